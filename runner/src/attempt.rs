@@ -1,0 +1,276 @@
+//! An attempt's directory: what its keeper is asked to do, what it reports, and how it is reached.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::bell::{self, Bell};
+use crate::durable::{self, optional, read_json};
+use crate::linux::{self, Process};
+use crate::lock::{self, Lock};
+use crate::spawn::{self, Child, Role};
+use crate::tree::{self, Sweep};
+
+/// Marks every process of an attempt, so that they can be found when its keeper is dead.
+pub const TOKEN_VARIABLE: &str = "COHORT_TOKEN";
+
+pub(crate) const STOP: u8 = b's';
+pub(crate) const DISMISS: u8 = b'd';
+
+/// `job.json`: a keeper's orders.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    /// The file to execute. Without one, `argv[0]` is looked up.
+    pub program: Option<PathBuf>,
+    pub argv: Vec<String>,
+    pub cwd: PathBuf,
+    pub umask: u32,
+    pub env_file: PathBuf,
+    pub env_scope: Option<String>,
+    /// Variables set over the file's.
+    pub env: Vec<(String, String)>,
+    pub token: String,
+    pub timeout_ms: Option<u64>,
+    pub idle_timeout_ms: Option<u64>,
+    pub grace_ms: u64,
+    pub keep_processes: bool,
+    pub log_limit: u64,
+    /// Files that must have these SHA-256 digests where the keeper runs.
+    pub required: Vec<(PathBuf, String)>,
+    /// Absent on another host, where locks and FIFOs mean nothing.
+    pub owner: Option<Owner>,
+}
+
+/// Whoever waits for the attempt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    /// Held while the owner lives.
+    pub lock: PathBuf,
+    /// Rung when the child starts, prints and ends.
+    pub bell: PathBuf,
+    /// The least time between two rings for output.
+    pub ring_every_ms: u64,
+    /// The arguments of the [`Role::Waker`] that runs whenever the lock is free.
+    pub wake: Vec<String>,
+}
+
+/// How a [`Role::Waker`] exits. Any other code means that it failed and should be tried later.
+pub mod wake_code {
+    /// Nobody will come back for this attempt.
+    pub const UNWANTED: u8 = 0;
+    /// There is an owner again.
+    pub const OWNED: u8 = 10;
+}
+
+/// `started`: on disk before the child exists. Without it, nothing ran.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Started {
+    pub at: u64,
+    pub boot_id: String,
+    pub keeper_pid: i32,
+    pub token: String,
+}
+
+/// `exit.json`: written last, once the processes have ended and the logs are synced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Exit {
+    pub started_at: u64,
+    pub ended_at: u64,
+    pub outcome: Outcome,
+    /// Why the keeper ended the child, if it did.
+    pub interrupt: Option<Interrupt>,
+    /// Other processes of the tree that had to be ended.
+    pub swept: u32,
+    /// Processes that outlasted KILL.
+    pub unkillable: u32,
+    pub stdout: Stream,
+    pub stderr: Stream,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Code(i32),
+    Signal(i32),
+    /// The child could not be started, for this reason.
+    NotStarted(String),
+    /// A required file is not what it was.
+    Changed(PathBuf),
+    /// The child outlasted KILL.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Interrupt {
+    Timeout,
+    Idle,
+    /// The owner asked.
+    Stop,
+    /// Someone sent the keeper TERM, INT or HUP, as a shutdown does.
+    Terminated,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Stream {
+    /// All that the child wrote.
+    pub bytes: u64,
+    /// Left out of the middle of the log, to keep it within its limit.
+    pub cut: u64,
+    /// Missing from the end of the log, because the disk had no room.
+    pub unwritten: u64,
+}
+
+/// What an attempt's files say once its keeper is done or dead.
+#[derive(Debug)]
+pub enum Remains {
+    Exited(Exit),
+    /// It was started and its outcome is unknown.
+    Lost,
+    /// Nothing ran.
+    Void,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attempt(PathBuf);
+
+impl Attempt {
+    pub fn at(dir: PathBuf) -> Attempt {
+        Attempt(dir)
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    /// The child's stdin, if the file exists.
+    pub fn input(&self) -> PathBuf {
+        self.0.join("input")
+    }
+
+    pub fn stdout(&self) -> PathBuf {
+        self.0.join("stdout.log")
+    }
+
+    pub fn stderr(&self) -> PathBuf {
+        self.0.join("stderr.log")
+    }
+
+    pub(crate) fn job_file(&self) -> PathBuf {
+        self.0.join("job.json")
+    }
+
+    pub(crate) fn started_file(&self) -> PathBuf {
+        self.0.join("started")
+    }
+
+    pub(crate) fn child_file(&self) -> PathBuf {
+        self.0.join("child")
+    }
+
+    pub(crate) fn exit_file(&self) -> PathBuf {
+        self.0.join("exit.json")
+    }
+
+    pub(crate) fn stop_file(&self) -> PathBuf {
+        self.0.join("stop")
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.0.join("lock")
+    }
+
+    fn bell_file(&self) -> PathBuf {
+        self.0.join("bell")
+    }
+
+    pub fn write_job(&self, job: &Job) -> io::Result<()> {
+        durable::write(&self.job_file(), &serde_json::to_vec(job)?).map(drop)
+    }
+
+    /// Starts a keeper on this host. It is born holding the lock and listening to its bell.
+    pub fn start_keeper(&self) -> io::Result<Child> {
+        let lock = Lock::take(&self.lock_file())?;
+        let bell = Bell::listen(&self.bell_file())?;
+        let stderr = io::stderr();
+        spawn::own(Role::Keeper, &[&self.0], [Some(lock.as_fd()), Some(bell.as_fd()), Some(stderr.as_fd())])
+    }
+
+    /// Whether a keeper on this host is still at work on the attempt.
+    pub fn is_kept(&self) -> io::Result<bool> {
+        lock::is_held(&self.lock_file())
+    }
+
+    pub fn wait_for_keeper(&self) -> io::Result<()> {
+        lock::wait_until_free(&self.lock_file())
+    }
+
+    /// A descriptor that polls as an error once the keeper has exited. `None` if it already has.
+    pub fn lifeline(&self) -> Option<File> {
+        bell::rope(&self.bell_file())
+    }
+
+    /// Asks a keeper on this host to end the process tree.
+    pub fn stop(&self) {
+        bell::send(&self.bell_file(), STOP);
+    }
+
+    /// Asks a keeper on another host to end the process tree.
+    pub fn stop_from_afar(&self) -> io::Result<()> {
+        durable::create(&self.stop_file()).map(drop)
+    }
+
+    /// Tells a finished keeper that someone else now watches over the owner.
+    pub fn dismiss(&self) {
+        bell::send(&self.bell_file(), DISMISS);
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exit_file().exists()
+    }
+
+    pub fn started(&self) -> Option<Started> {
+        read_json(&self.started_file()).ok()
+    }
+
+    pub fn child(&self) -> Option<Process> {
+        read_json(&self.child_file()).ok()
+    }
+
+    pub fn remains(&self) -> io::Result<Remains> {
+        match optional(read_json(&self.exit_file())) {
+            Ok(Some(exit)) => Ok(Remains::Exited(exit)),
+            Ok(None) if !self.started_file().try_exists()? => Ok(Remains::Void),
+            Ok(None) => Ok(Remains::Lost),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(Remains::Lost),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Ends what a dead keeper left running, and returns how many processes that was.
+    pub fn end_survivors(&self, grace: Duration) -> u32 {
+        let Some(started) = self.started() else { return 0 };
+        let this_boot = linux::boot_id().is_ok_and(|id| id == started.boot_id);
+        let child = self.child().filter(|_| this_boot);
+        let mark = format!("{TOKEN_VARIABLE}={}", started.token);
+        let mut sweep = Sweep::new(grace);
+        // One that was found as a descendant stays a target after its parent has died.
+        while !sweep.pass(&tree::below(|found| {
+            Some(found.process) == child
+                || sweep.has_signalled(found.process)
+                || linux::has_in_environment(found.process.pid, &mark)
+        })) {
+            thread::sleep(tree::RESCAN);
+        }
+        sweep.swept(None)
+    }
+}

@@ -1,0 +1,119 @@
+//! Private files that a reader sees whole or not at all, and that survive a power cut.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Names `path` in an error, keeping its kind.
+pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error + '_ {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Turns "no such file" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether an error is likely to pass once room or memory is freed.
+pub fn is_transient(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem | OutOfMemory | WouldBlock)
+}
+
+/// Options that create a file for its owner alone.
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600).write(true).create(true);
+    options
+}
+
+pub fn create(path: &Path) -> io::Result<File> {
+    private().read(true).truncate(true).open(path).map_err(at(path))
+}
+
+pub fn append(path: &Path) -> io::Result<File> {
+    private().append(true).open(path).map_err(at(path))
+}
+
+/// Writes a file without syncing it, for contents that nothing needs after a power cut.
+pub fn write(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let mut file = create(path)?;
+    file.write_all(bytes).map_err(at(path))?;
+    Ok(file)
+}
+
+pub fn make_dirs(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    optional(fs::remove_file(path)).map(drop).map_err(at(path))
+}
+
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    optional(fs::remove_dir_all(path)).map(drop).map_err(at(path))
+}
+
+/// Syncs a file or a directory.
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(at(path))
+}
+
+/// Syncs the `levels` directories above `path`, which makes that many new names durable.
+pub fn sync_parents(path: &Path, levels: usize) -> io::Result<()> {
+    path.ancestors().skip(1).take(levels).try_for_each(sync)
+}
+
+/// Replaces `path` with what `fill` writes: write, sync, rename, sync the directory.
+///
+/// The temporary name is fixed, so that crashes leave at most one behind. The caller must therefore
+/// be the only writer of `path`, which it is by holding a lock.
+pub fn replace_with(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".new");
+    let draft = PathBuf::from(draft);
+    let mut out = BufWriter::with_capacity(1 << 16, create(&draft)?);
+    let written = fill(&mut out)
+        .and_then(|()| out.flush())
+        .and_then(|()| out.get_ref().sync_data())
+        .and_then(|()| fs::rename(&draft, path));
+    if let Err(error) = written {
+        let _ = fs::remove_file(&draft);
+        return Err(at(path)(error));
+    }
+    sync_parents(path, 1)
+}
+
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    replace_with(path, |out| out.write_all(bytes))
+}
+
+pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    replace_with(path, |out| {
+        serde_json::to_writer(&mut *out, value)?;
+        out.write_all(b"\n")
+    })
+}
+
+/// Reads a JSON file. One that does not parse gives `ErrorKind::InvalidData`.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    let bytes = fs::read(path).map_err(at(path))?;
+    serde_json::from_slice(&bytes).map_err(|error| at(path)(io::Error::new(ErrorKind::InvalidData, error)))
+}
+
+/// The names in a directory, in no order. A missing directory is an empty one.
+pub fn names(dir: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in optional(fs::read_dir(dir)).map_err(at(dir))?.into_iter().flatten() {
+        names.extend(entry.map_err(at(dir))?.file_name().into_string());
+    }
+    Ok(names)
+}

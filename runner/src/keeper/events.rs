@@ -1,0 +1,251 @@
+//! The keeper's one place to sleep: output, signals, its bell and its owner's death all enter here.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use rustix::process::{WaitOptions, wait};
+
+use super::child::{Child, Output};
+use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
+use crate::bell::{self, Bell};
+use crate::linux;
+use crate::log::Log;
+use crate::vigil::Vigil;
+
+const CHUNK: usize = 256 << 10;
+/// How often a full disk is tried again, and how often a remote keeper looks for its stop file.
+const SLOW_TICK: Duration = Duration::from_millis(500);
+/// The most time spent on pipes that something outside the tree keeps filling.
+const DRAIN: Duration = Duration::from_millis(250);
+
+pub struct Events {
+    signals: SignalFd,
+    bell: Option<Bell>,
+    owner: Option<Owner>,
+    vigil: Option<Vigil>,
+    stop_file: Option<PathBuf>,
+    main: Option<i32>,
+    outcome: Option<Outcome>,
+    has_children: bool,
+    outputs: Vec<Output>,
+    buffer: Vec<u8>,
+    last_output: Instant,
+    last_ring: Instant,
+    unannounced: bool,
+    interrupt: Option<Interrupt>,
+    dismissed: bool,
+}
+
+impl Events {
+    pub fn new(attempt: &Attempt, owner: Option<Owner>, bell: Option<Bell>) -> io::Result<Events> {
+        // Blocked before the vigil's thread exists, so that it inherits the mask.
+        let mask = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+        mask.thread_block()?;
+        Ok(Events {
+            signals: SignalFd::with_flags(&mask, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+            bell,
+            vigil: owner.clone().map(Vigil::begin).transpose()?,
+            stop_file: owner.is_none().then(|| attempt.stop_file()),
+            owner,
+            main: None,
+            outcome: None,
+            has_children: false,
+            outputs: Vec::new(),
+            buffer: vec![0; CHUNK],
+            last_output: Instant::now(),
+            last_ring: Instant::now(),
+            unannounced: false,
+            interrupt: None,
+            dismissed: false,
+        })
+    }
+
+    pub fn follow(&mut self, child: Child) {
+        self.main = Some(child.process.pid);
+        self.has_children = true;
+        self.outputs = child.outputs.into();
+        self.last_output = Instant::now();
+        self.unannounced = true;
+        // The first ring comes early, for the pid, but not so early that a quick child needs two.
+        let early = self.ring_every().saturating_sub(Duration::from_millis(10));
+        self.last_ring = Instant::now().checked_sub(early).unwrap_or(self.last_ring);
+    }
+
+    /// Sleeps until something happens or `deadline` passes, and deals with what happened.
+    pub fn wait(&mut self, deadline: Option<Instant>) {
+        let ring_at = self.unannounced.then(|| self.last_ring + self.ring_every());
+        let behind = self.outputs.iter().flat_map(|output| &output.log).any(Log::is_behind);
+        let tick = (behind || self.stop_file.is_some()).then(|| Instant::now() + SLOW_TICK);
+        let deadline = [deadline, ring_at, tick].into_iter().flatten().min();
+
+        let pipe = |index: usize| self.outputs.get(index)?.pipe.as_ref().map(File::as_fd);
+        let alarm = self.vigil.as_ref().map(Vigil::alarm);
+        let sources = [pipe(0), pipe(1), Some(self.signals.as_fd()), self.bell.as_ref().map(Bell::as_fd), alarm];
+        let mut polled: Vec<PollFd> = sources.iter().flatten().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
+        let _ = ppoll(&mut polled, timeout, None);
+        let mut results = polled.iter().map(|fd| fd.any() == Some(true));
+        let [stdout, stderr, signal, bell, alarm] = sources.map(|fd| fd.is_some() && results.next() == Some(true));
+
+        for (index, ready) in [stdout, stderr].into_iter().enumerate() {
+            if ready {
+                self.pump(index);
+            }
+        }
+        if behind {
+            self.outputs.iter_mut().flat_map(|output| &mut output.log).for_each(Log::flush);
+        }
+        if signal {
+            self.read_signals();
+        }
+        if bell || self.stop_file.is_some() {
+            self.read_requests();
+        }
+        if let Some(vigil) = self.vigil.as_mut().filter(|_| alarm) {
+            vigil.wake();
+        }
+        if ring_at.is_some_and(|at| at <= Instant::now()) {
+            self.ring();
+        }
+    }
+
+    /// Deals with whatever is ready, leaving the pipes alone.
+    pub fn attend_to_owner(&mut self) {
+        let outputs = std::mem::take(&mut self.outputs);
+        self.wait(Some(Instant::now()));
+        self.outputs = outputs;
+    }
+
+    /// Moves one chunk from a pipe to its log, and says whether there was one.
+    fn pump(&mut self, index: usize) -> bool {
+        let Some(Output { pipe: slot @ Some(_), log }) = self.outputs.get_mut(index) else { return false };
+        let Some(mut pipe) = slot.as_ref() else { return false };
+        match pipe.read(&mut self.buffer) {
+            Ok(count @ 1..) => {
+                // A pipe that was found full, at its default size, has a fast writer.
+                if count == 64 << 10 {
+                    linux::widen_pipe(pipe, 4 * CHUNK);
+                }
+                log.iter_mut().for_each(|log| log.write(&self.buffer[..count]));
+                self.last_output = Instant::now();
+                self.unannounced = true;
+                return true;
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Ok(0) | Err(_) => *slot = None,
+        }
+        false
+    }
+
+    /// Takes what is left in the pipes.
+    pub fn drain(&mut self) {
+        for index in 0..self.outputs.len() {
+            let until = Instant::now() + DRAIN;
+            // A pipe holds at most four chunks, so these many always come from the tree itself.
+            let mut owed = 4;
+            while (owed > 0 || Instant::now() < until) && self.pump(index) {
+                owed -= 1;
+            }
+        }
+        self.read_signals();
+    }
+
+    fn read_signals(&mut self) {
+        while let Ok(Some(signal)) = self.signals.read_signal() {
+            if signal.ssi_signo != libc::SIGCHLD as u32 {
+                self.interrupt.get_or_insert(Interrupt::Terminated);
+            }
+        }
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    let (pid, code) = (pid.as_raw_nonzero().get(), status.exit_status());
+                    if self.main.take_if(|main| *main == pid).is_some() {
+                        self.outcome = code.map(Outcome::Code).or(status.terminating_signal().map(Outcome::Signal));
+                    }
+                    self.vigil.iter_mut().for_each(|vigil| vigil.reaped(Pid::from_raw(pid), code));
+                }
+                other => break self.has_children = other.is_ok(),
+            }
+        }
+        if self.vigil.take_if(|vigil| vigil.is_unwanted()).is_some() {
+            self.interrupt.get_or_insert(Interrupt::Stop);
+        }
+    }
+
+    fn read_requests(&mut self) {
+        let notes = self.bell.as_ref().map(Bell::take).unwrap_or_default();
+        if notes.contains(&attempt::STOP) || self.stop_file.as_ref().is_some_and(|file| file.exists()) {
+            self.interrupt.get_or_insert(Interrupt::Stop);
+        }
+        if notes.contains(&attempt::DISMISS) {
+            self.dismissed = true;
+            self.vigil = None;
+        }
+    }
+
+    pub fn ring(&mut self) {
+        self.owner.iter().for_each(|owner| bell::ring(&owner.bell));
+        self.last_ring = Instant::now();
+        self.unannounced = false;
+    }
+
+    fn ring_every(&self) -> Duration {
+        self.owner.as_ref().map_or(SLOW_TICK, |owner| Duration::from_millis(owner.ring_every_ms))
+    }
+
+    /// Completes the logs of stdout and stderr.
+    pub fn finish_logs(&mut self) -> [Stream; 2] {
+        [0, 1].map(|index| {
+            self.outputs.get_mut(index).and_then(|output| output.log.as_mut()).map(Log::finish).unwrap_or_default()
+        })
+    }
+
+    /// Sends further output to other logs, and stops announcing it.
+    pub fn redirect(&mut self, open: impl Fn(&str) -> Option<Log>) {
+        (self.owner, self.stop_file) = (None, None);
+        for (output, name) in self.outputs.iter_mut().zip(["stdout", "stderr"]) {
+            output.log = output.pipe.as_ref().and_then(|_| open(name));
+        }
+    }
+
+    /// Whether a finished keeper still has a reason to live.
+    pub fn is_needed(&self) -> bool {
+        let kept_processes = self.has_children && self.has_open_pipes();
+        self.interrupt != Some(Interrupt::Terminated) && (self.vigil.is_some() && !self.dismissed || kept_processes)
+    }
+
+    pub fn take_interrupt(&mut self) -> Option<Interrupt> {
+        self.interrupt.take()
+    }
+
+    /// A request that was made before the keeper got this far.
+    pub fn take_interrupt_now(&mut self) -> Option<Interrupt> {
+        self.read_requests();
+        self.take_interrupt()
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.outcome.clone()
+    }
+
+    pub fn last_output(&self) -> Instant {
+        self.last_output
+    }
+
+    pub fn has_children(&self) -> bool {
+        self.has_children
+    }
+
+    pub fn has_open_pipes(&self) -> bool {
+        self.outputs.iter().any(|output| output.pipe.is_some())
+    }
+}

@@ -1,0 +1,158 @@
+//! The keeper: the one process that sees an attempt from its start to its end.
+//!
+//! Its order of work is fixed, so each file vouches for all that came before it: sync `started`,
+//! spawn, wait, end the tree, drain, sync the logs, publish `exit.json`, unlock, linger.
+
+mod child;
+mod events;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use self::events::Events;
+use crate::attempt::{Attempt, Exit, Interrupt, Job, Outcome, Started};
+use crate::bell::Bell;
+use crate::linux::{self, Process};
+use crate::lock::Lock;
+use crate::log::Log;
+use crate::spawn::Handed;
+use crate::tree::{self, Sweep};
+use crate::{crash, durable, now};
+
+/// How long helpers such as a `tee` get to finish by themselves after the main process.
+const COURTESY: Duration = Duration::from_millis(100);
+const STORAGE_RETRY: Duration = Duration::from_millis(250);
+
+/// Keeps the attempt in `dir`. A keeper with an owner was handed its lock and its bell.
+pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
+    let attempt = Attempt::at(dir);
+    let job: Job = durable::read_json(&attempt.job_file())?;
+    let lock = Lock::handed_over(handed.stdin);
+    let bell = job.owner.is_some().then(|| Bell::handed_over(handed.stdout));
+    linux::adopt_orphans()?;
+    let mut events = Events::new(&attempt, job.owner.clone(), bell)?;
+    if events.take_interrupt_now().is_some() {
+        return Ok(());
+    }
+
+    let started_at = now();
+    crash::around("keeper.started", || claim(&attempt, &job, started_at))?;
+    let mut exit = Exit {
+        started_at,
+        ended_at: started_at,
+        outcome: Outcome::Unknown,
+        interrupt: None,
+        swept: 0,
+        unkillable: 0,
+        stdout: Default::default(),
+        stderr: Default::default(),
+    };
+    match child::start(&attempt, &job) {
+        Ok(child) => {
+            let main = child.process;
+            events.follow(child);
+            exit.interrupt = wait_for_main(&mut events, &job);
+            if exit.interrupt.is_some() || !job.keep_processes {
+                let sweep = end_tree(&mut events, &job, exit.interrupt.is_none());
+                (exit.swept, exit.unkillable) = (sweep.swept(Some(main)), sweep.left());
+            }
+            events.drain();
+            exit.outcome = events.outcome().unwrap_or(Outcome::Unknown);
+        }
+        Err(outcome) => exit.outcome = outcome,
+    }
+    exit.ended_at = now();
+    crash::around("keeper.exit", || publish(&attempt, &mut events, exit))?;
+    drop(lock);
+    events.ring();
+
+    // Kept processes would die of SIGPIPE if nobody read their output.
+    events.redirect(|name| Log::create(&attempt.dir().join(format!("kept-{name}.log")), job.log_limit).ok());
+    while events.is_needed() {
+        events.wait(None);
+    }
+    events.finish_logs();
+    Ok(())
+}
+
+/// Records that the attempt began. Creation is exclusive, so of two keepers only one runs it.
+fn claim(attempt: &Attempt, job: &Job, at: u64) -> io::Result<()> {
+    let started =
+        Started { at, boot_id: linux::boot_id()?, keeper_pid: std::process::id() as i32, token: job.token.clone() };
+    let path = attempt.started_file();
+    let mut file = durable::private().create_new(true).open(&path).map_err(durable::at(&path))?;
+    let synced = file
+        .write_all(&serde_json::to_vec(&started)?)
+        .and_then(|()| file.sync_data())
+        .map_err(durable::at(&path))
+        .and_then(|()| durable::sync_parents(&path, 3));
+    if synced.is_err() {
+        durable::remove(&path)?;
+    }
+    synced
+}
+
+/// Returns when the main process has ended, or with the reason to end it.
+fn wait_for_main(events: &mut Events, job: &Job) -> Option<Interrupt> {
+    let after = |from: Instant, limit: Option<u64>| from.checked_add(Duration::from_millis(limit?));
+    let timeout = after(Instant::now(), job.timeout_ms);
+    loop {
+        let idle = after(events.last_output(), job.idle_timeout_ms);
+        events.wait(timeout.into_iter().chain(idle).min());
+        let passed = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= Instant::now());
+        if events.outcome().is_some() {
+            return None;
+        } else if let Some(interrupt) = events.take_interrupt() {
+            return Some(interrupt);
+        } else if passed(timeout) {
+            return Some(Interrupt::Timeout);
+        } else if passed(after(events.last_output(), job.idle_timeout_ms)) {
+            return Some(Interrupt::Idle);
+        }
+    }
+}
+
+/// Ends every descendant, reading their output all the while.
+fn end_tree(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
+    let until = Instant::now() + COURTESY;
+    while courteous && events.has_children() && events.has_open_pipes() && Instant::now() < until {
+        events.wait(Some(until));
+    }
+    let mut sweep = Sweep::new(Duration::from_millis(job.grace_ms));
+    let keeper = std::process::id() as i32;
+    let descendants = || -> Vec<Process> { tree::below(|found| found.parent == keeper) };
+    let mut empty_scans = 0;
+    // A subreaper with no children has no descendants, which spares the common case a scan. One
+    // that only has spared children scans twice, since a scan can miss a process that forks and exits.
+    while events.has_children() && empty_scans < 2 {
+        if sweep.pass(&descendants()) {
+            empty_scans += 1;
+            continue;
+        }
+        empty_scans = 0;
+        let until = Instant::now() + tree::RESCAN;
+        while events.has_children() && Instant::now() < until {
+            events.wait(Some(until));
+        }
+    }
+    if !events.has_children() {
+        sweep.pass(&[]);
+    }
+    sweep
+}
+
+/// Publishes `exit.json`, waiting for room on the disk if need be.
+fn publish(attempt: &Attempt, events: &mut Events, mut exit: Exit) -> io::Result<()> {
+    loop {
+        [exit.stdout, exit.stderr] = events.finish_logs();
+        match durable::replace_json(&attempt.exit_file(), &exit) {
+            Err(error) if durable::is_transient(&error) => {
+                // Reading on would put kept processes' output after the log's finished tail.
+                std::thread::sleep(STORAGE_RETRY);
+                events.attend_to_owner();
+            }
+            done => return done,
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Runs one process tree to its end, and leaves a true record of how it ended.
+//!
+//! This crate knows nothing of agents or chains. It is internal to `cohort`: none of its items
+//! is a stable interface.
+
+pub mod attempt;
+pub mod bell;
+pub mod crash;
+pub mod digest;
+pub mod durable;
+pub mod environ;
+pub mod keeper;
+pub mod linux;
+pub mod lock;
+pub mod program;
+pub mod spawn;
+
+mod log;
+mod tree;
+mod vigil;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The wall clock, in Unix milliseconds.
+pub fn now() -> u64 {
+    let since = SystemTime::now().duration_since(UNIX_EPOCH);
+    since.map_or(0, |elapsed| elapsed.as_millis() as u64)
+}

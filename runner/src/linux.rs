@@ -1,0 +1,121 @@
+//! Everything that only Linux has: `/proc`, pidfds, subreapers and a few raw calls.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+use nix::libc;
+use nix::sys::prctl;
+use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use rustix::process::Signal;
+
+/// This very program, even after its file was replaced or deleted.
+pub const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// The kernel gives the first pid namespace this inode. It sees the processes of all others.
+pub const ROOT_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// One process, told apart from any later one that gets its pid during the same boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Process {
+    pub pid: i32,
+    pub start_ticks: u64,
+}
+
+pub(crate) struct Stat {
+    pub process: Process,
+    pub parent: i32,
+    /// A zombie with no thread left.
+    pub dead: bool,
+}
+
+pub(crate) fn stat(pid: i32) -> Option<Stat> {
+    let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name comes before the last parenthesis, and may hold anything.
+    let after_name = bytes.rsplit(|&byte| byte == b')').next()?;
+    let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+    Some(Stat {
+        process: Process { pid, start_ticks: fields.get(19)?.parse().ok()? },
+        parent: fields.get(1)?.parse().ok()?,
+        dead: matches!(*fields.first()?, "Z" | "X") && fields.get(17)?.parse::<u32>().ok()? <= 1,
+    })
+}
+
+/// Every live process. The per-task `children` files would be cheaper, but not all kernels have them.
+pub(crate) fn processes() -> Vec<Stat> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter_map(stat).filter(|stat| !stat.dead).collect()
+}
+
+pub(crate) fn first_argument(pid: i32) -> Option<Vec<u8>> {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    line.split(|&byte| byte == 0).nth(1).map(<[u8]>::to_vec)
+}
+
+pub(crate) fn has_in_environment(pid: i32, entry: &str) -> bool {
+    fs::read(format!("/proc/{pid}/environ"))
+        .is_ok_and(|environ| environ.split(|&byte| byte == 0).any(|found| found == entry.as_bytes()))
+}
+
+impl Process {
+    /// Signals this process and never another: the pidfd is opened first and checked second.
+    pub(crate) fn signal(self, signal: Signal) {
+        let Some(Ok(handle)) = Pid::from_raw(self.pid).map(|pid| pidfd_open(pid, PidfdFlags::empty())) else {
+            return;
+        };
+        if stat(self.pid).is_some_and(|now| now.process == self) {
+            let _ = pidfd_send_signal(handle, signal);
+        }
+    }
+}
+
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+pub fn pid_namespace() -> io::Result<u64> {
+    Ok(fs::metadata("/proc/self/ns/pid")?.ino())
+}
+
+/// A name for this machine that outlasts a reboot.
+pub fn host_id() -> io::Result<String> {
+    match fs::read_to_string("/etc/machine-id") {
+        Ok(id) if !id.trim().is_empty() => Ok(crate::digest::of_bytes(id.as_bytes())[..16].to_owned()),
+        _ => Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned()),
+    }
+}
+
+/// Makes orphaned descendants children of this process, so that none slips out of its tree.
+pub(crate) fn adopt_orphans() -> io::Result<()> {
+    Ok(prctl::set_child_subreaper(true)?)
+}
+
+/// A process started through [`OWN_PROGRAM`] would otherwise show as `exe`.
+pub(crate) fn set_name() {
+    let _ = prctl::set_name(c"cohort");
+}
+
+/// Closes every descriptor above stderr.
+///
+/// # Safety
+/// Nothing in this process may own such a descriptor.
+pub(crate) unsafe fn close_inherited() {
+    // SAFETY: the call takes plain integers, and the caller vouches that no descriptor is in use.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+}
+
+/// Starts writing a file to disk without waiting, so that a later sync has less to do.
+pub fn start_writeback(file: &File) {
+    // SAFETY: the descriptor is open for as long as `file` is borrowed; no memory is passed.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// Enlarges a pipe. The per-user quota may refuse, which only costs speed.
+pub(crate) fn widen_pipe(pipe: &File, bytes: usize) {
+    let _ = nix::fcntl::fcntl(pipe, nix::fcntl::FcntlArg::F_SETPIPE_SZ(bytes as i32));
+}

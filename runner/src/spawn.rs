@@ -1,0 +1,150 @@
+//! Starts a process in a session of its own, with default signal handling and only the three
+//! descriptors that it is given.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::stat::Mode;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use crate::environ::Environ;
+use crate::{crash, linux};
+
+/// The hidden subcommands that this program starts itself with. A process running one belongs to
+/// a run of its own, so no sweep touches it or anything below it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Supervisor,
+    Keeper,
+    Waker,
+    Sentry,
+}
+
+impl Role {
+    pub fn argument(self) -> &'static str {
+        match self {
+            Role::Supervisor => "__supervise",
+            Role::Keeper => "__keep",
+            Role::Waker => "__wake",
+            Role::Sentry => "__sentry",
+        }
+    }
+
+    pub fn from_argument(argument: &[u8]) -> Option<Role> {
+        let all = [Role::Supervisor, Role::Keeper, Role::Waker, Role::Sentry];
+        all.into_iter().find(|role| role.argument().as_bytes() == argument)
+    }
+}
+
+/// Stdin, stdout and stderr. `None` is `/dev/null`.
+pub type Stdio<'a> = [Option<BorrowedFd<'a>>; 3];
+
+pub(crate) fn process(program: &Path, argv: &[OsString], environ: &Environ, stdio: Stdio) -> io::Result<Pid> {
+    let null = null()?;
+    let mut actions = PosixSpawnFileActions::init()?;
+    for (target, source) in (0..).zip(stdio) {
+        actions.add_dup2(source.unwrap_or(null.as_fd()).as_raw_fd(), target)?;
+    }
+    // The new session is made before `exec`, so the caller's terminal or group can die at once.
+    let new_session = PosixSpawnFlags::from_bits_retain(nix::libc::POSIX_SPAWN_SETSID.into());
+    let mut attributes = PosixSpawnAttr::init()?;
+    attributes
+        .set_flags(new_session | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK)?;
+    attributes.set_sigdefault(&SigSet::all())?;
+    attributes.set_sigmask(&SigSet::empty())?;
+
+    let argv = argv.iter().map(|argument| CString::new(argument.as_bytes()));
+    let envp = environ.iter().map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
+    let (argv, envp) = (argv.collect::<Result<Vec<_>, _>>()?, envp.collect::<Result<Vec<_>, _>>()?);
+    Ok(posix_spawn(program, &actions, &attributes, &argv, &envp)?)
+}
+
+/// Children started by [`own`] and not yet reaped.
+static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+/// A child in one of this program's own roles.
+#[derive(Debug)]
+pub struct Child(Pid);
+
+/// Starts this program in `role`, with an empty environment.
+///
+/// A lock passed as stdin stays held across the hand-over; see [`enter`].
+pub fn own(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Result<Child> {
+    reap();
+    let pid = own_unreaped(role, arguments, stdio)?;
+    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner).push(pid);
+    Ok(Child(pid))
+}
+
+/// As [`own`], for a caller that reaps all its children itself.
+pub(crate) fn own_unreaped(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Result<Pid> {
+    let mut argv: Vec<OsString> = vec!["cohort".into(), role.argument().into()];
+    argv.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
+    let armed = crash::ENABLED.then(|| std::env::var_os(crash::VARIABLE)).flatten();
+    let environ = armed.map(|value| (crash::VARIABLE.into(), value)).into_iter().collect();
+    process(Path::new(linux::OWN_PROGRAM), &argv, &environ, stdio)
+}
+
+/// Collects the children of [`own`] that have ended, so that they do not stay as zombies.
+pub fn reap() {
+    let mut children = CHILDREN.lock().unwrap_or_else(PoisonError::into_inner);
+    children.retain(|&pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
+}
+
+impl Child {
+    pub fn pid(&self) -> i32 {
+        self.0.as_raw()
+    }
+
+    /// Kills the child and waits for it. An unreaped child's pid cannot belong to a stranger.
+    pub fn kill(self) {
+        let mut children = CHILDREN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(index) = children.iter().position(|&pid| pid == self.0) {
+            children.swap_remove(index);
+            let _ = kill(self.0, Signal::SIGKILL);
+            let _ = waitpid(self.0, None);
+        }
+    }
+}
+
+/// What a process started by [`own`] was given as stdin and stdout.
+pub struct Handed {
+    pub stdin: OwnedFd,
+    pub stdout: OwnedFd,
+}
+
+/// Lets go of the caller's directory and descriptors. It must be the first thing that `main` does
+/// in a [`Role`], before any file is opened.
+///
+/// Stdin and stdout move to close-on-exec descriptors: a lock that leaked into a grandchild would
+/// keep its dead owner alive.
+pub fn enter() -> io::Result<Handed> {
+    // SAFETY: this runs first in `main`, so every descriptor above stderr is an inherited one that
+    // no value in this process owns.
+    unsafe { linux::close_inherited() };
+    linux::set_name();
+    std::env::set_current_dir("/")?;
+    let handed =
+        Handed { stdin: io::stdin().as_fd().try_clone_to_owned()?, stdout: io::stdout().as_fd().try_clone_to_owned()? };
+    let null = null()?;
+    nix::unistd::dup2_stdin(&null)?;
+    nix::unistd::dup2_stdout(&null)?;
+    Ok(handed)
+}
+
+/// Sets the umask, and returns the one before.
+pub fn set_umask(mask: u32) -> u32 {
+    nix::sys::stat::umask(Mode::from_bits_truncate(mask)).bits()
+}
+
+fn null() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/null")
+}

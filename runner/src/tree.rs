@@ -1,0 +1,82 @@
+//! Finds and ends the processes of an attempt.
+//!
+//! Process groups are no help here: agents start their tools in new sessions.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use crate::linux::{self, Process, Signal, Stat};
+use crate::spawn::Role;
+
+/// How often a sweep looks for processes that were born since it last looked.
+pub const RESCAN: Duration = Duration::from_millis(20);
+
+/// How long a process may outlast KILL before it is given up on: it belongs to another user, or
+/// is stuck in the kernel.
+const UNKILLABLE: Duration = Duration::from_secs(10);
+
+/// The live processes that `is_root` picks and all below them, less other runs' processes.
+pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
+    let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
+    let mut pending = Vec::new();
+    for stat in linux::processes() {
+        if is_root(&stat) {
+            pending.push(stat.process);
+        } else {
+            children.entry(stat.parent).or_default().push(stat.process);
+        }
+    }
+    let mut found = Vec::new();
+    while let Some(process) = pending.pop() {
+        let spared = process.pid == std::process::id() as i32
+            || linux::first_argument(process.pid).is_some_and(|argument| Role::from_argument(&argument).is_some());
+        if !spared {
+            pending.extend(children.remove(&process.pid).unwrap_or_default());
+            found.push(process);
+        }
+    }
+    found
+}
+
+/// TERM, a grace, then KILL.
+pub struct Sweep {
+    kill_at: Instant,
+    signalled: HashSet<Process>,
+    left: usize,
+}
+
+impl Sweep {
+    pub fn new(grace: Duration) -> Sweep {
+        Sweep { kill_at: Instant::now() + grace, signalled: HashSet::new(), left: 0 }
+    }
+
+    /// Signals those still `alive`, and says whether the sweep is over.
+    pub fn pass(&mut self, alive: &[Process]) -> bool {
+        let now = Instant::now();
+        for &process in alive {
+            let new = self.signalled.insert(process);
+            if now >= self.kill_at {
+                process.signal(Signal::KILL);
+            } else if new {
+                process.signal(Signal::TERM);
+                process.signal(Signal::CONT);
+            }
+        }
+        self.left = alive.len();
+        alive.is_empty() || now >= self.kill_at + UNKILLABLE
+    }
+
+    pub fn has_signalled(&self, process: Process) -> bool {
+        self.signalled.contains(&process)
+    }
+
+    /// How many processes it ended, not counting `main`.
+    pub fn swept(&self, main: Option<Process>) -> u32 {
+        self.signalled.iter().filter(|&&process| Some(process) != main).count() as u32
+    }
+
+    /// How many it could not end.
+    pub fn left(&self) -> u32 {
+        self.left as u32
+    }
+}

@@ -1,0 +1,73 @@
+//! A keeper's watch over its owner: whenever the owner's lock is free, it runs the wake command.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::thread;
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+use crate::attempt::{Owner, wake_code};
+use crate::spawn::{self, Role};
+use crate::{crash, lock};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Vigil {
+    owner: Owner,
+    alarm: PipeReader,
+    trigger: PipeWriter,
+    waker: Option<Pid>,
+    unwanted: bool,
+}
+
+impl Vigil {
+    pub fn begin(owner: Owner) -> io::Result<Vigil> {
+        let (alarm, trigger) = io::pipe()?;
+        let vigil = Vigil { owner, alarm, trigger, waker: None, unwanted: false };
+        vigil.arm(Duration::ZERO)?;
+        Ok(vigil)
+    }
+
+    /// A lock cannot be polled, so a thread sleeps on it and then makes the alarm readable.
+    fn arm(&self, delay: Duration) -> io::Result<()> {
+        let (path, mut trigger) = (self.owner.lock.clone(), self.trigger.try_clone()?);
+        let watch = move || {
+            thread::sleep(delay);
+            let _ = lock::wait_until_free(&path);
+            let _ = trigger.write(b".");
+        };
+        thread::Builder::new().stack_size(64 << 10).spawn(watch).map(drop)
+    }
+
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.alarm.as_fd()
+    }
+
+    /// Call this when the alarm is readable.
+    pub fn wake(&mut self) {
+        let _ = self.alarm.read(&mut [0]);
+        let stderr = io::stderr();
+        let stdio = [None, None, Some(stderr.as_fd())];
+        self.waker = crash::around("keeper.wake", || spawn::own_unreaped(Role::Waker, &self.owner.wake, stdio)).ok();
+        if self.waker.is_none() {
+            let _ = self.arm(RETRY);
+        }
+    }
+
+    /// Call this for every reaped child, with its exit code if it had one.
+    pub fn reaped(&mut self, pid: Pid, code: Option<i32>) {
+        if self.waker.take_if(|waker| *waker == pid).is_some() {
+            let _ = match code.map(|code| code as u8) {
+                Some(wake_code::UNWANTED) => return self.unwanted = true,
+                Some(wake_code::OWNED) | None => self.arm(Duration::from_millis(5)),
+                Some(_) => self.arm(RETRY),
+            };
+        }
+    }
+
+    /// Whether the wake command said that no owner will come back.
+    pub fn is_unwanted(&self) -> bool {
+        self.unwanted
+    }
+}
