@@ -1,0 +1,355 @@
+//! One step's attempts, and what each verdict means for it: done, again, another model, or wait.
+
+use std::sync::Arc;
+
+use crate::model::Millis;
+use crate::model::fact::{Change, Ending, Item, Launch, Returned, Start, Verdict};
+use crate::model::id::{JobId, Part, StepId};
+use crate::model::outcome::{Class, Fault, Reason};
+use crate::model::plan::{Session, Task, Tree};
+
+#[derive(Clone, Debug)]
+pub struct TaskRun {
+    pub id: StepId,
+    pub spec: Arc<Task>,
+    pub item: Option<Item>,
+    /// It is a loop's `until`, for which any exit code is an answer.
+    pub is_check: bool,
+    /// What the running attempt said its result is.
+    pub returned: Option<Returned>,
+    /// Its saved work in a worktree, oldest first. `None` until the first save.
+    pub changes: Option<Vec<Change>>,
+    pub(super) phase: Phase,
+    pub(super) jobs: Vec<JobRecord>,
+    /// It has run in a worktree since that was last saved.
+    pub(super) unsaved: bool,
+    pub(super) holds_tree: bool,
+    pub(super) queued_since: Option<Millis>,
+    pub(super) queued_ms: Option<Millis>,
+    /// The work is done, and only `verify` is left.
+    verifying: bool,
+    retries_used: u32,
+    model_override: Option<String>,
+    /// Its place among the model and its fallbacks.
+    model_index: usize,
+    /// A model was rate limited in this pass through them.
+    rate_limited: bool,
+    /// Since when it has waited for quota, and how many times.
+    quota: Option<(Millis, u32)>,
+    /// The conversation that the next attempt continues.
+    conversation: Option<Session>,
+    /// The failed check that the agent has not been told about yet.
+    feedback: Option<JobId>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Phase {
+    Waiting,
+    /// It has begun and needs another job.
+    Due(Option<Delay>),
+    Running,
+    Ended(Result<(), Fault>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Delay {
+    pub until: Millis,
+    pub for_quota: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct JobRecord {
+    pub launch: Launch,
+    pub at: Millis,
+    pub verdict: Option<Verdict>,
+}
+
+/// `first`, doubled `times` times, up to `most`.
+pub(super) fn backoff(first: Millis, times: u32, most: Millis) -> Millis {
+    (first << times.min(20)).min(most)
+}
+
+impl TaskRun {
+    pub(super) fn new(id: StepId, spec: Arc<Task>, item: Option<Item>) -> TaskRun {
+        TaskRun {
+            id,
+            spec,
+            item,
+            is_check: false,
+            returned: None,
+            changes: None,
+            phase: Phase::Waiting,
+            jobs: Vec::new(),
+            unsaved: false,
+            holds_tree: false,
+            queued_since: None,
+            queued_ms: None,
+            verifying: false,
+            retries_used: 0,
+            model_override: None,
+            model_index: 0,
+            rate_limited: false,
+            quota: None,
+            conversation: None,
+            feedback: None,
+        }
+    }
+
+    pub(super) fn queue(&mut self, at: Millis) {
+        if let Phase::Waiting | Phase::Due(_) = self.phase {
+            self.phase = Phase::Due(None);
+            self.queued_since.get_or_insert(at);
+        }
+    }
+
+    pub(super) fn leave_queue(&mut self, at: Millis) {
+        if let Some(since) = self.queued_since.take() {
+            *self.queued_ms.get_or_insert(0) += at.saturating_sub(since);
+        }
+    }
+
+    pub(super) fn refuse(&mut self, fault: Fault) {
+        self.queued_since = None;
+        self.phase = Phase::Ended(Err(fault));
+    }
+
+    pub(super) fn launched(&mut self, launch: Launch, at: Millis) {
+        self.leave_queue(at);
+        self.unsaved |= launch.job.part != Part::Setup && self.tree().is_some();
+        self.returned.take_if(|_| launch.job.part == Part::Work);
+        self.phase = Phase::Running;
+        // Most tasks have one job, and a fan-out has thousands of tasks.
+        self.jobs.reserve_exact(1);
+        self.jobs.push(JobRecord { launch, at, verdict: None });
+    }
+
+    pub(super) fn voided(&mut self) {
+        self.jobs.pop();
+        self.phase = Phase::Due(None);
+    }
+
+    pub(super) fn take_return(&mut self, returned: Returned) {
+        if self.running().is_some_and(|job| job.part == Part::Work) {
+            self.returned.get_or_insert(returned);
+        }
+    }
+
+    pub(super) fn saved(&mut self, change: Option<Change>) {
+        self.unsaved = false;
+        let changes = self.changes.get_or_insert_default();
+        match (changes.last_mut(), change) {
+            (Some(last), Some(change)) if last.from == change.from => *last = change,
+            (_, change) => changes.extend(change),
+        }
+    }
+
+    pub(super) fn judged(&mut self, verdict: Verdict, at: Millis, quota_wait: Option<Millis>) {
+        let Some(launch) = self.jobs.last().map(|record| record.launch.clone()) else { return };
+        if launch.job.part == Part::Work {
+            self.follow_conversation(&launch, &verdict);
+        }
+        self.phase = match (&verdict.ending, launch.job.part) {
+            (Ending::Stopped | Ending::Held(_), _) | (Ending::Complete, Part::Setup | Part::Notice) => Phase::Due(None),
+            (Ending::Complete, Part::Work) if self.spec.options.verify.is_some() => {
+                (self.verifying, self.quota) = (true, None);
+                Phase::Due(None)
+            }
+            (Ending::Complete, Part::Work | Part::Verify) => Phase::Ended(Ok(())),
+            (Ending::Failed(fault), Part::Work) if self.is_check && fault.reason == Reason::Exit => {
+                Phase::Ended(Ok(()))
+            }
+            (Ending::Failed(fault), _) => self.after_failure(&launch, fault, at, quota_wait),
+        };
+        if let Some(record) = self.jobs.last_mut() {
+            record.verdict = Some(verdict);
+        }
+    }
+
+    /// A conversation in which nothing was achieved is dropped, and the task is sent into a new one.
+    /// Any other is continued without the task, so no conversation ever gets its prompt twice.
+    fn follow_conversation(&mut self, launch: &Launch, verdict: &Verdict) {
+        let Some(activity) = &verdict.agent else { return };
+        let resumed = matches!(launch.start, Start::Resume(_));
+        match &activity.session {
+            Some(session) if resumed || activity.progressed => {
+                self.conversation = Some(session.clone());
+                self.feedback = None;
+            }
+            // The CLI gave up before opening it, so it is probably gone.
+            None if matches!(&verdict.ending, Ending::Failed(fault) if fault.reason == Reason::Exit) => {
+                self.conversation = None
+            }
+            Some(_) | None => {}
+        }
+    }
+
+    fn after_failure(&mut self, launch: &Launch, fault: &Fault, at: Millis, quota_wait: Option<Millis>) -> Phase {
+        if fault.reason == Reason::Provider {
+            self.rate_limited |= fault.class == Some(Class::RateLimit);
+            if self.model_index + 1 < self.models().len() {
+                self.model_index += 1;
+                return Phase::Due(None);
+            }
+            self.model_index = 0;
+            if std::mem::take(&mut self.rate_limited)
+                && let Some(until) = quota_wait.and_then(|most| self.wait_for_quota(at, most))
+            {
+                return Phase::Due(Some(Delay { until, for_quota: true }));
+            }
+        } else {
+            self.quota = None;
+        }
+        // A check whose outcome was lost says nothing of the work, which is not done again for it.
+        let rejected = matches!(fault.reason, Reason::Verify | Reason::Schema);
+        if rejected {
+            self.verifying = false;
+            self.feedback = self.spec.agent().map(|_| launch.job.clone());
+        }
+        if self.retries_used >= self.spec.options.retries {
+            return Phase::Ended(Err(fault.clone()));
+        }
+        let delay = Delay { until: at + backoff(500, self.retries_used, 60_000), for_quota: false };
+        self.retries_used += 1;
+        Phase::Due((self.feedback.is_none() || !rejected).then_some(delay))
+    }
+
+    /// When to try again, unless `most` has passed since the first wait.
+    fn wait_for_quota(&mut self, now: Millis, most: Millis) -> Option<Millis> {
+        let (since, waits) = self.quota.get_or_insert((now, 0));
+        let deadline = since.saturating_add(most);
+        let next = now + backoff(2_000, *waits, 600_000);
+        *waits += 1;
+        (now < deadline).then_some(next.min(deadline))
+    }
+
+    pub(super) fn reopen(&mut self, tolerated: bool, model: Option<&str>) {
+        match &self.phase {
+            Phase::Ended(Err(_)) if tolerated || !self.spec.options.continue_on_error => self.phase = Phase::Waiting,
+            Phase::Ended(_) => return,
+            Phase::Due(_) => self.phase = Phase::Due(None),
+            Phase::Waiting | Phase::Running => {}
+        }
+        (self.retries_used, self.quota) = (0, None);
+        if !matches!(self.phase, Phase::Running) {
+            (self.model_index, self.rate_limited) = (0, false);
+            self.model_override = model.map(str::to_owned).or(self.model_override.take());
+        }
+    }
+
+    /// The model and its fallbacks. `None` is the CLI's default.
+    fn models(&self) -> Vec<Option<&str>> {
+        let Some(agent) = self.spec.agent() else { return Vec::new() };
+        let first = self.model_override.as_deref().or(agent.model.as_deref());
+        let fallbacks = agent.fallback_models.iter().map(|model| Some(model.as_str()));
+        [first].into_iter().chain(fallbacks.filter(|model| *model != first)).collect()
+    }
+
+    /// The model of the running or the next attempt.
+    pub fn model(&self) -> Option<&str> {
+        self.models().get(self.model_index).copied().flatten()
+    }
+
+    pub(super) fn next_job(&self, part: Part) -> JobId {
+        JobId { step: self.id.clone(), part, number: self.records(part).count() as u32 + 1 }
+    }
+
+    /// The next attempt or its check. `origin` gives the conversation to fork, if there is one.
+    pub(super) fn next_launch(&self, origin: impl FnOnce() -> Option<Session>) -> Launch {
+        if self.verifying {
+            return Launch::plain(self.next_job(Part::Verify));
+        }
+        let start = self.conversation.clone().map(Start::Resume).or_else(|| origin().map(Start::Fork));
+        Launch {
+            job: self.next_job(Part::Work),
+            model: self.model().map(str::to_owned),
+            has_fallback: self.model_index + 1 < self.models().len(),
+            start: start.unwrap_or_default(),
+            feedback: self.feedback.clone(),
+        }
+    }
+
+    /// The pools that it needs a slot in.
+    pub fn pools(&self) -> Vec<String> {
+        let mut pools = self.spec.options.pools.clone();
+        if let Some(agent) = self.spec.agent() {
+            let named = self.model().and_then(|model| model.split_once('/')).map(|(provider, _)| provider);
+            pools.extend(
+                [Some(agent.runtime.as_str()), named.or(agent.provider.as_deref())]
+                    .into_iter()
+                    .flatten()
+                    .map(str::to_owned),
+            );
+        }
+        pools.sort();
+        pools.dedup();
+        pools
+    }
+
+    pub fn tree(&self) -> Option<StepId> {
+        self.spec.options.tree.map(|tree| match tree {
+            Tree::Shared => StepId::RUN,
+            Tree::Own => self.id.clone(),
+        })
+    }
+
+    pub(super) fn records(&self, part: Part) -> impl DoubleEndedIterator<Item = &JobRecord> {
+        self.jobs.iter().filter(move |record| record.launch.job.part == part)
+    }
+
+    /// Every job so far, oldest first.
+    pub fn jobs(&self) -> impl DoubleEndedIterator<Item = (&JobId, Option<&Verdict>)> {
+        self.jobs.iter().map(|record| (&record.launch.job, record.verdict.as_ref()))
+    }
+
+    /// The last attempt that was judged.
+    pub fn last_attempt(&self) -> Option<(&JobId, &Verdict)> {
+        self.records(Part::Work).rev().find_map(|record| Some((&record.launch.job, record.verdict.as_ref()?)))
+    }
+
+    /// The conversation of the last judged attempt that had one.
+    pub fn session(&self) -> Option<&Session> {
+        self.jobs().rev().find_map(|(_, verdict)| verdict?.agent.as_ref()?.session.as_ref())
+    }
+
+    pub fn running(&self) -> Option<&JobId> {
+        self.jobs.last().filter(|_| matches!(self.phase, Phase::Running)).map(|record| &record.launch.job)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        matches!(self.phase, Phase::Ended(Ok(())))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended(_))
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.queued_since.is_some()
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        match &self.phase {
+            Phase::Ended(outcome) => outcome.as_ref().err(),
+            Phase::Waiting | Phase::Due(_) | Phase::Running => None,
+        }
+    }
+
+    pub(super) fn check_failed(&self) -> bool {
+        self.is_check
+            && self.is_complete()
+            && self.last_attempt().is_some_and(|(_, verdict)| verdict.ending != Ending::Complete)
+    }
+
+    pub(super) fn is_untidy(&self) -> bool {
+        self.unsaved || self.holds_tree
+    }
+
+    pub(super) fn is_verifying(&self) -> bool {
+        self.verifying
+    }
+
+    /// Its provider has refused it, so starting its siblings would only add to the refusals.
+    pub(super) fn awaits_quota(&self) -> bool {
+        self.quota.is_some() && !self.has_ended()
+    }
+}

@@ -1,0 +1,248 @@
+//! What has happened to a run. Its state is the plan and these, and nothing else.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::id::{JobId, StepId};
+use super::outcome::{Fault, Rest};
+use super::pin::Pin;
+use super::plan::{Session, Site};
+use super::usage::{Budget, Usage};
+use super::{Millis, is_default};
+
+/// A line of `facts.jsonl`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Millis,
+    pub fact: Fact,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Fact {
+    /// The next request file was read.
+    Requested(Request),
+    /// The run named by `--after` completed.
+    Released,
+    /// The run got a slot in the pool `runs`.
+    Admitted,
+    /// A step began to wait for a slot.
+    Queued {
+        step: StepId,
+    },
+    Expanded {
+        stage: StepId,
+        items: Vec<Item>,
+    },
+    /// A step or a fan-out failed with no process, in a way that a retry would repeat.
+    Refused {
+        step: StepId,
+        fault: Fault,
+    },
+    /// The worktrees of a stage start from this commit.
+    Based {
+        stage: StepId,
+        commit: String,
+    },
+    TreeMade {
+        tree: StepId,
+        path: PathBuf,
+        commit: String,
+    },
+    /// The set-up command left the tree as in `commit`, plus these untracked paths.
+    TreeReady {
+        tree: StepId,
+        commit: String,
+        excluded: Vec<String>,
+    },
+    /// A step's changes are under its ref. `doubt` is a reason not to remove the tree.
+    Saved {
+        step: StepId,
+        change: Option<Change>,
+        doubt: Option<String>,
+    },
+    TreeClosed {
+        tree: StepId,
+        kept: Option<String>,
+    },
+    /// A keeper is about to be started.
+    Launched(Launch),
+    /// That keeper never started its child.
+    Voided {
+        job: JobId,
+    },
+    Judged {
+        job: JobId,
+        verdict: Box<Verdict>,
+    },
+    Repinned {
+        runtime: String,
+        pin: Box<Pin>,
+    },
+    /// The run's processes are now at this site.
+    Moved(Site),
+    /// The run must pause.
+    Halted(Fault),
+    /// The run must fail.
+    Aborted(Fault),
+    /// Every process has ended.
+    Rested(Rest),
+}
+
+/// A file in `requests/`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    Cancel,
+    Pause,
+    Approve(StepId),
+    Resume(Resume),
+    /// A running step's own statement of its result.
+    Return(Returned),
+    /// The file could not be read. It is counted, so that later ones are reached.
+    Unreadable,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Resume {
+    /// Also try again the steps that failed under `continueOnError`.
+    pub failed: bool,
+    pub model: Option<String>,
+    pub budget: Budget,
+    pub pins: BTreeMap<String, Pin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Returned {
+    pub step: StepId,
+    pub text: String,
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Item {
+    pub key: String,
+    pub value: Value,
+}
+
+/// A stretch of work in a worktree, as two commits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub from: String,
+    pub to: String,
+    /// How many files differ between the start of the step's work and `to`.
+    pub files: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    pub job: JobId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Another model is next in line if this one fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_fallback: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start: Start,
+    /// The failed check that the agent is told about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<JobId>,
+}
+
+impl Launch {
+    pub fn plain(job: JobId) -> Launch {
+        Launch { job, model: None, has_fallback: false, start: Start::Fresh, feedback: None }
+    }
+}
+
+/// The conversation that an attempt happens in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Start {
+    #[default]
+    Fresh,
+    Fork(Session),
+    /// The task is already in it, and is not sent again.
+    Resume(Session),
+}
+
+impl Start {
+    pub fn session(&self) -> Option<&Session> {
+        match self {
+            Start::Fresh => None,
+            Start::Fork(session) | Start::Resume(session) => Some(session),
+        }
+    }
+}
+
+/// The one judgement of a job. An exit code alone is not it: pi exits 0 when its provider fails.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Verdict {
+    pub ending: Ending,
+    pub started_at: Option<Millis>,
+    pub ended_at: Option<Millis>,
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub signal: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub swept: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub output: Option<Output>,
+    /// The middle of a log was left out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log_cut: bool,
+    /// The copy that `output:` asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub saved_to: Option<PathBuf>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub agent: Option<Activity>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub remote: Option<super::status::Remote>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Complete,
+    Failed(Fault),
+    /// Ended on request before it had an outcome.
+    #[default]
+    Stopped,
+    /// Not to be tried again until a person resumes the run.
+    Held(Fault),
+}
+
+/// Which of a job's files is its output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Output {
+    Stdout,
+    /// Stdout with its middle missing.
+    CutStdout,
+    /// An agent's final answer.
+    Answer,
+}
+
+/// What an agent did in one attempt, so far or in all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Activity {
+    pub session: Option<Session>,
+    /// The model that answered, as the CLI names it.
+    pub model: Option<String>,
+    pub usage: Usage,
+    pub turns: u32,
+    /// It used a tool or gave an answer, so its conversation is worth continuing.
+    pub progressed: bool,
+    pub denials: Vec<String>,
+    pub current_tool: Option<String>,
+    pub last_output: Option<String>,
+}

@@ -1,0 +1,25 @@
+//! Plan, fact, status and result types. Nothing here does I/O.
+
+pub mod error;
+pub mod fact;
+pub mod id;
+pub mod limits;
+pub mod outcome;
+pub mod pin;
+pub mod plan;
+pub mod status;
+pub mod template;
+pub mod text;
+pub mod units;
+pub mod usage;
+
+/// The version of the state directory's format.
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// Unix milliseconds, or a span of them.
+pub type Millis = u64;
+
+/// For `skip_serializing_if`.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,144 @@
+//! How runs, steps and attempts end.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Shows an enum's unit variants under their JSON names.
+macro_rules! display_as_json {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.pad(serde_json::to_value(self).map_err(|_| fmt::Error)?.as_str().ok_or(fmt::Error)?)
+            }
+        }
+    )*};
+}
+
+display_as_json!(State, StepState, Reason, Class, super::plan::Permissions, super::plan::Mode);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Queued,
+    Running,
+    Paused,
+    Complete,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    /// It has a result.
+    pub fn has_ended(self) -> bool {
+        match self {
+            State::Complete | State::Failed | State::Cancelled => true,
+            State::Queued | State::Running | State::Paused => false,
+        }
+    }
+
+    /// It will not move again unless someone asks.
+    pub fn is_at_rest(self) -> bool {
+        self.has_ended() || self == State::Paused
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StepState {
+    #[default]
+    Pending,
+    Queued,
+    Running,
+    Paused,
+    Complete,
+    Failed,
+    Cancelled,
+    Skipped,
+}
+
+/// Why a run or a step did not complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Signal,
+    Spawn,
+    Timeout,
+    Idle,
+    Lost,
+    Provider,
+    Schema,
+    Verify,
+    Budget,
+    SizeLimit,
+    Dependency,
+    Approval,
+    Requested,
+    RuntimeChanged,
+    Storage,
+    Corrupt,
+    Supervisor,
+}
+
+/// The kind of a failure whose reason is `provider`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    RateLimit,
+    Authentication,
+    UnavailableModel,
+    ServerError,
+    ContextOverflow,
+    CutOff,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fault {
+    pub reason: Reason,
+    /// The cause, as a sentence.
+    pub error: String,
+    #[serde(rename = "errorClass", default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<Class>,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, error: impl fmt::Display) -> Fault {
+        Fault { reason, error: error.to_string(), class: None }
+    }
+
+    pub fn provider(class: Class, error: impl fmt::Display) -> Fault {
+        Fault { class: Some(class), ..Fault::new(Reason::Provider, error) }
+    }
+}
+
+/// Where a run comes to a stop.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Rest {
+    Complete,
+    Failed(Fault),
+    Cancelled,
+    Paused(Fault),
+}
+
+impl Rest {
+    pub fn state(&self) -> State {
+        match self {
+            Rest::Complete => State::Complete,
+            Rest::Failed(_) => State::Failed,
+            Rest::Cancelled => State::Cancelled,
+            Rest::Paused(_) => State::Paused,
+        }
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        match self {
+            Rest::Complete => None,
+            Rest::Cancelled => Some(Fault::new(Reason::Requested, "cancelled on request")),
+            Rest::Failed(fault) | Rest::Paused(fault) => Some(fault.clone()),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The identity of a runtime, fixed when a run is submitted.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::usage::Price;
+
+/// A program that a run is bound to, and how to talk to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Runtime {
+    /// The program's name and its leading arguments.
+    pub command: Vec<String>,
+    /// `text`, or the name of the agent CLI whose events it prints.
+    pub format: String,
+    /// It takes that CLI's flags too. Otherwise `command` runs as written.
+    pub flags: bool,
+    /// By model. The one named [`Runtime::ANY_MODEL`] covers the rest.
+    pub prices: BTreeMap<String, Price>,
+    pub pin: Pin,
+}
+
+impl Runtime {
+    pub const TEXT: &str = "text";
+    pub const ANY_MODEL: &str = "*";
+
+    pub fn price(&self, model: Option<&str>) -> Option<&Price> {
+        model.and_then(|model| self.prices.get(model)).or(self.prices.get(Runtime::ANY_MODEL))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pin {
+    #[serde(flatten)]
+    pub program: PinnedFile,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// What the `#!` line led to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interpreter: Option<PinnedFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interpreter_args: Vec<String>,
+    /// The `package.json` of the npm package around the program.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package: Option<PinnedFile>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_dir: Option<PathBuf>,
+}
+
+impl Pin {
+    pub fn files(&self) -> impl Iterator<Item = &PinnedFile> {
+        [&self.program].into_iter().chain(&self.interpreter).chain(&self.package)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PinnedFile {
+    /// The real path, with every link resolved.
+    pub path: PathBuf,
+    pub sha256: String,
+    /// The path that it was found under.
+    pub found_at: PathBuf,
+}

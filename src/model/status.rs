@@ -1,0 +1,494 @@
+//! `status.json` and `result.json`: views of the facts, for people and programs.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::id::{RunId, StepId};
+use super::outcome::{Class, Fault, Reason, State, StepState};
+use super::pin::Pin;
+use super::plan::{ForkContext, Mode, Parent};
+use super::usage::{Budget, Tokens, Usage};
+use super::{Millis, SCHEMA_VERSION, is_default};
+
+/// The state of a run. Times are Unix milliseconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub schema_version: u32,
+    pub run_id: RunId,
+    pub state: State,
+    #[serde(flatten)]
+    pub cause: Cause,
+    pub mode: Mode,
+    /// The chain's or the agent's name, or the command line.
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+    /// The supervisor. Pids are for people: nothing is decided from them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pid: Option<i32>,
+    pub cwd: PathBuf,
+    /// When the run was submitted.
+    pub started_at: Millis,
+    pub last_update: Millis,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queued_ms: Millis,
+    /// What a queued run waits for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting_for: Option<String>,
+    pub runtimes: BTreeMap<String, Pin>,
+    #[serde(flatten)]
+    pub totals: Totals,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<Parent>,
+    /// For a fork, what it was given of its parent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub context: Option<ForkContext>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notice: Option<Notice>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
+    /// How many facts this status reflects.
+    pub revision: u64,
+    /// How many requests this status reflects.
+    pub requests: u32,
+    /// The run should have a supervisor and has none. Only in the output of commands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stale: bool,
+    /// A pi-cohort run. Only in the output of commands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub legacy: bool,
+    /// The runs below this one. Only in the output of `status`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tree: Option<Descendants>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub groups: Vec<GroupStatus>,
+    pub steps: Vec<StepStatus>,
+}
+
+impl Status {
+    /// A status that says no more than it is told, for a run whose plan is not at hand.
+    pub fn bare(run_id: RunId, state: State, at: Millis) -> Status {
+        Status {
+            schema_version: SCHEMA_VERSION,
+            run_id,
+            state,
+            cause: Cause::default(),
+            mode: Mode::Single,
+            name: String::new(),
+            label: None,
+            pid: None,
+            cwd: PathBuf::new(),
+            started_at: at,
+            last_update: at,
+            ended_at: None,
+            queued_ms: 0,
+            waiting_for: None,
+            runtimes: BTreeMap::new(),
+            totals: Usage::default().into(),
+            budget: Budget::default(),
+            parent: None,
+            context: None,
+            notice: None,
+            notes: Vec::new(),
+            revision: 0,
+            requests: 0,
+            stale: false,
+            legacy: false,
+            tree: None,
+            groups: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    pub fn title(&self) -> &str {
+        self.label.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn duration(&self, now: Millis) -> Millis {
+        let end = if self.state.is_at_rest() { self.ended_at.unwrap_or(self.last_update) } else { now };
+        end.saturating_sub(self.started_at)
+    }
+}
+
+/// Why something did not complete.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cause {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<Reason>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error_class: Option<Class>,
+}
+
+impl From<Option<Fault>> for Cause {
+    fn from(fault: Option<Fault>) -> Cause {
+        fault.map_or_else(Cause::default, |fault| Cause {
+            reason: Some(fault.reason),
+            error: Some(fault.error),
+            error_class: fault.class,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Totals {
+    pub total_tokens: Tokens,
+    /// US dollars, or null when any of it is unknown.
+    pub total_cost: Option<f64>,
+    /// The known part, when the total is null.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub known_cost: f64,
+    /// Steps that failed, those under `continueOnError` included.
+    #[serde(default)]
+    pub failed_steps: u32,
+    /// Processes that outlived their step's main process and were ended.
+    #[serde(default)]
+    pub swept: u32,
+}
+
+impl From<Usage> for Totals {
+    fn from(usage: Usage) -> Totals {
+        let known_cost = if usage.unpriced { usage.known_cost } else { 0.0 };
+        Totals { total_tokens: usage.tokens, total_cost: usage.cost(), known_cost, failed_steps: 0, swept: 0 }
+    }
+}
+
+impl Totals {
+    pub fn usage(&self) -> Usage {
+        Usage {
+            tokens: self.total_tokens,
+            known_cost: self.total_cost.unwrap_or(self.known_cost),
+            unpriced: self.total_cost.is_none(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepStatus {
+    pub id: StepId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run: Option<String>,
+    /// The question of an approval gate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approve: Option<String>,
+    /// This command is a loop's `until`. It is complete whatever its exit code.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until: bool,
+    pub status: StepState,
+    #[serde(flatten)]
+    pub cause: Cause,
+    #[serde(rename = "as")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phase: Option<String>,
+    /// The key of its fan-out item.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+    pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signal: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pid: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeper_pid: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub duration_ms: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queued_ms: Option<Millis>,
+    /// What it waits for, or the part of it that is running besides the work itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting_for: Option<String>,
+    /// When it will be tried again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runtime: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempted_models: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session_id: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session_file: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tokens: Option<Tokens>,
+    /// US dollars. An agent step without it has an unknown cost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cost: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turns: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub current_tool: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_output: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_activity_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub activity_state: Option<ActivityState>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub denials: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub swept: u32,
+    /// The middle of a log was left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub log_cut: bool,
+    /// A fork that ended without `cohort return`: its last reply is its result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub implicit: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: Option<WorktreeStatus>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slurm: Option<Remote>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub children: Vec<RunId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
+    /// Every attempt, for agents and for commands that needed more than one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Vec<AttemptStatus>,
+}
+
+impl StepStatus {
+    pub fn title(&self) -> &str {
+        [&self.label, &self.agent, &self.run, &self.approve].into_iter().flatten().next().map_or("", String::as_str)
+    }
+
+    pub fn duration(&self, now: Millis) -> Option<Millis> {
+        match self.status {
+            StepState::Running => self.started_at.map(|start| now.saturating_sub(start)),
+            _ => self.duration_ms,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ActivityState {
+    Active,
+    /// Long silent. This is a warning only.
+    NeedsAttention,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AttemptStatus {
+    pub attempt: u32,
+    pub status: StepState,
+    #[serde(flatten)]
+    pub cause: Cause,
+    pub started_at: Millis,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tokens: Option<Tokens>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cost: Option<f64>,
+}
+
+/// A parallel group or a fan-out, whose tasks are the steps below its id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupStatus {
+    pub id: StepId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+    pub concurrency: u32,
+    pub total: u32,
+    pub running: u32,
+    pub complete: u32,
+    pub failed: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorktreeStatus {
+    /// Present while the tree exists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path: Option<PathBuf>,
+    /// The git ref that holds the step's changes.
+    #[serde(rename = "ref")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reference: Option<String>,
+    /// Present once the changes are saved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files_changed: Option<u32>,
+    /// Why the tree was not removed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept: Option<String>,
+}
+
+/// A job on the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Remote {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub job_id: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<String>,
+    /// Why it is pending.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+}
+
+/// The delivery of the latest notice, or of an earlier one that has not got through.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Notice {
+    pub event_id: String,
+    pub state: NoticeState,
+    pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_at: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NoticeState {
+    Pending,
+    Delivered,
+    /// Every try was used.
+    Failed,
+}
+
+/// The totals cover the run and all of `runs`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Descendants {
+    /// Depth first.
+    pub runs: Vec<Descendant>,
+    pub total_tokens: Tokens,
+    pub total_cost: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Descendant {
+    pub run_id: RunId,
+    /// 1 for a child.
+    pub depth: u32,
+    pub title: String,
+    pub state: State,
+    pub total_tokens: Tokens,
+    pub total_cost: Option<f64>,
+}
+
+/// The outcome of a run that is complete, failed or cancelled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunResult {
+    pub schema_version: u32,
+    pub run_id: RunId,
+    /// The same as `runId`.
+    pub id: RunId,
+    pub state: State,
+    pub success: bool,
+    pub reason: Option<Reason>,
+    pub error: Option<String>,
+    /// The first 200 KB of the final output.
+    pub output: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output_truncated: bool,
+    /// The whole final output.
+    pub output_file: Option<PathBuf>,
+    pub cwd: PathBuf,
+    pub duration_ms: Millis,
+    pub runtimes: BTreeMap<String, Pin>,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub results: Vec<StepResult>,
+}
+
+impl RunResult {
+    /// The result that `status` implies, before any output is added.
+    pub fn of(status: &Status) -> RunResult {
+        RunResult {
+            schema_version: SCHEMA_VERSION,
+            run_id: status.run_id.clone(),
+            id: status.run_id.clone(),
+            state: status.state,
+            success: status.state == State::Complete,
+            reason: status.cause.reason,
+            error: status.cause.error.clone(),
+            output: String::new(),
+            output_truncated: false,
+            output_file: None,
+            cwd: status.cwd.clone(),
+            duration_ms: status.duration(status.last_update),
+            runtimes: status.runtimes.clone(),
+            totals: status.totals.clone(),
+            results: status
+                .steps
+                .iter()
+                .map(|step| StepResult {
+                    success: step.status == StepState::Complete,
+                    step: step.clone(),
+                    ..StepResult::default()
+                })
+                .collect(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepResult {
+    #[serde(flatten)]
+    pub step: StepStatus,
+    pub success: bool,
+    /// The start of the step's output.
+    pub output: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output_truncated: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output_file: Option<PathBuf>,
+    /// The output as JSON, where the step has a schema and the output is not truncated.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub structured: Option<Value>,
+}
+
+impl Notice {
+    /// The same for every try at delivering a run's `number`th notice.
+    pub fn event_id(run: &RunId, number: &StepId) -> String {
+        format!("{run}-{number}")
+    }
+}
+
+impl WorktreeStatus {
+    /// The git ref for a step's changes, or with [`StepId::RUN`] for the commit that the run started from.
+    pub fn reference(run: &RunId, step: &StepId) -> String {
+        format!("refs/cohort/{run}/{step}")
+    }
+}

@@ -1,0 +1,79 @@
+//! Makes other people's text fit for a status or a terminal.
+
+/// The start of `text`, at most `chars` long, with an ellipsis where it was cut.
+pub fn clip(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some(_) => text.chars().take(chars.saturating_sub(1)).chain(['…']).collect(),
+        None => text.to_owned(),
+    }
+}
+
+/// `text` on one line, at most `chars` long.
+pub fn gist(text: &str, chars: usize) -> String {
+    let start = clip(text.trim_start(), chars.saturating_mul(8));
+    clip(&start.split_whitespace().collect::<Vec<_>>().join(" "), chars)
+}
+
+/// `text` with nothing that a terminal would obey. Colour codes go; line feeds and tabs stay; any
+/// other control character is shown as a picture of itself.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(next) = rest.chars().next() {
+        let colour =
+            rest.strip_prefix("\x1b[").map(|code| code.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';'));
+        if let Some(after) = colour.and_then(|end| end.strip_prefix('m')) {
+            rest = after;
+            continue;
+        }
+        rest = &rest[next.len_utf8()..];
+        match next {
+            '\n' | '\t' => out.push(next),
+            '\r' if rest.starts_with('\n') => {}
+            '\0'..='\x1f' => out.extend(char::from_u32(0x2400 + next as u32)),
+            '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => out.push('\u{fffd}'),
+            _ => out.push(next),
+        }
+    }
+    out
+}
+
+/// The values of secret-looking variables, to be kept out of what cohort itself writes.
+#[derive(Clone, Debug, Default)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn among<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Secrets {
+        let is_secret = |name: &str| {
+            let name = name.to_uppercase();
+            ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL"].iter().any(|word| name.contains(word))
+        };
+        let secret = variables.into_iter().filter(|&(name, value)| value.len() >= 6 && is_secret(name));
+        Secrets(secret.map(|(_, value)| value.to_owned()).collect())
+    }
+
+    /// A [`gist`] of `text` with no secret in it.
+    pub fn gist(&self, text: &str, chars: usize) -> String {
+        gist(&self.hide(&clip(text, chars * 8 + 8192)), chars)
+    }
+
+    pub fn hide(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminals_get_nothing_to_obey() {
+        assert_eq!(printable("\x1b[1;31mred\x1b[0m\r\n\x1b]0;title\x07\u{9b}2J\rx"), "red\n␛]0;title␇\u{fffd}2J␍x");
+    }
+
+    #[test]
+    fn a_secret_is_hidden_before_it_could_be_cut_in_half() {
+        let secrets = Secrets::among([("API_KEY", "sk-123456789"), ("HOME", "/home/user")]);
+        assert_eq!(secrets.gist("/home/user  sk-123456789", 20), "/home/user [hidden]");
+    }
+}

@@ -1,0 +1,99 @@
+//! Durations, sizes and amounts, as people type and read them.
+
+use jiff::{Span, SpanRelativeTo, Unit};
+
+use super::Millis;
+
+/// Parses `90s`, `1h30m`, `7d` or `500ms`. A bare number counts seconds.
+pub fn parse_duration(text: &str) -> Result<Millis, String> {
+    let text = text.trim().to_lowercase();
+    let millis = match text.parse::<f64>() {
+        Ok(seconds) => Some(seconds * 1000.0),
+        Err(_) => text
+            .parse::<Span>()
+            .and_then(|span| span.total((Unit::Millisecond, SpanRelativeTo::days_are_24_hours())))
+            .ok(),
+    };
+    match millis {
+        Some(millis) if (0.0..1e13).contains(&millis) => Ok(millis.ceil() as Millis),
+        _ => Err(format!("`{text}` is not a duration such as 500ms, 90s, 1h30m or 7d")),
+    }
+}
+
+/// Parses `4096`, `512KiB` or `8 MB`. Every unit is a power of 1,024.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let lower = text.trim().to_lowercase();
+    let (digits, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
+    let power = ["", "k", "m", "g", "t"].iter().position(|&prefix| prefix == unit.trim().trim_end_matches(['i', 'b']));
+    let bytes = digits.parse::<u64>().ok().zip(power).and_then(|(count, power)| count.checked_mul(1 << (10 * power)));
+    bytes.ok_or_else(|| format!("`{text}` is not a size such as 4096, 512KiB or 8MiB"))
+}
+
+pub fn duration(millis: Millis) -> String {
+    let seconds = millis / 1000;
+    match seconds {
+        0 => format!("{millis}ms"),
+        1..10 if millis % 1000 >= 100 => format!("{seconds}.{}s", millis % 1000 / 100),
+        1..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        3600..86400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{:02}h", seconds / 86400, seconds / 3600 % 24),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    let (shift, unit) = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes >> shift > 0)
+        .unwrap_or((0, "bytes"));
+    let amount = format!("{:.1}", bytes as f64 / (1u64 << shift) as f64);
+    format!("{} {unit}", amount.trim_end_matches(".0"))
+}
+
+pub fn tokens(count: u64) -> String {
+    match count {
+        0..10_000 => count.to_string(),
+        10_000..1_000_000 => format!("{:.1}k", count as f64 / 1e3),
+        _ => format!("{:.2}M", count as f64 / 1e6),
+    }
+}
+
+pub fn cost(dollars: Option<f64>) -> String {
+    match dollars {
+        None => "cost unknown".into(),
+        Some(small) if small > 0.0 && small < 0.1 => format!("${small:.4}"),
+        Some(dollars) => format!("${dollars:.2}"),
+    }
+}
+
+/// `1 step`, `2 steps`.
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
+    let ending = if number == 1 {
+        ""
+    } else if noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{number} {noun}{ending}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_durations_and_sizes_as_people_type_them() {
+        for (text, millis) in
+            [("90", 90_000), ("0.5", 500), ("500ms", 500), ("1.5s", 1500), ("1H 30M", 5_400_000), ("7d", 604_800_000)]
+        {
+            assert_eq!(parse_duration(text), Ok(millis), "{text}");
+        }
+        for text in ["", "-1", "-5s", "soon", "nan", "inf", "1 month"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+        assert_eq!(["12", "2 KB", "8MiB"].map(parse_size), [Ok(12), Ok(2048), Ok(8 << 20)]);
+        assert!(parse_size("8 parsecs").is_err() && parse_size("99999999999t").is_err());
+    }
+}

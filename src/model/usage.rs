@@ -1,0 +1,151 @@
+//! Tokens, money, and caps on both.
+
+use std::iter::Sum;
+use std::ops::Add;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use super::outcome::{Fault, Reason};
+
+/// `input` leaves out cached tokens. `total` is the sum of the other four.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_read: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write: u64,
+    pub total: u64,
+}
+
+impl Tokens {
+    pub fn new(input: u64, output: u64, cache_read: u64, cache_write: u64) -> Tokens {
+        let total = [input, output, cache_read, cache_write].into_iter().fold(0, u64::saturating_add);
+        Tokens { input, output, cache_read, cache_write, total }
+    }
+
+    fn combine(self, other: Tokens, op: fn(u64, u64) -> u64) -> Tokens {
+        let Tokens { input, output, cache_read, cache_write, .. } = other;
+        Tokens::new(
+            op(self.input, input),
+            op(self.output, output),
+            op(self.cache_read, cache_read),
+            op(self.cache_write, cache_write),
+        )
+    }
+
+    pub fn since(self, earlier: Tokens) -> Tokens {
+        self.combine(earlier, u64::saturating_sub)
+    }
+}
+
+impl Add for Tokens {
+    type Output = Tokens;
+
+    fn add(self, other: Tokens) -> Tokens {
+        self.combine(other, u64::saturating_add)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Usage {
+    pub tokens: Tokens,
+    /// The part of the cost that is known, in US dollars.
+    pub known_cost: f64,
+    /// Some of the work has no known cost.
+    pub unpriced: bool,
+}
+
+impl Usage {
+    pub fn new(tokens: Tokens, cost: Option<f64>) -> Usage {
+        Usage { tokens, known_cost: round(cost.unwrap_or(0.0)), unpriced: cost.is_none() }
+    }
+
+    pub fn cost(&self) -> Option<f64> {
+        (!self.unpriced).then_some(self.known_cost)
+    }
+}
+
+/// Keeps sums of decimal prices from showing binary noise, and garbage from becoming infinite.
+fn round(dollars: f64) -> f64 {
+    (dollars.clamp(0.0, 1e12) * 1e9).round() / 1e9
+}
+
+impl Add for Usage {
+    type Output = Usage;
+
+    fn add(self, other: Usage) -> Usage {
+        Usage {
+            tokens: self.tokens + other.tokens,
+            known_cost: round(self.known_cost + other.known_cost),
+            unpriced: self.unpriced || other.unpriced,
+        }
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Usage>>(parts: I) -> Usage {
+        parts.fold(Usage::default(), Add::add)
+    }
+}
+
+/// US dollars for a million tokens. Cached tokens cost as much as input unless priced apart.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    #[serde(alias = "cache_read")]
+    pub cache_read: Option<f64>,
+    #[serde(alias = "cache_write")]
+    pub cache_write: Option<f64>,
+}
+
+impl Price {
+    pub fn of(&self, tokens: Tokens) -> f64 {
+        let parts = [
+            (tokens.input, self.input),
+            (tokens.output, self.output),
+            (tokens.cache_read, self.cache_read.unwrap_or(self.input)),
+            (tokens.cache_write, self.cache_write.unwrap_or(self.input)),
+        ];
+        parts.iter().map(|&(count, price)| count as f64 * price / 1e6).sum()
+    }
+}
+
+/// Caps on a run together with its descendants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Budget {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
+}
+
+impl Budget {
+    pub fn is_set(&self) -> bool {
+        !is_default(self)
+    }
+
+    /// These caps, with `older` ones where there are none.
+    pub fn or(self, older: Budget) -> Budget {
+        Budget { max_cost: self.max_cost.or(older.max_cost), max_tokens: self.max_tokens.or(older.max_tokens) }
+    }
+
+    pub fn breach(&self, spent: Usage) -> Option<Fault> {
+        let error = match (self.max_cost, self.max_tokens) {
+            (Some(cap), _) if spent.known_cost > cap => format!("${} spent, past the cap of ${cap}", spent.known_cost),
+            (_, Some(cap)) if spent.tokens.total > cap => {
+                format!("{} tokens used, past the cap of {cap}", spent.tokens.total)
+            }
+            _ => return None,
+        };
+        Some(Fault::new(Reason::Budget, error))
+    }
+}
