@@ -1,2 +1,4 @@
+pub mod catalog;
 pub mod engine;
 pub mod model;
+pub mod runtime;

@@ -10,6 +10,7 @@ pub mod plan;
 pub mod status;
 pub mod template;
 pub mod text;
+pub mod tools;
 pub mod units;
 pub mod usage;
 

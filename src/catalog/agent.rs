@@ -1,0 +1,179 @@
+//! An agent file: front matter, then the system prompt.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::front_matter::{self, Field};
+use super::scalar::{self, Count, Destination, Flag, Forks, Thinking};
+use super::{at, same_key};
+use crate::model::error::{Result, nearest};
+use crate::model::plan::Permissions;
+use crate::model::tools;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Agent {
+    /// With its package in front, as `package.name`.
+    pub name: String,
+    pub description: String,
+    pub runtime: Option<String>,
+    pub model: Option<String>,
+    pub fallback_models: Vec<String>,
+    pub thinking: Option<&'static str>,
+    pub tools: Option<Vec<String>>,
+    pub permissions: Option<Permissions>,
+    pub disabled: bool,
+    pub replace_prompt: bool,
+    pub skills: Vec<String>,
+    pub output: Option<String>,
+    pub reads: Vec<String>,
+    pub progress: bool,
+    pub forks: bool,
+    pub max_depth: Option<u32>,
+    pub prompt: String,
+    /// Keys that cohort does not use.
+    pub ignored: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+const KEYS: [&str; 21] = [
+    "name",
+    "description",
+    "package",
+    "runtime",
+    "model",
+    "fallbackModels",
+    "thinking",
+    "effort",
+    "tools",
+    "allowedTools",
+    "disallowedTools",
+    "permissions",
+    "permissionMode",
+    "disabled",
+    "systemPromptMode",
+    "skills",
+    "output",
+    "defaultReads",
+    "defaultProgress",
+    "defaultContext",
+    "maxSubagentDepth",
+];
+
+pub fn parse(path: &Path, text: &str) -> Result<Agent> {
+    let document = front_matter::parse(path, text, &KEYS)?;
+    let document = document.ok_or_else(|| {
+        at(path, 1, "an agent file starts with front matter")
+            .hint("put `---`, `name: NAME` and `---` on its first lines")
+    })?;
+    let mut draft = Draft::default();
+    let mut seen = Vec::new();
+    for field in &document.fields {
+        let Some(key) = KEYS.into_iter().find(|known| same_key(known, field.key)) else {
+            draft.pass_over(path, field)?;
+            continue;
+        };
+        let key = if key == "allowedTools" { "tools" } else { key };
+        if seen.contains(&key) {
+            return Err(at(path, field.line, format!("`{key}` is given twice")).hint("remove one of them"));
+        }
+        seen.push(key);
+        draft.set(key, field).map_err(|error| {
+            at(path, field.line, format!("`{key}`: {error}")).hint("docs/agents.md describes each key")
+        })?;
+    }
+
+    let Draft { mut agent, package, disallowed, plans_only } = draft;
+    if agent.name.is_empty() {
+        agent.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    }
+    agent.name = package.map_or(agent.name.clone(), |package| format!("{package}.{}", agent.name));
+    if !disallowed.is_empty() {
+        let allowed = |tool: &String| !disallowed.iter().any(|banned| tools::base(banned) == tools::base(tool));
+        agent.tools = Some(agent.tools.unwrap_or_else(tools::usual).into_iter().filter(allowed).collect());
+    }
+    agent.permissions = agent.permissions.or(plans_only.then_some(Permissions::ReadOnly));
+    agent.prompt = document.body.trim().to_owned();
+    Ok(agent)
+}
+
+#[derive(Default)]
+struct Draft {
+    agent: Agent,
+    package: Option<String>,
+    disallowed: Vec<String>,
+    plans_only: bool,
+}
+
+impl Draft {
+    fn set(&mut self, key: &str, field: &Field) -> Result<(), String> {
+        let agent = &mut self.agent;
+        let text = field.scalar();
+        let value = Value::from(text.as_str());
+        let list = || field.list().into_iter().filter(|item| item != "false").collect();
+        match key {
+            "description" => agent.description = field.prose(),
+            // An empty list of tools is a list, where any other empty key is as if it were absent.
+            "tools" if matches!(text.as_str(), "*" | "all" | "inherit") => {}
+            "tools" => agent.tools = Some(tool_names(field)?),
+            _ if matches!(text.as_str(), "" | "null" | "~") => {}
+            "disallowedTools" => self.disallowed = tool_names(field)?,
+            "name" | "package" | "runtime" | "model" if field.list().len() > 1 => {
+                return Err(format!("`{text}` is more than one value"));
+            }
+            "name" => agent.name = text,
+            "package" => self.package = Some(text),
+            "runtime" => agent.runtime = Some(text),
+            "model" => agent.model = Some(text).filter(|model| !model.eq_ignore_ascii_case("inherit")),
+            "fallbackModels" => agent.fallback_models = list(),
+            "thinking" | "effort" => agent.thinking = Some(Thinking::parse(&value)?.0),
+            "permissions" => agent.permissions = Some(scalar::Permissions::parse(&value)?.0),
+            "permissionMode" if text.eq_ignore_ascii_case("plan") => self.plans_only = true,
+            "permissionMode" => agent
+                .warnings
+                .push(format!("`permissionMode: {text}` is not used; set `permissions` to read-only, edit or full")),
+            "disabled" => agent.disabled = Flag::parse(&value)?.0,
+            "systemPromptMode" => {
+                agent.replace_prompt = scalar::choose(&value, [("append", false), ("replace", true)])?
+            }
+            "skills" => agent.skills = list(),
+            "output" => agent.output = Destination::parse(&value)?.0,
+            "defaultReads" => agent.reads = list(),
+            "defaultProgress" => agent.progress = Flag::parse(&value)?.0,
+            "defaultContext" => agent.forks = Forks::parse(&value)?.0,
+            "maxSubagentDepth" => agent.max_depth = Some(Count::parse(&value)?.0),
+            other => return Err(format!("`{other}` is not handled")),
+        }
+        Ok(())
+    }
+
+    /// Other tools' keys are common and harmless. A slip for one of ours is not.
+    fn pass_over(&mut self, path: &Path, field: &Field) -> Result<()> {
+        let slip = nearest(field.key, KEYS)
+            .filter(|near| strsim::damerau_levenshtein(&near.to_lowercase(), &field.key.to_lowercase()) <= 2);
+        let unknown = at(path, field.line, format!("unknown key `{}`", field.key));
+        match slip {
+            Some(near @ ("tools" | "allowedTools" | "disallowedTools" | "permissions")) if field.key != "hooks" => {
+                return Err(unknown.hint(format!("did you mean `{near}`?")));
+            }
+            Some(near) if field.key != "hooks" => {
+                self.agent.warnings.push(unknown.hint(format!("did you mean `{near}`?")).to_string())
+            }
+            Some(_) | None => self.agent.ignored.push(field.key.to_owned()),
+        }
+        Ok(())
+    }
+}
+
+fn tool_names(field: &Field) -> Result<Vec<String>, String> {
+    let mut names = Vec::new();
+    for item in field.list().iter().filter(|item| !matches!(item.as_str(), "none" | "false" | "null")) {
+        for written in front_matter::split_outside_parentheses(item, char::is_whitespace) {
+            let name = tools::canonical(written).filter(|name| !name.ends_with(':'));
+            names.push(name.ok_or_else(|| format!("`{item}` is not the name of a tool"))?);
+        }
+    }
+    let mut seen = std::collections::HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
+}

@@ -1,0 +1,150 @@
+//! Loads `.chain.json`, `.chain.yaml` and `.chain.md` files into one type.
+
+mod types;
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+pub use self::types::{Chain, Expand, Parallel, Run, Step};
+use super::located::{self, Located, Shape};
+use super::scalar::Text;
+use super::{at, chain_md, same_key};
+use crate::model::error::{Result, nearest};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    Yaml,
+    Markdown,
+}
+
+/// A chain file's name without its ending, and its format.
+pub fn identify(path: &Path) -> Option<(String, Format)> {
+    let name = path.file_name()?.to_str()?;
+    let endings = [
+        (".chain.json", Format::Json),
+        (".chain.yaml", Format::Yaml),
+        (".chain.yml", Format::Yaml),
+        (".chain.md", Format::Markdown),
+    ];
+    let (ending, format) = endings.into_iter().find(|(ending, _)| name.to_ascii_lowercase().ends_with(ending))?;
+    Some((name[..name.len() - ending.len()].to_owned(), format))
+}
+
+/// The chain comes back with its full name set; `stem` is the name it has if it gives none.
+pub fn parse(path: &Path, text: &str, stem: &str, format: Format) -> Result<Chain> {
+    let mut reader = Reader { path, step_keys: keys::<Step>(), warnings: Vec::new() };
+    let root = match format {
+        Format::Json => located::json(path, text)?,
+        Format::Yaml => located::yaml(path, text)?,
+        Format::Markdown => chain_md::parse(path, text, &reader.step_keys, &mut reader.warnings)?,
+    };
+    let not_a_chain = at(path, root.line.max(1), "this is not a chain: it has no `chain` list of steps")
+        .hint("docs/chains.md shows the format");
+    let mut fields = match root.shape {
+        Shape::Map(fields) => fields,
+        Shape::List(_) => vec![("chain".into(), root)],
+        Shape::Scalar(..) => return Err(not_a_chain),
+    };
+    let steps =
+        fields.iter().position(|(key, _)| same_key(key, "chain") || same_key(key, "steps")).ok_or(not_a_chain)?;
+    let steps = fields.remove(steps).1;
+    let fields = reader.known(fields, &keys::<Chain>())?;
+    let mut chain: Chain = reader.typed(fields)?;
+    chain.chain = reader.steps(steps, "chain")?;
+    let name = chain.name.take().map_or(stem.to_owned(), |name| name.0);
+    chain.name = Some(Text(chain.package.as_ref().map_or(name.clone(), |package| format!("{}.{name}", package.0))));
+    chain.warnings = reader.warnings;
+    Ok(chain)
+}
+
+fn keys<T: Default + Serialize>() -> Vec<String> {
+    json!(T::default()).as_object().into_iter().flat_map(Map::keys).cloned().collect()
+}
+
+type Fields = Vec<(String, Located)>;
+
+struct Reader<'a> {
+    path: &'a Path,
+    step_keys: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Reader<'_> {
+    fn steps(&mut self, list: Located, key: &str) -> Result<Vec<Step>> {
+        match list.shape {
+            Shape::List(steps) if !steps.is_empty() => steps.into_iter().map(|step| self.step(step)).collect(),
+            _ => Err(at(self.path, list.line, format!("`{key}` must be a list of at least one step"))
+                .hint("a step looks like {agent: scout} or {run: make}")),
+        }
+    }
+
+    fn step(&mut self, step: Located) -> Result<Step> {
+        let Shape::Map(fields) = step.shape else {
+            return Err(at(self.path, step.line, "a step must be a mapping")
+                .hint("a step looks like {agent: scout} or {run: make}"));
+        };
+        let known = std::mem::take(&mut self.step_keys);
+        let fields = self.known(fields, &known);
+        self.step_keys = known;
+        let mut fields = fields?;
+        let keys = fields.iter().map(|(key, value)| (key.clone(), value.line)).collect();
+        let mut take =
+            |wanted: &str| fields.iter().position(|(key, _)| key == wanted).map(|index| fields.remove(index).1);
+        let (parallel, repeat) = (take("parallel"), take("repeat"));
+        let parallel = parallel.map(|inner| match inner.shape {
+            Shape::Map(_) => self.step(inner).map(|step| Parallel::Each(Box::new(step))),
+            Shape::List(_) | Shape::Scalar(..) => self.steps(inner, "parallel").map(Parallel::Tasks),
+        });
+        let repeat = repeat.map(|inner| self.steps(inner, "repeat"));
+        Ok(Step {
+            parallel: parallel.transpose()?,
+            repeat: repeat.transpose()?,
+            line: step.line,
+            keys,
+            ..self.typed(fields)?
+        })
+    }
+
+    /// The fields with known keys, under their proper spelling. The rest are warned of.
+    fn known(&mut self, fields: Fields, known: &[String]) -> Result<Fields> {
+        let mut kept = Fields::new();
+        for (written, value) in fields {
+            let alias = if same_key(&written, "skill") { "skills" } else { &written };
+            match known.iter().find(|known| same_key(known, alias)) {
+                Some(key) if kept.iter().any(|(seen, _)| seen == key) => {
+                    return Err(at(self.path, value.line, format!("`{key}` is given twice")).hint("remove one of them"));
+                }
+                Some(key) => kept.push((key.clone(), value)),
+                None if self.warnings.len() < 20 => {
+                    let mut warning = at(self.path, value.line, format!("unknown key `{written}` is ignored"));
+                    warning.hint = nearest(&written, known.iter().map(String::as_str))
+                        .map(|near| format!("did you mean `{near}`?"));
+                    self.warnings.push(warning.to_string());
+                }
+                None => {}
+            }
+        }
+        Ok(kept)
+    }
+
+    fn typed<T: DeserializeOwned>(&self, fields: Fields) -> Result<T> {
+        let lines: Vec<(String, usize)> = fields.iter().map(|(key, value)| (key.clone(), value.line)).collect();
+        let object: Value =
+            fields.into_iter().map(|(key, value)| (key.clone(), value.into_value(key != "outputSchema"))).collect();
+        T::deserialize(&object).map_err(|error| {
+            // Every key is optional, so the one at fault is the one that fails alone.
+            let alone = lines
+                .iter()
+                .find_map(|(key, line)| Some((key, *line, T::deserialize(json!({key: object[key]})).err()?)));
+            let error = alone.map_or_else(
+                || at(self.path, 1, error),
+                |(key, line, error)| at(self.path, line, format!("`{key}`: {error}")),
+            );
+            error.hint("docs/chains.md describes each key")
+        })
+    }
+}

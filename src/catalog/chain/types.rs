@@ -1,0 +1,166 @@
+//! A chain as it is written. `cohort schema chain` is generated from these types.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::catalog::scalar::{
+    Count, Destination, Duration, Fails, FileOnly, Flag, Forks, Names, OnSlurm, Permissions, Text, Thinking, Words,
+};
+use crate::catalog::settings::SlurmSettings;
+
+/// Steps that run one after another.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Chain {
+    #[serde(rename = "$schema")]
+    pub schema: Option<Text>,
+    pub name: Option<Text>,
+    pub description: Option<Text>,
+    /// The chain is then called `package.name`.
+    pub package: Option<Text>,
+    /// A shell command that prepares each new worktree.
+    pub worktree_setup: Option<Text>,
+    #[serde(default)]
+    #[schemars(!default, length(min = 1))]
+    pub chain: Vec<Step>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+/// A step has one of `agent`, `run`, `parallel`, `expand`, `repeat` and `approve`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Step {
+    /// The name of an agent, or of a runtime.
+    pub agent: Option<Text>,
+    pub run: Option<Run>,
+    pub parallel: Option<Parallel>,
+    pub expand: Option<Expand>,
+    /// Steps to run again until `until` succeeds.
+    pub repeat: Option<Vec<Step>>,
+    /// A question. The run pauses here until `cohort approve`.
+    pub approve: Option<Text>,
+
+    /// The template for stdin: `{task}` in the first step and `{previous}` after it.
+    pub task: Option<Text>,
+    /// Names the output for `{outputs.NAME}`.
+    #[serde(rename = "as")]
+    pub name: Option<Text>,
+    pub label: Option<Text>,
+    pub phase: Option<Text>,
+    pub cwd: Option<Text>,
+    /// The values are templates.
+    pub env: Option<BTreeMap<String, Text>>,
+    pub timeout: Option<Duration>,
+    /// The longest time without output.
+    pub idle_timeout: Option<Duration>,
+    pub retries: Option<Count>,
+    /// A shell command that must succeed after the step.
+    pub verify: Option<Text>,
+    /// A JSON Schema, or the path of one relative to the chain file.
+    pub output_schema: Option<Value>,
+    /// A file for a copy of the output, relative to `{chain_dir}`.
+    pub output: Option<Destination>,
+    pub output_mode: Option<FileOnly>,
+    /// Run this many copies side by side.
+    pub count: Option<Count>,
+    pub pool: Option<Names>,
+    pub worktree: Option<Flag>,
+    pub continue_on_error: Option<Flag>,
+    /// Leave background processes running when the step ends.
+    pub keep_processes: Option<Flag>,
+    pub backend: Option<OnSlurm>,
+    pub slurm: Option<SlurmSettings>,
+
+    pub runtime: Option<Text>,
+    pub model: Option<Text>,
+    pub fallback_models: Option<Names>,
+    pub thinking: Option<Thinking>,
+    pub permissions: Option<Permissions>,
+    /// More arguments for the agent's CLI.
+    pub args: Option<Words>,
+    /// Files for the agent to read first, relative to `{chain_dir}`.
+    pub reads: Option<Names>,
+    /// Have the agent keep `progress.md` in `{chain_dir}`.
+    pub progress: Option<Flag>,
+    pub skills: Option<Names>,
+    /// `fork` continues from the previous agent step's conversation.
+    pub context: Option<Forks>,
+
+    /// How many tasks run at once. The default is 4.
+    pub concurrency: Option<Count>,
+    /// Stop the other tasks when one fails.
+    pub fail_fast: Option<Flag>,
+    pub collect: Option<Collect>,
+    /// A shell command. The loop ends when it succeeds.
+    pub until: Option<Text>,
+    /// The most rounds.
+    pub max: Option<Count>,
+
+    #[serde(skip)]
+    pub line: usize,
+    /// The keys that were given, each with its line.
+    #[serde(skip)]
+    pub keys: Vec<(String, usize)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "give a line for the shell or a list of arguments, with quotes around any that starts with `{{` or holds `: `"
+)]
+pub enum Run {
+    /// A program and its arguments. Each is a template.
+    Argv(Vec<Text>),
+    /// A line for `sh -c`. It is never a template.
+    Shell(Text),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Parallel {
+    /// Tasks that run side by side.
+    Tasks(Vec<Step>),
+    /// With `expand`, the task that each item gets.
+    Each(Box<Step>),
+}
+
+/// Fans out over a list in an earlier step's JSON output.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Expand {
+    pub from: From,
+    /// What templates call the item. The default is `item`.
+    pub item: Option<Text>,
+    /// A JSON pointer to each item's unique key.
+    pub key: Option<Text>,
+    pub max_items: Option<Count>,
+    pub on_empty: Option<Fails>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct From {
+    /// The `as` name of an earlier step.
+    pub output: Text,
+    /// A JSON pointer to the list. Without it, the whole output.
+    pub path: Option<Text>,
+}
+
+/// Gathers the tasks' outputs into a JSON array.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Collect {
+    #[serde(rename = "as")]
+    pub name: Text,
+}
+
+impl Step {
+    /// The line of `key`, or else of the step.
+    pub fn line_of(&self, key: &str) -> usize {
+        self.keys.iter().find(|(given, _)| given == key).map_or(self.line, |&(_, line)| line)
+    }
+}

@@ -1,0 +1,127 @@
+//! A chain in Markdown. Each `## agent` heading outside a code fence starts a step. The block of
+//! known `key: value` lines after it holds the step's settings, and the rest is its task.
+
+use std::path::Path;
+
+use super::front_matter::{self, key_of, unquote};
+use super::located::{self, Located, Shape};
+use super::{at, same_key};
+use crate::model::error::{Result, nearest};
+
+/// Keys that are task text here, or that have no one-line form.
+const NOT_SETTINGS: [&str; 14] = [
+    "task",
+    "agent",
+    "run",
+    "parallel",
+    "expand",
+    "repeat",
+    "approve",
+    "collect",
+    "until",
+    "max",
+    "concurrency",
+    "failFast",
+    "env",
+    "slurm",
+];
+
+pub fn parse(path: &Path, text: &str, step_keys: &[String], warnings: &mut Vec<String>) -> Result<Located> {
+    let document = front_matter::parse(path, text, &["name", "description", "package", "worktreeSetup"])?;
+    let mut fields = Vec::new();
+    for field in document.iter().flat_map(|document| &document.fields) {
+        let value = if same_key(field.key, "description") { field.prose() } else { field.scalar() };
+        fields.push((field.key.to_owned(), Located::text(field.line, value)));
+    }
+    let (body, first_line) = document.map_or((text, 1), |document| (document.body, document.body_line));
+    let keys: Vec<&str> =
+        step_keys.iter().map(String::as_str).chain(["skill"]).filter(|key| !NOT_SETTINGS.contains(key)).collect();
+    let steps: Vec<Located> =
+        sections(body, first_line).iter().map(|section| section.step(path, &keys, warnings)).collect::<Result<_>>()?;
+    if steps.is_empty() {
+        return Err(
+            at(path, first_line, "this chain has no steps").hint("start each step with a heading such as `## scout`")
+        );
+    }
+    fields.push(("chain".into(), Located { line: first_line, shape: Shape::List(steps) }));
+    Ok(Located { line: 1, shape: Shape::Map(fields) })
+}
+
+struct Section<'a> {
+    heading: &'a str,
+    line: usize,
+    lines: Vec<&'a str>,
+}
+
+fn sections(body: &str, first_line: usize) -> Vec<Section<'_>> {
+    let mut sections: Vec<Section> = Vec::new();
+    let mut fence: Option<&str> = None;
+    for (line, text) in (first_line..).zip(body.lines()) {
+        let trimmed = text.trim();
+        let marks = ['`', '~'].map(|mark| &trimmed[..trimmed.len() - trimmed.trim_start_matches(mark).len()]);
+        // Three backticks that are closed on the same line are inline code.
+        let mark = marks.into_iter().find(|marks| marks.len() >= 3 && !trimmed[marks.len()..].contains('`'));
+        let heading = text.strip_prefix("##").filter(|rest| fence.is_none() && rest.starts_with([' ', '\t', '\u{a0}']));
+        fence = match (fence, mark) {
+            (Some(open), Some(mark)) if mark.starts_with(open) && mark == trimmed => None,
+            (open, mark) => open.or(mark),
+        };
+        match (heading, sections.last_mut()) {
+            (Some(heading), _) => sections.push(Section {
+                heading: heading.trim().trim_end_matches('#').trim_end(),
+                line,
+                lines: Vec::new(),
+            }),
+            (None, Some(section)) => section.lines.push(text),
+            (None, None) => {}
+        }
+    }
+    sections
+}
+
+impl Section<'_> {
+    fn step(&self, path: &Path, keys: &[&str], warnings: &mut Vec<String>) -> Result<Located> {
+        let mut fields = vec![("agent".to_owned(), Located::text(self.line, self.heading))];
+        let mut used = 0;
+        for (index, text) in self.lines.iter().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
+            let line = self.line + 1 + index;
+            let Some((key, value)) = key_of(text).map(|(key, value)| (key, value.trim())) else { break };
+            // `Output: a list of files` is a sentence, where `Output: files.md` is a setting.
+            let one_word = !value.replace(", ", ",").contains(' ');
+            let is_setting =
+                keys.contains(&key) || one_word && !value.is_empty() && keys.iter().any(|known| same_key(known, key));
+            if !is_setting {
+                if let Some(near) = nearest(key, keys.iter().copied())
+                    .filter(|_| one_word && key.starts_with(char::is_lowercase) && key != "task")
+                {
+                    warnings.push(
+                        at(path, line, format!("unknown key `{key}` starts the task's text"))
+                            .hint(format!("did you mean `{near}`?"))
+                            .to_string(),
+                    );
+                }
+                break;
+            }
+            let value = match value {
+                inline if inline.starts_with('[') || inline.starts_with('{') && same_key(key, "outputSchema") => {
+                    let invalid = |_| {
+                        at(path, line, format!("`{key}` is not a valid list or mapping"))
+                            .hint("close it on the same line")
+                    };
+                    Located { line, ..located::yaml(path, inline).map_err(invalid)? }
+                }
+                files if same_key(key, "reads") || same_key(key, "skills") => {
+                    Located::text(line, unquote(files).replace('+', ","))
+                }
+                other => Located::text(line, unquote(other)),
+            };
+            fields.push((key.to_owned(), value));
+            used = index + 1;
+        }
+        let task = self.lines[used..].join("\n");
+        if !task.trim().is_empty() {
+            fields.push(("task".into(), Located::text(self.line + 1 + used, task.trim())));
+        }
+        Ok(Located { line: self.line, shape: Shape::Map(fields) })
+    }
+}

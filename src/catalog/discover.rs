@@ -1,0 +1,224 @@
+//! Where definitions are looked for, and which one wins.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::agent::{self, Agent};
+use super::chain::{self, Chain};
+use super::{front_matter, read_text};
+use crate::model::error::{Error, Result};
+use crate::model::limits::Limits;
+
+const BUILT_IN: [&str; 4] = [
+    include_str!("builtin/scout.md"),
+    include_str!("builtin/planner.md"),
+    include_str!("builtin/worker.md"),
+    include_str!("builtin/reviewer.md"),
+];
+
+/// Deep enough for any layout in use, and an end to loops of links.
+const DEEPEST: u32 = 4;
+
+pub struct Places {
+    pub cwd: PathBuf,
+    /// The git root, or `cwd` outside git.
+    pub project: PathBuf,
+    pub home: Option<PathBuf>,
+    /// The directory of the settings file.
+    pub config_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Project,
+    User,
+    Builtin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Found<T> {
+    /// For a file that could not be read, the name of the file.
+    pub name: String,
+    pub path: Option<PathBuf>,
+    pub scope: Scope,
+    /// The runtime whose folder it is in.
+    pub home_runtime: Option<&'static str>,
+    /// A nearer definition has the same name.
+    pub shadowed: bool,
+    pub definition: Result<T>,
+}
+
+struct Folder {
+    path: PathBuf,
+    scope: Scope,
+    runtime: Option<&'static str>,
+}
+
+/// The definitions that are visible from one directory, nearest first. Files are read when first needed.
+pub struct Catalog {
+    folders: Vec<Folder>,
+    limits: Limits,
+    agents: OnceCell<Vec<Found<Agent>>>,
+    chains: OnceCell<Vec<Found<Chain>>>,
+}
+
+impl Catalog {
+    pub fn new(places: &Places, limits: Limits) -> Catalog {
+        let kinds = [(".cohort", None), (".pi", Some("pi")), (".agents", None), (".claude", Some("claude"))];
+        let mut folders = Vec::new();
+        let in_project = places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project));
+        for dir in in_project.filter(|&dir| places.home.as_deref() != Some(dir)) {
+            folders.extend(kinds.map(|(name, runtime)| Folder {
+                path: dir.join(name),
+                scope: Scope::Project,
+                runtime,
+            }));
+        }
+        folders.extend(places.config_dir.clone().map(|path| Folder { path, scope: Scope::User, runtime: None }));
+        if let Some(home) = &places.home {
+            let kinds = [kinds[0], (".pi/agent", Some("pi")), kinds[1], kinds[2], kinds[3]];
+            folders.extend(kinds.map(|(name, runtime)| Folder { path: home.join(name), scope: Scope::User, runtime }));
+        }
+        Catalog { folders, limits, agents: OnceCell::new(), chains: OnceCell::new() }
+    }
+
+    pub fn agents(&self) -> &[Found<Agent>] {
+        self.agents.get_or_init(|| {
+            let is_agent = |path: &Path| {
+                let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+                name.ends_with(".md")
+                    && !name.ends_with(".chain.md")
+                    && !["readme.md", "agents.md", "claude.md"].contains(&name.as_str())
+            };
+            let files = self.files(&["agents"]).filter(|(_, path)| is_agent(path));
+            let mut found: Vec<_> = files
+                .map(|(folder, path)| Found {
+                    scope: folder.scope,
+                    home_runtime: folder.runtime,
+                    ..self.agent_file(&path)
+                })
+                .collect();
+            found.extend(BUILT_IN.map(|text| {
+                let definition = agent::parse(Path::new("built-in"), text);
+                let name = definition.as_ref().map(|agent| agent.name.clone()).unwrap_or_default();
+                Found { name, path: None, scope: Scope::Builtin, home_runtime: None, shadowed: false, definition }
+            }));
+            mark_shadowed(found)
+        })
+    }
+
+    pub fn chains(&self) -> &[Found<Chain>] {
+        self.chains.get_or_init(|| {
+            let files = self.files(&["chains", "agents"]);
+            mark_shadowed(
+                files
+                    .filter_map(|(folder, path)| {
+                        Some(Found { scope: folder.scope, ..self.chain_file(&path, chain::identify(&path)?) })
+                    })
+                    .collect(),
+            )
+        })
+    }
+
+    pub fn agent(&self, name: &str) -> Option<&Found<Agent>> {
+        lookup(self.agents(), name)
+    }
+
+    pub fn chain(&self, name: &str) -> Option<&Found<Chain>> {
+        lookup(self.chains(), name)
+    }
+
+    pub fn agent_file(&self, path: &Path) -> Found<Agent> {
+        let text = read_text(path, &self.limits);
+        let definition = text.as_ref().map_err(Error::clone).and_then(|text| agent::parse(path, text));
+        // A broken file still holds its name, so that another agent does not quietly take its place.
+        let claimed = || {
+            text.as_ref()
+                .ok()?
+                .lines()
+                .find_map(|line| line.strip_prefix("name:"))
+                .map(|name| front_matter::unquote(name.trim()))
+        };
+        let name = definition.as_ref().ok().map(|agent| agent.name.clone()).or_else(claimed);
+        let name = name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+        let within = |folder: &str| path.components().any(|part| part.as_os_str() == folder);
+        let home_runtime = [(".claude", "claude"), (".pi", "pi")]
+            .into_iter()
+            .find(|(folder, _)| within(folder))
+            .map(|(_, runtime)| runtime);
+        Found { name, path: Some(path.to_owned()), scope: Scope::Project, home_runtime, shadowed: false, definition }
+    }
+
+    pub fn chain_file(&self, path: &Path, (stem, format): (String, chain::Format)) -> Found<Chain> {
+        let definition = read_text(path, &self.limits).and_then(|text| chain::parse(path, &text, &stem, format));
+        let name = definition.as_ref().ok().and_then(|chain| chain.name.clone()).map_or(stem, |name| name.0);
+        Found {
+            name,
+            path: Some(path.to_owned()),
+            scope: Scope::Project,
+            home_runtime: None,
+            shadowed: false,
+            definition,
+        }
+    }
+
+    /// A skill's file, and its instructions without their front matter.
+    pub fn skill(&self, name: &str) -> Result<(PathBuf, String)> {
+        let places = self.folders.iter().flat_map(|folder| {
+            [format!("{name}/SKILL.md"), format!("{name}.md")].map(|file| folder.path.join("skills").join(file))
+        });
+        let path = places.into_iter().filter(|_| !name.contains('/') && name != "..").find(|path| path.is_file());
+        let path = path.ok_or_else(|| {
+            Error::new(format!("there is no skill `{name}`")).hint(format!("put it in .cohort/skills/{name}/SKILL.md"))
+        })?;
+        let text = read_text(&path, &self.limits)?;
+        let body = front_matter::parse(&path, &text, &["name", "description"])?
+            .map_or(text.as_str(), |document| document.body);
+        Ok((path, body.trim().to_owned()))
+    }
+
+    /// The files below these subfolders of every folder. `.agents` also holds files directly.
+    fn files<'a>(&'a self, subfolders: &'a [&str]) -> impl Iterator<Item = (&'a Folder, PathBuf)> {
+        self.folders.iter().flat_map(move |folder| {
+            let mut files = Vec::new();
+            subfolders.iter().for_each(|name| walk(&folder.path.join(name), DEEPEST, &mut files));
+            if folder.path.ends_with(".agents") {
+                walk(&folder.path, 0, &mut files);
+            }
+            files.into_iter().map(move |file| (folder, file))
+        })
+    }
+}
+
+fn walk(dir: &Path, depth: u32, files: &mut Vec<PathBuf>) {
+    let mut names = runner::durable::names(dir).unwrap_or_default();
+    names.sort();
+    for path in names.iter().filter(|name| !name.starts_with('.') && *name != "node_modules").map(|name| dir.join(name))
+    {
+        if path.is_file() {
+            files.push(path);
+        } else if depth > 0 {
+            walk(&path, depth - 1, files);
+        }
+    }
+}
+
+fn mark_shadowed<T>(mut found: Vec<Found<T>>) -> Vec<Found<T>> {
+    let mut names = HashSet::new();
+    found.iter_mut().for_each(|one| one.shadowed = !names.insert(one.name.to_lowercase()));
+    found
+}
+
+/// By full name, or else by a name without its package that only one definition has.
+fn lookup<'a, T>(all: &'a [Found<T>], name: &str) -> Option<&'a Found<T>> {
+    all.iter().find(|found| found.name.eq_ignore_ascii_case(name)).or_else(|| {
+        let mut short = all
+            .iter()
+            .filter(|found| !found.shadowed && found.name.rsplit_once('.').is_some_and(|(_, short)| short == name));
+        short.next().filter(|_| short.next().is_none())
+    })
+}

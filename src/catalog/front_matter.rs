@@ -1,0 +1,161 @@
+//! Front matter as people write it, which is often not YAML.
+//!
+//! A field starts at an unindented `key:` and runs to the next one. Inside a description, a line
+//! like that is prose if it stands within a tag such as `<example>`, or if its key is not a known
+//! one and prose has come before it.
+
+use std::path::Path;
+
+use super::{at, same_key};
+use crate::model::error::Result;
+
+#[derive(Debug)]
+pub struct Document<'a> {
+    pub fields: Vec<Field<'a>>,
+    pub body: &'a str,
+    /// The number of the body's first line.
+    pub body_line: usize,
+}
+
+#[derive(Debug)]
+pub struct Field<'a> {
+    pub key: &'a str,
+    pub line: usize,
+    first: &'a str,
+    rest: Vec<&'a str>,
+}
+
+/// Keys that other tools define. They end a description, as known keys do.
+const FOREIGN: [&str; 8] =
+    ["color", "memory", "hooks", "mcpServers", "maxTurns", "extensions", "background", "isolation"];
+
+/// `None` if the text has no front matter.
+pub fn parse<'a>(path: &Path, text: &'a str, known: &[&str]) -> Result<Option<Document<'a>>> {
+    let mut lines = (1..).zip(text.split_inclusive('\n')).skip_while(|(_, line)| line.trim().is_empty());
+    let is_fence = |line: &str| line.trim_end() == "---";
+    let Some((opening, _)) = lines.next().filter(|(_, line)| is_fence(line.trim_start())) else { return Ok(None) };
+    let mut inside = Vec::new();
+    let (closing, fence) = loop {
+        match lines.next() {
+            Some((number, line)) if is_fence(line) => break (number, line),
+            Some((number, line)) => inside.push((number, line.trim_end())),
+            None => {
+                return Err(at(path, opening, "the front matter is never closed").hint("end it with a line of `---`"));
+            }
+        }
+    };
+    let body = &text[fence.as_ptr() as usize - text.as_ptr() as usize + fence.len()..];
+
+    let last_closing_tag =
+        inside.iter().rev().find(|(_, line)| line.contains("</example>")).map_or(0, |(number, _)| *number);
+    let mut fields: Vec<Field> = Vec::new();
+    let (mut in_example, mut in_prose) = (false, false);
+    for (number, line) in inside {
+        let is_known = |key: &str| known.iter().chain(&FOREIGN).any(|known| same_key(known, key));
+        let quoted = in_example && number <= last_closing_tag;
+        let start = key_of(line).filter(|&(key, value)| {
+            !quoted && (is_known(key) || !in_prose && !value.starts_with(|c: char| !c.is_whitespace()))
+        });
+        match (start, fields.last_mut()) {
+            (Some((key, value)), _) => {
+                fields.push(Field { key, line: number, first: value.trim(), rest: Vec::new() });
+                (in_example, in_prose) = (false, false);
+            }
+            (None, _) if line.starts_with('#') && !in_prose && !quoted => continue,
+            (None, _)
+                if !quoted && key_of(line.trim_start()).is_some_and(|(key, _)| restricts(key)) && is_known("tools") =>
+            {
+                return Err(at(path, number, "this indented line would be taken for part of the key above it")
+                    .hint("remove the indentation"));
+            }
+            (None, Some(field)) => {
+                in_prose |= same_key(field.key, "description") && line.starts_with(|c: char| !c.is_whitespace());
+                field.rest.push(line);
+            }
+            (None, None) if line.trim().is_empty() || line.trim_start().starts_with('#') => {}
+            (None, None) => {
+                return Err(at(path, number, "this line is not `key: value`")
+                    .hint("front matter holds only keys and their values"));
+            }
+        }
+        if fields.last().is_some_and(|field| same_key(field.key, "description")) && line.contains("example>") {
+            in_example = line.rfind("<example>") > line.rfind("</example>");
+        }
+    }
+    Ok(Some(Document { fields, body, body_line: closing + 1 }))
+}
+
+/// Losing one of these keys would leave an agent with more power than it asked for.
+fn restricts(key: &str) -> bool {
+    ["tools", "allowedTools", "disallowedTools", "permissions"].iter().any(|known| same_key(known, key))
+}
+
+/// Splits an unindented `key: value`.
+pub fn key_of(line: &str) -> Option<(&str, &str)> {
+    let (key, value) = line.split_once(':')?;
+    let key = key.trim_end().trim_matches(['"', '\'']);
+    let plain = key.starts_with(|c: char| c.is_ascii_alphabetic())
+        && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    plain.then_some((key, value))
+}
+
+impl Field<'_> {
+    /// The value as prose, in which `#` is no comment.
+    pub fn prose(&self) -> String {
+        let lines = self.rest.iter().map(|line| line.trim());
+        let text = match self.first.trim_end_matches(['+', '-']) {
+            "|" => lines.collect::<Vec<_>>().join("\n"),
+            ">" | "" => lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" "),
+            _ => [self.first].into_iter().chain(lines).collect::<Vec<_>>().join("\n"),
+        };
+        unquote(text.trim())
+    }
+
+    /// The value as one word or line.
+    pub fn scalar(&self) -> String {
+        unquote(self.lines().collect::<Vec<_>>().join(" ").trim())
+    }
+
+    /// The value as a list: `a, b`, `[a, b]` or lines of `- a`. A comma in parentheses splits nothing.
+    pub fn list(&self) -> Vec<String> {
+        let joined = self.lines().map(|line| line.strip_prefix("- ").unwrap_or(line)).collect::<Vec<_>>().join(",");
+        let joined = unquote(&joined);
+        let inner = joined.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(&joined);
+        split_outside_parentheses(inner, |c| c == ',').map(unquote).collect()
+    }
+
+    fn lines(&self) -> impl Iterator<Item = &str> {
+        let first = Some(self.first).filter(|first| !matches!(first.trim_end_matches(['+', '-']), "|" | ">"));
+        first
+            .into_iter()
+            .chain(self.rest.iter().copied())
+            .map(|line| uncomment(line.trim()))
+            .filter(|line| !line.is_empty())
+    }
+}
+
+pub fn split_outside_parentheses(text: &str, is_separator: impl Fn(char) -> bool) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let parts = text.split(move |c| {
+        depth += i64::from(c == '(') - i64::from(c == ')');
+        depth <= 0 && is_separator(c)
+    });
+    parts.map(str::trim).filter(|part| !part.is_empty())
+}
+
+fn uncomment(line: &str) -> &str {
+    let after_quotes = line.rfind(['"', '\'']).filter(|_| line.starts_with(['"', '\''])).unwrap_or(0);
+    let comment = line[after_quotes..].find(" #").or(line[after_quotes..].find("\t#")).map(|at| after_quotes + at);
+    if line.starts_with('#') { "" } else { line[..comment.unwrap_or(line.len())].trim_end() }
+}
+
+pub fn unquote(text: &str) -> String {
+    let within = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    match (within('"'), within('\'')) {
+        (Some(inner), _) if !inner.contains('"') || inner.contains("\\\"") => {
+            serde_json::from_str(text).unwrap_or_else(|_| inner.to_owned())
+        }
+        (_, Some(inner)) if !inner.replace("''", "").contains('\'') => inner.replace("''", "'"),
+        _ => text.to_owned(),
+    }
+}

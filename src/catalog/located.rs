@@ -1,0 +1,149 @@
+//! JSON and YAML read into one kind of tree, in which every value knows its line.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::Path;
+
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_saphyr::Spanned;
+
+use super::at;
+use crate::model::error::Result;
+
+#[derive(Debug)]
+pub struct Located {
+    pub line: usize,
+    pub shape: Shape<Located>,
+}
+
+#[derive(Debug)]
+pub enum Shape<T> {
+    /// A value, and how it was spelt if YAML made a number or a boolean of it.
+    Scalar(Value, Option<String>),
+    List(Vec<T>),
+    Map(Vec<(String, T)>),
+}
+
+impl Located {
+    pub fn text(line: usize, text: impl Into<String>) -> Located {
+        Located { line, shape: Shape::Scalar(Value::String(text.into()), None) }
+    }
+
+    /// With `as_spelt`, `3.10` and `007` stay those characters, as arguments and variables need.
+    pub fn into_value(self, as_spelt: bool) -> Value {
+        match self.shape {
+            Shape::Scalar(_, Some(spelling)) if as_spelt => Value::String(spelling),
+            Shape::Scalar(value, _) => value,
+            Shape::List(items) => items.into_iter().map(|item| item.into_value(as_spelt)).collect(),
+            Shape::Map(fields) => fields.into_iter().map(|(key, value)| (key, value.into_value(as_spelt))).collect(),
+        }
+    }
+}
+
+pub fn json(path: &Path, text: &str) -> Result<Located> {
+    let invalid = |error: serde_json::Error| at(path, error.line().max(1), format!("this is not valid JSON: {error}"));
+    let hint = "JSON allows no comments and no trailing commas; a .chain.yaml file does";
+    // Building a value first bounds the depth, which the raw reading does not.
+    serde_json::from_str::<Value>(text).map_err(|error| invalid(error).hint(hint))?;
+    let breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let line = |raw: &RawValue| {
+        breaks.partition_point(|&offset| offset < raw.get().as_ptr() as usize - text.as_ptr() as usize) + 1
+    };
+    from_raw(path, serde_json::from_str(text).map_err(invalid)?, &line)
+}
+
+fn from_raw(path: &Path, raw: &RawValue, line_of: &dyn Fn(&RawValue) -> usize) -> Result<Located> {
+    let line = line_of(raw);
+    let shape: Shape<&RawValue> = serde_json::from_str(raw.get()).map_err(|error| at(path, line, error))?;
+    if let Shape::Map(fields) = &shape {
+        let mut keys = HashSet::new();
+        if let Some((key, value)) = fields.iter().find(|(key, _)| !keys.insert(key)) {
+            return Err(at(path, line_of(value), format!("duplicate key `{key}`")).hint("remove one of them"));
+        }
+    }
+    Ok(Located { line, shape: shape.try_map(|inner| from_raw(path, inner, line_of))? })
+}
+
+pub fn yaml(path: &Path, text: &str) -> Result<Located> {
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let root: Yaml = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line().max(1) as usize);
+        at(path, line, format!("this is not valid YAML: {error}"))
+            .hint("indent with spaces, and quote text that starts with `{` or holds `: `")
+    })?;
+    root.locate(text)
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Yaml(Spanned<Shape<Yaml>>);
+
+impl Yaml {
+    fn locate(self, text: &str) -> Result<Located> {
+        let Spanned { value, referenced, defined } = self.0;
+        let mut shape = value.try_map(|inner| inner.locate(text))?;
+        if let Shape::Scalar(Value::Number(_) | Value::Bool(_), spelling) = &mut shape {
+            let span = defined.span();
+            let range = span
+                .byte_offset()
+                .zip(span.byte_len())
+                .map(|(start, length)| start as usize..(start + length) as usize);
+            *spelling = range.and_then(|range| text.get(range)).map(str::to_owned);
+        }
+        Ok(Located { line: referenced.line() as usize, shape })
+    }
+}
+
+impl<T> Shape<T> {
+    fn try_map<U>(self, mut convert: impl FnMut(T) -> Result<U>) -> Result<Shape<U>> {
+        Ok(match self {
+            Shape::Scalar(value, spelling) => Shape::Scalar(value, spelling),
+            Shape::List(items) => Shape::List(items.into_iter().map(convert).collect::<Result<_>>()?),
+            Shape::Map(fields) => {
+                Shape::Map(fields.into_iter().map(|(key, value)| Ok((key, convert(value)?))).collect::<Result<_>>()?)
+            }
+        })
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Shape<T> {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Shape<T>, D::Error> {
+        source.deserialize_any(ShapeVisitor(PhantomData))
+    }
+}
+
+struct ShapeVisitor<T>(PhantomData<T>);
+
+macro_rules! visit_scalars {
+    ($($method:ident: $kind:ty),*) => {$(
+        fn $method<E>(self, value: $kind) -> Result<Shape<T>, E> {
+            Ok(Shape::Scalar(value.into(), None))
+        }
+    )*};
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ShapeVisitor<T> {
+    type Value = Shape<T>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a value")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Shape<T>, E> {
+        Ok(Shape::Scalar(Value::Null, None))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape<T>, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Shape::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Shape<T>, A::Error> {
+        std::iter::from_fn(|| fields.next_entry().transpose()).collect::<Result<_, _>>().map(Shape::Map)
+    }
+}

@@ -1,0 +1,56 @@
+//! Finds and parses what users write: agents, chains, skills and settings.
+
+pub mod agent;
+pub mod chain;
+mod chain_md;
+mod discover;
+mod front_matter;
+mod located;
+pub mod scalar;
+pub mod settings;
+
+#[cfg(test)]
+mod properties;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub use self::discover::{Catalog, Found, Places, Scope};
+
+use crate::model::error::{Error, Result};
+use crate::model::limits::{Limit, Limits};
+
+/// A definition's text, without a byte order mark and with plain line feeds.
+pub fn read_text(path: &Path, limits: &Limits) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(limits.definition_size.saturating_add(1)).read_to_end(&mut bytes));
+    read.map_err(runner::durable::at(path))?;
+    limits.check(Limit::DefinitionSize, bytes.len() as u64, &path.display().to_string())?;
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+        at(path, line, "this is not UTF-8 text").hint("save the file as UTF-8")
+    })?;
+    if let Some(nul) = text.find('\0') {
+        return Err(
+            at(path, line_of(&text, nul), "this is not UTF-8 text: it holds a NUL byte").hint("save the file as UTF-8")
+        );
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// An error at a line of a file.
+pub fn at(path: &Path, line: usize, message: impl std::fmt::Display) -> Error {
+    Error::new(format!("{}:{line}: {message}", path.display()))
+}
+
+fn line_of(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}
+
+/// Whether two keys are the same but for letter case, `_` and `-`.
+fn same_key(a: &str, b: &str) -> bool {
+    let letters = |key| str::chars(key).filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase());
+    letters(a).eq(letters(b))
+}

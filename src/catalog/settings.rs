@@ -1,0 +1,173 @@
+//! The user's settings. A repository never supplies them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
+use super::{at, line_of, read_text};
+use crate::model::error::{Error, Result};
+use crate::model::limits::Limits;
+use crate::model::plan::Slurm;
+use crate::model::usage::Price;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Settings {
+    #[serde(alias = "default_runtime", alias = "runtime")]
+    pub default_runtime: Option<String>,
+    pub notify: Option<String>,
+    /// Pin a changed runtime again instead of pausing.
+    #[serde(alias = "auto_repin")]
+    pub auto_repin: bool,
+    pub backend: Option<OnSlurm>,
+    pub runtimes: BTreeMap<String, RuntimeSettings>,
+    pub worktree: WorktreeSettings,
+    pub slurm: SlurmSettings,
+    limits: LimitSettings,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct RuntimeSettings {
+    pub command: Option<Words>,
+    pub format: Option<String>,
+    /// Give the command the flags of the CLI that `format` names.
+    pub flags: Option<bool>,
+    pub env: BTreeMap<String, Text>,
+    pub price: Option<Price>,
+    pub prices: BTreeMap<String, Price>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct WorktreeSettings {
+    pub setup: Option<String>,
+    #[serde(alias = "setup_timeout")]
+    pub setup_timeout: Option<Duration>,
+}
+
+/// What a step asks of the cluster.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct SlurmSettings {
+    partition: Option<Text>,
+    cpus: Option<Count>,
+    #[serde(alias = "mem")]
+    memory: Option<Size>,
+    time: Option<Duration>,
+    /// More arguments for `sbatch`.
+    args: Option<Words>,
+}
+
+impl SlurmSettings {
+    /// This request, with `general` filling its gaps.
+    pub fn over(&self, general: &SlurmSettings) -> Slurm {
+        let (own, general) = (self.clone(), general.clone());
+        Slurm {
+            partition: own.partition.or(general.partition).map(|text| text.0),
+            cpus: own.cpus.or(general.cpus).map(|count| count.0),
+            memory: own.memory.or(general.memory).map(|size| size.0),
+            time: own.time.or(general.time).map(|time| time.0),
+            args: [general.args, own.args].into_iter().flatten().flat_map(|words| words.0).collect(),
+        }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+struct LimitSettings {
+    #[serde(alias = "definition_size")]
+    definition_size: Option<Size>,
+    steps: Option<Count>,
+    #[serde(alias = "prompt_size")]
+    prompt_size: Option<Size>,
+    depth: Option<Count>,
+    #[serde(alias = "tree_runs")]
+    tree_runs: Option<Count>,
+    forks: Option<Count>,
+    #[serde(alias = "log_size")]
+    log_size: Option<Size>,
+    #[serde(alias = "stop_grace")]
+    stop_grace: Option<Duration>,
+    #[serde(alias = "exit_grace")]
+    exit_grace: Option<Duration>,
+    #[serde(alias = "attention_after")]
+    attention_after: Option<Duration>,
+}
+
+impl Settings {
+    /// A missing file gives the defaults.
+    pub fn load(path: &Path) -> Result<Settings> {
+        if !path.exists() {
+            return Ok(Settings::default());
+        }
+        let text = read_text(path, &Limits::default())?;
+        // The parser's own report quotes the line, which may hold a secret.
+        let settings: Settings = toml::from_str(&text).map_err(|error| {
+            at(path, line_of(&text, error.span().map_or(0, |span| span.start)), error.message())
+                .hint("docs/settings.md lists every setting")
+        })?;
+        for (name, runtime) in &settings.runtimes {
+            let header = text.find(&format!("runtimes.{name}")).unwrap_or(0);
+            runtime
+                .check(name)
+                .map_err(|error| error.within(format!("{}:{}", path.display(), line_of(&text, header))))?;
+        }
+        Ok(settings)
+    }
+
+    pub fn limits(&self) -> Limits {
+        let (set, usual) = (&self.limits, Limits::default());
+        let size = |set: &Option<Size>, usual| set.as_ref().map_or(usual, |size| size.0);
+        let count = |set: &Option<Count>, usual| set.as_ref().map_or(usual, |count| count.0.into());
+        let time = |set: &Option<Duration>, usual| set.as_ref().map_or(usual, |time| time.0);
+        Limits {
+            definition_size: size(&set.definition_size, usual.definition_size),
+            steps: count(&set.steps, usual.steps),
+            prompt_size: size(&set.prompt_size, usual.prompt_size),
+            depth: count(&set.depth, usual.depth),
+            tree_runs: count(&set.tree_runs, usual.tree_runs),
+            forks: count(&set.forks, usual.forks),
+            log_size: size(&set.log_size, usual.log_size).max(1024),
+            stop_grace: time(&set.stop_grace, usual.stop_grace),
+            exit_grace: time(&set.exit_grace, usual.exit_grace),
+            attention_after: time(&set.attention_after, usual.attention_after),
+        }
+    }
+
+    /// Each runtime's own variables, as `(runtime, name, value)`.
+    pub fn runtime_variables(&self) -> impl Iterator<Item = (&str, &str, &str)> {
+        self.runtimes
+            .iter()
+            .flat_map(|(runtime, own)| own.env.iter().map(move |(name, value)| (&**runtime, &**name, &*value.0)))
+    }
+}
+
+impl RuntimeSettings {
+    fn check(&self, name: &str) -> Result<()> {
+        let amounts = self.price.iter().chain(self.prices.values());
+        let mut amounts = amounts
+            .flat_map(|price| [Some(price.input), Some(price.output), price.cache_read, price.cache_write])
+            .flatten();
+        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
+            Err(Error::new(format!("`{name}` cannot name a runtime")).hint("use letters, digits, `-`, `_` and `.`"))
+        } else if self.command.as_ref().is_some_and(|command| command.0.is_empty()) {
+            Err(Error::new(format!("the command of the runtime `{name}` is empty"))
+                .hint(r#"write command = ["my-agent", "--headless"]"#))
+        } else if let Some(bad) = self.env.keys().find(|variable| !is_variable_name(variable)) {
+            Err(Error::new(format!("`{bad}` cannot name a variable")))
+        } else if amounts.any(|amount| !(0.0..1e9).contains(&amount)) {
+            Err(Error::new(format!("a price of the runtime `{name}` is out of range"))
+                .hint("give US dollars for a million tokens"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0'])
+}

@@ -1,0 +1,58 @@
+//! Tool names. Cohort uses pi's, and each runtime translates them.
+
+use super::plan::Permissions;
+
+pub const READING: [&str; 4] = ["read", "grep", "find", "ls"];
+pub const EDITING: [&str; 3] = ["edit", "write", "notebookedit"];
+pub const SHELL: &str = "bash";
+
+/// The one spelling of a tool, or `None` if `written` is not a tool's name.
+///
+/// A name may be followed by a rule in parentheses, as in `Bash(git diff *)`. Anything else that a
+/// CLI could read as a pattern or a flag is not a name.
+pub fn canonical(written: &str) -> Option<String> {
+    let (name, rule) = written.split_at(written.find('(').unwrap_or(written.len()));
+    let plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-:./".contains(c));
+    let closed = rule.strip_suffix(')').is_some_and(|inside| !inside[1..].contains(['(', ')']));
+    let server_tools = name.starts_with("mcp__") && name.ends_with("__*");
+    if !(plain || server_tools) || !(rule.is_empty() || closed) {
+        return None;
+    }
+    let lower = name.to_lowercase();
+    let name = match lower.as_str() {
+        "glob" => "find",
+        "multiedit" => "edit",
+        "shell" => SHELL,
+        "task" => "agent",
+        "web_search" => "websearch",
+        "web_fetch" => "webfetch",
+        "bash" | "agent" | "websearch" | "webfetch" => &lower,
+        known if READING.contains(&known) || EDITING.contains(&known) => known,
+        _ => name,
+    };
+    Some(format!("{name}{rule}"))
+}
+
+/// The name without its rule.
+pub fn base(tool: &str) -> &str {
+    tool.split('(').next().unwrap_or(tool)
+}
+
+/// Whether the tool can change files, itself or through others.
+pub fn can_edit(tool: &str) -> bool {
+    matches!(base(tool), SHELL | "agent") || EDITING.contains(&base(tool))
+}
+
+/// What an agent gets when it lists none, as far as all the CLIs agree.
+pub fn usual() -> Vec<String> {
+    READING.into_iter().chain([SHELL, "edit", "write"]).map(str::to_owned).collect()
+}
+
+/// The permissions that follow from a list of tools. They are never `full`.
+pub fn implied(tools: Option<&[String]>) -> Permissions {
+    match tools.is_none_or(|tools| tools.iter().any(|tool| can_edit(tool))) {
+        true => Permissions::Edit,
+        false => Permissions::ReadOnly,
+    }
+}

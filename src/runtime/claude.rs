@@ -1,0 +1,244 @@
+//! Claude Code. Its result says `success` even for an error, and a denied tool does not fail it.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::event::{self, Event, string};
+use super::{Cli, Invocation, Order, Parser, Traits, entries};
+use crate::model::fact::Start;
+use crate::model::outcome::{Fault, Reason};
+use crate::model::plan::{AgentCall, Permissions};
+use crate::model::tools;
+use crate::model::usage::{Tokens, Usage};
+
+pub struct Claude;
+
+impl Cli for Claude {
+    fn traits(&self) -> &'static Traits {
+        &Traits {
+            name: "claude",
+            config_variable: "CLAUDE_CONFIG_DIR",
+            config_default: ".claude",
+            session_id_variable: "CLAUDE_CODE_SESSION_ID",
+            session_file_variable: None,
+            // Not all of `CLAUDE_CODE_*`: users set some of those themselves, a login token among them.
+            session_variables: &[
+                "AI_AGENT",
+                "CLAUDECODE",
+                "CLAUDE_PID",
+                "CLAUDE_EFFORT",
+                "CLAUDE_CODE_SESSION_*",
+                "CLAUDE_CODE_ENTRYPOINT",
+                "CLAUDE_CODE_CHILD_SESSION",
+                "CLAUDE_CODE_MESSAGING_*",
+                "CLAUDE_CODE_EXECPATH",
+                "CLAUDE_CODE_SSE_PORT",
+            ],
+            reports_cost: true,
+            sandboxed: false,
+            reads_session_file: false,
+            obeys_slash: true,
+        }
+    }
+
+    fn adapt(&self, call: &mut AgentCall, _: Option<&Path>) -> Vec<String> {
+        call.provider = Some("anthropic".into());
+        let Some(level) = call.thinking.as_mut().filter(|level| matches!(level.as_str(), "off" | "minimal")) else {
+            return Vec::new();
+        };
+        vec![format!("claude has no thinking level `{}`, so it gets `low`", std::mem::replace(level, "low".into()))]
+    }
+
+    fn invocation(&self, order: &Order) -> Invocation {
+        let (call, mut run) = (order.call, Invocation::default());
+        run.add(["-p", "--output-format", "stream-json", "--verbose"]);
+        run.option("--model", order.launch.model.as_ref());
+        run.option("--effort", call.thinking.as_ref());
+        permit(call, &mut run);
+        order.extra_dirs.iter().for_each(|dir| run.add(["--add-dir", dir]));
+        let flag = if call.replace_prompt { "--system-prompt-file" } else { "--append-system-prompt-file" };
+        run.option(flag, order.system_prompt.map(|(_, file)| file));
+        if let Some(session) = order.launch.start.session() {
+            // With a snapshot, the conversation would keep its first system prompt.
+            run.add(["--resume", &session.id, "--system-prompt-snapshot", "off"]);
+            run.add(matches!(order.launch.start, Start::Fork(_)).then_some("--fork-session"));
+        }
+        run.add(&call.args);
+        // Otherwise `@path` anywhere in a prompt puts that file in it.
+        run.env.push(("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into()));
+        if order.launch.has_fallback {
+            run.env.push(("CLAUDE_CODE_MAX_RETRIES".into(), "0".into()));
+        }
+        run
+    }
+
+    fn parser(&self, start: &Start) -> Box<dyn Parser> {
+        Box::new(Events {
+            cost_before: start.session().map_or(0.0, |session| session.cost_so_far),
+            ..Events::default()
+        })
+    }
+
+    fn session_file(&self, id: &str, config_dir: &Path, _: &Path) -> Option<PathBuf> {
+        entries(&config_dir.join("projects"))
+            .map(|project| project.join(format!("{id}.jsonl")))
+            .find(|file| file.is_file())
+    }
+}
+
+/// `--tools` restricts and does not approve; `--allowedTools` approves and does not restrict.
+fn permit(call: &AgentCall, run: &mut Invocation) {
+    let listed: Option<Vec<String>> =
+        call.tools.as_ref().map(|tools| tools.iter().map(|tool| translate(tool)).collect());
+    if let Some(listed) = &listed {
+        let mut built_in: Vec<&str> =
+            listed.iter().map(|tool| tools::base(tool)).filter(|tool| !tool.starts_with("mcp__")).collect();
+        run.add((built_in.len() == listed.len()).then_some("--strict-mcp-config"));
+        built_in.sort_unstable();
+        built_in.dedup();
+        run.add(["--tools", &built_in.join(",")]);
+    }
+    // Approving a file tool by name would approve it outside the working directories too.
+    let confined = |tool: &&str| ["Read", "Grep", "Glob", "Edit", "Write", "NotebookEdit"].contains(tool);
+    let (mode, unlisted): (_, &[&str]) = match call.permissions {
+        Permissions::ReadOnly => ("default", &[]),
+        Permissions::Edit => ("acceptEdits", &["Bash"]),
+        // It refuses to bypass permissions as root, so there each tool is approved by name.
+        Permissions::Full if nix::unistd::geteuid().is_root() => {
+            ("acceptEdits", &["Bash", "Read", "Grep", "Glob", "Edit", "Write", "NotebookEdit", "WebFetch", "WebSearch"])
+        }
+        Permissions::Full => ("bypassPermissions", &[]),
+    };
+    run.add(["--permission-mode", mode]);
+    let mut approved = listed.as_ref().map_or(unlisted.to_vec(), |listed| listed.iter().map(String::as_str).collect());
+    approved.retain(|tool| call.permissions == Permissions::Full || !confined(tool));
+    approved.iter().for_each(|tool| run.add(["--allowedTools", tool]));
+}
+
+fn translate(tool: &str) -> String {
+    let name = match tools::base(tool) {
+        "read" => "Read",
+        "grep" => "Grep",
+        "find" | "ls" => "Glob",
+        "bash" => "Bash",
+        "edit" => "Edit",
+        "write" => "Write",
+        "notebookedit" => "NotebookEdit",
+        "agent" => "Agent",
+        "webfetch" => "WebFetch",
+        "websearch" => "WebSearch",
+        other => other,
+    };
+    format!("{name}{}", &tool[tools::base(tool).len()..])
+}
+
+const USAGE: [&str; 4] = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+const MODEL_USAGE: [&str; 4] = ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
+
+#[derive(Default)]
+struct Events {
+    /// `total_cost_usd` counts from the start of the conversation, across resume and fork.
+    cost_before: f64,
+    /// What results have reported.
+    settled: Usage,
+    /// What replies have reported since. Their output counts are partial.
+    estimate: Tokens,
+    /// A reply comes as one event for each of its blocks, and each repeats its usage.
+    last_reply: String,
+    denied: Vec<Value>,
+}
+
+impl Parser for Events {
+    fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        let Some(event) = event::of_type(line, &["system", "assistant", "user", "result"]) else { return };
+        match (event["type"].as_str().unwrap_or_default(), event["subtype"].as_str().unwrap_or_default()) {
+            ("system", "init") => {
+                emit(Event::Session(string(&event["session_id"])));
+                emit(Event::Model(string(&event["model"])));
+            }
+            ("system", "api_retry") => {
+                emit(Event::Retry(event::provider_fault(event["error_status"].as_u64(), &string(&event["error"]))))
+            }
+            ("system", "permission_denied") => self.deny(&event, emit),
+            // An error also appears as a reply, from this model.
+            ("assistant", _) if event["message"]["model"] != "<synthetic>" => self.reply(&event, emit),
+            ("user", _) => tool_results(&event["message"], emit),
+            ("result", _) => self.result(&event, emit),
+            _ => {}
+        }
+    }
+}
+
+impl Events {
+    fn reply(&mut self, event: &Value, emit: &mut dyn FnMut(Event)) {
+        let message = &event["message"];
+        let id = string(&message["id"]);
+        if id != self.last_reply {
+            self.last_reply = id;
+            self.estimate = self.estimate + event::tokens(&message["usage"], USAGE);
+            emit(Event::Turn);
+            emit(Event::Usage { tokens: self.settled.tokens + self.estimate, cost: None });
+        }
+        if event["parent_tool_use_id"].is_null() {
+            emit(Event::Model(string(&message["model"])));
+            emit(Event::Text(event::text_of(&message["content"])));
+            emit(Event::Outcome(None));
+        }
+        for call in message["content"].as_array().into_iter().flatten().filter(|block| block["type"] == "tool_use") {
+            emit(Event::ToolStart { name: string(&call["name"]), detail: event::detail(&call["input"]) });
+        }
+    }
+
+    fn deny(&mut self, denial: &Value, emit: &mut dyn FnMut(Event)) {
+        if !self.denied.contains(&denial["tool_use_id"]) && self.denied.len() < 1000 {
+            self.denied.push(denial["tool_use_id"].clone());
+            emit(Event::Denied(string(&denial["tool_name"])));
+        }
+    }
+
+    fn result(&mut self, result: &Value, emit: &mut dyn FnMut(Event)) {
+        let total = result["total_cost_usd"].as_f64();
+        let used = match result["model_usage_since_last_result"].as_object().filter(|models| !models.is_empty()) {
+            Some(models) => models
+                .values()
+                .map(|model| Usage::new(event::tokens(model, MODEL_USAGE), model["costUSD"].as_f64()))
+                .sum(),
+            None => {
+                let tokens = event::tokens(&result["usage"], USAGE);
+                Usage::new(tokens, total.map(|total| if tokens.total == 0 { 0.0 } else { total - self.cost_before }))
+            }
+        };
+        (self.settled, self.estimate, self.cost_before) =
+            (self.settled + used, Tokens::default(), total.unwrap_or(self.cost_before));
+        emit(Event::Usage { tokens: self.settled.tokens, cost: self.settled.cost() });
+        emit(Event::Totals { tokens: Tokens::default(), cost: self.cost_before });
+        result["permission_denials"].as_array().into_iter().flatten().for_each(|denial| self.deny(denial, emit));
+
+        let text = string(&result["result"]);
+        let stopped = result["terminal_reason"].as_str().filter(|reason| reason.starts_with("aborted"));
+        let own_error = stopped.or(result["subtype"].as_str().filter(|subtype| subtype.starts_with("error")));
+        emit(Event::Outcome(Some(match own_error {
+            Some(why) => Err(Fault::new(
+                Reason::Exit,
+                format!("claude stopped early ({why}) {}", event::text_of(&result["errors"][0])),
+            )),
+            None if result["is_error"] == true => {
+                Err(event::provider_fault(result["api_error_status"].as_u64(), &text))
+            }
+            None if result["structured_output"].is_null() => Ok(text),
+            None => Ok(result["structured_output"].to_string()),
+        })));
+        emit(Event::Finished);
+    }
+}
+
+fn tool_results(message: &Value, emit: &mut dyn FnMut(Event)) {
+    for result in message["content"].as_array().into_iter().flatten().filter(|block| block["type"] == "tool_result") {
+        let output = event::text_of(&result["content"]);
+        if let Some(rest) = output.strip_prefix("<tool_use_error>Error: No such tool available: ") {
+            emit(Event::Denied(rest.split(['<', '.', ' ']).next().unwrap_or(rest).to_owned()));
+        }
+        emit(Event::ToolEnd { output });
+    }
+}

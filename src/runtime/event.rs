@@ -1,0 +1,157 @@
+//! What an agent does, in terms that do not depend on its CLI.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::model::outcome::{Class, Fault};
+use crate::model::usage::Tokens;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Session(String),
+    Model(String),
+    /// The model replied once.
+    Turn,
+    Text(String),
+    ToolStart {
+        name: String,
+        detail: String,
+    },
+    ToolEnd {
+        output: String,
+    },
+    Denied(String),
+    /// The denials so far belong to an earlier attempt in the same conversation.
+    ForgetDenials,
+    /// All that this attempt has used so far.
+    Usage {
+        tokens: Tokens,
+        cost: Option<f64>,
+    },
+    /// The conversation's running totals, as the CLI will go on counting them.
+    Totals {
+        tokens: Tokens,
+        cost: f64,
+    },
+    /// The CLI is about to wait, and then try the same model again.
+    Retry(Fault),
+    /// The outcome if the agent stops here. `None` while it is part-way.
+    Outcome(Option<Result<String, Fault>>),
+    /// The closing event.
+    Finished,
+}
+
+/// A provider's failure, classed by its HTTP status where there is one and by its words otherwise.
+pub fn provider_fault(status: Option<u64>, message: &str) -> Fault {
+    let lower = message.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+    let in_prose = || {
+        let after = lower.split_once("status").map(|(_, rest)| rest.trim_start_matches([':', ' ']));
+        let leading = |text: &str| {
+            text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok().filter(|code| (400..600).contains(code))
+        };
+        leading(&lower).or_else(|| leading(after?))
+    };
+    let class = match status.or_else(in_prose) {
+        Some(402 | 429) => Class::RateLimit,
+        Some(401 | 403) => Class::Authentication,
+        Some(404) => Class::UnavailableModel,
+        Some(413) => Class::ContextOverflow,
+        Some(500..) => Class::ServerError,
+        _ if says(&["too long", "context window", "context length", "context_length"]) => Class::ContextOverflow,
+        _ if says(&["rate limit", "rate_limit", "usage limit", "your limit", "quota", "too many requests"]) => {
+            Class::RateLimit
+        }
+        _ if says(&["api key", "api-key", "unauthorized", "authentication", "not logged in", "/login"]) => {
+            Class::Authentication
+        }
+        _ if says(&["model"]) && says(&["not found", "not_found", "not exist", "not supported"]) => {
+            Class::UnavailableModel
+        }
+        _ if says(&["output token", "max_output_tokens", "stream ended", "stream closed", "connection dropped"]) => {
+            Class::CutOff
+        }
+        _ if says(&[
+            "high demand",
+            "overloaded",
+            "server error",
+            "connect",
+            "network",
+            "timed out",
+            "error sending",
+        ]) =>
+        {
+            Class::ServerError
+        }
+        _ => Class::Other,
+    };
+    let words = match class {
+        Class::RateLimit => "the provider's rate limit was reached",
+        Class::Authentication => "the provider refused the credentials",
+        Class::UnavailableModel => "the model is not available",
+        Class::ServerError => "the provider failed",
+        Class::ContextOverflow => "the conversation does not fit the model's context",
+        Class::CutOff => "the answer was cut off",
+        Class::Other => "the provider refused the request",
+    };
+    Fault::provider(class, format!("{words}: {message}"))
+}
+
+/// The argument that best says what a tool call does.
+pub fn detail(arguments: &Value) -> String {
+    let keys = ["command", "cmd", "pattern", "file_path", "path", "query", "url", "description"];
+    keys.iter().find_map(|key| arguments.get(key)?.as_str()).unwrap_or_default().to_owned()
+}
+
+/// Message content, which both pi and Claude Code give as a string or as a list of blocks.
+pub fn text_of(content: &Value) -> String {
+    let blocks = content.as_array().into_iter().flatten().filter(|block| block["type"] == "text");
+    let texts: Vec<&str> =
+        content.as_str().into_iter().chain(blocks.filter_map(|block| block["text"].as_str())).collect();
+    texts.join("\n")
+}
+
+/// The line as JSON, if its `type` is one of `wanted`. Other lines are passed over without being built.
+pub fn of_type(line: &[u8], wanted: &[&str]) -> Option<Value> {
+    #[derive(Deserialize)]
+    struct Head<'a> {
+        #[serde(rename = "type")]
+        kind: &'a str,
+    }
+    // Most lines name their type first, and most of a large stream's bytes are in unwanted ones.
+    let leading = line.strip_prefix(br#"{"type":""#).and_then(|rest| rest.split(|&byte| byte == b'"').next());
+    if leading.is_some_and(|kind| !wanted.iter().any(|wanted| wanted.as_bytes() == kind)) {
+        return None;
+    }
+    let line = String::from_utf8_lossy(line);
+    let wanted = leading.is_some() || serde_json::from_str(&line).is_ok_and(|head: Head| wanted.contains(&head.kind));
+    if !wanted {
+        return None;
+    }
+    serde_json::from_str(&line).or_else(|_| serde_json::from_str(&without_lone_surrogates(&line))).ok()
+}
+
+/// JavaScript writes half of a surrogate pair when it cuts a string inside one, and pairs that are
+/// whole it writes as UTF-8. JSON parsers elsewhere refuse the half.
+fn without_lone_surrogates(line: &str) -> String {
+    let mend = |part: &str| {
+        let mut pieces = part.split("\\u");
+        let first = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(first, |mended, piece| match piece.get(..4).and_then(|hex| u16::from_str_radix(hex, 16).ok()) {
+            Some(0xd800..=0xdfff) => mended + "\\ufffd" + &piece[4..],
+            _ => mended + "\\u" + piece,
+        })
+    };
+    line.split("\\\\").map(mend).collect::<Vec<_>>().join("\\\\")
+}
+
+/// The string at a place in an event, or an empty one.
+pub fn string(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+/// Tokens from an object with these keys for input, output, cache reads and cache writes.
+pub fn tokens(usage: &Value, keys: [&str; 4]) -> Tokens {
+    let [input, output, read, write] = keys.map(|key| usage[key].as_u64().unwrap_or(0));
+    Tokens::new(input, output, read, write)
+}

@@ -1,0 +1,144 @@
+//! Runtimes: their pinned identity, and one contract over the agent CLIs.
+//!
+//! To add a CLI, write a file that implements [`Cli`] and name it in [`CLIS`].
+
+mod claude;
+mod codex;
+pub mod digest;
+pub mod event;
+mod pi;
+pub mod pin;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use runner::environ::Environ;
+
+use self::event::Event;
+use crate::model::fact::{Launch, Start};
+use crate::model::plan::{AgentCall, Session};
+
+/// In the order that the default runtime is chosen.
+pub const CLIS: [&dyn Cli; 3] = [&pi::Pi, &claude::Claude, &codex::Codex];
+
+pub fn cli(name: &str) -> Option<&'static dyn Cli> {
+    CLIS.into_iter().find(|cli| cli.name() == name)
+}
+
+pub trait Cli: Sync {
+    fn traits(&self) -> &'static Traits;
+
+    /// Fits `call` to what the CLI can do, and returns a sentence for each thing that it cannot.
+    fn adapt(&self, call: &mut AgentCall, config_dir: Option<&Path>) -> Vec<String>;
+
+    fn invocation(&self, order: &Order) -> Invocation;
+
+    fn parser(&self, start: &Start) -> Box<dyn Parser>;
+
+    /// The file of conversation `id`. `own_dir` is the step's [`Order::sessions_dir`].
+    fn session_file(&self, id: &str, config_dir: &Path, own_dir: &Path) -> Option<PathBuf>;
+
+    fn name(&self) -> &'static str {
+        self.traits().name
+    }
+
+    fn config_dir(&self, environ: &Environ) -> Option<PathBuf> {
+        let Traits { config_variable, config_default, .. } = self.traits();
+        variable(environ, config_variable)
+            .map(PathBuf::from)
+            .or_else(|| Some(Path::new(variable(environ, "HOME")?).join(config_default)))
+    }
+
+    /// The interactive conversation whose tool started this process.
+    fn calling_session(&self, environ: &Environ) -> Option<Session> {
+        let id = variable(environ, self.traits().session_id_variable)?;
+        let named = self.traits().session_file_variable.and_then(|name| variable(environ, name)).map(PathBuf::from);
+        let file = named.or_else(|| self.session_file(id, &self.config_dir(environ)?, Path::new("")));
+        Some(Session { id: id.to_owned(), file: file.filter(|file| file.is_file()), ..Session::default() })
+    }
+}
+
+/// What is fixed about a CLI.
+pub struct Traits {
+    pub name: &'static str,
+    pub config_variable: &'static str,
+    /// Below the home directory.
+    pub config_default: &'static str,
+    pub session_id_variable: &'static str,
+    pub session_file_variable: Option<&'static str>,
+    /// What it sets for its tools, which a step must not inherit. A final `*` matches any ending.
+    pub session_variables: &'static [&'static str],
+    pub reports_cost: bool,
+    /// Its shell runs in a sandbox, so it can be read-only and still have one.
+    pub sandboxed: bool,
+    /// Its session file has events that its stdout lacks.
+    pub reads_session_file: bool,
+    /// It takes a prompt that starts with `/` for a command, and no flag stops that.
+    pub obeys_slash: bool,
+}
+
+/// One attempt, as a CLI is asked to make it.
+pub struct Order<'a> {
+    pub call: &'a AgentCall,
+    pub launch: &'a Launch,
+    /// The text, and a file that holds it.
+    pub system_prompt: Option<(&'a str, &'a str)>,
+    pub cwd: &'a str,
+    /// Directories outside `cwd` that belong to the step.
+    pub extra_dirs: &'a [&'a str],
+    pub sessions_dir: &'a str,
+}
+
+#[derive(Debug, Default)]
+pub struct Invocation {
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// The arguments do not carry the system prompt, so it must go before the task.
+    pub system_prompt_in_input: bool,
+}
+
+impl Invocation {
+    fn add<S: AsRef<str>>(&mut self, args: impl IntoIterator<Item = S>) {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+    }
+
+    fn option(&mut self, flag: &str, value: Option<impl AsRef<str>>) {
+        value.iter().for_each(|value| self.add([flag, value.as_ref()]));
+    }
+}
+
+pub trait Parser {
+    /// Turns a line into events. A line that it does not understand gives none.
+    fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event));
+}
+
+/// A variable's value, unless it is empty or not text.
+pub fn variable<'a>(environ: &'a Environ, name: &str) -> Option<&'a str> {
+    environ.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+}
+
+/// Whether an agent CLI sets `name` to describe its own conversation.
+pub fn is_session_variable(name: &str) -> bool {
+    let mut patterns = CLIS.iter().flat_map(|cli| cli.traits().session_variables);
+    patterns.any(|pattern| pattern.strip_suffix('*').map_or(name == *pattern, |prefix| name.starts_with(prefix)))
+}
+
+/// The entries of `dir`, last name first.
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let mut names = runner::durable::names(dir).unwrap_or_default();
+    names.sort();
+    let dir = dir.to_owned();
+    names.into_iter().rev().map(move |name| dir.join(name))
+}
+
+fn has_suffix(path: &Path, suffix: &str) -> bool {
+    path.to_str().is_some_and(|path| path.ends_with(suffix))
+}
+
+/// Takes the tools that fail `keep` out of `call`, and says so in `notes`.
+fn withhold(call: &mut AgentCall, notes: &mut Vec<String>, why: &str, keep: impl Fn(&str) -> bool) {
+    let lost: Vec<String> = call.tools.iter_mut().flat_map(|tools| tools.extract_if(.., |tool| !keep(tool))).collect();
+    if !lost.is_empty() {
+        notes.push(format!("{why}, so it does not get {}", lost.join(", ")));
+    }
+}
