@@ -1,4 +1,9 @@
+pub mod backend;
 pub mod catalog;
 pub mod engine;
 pub mod model;
+pub mod queue;
+pub mod reconcile;
 pub mod runtime;
+pub mod store;
+pub mod worktree;

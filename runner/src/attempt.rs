@@ -35,6 +35,8 @@ pub struct Job {
     pub env_scope: Option<String>,
     /// Variables set over the file's.
     pub env: Vec<(String, String)>,
+    /// The keeper's own variables that start with one of these are passed on too.
+    pub inherit: Vec<String>,
     pub token: String,
     pub timeout_ms: Option<u64>,
     pub idle_timeout_ms: Option<u64>,
@@ -199,10 +201,15 @@ impl Attempt {
 
     /// Starts a keeper on this host. It is born holding the lock and listening to its bell.
     pub fn start_keeper(&self) -> io::Result<Child> {
-        let lock = Lock::take(&self.lock_file())?;
+        let lock = self.lock()?;
         let bell = Bell::listen(&self.bell_file())?;
         let stderr = io::stderr();
         spawn::own(Role::Keeper, &[&self.0], [Some(lock.as_fd()), Some(bell.as_fd()), Some(stderr.as_fd())])
+    }
+
+    /// Takes the attempt's lock, for a process that starts a keeper elsewhere.
+    pub fn lock(&self) -> io::Result<Lock> {
+        Lock::take(&self.lock_file())
     }
 
     /// Whether a keeper on this host is still at work on the attempt.

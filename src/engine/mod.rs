@@ -58,6 +58,7 @@ pub struct Engine {
     queued_since: Option<Millis>,
     queued_ms: Millis,
     cancelled: bool,
+    cancels_descendants: bool,
     halt: Option<Fault>,
     abort: Option<Fault>,
     rest: Option<(Rest, Millis)>,
@@ -104,6 +105,7 @@ impl Engine {
             queued_since: Some(plan.submitted_at()),
             queued_ms: 0,
             cancelled: false,
+            cancels_descendants: false,
             halt: None,
             abort: None,
             rest: None,
@@ -171,8 +173,9 @@ impl Engine {
         self.requests += 1;
         let ended = self.state().has_ended();
         match request {
-            Request::Cancel if !ended => {
+            Request::Cancel | Request::CancelAlone if !ended => {
                 self.cancelled = true;
+                self.cancels_descendants = matches!(request, Request::Cancel);
                 self.rest = None;
             }
             Request::Pause if self.rest.is_none() => {
@@ -186,7 +189,12 @@ impl Engine {
             }
             Request::Resume(resume) if self.has_work_for(&resume) => self.resume(resume, at),
             Request::Return(returned) => self.update(&returned.step.clone(), |task| task.take_return(returned)),
-            Request::Cancel | Request::Pause | Request::Approve(_) | Request::Resume(_) | Request::Unreadable => {}
+            Request::Cancel
+            | Request::CancelAlone
+            | Request::Pause
+            | Request::Approve(_)
+            | Request::Resume(_)
+            | Request::Unreadable => {}
         }
     }
 
@@ -347,6 +355,15 @@ impl Engine {
 
     pub fn rest(&self) -> Option<&Rest> {
         self.rest.as_ref().map(|(rest, _)| rest)
+    }
+
+    pub fn cancels_descendants(&self) -> bool {
+        self.cancelled && self.cancels_descendants
+    }
+
+    /// Why the run is to pause, unless it is being cancelled instead.
+    pub fn halt(&self) -> Option<Reason> {
+        self.halt.as_ref().filter(|_| !self.cancelled).map(|fault| fault.reason)
     }
 
     /// The approval gate that the run stands at.

@@ -96,7 +96,10 @@ pub enum Fact {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
+    /// Cancel the run and its descendants.
     Cancel,
+    /// Cancel the run alone.
+    CancelAlone,
     Pause,
     Approve(StepId),
     Resume(Resume),

@@ -287,6 +287,8 @@ pub struct Options {
     pub output_schema: Option<Value>,
     /// A template for the path of a copy of the output, relative to the chain directory.
     pub output: Option<String>,
+    /// Other tasks would write the same path, so it goes in a folder named after the step.
+    pub output_apart: bool,
     /// Hand on that path instead of the output.
     pub file_only: bool,
     pub count: Option<u32>,

@@ -70,6 +70,8 @@ pub struct Sum {
     pub finished: bool,
     /// The failure that the CLI is waiting out by itself.
     pub retrying: Option<Fault>,
+    /// Its last word was text and not a tool call, so it may be about to finish.
+    pub may_be_done: bool,
     activity: Activity,
     tokens: Tokens,
     reported_cost: Option<f64>,
@@ -153,6 +155,11 @@ impl Digest {
 impl Sum {
     fn add(&mut self, event: Event, secrets: &Secrets) {
         let activity = &mut self.activity;
+        self.may_be_done = match &event {
+            Event::Text(text) => !text.trim().is_empty(),
+            Event::ToolStart { .. } | Event::ToolEnd { .. } => false,
+            _ => self.may_be_done,
+        };
         match event {
             Event::Session(id) => {
                 // The id goes into paths and argument lists.

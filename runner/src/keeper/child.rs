@@ -38,6 +38,9 @@ fn spawn_child(attempt: &Attempt, job: &Job) -> io::Result<Child> {
     let input = durable::optional(File::open(attempt.input()))?;
 
     let mut environ = environ::read(&job.env_file, job.env_scope.as_deref())?;
+    let inherited =
+        |name: &OsString| job.inherit.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+    environ.extend(std::env::vars_os().filter(|(name, _)| inherited(name)));
     environ.extend(job.env.iter().map(|(name, value)| (name.into(), value.into())));
     environ.insert(TOKEN_VARIABLE.into(), job.token.as_str().into());
     environ.insert("PWD".into(), job.cwd.clone().into());

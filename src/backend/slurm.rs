@@ -1,0 +1,195 @@
+//! Slurm's commands. They can block for many seconds while the controller is away.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use runner::attempt::Attempt;
+use runner::environ::{self, Environ};
+use runner::lock::Lock;
+use runner::spawn::Role;
+use runner::{crash, durable, linux};
+
+use crate::model::plan::Slurm;
+use crate::model::text;
+use crate::store::RunDir;
+
+/// What `squeue` says of a job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub id: String,
+    pub state: String,
+    pub node: String,
+    pub reason: String,
+}
+
+pub enum Trouble {
+    /// The controller did not answer. A job may have been created all the same.
+    Unreachable,
+    Refused(String),
+}
+
+pub struct Client {
+    environ: Environ,
+    cache: PathBuf,
+}
+
+impl Row {
+    pub fn has_ended(&self) -> bool {
+        let ended = [
+            "BOOT_FAIL",
+            "CANCELLED",
+            "COMPLETED",
+            "DEADLINE",
+            "FAILED",
+            "NODE_FAIL",
+            "OUT_OF_MEMORY",
+            "PREEMPTED",
+            "TIMEOUT",
+        ];
+        ended.contains(&self.state.as_str())
+    }
+
+    /// It is pending for a reason that waiting does not cure.
+    pub fn is_hopeless(&self) -> bool {
+        let reasons = [
+            "PartitionConfig",
+            "PartitionNodeLimit",
+            "PartitionTimeLimit",
+            "BadConstraints",
+            "MaxMemPerLimit",
+            "InvalidAccount",
+            "InvalidQOS",
+        ];
+        self.state == "PENDING" && (reasons.contains(&self.reason.as_str()) || self.reason.contains("PerJob"))
+    }
+}
+
+impl Client {
+    /// The clients get only what they need of the submitter's environment, since the controller
+    /// stores what it is sent.
+    pub fn of(run: &RunDir) -> Client {
+        let mut environ = environ::read(&run.env_file(), None).unwrap_or_default();
+        let needed = [
+            "PATH",
+            "HOME",
+            "USER",
+            "LD_LIBRARY_PATH",
+            "SLURM_CONF",
+            "SLURM_CONF_SERVER",
+            "SBATCH_ACCOUNT",
+            "SBATCH_PARTITION",
+            "SBATCH_QOS",
+        ];
+        environ.retain(|name, _| needed.iter().any(|needed| name == needed));
+        Client { environ, cache: run.home().cache() }
+    }
+
+    fn run(&self, program: &str, args: &[OsString], stdin: Stdio) -> Result<String, Trouble> {
+        let output = Command::new(program).args(args).env_clear().envs(&self.environ).stdin(stdin).output();
+        let output = output.map_err(|error| Trouble::Refused(format!("`{program}` could not be started: {error}")))?;
+        let complaint = text::gist(&String::from_utf8_lossy(&output.stderr), 400);
+        let away =
+            ["Unable to contact", "timed out", "Zero Bytes", "temporarily", "Communication", "Connection", "standby"];
+        match output.status.code() {
+            Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            Some(_) if !away.iter().any(|sign| complaint.contains(sign)) => Err(Trouble::Refused(complaint)),
+            Some(_) | None => Err(Trouble::Unreachable),
+        }
+    }
+
+    /// One query for all of `names`. Jobs are matched by name, since a killed controller reuses ids.
+    pub fn query(&self, names: &[&str]) -> Result<HashMap<String, Row>, Trouble> {
+        let mut args: Vec<OsString> =
+            ["--noheader", "--all", "--states=all", "--format=%j|%i|%T|%N|%r"].map(Into::into).into();
+        // Past this, the list would not fit in one argument.
+        args.push(if names.len() <= 1000 { format!("--name={}", names.join(",")) } else { "--me".into() }.into());
+        let mut rows = HashMap::new();
+        for line in self.run("squeue", &args, Stdio::null())?.lines() {
+            let [name, id, state, node, reason] = line.trim().splitn(5, '|').collect::<Vec<_>>()[..] else { continue };
+            // Of two jobs with one name only one gets to run the attempt, and the other ends at once.
+            if rows.get(name).is_none_or(Row::has_ended) {
+                rows.insert(
+                    name.to_owned(),
+                    Row { id: id.into(), state: state.into(), node: node.into(), reason: reason.into() },
+                );
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Returns the job's id. `sbatch` shares `lock`, so one that outlives its supervisor is waited for.
+    pub fn submit(&self, name: &str, attempt: &Attempt, request: &Slurm, lock: &Lock) -> Result<String, Trouble> {
+        let refused = |error: io::Error| Trouble::Refused(error.to_string());
+        let log = log_file(attempt);
+        durable::append(&log).map_err(refused)?;
+        let keeper = self.shared_program().map_err(refused)?;
+        let quote = |path: &Path| {
+            shlex::try_quote(&path.to_string_lossy())
+                .map(String::from)
+                .map_err(|error| Trouble::Refused(error.to_string()))
+        };
+        // A short job can be over before any query has seen its node.
+        let note_node = format!("umask 077; echo \"$SLURMD_NODENAME\" > {}", quote(&node_file(attempt))?);
+        let script =
+            format!("{note_node}; exec {} {} {}", quote(&keeper)?, Role::Keeper.argument(), quote(attempt.dir())?);
+
+        let mut args = request.args.clone();
+        args.extend(request.partition.iter().map(|partition| format!("--partition={partition}")));
+        args.extend(request.cpus.map(|cpus| format!("--cpus-per-task={cpus}")));
+        args.extend(request.memory.map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
+        args.extend(request.time.map(|millis| format!("--time={}", millis.div_ceil(60_000))));
+        // These come last, so that no extra argument overrides them. A requeued job would run
+        // beside its first copy, and `%` is special even in a folder's name.
+        args.extend(
+            ["--parsable", "--no-requeue", "--export=NONE", "--chdir=/", "--open-mode=append"].map(str::to_owned),
+        );
+        args.push(format!("--output={}", log.to_string_lossy().replace('%', "%%")));
+        args.extend([format!("--job-name={name}"), format!("--wrap={script}")]);
+
+        let stdin = lock.as_fd().try_clone_to_owned().map_err(refused)?;
+        let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+        let printed = crash::around("slurm.sbatch", || self.run("sbatch", &args, stdin.into()))?;
+        Ok(printed.trim().split(';').next().unwrap_or_default().to_owned())
+    }
+
+    pub fn cancel(&self, ids: &[&str]) {
+        if !ids.is_empty() {
+            let _ = self.run("scancel", &ids.iter().map(Into::into).collect::<Vec<_>>(), Stdio::null());
+        }
+    }
+
+    /// A copy of this program in the state directory, which nodes can see and an upgrade leaves alone.
+    fn shared_program(&self) -> io::Result<PathBuf> {
+        let mut own = File::open(linux::OWN_PROGRAM)?;
+        let stamp = own.metadata()?;
+        let path = self.cache.join(format!(
+            "keeper-{}-{}-{}.{}",
+            stamp.ino(),
+            stamp.size(),
+            stamp.mtime(),
+            stamp.mtime_nsec()
+        ));
+        let _only_writer = Lock::take(&self.cache.join("keeper.lock"))?;
+        if !path.exists() {
+            durable::replace_with(&path, |out| {
+                io::copy(&mut own, out).and_then(|_| out.get_ref().set_permissions(fs::Permissions::from_mode(0o700)))
+            })?;
+        }
+        Ok(path)
+    }
+}
+
+/// Where Slurm puts what the keeper itself prints.
+pub fn log_file(attempt: &Attempt) -> PathBuf {
+    attempt.dir().join("slurm.log")
+}
+
+pub fn node_file(attempt: &Attempt) -> PathBuf {
+    attempt.dir().join("slurm-node")
+}

@@ -1,0 +1,125 @@
+//! Finds out whether a run needs a supervisor. This writes nothing.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+
+use super::site;
+use crate::engine::{Engine, Need};
+use crate::model::outcome::{Reason, State};
+use crate::model::status::Status;
+use crate::queue::Queue;
+use crate::store::{Line, RunDir};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Supervised,
+    /// It needs no process now.
+    Idle,
+    /// It is due, but its processes are where this one cannot see them.
+    Foreign,
+    Due(Due),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Due {
+    Unsupervised,
+    Request,
+    Admitted,
+    Unqueued,
+    DependencyEnded,
+    Notice,
+    Unpublished,
+    /// It is named as active, and has no directory.
+    Gone,
+    Corrupt(String),
+}
+
+impl fmt::Display for Due {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Due::Unsupervised => "its supervisor was gone",
+            Due::Request => "a request was waiting",
+            Due::Admitted => "it was queued and had a slot",
+            Due::Unqueued => "its place in the queue was missing",
+            Due::DependencyEnded => "the run it waited for had ended",
+            Due::Notice => "a notice was undelivered",
+            Due::Unpublished => "its status or result was behind the facts",
+            Due::Gone => "its directory was missing",
+            Due::Corrupt(cause) => cause,
+        })
+    }
+}
+
+pub fn inspect(run: &RunDir) -> io::Result<Finding> {
+    if run.is_supervised()? {
+        return Ok(Finding::Supervised);
+    }
+    if !run.exists() {
+        return Ok(Finding::Due(Due::Gone));
+    }
+    let status = run.status();
+    if status.as_ref().is_some_and(|status| is_closed(run, status)) {
+        return Ok(Finding::Idle);
+    }
+    let engine = match run.load() {
+        Ok(engine) => engine,
+        Err(_) if !run.exists() => return Ok(Finding::Due(Due::Gone)),
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            return Ok(Finding::Due(Due::Corrupt(error.to_string())));
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(match due(run, &engine, status.as_ref()) {
+        None => Finding::Idle,
+        // Pids matter only where there are processes, or could be.
+        Some(_) if !engine.state().has_ended() && !site::can_see(engine.site())? => Finding::Foreign,
+        Some(due) => Finding::Due(due),
+    })
+}
+
+/// Whether the run is over and done with, as told without reading its facts.
+fn is_closed(run: &RunDir, status: &Status) -> bool {
+    status.state.has_ended()
+        && run.has_result()
+        && !run.has_request(status.requests + 1)
+        && !run.home().is_active(run.id())
+}
+
+fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
+    let place = Queue::of(run.home()).place(engine.plan());
+    let published = status.is_some_and(|status| (status.revision, status.state) == (engine.revision(), engine.state()));
+    let unpublished = (!published).then_some(Due::Unpublished);
+    if run.has_request(engine.requests() + 1) {
+        return Some(Due::Request);
+    }
+    match engine.need(runner::now()) {
+        Need::Supervisor if engine.rest().is_some() => Some(Due::Notice),
+        Need::Supervisor => Some(Due::Unsupervised),
+        Need::Slot => match place {
+            Some(Line::Held) => Some(Due::Admitted),
+            Some(Line::Waiting) => unpublished,
+            None => Some(Due::Unqueued),
+        },
+        Need::Dependency(id) => outcome(&run.home().run(&id)).map(|_| Due::DependencyEnded).or(unpublished),
+        Need::Nothing => {
+            let open = !run.has_result() || !engine.has_unsettled_notice() && run.home().is_active(run.id());
+            (place.is_some() || engine.state().has_ended() && open).then_some(Due::Unpublished).or(unpublished)
+        }
+    }
+}
+
+/// How a run ended, for those who wait for it. One that was removed counts as failed.
+pub fn outcome(run: &RunDir) -> Option<State> {
+    let settled = |state: State, requests: u32| (state.has_ended() && !run.has_request(requests + 1)).then_some(state);
+    match run.status() {
+        // The status can lag behind a resume, but then the request is still beyond it.
+        Some(status) => settled(status.state, status.requests),
+        None if !run.exists() => Some(State::Failed),
+        None => run.load().ok().and_then(|engine| settled(engine.state(), engine.requests())),
+    }
+}
+
+/// Whether a status was written for a run that could not be supervised.
+pub fn is_condemned(status: &Status) -> bool {
+    matches!(status.cause.reason, Some(Reason::Corrupt | Reason::Supervisor))
+}

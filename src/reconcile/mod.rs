@@ -1,0 +1,135 @@
+//! Starts a supervisor wherever one is due. Any number of callers may do so at once.
+//!
+//! This carries no copy of the supervisor's logic: it asks the engine whether anything is due. It
+//! looks without the run's lock, and takes that only to hand it to a supervisor, who looks again.
+//! So a held lock always means that someone will read the requests.
+
+mod condemn;
+mod inspect;
+pub mod site;
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::AsFd;
+
+use runner::lock::Lock;
+use runner::spawn::{self, Role};
+use runner::{crash, durable};
+
+pub use self::inspect::{Due, Finding, inspect, is_condemned, outcome};
+use crate::model::fact::Request;
+use crate::model::id::RunId;
+use crate::model::outcome::{Fault, Reason};
+use crate::queue::{Admissions, Queue};
+use crate::store::{self, Home, RunDir};
+
+/// A run whose supervisors die this many times in a row before getting to work is failed.
+const MOST_FAILED_STARTS: u64 = 10;
+
+/// Does whatever [`inspect`] finds due, and returns what it found.
+pub fn repair(run: &RunDir) -> io::Result<Finding> {
+    let finding = inspect(run)?;
+    let Finding::Due(due) = &finding else { return Ok(finding) };
+    if *due == Due::Gone {
+        return forget(run).map(|forgotten| if forgotten { finding } else { Finding::Supervised });
+    }
+    let Some(lock) = Lock::try_take(&run.lock_file())? else { return Ok(Finding::Supervised) };
+    let fault = match due {
+        Due::Corrupt(cause) => Fault::new(Reason::Corrupt, cause),
+        _ if run.failed_starts() >= MOST_FAILED_STARTS => {
+            let log = store::tail(&run.log_file(), 1000);
+            Fault::new(
+                Reason::Supervisor,
+                format!("its supervisor keeps dying as it starts; runner.log ends: {}", log.trim()),
+            )
+        }
+        _ => {
+            // The count is only a safeguard, and must not stop a repair on a full disk.
+            let _ = run.count_start();
+            return start_supervisor(run, lock).map(|()| finding);
+        }
+    };
+    condemn::condemn(run, lock, &fault)?;
+    Ok(Finding::Due(Due::Corrupt(fault.error)))
+}
+
+/// Hands the run's lock to a new supervisor.
+pub fn start_supervisor(run: &RunDir, lock: Lock) -> io::Result<()> {
+    let log = durable::append(&run.log_file()).ok();
+    let stdio = [Some(lock.as_fd()), None, log.as_ref().map(AsFd::as_fd)];
+    crash::around("reconcile.supervisor", || spawn::own(Role::Supervisor, &arguments(run), stdio)).map(drop)
+}
+
+/// How the hidden subcommands are told which run they serve.
+pub fn arguments(run: &RunDir) -> [String; 2] {
+    [run.home().root().to_string_lossy().into_owned(), run.id().to_string()]
+}
+
+/// Drops what still names a run that is not there: a killed submit's, or a deleted one's.
+fn forget(run: &RunDir) -> io::Result<bool> {
+    if !run.home().exists() {
+        return Ok(true);
+    }
+    // A submit that is still building it holds this lock.
+    let lock = run.home().lock_queue()?;
+    if run.exists() {
+        return Ok(false);
+    }
+    Queue::of(run.home()).evict(&lock, run.id())?;
+    run.home().mark_inactive(&lock, run.id()).map(|()| true)
+}
+
+/// Admits whoever has room and wakes them. Returns the repairs that this took.
+pub fn dispatch(home: &Home) -> io::Result<Vec<(RunId, Due)>> {
+    let queue = Queue::of(home);
+    let (mut repairs, mut tried) = (Vec::new(), HashSet::new());
+    while queue.has_waiters()? {
+        let admissions = queue.admit(&home.lock_queue()?)?;
+        let made = wake(home, admissions);
+        // Only these free a slot without leaving a supervisor to dispatch after them.
+        let freed = made.iter().any(|(id, due)| matches!(due, Due::Gone | Due::Corrupt(_)) && tried.insert(id.clone()));
+        repairs.extend(made);
+        if !freed {
+            break;
+        }
+    }
+    Ok(repairs)
+}
+
+/// Wakes the newly admitted, and repairs the dead among the holders that others wait for.
+pub fn wake(home: &Home, admissions: Admissions) -> Vec<(RunId, Due)> {
+    let admitted = admissions.admitted.into_iter().map(|ticket| ticket.run).inspect(|id| home.run(id).ring());
+    admitted.chain(admissions.blocking).filter_map(|id| repaired(&home.run(&id)).map(|due| (id, due))).collect()
+}
+
+/// Repairs another's run in passing. Its troubles are its own, and `cohort reconcile` reports them.
+pub fn repaired(run: &RunDir) -> Option<Due> {
+    match repair(run) {
+        Ok(Finding::Due(due)) => Some(due),
+        Ok(Finding::Supervised | Finding::Idle | Finding::Foreign) | Err(_) => None,
+    }
+}
+
+/// Files a request and sees that it will be read. Returns its number.
+pub fn request(run: &RunDir, request: &Request, env: Option<&[u8]>) -> io::Result<u32> {
+    let number = run.file_request(&run.home().lock_queue()?, request, env)?;
+    crash::around("control.ring", || run.ring());
+    repair(run).map(|_| number)
+}
+
+/// Wakes those who wait for a run that has ended.
+pub fn wake_followers(run: &RunDir) -> io::Result<()> {
+    for follower in run.followers()?.iter().map(|id| run.home().run(id)) {
+        follower.ring();
+        repaired(&follower);
+    }
+    Ok(())
+}
+
+/// Takes an ended run off the active list, unless a request has come that was not read.
+pub fn retire(run: &RunDir, requests_read: u32) -> io::Result<()> {
+    run.home().history().sync()?;
+    let lock = run.home().lock_queue()?;
+    run.delete_orphaned_env(&lock)?;
+    if run.has_request(requests_read + 1) { Ok(()) } else { run.home().mark_inactive(&lock, run.id()) }
+}

@@ -1,0 +1,22 @@
+//! Whether this process can see a run's processes.
+
+use std::io;
+
+use runner::linux;
+
+use crate::model::plan::Site;
+
+pub fn here() -> io::Result<Site> {
+    Ok(Site { host: linux::host_id()?, boot_id: linux::boot_id()?, pid_namespace: linux::pid_namespace()? })
+}
+
+/// A caller in a sandbox or on another host would take live processes for dead ones, and a
+/// supervisor that it started would die with the sandbox.
+pub fn can_see(site: &Site) -> io::Result<bool> {
+    let here = here()?;
+    Ok(match here.boot_id == site.boot_id {
+        true => [site.pid_namespace, linux::ROOT_PID_NAMESPACE].contains(&here.pid_namespace),
+        // After a reboot there are no processes to see.
+        false => here.host == site.host,
+    })
+}

@@ -1,0 +1,107 @@
+//! An index of runs in the order of their submission, so that the newest are found without
+//! reading the rest. It can be rebuilt from `runs/`, and is believed only for runs that exist.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use runner::{digest, durable};
+
+use super::{Home, QueueLock};
+use crate::model::id::RunId;
+use crate::model::plan::{Parent, Plan};
+
+const BLOCK: u64 = 8 << 10;
+
+pub struct History<'a> {
+    home: &'a Home,
+    path: PathBuf,
+}
+
+impl History<'_> {
+    pub(super) fn new(home: &Home) -> History<'_> {
+        History { home, path: home.root.join("history") }
+    }
+
+    /// Tells apart the runs that `last` chooses among.
+    pub fn circle(project: &Path, parent: Option<&Parent>) -> String {
+        digest::of_bytes(serde_json::json!([project.to_string_lossy(), parent]).to_string().as_bytes())[..8].to_owned()
+    }
+
+    /// The line feed comes first, so that a torn line does not spoil the next.
+    fn line(plan: &Plan) -> String {
+        format!("\n{} {}", plan.run_id, History::circle(&plan.project, plan.parent.as_ref()))
+    }
+
+    /// This does not sync. A run stays in `active/` until [`History::sync`] has been called for it.
+    pub fn add(&self, queue: &QueueLock, plan: &Plan) -> io::Result<()> {
+        if !self.path.exists() {
+            self.rebuild(queue)?;
+        }
+        durable::append(&self.path)?.write_all(History::line(plan).as_bytes())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        durable::optional(durable::sync(&self.path)).map(drop)
+    }
+
+    pub fn rebuild(&self, _: &QueueLock) -> io::Result<()> {
+        let lines = self.scan()?.into_iter().rev().map(|(id, circle)| format!("\n{id} {circle}"));
+        durable::replace(&self.path, lines.collect::<String>().as_bytes())
+    }
+
+    /// Every run with its circle, newest first, from the runs themselves.
+    pub fn scan(&self) -> io::Result<Vec<(RunId, String)>> {
+        let describe = |id: RunId| {
+            let run = self.home.run(&id);
+            match run.plan() {
+                Ok(plan) => (plan.submitted, id, History::circle(&plan.project, plan.parent.as_ref())),
+                Err(_) => {
+                    (run.status().map_or(0, |status| status.started_at.saturating_mul(1_000_000)), id, "-".into())
+                }
+            }
+        };
+        let mut runs: Vec<_> = self.home.all_runs()?.into_iter().map(describe).collect();
+        runs.sort_by(|a, b| b.cmp(a));
+        Ok(runs.into_iter().map(|(_, id, circle)| (id, circle)).collect())
+    }
+
+    /// The indexed runs with their circles, newest first, read only as far as they are wanted.
+    pub fn newest(&self) -> impl Iterator<Item = (RunId, String)> + use<> {
+        let file = File::open(&self.path).ok();
+        let mut unread = file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |file| file.len());
+        let mut text: Vec<u8> = Vec::new();
+        let lines = std::iter::from_fn(move || {
+            loop {
+                if let Some(start) = text.iter().rposition(|&byte| byte == b'\n') {
+                    return String::from_utf8_lossy(&text.split_off(start)[1..]).into_owned().into();
+                }
+                let mut block = vec![0; Some(unread.min(BLOCK)).filter(|&size| size > 0)? as usize];
+                unread -= block.len() as u64;
+                file.as_ref()?.read_exact_at(&mut block, unread).ok()?;
+                block.append(&mut text);
+                text = block;
+            }
+        });
+        lines.filter_map(|line| {
+            line.split_once(' ').and_then(|(id, circle)| Some((id.parse().ok()?, circle.to_owned())))
+        })
+    }
+
+    /// The runs whose ids start with `prefix`.
+    pub fn matching(&self, prefix: &str) -> io::Result<Vec<RunId>> {
+        let text = fs::read_to_string(&self.path).unwrap_or_default();
+        let starts = text.match_indices(&format!("\n{prefix}")).map(|(at, _)| at + 1).collect::<Vec<_>>();
+        let indexed = starts.into_iter().filter_map(|at| text[at..].split(' ').next()?.parse::<RunId>().ok());
+        let active = self.home.active()?.into_iter().filter(|id| id.as_str().starts_with(prefix));
+        let mut found: Vec<RunId> = indexed.chain(active).filter(|id| self.home.run(id).exists()).collect();
+        if found.is_empty() {
+            found = self.home.all_runs()?;
+            found.retain(|id| id.as_str().starts_with(prefix));
+        }
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+}

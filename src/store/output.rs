@@ -1,0 +1,160 @@
+//! Reads outputs, which the engine only describes. They are streamed, so size costs no memory.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use runner::durable;
+use serde_json::json;
+
+use super::RunDir;
+use crate::engine::{Member, Source};
+use crate::model::fact::Output;
+
+/// How much of each stream goes back to an agent when a check fails.
+const COMPLAINT: u64 = 16 << 10;
+
+impl RunDir {
+    /// The one file that holds the whole of `source`, if there is such a file.
+    pub fn file_of(&self, source: &Source) -> Option<PathBuf> {
+        match source {
+            Source::Job(job, Output::Stdout | Output::CutStdout) => Some(self.attempt(job).stdout()),
+            Source::Job(job, Output::Answer) => Some(self.answer_file(job)),
+            Source::Text(_) | Source::Complaint(_) | Source::Joined(_) | Source::Collected(_) => None,
+        }
+    }
+
+    /// A file with the run's final output, which is written if no step's file is that already.
+    pub fn final_output_file(&self, source: &Source) -> io::Result<PathBuf> {
+        self.file_of(source).map(Ok).unwrap_or_else(|| {
+            let path = self.path().join("output");
+            runner::crash::around("store.output", || durable::replace_with(&path, |out| self.write_output(source, out)))
+                .map(|()| path)
+        })
+    }
+
+    pub fn write_output(&self, source: &Source, out: &mut dyn Write) -> io::Result<()> {
+        match source {
+            Source::Text(text) => out.write_all(text.as_bytes()),
+            Source::Job(..) => self.open(source).and_then(|mut reader| io::copy(&mut reader, out)).map(drop),
+            Source::Complaint(job) => {
+                let attempt = self.attempt(job);
+                [attempt.stdout(), attempt.stderr()]
+                    .iter()
+                    .try_for_each(|log| out.write_all(tail(log, COMPLAINT).as_bytes()))
+            }
+            Source::Joined(members) => (1..).zip(members).try_for_each(|(number, member)| {
+                writeln!(
+                    out,
+                    "{}=== Parallel Task {number} ({}) ===",
+                    if number > 1 { "\n" } else { "" },
+                    member.title
+                )?;
+                let mut ending = LastByte(out, b'\n');
+                self.write_output(&member.output, &mut ending)?;
+                if ending.1 == b'\n' { Ok(()) } else { out.write_all(b"\n") }
+            }),
+            Source::Collected(members) => {
+                out.write_all(b"[")?;
+                (1..).zip(members).try_for_each(|(number, member)| self.write_member(number, member, out))?;
+                out.write_all(b"]")
+            }
+        }
+    }
+
+    fn write_member(&self, number: u32, member: &Member, out: &mut dyn Write) -> io::Result<()> {
+        let key = json!(member.item.map_or_else(|| number.to_string(), |item| item.key.clone()));
+        let item = json!(member.item.map(|item| &item.value));
+        write!(
+            out,
+            r#"{}{{"key":{key},"item":{item},"status":"{}","output":""#,
+            if number > 1 { "," } else { "" },
+            member.status
+        )?;
+        let (mut reader, mut piece) = (self.open(&member.output)?, Vec::new());
+        while (&mut reader).take(1 << 16).read_to_end(&mut piece)? > 0 {
+            // Finish a character that the piece ends inside.
+            for _ in 0..3 {
+                if reader.fill_buf()?.first().is_some_and(|byte| byte & 0xc0 == 0x80) {
+                    (&mut reader).take(1).read_to_end(&mut piece)?;
+                }
+            }
+            let quoted = serde_json::to_vec(&String::from_utf8_lossy(&piece))?;
+            out.write_all(&quoted[1..quoted.len() - 1])?;
+            piece.clear();
+        }
+        out.write_all(b"\"")?;
+        if member.structured {
+            out.write_all(br#","structured":"#)?;
+            self.write_output(&member.output, out)?;
+        }
+        out.write_all(b"}")
+    }
+
+    /// A reader for a task's own output.
+    fn open<'a>(&self, source: &'a Source) -> io::Result<Box<dyn BufRead + 'a>> {
+        Ok(match (source, self.file_of(source)) {
+            (_, Some(path)) => {
+                Box::new(BufReader::with_capacity(1 << 16, File::open(&path).map_err(durable::at(&path))?))
+            }
+            (Source::Text(text), None) => Box::new(text.as_bytes()),
+            (_, None) => Box::new(io::empty()),
+        })
+    }
+
+    /// The first `most` bytes of an output, and whether there are more.
+    pub fn read_output(&self, source: &Source, most: u64) -> io::Result<(Vec<u8>, bool)> {
+        let mut head = Head { bytes: Vec::new(), room: most as usize, overflowed: false };
+        match self.write_output(source, &mut head) {
+            Err(error) if !head.overflowed => Err(error),
+            _ => Ok((head.bytes, head.overflowed)),
+        }
+    }
+}
+
+/// The last whole lines of a file that fit in `bytes`, as text. Empty if it cannot be read.
+pub fn tail(path: &Path, bytes: u64) -> String {
+    let read = || -> io::Result<(Vec<u8>, bool)> {
+        let mut file = File::open(path)?;
+        let start = file.metadata()?.len().saturating_sub(bytes);
+        file.seek(SeekFrom::Start(start))?;
+        let mut end = Vec::new();
+        file.take(bytes).read_to_end(&mut end).map(|_| (end, start > 0))
+    };
+    let (end, partial) = read().unwrap_or_default();
+    let text = String::from_utf8_lossy(&end);
+    text.split_once('\n').map(|(_, rest)| rest).filter(|rest| partial && !rest.is_empty()).unwrap_or(&text).to_owned()
+}
+
+struct Head {
+    bytes: Vec<u8>,
+    room: usize,
+    overflowed: bool,
+}
+
+impl Write for Head {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = bytes.len().min(self.room - self.bytes.len());
+        self.bytes.extend_from_slice(&bytes[..count]);
+        self.overflowed |= count < bytes.len();
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct LastByte<'a>(&'a mut dyn Write, u8);
+
+impl Write for LastByte<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.0.write(bytes)?;
+        self.1 = bytes[..count].last().copied().unwrap_or(self.1);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

@@ -1,0 +1,389 @@
+//! One run's directory.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use runner::attempt::Attempt;
+use runner::durable::{self, optional, read_json};
+use runner::lock::{self, Lock};
+use runner::{bell, crash, linux};
+use serde::Deserialize;
+
+use super::{Family, Home, QueueLock, ids_in};
+use crate::model::SCHEMA_VERSION;
+use crate::model::fact::{Entry, Request};
+use crate::model::id::{JobId, Part, RunId, StepId};
+use crate::model::plan::{Parent, Plan};
+use crate::model::status::{RunResult, Status};
+
+#[derive(Clone, Debug)]
+pub struct RunDir {
+    home: Home,
+    id: RunId,
+    path: PathBuf,
+}
+
+/// What a new run starts with.
+pub struct Draft<'a> {
+    pub plan: &'a Plan,
+    pub env: &'a [u8],
+    pub facts: &'a [Entry],
+    pub status: &'a Status,
+}
+
+impl RunDir {
+    pub(super) fn new(home: Home, id: RunId, path: PathBuf) -> RunDir {
+        RunDir { home, id, path }
+    }
+
+    /// Builds the run under a hidden name, locks it, marks it active and renames it into view.
+    /// So nobody sees it partly written or unlocked, and once this returns it survives a power cut.
+    pub fn create(&self, queue: &QueueLock, draft: &Draft) -> io::Result<Lock> {
+        let hidden = RunDir { path: self.home.root.join("drafts").join(self.id.as_str()), ..self.clone() };
+        let lock = crash::around("submit.draft", || hidden.fill(queue, draft))?;
+        crash::around("submit.index", || self.index(queue, draft.plan))?;
+        crash::around("submit.rename", || fs::rename(&hidden.path, &self.path))?;
+        durable::sync_parents(&self.path, 1)?;
+        Ok(lock)
+    }
+
+    fn fill(&self, queue: &QueueLock, draft: &Draft) -> io::Result<Lock> {
+        durable::make_dirs(&self.path)?;
+        let lock = Lock::take(&self.lock_file())?;
+        let mut facts = Vec::new();
+        draft.facts.iter().try_for_each(|entry| super::journal::encode(entry, &mut facts))?;
+        // An admission that is lost with these facts is granted again.
+        durable::write(&self.facts_file(), &facts)?;
+        let files = [
+            durable::write(&self.plan_file(), &serde_json::to_vec(draft.plan)?)?,
+            durable::write(&self.env_file(), draft.env)?,
+            durable::write(&self.status_file(), &serde_json::to_vec(draft.status)?)?,
+        ];
+        self.home.mark_active(queue, &self.id)?;
+        // With every write under way first, the filesystem commits them together.
+        files.iter().for_each(linux::start_writeback);
+        files.iter().try_for_each(File::sync_data).map_err(durable::at(&self.path))?;
+        durable::sync(&self.path)?;
+        durable::sync(&self.home.active_dir())?;
+        Ok(lock)
+    }
+
+    /// Names the run wherever it will be looked for. A name with no run behind it is ignored.
+    fn index(&self, queue: &QueueLock, plan: &Plan) -> io::Result<()> {
+        if let Some(key) = &plan.key {
+            durable::replace(&self.home.key_file(&key.slot), self.id.as_str().as_bytes())?;
+        }
+        if let Some(parent) = &plan.parent {
+            let step = plan.ancestors.first().and_then(|ancestor| ancestor.step.as_ref());
+            self.home.family(parent).add_child(queue, &self.id, step)?;
+        }
+        if let Some(after) = &plan.after {
+            // Only a short cut: a reconcile finds the follower without it.
+            let followers = self.home.run(after).path.join("followers");
+            durable::make_dirs(&followers)?;
+            durable::create(&followers.join(self.id.as_str()))?;
+        }
+        self.home.history().add(queue, plan)
+    }
+
+    /// Takes the run out of view in one step. [`Home::empty_trash`] then deletes it.
+    pub fn discard(&self, queue: &QueueLock) -> io::Result<()> {
+        durable::make_dirs(&self.home.trash())?;
+        crash::around("remove.rename", || fs::rename(&self.path, self.home.trash().join(self.id.as_str())))?;
+        durable::sync_parents(&self.path, 1)?;
+        self.home.mark_inactive(queue, &self.id)
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.id
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.is_dir()
+    }
+
+    pub fn lock_file(&self) -> PathBuf {
+        self.path.join("lock")
+    }
+
+    pub fn is_supervised(&self) -> io::Result<bool> {
+        lock::is_held(&self.lock_file())
+    }
+
+    pub fn bell_file(&self) -> PathBuf {
+        self.path.join("bell")
+    }
+
+    pub fn ring(&self) {
+        bell::ring(&self.bell_file());
+    }
+
+    pub fn env_file(&self) -> PathBuf {
+        self.path.join("env")
+    }
+
+    pub fn log_file(&self) -> PathBuf {
+        self.path.join("runner.log")
+    }
+
+    pub fn chain_dir(&self) -> PathBuf {
+        self.path.join("chain")
+    }
+
+    /// Held by every git command that works on this run's trees, which may outlive a killed supervisor.
+    pub fn git_lock(&self) -> PathBuf {
+        self.path.join("git.lock")
+    }
+
+    pub fn git_index(&self) -> PathBuf {
+        self.path.join("git.index")
+    }
+
+    fn plan_file(&self) -> PathBuf {
+        self.path.join("plan.json")
+    }
+
+    pub(super) fn facts_file(&self) -> PathBuf {
+        self.path.join("facts.jsonl")
+    }
+
+    fn status_file(&self) -> PathBuf {
+        self.path.join("status.json")
+    }
+
+    fn result_file(&self) -> PathBuf {
+        self.path.join("result.json")
+    }
+
+    fn step_dir(&self, step: &StepId) -> PathBuf {
+        self.path.join("steps").join(step.to_string())
+    }
+
+    pub fn scratch_dir(&self, step: &StepId) -> PathBuf {
+        self.step_dir(step).join("scratch")
+    }
+
+    pub fn sessions_dir(&self, step: &StepId) -> PathBuf {
+        self.step_dir(step).join("sessions")
+    }
+
+    fn notice_dir(&self, number: &StepId) -> PathBuf {
+        self.path.join("notices").join(number.to_string())
+    }
+
+    /// The status as it was when the run came to the rest that this notice tells of.
+    pub fn notice_file(&self, number: &StepId) -> PathBuf {
+        self.notice_dir(number).join("status.json")
+    }
+
+    pub fn attempt(&self, job: &JobId) -> Attempt {
+        let dir = match job.part {
+            Part::Notice => self.notice_dir(&job.step),
+            Part::Setup | Part::Work | Part::Verify => self.step_dir(&job.step),
+        };
+        Attempt::at(dir.join(job.leaf()))
+    }
+
+    pub fn answer_file(&self, job: &JobId) -> PathBuf {
+        self.attempt(job).dir().join("output")
+    }
+
+    pub fn system_prompt_file(&self, job: &JobId) -> PathBuf {
+        self.attempt(job).dir().join("system-prompt.md")
+    }
+
+    /// Every attempt directory, found without the plan.
+    pub fn attempts_on_disk(&self) -> Vec<Attempt> {
+        let inside =
+            |dir: PathBuf| durable::names(&dir).unwrap_or_default().into_iter().map(move |name| dir.join(name));
+        ["steps", "notices"]
+            .into_iter()
+            .flat_map(|kind| inside(self.path.join(kind)))
+            .flat_map(inside)
+            .map(Attempt::at)
+            .collect()
+    }
+
+    /// A plan that cannot be used gives `InvalidData`, and one from a later release `Unsupported`.
+    pub fn plan(&self) -> io::Result<Plan> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Version {
+            schema_version: u32,
+        }
+        let path = self.plan_file();
+        let plan = optional(read_json::<Plan>(&path));
+        let version = match &plan {
+            Ok(Some(plan)) => Some(plan.schema_version),
+            Ok(None) | Err(_) => read_json::<Version>(&path).ok().map(|found| found.schema_version),
+        };
+        if let Some(version) = version.filter(|&version| version > SCHEMA_VERSION) {
+            let error = format!("it has format {version}, which needs a newer cohort");
+            return Err(durable::at(&path)(io::Error::new(ErrorKind::Unsupported, error)));
+        }
+        plan?.ok_or_else(|| durable::at(&path)(io::Error::new(ErrorKind::InvalidData, "it is missing")))
+    }
+
+    /// `None` if it is missing or corrupt.
+    pub fn status(&self) -> Option<Status> {
+        read_json(&self.status_file()).ok()
+    }
+
+    /// Changes whenever the status is replaced, and costs less than reading it.
+    pub fn status_stamp(&self) -> Option<(u64, std::time::SystemTime)> {
+        let file = fs::metadata(self.status_file()).ok()?;
+        Some((std::os::unix::fs::MetadataExt::ino(&file), file.modified().ok()?))
+    }
+
+    /// Returns the size written.
+    pub fn write_status(&self, status: &Status) -> io::Result<u64> {
+        crash::around("store.status", || durable::replace_json(&self.status_file(), status))?;
+        Ok(fs::metadata(self.status_file())?.len())
+    }
+
+    /// Copies aside a status or result that does not parse, before it is rebuilt.
+    pub fn preserve_corrupt(&self) {
+        for (path, parses) in
+            [(self.status_file(), self.status().is_some()), (self.result_file(), self.result().is_some())]
+        {
+            if !parses {
+                let _ = fs::hard_link(&path, path.with_extension(format!("corrupt-{}", runner::now())));
+            }
+        }
+    }
+
+    /// `None` if it is missing or corrupt.
+    pub fn result(&self) -> Option<RunResult> {
+        read_json(&self.result_file()).ok()
+    }
+
+    pub fn has_result(&self) -> bool {
+        self.result_file().exists()
+    }
+
+    pub fn write_result(&self, result: &RunResult) -> io::Result<()> {
+        crash::around("store.result", || durable::replace_json(&self.result_file(), result))
+    }
+
+    /// Moves the result aside for the resume that is request number `request`.
+    pub fn retire_result(&self, request: u32) -> io::Result<()> {
+        let aside = self.path.join(format!("result.{request}.json"));
+        match crash::around("store.retire", || optional(fs::rename(self.result_file(), aside)))? {
+            Some(()) => durable::sync(&self.path),
+            None => Ok(()),
+        }
+    }
+
+    fn request_file(&self, number: u32) -> PathBuf {
+        self.path.join(format!("request-{number}"))
+    }
+
+    fn request_env_file(&self, number: u32) -> PathBuf {
+        self.path.join(format!("request-{number}.env"))
+    }
+
+    pub fn has_request(&self, number: u32) -> bool {
+        self.request_file(number).exists()
+    }
+
+    pub fn requests_filed(&self) -> u32 {
+        (1..).take_while(|&number| self.has_request(number)).count() as u32
+    }
+
+    /// Files a request, with the environment that the run is to have from then on, and returns its number.
+    pub fn file_request(&self, queue: &QueueLock, request: &Request, env: Option<&[u8]>) -> io::Result<u32> {
+        let number = self.requests_filed() + 1;
+        self.home.mark_active(queue, &self.id)?;
+        durable::sync(&self.home.active_dir())?;
+        match env {
+            Some(env) => crash::around("control.env", || durable::replace(&self.request_env_file(number), env))?,
+            None => durable::remove(&self.request_env_file(number))?,
+        }
+        // A cancel is an empty file, which even a full disk has room for.
+        let body = if matches!(request, Request::Cancel) { Vec::new() } else { serde_json::to_vec(request)? };
+        crash::around("control.request", || durable::replace(&self.request_file(number), &body))?;
+        Ok(number)
+    }
+
+    pub fn request(&self, number: u32) -> io::Result<Option<Request>> {
+        let parse = |body: Vec<u8>| {
+            if body.is_empty() { Request::Cancel } else { serde_json::from_slice(&body).unwrap_or(Request::Unreadable) }
+        };
+        Ok(optional(fs::read(self.request_file(number)))?.map(parse))
+    }
+
+    /// Makes the environment that came with a request the run's own.
+    pub fn adopt_env(&self, request: u32) -> io::Result<()> {
+        let env = optional(fs::read(self.request_env_file(request)))?;
+        env.map_or(Ok(()), |env| crash::around("store.adopt-env", || durable::replace(&self.env_file(), &env)))
+    }
+
+    /// Deletes the environment, and those that came with the first `requests` requests.
+    pub fn delete_env(&self, requests: u32) -> io::Result<()> {
+        let copies = (1..=requests).map(|number| self.request_env_file(number));
+        crash::around("store.delete-env", || {
+            copies.chain([self.env_file()]).try_for_each(|file| durable::remove(&file))
+        })
+    }
+
+    /// Deletes an environment whose request was never filed, because its command was killed.
+    pub fn delete_orphaned_env(&self, _: &QueueLock) -> io::Result<()> {
+        let orphan = self.request_env_file(self.requests_filed() + 1);
+        durable::remove(&orphan).and_then(|()| durable::remove(&orphan.with_extension("env.new")))
+    }
+
+    /// The runs that were submitted with `--after` this one.
+    pub fn followers(&self) -> io::Result<Vec<RunId>> {
+        ids_in(&self.path.join("followers"))
+    }
+
+    pub fn family(&self) -> Family {
+        self.home.family(&Parent::Run { run_id: self.id.clone() })
+    }
+
+    /// How many supervisors were started since one last got to work.
+    pub fn failed_starts(&self) -> u64 {
+        fs::metadata(self.path.join("starts")).map_or(0, |file| file.len())
+    }
+
+    /// The count is the file's length, so it takes no space on the disk.
+    pub fn count_start(&self) -> io::Result<()> {
+        durable::append(&self.path.join("starts"))?.set_len(self.failed_starts() + 1)
+    }
+
+    pub fn clear_starts(&self) -> io::Result<()> {
+        durable::remove(&self.path.join("starts"))
+    }
+
+    /// Why the supervisor cannot write, if that is so. On a full disk only the empty file lands.
+    pub fn stall(&self) -> Option<String> {
+        let cause = fs::read_to_string(self.path.join("stalled")).ok()?;
+        Some(if cause.is_empty() { "no space left on the disk".into() } else { cause })
+    }
+
+    pub fn set_stall(&self, cause: Option<&io::Error>) {
+        let file = self.path.join("stalled");
+        let _ = cause.map_or_else(
+            || durable::remove(&file),
+            |cause| durable::write(&file, cause.to_string().as_bytes()).map(drop),
+        );
+    }
+
+    /// The commit of a step's changes that was last applied.
+    pub fn applied(&self, step: &StepId) -> Option<String> {
+        fs::read_to_string(self.step_dir(step).join("applied")).ok()
+    }
+
+    pub fn mark_applied(&self, step: &StepId, commit: &str) -> io::Result<()> {
+        durable::replace(&self.step_dir(step).join("applied"), commit.as_bytes())
+    }
+}
