@@ -23,6 +23,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The wall clock, in Unix milliseconds.
 pub fn now() -> u64 {
-    let since = SystemTime::now().duration_since(UNIX_EPOCH);
-    since.map_or(0, |elapsed| elapsed.as_millis() as u64)
+    now_nanos() / 1_000_000
+}
+
+/// The wall clock, in Unix nanoseconds.
+pub fn now_nanos() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_nanos() as u64)
 }

@@ -361,9 +361,12 @@ impl Engine {
         self.cancelled && self.cancels_descendants
     }
 
-    /// Why the run is to pause, unless it is being cancelled instead.
-    pub fn halt(&self) -> Option<Reason> {
-        self.halt.as_ref().filter(|_| !self.cancelled).map(|fault| fault.reason)
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled
+    }
+
+    pub fn is_halted_for_budget(&self) -> bool {
+        self.halt.as_ref().is_some_and(|fault| fault.reason == Reason::Budget)
     }
 
     /// The approval gate that the run stands at.

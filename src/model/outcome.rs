@@ -38,6 +38,17 @@ impl State {
         }
     }
 
+    /// What `wait` and `result` exit with. The worst of several is the highest.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            State::Complete => 0,
+            State::Failed => 1,
+            State::Paused => 3,
+            State::Cancelled => 4,
+            State::Queued | State::Running => 124,
+        }
+    }
+
     /// It will not move again unless someone asks.
     pub fn is_at_rest(self) -> bool {
         self.has_ended() || self == State::Paused

@@ -22,8 +22,8 @@ pub struct Plan {
     /// Unix nanoseconds. It orders the queue and the history.
     pub submitted: u64,
     pub site: Site,
-    /// The git root around the submitter, or else its directory.
-    pub project: PathBuf,
+    /// Stands for the submitter's project and parent, among whose runs `last` chooses.
+    pub circle: String,
     pub umask: u32,
     pub key: Option<Key>,
     pub label: Option<String>,

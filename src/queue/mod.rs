@@ -118,13 +118,7 @@ impl Queue {
 
     /// Makes the tickets of a run's steps match `wants`. Stating the whole set each time means that
     /// a supervisor which takes over needs no memory of what the last one held.
-    pub fn claim(
-        &self,
-        lock: &QueueLock,
-        plan: &Plan,
-        wants: &BTreeMap<StepId, Want>,
-        now_nanos: u64,
-    ) -> io::Result<()> {
+    pub fn claim(&self, lock: &QueueLock, plan: &Plan, wants: &BTreeMap<StepId, Want>) -> io::Result<()> {
         let mut missing = wants.clone();
         for (line, ticket) in self.owned_by(&plan.run_id)? {
             let Some(step) = ticket.step() else { continue };
@@ -136,7 +130,7 @@ impl Queue {
                 self.0.remove(lock, line, &ticket.name)?;
             }
         }
-        for (order, (step, want)) in (now_nanos..).zip(missing) {
+        for (order, (step, want)) in (runner::now_nanos()..).zip(missing) {
             let claim = Claim { pools: want.pools, ancestors: plan.ancestors.clone(), ..Claim::default() };
             let line = if want.running { Line::Held } else { Line::Waiting };
             self.write(lock, line, &Ticket::new(order, &plan.run_id, Some(step)), &claim)?;
@@ -156,6 +150,20 @@ impl Queue {
 
     /// Admits every waiter that has room, oldest first.
     pub fn admit(&self, lock: &QueueLock) -> io::Result<Admissions> {
+        self.choose(|ticket, claim| {
+            if !claim.ancestors.is_empty() {
+                self.write(lock, Line::Waiting, ticket, claim)?;
+            }
+            self.0.admit(lock, &ticket.name)
+        })
+    }
+
+    /// The runs that [`Queue::admit`] would let go ahead. This writes nothing.
+    pub fn admissible(&self) -> io::Result<Vec<RunId>> {
+        Ok(self.choose(|_, _| Ok(()))?.admitted.into_iter().map(|ticket| ticket.run).collect())
+    }
+
+    fn choose(&self, mut grant: impl FnMut(&Ticket, &Claim) -> io::Result<()>) -> io::Result<Admissions> {
         let mut waiting = self.0.names(Line::Waiting)?;
         let mut admissions = Admissions::default();
         if waiting.is_empty() {
@@ -169,16 +177,13 @@ impl Queue {
                 continue;
             }
             let Some(ticket) = Ticket::parse(name) else { continue };
-            let mut claim = self.read(Line::Waiting, &ticket);
+            let claim = self.read(Line::Waiting, &ticket);
             let Some(borrowed) = seats.fit(&claim, |pool| self.limit(pool)) else {
                 (runs_full, blocked) = (runs_full || ticket.step.is_none(), true);
                 continue;
             };
-            if borrowed != claim.borrowed {
-                claim.borrowed = borrowed;
-                self.write(lock, Line::Waiting, &ticket, &claim)?;
-            }
-            self.0.admit(lock, &ticket.name)?;
+            let claim = Claim { borrowed, ..claim };
+            grant(&ticket, &claim)?;
             admissions.admitted.push(ticket.clone());
             seats.take(ticket, claim);
         }

@@ -28,6 +28,11 @@ pub struct Lines {
 }
 
 impl Lines {
+    /// Starts at the first whole line after `offset`.
+    pub fn after(offset: u64) -> Lines {
+        Lines { offset, skipping: offset > 0 }
+    }
+
     /// Visits each new line. Once the file is `complete`, its last line needs no line feed.
     pub fn read(&mut self, path: &Path, complete: bool, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
         let Some(mut file) = optional(File::open(path))? else { return Ok(()) };

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::Cli;
 use crate::model::error::{Error, Result};
-use crate::model::pin::{Pin, PinnedFile};
+use crate::model::pin::{Pin, PinnedFile, Runtime};
 
 /// A smaller file is hashed in less time than its cache entry takes to write.
 const WORTH_CACHING: u64 = 256 << 10;
@@ -53,6 +53,13 @@ impl Pinner {
             package,
             config_dir,
         })
+    }
+
+    /// Looks a runtime's name up again. Its conversations stay where they are.
+    pub fn repin(&self, runtime: &Runtime, environ: &Environ, cwd: &Path) -> Result<Pin> {
+        let name = runtime.command.first().map_or("", String::as_str);
+        let pin = self.pin(name, super::cli(&runtime.format).filter(|_| runtime.flags), environ, cwd)?;
+        Ok(Pin { config_dir: runtime.pin.config_dir.clone(), ..pin })
     }
 
     /// What is no longer as it was pinned, as a sentence.

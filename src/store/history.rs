@@ -1,6 +1,7 @@
 //! An index of runs in the order of their submission, so that the newest are found without
 //! reading the rest. It can be rebuilt from `runs/`, and is believed only for runs that exist.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -31,7 +32,7 @@ impl History<'_> {
 
     /// The line feed comes first, so that a torn line does not spoil the next.
     fn line(plan: &Plan) -> String {
-        format!("\n{} {}", plan.run_id, History::circle(&plan.project, plan.parent.as_ref()))
+        format!("\n{} {}", plan.run_id, plan.circle)
     }
 
     /// This does not sync. A run stays in `active/` until [`History::sync`] has been called for it.
@@ -53,16 +54,21 @@ impl History<'_> {
 
     /// Every run with its circle, newest first, from the runs themselves.
     pub fn scan(&self) -> io::Result<Vec<(RunId, String)>> {
+        self.scan_except(&HashSet::new())
+    }
+
+    pub fn scan_except(&self, known: &HashSet<RunId>) -> io::Result<Vec<(RunId, String)>> {
         let describe = |id: RunId| {
             let run = self.home.run(&id);
             match run.plan() {
-                Ok(plan) => (plan.submitted, id, History::circle(&plan.project, plan.parent.as_ref())),
+                Ok(plan) => (plan.submitted, id, plan.circle),
                 Err(_) => {
                     (run.status().map_or(0, |status| status.started_at.saturating_mul(1_000_000)), id, "-".into())
                 }
             }
         };
-        let mut runs: Vec<_> = self.home.all_runs()?.into_iter().map(describe).collect();
+        let mut runs: Vec<_> =
+            self.home.all_runs()?.into_iter().filter(|id| !known.contains(id)).map(describe).collect();
         runs.sort_by(|a, b| b.cmp(a));
         Ok(runs.into_iter().map(|(_, id, circle)| (id, circle)).collect())
     }

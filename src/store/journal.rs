@@ -96,6 +96,10 @@ impl Journal {
         encode(entry, &mut self.pending.0)
     }
 
+    pub fn has_no_events(&self) -> io::Result<bool> {
+        Ok(self.events.metadata()?.len() == 0)
+    }
+
     pub fn add_event(&mut self, event: &impl Serialize) -> io::Result<()> {
         encode(event, &mut self.pending.1)
     }

@@ -19,7 +19,7 @@ pub use self::family::{Child, Family, Message};
 pub use self::history::History;
 pub use self::journal::Journal;
 pub use self::output::tail;
-pub use self::run::{Draft, RunDir};
+pub use self::run::{Draft, RunDir, Stamp};
 pub use self::tickets::{Line, Tickets};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Parent;
@@ -65,7 +65,7 @@ impl Home {
         }
         if is_new {
             // A directory that holds other things is not ours to close.
-            if root.mode() & 0o277 != 0o200 && root.mode() & 0o200 != 0 && durable::names(&self.root)?.is_empty() {
+            if root.mode() & 0o077 != 0 && root.mode() & 0o200 != 0 && durable::names(&self.root)?.is_empty() {
                 fs::set_permissions(&self.root, fs::Permissions::from_mode(0o700))?;
             }
             FOLDERS.iter().try_for_each(|folder| durable::make_dirs(&self.root.join(folder)))?;
@@ -173,12 +173,27 @@ impl Home {
         self.root.join("trees/lock")
     }
 
+    /// Two merges into one checkout must not interleave.
+    pub fn apply_lock(&self) -> PathBuf {
+        self.root.join("trees/apply.lock")
+    }
+
+    /// The worktrees that a run has on disk, found without its facts.
+    pub fn trees_of(&self, run: &RunId) -> io::Result<Vec<PathBuf>> {
+        let names = durable::names(&self.root.join("trees"))?.into_iter();
+        Ok(names
+            .filter(|name| name.split('-').next() == Some(run.as_str()))
+            .map(|name| self.root.join("trees").join(name))
+            .collect())
+    }
+
     fn trash(&self) -> PathBuf {
         self.root.join("trash")
     }
 
     /// Deletes the runs that were taken out of view, by this process or by one that was cut short.
     pub fn empty_trash(&self) -> io::Result<()> {
+        let Some(_only_one) = durable::optional(Lock::take(&self.root.join("trash.lock")))? else { return Ok(()) };
         durable::names(&self.trash())?.iter().try_for_each(|name| durable::remove_tree(&self.trash().join(name)))
     }
 

@@ -8,13 +8,47 @@ use runner::durable;
 use serde_json::json;
 
 use super::RunDir;
-use crate::engine::{Member, Source};
+use crate::engine::{Engine, Member, Source};
 use crate::model::fact::Output;
+use crate::model::status::{RunResult, Status};
 
 /// How much of each stream goes back to an agent when a check fails.
 const COMPLAINT: u64 = 16 << 10;
 
+/// How much of one output a result holds, and of all its steps' outputs together.
+const OUTPUT_HEAD: u64 = 200 << 10;
+const OUTPUT_HEADS: u64 = 8 << 20;
+
 impl RunDir {
+    /// The result that `status` implies, with the start of each output. This writes nothing.
+    pub fn build_result(&self, engine: &Engine, status: &Status) -> io::Result<RunResult> {
+        let mut result = RunResult::of(status);
+        let head = |source: &Source, most: u64| -> io::Result<(String, bool)> {
+            // An output that someone has deleted is no reason to leave a run without a result.
+            let (bytes, more) = durable::optional(self.read_output(source, most))?.unwrap_or_default();
+            let mut text = String::from_utf8_lossy(&bytes).into_owned();
+            let more = more || text.len() as u64 > most;
+            text.truncate(text.floor_char_boundary(most as usize));
+            Ok((if more { text.trim_end_matches('\u{fffd}').to_owned() } else { text }, more))
+        };
+        let output = engine.final_output();
+        (result.output, result.output_truncated) = head(&output, OUTPUT_HEAD)?;
+        result.output_file = self.file_of(&output);
+
+        let share = OUTPUT_HEAD.min(OUTPUT_HEADS / result.results.len().max(1) as u64);
+        for step in &mut result.results {
+            let Some(task) = engine.task(&step.step.id) else { continue };
+            (step.output, step.output_truncated) = head(&task.output(), share)?;
+            step.output_file = self.file_of(&task.output());
+            step.structured = task
+                .is_structured()
+                .then(|| serde_json::from_str(&step.output).ok())
+                .flatten()
+                .filter(|_| !step.output_truncated);
+        }
+        Ok(result)
+    }
+
     /// The one file that holds the whole of `source`, if there is such a file.
     pub fn file_of(&self, source: &Source) -> Option<PathBuf> {
         match source {

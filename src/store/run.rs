@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use runner::attempt::Attempt;
@@ -22,6 +23,16 @@ pub struct RunDir {
     home: Home,
     id: RunId,
     path: PathBuf,
+}
+
+/// Tells one version of a file from the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(u64, u64, i64, i64);
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Stamp> {
+        fs::metadata(path).ok().map(|file| Stamp(file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
+    }
 }
 
 /// What a new run starts with.
@@ -75,7 +86,11 @@ impl RunDir {
             durable::replace(&self.home.key_file(&key.slot), self.id.as_str().as_bytes())?;
         }
         if let Some(parent) = &plan.parent {
-            let step = plan.ancestors.first().and_then(|ancestor| ancestor.step.as_ref());
+            let from_step = plan
+                .ancestors
+                .first()
+                .filter(|nearest| matches!(parent, Parent::Run { run_id } if *run_id == nearest.run));
+            let step = from_step.and_then(|ancestor| ancestor.step.as_ref());
             self.home.family(parent).add_child(queue, &self.id, step)?;
         }
         if let Some(after) = &plan.after {
@@ -90,6 +105,7 @@ impl RunDir {
     /// Takes the run out of view in one step. [`Home::empty_trash`] then deletes it.
     pub fn discard(&self, queue: &QueueLock) -> io::Result<()> {
         durable::make_dirs(&self.home.trash())?;
+        durable::remove_tree(&self.home.trash().join(self.id.as_str()))?;
         crash::around("remove.rename", || fs::rename(&self.path, self.home.trash().join(self.id.as_str())))?;
         durable::sync_parents(&self.path, 1)?;
         self.home.mark_inactive(queue, &self.id)
@@ -239,9 +255,13 @@ impl RunDir {
     }
 
     /// Changes whenever the status is replaced, and costs less than reading it.
-    pub fn status_stamp(&self) -> Option<(u64, std::time::SystemTime)> {
-        let file = fs::metadata(self.status_file()).ok()?;
-        Some((std::os::unix::fs::MetadataExt::ino(&file), file.modified().ok()?))
+    pub fn status_stamp(&self) -> Option<Stamp> {
+        Stamp::of(&self.status_file())
+    }
+
+    /// Changes whenever a fact is added.
+    pub fn facts_stamp(&self) -> Option<Stamp> {
+        Stamp::of(&self.facts_file())
     }
 
     /// Returns the size written.

@@ -148,3 +148,9 @@ impl Reader<'_> {
         })
     }
 }
+
+/// A JSON or YAML file that a chain refers to.
+pub fn parse_value(path: &Path, text: &str) -> Result<Value> {
+    let is_yaml = path.extension().is_some_and(|ending| ending == "yaml" || ending == "yml");
+    Ok(if is_yaml { located::yaml(path, text)? } else { located::json(path, text)? }.into_value(false))
+}

@@ -1,0 +1,188 @@
+//! Who is calling, and from where.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use runner::attempt::TOKEN_VARIABLE;
+use runner::environ::{self, Environ};
+
+use crate::backend::REMOTE_VARIABLE;
+use crate::catalog::settings::Settings;
+use crate::catalog::{Catalog, Places};
+use crate::model::error::{Error, Result};
+use crate::model::id::{RunId, StepId};
+use crate::model::plan::{Parent, Session};
+use crate::runtime::{self, Cli};
+use crate::store::{History, Home, RunDir};
+use crate::worktree::REPOSITORY_VARIABLES;
+
+/// What cohort sets for one step or notice, and which must not reach the runs that it submits.
+const STEP_VARIABLES: [&str; 15] = [
+    "COHORT_RUN_ID",
+    "COHORT_STEP",
+    "COHORT_ATTEMPT",
+    "COHORT_CHAIN_DIR",
+    "COHORT_SCRATCH",
+    "COHORT_ITEM",
+    "COHORT_CHECKOUT",
+    "COHORT_MODEL",
+    "COHORT_SYSTEM_PROMPT_FILE",
+    "COHORT_STATE",
+    "COHORT_SUMMARY",
+    "COHORT_EVENT_ID",
+    "COHORT_BIN",
+    TOKEN_VARIABLE,
+    REMOTE_VARIABLE,
+];
+
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub home: Home,
+    pub settings_file: PathBuf,
+    /// `None` if the directory has been deleted.
+    pub cwd: Option<PathBuf>,
+    pub environ: Environ,
+    pub umask: u32,
+    /// This program's path.
+    pub program: PathBuf,
+}
+
+impl Context {
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        runtime::variable(&self.environ, name)
+    }
+
+    pub fn cwd(&self) -> Result<&Path> {
+        self.cwd
+            .as_deref()
+            .ok_or_else(|| Error::new("the current directory no longer exists").hint("change to one that does"))
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::load(&self.settings_file)
+    }
+
+    pub fn catalog(&self, cwd: &Path, settings: &Settings) -> Catalog {
+        let places = Places {
+            cwd: cwd.to_owned(),
+            project: project(cwd).to_owned(),
+            home: self.variable("HOME").map(PathBuf::from),
+            config_dir: self.settings_file.parent().map(Path::to_owned),
+        };
+        Catalog::new(&places, settings.limits())
+    }
+
+    /// Makes the state directory ready to be written to.
+    pub fn prepare_home(&self) -> Result<()> {
+        if self.variable(REMOTE_VARIABLE).is_some() {
+            let error = Error::new(
+                "a step that runs on a cluster cannot start or control runs: the state directory's locks hold on one host only",
+            );
+            return Err(error.hint("give that step `backend: local`"));
+        }
+        self.home.prepare().map_err(|error| self.unusable(error))
+    }
+
+    pub fn unusable(&self, cause: io::Error) -> Error {
+        let error =
+            Error::from(cause).within(format!("the state directory {} cannot be used", self.home.root().display()));
+        let hint = error.hint.clone().unwrap_or_else(|| "set COHORT_HOME to a directory that you can write to".into());
+        error.hint(hint)
+    }
+
+    /// The contents of a run's `env` file for this caller.
+    pub fn saved_environ(&self, settings: &Settings) -> Vec<u8> {
+        let mut environ = self.environ.clone();
+        let dropped = |name: &str| {
+            REPOSITORY_VARIABLES.contains(&name) || STEP_VARIABLES.contains(&name) || runtime::is_session_variable(name)
+        };
+        environ.retain(|name, _| !name.to_str().is_some_and(dropped));
+        environ.insert("COHORT_BIN".into(), self.program.clone().into());
+        // A step runs elsewhere, where a relative path would name other settings.
+        environ.entry("COHORT_CONFIG".into()).and_modify(|path| *path = self.settings_file.clone().into());
+        environ::encode(&environ, settings.runtime_variables())
+    }
+
+    /// The run that the caller is part of, and its step. A notice has a run and no step.
+    pub fn own_run(&self) -> Option<(RunDir, Option<StepId>)> {
+        let run = self.home.run(&self.variable("COHORT_RUN_ID")?.parse().ok()?);
+        run.exists().then(|| (run, self.variable("COHORT_STEP").and_then(|step| step.parse().ok())))
+    }
+
+    /// The interactive conversation that is calling. Where one agent runs inside another, it is the
+    /// one that wrote last.
+    pub fn conversation(&self) -> Option<(&'static dyn Cli, Session)> {
+        let found = runtime::CLIS.into_iter().filter_map(|cli| Some((cli, cli.calling_session(&self.environ)?)));
+        found.max_by_key(|(_, session)| session.file.as_ref().and_then(|file| file.metadata().ok()?.modified().ok()))
+    }
+
+    pub fn caller(&self) -> Option<Parent> {
+        let run = self.own_run().map(|(run, _)| Parent::Run { run_id: run.id().clone() });
+        run.or_else(|| {
+            self.conversation()
+                .map(|(cli, session)| Parent::Conversation { runtime: cli.name().into(), session_id: session.id })
+        })
+    }
+
+    /// The run that `id` names, or else the caller.
+    pub fn parent(&self, id: Option<&str>) -> Result<Parent> {
+        match id {
+            Some(id) => Ok(Parent::Run { run_id: self.find(id)?.id().clone() }),
+            None => self.caller().ok_or_else(|| {
+                Error::new("there is no parent here: this is neither a step nor a tool of pi, Claude Code or Codex")
+                    .hint("name a run by its id")
+            }),
+        }
+    }
+
+    pub fn circle(&self) -> Result<String> {
+        Ok(History::circle(project(self.cwd()?), self.caller().as_ref()))
+    }
+
+    /// The run that a full id, a unique prefix or `last` names.
+    pub fn find(&self, text: &str) -> Result<RunDir> {
+        self.try_find(text)?.ok_or_else(|| match text {
+            "last" => Error::new("no run has been submitted from this project")
+                .hint("`cohort list` shows the runs of every project"),
+            _ => Error::new(format!("there is no run `{text}` in {}", self.home.root().display()))
+                .hint("`cohort list` shows the runs"),
+        })
+    }
+
+    pub(super) fn try_find(&self, text: &str) -> Result<Option<RunDir>> {
+        self.check_home()?;
+        let history = self.home.history();
+        if text == "last" {
+            let circle = self.circle()?;
+            let ours =
+                |(id, theirs): (RunId, String)| Some(self.home.run(&id)).filter(|run| theirs == circle && run.exists());
+            return Ok(history.newest().find_map(ours).or_else(|| history.scan().ok()?.into_iter().find_map(ours)));
+        }
+        let Ok(id) = text.trim().to_lowercase().parse::<RunId>() else { return Ok(None) };
+        let exact = self.home.run(&id);
+        if exact.exists() {
+            return Ok(Some(exact));
+        }
+        match &history.matching(id.as_str()).map_err(|error| self.unusable(error))?[..] {
+            [] => Ok(None),
+            [only] => Ok(Some(self.home.run(only))),
+            many => Err(ambiguous(text, many)),
+        }
+    }
+
+    /// A state directory that does not exist yet is an empty one. One that cannot exist is an error.
+    pub(super) fn check_home(&self) -> Result<()> {
+        runner::durable::optional(self.home.active_dir().metadata()).map(drop).map_err(|error| self.unusable(error))
+    }
+}
+
+pub(super) fn ambiguous(text: &str, matches: &[RunId]) -> Error {
+    let shown: Vec<&str> = matches.iter().take(20).map(RunId::as_str).collect();
+    let more = if matches.len() > shown.len() { ", …" } else { "" };
+    Error::new(format!("`{text}` is ambiguous: it matches {}{more}", shown.join(", "))).hint("give more of the id")
+}
+
+/// The git root around `dir`, or else `dir`.
+fn project(dir: &Path) -> &Path {
+    dir.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(dir)
+}

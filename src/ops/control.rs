@@ -1,0 +1,150 @@
+//! Cancel, pause, approve and resume. Each is a request on disk, so it works whether or not a
+//! supervisor is alive.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use runner::environ;
+
+use super::wait::{self, Until};
+use super::{Context, status, submit};
+use crate::engine::Engine;
+use crate::model::error::{Error, Result};
+use crate::model::fact::{Request, Resume};
+use crate::model::limits::Limits;
+use crate::model::outcome::{Reason, State};
+use crate::model::plan::{Node, Task};
+use crate::model::status::Status;
+use crate::reconcile::{self, Finding};
+use crate::runtime::pin::Pinner;
+use crate::store::RunDir;
+
+/// How long a command waits to see its request take effect. The request stands in any case.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Returns each run's status once its processes, and its descendants', have ended.
+pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool) -> Result<Vec<Status>> {
+    context.prepare_home()?;
+    let request = if keep_children { Request::CancelAlone } else { Request::Cancel };
+    let below = |run: &RunDir| {
+        run.family().descendants().unwrap_or_default().into_iter().map(|(_, run)| run).filter(|_| !keep_children)
+    };
+    let live =
+        |run: &&RunDir| reconcile::outcome(run).is_none() || below(run).any(|run| reconcile::outcome(&run).is_none());
+    let told: Vec<&RunDir> = runs.iter().filter(live).collect();
+    // All are told before any is woken, or a queued one could take the slot that another frees.
+    let lock = context.home.lock_queue()?;
+    told.iter().try_for_each(|run| run.file_request(&lock, &request, None).map(drop))?;
+    drop(lock);
+    let mut reachable = Vec::new();
+    for run in told {
+        runner::crash::around("control.wake", || run.ring());
+        reachable.extend((reconcile::repair(run)? != Finding::Foreign && run.stall().is_none()).then(|| run.clone()));
+    }
+    let grace = reachable.iter().filter_map(|run| run.plan().ok()).map(|plan| plan.limits.stop_grace).max();
+    let patience = Some(PATIENCE * 2 + Duration::from_millis(grace.unwrap_or(Limits::default().stop_grace)));
+    wait::wait(&reachable, Until::All, patience, |_| {})?;
+    wait::wait(&reachable.iter().flat_map(below).collect::<Vec<_>>(), Until::All, patience, |_| {})?;
+    Ok(runs.iter().map(status::observed).collect())
+}
+
+/// Lets the running steps finish, and starts no more.
+pub fn pause(context: &Context, run: &RunDir) -> Result<Status> {
+    if let Some(state) = reconcile::outcome(run) {
+        return Err(Error::new(format!("the run {} is already {state}", run.id()))
+            .hint("only a queued or running run can be paused"));
+    }
+    ask(context, run, &Request::Pause, None)
+}
+
+pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
+    let engine = run.load()?;
+    let gate = engine.gate().filter(|_| reconcile::outcome(run).is_none()).cloned();
+    let gate = gate.ok_or_else(|| {
+        Error::new(format!("the run {} is not waiting for approval", run.id()))
+            .hint(format!("`cohort status {}` shows where it is", run.id()))
+    })?;
+    ask(context, run, &Request::Approve(gate), None)
+}
+
+/// Continues a run from its first unfinished step. With `repin`, its runtimes are looked up again.
+pub fn resume(context: &Context, run: &RunDir, mut resume: Resume, repin: bool) -> Result<Status> {
+    let (id, engine) = (run.id(), run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?);
+    if !engine.has_work_for(&resume) && !run.has_request(engine.requests() + 1) {
+        let failures = engine.has_work_for(&Resume { failed: true, ..Resume::default() });
+        let hint = if failures {
+            format!("`cohort resume {id} --failed` tries its failed steps again")
+        } else {
+            "finished work is never run twice".into()
+        };
+        return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
+    }
+    let plain = !(repin || resume.failed || resume.model.is_some() || resume.budget.is_set());
+    if plain && engine.rest().and_then(|rest| rest.fault()).is_some_and(|fault| fault.reason == Reason::Approval) {
+        return Err(Error::new(format!("the run {id} is waiting for approval"))
+            .hint(format!("give it with `cohort approve {id}`")));
+    }
+    if resume.model.as_ref().is_some_and(|model| model.is_empty() || model.starts_with('-')) {
+        return Err(Error::new("--model needs the name of a model"));
+    }
+    let tasks: Vec<&Task> = engine.plan().work.chain.iter().flat_map(Node::tasks).collect();
+    submit::check_budget(&tasks, engine.runtimes(), resume.budget)?;
+    if repin {
+        resume.pins = new_pins(context, run, &engine)?;
+    }
+    // A run that is only paused keeps its submitter's environment. One that could end before it
+    // reads this request must be sent one all the same.
+    let env = match std::fs::read(run.env_file()) {
+        Ok(own) if !engine.state().has_ended() => own,
+        _ => context.saved_environ(&context.settings()?),
+    };
+    let raises_cap = resume.budget.is_set();
+    run.clear_starts()?;
+    let status = ask(context, run, &Request::Resume(resume), Some(&env))?;
+    for (_, below) in run.family().descendants()?.iter().filter(|_| raises_cap) {
+        if below
+            .status()
+            .is_some_and(|status| status.state == State::Paused && status.cause.reason == Some(Reason::Budget))
+        {
+            reconcile::request(below, &Request::Resume(Resume::default()), None)?;
+        }
+    }
+    Ok(status)
+}
+
+/// Each name is looked up as the caller would, or else as the submitter would.
+fn new_pins(
+    context: &Context,
+    run: &RunDir,
+    engine: &Engine,
+) -> Result<std::collections::BTreeMap<String, crate::model::pin::Pin>> {
+    let (pinner, cwd) = (Pinner { cache: context.home.cache() }, &engine.plan().work.cwd);
+    let repin = |(name, runtime): (&String, _)| {
+        let as_submitter = |error| {
+            environ::read(&run.env_file(), Some(name))
+                .ok()
+                .and_then(|own| pinner.repin(runtime, &own, cwd).ok())
+                .ok_or(error)
+        };
+        let pin = pinner.repin(runtime, &context.environ, cwd).or_else(as_submitter);
+        Ok((
+            name.clone(),
+            pin.map_err(|error: Error| {
+                error.within(format!("the runtime {name} cannot be pinned again")).hint("install it, then try again")
+            })?,
+        ))
+    };
+    engine.runtimes().iter().map(repin).collect()
+}
+
+/// Files a request, and returns the status once that shows it.
+pub(super) fn ask(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<Status> {
+    context.prepare_home()?;
+    let number = reconcile::request(run, request, env)?;
+    let until = Instant::now() + PATIENCE;
+    let unread = || run.status().is_none_or(|status| status.requests < number);
+    while unread() && Instant::now() < until && reconcile::repair(run)? != Finding::Foreign {
+        thread::sleep(Duration::from_millis(3));
+    }
+    Ok(status::observed(run))
+}

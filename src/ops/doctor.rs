@@ -1,0 +1,169 @@
+//! Looks over everything that a run depends on. This changes nothing.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::sys::statfs;
+use nix::unistd::{AccessFlags, access};
+use serde::Serialize;
+
+use super::resolve::Resolver;
+use super::{Context, Defaults, cron, definitions, submit};
+use crate::catalog::settings::Settings;
+use crate::model::units;
+use crate::reconcile::{self, Finding};
+
+const LOW_SPACE: u64 = 512 << 20;
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: String,
+    pub level: Level,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Ok,
+    Warning,
+    /// No run could be submitted.
+    Error,
+}
+
+fn fine(name: &str, detail: impl ToString) -> Check {
+    Check { name: name.into(), level: Level::Ok, detail: detail.to_string(), fix: None }
+}
+
+fn amiss(name: &str, level: Level, detail: impl ToString, fix: impl ToString) -> Check {
+    Check { level, fix: Some(fix.to_string()), ..fine(name, detail) }
+}
+
+pub fn examine(context: &Context) -> Vec<Check> {
+    let mut checks = vec![state_directory(context), free_space(context)];
+    match context.settings() {
+        Ok(settings) => {
+            let absent = if context.settings_file.exists() { "" } else { " (absent, so the defaults apply)" };
+            checks.push(fine("settings", format!("{}{absent}", context.settings_file.display())));
+            checks.extend(runtimes(context, &settings));
+            checks.extend(definitions(context));
+        }
+        Err(error) => {
+            checks.push(amiss("settings", Level::Error, error.message, error.hint.unwrap_or("correct the file".into())))
+        }
+    }
+    checks.extend(stale_runs(context));
+    checks.push(reboot(context));
+    checks
+}
+
+fn state_directory(context: &Context) -> Check {
+    let (name, root) = ("state directory", context.home.root());
+    let nearest = root.ancestors().find(|dir| dir.exists()).unwrap_or(root);
+    let elsewhere = "set COHORT_HOME to a directory that you own";
+    let foreign = root.metadata().is_ok_and(|found| found.uid() != nix::unistd::geteuid().as_raw());
+    if !nearest.is_dir() || access(nearest, AccessFlags::W_OK | AccessFlags::X_OK).is_err() || foreign {
+        amiss(name, Level::Error, format!("{} cannot be written", root.display()), elsewhere)
+    } else if statfs::statfs(nearest).is_ok_and(|found| found.filesystem_type() == statfs::TMPFS_MAGIC) {
+        amiss(
+            name,
+            Level::Warning,
+            format!("{} is in memory, so a reboot erases it", root.display()),
+            "set COHORT_HOME to a directory on a disk",
+        )
+    } else if context.home.exists() && root.metadata().is_ok_and(|found| found.mode() & 0o022 != 0) {
+        amiss(
+            name,
+            Level::Warning,
+            format!("others can write to {}", root.display()),
+            format!("chmod 700 {}", root.display()),
+        )
+    } else {
+        fine(name, root.display())
+    }
+}
+
+fn free_space(context: &Context) -> Check {
+    match context.home.free_space() {
+        Ok(free) if free >= LOW_SPACE => fine("free space", units::size(free)),
+        Ok(free) => {
+            amiss("free space", Level::Warning, format!("only {}", units::size(free)), "`cohort gc` removes old runs")
+        }
+        Err(error) => amiss("free space", Level::Warning, error, "check the state directory"),
+    }
+}
+
+fn runtimes(context: &Context, settings: &Settings) -> Vec<Check> {
+    let defaults = Defaults::default();
+    let resolver = Resolver::new(context, settings, &defaults, context.cwd.clone().unwrap_or("/".into()));
+    let any = resolver.runtime_names().any(|name| resolver.is_installed(name));
+    let wanted =
+        |name: &str| !any || settings.runtimes.contains_key(name) || settings.default_runtime.as_deref() == Some(name);
+    let check = |name: &str| match resolver.pin_runtime(name) {
+        Ok(runtime) => fine(
+            &format!("runtime {name}"),
+            format!("{} at {}", runtime.pin.version.as_deref().unwrap_or("found"), runtime.pin.program.path.display()),
+        ),
+        Err(_) if !wanted(name) && !resolver.is_installed(name) => fine(&format!("runtime {name}"), "not installed"),
+        Err(error) => amiss(&format!("runtime {name}"), Level::Warning, error.message, error.hint.unwrap_or_default()),
+    };
+    resolver.runtime_names().map(check).collect()
+}
+
+fn definitions(context: &Context) -> Vec<Check> {
+    let (Ok(agents), Ok(chains)) = (definitions::agents(context), definitions::chains(context)) else {
+        return Vec::new();
+    };
+    let paths = chains.usable.iter().filter_map(|chain| chain.path.as_deref()?.to_str());
+    let unresolved =
+        paths.filter_map(|path| submit::check(context, path, &Default::default()).err()).map(|error| error.to_string());
+    let broken = agents.broken.into_iter().chain(chains.broken).chain(unresolved);
+    let checks: Vec<Check> = broken
+        .map(|error| amiss("definitions", Level::Warning, error, "correct the file; `cohort check FILE` tests it"))
+        .collect();
+    let counts = format!(
+        "{}, {}",
+        units::count(agents.usable.len() as u64, "agent"),
+        units::count(chains.usable.len() as u64, "chain")
+    );
+    if checks.is_empty() { vec![fine("definitions", counts)] } else { checks }
+}
+
+fn stale_runs(context: &Context) -> Vec<Check> {
+    let active = context.home.active().unwrap_or_default();
+    let stale = active.iter().filter_map(|id| {
+        let (why, fix) = match reconcile::inspect(&context.home.run(id)) {
+            Ok(Finding::Supervised | Finding::Idle) => return None,
+            Ok(Finding::Due(due)) => (due.to_string(), "cohort reconcile".into()),
+            Ok(Finding::Foreign) => (
+                "it belongs to another host or container".into(),
+                format!("reconcile there, or if that is gone: cohort reconcile --take-over {id}"),
+            ),
+            Err(error) => (error.to_string(), "upgrade cohort, or correct the file's permissions".into()),
+        };
+        Some(amiss("runs", Level::Warning, format!("{id} is stale: {why}"), fix))
+    });
+    let checks: Vec<Check> = stale.collect();
+    if checks.is_empty() { vec![fine("runs", format!("{} active, none stale", active.len()))] } else { checks }
+}
+
+fn reboot(context: &Context) -> Check {
+    let config = context
+        .variable("XDG_CONFIG_HOME")
+        .map(Into::into)
+        .or_else(|| Some(Path::new(context.variable("HOME")?).join(".config")));
+    if cron::is_installed(context) {
+        fine("after a reboot", "cron reconciles this state directory")
+    } else if config.is_some_and(|config| config.join("systemd/user/timers.target.wants").join(cron::TIMER).exists()) {
+        fine("after a reboot", format!("{} is enabled", cron::TIMER))
+    } else {
+        amiss(
+            "after a reboot",
+            Level::Warning,
+            "nothing will reconcile, so runs wait until someone looks at them",
+            "cohort cron --install",
+        )
+    }
+}

@@ -1,0 +1,175 @@
+//! Children, the inbox, and messages between runs.
+
+use serde::Serialize;
+
+use super::{Context, control, result};
+use crate::model::error::{Error, Result};
+use crate::model::fact::{Request, Returned};
+use crate::model::id::RunId;
+use crate::model::limits::Limit;
+use crate::model::outcome::State;
+use crate::model::plan::Parent;
+use crate::model::status::Status;
+use crate::model::text;
+use crate::store::{Message, RunDir};
+
+/// A longer result or message is delivered as its start and the command for the rest.
+const WHOLE: usize = 2000;
+const SUMMARY: usize = 600;
+
+/// A line of the ledger.
+#[derive(Debug, Serialize)]
+pub struct ChildStatus {
+    pub ordinal: u32,
+    /// Its latest ending has been through the inbox.
+    pub delivered: bool,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+/// A resumed run ends again, and that is news again.
+fn receipt(status: &Status) -> String {
+    format!("{}@{}", status.run_id, status.ended_at.unwrap_or(0))
+}
+
+/// A parent's children in order, after repairing them.
+pub fn children(context: &Context, parent: &Parent) -> Result<Vec<ChildStatus>> {
+    context.check_home()?;
+    let family = context.home.family(parent);
+    let delivered = family.delivered()?;
+    let describe = |child: crate::store::Child| {
+        let status = result::current(&child.run);
+        ChildStatus {
+            ordinal: child.ordinal,
+            delivered: status.state.has_ended() && delivered.contains(&receipt(&status)),
+            status,
+        }
+    };
+    Ok(family.children()?.into_iter().map(describe).collect())
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Delivery {
+    Result {
+        run_id: RunId,
+        ordinal: u32,
+        label: String,
+        state: State,
+        error: Option<String>,
+        /// A fork's last reply, since it did not call `cohort return`.
+        implicit: bool,
+        #[serde(flatten)]
+        body: Body,
+    },
+    Message {
+        from: Option<RunId>,
+        #[serde(flatten)]
+        body: Body,
+    },
+}
+
+#[derive(Debug, Serialize)]
+pub struct Body {
+    pub text: String,
+    /// The command that prints all of it, if `text` is only its start.
+    pub rest: Option<String>,
+}
+
+impl Body {
+    fn new(text: &str, command: String) -> Body {
+        match text.trim_end().chars().nth(WHOLE) {
+            None => Body { text: text.to_owned(), rest: None },
+            Some(_) => Body { text: text::clip(text, SUMMARY), rest: Some(command) },
+        }
+    }
+}
+
+/// Hands the undelivered results and messages to `deliver` in one batch, and marks them once that
+/// has succeeded. So a crash may repeat a batch, and never loses one.
+pub fn inbox(context: &Context, parent: &Parent, deliver: impl FnOnce(&[Delivery]) -> Result<()>) -> Result<()> {
+    let family = context.home.family(parent);
+    let ended: Vec<ChildStatus> = children(context, parent)?
+        .into_iter()
+        .filter(|child| child.status.state.has_ended() && !child.delivered)
+        .collect();
+    if ended.is_empty() && family.message_numbers()?.is_empty() {
+        return deliver(&[]);
+    }
+    context.prepare_home()?;
+    let lock = family.lock_inbox()?;
+    let delivered = family.delivered()?;
+    let (mut batch, mut receipts) = (Vec::new(), Vec::new());
+    for ChildStatus { ordinal, status, .. } in
+        ended.into_iter().filter(|child| !delivered.contains(&receipt(&child.status)))
+    {
+        let output = result::of(&context.home.run(&status.run_id), &status).output;
+        receipts.push(receipt(&status));
+        batch.push(Delivery::Result {
+            ordinal,
+            label: text::gist(status.title(), 80),
+            state: status.state,
+            implicit: status.steps.iter().any(|step| step.implicit),
+            body: Body::new(&output, format!("cohort result {}", status.run_id)),
+            error: status.cause.error,
+            run_id: status.run_id,
+        });
+    }
+    let owner = match parent {
+        Parent::Run { run_id } => format!(" {run_id}"),
+        Parent::Conversation { .. } => String::new(),
+    };
+    for number in family.message_numbers()?.into_iter().filter(|number| !delivered.contains(&number.to_string())) {
+        let message = family.message(number)?;
+        receipts.push(number.to_string());
+        batch.push(Delivery::Message {
+            from: message.from,
+            body: Body::new(&message.text, format!("cohort inbox{owner} --message {number}")),
+        });
+    }
+    deliver(&batch)?;
+    if receipts.is_empty() { Ok(()) } else { Ok(family.mark_delivered(&lock, receipts)?) }
+}
+
+/// One message whole, delivered or not.
+pub fn message(context: &Context, parent: &Parent, number: u32) -> Result<String> {
+    let message = runner::durable::optional(context.home.family(parent).message(number))?;
+    message.map(|message| message.text).ok_or_else(|| Error::new(format!("there is no message {number} in this inbox")))
+}
+
+/// Leaves `text` in the inbox of the run `to`, or with `parent` in that of the caller's parent.
+pub fn send(context: &Context, to: &str, text: String) -> Result<()> {
+    let own = context.own_run().map(|(run, _)| run);
+    let recipient = match to {
+        "parent" => own
+            .as_ref()
+            .and_then(|run| run.plan().ok()?.parent)
+            .ok_or_else(|| Error::new("the caller has no parent").hint("name a run by its id"))?,
+        id => context.parent(Some(id))?,
+    };
+    context.settings()?.limits().check(Limit::PromptSize, text.len() as u64, "the message")?;
+    context.prepare_home()?;
+    if matches!(&recipient, Parent::Run { run_id } if !context.home.run(run_id).exists()) {
+        return Err(Error::new("the parent run was removed"));
+    }
+    let family = context.home.family(&recipient);
+    Ok(family
+        .post(&family.lock_inbox()?, &Message { at: runner::now(), from: own.map(|run| run.id().clone()), text })?)
+}
+
+/// Makes `text` the result of the step that is calling.
+pub fn give_result(context: &Context, text: String, failed: bool) -> Result<RunDir> {
+    let Some((run, Some(step))) = context.own_run() else {
+        return Err(Error::new("`cohort return` is for a fork or another step, and this is neither")
+            .hint("it takes its run from $COHORT_RUN_ID"));
+    };
+    let engine = run.load()?;
+    engine.plan().limits.check(Limit::PromptSize, text.len() as u64, "the result")?;
+    match engine.task(&step) {
+        Some(task) if task.returned.is_some() => return Err(Error::new("this step has already returned its result")),
+        Some(task) if task.running().is_some() => {}
+        Some(_) | None => return Err(Error::new(format!("step {step} of the run {} is not running", run.id()))),
+    }
+    control::ask(context, &run, &Request::Return(Returned { step, text, failed }), None)?;
+    Ok(run)
+}

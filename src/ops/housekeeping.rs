@@ -1,0 +1,167 @@
+//! Removes runs, but never one that is live or that holds work nobody has taken.
+
+use runner::lock::Lock;
+use serde::Serialize;
+
+use super::{Context, changes};
+use crate::engine::Engine;
+use crate::model::Millis;
+use crate::model::error::Result;
+use crate::model::id::{RunId, StepId};
+use crate::model::outcome::State;
+use crate::model::plan::Parent;
+use crate::model::status::WorktreeStatus;
+use crate::reconcile::{self, Finding};
+use crate::store::RunDir;
+use crate::worktree::{self, Git, Tree};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Removal {
+    pub run_id: RunId,
+    pub removed: bool,
+    /// Why it was kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Manner {
+    pub dry_run: bool,
+    /// Give up unapplied changes, kept worktrees, undelivered notices and corrupt files.
+    pub force: bool,
+}
+
+pub fn remove(context: &Context, runs: &[RunDir], manner: Manner) -> Result<Vec<Removal>> {
+    if !manner.dry_run {
+        context.prepare_home()?;
+    }
+    let removals = runs.iter().filter(|run| run.exists()).map(|run| {
+        let reason = remove_one(context, run, manner).unwrap_or_else(|error| Some(error.to_string()));
+        Removal { run_id: run.id().clone(), removed: reason.is_none(), reason }
+    });
+    let removals = removals.collect();
+    if !manner.dry_run {
+        runner::crash::around("remove.delete", || context.home.empty_trash())?;
+    }
+    Ok(removals)
+}
+
+/// Removes the runs that ended at least `older_than` ago, and reports the others of that age.
+pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> Result<Vec<Removal>> {
+    context.check_home()?;
+    if !context.home.exists() {
+        return Ok(Vec::new());
+    }
+    let cutoff = runner::now().saturating_sub(older_than);
+    let is_old =
+        |run: &RunDir| run.status().is_none_or(|status| status.ended_at.unwrap_or(status.started_at) <= cutoff);
+    let old: Vec<RunDir> = context.home.all_runs()?.iter().map(|id| context.home.run(id)).filter(is_old).collect();
+    // A status that was only corrupt has been rebuilt by now, and may turn out to be recent.
+    let old: Vec<RunDir> = old
+        .into_iter()
+        .filter(|run| run.status().is_some() || super::status::observed(run).ended_at.is_none_or(|at| at <= cutoff))
+        .collect();
+    let removals = remove(context, &old, Manner { dry_run, force: false })?;
+    if !dry_run && removals.iter().any(|removal| removal.removed) {
+        context.home.history().rebuild(&context.home.lock_queue()?)?;
+    }
+    Ok(removals)
+}
+
+/// Returns the reason if the run is kept.
+fn remove_one(context: &Context, run: &RunDir, manner: Manner) -> Result<Option<String>> {
+    let engine = run.load();
+    let requests = run.requests_filed();
+    let obstacle = in_use(run, engine.as_ref().ok())?.or_else(|| match &engine {
+        _ if manner.force => None,
+        Ok(engine) => holds_work(context, run, engine),
+        Err(error) => Some(format!("it cannot be read ({error}); `cohort rm --force` removes it")),
+    });
+    if obstacle.is_some() || manner.dry_run {
+        return Ok(obstacle);
+    }
+    // A supervisor that has published the final status is about to leave.
+    let patience = (0..200).map(|_| {
+        Lock::try_take(&run.lock_file()).transpose().or_else(|| {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            None
+        })
+    });
+    let Some(lock) = patience.into_iter().flatten().next().transpose()? else {
+        return Ok(Some("it has a live supervisor".into()));
+    };
+    let queue = context.home.lock_queue()?;
+    if run.has_request(requests + 1) || in_use(run, engine.as_ref().ok())?.is_some() {
+        drop((queue, lock));
+        reconcile::repaired(run);
+        return Ok(Some("it came into use just now".into()));
+    }
+    let plan = engine.as_ref().ok().map(Engine::plan);
+    run.discard(&queue)?;
+    plan.and_then(|plan| plan.key.as_ref()).map_or(Ok(()), |key| context.home.forget_key(&queue, &key.slot))?;
+    drop(queue);
+
+    let git = plan.and_then(|plan| plan.worktrees.as_ref()).map(|trees| Git::new(&context.environ, &trees.git_dir));
+    for path in context.home.trees_of(run.id())? {
+        match &git {
+            Some(git) => {
+                Tree { repository: git.clone(), path: &path, index: &path, list_lock: &context.home.trees_lock() }
+                    .remove()?
+            }
+            None => runner::durable::remove_tree(&path)?,
+        }
+    }
+    // The repository may be gone, and its refs with it.
+    let prefix = WorktreeStatus::reference(run.id(), &StepId::RUN);
+    git.iter().for_each(|git| _ = worktree::delete_refs(git, prefix.trim_end_matches("run")));
+    Ok(None)
+}
+
+/// Why no flag can remove the run.
+fn in_use(run: &RunDir, engine: Option<&Engine>) -> Result<Option<String>> {
+    let (home, id) = (run.home(), run.id());
+    let is_live = |run: &RunDir| reconcile::outcome(run).is_none();
+    let waits = |follower: &RunDir| {
+        follower.status().is_some_and(|status| matches!(status.state, State::Queued | State::Paused))
+    };
+    let unreadable_and_idle =
+        engine.is_none() && !matches!(reconcile::inspect(run), Ok(Finding::Supervised) | Err(_)) && !home.is_active(id);
+    Ok(if is_live(run) && !unreadable_and_idle {
+        let state = run.status().map_or(State::Running, |status| status.state);
+        Some(format!("it is {}; `cohort cancel {id}` ends it", if state.has_ended() { State::Running } else { state }))
+    } else if let Some((_, child)) = run.family().descendants()?.iter().find(|(_, child)| is_live(child)) {
+        Some(format!("it has a live child, {}", child.id()))
+    } else {
+        run.followers()?
+            .iter()
+            .find(|id| waits(&home.run(id)))
+            .map(|follower| format!("the run {follower} waits for it"))
+    })
+}
+
+fn holds_work(context: &Context, run: &RunDir, engine: &Engine) -> Option<String> {
+    let id = run.id();
+    let unapplied: Vec<String> =
+        changes::unapplied(context, run, engine).iter().take(10).map(StepId::to_string).collect();
+    let live_parent = match &engine.plan().parent {
+        Some(Parent::Run { run_id }) => {
+            Some(run_id).filter(|parent| reconcile::outcome(&run.home().run(parent)).is_none())
+        }
+        Some(Parent::Conversation { .. }) | None => None,
+    };
+    let why = if let Some(tree) = engine.trees().find(|tree| tree.path.exists()) {
+        format!("its worktree {} was kept, and may hold work", tree.path.display())
+    } else if !unapplied.is_empty() {
+        format!(
+            "the changes of step {} were not applied; see `cohort diff {id} --step {}`",
+            unapplied.join(", "),
+            unapplied[0]
+        )
+    } else if engine.has_unsettled_notice() {
+        "its notice is not delivered yet".into()
+    } else {
+        format!("its parent {} is live, and its usage counts there", live_parent?)
+    };
+    Some(format!("{why}; `cohort rm --force {id}` gives that up"))
+}

@@ -1,0 +1,212 @@
+//! Reads a run's logs as they grow. An agent's events become a transcript.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use runner::durable::optional;
+
+use super::result::step_id;
+use crate::engine::{Engine, TaskRun};
+use crate::model::error::Result;
+use crate::model::fact::Start;
+use crate::model::id::{JobId, Part, StepId};
+use crate::model::text;
+use crate::runtime::digest::Lines;
+use crate::runtime::event::Event;
+use crate::runtime::{self, Parser};
+use crate::store::{RunDir, Stamp};
+
+/// How many lines of a tool's output a transcript shows.
+const TOOL_LINES: usize = 8;
+
+pub enum Piece<'a> {
+    /// What follows belongs to this job. A lone job has no heading.
+    Heading(&'a str),
+    Stdout(&'a [u8]),
+    Stderr(&'a [u8]),
+    Transcript(&'a str),
+}
+
+pub type Sink<'a> = dyn FnMut(Piece) -> io::Result<()> + 'a;
+
+pub struct Follower {
+    run: RunDir,
+    within: StepId,
+    raw: bool,
+    /// Read only this much from the end of each log.
+    tail: Option<u64>,
+    engine: Engine,
+    stamp: Option<Stamp>,
+    open: Vec<Reading>,
+    seen: HashSet<JobId>,
+    current: Option<JobId>,
+}
+
+struct Reading {
+    job: JobId,
+    heading: String,
+    events: Option<(Box<dyn Parser>, Lines)>,
+    /// How far stdout and stderr have been read.
+    offsets: [u64; 2],
+}
+
+impl Follower {
+    /// `step` is an id or an `as` name. With `raw`, agents' events come as they were printed.
+    pub fn new(run: &RunDir, step: Option<&str>, raw: bool, tail: Option<u64>) -> Result<Follower> {
+        let (stamp, engine) = (run.facts_stamp(), run.load()?);
+        let within = step.map_or(Ok(StepId::RUN), |step| step_id(&engine, run, step))?;
+        Ok(Follower {
+            run: run.clone(),
+            within,
+            raw,
+            tail,
+            engine,
+            stamp,
+            open: Vec::new(),
+            seen: HashSet::new(),
+            current: None,
+        })
+    }
+
+    /// Passes on what is new, and says whether there may be more later.
+    pub fn poll(&mut self, sink: &mut Sink) -> io::Result<bool> {
+        let stamp = self.run.facts_stamp();
+        if stamp != self.stamp {
+            (self.stamp, self.engine) = (stamp, self.run.load()?);
+        }
+        let tasks = || self.engine.tasks().filter(|task| task.id.is_within(&self.within));
+        let new = tasks()
+            .flat_map(|task| task.jobs().map(move |(job, _)| (task, job)))
+            .filter(|(_, job)| !self.seen.contains(job));
+        let new: Vec<Reading> = new.map(|(task, job)| self.begin(task, job)).collect();
+        let headed = self.seen.len() + new.len() > 1 || tasks().nth(1).is_some();
+        let ended = self.engine.task(&self.within).is_some_and(TaskRun::has_ended);
+        self.seen.extend(new.iter().map(|reading| reading.job.clone()));
+
+        for mut reading in std::mem::take(&mut self.open).into_iter().chain(new) {
+            let complete = !self.engine.in_flight().contains_key(&reading.job);
+            let (job, heading) = (reading.job.clone(), reading.heading.clone());
+            reading.read(&self.run, complete, &mut |piece| {
+                if self.current.replace(job.clone()).as_ref() != Some(&job) && headed {
+                    sink(Piece::Heading(&heading))?;
+                }
+                sink(piece)
+            })?;
+            self.open.extend((!complete).then_some(reading));
+        }
+        Ok(!ended && (self.engine.rest().is_none() || self.run.has_request(self.engine.requests() + 1)))
+    }
+
+    fn begin(&self, task: &TaskRun, job: &JobId) -> Reading {
+        let runtime = task
+            .spec
+            .agent()
+            .filter(|_| job.part == Part::Work && !self.raw)
+            .and_then(|agent| self.engine.runtimes().get(&agent.runtime));
+        let attempt = self.run.attempt(job);
+        let skip =
+            |log: &Path| self.tail.zip(log.metadata().ok()).map_or(0, |(tail, log)| log.len().saturating_sub(tail));
+        let offsets = [skip(&attempt.stdout()), skip(&attempt.stderr())];
+        let part = match job.part {
+            Part::Setup => ", set-up".into(),
+            Part::Verify => ", verify".into(),
+            Part::Work | Part::Notice if job.number > 1 => format!(", attempt {}", job.number),
+            Part::Work | Part::Notice => String::new(),
+        };
+        Reading {
+            job: job.clone(),
+            heading: format!("step {}{part}: {}", job.step, text::gist(&task.spec.title(), 60)),
+            events: runtime
+                .and_then(|runtime| runtime::cli(&runtime.format))
+                .map(|cli| (cli.parser(&Start::Fresh), Lines::after(offsets[0]))),
+            offsets,
+        }
+    }
+}
+
+impl Reading {
+    fn read(&mut self, run: &RunDir, complete: bool, sink: &mut Sink) -> io::Result<()> {
+        let attempt = run.attempt(&self.job);
+        match &mut self.events {
+            None => copy_new(&attempt.stdout(), &mut self.offsets[0], &mut |bytes| sink(Piece::Stdout(bytes)))?,
+            Some((parser, lines)) => {
+                let mut outcome = Ok(());
+                lines.read(&attempt.stdout(), complete, |line| {
+                    parser.parse(line, &mut |event| {
+                        if let Some(text) = narrate(event).filter(|_| outcome.is_ok()) {
+                            outcome = sink(Piece::Transcript(&text));
+                        }
+                    });
+                })?;
+                outcome?;
+            }
+        }
+        copy_new(&attempt.stderr(), &mut self.offsets[1], &mut |bytes| sink(Piece::Stderr(bytes)))
+    }
+}
+
+fn copy_new(log: &Path, offset: &mut u64, sink: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    let Some(mut file) = optional(File::open(log))? else { return Ok(()) };
+    let new = file.metadata()?.len().saturating_sub(*offset);
+    file.seek(SeekFrom::Start(*offset))?;
+    let (mut file, mut buffer) = (file.take(new), vec![0; new.min(1 << 16) as usize]);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        *offset += count as u64;
+        sink(&buffer[..count])?;
+    }
+    Ok(())
+}
+
+/// An event as lines of a transcript.
+fn narrate(event: Event) -> Option<String> {
+    match event {
+        Event::Text(said) if !said.trim().is_empty() => Some(format!("{}\n", said.trim_end())),
+        Event::ToolStart { name, detail } => Some(format!("→ {name} {}\n", text::gist(&detail, 300))),
+        Event::ToolEnd { output } => {
+            let hidden = output.lines().count().saturating_sub(TOOL_LINES);
+            let lines = output
+                .lines()
+                .take(TOOL_LINES)
+                .map(|line| text::clip(line, 300))
+                .chain((hidden > 0).then(|| format!("… {hidden} more lines")));
+            Some(lines.map(|line| format!("  │ {line}\n")).collect())
+        }
+        Event::Denied(tool) => Some(format!("! {tool} was denied\n")),
+        Event::Retry(fault) => Some(format!("! retrying: {}\n", fault.error)),
+        Event::Outcome(Some(Err(fault))) => Some(format!("! {}\n", fault.error)),
+        Event::Text(_)
+        | Event::Session(_)
+        | Event::Model(_)
+        | Event::Turn
+        | Event::ForgetDenials
+        | Event::Usage { .. }
+        | Event::Totals { .. }
+        | Event::Outcome(_)
+        | Event::Finished => None,
+    }
+}
+
+impl Follower {
+    /// Appends what is new to `text`, and keeps only its last `most` bytes.
+    pub fn append_to(&mut self, text: &mut String, most: usize) -> io::Result<bool> {
+        self.poll(&mut |piece| {
+            match piece {
+                Piece::Heading(heading) => {
+                    *text +=
+                        &format!("{}── {heading} ──\n", if text.is_empty() || text.ends_with('\n') { "" } else { "\n" })
+                }
+                Piece::Stdout(bytes) | Piece::Stderr(bytes) => *text += &String::from_utf8_lossy(bytes),
+                Piece::Transcript(lines) => *text += lines,
+            }
+            text.drain(..text.ceil_char_boundary(text.len().saturating_sub(most)));
+            Ok(())
+        })
+    }
+
+    /// Starts over on another step of the same run, without reading its facts again.
+    pub fn turn_to(&mut self, step: StepId) {
+        (self.within, self.open, self.seen, self.current) = (step, Vec::new(), HashSet::new(), None);
+    }
+}

@@ -1,0 +1,24 @@
+//! The library's operations. They never print, and take what they know of the caller from a [`Context`].
+
+pub mod changes;
+pub mod control;
+pub mod cron;
+pub mod definitions;
+pub mod doctor;
+pub mod family;
+pub mod fork;
+pub mod housekeeping;
+pub mod logs;
+pub mod pools;
+pub mod repair;
+pub mod result;
+pub mod status;
+pub mod submit;
+pub mod wait;
+
+mod context;
+mod legacy;
+mod resolve;
+
+pub use self::context::Context;
+pub use self::resolve::Defaults;

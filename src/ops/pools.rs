@@ -1,0 +1,42 @@
+//! Shows and sets the limits of pools.
+
+use super::Context;
+use crate::model::error::{Error, Result};
+use crate::queue::{Pool, Queue, RUNS};
+use crate::reconcile;
+
+fn check_name(name: &str) -> Result<()> {
+    let valid = (1..=100).contains(&name.len())
+        && !name.starts_with('.')
+        && name.chars().all(|c| c.is_alphanumeric() || "-_.:@".contains(c));
+    if valid {
+        Ok(())
+    } else {
+        Err(Error::new(format!("`{name}` cannot name a pool")).hint("use letters, digits, `-`, `_`, `.`, `:` and `@`"))
+    }
+}
+
+pub(super) fn check_step_pool(name: &str) -> Result<()> {
+    if name == RUNS {
+        Err(Error::new("the pool `runs` is for whole runs").hint("choose another name for a pool of steps"))
+    } else {
+        check_name(name)
+    }
+}
+
+/// Every pool in use, or just the one called `name`.
+pub fn show(context: &Context, name: Option<&str>) -> Result<Vec<Pool>> {
+    context.check_home()?;
+    name.map_or(Ok(()), check_name)?;
+    let mut pools = Queue::of(&context.home).pools(&[name.unwrap_or(RUNS)])?;
+    pools.retain(|pool| name.is_none_or(|name| pool.name == name));
+    Ok(pools)
+}
+
+/// The new limit holds at once, and counts the slots already in use. 0 is no limit.
+pub fn set(context: &Context, name: &str, limit: u32) -> Result<()> {
+    check_name(name)?;
+    context.prepare_home()?;
+    Queue::of(&context.home).set_limit(&context.home.lock_queue()?, name, limit)?;
+    Ok(reconcile::dispatch(&context.home).map(drop)?)
+}

@@ -1,0 +1,155 @@
+//! An agent step: its definition, overlaid with the run's defaults and then with the step's own keys.
+
+use super::Resolver;
+use crate::catalog::agent::Agent;
+use crate::catalog::chain::Step;
+use crate::model::error::{Error, Result, suggest};
+use crate::model::pin::Runtime;
+use crate::model::plan::{AgentCall, Context, Options, Permissions};
+use crate::model::tools;
+use crate::runtime;
+
+impl Resolver<'_> {
+    pub(super) fn agent_call(&mut self, step: &Step, options: &mut Options) -> Result<AgentCall> {
+        let name = step.agent.as_ref().map_or("", |name| &name.0);
+        let (agent, home_runtime) = self.definition(name).map_err(|error| self.place(step, "agent", error))?;
+        agent.warnings.iter().for_each(|warning| self.note(warning.clone()));
+        let defaults = self.defaults;
+
+        let is_bare = agent.runtime.as_deref() == Some(name) && agent.prompt.is_empty();
+        let flag = defaults.runtime.clone().filter(|_| !is_bare);
+        let named = step.runtime.as_ref().map(|runtime| runtime.0.clone()).or(flag).or(agent.runtime.clone());
+        let runtime = self.choose_runtime(named, home_runtime).map_err(|error| self.place(step, "runtime", error))?;
+
+        let mut prompt = agent.prompt.clone();
+        for skill in step.skills.as_ref().map_or(&agent.skills, |names| &names.0) {
+            let (path, text) = self.catalog.skill(skill).map_err(|error| self.place(step, "skills", error))?;
+            prompt += &format!("\n\n<skill name=\"{skill}\" path=\"{}\">\n{text}\n</skill>", path.display());
+        }
+        if step.output.is_none() {
+            options.output = agent.output.clone();
+        }
+        let asked = step.permissions.as_ref().map(|level| level.0).or(defaults.permissions).or(agent.permissions);
+        let mut call = AgentCall {
+            model: step.model.as_ref().map(|model| model.0.clone()).or(defaults.model.clone()).or(agent.model),
+            fallback_models: step.fallback_models.as_ref().map_or(agent.fallback_models, |names| names.0.clone()),
+            provider: None,
+            thinking: step.thinking.as_ref().map(|level| level.0).or(agent.thinking).map(str::to_owned),
+            permissions: asked.unwrap_or(tools::implied(agent.tools.as_deref())),
+            tools: agent.tools,
+            args: step.args.as_ref().map(|words| words.0.clone()).unwrap_or_default(),
+            system_prompt: self.store_prompt(prompt.trim()),
+            replace_prompt: agent.replace_prompt,
+            reads: step.reads.as_ref().map_or(agent.reads, |names| names.0.clone()),
+            progress: step.progress.as_ref().map_or(agent.progress, |flag| flag.0),
+            context: self.starting_point(step, agent.forks, &runtime)?,
+            max_depth: agent.max_depth,
+            name: agent.name,
+            runtime: runtime.clone(),
+        };
+        self.fit(&mut call, asked.is_some()).map_err(|error| self.place(step, "model", error))?;
+        self.previous_runtime = Some(runtime);
+        Ok(call)
+    }
+
+    /// A runtime's name stands for an agent with no definition of its own.
+    fn definition(&self, name: &str) -> Result<(Agent, Option<&'static str>)> {
+        let Some(found) = self.given_agent.as_ref().or_else(|| self.catalog.agent(name)) else {
+            let unknown = Error::new(format!("there is no agent called `{name}`"));
+            let is_prose = name.contains(' ')
+                && self.file.as_ref().is_some_and(|file| file.extension().is_some_and(|ending| ending == "md"));
+            return match self.is_runtime(name) {
+                true => Ok((Agent { name: name.into(), runtime: Some(name.into()), ..Agent::default() }, None)),
+                false if is_prose => Err(unknown.hint(
+                    "every `##` heading starts a step and names its agent; use `###` for a heading within a task",
+                )),
+                false => Err(unknown.hint(suggest(name, self.agent_names()))),
+            };
+        };
+        let agent = found.definition.clone()?;
+        if agent.disabled {
+            let file = found.path.clone().unwrap_or_default();
+            return Err(Error::new(format!("the agent `{}` is disabled", agent.name))
+                .hint(format!("remove `disabled` from {}", file.display())));
+        }
+        Ok((agent, found.home_runtime))
+    }
+
+    pub fn store_prompt(&mut self, prompt: &str) -> Option<usize> {
+        if prompt.is_empty() {
+            return None;
+        }
+        Some(self.prompts.iter().position(|stored| stored == prompt).unwrap_or_else(|| {
+            self.prompts.push(prompt.to_owned());
+            self.prompts.len() - 1
+        }))
+    }
+
+    fn starting_point(&self, step: &Step, forks_by_default: bool, runtime: &str) -> Result<Context> {
+        let obstacle = match &self.previous_runtime {
+            None => Some("there is no agent step before this one".to_owned()),
+            Some(previous) if previous != runtime => {
+                Some(format!("the agent step before runs on {previous}, and this one on {runtime}"))
+            }
+            Some(_) => self
+                .runtimes
+                .get(runtime)
+                .filter(|runtime| !runtime.flags)
+                .map(|_| format!("the runtime {runtime} has no conversations")),
+        };
+        match (step.context.as_ref().map(|forks| forks.0), obstacle) {
+            (Some(true), Some(obstacle)) => Err(self
+                .at(step, "context", format!("`context: fork` cannot work: {obstacle}"))
+                .hint("hand the output on with {previous} instead")),
+            (asked, None) if asked.unwrap_or(forks_by_default) => Ok(Context::Previous),
+            _ => Ok(Context::Fresh),
+        }
+    }
+
+    /// Fits a call to its runtime, and notes whatever that cannot honour.
+    pub fn fit(&mut self, call: &mut AgentCall, permissions_asked: bool) -> Result<()> {
+        if let Some(bad) =
+            call.model.iter().chain(&call.fallback_models).find(|model| model.is_empty() || model.starts_with('-'))
+        {
+            return Err(Error::new(format!("`{bad}` is not the name of a model"))
+                .hint("pass flags to the agent's CLI with `args`"));
+        }
+        let runtime = self.runtimes.get(&call.runtime);
+        let cli = runtime
+            .map_or(runtime::cli(&call.runtime), |runtime| runtime::cli(&runtime.format).filter(|_| runtime.flags));
+        let notes = match (cli, runtime) {
+            (Some(cli), _) => {
+                let mut notes = confine(call, cli.traits().sandboxed);
+                notes.extend(cli.adapt(call, runtime.and_then(|runtime| runtime.pin.config_dir.as_deref())));
+                notes
+            }
+            (None, Some(runtime)) => unhonoured(call, runtime, permissions_asked).into_iter().collect(),
+            (None, None) => Vec::new(),
+        };
+        notes.into_iter().for_each(|note| self.note(format!("{}: {note}", call.name)));
+        Ok(())
+    }
+}
+
+/// Read-only means no tool that can write. Only a sandbox makes a shell safe.
+fn confine(call: &mut AgentCall, sandboxed: bool) -> Vec<String> {
+    if call.permissions != Permissions::ReadOnly || sandboxed {
+        return Vec::new();
+    }
+    let tools = call.tools.get_or_insert_with(|| tools::READING.map(str::to_owned).into());
+    let lost: Vec<String> = tools.extract_if(.., |tool| tools::can_edit(tool)).collect();
+    (!lost.is_empty()).then(|| format!("it is read-only, so it does not get {}", lost.join(", "))).into_iter().collect()
+}
+
+fn unhonoured(call: &AgentCall, runtime: &Runtime, permissions_asked: bool) -> Option<String> {
+    let takes_model = runtime.command.iter().any(|arg| arg.contains("{model}"));
+    let asked = [
+        ("tools", call.tools.is_some()),
+        ("permissions", permissions_asked),
+        ("thinking", call.thinking.is_some()),
+        ("model (it is in $COHORT_MODEL)", !takes_model && (call.model.is_some() || !call.fallback_models.is_empty())),
+    ];
+    let lost: Vec<&str> = asked.into_iter().filter(|(_, asked)| *asked).map(|(key, _)| key).collect();
+    (!lost.is_empty())
+        .then(|| format!("the runtime {} runs as written, so cohort cannot set its {}", call.runtime, lost.join(", ")))
+}

@@ -1,0 +1,160 @@
+//! Chooses each step's runtime, and pins it.
+
+use std::path::Path;
+
+use runner::environ::Environ;
+use runner::program;
+
+use super::Resolver;
+use crate::model::error::{Error, Result, suggest};
+use crate::model::pin::Runtime;
+use crate::runtime::pin::Pinner;
+use crate::runtime::{self, CLIS};
+
+impl Resolver<'_> {
+    pub fn runtime_names(&self) -> impl Iterator<Item = &str> {
+        let custom = self.settings.runtimes.keys().map(String::as_str).filter(|name| runtime::cli(name).is_none());
+        CLIS.iter().map(|cli| cli.name()).chain(custom)
+    }
+
+    pub(super) fn is_runtime(&self, name: &str) -> bool {
+        self.inherited.contains_key(name) || self.runtime_names().any(|known| known == name)
+    }
+
+    /// The one `named`, else the one in the settings, else the one whose folder holds the agent's
+    /// file, else the first CLI that is installed.
+    pub fn choose_runtime(&mut self, named: Option<String>, home: Option<&str>) -> Result<String> {
+        let named = named.or(self.settings.default_runtime.clone());
+        let installed = |name: &&str| self.inherited.contains_key(*name) || self.is_installed(name);
+        let name = named
+            .clone()
+            .or_else(|| home.into_iter().chain(CLIS.map(|cli| cli.name())).find(installed).map(str::to_owned));
+        let name = match name.or(self.checking.then(|| home.unwrap_or(CLIS[0].name()).to_owned())) {
+            Some(name) if !self.is_runtime(&name) && self.is_runtime(&name.to_lowercase()) => name.to_lowercase(),
+            Some(name) => name,
+            None => {
+                let error = Error::new(format!(
+                    "no agent runtime is installed: none of {} is on PATH",
+                    CLIS.map(|cli| cli.name()).join(", ")
+                ));
+                return Err(error.hint("install one, or define a runtime in the settings and pass --runtime"));
+            }
+        };
+        if let Some(home) = home.filter(|home| named.is_none() && *home != name) {
+            self.note(format!("{home} is not installed, so the agents from its folder run on {name}"));
+        }
+        if !self.is_runtime(&name) {
+            return Err(
+                Error::new(format!("there is no runtime called `{name}`")).hint(suggest(&name, self.runtime_names()))
+            );
+        }
+        if !self.runtimes.contains_key(&name) {
+            match self.inherited.get(&name).cloned().map_or_else(|| self.pin_runtime(&name), Ok) {
+                Ok(runtime) => _ = self.runtimes.insert(name.clone(), runtime),
+                Err(error) if self.checking && !self.is_installed(&name) => self.note(error.to_string()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(name)
+    }
+
+    pub fn is_installed(&self, name: &str) -> bool {
+        program::find(&self.command_of(name)[0], &self.environ_of(name), &self.cwd).is_ok()
+    }
+
+    /// Never empty. A path in the settings is relative to that file.
+    fn command_of(&self, name: &str) -> Vec<String> {
+        let set = self
+            .settings
+            .runtimes
+            .get(name)
+            .and_then(|own| own.command.clone())
+            .map(|words| words.0)
+            .filter(|words| !words.is_empty());
+        let mut command = set.unwrap_or_else(|| vec![name.to_owned()]);
+        let base = match command[0].strip_prefix("~/") {
+            Some(rest) => self.context.variable("HOME").map(|home| Path::new(home).join(rest)),
+            None => self
+                .context
+                .settings_file
+                .parent()
+                .filter(|_| command[0].contains('/'))
+                .map(|dir| dir.join(&command[0]))
+                .filter(|path| path.exists()),
+        };
+        command[0] = base.map_or(command[0].clone(), |path| path.to_string_lossy().into_owned());
+        command
+    }
+
+    fn environ_of(&self, name: &str) -> Environ {
+        let own = self.settings.runtime_variables().filter(|(runtime, ..)| *runtime == name);
+        self.context
+            .environ
+            .clone()
+            .into_iter()
+            .chain(own.map(|(_, name, value)| (name.into(), value.into())))
+            .collect()
+    }
+
+    pub fn pin_runtime(&self, name: &str) -> Result<Runtime> {
+        let own = self.settings.runtimes.get(name).cloned().unwrap_or_default();
+        let in_settings =
+            |error: Error| error.within(format!("{}: the runtime `{name}`", self.context.settings_file.display()));
+        let built_in = runtime::cli(name).is_some();
+        let format =
+            own.format.map_or(if built_in { name } else { Runtime::TEXT }.to_owned(), |format| format.to_lowercase());
+        let cli = runtime::cli(&format);
+        if cli.is_none() && format != Runtime::TEXT {
+            let known = CLIS.iter().map(|cli| cli.name()).chain([Runtime::TEXT]);
+            return Err(in_settings(
+                Error::new(format!("there is no format `{format}`")).hint(suggest(&format, known)),
+            ));
+        }
+        let flags = own.flags.unwrap_or(format == name);
+        if flags && cli.is_none() {
+            return Err(in_settings(
+                Error::new("`flags` needs the format of an agent CLI").hint("set `format`, or remove `flags`"),
+            ));
+        }
+        let command = self.command_of(name);
+        let pin = self.pinner().pin(&command[0], cli.filter(|_| flags), &self.environ_of(name), &self.cwd).map_err(
+            |error| {
+                let hint = error
+                    .hint
+                    .clone()
+                    .unwrap_or_else(|| format!("install it, or set `command` under [runtimes.{name}] in the settings"));
+                error.within(format!("the runtime {name} cannot be used")).hint(hint)
+            },
+        )?;
+        let prices =
+            own.prices.into_iter().chain(own.price.map(|price| (Runtime::ANY_MODEL.to_owned(), price))).collect();
+        Ok(Runtime { command, format, flags, prices, pin })
+    }
+
+    /// Pins the program of `cohort run -- CMD`, and returns the name that it is pinned under.
+    pub(super) fn pin_command(&mut self, program: &str) -> Result<String> {
+        let pin =
+            self.pinner().pin(program, None, &self.context.environ, &self.cwd).map_err(|error| match error.hint {
+                None if program.contains(' ') => error.hint(format!(
+                    "a line for the shell needs one: cohort run -- sh -c {}",
+                    shlex::try_quote(program).unwrap_or_default()
+                )),
+                None => error.hint("check its name, its permissions and your PATH"),
+                Some(_) => error,
+            })?;
+        let name = program.rsplit('/').next().unwrap_or(program).to_owned();
+        let runtime = Runtime {
+            command: vec![program.to_owned()],
+            format: Runtime::TEXT.into(),
+            flags: false,
+            prices: Default::default(),
+            pin,
+        };
+        self.runtimes.insert(name.clone(), runtime);
+        Ok(name)
+    }
+
+    fn pinner(&self) -> Pinner {
+        Pinner { cache: self.context.home.cache() }
+    }
+}

@@ -1,0 +1,195 @@
+//! What state runs are in.
+
+use std::collections::HashSet;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Context, legacy};
+use crate::engine::Surroundings;
+use crate::model::error::Result;
+use crate::model::id::{Part, RunId, StepId};
+use crate::model::outcome::{Fault, Reason, State};
+use crate::model::status::{Descendant, Descendants, Status};
+use crate::model::usage::Usage;
+use crate::reconcile::{self, Due, Finding};
+use crate::store::{self, RunDir};
+
+/// How long a repair is given to show in the status.
+const REPAIR_SHOWS: Duration = Duration::from_secs(2);
+
+/// A run's status with its tree, after repairing both. pi-cohort's runs are found too.
+pub fn status(context: &Context, id: &str) -> Result<Status> {
+    let run = match context.try_find(id)? {
+        Some(run) => run,
+        None => match legacy::find(context, id)? {
+            Some(status) => return Ok(status),
+            None => context.find(id)?,
+        },
+    };
+    let mut status = repaired(&run);
+    let descendants = run.family().descendants()?;
+    if !descendants.is_empty() {
+        let below: Vec<(u32, Status)> = descendants.iter().map(|(depth, run)| (*depth, repaired(run))).collect();
+        let usage: Usage =
+            below.iter().map(|(_, status)| status).chain([&status]).map(|status| status.totals.usage()).sum();
+        let describe = |(depth, status): (u32, Status)| Descendant {
+            depth,
+            title: status.title().to_owned(),
+            state: status.state,
+            total_tokens: status.totals.total_tokens,
+            total_cost: status.totals.total_cost,
+            run_id: status.run_id,
+        };
+        status.tree = Some(Descendants {
+            runs: below.into_iter().map(describe).collect(),
+            total_tokens: usage.tokens,
+            total_cost: usage.cost(),
+        });
+        // A child can be submitted after the status was last written.
+        for child in run.family().children()? {
+            let step = status.steps.iter_mut().find(|step| child.step.as_ref() == Some(&step.id));
+            step.into_iter()
+                .filter(|step| !step.children.contains(child.run.id()))
+                .for_each(|step| step.children.push(child.run.id().clone()));
+        }
+    }
+    Ok(status)
+}
+
+/// A run's status, after starting a supervisor if it needs one.
+pub fn repaired(run: &RunDir) -> Status {
+    let before = run.status_stamp();
+    let finding = reconcile::repair(run);
+    let rewritten = match &finding {
+        Ok(Finding::Due(Due::Gone | Due::Corrupt(_) | Due::Notice) | Finding::Idle | Finding::Foreign) | Err(_) => {
+            false
+        }
+        Ok(Finding::Due(_)) => true,
+        Ok(Finding::Supervised) => run.status().is_none(),
+    };
+    if rewritten {
+        run.ring();
+        let until = Instant::now() + REPAIR_SHOWS;
+        while run.status_stamp() == before
+            && run.is_supervised().unwrap_or(false)
+            && run.stall().is_none()
+            && Instant::now() < until
+        {
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+    match finding {
+        Ok(Finding::Foreign) | Err(_) => observed(run),
+        Ok(Finding::Supervised | Finding::Idle | Finding::Due(_)) => published(run),
+    }
+}
+
+/// A run's status, with nothing written. A run that needs a supervisor is marked as stale.
+pub fn observed(run: &RunDir) -> Status {
+    match reconcile::inspect(run) {
+        Ok(Finding::Supervised | Finding::Idle | Finding::Due(Due::Notice)) => published(run),
+        Ok(Finding::Due(Due::Unpublished)) => rebuilt(run),
+        Ok(Finding::Due(_) | Finding::Foreign) | Err(_) => {
+            let status = published(run);
+            Status { stale: !status.state.has_ended() || run.has_request(status.requests + 1), ..status }
+        }
+    }
+}
+
+fn published(run: &RunDir) -> Status {
+    let mut status = run.status().unwrap_or_else(|| rebuilt(run));
+    if let Some(cause) = run.stall().filter(|_| !status.state.is_at_rest()) {
+        status.cause = Some(Fault::new(
+            Reason::Storage,
+            format!("the state directory cannot be written ({cause}); the run goes on once it can"),
+        ))
+        .into();
+    }
+    status
+}
+
+/// The status from the facts alone.
+fn rebuilt(run: &RunDir) -> Status {
+    match run.load() {
+        Ok(engine) => engine.status(&Surroundings { now: runner::now(), ..Surroundings::default() }),
+        Err(error) => run.status().unwrap_or_else(|| {
+            let state = run.result().map_or(State::Failed, |result| result.state);
+            let cause = (state == State::Failed).then(|| Fault::new(Reason::Corrupt, error)).into();
+            Status { cause, ..Status::bare(run.id().clone(), state, runner::now()) }
+        }),
+    }
+}
+
+/// The runs that have not ended, newest first, after repairing them.
+pub fn unfinished(context: &Context) -> Result<Vec<Status>> {
+    active(context, repaired).map(|mut all| {
+        all.retain(|status| !status.state.has_ended());
+        all
+    })
+}
+
+fn active(context: &Context, look: fn(&RunDir) -> Status) -> Result<Vec<Status>> {
+    context.check_home()?;
+    let runs =
+        context.home.active().map_err(|error| context.unusable(error))?.into_iter().map(|id| context.home.run(&id));
+    let mut all: Vec<Status> = runs.filter(RunDir::exists).map(|run| look(&run)).collect();
+    all.sort_by_key(|status| std::cmp::Reverse(status.started_at));
+    Ok(all)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Filter {
+    /// Also pi-cohort's runs.
+    pub legacy: bool,
+    pub state: Option<State>,
+    pub most: Option<usize>,
+}
+
+/// Runs, newest first. This never writes, and reads no more of the history than it returns.
+pub fn list(context: &Context, filter: Filter) -> Result<Vec<Status>> {
+    let wanted = |status: &Status| filter.state.is_none_or(|state| status.state == state);
+    let most = filter.most.unwrap_or(usize::MAX);
+    let mut all = match filter.state {
+        Some(state) if !state.has_ended() => active(context, observed)?.into_iter().filter(wanted).collect(),
+        Some(_) | None => newest(context)?.map(|run| observed(&run)).filter(wanted).take(most).collect::<Vec<_>>(),
+    };
+    if filter.legacy {
+        all.extend(
+            legacy::all(context).into_iter().filter(|status| !context.home.run(&status.run_id).exists()).filter(wanted),
+        );
+    }
+    all.sort_by_key(|status| std::cmp::Reverse(status.started_at));
+    all.truncate(most);
+    Ok(all)
+}
+
+/// The indexed runs, newest first, and then any that the index lacks.
+pub fn newest(context: &Context) -> Result<impl Iterator<Item = RunDir>> {
+    context.check_home()?;
+    let home = &context.home;
+    let mut seen: HashSet<RunId> = HashSet::new();
+    let (mut indexed, mut rest) = (home.history().newest().fuse(), None);
+    let ids = std::iter::from_fn(move || {
+        if let Some((id, _)) = indexed.find(|(id, _)| seen.insert(id.clone())) {
+            return Some(id);
+        }
+        let unindexed = || home.history().scan_except(&seen).unwrap_or_default().into_iter();
+        rest.get_or_insert_with(unindexed).next().map(|(id, _)| id)
+    });
+    Ok(ids.map(|id| home.run(&id)).filter(RunDir::exists))
+}
+
+/// The last lines that each of `steps` printed when it failed. They are read from the logs and not
+/// kept in the status, since a step may print a secret.
+pub fn complaints(run: &RunDir, steps: &[&StepId]) -> Vec<(StepId, String)> {
+    let Some(engine) = (!steps.is_empty()).then(|| run.load().ok()).flatten() else { return Vec::new() };
+    let complaint = |step: &StepId| {
+        let (job, _) = engine.task(step)?.jobs().rfind(|(_, verdict)| verdict.is_some())?;
+        let attempt = run.attempt(job);
+        // Test runners report on stdout.
+        let stdout = if job.part == Part::Verify { store::tail(&attempt.stdout(), 1000) } else { String::new() };
+        let text = stdout + &store::tail(&attempt.stderr(), 2000);
+        (!text.trim().is_empty()).then(|| (step.clone(), text))
+    };
+    steps.iter().filter_map(|step| complaint(step)).collect()
+}

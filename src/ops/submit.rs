@@ -1,0 +1,372 @@
+//! Validates a run, pins its runtimes, and puts it on disk.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use runner::{digest, program};
+use serde_json::json;
+
+use super::resolve::Resolver;
+use super::{Context, Defaults};
+use crate::catalog::settings::Settings;
+use crate::engine::{Engine, Surroundings};
+use crate::model::error::{Error, Result};
+use crate::model::fact::{Entry, Fact};
+use crate::model::id::{RunId, StepId};
+use crate::model::limits::{Limit, Limits};
+use crate::model::pin::Runtime;
+use crate::model::plan::{Ancestor, Key, Node, Plan, Task, Work, Worktrees};
+use crate::model::status::WorktreeStatus;
+use crate::model::usage::Budget;
+use crate::model::{Millis, SCHEMA_VERSION};
+use crate::queue::Queue;
+use crate::reconcile::{self, site};
+use crate::runtime;
+use crate::store::{Draft, Line, QueueLock, RunDir};
+use crate::worktree::{self, Git};
+
+const SETUP_TIMEOUT: Millis = 600_000;
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Command(Vec<String>),
+    /// A chain file, an agent file, a saved chain, an agent, a runtime, or a list of the last two.
+    Named(String),
+}
+
+/// What applies to a run as a whole.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub label: Option<String>,
+    pub key: Option<String>,
+    pub cwd: Option<PathBuf>,
+    pub after: Option<String>,
+    pub notify: Option<String>,
+    pub budget: Budget,
+    pub wait_for_quota: Option<Millis>,
+    pub worktree_setup: Option<String>,
+    pub defaults: Defaults,
+}
+
+/// A run that has passed every check, and is not yet on disk.
+pub struct Prepared {
+    pub plan: Plan,
+    /// The chain file that it came from.
+    pub file: Option<PathBuf>,
+    env: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub struct Submitted {
+    pub run: RunDir,
+    /// Its key was in use, so this is the earlier run and nothing was started.
+    pub existing: bool,
+    /// What the submitter should be warned of.
+    pub notes: Vec<String>,
+}
+
+pub fn prepare(context: &Context, target: &Target, task: String, options: &Options) -> Result<Prepared> {
+    resolve(context, target, task, options, false)
+}
+
+/// As [`prepare`], for a run that is only to be looked at: it needs no task and no installed runtime.
+pub fn check(context: &Context, target: &str, options: &Options) -> Result<Prepared> {
+    resolve(context, &Target::Named(target.into()), String::new(), options, true)
+}
+
+fn resolve(context: &Context, target: &Target, task: String, options: &Options, checking: bool) -> Result<Prepared> {
+    let settings = context.settings()?;
+    settings.limits().check(Limit::PromptSize, task.len() as u64, "the task")?;
+    let lineage = Lineage::below(context.own_run(), &settings)?;
+    let mut resolver =
+        Resolver::new(context, &settings, &options.defaults, directory(context, options.cwd.as_deref())?);
+    (resolver.checking, resolver.inherited) = (checking, lineage.runtimes.clone());
+    let work = match target {
+        Target::Command(argv) => resolver.command(argv, task)?,
+        Target::Named(name) => resolver.target(name, task)?,
+    };
+    let Defaults { runtime, model, permissions, .. } = &options.defaults;
+    let for_agents = runtime.is_some() || model.is_some() || permissions.is_some() || options.wait_for_quota.is_some();
+    if for_agents && !work.chain.iter().flat_map(Node::tasks).any(|task| task.agent().is_some()) {
+        resolver.note("there is no agent step, so --runtime, --model, --permissions and --wait-for-quota have nothing to apply to".into());
+    }
+    assemble(resolver, work, options, lineage)
+}
+
+pub(super) fn directory(context: &Context, asked: Option<&Path>) -> Result<PathBuf> {
+    let dir = asked.map_or_else(
+        || context.cwd().map(Path::to_owned),
+        |dir| Ok(context.cwd.clone().unwrap_or_default().join(dir)),
+    )?;
+    let real = fs::canonicalize(&dir).ok().filter(|real| real.is_dir());
+    let real = real.ok_or_else(|| {
+        Error::new(format!("the directory {} does not exist", dir.display()))
+            .hint("create it, or choose another with --cwd")
+    })?;
+    match real.to_str() {
+        Some(_) => Ok(real),
+        None => Err(Error::new(format!("the name of the directory {} is not valid UTF-8", real.display()))
+            .hint("choose another with --cwd")),
+    }
+}
+
+/// What a new run takes from the runs above it.
+pub(super) struct Lineage {
+    ancestors: Vec<Ancestor>,
+    pub runtimes: BTreeMap<String, Runtime>,
+    limits: Limits,
+}
+
+impl Lineage {
+    pub fn below(parent: Option<(RunDir, Option<StepId>)>, settings: &Settings) -> Result<Lineage> {
+        let mut lineage = Lineage { ancestors: Vec::new(), runtimes: BTreeMap::new(), limits: settings.limits() };
+        let Some((run, step)) = parent else { return Ok(lineage) };
+        lineage.ancestors = [vec![Ancestor { run: run.id().clone(), step }], run.plan()?.ancestors].concat();
+        for (levels, ancestor) in (1..).zip(&lineage.ancestors) {
+            let Ok(engine) = run.home().run(&ancestor.run).load() else { continue };
+            // A step cannot lift the limits of its tree by pointing at other settings.
+            let above = engine.plan().limits;
+            (lineage.limits.depth, lineage.limits.tree_runs) =
+                (lineage.limits.depth.min(above.depth), lineage.limits.tree_runs.min(above.tree_runs));
+            let agent = ancestor.step.as_ref().and_then(|step| engine.task(step)?.spec.agent());
+            if let Some((agent, most)) =
+                agent.and_then(|agent| Some((agent, agent.max_depth.filter(|&most| levels > most)?)))
+            {
+                let error = Error::new(format!("the agent {} allows a nesting depth of {most} below it", agent.name));
+                return Err(error.hint("raise `maxSubagentDepth` in its file"));
+            }
+            let used = engine.plan().work.chain.iter().flat_map(Node::tasks).filter_map(Task::agent);
+            for (name, runtime) in used.filter_map(|agent| engine.runtimes().get_key_value(&agent.runtime)) {
+                lineage.runtimes.entry(name.clone()).or_insert_with(|| runtime.clone());
+            }
+        }
+        let depth = lineage.ancestors.len() as u64;
+        lineage.limits.check(Limit::Depth, depth, &format!("a run at depth {depth}"))?;
+        Ok(lineage)
+    }
+}
+
+pub(super) fn assemble(
+    mut resolver: Resolver,
+    mut work: Work,
+    options: &Options,
+    lineage: Lineage,
+) -> Result<Prepared> {
+    let (context, settings) = (resolver.context, resolver.settings);
+    work.wait_for_quota = options.wait_for_quota.filter(|&millis| millis > 0);
+    let tasks: Vec<&Task> = work.chain.iter().flat_map(Node::tasks).collect();
+    check_budget(&tasks, &resolver.runtimes, options.budget)?;
+    if tasks.iter().any(|task| task.options.slurm.is_some()) {
+        match ["sbatch", "squeue", "scancel"]
+            .iter()
+            .try_for_each(|tool| program::find(tool, &context.environ, &work.cwd).map(drop))
+        {
+            Err(missing) if resolver.checking => resolver.note(format!("Slurm is not installed here: {missing}")),
+            Err(missing) => {
+                return Err(Error::new(format!("Slurm is not installed here: {missing}"))
+                    .hint("submit from a login node, or use --backend local"));
+            }
+            Ok(()) => {}
+        }
+    }
+    let setup = options.worktree_setup.clone().or(resolver.worktree_setup.take()).or(settings.worktree.setup.clone());
+    let worktrees = match worktrees(context, &tasks, &work.cwd, setup, settings) {
+        Err(error) if resolver.checking => {
+            resolver.note(error.to_string());
+            None
+        }
+        found => found?,
+    };
+    let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
+    if after.as_ref().is_some_and(|after| lineage.ancestors.iter().any(|ancestor| ancestor.run == *after)) {
+        resolver.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
+    }
+    let key = options.key.as_ref().map(|text| key(text, &json!(work.cwd), &json!([work, after, options.budget])));
+    let plan = Plan {
+        schema_version: SCHEMA_VERSION,
+        run_id: RunId::random(|below| fastrand::usize(..below)),
+        submitted: runner::now_nanos(),
+        site: site::here()?,
+        circle: context.circle().unwrap_or_default(),
+        umask: context.umask,
+        key,
+        label: options.label.clone(),
+        parent: context.caller(),
+        // A nested run is heard of through its parent, so the default notice is for top runs only.
+        notify: options
+            .notify
+            .clone()
+            .or(settings.notify.clone().filter(|_| lineage.ancestors.is_empty()))
+            .filter(|command| !command.trim().is_empty()),
+        ancestors: lineage.ancestors,
+        after,
+        budget: options.budget,
+        limits: lineage.limits,
+        auto_repin: settings.auto_repin,
+        runtimes: resolver.runtimes,
+        worktrees,
+        fork: None,
+        notes: resolver.notes,
+        work,
+    };
+    Ok(Prepared { plan, file: resolver.file, env: context.saved_environ(settings) })
+}
+
+/// A key is unique within `scope`, and stands for the work that `what` describes.
+pub(super) fn key(text: &str, scope: &serde_json::Value, what: &serde_json::Value) -> Key {
+    let sum = |value: &serde_json::Value| digest::of_bytes(value.to_string().as_bytes());
+    Key { text: text.to_owned(), slot: sum(&json!([scope, text])), fingerprint: sum(what) }
+}
+
+/// A cap is refused where it could not be kept.
+pub(super) fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>, budget: Budget) -> Result<()> {
+    for agent in tasks.iter().filter_map(|task| task.agent()).filter(|_| budget.is_set()) {
+        let (name, Some(runtime)) = (&agent.runtime, runtimes.get(&agent.runtime)) else { continue };
+        let Some(cli) = runtime::cli(&runtime.format) else {
+            let error = Error::new(format!(
+                "the runtime {name} reports no usage and so has no price, and --max-cost and --max-tokens cannot be kept"
+            ));
+            return Err(error.hint("bound it with --timeout instead"));
+        };
+        let mut models =
+            [agent.model.as_deref()].into_iter().chain(agent.fallback_models.iter().map(|model| Some(model.as_str())));
+        if budget.max_cost.is_some() && !cli.traits().reports_cost && models.any(|model| runtime.price(model).is_none())
+        {
+            let error = Error::new(format!(
+                "--max-cost cannot be kept: {name} reports no cost, and the settings give it no price"
+            ));
+            return Err(error.hint(format!("add `price = {{ input = 1.25, output = 10 }}` (dollars a million tokens) under [runtimes.{name}], or use --max-tokens")));
+        }
+    }
+    Ok(())
+}
+
+/// The repository, if any task needs a worktree. Its base commit is taken at submit.
+fn worktrees(
+    context: &Context,
+    tasks: &[&Task],
+    cwd: &Path,
+    setup: Option<String>,
+    settings: &Settings,
+) -> Result<Option<Worktrees>> {
+    let mut dirs = tasks
+        .iter()
+        .filter(|task| task.options.tree.is_some())
+        .map(|task| task.options.cwd.as_deref().unwrap_or(cwd))
+        .peekable();
+    if dirs.peek().is_none() {
+        return Ok(None);
+    }
+    let (checkout, git_dir) = worktree::locate(&Git::new(&context.environ, cwd)).map_err(|error| {
+        Error::new(format!("a worktree cannot be made from {}: {error}", cwd.display()))
+            .hint("run it in a git repository with at least one commit")
+    })?;
+    if let Some(outside) = dirs.find(|dir| !fs::canonicalize(dir).unwrap_or(dir.to_path_buf()).starts_with(&checkout)) {
+        let error = Error::new(format!(
+            "a step with a worktree has the `cwd` {}, outside {}",
+            outside.display(),
+            checkout.display()
+        ));
+        return Err(error.hint("give it a directory within the repository"));
+    }
+    let setup_timeout = settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
+    Ok(Some(Worktrees {
+        checkout,
+        git_dir,
+        base: String::new(),
+        setup: setup.filter(|command| !command.trim().is_empty()),
+        setup_timeout,
+    }))
+}
+
+/// Once this returns, the run is on disk and synced, and it is running or has its place in line.
+pub fn submit(context: &Context, Prepared { mut plan, env, .. }: Prepared) -> Result<Submitted> {
+    context.prepare_home()?;
+    if let Some(worktrees) = &mut plan.worktrees {
+        let scratch = tempfile::tempdir_in(context.home.cache()).map_err(|error| context.unusable(error))?;
+        let base = worktree::snapshot(&Git::new(&context.environ, &worktrees.checkout), &scratch.path().join("index"));
+        worktrees.base = base.map_err(|error| {
+            Error::new(format!("the checkout could not be recorded: {error}"))
+                .hint("`git add --all --dry-run` shows the cause")
+        })?;
+    }
+    let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
+    if let Some(run) = same_key(context, &lock, &plan)? {
+        drop(lock);
+        reconcile::repaired(&run);
+        return Ok(Submitted { run, existing: true, notes: Vec::new() });
+    }
+    check_tree(context, &plan, 1)?;
+    while context.home.run(&plan.run_id).exists() {
+        plan.run_id = RunId::random(|below| fastrand::usize(..below));
+    }
+    plan.submitted = runner::now_nanos();
+    let (run, plan) = (context.home.run(&plan.run_id), Arc::new(plan));
+    enter(&run, lock, &plan, &env).map_err(|error| context.unusable(error))?;
+    if let Some(worktrees) = &plan.worktrees {
+        // Git keeps a loose commit for two weeks, so this matters only to a run that waits longer.
+        let _ = Git::new(&context.environ, &worktrees.checkout).run(&[
+            "update-ref",
+            &WorktreeStatus::reference(run.id(), &StepId::RUN),
+            &worktrees.base,
+        ]);
+    }
+    Ok(Submitted { run, existing: false, notes: plan.notes.clone() })
+}
+
+pub(super) fn same_key(context: &Context, lock: &QueueLock, plan: &Plan) -> Result<Option<RunDir>> {
+    let Some(key) = &plan.key else { return Ok(None) };
+    let Some(run) = context.home.keyed(lock, &key.slot)? else { return Ok(None) };
+    if run.plan().ok().and_then(|earlier| earlier.key).is_some_and(|earlier| earlier.fingerprint != key.fingerprint) {
+        let error =
+            Error::new(format!("the key `{}` belongs to the run {}, which has a different plan", key.text, run.id()));
+        return Err(error.hint(format!("choose another key, or remove that run with `cohort rm {}`", run.id())));
+    }
+    Ok(Some(run))
+}
+
+/// Refuses `more` runs in the tree that `plan` belongs to, if there is no room for them.
+pub(super) fn check_tree(context: &Context, plan: &Plan, more: u64) -> Result<()> {
+    let Some(root) = plan.ancestors.last() else { return Ok(()) };
+    let size = context.home.run(&root.run).family().descendants()?.len() as u64 + 1 + more;
+    plan.limits.check(Limit::TreeRuns, size, &format!("a tree of {size} runs"))
+}
+
+fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Result<()> {
+    let (home, queue) = (run.home(), Queue::of(run.home()));
+    home.clear_drafts(&lock)?;
+    // Admission comes first, so that the very first status is true.
+    let mut admissions = Default::default();
+    if plan.after.is_none() {
+        queue.enter(&lock, plan, Line::Waiting)?;
+        admissions = queue.admit(&lock)?;
+    }
+    let admitted = queue.place(plan) == Some(Line::Held);
+    let facts: Vec<Entry> =
+        admitted.then(|| Entry { at: plan.submitted_at(), fact: Fact::Admitted }).into_iter().collect();
+    let mut engine = Engine::new(plan.clone());
+    facts.iter().for_each(|entry| engine.apply(entry.clone()));
+    let status = engine.status(&Surroundings { now: plan.submitted_at(), ..Surroundings::default() });
+
+    let created = run.create(&lock, &Draft { plan, env, facts: &facts, status: &status });
+    if created.is_err() && !run.exists() {
+        let _ = (home.clear_drafts(&lock), queue.leave(&lock, plan), home.mark_inactive(&lock, run.id()));
+    }
+    drop(lock);
+    let started = created.map(|run_lock| match admitted {
+        // The run exists now. If no supervisor can be started, the next repair starts one.
+        true => _ = reconcile::start_supervisor(run, run_lock),
+        false => {
+            drop(run_lock);
+            reconcile::repaired(run);
+        }
+    });
+    plan.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
+    if !reconcile::wake(home, admissions).is_empty() {
+        let _ = reconcile::dispatch(home);
+    }
+    started
+}

@@ -1,0 +1,148 @@
+//! Waits for runs to come to rest, and repairs them meanwhile.
+
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::status;
+use crate::model::error::{Error, Result};
+use crate::model::outcome::State;
+use crate::model::status::Status;
+use crate::reconcile::{self, Finding};
+use crate::store::{RunDir, Stamp};
+
+/// A supervisor's exit is seen at once, through its lock. All else is seen by looking, ever less often.
+const FIRST_LOOK: Duration = Duration::from_millis(5);
+const SLOWEST_LOOK: Duration = Duration::from_millis(200);
+/// How often the runs that this one may be waiting for are repaired.
+const WIDER_REPAIR: Duration = Duration::from_secs(1);
+const MOST_LOCK_WATCHERS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    All,
+    Any,
+}
+
+struct Awaited<'a> {
+    run: &'a RunDir,
+    stamp: Option<Stamp>,
+    status: Option<Status>,
+    /// A thread is asleep on its lock.
+    watched: bool,
+    settled: bool,
+}
+
+/// Returns each run's latest status, and whether that is final. `progress` is called at every look.
+pub fn wait(
+    runs: &[RunDir],
+    until: Until,
+    timeout: Option<Duration>,
+    mut progress: impl FnMut(&Status),
+) -> Result<Vec<(Status, bool)>> {
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let mut awaited: Vec<Awaited> =
+        runs.iter().map(|run| Awaited { run, stamp: None, status: None, watched: false, settled: false }).collect();
+    let (freed, frees) = mpsc::channel();
+    let (mut pause, mut widen_at) = (FIRST_LOOK, Instant::now() + WIDER_REPAIR / 10);
+    loop {
+        let widen = widen_at <= Instant::now();
+        if widen {
+            widen_at = Instant::now() + WIDER_REPAIR;
+        }
+        for (rank, (index, one)) in awaited.iter_mut().enumerate().filter(|(_, one)| !one.settled).enumerate() {
+            one.look((until == Until::All || rank < MOST_LOCK_WATCHERS).then_some((index, &freed)), widen)?;
+            one.status.iter().for_each(&mut progress);
+            if until == Until::All && !one.settled {
+                break;
+            }
+        }
+        let done = match until {
+            Until::All => awaited.iter().all(|one| one.settled),
+            Until::Any => awaited.is_empty() || awaited.iter().any(|one| one.settled),
+        };
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        if done || left.is_some_and(|left| left.is_zero()) {
+            return Ok(awaited.into_iter().map(Awaited::conclude).collect());
+        }
+        for index in frees.recv_timeout(left.map_or(pause, |left| left.min(pause))).into_iter().chain(frees.try_iter())
+        {
+            awaited[index].watched = false;
+        }
+        pause = (pause + pause / 4).min(SLOWEST_LOOK);
+        runner::spawn::reap();
+    }
+}
+
+/// The final status is on disk, and no request is about to overturn it.
+fn is_final(run: &RunDir, status: &Status) -> bool {
+    status.state.is_at_rest() && !run.has_request(status.requests + 1) && status.state.has_ended() == run.has_result()
+}
+
+impl Awaited<'_> {
+    fn look(&mut self, watcher: Option<(usize, &Sender<usize>)>, widen: bool) -> Result<()> {
+        let run = self.run;
+        if !run.exists() {
+            return Err(Error::new(format!("the run {} was removed", run.id())));
+        }
+        let stamp = run.status_stamp();
+        if stamp != self.stamp {
+            (self.stamp, self.status) = (stamp, run.status());
+        }
+        if self.status.is_none() {
+            run.ring();
+        }
+        let finding = if self.watched { Finding::Supervised } else { reconcile::repair(run).or_else(tolerate)? };
+        self.settled = self.status.as_ref().is_some_and(|status| is_final(run, status))
+            && !matches!(finding, Finding::Due(ref due) if *due != reconcile::Due::Notice);
+        if self.settled {
+            return Ok(());
+        }
+        if let Some((index, freed)) =
+            watcher.filter(|_| !self.watched && matches!(finding, Finding::Supervised | Finding::Due(_)))
+        {
+            let (lock, freed) = (run.lock_file(), freed.clone());
+            let watch = move || (runner::lock::wait_until_free(&lock), freed.send(index));
+            self.watched = thread::Builder::new().stack_size(64 << 10).spawn(watch).is_ok();
+        }
+        if widen {
+            self.repair_around();
+        }
+        Ok(())
+    }
+
+    /// Repairs what the run may be waiting for: the holders of slots, its dependencies, its descendants.
+    fn repair_around(&self) {
+        let home = self.run.home();
+        let _ = reconcile::dispatch(home);
+        self.run.family().descendants().unwrap_or_default().iter().for_each(|(_, run)| _ = reconcile::repaired(run));
+        let dependency = |run: &RunDir| {
+            run.status()
+                .filter(|status| status.state == State::Queued)
+                .and(run.plan().ok()?.after)
+                .map(|id| home.run(&id))
+        };
+        std::iter::successors(dependency(self.run), dependency)
+            .take(10_000)
+            .for_each(|run| _ = reconcile::repaired(&run));
+    }
+
+    fn conclude(self) -> (Status, bool) {
+        match self.status.filter(|_| self.settled) {
+            Some(status) => (status, true),
+            None => {
+                let status = status::observed(self.run);
+                let settled = is_final(self.run, &status);
+                (status, settled)
+            }
+        }
+    }
+}
+
+/// A caller that may not write, as in a sandbox or on a full disk, can still wait.
+fn tolerate(error: std::io::Error) -> Result<Finding> {
+    match runner::durable::is_transient(&error) || error.kind() == std::io::ErrorKind::PermissionDenied {
+        true => Ok(Finding::Foreign),
+        false => Err(error.into()),
+    }
+}

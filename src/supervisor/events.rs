@@ -1,0 +1,109 @@
+//! `events.jsonl`: the run's story, for people and programs. Nothing is decided from it.
+
+use std::io;
+
+use serde_json::{Value, json};
+
+use super::Supervisor;
+use crate::model::fact::{Ending, Fact, Request};
+use crate::model::id::{JobId, Part, StepId};
+use crate::model::outcome::Fault;
+
+/// An event, and the step that its fact may have ended.
+pub struct Subject(Option<(String, Value)>, Option<StepId>);
+
+pub fn subject(fact: &Fact) -> Subject {
+    let event = |kind: &str, fields: Value| Some((kind.to_owned(), fields));
+    let of_job = |job: &JobId, what: &str, fields: Value| match job.part {
+        Part::Notice => {
+            event(&format!("notice.{what}"), merge(json!({"notice": job.step, "attempt": job.number}), fields))
+        }
+        Part::Work => {
+            event(&format!("attempt.{what}"), merge(json!({"step": job.step, "attempt": job.number}), fields))
+        }
+        Part::Setup => event(&format!("setup.{what}"), merge(json!({"step": job.step}), fields)),
+        Part::Verify => event(&format!("verify.{what}"), merge(json!({"step": job.step}), fields)),
+    };
+    let told = match fact {
+        Fact::Requested(request) => event(
+            "request",
+            json!({"request": match request {
+                Request::Cancel | Request::CancelAlone => "cancel",
+                Request::Pause => "pause",
+                Request::Approve(_) => "approve",
+                Request::Resume(_) => "resume",
+                Request::Return(_) => "return",
+                Request::Unreadable => "unreadable",
+            }}),
+        ),
+        Fact::Admitted => event("run.admitted", json!({})),
+        Fact::Queued { step } => event("step.queued", json!({"step": step})),
+        Fact::Expanded { stage, items } => event("step.expanded", json!({"step": stage, "items": items.len()})),
+        Fact::Refused { step, fault } => event("step.failed", merge(json!({"step": step}), json!(fault))),
+        Fact::Saved { step, change, .. } => {
+            event("step.saved", json!({"step": step, "commit": change.as_ref().map(|change| &change.to)}))
+        }
+        Fact::Launched(launch) => of_job(&launch.job, "started", json!({"model": launch.model})),
+        Fact::Voided { job } => of_job(job, "void", json!({})),
+        Fact::Judged { job, verdict } => {
+            let (what, fault): (_, Option<&Fault>) = match &verdict.ending {
+                Ending::Complete => ("complete", None),
+                Ending::Stopped => ("stopped", None),
+                Ending::Failed(fault) | Ending::Held(fault) => ("failed", Some(fault)),
+            };
+            of_job(job, what, merge(json!({"exitCode": verdict.exit_code}), json!(fault)))
+        }
+        Fact::Repinned { runtime, pin } => {
+            event("runtime.repinned", json!({"runtime": runtime, "sha256": pin.program.sha256}))
+        }
+        Fact::Rested(rest) => event(&format!("run.{}", rest.state()), json!(rest.fault())),
+        Fact::Released
+        | Fact::Based { .. }
+        | Fact::TreeMade { .. }
+        | Fact::TreeReady { .. }
+        | Fact::TreeClosed { .. }
+        | Fact::Moved(_)
+        | Fact::Halted(_)
+        | Fact::Aborted(_) => None,
+    };
+    let judged =
+        if let Fact::Judged { job, .. } = fact { Some(job).filter(|job| job.part != Part::Notice) } else { None };
+    Subject(told, judged.map(|job| job.step.clone()))
+}
+
+/// The fields of both objects, less the null ones.
+fn merge(first: Value, second: Value) -> Value {
+    let fields = [first, second]
+        .into_iter()
+        .filter_map(|value| if let Value::Object(fields) = value { Some(fields) } else { None });
+    fields.flatten().filter(|(_, value)| !value.is_null()).collect()
+}
+
+impl Supervisor {
+    /// Call this once the subject's fact has been applied.
+    pub(super) fn emit(&mut self, Subject(told, judged): Subject) -> io::Result<()> {
+        told.map_or(Ok(()), |(kind, fields)| self.add_event(&kind, fields))?;
+        let Some(task) = judged.and_then(|step| self.engine.task(&step)).filter(|task| task.has_ended()) else {
+            return Ok(());
+        };
+        let fields = merge(json!({"step": task.id}), json!(task.fault()));
+        self.add_event(if task.is_complete() { "step.complete" } else { "step.failed" }, fields)
+    }
+
+    pub(super) fn announce(&mut self) -> io::Result<()> {
+        if self.journal.has_no_events()? {
+            self.add_event("run.submitted", json!({"ts": self.plan.submitted_at()}))?;
+        }
+        match self.engine.rest() {
+            None => self.add_event(
+                "supervisor.started",
+                json!({"pid": std::process::id(), "adopted": self.engine.in_flight().len()}),
+            ),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn add_event(&mut self, kind: &str, fields: Value) -> io::Result<()> {
+        self.journal.add_event(&merge(json!({"ts": runner::now(), "type": kind, "runId": self.run.id()}), fields))
+    }
+}

@@ -1,0 +1,324 @@
+//! Gives each job its one verdict, from how its process ended and what it printed.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use nix::sys::signal::Signal;
+use runner::attempt::{Exit, Interrupt, Outcome};
+use runner::{crash, durable};
+
+use super::prompt::Setback;
+use super::watch::Watched;
+use super::{Supervisor, schema};
+use crate::backend::End;
+use crate::engine::{Source, TaskRun};
+use crate::model::fact::{Activity, Ending, Fact, Output, Verdict};
+use crate::model::id::{JobId, Part};
+use crate::model::outcome::{Class, Fault, Reason};
+use crate::model::usage::{Tokens, Usage};
+use crate::model::{Millis, text, units};
+use crate::store;
+
+/// Keepers in a row that may die before starting their child.
+const MOST_VOIDS: u32 = 8;
+
+fn failed(reason: Reason, error: impl std::fmt::Display) -> Ending {
+    Ending::Failed(Fault::new(reason, error))
+}
+
+impl Supervisor {
+    pub(super) fn judge(&mut self, mut watched: Watched, end: End) -> io::Result<()> {
+        let job = watched.launch.job.clone();
+        let mut verdict =
+            Verdict { ended_at: Some(runner::now()), remote: watched.live.remote.take(), ..Verdict::default() };
+        verdict.remote.iter_mut().for_each(|remote| (remote.state, remote.reason) = (None, None));
+        let mut exit = None;
+        verdict.ending = match end {
+            End::Void => match self.after_void(&job, watched.is_stopping())? {
+                Some(ending) => ending,
+                None => return self.record(Fact::Voided { job }),
+            },
+            End::Unstartable(fault) => Ending::Failed(fault),
+            End::Vanished(fault) => Ending::Held(fault),
+            End::Lost(swept) => {
+                verdict.swept = swept;
+                failed(Reason::Lost, "its keeper was killed, or the machine went down, before the outcome was recorded")
+            }
+            End::Exited(ended) => self.take_exit(&job, exit.insert(ended), &mut verdict),
+        };
+        self.voids = 0;
+
+        match (job.part, self.engine.task(&job.step).cloned()) {
+            (Part::Work, Some(task)) => self.judge_work(&task, &mut watched, exit.as_deref(), &mut verdict)?,
+            (Part::Verify, Some(task)) => {
+                blame(&mut verdict.ending, "verify", task.spec.options.verify.as_deref(), Some(Reason::Verify))
+            }
+            (Part::Setup, Some(task)) => {
+                blame(
+                    &mut verdict.ending,
+                    "the worktree's set-up",
+                    self.plan.worktrees.as_ref().and_then(|trees| trees.setup.as_deref()),
+                    None,
+                );
+                if verdict.ending == Ending::Complete {
+                    verdict.ending = self.seal_tree(&task)?;
+                }
+            }
+            (Part::Notice, _) | (_, None) => {}
+        }
+        if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
+            fault.error = self.secrets.gist(&fault.error, 2000);
+        }
+        self.record(Fact::Judged { job: job.clone(), verdict: Box::new(verdict) })?;
+        self.guards.finished(self.run.attempt(&job));
+        Ok(())
+    }
+
+    /// A void attempt is done again for free, but not for ever.
+    fn after_void(&mut self, job: &JobId, was_stopped: bool) -> io::Result<Option<Ending>> {
+        self.voids += u32::from(!was_stopped);
+        if self.voids <= self.watched.len() as u32 + 2 {
+            return Ok(None);
+        }
+        // If it is the disk, this finds out, and the run waits for room.
+        let probe = self.run.path().join("probe");
+        durable::replace(&probe, &[0; 8192]).and_then(|()| durable::remove(&probe))?;
+        std::thread::sleep(Duration::from_millis(50));
+        let log = store::tail(&self.run.log_file(), 300);
+        let given_up = self.voids > self.watched.len() as u32 + MOST_VOIDS;
+        Ok(given_up.then(|| {
+            failed(Reason::Spawn, format!("the keeper of {job} keeps dying as it starts; runner.log ends: {log}"))
+        }))
+    }
+
+    /// Copies what `exit` says into `verdict`, and returns the ending that the process alone implies.
+    fn take_exit(&self, job: &JobId, exit: &Exit, verdict: &mut Verdict) -> Ending {
+        (verdict.started_at, verdict.ended_at, verdict.swept) =
+            (Some(exit.started_at), Some(exit.ended_at), exit.swept);
+        for (name, stream) in [("stdout", exit.stdout), ("stderr", exit.stderr)] {
+            verdict.log_cut |= stream.cut > 0;
+            verdict.notes.extend(
+                (stream.cut > 0)
+                    .then(|| format!("{} were cut from the middle of its {name} log", units::size(stream.cut))),
+            );
+            verdict.notes.extend(
+                (stream.unwritten > 0)
+                    .then(|| format!("the disk had no room for {} of its {name}", units::size(stream.unwritten))),
+            );
+        }
+        verdict.notes.extend(
+            (exit.unkillable > 0).then(|| format!("{} could not be ended", units::count(exit.unkillable, "process"))),
+        );
+
+        let ending = match &exit.outcome {
+            Outcome::Code(code) => {
+                verdict.exit_code = Some(*code);
+                if *code == 0 { Ending::Complete } else { failed(Reason::Exit, format!("exited with code {code}")) }
+            }
+            Outcome::Signal(number) => {
+                verdict.signal = Some(*number);
+                let name =
+                    Signal::try_from(*number).map_or_else(|_| format!("signal {number}"), |signal| signal.to_string());
+                failed(Reason::Signal, format!("was killed by {name}"))
+            }
+            Outcome::NotStarted(cause) => failed(Reason::Spawn, cause),
+            Outcome::Changed(path) => Ending::Held(Fault::new(
+                Reason::RuntimeChanged,
+                format!("on the node, {} is not the file that was pinned", path.display()),
+            )),
+            Outcome::Unknown => failed(Reason::Lost, "its process could not be ended"),
+        };
+        let options = self
+            .engine
+            .task(&job.step)
+            .filter(|_| matches!(job.part, Part::Work | Part::Verify))
+            .map(|task| &task.spec.options);
+        let limit = |set: Option<Millis>| units::duration(set.unwrap_or(exit.ended_at.saturating_sub(exit.started_at)));
+        match exit.interrupt {
+            None => ending,
+            Some(Interrupt::Timeout) => failed(
+                Reason::Timeout,
+                format!("timed out after {}", limit(options.and_then(|options| options.timeout))),
+            ),
+            Some(Interrupt::Idle) => failed(
+                Reason::Idle,
+                format!("printed nothing for {}", limit(options.and_then(|options| options.idle_timeout))),
+            ),
+            Some(Interrupt::Stop) => Ending::Stopped,
+            Some(Interrupt::Terminated) => failed(
+                Reason::Signal,
+                "its keeper was told to end from outside, as in a shutdown or at a cluster's time limit",
+            ),
+        }
+    }
+
+    fn judge_work(
+        &mut self,
+        task: &TaskRun,
+        watched: &mut Watched,
+        exit: Option<&Exit>,
+        verdict: &mut Verdict,
+    ) -> io::Result<()> {
+        let job = watched.launch.job.clone();
+        let exit = exit.filter(|exit| !matches!(exit.outcome, Outcome::NotStarted(_) | Outcome::Changed(_)));
+        let stdout = exit
+            .map(|exit| if exit.stdout.cut + exit.stdout.unwritten > 0 { Output::CutStdout } else { Output::Stdout });
+        let mut answer = None;
+        if watched.digest.is_some() {
+            answer = self.judge_events(watched, exit, verdict)?;
+        } else if task.spec.agent().is_some() {
+            verdict.agent = Some(Activity {
+                usage: Usage::new(Tokens::default(), exit.is_none().then_some(0.0)),
+                ..Activity::default()
+            });
+            verdict.output = stdout.filter(|_| verdict.ending == Ending::Complete);
+        } else {
+            verdict.output = stdout;
+        }
+        if exit.is_some_and(|exit| exit.stdout.unwritten > 0)
+            && !matches!(verdict.ending, Ending::Stopped)
+            && answer.is_none()
+        {
+            verdict.ending = failed(Reason::Storage, "the disk was full, so part of its output is lost");
+        }
+        if let Some(returned) = &task.returned {
+            verdict.ending = if returned.failed {
+                failed(Reason::Exit, format!("it reported a failure: {}", text::gist(&returned.text, 300)))
+            } else {
+                Ending::Complete
+            };
+            answer = Some(returned.text.clone());
+        }
+
+        if let Some(schema) = task.spec.options.output_schema.as_ref().filter(|_| verdict.ending == Ending::Complete) {
+            if let (None, Some(output), Some(_)) = (&answer, verdict.output, task.spec.agent()) {
+                let (bytes, _) = self.run.read_output(&Source::Job(&job, output), self.plan.limits.prompt_size)?;
+                answer = Some(String::from_utf8_lossy(&bytes).into_owned());
+            }
+            let value = match answer.take() {
+                Some(text) => schema::find_json(&text)
+                    .map(|(json, value)| (Some(json.to_owned()), value))
+                    .map_err(|error| Fault::new(Reason::Schema, format!("its output is not JSON: {error}"))),
+                None => self
+                    .read_json(&Source::Job(&job, verdict.output.unwrap_or(Output::Stdout)), "its output")?
+                    .map(|value| (None, value)),
+            };
+            let mismatch = |error| Fault::new(Reason::Schema, format!("its output does not match the schema: {error}"));
+            match value.and_then(|(json, value)| self.validators.check(schema, &value).map(|()| json).map_err(mismatch))
+            {
+                Ok(json) => answer = json,
+                Err(fault) => {
+                    (verdict.ending, verdict.output) =
+                        (Ending::Failed(fault), verdict.output.filter(|_| task.spec.agent().is_none()))
+                }
+            }
+        }
+        if let Some(answer) = answer {
+            crash::around("supervisor.answer", || durable::replace(&self.run.answer_file(&job), answer.as_bytes()))?;
+            verdict.output = Some(Output::Answer);
+        }
+        match self.copy_output(task, &job, verdict) {
+            Ok(()) => {}
+            Err(Setback::Storage(error)) => return Err(error),
+            // The work is done and its output is safe, so this is no reason to do it again.
+            Err(Setback::Step(fault)) => verdict.notes.push(format!("its output could not be copied: {}", fault.error)),
+        }
+        Ok(())
+    }
+
+    /// Lets an agent's events overrule its exit, and returns its answer if it is complete.
+    fn judge_events(
+        &self,
+        watched: &mut Watched,
+        exit: Option<&Exit>,
+        verdict: &mut Verdict,
+    ) -> io::Result<Option<String>> {
+        let Some(digest) = &mut watched.digest else { return Ok(None) };
+        digest.catch_up(true, &self.secrets)?;
+        let activity = Activity { current_tool: None, last_output: None, ..digest.activity() };
+        if let Some(file) = activity
+            .session
+            .as_ref()
+            .and_then(|session| session.file.as_ref())
+            .filter(|file| file.starts_with(self.run.path()))
+        {
+            let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600)).and_then(|()| durable::sync(file));
+        }
+        verdict.agent = Some(activity);
+        let Some(exit) = exit else { return Ok(None) };
+        if exit.stdout.cut > 0 {
+            verdict.notes.push("usage that was reported in the cut part of its log is not counted".into());
+        }
+
+        let (finished, retrying) = (digest.sum().finished, digest.sum().retrying.clone());
+        let exited_by_itself = exit.interrupt.is_none() && matches!(exit.outcome, Outcome::Code(_));
+        let mut answer = None;
+        verdict.ending = match (digest.take_outcome(), std::mem::take(&mut verdict.ending)) {
+            (Some(Ok(text)), ending) if finished && (ending == Ending::Complete || !exited_by_itself) => {
+                verdict.notes.extend(
+                    (!exited_by_itself)
+                        .then(|| "it gave its final answer but did not exit by itself, so it was ended".to_owned()),
+                );
+                answer = Some(text);
+                Ending::Complete
+            }
+            (Some(Err(fault)), _)
+                if finished && (fault.reason == Reason::Provider || exit.interrupt.is_none()) || exited_by_itself =>
+            {
+                Ending::Failed(fault)
+            }
+            (_, Ending::Stopped) => {
+                retrying.filter(|_| watched.launch.has_fallback).map_or(Ending::Stopped, Ending::Failed)
+            }
+            (_, Ending::Complete) => Ending::Failed(Fault::provider(
+                Class::CutOff,
+                "it exited without a final answer: its events were cut off",
+            )),
+            (_, Ending::Failed(fault)) if fault.reason == Reason::Exit => {
+                let stderr = store::tail(&self.run.attempt(&watched.launch.job).stderr(), 2000);
+                let said =
+                    stderr.lines().rfind(|line| line.to_lowercase().contains("error")).or(stderr.lines().next_back());
+                failed(
+                    Reason::Exit,
+                    said.map_or(fault.error.clone(), |line| {
+                        format!("{}: {}", fault.error, self.secrets.gist(line, 300))
+                    }),
+                )
+            }
+            (_, ending) => ending,
+        };
+        Ok(answer)
+    }
+
+    /// Writes the copy that `output:` asks for, unless an agent has written that file itself.
+    fn copy_output(&self, task: &TaskRun, job: &JobId, verdict: &mut Verdict) -> Result<(), Setback> {
+        let Some((output, path)) =
+            verdict.output.filter(|_| verdict.ending == Ending::Complete).zip(self.output_path(task)?)
+        else {
+            return Ok(());
+        };
+        let modified =
+            path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        let by_agent = task.spec.agent().is_some()
+            && modified.zip(verdict.started_at).is_some_and(|(at, start)| at.as_millis() as u64 > start);
+        if !by_agent {
+            path.parent().map_or(Ok(()), durable::make_dirs)?;
+            crash::around("supervisor.copy", || {
+                durable::replace_with(&path, |out| self.run.write_output(&Source::Job(job, output), out))
+            })?;
+        }
+        verdict.saved_to = Some(path);
+        Ok(())
+    }
+}
+
+/// Says that a failure was that of a step's helper `command`, and gives it `reason` if it ran.
+fn blame(ending: &mut Ending, role: &str, command: Option<&str>, reason: Option<Reason>) {
+    if let Ending::Failed(fault) = ending {
+        fault.error = format!("{role} (`{}`): {}", text::gist(command.unwrap_or_default(), 200), fault.error);
+        let ran = matches!(fault.reason, Reason::Exit | Reason::Signal | Reason::Timeout | Reason::Idle);
+        fault.reason = reason.filter(|_| ran).unwrap_or(fault.reason);
+    }
+}

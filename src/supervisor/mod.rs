@@ -1,0 +1,343 @@
+//! The supervisor: ask the engine what the facts call for, do it, record it.
+//!
+//! It holds the run's lock, and so is the only writer of the facts, the status and the result. It
+//! keeps nothing that it could not find again, so it may be killed between any two lines.
+
+mod budget;
+mod events;
+mod guard;
+mod judge;
+mod launch;
+mod prompt;
+mod publish;
+mod schema;
+mod sleep;
+mod slots;
+mod trees;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use runner::durable;
+use runner::environ::{self, Environ};
+use runner::lock::Lock;
+use tracing::{error, info, warn};
+
+pub use self::guard::{sentry, wake};
+
+use self::guard::Guards;
+use self::publish::Publisher;
+use self::schema::Validators;
+use self::sleep::Sleeper;
+use self::slots::Slots;
+use self::watch::Watched;
+use crate::backend::Backend;
+use crate::engine::{Action, Engine, expand};
+use crate::model::fact::{Entry, Fact, Request};
+use crate::model::id::{JobId, RunId, StepId};
+use crate::model::outcome::{Fault, Reason, Rest, State};
+use crate::model::plan::Plan;
+use crate::model::text::Secrets;
+use crate::reconcile::{self, Finding, site};
+use crate::store::{Journal, RunDir};
+
+const STORAGE_RETRY: Duration = Duration::from_millis(500);
+/// The most keepers or trees started between two looks at the requests.
+const BATCH: usize = 32;
+
+/// Supervises `run` until it needs no process.
+pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
+    info!(pid = std::process::id(), "supervising");
+    let mut stalled = false;
+    let outcome = loop {
+        match Supervisor::open(run).and_then(Supervisor::run) {
+            // Whatever was not recorded is decided again from what was.
+            Err(cause) if durable::is_transient(&cause) => {
+                if !std::mem::replace(&mut stalled, true) {
+                    warn!(%cause, "cannot write; trying until there is room");
+                }
+                run.set_stall(Some(&cause));
+                let _ = run.clear_starts();
+                stop_if_cancelled(run);
+                std::thread::sleep(STORAGE_RETRY);
+            }
+            outcome => break outcome,
+        }
+    };
+    run.set_stall(None);
+    if let Err(cause) = &outcome {
+        error!(%cause, "giving up");
+        std::thread::sleep(Duration::from_millis(20 * run.failed_starts()));
+    }
+
+    // Publish, unlock, look again: a request filed while the lock was held is otherwise never read.
+    drop(lock);
+    if runner::crash::around("supervisor.look-again", || reconcile::repair(run))? == Finding::Idle {
+        run.clear_starts()?;
+    }
+    reconcile::dispatch(run.home()).map(drop)
+}
+
+/// A cancel needs no room on the disk to take effect, and may be what frees some.
+fn stop_if_cancelled(run: &RunDir) {
+    let Ok(mut engine) = run.load() else { return };
+    while let Ok(Some(request)) = run.request(engine.requests() + 1) {
+        engine.apply(Entry { at: runner::now(), fact: Fact::Requested(request) });
+    }
+    for action in engine.next(runner::now()).actions {
+        if let Action::Stop(job) = action {
+            run.attempt(&job).stop();
+        }
+    }
+}
+
+struct Supervisor {
+    run: RunDir,
+    plan: Arc<Plan>,
+    engine: Engine,
+    journal: Journal,
+    backend: Backend,
+    watched: BTreeMap<JobId, Watched>,
+    sleeper: Sleeper,
+    guards: Guards,
+    slots: Slots,
+    publisher: Publisher,
+    validators: Validators,
+    /// The submitter's. Empty once it has been deleted.
+    environ: Environ,
+    secrets: Secrets,
+    /// Keepers in a row that died before starting their child.
+    voids: u32,
+    /// It has shown that it can get to work.
+    settled_in: bool,
+}
+
+/// What one round of actions came to.
+#[derive(Default)]
+struct Turn {
+    /// The run waits for its dependency or for a slot.
+    parked: bool,
+    wake_at: Option<Instant>,
+}
+
+impl Turn {
+    fn wake_by(&mut self, at: Option<Instant>) {
+        self.wake_at = self.wake_at.into_iter().chain(at).min();
+    }
+}
+
+impl Supervisor {
+    fn open(run: &RunDir) -> io::Result<Supervisor> {
+        // Listen first and read second, so that nothing slips in between.
+        let sleeper = Sleeper::new(&run.bell_file())?;
+        let (engine, journal) = run.open_journal()?;
+        let plan = engine.plan().clone();
+        // Worktrees are the user's files. Everything of cohort's own is created with an explicit mode.
+        runner::spawn::set_umask(plan.umask & 0o077);
+        let mut supervisor = Supervisor {
+            run: run.clone(),
+            backend: Backend::new(run, Duration::from_millis(plan.limits.stop_grace)),
+            watched: BTreeMap::new(),
+            guards: Guards::new(run),
+            slots: Slots::default(),
+            publisher: Publisher::new(run, &engine),
+            validators: Validators::default(),
+            environ: Environ::new(),
+            secrets: Secrets::default(),
+            voids: 0,
+            settled_in: false,
+            plan,
+            engine,
+            journal,
+            sleeper,
+        };
+        supervisor.read_environment()?;
+        supervisor.announce()?;
+        Ok(supervisor)
+    }
+
+    fn read_environment(&mut self) -> io::Result<()> {
+        let read = |scope: Option<&str>| {
+            durable::optional(environ::read(&self.run.env_file(), scope)).map(Option::unwrap_or_default)
+        };
+        let views = self.plan.runtimes.keys().map(|runtime| read(Some(runtime))).collect::<io::Result<Vec<_>>>()?;
+        self.environ = read(None)?;
+        let variables =
+            views.iter().chain([&self.environ]).flatten().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        self.secrets = Secrets::among(variables);
+        Ok(())
+    }
+
+    fn run(mut self) -> io::Result<()> {
+        let here = site::here()?;
+        if here != *self.engine.site() && !self.engine.state().has_ended() {
+            // The index is not synced at submit, so a power cut may have taken this run's line.
+            self.run.home().history().add(&self.run.home().lock_queue()?, &self.plan)?;
+            self.record(Fact::Moved(here))?;
+        }
+        if self.engine.state() == State::Running {
+            self.hold_run_slot()?;
+        }
+        self.adopt_jobs();
+        loop {
+            let before = self.engine.revision();
+            self.sleeper.clear();
+            self.publish_rest()?;
+            self.read_requests()?;
+            let mut turn = Turn::default();
+            self.observe(&mut turn)?;
+            self.enforce_budget()?;
+            self.act(&mut turn)?;
+
+            let progressed = self.engine.revision() != before;
+            let leaving = !progressed && self.watched.is_empty() && (turn.parked || self.engine.rest().is_some());
+            if leaving {
+                return self.leave();
+            }
+            // A fact that starts nothing can share the next turn's sync.
+            if !progressed {
+                self.commit()?;
+                self.guards.arrange(self.backend.has_local_keeper())?;
+            }
+            turn.wake_by(self.publish_progress()?);
+            if !progressed {
+                self.sleeper.sleep(turn.wake_at);
+            }
+        }
+    }
+
+    /// Adds a fact. Nothing outside this process may depend on it before [`Supervisor::commit`].
+    fn record(&mut self, fact: Fact) -> io::Result<()> {
+        let entry = Entry { at: runner::now(), fact };
+        self.journal.add_fact(&entry)?;
+        let subject = events::subject(&entry.fact);
+        self.engine.apply(entry);
+        self.emit(subject)
+    }
+
+    fn commit(&mut self) -> io::Result<()> {
+        self.journal.commit()?;
+        if !std::mem::replace(&mut self.settled_in, true) {
+            self.run.clear_starts()?;
+        }
+        Ok(())
+    }
+
+    fn read_requests(&mut self) -> io::Result<()> {
+        while let Some(request) = self.run.request(self.engine.requests() + 1)? {
+            let number = self.engine.requests() + 1;
+            match &request {
+                Request::Resume(resume) if self.engine.has_work_for(resume) => {
+                    self.run.adopt_env(number)?;
+                    self.run.retire_result(number)?;
+                    self.read_environment()?;
+                }
+                Request::Cancel => self.cancel_descendants()?,
+                Request::Resume(_)
+                | Request::CancelAlone
+                | Request::Pause
+                | Request::Approve(_)
+                | Request::Return(_)
+                | Request::Unreadable => {}
+            }
+            self.record(Fact::Requested(request))?;
+            self.publisher.hurry();
+        }
+        Ok(())
+    }
+
+    fn cancel_descendants(&self) -> io::Result<()> {
+        let descendants = self.run.family().descendants()?;
+        let unfinished = descendants.iter().filter(|(_, run)| reconcile::outcome(run).is_none());
+        // All are told before any is woken, or a queued one could take the slot that another frees.
+        let told: Vec<&RunDir> = unfinished.map(|(_, run)| run).collect();
+        if !told.is_empty() {
+            let lock = self.run.home().lock_queue()?;
+            told.iter()
+                .try_for_each(|run| durable::optional(run.file_request(&lock, &Request::Cancel, None)).map(drop))?;
+        }
+        for run in told {
+            run.ring();
+            reconcile::repaired(run);
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, turn: &mut Turn) -> io::Result<()> {
+        let (now, revision) = (runner::now(), self.engine.revision());
+        let decision = self.engine.next(now);
+        turn.wake_by(decision.wake_at.map(|at| Instant::now() + Duration::from_millis(at.saturating_sub(now))));
+        let (mut launches, mut trees) = (Vec::new(), 0);
+        for action in decision.actions {
+            match action {
+                Action::AwaitDependency(id) => turn.parked = !self.check_dependency(&id)?,
+                Action::AwaitAdmission => turn.parked = !self.seek_admission()?,
+                Action::Expand(stage) => self.expand(stage)?,
+                Action::Snapshot(stage) => self.snapshot(stage)?,
+                // Git can be slow, so the first tasks start while the later ones' trees are made.
+                Action::MakeTree { .. } if trees > 0 => {}
+                Action::MakeTree { step, tree, commit } => self.make_tree(step, tree, commit).map(|()| trees += 1)?,
+                Action::Launch(launch) => launches.push(launch),
+                Action::Stop(job) => self.stop(&job, turn)?,
+                Action::Save(step) => self.save_changes(step)?,
+                Action::CloseTree(tree) => self.close_tree(tree)?,
+                Action::Rest(rest) => self.come_to_rest(rest)?,
+            }
+        }
+        // A step that is between two actions keeps its slots until the engine has asked again.
+        if !launches.is_empty() || self.engine.revision() == revision {
+            let mut admitted = self.claim_slots(launches)?;
+            admitted.truncate(BATCH);
+            self.launch(admitted)?;
+        }
+        turn.wake_by(self.backend.tick());
+        Ok(())
+    }
+
+    /// Says whether the wait is over.
+    fn check_dependency(&mut self, id: &RunId) -> io::Result<bool> {
+        let other = self.run.home().run(id);
+        let Some(state) = reconcile::outcome(&other) else { return Ok(false) };
+        let fate = if other.exists() { state.to_string() } else { "removed".into() };
+        self.record(match state {
+            State::Complete => Fact::Released,
+            _ => Fact::Aborted(Fault::new(Reason::Dependency, format!("the run {id}, which it waited for, is {fate}"))),
+        })?;
+        Ok(true)
+    }
+
+    fn expand(&mut self, stage: StepId) -> io::Result<()> {
+        let Some(spec) = self.engine.fan_out(&stage) else { return Ok(()) };
+        let list =
+            self.read_json(&self.engine.named(&spec.output, &stage), &format!("the output `{}`", spec.output))?;
+        let items =
+            list.and_then(|list| expand::items(spec, list, self.engine.tasks().count() as u64, &self.plan.limits));
+        self.record(match items {
+            Ok(items) => Fact::Expanded { stage, items },
+            Err(fault) => Fact::Refused { step: stage, fault },
+        })
+    }
+
+    fn come_to_rest(&mut self, rest: Rest) -> io::Result<()> {
+        // Only now can no step of this run start another child.
+        if self.engine.cancels_descendants() {
+            self.cancel_descendants()?;
+        }
+        self.record(Fact::Rested(rest))
+    }
+
+    fn leave(mut self) -> io::Result<()> {
+        self.journal.commit()?;
+        self.publish_now()?;
+        if self.engine.state().has_ended() && !self.engine.has_unsettled_notice() {
+            self.run.delete_env(self.engine.requests())?;
+            reconcile::retire(&self.run, self.engine.requests())?;
+        }
+        self.guards.dismiss();
+        info!(state = %self.engine.state(), "leaving");
+        Ok(())
+    }
+}

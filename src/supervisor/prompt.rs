@@ -1,0 +1,249 @@
+//! Fills in a step's templates, and writes what an agent is told.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Component, Path, PathBuf};
+
+use runner::durable;
+use serde_json::Value;
+
+use super::Supervisor;
+use crate::engine::{Source, TaskRun};
+use crate::model::fact::{Ending, Launch, Start};
+use crate::model::id::{JobId, Part};
+use crate::model::limits::Limit;
+use crate::model::outcome::{Fault, Reason};
+use crate::model::plan::AgentCall;
+use crate::model::template::{self, Piece, Scope};
+use crate::model::units;
+
+/// What Linux allows in one argument or variable, less room for a name.
+const LONGEST_WORD: u64 = (128 << 10) - 256;
+
+const CARRY_ON: &str = "Your last turn was interrupted. Check what is already done, finish the task above, and give your full final answer.";
+
+/// Why a job could not be prepared.
+pub enum Setback {
+    /// The step fails.
+    Step(Fault),
+    /// The supervisor cannot go on just now.
+    Storage(io::Error),
+}
+
+impl From<Fault> for Setback {
+    fn from(fault: Fault) -> Setback {
+        Setback::Step(fault)
+    }
+}
+
+impl From<io::Error> for Setback {
+    fn from(error: io::Error) -> Setback {
+        match error.kind() {
+            _ if durable::is_transient(&error) => Setback::Storage(error),
+            ErrorKind::FileTooLarge => Fault::new(Reason::SizeLimit, error).into(),
+            _ => Fault::new(Reason::Storage, error).into(),
+        }
+    }
+}
+
+/// A buffer that refuses to grow past a limit, so that a huge output is never read whole.
+struct Capped {
+    bytes: Vec<u8>,
+    limit: u64,
+    refusal: String,
+}
+
+impl Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if (self.bytes.len() + bytes.len()) as u64 > self.limit {
+            return Err(io::Error::new(ErrorKind::FileTooLarge, self.refusal.clone()));
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn word_too_long() -> String {
+    format!(
+        "an argument or a variable is past the system's limit of {}; pass large text on stdin",
+        units::size(128 << 10)
+    )
+}
+
+/// Bytes as an argument or a variable.
+pub fn word(bytes: Vec<u8>) -> Result<String, Fault> {
+    if bytes.len() as u64 > LONGEST_WORD {
+        return Err(Fault::new(Reason::SizeLimit, word_too_long()));
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| {
+        Fault::new(Reason::Spawn, "an argument or a variable would hold binary data; pass that on stdin")
+    })
+}
+
+impl Supervisor {
+    pub(super) fn render(&self, template: &str, task: &TaskRun, out: &mut dyn Write) -> Result<(), Setback> {
+        let (engine, step) = (&self.engine, &task.id);
+        let item_name = engine.fan_out(step).map(|expand| expand.item.as_str());
+        for piece in template::split(template, Scope { item: item_name, in_loop: engine.is_in_loop(step) }) {
+            let source = match piece {
+                Piece::Text(text) => Source::Text(text.to_owned()),
+                Piece::Task => Source::Text(self.plan.work.task.clone()),
+                Piece::ChainDir => Source::Text(self.run.chain_dir().to_string_lossy().into_owned()),
+                Piece::Previous => engine.previous(step),
+                Piece::Until => engine.until(step),
+                Piece::Output(name) => engine.named(name, step),
+                Piece::Item(path) => Source::Text(
+                    task.item.as_ref().and_then(|item| template::item_text(&item.value, path)).ok_or_else(|| {
+                        Fault::new(
+                            Reason::Schema,
+                            format!("its item has no `{}`, which a template names", path.unwrap_or_default()),
+                        )
+                    })?,
+                ),
+            };
+            self.refuse_cut(&source)?;
+            self.run.write_output(&source, out)?;
+        }
+        Ok(())
+    }
+
+    fn refuse_cut(&self, source: &Source) -> Result<(), Fault> {
+        let Some(job) = source.cut() else { return Ok(()) };
+        let refusal = self.plan.limits.refusal(
+            Limit::LogSize,
+            &format!("the output of step {} was cut and cannot be handed on, as it", job.step),
+        );
+        Err(Fault::new(Reason::SizeLimit, refusal))
+    }
+
+    /// A template as an argument or a variable.
+    pub(super) fn render_word(&self, template: &str, task: &TaskRun) -> Result<String, Setback> {
+        let mut out = Capped { bytes: Vec::new(), limit: LONGEST_WORD, refusal: word_too_long() };
+        self.render(template, task, &mut out)?;
+        Ok(word(out.bytes)?)
+    }
+
+    /// An output as JSON. `what` names it in a fault.
+    pub(super) fn read_json(&self, source: &Source, what: &str) -> io::Result<Result<Value, Fault>> {
+        Ok(self.read_bounded(source, what)?.and_then(|bytes| {
+            let text = String::from_utf8_lossy(&bytes);
+            serde_json::from_str(text.trim_start_matches('\u{feff}'))
+                .map_err(|error| Fault::new(Reason::Schema, format!("{what} is not JSON: {error}")))
+        }))
+    }
+
+    fn read_bounded(&self, source: &Source, what: &str) -> io::Result<Result<Vec<u8>, Fault>> {
+        let limits = &self.plan.limits;
+        Ok(match durable::optional(self.run.read_output(source, limits.prompt_size))? {
+            None => Err(Fault::new(Reason::Storage, format!("the file with {what} is missing"))),
+            Some((_, true)) => Err(Fault::new(Reason::SizeLimit, limits.refusal(Limit::PromptSize, what))),
+            Some((bytes, false)) => self.refuse_cut(source).map(|()| bytes),
+        })
+    }
+
+    /// Where `output:` wants a copy.
+    pub(super) fn output_path(&self, task: &TaskRun) -> Result<Option<PathBuf>, Setback> {
+        let Some(template) = &task.spec.options.output else { return Ok(None) };
+        let path = PathBuf::from(self.render_word(template, task)?);
+        // Only the chain's author may point outside the chain directory, and not a value put into the path.
+        let ups = |path: &Path| path.components().filter(|part| *part == Component::ParentDir).count();
+        let made_absolute = path.is_absolute() && !template.starts_with('/') && !template.starts_with("{chain_dir}");
+        if made_absolute || ups(&path) > ups(Path::new(template)) {
+            return Err(Fault::new(
+                Reason::Schema,
+                format!("`output` would lead outside its folder, to {}", path.display()),
+            )
+            .into());
+        }
+        let folder = task.spec.options.output_apart.then(|| task.id.to_string()).unwrap_or_default();
+        Ok(Some(self.run.chain_dir().join(folder).join(path)))
+    }
+
+    /// `preamble` is a system prompt that the runtime has no other way to take.
+    pub(super) fn agent_prompt(
+        &self,
+        launch: &Launch,
+        task: &TaskRun,
+        call: &AgentCall,
+        preamble: Option<&str>,
+    ) -> Result<Vec<u8>, Setback> {
+        let limits = &self.plan.limits;
+        let mut out = Capped {
+            bytes: Vec::new(),
+            limit: limits.prompt_size,
+            refusal: limits.refusal(Limit::PromptSize, "its prompt").to_string(),
+        };
+        let resumed = matches!(launch.start, Start::Resume(_));
+        if !resumed {
+            preamble.iter().try_for_each(|preamble| write!(out, "{preamble}\n\n"))?;
+            let start = out.bytes.len();
+            self.render(&task.spec.input, task, &mut out)?;
+            self.add_instructions(task, call, &mut out)?;
+            if out.bytes[start..].trim_ascii().is_empty()
+                && (preamble.is_none()
+                    || self.engine.runtimes().get(&call.runtime).is_some_and(|runtime| runtime.flags))
+            {
+                return Err(Fault::new(Reason::Spawn, "its prompt is empty; give the step a `task`").into());
+            }
+        }
+        match &launch.feedback {
+            Some(job) => self.add_feedback(task, job, if resumed { "" } else { "\n\n" }, &mut out)?,
+            None if resumed => out.write_all(CARRY_ON.as_bytes())?,
+            None => {}
+        }
+        Ok(out.bytes)
+    }
+
+    fn add_instructions(&self, task: &TaskRun, call: &AgentCall, out: &mut Capped) -> Result<(), Setback> {
+        let chain_dir = self.run.chain_dir();
+        if !call.reads.is_empty() {
+            write!(out, "\n\nRead these files first:")?;
+        }
+        for template in &call.reads {
+            let name = self.render_word(template, task)?;
+            let in_project = self.engine.directory(task).join(&name);
+            let path =
+                Some(chain_dir.join(&name)).filter(|path| path.exists() || !in_project.exists()).unwrap_or(in_project);
+            write!(out, "\n- {}{}", path.display(), if path.exists() { "" } else { " (it does not exist yet)" })?;
+        }
+        if call.progress {
+            write!(
+                out,
+                "\n\nAs you work, keep notes of what is done and what is left in {}.",
+                chain_dir.join("progress.md").display()
+            )?;
+        }
+        if let Some(path) = self.output_path(task)? {
+            write!(out, "\n\nYour final answer will be saved to {}.", path.display())?;
+        }
+        if let Some(schema) = &task.spec.options.output_schema {
+            write!(
+                out,
+                "\n\nYour final answer must be one value in JSON, and nothing else, that is valid under this JSON Schema:\n{schema}"
+            )?;
+        }
+        Ok(())
+    }
+
+    fn add_feedback(&self, task: &TaskRun, failed: &JobId, gap: &str, out: &mut Capped) -> io::Result<()> {
+        let ending = task.jobs().find(|(job, _)| *job == failed).and_then(|(_, verdict)| Some(&verdict?.ending));
+        let Some(Ending::Failed(fault)) = ending else { return out.write_all(CARRY_ON.as_bytes()) };
+        if failed.part == Part::Verify {
+            let command = task.spec.options.verify.as_deref().unwrap_or_default();
+            writeln!(
+                out,
+                "{gap}The work is not finished: the check `{command}` failed. Fix the cause, then give your final answer again. It printed:\n"
+            )?;
+            self.run.write_output(&Source::Complaint(failed), out)
+        } else {
+            write!(
+                out,
+                "{gap}Your answer was rejected: {}\nGive it again, as valid JSON and nothing else.",
+                fault.error
+            )
+        }
+    }
+}

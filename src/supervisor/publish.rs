@@ -1,0 +1,164 @@
+//! Writes the status and the result.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use runner::{crash, durable};
+
+use super::Supervisor;
+use crate::engine::{Engine, Surroundings};
+use crate::model::id::{RunId, StepId};
+use crate::model::outcome::State;
+use crate::model::status::{RunResult, Status};
+use crate::reconcile;
+use crate::store::{RunDir, Stamp};
+
+/// The least time between two writes of the status.
+const INTERVAL: Duration = Duration::from_millis(20);
+/// A large status is written less often, so that its bytes grow with time and not with steps squared.
+const BYTES_A_SECOND: f64 = 1e6;
+/// How long a write waits for the pids of steps that have just been launched.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct Publisher {
+    /// The revision that the status on disk is known to show in full.
+    shown: Option<u64>,
+    not_before: Instant,
+    stale_since: Option<Instant>,
+    /// The present rest has been published and cleaned up after.
+    rest_published: bool,
+    children: Vec<(StepId, RunId)>,
+    /// The status file as it was last written by this supervisor.
+    stamp: Option<Stamp>,
+}
+
+impl Publisher {
+    pub fn new(run: &RunDir, engine: &Engine) -> Publisher {
+        if engine.revision() > 1 || run.status().is_none() {
+            run.preserve_corrupt();
+        }
+        let not_before = Instant::now() + INTERVAL / 2;
+        Publisher {
+            shown: None,
+            not_before,
+            stale_since: None,
+            rest_published: false,
+            children: Vec::new(),
+            stamp: None,
+        }
+    }
+
+    /// Something that the status shows has changed, though no fact has.
+    pub fn touch(&mut self) {
+        self.shown = None;
+    }
+
+    /// Someone is waiting to see the next status.
+    pub fn hurry(&mut self) {
+        self.not_before = Instant::now();
+        self.rest_published = false;
+    }
+}
+
+impl Supervisor {
+    pub(super) fn status(&self) -> Status {
+        self.engine.status(&Surroundings {
+            now: runner::now(),
+            pid: Some(std::process::id() as i32),
+            live: self.watched.iter().map(|(job, watched)| (job, &watched.live)).collect(),
+            children: self.publisher.children.clone(),
+        })
+    }
+
+    /// Writes the status if it is behind and it is time to. Otherwise says when it will be.
+    pub(super) fn publish_progress(&mut self) -> io::Result<Option<Instant>> {
+        self.find_children()?;
+        if self.publisher.stamp.is_some_and(|written| self.run.status_stamp() != Some(written)) {
+            self.run.preserve_corrupt();
+            self.publisher.touch();
+        }
+        // A rest is published in its own order, and a queued run's state when it is known to stay so.
+        let settled =
+            self.engine.rest().is_some() && self.publisher.rest_published || self.engine.state() == State::Running;
+        if !settled || self.publisher.shown == Some(self.engine.revision()) {
+            return Ok(None);
+        }
+        let (now, publisher) = (Instant::now(), &mut self.publisher);
+        let stale_since = *publisher.stale_since.get_or_insert(now);
+        let pids_due = self.watched.values().any(|watched| watched.live.pid.is_none() && watched.live.remote.is_none());
+        match publisher.not_before.max(if pids_due { stale_since + PATIENCE } else { now }) {
+            due if due > now => Ok(Some(due)),
+            _ => self.publish_now().map(|()| None),
+        }
+    }
+
+    fn find_children(&mut self) -> io::Result<()> {
+        let children = self
+            .run
+            .family()
+            .children()?
+            .into_iter()
+            .filter_map(|child| Some((child.step?, child.run.id().clone())))
+            .collect();
+        if self.publisher.children != children {
+            self.publisher.children = children;
+            self.publisher.touch();
+        }
+        Ok(())
+    }
+
+    pub(super) fn publish_now(&mut self) -> io::Result<()> {
+        if self.publisher.shown == Some(self.engine.revision()) {
+            return Ok(());
+        }
+        self.journal.commit()?;
+        let bytes = self.run.write_status(&self.status())?;
+        let publisher = &mut self.publisher;
+        publisher.not_before = Instant::now() + INTERVAL.max(Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND));
+        (publisher.shown, publisher.stale_since) = (Some(self.engine.revision()), None);
+        if std::mem::replace(&mut publisher.stamp, self.run.status_stamp()).is_none() {
+            self.run.set_stall(None);
+        }
+        self.spread_breach()
+    }
+
+    /// Once the run is at rest: the result, then the final status, and only then anything that
+    /// tells others to look. Every step can be done again after a crash.
+    pub(super) fn publish_rest(&mut self) -> io::Result<()> {
+        if self.engine.rest().is_none() {
+            self.publisher.rest_published = false;
+            return Ok(());
+        }
+        if self.publisher.rest_published {
+            return Ok(());
+        }
+        self.journal.commit()?;
+        self.find_children()?;
+        let status = self.status();
+        if status.state.has_ended() {
+            if self
+                .run
+                .result()
+                .is_none_or(|result| result.state != status.state || result.reason != status.cause.reason)
+            {
+                let output_file = durable::optional(self.run.final_output_file(&self.engine.final_output()))?;
+                self.run.write_result(&RunResult { output_file, ..self.run.build_result(&self.engine, &status)? })?;
+            }
+            if !self.engine.has_unsettled_notice() {
+                self.run.delete_env(self.engine.requests())?;
+            }
+        }
+        if let Some(file) =
+            self.engine.latest_notice().map(|number| self.run.notice_file(&number)).filter(|file| !file.exists())
+        {
+            file.parent().map_or(Ok(()), durable::make_dirs)?;
+            crash::around("supervisor.notice", || durable::replace_json(&file, &status))?;
+            durable::sync_parents(&file, 3)?;
+        }
+        self.publish_now()?;
+        self.release_slots()?;
+        reconcile::wake_followers(&self.run)?;
+        self.publisher.rest_published = true;
+        Ok(())
+    }
+}

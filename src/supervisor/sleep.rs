@@ -1,0 +1,59 @@
+//! The supervisor's one place to sleep. It wakes for its bell, a keeper's death or a deadline.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use runner::bell::Bell;
+use tokio::io::Interest;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::runtime::{self, Runtime};
+use tokio::sync::Notify;
+
+pub struct Sleeper {
+    // Declared before the runtime that it is registered with, so that it is dropped first.
+    rung: Receiver,
+    bell: Bell,
+    deaths: Arc<Notify>,
+    runtime: Runtime,
+}
+
+impl Sleeper {
+    pub fn new(bell: &Path) -> io::Result<Sleeper> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().max_io_events_per_tick(64).build()?;
+        let bell = Bell::listen(bell)?;
+        let rung = runtime.block_on(async { Receiver::from_owned_fd_unchecked(bell.as_fd().try_clone_to_owned()?) })?;
+        Ok(Sleeper { rung, bell, deaths: Arc::default(), runtime })
+    }
+
+    /// Forgets the rings so far. Call it before looking at what they could be about.
+    pub fn clear(&self) {
+        self.bell.take();
+    }
+
+    /// Wakes when the keeper at the other end of `lifeline` has exited.
+    pub fn follow(&self, lifeline: File) {
+        let deaths = self.deaths.clone();
+        self.runtime.spawn(async move {
+            if let Ok(lifeline) = Sender::from_file_unchecked(lifeline) {
+                let _ = lifeline.ready(Interest::ERROR).await;
+            }
+            deaths.notify_one();
+        });
+    }
+
+    pub fn sleep(&self, until: Option<Instant>) {
+        self.runtime.block_on(async {
+            tokio::select! {
+                // Tokio reports readiness until a read has said "would block".
+                Ok(()) = self.rung.readable() => while self.rung.try_read(&mut [0; 512]).is_ok_and(|count| count > 0) {},
+                () = self.deaths.notified() => {}
+                () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => {}
+            }
+        });
+        runner::spawn::reap();
+    }
+}

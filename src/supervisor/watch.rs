@@ -1,0 +1,161 @@
+//! Follows the jobs in flight: what they show while they run, and when to ask them to stop.
+
+use std::io;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use super::{Supervisor, Turn};
+use crate::engine::Live;
+use crate::model::fact::Launch;
+use crate::model::id::{JobId, Part};
+use crate::model::plan::Slurm;
+use crate::runtime::digest::Digest;
+
+pub struct Watched {
+    pub launch: Launch,
+    pub live: Live,
+    /// For an agent that prints events.
+    pub digest: Option<Digest>,
+    is_agent: bool,
+    /// Since when it has had no more to do than exit.
+    done_since: Option<Instant>,
+    /// Since when a budget has wanted it stopped.
+    spared_since: Option<Instant>,
+    stopping: bool,
+    warned_of_silence: bool,
+}
+
+impl Watched {
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+}
+
+impl Supervisor {
+    pub(super) fn slurm_request(&self, job: &JobId) -> Option<Slurm> {
+        self.engine.task(&job.step).filter(|_| job.part != Part::Notice)?.spec.options.slurm.clone()
+    }
+
+    /// Takes up what an earlier supervisor launched.
+    pub(super) fn adopt_jobs(&mut self) {
+        for launch in self.engine.in_flight().values().cloned().collect::<Vec<_>>() {
+            tracing::info!(job = %launch.job, "adopting");
+            let lifeline = self.backend.adopt(&launch.job, self.slurm_request(&launch.job).as_ref());
+            self.watch(launch, lifeline);
+        }
+    }
+
+    pub(super) fn watch(&mut self, launch: Launch, lifeline: Option<std::fs::File>) {
+        lifeline.into_iter().for_each(|lifeline| self.sleeper.follow(lifeline));
+        let job = launch.job.clone();
+        let agent = self.engine.task(&job.step).filter(|_| job.part == Part::Work).and_then(|task| task.spec.agent());
+        let runtime = agent.and_then(|agent| self.engine.runtimes().get(&agent.runtime));
+        let (stdout, sessions) = (self.run.attempt(&job).stdout(), self.run.sessions_dir(&job.step));
+        let watched = Watched {
+            digest: runtime
+                .and_then(|runtime| Digest::new(runtime, &launch.start, launch.model.as_deref(), stdout, sessions)),
+            is_agent: agent.is_some(),
+            live: Live::default(),
+            done_since: None,
+            spared_since: None,
+            stopping: false,
+            warned_of_silence: false,
+            launch,
+        };
+        self.watched.insert(job, watched);
+    }
+
+    /// Judges the jobs that have ended, and catches up with the rest.
+    pub(super) fn observe(&mut self, turn: &mut Turn) -> io::Result<()> {
+        for job in self.watched.keys().cloned().collect::<Vec<_>>() {
+            let remote = self.backend.remote(&job);
+            let end = self.backend.end(&job)?;
+            let Some(mut watched) = self.watched.remove(&job) else { continue };
+            let shown = watched.live.clone();
+            watched.live.remote = remote;
+            if let Some(end) = end {
+                self.judge(watched, end)?;
+                continue;
+            }
+            self.refresh(&mut watched)?;
+            if self.is_overstaying(&mut watched, turn) && !std::mem::replace(&mut watched.stopping, true) {
+                self.backend.stop(&job)?;
+            }
+            if self.has_fallen_silent(&mut watched, turn) || watched.live != shown {
+                self.publisher.touch();
+            }
+            self.watched.insert(job, watched);
+        }
+        Ok(())
+    }
+
+    fn refresh(&self, watched: &mut Watched) -> io::Result<()> {
+        let (attempt, live) = (self.run.attempt(&watched.launch.job), &mut watched.live);
+        if live.pid.is_none() {
+            live.pid = attempt.child().map(|child| child.pid);
+            live.keeper_pid = live.pid.and_then(|_| attempt.started()).map(|started| started.keeper_pid);
+        }
+        let written = [attempt.stdout(), attempt.stderr()]
+            .into_iter()
+            .filter_map(|log| log.metadata().ok().filter(|log| log.len() > 0)?.modified().ok());
+        live.last_activity_at =
+            written.max().and_then(|at| at.duration_since(UNIX_EPOCH).ok()).map(|since| since.as_millis() as u64);
+        if let Some(digest) = &mut watched.digest {
+            digest.catch_up(false, &self.secrets)?;
+            live.activity = Some(digest.activity());
+        }
+        Ok(())
+    }
+
+    /// Whether an agent should be ended although nobody asked: it has given its result and does not
+    /// exit, or it is waiting out a failure for which another model is ready.
+    fn is_overstaying(&self, watched: &mut Watched, turn: &mut Turn) -> bool {
+        let sum = watched.digest.as_ref().map(Digest::sum);
+        let returned = self.engine.task(&watched.launch.job.step).is_some_and(|task| task.returned.is_some());
+        if !watched.is_agent || watched.stopping {
+            return false;
+        }
+        if !returned && !sum.is_some_and(|sum| sum.finished) {
+            watched.done_since = None;
+            return watched.launch.has_fallback && sum.is_some_and(|sum| sum.retrying.is_some());
+        }
+        self.grace_is_over(&mut watched.done_since, turn)
+    }
+
+    fn grace_is_over(&self, since: &mut Option<Instant>, turn: &mut Turn) -> bool {
+        let until = *since.get_or_insert_with(Instant::now) + Duration::from_millis(self.plan.limits.exit_grace);
+        let over = until <= Instant::now();
+        turn.wake_by((!over).then_some(until));
+        over
+    }
+
+    /// True once for each long silence of an agent. This costs one wake-up, and no more after it.
+    fn has_fallen_silent(&self, watched: &mut Watched, turn: &mut Turn) -> bool {
+        let Some(since) =
+            self.engine.task(&watched.launch.job.step).filter(|_| watched.is_agent).and_then(|task| task.launched_at())
+        else {
+            return false;
+        };
+        let left = (watched.live.last_activity_at.unwrap_or(since) + self.plan.limits.attention_after)
+            .saturating_sub(runner::now());
+        turn.wake_by((left > 0).then(|| Instant::now() + Duration::from_millis(left)));
+        !std::mem::replace(&mut watched.warned_of_silence, left == 0) && left == 0
+    }
+
+    /// Asks a job's keeper to end it, once.
+    pub(super) fn stop(&mut self, job: &JobId, turn: &mut Turn) -> io::Result<()> {
+        let Some(mut watched) = self.watched.remove(job) else { return Ok(()) };
+        // The reply that broke a budget may be the last, and then it is better finished than paid for twice.
+        let finishing = self.engine.is_halted_for_budget()
+            && !self.engine.is_cancelled()
+            && watched.digest.as_ref().is_some_and(|digest| digest.sum().may_be_done);
+        let spared = finishing && !self.grace_is_over(&mut watched.spared_since, turn);
+        let ask = !spared && !std::mem::replace(&mut watched.stopping, true);
+        self.watched.insert(job.clone(), watched);
+        if ask {
+            // Were the reason lost in a crash, the stopped job would just be started again.
+            self.commit()?;
+            self.backend.stop(job)?;
+        }
+        Ok(())
+    }
+}
