@@ -1,11 +1,32 @@
-pub mod backend;
-pub mod catalog;
-pub mod engine;
-pub mod model;
-pub mod ops;
-pub mod queue;
-pub mod reconcile;
-pub mod runtime;
-pub mod store;
-pub mod supervisor;
-pub mod worktree;
+//! Runs chains of coding agents and commands in the background.
+//!
+//! The stable interface is the `cohort` program: its commands, exit codes and JSON. This crate
+//! exports only that program's entry point.
+//!
+//! Each module uses only those declared in the groups before its own.
+
+mod model;
+
+mod catalog;
+mod engine;
+mod runtime;
+
+mod store;
+
+mod backend;
+mod queue;
+mod worktree;
+
+mod reconcile;
+
+mod supervisor;
+
+mod ops;
+
+#[cfg(feature = "mcp")]
+mod mcp;
+mod ui;
+
+mod cli;
+
+pub use cli::main;

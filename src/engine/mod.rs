@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use self::decide::{Action, Decision, Need};
+pub use self::decide::{Action, Need};
 pub use self::source::{Member, Source};
 pub use self::task::TaskRun;
 pub use self::view::{Live, Surroundings};

@@ -8,11 +8,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub message: String,
     pub hint: Option<String>,
+    /// The reader went away, which is nothing to report.
+    pub closed_pipe: bool,
 }
 
 impl Error {
     pub fn new(message: impl fmt::Display) -> Error {
-        Error { message: message.to_string(), hint: None }
+        Error { message: message.to_string(), hint: None, closed_pipe: false }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Error {
@@ -37,7 +39,7 @@ impl From<io::Error> for Error {
         let error = Error::new(&cause);
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.hint("free some space, then try again"),
-            _ => error,
+            kind => Error { closed_pipe: kind == io::ErrorKind::BrokenPipe, ..error },
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Shows and applies what steps changed in their worktrees.
 
 use std::fs::File;
+use std::io::{Read, Seek};
 
 use serde::Serialize;
 
@@ -66,19 +67,18 @@ pub fn select(run: &RunDir, selectors: &[String]) -> Result<Changes> {
 }
 
 impl Changes {
-    /// Writes a patch that `git apply` takes.
-    pub fn write_patch(&self, context: &Context, changes: &[Change], out: &File) -> Result<()> {
-        let git = Git::new(&context.environ, &self.worktrees.git_dir);
-        Ok(changes.iter().try_for_each(|change| worktree::write_patch(&git, &change.from, &change.to, out))?)
+    /// A patch that `git apply` takes, in a file that has no name.
+    pub fn patch(&self, context: &Context, changes: &[Change]) -> Result<File> {
+        let (git, mut file) = (Git::new(&context.environ, &self.worktrees.git_dir), tempfile::tempfile()?);
+        changes.iter().try_for_each(|change| worktree::write_patch(&git, &change.from, &change.to, &file))?;
+        file.rewind()?;
+        Ok(file)
     }
 
     /// The start of a patch, as text.
     pub fn patch_text(&self, context: &Context, changes: &[Change], most: u64) -> Result<String> {
-        use std::io::{Read, Seek};
-        let (mut file, mut bytes) = (tempfile::tempfile()?, Vec::new());
-        self.write_patch(context, changes, &file)?;
-        file.rewind()?;
-        file.take(most).read_to_end(&mut bytes)?;
+        let mut bytes = Vec::new();
+        self.patch(context, changes)?.take(most).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 

@@ -11,7 +11,7 @@ use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::Status;
 use crate::model::text;
-use crate::store::{Message, RunDir};
+use crate::store::Message;
 
 /// A longer result or message is delivered as its start and the command for the rest.
 const WHOLE: usize = 2000;
@@ -158,7 +158,7 @@ pub fn send(context: &Context, to: &str, text: String) -> Result<()> {
 }
 
 /// Makes `text` the result of the step that is calling.
-pub fn give_result(context: &Context, text: String, failed: bool) -> Result<RunDir> {
+pub fn give_result(context: &Context, text: String, failed: bool) -> Result<()> {
     let Some((run, Some(step))) = context.own_run() else {
         return Err(Error::new("`cohort return` is for a fork or another step, and this is neither")
             .hint("it takes its run from $COHORT_RUN_ID"));
@@ -170,6 +170,5 @@ pub fn give_result(context: &Context, text: String, failed: bool) -> Result<RunD
         Some(task) if task.running().is_some() => {}
         Some(_) | None => return Err(Error::new(format!("step {step} of the run {} is not running", run.id()))),
     }
-    control::ask(context, &run, &Request::Return(Returned { step, text, failed }), None)?;
-    Ok(run)
+    control::ask(context, &run, &Request::Return(Returned { step, text, failed }), None).map(drop)
 }

@@ -29,7 +29,7 @@ pub enum Piece<'a> {
     Transcript(&'a str),
 }
 
-pub type Sink<'a> = dyn FnMut(Piece) -> io::Result<()> + 'a;
+pub type Sink<'a> = dyn FnMut(&JobId, Piece) -> io::Result<()> + 'a;
 
 pub struct Follower {
     run: RunDir,
@@ -90,13 +90,17 @@ impl Follower {
             let (job, heading) = (reading.job.clone(), reading.heading.clone());
             reading.read(&self.run, complete, &mut |piece| {
                 if self.current.replace(job.clone()).as_ref() != Some(&job) && headed {
-                    sink(Piece::Heading(&heading))?;
+                    sink(&job, Piece::Heading(&heading))?;
                 }
-                sink(piece)
+                sink(&job, piece)
             })?;
             self.open.extend((!complete).then_some(reading));
         }
         Ok(!ended && (self.engine.rest().is_none() || self.run.has_request(self.engine.requests() + 1)))
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.run.facts_stamp() != self.stamp
     }
 
     fn begin(&self, task: &TaskRun, job: &JobId) -> Reading {
@@ -127,7 +131,7 @@ impl Follower {
 }
 
 impl Reading {
-    fn read(&mut self, run: &RunDir, complete: bool, sink: &mut Sink) -> io::Result<()> {
+    fn read(&mut self, run: &RunDir, complete: bool, sink: &mut dyn FnMut(Piece) -> io::Result<()>) -> io::Result<()> {
         let attempt = run.attempt(&self.job);
         match &mut self.events {
             None => copy_new(&attempt.stdout(), &mut self.offsets[0], &mut |bytes| sink(Piece::Stdout(bytes)))?,
@@ -191,7 +195,7 @@ fn narrate(event: Event) -> Option<String> {
 impl Follower {
     /// Appends what is new to `text`, and keeps only its last `most` bytes.
     pub fn append_to(&mut self, text: &mut String, most: usize) -> io::Result<bool> {
-        self.poll(&mut |piece| {
+        self.poll(&mut |_, piece| {
             match piece {
                 Piece::Heading(heading) => {
                     *text +=

@@ -59,6 +59,15 @@ pub struct Prepared {
     env: Vec<u8>,
 }
 
+impl Prepared {
+    /// What would run, without what only a real submit settles.
+    pub fn outline(&self) -> serde_json::Value {
+        let Plan { work, runtimes, budget, after, notes, .. } = &self.plan;
+        let pins: BTreeMap<_, _> = runtimes.iter().map(|(name, runtime)| (name, &runtime.pin)).collect();
+        json!({"name": work.name, "file": self.file.as_ref().map(|file| file.to_string_lossy()), "mode": work.mode, "cwd": work.cwd, "chain": work.chain, "runtimes": pins, "budget": budget, "after": after, "notes": notes})
+    }
+}
+
 #[derive(Debug)]
 pub struct Submitted {
     pub run: RunDir,

@@ -4,8 +4,9 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::status;
+use super::{Context, family, status};
 use crate::model::error::{Error, Result};
+use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::reconcile::{self, Finding};
@@ -22,6 +23,35 @@ const MOST_LOCK_WATCHERS: usize = 64;
 pub enum Until {
     All,
     Any,
+}
+
+/// The runs that `ids` name. With none, every queued or running run but the caller's own and those above it.
+pub fn named(context: &Context, ids: &[String]) -> Result<Vec<RunDir>> {
+    if !ids.is_empty() {
+        return ids.iter().map(|id| context.find(id)).collect();
+    }
+    let own = context.own_run().and_then(|(run, _)| run.plan().ok());
+    let is_own = |id: &RunId| {
+        own.as_ref().is_some_and(|own| own.run_id == *id || own.ancestors.iter().any(|ancestor| ancestor.run == *id))
+    };
+    let going = status::unfinished(context)?
+        .into_iter()
+        .rev()
+        .filter(|status| !status.state.is_at_rest() && !is_own(&status.run_id));
+    Ok(going.map(|status| context.home.run(&status.run_id)).collect())
+}
+
+/// The children of the runs that `ids` name, or else of the caller. A wait for any passes over those
+/// that were delivered, so that it can be called in a loop with `inbox`.
+pub fn children(context: &Context, ids: &[String], until: Until) -> Result<Vec<RunDir>> {
+    let mut runs = Vec::new();
+    for id in ids.iter().map(|id| Some(id.as_str())).chain(ids.is_empty().then_some(None)) {
+        let children = family::children(context, &context.parent(id)?)?
+            .into_iter()
+            .filter(|child| until == Until::All || !child.delivered);
+        runs.extend(children.map(|child| context.home.run(&child.status.run_id)));
+    }
+    Ok(runs)
 }
 
 struct Awaited<'a> {

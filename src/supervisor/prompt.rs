@@ -158,7 +158,7 @@ impl Supervisor {
             )
             .into());
         }
-        let folder = task.spec.options.output_apart.then(|| task.id.to_string()).unwrap_or_default();
+        let folder = if task.spec.options.output_apart { task.id.to_string() } else { String::new() };
         Ok(Some(self.run.chain_dir().join(folder).join(path)))
     }
 

@@ -1,0 +1,531 @@
+//! The command line. `docs/cli.md` and the manual page are generated from it.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::catalog::scalar;
+use crate::model::Millis;
+use crate::model::outcome::State;
+use crate::model::plan::Permissions;
+use crate::model::units::parse_duration;
+use crate::model::usage::Budget;
+use crate::ops::{Defaults, submit};
+
+macro_rules! examples {
+    ($($line:literal),*) => { concat!("Examples:", $("\n  ", $line),*) };
+}
+
+/// Run chains of coding agents and commands in the background.
+///
+/// The outcome on disk is true after any crash, finished work never runs twice, and nothing is left
+/// running. An ID is a full run id, a unique prefix, or `last`.
+#[derive(Parser)]
+#[command(name = "cohort", version, after_help = examples!(
+    "cohort run -- make test", "cohort run scout,planner,worker 'Add a --verbose flag'", "cohort status last"
+))]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a command, an agent or a chain, and print its id
+    #[command(override_usage = "cohort run [OPTIONS] -- CMD [ARG...]\n       cohort run [OPTIONS] TARGET [TASK]", after_help = examples!(
+        "cohort run -- make test", "cohort run scout 'Where is the retry logic?'", "git diff | cohort run --wait reviewer -",
+        "cohort run --max-cost 5 --worktree fix.chain.yaml 'Fix the flaky test'"
+    ))]
+    Run(Box<Run>),
+
+    /// Show one run, or without an id the unfinished ones
+    #[command(after_help = examples!("cohort status", "cohort status k3f --json"))]
+    Status {
+        id: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// List runs, newest first, without changing anything
+    #[command(visible_alias = "jobs", after_help = examples!("cohort list", "cohort list --state failed -n 5"))]
+    List {
+        /// Every run, pi-cohort's included
+        #[arg(short, long)]
+        all: bool,
+        /// Only runs that are queued, running, paused, complete, failed or cancelled
+        #[arg(long, value_name = "S", value_parser = parse_state)]
+        state: Option<State>,
+        /// How many to show [default: 20]
+        #[arg(short, value_name = "N")]
+        n: Option<usize>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Wait for runs to end or pause
+    ///
+    /// Exits 0 for complete, 1 failed, 3 paused, 4 cancelled and 124 not finished yet; for several
+    /// runs, the highest. Without an id it waits for every queued and running run.
+    #[command(after_help = examples!("cohort wait last", "cohort wait --children --any --timeout 10m"))]
+    Wait {
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
+        /// Return when the first has
+        #[arg(long)]
+        any: bool,
+        /// Wait for the children of the runs, or of the caller
+        #[arg(long)]
+        children: bool,
+        /// Give up after this long
+        #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+        timeout: Option<Millis>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Print a run's whole final output, and exit as `wait` does
+    #[command(after_help = examples!("cohort result last", "cohort result k3f --step 2.7"))]
+    Result {
+        id: String,
+        /// A step's id or its `as` name
+        #[arg(long, value_name = "S")]
+        step: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Print what a run's steps printed; for agents, as a transcript
+    #[command(after_help = examples!("cohort logs last --follow", "cohort logs k3f --step plan --raw"))]
+    Logs {
+        id: String,
+        /// A step's id or its `as` name
+        #[arg(long, value_name = "S")]
+        step: Option<String>,
+        /// Go on until the run, or the step, has ended
+        #[arg(short, long)]
+        follow: bool,
+        /// Print agents' events as they came
+        #[arg(long)]
+        raw: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// End runs and everything they started
+    #[command(after_help = examples!("cohort cancel last", "cohort cancel k3f p7w --keep-children"))]
+    Cancel {
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+        /// Leave the runs that they submitted
+        #[arg(long)]
+        keep_children: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Let the running steps finish, and start no more
+    #[command(after_help = examples!("cohort pause last"))]
+    Pause(One),
+
+    /// Pass the approval gate that a run is paused at
+    #[command(after_help = examples!("cohort approve k3f"))]
+    Approve(One),
+
+    /// Continue a run from its first unfinished step
+    #[command(after_help = examples!("cohort resume last", "cohort resume k3f --failed --model sonnet", "cohort resume k3f --max-cost 10"))]
+    Resume {
+        id: String,
+        /// Look the runtimes up again, and accept them as they are now
+        #[arg(long)]
+        repin: bool,
+        /// Also try again the steps that failed under `continueOnError`
+        #[arg(long)]
+        failed: bool,
+        /// Use this model for the unfinished agent steps
+        #[arg(long, value_name = "M")]
+        model: Option<String>,
+        #[command(flatten)]
+        caps: Caps,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Repair stale runs and start queued ones; silent when there is nothing to do
+    #[command(after_help = examples!("cohort reconcile", "cohort reconcile --watch"))]
+    Reconcile {
+        /// Keep going, and make a pass whenever runs change
+        #[arg(long, conflicts_with_all = ["dry_run", "take_over"])]
+        watch: bool,
+        /// With --watch, the longest time between passes [default: 3s]
+        #[arg(long, value_name = "DUR", requires = "watch", value_parser = parse_duration)]
+        interval: Option<Millis>,
+        /// Say what would be done
+        #[arg(long, conflicts_with = "take_over")]
+        dry_run: bool,
+        /// Supervise from here a run whose host or container is gone for good
+        #[arg(long, value_name = "ID")]
+        take_over: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Print a crontab line that reconciles every minute
+    #[command(after_help = examples!("cohort cron --install", "cohort cron --systemd"))]
+    Cron {
+        /// Add it to your crontab, with a line for reboots
+        #[arg(long, conflicts_with = "systemd")]
+        install: bool,
+        /// Print systemd user units instead
+        #[arg(long)]
+        systemd: bool,
+    },
+
+    /// Show pools, or set a limit
+    ///
+    /// The pool `runs` bounds whole runs, and starts at 32. Each runtime and each model provider has
+    /// a pool of its name, with no limit until one is set.
+    #[command(after_help = examples!("cohort pool", "cohort pool runs 4", "cohort pool anthropic 2"))]
+    Pool {
+        name: Option<String>,
+        /// The limit; 0 is none
+        #[arg(value_name = "N")]
+        limit: Option<u32>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Start background copies of an agent's conversation, one for each instruction
+    #[command(after_help = examples!("cohort fork 'Check the migrations' 'Check the API docs'", "cohort fork --from last 'Why that index?'"))]
+    Fork(Box<Fork>),
+
+    /// List the runs that a run, or the caller, has started
+    #[command(after_help = examples!("cohort children", "cohort children k3f --json"))]
+    Children {
+        id: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Print the undelivered results and messages, and mark them delivered
+    #[command(after_help = examples!("cohort wait --children; cohort inbox"))]
+    Inbox {
+        id: Option<String>,
+        /// Print this message whole, delivered or not
+        #[arg(long, value_name = "N", conflicts_with = "json")]
+        message: Option<u32>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Leave a message in a run's inbox
+    #[command(after_help = examples!("cohort send k3f 'Skip the generated files'", "cohort send parent 'Half done'"))]
+    Send {
+        /// A run, or `parent`
+        id: String,
+        /// The message, or - for stdin
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+
+    /// Give the result of the fork, or other step, that is calling
+    #[command(after_help = examples!("cohort return 'All 14 migrations are reversible'", "cohort return --failed 'There is no database to test on'"))]
+    Return {
+        /// The job could not be done
+        #[arg(long)]
+        failed: bool,
+        /// The result, or - for stdin
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+
+    /// Print what steps changed in their worktrees, as a patch
+    #[command(after_help = examples!("cohort diff last", "cohort diff k3f --step 2.7"))]
+    Diff(Steps),
+
+    /// Bring those changes into the checkout, each step's whole or not at all
+    ///
+    /// Exits 1 if a step conflicts. Nothing is staged or committed.
+    #[command(after_help = examples!("cohort apply last", "cohort apply k3f --step 2.1 --step 2.4"))]
+    Apply(Steps),
+
+    /// Remove runs that have ended
+    ///
+    /// Exits 1 if one is kept, and says why.
+    #[command(after_help = examples!("cohort rm k3f p7w"))]
+    Rm {
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+        /// Give up changes that were not applied; a live run is still kept
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Remove old runs, and say which were kept and why
+    #[command(after_help = examples!("cohort gc", "cohort gc --older-than 1d --dry-run"))]
+    Gc {
+        /// Remove runs that ended at least this long ago
+        #[arg(long, value_name = "DUR", default_value = "7d", value_parser = parse_duration)]
+        older_than: Millis,
+        /// Say what would be done
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// List the agents that can be used from here
+    #[command(after_help = examples!("cohort agents"))]
+    Agents(Format),
+
+    /// List the saved chains that can be used from here
+    #[command(after_help = examples!("cohort chains"))]
+    Chains(Format),
+
+    /// Validate a chain or an agent, and draw its plan
+    #[command(after_help = examples!("cohort check fix.chain.yaml", "cohort check reviewer"))]
+    Check {
+        target: String,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Print a JSON Schema
+    #[command(after_help = examples!("cohort schema chain > chain.schema.json"))]
+    Schema { name: SchemaName },
+
+    /// Check the runtimes, the state directory, the definitions and the runs
+    ///
+    /// Exits 1 if no run could be submitted.
+    #[command(after_help = examples!("cohort doctor"))]
+    Doctor(Format),
+
+    /// Print the completion script for a shell
+    #[command(after_help = examples!("cohort completions bash > ~/.local/share/bash-completion/completions/cohort"))]
+    Completions { shell: clap_complete::Shell },
+
+    /// Print the manual page
+    #[command(after_help = examples!("cohort man > ~/.local/share/man/man1/cohort.1", "cohort man | man -l -"))]
+    Man {
+        /// As Markdown instead of roff
+        #[arg(long)]
+        markdown: bool,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct One {
+    pub id: String,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Steps {
+    pub id: String,
+    /// A step's id or its `as` name; without one, the complete steps
+    #[arg(long, value_name = "S")]
+    pub step: Vec<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Caps {
+    /// Pause once the run and those below it have cost more than this
+    #[arg(long, value_name = "USD", value_parser = parse_dollars)]
+    max_cost: Option<f64>,
+    /// Pause once they have used more tokens than this, cached ones included
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A chain file, a saved chain, an agent, a runtime, or a list such as scout,planner,worker
+    #[arg(required_unless_present = "command", conflicts_with = "command")]
+    pub target: Option<String>,
+    /// The task, or - for stdin
+    pub task: Option<String>,
+    /// One command and its arguments
+    #[arg(last = true, value_name = "CMD")]
+    pub command: Vec<String>,
+    /// Read the task from a file, or with - from stdin
+    #[arg(long, value_name = "F", conflicts_with = "task")]
+    pub task_file: Option<PathBuf>,
+    /// Stay attached: progress on stderr, then the final output on stdout
+    #[arg(short, long)]
+    pub wait: bool,
+    /// As --wait, but past this time print the id, leave the run going and exit 124
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    pub detach_after: Option<Millis>,
+    /// Draw the plan, and start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print no progress
+    #[arg(short, long)]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub format: Format,
+    /// Run in this directory
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// Start only once this run is complete, and fail if it ends otherwise
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+    #[command(flatten)]
+    common: Common,
+    /// pi, claude, codex, or one from the settings
+    #[arg(long, value_name = "R", help_heading = STEP_DEFAULTS)]
+    runtime: Option<String>,
+    /// read-only, edit or full
+    #[arg(long, value_name = "P", value_parser = parse_permissions, help_heading = STEP_DEFAULTS)]
+    permissions: Option<Permissions>,
+    /// Run here, or through sbatch
+    #[arg(long, help_heading = STEP_DEFAULTS)]
+    backend: Option<Backend>,
+}
+
+#[derive(Args)]
+pub struct Fork {
+    #[arg(value_name = "INSTRUCTION", required = true)]
+    pub instructions: Vec<String>,
+    /// The run to fork; without it, the step or the conversation that is calling
+    #[arg(long, value_name = "ID")]
+    pub from: Option<String>,
+    /// The step to fork; without it, the last agent step
+    #[arg(long, value_name = "S")]
+    pub step: Option<String>,
+    /// Copy the conversation, or give only a written brief
+    #[arg(long, default_value = "fork")]
+    pub context: ForkContext,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+const STEP_DEFAULTS: &str = "Defaults for every step";
+
+/// What `run` and `fork` share.
+#[derive(Args)]
+pub struct Common {
+    /// A name to show
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Makes the call safe to repeat: the same key prints the first id and starts nothing
+    #[arg(long)]
+    key: Option<String>,
+    /// Run this when the run ends or pauses, with its status on stdin
+    #[arg(long, value_name = "SHELL")]
+    notify: Option<String>,
+    #[command(flatten)]
+    caps: Caps,
+    /// When every model is rate limited, keep trying for up to this long
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    wait_for_quota: Option<Millis>,
+    /// Prepare each new worktree with this command
+    #[arg(long, value_name = "SHELL")]
+    worktree_setup: Option<String>,
+    /// The model, as the runtime names it
+    #[arg(long, value_name = "M", help_heading = STEP_DEFAULTS)]
+    model: Option<String>,
+    /// End an attempt after this long, such as 90s or 1h30m
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, help_heading = STEP_DEFAULTS)]
+    timeout: Option<Millis>,
+    /// End an attempt that prints nothing for this long
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, help_heading = STEP_DEFAULTS)]
+    idle_timeout: Option<Millis>,
+    /// Try a failed step again, this many times
+    #[arg(long, value_name = "N", help_heading = STEP_DEFAULTS)]
+    retries: Option<u32>,
+    /// Take a slot in this pool
+    #[arg(long, value_name = "NAME", help_heading = STEP_DEFAULTS)]
+    pool: Vec<String>,
+    /// Work in a git worktree, and save the changes for `diff` and `apply`
+    #[arg(long, help_heading = STEP_DEFAULTS)]
+    worktree: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Backend {
+    Local,
+    Slurm,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ForkContext {
+    Fork,
+    Brief,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SchemaName {
+    Chain,
+    Status,
+    Result,
+}
+
+impl Caps {
+    pub fn budget(&self) -> Budget {
+        Budget { max_cost: self.max_cost, max_tokens: self.max_tokens }
+    }
+}
+
+impl Common {
+    pub fn options(&self) -> submit::Options {
+        let (timeout, idle_timeout, retries, worktree) = (self.timeout, self.idle_timeout, self.retries, self.worktree);
+        submit::Options {
+            label: self.label.clone(),
+            key: self.key.clone(),
+            notify: self.notify.clone(),
+            budget: self.caps.budget(),
+            wait_for_quota: self.wait_for_quota,
+            worktree_setup: self.worktree_setup.clone(),
+            defaults: Defaults {
+                model: self.model.clone(),
+                timeout,
+                idle_timeout,
+                retries,
+                pools: self.pool.clone(),
+                worktree,
+                ..Defaults::default()
+            },
+            ..submit::Options::default()
+        }
+    }
+}
+
+impl Run {
+    pub fn options(&self) -> submit::Options {
+        let common = self.common.options();
+        let on_slurm = self.backend.map(|backend| backend == Backend::Slurm);
+        let defaults =
+            Defaults { runtime: self.runtime.clone(), permissions: self.permissions, on_slurm, ..common.defaults };
+        submit::Options { cwd: self.cwd.clone(), after: self.after.clone(), defaults, ..common }
+    }
+}
+
+fn parse_state(text: &str) -> Result<State, String> {
+    serde_json::from_value(text.to_lowercase().into()).map_err(|error| error.to_string())
+}
+
+fn parse_permissions(text: &str) -> Result<Permissions, String> {
+    scalar::Permissions::parse(&text.into()).map(|level| level.0)
+}
+
+fn parse_dollars(text: &str) -> Result<f64, String> {
+    text.trim_start_matches('$')
+        .parse()
+        .ok()
+        .filter(|dollars| (0.0..1e12).contains(dollars))
+        .ok_or_else(|| "give US dollars, such as 2.50".into())
+}

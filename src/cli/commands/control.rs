@@ -1,0 +1,66 @@
+//! The commands that change what runs do.
+
+use crate::cli::args::{Format, One, Steps};
+use crate::cli::output::Output;
+use crate::model::error::Result;
+use crate::model::outcome::State;
+use crate::model::status::Status;
+use crate::ops::changes::{self, Changes, Outcome};
+use crate::ops::{Context, control, pools};
+use crate::store::RunDir;
+use crate::ui::{screen, tables};
+
+/// Shows where a request has left a run.
+pub fn acknowledge(status: &Status, format: Format, out: &mut Output) -> Result<()> {
+    let why = if status.state == State::Paused { screen::trouble(status, &[]) } else { Vec::new() };
+    out.report(format, status, |status| [vec![screen::headline(status, runner::now())], why].concat())
+}
+
+pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool, format: Format, out: &mut Output) -> Result<()> {
+    let statuses = control::cancel(context, runs, keep_children)?;
+    for status in statuses.iter().filter(|status| !status.state.has_ended()) {
+        out.say(format_args!("{} has not stopped yet; the request is on disk, and it will", status.run_id));
+    }
+    match &statuses[..] {
+        [_, _, ..] if format.json => out.json(&statuses),
+        all => all.iter().try_for_each(|status| acknowledge(status, format, out)),
+    }
+}
+
+pub fn pause(context: &Context, args: &One, out: &mut Output) -> Result<()> {
+    let status = control::pause(context, &context.find(&args.id)?)?;
+    if !status.state.is_at_rest() {
+        out.say("it will pause once its running steps have finished");
+    }
+    acknowledge(&status, args.format, out)
+}
+
+pub fn pool(context: &Context, name: Option<&str>, limit: Option<u32>, format: Format, out: &mut Output) -> Result<()> {
+    name.zip(limit).map_or(Ok(()), |(name, limit)| pools::set(context, name, limit))?;
+    match &pools::show(context, name)?[..] {
+        [only] if format.json && name.is_some() => out.json(only),
+        all => out.report(format, &all, |all| tables::pools(all)),
+    }
+}
+
+pub fn apply(context: &Context, args: &Steps, out: &mut Output) -> Result<u8> {
+    let changes = changes::select(&context.find(&args.id)?, &args.step)?;
+    let applications = changes.apply(context)?;
+    out.report(args.format, &applications, |all| tables::applications(all))?;
+    out.flush()?;
+    mention_the_rest(&changes, out);
+    Ok(applications.iter().any(|one| one.outcome == Outcome::Conflict).into())
+}
+
+pub fn mention_the_rest(changes: &Changes, out: &Output) {
+    if changes.steps.is_empty() {
+        out.say("those steps have no saved changes");
+    }
+    if !changes.passed_over.is_empty() {
+        let steps: Vec<String> = changes.passed_over.iter().take(20).map(ToString::to_string).collect();
+        out.say(format_args!(
+            "left out, as they did not complete: the changes of step {}; --step takes them",
+            steps.join(", ")
+        ));
+    }
+}

@@ -1,0 +1,154 @@
+//! The commands that look at runs.
+
+use std::io::{self, IsTerminal, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::cli::args::{Format, Steps};
+use crate::cli::output::Output;
+use crate::cli::run::explain;
+use crate::model::error::Result;
+use crate::model::outcome::State;
+use crate::model::status::Status;
+use crate::model::{Millis, text};
+use crate::ops::logs::{Follower, Piece};
+use crate::ops::status::{self, Filter};
+use crate::ops::wait::{self, Until};
+use crate::ops::{Context, changes, result};
+use crate::store::RunDir;
+use crate::ui::{screen, tables};
+
+pub fn status(context: &Context, id: Option<&str>, format: Format, out: &mut Output) -> Result<()> {
+    let Some(id) = id else {
+        return runs(status::unfinished(context)?, "No run is unfinished. `cohort list` shows the others.", format, out);
+    };
+    out.report(format, &status::status(context, id)?, |status| {
+        screen::screen(
+            status,
+            &status::complaints(&context.home.run(&status.run_id), &screen::failures(status)),
+            runner::now(),
+        )
+    })
+}
+
+pub fn list(context: &Context, filter: Filter, format: Format, out: &mut Output) -> Result<()> {
+    runs(status::list(context, filter)?, "There are no such runs.", format, out)
+}
+
+fn runs(runs: Vec<Status>, if_none: &str, format: Format, out: &mut Output) -> Result<()> {
+    if runs.is_empty() && !format.json {
+        out.say(if_none);
+        return Ok(());
+    }
+    out.report(format, &runs, |runs| tables::runs(runs, runner::now()))
+}
+
+pub fn wait(
+    context: &Context,
+    ids: &[String],
+    any: bool,
+    children: bool,
+    timeout: Option<Millis>,
+    format: Format,
+    out: &mut Output,
+) -> Result<u8> {
+    let until = if any { Until::Any } else { Until::All };
+    let runs = if children { wait::children(context, ids, until)? } else { wait::named(context, ids)? };
+    let mut waited = wait::wait(&runs, until, timeout.map(Duration::from_millis), |_| {})?;
+    if any && waited.iter().any(|(_, settled)| *settled) {
+        waited.retain(|(_, settled)| *settled);
+    }
+    let code = |(status, settled): &(Status, bool)| if *settled { status.state } else { State::Running }.exit_code();
+    let results = || waited.iter().map(|(status, _)| result::of(&context.home.run(&status.run_id), status));
+    match (format.json, &waited[..]) {
+        (true, [_]) if ids.len() == 1 && !children => results().try_for_each(|result| out.json(&result))?,
+        (true, _) => out.json(&results().collect::<Vec<_>>())?,
+        (false, _) => {
+            out.lines(&waited.iter().map(|(status, _)| screen::headline(status, runner::now())).collect::<Vec<_>>())?
+        }
+    }
+    if let (false, [(status, true)]) = (format.json, &waited[..]) {
+        let _ = out.flush();
+        explain(&context.home.run(&status.run_id), status, out);
+    }
+    Ok(waited.iter().map(code).max().unwrap_or(0))
+}
+
+pub fn result(run: &RunDir, step: Option<&str>, format: Format, out: &mut Output) -> Result<u8> {
+    let status = result::current(run);
+    let selected = step.map(|step| result::select(run, &status, step)).transpose()?;
+    let state = selected.as_ref().map_or(status.state, |selected| selected.state);
+    match (&selected, format.json) {
+        (None, true) => out.json(&result::of(run, &status))?,
+        (Some(selected), true) => match &selected.results(run)?[..] {
+            [only] if only.step.id == selected.id => out.json(only)?,
+            all => out.json(&all)?,
+        },
+        (_, false) if !state.is_at_rest() => {
+            out.say(format_args!("it has not finished yet; `cohort wait {}` waits for it", run.id()))
+        }
+        (None, false) => result::write_output(run, &status, &mut out.stdout)?,
+        (Some(selected), false) => selected.write_output(run, &mut out.stdout)?,
+    }
+    if !format.json && state.is_at_rest() && state != State::Complete {
+        let _ = out.flush();
+        out.say_lines(&screen::trouble(&status, &[]));
+    }
+    Ok(state.exit_code())
+}
+
+pub fn logs(run: &RunDir, step: Option<&str>, follow: bool, raw: bool, format: Format, out: &mut Output) -> Result<()> {
+    let mut follower = Follower::new(run, step, raw, None)?;
+    let on_terminal = io::stdout().is_terminal();
+    let (mut repaired_at, mut at_line_start) = (Instant::now(), true);
+    loop {
+        let more = follower.poll(&mut |job, piece| {
+            let stdout = &mut out.stdout;
+            let (stream, bytes) = match piece {
+                Piece::Heading(_) if format.json || raw => return Ok(()),
+                Piece::Heading(heading) => ("heading", text::printable(&format!("{}── {heading} ──\n", if at_line_start { "" } else { "\n" })).into_bytes().into()),
+                Piece::Transcript(lines) if on_terminal => ("transcript", text::printable(lines).into_bytes().into()),
+                Piece::Transcript(lines) => ("transcript", lines.as_bytes().into()),
+                Piece::Stdout(bytes) => ("stdout", std::borrow::Cow::from(bytes)),
+                Piece::Stderr(bytes) if format.json => ("stderr", bytes.into()),
+                Piece::Stderr(bytes) => return stdout.flush().and_then(|()| io::stderr().write_all(bytes)),
+            };
+            at_line_start = bytes.ends_with(b"\n");
+            match format.json {
+                true => writeln!(stdout, "{}", json!({"step": job.step, "attempt": job.leaf(), "stream": stream, "text": String::from_utf8_lossy(&bytes)})),
+                false => stdout.write_all(&bytes),
+            }
+        })?;
+        out.flush()?;
+        if !follow || !more {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(50));
+        if repaired_at.elapsed() > Duration::from_secs(1) {
+            repaired_at = Instant::now();
+            if status::repaired(run).state.has_ended() && !follower.has_news() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+pub fn diff(context: &Context, args: &Steps, out: &mut Output) -> Result<()> {
+    let changes = changes::select(&context.find(&args.id)?, &args.step)?;
+    if args.format.json {
+        let entry = |(step, spans): &(_, Vec<_>)| {
+            Ok(json!({"step": step, "patch": changes.patch_text(context, spans, u64::MAX)?}))
+        };
+        return out.json(&changes.steps.iter().map(entry).collect::<Result<Vec<_>>>()?);
+    }
+    for (step, spans) in &changes.steps {
+        // `git apply` passes over a line like this.
+        out.text(format_args!("# step {step}\n"))?;
+        io::copy(&mut changes.patch(context, spans)?, &mut out.stdout)?;
+    }
+    out.flush()?;
+    super::control::mention_the_rest(&changes, out);
+    Ok(())
+}

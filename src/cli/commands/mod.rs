@@ -1,0 +1,91 @@
+//! Maps each command to its operation and its output. Each returns its exit code.
+
+mod control;
+mod inspect;
+mod tree;
+mod upkeep;
+
+use std::io::Write;
+
+use super::args::{Command, SchemaName};
+use super::output::Output;
+use super::{manual, run};
+use crate::catalog::chain::Chain;
+use crate::model::error::Result;
+use crate::model::fact::Resume;
+use crate::model::status::{RunResult, Status};
+use crate::ops::status::Filter;
+use crate::ops::{self, Context};
+use crate::store::RunDir;
+
+pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<u8> {
+    let find_all = |ids: &[String]| ids.iter().map(|id| context.find(id)).collect::<Result<Vec<RunDir>>>();
+    match command {
+        Command::Run(args) => return run::run(context, &args, out),
+        Command::Wait { ids, any, children, timeout, format } => {
+            return inspect::wait(context, &ids, any, children, timeout, format, out);
+        }
+        Command::Result { id, step, format } => {
+            return inspect::result(&context.find(&id)?, step.as_deref(), format, out);
+        }
+        Command::Apply(args) => return control::apply(context, &args, out),
+        Command::Rm { ids, force, format } => return upkeep::remove(context, &find_all(&ids)?, force, format, out),
+        Command::Reconcile { watch: true, interval, format, .. } => upkeep::watch(context, interval, format, out),
+        Command::Reconcile { dry_run, take_over, format, .. } => {
+            return upkeep::reconcile(context, dry_run, take_over.as_deref(), format, out);
+        }
+        Command::Doctor(format) => return upkeep::doctor(context, format, out),
+
+        Command::Status { id, format } => inspect::status(context, id.as_deref(), format, out),
+        Command::List { all, state, n, format } => {
+            inspect::list(context, Filter { legacy: all, state, most: n.or((!all).then_some(20)) }, format, out)
+        }
+        Command::Logs { id, step, follow, raw, format } => {
+            inspect::logs(&context.find(&id)?, step.as_deref(), follow, raw, format, out)
+        }
+        Command::Diff(args) => inspect::diff(context, &args, out),
+
+        Command::Cancel { ids, keep_children, format } => {
+            control::cancel(context, &find_all(&ids)?, keep_children, format, out)
+        }
+        Command::Pause(one) => control::pause(context, &one, out),
+        Command::Approve(one) => {
+            control::acknowledge(&ops::control::approve(context, &context.find(&one.id)?)?, one.format, out)
+        }
+        Command::Resume { id, repin, failed, model, caps, format } => {
+            let resume = Resume { failed, model, budget: caps.budget(), ..Resume::default() };
+            control::acknowledge(&ops::control::resume(context, &context.find(&id)?, resume, repin)?, format, out)
+        }
+        Command::Pool { name, limit, format } => control::pool(context, name.as_deref(), limit, format, out),
+
+        Command::Fork(args) => tree::fork(context, &args, out),
+        Command::Children { id, format } => tree::children(context, id.as_deref(), format, out),
+        Command::Inbox { id, message, format } => tree::inbox(context, id.as_deref(), message, format, out),
+        Command::Send { id, text } => {
+            ops::family::send(context, &id, run::argument_text(context, text, "the message")?)
+        }
+        Command::Return { failed, text } => tree::give_result(context, text, failed, out),
+
+        Command::Cron { install, systemd } => upkeep::cron(context, install, systemd, out),
+        Command::Gc { older_than, dry_run, format } => {
+            upkeep::collect_garbage(context, older_than, dry_run, format, out)
+        }
+        Command::Agents(format) => {
+            upkeep::definitions(ops::definitions::agents(context)?, crate::ui::tables::agents, format, out)
+        }
+        Command::Chains(format) => {
+            upkeep::definitions(ops::definitions::chains(context)?, crate::ui::tables::chains, format, out)
+        }
+        Command::Check { target, format } => upkeep::check(context, &target, format, out),
+        Command::Schema { name } => out.json(&match name {
+            SchemaName::Chain => schemars::schema_for!(Chain),
+            SchemaName::Status => schemars::schema_for!(Status),
+            SchemaName::Result => schemars::schema_for!(RunResult),
+        }),
+        Command::Completions { shell } => Ok(out.stdout.write_all(&manual::completions(shell))?),
+        Command::Man { markdown } => {
+            Ok(if markdown { manual::markdown(&mut out.stdout) } else { manual::roff(&mut out.stdout) }?)
+        }
+    }
+    .map(|()| 0)
+}

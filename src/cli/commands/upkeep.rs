@@ -1,0 +1,103 @@
+//! The commands that look after the state directory and the definitions.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::cli::args::Format;
+use crate::cli::output::Output;
+use crate::model::Millis;
+use crate::model::error::Result;
+use crate::ops::definitions::{Definitions, Listing};
+use crate::ops::doctor::{self, Level};
+use crate::ops::housekeeping::{self, Manner};
+use crate::ops::repair::{self, Action, News};
+use crate::ops::{Context, cron, submit};
+use crate::store::RunDir;
+use crate::ui::line::Line;
+use crate::ui::{plan, tables};
+
+pub fn reconcile(
+    context: &Context,
+    dry_run: bool,
+    take_over: Option<&str>,
+    format: Format,
+    out: &mut Output,
+) -> Result<u8> {
+    let repairs = match take_over {
+        Some(id) => repair::take_over(context, &context.find(id)?)?,
+        None => repair::pass(context, dry_run)?,
+    };
+    out.report(format, &repairs, |repairs| tables::repairs(repairs, dry_run))?;
+    Ok(repairs.iter().any(|repair| repair.action == Action::None).into())
+}
+
+pub fn watch(context: &Context, interval: Option<Millis>, format: Format, out: &mut Output) -> Result<()> {
+    repair::watch(context, Duration::from_millis(interval.unwrap_or(3000).max(10)), |news| match news {
+        News::Warning(warning) => {
+            out.warn(&[warning]);
+            Ok(())
+        }
+        News::Repairs(repairs) => {
+            out.report(format, &repairs, |repairs| tables::repairs(repairs, false)).and_then(|()| out.flush())
+        }
+    })
+}
+
+pub fn cron(context: &Context, install: bool, systemd: bool, out: &mut Output) -> Result<()> {
+    if systemd {
+        out.text(cron::systemd_units(context)?)
+    } else if install {
+        let (lines, changed) = cron::install(context)?;
+        out.say(if changed { "added to your crontab:" } else { "already in your crontab:" });
+        out.text(lines)
+    } else {
+        out.text(cron::line(context)? + "\n")
+    }
+}
+
+pub fn remove(context: &Context, runs: &[RunDir], force: bool, format: Format, out: &mut Output) -> Result<u8> {
+    let removals = housekeeping::remove(context, runs, Manner { dry_run: false, force })?;
+    out.report(format, &removals, |removals| tables::removals(removals, false))?;
+    Ok(removals.iter().any(|removal| !removal.removed).into())
+}
+
+pub fn collect_garbage(
+    context: &Context,
+    older_than: Millis,
+    dry_run: bool,
+    format: Format,
+    out: &mut Output,
+) -> Result<()> {
+    out.report(format, &housekeeping::collect_garbage(context, older_than, dry_run)?, |removals| {
+        tables::removals(removals, dry_run)
+    })
+}
+
+pub fn definitions<T: Serialize>(
+    found: Definitions<T>,
+    draw: fn(&[Listing<T>]) -> Vec<Line>,
+    format: Format,
+    out: &mut Output,
+) -> Result<()> {
+    out.warn(&found.broken);
+    if !found.disabled.is_empty() && !format.json {
+        out.say(format_args!("disabled: {}", found.disabled.join(", ")));
+    }
+    if found.usable.is_empty() && !format.json {
+        out.say("none were found; they live in .cohort/chains, in the project or beside your settings");
+    }
+    out.report(format, &found.usable, |usable| draw(usable))
+}
+
+pub fn check(context: &Context, target: &str, format: Format, out: &mut Output) -> Result<()> {
+    let prepared = submit::check(context, target, &submit::Options::default())?;
+    out.warn(&prepared.plan.notes);
+    out.report(format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
+}
+
+pub fn doctor(context: &Context, format: Format, out: &mut Output) -> Result<u8> {
+    let checks = doctor::examine(context);
+    out.report(format, &checks, |checks| tables::checks(checks))?;
+    Ok(checks.iter().any(|check| check.level == Level::Error).into())
+}

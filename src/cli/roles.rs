@@ -1,0 +1,41 @@
+//! The hidden subcommands that cohort starts itself with.
+
+use std::io;
+use std::path::PathBuf;
+
+use runner::lock::Lock;
+use runner::spawn::{self, Role};
+
+use crate::store::{Home, RunDir};
+use crate::supervisor;
+
+/// Returns the exit code. Stderr is the run's `runner.log`.
+pub fn play(role: Role) -> u8 {
+    perform(role).unwrap_or_else(|error| {
+        // `eprintln!` would panic on a full disk.
+        let _ = io::Write::write_all(&mut io::stderr(), format!("{}: {error}\n", role.argument()).as_bytes());
+        1
+    })
+}
+
+fn perform(role: Role) -> io::Result<u8> {
+    let handed = spawn::enter()?;
+    let argument = |place| {
+        std::env::args_os()
+            .nth(place)
+            .map(PathBuf::from)
+            .ok_or_else(|| io::Error::other("this subcommand is for cohort's own use"))
+    };
+    let run = || -> io::Result<RunDir> {
+        Ok(Home::at(argument(2)?).run(&argument(3)?.to_string_lossy().parse().map_err(io::Error::other)?))
+    };
+    match role {
+        Role::Keeper => runner::keeper::run(argument(2)?, handed).map(|()| 0),
+        Role::Waker => supervisor::wake(&run()?),
+        Role::Sentry => supervisor::sentry(&run()?).map(|()| 0),
+        Role::Supervisor => {
+            tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+            supervisor::supervise(&run()?, Lock::handed_over(handed.stdin)).map(|()| 0)
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! `cohort run`. The foreground is a start and then an attach: there is no second engine.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Duration;
+use std::{process, slice, thread};
+
+use nix::sys::signal::{SigSet, Signal};
+
+use super::args::Run;
+use super::output::{Output, can_redraw, wants_colour};
+use crate::model::error::{Error, Result};
+use crate::model::limits::Limit;
+use crate::model::outcome::State;
+use crate::model::status::Status;
+use crate::ops::submit::{self, Target};
+use crate::ops::wait::{self, Until};
+use crate::ops::{Context, result, status};
+use crate::store::RunDir;
+use crate::ui::progress::Progress;
+use crate::ui::{plan, screen};
+
+const INTERRUPTED: i32 = 130;
+
+pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
+    let target = args.target.clone().map_or_else(|| Target::Command(args.command.clone()), Target::Named);
+    let task = match (&args.task_file, &args.task) {
+        (Some(file), _) => read_text(context, file, "the task")?,
+        (None, task) => argument_text(context, task.clone().unwrap_or_default(), "the task")?,
+    };
+    let prepared = submit::prepare(context, &target, task, &args.options())?;
+    if args.dry_run {
+        out.warn(&prepared.plan.notes);
+        return out
+            .report(args.format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
+            .map(|()| 0);
+    }
+    let submitted = submit::submit(context, prepared)?;
+    out.warn(&submitted.notes);
+    let run = &submitted.run;
+    if submitted.existing && !args.quiet {
+        out.say("this key was submitted before, so nothing new was started");
+    }
+    if args.wait || args.detach_after.is_some() {
+        return attach(run, args, out);
+    }
+    announce(run, args, out).map(|()| 0)
+}
+
+fn announce(run: &RunDir, args: &Run, out: &mut Output) -> Result<()> {
+    if args.format.json { out.json(&status::observed(run)) } else { out.text(format_args!("{}\n", run.id())) }
+}
+
+fn attach(run: &RunDir, args: &Run, out: &mut Output) -> Result<u8> {
+    detach_on_interrupt(run)?;
+    if !args.quiet {
+        out.say(format_args!("run {}", run.id()));
+    }
+    let mut progress = (!args.quiet).then(|| Progress::new(can_redraw(&io::stderr()), wants_colour(&io::stderr())));
+    let show = |status: &Status| progress.iter_mut().for_each(|progress| progress.show(status));
+    let waited = wait::wait(slice::from_ref(run), Until::All, args.detach_after.map(Duration::from_millis), show)?;
+    let Some((status, true)) = waited.into_iter().next() else {
+        if !args.quiet {
+            out.say(format_args!("it is still going; `cohort wait {}` waits for it", run.id()));
+        }
+        return announce(run, args, out).map(|()| State::Running.exit_code());
+    };
+    let printed = match args.format.json {
+        true => out.json(&result::of(run, &status)),
+        false => result::write_output(run, &status, &mut out.stdout).map_err(Error::from).and_then(|()| out.flush()),
+    };
+    explain(run, &status, out);
+    printed.or_else(|error| if error.closed_pipe { Ok(()) } else { Err(error) }).map(|()| status.state.exit_code())
+}
+
+/// Says on stderr why a run did not complete, and what to do about it.
+pub fn explain(run: &RunDir, status: &Status, out: &Output) {
+    if status.state != State::Complete {
+        out.say_lines(
+            &[screen::trouble(status, &status::complaints(run, &screen::failures(status))), screen::advice(status)]
+                .concat(),
+        );
+    }
+}
+
+fn detach_on_interrupt(run: &RunDir) -> io::Result<()> {
+    let (interrupt, id) = (SigSet::from(Signal::SIGINT), run.id().clone());
+    interrupt.thread_block()?;
+    let farewell = move || {
+        if interrupt.wait().is_ok() {
+            Output::new().say(format_args!(
+                "\ndetached; the run goes on. `cohort wait {id}` waits for it, and `cohort cancel {id}` ends it"
+            ));
+            process::exit(INTERRUPTED);
+        }
+    };
+    thread::Builder::new().spawn(farewell).map(drop)
+}
+
+/// An argument's text, which is stdin's if it is `-`.
+pub fn argument_text(context: &Context, argument: String, what: &str) -> Result<String> {
+    if argument == "-" { read_text(context, Path::new("-"), what) } else { Ok(argument) }
+}
+
+fn read_text(context: &Context, file: &Path, what: &str) -> Result<String> {
+    let limits = context.settings()?.limits();
+    let source: Box<dyn Read> = match file.as_os_str() == "-" {
+        true => Box::new(io::stdin()),
+        false => Box::new(File::open(file).map_err(runner::durable::at(file))?),
+    };
+    let mut bytes = Vec::new();
+    source.take(limits.prompt_size.saturating_add(1)).read_to_end(&mut bytes).map_err(runner::durable::at(file))?;
+    limits.check(Limit::PromptSize, bytes.len() as u64, what)?;
+    let text = String::from_utf8(bytes)
+        .map_err(|error| Error::new(format!("{what} is not UTF-8 text: {error}")).hint("convert it with iconv"))?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}

@@ -1,0 +1,89 @@
+//! What is shown on stderr while attached to a run.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use super::line::{Line, Painter, Tone};
+use super::screen;
+use crate::model::id::StepId;
+use crate::model::outcome::StepState;
+use crate::model::status::Status;
+use crate::model::{Millis, text, units};
+
+const REDRAW: Millis = 100;
+
+pub enum Progress {
+    /// A block of lines, drawn over itself.
+    Live { colour: bool, drawn: usize, at: Millis },
+    /// A line for each change.
+    Plain { seen: HashMap<StepId, (StepState, u32)>, version: Option<(u64, Millis)> },
+}
+
+impl Progress {
+    pub fn new(on_terminal: bool, colour: bool) -> Progress {
+        if on_terminal {
+            Progress::Live { colour, drawn: 0, at: 0 }
+        } else {
+            Progress::Plain { seen: HashMap::new(), version: None }
+        }
+    }
+
+    pub fn show(&mut self, status: &Status) {
+        let now = runner::now();
+        let text = match self {
+            Progress::Live { at, .. } if now < *at + REDRAW && !status.state.is_at_rest() => return,
+            Progress::Live { colour, drawn, at } => {
+                // A block that wraps or scrolls could not be drawn over.
+                let (width, height) = terminal_size::terminal_size_of(io::stderr())
+                    .map_or((80, 24), |(width, height)| (width.0, height.0));
+                let waiting = status.waiting_for.iter().map(|what| Tone::Faint.line(format!("  waits for {what}")));
+                let lines =
+                    [screen::headline(status, now)].into_iter().chain(waiting).chain(screen::steps(status, now));
+                let lines: Vec<Line> = lines.take(usize::from(height).saturating_sub(2).max(1)).collect();
+                let back = Some(std::mem::replace(drawn, lines.len()))
+                    .filter(|&up| up > 0)
+                    .map(|up| format!("\x1b[{up}F\x1b[J"));
+                *at = now;
+                back.unwrap_or_default()
+                    + &Painter { colour: *colour, width: Some(usize::from(width).saturating_sub(1)) }.paint(&lines)
+            }
+            Progress::Plain { version, .. } if *version == Some((status.revision, status.last_update)) => return,
+            Progress::Plain { seen, version } => {
+                let waiting = status
+                    .waiting_for
+                    .iter()
+                    .filter(|_| version.is_none())
+                    .map(|what| Tone::Plain.line(format!("queued: it waits for {what}")));
+                let mut lines: Vec<Line> = waiting.collect();
+                *version = Some((status.revision, status.last_update));
+                for step in
+                    status.steps.iter().filter(|step| !matches!(step.status, StepState::Pending | StepState::Skipped))
+                {
+                    if seen.insert(step.id.clone(), (step.status, step.attempts)) != Some((step.status, step.attempts))
+                    {
+                        let time = step.duration_ms.map(units::duration);
+                        let spent = step
+                            .tokens
+                            .map(|tokens| screen::spending(tokens, step.cost))
+                            .filter(|spent| !spent.is_empty());
+                        let details: String = time
+                            .into_iter()
+                            .chain(spent)
+                            .chain(screen::remarks(step, now))
+                            .map(|detail| format!(", {detail}"))
+                            .collect();
+                        lines.push(Tone::Plain.line(format!(
+                            "step {} ({}): {}{details}",
+                            step.id,
+                            text::gist(step.title(), 60),
+                            step.status
+                        )));
+                    }
+                }
+                Painter { colour: false, width: None }.paint(&lines)
+            }
+        };
+        // Progress that nobody reads is no reason to stop waiting.
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+}

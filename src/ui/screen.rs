@@ -1,0 +1,338 @@
+//! The status of one run.
+
+use super::line::Tone::{self, Bad, Caution, Faint, Plain, Strong};
+use super::line::{Line, table};
+use crate::model::id::StepId;
+use crate::model::outcome::{Reason, State, StepState};
+use crate::model::plan::{ForkContext, Parent};
+use crate::model::status::{ActivityState, GroupStatus, NoticeState, Status, StepStatus};
+use crate::model::usage::Tokens;
+use crate::model::{Millis, text, units};
+
+/// Up to this many steps, every one has a line.
+const ALL_SHOWN: usize = 24;
+/// Past that, this many are shown of those that run and of those that failed.
+const NOTABLE_SHOWN: usize = 8;
+const FAILURES_EXPLAINED: usize = 3;
+const TAIL_LINES: usize = 8;
+
+/// The steps whose stderr [`screen`] would like to show.
+pub fn failures(status: &Status) -> Vec<&StepId> {
+    status
+        .steps
+        .iter()
+        .filter(|step| step.status == StepState::Failed)
+        .take(FAILURES_EXPLAINED)
+        .map(|step| &step.id)
+        .collect()
+}
+
+pub fn screen(status: &Status, complaints: &[(StepId, String)], now: Millis) -> Vec<Line> {
+    let sections = [
+        [vec![headline(status, now)], facts(status, now)].concat(),
+        steps(status, now),
+        tree(status),
+        trouble(status, complaints),
+        advice(status),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join(&Line::new())
+}
+
+/// `240 tokens, $0.0012`, or nothing where no agent has used any.
+pub fn spending(tokens: Tokens, cost: Option<f64>) -> String {
+    let cached = tokens.cache_read + tokens.cache_write;
+    let cached = if cached > 0 { format!(" ({} cached)", units::tokens(cached)) } else { String::new() };
+    match (tokens.total, cost) {
+        (0, Some(_)) => String::new(),
+        (0, None) => units::cost(None),
+        (total, _) => format!("{} tokens{cached}, {}", units::tokens(total), units::cost(cost)),
+    }
+}
+
+pub fn state(status: &Status) -> String {
+    let mark = if status.stale {
+        " (stale)"
+    } else if status.legacy {
+        " (legacy)"
+    } else {
+        ""
+    };
+    format!("{}{mark}", status.state)
+}
+
+pub fn headline(status: &Status, now: Millis) -> Line {
+    let cells = vec![
+        Strong.cell(&status.run_id),
+        Tone::of_run(status.state).cell(state(status)),
+        Plain.cell(text::gist(status.title(), 60)),
+        Faint.cell(units::duration(status.duration(now))),
+        Faint.cell(spending(status.totals.total_tokens, status.totals.total_cost)),
+    ];
+    table(vec![cells]).remove(0)
+}
+
+fn facts(status: &Status, now: Millis) -> Vec<Line> {
+    let mut rows = vec![("directory", status.cwd.display().to_string())];
+    rows.extend(status.waiting_for.iter().map(|what| ("waits for", what.clone())));
+    rows.extend((status.queued_ms >= 1000).then(|| ("queued", units::duration(status.queued_ms))));
+    for (name, pin) in &status.runtimes {
+        let version = pin.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+        rows.push((
+            "pinned",
+            format!("{name}{version}, sha256 {}, {}", text::clip(&pin.program.sha256, 13), pin.program.path.display()),
+        ));
+    }
+    let caps = [
+        status.budget.max_cost.map(|cap| format!("${cap}")),
+        status.budget.max_tokens.map(|cap| format!("{cap} tokens")),
+    ];
+    rows.extend(caps.into_iter().flatten().map(|cap| ("cap", cap)));
+    rows.extend(status.parent.iter().map(|parent| match parent {
+        Parent::Run { run_id } => ("parent", format!("run {run_id}")),
+        Parent::Conversation { runtime, session_id } => ("parent", format!("{runtime} conversation {session_id}")),
+    }));
+    rows.extend(status.context.map(|context| match context {
+        ForkContext::Fork => ("context", "a fork of its parent's conversation".into()),
+        ForkContext::Brief => ("context", "a brief, not its parent's conversation".into()),
+    }));
+    rows.extend(status.notice.iter().map(|notice| {
+        let failure =
+            notice.error.as_ref().map(|error| format!("failed {}: {error}", units::count(notice.attempts, "time")));
+        let again = notice.retry_at.map(|at| {
+            format!("; the first reconcile in {} or later tries again", units::duration(at.saturating_sub(now)))
+        });
+        (
+            "notice",
+            match notice.state {
+                NoticeState::Delivered => "delivered".into(),
+                NoticeState::Pending => failure.unwrap_or("being delivered".into()) + &again.unwrap_or_default(),
+                NoticeState::Failed => format!("given up; it {}", failure.unwrap_or_default()),
+            },
+        )
+    }));
+    rows.extend(status.notes.iter().map(|note| ("note", note.clone())));
+    table(
+        rows.into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| vec![Faint.cell(format!("  {name}")), Plain.cell(value)])
+            .collect(),
+    )
+}
+
+/// A line for each step, or in a long run for those worth a look.
+pub fn steps(status: &Status, now: Millis) -> Vec<Line> {
+    let mut rows = Vec::new();
+    let mut groups = status.groups.iter().peekable();
+    let (mut active, mut failed, mut hidden) = (0, 0, Vec::new());
+    let flush = |hidden: &mut Vec<StepState>, rows: &mut Vec<Line>| {
+        let states = [
+            StepState::Complete,
+            StepState::Failed,
+            StepState::Running,
+            StepState::Queued,
+            StepState::Paused,
+            StepState::Cancelled,
+            StepState::Pending,
+            StepState::Skipped,
+        ];
+        let counts = states.map(|state| (hidden.iter().filter(|&&one| one == state).count(), state));
+        let told: Vec<String> =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}")).collect();
+        rows.extend((!told.is_empty()).then(|| Faint.line(format!("    … and {}", told.join(", ")))));
+        hidden.clear();
+    };
+    for (index, step) in status.steps.iter().enumerate() {
+        if let Some(group) = groups.next_if(|group| step.id.is_within(&group.id)).filter(|_| rows.len() < 2 * ALL_SHOWN)
+        {
+            flush(&mut hidden, &mut rows);
+            rows.push(group_row(group));
+        }
+        let count = match step.status {
+            StepState::Running | StepState::Queued | StepState::Paused => Some(&mut active),
+            StepState::Failed => Some(&mut failed),
+            StepState::Pending | StepState::Complete | StepState::Cancelled | StepState::Skipped => None,
+        };
+        let notable = count.is_some_and(|count| std::mem::replace(count, *count + 1) < NOTABLE_SHOWN);
+        let at_an_end = !(2..status.steps.len().saturating_sub(2)).contains(&index)
+            && !status.groups.iter().any(|group| step.id.is_within(&group.id));
+        if status.steps.len() <= ALL_SHOWN || notable || at_an_end {
+            if at_an_end {
+                flush(&mut hidden, &mut rows);
+            }
+            rows.push(step_row(step, now));
+        } else {
+            hidden.push(step.status);
+        }
+    }
+    flush(&mut hidden, &mut rows);
+    table(rows)
+}
+
+fn group_row(group: &GroupStatus) -> Line {
+    let extra = [(group.running, "running"), (group.failed, "failed")].into_iter().filter(|(count, _)| *count > 0);
+    let extra: String = extra.map(|(count, what)| format!(", {count} {what}")).collect();
+    let label = group.label.as_deref().unwrap_or("group");
+    vec![
+        Strong.cell(format!("  ▾ {}", group.id)),
+        Strong.cell(format!("{}: {}/{} complete{extra}", text::gist(label, 40), group.complete, group.total)),
+    ]
+}
+
+pub fn step_row(step: &StepStatus, now: Millis) -> Line {
+    let (tone, mark) = Tone::of_step(step.status);
+    let key = step.key.as_ref().map(|key| format!(" [{}]", text::gist(key, 30))).unwrap_or_default();
+    let silent = step.activity_state == Some(ActivityState::NeedsAttention);
+    vec![
+        tone.cell(format!("  {mark} {}", step.id)),
+        Plain.cell(format!("{}{}{key}", if step.until { "until " } else { "" }, text::gist(step.title(), 32))),
+        tone.cell(step.status),
+        Plain.cell(step.duration(now).map(units::duration).unwrap_or_default()),
+        Faint.cell(step.model.as_deref().unwrap_or_default()),
+        Faint.cell(step.tokens.map(|tokens| spending(tokens, step.cost)).unwrap_or_default()),
+        if silent || !step.denials.is_empty() { Caution } else { Plain }.cell(remarks(step, now).join("; ")),
+    ]
+}
+
+/// What there is to say of a step besides its columns.
+pub fn remarks(step: &StepStatus, now: Millis) -> Vec<String> {
+    let silent_since = step
+        .last_activity_at
+        .or(step.started_at)
+        .filter(|_| step.activity_state == Some(ActivityState::NeedsAttention));
+    let job = step.slurm.as_ref().map(|job| {
+        let parts = [("Slurm job ", &job.job_id), (" on ", &job.node), (" ", &job.state), (": ", &job.reason)];
+        parts
+            .iter()
+            .filter_map(|(before, part)| Some(format!("{before}{}", part.as_ref()?)))
+            .collect::<String>()
+            .trim_start_matches([':', ' '])
+            .to_owned()
+    });
+    let tree = step.worktree.as_ref();
+    let remarks = [
+        step.current_tool.as_ref().map(|tool| format!("using {tool}")),
+        silent_since.map(|since| format!("needs attention: silent for {}", units::duration(now.saturating_sub(since)))),
+        step.waiting_for.as_ref().map(|what| format!("waits for {what}")),
+        step.retry_at.map(|at| format!("tries again in {}", units::duration(at.saturating_sub(now)))),
+        job.filter(|job| !job.is_empty()),
+        (step.attempts > 1).then(|| format!("attempt {}", step.attempts)),
+        step.cause.reason.filter(|_| step.status == StepState::Failed).map(|reason| match (reason, step.exit_code) {
+            (Reason::Exit, Some(code)) => format!("exit {code}"),
+            _ => step.cause.error_class.map_or(reason.to_string(), |class| format!("{reason}: {class}")),
+        }),
+        step.exit_code.filter(|&code| step.until && code != 0).map(|code| format!("not yet (exit {code})")),
+        (step.attempted_models.len() > 1).then(|| format!("tried {}", step.attempted_models.join(", "))),
+        (!step.denials.is_empty()).then(|| format!("denied {}", step.denials.join(", "))),
+        step.queued_ms.map(|millis| format!("queued {}", units::duration(millis))),
+        (step.swept > 0).then(|| format!("swept {}", units::count(step.swept, "process"))),
+        tree.and_then(|tree| tree.files_changed)
+            .filter(|&files| files > 0)
+            .map(|files| format!("{} changed", units::count(files, "file"))),
+        tree.and_then(|tree| Some(format!("kept {}: {}", tree.path.as_ref()?.display(), tree.kept.as_ref()?))),
+        step.implicit.then(|| "implicit result".into()),
+        step.last_output
+            .as_ref()
+            .filter(|_| step.current_tool.is_none())
+            .map(|said| format!("“{}”", text::clip(said, 60))),
+    ];
+    remarks.into_iter().flatten().chain(step.notes.iter().cloned()).collect()
+}
+
+fn tree(status: &Status) -> Vec<Line> {
+    let Some(tree) = &status.tree else { return Vec::new() };
+    let rows = tree.runs.iter().map(|run| {
+        vec![
+            Plain.cell(format!("{}└ {}", "  ".repeat(run.depth as usize), run.run_id)),
+            Tone::of_run(run.state).cell(run.state),
+            Plain.cell(text::gist(&run.title, 50)),
+            Faint.cell(spending(run.total_tokens, run.total_cost)),
+        ]
+    });
+    let total = Some(spending(tree.total_tokens, tree.total_cost))
+        .filter(|total| !total.is_empty())
+        .map(|total| format!("; in all, with this one, {total}"));
+    [
+        vec![Strong.line(format!(
+            "{} below it{}",
+            units::count(tree.runs.len() as u64, "run"),
+            total.unwrap_or_default()
+        ))],
+        table(rows.collect()),
+    ]
+    .concat()
+}
+
+/// Why the run, or steps of it, did not complete.
+pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
+    let tone = if status.state == State::Failed { Bad } else { Caution };
+    let reason = status.cause.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let mut lines: Vec<Line> = status.cause.error.iter().map(|error| tone.line(format!("{error}{reason}"))).collect();
+    for step in status.steps.iter().filter(|step| step.status == StepState::Failed).take(FAILURES_EXPLAINED) {
+        let told = format!("step {}: {}", step.id, step.cause.error.as_deref().unwrap_or("failed"));
+        lines
+            .extend((!status.cause.error.as_ref().is_some_and(|error| error.ends_with(&told))).then(|| Bad.line(told)));
+        let said: Vec<&str> =
+            complaints.iter().filter(|(id, _)| *id == step.id).flat_map(|(_, text)| text.lines()).collect();
+        lines.extend(
+            said[said.len().saturating_sub(TAIL_LINES)..]
+                .iter()
+                .map(|line| vec![Faint.cell("  │ "), Plain.cell(text::clip(line, 300))]),
+        );
+    }
+    lines
+}
+
+/// The commands to type next.
+pub fn advice(status: &Status) -> Vec<Line> {
+    let id = &status.run_id;
+    let failed = status.steps.iter().find(|step| step.status == StepState::Failed);
+    let logs = failed.map(|step| (format!("logs {id} --step {}", step.id), "read what it printed"));
+    let mut next = match (status.state, status.cause.reason) {
+        _ if status.legacy => {
+            return vec![Faint.line("This run belongs to pi-cohort. It can be looked at, but not controlled.")];
+        }
+        (State::Queued, _) => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
+        (State::Running, _) => vec![(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")],
+        (State::Paused, Some(Reason::Approval)) => {
+            vec![(format!("approve {id}"), "go on"), (format!("cancel {id}"), "end it here")]
+        }
+        (State::Paused, Some(Reason::RuntimeChanged)) => {
+            vec![(format!("resume {id} --repin"), "go on with the runtime as it is now")]
+        }
+        (State::Paused, Some(Reason::Budget)) => {
+            let flag = if status.cause.error.as_ref().is_some_and(|error| error.starts_with('$')) {
+                "--max-cost USD"
+            } else {
+                "--max-tokens N"
+            };
+            let owner = if status.budget.is_set() { id.as_str() } else { "ID-ABOVE" };
+            vec![(format!("resume {owner} {flag}"), "raise the cap and go on")]
+        }
+        (State::Failed, Some(Reason::Corrupt)) => Vec::new(),
+        (State::Paused | State::Cancelled | State::Failed, _) => {
+            logs.into_iter().chain([(format!("resume {id}"), "go on from the first unfinished step")]).collect()
+        }
+        (State::Complete, _) => {
+            let again = logs.map(|_| (format!("resume {id} --failed"), "try the failed steps again"));
+            [(format!("result {id}"), "print the final output")].into_iter().chain(again).collect()
+        }
+    };
+    if status.state.is_at_rest()
+        && status.steps.iter().any(|step| {
+            step.status == StepState::Complete && step.worktree.as_ref().is_some_and(|tree| tree.reference.is_some())
+        })
+    {
+        next.extend([
+            (format!("diff {id}"), "see the complete steps' changes"),
+            (format!("apply {id}"), "bring them into the checkout"),
+        ]);
+    }
+    let row = |(index, (command, why)): (usize, (String, &str))| {
+        vec![
+            Faint.cell(if index == 0 { "Next:" } else { "" }),
+            Plain.cell(format!("cohort {command}")),
+            Faint.cell(format!("# {why}")),
+        ]
+    };
+    table(next.into_iter().enumerate().map(row).collect())
+}
