@@ -301,6 +301,20 @@ pub enum Command {
     #[command(after_help = examples!("cohort doctor"))]
     Doctor(Format),
 
+    /// Watch and control runs on a live dashboard
+    #[cfg(feature = "top")]
+    #[command(after_help = examples!("cohort top"))]
+    Top,
+
+    /// Print one self-contained HTML page about a run
+    #[command(after_help = examples!("cohort report last > report.html"))]
+    Report { id: String },
+
+    /// Serve run, status, wait, result, cancel and agents as MCP tools, over stdio
+    #[cfg(feature = "mcp")]
+    #[command(after_help = examples!("claude mcp add cohort -- cohort mcp", "codex mcp add cohort -- cohort mcp"))]
+    Mcp,
+
     /// Print the completion script for a shell
     #[command(after_help = examples!("cohort completions bash > ~/.local/share/bash-completion/completions/cohort"))]
     Completions { shell: clap_complete::Shell },

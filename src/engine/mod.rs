@@ -328,6 +328,13 @@ impl Engine {
         self.stages.values().flat_map(Stage::tasks)
     }
 
+    /// The task at `id`, or those of the group or loop there.
+    pub fn tasks_within<'a>(&'a self, id: &'a StepId) -> impl Iterator<Item = &'a TaskRun> {
+        let one = self.task(id);
+        let stages = self.stages.range(id..).take_while(move |(stage, _)| one.is_none() && stage.is_within(id));
+        one.into_iter().chain(stages.flat_map(|(_, stage)| stage.tasks()))
+    }
+
     pub fn tree(&self, id: &StepId) -> Option<&Worktree> {
         self.trees.get(id)
     }

@@ -44,15 +44,24 @@ pub(super) fn of_task(task: &TaskRun) -> Option<(StepId, Vec<Change>)> {
     task.changes.clone().filter(|changes| !changes.is_empty()).map(|changes| (task.id.clone(), changes))
 }
 
+/// Those of every step, complete or not.
+pub fn all(run: &RunDir) -> Result<Changes> {
+    choose(run, &run.load()?, &[StepId::RUN])
+}
+
 /// Those of the steps named by `selectors`, or else of the complete ones.
 pub fn select(run: &RunDir, selectors: &[String]) -> Result<Changes> {
-    let engine: Engine = run.load()?;
+    let engine = run.load()?;
+    choose(run, &engine, &selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?)
+}
+
+fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
     let no_trees = || {
         Error::new(format!("the run {} used no worktree, so it has no saved changes", run.id()))
             .hint("its steps worked in the directory itself; see `git diff`")
     };
     let worktrees = engine.plan().worktrees.clone().ok_or_else(no_trees)?;
-    let named = selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?;
+
     let chosen = |task: &&TaskRun| {
         if named.is_empty() { task.is_complete() } else { named.iter().any(|id| task.id.is_within(id)) }
     };

@@ -76,7 +76,7 @@ impl Follower {
         if stamp != self.stamp {
             (self.stamp, self.engine) = (stamp, self.run.load()?);
         }
-        let tasks = || self.engine.tasks().filter(|task| task.id.is_within(&self.within));
+        let tasks = || self.engine.tasks_within(&self.within);
         let new = tasks()
             .flat_map(|task| task.jobs().map(move |(job, _)| (task, job)))
             .filter(|(_, job)| !self.seen.contains(job));

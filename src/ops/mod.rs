@@ -1,5 +1,7 @@
 //! The library's operations. They never print, and take what they know of the caller from a [`Context`].
 
+#[cfg(feature = "top")]
+pub mod board;
 pub mod changes;
 pub mod control;
 pub mod cron;

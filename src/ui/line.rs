@@ -71,6 +71,7 @@ impl Tone {
     }
 }
 
+#[cfg(feature = "top")]
 impl Cell {
     pub fn text(&self) -> &str {
         &self.text

@@ -3,5 +3,8 @@
 pub mod line;
 pub mod plan;
 pub mod progress;
+pub mod report;
 pub mod screen;
 pub mod tables;
+#[cfg(feature = "top")]
+pub mod top;

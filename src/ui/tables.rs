@@ -38,10 +38,8 @@ pub fn runs(runs: &[Status], now: Millis) -> Vec<Line> {
             Strong.cell(&status.run_id),
             Tone::of_run(status.state).cell(screen::state(status)),
             Plain.cell(steps_done(status)),
-            Plain.cell(format!(
-                "{} ago",
-                units::duration(now.saturating_sub(status.started_at) / 1000 * 1000).replace("0ms", "0s")
-            )),
+            Plain
+                .cell(format!("{} ago", units::duration((now.saturating_sub(status.started_at) / 1000).max(1) * 1000))),
             Plain.cell(units::duration(status.duration(now))),
             Plain.cell(tokens),
             Plain.cell(cost),

@@ -22,7 +22,12 @@ use crate::ui::{screen, tables};
 
 pub fn status(context: &Context, id: Option<&str>, format: Format, out: &mut Output) -> Result<()> {
     let Some(id) = id else {
-        return runs(status::unfinished(context)?, "No run is unfinished. `cohort list` shows the others.", format, out);
+        return runs(
+            status::unfinished(context)?,
+            "No run is unfinished. `cohort list` shows the others.",
+            format,
+            out,
+        );
     };
     out.report(format, &status::status(context, id)?, |status| {
         screen::screen(

@@ -82,6 +82,11 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             SchemaName::Status => schemars::schema_for!(Status),
             SchemaName::Result => schemars::schema_for!(RunResult),
         }),
+        #[cfg(feature = "top")]
+        Command::Top => crate::ui::top::show(context, super::output::wants_colour(&std::io::stdout())),
+        Command::Report { id } => crate::ui::report::write(context, &context.find(&id)?, &mut out.stdout),
+        #[cfg(feature = "mcp")]
+        Command::Mcp => crate::mcp::serve(context),
         Command::Completions { shell } => Ok(out.stdout.write_all(&manual::completions(shell))?),
         Command::Man { markdown } => {
             Ok(if markdown { manual::markdown(&mut out.stdout) } else { manual::roff(&mut out.stdout) }?)

@@ -1,0 +1,223 @@
+//! `cohort top`: what is selected, and what the keys do.
+
+mod draw;
+
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use nix::sys::signal::{SigSet, Signal};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+
+use crate::model::error::{Error, Result};
+use crate::model::fact::Resume;
+use crate::model::id::{RunId, StepId};
+use crate::model::outcome::StepState;
+use crate::model::status::Status;
+use crate::ops::board::Board;
+use crate::ops::logs::Follower;
+use crate::ops::{Context, control};
+use crate::store::RunDir;
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// While a request is under way.
+const BUSY_REFRESH: Duration = Duration::from_millis(100);
+const TRANSCRIPT: usize = 64 << 10;
+/// An agent's events are far longer than their transcript.
+const LOG_TAIL: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pane {
+    Runs,
+    Steps,
+    Transcript,
+}
+
+struct Top<'a> {
+    context: &'a Context,
+    board: Board,
+    colour: bool,
+    pane: Pane,
+    run: Option<RunId>,
+    /// Without a choice, the selection follows the step that is running.
+    chosen_step: Option<usize>,
+    /// Lines above the end of the transcript.
+    scroll: usize,
+    following: Option<(RunId, StepId, Follower)>,
+    transcript: String,
+    /// The run that `c` was pressed on.
+    confirming: Option<RunId>,
+    request: Option<Receiver<String>>,
+    message: String,
+}
+
+pub fn show(context: &Context, colour: bool) -> Result<()> {
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        return Err(Error::new("`cohort top` needs a terminal").hint("`cohort status` prints the same once"));
+    }
+    let mut top = Top {
+        context,
+        board: Board::default(),
+        colour,
+        pane: Pane::Runs,
+        run: None,
+        chosen_step: None,
+        scroll: 0,
+        following: None,
+        transcript: String::new(),
+        confirming: None,
+        request: None,
+        message: String::new(),
+    };
+    top.board.refresh(context)?;
+    restore_on_signals()?;
+    // This also has a panic restore the terminal.
+    let outcome = ratatui::try_init().map_err(Error::from).and_then(|mut terminal| top.run(&mut terminal));
+    ratatui::restore();
+    outcome
+}
+
+fn restore_on_signals() -> io::Result<()> {
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT]);
+    signals.thread_block()?;
+    let leave = move || {
+        let signal = signals.wait().map_or(0, |signal| signal as i32);
+        // Holding this keeps a frame from being drawn after the restore.
+        let mut stdout = io::stdout().lock();
+        let _ = ratatui::try_restore();
+        let _ = ratatui::crossterm::execute!(stdout, ratatui::crossterm::cursor::Show);
+        process::exit(128 + signal);
+    };
+    thread::Builder::new().spawn(leave).map(drop)
+}
+
+impl Top<'_> {
+    fn run(&mut self, terminal: &mut DefaultTerminal) -> Result<()> {
+        let mut refreshed = Instant::now();
+        loop {
+            self.follow();
+            terminal.draw(|frame| draw::frame(self, frame))?;
+            let interval = if self.request.is_some() { BUSY_REFRESH } else { REFRESH };
+            let mut wait = interval.saturating_sub(refreshed.elapsed());
+            // A resize needs no handling: the next frame is drawn to the new size.
+            while event::poll(std::mem::take(&mut wait))? {
+                if matches!(event::read()?, Event::Key(key) if key.kind == KeyEventKind::Press && !self.press(key)) {
+                    return Ok(());
+                }
+            }
+            if refreshed.elapsed() >= interval {
+                match self.request.as_ref().map(Receiver::try_recv) {
+                    None | Some(Err(TryRecvError::Empty)) => {}
+                    Some(answer) => (self.message, self.request) = (answer.unwrap_or_default(), None),
+                }
+                self.board.refresh(self.context).unwrap_or_else(|error| self.message = error.to_string());
+                refreshed = Instant::now();
+            }
+        }
+    }
+
+    fn row(&self) -> usize {
+        self.board.rows.iter().position(|(_, id)| Some(id) == self.run.as_ref()).unwrap_or(0)
+    }
+
+    fn status(&self) -> Option<&Status> {
+        self.board.status(&self.board.rows.get(self.row())?.1)
+    }
+
+    fn step(&self) -> usize {
+        let steps = self.status().map_or(&[][..], |status| &status.steps);
+        let first = |state| steps.iter().position(|step| step.status == state);
+        let automatic =
+            first(StepState::Running).or(first(StepState::Failed)).or(steps.iter().rposition(|step| step.attempts > 0));
+        self.chosen_step.or(automatic).unwrap_or(0).min(steps.len().saturating_sub(1))
+    }
+
+    /// Brings the transcript up to date with the selection.
+    fn follow(&mut self) {
+        self.run = self.status().map(|status| status.run_id.clone());
+        let step = self.status().and_then(|status| status.steps.get(self.step())).map(|step| step.id.clone());
+        let wanted = self.run.clone().zip(step);
+        if self.following.as_ref().map(|(run, step, _)| (run, step)) != wanted.as_ref().map(|(run, step)| (run, step)) {
+            (self.transcript, self.scroll) = (String::new(), 0);
+            let same_run =
+                self.following.take().filter(|(run, ..)| Some(run) == self.run.as_ref()).map(|(.., follower)| follower);
+            self.following = wanted.and_then(|(run, step)| {
+                let mut follower = same_run
+                    .or_else(|| Follower::new(&self.context.home.run(&run), None, false, Some(LOG_TAIL)).ok())?;
+                follower.turn_to(step.clone());
+                Some((run, step, follower))
+            });
+        }
+        if let Some((.., follower)) = &mut self.following {
+            // A run that is removed meanwhile leaves the board at the next refresh.
+            let _ = follower.append_to(&mut self.transcript, TRANSCRIPT);
+        }
+    }
+
+    /// Returns false to quit.
+    fn press(&mut self, key: KeyEvent) -> bool {
+        self.message.clear();
+        let (confirmed, selected) = (self.confirming.take(), self.run.clone());
+        match key.code {
+            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            KeyCode::Char('y') => self.ask(confirmed, "cancelling", |context, run| {
+                Ok(control::cancel(context, std::slice::from_ref(run), false)?.remove(0))
+            }),
+            _ if confirmed.is_some() => {}
+            KeyCode::Char('q') | KeyCode::Esc => return false,
+            KeyCode::Char('c') => self.confirming = selected,
+            KeyCode::Char('p') => self.ask(selected, "pausing", control::pause),
+            KeyCode::Char('a') => self.ask(selected, "approving", control::approve),
+            KeyCode::Char('r') => {
+                self.ask(selected, "resuming", |context, run| control::resume(context, run, Resume::default(), false))
+            }
+            KeyCode::Tab | KeyCode::Enter | KeyCode::Right => self.pane = self.pane.next(),
+            KeyCode::BackTab | KeyCode::Left => self.pane = self.pane.next().next(),
+            KeyCode::Up | KeyCode::Char('k') => self.travel(-1),
+            KeyCode::Down | KeyCode::Char('j') => self.travel(1),
+            KeyCode::PageUp => self.travel(-10),
+            KeyCode::PageDown => self.travel(10),
+            KeyCode::Home | KeyCode::Char('g') => self.travel(-isize::MAX),
+            KeyCode::End | KeyCode::Char('G') => self.travel(isize::MAX),
+            _ => {}
+        }
+        true
+    }
+
+    fn travel(&mut self, by: isize) {
+        match self.pane {
+            Pane::Runs => {
+                let row = self.board.rows.get(self.row().saturating_add_signed(by)).or(self.board.rows.last());
+                (self.run, self.chosen_step) = (row.map(|(_, id)| id.clone()), None);
+            }
+            Pane::Steps => self.chosen_step = Some(self.step().saturating_add_signed(by)),
+            Pane::Transcript => self.scroll = self.scroll.saturating_add_signed(-by),
+        }
+    }
+
+    /// A request can take seconds, so it is made on a thread.
+    fn ask(&mut self, id: Option<RunId>, doing: &str, request: fn(&Context, &RunDir) -> Result<Status>) {
+        let Some(id) = id else { return };
+        let (context, (answer, answered)) = (self.context.clone(), mpsc::channel());
+        (self.message, self.request) = (format!("{doing} {id}…"), Some(answered));
+        thread::spawn(move || {
+            let outcome = request(&context, &context.home.run(&id));
+            answer.send(outcome.map_or_else(
+                |error| error.to_string(),
+                |status| format!("the request was made; {id} is {}", status.state),
+            ))
+        });
+    }
+}
+
+impl Pane {
+    fn next(self) -> Pane {
+        match self {
+            Pane::Runs => Pane::Steps,
+            Pane::Steps => Pane::Transcript,
+            Pane::Transcript => Pane::Runs,
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! A private state directory, project and home for one test, and the real binary to use them with.
+
+#![allow(dead_code, reason = "each test suite uses a different part")]
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{self, Signal};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_cohort");
+
+/// No condition takes this long unless something is broken.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// `gate NAME` blocks until the test calls [`World::open`]. It says that it is waiting in `NAME.reached`.
+const GATE: &str = "#!/bin/sh\n: > \"$WORLD/$1.reached\"\nwhile [ ! -e \"$WORLD/$1.open\" ]; do sleep 0.02; done\n";
+/// `mark TEXT` appends a line that [`World::marks`] reads.
+const MARK: &str = "#!/bin/sh\necho \"$*\" >> \"$WORLD/marks\"\n";
+
+pub struct World {
+    root: TempDir,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub struct Output {
+    /// 128 plus the signal, if it was killed.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn fixture(path: &str) -> String {
+    format!("{}/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Polls until `condition` gives a value.
+#[track_caller]
+pub fn until_some<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = condition() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    until_some(what, || condition().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
+    for part in parts {
+        assert!(text.as_ref().contains(part), "no {part:?} in:\n{}", text.as_ref());
+    }
+}
+
+pub fn is_alive(pid: i32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| !stat.rsplit(") ").next().unwrap().starts_with(['Z', 'X']))
+}
+
+pub fn send(pid: i32, signal: Signal) {
+    let _ = signal::kill(Pid::from_raw(pid), signal);
+}
+
+#[track_caller]
+pub fn pid(value: &Value) -> i32 {
+    value.as_i64().expect("a pid") as i32
+}
+
+/// One field of every step, or of every entry of a list.
+pub fn each(status: &Value, field: &str) -> Value {
+    let list = status.as_array().or(status["steps"].as_array()).or(status["results"].as_array());
+    list.unwrap().iter().map(|step| step[field].clone()).collect()
+}
+
+impl Output {
+    #[track_caller]
+    pub fn code(self, code: i32) -> Output {
+        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Stdout, less its final line feed, of a command that must succeed.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.code(0).stdout.trim_end_matches('\n').to_owned()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// It must have been refused, with these words.
+    #[track_caller]
+    pub fn refused(self, words: &[&str]) {
+        assert_has(self.code(2).stderr, words);
+    }
+}
+
+impl From<std::process::Output> for Output {
+    fn from(output: std::process::Output) -> Output {
+        let killed = std::os::unix::process::ExitStatusExt::signal(&output.status).map(|signal| 128 + signal);
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Output {
+            code: output.status.code().or(killed).unwrap(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+impl World {
+    /// With a cleared environment, and only `cohort`, `gate`, `mark` and the system's own programs on its path.
+    pub fn new() -> World {
+        let root = tempfile::Builder::new().prefix("cohort-test-").tempdir().unwrap();
+        let at = |name: &str| {
+            fs::canonicalize(root.path()).unwrap().join(name).to_str().unwrap().trim_end_matches('/').to_owned()
+        };
+        ["project", "home", "bin", "tmp"].iter().for_each(|name| fs::create_dir(at(name)).unwrap());
+        std::os::unix::fs::symlink(BINARY, at("bin/cohort")).unwrap();
+        let env = [
+            ("WORLD", at("")),
+            ("HOME", at("home")),
+            ("TMPDIR", at("tmp")),
+            ("PATH", format!("{}:/usr/bin:/bin", at("bin"))),
+            ("COHORT_HOME", at("state")),
+            ("COHORT_CONFIG", at("home/config.toml")),
+            ("GIT_CONFIG_NOSYSTEM", "1".into()),
+        ];
+        let world = World { env: env.map(|(name, value)| (name.to_owned(), value)).into(), root };
+        world.program("gate", GATE);
+        world.program("mark", MARK);
+        world
+    }
+
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.env.insert(name.into(), value.to_string());
+    }
+
+    /// A path below the world's root. The working directory is `project`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        Path::new(&self.env["WORLD"]).join(name)
+    }
+
+    /// A path in a run's directory.
+    pub fn run_file(&self, id: &str, name: &str) -> PathBuf {
+        Path::new(&self.env["COHORT_HOME"]).join("runs").join(id).join(name)
+    }
+
+    /// Writes a file in the project.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let path = self.path("project").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// Reads a file in the project.
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path("project").join(name)).unwrap()
+    }
+
+    /// Puts a script on the path.
+    pub fn program(&self, name: &str, script: &str) {
+        // Written by a child, since a file that another test's fork holds open cannot be executed.
+        let path = self.path("bin").join(name);
+        assert!(
+            Command::new("sh")
+                .args(["-c", r#"printf %s "$1" > "$0""#])
+                .arg(&path)
+                .arg(script)
+                .status()
+                .unwrap()
+                .success()
+        );
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub fn settings(&self, toml: &str) {
+        fs::write(&self.env["COHORT_CONFIG"], toml).unwrap();
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.env).current_dir(self.path("project")).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a shell script in the project.
+    pub fn sh(&self, script: &str) -> Output {
+        self.command("/bin/sh").args(["-c", script]).output().unwrap().into()
+    }
+
+    /// Runs `cohort` with arguments that are split as a shell would split them.
+    pub fn cohort(&self, arguments: &str) -> Output {
+        self.command(BINARY).args(shlex::split(arguments).unwrap()).output().unwrap().into()
+    }
+
+    /// Submits a run, and returns its id.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> String {
+        self.cohort(&format!("run {arguments}")).ok()
+    }
+
+    /// Submits a YAML list of steps, with more arguments after it.
+    #[track_caller]
+    pub fn chain(&self, steps: &str, arguments: &str) -> String {
+        self.try_chain(steps, arguments).ok()
+    }
+
+    pub fn try_chain(&self, steps: &str, arguments: &str) -> Output {
+        fs::write(self.path("test.chain.yaml"), steps).unwrap();
+        self.cohort(&format!("run {} {arguments}", self.path("test.chain.yaml").display()))
+    }
+
+    /// Waits for a run, checks the exit code, and returns its result.
+    #[track_caller]
+    pub fn wait(&self, id: &str, code: i32) -> Value {
+        self.cohort(&format!("wait {id} --json --timeout {}", PATIENCE.as_secs())).code(code).json()
+    }
+
+    /// The status file itself. Unlike `cohort status`, reading it repairs nothing.
+    #[track_caller]
+    pub fn status(&self, id: &str) -> Value {
+        serde_json::from_slice(&fs::read(self.run_file(id, "status.json")).unwrap()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn until_status(&self, id: &str, condition: impl Fn(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + PATIENCE - Duration::from_secs(1);
+        until_some("the status fits", || {
+            let status = self.status(id);
+            assert!(Instant::now() < deadline, "the status never fitted: {status:#}");
+            condition(&status).then_some(status)
+        })
+    }
+
+    /// The status once the step at `index` is running and has its pids.
+    #[track_caller]
+    pub fn until_running(&self, id: &str, index: usize) -> Value {
+        self.until_status(id, |status| status["steps"][index]["pid"].is_number())
+    }
+
+    #[track_caller]
+    pub fn until_state(&self, id: &str, state: &str) -> Value {
+        self.until_status(id, |status| status["state"] == state)
+    }
+
+    #[track_caller]
+    pub fn until_reached(&self, gate: &str) {
+        until(&format!("the gate {gate} is reached"), || self.path(&format!("{gate}.reached")).exists());
+    }
+
+    pub fn open(&self, gate: &str) {
+        fs::write(self.path(&format!("{gate}.open")), "").unwrap();
+    }
+
+    /// What the steps recorded with `mark`, in order.
+    pub fn marks(&self) -> Vec<String> {
+        fs::read_to_string(self.path("marks")).unwrap_or_default().lines().map(str::to_owned).collect()
+    }
+
+    /// Makes the project a git repository with these files committed.
+    pub fn repository(&self, files: &[(&str, &str)]) {
+        files.iter().for_each(|(name, contents)| self.write(name, contents));
+        self.sh("git init -q -b main && git config user.name Test && git config user.email test@example.com && git add -A && git commit -qm first").ok();
+    }
+
+    /// The live processes that this world started, each with its arguments.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let root = self.root.path().file_name().unwrap().to_str().unwrap();
+        let pids =
+            fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let ours = |pid: i32| {
+            let read = |file| {
+                String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).replace('\0', " ")
+            };
+            let arguments = read("cmdline");
+            (arguments.starts_with("cohort __") && arguments.contains(root) || read("environ").contains(root))
+                .then_some((pid, arguments))
+        };
+        pids.filter_map(ours).filter(|(pid, _)| is_alive(*pid)).collect()
+    }
+
+    #[track_caller]
+    pub fn until_quiet(&self) {
+        let deadline = Instant::now() + PATIENCE / 4;
+        // One scan can miss a process that is handing over to a new one.
+        while let Some(left) = (0..3).map(|_| self.processes()).find(|left| !left.is_empty()) {
+            assert!(Instant::now() < deadline, "left running: {left:#?}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// Kills these processes at one stroke, so that none can react to another's death.
+    pub fn kill_together(&self, pids: &[i32]) {
+        for &pid in pids {
+            send(pid, Signal::SIGSTOP);
+        }
+        let stopped = |pid: &i32| {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            threads
+                .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok())
+                .all(|stat| !stat.rsplit(") ").next().unwrap().starts_with(['R', 'S']))
+        };
+        until("they are stopped", || pids.iter().all(stopped));
+        pids.iter().for_each(|&pid| send(pid, Signal::SIGKILL));
+        until("they are dead", || !pids.iter().any(|&pid| is_alive(pid)));
+    }
+
+    pub fn kill_everything(&self) {
+        while let pids @ [_, ..] = &self.processes().iter().map(|(pid, _)| *pid).collect::<Vec<_>>()[..] {
+            self.kill_together(pids);
+        }
+    }
+}
+
+/// Every test also asserts that it leaves nothing running.
+impl Drop for World {
+    fn drop(&mut self) {
+        let failed = std::thread::panicking();
+        let quiet = failed || std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.until_quiet())).is_ok();
+        if failed || !quiet {
+            self.kill_everything();
+            self.root.disable_cleanup(true);
+            eprintln!("the test's files are kept in {}", self.root.path().display());
+        }
+        assert!(quiet, "processes were left running");
+    }
+}
