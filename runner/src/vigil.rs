@@ -3,7 +3,7 @@
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
@@ -12,6 +12,8 @@ use crate::spawn::{self, Role};
 use crate::{crash, lock};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// The pause between wakes grows to this while owners keep dying young.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Vigil {
     owner: Owner,
@@ -19,12 +21,22 @@ pub struct Vigil {
     trigger: PipeWriter,
     waker: Option<Pid>,
     unwanted: bool,
+    pause: Duration,
+    last_wake: Instant,
 }
 
 impl Vigil {
     pub fn begin(owner: Owner) -> io::Result<Vigil> {
         let (alarm, trigger) = io::pipe()?;
-        let vigil = Vigil { owner, alarm, trigger, waker: None, unwanted: false };
+        let vigil = Vigil {
+            owner,
+            alarm,
+            trigger,
+            waker: None,
+            unwanted: false,
+            pause: Duration::ZERO,
+            last_wake: Instant::now(),
+        };
         vigil.arm(Duration::ZERO)?;
         Ok(vigil)
     }
@@ -47,6 +59,9 @@ impl Vigil {
     /// Call this when the alarm is readable.
     pub fn wake(&mut self) {
         let _ = self.alarm.read(&mut [0]);
+        let died_young = std::mem::replace(&mut self.last_wake, Instant::now()).elapsed() < RETRY;
+        self.pause =
+            if died_young { (self.pause + Duration::from_millis(5)).min(LONGEST_PAUSE) } else { Duration::ZERO };
         let stderr = io::stderr();
         let stdio = [None, None, Some(stderr.as_fd())];
         self.waker = crash::around("keeper.wake", || spawn::own_unreaped(Role::Waker, &self.owner.wake, stdio)).ok();
@@ -60,7 +75,7 @@ impl Vigil {
         if self.waker.take_if(|waker| *waker == pid).is_some() {
             let _ = match code.map(|code| code as u8) {
                 Some(wake_code::UNWANTED) => return self.unwanted = true,
-                Some(wake_code::OWNED) | None => self.arm(Duration::from_millis(5)),
+                Some(wake_code::OWNED) | None => self.arm(self.pause),
                 Some(_) => self.arm(RETRY),
             };
         }

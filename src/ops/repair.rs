@@ -43,6 +43,7 @@ fn describe((run_id, due): (RunId, Due)) -> Repair {
         Due::Gone => Action::Forget,
         Due::Corrupt(_) => Action::FailRun,
         Due::Unsupervised
+        | Due::Orphaned
         | Due::Request
         | Due::Admitted
         | Due::Unqueued

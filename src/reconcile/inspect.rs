@@ -23,6 +23,8 @@ pub enum Finding {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Due {
     Unsupervised,
+    /// The same, while a keeper is at work.
+    Orphaned,
     Request,
     Admitted,
     Unqueued,
@@ -37,7 +39,7 @@ pub enum Due {
 impl fmt::Display for Due {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
-            Due::Unsupervised => "its supervisor was gone",
+            Due::Unsupervised | Due::Orphaned => "its supervisor was gone",
             Due::Request => "a request was waiting",
             Due::Admitted => "it was queued and had a slot",
             Due::Unqueued => "its place in the queue was missing",
@@ -89,6 +91,9 @@ fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
     let place = Queue::of(run.home()).place(engine.plan());
     let published = status.is_some_and(|status| (status.revision, status.state) == (engine.revision(), engine.state()));
     let unpublished = (!published).then_some(Due::Unpublished);
+    if engine.in_flight().keys().any(|job| run.attempt(job).is_kept().unwrap_or(false)) {
+        return Some(Due::Orphaned);
+    }
     if run.has_request(engine.requests() + 1) {
         return Some(Due::Request);
     }

@@ -36,6 +36,8 @@ pub fn repair(run: &RunDir) -> io::Result<Finding> {
     let Some(lock) = Lock::try_take(&run.lock_file())? else { return Ok(Finding::Supervised) };
     let fault = match due {
         Due::Corrupt(cause) => Fault::new(Reason::Corrupt, cause),
+        // Deaths during a step do not count: giving up would throw that step's work away.
+        Due::Orphaned => return start_supervisor(run, lock).map(|()| finding),
         _ if run.failed_starts() >= MOST_FAILED_STARTS => {
             let log = store::tail(&run.log_file(), 1000);
             Fault::new(

@@ -1,2 +1,22 @@
+//! Drives the real binary and real processes. Agents are replayed from recorded transcripts.
+
 #[path = "../support/mod.rs"]
 mod support;
+
+mod agents;
+mod chains;
+mod control;
+mod crash_points;
+mod definitions;
+mod faces;
+mod groups;
+mod housekeeping;
+mod pins;
+mod processes;
+mod queue;
+mod reconcile;
+mod recovery;
+mod starting;
+mod storm;
+mod trees;
+mod worktrees;

@@ -1,0 +1,238 @@
+//! Kills cohort at every named point in turn, lets it recover, and checks the promises against what
+//! the steps themselves recorded.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
+
+use crate::agents::replaying;
+use crate::support::*;
+
+/// Records that a step ran, and whether another attempt of it was running too.
+const WORK: &str = "#!/bin/sh\nname=$COHORT_RUN_ID/$COHORT_STEP\nexec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP\nflock -n 9 || mark overlap\nmark ran $name\nexec \"$@\"\n";
+
+/// Drives a world to its end, whatever is killed on the way, and checks the outcome.
+type Scenario = fn(&World);
+
+const KILLED: i32 = 137;
+
+/// Runs a command again if it is the one that gets killed.
+fn persist(world: &World, arguments: &str) -> Output {
+    let first = world.cohort(arguments);
+    if first.code == KILLED { world.cohort(arguments) } else { first }
+}
+
+fn submit(world: &World, key: &str, steps: &str, flags: &str) -> String {
+    world.write(&format!("../{key}.chain.yaml"), steps);
+    persist(world, &format!("run ../{key}.chain.yaml --key {key} {flags}")).ok()
+}
+
+/// Waits for a run to come to rest other than by losing an attempt.
+fn settle(world: &World, id: &str) -> Value {
+    loop {
+        let result = persist(world, &format!("wait {id} --json --timeout 100s")).json();
+        if result["reason"] != "lost" {
+            return result;
+        }
+        persist(world, &format!("resume {id}"));
+    }
+}
+
+/// Waits as a person would: looking now and then, and resuming what was lost.
+fn until_with_repairs(world: &World, id: &str, condition: impl Fn(&Value) -> bool) {
+    until("the run gets there", || {
+        let status = persist(world, &format!("status {id} --json")).json();
+        if status["reason"] == "lost" {
+            persist(world, &format!("resume {id}"));
+        }
+        condition(&status)
+    });
+}
+
+fn a_chain(world: &World) {
+    let steps = "[{run: work echo one, pool: p}, {agent: pi, env: {AFTER: work true}, output: copy}, {parallel: [{run: work cat}]}]";
+    let id = submit(world, "a", steps, "--notify 'mark told $COHORT_EVENT_ID $COHORT_STATE'");
+    assert_eq!(settle(world, &id)["output"], "=== Parallel Task 1 (work cat) ===\nhello\n");
+    assert_eq!(fs::read_to_string(world.run_file(&id, "chain/copy")).unwrap(), "hello");
+    until_with_repairs(world, &id, |status| status["notice"]["state"] == "delivered");
+    assert!(world.marks().iter().any(|mark| mark.starts_with(&format!("told {id}-")) && mark.ends_with("complete")));
+}
+
+fn every_construct(world: &World) {
+    let steps = r#"
+- {run: "work echo '[1, 2]'", as: list, outputSchema: {type: array}, verify: 'true'}
+- {expand: {from: {output: list}}, parallel: {run: [work, echo, "{item}"]}, collect: {as: all}}
+- {repeat: [{run: work cat}], until: 'test $COHORT_STEP = 3.2.2', max: 2}
+- approve: go
+- {run: work cat}"#;
+    let id = submit(world, "a", steps, "");
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    persist(world, &format!("approve {id}"));
+    let collected: Value = serde_json::from_str(settle(world, &id)["output"].as_str().unwrap()).unwrap();
+    assert_eq!(each(&collected, "output"), json!(["1\n", "2\n"]));
+}
+
+fn control_and_the_queue(world: &World) {
+    world.sh("cohort pool runs 2 && cohort pool p 1").ok();
+    let holder = submit(world, "a", "[{run: work gate a, pool: p}]", "");
+    until_with_repairs(world, &holder, |status| {
+        status["steps"][0]["pid"].is_number() && world.path("a.reached").exists()
+    });
+    let waiter = submit(world, "b", "[{run: work echo b, pool: p}]", "");
+    let queued = submit(world, "c", "[{run: work echo c}]", "");
+    let follower = submit(world, "d", "[{run: work echo d}]", &format!("--after {queued}"));
+    until_with_repairs(world, &waiter, |status| status["steps"][0]["status"] != "pending");
+    persist(world, &format!("cancel {holder}"));
+    for (id, output) in [(&waiter, "b\n"), (&queued, "c\n")] {
+        assert_eq!(settle(world, id)["output"], output);
+    }
+    if settle(world, &follower)["reason"] == "dependency" {
+        persist(world, &format!("resume {follower}"));
+    }
+    assert_eq!(settle(world, &follower)["output"], "d\n");
+    world.open("a");
+    assert_eq!(
+        persist(world, &format!("wait {holder}")).code / 3,
+        1 - i32::from(world.status(&holder)["reason"] == "lost")
+    );
+    persist(world, &format!("resume {holder}"));
+    assert_eq!(settle(world, &holder)["state"], "complete");
+}
+
+fn worktrees(world: &World) {
+    world.repository(&[("file", "first\n")]);
+    let steps = "[{run: 'work true; echo second > file'}, {run: 'work true; cat file extra > new', worktree: true}]";
+    let id = submit(world, "a", steps, "--worktree-setup 'echo extra > extra'");
+    assert_eq!(settle(world, &id)["state"], "complete");
+    persist(world, &format!("apply {id}")).ok();
+    assert_eq!(world.read("new"), "second\nextra\n");
+    assert_eq!(world.sh("git status --short; git worktree list | wc -l").ok(), " M file\n?? new\n1");
+}
+
+fn deaths(world: &World) {
+    world.program("supervisor", "#!/bin/sh\nfor p in /proc/[0-9]*; do grep -qsaP \"__supervise\\x00.*\\x00$COHORT_RUN_ID\" $p/cmdline && echo ${p#/proc/}; done\n");
+    let steps = r#"
+- run: work true; kill -9 $(supervisor); until [ -n "$(supervisor)" ]; do sleep 0.01; done
+- run: work sh -c "[ $COHORT_ATTEMPT != 1 ] || { kill -9 $PPID; sleep 1000; }""#;
+    assert_eq!(settle(world, &submit(world, "a", steps, ""))["state"], "complete");
+}
+
+fn a_tree(world: &World) {
+    let again = |command: &str| format!("until {command}; do :; done");
+    let script = format!(
+        "work true; {}; {}; gate a",
+        again("cohort run --key child -- work gate b"),
+        again("cohort send $COHORT_RUN_ID note")
+    );
+    let id = submit(world, "a", &json!([{"run": script}]).to_string(), "");
+    until_with_repairs(world, &id, |_| world.path("a.reached").exists());
+    persist(world, &format!("cancel {id}"));
+    let children = persist(world, &format!("children {id} --json")).json();
+    assert!(children.as_array().unwrap().len() == 1 && children[0]["state"] != "running", "{children}");
+
+    let first = world.cohort(&format!("inbox {id}"));
+    assert_has(
+        first.stdout + &persist(world, &format!("inbox {id}")).ok(),
+        &["note", children[0]["runId"].as_str().unwrap()],
+    );
+    assert_eq!(world.cohort(&format!("inbox {id}")).ok(), "");
+    check_promises(world);
+    fs::remove_file(world.path("marks")).unwrap();
+    persist(world, "gc --older-than 0").ok();
+    assert_eq!(world.sh("find $COHORT_HOME/runs $COHORT_HOME/trash -mindepth 1").ok(), "");
+}
+
+fn check_promises(world: &World) {
+    until("repair has nothing to do", || {
+        world.until_quiet();
+        let pass = world.cohort("reconcile");
+        pass.code == 0 && pass.stdout.is_empty()
+    });
+    assert_eq!(world.sh("cd $COHORT_HOME; find active drafts queue/held queue/waiting -mindepth 1; find runs -name env -o -name '*.env'").ok(), "");
+    let marks = world.marks();
+    assert!(!marks.contains(&"overlap".to_owned()));
+    let mut unexplained = marks.iter().filter(|mark| mark.starts_with("ran ")).count();
+    for run in world.cohort("list --json").json().as_array().unwrap() {
+        let id = run["runId"].as_str().unwrap();
+        let result: Value = serde_json::from_slice(&fs::read(world.run_file(id, "result.json")).unwrap()).unwrap();
+        assert_eq!((&result["state"], each(&result, "status")), (&run["state"], each(&world.status(id), "status")));
+        for step in
+            run["steps"].as_array().unwrap().iter().filter(|step| step["until"].is_null() && step["approve"].is_null())
+        {
+            let ran =
+                marks.iter().filter(|mark| **mark == format!("ran {id}/{}", step["id"].as_str().unwrap())).count();
+            let history = step["history"].as_array().cloned().unwrap_or_default();
+            let unfinished = history
+                .iter()
+                .filter(|attempt| attempt["reason"] == "lost" || attempt["status"] == "cancelled")
+                .count();
+            assert!(ran <= 1 + unfinished && (ran > 0 || step["status"] != "complete"), "it ran {ran} times: {step}");
+            unexplained -= ran;
+        }
+    }
+    assert_eq!(unexplained, 0, "a step ran that no run knows of");
+}
+
+/// Returns how often each point was passed.
+fn play(scenario: Scenario, point: &str, nth: u64) -> BTreeMap<String, u64> {
+    let mut world = replaying();
+    let tally = world.path("tally");
+    fs::create_dir(&tally).unwrap();
+    world.program("work", WORK);
+    world.set("COHORT_CRASH", format!("{}|{point}|{nth}", tally.display()));
+    scenario(&world);
+    check_promises(&world);
+    let files = fs::read_dir(tally).unwrap().flatten();
+    files.map(|file| (file.file_name().into_string().unwrap(), file.metadata().unwrap().len())).collect()
+}
+
+fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
+    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            points_in_the_source(&path, points);
+            continue;
+        }
+        let source = fs::read_to_string(path).unwrap();
+        let names = source.split("crash::around(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
+        points.extend(names.flat_map(|name| [format!("{name}.before"), format!("{name}.after")]));
+    }
+}
+
+#[test]
+fn a_kill_at_any_point_breaks_no_promise() {
+    let scenarios: [Scenario; 6] = [a_chain, every_construct, control_and_the_queue, worktrees, deaths, a_tree];
+    let (mut cases, mut seen) = (Vec::new(), BTreeSet::new());
+    for (index, scenario) in scenarios.into_iter().enumerate() {
+        for (point, times) in play(scenario, "none", 1) {
+            // Each pass of a point in the first scenario that has it, and in all of them the points that order its facts.
+            if seen.insert(point.clone()) || point.starts_with("store.facts") || point.starts_with("control.") {
+                cases.extend((1..=times).map(|nth| (index, point.clone(), nth)));
+            }
+        }
+    }
+    let (total, cases, killed) = (cases.len(), Mutex::new(cases), Mutex::new(BTreeSet::new()));
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                while let Some((index, point, nth)) = { cases.lock().unwrap().pop() } {
+                    let thread = std::thread::Builder::new().name(format!("scenario {index}, {point} #{nth}"));
+                    let (scenario, target) = (scenarios[index], point.clone());
+                    let tally = thread.spawn(move || play(scenario, &target, nth)).unwrap().join().unwrap();
+                    killed.lock().unwrap().extend((tally.get(&point) >= Some(&nth)).then_some(point));
+                }
+            });
+        }
+    });
+
+    let mut points = BTreeSet::new();
+    ["src", "runner/src"]
+        .iter()
+        .for_each(|dir| points_in_the_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join(dir), &mut points));
+    // The suite that has a cluster covers these.
+    points.retain(|point| !point.starts_with("slurm."));
+    assert_eq!(killed.into_inner().unwrap(), points);
+    println!("{total} kills at {} points", points.len());
+}

@@ -1,0 +1,157 @@
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::agents::{call, replaying};
+use crate::support::*;
+
+fn with_samples() -> World {
+    let world = replaying();
+    let samples = fixture("definitions");
+    world.sh(&format!("mkdir -p .cohort/agents .cohort/chains; cp {samples}/*.md .cohort/agents; mv .cohort/agents/*.chain.md .cohort/chains; cp {samples}/*.json .cohort/chains")).ok();
+    world
+}
+
+fn agent(world: &World, name: &str) -> Value {
+    world
+        .cohort("agents --json")
+        .json()
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|agent| agent["name"] == name)
+        .cloned()
+        .unwrap_or_default()
+}
+
+#[test]
+fn the_sample_agents_load_as_their_authors_meant() {
+    let world = with_samples();
+    let [colon, block, loose] = ["crlf-colon", "block-list", "loose-description"].map(|name| agent(&world, name));
+    assert_eq!([&colon["tools"], &block["tools"], &loose["tools"]], [&json!(["read", "grep"]); 3]);
+    assert_eq!(
+        [&colon["description"], &block["description"]],
+        ["Use this when: the build is red", "Reads a change and lists its risks."]
+    );
+    assert_eq!(
+        (&colon["ignoredKeys"], &block["ignoredKeys"], &loose["model"]),
+        (&json!(["color"]), &json!(["memory"]), &Value::Null)
+    );
+    assert!(loose["description"].as_str().unwrap().ends_with("user: \"tell the users\"\n</example>"));
+}
+
+#[test]
+fn the_sample_chains_run_or_are_refused_by_name() {
+    let world = with_samples();
+    let id = world.run("spaced goal");
+    assert_eq!(each(&world.wait(&id, 0), "agent"), json!(["scout", "planner"]));
+    assert!(call(&world, "1-1").1.starts_with("Task: map the code for goal"));
+    assert_has(
+        call(&world, "2-1").1,
+        &["Plan from hello\nVERDICT: end with go or stop", "chain/context.md\n", "chain/notes.md"],
+    );
+    assert_eq!(fs::read_to_string(world.run_file(&id, "chain/context.md")).unwrap(), "hello");
+
+    world.cohort("run prose-heading goal").refused(&["prose-heading.chain.md:6", "Before you start", "hint:"]);
+    world.cohort("run not-a-chain").refused(&["not-a-chain.chain.json", "not a chain"]);
+    let listed = world.cohort("chains").code(0);
+    assert!(listed.stdout.contains("spaced") && listed.stderr.contains("not-a-chain.chain.json"));
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_plan() {
+    let world = replaying();
+    let clean = [
+        ("a.chain.yaml", "chain:\n  - agent: scout\n    idleTimeout: 5s\n    task: |\n      two\n      lines\n"),
+        ("a.chain.json", "{\n\t\"chain\": [{\"agent\": \"scout\", \"idleTimeout\": \"5s\"}]\n}\n"),
+        ("a.chain.md", "---\nname: a\n---\n## scout\nidleTimeout: 5s\n\n```\n## not a step\n```\n"),
+        ("a.md", "---\nname: a\ntools: read\nfallbackModels: b\n---\nPrompt\n"),
+    ];
+    for (name, text) in clean {
+        let plan = |text: String| {
+            world.write(name, text);
+            world.cohort(&format!("check {name} --json")).code(0).json()
+        };
+        let expected = plan(text.into());
+        assert_eq!(expected["chain"].as_array().unwrap().len(), 1);
+        let other_case =
+            text.replace("idleTimeout", "Idle_timeout").replace("tools: read", "Tools: Read").replace("scout", "Scout");
+        for variant in [text.replace('\n', "\r\n"), format!("\u{feff}{text}"), format!("\n\n{text}\n"), other_case] {
+            assert_eq!(plan(variant), expected, "{name}");
+        }
+        world.write(name, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+        world.cohort(&format!("check {name}")).refused(&[name, "UTF-8"]);
+    }
+}
+
+#[test]
+fn the_nearest_definition_wins_and_chooses_the_runtime() {
+    let world = replaying();
+    world.repository(&[("sub/x", "")]);
+    let define = |path: &str, fields: &str| world.write(path, format!("---\n{fields}\n---\nPrompt"));
+    define("../home/.claude/agents/mine.md", "description: user");
+    define(".pi/agents/mine.md", "description: project");
+    define("sub/.claude/agents/deep/other.md", "name: mine\ndescription: nearest");
+    define("../.cohort/agents/outside.md", "description: above the git root");
+    define(".agents/tool.md", "package: kit");
+    define(".cohort/agents/worker.md", "disabled: true");
+    let runtime = |dir: &str| {
+        world.sh(&format!("cd {dir}; cohort check mine --json")).json()["chain"][0]["task"]["call"]["agent"]["runtime"]
+            .clone()
+    };
+
+    assert_eq!(agent(&world, "mine")["description"], "project");
+    assert_eq!([runtime("."), runtime("sub")], ["pi", "claude"]);
+    world.settings("defaultRuntime = 'codex'");
+    assert_eq!(runtime("sub"), "codex");
+    assert!(
+        agent(&world, "outside").is_null()
+            && agent(&world, "worker").is_null()
+            && agent(&world, "kit.tool").is_object()
+    );
+    world.cohort("run worker task").refused(&["disabled"]);
+    assert_eq!(
+        each(&world.wait(&world.run("tool,kit.tool,scout task"), 0), "agent"),
+        json!(["kit.tool", "kit.tool", "scout"])
+    );
+}
+
+#[test]
+fn a_broken_agent_hides_no_other_and_is_never_replaced_by_one() {
+    let world = replaying();
+    let broken = [
+        ("tools: read\nno closing line", ":1:"),
+        ("description: a\n  tools: read\n---", ":3:"),
+        ("tool: read\n---", ":2:"),
+        ("tools: read, +bash\n---", ":2:"),
+        ("tools: read\ntools: bash\n---", ":3:"),
+        ("permissions: some\n---", ":2:"),
+    ];
+    for (text, line) in broken {
+        world.write(".cohort/agents/worker.md", format!("---\n{text}\n"));
+        world.cohort("run worker task").refused(&[&format!("worker.md{line}"), "hint:"]);
+        assert!(agent(&world, "scout").is_object() && agent(&world, "worker").is_null());
+    }
+    assert_has(world.cohort("doctor").stdout, &["worker.md:2", "fix:"]);
+}
+
+#[test]
+fn skills_progress_and_file_only_outputs_reach_the_agent() {
+    let world = replaying();
+    world.write(".claude/skills/tidy/SKILL.md", "---\nname: tidy\n---\nAlways tidy up.");
+    let steps = "[{agent: scout, skills: tidy, progress: true, output: notes/a.md, outputMode: file-only, thinking: high, args: [--extra]}, {run: cat}]";
+    let id = world.chain(steps, "task");
+    assert_eq!(
+        world.wait(&id, 0)["output"],
+        format!("Output saved to: {}", world.run_file(&id, "chain/notes/a.md").display())
+    );
+    assert_has(
+        fs::read_to_string(world.run_file(&id, "steps/1/1/system-prompt.md")).unwrap(),
+        &["You survey", "Always tidy up."],
+    );
+    let (arguments, stdin) = call(&world, "1-1");
+    assert!(
+        arguments.contains("--thinking high") && arguments.ends_with("--extra ") && stdin.contains("chain/progress.md")
+    );
+    world.try_chain("[{agent: scout, skills: nope}]", "task").refused(&["no skill `nope`"]);
+}

@@ -1,0 +1,115 @@
+//! Random kills over many chains. `STORM_KILLS` sets how many, and `STORM_SEED` which.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use nix::sys::signal::SIGKILL;
+use serde_json::Value;
+
+use crate::support::*;
+
+const CHAINS_AT_ONCE: usize = 6;
+
+/// Records its start and its end, and passes its input on with a dot added.
+const WORK: &str = r#"#!/bin/sh
+name=$COHORT_RUN_ID/$COHORT_STEP
+exec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP; flock -n 9 || mark overlap $name
+mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
+"#;
+
+const CHAINS: [(&str, &str); 3] = [
+    ("[{run: work}, {run: work, pool: p}, {run: work, verify: 'true'}, {run: work}]", "...."),
+    (
+        "[{run: 'echo [1,2,3]', as: list}, {expand: {from: {output: list}}, parallel: {run: work, task: ''}, concurrency: 2}, {run: tr -cd .}]",
+        "...",
+    ),
+    ("[{repeat: [{run: work}], until: 'test $(wc -c) = 2', max: 3}, {run: work, worktree: true}]", "..."),
+];
+
+fn setting(name: &str, usual: u64) -> u64 {
+    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
+}
+
+fn storm(supervisors_only: bool) {
+    let (wanted, mut random) = (setting("STORM_KILLS", 100), fastrand::Rng::with_seed(setting("STORM_SEED", 1)));
+    let world = World::new();
+    world.program("work", WORK);
+    world.repository(&[("file", "")]);
+    world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
+
+    let (mut all, mut going, mut kills) = (Vec::new(), Vec::<String>::new(), 0);
+    while kills < wanted {
+        going.retain(|id| matches!(world.status(id)["state"].as_str(), Some("queued" | "running")));
+        if going.len() < CHAINS_AT_ONCE {
+            let (steps, output) = CHAINS[random.usize(..CHAINS.len())];
+            let id = world.chain(steps, if random.bool() { "--retries 2" } else { "" });
+            going.push(id.clone());
+            all.push((id, output));
+        }
+        // Until its first keeper exists, a supervisor has nobody to notice its death.
+        let guarded = |arguments: &str| {
+            going.iter().any(|id| arguments.trim_end().ends_with(id) && world.status(id)["pid"].is_number())
+        };
+        let mut victims = world.processes();
+        victims.retain(|(_, arguments)| {
+            if supervisors_only {
+                arguments.starts_with("cohort __supervise") && guarded(arguments)
+            } else {
+                arguments.starts_with("cohort __")
+            }
+        });
+        if let Some((pid, _)) = random.choice(victims) {
+            send(pid, SIGKILL);
+            kills += 1;
+        }
+        if !supervisors_only && random.usize(..8) == 0 {
+            world.cohort("reconcile").ok();
+        }
+        std::thread::sleep(Duration::from_millis(random.u64(..30)));
+    }
+
+    let mut lost = 0;
+    for (id, output) in &all {
+        if supervisors_only {
+            assert_eq!(world.until_status(id, |status| status["endedAt"].is_number())["state"], "complete", "{id}");
+        }
+        let mut result = world.cohort(&format!("wait {id} --json --timeout 100s")).json();
+        if result["reason"] == "lost" {
+            lost += 1;
+            world.cohort(&format!("resume {id}")).ok();
+            result = world.wait(id, 0);
+        }
+        assert_eq!([&result["state"], &result["output"]], ["complete", *output], "{result}");
+    }
+    world.until_quiet();
+    check_the_steps_own_records(&world, &all, supervisors_only);
+    println!("{kills} kills over {} runs, of which {lost} needed a resume", all.len());
+}
+
+fn check_the_steps_own_records(world: &World, runs: &[(String, &str)], none_lost: bool) {
+    let mut marks: HashMap<String, usize> = HashMap::new();
+    world.marks().into_iter().for_each(|mark| *marks.entry(mark).or_default() += 1);
+    assert_eq!(marks.keys().find(|mark| mark.starts_with("overlap")), None);
+    for (id, _) in runs {
+        for step in world.status(id)["steps"].as_array().unwrap().iter().filter(|step| step["run"] == "work") {
+            let name = format!("{id}/{}", step["id"].as_str().unwrap());
+            let earlier: &[Value] = step["history"].as_array().map_or(&[], |history| &history[..history.len() - 1]);
+            assert!(
+                earlier.iter().all(|attempt| attempt["reason"] == "lost" && !none_lost),
+                "a finished step ran again: {step}"
+            );
+            assert!(marks[&format!("start {name}")] <= earlier.len() + 1, "it ran more often than is recorded: {step}");
+            assert_eq!(marks.get(&format!("end {name} {}", step["attempts"])), Some(&1), "a false success: {step}");
+        }
+    }
+}
+
+#[test]
+fn with_only_supervisors_killed_every_run_completes_unaided() {
+    storm(true);
+}
+
+#[test]
+fn with_anything_killed_nothing_is_stuck_repeated_or_false() {
+    storm(false);
+}
