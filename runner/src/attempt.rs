@@ -13,6 +13,7 @@ use crate::bell::{self, Bell};
 use crate::durable::{self, optional, read_json};
 use crate::linux::{self, Process};
 use crate::lock::{self, Lock};
+use crate::resources::Resources;
 use crate::spawn::{self, Child, Role};
 use crate::tree::{self, Sweep};
 
@@ -31,6 +32,8 @@ pub struct Job {
     pub argv: Vec<String>,
     pub cwd: PathBuf,
     pub umask: u32,
+    /// Ignored on another host, whose scheduler has its own say.
+    pub resources: Resources,
     pub env_file: PathBuf,
     pub env_scope: Option<String>,
     /// Variables set over the file's.

@@ -13,6 +13,7 @@ pub mod keeper;
 pub mod linux;
 pub mod lock;
 pub mod program;
+pub mod resources;
 pub mod spawn;
 
 mod log;

@@ -13,6 +13,7 @@ use crate::{durable, linux};
 
 /// How much output waits in memory for room on the disk before the rest is dropped.
 const BACKLOG: usize = 8 << 20;
+const ROOM_FOR_RECORDS: u64 = 4 << 20;
 const WRITEBACK_EVERY: u64 = 8 << 20;
 
 pub struct Log {
@@ -57,6 +58,18 @@ impl Log {
 
     pub fn is_behind(&self) -> bool {
         !self.backlog.is_empty()
+    }
+
+    pub fn has_dropped(&self) -> bool {
+        self.dropped > 0
+    }
+
+    /// Frees room on the disk for the records of how the attempt ended.
+    pub fn give_up_end(&mut self) {
+        let kept = self.stored.min(self.head_size).saturating_sub(ROOM_FOR_RECORDS);
+        self.dropped += self.stored - kept + std::mem::take(&mut self.backlog).len() as u64;
+        (self.stored, self.ring) = (kept, None);
+        let _ = self.file.set_len(kept);
     }
 
     pub fn flush(&mut self) {

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use etcetera::BaseStrategy;
 use runner::environ::Environ;
+use runner::resources::Resources;
 use runner::spawn::{self, Role};
 
 use self::output::Output;
@@ -69,6 +70,7 @@ fn context() -> Result<Context> {
             .unwrap_or_default(),
         cwd: env::current_dir().ok(),
         program: env::current_exe()?,
+        resources: Resources::current(),
         environ,
         umask,
     })

@@ -29,7 +29,7 @@ pub use self::view::{Live, Surroundings};
 use self::notice::Notices;
 use self::stage::{Kind, Stage};
 use crate::model::Millis;
-use crate::model::fact::{Ending, Entry, Fact, Launch, Request, Resume, Verdict};
+use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::model::pin::Runtime;
@@ -52,6 +52,8 @@ pub struct Engine {
     spent: Usage,
     /// A step has run in the submitter's own checkout, which may therefore have changed.
     checkout_used: bool,
+    /// The work saved from the shared tree, in the order that it was done.
+    shared_changes: Vec<(StepId, Change)>,
 
     released: bool,
     /// Since when the run has been without a slot.
@@ -101,6 +103,7 @@ impl Engine {
             budget: plan.budget,
             spent: Usage::default(),
             checkout_used: false,
+            shared_changes: Vec::new(),
             released: plan.after.is_none(),
             queued_since: Some(plan.submitted_at()),
             queued_ms: 0,
@@ -144,6 +147,8 @@ impl Engine {
             }
             Fact::Saved { step, change, doubt } => {
                 if let Some(tree) = self.task(&step).and_then(TaskRun::tree) {
+                    self.shared_changes
+                        .extend(change.clone().filter(|_| tree == StepId::RUN).map(|change| (step.clone(), change)));
                     self.update_tree(&tree, |tree| {
                         tree.tip = change.as_ref().map_or_else(|| tree.tip.clone(), |change| change.to.clone());
                         tree.doubt = doubt.or(tree.doubt.take());
@@ -337,6 +342,10 @@ impl Engine {
 
     pub fn tree(&self, id: &StepId) -> Option<&Worktree> {
         self.trees.get(id)
+    }
+
+    pub fn shared_changes(&self) -> &[(StepId, Change)] {
+        &self.shared_changes
     }
 
     pub fn trees(&self) -> impl Iterator<Item = &Worktree> {

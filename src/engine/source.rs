@@ -123,6 +123,12 @@ impl Engine {
         self.stages_before(step).find_map(|stage| stage.named(name)).map_or(Source::EMPTY, |(_, source)| source)
     }
 
+    /// The output called `name` itself, even where only its path is handed on.
+    pub fn data(&self, name: &str, step: &StepId) -> Source<'_> {
+        let found = self.stages_before(step).find_map(|stage| stage.named(name));
+        found.map_or(Source::EMPTY, |(id, source)| self.task(id).map_or(source, TaskRun::output))
+    }
+
     /// `{until}`: what the loop's check printed in the round before.
     pub fn until(&self, step: &StepId) -> Source<'_> {
         let check = self

@@ -173,7 +173,7 @@ impl Engine {
             self.add_agent(&mut step, task, live, around.now);
         }
         if task.spec.agent().is_some() || step.attempts > 1 {
-            step.history = task.records(Part::Work).map(|record| attempt(record, live)).collect();
+            step.history = history(task, live);
         }
         step
     }
@@ -286,6 +286,21 @@ fn activity<'a>(record: &'a JobRecord, live: Option<&'a Live>) -> Option<&'a Act
 /// The model that answered, which a CLI's loose matching can make another than the one asked for.
 fn model(record: &JobRecord, live: Option<&Live>) -> Option<String> {
     activity(record, live).and_then(|activity| activity.model.clone()).or_else(|| record.launch.model.clone())
+}
+
+/// An attempt that `verify` rejected has failed, whatever its own process said.
+fn history(task: &TaskRun, live: Option<&Live>) -> Vec<AttemptStatus> {
+    let mut history: Vec<AttemptStatus> = Vec::new();
+    for record in &task.jobs {
+        match (record.launch.job.part, record.verdict.as_ref().map(|verdict| &verdict.ending), history.last_mut()) {
+            (Part::Work, ..) => history.push(attempt(record, live)),
+            (Part::Verify, Some(Ending::Failed(fault)), Some(last)) if fault.reason == Reason::Verify => {
+                (last.status, last.cause) = (StepState::Failed, Some(fault.clone()).into());
+            }
+            (Part::Setup | Part::Verify | Part::Notice, ..) => {}
+        }
+    }
+    history
 }
 
 fn attempt(record: &JobRecord, live: Option<&Live>) -> AttemptStatus {

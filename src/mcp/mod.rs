@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::catalog::scalar;
 use crate::model::error::{Error, Result};
+use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::model::usage::Budget;
 use crate::ops::submit::{self, Options, Target};
@@ -25,6 +26,8 @@ use crate::store::RunDir;
 /// Clients give up on a call after about a minute.
 const USUAL_WAIT: f64 = 30.0;
 const LONGEST_WAIT: f64 = 600.0;
+/// How much of an output a result holds. `outputFile` has all of it.
+const OUTPUT_HEAD: usize = 20 << 10;
 
 pub fn serve(context: &Context) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -114,7 +117,7 @@ impl Server {
         self.call(move |context| {
             let target = match (run.target, run.command) {
                 (Some(name), None) => Target::Named(name),
-                (None, Some(argv)) => Target::Command(argv),
+                (None, Some(argv)) if !argv.is_empty() => Target::Command(argv),
                 _ => return Err(Error::new("give either `target` or `command`")),
             };
             let defaults = Defaults {
@@ -126,6 +129,9 @@ impl Server {
                 worktree: run.worktree.unwrap_or(false),
                 ..Defaults::default()
             };
+            if run.max_cost.is_some_and(|dollars| dollars < 0.0) {
+ return Err(Error::new("`maxCost` cannot be negative"));
+}
             let budget = Budget { max_cost: run.max_cost, max_tokens: run.max_tokens };
             let options = Options { label: run.label, key: run.key, cwd: run.cwd, after: run.after, budget, defaults, ..Options::default() };
             let submitted = submit::submit(context, submit::prepare(context, &target, run.task.unwrap_or_default(), &options)?)?;
@@ -144,7 +150,7 @@ impl Server {
     }
 
     #[tool(
-        description = "Wait a bounded time for a run to end or pause, and return its result. If `finished` is false, call it again.",
+        description = "Wait a bounded time for a run to end or pause, and return its result. If `finished` is false, call it again. A paused run needs a person, or `cohort resume`.",
         annotations(read_only_hint = true)
     )]
     async fn wait(&self, Parameters(Wait { id, timeout_seconds }): Parameters<Wait>) -> CallToolResult {
@@ -213,10 +219,27 @@ impl ServerHandler for Server {
     }
 }
 
-/// A result without each step's output, which would fill the caller's context.
+/// A result that is short enough for the caller's context, with what a person would be shown beside it.
 fn outcome(run: &RunDir, status: &Status) -> Value {
-    let mut result = json!(result::of(run, status));
-    result["finished"] = status.state.is_at_rest().into();
-    result.as_object_mut().map(|fields| (fields.remove("results"), fields.remove("runtimes")));
-    result
+    let mut result = result::of(run, status);
+    result.output_truncated |= result.output.len() > OUTPUT_HEAD;
+    result.output.truncate(result.output.floor_char_boundary(OUTPUT_HEAD));
+    let failed: Vec<_> =
+        status.steps.iter().filter(|step| step.status == StepState::Failed).take(3).map(|step| &step.id).collect();
+    let complaints =
+        status::complaints(run, &failed).into_iter().map(|(step, text)| json!({"step": step, "text": text}));
+    let changed = status
+        .steps
+        .iter()
+        .filter_map(|step| Some((&step.id, step.worktree.as_ref().filter(|tree| tree.reference.is_some())?)));
+
+    let mut value = json!(result);
+    value.as_object_mut().map(|fields| (fields.remove("results"), fields.remove("runtimes")));
+    value["finished"] = status.state.is_at_rest().into();
+    value["stderr"] = complaints.collect();
+    value["changes"] = changed
+        .take(100)
+        .map(|(step, tree)| json!({"step": step, "files": tree.files_changed, "ref": tree.reference}))
+        .collect();
+    value
 }

@@ -25,6 +25,9 @@ pub struct Plan {
     /// Stands for the submitter's project and parent, among whose runs `last` chooses.
     pub circle: String,
     pub umask: u32,
+    pub nice: i32,
+    /// Each resource limit's name, with its soft and hard values.
+    pub rlimits: Vec<(String, u64, u64)>,
     pub key: Option<Key>,
     pub label: Option<String>,
     pub parent: Option<Parent>,

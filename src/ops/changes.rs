@@ -1,13 +1,15 @@
 //! Shows and applies what steps changed in their worktrees.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::Context;
 use super::result::step_id;
-use crate::engine::{Engine, TaskRun};
+use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
 use crate::model::fact::Change;
 use crate::model::id::StepId;
@@ -17,7 +19,7 @@ use crate::worktree::{self, Applied, Checkout, Git};
 
 #[derive(Debug, Serialize)]
 pub struct Application {
-    pub step: StepId,
+    pub steps: Vec<StepId>,
     pub outcome: Outcome,
     /// The files that changed, or that conflict.
     pub files: Vec<String>,
@@ -31,20 +33,70 @@ pub enum Outcome {
     Conflict,
 }
 
+/// Changes that go into the checkout together or not at all.
+pub struct Unit {
+    /// One step, or those that built on one another in the run's shared tree.
+    pub steps: Vec<StepId>,
+    spans: Vec<Change>,
+    /// For each of the steps, the commit that its part ends at.
+    ends: Vec<String>,
+}
+
 /// The saved changes of some of a run's steps.
 pub struct Changes {
     run: RunDir,
     worktrees: Worktrees,
-    pub steps: Vec<(StepId, Vec<Change>)>,
+    pub units: Vec<Unit>,
     /// Steps with changes that were left out because they did not complete.
     pub passed_over: Vec<StepId>,
+    /// Worktrees that may hold work which is not among the saved changes.
+    pub kept: Vec<PathBuf>,
 }
 
-pub(super) fn of_task(task: &TaskRun) -> Option<(StepId, Vec<Change>)> {
-    task.changes.clone().filter(|changes| !changes.is_empty()).map(|changes| (task.id.clone(), changes))
+impl Unit {
+    /// Joins the stretches that follow one another, so that a file made and later deleted is no change.
+    fn of<'a>(parts: impl IntoIterator<Item = (&'a StepId, &'a Change)>) -> Option<Unit> {
+        let (mut spans, mut ends) = (Vec::<Change>::new(), BTreeMap::new());
+        for (step, change) in parts {
+            match spans.last_mut() {
+                Some(last) if last.to == change.from || ends.get(step) == Some(&last.to) => last.to = change.to.clone(),
+                Some(_) | None => spans.push(change.clone()),
+            }
+            ends.insert(step.clone(), change.to.clone());
+        }
+        let (steps, ends) = ends.into_iter().unzip();
+        (!spans.is_empty()).then_some(Unit { steps, spans, ends })
+    }
+
+    fn of_task(task: &TaskRun) -> Option<Unit> {
+        let spans = task.changes.clone()?;
+        Some(Unit { steps: vec![task.id.clone()], ends: vec![spans.last()?.to.clone()], spans })
+    }
+
+    /// The steps as people read them: `2`, or `1, 2`.
+    pub fn name(&self) -> String {
+        self.steps.iter().map(StepId::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    fn is_marked(&self, run: &RunDir) -> bool {
+        self.steps.iter().zip(&self.ends).all(|(step, end)| run.applied(step).as_ref() == Some(end))
+    }
 }
 
-/// Those of every step, complete or not.
+/// The shared tree up to the last step in it that is `wanted`, and then each wanted step with a tree of its own.
+fn units(engine: &Engine, wanted: fn(&TaskRun) -> bool) -> Vec<Unit> {
+    let shared = engine.shared_changes();
+    let last = shared.iter().rposition(|(step, _)| engine.task(step).is_some_and(wanted));
+    // A step that changed nothing still passed with all that came before it in the tree.
+    let passed = engine.tasks().rfind(|task| task.tree() == Some(StepId::RUN) && wanted(task));
+    let before = shared.iter().rposition(|(step, _)| passed.is_some_and(|passed| *step < passed.id));
+    let shared =
+        Unit::of(shared.iter().take(last.max(before).map_or(0, |last| last + 1)).map(|(step, change)| (step, change)));
+    let own = engine.tasks().filter(|task| task.tree() != Some(StepId::RUN) && wanted(task));
+    shared.into_iter().chain(own.filter_map(Unit::of_task)).collect()
+}
+
+/// Each step's own changes, complete or not.
 pub fn all(run: &RunDir) -> Result<Changes> {
     choose(run, &run.load()?, &[StepId::RUN])
 }
@@ -61,33 +113,35 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
             .hint("its steps worked in the directory itself; see `git diff`")
     };
     let worktrees = engine.plan().worktrees.clone().ok_or_else(no_trees)?;
-
-    let chosen = |task: &&TaskRun| {
-        if named.is_empty() { task.is_complete() } else { named.iter().any(|id| task.id.is_within(id)) }
+    let units = match named {
+        [] => units(engine, TaskRun::is_complete),
+        _ => engine
+            .tasks()
+            .filter(|task| named.iter().any(|id| task.id.is_within(id)))
+            .filter_map(Unit::of_task)
+            .collect(),
     };
-    let passed_over =
-        engine.tasks().filter(|task| named.is_empty() && !chosen(task)).filter_map(of_task).map(|(id, _)| id).collect();
-    Ok(Changes {
-        run: run.clone(),
-        worktrees,
-        steps: engine.tasks().filter(chosen).filter_map(of_task).collect(),
-        passed_over,
-    })
+    let taken: HashSet<&StepId> = units.iter().flat_map(|unit| &unit.steps).collect();
+    let left = engine.tasks().filter(|task| named.is_empty() && !taken.contains(&task.id)).filter_map(Unit::of_task);
+    let passed_over = left.flat_map(|unit| unit.steps).collect();
+    let kept =
+        engine.trees().filter(|tree| matches!(tree.stage, TreeStage::Kept(_))).map(|tree| tree.path.clone()).collect();
+    Ok(Changes { run: run.clone(), worktrees, units, passed_over, kept })
 }
 
 impl Changes {
     /// A patch that `git apply` takes, in a file that has no name.
-    pub fn patch(&self, context: &Context, changes: &[Change]) -> Result<File> {
+    pub fn patch(&self, context: &Context, unit: &Unit) -> Result<File> {
         let (git, mut file) = (Git::new(&context.environ, &self.worktrees.git_dir), tempfile::tempfile()?);
-        changes.iter().try_for_each(|change| worktree::write_patch(&git, &change.from, &change.to, &file))?;
+        unit.spans.iter().try_for_each(|change| worktree::write_patch(&git, &change.from, &change.to, &file))?;
         file.rewind()?;
         Ok(file)
     }
 
     /// The start of a patch, as text.
-    pub fn patch_text(&self, context: &Context, changes: &[Change], most: u64) -> Result<String> {
+    pub fn patch_text(&self, context: &Context, unit: &Unit, most: u64) -> Result<String> {
         let mut bytes = Vec::new();
-        self.patch(context, changes)?.take(most).read_to_end(&mut bytes)?;
+        self.patch(context, unit)?.take(most).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -97,34 +151,31 @@ impl Changes {
         let _only_one = runner::lock::Lock::take(&context.home.apply_lock())?;
         let mut checkout = Checkout::open(Git::new(&context.environ, &self.worktrees.checkout)).map_err(unusable)?;
         let mut applications = Vec::new();
-        for (step, changes) in &self.steps {
-            let (outcome, files) = match checkout.apply(changes).map_err(unusable)? {
+        for unit in &self.units {
+            let (outcome, files) = match checkout.apply(&unit.spans).map_err(unusable)? {
                 Applied::Files(files) if files.is_empty() => (Outcome::AlreadyApplied, files),
                 Applied::Files(files) => (Outcome::Applied, files),
                 // Later work on top of it, a later step's for one, looks like a conflict.
-                Applied::Conflicts(_) if is_marked(&self.run, step, changes) => (Outcome::AlreadyApplied, Vec::new()),
+                Applied::Conflicts(_) if unit.is_marked(&self.run) => (Outcome::AlreadyApplied, Vec::new()),
                 Applied::Conflicts(files) => (Outcome::Conflict, files),
             };
-            if let Some(last) = changes.last().filter(|_| outcome != Outcome::Conflict) {
-                self.run.mark_applied(step, &last.to)?;
+            if outcome != Outcome::Conflict {
+                unit.steps.iter().zip(&unit.ends).try_for_each(|(step, end)| self.run.mark_applied(step, end))?;
             }
-            applications.push(Application { step: step.clone(), outcome, files });
+            applications.push(Application { steps: unit.steps.clone(), outcome, files });
         }
         Ok(applications)
     }
 }
 
-fn is_marked(run: &RunDir, step: &StepId, changes: &[Change]) -> bool {
-    changes.last().is_some_and(|last| run.applied(step).as_ref() == Some(&last.to))
-}
-
 /// The steps whose changes were neither applied by cohort nor are in the checkout by another route.
 pub(super) fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec<StepId> {
-    let mut steps: Vec<_> =
-        engine.tasks().filter_map(of_task).filter(|(step, changes)| !is_marked(run, step, changes)).collect();
-    let trees = engine.plan().worktrees.as_ref().filter(|_| !steps.is_empty());
+    let mut units = units(engine, |_| true);
+    units.retain(|unit| !unit.is_marked(run));
+    let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty());
     if let Some(checkout) = trees.and_then(|trees| Checkout::open(Git::new(&context.environ, &trees.checkout)).ok()) {
-        steps.retain(|(_, changes)| !checkout.contains(changes).unwrap_or(false));
+        units.retain(|unit| !checkout.contains(&unit.spans).unwrap_or(false));
     }
-    steps.into_iter().map(|(step, _)| step).collect()
+    let parts = units.into_iter().flat_map(|unit| unit.steps.into_iter().zip(unit.ends));
+    parts.filter(|(step, end)| run.applied(step).as_ref() != Some(end)).map(|(step, _)| step).collect()
 }

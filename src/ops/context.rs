@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use runner::attempt::TOKEN_VARIABLE;
 use runner::environ::{self, Environ};
+use runner::resources::Resources;
 
 use crate::backend::REMOTE_VARIABLE;
 use crate::catalog::settings::Settings;
@@ -43,6 +44,7 @@ pub struct Context {
     pub cwd: Option<PathBuf>,
     pub environ: Environ,
     pub umask: u32,
+    pub resources: Resources,
     /// This program's path.
     pub program: PathBuf,
 }

@@ -201,6 +201,8 @@ pub(super) fn assemble(
         site: site::here()?,
         circle: context.circle().unwrap_or_default(),
         umask: context.umask,
+        nice: context.resources.nice,
+        rlimits: context.resources.limits.clone(),
         key,
         label: options.label.clone(),
         parent: context.caller(),

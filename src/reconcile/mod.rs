@@ -47,7 +47,7 @@ pub fn repair(run: &RunDir) -> io::Result<Finding> {
         }
         _ => {
             // The count is only a safeguard, and must not stop a repair on a full disk.
-            let _ = run.count_start();
+            let _ = run.set_failed_starts(run.failed_starts() + 1);
             return start_supervisor(run, lock).map(|()| finding);
         }
     };

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::RunDir;
 use crate::engine::{Engine, Member, Source};
 use crate::model::fact::Output;
+use crate::model::outcome::StepState;
 use crate::model::status::{RunResult, Status};
 
 /// How much of each stream goes back to an agent when a check fails.
@@ -84,6 +85,10 @@ impl RunDir {
                     if number > 1 { "\n" } else { "" },
                     member.title
                 )?;
+                if member.status != StepState::Complete {
+                    // Without this, a task that failed would read as one that had nothing to say.
+                    writeln!(out, "[{}]", member.status)?;
+                }
                 let mut ending = LastByte(out, b'\n');
                 self.write_output(&member.output, &mut ending)?;
                 if ending.1 == b'\n' { Ok(()) } else { out.write_all(b"\n") }

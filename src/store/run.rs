@@ -376,17 +376,19 @@ impl RunDir {
     }
 
     /// The count is the file's length, so it takes no space on the disk.
-    pub fn count_start(&self) -> io::Result<()> {
-        durable::append(&self.path.join("starts"))?.set_len(self.failed_starts() + 1)
+    pub fn set_failed_starts(&self, count: u64) -> io::Result<()> {
+        durable::append(&self.path.join("starts"))?.set_len(count)
     }
 
     pub fn clear_starts(&self) -> io::Result<()> {
         durable::remove(&self.path.join("starts"))
     }
 
-    /// Why the supervisor cannot write, if that is so. On a full disk only the empty file lands.
+    /// Why the run's processes cannot write, if that is so. On a full disk only the empty file lands.
     pub fn stall(&self) -> Option<String> {
-        let cause = fs::read_to_string(self.path.join("stalled")).ok()?;
+        // A keeper that waits for room leaves no mark, so the disk itself is asked too.
+        let full = || self.home.free_space().is_ok_and(|free| free == 0).then(String::new);
+        let cause = fs::read_to_string(self.path.join("stalled")).ok().or_else(full)?;
         Some(if cause.is_empty() { "no space left on the disk".into() } else { cause })
     }
 

@@ -113,6 +113,7 @@ impl Supervisor {
             argv: ["sh", "-c", script].map(str::to_owned).into(),
             cwd: cwd.to_owned(),
             umask: self.plan.umask,
+            resources: super::resources(&self.plan),
             env_file: run.env_file(),
             env_scope: None,
             env: vec![variable("COHORT_HOME", run.home().root().display()), variable("COHORT_RUN_ID", run.id())],
@@ -185,6 +186,11 @@ impl Supervisor {
                 .filter(|_| task.tree().is_some())
                 .map(|worktrees| variable("COHORT_CHECKOUT", worktrees.checkout.display())),
         );
+
+        if task.tree().is_some() && task.spec.options.cwd.is_none() {
+            // Git does not carry over a directory that is empty or ignored.
+            std::fs::create_dir_all(&job.cwd)?;
+        }
 
         match id.part {
             Part::Setup => {

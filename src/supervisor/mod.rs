@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 use runner::durable;
 use runner::environ::{self, Environ};
 use runner::lock::Lock;
+use runner::resources::Resources;
 use tracing::{error, info, warn};
 
 pub use self::guard::{sentry, wake};
@@ -51,7 +52,7 @@ const BATCH: usize = 32;
 /// Supervises `run` until it needs no process.
 pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
     info!(pid = std::process::id(), "supervising");
-    let mut stalled = false;
+    let (mut stalled, starts) = (false, run.failed_starts());
     let outcome = loop {
         match Supervisor::open(run).and_then(Supervisor::run) {
             // Whatever was not recorded is decided again from what was.
@@ -70,7 +71,9 @@ pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
     run.set_stall(None);
     if let Err(cause) = &outcome {
         error!(%cause, "giving up");
-        std::thread::sleep(Duration::from_millis(20 * run.failed_starts()));
+        // However far it got, an error that lasts must not bring new supervisors for ever.
+        let _ = run.set_failed_starts(starts + 1);
+        std::thread::sleep(Duration::from_millis(20 * starts.min(100)));
     }
 
     // Publish, unlock, look again: a request filed while the lock was held is otherwise never read.
@@ -92,6 +95,10 @@ fn stop_if_cancelled(run: &RunDir) {
             run.attempt(&job).stop();
         }
     }
+}
+
+fn resources(plan: &Plan) -> Resources {
+    Resources { nice: plan.nice, limits: plan.rlimits.clone() }
 }
 
 struct Supervisor {
@@ -137,6 +144,8 @@ impl Supervisor {
         let plan = engine.plan().clone();
         // Worktrees are the user's files. Everything of cohort's own is created with an explicit mode.
         runner::spawn::set_umask(plan.umask & 0o077);
+        resources(&plan).assume();
+        runner::resources::lift();
         let mut supervisor = Supervisor {
             run: run.clone(),
             backend: Backend::new(run, Duration::from_millis(plan.limits.stop_grace)),
@@ -311,8 +320,7 @@ impl Supervisor {
 
     fn expand(&mut self, stage: StepId) -> io::Result<()> {
         let Some(spec) = self.engine.fan_out(&stage) else { return Ok(()) };
-        let list =
-            self.read_json(&self.engine.named(&spec.output, &stage), &format!("the output `{}`", spec.output))?;
+        let list = self.read_json(&self.engine.data(&spec.output, &stage), &format!("the output `{}`", spec.output))?;
         let items =
             list.and_then(|list| expand::items(spec, list, self.engine.tasks().count() as u64, &self.plan.limits));
         self.record(match items {

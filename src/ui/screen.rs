@@ -223,7 +223,9 @@ pub fn remarks(step: &StepStatus, now: Millis) -> Vec<String> {
         step.exit_code.filter(|&code| step.until && code != 0).map(|code| format!("not yet (exit {code})")),
         (step.attempted_models.len() > 1).then(|| format!("tried {}", step.attempted_models.join(", "))),
         (!step.denials.is_empty()).then(|| format!("denied {}", step.denials.join(", "))),
-        step.queued_ms.map(|millis| format!("queued {}", units::duration(millis))),
+        step.queued_ms
+            .filter(|_| step.status != StepState::Queued)
+            .map(|millis| format!("queued {}", units::duration(millis))),
         (step.swept > 0).then(|| format!("swept {}", units::count(step.swept, "process"))),
         tree.and_then(|tree| tree.files_changed)
             .filter(|&files| files > 0)

@@ -154,15 +154,18 @@ pub fn repairs(repairs: &[Repair], dry_run: bool) -> Vec<Line> {
 }
 
 pub fn applications(applications: &[Application]) -> Vec<Line> {
-    let lines = |Application { step, outcome, files }: &Application| match outcome {
-        Outcome::Applied => {
-            vec![Good.line(format!("step {step}: applied, {}", units::count(files.len() as u64, "file")))]
+    let lines = |Application { steps, outcome, files }: &Application| {
+        let step = steps.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        match outcome {
+            Outcome::Applied => {
+                vec![Good.line(format!("step {step}: applied, {}", units::count(files.len() as u64, "file")))]
+            }
+            Outcome::AlreadyApplied => vec![Plain.line(format!("step {step}: already applied"))],
+            Outcome::Conflict => [Bad.line(format!("step {step}: not applied, because of a conflict in"))]
+                .into_iter()
+                .chain(files.iter().map(|file| Plain.line(format!("  {file}"))))
+                .collect(),
         }
-        Outcome::AlreadyApplied => vec![Plain.line(format!("step {step}: already applied"))],
-        Outcome::Conflict => [Bad.line(format!("step {step}: not applied, because of a conflict in"))]
-            .into_iter()
-            .chain(files.iter().map(|file| Plain.line(format!("  {file}"))))
-            .collect(),
     };
     applications.iter().flat_map(lines).collect()
 }

@@ -29,7 +29,7 @@ pub struct Checkout<'a> {
 impl<'a> Checkout<'a> {
     pub fn open(git: Git<'a>) -> io::Result<Checkout<'a>> {
         let scratch = TempDir::new()?;
-        let tree = stage_all(&git, &scratch.path().join("index"), &[], &[])?.run(&["write-tree"])?;
+        let tree = stage_all(&git, &scratch.path().join("index"), &[])?.run(&["write-tree"])?;
         Ok(Checkout { git, scratch, tree })
     }
 
@@ -42,7 +42,8 @@ impl<'a> Checkout<'a> {
         if !files.is_empty() {
             // The index does not know of ignored files, so one of those can still be in the way.
             if let Err(error) = self.git.run(&["apply", &self.patch(&self.tree, &merged)?]) {
-                let named: Vec<String> = files.into_iter().filter(|file| error.to_string().contains(file)).collect();
+                let named: Vec<String> =
+                    files.into_iter().filter(|file| error.to_string().contains(&format!("error: {file}:"))).collect();
                 return if named.is_empty() { Err(error) } else { Ok(Applied::Conflicts(named)) };
             }
         }
@@ -67,7 +68,10 @@ impl<'a> Checkout<'a> {
             let unmerged = git.list(&["ls-files", "-z", "--unmerged"])?;
             let entries: Vec<Entry> = unmerged.iter().filter_map(|line| Entry::parse(line)).collect();
             let mut conflicts = Vec::new();
-            for sides in entries.chunk_by(|a, b| a.path == b.path) {
+            let mut paths: Vec<&[Entry]> = entries.chunk_by(|a, b| a.path == b.path).collect();
+            // Removals go first, since one may make way for a directory of the same name.
+            paths.sort_by_key(|sides| sides.len() != 2);
+            for sides in paths {
                 if !self.merge_file(&git, sides)? {
                     conflicts.push(sides[0].path.to_owned());
                 }
@@ -82,7 +86,17 @@ impl<'a> Checkout<'a> {
 
     /// Merges a file that both sides edited, and says whether that worked.
     fn merge_file(&self, git: &Git, sides: &[Entry]) -> io::Result<bool> {
-        let [base, ours, theirs] = sides else { return Ok(false) };
+        let take =
+            |side: &Entry| git.succeeds(&["update-index", "--add", "--cacheinfo", side.mode, side.object, side.path]);
+        let (base, ours, theirs) = match sides {
+            [base, ours, theirs] => (base, ours, theirs),
+            // Git leaves these two unsettled when a file and a directory change places.
+            [added] if added.stage != "1" => return Ok(take(added)),
+            [base, kept] if base.stage == "1" && (base.mode, base.object) == (kept.mode, kept.object) => {
+                return Ok(git.succeeds(&["update-index", "--force-remove", "--", base.path]));
+            }
+            _ => return Ok(false),
+        };
         if !sides.iter().all(|side| side.mode.starts_with("100")) {
             return Ok(false);
         }
@@ -102,7 +116,7 @@ impl<'a> Checkout<'a> {
             return Ok(false);
         };
         let mode = if theirs.mode == base.mode { ours.mode } else { theirs.mode };
-        git.run(&["update-index", "--add", "--cacheinfo", mode, &object, base.path]).map(|_| true)
+        Ok(take(&Entry { mode, object: &object, ..*base }))
     }
 
     fn differing(&self, from: &str, to: &str) -> io::Result<Vec<String>> {
@@ -121,6 +135,7 @@ impl<'a> Checkout<'a> {
 struct Entry<'a> {
     mode: &'a str,
     object: &'a str,
+    stage: &'a str,
     path: &'a str,
 }
 
@@ -128,6 +143,6 @@ impl Entry<'_> {
     fn parse(line: &str) -> Option<Entry<'_>> {
         let (facts, path) = line.split_once('\t')?;
         let mut facts = facts.split(' ');
-        Some(Entry { mode: facts.next()?, object: facts.next()?, path })
+        Some(Entry { mode: facts.next()?, object: facts.next()?, stage: facts.next()?, path })
     }
 }

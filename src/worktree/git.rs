@@ -51,11 +51,12 @@ pub struct Git<'a> {
     dir: PathBuf,
     index: Option<PathBuf>,
     lock: Option<&'a Lock>,
+    settings: &'static [&'static str],
 }
 
 impl<'a> Git<'a> {
     pub fn new(environ: &'a Environ, dir: &Path) -> Git<'a> {
-        Git { environ, dir: dir.to_owned(), index: None, lock: None }
+        Git { environ, dir: dir.to_owned(), index: None, lock: None, settings: &[] }
     }
 
     pub fn at(&self, dir: &Path) -> Git<'a> {
@@ -65,6 +66,10 @@ impl<'a> Git<'a> {
     /// Works on another index than the tree's own.
     pub fn with_index(&self, index: &Path) -> Git<'a> {
         Git { index: Some(index.to_owned()), ..self.clone() }
+    }
+
+    pub fn with_settings(&self, settings: &'static [&'static str]) -> Git<'a> {
+        Git { settings, ..self.clone() }
     }
 
     /// Each command shares `lock`, so one that outlives its caller still keeps others out.
@@ -95,7 +100,7 @@ impl<'a> Git<'a> {
         }
         git.envs([("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")])
             .envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
-        git.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(args);
+        git.args(SETTINGS.iter().chain(self.settings).flat_map(|setting| ["-c", setting])).args(args);
         git.stdin(self.lock.map_or(Ok(Stdio::null()), |lock| lock.as_fd().try_clone_to_owned().map(Stdio::from))?);
         Ok(git)
     }

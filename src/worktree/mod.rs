@@ -29,7 +29,7 @@ pub fn locate(git: &Git) -> io::Result<(PathBuf, PathBuf)> {
 
 /// A commit of HEAD plus the uncommitted and untracked changes. `index` is a scratch file.
 pub fn snapshot(git: &Git, index: &Path) -> io::Result<String> {
-    let tree = stage_all(git, index, &[], &[])?.run(&["write-tree"])?;
+    let tree = stage_all(git, index, &[])?.run(&["write-tree"])?;
     durable::remove(index)?;
     let head = git.run(&["rev-parse", "HEAD"])?;
     if git.tree_of(&head)? == tree {
@@ -40,7 +40,7 @@ pub fn snapshot(git: &Git, index: &Path) -> io::Result<String> {
 }
 
 /// Stages the whole working tree, less `excluded`, in a copy of its index.
-fn stage_all<'a>(git: &Git<'a>, index: &Path, settings: &[&str], excluded: &[String]) -> io::Result<Git<'a>> {
+fn stage_all<'a>(git: &Git<'a>, index: &Path, excluded: &[String]) -> io::Result<Git<'a>> {
     let real = PathBuf::from(git.run(&["rev-parse", "--path-format=absolute", "--git-path", "index"])?);
     durable::remove(index)?;
     durable::remove(&index.with_added_extension("lock"))?;
@@ -53,8 +53,7 @@ fn stage_all<'a>(git: &Git<'a>, index: &Path, settings: &[&str], excluded: &[Str
     let scratch = git.with_index(index);
     let run = |args: &[&str], magic: Option<&str>| {
         let paths = magic.into_iter().flat_map(|magic| excluded.iter().map(move |path| format!(":({magic}){path}")));
-        let args = settings.iter().flat_map(|setting| ["-c", setting]).chain(args.iter().copied());
-        scratch.run(&args.map(str::to_owned).chain(paths).collect::<Vec<_>>())
+        scratch.run(&args.iter().map(|&arg| arg.to_owned()).chain(paths).collect::<Vec<_>>())
     };
     // Git refuses to exclude a path that the step has since told it to ignore.
     run(&["add", "--all", "--", "."], Some("exclude,literal")).or_else(|_| run(&["add", "--all"], None))?;
@@ -82,8 +81,11 @@ pub struct Saved {
     pub doubt: Option<String>,
 }
 
-/// Only the project's own rules say what is not work. The user's global ones do not.
-const OWN_RULES_ONLY: &str = "core.excludesFile=/dev/null";
+/// Lists what git would not add. Only the project's own rules say what is not work, and not the
+/// user's global ones or those in `info/exclude`.
+const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"];
+/// A tree is whole and on the state directory's filesystem, whatever is true of the user's checkout.
+const OWN_TREE: [&str; 3] = ["core.sparseCheckout=false", "core.fileMode=true", "core.symlinks=true"];
 
 impl<'a> Tree<'a> {
     pub fn exists(&self) -> bool {
@@ -92,41 +94,37 @@ impl<'a> Tree<'a> {
 
     fn git(&self) -> io::Result<Git<'a>> {
         // Without this file, git would go up and find some other repository.
-        self.exists().then(|| self.repository.at(self.path)).ok_or_else(|| io::Error::other("its `.git` file is gone"))
+        self.exists()
+            .then(|| self.repository.at(self.path).with_settings(&OWN_TREE))
+            .ok_or_else(|| io::Error::other("its `.git` file is gone"))
     }
 
     /// Checks `commit` out, detached, so that no branch is made. Whatever is at the path goes.
     pub fn make(&self, commit: &str) -> io::Result<()> {
         self.remove()?;
-        let add = ["-c", "core.sparseCheckout=false", "worktree", "add", "--quiet", "--detach", "--no-checkout"]
-            .map(OsStr::new);
+        let add = ["worktree", "add", "--quiet", "--detach", "--no-checkout"].map(OsStr::new);
         let lock = Lock::take(self.list_lock)?;
-        self.repository.holding(&lock).run(&[&add[..], &[self.path.as_os_str(), commit.as_ref()]].concat())?;
+        self.repository
+            .with_settings(&OWN_TREE)
+            .holding(&lock)
+            .run(&[&add[..], &[self.path.as_os_str(), commit.as_ref()]].concat())?;
         drop(lock);
-        self.git()?
-            .run(&["-c", "core.sparseCheckout=false", "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"])
-            .map(drop)
+        self.git()?.run(&["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"]).map(drop)
     }
 
     /// After the set-up command: a commit to measure the step's work from, and the paths to leave out of it.
     pub fn seal(&self, tip: &str) -> io::Result<(String, Vec<String>)> {
         let git = self.git()?;
-        let untracked = [
-            "-c",
-            OWN_RULES_ONLY,
-            "ls-files",
-            "-z",
-            "--others",
-            "--exclude-standard",
-            "--directory",
-            "--no-empty-directory",
-        ];
-        let mut excluded = git.list(&untracked[..6])?;
+        let mut excluded = git.list(&UNTRACKED)?;
         if excluded.len() > LISTED_SINGLY {
             let is_bulk = |entry: &String| {
                 excluded.iter().filter(|file| file.starts_with(entry)).nth(LISTED_SINGLY / 10).is_some()
             };
-            let bulk: Vec<String> = git.list(&untracked)?.into_iter().filter(is_bulk).collect();
+            let bulk: Vec<String> = git
+                .list(&[&UNTRACKED[..], &["--directory", "--no-empty-directory"]].concat())?
+                .into_iter()
+                .filter(is_bulk)
+                .collect();
             excluded.retain(|file| !bulk.iter().any(|dir| file.starts_with(dir)));
             excluded.extend(bulk);
         }
@@ -154,7 +152,17 @@ impl<'a> Tree<'a> {
     /// A commit of the tree that descends from both `tip` and HEAD, unless `tip` is that already.
     fn record(&self, tip: &str, excluded: &[String], message: &str) -> io::Result<(Option<String>, Option<String>)> {
         let git = self.git()?;
-        let staged = stage_all(&git, self.index, &[OWN_RULES_ONLY, "core.sparseCheckout=false"], excluded)?;
+        let staged = stage_all(&git, self.index, excluded)?;
+        let mut personal = staged.list(&UNTRACKED)?;
+        personal.retain(|file| !excluded.iter().any(|left_out| Path::new(file).starts_with(left_out)));
+        for files in personal.chunks(500) {
+            staged.run(
+                &["--literal-pathspecs", "add", "--force", "--"]
+                    .into_iter()
+                    .chain(files.iter().map(String::as_str))
+                    .collect::<Vec<_>>(),
+            )?;
+        }
         let tree = staged.run(&["write-tree"])?;
         let doubt = staged.list(&["ls-files", "-z", "-v", "--stage"])?.iter().find_map(|entry| self.doubt(entry));
         durable::remove(self.index)?;

@@ -10,7 +10,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use crate::attempt::{Attempt, Job, Outcome, TOKEN_VARIABLE};
 use crate::linux::{self, Process};
 use crate::log::Log;
-use crate::{crash, digest, durable, environ, program, spawn};
+use crate::{crash, digest, durable, environ, program, resources, spawn};
 
 pub struct Child {
     pub process: Process,
@@ -55,7 +55,11 @@ fn spawn_child(attempt: &Attempt, job: &Job) -> io::Result<Child> {
     let stdio = [input.as_ref().map(File::as_fd), Some(stdout_end.as_fd()), Some(stderr_end.as_fd())];
 
     spawn::set_umask(job.umask);
+    if job.owner.is_some() {
+        job.resources.assume();
+    }
     let pid = crash::around("keeper.spawn", || spawn::process(&path, &argv, &environ, stdio));
+    resources::lift();
     spawn::set_umask(0o077);
     let _ = std::env::set_current_dir("/");
     let pid = pid.map_err(|error| io::Error::other(program::explain(&path, &error)))?.as_raw();

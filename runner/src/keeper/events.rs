@@ -209,6 +209,12 @@ impl Events {
         })
     }
 
+    /// Gives up the end of each log that has lost output already, or with `all` of each that is behind.
+    pub fn make_room(&mut self, all: bool) {
+        let logs = self.outputs.iter_mut().flat_map(|output| &mut output.log);
+        logs.filter(|log| log.has_dropped() || all && log.is_behind()).for_each(Log::give_up_end);
+    }
+
     /// Sends further output to other logs, and stops announcing it.
     pub fn redirect(&mut self, open: impl Fn(&str) -> Option<Log>) {
         (self.owner, self.stop_file) = (None, None);
@@ -221,6 +227,10 @@ impl Events {
     pub fn is_needed(&self) -> bool {
         let kept_processes = self.has_children && self.has_open_pipes();
         self.interrupt != Some(Interrupt::Terminated) && (self.vigil.is_some() && !self.dismissed || kept_processes)
+    }
+
+    pub fn interrupt(&self) -> Option<Interrupt> {
+        self.interrupt
     }
 
     pub fn take_interrupt(&mut self) -> Option<Interrupt> {

@@ -58,6 +58,8 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
                 (exit.swept, exit.unkillable) = (sweep.swept(Some(main)), sweep.left());
             }
             events.drain();
+            // In a shutdown the child gets its TERM too, and may well exit 0 before the keeper has read its own.
+            exit.interrupt = exit.interrupt.or(events.interrupt().filter(|&pending| pending == Interrupt::Terminated));
             exit.outcome = events.outcome().unwrap_or(Outcome::Unknown);
         }
         Err(outcome) => exit.outcome = outcome,
@@ -148,6 +150,9 @@ fn publish(attempt: &Attempt, events: &mut Events, mut exit: Exit) -> io::Result
         [exit.stdout, exit.stderr] = events.finish_logs();
         match durable::replace_json(&attempt.exit_file(), &exit) {
             Err(error) if durable::is_transient(&error) => {
+                // Output that is incomplete or unwanted anyway is not worth a run that can never end.
+                let stopped = exit.interrupt.or(events.interrupt()) == Some(Interrupt::Stop);
+                events.make_room(stopped);
                 // Reading on would put kept processes' output after the log's finished tail.
                 std::thread::sleep(STORAGE_RETRY);
                 events.attend_to_owner();

@@ -110,7 +110,7 @@ pub struct Step {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
-    expecting = "give a line for the shell or a list of arguments, with quotes around any that starts with `{{` or holds `: `"
+    expecting = "give a line for the shell or a list of arguments, with quotes around any that starts with `{` or holds `: `"
 )]
 pub enum Run {
     /// A program and its arguments. Each is a template.

@@ -5,7 +5,7 @@ use crate::cli::output::Output;
 use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::status::Status;
-use crate::ops::changes::{self, Changes, Outcome};
+use crate::ops::changes::{self, Application, Changes, Outcome};
 use crate::ops::{Context, control, pools};
 use crate::store::RunDir;
 use crate::ui::{screen, tables};
@@ -49,12 +49,23 @@ pub fn apply(context: &Context, args: &Steps, out: &mut Output) -> Result<u8> {
     out.report(args.format, &applications, |all| tables::applications(all))?;
     out.flush()?;
     mention_the_rest(&changes, out);
-    Ok(applications.iter().any(|one| one.outcome == Outcome::Conflict).into())
+    let conflict = applications.iter().find(|one| one.outcome == Outcome::Conflict);
+    if let Some(Application { steps, .. }) = conflict {
+        let step = if let [only] = &steps[..] { format!(" --step {only}") } else { String::new() };
+        out.say(format_args!(
+            "to settle it by hand: git add --all && cohort diff {}{step} | git apply --3way",
+            args.id
+        ));
+    }
+    Ok(conflict.is_some().into())
 }
 
 pub fn mention_the_rest(changes: &Changes, out: &Output) {
-    if changes.steps.is_empty() {
-        out.say("those steps have no saved changes");
+    if changes.units.is_empty() {
+        out.say("there are no saved changes to take");
+    }
+    for tree in &changes.kept {
+        out.say(format_args!("the worktree {} was kept, and may hold more", tree.display()));
     }
     if !changes.passed_over.is_empty() {
         let steps: Vec<String> = changes.passed_over.iter().take(20).map(ToString::to_string).collect();

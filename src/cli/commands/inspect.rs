@@ -13,6 +13,7 @@ use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::model::{Millis, text};
+use crate::ops::changes::Unit;
 use crate::ops::logs::{Follower, Piece};
 use crate::ops::status::{self, Filter};
 use crate::ops::wait::{self, Until};
@@ -143,15 +144,14 @@ pub fn logs(run: &RunDir, step: Option<&str>, follow: bool, raw: bool, format: F
 pub fn diff(context: &Context, args: &Steps, out: &mut Output) -> Result<()> {
     let changes = changes::select(&context.find(&args.id)?, &args.step)?;
     if args.format.json {
-        let entry = |(step, spans): &(_, Vec<_>)| {
-            Ok(json!({"step": step, "patch": changes.patch_text(context, spans, u64::MAX)?}))
-        };
-        return out.json(&changes.steps.iter().map(entry).collect::<Result<Vec<_>>>()?);
+        let entry =
+            |unit: &Unit| Ok(json!({"steps": unit.steps, "patch": changes.patch_text(context, unit, u64::MAX)?}));
+        return out.json(&changes.units.iter().map(entry).collect::<Result<Vec<_>>>()?);
     }
-    for (step, spans) in &changes.steps {
+    for unit in &changes.units {
         // `git apply` passes over a line like this.
-        out.text(format_args!("# step {step}\n"))?;
-        io::copy(&mut changes.patch(context, spans)?, &mut out.stdout)?;
+        out.text(format_args!("# step {}\n", unit.name()))?;
+        io::copy(&mut changes.patch(context, unit)?, &mut out.stdout)?;
     }
     out.flush()?;
     super::control::mention_the_rest(&changes, out);

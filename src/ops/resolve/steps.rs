@@ -1,5 +1,6 @@
 //! The shape of a chain: which keys go together, and what its templates name.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -84,9 +85,13 @@ impl Resolver<'_> {
     fn node(&mut self, step: &Step, place: Place) -> Result<Node> {
         let copied = step.count.is_some();
         match self.kind(step)? {
-            "approve" => self
-                .allow(step, "an `approve` step", &[&["approve"]])
-                .map(|()| Node::Approve(text(&step.approve).unwrap_or_default())),
+            "approve" => {
+                let question = text(&step.approve).unwrap_or_default();
+                self.allow(step, "an `approve` step", &[&["approve"]])?;
+                let shown = |error: Error| error.hint("`cohort result` shows the output that is waiting at a gate");
+                self.refuse_placeholders(step, "approve", &question, place.scope).map_err(shown)?;
+                Ok(Node::Approve(question))
+            }
             "repeat" => self.repeat(step, place),
             "parallel" => self.group(step, place),
             _ if copied => {
@@ -190,6 +195,14 @@ impl Resolver<'_> {
         let body = self.sequence(&steps, Place { scope: Scope { in_loop: true, ..place.scope }, ..place })?;
         self.outputs.retain(|name| !ahead.contains(name));
 
+        if body.iter().flat_map(Node::tasks).any(|task| task.options.tree == Some(Tree::Own)) {
+            let warning = self.at(
+                step,
+                "repeat",
+                "`until` and the next round do not see what a step does in a worktree of its own",
+            );
+            self.note(warning.hint("to keep a loop out of your checkout, run the chain with --worktree").to_string());
+        }
         self.refuse_placeholders(step, "until", &until, place.scope)?;
         let options = Options {
             label: text(&step.label),
@@ -209,14 +222,19 @@ impl Resolver<'_> {
             None => &[],
         };
         let scope = Scope { item: expand.as_ref().map(|expand| expand.item.as_str()), ..place.scope };
-        let mut tasks = Vec::new();
+        let (mut tasks, mut outputs) = (Vec::new(), HashMap::<&String, u32>::new());
+        members
+            .iter()
+            .filter_map(|member| member.output.as_ref()?.0.as_ref())
+            .for_each(|path| *outputs.entry(path).or_default() += 1);
         for member in members {
             if !matches!(self.kind(member)?, "agent" | "run") {
                 return Err(self
                     .at(member, "", "a group holds only `agent` and `run` tasks")
                     .hint("put this step before or after the group"));
             }
-            let task = self.task(&shared(member, step), Place { in_group: true, scope, ..place })?;
+            let mut task = self.task(&shared(member, step), Place { in_group: true, scope, ..place })?;
+            task.options.output_apart |= task.options.output.as_ref().is_some_and(|path| outputs.get(path) > Some(&1));
             if expand.is_some() && (members.len() > 1 || task.options.count.is_some()) {
                 return Err(self
                     .at(step, "parallel", "a fan-out has one task, with no `count`, which each item gets")
@@ -355,7 +373,7 @@ impl Resolver<'_> {
         let limit = |own: &Option<catalog::scalar::Duration>, default| {
             own.as_ref().map(|time| time.0).or(default).filter(|&millis| millis > 0)
         };
-        let env: std::collections::BTreeMap<_, _> =
+        let env: BTreeMap<_, _> =
             step.env.iter().flatten().map(|(name, value)| (name.clone(), value.0.clone())).collect();
         if let Some(bad) = env.keys().find(|name| !settings::is_variable_name(name)) {
             return Err(self.at(step, "env", format!("`{bad}` cannot name a variable")).hint("a name has no `=`"));

@@ -94,7 +94,8 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
             follower.turn_to(step.id.clone());
             follower.append_to(&mut transcript, share)?;
         }
-        let own = changes.as_ref().and_then(|all| Some((all, &all.steps.iter().find(|(id, _)| *id == step.id)?.1)));
+        let own =
+            changes.as_ref().and_then(|all| Some((all, all.units.iter().find(|unit| unit.steps.contains(&step.id))?)));
         let diff = own
             .map(|(all, spans)| all.patch_text(context, spans, share as u64).unwrap_or_else(|error| error.to_string()))
             .unwrap_or_default();

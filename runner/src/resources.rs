@@ -1,0 +1,57 @@
+//! A submitter's resource limits and priority, carried to processes that someone else starts.
+//!
+//! A supervisor may be started by another run or by cron, and would otherwise pass on theirs.
+//! Everything here is done as far as the kernel allows: without privilege, a hard limit cannot be
+//! raised and a priority cannot be improved.
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::process::{getpriority_process, setpriority_process};
+use serde::{Deserialize, Serialize};
+
+const KINDS: [(&str, Resource); 8] = [
+    ("as", Resource::RLIMIT_AS),
+    ("core", Resource::RLIMIT_CORE),
+    ("cpu", Resource::RLIMIT_CPU),
+    ("data", Resource::RLIMIT_DATA),
+    ("fsize", Resource::RLIMIT_FSIZE),
+    ("nofile", Resource::RLIMIT_NOFILE),
+    ("nproc", Resource::RLIMIT_NPROC),
+    ("stack", Resource::RLIMIT_STACK),
+];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Resources {
+    pub nice: i32,
+    /// Each limit's name, with its soft and hard values.
+    pub limits: Vec<(String, u64, u64)>,
+}
+
+impl Resources {
+    pub fn current() -> Resources {
+        let limit =
+            |(name, kind): &(&str, Resource)| getrlimit(*kind).ok().map(|(soft, hard)| (name.to_string(), soft, hard));
+        Resources { nice: getpriority_process(None).unwrap_or(0), limits: KINDS.iter().filter_map(limit).collect() }
+    }
+
+    /// Takes these on. A hard limit is never lowered, so that this can be undone.
+    pub fn assume(&self) {
+        let _ = setpriority_process(None, self.nice);
+        for (name, soft, hard) in &self.limits {
+            let Some(&(_, kind)) = KINDS.iter().find(|(known, _)| known == name) else { continue };
+            if let Some((_, ceiling)) = getrlimit(kind).ok().filter(|now| *now != (*soft, *hard)) {
+                let _ = setrlimit(kind, *soft, ceiling.max(*hard))
+                    .or_else(|_| setrlimit(kind, ceiling.min(*soft), ceiling));
+            }
+        }
+    }
+}
+
+/// Lifts the soft limits that cohort's own processes could run into: a supervisor has a descriptor
+/// for each running step, and a keeper writes large logs.
+pub fn lift() {
+    for kind in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_FSIZE, Resource::RLIMIT_CPU] {
+        if let Some((_, hard)) = getrlimit(kind).ok().filter(|(soft, hard)| soft < hard) {
+            let _ = setrlimit(kind, hard, hard);
+        }
+    }
+}
