@@ -48,13 +48,8 @@ pub fn frame(top: &mut Top, frame: &mut Frame) {
     if let Some(status) = top.status() {
         let shown = window(step, status.steps.len(), inner(steps));
         let lines = table(status.steps[shown.clone()].iter().map(|step| screen::step_row(step, now)).collect());
-        let cause = status
-            .cause
-            .error
-            .as_ref()
-            .or(status.waiting_for.as_ref())
-            .map(|why| format!(": {why}"))
-            .unwrap_or_default();
+        let waits = || status.waiting_for.as_ref().map(|what| format!(": waits for {what}"));
+        let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).or_else(waits).unwrap_or_default();
         pane(
             top,
             frame,
@@ -69,7 +64,8 @@ pub fn frame(top: &mut Top, frame: &mut Frame) {
     let mut lines = wrap(&top.transcript, transcript.width.into(), top.scroll.saturating_add(inner(transcript)));
     top.scroll = top.scroll.min(lines.len().saturating_sub(inner(transcript)));
     lines.truncate(inner(transcript));
-    let title = top.following.as_ref().map_or("Output".into(), |(_, step, _)| format!("Output of step {step}"));
+    let held = if top.scroll > 0 { " (scrolled back; End follows it again)" } else { "" };
+    let title = top.following.as_ref().map_or("Output".into(), |(_, step, _)| format!("Output of step {step}{held}"));
     pane(top, frame, transcript, Pane::Transcript, title, lines, None);
 
     let keys = "↑↓ move  tab pane  c cancel  p pause  r resume  a approve  q quit";

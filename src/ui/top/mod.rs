@@ -24,6 +24,8 @@ use crate::store::RunDir;
 const REFRESH: Duration = Duration::from_secs(1);
 /// While a request is under way.
 const BUSY_REFRESH: Duration = Duration::from_millis(100);
+/// How long a message hides the list of keys.
+const MESSAGE: Duration = Duration::from_secs(5);
 const TRANSCRIPT: usize = 64 << 10;
 /// An agent's events are far longer than their transcript.
 const LOG_TAIL: u64 = 1 << 20;
@@ -43,7 +45,7 @@ struct Top<'a> {
     run: Option<RunId>,
     /// Without a choice, the selection follows the step that is running.
     chosen_step: Option<usize>,
-    /// Lines above the end of the transcript.
+    /// Lines above the end of the transcript, which stands still while this is not 0.
     scroll: usize,
     following: Option<(RunId, StepId, Follower)>,
     transcript: String,
@@ -95,7 +97,7 @@ fn restore_on_signals() -> io::Result<()> {
 
 impl Top<'_> {
     fn run(&mut self, terminal: &mut DefaultTerminal) -> Result<()> {
-        let mut refreshed = Instant::now();
+        let (mut refreshed, mut answered) = (Instant::now(), Instant::now());
         loop {
             self.follow();
             terminal.draw(|frame| draw::frame(self, frame))?;
@@ -109,8 +111,11 @@ impl Top<'_> {
             }
             if refreshed.elapsed() >= interval {
                 match self.request.as_ref().map(Receiver::try_recv) {
+                    None if answered.elapsed() >= MESSAGE => self.message.clear(),
                     None | Some(Err(TryRecvError::Empty)) => {}
-                    Some(answer) => (self.message, self.request) = (answer.unwrap_or_default(), None),
+                    Some(answer) => {
+                        (self.message, self.request, answered) = (answer.unwrap_or_default(), None, Instant::now())
+                    }
                 }
                 self.board.refresh(self.context).unwrap_or_else(|error| self.message = error.to_string());
                 refreshed = Instant::now();
@@ -150,7 +155,7 @@ impl Top<'_> {
                 Some((run, step, follower))
             });
         }
-        if let Some((.., follower)) = &mut self.following {
+        if let Some((.., follower)) = self.following.as_mut().filter(|_| self.scroll == 0) {
             // A run that is removed meanwhile leaves the board at the next refresh.
             let _ = follower.append_to(&mut self.transcript, TRANSCRIPT);
         }
