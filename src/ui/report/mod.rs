@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::screen;
 use crate::model::error::Result;
-use crate::model::outcome::StepState;
+use crate::model::outcome::{Reason, StepState};
 use crate::model::status::{Status, StepStatus};
 use crate::model::{Millis, text, units};
 use crate::ops::logs::Follower;
@@ -19,6 +19,7 @@ const EXCERPT: usize = 256 << 10;
 const EXCERPTS: usize = 16 << 20;
 /// An agent's events are about this many times as long as their transcript.
 const EVENTS_PER_TRANSCRIPT: u64 = 32;
+const FEW_STEPS: usize = 4;
 
 #[derive(Template)]
 #[template(path = "page.html", config = "src/ui/report/askama.toml", whitespace = "minimize")]
@@ -34,7 +35,14 @@ struct Page<'a> {
 struct Step<'a> {
     status: &'a StepStatus,
     title: String,
+    /// The class that gives it its colour.
+    tone: String,
+    /// Its details are shown at first.
+    open: bool,
+    /// From its start to its end, so with the checks and waits between attempts.
+    bar: Option<Bar>,
     time: String,
+    cost: String,
     spending: String,
     remarks: String,
     attempts: Vec<Attempt>,
@@ -45,14 +53,19 @@ struct Step<'a> {
 
 struct Attempt {
     number: u32,
-    state: StepState,
-    /// Its bar, in percent of the run.
-    left: String,
-    width: String,
-    time: String,
+    state: String,
+    bar: Bar,
     model: String,
     spending: String,
     error: String,
+}
+
+/// A stretch of the timeline.
+struct Bar {
+    /// In percent of the run.
+    left: String,
+    width: String,
+    time: String,
 }
 
 #[derive(Default)]
@@ -67,12 +80,27 @@ impl Excerpt {
         Excerpt { text: text::printable(text), rest: cut.then_some(command) }
     }
 
-    /// The lines of a patch, each with its class.
+    /// The lines of a patch that are for people, each with its class.
     fn patch_lines(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let classes =
-            [("+++", "file"), ("---", "file"), ("diff ", "file"), ("@@", "hunk"), ("+", "added"), ("-", "removed")];
-        self.text.lines().map(move |line| {
-            (classes.iter().find(|(start, _)| line.starts_with(start)).map_or("", |(_, class)| class), line)
+        let (mut in_hunk, mut binary) = (false, false);
+        self.text.lines().filter_map(move |line| {
+            if line.starts_with("diff --git ") {
+                (in_hunk, binary) = (false, false);
+                return Some(("file", line));
+            }
+            if line == "GIT binary patch" {
+                binary = true;
+                return Some(("faint", "a binary file"));
+            }
+            in_hunk |= line.starts_with("@@ ");
+            let for_git = binary || !in_hunk && ["index ", "--- ", "+++ "].iter().any(|start| line.starts_with(start));
+            let class = match line.chars().next() {
+                Some('+') => "added",
+                Some('-') => "removed",
+                Some(' ') | None => "",
+                Some(_) => "faint",
+            };
+            (!for_git).then_some((class, line))
         })
     }
 }
@@ -85,6 +113,13 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
     let share = EXCERPT.min(EXCERPTS / status.steps.len().max(1));
     let mut follower = Follower::new(run, None, false, Some(share as u64 * EVENTS_PER_TRANSCRIPT)).ok();
     let changes = changes::all(run).ok();
+
+    let bar = |start: Millis, end: Option<Millis>| {
+        let percent = |millis: Millis| format!("{:.2}", (millis as f64 * 100.0 / span as f64).min(100.0));
+        let length = end.unwrap_or(now).saturating_sub(start);
+        let left = percent(start.saturating_sub(status.started_at));
+        Bar { left, width: percent(length), time: units::duration(length) }
+    };
 
     let mut steps = Vec::new();
     for (index, step) in status.steps.iter().enumerate() {
@@ -103,14 +138,17 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
         let repeats = output.is_some_and(|one| one.output == transcript);
         steps.push(Step {
             status: step,
-            title: text::printable(&text::gist(
-                &format!("{} {}", step.title(), step.key.as_deref().unwrap_or_default()),
-                120,
-            )),
+            title: title(step),
+            tone: tone(step),
+            open: status.steps.len() <= FEW_STEPS
+                || step.status == StepState::Failed
+                || !diff.is_empty() && changes.as_ref().is_some_and(|all| all.steps.len() <= FEW_STEPS),
+            bar: step.started_at.map(|start| bar(start, step.ended_at)),
+            cost: step.cost.map(|cost| units::cost(Some(cost))).unwrap_or_default(),
             time: step.duration(now).map(units::duration).unwrap_or_default(),
             spending: step.tokens.map(|tokens| screen::spending(tokens, step.cost)).unwrap_or_default(),
             remarks: text::printable(&screen::remarks(step, now).join("; ")),
-            attempts: attempts(step, status.started_at, span, now),
+            attempts: attempts(step, bar),
             output: output
                 .map(|one| Excerpt::new(&one.output, one.output_truncated, command("result")))
                 .unwrap_or_default(),
@@ -134,8 +172,9 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
 }
 
 fn facts(status: &Status, span: Millis) -> Vec<(&'static str, String)> {
-    let submitted =
-        Timestamp::from_millisecond(status.started_at as i64).map(|at| format!("{at:.0}")).unwrap_or_default();
+    let submitted = Timestamp::from_millisecond(status.started_at as i64)
+        .map(|at| at.strftime("%F %T UTC").to_string())
+        .unwrap_or_default();
     let mut facts = vec![
         ("Run", status.run_id.to_string()),
         ("Submitted", submitted),
@@ -153,7 +192,6 @@ fn facts(status: &Status, span: Millis) -> Vec<(&'static str, String)> {
             format!("{name} {} {}", pin.version.as_deref().unwrap_or_default(), text::clip(&pin.program.sha256, 13)),
         )
     }));
-    facts.extend(status.notes.iter().map(|note| ("Note", note.clone())));
     facts
         .into_iter()
         .filter(|(_, value)| !value.is_empty())
@@ -161,29 +199,39 @@ fn facts(status: &Status, span: Millis) -> Vec<(&'static str, String)> {
         .collect()
 }
 
-fn attempts(step: &StepStatus, origin: Millis, span: Millis, now: Millis) -> Vec<Attempt> {
-    let percent = |millis: Millis| format!("{:.2}", (millis as f64 * 100.0 / span as f64).min(100.0));
-    let attempt = |number, state, start: Millis, end: Option<Millis>| {
-        let length = end.unwrap_or(now).saturating_sub(start);
-        let (left, width, time) = (percent(start.saturating_sub(origin)), percent(length), units::duration(length));
+fn title(step: &StepStatus) -> String {
+    let key = step.key.as_ref().map(|key| format!(" [{}]", text::gist(key, 60))).unwrap_or_default();
+    text::printable(&format!("{}{}{key}", if step.until { "until " } else { "" }, text::gist(step.title(), 120)))
+}
+
+/// A loop's check is complete whatever it finds, but one that did not pass should not look like success.
+fn tone(step: &StepStatus) -> String {
+    let not_yet = step.until && step.status == StepState::Complete && step.exit_code != Some(0);
+    if not_yet { "rejected".into() } else { step.status.to_string() }
+}
+
+fn attempts(step: &StepStatus, bar: impl Fn(Millis, Option<Millis>) -> Bar) -> Vec<Attempt> {
+    let only = step.started_at.filter(|_| step.history.is_empty()).map(|start| Attempt {
+        number: 1,
+        state: tone(step),
+        bar: bar(start, step.ended_at),
+        model: String::new(),
+        spending: String::new(),
+        error: String::new(),
+    });
+    let each = step.history.iter().map(|one| {
+        // Work that completed is done again only if `verify` turned it down.
+        let rejected = one.status == StepState::Complete
+            && (one.attempt < step.attempts || step.cause.reason == Some(Reason::Verify));
+        let error = one.cause.error.as_deref().unwrap_or(if rejected { "verify failed" } else { "" });
         Attempt {
-            number,
-            state,
-            left,
-            width,
-            time,
-            model: String::new(),
-            spending: String::new(),
-            error: String::new(),
+            number: one.attempt,
+            state: if rejected { "rejected".into() } else { one.status.to_string() },
+            bar: bar(one.started_at, one.ended_at),
+            model: text::printable(one.model.as_deref().unwrap_or_default()),
+            spending: one.tokens.map(|tokens| screen::spending(tokens, one.cost)).unwrap_or_default(),
+            error: text::printable(error),
         }
-    };
-    let only =
-        step.started_at.filter(|_| step.history.is_empty()).map(|start| attempt(1, step.status, start, step.ended_at));
-    let each = step.history.iter().map(|one| Attempt {
-        model: text::printable(one.model.as_deref().unwrap_or_default()),
-        spending: one.tokens.map(|tokens| screen::spending(tokens, one.cost)).unwrap_or_default(),
-        error: text::printable(one.cause.error.as_deref().unwrap_or_default()),
-        ..attempt(one.attempt, one.status, one.started_at, one.ended_at)
     });
     only.into_iter().chain(each).collect()
 }
