@@ -32,7 +32,8 @@ impl Log {
     pub fn create(path: &Path, limit: u64) -> io::Result<Log> {
         let ring_size = (limit / 8).max(1);
         Ok(Log {
-            file: durable::create(path)?,
+            // Not truncated: this may be a second keeper, about to find the attempt claimed.
+            file: durable::private().open(path).map_err(durable::at(path))?,
             ring_path: path.with_extension("tail"),
             ring: None,
             head_size: limit.saturating_sub(ring_size),
@@ -157,7 +158,7 @@ mod tests {
     fn keeps_everything_up_to_the_limit_and_head_and_tail_beyond() {
         let dir = tempfile::tempdir().unwrap();
         for size in [0, 1, 6999, 7000, 7001, 8000, 8001, 9000, 25_123] {
-            let path = dir.path().join("out.log");
+            let path = dir.path().join(format!("{size}.log"));
             let stream: Vec<u8> = (0..size).map(|n| (n % 251) as u8).collect();
             let mut log = Log::create(&path, 8000).unwrap();
             stream.chunks(333).for_each(|chunk| log.write(chunk));

@@ -48,11 +48,15 @@ pub fn parse<'a>(path: &Path, text: &'a str, known: &[&str]) -> Result<Option<Do
 
     let last_closing_tag =
         inside.iter().rev().find(|(_, line)| line.contains("</example>")).map_or(0, |(number, _)| *number);
+    let is_agent = known.contains(&"tools");
     let mut fields: Vec<Field> = Vec::new();
-    let (mut in_example, mut in_prose) = (false, false);
+    let (mut in_example, mut in_prose, mut quoted_restrictions) = (false, false, Vec::new());
     for (number, line) in inside {
         let is_known = |key: &str| known.iter().chain(&FOREIGN).any(|known| same_key(known, key));
         let quoted = in_example && number <= last_closing_tag;
+        quoted_restrictions.extend(
+            key_of(line.trim_start()).filter(|(key, _)| quoted && restricts(key)).map(|(key, _)| (number, key)),
+        );
         let start = key_of(line).filter(|&(key, value)| {
             !quoted && (is_known(key) || !in_prose && !value.starts_with(|c: char| !c.is_whitespace()))
         });
@@ -62,9 +66,7 @@ pub fn parse<'a>(path: &Path, text: &'a str, known: &[&str]) -> Result<Option<Do
                 (in_example, in_prose) = (false, false);
             }
             (None, _) if line.starts_with('#') && !in_prose && !quoted => continue,
-            (None, _)
-                if !quoted && key_of(line.trim_start()).is_some_and(|(key, _)| restricts(key)) && is_known("tools") =>
-            {
+            (None, _) if !quoted && key_of(line.trim_start()).is_some_and(|(key, _)| restricts(key)) && is_agent => {
                 return Err(at(path, number, "this indented line would be taken for part of the key above it")
                     .hint("remove the indentation"));
             }
@@ -81,6 +83,15 @@ pub fn parse<'a>(path: &Path, text: &'a str, known: &[&str]) -> Result<Option<Do
         if fields.last().is_some_and(|field| same_key(field.key, "description")) && line.contains("example>") {
             in_example = line.rfind("<example>") > line.rfind("</example>");
         }
+    }
+    let is_given = |key: &str| !is_agent || fields.iter().any(|field| same_key(field.key, key));
+    if let Some((number, key)) = quoted_restrictions.into_iter().take(100).find(|(_, key)| !is_given(key)) {
+        return Err(at(
+            path,
+            number,
+            format!("this `{key}` stands inside an example, where it would restrict nothing"),
+        )
+        .hint("close the example before it"));
     }
     Ok(Some(Document { fields, body, body_line: closing + 1 }))
 }

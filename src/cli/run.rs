@@ -18,6 +18,7 @@ use crate::ops::submit::{self, Target};
 use crate::ops::wait::{self, Until};
 use crate::ops::{Context, result, status};
 use crate::store::RunDir;
+use crate::ui::line::Line;
 use crate::ui::progress::Progress;
 use crate::ui::{plan, screen};
 
@@ -78,8 +79,12 @@ fn attach(run: &RunDir, args: &Run, out: &mut Output) -> Result<u8> {
 pub fn explain(run: &RunDir, status: &Status, out: &Output) {
     if status.state != State::Complete {
         out.say_lines(
-            &[screen::trouble(status, &status::complaints(run, &screen::failures(status))), screen::advice(status)]
-                .concat(),
+            &[
+                vec![Line::new()],
+                screen::trouble(status, &status::complaints(run, &screen::failures(status))),
+                screen::advice(status),
+            ]
+            .concat(),
         );
     }
 }

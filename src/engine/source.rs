@@ -152,11 +152,11 @@ impl Engine {
 
     /// The output of the last step, or of the step that the run stopped at.
     pub fn final_output(&self) -> Source<'_> {
-        let reached = self
-            .stages
-            .values()
-            .rev()
-            .filter(|stage| stage.is_done() || stage.tasks().iter().any(|task| !task.jobs.is_empty()));
+        let reached = self.stages.values().rev().filter(|stage| {
+            stage.is_done()
+                || stage.fault.is_some()
+                || stage.tasks().iter().any(|task| task.has_ended() || !task.jobs.is_empty())
+        });
         let upto = reached.skip_while(|stage| self.current.as_ref().is_some_and(|current| stage.id > *current));
         upto.into_iter().find_map(Stage::output).unwrap_or(Source::EMPTY)
     }

@@ -147,9 +147,13 @@ impl Changes {
 
     /// Applies each step to the submitter's checkout, whole or not at all. Nothing is staged.
     pub fn apply(&self, context: &Context) -> Result<Vec<Application>> {
-        let unusable = |error| Error::new(format!("{} cannot be changed: {error}", self.worktrees.checkout.display()));
+        let top = checkout(context, &self.worktrees);
+        let unusable = |error| {
+            Error::new(format!("{} cannot be changed: {error}", top.display()))
+                .hint("run this in a checkout of the repository")
+        };
         let _only_one = runner::lock::Lock::take(&context.home.apply_lock())?;
-        let mut checkout = Checkout::open(Git::new(&context.environ, &self.worktrees.checkout)).map_err(unusable)?;
+        let mut checkout = Checkout::open(Git::new(&context.environ, &top)).map_err(unusable)?;
         let mut applications = Vec::new();
         for unit in &self.units {
             let (outcome, files) = match checkout.apply(&unit.spans).map_err(unusable)? {
@@ -168,12 +172,20 @@ impl Changes {
     }
 }
 
+/// The submitter's checkout, or the caller's if that is gone, as a parent's worktree soon is.
+fn checkout(context: &Context, worktrees: &Worktrees) -> PathBuf {
+    let callers = || worktree::locate(&Git::new(&context.environ, context.cwd.as_ref()?)).ok().map(|(top, _)| top);
+    (!worktrees.checkout.exists()).then(callers).flatten().unwrap_or_else(|| worktrees.checkout.clone())
+}
+
 /// The steps whose changes were neither applied by cohort nor are in the checkout by another route.
 pub(super) fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec<StepId> {
     let mut units = units(engine, |_| true);
     units.retain(|unit| !unit.is_marked(run));
     let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty());
-    if let Some(checkout) = trees.and_then(|trees| Checkout::open(Git::new(&context.environ, &trees.checkout)).ok()) {
+    if let Some(checkout) =
+        trees.and_then(|trees| Checkout::open(Git::new(&context.environ, &checkout(context, trees))).ok())
+    {
         units.retain(|unit| !checkout.contains(&unit.spans).unwrap_or(false));
     }
     let parts = units.into_iter().flat_map(|unit| unit.steps.into_iter().zip(unit.ends));

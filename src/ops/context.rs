@@ -146,6 +146,10 @@ impl Context {
         self.try_find(text)?.ok_or_else(|| match text {
             "last" => Error::new("no run has been submitted from this project")
                 .hint("`cohort list` shows the runs of every project"),
+            _ if super::legacy::find(self, text).is_ok_and(|found| found.is_some()) => {
+                Error::new(format!("the run `{text}` belongs to pi-cohort"))
+                    .hint("only `status` and `list --all` work on it")
+            }
             _ => Error::new(format!("there is no run `{text}` in {}", self.home.root().display()))
                 .hint("`cohort list` shows the runs"),
         })

@@ -107,6 +107,8 @@ pub fn install(context: &Context) -> Result<(String, bool)> {
 pub fn systemd_units(context: &Context) -> Result<String> {
     let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
     let [home, settings, program] = paths(context)?.map(escape);
+    // Systemd refuses some characters in an executable's path, and none in an argument.
+    let program = program.replace('$', "$$");
     Ok(format!(
         "\
 # ~/.config/systemd/user/{SERVICE}
@@ -116,7 +118,7 @@ Description=Repair cohort runs
 [Service]
 Type=oneshot
 Environment=\"COHORT_HOME={home}\" \"COHORT_CONFIG={settings}\"
-ExecStart=\"{program}\" reconcile
+ExecStart=/usr/bin/env \"{program}\" reconcile
 # The supervisors that it starts must outlive it.
 KillMode=process
 

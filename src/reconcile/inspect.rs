@@ -74,7 +74,11 @@ pub fn inspect(run: &RunDir) -> io::Result<Finding> {
     Ok(match due(run, &engine, status.as_ref()) {
         None => Finding::Idle,
         // Pids matter only where there are processes, or could be.
-        Some(_) if !engine.state().has_ended() && !site::can_see(engine.site())? => Finding::Foreign,
+        Some(_)
+            if !engine.state().has_ended() && !site::can_supervise(engine.site(), !engine.in_flight().is_empty())? =>
+        {
+            Finding::Foreign
+        }
         Some(due) => Finding::Due(due),
     })
 }

@@ -12,9 +12,13 @@ pub fn here() -> io::Result<Site> {
 
 /// A caller in a sandbox or on another host would take live processes for dead ones, and a
 /// supervisor that it started would die with the sandbox.
-pub fn can_see(site: &Site) -> io::Result<bool> {
+///
+/// A run with no job in flight has no processes to mistake, so it may move between containers, as
+/// it must when one is restarted. It is never taken from the host itself into one.
+pub fn can_supervise(site: &Site, in_flight: bool) -> io::Result<bool> {
     let here = here()?;
     Ok(match here.boot_id == site.boot_id {
+        true if !in_flight && site.pid_namespace != linux::ROOT_PID_NAMESPACE => true,
         true => [site.pid_namespace, linux::ROOT_PID_NAMESPACE].contains(&here.pid_namespace),
         // After a reboot there are no processes to see.
         false => here.host == site.host,

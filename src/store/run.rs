@@ -286,8 +286,9 @@ impl RunDir {
         read_json(&self.result_file()).ok()
     }
 
+    /// Whether there is a result that looks whole, as told without reading all of it.
     pub fn has_result(&self) -> bool {
-        self.result_file().exists()
+        super::tail(&self.result_file(), 2) == "}\n"
     }
 
     pub fn write_result(&self, result: &RunResult) -> io::Result<()> {

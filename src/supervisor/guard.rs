@@ -61,7 +61,7 @@ pub fn wake(run: &RunDir) -> io::Result<u8> {
             reconcile::dispatch(run.home()).map(|_| wake_code::UNWANTED)
         }
         Finding::Supervised | Finding::Due(_) => Ok(wake_code::OWNED),
-        Finding::Foreign => Ok(wake_code::UNWANTED),
+        Finding::Foreign => Err(io::Error::other("the run has moved to where this process cannot see")),
     }
 }
 

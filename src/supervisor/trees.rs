@@ -23,6 +23,8 @@ impl Supervisor {
     ) -> io::Result<Result<T, String>> {
         // What is done to a tree must rest on facts that are on disk.
         self.commit()?;
+        // Git can take long, and a death meanwhile must be noticed.
+        self.guards.arrange(self.backend.has_local_keeper())?;
         let Some(worktrees) = &self.plan.worktrees else { return Ok(Err("the plan has no repository".into())) };
         let (home, lock) = (self.run.home(), Lock::take(&self.run.git_lock())?);
         let tree = Tree {

@@ -16,15 +16,26 @@ const NOTABLE_SHOWN: usize = 8;
 const FAILURES_EXPLAINED: usize = 3;
 const TAIL_LINES: usize = 8;
 
+/// The failed steps that are explained, starting with the one that failed the run.
+fn explained(status: &Status) -> Vec<&StepStatus> {
+    let mut failed: Vec<&StepStatus> = status.steps.iter().filter(|step| step.status == StepState::Failed).collect();
+    failed.sort_by_cached_key(|step| !is_named(status, step));
+    failed.truncate(FAILURES_EXPLAINED);
+    failed
+}
+
+fn accusation(step: &StepStatus) -> String {
+    format!("step {}: {}", step.id, step.cause.error.as_deref().unwrap_or("failed"))
+}
+
+/// Whether the run's own error already tells of this step.
+fn is_named(status: &Status, step: &StepStatus) -> bool {
+    status.cause.error.as_ref().is_some_and(|error| error.ends_with(&accusation(step)))
+}
+
 /// The steps whose stderr [`screen`] would like to show.
 pub fn failures(status: &Status) -> Vec<&StepId> {
-    status
-        .steps
-        .iter()
-        .filter(|step| step.status == StepState::Failed)
-        .take(FAILURES_EXPLAINED)
-        .map(|step| &step.id)
-        .collect()
+    explained(status).into_iter().map(|step| &step.id).collect()
 }
 
 pub fn screen(status: &Status, complaints: &[(StepId, String)], now: Millis) -> Vec<Line> {
@@ -269,10 +280,8 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
     let tone = if status.state == State::Failed { Bad } else { Caution };
     let reason = status.cause.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let mut lines: Vec<Line> = status.cause.error.iter().map(|error| tone.line(format!("{error}{reason}"))).collect();
-    for step in status.steps.iter().filter(|step| step.status == StepState::Failed).take(FAILURES_EXPLAINED) {
-        let told = format!("step {}: {}", step.id, step.cause.error.as_deref().unwrap_or("failed"));
-        lines
-            .extend((!status.cause.error.as_ref().is_some_and(|error| error.ends_with(&told))).then(|| Bad.line(told)));
+    for step in explained(status) {
+        lines.extend((!is_named(status, step)).then(|| Bad.line(accusation(step))));
         let said: Vec<&str> =
             complaints.iter().filter(|(id, _)| *id == step.id).flat_map(|(_, text)| text.lines()).collect();
         lines.extend(
@@ -287,11 +296,17 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
 /// The commands to type next.
 pub fn advice(status: &Status) -> Vec<Line> {
     let id = &status.run_id;
-    let failed = status.steps.iter().find(|step| step.status == StepState::Failed);
-    let logs = failed.map(|step| (format!("logs {id} --step {}", step.id), "read what it printed"));
+    let logs = explained(status).first().map(|step| (format!("logs {id} --step {}", step.id), "read what it printed"));
     let mut next = match (status.state, status.cause.reason) {
         _ if status.legacy => {
             return vec![Faint.line("This run belongs to pi-cohort. It can be looked at, but not controlled.")];
+        }
+        _ if status.stale => vec![
+            ("reconcile".into(), "on the host, or in the container, where it runs"),
+            (format!("reconcile --take-over {id}"), "if that is gone for good"),
+        ],
+        (State::Failed, Some(Reason::Dependency)) => {
+            vec![(format!("resume {id}"), "run it although that run did not complete")]
         }
         (State::Queued, _) => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
         (State::Running, _) => vec![(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")],

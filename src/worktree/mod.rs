@@ -189,10 +189,8 @@ impl<'a> Tree<'a> {
     fn doubt(&self, entry: &str) -> Option<String> {
         let (facts, name) = entry.split_once('\t')?;
         if facts.get(2..8) == Some("160000") {
-            self.path
-                .join(name)
-                .join(".git")
-                .exists()
+            fs::read_dir(self.path.join(name))
+                .is_ok_and(|mut entries| entries.next().is_some())
                 .then(|| format!("{name} is a repository of its own, which a commit cannot hold"))
         } else {
             (!facts.starts_with('H') && self.path.join(name).exists())

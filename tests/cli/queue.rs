@@ -172,3 +172,17 @@ fn agents_are_in_the_pools_of_their_runtime_and_provider() {
     world.open("a");
     world.wait(&id, 0);
 }
+
+#[test]
+fn a_queued_run_keeps_its_own_submitters_resource_limits() {
+    let world = World::new();
+    world.cohort("pool runs 1").ok();
+    world.sh("ulimit -Sn 40; cohort run -- sh -c 'ulimit -n > first; gate a'").ok();
+    world.write("wide.chain.yaml", "[{run: 'mark $(ulimit -n); gate b', count: 60, concurrency: 60}]");
+    let id = world.sh("ulimit -Sn 50; cohort run wide.chain.yaml").ok();
+    world.open("a");
+    until("all are running", || world.marks().len() == 60);
+    world.open("b");
+    world.wait(&id, 0);
+    assert_eq!((world.read("first"), world.marks()), ("40\n".into(), vec!["50".to_owned(); 60]));
+}

@@ -277,3 +277,31 @@ fn a_state_directory_of_format_1_opens_whole() {
     world.cohort(&format!("reconcile --take-over {paused}"));
     assert_eq!(world.wait(paused, 0)["output"], "before the gate\n");
 }
+
+#[test]
+fn a_shutdown_is_no_success_even_if_the_step_exits_0() {
+    let world = World::new();
+    let id = world.run("-- sh -c 'trap \"exit 0\" TERM; gate a & wait'");
+    let step = world.until_running(&id, 0)["steps"][0].clone();
+    let [child, keeper] = [pid(&step["pid"]), pid(&step["keeperPid"])];
+    world.until_reached("a");
+    send(keeper, SIGSTOP);
+    [keeper, child].into_iter().for_each(|pid| send(pid, nix::sys::signal::SIGTERM));
+    until("the child has exited", || !is_alive(child));
+    send(keeper, SIGCONT);
+    assert_eq!(world.wait(&id, 1)["reason"], "signal");
+}
+
+#[test]
+#[ignore = "mounts a filesystem, in a namespace of its own"]
+fn a_step_that_fills_the_disk_itself_fails_and_says_so() {
+    let world = World::new();
+    let script = "mkdir $COHORT_HOME; mount -t tmpfs -o size=8m tmpfs $COHORT_HOME; cohort run --wait --json -- head -c 30000000 /dev/zero";
+    let output: Output = world
+        .command("timeout")
+        .args(["100", "unshare", "--map-root-user", "--mount", "sh", "-c", script])
+        .output()
+        .unwrap()
+        .into();
+    assert_eq!(output.code(1).json()["reason"], "storage");
+}

@@ -166,3 +166,47 @@ fn the_lint_example_merges_what_passed_and_retries_the_rest() {
     assert_eq!(world.wait(&id, 0)["totalTokens"]["total"], 120 * (27 + 3 * 4));
     assert_eq!(world.sh(&format!("cohort apply {id} > /dev/null && lint .")).ok(), "");
 }
+
+#[test]
+fn a_shared_tree_applies_as_one_net_change() {
+    let world = repository();
+    let steps = "[{run: 'echo one >> log; echo > scratch; test -e $WORLD/fixed', continueOnError: true}, {run: 'echo two >> log; rm scratch; rm -r sub; echo > sub'}]";
+    let id = world.chain(steps, "--worktree");
+    world.wait(&id, 0);
+    assert!(!world.cohort(&format!("diff {id}")).ok().contains("scratch"));
+    world.write("../fixed", "");
+    world.cohort(&format!("resume {id} --failed")).ok();
+    world.wait(&id, 0);
+
+    world.write("log", "the user's\n");
+    assert_has(world.cohort(&format!("apply {id}")).code(1).stderr, &["git apply --3way"]);
+    assert_eq!(world.sh("git status --short; mv log mine").ok(), "?? log");
+    world.cohort(&format!("apply {id}")).ok();
+    assert_eq!((world.read("log"), world.read("sub")), ("one\ntwo\none\n".into(), "\n".into()));
+    world.cohort(&format!("rm {id}")).ok();
+}
+
+#[test]
+fn personal_git_settings_and_submodules_hide_no_work() {
+    let world = repository();
+    world.sh("echo '*.md' > .git/info/exclude; git config core.fileMode false").ok();
+    world.run("--worktree --wait -- sh -c 'echo work > NOTES.md; chmod +x file'");
+    assert_has(world.cohort("diff last").ok(), &["NOTES.md", "new mode 100755"]);
+
+    world.sh("mkdir lib; git update-index --add --cacheinfo 160000 $(git rev-parse HEAD) lib; git commit -qm lib").ok();
+    world.run("--worktree --wait -- sh -c 'echo work > lib/new'");
+    assert_has(world.cohort("diff last").stderr, &["was kept"]);
+}
+
+#[test]
+fn a_supervisor_killed_while_git_is_at_work_is_replaced() {
+    let world = repository();
+    world.program("git", "#!/bin/sh\ncase \"$*\" in *read-tree*) gate git;; esac\nexec /usr/bin/git \"$@\"\n");
+    let id = world.run("--worktree -- mark ran");
+    world.until_reached("git");
+    let supervisor = world.processes().into_iter().find(|(_, arguments)| arguments.contains("__supervise")).unwrap().0;
+    send(supervisor, nix::sys::signal::SIGKILL);
+    world.open("git");
+    world.until_state(&id, "complete");
+    assert_eq!(world.marks(), ["ran"]);
+}

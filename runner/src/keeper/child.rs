@@ -25,16 +25,16 @@ pub struct Output {
 }
 
 /// The error is the outcome of an attempt in which nothing ran.
-pub fn start(attempt: &Attempt, job: &Job) -> Result<Child, Outcome> {
+pub fn start(attempt: &Attempt, job: &Job, logs: [Log; 2]) -> Result<Child, Outcome> {
     if let Some((path, _)) = job.required.iter().find(|(path, sum)| digest::of_file(path).ok().as_ref() != Some(sum)) {
         return Err(Outcome::Changed(path.clone()));
     }
-    spawn_child(attempt, job).map_err(|error| Outcome::NotStarted(error.to_string()))
+    spawn_child(attempt, job, logs).map_err(|error| Outcome::NotStarted(error.to_string()))
 }
 
-fn spawn_child(attempt: &Attempt, job: &Job) -> io::Result<Child> {
-    let (stdout, stdout_end) = output(Log::create(&attempt.stdout(), job.log_limit)?)?;
-    let (stderr, stderr_end) = output(Log::create(&attempt.stderr(), job.log_limit)?)?;
+fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::Result<Child> {
+    let (stdout, stdout_end) = output(stdout)?;
+    let (stderr, stderr_end) = output(stderr)?;
     let input = durable::optional(File::open(attempt.input()))?;
 
     let mut environ = environ::read(&job.env_file, job.env_scope.as_deref())?;

@@ -36,6 +36,8 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
         return Ok(());
     }
 
+    // Before the claim, so that a full disk makes a void attempt and not a failed one.
+    let logs = [Log::create(&attempt.stdout(), job.log_limit)?, Log::create(&attempt.stderr(), job.log_limit)?];
     let started_at = now();
     crash::around("keeper.started", || claim(&attempt, &job, started_at))?;
     let mut exit = Exit {
@@ -48,7 +50,7 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
         stdout: Default::default(),
         stderr: Default::default(),
     };
-    match child::start(&attempt, &job) {
+    match child::start(&attempt, &job, logs) {
         Ok(child) => {
             let main = child.process;
             events.follow(child);

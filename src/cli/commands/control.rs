@@ -12,7 +12,11 @@ use crate::ui::{screen, tables};
 
 /// Shows where a request has left a run.
 pub fn acknowledge(status: &Status, format: Format, out: &mut Output) -> Result<()> {
-    let why = if status.state == State::Paused { screen::trouble(status, &[]) } else { Vec::new() };
+    let why = match status.state {
+        _ if status.stale => screen::advice(status),
+        State::Paused => screen::trouble(status, &[]),
+        State::Queued | State::Running | State::Complete | State::Failed | State::Cancelled => Vec::new(),
+    };
     out.report(format, status, |status| [vec![screen::headline(status, runner::now())], why].concat())
 }
 

@@ -143,7 +143,7 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
             tone: tone(step),
             open: status.steps.len() <= FEW_STEPS
                 || step.status == StepState::Failed
-                || !diff.is_empty() && changes.as_ref().is_some_and(|all| all.steps.len() <= FEW_STEPS),
+                || !diff.is_empty() && changes.as_ref().is_some_and(|all| all.units.len() <= FEW_STEPS),
             bar: step.started_at.map(|start| bar(start, step.ended_at)),
             cost: step.cost.map(|cost| units::cost(Some(cost))).unwrap_or_default(),
             time: step.duration(now).map(units::duration).unwrap_or_default(),
