@@ -52,9 +52,9 @@ pub(crate) fn processes() -> Vec<Stat> {
     pids.filter_map(stat).filter(|stat| !stat.dead).collect()
 }
 
-pub(crate) fn first_argument(pid: i32) -> Option<Vec<u8>> {
-    let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    line.split(|&byte| byte == 0).nth(1).map(<[u8]>::to_vec)
+/// Empty for a process that is in the middle of `exec` or of exiting.
+pub(crate) fn command_line(pid: i32) -> Vec<u8> {
+    fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()
 }
 
 pub(crate) fn has_in_environment(pid: i32, entry: &str) -> bool {

@@ -15,6 +15,10 @@ pub const RESCAN: Duration = Duration::from_millis(20);
 /// is stuck in the kernel.
 const UNKILLABLE: Duration = Duration::from_secs(10);
 
+/// How long a process without a command line is left alone. It may be about to become another
+/// run's supervisor.
+const UNNAMED: Duration = Duration::from_secs(1);
+
 /// The live processes that `is_root` picks and all below them, less other runs' processes.
 pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
     let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
@@ -28,9 +32,7 @@ pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
     }
     let mut found = Vec::new();
     while let Some(process) = pending.pop() {
-        let spared = process.pid == std::process::id() as i32
-            || linux::first_argument(process.pid).is_some_and(|argument| Role::from_argument(&argument).is_some());
-        if !spared {
+        if process.pid != std::process::id() as i32 && !is_ours(&linux::command_line(process.pid)) {
             pending.extend(children.remove(&process.pid).unwrap_or_default());
             found.push(process);
         }
@@ -38,8 +40,13 @@ pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
     found
 }
 
+fn is_ours(command_line: &[u8]) -> bool {
+    command_line.split(|&byte| byte == 0).nth(1).and_then(Role::from_argument).is_some()
+}
+
 /// TERM, a grace, then KILL.
 pub struct Sweep {
+    began: Instant,
     kill_at: Instant,
     signalled: HashSet<Process>,
     left: usize,
@@ -47,13 +54,17 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn new(grace: Duration) -> Sweep {
-        Sweep { kill_at: Instant::now() + grace, signalled: HashSet::new(), left: 0 }
+        Sweep { began: Instant::now(), kill_at: Instant::now() + grace, signalled: HashSet::new(), left: 0 }
     }
 
     /// Signals those still `alive`, and says whether the sweep is over.
     pub fn pass(&mut self, alive: &[Process]) -> bool {
         let now = Instant::now();
         for &process in alive {
+            let command_line = linux::command_line(process.pid);
+            if is_ours(&command_line) || command_line.is_empty() && now < self.began + UNNAMED {
+                continue;
+            }
             let new = self.signalled.insert(process);
             if now >= self.kill_at {
                 process.signal(Signal::KILL);

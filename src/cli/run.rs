@@ -26,9 +26,14 @@ const INTERRUPTED: i32 = 130;
 
 pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
     let target = args.target.clone().map_or_else(|| Target::Command(args.command.clone()), Target::Named);
-    let task = match (&args.task_file, &args.task) {
+    let given = match (&args.target, &args.command[..]) {
+        (None, _) | (_, []) => args.task.as_ref(),
+        (Some(_), [task]) if args.task.is_none() && args.task_file.is_none() => Some(task),
+        (Some(_), _) => return Err(Error::new("give a target and its task, or a command after `--`, and not both")),
+    };
+    let task = match (&args.task_file, given) {
         (Some(file), _) => read_text(context, file, "the task")?,
-        (None, task) => argument_text(context, task.clone().unwrap_or_default(), "the task")?,
+        (None, task) => argument_text(context, task.cloned().unwrap_or_default(), "the task")?,
     };
     let prepared = submit::prepare(context, &target, task, &args.options())?;
     if args.dry_run {

@@ -185,8 +185,10 @@ impl Simulation {
         let failed = |reason| Ending::Failed(Fault::new(reason, ""));
         match (kind, job) {
             (0, _) => self.crash(),
-            (1, _) => self.record(request(if die % 3 == 0 { Request::Cancel } else { Request::Pause })),
-            (2 | 3, _) => self.record(request(Request::Resume(Resume { failed: die % 2 == 0, ..Resume::default() }))),
+            (1, _) => self.record(request(if die.is_multiple_of(3) { Request::Cancel } else { Request::Pause })),
+            (2 | 3, _) => {
+                self.record(request(Request::Resume(Resume { failed: die.is_multiple_of(2), ..Resume::default() })))
+            }
             (4, _) => {
                 self.engine.gate().cloned().into_iter().for_each(|gate| self.record(request(Request::Approve(gate))))
             }
@@ -206,7 +208,7 @@ impl Simulation {
             (12, Some(job)) if job.part == Part::Work => {
                 _ = self.end(&job, Ending::Failed(Fault::provider(Class::RateLimit, "")))
             }
-            (13, Some(job)) if die % 4 == 0 => _ = self.end(&job, Ending::Held(Fault::new(Reason::Lost, ""))),
+            (13, Some(job)) if die.is_multiple_of(4) => _ = self.end(&job, Ending::Held(Fault::new(Reason::Lost, ""))),
             _ => _ = self.act(die),
         }
     }

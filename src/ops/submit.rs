@@ -349,6 +349,8 @@ pub(super) fn check_tree(context: &Context, plan: &Plan, more: u64) -> Result<()
 fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Result<()> {
     let (home, queue) = (run.home(), Queue::of(run.home()));
     home.clear_drafts(&lock)?;
+    // Whatever a killed submit leaves is found through this mark.
+    home.mark_active(&lock, run.id())?;
     // Admission comes first, so that the very first status is true.
     let mut admissions = Default::default();
     if plan.after.is_none() {

@@ -106,7 +106,7 @@ impl Home {
     }
 
     /// The marker is durable once [`Home::active_dir`] is synced.
-    fn mark_active(&self, _: &QueueLock, id: &RunId) -> io::Result<()> {
+    pub fn mark_active(&self, _: &QueueLock, id: &RunId) -> io::Result<()> {
         durable::append(&self.marker(id)).map(drop)
     }
 

@@ -48,18 +48,18 @@ impl RunDir {
         RunDir { home, id, path }
     }
 
-    /// Builds the run under a hidden name, locks it, marks it active and renames it into view.
+    /// Builds a run that is marked active under a hidden name, locks it and renames it into view.
     /// So nobody sees it partly written or unlocked, and once this returns it survives a power cut.
     pub fn create(&self, queue: &QueueLock, draft: &Draft) -> io::Result<Lock> {
         let hidden = RunDir { path: self.home.root.join("drafts").join(self.id.as_str()), ..self.clone() };
-        let lock = crash::around("submit.draft", || hidden.fill(queue, draft))?;
+        let lock = crash::around("submit.draft", || hidden.fill(draft))?;
         crash::around("submit.index", || self.index(queue, draft.plan))?;
         crash::around("submit.rename", || fs::rename(&hidden.path, &self.path))?;
         durable::sync_parents(&self.path, 1)?;
         Ok(lock)
     }
 
-    fn fill(&self, queue: &QueueLock, draft: &Draft) -> io::Result<Lock> {
+    fn fill(&self, draft: &Draft) -> io::Result<Lock> {
         durable::make_dirs(&self.path)?;
         let lock = Lock::take(&self.lock_file())?;
         let mut facts = Vec::new();
@@ -71,7 +71,6 @@ impl RunDir {
             durable::write(&self.env_file(), draft.env)?,
             durable::write(&self.status_file(), &serde_json::to_vec(draft.status)?)?,
         ];
-        self.home.mark_active(queue, &self.id)?;
         // With every write under way first, the filesystem commits them together.
         files.iter().for_each(linux::start_writeback);
         files.iter().try_for_each(File::sync_data).map_err(durable::at(&self.path))?;

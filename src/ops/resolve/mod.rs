@@ -2,8 +2,10 @@
 //! starts is found here.
 
 mod agent;
+mod options;
 mod runtimes;
 mod steps;
+mod templates;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,18 +1,15 @@
 //! The shape of a chain: which keys go together, and what its templates name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::Resolver;
+use super::templates::LATER;
 use crate::catalog::chain::{self, Parallel, Run, Step};
 use crate::catalog::scalar::Text;
-use crate::catalog::{self, settings};
-use crate::model::error::{Error, Result, suggest};
+use crate::model::error::{Error, Result};
 use crate::model::plan::{Call, Expand, Group, Node, Options, Repeat, Task, Tree};
 use crate::model::template::{self, Piece, Scope};
-use crate::ops::pools;
 
 const KINDS: [&str; 6] = ["agent", "run", "parallel", "expand", "repeat", "approve"];
 const TASK_KEYS: [&str; 20] = [
@@ -68,7 +65,7 @@ impl Place<'_> {
     pub const TOP: Place<'static> = Place { first: true, in_group: false, scope: Scope { item: None, in_loop: false } };
 }
 
-fn text(value: &Option<Text>) -> Option<String> {
+pub fn text(value: &Option<Text>) -> Option<String> {
     value.as_ref().map(|text| text.0.clone())
 }
 
@@ -366,121 +363,7 @@ impl Resolver<'_> {
         self.note("no task was given, so {task} is empty".into());
         Ok(())
     }
-
-    pub(super) fn options(&self, step: &Step, in_group: bool) -> Result<Options> {
-        let defaults = self.defaults;
-        let flag = |flag: &Option<catalog::scalar::Flag>| flag.as_ref().map(|flag| flag.0);
-        let limit = |own: &Option<catalog::scalar::Duration>, default| {
-            own.as_ref().map(|time| time.0).or(default).filter(|&millis| millis > 0)
-        };
-        let env: BTreeMap<_, _> =
-            step.env.iter().flatten().map(|(name, value)| (name.clone(), value.0.clone())).collect();
-        if let Some(bad) = env.keys().find(|name| !settings::is_variable_name(name)) {
-            return Err(self.at(step, "env", format!("`{bad}` cannot name a variable")).hint("a name has no `=`"));
-        }
-        if step.count.as_ref().is_some_and(|count| count.0 == 0) {
-            return Err(self
-                .at(step, "count", "`count` must be at least 1")
-                .hint("remove the step if it is not to run"));
-        }
-        step.cwd.iter().try_for_each(|cwd| self.refuse_placeholders(step, "cwd", &cwd.0, Scope::default()))?;
-        let pools = step.pool.as_ref().map_or(defaults.pools.clone(), |names| names.0.clone());
-        pools
-            .iter()
-            .try_for_each(|pool| pools::check_step_pool(pool))
-            .map_err(|error| self.place(step, "pool", error))?;
-
-        let general = self.settings.backend.as_ref().map(|backend| backend.0);
-        let on_slurm =
-            step.backend.as_ref().map(|backend| backend.0).or(defaults.on_slurm).or(general).unwrap_or(false);
-        Ok(Options {
-            name: text(&step.name),
-            label: text(&step.label),
-            phase: text(&step.phase),
-            cwd: step.cwd.as_ref().map(|cwd| self.cwd.join(&cwd.0).components().collect()),
-            env,
-            timeout: limit(&step.timeout, defaults.timeout),
-            idle_timeout: limit(&step.idle_timeout, defaults.idle_timeout),
-            retries: step.retries.as_ref().map(|count| count.0).or(defaults.retries).unwrap_or(0),
-            verify: text(&step.verify),
-            output_schema: step
-                .output_schema
-                .as_ref()
-                .map(|schema| self.schema(schema).map_err(|error| self.place(step, "outputSchema", error)))
-                .transpose()?,
-            output: step.output.clone().and_then(|destination| destination.0),
-            output_apart: false,
-            file_only: step.output_mode.as_ref().is_some_and(|mode| mode.0),
-            count: step.count.as_ref().map(|count| count.0),
-            pools,
-            tree: flag(&step.worktree).unwrap_or(defaults.worktree).then_some(if defaults.worktree && !in_group {
-                Tree::Shared
-            } else {
-                Tree::Own
-            }),
-            continue_on_error: flag(&step.continue_on_error).unwrap_or(false),
-            keep_processes: flag(&step.keep_processes).unwrap_or(false),
-            slurm: on_slurm.then(|| step.slurm.clone().unwrap_or_default().over(&self.settings.slurm)),
-        })
-    }
-
-    fn schema(&self, written: &Value) -> Result<Value> {
-        let schema = match written.as_str() {
-            None => written.clone(),
-            Some(name) => {
-                let beside =
-                    self.file.as_ref().and_then(|file| Some(file.parent()?.join(name))).filter(|path| path.exists());
-                let path = beside.unwrap_or_else(|| self.cwd.join(name));
-                let text = catalog::read_text(&path, &self.settings.limits())
-                    .map_err(|error| error.hint("the path is relative to the chain file"))?;
-                catalog::chain::parse_value(&path, &text)?
-            }
-        };
-        let invalid = |error| {
-            Error::new(format!("`outputSchema` is not a usable JSON Schema: {error}"))
-                .hint("a `$ref` can only point within the schema")
-        };
-        jsonschema::validator_for(&schema).map(|_| schema.clone()).map_err(invalid)
-    }
-
-    fn check_template(&self, step: &Step, key: &str, template: &str, scope: Scope) -> Result<()> {
-        template::split(template, scope).into_iter().try_for_each(|piece| match piece {
-            Piece::Output(name) => self.require_output(step, key, name, true),
-            Piece::Text(_) | Piece::Task | Piece::Previous | Piece::ChainDir | Piece::Until | Piece::Item(_) => Ok(()),
-        })
-    }
-
-    fn require_output(&self, step: &Step, key: &str, name: &str, or_later: bool) -> Result<()> {
-        if self.outputs.iter().any(|known| known == name || or_later && known.strip_prefix(LATER) == Some(name)) {
-            return Ok(());
-        }
-        let hint = if self.outputs.is_empty() {
-            "name an earlier step's output with `as`".into()
-        } else {
-            suggest(name, self.outputs.iter().map(|known| known.trim_start_matches(LATER)))
-        };
-        Err(self.at(step, key, format!("no earlier step has an output called `{name}`")).hint(hint))
-    }
-
-    /// An agent's words never become shell code. `${name}` is the shell's own syntax, and stays.
-    fn refuse_placeholders(&self, step: &Step, key: &str, script: &str, scope: Scope) -> Result<()> {
-        let pieces = template::split(script, scope);
-        let mut before = pieces.iter().step_by(2).take(pieces.len() / 2);
-        let Some(Piece::Text(text)) = before.find(|piece| matches!(piece, Piece::Text(text) if !text.ends_with('$')))
-        else {
-            return Ok(());
-        };
-        let rest = &script[text.as_ptr() as usize - script.as_ptr() as usize + text.len()..];
-        let placeholder = rest.split_inclusive('}').next().unwrap_or(rest);
-        let error = self.at(step, key, format!("`{key}` is not a template, so {placeholder} would not be replaced"));
-        Err(error.hint(format!(
-            "read it from stdin, pass it in `env`, or use the list form, as in run: [echo, \"{placeholder}\"]"
-        )))
-    }
 }
-
-/// Marks an output that a later step of the loop gives.
-const LATER: char = '>';
 
 fn names_in(step: &Step) -> Vec<String> {
     let inner = match &step.parallel {

@@ -1,16 +1,13 @@
 //! The command line. `docs/cli.md` and the manual page are generated from it.
 
-use std::path::PathBuf;
+mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::catalog::scalar;
+pub use self::submit::{Caps, Fork, ForkContext, Run};
 use crate::model::Millis;
 use crate::model::outcome::State;
-use crate::model::plan::Permissions;
 use crate::model::units::parse_duration;
-use crate::model::usage::Budget;
-use crate::ops::{Defaults, submit};
 
 macro_rules! examples {
     ($($line:literal),*) => { concat!("Examples:", $("\n  ", $line),*) };
@@ -352,135 +349,6 @@ pub struct Steps {
     pub format: Format,
 }
 
-#[derive(Args)]
-pub struct Caps {
-    /// Pause once the run and those below it have cost more than this
-    #[arg(long, value_name = "USD", value_parser = parse_dollars)]
-    max_cost: Option<f64>,
-    /// Pause once they have used more tokens than this, cached ones included
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<u64>,
-}
-
-#[derive(Args)]
-pub struct Run {
-    /// A chain file, a saved chain, an agent, a runtime, or a list such as scout,planner,worker
-    #[arg(required_unless_present = "command", conflicts_with = "command")]
-    pub target: Option<String>,
-    /// The task, or - for stdin
-    pub task: Option<String>,
-    /// One command and its arguments
-    #[arg(last = true, value_name = "CMD")]
-    pub command: Vec<String>,
-    /// Read the task from a file, or with - from stdin
-    #[arg(long, value_name = "F", conflicts_with = "task")]
-    pub task_file: Option<PathBuf>,
-    /// Stay attached: progress on stderr, then the final output on stdout
-    #[arg(short, long)]
-    pub wait: bool,
-    /// As --wait, but past this time print the id, leave the run going and exit 124
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
-    pub detach_after: Option<Millis>,
-    /// Draw the plan, and start nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Print no progress
-    #[arg(short, long)]
-    pub quiet: bool,
-    #[command(flatten)]
-    pub format: Format,
-    /// Run in this directory
-    #[arg(long, value_name = "DIR")]
-    cwd: Option<PathBuf>,
-    /// Start only once this run is complete, and fail if it ends otherwise
-    #[arg(long, value_name = "ID")]
-    after: Option<String>,
-    #[command(flatten)]
-    common: Common,
-    /// pi, claude, codex, or one from the settings
-    #[arg(long, value_name = "R", help_heading = STEP_DEFAULTS)]
-    runtime: Option<String>,
-    /// read-only, edit or full
-    #[arg(long, value_name = "P", value_parser = parse_permissions, help_heading = STEP_DEFAULTS)]
-    permissions: Option<Permissions>,
-    /// Run here, or through sbatch
-    #[arg(long, help_heading = STEP_DEFAULTS)]
-    backend: Option<Backend>,
-}
-
-#[derive(Args)]
-pub struct Fork {
-    #[arg(value_name = "INSTRUCTION", required = true)]
-    pub instructions: Vec<String>,
-    /// The run to fork; without it, the step or the conversation that is calling
-    #[arg(long, value_name = "ID")]
-    pub from: Option<String>,
-    /// The step to fork; without it, the last agent step
-    #[arg(long, value_name = "S")]
-    pub step: Option<String>,
-    /// Copy the conversation, or give only a written brief
-    #[arg(long, default_value = "fork")]
-    pub context: ForkContext,
-    #[command(flatten)]
-    pub format: Format,
-    #[command(flatten)]
-    pub common: Common,
-}
-
-const STEP_DEFAULTS: &str = "Defaults for every step";
-
-/// What `run` and `fork` share.
-#[derive(Args)]
-pub struct Common {
-    /// A name to show
-    #[arg(long, value_name = "TEXT")]
-    label: Option<String>,
-    /// Makes the call safe to repeat: the same key prints the first id and starts nothing
-    #[arg(long)]
-    key: Option<String>,
-    /// Run this when the run ends or pauses, with its status on stdin
-    #[arg(long, value_name = "SHELL")]
-    notify: Option<String>,
-    #[command(flatten)]
-    caps: Caps,
-    /// When every model is rate limited, keep trying for up to this long
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
-    wait_for_quota: Option<Millis>,
-    /// Prepare each new worktree with this command
-    #[arg(long, value_name = "SHELL")]
-    worktree_setup: Option<String>,
-    /// The model, as the runtime names it
-    #[arg(long, value_name = "M", help_heading = STEP_DEFAULTS)]
-    model: Option<String>,
-    /// End an attempt after this long, such as 90s or 1h30m
-    #[arg(long, value_name = "DUR", value_parser = parse_duration, help_heading = STEP_DEFAULTS)]
-    timeout: Option<Millis>,
-    /// End an attempt that prints nothing for this long
-    #[arg(long, value_name = "DUR", value_parser = parse_duration, help_heading = STEP_DEFAULTS)]
-    idle_timeout: Option<Millis>,
-    /// Try a failed step again, this many times
-    #[arg(long, value_name = "N", help_heading = STEP_DEFAULTS)]
-    retries: Option<u32>,
-    /// Take a slot in this pool
-    #[arg(long, value_name = "NAME", help_heading = STEP_DEFAULTS)]
-    pool: Vec<String>,
-    /// Work in a git worktree, and save the changes for `diff` and `apply`
-    #[arg(long, help_heading = STEP_DEFAULTS)]
-    worktree: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Backend {
-    Local,
-    Slurm,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum ForkContext {
-    Fork,
-    Brief,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 pub enum SchemaName {
     Chain,
@@ -488,58 +356,6 @@ pub enum SchemaName {
     Result,
 }
 
-impl Caps {
-    pub fn budget(&self) -> Budget {
-        Budget { max_cost: self.max_cost, max_tokens: self.max_tokens }
-    }
-}
-
-impl Common {
-    pub fn options(&self) -> submit::Options {
-        let (timeout, idle_timeout, retries, worktree) = (self.timeout, self.idle_timeout, self.retries, self.worktree);
-        submit::Options {
-            label: self.label.clone(),
-            key: self.key.clone(),
-            notify: self.notify.clone(),
-            budget: self.caps.budget(),
-            wait_for_quota: self.wait_for_quota,
-            worktree_setup: self.worktree_setup.clone(),
-            defaults: Defaults {
-                model: self.model.clone(),
-                timeout,
-                idle_timeout,
-                retries,
-                pools: self.pool.clone(),
-                worktree,
-                ..Defaults::default()
-            },
-            ..submit::Options::default()
-        }
-    }
-}
-
-impl Run {
-    pub fn options(&self) -> submit::Options {
-        let common = self.common.options();
-        let on_slurm = self.backend.map(|backend| backend == Backend::Slurm);
-        let defaults =
-            Defaults { runtime: self.runtime.clone(), permissions: self.permissions, on_slurm, ..common.defaults };
-        submit::Options { cwd: self.cwd.clone(), after: self.after.clone(), defaults, ..common }
-    }
-}
-
 fn parse_state(text: &str) -> Result<State, String> {
     serde_json::from_value(text.to_lowercase().into()).map_err(|error| error.to_string())
-}
-
-fn parse_permissions(text: &str) -> Result<Permissions, String> {
-    scalar::Permissions::parse(&text.into()).map(|level| level.0)
-}
-
-fn parse_dollars(text: &str) -> Result<f64, String> {
-    text.trim_start_matches('$')
-        .parse()
-        .ok()
-        .filter(|dollars| (0.0..1e12).contains(dollars))
-        .ok_or_else(|| "give US dollars, such as 2.50".into())
 }
