@@ -17,7 +17,7 @@ use crate::model::plan::{self, AgentCall, Call, ForkContext, Node, Parent, Permi
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
 use crate::runtime;
-use crate::runtime::digest::Digest;
+use crate::runtime::digest::{self, Digest};
 use crate::runtime::pin::Pinner;
 use crate::store::RunDir;
 
@@ -192,13 +192,14 @@ fn briefing(context: &Context, forked: bool, worktree: bool, brief: &str) -> Str
 
 fn of_conversation(context: &Context) -> Origin {
     let Some((cli, session)) = context.conversation() else { return Origin::default() };
+    let model = session.file.as_ref().and_then(|file| digest::last_model(cli, file));
     let brief = session
         .file
         .as_ref()
         .map(|file| format!("Its conversation is recorded in {}.", file.display()))
         .unwrap_or_default();
     Origin {
-        call: Some(AgentCall { runtime: cli.name().into(), ..AgentCall::default() }),
+        call: Some(AgentCall { runtime: cli.name().into(), model, ..AgentCall::default() }),
         session: Some(session),
         brief,
         ..Origin::default()

@@ -37,7 +37,7 @@ impl Cli for Claude {
             ],
             reports_cost: true,
             sandboxed: false,
-            reads_session_file: false,
+            reads_session_file: true,
             obeys_slash: true,
         }
     }
@@ -74,10 +74,9 @@ impl Cli for Claude {
     }
 
     fn parser(&self, start: &Start) -> Box<dyn Parser> {
-        Box::new(Events {
-            cost_before: start.session().map_or(0.0, |session| session.cost_so_far),
-            ..Events::default()
-        })
+        let (tokens_before, cost_before) =
+            start.session().map(|session| (session.tokens_so_far, session.cost_so_far)).unwrap_or_default();
+        Box::new(Events { tokens_before, cost_before, forked: matches!(start, Start::Fork(_)), ..Events::default() })
     }
 
     fn session_file(&self, id: &str, config_dir: &Path, _: &Path) -> Option<PathBuf> {
@@ -101,9 +100,11 @@ fn permit(call: &AgentCall, run: &mut Invocation) {
     }
     // Approving a file tool by name would approve it outside the working directories too.
     let confined = |tool: &&str| ["Read", "Grep", "Glob", "Edit", "Write", "NotebookEdit"].contains(tool);
+    // `acceptEdits` approves every edit, and commands such as `rm`, whatever rules are listed.
+    let edits = call.tools.as_ref().is_none_or(|all| all.iter().any(|tool| tools::EDITING.contains(&tool.as_str())));
     let (mode, unlisted): (_, &[&str]) = match call.permissions {
-        Permissions::ReadOnly => ("default", &[]),
-        Permissions::Edit => ("acceptEdits", &["Bash"]),
+        Permissions::Edit if edits => ("acceptEdits", &["Bash"]),
+        Permissions::ReadOnly | Permissions::Edit => ("default", &[]),
         // It refuses to bypass permissions as root, so there each tool is approved by name.
         Permissions::Full if nix::unistd::geteuid().is_root() => {
             ("acceptEdits", &["Bash", "Read", "Grep", "Glob", "Edit", "Write", "NotebookEdit", "WebFetch", "WebSearch"])
@@ -138,8 +139,10 @@ const MODEL_USAGE: [&str; 4] = ["inputTokens", "outputTokens", "cacheReadInputTo
 
 #[derive(Default)]
 struct Events {
-    /// `total_cost_usd` counts from the start of the conversation, across resume and fork.
+    /// `modelUsage` and `total_cost_usd` count from the start of the conversation, across resume and fork.
+    tokens_before: Tokens,
     cost_before: f64,
+    forked: bool,
     /// What results have reported.
     settled: Usage,
     /// What replies have reported since. Their output counts are partial.
@@ -166,6 +169,22 @@ impl Parser for Events {
             ("user", _) => tool_results(&event["message"], emit),
             ("result", _) => self.result(&event, emit),
             _ => {}
+        }
+    }
+
+    /// When it is stopped it prints no result, but it does record the conversation's totals here.
+    fn parse_session(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        let Some(state) = event::of_type(line, &["cost-state"]) else { return };
+        let tokens = conversation_tokens(&state);
+        let Some(cost) = state["totalCostUSD"].as_f64().filter(|_| tokens.total > self.tokens_before.total) else {
+            return;
+        };
+        emit(Event::Totals { tokens, cost });
+        let own = tokens.since(self.tokens_before);
+        // A fork starts from its parent's totals, which may have grown since they were last seen.
+        if !self.forked || own.input == self.estimate.input {
+            let used = self.settled + Usage::new(own, Some(cost - self.cost_before));
+            emit(Event::Usage { tokens: used.tokens, cost: used.cost() });
         }
     }
 }
@@ -212,7 +231,8 @@ impl Events {
         (self.settled, self.estimate, self.cost_before) =
             (self.settled + used, Tokens::default(), total.unwrap_or(self.cost_before));
         emit(Event::Usage { tokens: self.settled.tokens, cost: self.settled.cost() });
-        emit(Event::Totals { tokens: Tokens::default(), cost: self.cost_before });
+        self.tokens_before = std::cmp::max_by_key(self.tokens_before, conversation_tokens(result), |all| all.total);
+        emit(Event::Totals { tokens: self.tokens_before, cost: self.cost_before });
         result["permission_denials"].as_array().into_iter().flatten().for_each(|denial| self.deny(denial, emit));
 
         let text = string(&result["result"]);
@@ -231,6 +251,11 @@ impl Events {
         })));
         emit(Event::Finished);
     }
+}
+
+fn conversation_tokens(record: &Value) -> Tokens {
+    let models = record["modelUsage"].as_object().into_iter().flat_map(|models| models.values());
+    models.fold(Tokens::default(), |sum, model| sum + event::tokens(model, MODEL_USAGE))
 }
 
 fn tool_results(message: &Value, emit: &mut dyn FnMut(Event)) {

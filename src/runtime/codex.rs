@@ -14,6 +14,9 @@ use crate::model::usage::Tokens;
 
 /// Linux allows 128 KiB in one argument.
 const LONGEST_ARGUMENT: usize = 100_000;
+/// What a tool call's output says when it was not allowed.
+const REFUSALS: [&str; 4] =
+    ["Read-only file system", "unsupported call", "patch rejected", "MCP tool call requires approval"];
 
 pub struct Codex;
 
@@ -49,9 +52,25 @@ impl Cli for Codex {
         call.provider = Some(provider.unwrap_or("openai").to_owned());
 
         let mut notes = Vec::new();
-        let exists =
-            |tool: &str| tools::usual().iter().any(|usual| usual == tool) || ["websearch", "agent"].contains(&tool);
+        let servers = config.as_ref().and_then(|config| config.get("mcp_servers")?.as_table());
+        let servers: Vec<&String> = servers.into_iter().flat_map(|servers| servers.keys()).collect();
+        let exists = |tool: &str| {
+            tools::usual().iter().any(|usual| usual == tool)
+                || ["websearch", "agent"].contains(&tool)
+                || tools::base(tool) == tool && servers.iter().any(|server| tool_of(server, tool).is_some())
+        };
         withhold(call, &mut notes, "codex cannot grant tools by pattern or by these names", exists);
+        if let Some(listed) = &call.tools {
+            let mut settings: Vec<String> = servers.iter().flat_map(|server| limit_server(server, listed)).collect();
+            // A fork has its parent's already.
+            settings.retain(|setting| !call.args.contains(setting));
+            call.args.splice(0..0, settings);
+        }
+        // Its tool for patches cannot be turned off, and only a read-only agent gets a shell to read with.
+        if call.permissions != Permissions::ReadOnly && tools::implied(call.tools.as_deref()) == Permissions::ReadOnly {
+            call.permissions = Permissions::ReadOnly;
+            notes.push("none of its tools can write, so codex runs it read-only".into());
+        }
         if !has(call, tools::SHELL) && tools::READING.iter().any(|tool| has(call, tool)) {
             notes.push(match has_shell(call) {
                 true => "codex reads files through its shell, so it keeps one, in a read-only sandbox".into(),
@@ -89,6 +108,9 @@ impl Cli for Codex {
         }
         run.option("--disable", (!has_shell(call)).then_some("shell_tool"));
         run.option("--disable", (!has(call, "read")).then_some("view_image"));
+        if call.tools.is_some() {
+            run.add(["--disable", "apps", "--disable", "plugins"]);
+        }
         if !has(call, "websearch") {
             set(&mut run, "web_search", "disabled");
         }
@@ -125,6 +147,24 @@ impl Cli for Codex {
     }
 }
 
+/// Which of `server`'s tools `listed` names; `*` is all of them.
+fn tool_of<'a>(server: &str, listed: &'a str) -> Option<&'a str> {
+    let rest = listed.strip_prefix("mcp__")?.strip_prefix(server)?;
+    if rest.is_empty() { Some("*") } else { rest.strip_prefix("__") }
+}
+
+/// The arguments that leave an MCP server only its listed tools, and approve those. A server runs
+/// outside the sandbox, and no flag turns them all off.
+fn limit_server(server: &str, listed: &[String]) -> Vec<String> {
+    let set = |key: &str, value: toml::Value| format!("--config=mcp_servers.{server}.{key}={value}");
+    let wanted: Vec<&str> = listed.iter().filter_map(|tool| tool_of(server, tool)).collect();
+    if wanted.is_empty() {
+        return vec![set("enabled", false.into())];
+    }
+    let only = (!wanted.contains(&"*")).then(|| set("enabled_tools", wanted.into()));
+    only.into_iter().chain([set("default_tools_approval_mode", "approve".into())]).collect()
+}
+
 fn has(call: &AgentCall, tool: &str) -> bool {
     call.tools.as_ref().is_none_or(|tools| tools.iter().any(|listed| listed == tool))
 }
@@ -147,20 +187,10 @@ struct Events {
 
 impl Parser for Events {
     fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
-        let wanted = [
-            "thread.started",
-            "item.started",
-            "item.completed",
-            "error",
-            "turn.completed",
-            "turn.failed",
-            "turn_context",
-            "event_msg",
-            "response_item",
-        ];
+        let wanted = ["thread.started", "item.started", "item.completed", "error", "turn.completed", "turn.failed"];
         let Some(event) = event::of_type(line, &wanted) else { return };
-        let (item, payload) = (&event["item"], &event["payload"]);
-        let inner = item["type"].as_str().or(payload["type"].as_str()).unwrap_or_default();
+        let item = &event["item"];
+        let inner = item["type"].as_str().unwrap_or_default();
         match (event["type"].as_str().unwrap_or_default(), inner) {
             ("thread.started", _) => emit(Event::Session(string(&event["thread_id"]))),
             ("item.started", "command_execution") => {
@@ -197,37 +227,55 @@ impl Parser for Events {
                 emit(Event::Outcome(Some(Err(event::provider_fault(None, &string(&event["error"]["message"]))))));
                 emit(Event::Finished);
             }
+            _ => {}
+        }
+    }
 
-            // The rest come from the session file.
+    fn parse_session(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        let wanted = ["turn_context", "token_usage_record", "event_msg", "response_item"];
+        let Some(record) = event::of_type(line, &wanted) else { return };
+        let payload = &record["payload"];
+        match (record["type"].as_str().unwrap_or_default(), payload["type"].as_str().unwrap_or_default()) {
             ("turn_context", _) => emit(Event::Model(string(&payload["model"]))),
-            ("event_msg", "task_started") => emit(Event::ForgetDenials),
-            ("event_msg", "token_count") if payload["info"].is_object() => {
-                let total = tokens(&payload["info"]["total_token_usage"]);
-                if std::mem::take(&mut self.new_file) {
-                    self.before = total.since(tokens(&payload["info"]["last_token_usage"]));
-                }
-                self.count(total, emit);
+            ("event_msg", "task_started") => {
+                self.last_call.clear();
+                emit(Event::ForgetDenials);
             }
-            ("response_item", "function_call" | "custom_tool_call") => self.last_call = string(&payload["name"]),
+            // The first comes with the reply. The second waits for the reply's tool calls to end.
+            ("token_usage_record", _) => self.count_reply(&payload["thread_token_usage"], &payload["usage"], emit),
+            ("event_msg", "token_count") if payload["info"].is_object() => {
+                self.count_reply(&payload["info"]["total_token_usage"], &payload["info"]["last_token_usage"], emit)
+            }
+            ("response_item", "function_call" | "custom_tool_call") => {
+                self.last_call = match (payload["namespace"].as_str(), string(&payload["name"])) {
+                    (Some(group), name) => format!("{group}__{name}"),
+                    (None, name) if name == "exec_command" => tools::SHELL.into(),
+                    (None, name) => name,
+                };
+            }
             ("response_item", "function_call_output" | "custom_tool_call_output") => {
-                let output = payload["output"].as_str().unwrap_or_default();
-                if ["Read-only file system", "unsupported call", "patch rejected"]
-                    .iter()
-                    .any(|sign| output.contains(sign))
-                {
-                    emit(Event::Denied(if self.last_call == "exec_command" {
-                        "bash".into()
-                    } else {
-                        self.last_call.clone()
-                    }));
+                let output = payload["output"].to_string();
+                if REFUSALS.iter().any(|sign| output.contains(sign)) {
+                    emit(Event::Denied(self.last_call.clone()));
                 }
             }
             _ => {}
         }
     }
+
+    fn has_called_tool(&self) -> bool {
+        !self.last_call.is_empty()
+    }
 }
 
 impl Events {
+    fn count_reply(&mut self, total: &Value, last: &Value, emit: &mut dyn FnMut(Event)) {
+        if std::mem::take(&mut self.new_file) {
+            self.before = tokens(total).since(tokens(last));
+        }
+        self.count(tokens(total), emit);
+    }
+
     fn count(&mut self, total: Tokens, emit: &mut dyn FnMut(Event)) {
         if total.total > self.total.total {
             self.total = total;

@@ -121,7 +121,7 @@ impl Digest {
             // The file is the CLI's own. Without it the verdict stands, with less detail.
             let _ = self
                 .session_lines
-                .read(&file, complete, |line| parser.parse(line, &mut |event| sum.add(event, secrets)));
+                .read(&file, complete, |line| parser.parse_session(line, &mut |event| sum.add(event, secrets)));
         }
         Ok(())
     }
@@ -151,10 +151,18 @@ impl Digest {
                 ..session
             }),
             // Without its flags, a conversation cannot be continued.
-            progressed: activity.progressed && self.runtime.flags,
+            progressed: (activity.progressed || self.parser.has_called_tool()) && self.runtime.flags,
             ..activity.clone()
         }
     }
+}
+
+/// The model that a conversation last used, where its file says and the CLI might not keep to it.
+pub fn last_model(cli: &dyn Cli, session_file: &Path) -> Option<String> {
+    let (mut parser, mut sum, secrets) = (cli.parser(&Start::Fresh), Sum::default(), Secrets::default());
+    let visit = |line: &[u8]| parser.parse_session(line, &mut |event| sum.add(event, &secrets));
+    Lines::default().read(session_file, false, visit).ok()?;
+    sum.activity.model
 }
 
 impl Sum {

@@ -110,6 +110,14 @@ impl Invocation {
 pub trait Parser {
     /// Turns a line into events. A line that it does not understand gives none.
     fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event));
+
+    /// The same for a line of the session file, which starts with the conversation's earlier attempts.
+    fn parse_session(&mut self, _line: &[u8], _emit: &mut dyn FnMut(Event)) {}
+
+    /// Whether the session file shows a tool call in this attempt, which stdout may not show yet.
+    fn has_called_tool(&self) -> bool {
+        false
+    }
 }
 
 /// A variable's value, unless it is empty or not text.

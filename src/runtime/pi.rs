@@ -124,13 +124,15 @@ impl Parser for Events {
             _ => {}
         }
     }
+
+    fn parse_session(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        event::of_type(line, &["message"]).and_then(|record| model(&record["message"])).into_iter().for_each(emit);
+    }
 }
 
 impl Events {
     fn reply(&mut self, message: &Value, emit: &mut dyn FnMut(Event)) {
-        if let (Some(provider), Some(model)) = (message["provider"].as_str(), message["model"].as_str()) {
-            emit(Event::Model(format!("{provider}/{model}")));
-        }
+        model(message).into_iter().for_each(&mut *emit);
         let tokens = event::tokens(&message["usage"], ["input", "output", "cacheRead", "cacheWrite"]);
         let cost = message["usage"]["cost"]["total"].as_f64().or((tokens.total == 0).then_some(0.0));
         self.used = self.used + Usage::new(tokens, cost);
@@ -149,4 +151,8 @@ impl Events {
         emit(Event::Text(text));
         emit(Event::Outcome(outcome));
     }
+}
+
+fn model(message: &Value) -> Option<Event> {
+    Some(Event::Model(format!("{}/{}", message["provider"].as_str()?, message["model"].as_str()?)))
 }
