@@ -1,2 +1,34 @@
+//! The real pi, Claude Code and Codex, against the scripted model server of `tests/kit`.
+//!
+//! The three CLIs and `node` must be on `PATH`; `tests/kit/install-agents` installs them.
+
+/// Makes a test for each CLI out of each function, which takes the CLI's name.
+macro_rules! for_each_cli {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn pi() {
+                super::$test("pi");
+            }
+
+            #[test]
+            fn claude() {
+                super::$test("claude");
+            }
+
+            #[test]
+            fn codex() {
+                super::$test("codex");
+            }
+        }
+    )+};
+}
+
+mod chains;
+mod conversations;
+mod failures;
+mod lab;
+mod launch;
 #[path = "../support/mod.rs"]
 mod support;
+mod trees;
