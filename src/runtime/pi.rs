@@ -69,12 +69,11 @@ impl Cli for Pi {
         }
         let flag = if order.call.replace_prompt { "--system-prompt" } else { "--append-system-prompt" };
         run.option(flag, order.system_prompt.map(|(_, file)| file));
-        // By path: given an id from another directory, pi asks a question and exits 0.
-        let place = order
-            .launch
-            .start
-            .session()
-            .map(|session| session.file.as_deref().and_then(Path::to_str).unwrap_or(&session.id));
+        // By path: given an id from another directory, pi asks a question and exits 0. But it would
+        // take a path that is gone for a new conversation, whereas it refuses the id.
+        let place = order.launch.start.session().map(|session| {
+            session.file.as_deref().filter(|file| file.is_file()).and_then(Path::to_str).unwrap_or(&session.id)
+        });
         run.option(if matches!(order.launch.start, Start::Fork(_)) { "--fork" } else { "--session" }, place);
         run.add(&order.call.args);
         run

@@ -11,6 +11,7 @@ for_each_cli!(
     a_step_forks_the_previous_conversation,
     verify_goes_back_into_the_same_conversation,
     a_fallback_carries_on_without_repeating_the_prompt,
+    a_conversation_that_is_gone_fails_and_then_starts_over,
     a_token_budget_pauses_and_can_be_raised,
     a_cost_budget_pauses_between_steps,
     a_stopped_fork_is_charged_only_for_its_own_replies,
@@ -99,6 +100,20 @@ fn a_fallback_carries_on_without_repeating_the_prompt(cli: &str) {
     assert_eq!(totals(&status["steps"][0]["history"]), json!([REPLY_TOKENS, 0, REPLY_TOKENS]));
     let costs = each(&status["steps"][0]["history"], "cost");
     assert_eq!(costs[0], costs[2], "the attempt that was stopped cost as much as the last");
+}
+
+fn a_conversation_that_is_gone_fails_and_then_starts_over(cli: &str) {
+    let lab = Lab::new();
+    let id = lab.chain(json!([{"agent": cli, "task": "the-task", "verify": "test -e fixed"}]), "");
+    std::fs::remove_file(lab.wait(&id, 1)["steps"][0]["sessionFile"].as_str().unwrap()).unwrap();
+    lab.world.write("fixed", "");
+
+    lab.cohort(&format!("resume {id}")).ok();
+    assert_eq!(lab.wait(&id, 1)["reason"], "exit");
+    assert_eq!(lab.requests().len(), 1);
+    lab.cohort(&format!("resume {id}")).ok();
+    lab.wait(&id, 0);
+    assert_eq!(lab.last_request().count("the-task"), 1);
 }
 
 fn a_token_budget_pauses_and_can_be_raised(cli: &str) {
