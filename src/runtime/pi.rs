@@ -69,12 +69,11 @@ impl Cli for Pi {
         }
         let flag = if order.call.replace_prompt { "--system-prompt" } else { "--append-system-prompt" };
         run.option(flag, order.system_prompt.map(|(_, file)| file));
-        // By path: given an id from another directory, pi asks a question and exits 0.
-        let place = order
-            .launch
-            .start
-            .session()
-            .map(|session| session.file.as_deref().and_then(Path::to_str).unwrap_or(&session.id));
+        // By path: given an id from another directory, pi asks a question and exits 0. But it would
+        // take a path that is gone for a new conversation, whereas it refuses the id.
+        let place = order.launch.start.session().map(|session| {
+            session.file.as_deref().filter(|file| file.is_file()).and_then(Path::to_str).unwrap_or(&session.id)
+        });
         run.option(if matches!(order.launch.start, Start::Fork(_)) { "--fork" } else { "--session" }, place);
         run.add(&order.call.args);
         run
@@ -124,13 +123,15 @@ impl Parser for Events {
             _ => {}
         }
     }
+
+    fn parse_session(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        event::of_type(line, &["message"]).and_then(|record| model(&record["message"])).into_iter().for_each(emit);
+    }
 }
 
 impl Events {
     fn reply(&mut self, message: &Value, emit: &mut dyn FnMut(Event)) {
-        if let (Some(provider), Some(model)) = (message["provider"].as_str(), message["model"].as_str()) {
-            emit(Event::Model(format!("{provider}/{model}")));
-        }
+        model(message).into_iter().for_each(&mut *emit);
         let tokens = event::tokens(&message["usage"], ["input", "output", "cacheRead", "cacheWrite"]);
         let cost = message["usage"]["cost"]["total"].as_f64().or((tokens.total == 0).then_some(0.0));
         self.used = self.used + Usage::new(tokens, cost);
@@ -149,4 +150,8 @@ impl Events {
         emit(Event::Text(text));
         emit(Event::Outcome(outcome));
     }
+}
+
+fn model(message: &Value) -> Option<Event> {
+    Some(Event::Model(format!("{}/{}", message["provider"].as_str()?, message["model"].as_str()?)))
 }
