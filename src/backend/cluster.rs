@@ -6,14 +6,14 @@
 //! All talk with the controller happens in rounds, on a thread: one query for every job, then the
 //! submits and cancels that it shows to be due.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io;
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use runner::attempt::{Attempt, Remains};
+use runner::attempt::{Attempt, Exit, Interrupt, Job, Remains};
 use runner::{crash, durable};
 
 use super::End;
@@ -31,11 +31,16 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How long the `exit.json` of an ended job is waited for: a shared filesystem can show it late.
 const SETTLE: Duration = Duration::from_secs(3);
+/// How long the controller has to say whether it ended a job that left an outcome.
+const CONFIRM: Duration = Duration::from_secs(10);
+const NO_ANSWER: &str = "the controller does not answer";
 
 pub struct Cluster {
     run: RunDir,
     jobs: BTreeMap<JobId, Tracked>,
-    round: Option<JoinHandle<Vec<(JobId, Sighting)>>>,
+    /// Its sightings are by name, since the id of a void job is used again.
+    round: Option<JoinHandle<HashMap<String, Sighting>>>,
+    round_began: Instant,
     next_round: Instant,
     pause: Duration,
 }
@@ -48,16 +53,20 @@ struct Tracked {
     name: Option<String>,
     stopping: bool,
     sighting: Sighting,
+    /// When the round that gave the sighting began.
+    asked_at: Option<Instant>,
     /// The last thing that the controller said of it.
     row: Option<Row>,
     /// When it was first seen to be over.
     over_since: Option<Instant>,
+    /// When its `exit.json` was first seen.
+    exited_since: Option<Instant>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 enum Sighting {
     Unasked,
-    Unreachable,
+    Unreachable(String),
     Listed(Row),
     /// The controller does not know it.
     Unknown,
@@ -72,9 +81,22 @@ fn id_file(attempt: &Attempt) -> PathBuf {
     attempt.dir().join("slurm-id")
 }
 
+/// Says how the job ended, if Slurm was done with it before it had an outcome.
+fn end_file(attempt: &Attempt) -> PathBuf {
+    attempt.dir().join("slurm-end")
+}
+
 impl Cluster {
     pub fn new(run: &RunDir) -> Cluster {
-        Cluster { run: run.clone(), jobs: BTreeMap::new(), round: None, next_round: Instant::now(), pause: FIRST_PAUSE }
+        let now = Instant::now();
+        Cluster {
+            run: run.clone(),
+            jobs: BTreeMap::new(),
+            round: None,
+            round_began: now,
+            next_round: now,
+            pause: FIRST_PAUSE,
+        }
     }
 
     pub fn name_job(&self, id: &JobId, attempt: &Attempt) -> io::Result<()> {
@@ -95,8 +117,10 @@ impl Cluster {
             name,
             stopping: false,
             sighting: Sighting::Unasked,
+            asked_at: None,
             row: None,
             over_since: None,
+            exited_since: None,
         };
         self.jobs.insert(id.clone(), job);
         self.hurry();
@@ -117,38 +141,47 @@ impl Cluster {
     }
 
     pub fn tick(&mut self) -> Option<Instant> {
-        for (id, sighting) in
-            self.round.take_if(|round| round.is_finished()).and_then(|round| round.join().ok()).unwrap_or_default()
-        {
-            let Some(job) = self.jobs.get_mut(&id).filter(|job| job.sighting != sighting) else { continue };
-            if let Sighting::Listed(row) = &sighting {
-                job.row = Some(row.clone());
-            }
-            job.sighting = sighting;
-            (self.pause, self.next_round) = (FIRST_PAUSE, self.next_round.min(Instant::now() + FIRST_PAUSE));
+        if let Some(sightings) = self.round.take_if(|round| round.is_finished()).and_then(|round| round.join().ok()) {
+            self.take_in(sightings);
+            // Its news may end a job.
+            return Some(Instant::now());
         }
         if self.jobs.is_empty() {
             return None;
         }
         if self.round.is_none() && self.next_round <= Instant::now() {
-            let jobs: Vec<_> = self
-                .jobs
-                .clone()
-                .into_iter()
-                .filter(|(_, job)| !matches!(job.sighting, Sighting::Refused(_)))
-                .collect();
+            let jobs: Vec<(String, Tracked)> =
+                self.jobs.values().filter_map(|job| Some((job.name.clone()?, job.clone()))).collect();
             let client = Client::of(&self.run);
+            self.round_began = Instant::now();
             self.round = thread::Builder::new().spawn(move || round(&client, &jobs)).ok();
-            self.next_round = Instant::now() + self.pause;
+            self.next_round = self.round_began + self.pause;
             self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         }
         Some(Instant::now() + LOOK)
     }
 
+    fn take_in(&mut self, mut sightings: HashMap<String, Sighting>) {
+        for job in self.jobs.values_mut() {
+            let Some(sighting) = job.name.as_ref().and_then(|name| sightings.remove(name)) else { continue };
+            if let Sighting::Listed(row) = &sighting {
+                job.row = Some(row.clone());
+            }
+            if job.sighting != sighting {
+                (self.pause, self.next_round) = (FIRST_PAUSE, self.next_round.min(Instant::now() + FIRST_PAUSE));
+            }
+            (job.sighting, job.asked_at) = (sighting, Some(self.round_began));
+        }
+    }
+
     pub fn end(&mut self, id: &JobId) -> io::Result<Option<End>> {
-        let end = self.jobs.get_mut(id).map_or(Ok(None), Tracked::end)?;
+        let Some(job) = self.jobs.get_mut(id) else { return Ok(None) };
+        let had_exited = job.exited_since.is_some();
+        let end = job.end()?;
         if end.is_some() {
             self.jobs.remove(id);
+        } else if job.exited_since.is_some() && !had_exited {
+            self.hurry();
         }
         Ok(end)
     }
@@ -157,66 +190,63 @@ impl Cluster {
         let job = self.jobs.get(id)?;
         let told = |text: &String| Some(text.clone()).filter(|text| !matches!(text.as_str(), "" | "None" | "(null)"));
         let row = job.row.as_ref();
-        let pending = row.filter(|row| row.state == "PENDING").and_then(|row| told(&row.reason));
+        let node = job.node();
+        // The files tell of a start long before a backed-off query does.
+        let state = row.map(|row| if row.state == "PENDING" && node.is_some() { "RUNNING" } else { &row.state });
         Some(Remote {
             job_id: row.map(|row| row.id.clone()).or_else(|| fs::read_to_string(id_file(&job.attempt)).ok()),
-            state: row.map(|row| row.state.clone()),
-            node: fs::read_to_string(slurm::node_file(&job.attempt))
-                .ok()
-                .map(|node| text::gist(&node, 100))
-                .as_ref()
-                .and_then(told)
-                .or_else(|| told(&row?.node)),
-            reason: (job.sighting == Sighting::Unreachable)
-                .then(|| "the controller does not answer".to_owned())
-                .or(pending),
+            state: state.map(str::to_owned),
+            node: node.or_else(|| told(&row?.node)),
+            reason: match &job.sighting {
+                Sighting::Unreachable(why) => Some(why.clone()),
+                _ => row.filter(|_| state == Some("PENDING")).and_then(|row| told(&row.reason)),
+            },
         })
     }
 }
 
 impl Tracked {
     fn end(&mut self) -> io::Result<Option<End>> {
-        let remains = self.attempt.remains()?;
-        let over = match &self.sighting {
-            _ if self.name.is_none() => return Ok(Some(End::Void)),
-            Sighting::Refused(why) => return Ok(Some(End::Unstartable(Fault::new(Reason::Spawn, why)))),
-            Sighting::Listed(row) if row.has_ended() => match row.state.as_str() {
-                "NODE_FAIL" => Some(format!("the node {} of Slurm job {} failed", row.node, row.id)),
-                state => Some(format!("Slurm job {} ended as {state}", row.id)),
-            },
-            Sighting::Unknown => Some("Slurm no longer knows the job".into()),
-            Sighting::Unasked | Sighting::Unreachable | Sighting::Listed(_) => None,
+        let began = match self.attempt.remains()? {
+            Remains::Exited(exit) => return self.end_with(exit),
+            Remains::Lost => true,
+            Remains::Void if self.name.is_none() => return Ok(Some(End::Void)),
+            Remains::Void => false,
         };
-        let vanished = |what: &str| {
-            let error =
-                format!("{what} and left no outcome; it is not tried again by itself, since it may still be running");
-            End::Vanished(Fault::new(Reason::Lost, error))
-        };
-        let what = match (remains, over) {
-            // It obeyed the stop file below, so this is no outcome of the work's own.
-            (Remains::Exited(exit), Some(what))
-                if exit.interrupt.is_some() && self.over_since.is_some() && !self.stopping =>
-            {
-                return Ok(Some(End::Vanished(Fault::new(
-                    Reason::Lost,
-                    format!("{what}, so the attempt was stopped"),
-                ))));
+        let what = match &self.sighting {
+            Sighting::Refused(why) if !began => {
+                // Should the job exist after all, it must not run beside a retry.
+                self.attempt.stop_from_afar()?;
+                return Ok(Some(End::Unstartable(Fault::new(Reason::Spawn, why))));
             }
-            (Remains::Exited(exit), _) => return Ok(Some(End::Exited(Box::new(exit)))),
-            (_, None) => return Ok(None),
-            (_, Some(what)) => what,
+            Sighting::Listed(row) if row.has_ended() && row.node.is_empty() && self.stopping && !began => {
+                return Ok(Some(End::Void));
+            }
+            Sighting::Listed(row) if row.state == "NODE_FAIL" => {
+                let node = self.node().unwrap_or_else(|| row.node.clone());
+                format!("the node {node} of Slurm job {} failed", row.id)
+            }
+            Sighting::Listed(row) if row.has_ended() => format!("Slurm job {} ended as {}", row.id, row.state),
+            Sighting::Unknown => "Slurm no longer knows the job".into(),
+            Sighting::Unasked | Sighting::Unreachable(_) | Sighting::Listed(_) | Sighting::Refused(_) => {
+                return Ok(None);
+            }
         };
-        if self.over_since.is_none() {
+        if self.over_since.is_none() && !self.stopping {
             // A failed node's processes may be running still. If they can see this, they stop.
+            durable::replace(&end_file(&self.attempt), what.as_bytes())?;
             self.attempt.stop_from_afar()?;
         }
         if self.over_since.get_or_insert_with(Instant::now).elapsed() < SETTLE {
             return Ok(None);
         }
-        let never_began = self.attempt.started().is_none();
         Ok(Some(match &self.sighting {
-            _ if never_began && self.stopping => End::Void,
-            Sighting::Listed(row) if never_began && row.state == "FAILED" => {
+            _ if !began && self.stopping => End::Void,
+            // Slurm keeps a record of some jobs that it refuses.
+            Sighting::Listed(row) if !began && row.state == "FAILED" && row.node.is_empty() => {
+                End::Unstartable(Fault::new(Reason::Spawn, format!("{what} without a node ({})", row.reason)))
+            }
+            Sighting::Listed(row) if !began && row.state == "FAILED" => {
                 let said = text::gist(&store::tail(&slurm::log_file(&self.attempt), 1000), 300);
                 let dir = self.attempt.dir().display();
                 let cause = if said.is_empty() {
@@ -226,45 +256,91 @@ impl Tracked {
                 };
                 End::Unstartable(Fault::new(Reason::Spawn, format!("{what} before its keeper started: {cause}")))
             }
-            _ => vanished(&what),
+            _ if !began => End::Vanished(Fault::new(Reason::Lost, format!("{what}, and no start was recorded"))),
+            _ => End::Vanished(Fault::new(
+                Reason::Lost,
+                format!("{what} and left no outcome; it is not tried again by itself, since it may still be running"),
+            )),
         }))
+    }
+
+    /// The end of a job that has left an outcome, once it is known whether that is the work's own.
+    fn end_with(&mut self, mut exit: Exit) -> io::Result<Option<End>> {
+        match exit.interrupt {
+            Some(Interrupt::Stop) => {
+                if let Some(what) = durable::optional(fs::read_to_string(end_file(&self.attempt)))? {
+                    let error = format!("{what}, so the attempt was stopped");
+                    return Ok(Some(End::Vanished(Fault::new(Reason::Lost, error))));
+                }
+            }
+            Some(Interrupt::Timeout | Interrupt::Idle | Interrupt::Terminated) => {}
+            // Slurm signals a job's innermost processes first, so one that exits with 0 on TERM looks
+            // finished to its keeper. Only the controller knows better.
+            None => {
+                let since = *self.exited_since.get_or_insert_with(Instant::now);
+                let fresh = self.asked_at.is_some_and(|at| at >= since);
+                match &self.sighting {
+                    Sighting::Listed(row) if row.was_ended_by_slurm() && !self.outlasts_its_work()? => {
+                        exit.interrupt = Some(Interrupt::Terminated);
+                    }
+                    _ if since.elapsed() >= CONFIRM => {}
+                    Sighting::Listed(row) if row.state == "COMPLETING" => return Ok(None),
+                    Sighting::Listed(row) if row.has_ended() => {}
+                    _ if !fresh => return Ok(None),
+                    _ => {}
+                }
+            }
+        }
+        Ok(Some(End::Exited(Box::new(exit))))
+    }
+
+    /// Kept processes hold their job until Slurm ends it, however well the work went.
+    fn outlasts_its_work(&self) -> io::Result<bool> {
+        durable::read_json::<Job>(&self.attempt.dir().join("job.json")).map(|job| job.keep_processes)
+    }
+
+    /// The node on which the job's script has run.
+    fn node(&self) -> Option<String> {
+        let node = fs::read_to_string(slurm::node_file(&self.attempt)).ok()?;
+        Some(text::gist(&node, 100)).filter(|node| !node.is_empty())
     }
 }
 
-fn round(client: &Client, jobs: &[(JobId, Tracked)]) -> Vec<(JobId, Sighting)> {
-    let named: Vec<(&JobId, &Tracked, &str)> =
-        jobs.iter().filter_map(|(id, job)| Some((id, job, job.name.as_deref()?))).collect();
+fn round(client: &Client, jobs: &[(String, Tracked)]) -> HashMap<String, Sighting> {
     let unsent = |job: &Tracked| !id_file(&job.attempt).exists();
     // An `sbatch` left by a killed supervisor holds its attempt's lock. Its job must be in the answer.
-    named.iter().filter(|(_, job, _)| unsent(job)).for_each(|(_, job, _)| drop(job.attempt.wait_for_keeper()));
-    let rows = client.query(&named.iter().map(|(.., name)| *name).collect::<Vec<_>>());
+    jobs.iter().filter(|(_, job)| unsent(job)).for_each(|(_, job)| drop(job.attempt.wait_for_keeper()));
+    let rows = client.query(&jobs.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
 
+    let away = || Sighting::Unreachable(NO_ANSWER.into());
     let (mut doomed, mut reachable) = (Vec::new(), true);
     let mut sight = |job: &Tracked, name: &str| match rows.as_ref().map(|rows| rows.get(name)) {
-        Err(Trouble::Refused(why)) if unsent(job) && job.row.is_none() && job.attempt.started().is_none() => {
-            Sighting::Refused(format!("Slurm cannot be asked: {why}"))
+        Err(Trouble::Refused(why)) => {
+            let why = format!("Slurm cannot be asked: {why}");
+            let unheard_of = unsent(job) && job.row.is_none() && job.attempt.started().is_none();
+            if unheard_of { Sighting::Refused(why) } else { Sighting::Unreachable(why) }
         }
-        Err(Trouble::Unreachable | Trouble::Refused(_)) => Sighting::Unreachable,
+        Err(Trouble::Unreachable) => away(),
         Ok(Some(row)) if row.is_hopeless() => {
             doomed.push(row.id.clone());
             Sighting::Refused(format!("no node can meet the request of Slurm job {} ({})", row.id, row.reason))
         }
         Ok(Some(row)) => {
             if unsent(job) {
-                let _ = durable::write(&id_file(&job.attempt), row.id.as_bytes());
+                let _ = durable::replace(&id_file(&job.attempt), row.id.as_bytes());
             }
             doomed.extend((job.stopping && row.state == "PENDING").then(|| row.id.clone()));
             Sighting::Listed(row.clone())
         }
         Ok(None) if !unsent(job) || job.stopping || job.attempt.started().is_some() => Sighting::Unknown,
-        Ok(None) if !reachable => Sighting::Unreachable,
+        Ok(None) if !reachable => away(),
         Ok(None) => {
             let sighting = submit(client, job, name);
-            reachable = sighting != Sighting::Unreachable;
+            reachable = sighting != away();
             sighting
         }
     };
-    let sightings = named.iter().map(|&(id, job, name)| (id.clone(), sight(job, name))).collect();
+    let sightings = jobs.iter().map(|(name, job)| (name.clone(), sight(job, name))).collect();
     client.cancel(&doomed.iter().map(String::as_str).collect::<Vec<_>>());
     sightings
 }
@@ -276,7 +352,7 @@ fn submit(client: &Client, job: &Tracked, name: &str) -> Sighting {
             let _ = durable::replace(&id_file(&job.attempt), id.as_bytes());
             Sighting::Listed(Row { id, state: "PENDING".into(), node: String::new(), reason: String::new() })
         }
-        Err(Trouble::Unreachable) => Sighting::Unreachable,
+        Err(Trouble::Unreachable) => Sighting::Unreachable(NO_ANSWER.into()),
         Err(Trouble::Refused(why)) => Sighting::Refused(format!("Slurm refused the job: {why}")),
     }
 }

@@ -55,6 +55,11 @@ impl Row {
         ended.contains(&self.state.as_str())
     }
 
+    /// Slurm signalled it, or would have if it had started.
+    pub fn was_ended_by_slurm(&self) -> bool {
+        ["CANCELLED", "DEADLINE", "PREEMPTED", "TIMEOUT"].contains(&self.state.as_str())
+    }
+
     /// It is pending for a reason that waiting does not cure.
     pub fn is_hopeless(&self) -> bool {
         let reasons = [
@@ -105,6 +110,9 @@ impl Client {
 
     /// One query for all of `names`. Jobs are matched by name, since a killed controller reuses ids.
     pub fn query(&self, names: &[&str]) -> Result<HashMap<String, Row>, Trouble> {
+        if names.is_empty() {
+            return Ok(HashMap::new());
+        }
         let mut args: Vec<OsString> =
             ["--noheader", "--all", "--states=all", "--format=%j|%i|%T|%N|%r"].map(Into::into).into();
         // Past this, the list would not fit in one argument.
@@ -136,8 +144,9 @@ impl Client {
         };
         // A short job can be over before any query has seen its node.
         let note_node = format!("umask 077; echo \"$SLURMD_NODENAME\" > {}", quote(&node_file(attempt))?);
-        let script =
-            format!("{note_node}; exec {} {} {}", quote(&keeper)?, Role::Keeper.argument(), quote(attempt.dir())?);
+        let keep = format!("exec {} {} {}", quote(&keeper)?, Role::Keeper.argument(), quote(attempt.dir())?);
+        // `--export=NONE` leaves these behind, and an `srun` in the step would then pass nothing on.
+        let script = format!("{note_node}; unset SLURM_EXPORT_ENV SLURM_GET_USER_ENV; {keep}");
 
         let mut args = request.args.clone();
         args.extend(request.partition.iter().map(|partition| format!("--partition={partition}")));
@@ -155,7 +164,10 @@ impl Client {
         let stdin = lock.as_fd().try_clone_to_owned().map_err(refused)?;
         let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
         let printed = crash::around("slurm.sbatch", || self.run("sbatch", &args, stdin.into()))?;
-        Ok(printed.trim().split(';').next().unwrap_or_default().to_owned())
+        // A site's submit filter may print lines of its own first.
+        let id = printed.lines().next_back().and_then(|line| line.trim().split(';').next());
+        let id = id.filter(|id| id.parse::<u64>().is_ok());
+        id.map(str::to_owned).ok_or_else(|| Trouble::Refused("`sbatch` printed no job id".into()))
     }
 
     pub fn cancel(&self, ids: &[&str]) {
