@@ -381,6 +381,10 @@ impl Engine {
         self.cancelled
     }
 
+    pub fn is_halted(&self) -> bool {
+        self.halt.is_some()
+    }
+
     pub fn is_halted_for_budget(&self) -> bool {
         self.halt.as_ref().is_some_and(|fault| fault.reason == Reason::Budget)
     }

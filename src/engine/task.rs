@@ -315,11 +315,6 @@ impl TaskRun {
         self.jobs.last().filter(|_| matches!(self.phase, Phase::Running)).map(|record| &record.launch.job)
     }
 
-    /// When its latest job was launched.
-    pub fn launched_at(&self) -> Option<Millis> {
-        self.jobs.last().map(|record| record.at)
-    }
-
     pub fn is_complete(&self) -> bool {
         matches!(self.phase, Phase::Ended(Ok(())))
     }

@@ -212,6 +212,9 @@ impl Engine {
                     Some(format!("a slot in the pool{} {}", if pools.len() > 1 { "s" } else { "" }, pools.join(", ")));
                 (StepState::Queued, None)
             }
+            (Phase::Due(None), None) if self.halt.is_some() && !task.jobs.is_empty() => {
+                (StepState::Paused, last_fault())
+            }
             (Phase::Due(None), None) => (StepState::Pending, None),
         };
         (step.status, step.cause) = (state, fault.into());
@@ -251,13 +254,11 @@ impl Engine {
         step.cost = usage.cost().filter(|_| !activities.is_empty());
         step.turns = activities.iter().map(|activity| activity.turns).sum();
         step.denials = activities.iter().flat_map(|activity| activity.denials.clone()).collect();
-        if let Some((live, record)) =
-            live.zip(task.jobs.last()).filter(|(_, record)| record.launch.job.part == Part::Work)
-        {
+        if let Some(live) = live.filter(|_| task.running().is_some_and(|job| job.part == Part::Work)) {
             step.current_tool = live.activity.as_ref().and_then(|activity| activity.current_tool.clone());
             step.last_output = live.activity.as_ref().and_then(|activity| activity.last_output.clone());
             let silent =
-                now.saturating_sub(live.last_activity_at.unwrap_or(record.at)) >= self.plan.limits.attention_after;
+                live.last_activity_at.is_some_and(|at| now.saturating_sub(at) >= self.plan.limits.attention_after);
             step.activity_state = Some(if silent { ActivityState::NeedsAttention } else { ActivityState::Active });
         }
     }

@@ -190,5 +190,5 @@ pub(super) fn ambiguous(text: &str, matches: &[RunId]) -> Error {
 
 /// The git root around `dir`, or else `dir`.
 fn project(dir: &Path) -> &Path {
-    dir.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(dir)
+    dir.ancestors().find(|dir| dir.join(".git/HEAD").exists() || dir.join(".git").is_file()).unwrap_or(dir)
 }

@@ -38,7 +38,7 @@ impl Cli for Claude {
             reports_cost: true,
             sandboxed: false,
             reads_session_file: true,
-            obeys_slash: true,
+            slash_guard: "\n",
         }
     }
 

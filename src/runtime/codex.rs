@@ -41,7 +41,7 @@ impl Cli for Codex {
             reports_cost: false,
             sandboxed: true,
             reads_session_file: true,
-            obeys_slash: false,
+            slash_guard: "",
         }
     }
 

@@ -73,8 +73,8 @@ pub struct Traits {
     pub sandboxed: bool,
     /// Its session file has events that its stdout lacks.
     pub reads_session_file: bool,
-    /// It takes a prompt that starts with `/` for a command, and no flag stops that.
-    pub obeys_slash: bool,
+    /// What goes before a prompt that starts with `/`, where no flag stops it being taken for a command.
+    pub slash_guard: &'static str,
 }
 
 /// One attempt, as a CLI is asked to make it.

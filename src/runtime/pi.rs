@@ -34,7 +34,8 @@ impl Cli for Pi {
             reports_cost: true,
             sandboxed: false,
             reads_session_file: false,
-            obeys_slash: false,
+            // It trims white space before it looks for a command, and leaves a zero-width space.
+            slash_guard: "\u{200b}",
         }
     }
 

@@ -48,7 +48,7 @@ impl Supervisor {
             }
             End::Exited(ended) => self.take_exit(&job, exit.insert(ended), &mut verdict),
         };
-        self.voids = 0;
+        self.voids.remove(&job);
 
         match (job.part, self.engine.task(&job.step).cloned()) {
             (Part::Work, Some(task)) => self.judge_work(&task, &mut watched, exit.as_deref(), &mut verdict)?,
@@ -78,8 +78,10 @@ impl Supervisor {
 
     /// A void attempt is done again for free, but not for ever.
     fn after_void(&mut self, job: &JobId, was_stopped: bool) -> io::Result<Option<Ending>> {
-        self.voids += u32::from(!was_stopped);
-        if self.voids <= self.watched.len() as u32 + 2 {
+        let voids = self.voids.entry(job.clone()).or_default();
+        *voids += u32::from(!was_stopped);
+        let given_up = *voids > MOST_VOIDS;
+        if *voids <= 1 {
             return Ok(None);
         }
         // If it is the disk, this finds out, and the run waits for room.
@@ -87,7 +89,7 @@ impl Supervisor {
         durable::replace(&probe, &[0; 8192]).and_then(|()| durable::remove(&probe))?;
         std::thread::sleep(Duration::from_millis(50));
         let log = store::tail(&self.run.log_file(), 300);
-        let given_up = self.voids > self.watched.len() as u32 + MOST_VOIDS;
+
         Ok(given_up.then(|| {
             failed(Reason::Spawn, format!("the keeper of {job} keeps dying as it starts; runner.log ends: {log}"))
         }))

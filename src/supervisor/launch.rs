@@ -275,8 +275,8 @@ impl Supervisor {
         run_pinned(job, &runtime.pin, own_args.chain(args));
 
         let mut prompt = self.agent_prompt(launch, task, call, system_prompt.filter(|_| system_prompt_in_input))?;
-        if cli.is_some_and(|cli| cli.traits().obeys_slash) && prompt.starts_with(b"/") {
-            prompt.insert(0, b'\n');
+        if let Some(cli) = cli.filter(|_| prompt.trim_ascii_start().starts_with(b"/")) {
+            prompt.splice(0..0, cli.traits().slash_guard.bytes());
         }
         Ok(durable::write(&self.run.attempt(id).input(), &prompt).map(drop)?)
     }

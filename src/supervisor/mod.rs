@@ -116,8 +116,8 @@ struct Supervisor {
     /// The submitter's. Empty once it has been deleted.
     environ: Environ,
     secrets: Secrets,
-    /// Keepers in a row that died before starting their child.
-    voids: u32,
+    /// How often each job's keeper has died before starting its child.
+    voids: BTreeMap<JobId, u32>,
     /// It has shown that it can get to work.
     settled_in: bool,
 }
@@ -156,7 +156,7 @@ impl Supervisor {
             validators: Validators::default(),
             environ: Environ::new(),
             secrets: Secrets::default(),
-            voids: 0,
+            voids: BTreeMap::new(),
             settled_in: false,
             plan,
             engine,

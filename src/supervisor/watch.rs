@@ -77,7 +77,14 @@ impl Supervisor {
                 continue;
             }
             self.refresh(&mut watched)?;
-            if self.is_overstaying(&mut watched, turn) && !std::mem::replace(&mut watched.stopping, true) {
+            // A pause starts nothing more, and a job that waits on a cluster has not started.
+            let withdrawn = self.engine.is_halted()
+                && watched.live.remote.is_some()
+                && watched.live.last_activity_at.is_none()
+                && job.part != Part::Verify;
+            if (withdrawn || self.is_overstaying(&mut watched, turn)) && !std::mem::replace(&mut watched.stopping, true)
+            {
+                self.commit()?;
                 self.backend.stop(&job)?;
             }
             if self.has_fallen_silent(&mut watched, turn) || watched.live != shown {
@@ -90,15 +97,17 @@ impl Supervisor {
 
     fn refresh(&self, watched: &mut Watched) -> io::Result<()> {
         let (attempt, live) = (self.run.attempt(&watched.launch.job), &mut watched.live);
-        if live.pid.is_none() {
+        if live.keeper_pid.is_none() {
             live.pid = attempt.child().map(|child| child.pid);
-            live.keeper_pid = live.pid.and_then(|_| attempt.started()).map(|started| started.keeper_pid);
+            let started = attempt.started();
+            live.keeper_pid = live.pid.and(started.as_ref()).map(|started| started.keeper_pid);
+            live.last_activity_at = started.map(|started| started.at);
         }
         let written = [attempt.stdout(), attempt.stderr()]
             .into_iter()
             .filter_map(|log| log.metadata().ok().filter(|log| log.len() > 0)?.modified().ok());
-        live.last_activity_at =
-            written.max().and_then(|at| at.duration_since(UNIX_EPOCH).ok()).map(|since| since.as_millis() as u64);
+        let written = written.max().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        live.last_activity_at = live.last_activity_at.max(written.map(|since| since.as_millis() as u64));
         if let Some(digest) = &mut watched.digest {
             digest.catch_up(false, &self.secrets)?;
             live.activity = Some(digest.activity());
@@ -130,13 +139,8 @@ impl Supervisor {
 
     /// True once for each long silence of an agent. This costs one wake-up, and no more after it.
     fn has_fallen_silent(&self, watched: &mut Watched, turn: &mut Turn) -> bool {
-        let Some(since) =
-            self.engine.task(&watched.launch.job.step).filter(|_| watched.is_agent).and_then(|task| task.launched_at())
-        else {
-            return false;
-        };
-        let left = (watched.live.last_activity_at.unwrap_or(since) + self.plan.limits.attention_after)
-            .saturating_sub(runner::now());
+        let Some(since) = watched.live.last_activity_at.filter(|_| watched.is_agent) else { return false };
+        let left = (since + self.plan.limits.attention_after).saturating_sub(runner::now());
         turn.wake_by((left > 0).then(|| Instant::now() + Duration::from_millis(left)));
         !std::mem::replace(&mut watched.warned_of_silence, left == 0) && left == 0
     }

@@ -190,7 +190,10 @@ impl Request {
     /// What the user said, less the context that the CLIs add in that role.
     pub fn prompts(&self) -> Vec<&str> {
         let added = |text: &str| ["<system-reminder>", "<environment_context>"].iter().any(|tag| text.starts_with(tag));
-        self.said_by("user").map(str::trim).filter(|text| !added(text)).collect()
+        self.said_by("user")
+            .map(|text| text.trim_start_matches('\u{200b}').trim())
+            .filter(|text| !added(text))
+            .collect()
     }
 
     pub fn system_prompt(&self) -> String {

@@ -23,7 +23,7 @@ fn the_prompt_arrives_as_text(cli: &str) {
     lab.world.write("private.txt", "the-file's-contents");
     lab.sh("mkdir -p ~/.pi/agent/prompts ~/.claude/commands; echo from-a-template | tee ~/.pi/agent/prompts/tidy.md ~/.claude/commands/tidy.md").ok();
     let large = format!("--help @private.txt @missing.txt\n{}end", "naïve words ".repeat(25_000));
-    let prompts = ["/compact", "/tidy @private.txt", &large];
+    let prompts = ["/compact", "/mcp", "/tidy @private.txt", &large];
     let id = lab.chain(prompts.iter().map(|task| json!({"agent": cli, "task": task})).collect(), "");
 
     let status = lab.wait(&id, 0);
@@ -33,7 +33,7 @@ fn the_prompt_arrives_as_text(cli: &str) {
         assert!(request.prompts() == [prompt], "{prompt:.40} arrived as {:.400}", request.prompts().join("|"));
         assert_eq!(request.count("the-file's-contents") + request.count("from-a-template"), 0);
     }
-    assert_eq!(each(&status, "turns"), json!([1, 1, 1]));
+    assert_eq!(each(&status, "turns"), json!([1, 1, 1, 1]));
     assert_eq!(lab.result(&id), "ok");
 }
 

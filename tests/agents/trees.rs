@@ -166,6 +166,24 @@ fn claude_delegates_through_mcp() {
 }
 
 #[test]
+fn a_sandboxed_codex_step_delegates_through_mcp() {
+    let lab = Lab::new();
+    lab.sh(recipe("sh", "mcp add")).ok();
+    let run = json!({"target": "codex", "task": "SAY:from the child"});
+    let task = format!("TOOL:mcp__cohort.run {run}");
+    let unapproved = lab.wait(&lab.chain(json!([{"agent": "codex", "task": task}]), ""), 0);
+    assert_eq!(each(&unapproved, "denials"), json!([["mcp__cohort__run"]]));
+
+    lab.world.write("more.toml", recipe("toml", "env_vars").replace("OPENAI_API_KEY", "SCRIPTED_API_KEY"));
+    lab.sh("cat more.toml >> ~/.codex/config.toml").ok();
+    let task = format!("{task}\nTOOL:mcp__cohort.wait {}", json!({"id": "last"}));
+    let id = lab.chain(json!([{"agent": "codex", "task": task}]), "--permissions read-only");
+    lab.wait(&id, 0);
+    assert_has(lab.result(&id), &[r#""finished":true"#, r#""output":"from the child""#]);
+    assert_eq!(each(&children(&lab, &id), "state"), json!(["complete"]));
+}
+
+#[test]
 fn a_list_of_tools_limits_mcp_servers() {
     let lab = Lab::new();
     lab.sh(recipe("sh", "mcp add")).ok();

@@ -305,3 +305,12 @@ fn a_step_that_fills_the_disk_itself_fails_and_says_so() {
         .into();
     assert_eq!(output.code(1).json()["reason"], "storage");
 }
+
+#[test]
+fn a_supervisor_killed_while_launching_a_wide_group_costs_no_attempt() {
+    let mut world = World::new();
+    world.set("COHORT_CRASH", format!("{}|supervisor.keeper.before|1", world.path("tmp").display()));
+    let result = world.wait(&world.chain("[{run: mark ran, count: 16, concurrency: 16}]", ""), 0);
+    assert_eq!((each(&result, "attempts"), world.marks().len()), (json!(vec![1; 16]), 16));
+    assert_eq!(fs::read(world.path("tmp/supervisor.keeper.before")).unwrap().len(), 17);
+}
