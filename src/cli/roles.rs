@@ -1,5 +1,6 @@
 //! The hidden subcommands that cohort starts itself with.
 
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
@@ -35,6 +36,8 @@ fn perform(role: Role) -> io::Result<u8> {
         Role::Sentry => supervisor::sentry(&run()?).map(|()| 0),
         Role::Supervisor => {
             tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+            // A submit starts its supervisor before the run is on disk, and closes this pipe once it is.
+            io::copy(&mut File::from(handed.stdout), &mut io::sink())?;
             supervisor::supervise(&run()?, Lock::handed_over(handed.stdin)).map(|()| 0)
         }
     }

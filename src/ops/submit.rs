@@ -22,7 +22,7 @@ use crate::model::plan::{Ancestor, Key, Node, Plan, Task, Work, Worktrees};
 use crate::model::status::WorktreeStatus;
 use crate::model::usage::Budget;
 use crate::model::{Millis, SCHEMA_VERSION};
-use crate::queue::Queue;
+use crate::queue::{Admissions, Queue};
 use crate::reconcile::{self, site};
 use crate::runtime;
 use crate::store::{Draft, Line, QueueLock, RunDir};
@@ -352,7 +352,7 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
     // Whatever a killed submit leaves is found through this mark.
     home.mark_active(&lock, run.id())?;
     // Admission comes first, so that the very first status is true.
-    let mut admissions = Default::default();
+    let mut admissions = Admissions::default();
     if plan.after.is_none() {
         queue.enter(&lock, plan, Line::Waiting)?;
         admissions = queue.admit(&lock)?;
@@ -364,22 +364,24 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
     facts.iter().for_each(|entry| engine.apply(entry.clone()));
     let status = engine.status(&Surroundings { now: plan.submitted_at(), ..Surroundings::default() });
 
-    let created = run.create(&lock, &Draft { plan, env, facts: &facts, status: &status });
-    if created.is_err() && !run.exists() {
+    let supervised = run.begin(&lock).and_then(|run_lock| {
+        let mut run_lock = Some(run_lock);
+        let go = run_lock.take_if(|_| admitted).and_then(|lock| reconcile::start_supervisor_early(run, lock).ok());
+        run.create(&lock, &Draft { plan, env, facts: &facts, status: &status }).map(|()| go.is_some())
+    });
+    if supervised.is_err() && !run.exists() {
         let _ = (home.clear_drafts(&lock), queue.leave(&lock, plan), home.mark_inactive(&lock, run.id()));
     }
     drop(lock);
-    let started = created.map(|run_lock| match admitted {
-        // The run exists now. If no supervisor can be started, the next repair starts one.
-        true => _ = reconcile::start_supervisor(run, run_lock),
-        false => {
-            drop(run_lock);
-            reconcile::repaired(run);
-        }
-    });
+    if matches!(supervised, Ok(false)) {
+        // Unlock, look again: it may have been admitted or cancelled while it was locked.
+        reconcile::repaired(run);
+    }
+    // The run itself has been seen to.
+    admissions.admitted.retain(|ticket| ticket.run != plan.run_id);
     plan.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
     if !reconcile::wake(home, admissions).is_empty() {
         let _ = reconcile::dispatch(home);
     }
-    started
+    supervised.map(drop)
 }

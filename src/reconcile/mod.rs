@@ -9,8 +9,8 @@ mod inspect;
 pub mod site;
 
 use std::collections::HashSet;
-use std::io;
-use std::os::fd::AsFd;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use runner::lock::Lock;
 use runner::spawn::{self, Role};
@@ -57,8 +57,19 @@ pub fn repair(run: &RunDir) -> io::Result<Finding> {
 
 /// Hands the run's lock to a new supervisor.
 pub fn start_supervisor(run: &RunDir, lock: Lock) -> io::Result<()> {
+    spawn_supervisor(run, lock, None)
+}
+
+/// Starts the supervisor of a run that is still being built, so that it loads while the disk is
+/// busy. It gets to work when the returned pipe is closed, and leaves if there is no run by then.
+pub fn start_supervisor_early(run: &RunDir, lock: Lock) -> io::Result<PipeWriter> {
+    let (wait, go) = io::pipe()?;
+    spawn_supervisor(&run.hidden(), lock, Some(wait.as_fd())).map(|()| go)
+}
+
+fn spawn_supervisor(run: &RunDir, lock: Lock, wait: Option<BorrowedFd>) -> io::Result<()> {
     let log = durable::append(&run.log_file()).ok();
-    let stdio = [Some(lock.as_fd()), None, log.as_ref().map(AsFd::as_fd)];
+    let stdio = [Some(lock.as_fd()), wait, log.as_ref().map(AsFd::as_fd)];
     crash::around("reconcile.supervisor", || spawn::own(Role::Supervisor, &arguments(run), stdio)).map(drop)
 }
 

@@ -48,20 +48,28 @@ impl RunDir {
         RunDir { home, id, path }
     }
 
-    /// Builds a run that is marked active under a hidden name, locks it and renames it into view.
-    /// So nobody sees it partly written or unlocked, and once this returns it survives a power cut.
-    pub fn create(&self, queue: &QueueLock, draft: &Draft) -> io::Result<Lock> {
-        let hidden = RunDir { path: self.home.root.join("drafts").join(self.id.as_str()), ..self.clone() };
-        let lock = crash::around("submit.draft", || hidden.fill(draft))?;
-        crash::around("submit.index", || self.index(queue, draft.plan))?;
-        crash::around("submit.rename", || fs::rename(&hidden.path, &self.path))?;
-        durable::sync_parents(&self.path, 1)?;
-        Ok(lock)
+    /// The run under the hidden name that it is built at.
+    pub fn hidden(&self) -> RunDir {
+        RunDir { path: self.home.root.join("drafts").join(self.id.as_str()), ..self.clone() }
     }
 
-    fn fill(&self, draft: &Draft) -> io::Result<Lock> {
-        durable::make_dirs(&self.path)?;
-        let lock = Lock::take(&self.lock_file())?;
+    /// Begins a run that is marked active. It is locked from the start, so nobody sees it unlocked.
+    pub fn begin(&self, _: &QueueLock) -> io::Result<Lock> {
+        let hidden = self.hidden();
+        durable::make_dirs(&hidden.path)?;
+        Lock::take(&hidden.lock_file())
+    }
+
+    /// Completes the run and renames it into view. Once this returns, it survives a power cut.
+    pub fn create(&self, queue: &QueueLock, draft: &Draft) -> io::Result<()> {
+        let hidden = self.hidden();
+        crash::around("submit.draft", || hidden.fill(draft))?;
+        crash::around("submit.index", || self.index(queue, draft.plan))?;
+        crash::around("submit.rename", || fs::rename(&hidden.path, &self.path))?;
+        durable::sync_parents(&self.path, 1)
+    }
+
+    fn fill(&self, draft: &Draft) -> io::Result<()> {
         let mut facts = Vec::new();
         draft.facts.iter().try_for_each(|entry| super::journal::encode(entry, &mut facts))?;
         // An admission that is lost with these facts is granted again.
@@ -75,8 +83,7 @@ impl RunDir {
         files.iter().for_each(linux::start_writeback);
         files.iter().try_for_each(File::sync_data).map_err(durable::at(&self.path))?;
         durable::sync(&self.path)?;
-        durable::sync(&self.home.active_dir())?;
-        Ok(lock)
+        durable::sync(&self.home.active_dir())
     }
 
     /// Names the run wherever it will be looked for. A name with no run behind it is ignored.

@@ -68,7 +68,9 @@ pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
             outcome => break outcome,
         }
     };
-    run.set_stall(None);
+    if stalled {
+        run.set_stall(None);
+    }
     if let Err(cause) = &outcome {
         error!(%cause, "giving up");
         // However far it got, an error that lasts must not bring new supervisors for ever.

@@ -156,3 +156,11 @@ fn the_readmes_chain_sizes_up_a_source_tree() {
     let report = world.run(&format!("--wait {}", fixture("chains/survey.chain.yaml")));
     assert_eq!(report, "2 files, 4 lines\nThe longest:\n./src/long file.rs:3\n./b.py:1");
 }
+
+#[test]
+fn a_task_that_starts_with_a_dash_goes_after_two() {
+    let world = World::new();
+    world.settings("[runtimes.echo]\ncommand = ['cat']");
+    assert_eq!(world.run("--wait echo -- '- first'"), "- first");
+    world.cohort("run echo task -- ls").refused(&["not both"]);
+}

@@ -26,7 +26,9 @@ pub struct Cli {
     pub command: Command,
 }
 
+// Deferred, so that a call builds the arguments of its own command only.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Start a command, an agent or a chain, and print its id
     #[command(override_usage = "cohort run [OPTIONS] -- CMD [ARG...]\n       cohort run [OPTIONS] TARGET [TASK]", after_help = examples!(

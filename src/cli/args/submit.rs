@@ -89,7 +89,7 @@ pub struct Fork {
 
 const STEP_DEFAULTS: &str = "Defaults for every step";
 
-/// What `run` and `fork` share.
+// What `run` and `fork` share. As a doc comment, this would become their help.
 #[derive(Args)]
 pub struct Common {
     /// A name to show
