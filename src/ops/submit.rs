@@ -355,7 +355,7 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
     let mut admissions = Admissions::default();
     if plan.after.is_none() {
         queue.enter(&lock, plan, Line::Waiting)?;
-        admissions = queue.admit(&lock)?;
+        admissions = queue.admit_newcomer(&lock, plan)?;
     }
     let admitted = queue.place(plan) == Some(Line::Held);
     let facts: Vec<Entry> =

@@ -158,6 +158,20 @@ impl Queue {
         })
     }
 
+    /// As [`Queue::admit`], after `plan` has joined the line. If it clearly has to wait, nothing has
+    /// changed for the others either, and the line is not read.
+    pub fn admit_newcomer(&self, lock: &QueueLock, plan: &Plan) -> io::Result<Admissions> {
+        let limit = self.limit(RUNS);
+        let holders = self.line(Line::Held, |name| limit > 0 && name.ends_with('_'))?;
+        match plan.ancestors.is_empty() && limit > 0 && holders.len() >= limit as usize {
+            true => Ok(Admissions {
+                admitted: Vec::new(),
+                blocking: holders.into_iter().map(|ticket| ticket.run).collect(),
+            }),
+            false => self.admit(lock),
+        }
+    }
+
     /// The runs that [`Queue::admit`] would let go ahead. This writes nothing.
     pub fn admissible(&self) -> io::Result<Vec<RunId>> {
         Ok(self.choose(|_, _| Ok(()))?.admitted.into_iter().map(|ticket| ticket.run).collect())

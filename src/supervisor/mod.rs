@@ -42,7 +42,7 @@ use crate::model::id::{JobId, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::model::plan::Plan;
 use crate::model::text::Secrets;
-use crate::reconcile::{self, Finding, site};
+use crate::reconcile::{self, Due, Finding, site};
 use crate::store::{Journal, RunDir};
 
 const STORAGE_RETRY: Duration = Duration::from_millis(500);
@@ -80,10 +80,12 @@ pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
 
     // Publish, unlock, look again: a request filed while the lock was held is otherwise never read.
     drop(lock);
-    if runner::crash::around("supervisor.look-again", || reconcile::repair(run))? == Finding::Idle {
-        run.clear_starts()?;
+    match runner::crash::around("supervisor.look-again", || reconcile::repair(run))? {
+        Finding::Idle => run.clear_starts(),
+        // These free a slot and leave no supervisor to pass it on.
+        Finding::Due(Due::Gone | Due::Corrupt(_)) => reconcile::dispatch(run.home()).map(drop),
+        Finding::Supervised | Finding::Foreign | Finding::Due(_) => Ok(()),
     }
-    reconcile::dispatch(run.home()).map(drop)
 }
 
 /// A cancel needs no room on the disk to take effect, and may be what frees some.

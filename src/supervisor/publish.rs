@@ -88,7 +88,11 @@ impl Supervisor {
         let pids_due = self.watched.values().any(|watched| watched.live.pid.is_none() && watched.live.remote.is_none());
         match publisher.not_before.max(if pids_due { stale_since + PATIENCE } else { now }) {
             due if due > now => Ok(Some(due)),
-            _ => self.publish_now().map(|()| None),
+            _ => {
+                // Whoever reads the pid may kill it.
+                self.guards.arrange(self.backend.has_local_keeper())?;
+                self.publish_now().map(|()| None)
+            }
         }
     }
 

@@ -275,7 +275,8 @@ fn tools_and_permissions_are_translated_and_denials_show() {
         world.run(&format!("{agent} --runtime {cli} --wait /compact"));
         let (arguments, stdin) = call(&world, "1-1");
         assert_has(arguments, &[flags]);
-        assert_eq!(stdin, if cli == "claude" { "\n/compact" } else { "/compact" });
+        let guards = [("pi", "\u{200b}"), ("claude", "\n"), ("codex", "")];
+        assert!(guards.contains(&(cli, stdin.strip_suffix("/compact").unwrap())), "{cli}: {stdin:?}");
     }
     assert_eq!(step(&world, json!({"agent": "claude", "model": "denied"}), 0)["denials"], json!(["Bash"]));
 }

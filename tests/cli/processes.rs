@@ -121,6 +121,7 @@ fn one_enormous_event_line_costs_no_memory() {
 }
 
 #[test]
+#[ignore = "reads other processes' system calls, which many systems allow only to root"]
 fn a_silent_step_wakes_nobody() {
     let world = World::new();
     world.sh("mkfifo silence").ok();

@@ -221,17 +221,14 @@ fn attempts(step: &StepStatus, bar: impl Fn(Millis, Option<Millis>) -> Bar) -> V
         error: String::new(),
     });
     let each = step.history.iter().map(|one| {
-        // Work that completed is done again only if `verify` turned it down.
-        let rejected = one.status == StepState::Complete
-            && (one.attempt < step.attempts || step.cause.reason == Some(Reason::Verify));
-        let error = one.cause.error.as_deref().unwrap_or(if rejected { "verify failed" } else { "" });
+        let rejected = one.cause.reason == Some(Reason::Verify);
         Attempt {
             number: one.attempt,
             state: if rejected { "rejected".into() } else { one.status.to_string() },
             bar: bar(one.started_at, one.ended_at),
             model: text::printable(one.model.as_deref().unwrap_or_default()),
             spending: one.tokens.map(|tokens| screen::spending(tokens, one.cost)).unwrap_or_default(),
-            error: text::printable(error),
+            error: text::printable(one.cause.error.as_deref().unwrap_or_default()),
         }
     });
     only.into_iter().chain(each).collect()
