@@ -115,9 +115,13 @@ fn worktrees(world: &World) {
 fn deaths(world: &World) {
     world.program("supervisor", "#!/bin/sh\nfor p in /proc/[0-9]*; do grep -qsaP \"__supervise\\x00.*\\x00$COHORT_RUN_ID\" $p/cmdline && echo ${p#/proc/}; done\n");
     let steps = r#"
-- run: work true; kill -9 $(supervisor); until [ -n "$(supervisor)" ]; do sleep 0.01; done
+- run: work true; kill -9 $(supervisor); until [ -n "$(supervisor)" ]; do sleep 0.01; done; mark replaced
 - run: work sh -c "[ $COHORT_ATTEMPT != 1 ] || { kill -9 $PPID; sleep 1000; }""#;
-    assert_eq!(settle(world, &submit(world, "a", steps, ""))["state"], "complete");
+    let id = submit(world, "a", steps, "");
+    // A `wait` would race the keeper to replace the supervisor, and the keeper's points would be missed.
+    let abandoned = || !world.processes().iter().any(|(_, arguments)| arguments.starts_with("cohort __"));
+    until("the keeper has had its turn", || world.marks().contains(&"replaced".to_owned()) || abandoned());
+    assert_eq!(settle(world, &id)["state"], "complete");
 }
 
 fn a_tree(world: &World) {
@@ -233,6 +237,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         .for_each(|dir| points_in_the_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join(dir), &mut points));
     // The suite that has a cluster covers these.
     points.retain(|point| !point.starts_with("slurm."));
-    assert_eq!(killed.into_inner().unwrap(), points);
+    let killed = killed.into_inner().unwrap();
+    assert_eq!(points.symmetric_difference(&killed).collect::<Vec<_>>(), [""; 0], "these were never reached");
     println!("{total} kills at {} points", points.len());
 }

@@ -30,6 +30,11 @@ fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |value| value.parse().unwrap())
 }
 
+/// Until its `exec`, a keeper's child looks like the keeper, so now and then a kill hits a step itself.
+fn was_killed(outcome: &Value) -> bool {
+    outcome["reason"] == "lost" || outcome["error"].as_str().is_some_and(|error| error.ends_with("killed by SIGKILL"))
+}
+
 fn storm(supervisors_only: bool) {
     let (wanted, mut random) = (setting("STORM_KILLS", 100), fastrand::Rng::with_seed(setting("STORM_SEED", 1)));
     let world = World::new();
@@ -58,7 +63,8 @@ fn storm(supervisors_only: bool) {
                 arguments.starts_with("cohort __")
             }
         });
-        if let Some((pid, _)) = random.choice(victims) {
+        random.shuffle(&mut victims);
+        for (pid, _) in victims.into_iter().take(random.usize(1..=6)) {
             send(pid, SIGKILL);
             kills += 1;
         }
@@ -74,7 +80,7 @@ fn storm(supervisors_only: bool) {
             assert_eq!(world.until_status(id, |status| status["endedAt"].is_number())["state"], "complete", "{id}");
         }
         let mut result = world.cohort(&format!("wait {id} --json --timeout 100s")).json();
-        if result["reason"] == "lost" {
+        if was_killed(&result) {
             lost += 1;
             world.cohort(&format!("resume {id}")).ok();
             result = world.wait(id, 0);
@@ -95,7 +101,7 @@ fn check_the_steps_own_records(world: &World, runs: &[(String, &str)], none_lost
             let name = format!("{id}/{}", step["id"].as_str().unwrap());
             let earlier: &[Value] = step["history"].as_array().map_or(&[], |history| &history[..history.len() - 1]);
             assert!(
-                earlier.iter().all(|attempt| attempt["reason"] == "lost" && !none_lost),
+                earlier.iter().all(|attempt| was_killed(attempt) && !none_lost),
                 "a finished step ran again: {step}"
             );
             assert!(marks[&format!("start {name}")] <= earlier.len() + 1, "it ran more often than is recorded: {step}");

@@ -66,18 +66,24 @@ fn sixteen_ways_through_a_killed_supervisor_a_restarted_controller_a_killed_node
         until("the dead node's tasks have stopped", || {
             !on_n2.iter().any(|&item| is_alive(pid(&status["steps"][item]["pid"])))
         });
+        // The jobs that were still pending are withdrawn, and those at work on the other node finish.
+        let withdrawn = items(&status, |step| step["slurm"]["state"] == "PENDING");
+        cluster.until_status(&id, |status| items(status, |step| step["status"] == "pending") == withdrawn);
         let others: Vec<usize> = (1..=16).filter(|item| !on_n2.contains(item)).collect();
         open(&others);
         let paused = cluster.wait(&id, 3);
         assert_eq!(paused["reason"], "lost");
         assert_has(error(&paused), &["the node n2 of Slurm job", "failed"]);
-        assert_eq!(items(&cluster.status(&id), |step| step["status"] == "complete"), others);
+        let finished: Vec<usize> = others.iter().copied().filter(|item| !withdrawn.contains(item)).collect();
+        assert_eq!((items(&cluster.status(&id), |step| step["status"] == "complete"), withdrawn.len()), (finished, 6));
         assert_eq!(cluster.jobs("%j").len(), 17, "`retries` must not apply");
 
         cluster.admin("slurmd -N n2");
         cluster.cohort(&format!("resume {id}")).ok();
         until("they have started again", || on_n2.iter().all(|item| count(&cluster, &format!("start {item}")) == 2));
-        let status = cluster.until_status(&id, |status| items(status, is_at_work) == on_n2);
+        let status = cluster.until_status(&id, |status| {
+            items(status, is_at_work) == on_n2 && items(status, |step| step["status"] == "complete") == others
+        });
         cluster.cohort(&format!("cancel {id}")).ok();
         assert!(!on_n2.iter().any(|&item| is_alive(pid(&status["steps"][item]["pid"]))));
         cluster.wait(&id, 4);
