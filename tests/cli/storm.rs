@@ -63,6 +63,10 @@ fn storm(supervisors_only: bool) {
                 arguments.starts_with("cohort __")
             }
         });
+        // A child that was caught before its `exec` has by now become something else.
+        let arguments_now =
+            |pid| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default().replace('\0', " ");
+        victims.retain(|(pid, arguments)| arguments_now(*pid) == *arguments);
         random.shuffle(&mut victims);
         for (pid, _) in victims.into_iter().take(random.usize(1..=6)) {
             send(pid, SIGKILL);
