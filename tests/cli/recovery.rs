@@ -106,6 +106,16 @@ fn a_stopped_supervisor_with_old_files_is_not_declared_dead() {
     assert_eq!(each(&world.wait(&id, 0), "attempts"), json!([1, 1, 1]));
 }
 
+/// Runs a script whose mounts nobody else sees, and which end with it.
+fn with_own_mounts(world: &World, script: &str) -> Output {
+    world
+        .command("timeout")
+        .args(["100", "unshare", "--map-root-user", "--mount", "sh", "-c", script])
+        .output()
+        .unwrap()
+        .into()
+}
+
 fn edit_json(path: std::path::PathBuf, edit: impl FnOnce(&mut Value)) {
     let mut value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     edit(&mut value);
@@ -240,12 +250,7 @@ fn a_full_disk_stops_nothing_for_good() {
         while grep -qs 'never' /proc/$(sed 's/.*"pid":\([0-9]*\).*/\1/' $COHORT_HOME/runs/$doomed/steps/1/1/child)/cmdline; do sleep 0.01; done
         rm $COHORT_HOME/filler
         cohort wait $id > /dev/null; cohort result $id; cohort wait $doomed > /dev/null || echo $?; cohort list --json | grep -o runId | wc -l"#;
-    let output: Output = world
-        .command("timeout")
-        .args(["100", "unshare", "--map-root-user", "--mount", "sh", "-c", script])
-        .output()
-        .unwrap()
-        .into();
+    let output = with_own_mounts(&world, script);
     assert_has(output.ok(), &["No space left", "refused 2\none\n20000\n4\n2"]);
     assert_eq!(world.marks(), ["one", "two"]);
 }
@@ -297,12 +302,7 @@ fn a_shutdown_is_no_success_even_if_the_step_exits_0() {
 fn a_step_that_fills_the_disk_itself_fails_and_says_so() {
     let world = World::new();
     let script = "mkdir $COHORT_HOME; mount -t tmpfs -o size=8m tmpfs $COHORT_HOME; cohort run --wait --json -- head -c 30000000 /dev/zero";
-    let output: Output = world
-        .command("timeout")
-        .args(["100", "unshare", "--map-root-user", "--mount", "sh", "-c", script])
-        .output()
-        .unwrap()
-        .into();
+    let output = with_own_mounts(&world, script);
     assert_eq!(output.code(1).json()["reason"], "storage");
 }
 
