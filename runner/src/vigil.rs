@@ -1,5 +1,6 @@
 //! A keeper's watch over its owner: whenever the owner's lock is free, it runs the wake command.
 
+use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
@@ -9,7 +10,7 @@ use nix::unistd::Pid;
 
 use crate::attempt::{Owner, wake_code};
 use crate::spawn::{self, Role};
-use crate::{crash, lock};
+use crate::{bell, crash, lock};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// The pause between wakes grows to this while owners keep dying young.
@@ -17,6 +18,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Vigil {
     owner: Owner,
+    /// While someone listens to the owner's bell, the lock is held. So most keepers need no thread.
+    rope: Option<File>,
     alarm: PipeReader,
     trigger: PipeWriter,
     waker: Option<Pid>,
@@ -29,6 +32,7 @@ impl Vigil {
     pub fn begin(owner: Owner) -> io::Result<Vigil> {
         let (alarm, trigger) = io::pipe()?;
         let vigil = Vigil {
+            rope: bell::rope(&owner.bell),
             owner,
             alarm,
             trigger,
@@ -37,7 +41,9 @@ impl Vigil {
             pause: Duration::ZERO,
             last_wake: Instant::now(),
         };
-        vigil.arm(Duration::ZERO)?;
+        if vigil.rope.is_none() {
+            vigil.arm(Duration::ZERO)?;
+        }
         Ok(vigil)
     }
 
@@ -53,12 +59,16 @@ impl Vigil {
     }
 
     pub fn alarm(&self) -> BorrowedFd<'_> {
-        self.alarm.as_fd()
+        self.rope.as_ref().map_or(self.alarm.as_fd(), File::as_fd)
     }
 
-    /// Call this when the alarm is readable.
+    /// Call this when polling the alarm reports anything.
     pub fn wake(&mut self) {
-        let _ = self.alarm.read(&mut [0]);
+        if self.rope.take().is_none() {
+            let _ = self.alarm.read(&mut [0]);
+        } else if self.arm(Duration::ZERO).is_ok() {
+            return;
+        }
         let died_young = std::mem::replace(&mut self.last_wake, Instant::now()).elapsed() < RETRY;
         self.pause =
             if died_young { (self.pause + Duration::from_millis(5)).min(LONGEST_PAUSE) } else { Duration::ZERO };
