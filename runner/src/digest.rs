@@ -13,7 +13,7 @@ pub fn of_bytes(bytes: &[u8]) -> String {
 }
 
 pub fn of_file(path: &Path) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(1 << 16, File::open(path).map_err(at(path))?);
+    let mut reader = BufReader::with_capacity(16 << 10, File::open(path).map_err(at(path))?);
     let mut hasher = Sha256::new();
     loop {
         let chunk = reader.fill_buf().map_err(at(path))?;

@@ -13,8 +13,8 @@ use crate::model::status::{RunResult, Status};
 use crate::reconcile;
 use crate::store::{RunDir, Stamp};
 
-/// The least time between two writes of the status.
-const INTERVAL: Duration = Duration::from_millis(20);
+/// The least time between two writes of the status, the submitter's included.
+const INTERVAL: Duration = Duration::from_millis(40);
 /// A large status is written less often, so that its bytes grow with time and not with steps squared.
 const BYTES_A_SECOND: f64 = 1e6;
 /// How long a write waits for the pids of steps that have just been launched.
@@ -37,7 +37,7 @@ impl Publisher {
         if engine.revision() > 1 || run.status().is_none() {
             run.preserve_corrupt();
         }
-        let not_before = Instant::now() + INTERVAL / 2;
+        let not_before = Instant::now() + INTERVAL;
         Publisher {
             shown: None,
             not_before,

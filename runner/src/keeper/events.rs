@@ -75,7 +75,7 @@ impl Events {
         self.last_output = Instant::now();
         self.unannounced = true;
         // The first ring comes early, for the pid, but not so early that a quick child needs two.
-        let early = self.ring_every().saturating_sub(Duration::from_millis(10));
+        let early = self.ring_every().saturating_sub(Duration::from_millis(30));
         self.last_ring = Instant::now().checked_sub(early).unwrap_or(self.last_ring);
     }
 
