@@ -8,6 +8,7 @@ mod events;
 mod guard;
 mod judge;
 mod launch;
+mod orders;
 mod prompt;
 mod publish;
 mod schema;

@@ -1,0 +1,224 @@
+//! Turns a launch into a keeper's orders and the child's input.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use runner::attempt::{Attempt, Job, Owner};
+use runner::{durable, environ};
+
+use super::Supervisor;
+use super::prompt::Setback;
+use crate::engine::TaskRun;
+use crate::model::fact::Launch;
+use crate::model::id::{JobId, Part};
+use crate::model::outcome::{Fault, Reason};
+use crate::model::pin::{Pin, Runtime};
+use crate::model::plan::{AgentCall, Call};
+use crate::model::status::{Notice, Status};
+use crate::model::{Millis, template, text};
+use crate::reconcile;
+use crate::runtime::pin;
+use crate::runtime::{self, Order};
+
+const NOTICE_TIMEOUT: Millis = 60_000;
+
+impl Supervisor {
+    pub(super) fn prepare(&self, launch: &Launch, attempt: &Attempt) -> Result<(), Setback> {
+        let id = &launch.job;
+        durable::remove_tree(attempt.dir())?;
+        durable::make_dirs(attempt.dir())?;
+        let job = match self.engine.task(&id.step).filter(|_| id.part != Part::Notice) {
+            Some(task) => self.step_job(launch, task, attempt)?,
+            None => self.notice_job(id, attempt)?,
+        };
+        Ok(self.backend.prepare(id, job, self.slurm_request(id).as_ref())?)
+    }
+
+    /// The orders that every job starts from: `script`, run by the shell in `cwd`.
+    fn shell_job(&self, id: &JobId, script: &str, cwd: &Path) -> Job {
+        let (run, limits) = (&self.run, &self.plan.limits);
+        Job {
+            program: Some("/bin/sh".into()),
+            argv: ["sh", "-c", script].map(str::to_owned).into(),
+            cwd: cwd.to_owned(),
+            umask: self.plan.umask,
+            resources: super::resources(&self.plan),
+            env_file: run.env_file(),
+            env_scope: None,
+            env: vec![variable("COHORT_HOME", run.home().root().display()), variable("COHORT_RUN_ID", run.id())],
+            inherit: Vec::new(),
+            token: format!("{}/{id}/{:016x}", run.id(), fastrand::u64(..)),
+            timeout_ms: None,
+            idle_timeout_ms: None,
+            grace_ms: limits.stop_grace,
+            keep_processes: false,
+            log_limit: limits.log_size,
+            required: Vec::new(),
+            owner: Some(Owner {
+                lock: run.lock_file(),
+                bell: run.bell_file(),
+                ring_every_ms: 1000,
+                wake: reconcile::arguments(run).into(),
+            }),
+        }
+    }
+
+    fn notice_job(&self, id: &JobId, attempt: &Attempt) -> io::Result<Job> {
+        let snapshot = self.run.notice_file(&id.step);
+        let status: Status = durable::read_json(&snapshot).unwrap_or_else(|_| self.status());
+        durable::write(&attempt.input(), &fs::read(&snapshot).or_else(|_| serde_json::to_vec(&status))?)?;
+        let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        let summary = format!("{} {} ({}){cause}", status.run_id, status.state, text::gist(status.title(), 80));
+        let mut job = self.shell_job(id, self.plan.notify.as_deref().unwrap_or_default(), &self.plan.work.cwd);
+        job.timeout_ms = Some(NOTICE_TIMEOUT);
+        job.env.extend([
+            variable("COHORT_STATE", status.state),
+            variable("COHORT_SUMMARY", text::printable(&text::gist(&summary, 400))),
+            variable("COHORT_EVENT_ID", Notice::event_id(self.run.id(), &id.step)),
+        ]);
+        Ok(job)
+    }
+
+    fn step_job(&self, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<Job, Setback> {
+        let (id, options) = (&launch.job, &task.spec.options);
+        let (chain_dir, scratch) = (self.run.chain_dir(), self.run.scratch_dir(&id.step));
+        durable::make_dirs(&chain_dir)?;
+        durable::make_dirs(&scratch)?;
+
+        let worktrees = self.plan.worktrees.as_ref();
+        let script = match (id.part, &task.spec.call) {
+            (Part::Setup, _) => worktrees.and_then(|worktrees| worktrees.setup.as_deref()),
+            (Part::Verify, _) => options.verify.as_deref(),
+            (Part::Work, Call::Shell(script)) => Some(script.as_str()),
+            (Part::Work | Part::Notice, _) => None,
+        };
+        let mut job = self.shell_job(id, script.unwrap_or_default(), &self.engine.directory(task));
+        (job.timeout_ms, job.idle_timeout_ms) = (options.timeout, options.idle_timeout);
+        for (name, value) in &options.env {
+            job.env.insert(0, variable(name, self.render_word(value, task)?));
+        }
+        let attempt_number =
+            task.last_attempt().filter(|_| id.part == Part::Verify).map_or(id.number, |(work, _)| work.number);
+        job.env.extend([
+            variable("COHORT_STEP", &id.step),
+            variable("COHORT_ATTEMPT", attempt_number),
+            variable("COHORT_CHAIN_DIR", chain_dir.display()),
+            variable("COHORT_SCRATCH", scratch.display()),
+        ]);
+        let item = task.item.as_ref().and_then(|item| template::item_text(&item.value, None));
+        job.env.extend(
+            item.map(|item| super::prompt::word(item.into_bytes()).map(|item| variable("COHORT_ITEM", item)))
+                .transpose()?,
+        );
+        job.env.extend(
+            worktrees
+                .filter(|_| task.tree().is_some())
+                .map(|worktrees| variable("COHORT_CHECKOUT", worktrees.checkout.display())),
+        );
+
+        if task.tree().is_some() && task.spec.options.cwd.is_none() {
+            // Git does not carry over a directory that is empty or ignored.
+            std::fs::create_dir_all(&job.cwd)?;
+        }
+
+        match id.part {
+            Part::Setup => {
+                job.cwd =
+                    task.tree().and_then(|tree| self.engine.tree(&tree)).map_or(job.cwd, |tree| tree.path.clone());
+                (job.timeout_ms, job.idle_timeout_ms) = (worktrees.map(|worktrees| worktrees.setup_timeout), None);
+            }
+            Part::Verify => self.run.write_output(&task.output(), &mut durable::create(&attempt.input())?)?,
+            Part::Work | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
+        }
+        Ok(job)
+    }
+
+    fn add_work(&self, job: &mut Job, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<(), Setback> {
+        job.keep_processes = task.spec.options.keep_processes;
+        // A path that cannot be worked out should fail the step before it costs anything.
+        self.output_path(task)?;
+        let runtime = task.spec.runtime().map(|name| {
+            self.engine
+                .runtimes()
+                .get(name)
+                .ok_or_else(|| Fault::new(Reason::Corrupt, format!("the plan has no runtime {name}")))
+        });
+        match (&task.spec.call, runtime.transpose()?) {
+            (Call::Agent(call), Some(runtime)) => return self.add_agent(job, launch, task, call, runtime),
+            (Call::Pinned { argv, .. }, Some(runtime)) => run_pinned(job, &runtime.pin, argv.iter().skip(1).cloned()),
+            (Call::Argv(templates), _) => {
+                job.program = None;
+                job.argv =
+                    templates.iter().map(|template| self.render_word(template, task)).collect::<Result<_, _>>()?;
+            }
+            (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. }, _) => {}
+        }
+        self.render(&task.spec.input, task, &mut durable::create(&attempt.input())?)
+    }
+
+    fn add_agent(
+        &self,
+        job: &mut Job,
+        launch: &Launch,
+        task: &TaskRun,
+        call: &AgentCall,
+        runtime: &Runtime,
+    ) -> Result<(), Setback> {
+        let id = &launch.job;
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let system_prompt = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).map(String::as_str);
+        let prompt_file = text(&self.run.system_prompt_file(id));
+        durable::write(Path::new(&prompt_file), system_prompt.unwrap_or_default().as_bytes())?;
+        let model = launch.model.as_deref().unwrap_or_default();
+        job.env_scope = Some(call.runtime.clone());
+        job.env.extend([variable("COHORT_SYSTEM_PROMPT_FILE", &prompt_file), variable("COHORT_MODEL", model)]);
+        job.owner.iter_mut().for_each(|owner| owner.ring_every_ms = 50);
+
+        let own_args = runtime
+            .command
+            .iter()
+            .skip(1)
+            .map(|arg| arg.replace("{system_prompt_file}", &prompt_file).replace("{model}", model));
+        let cli = runtime::cli(&runtime.format).filter(|_| runtime.flags);
+        let (args, system_prompt_in_input) = match cli {
+            None => (call.args.clone(), !runtime.command.iter().any(|arg| arg.contains("{system_prompt_file}"))),
+            Some(cli) => {
+                let sessions_dir = self.run.sessions_dir(&id.step);
+                durable::make_dirs(&sessions_dir)?;
+                let invocation = cli.invocation(&Order {
+                    call,
+                    launch,
+                    system_prompt: system_prompt.map(|prompt| (prompt, prompt_file.as_str())),
+                    cwd: &text(&job.cwd),
+                    extra_dirs: &[&text(&self.run.chain_dir()), &text(&self.run.scratch_dir(&id.step))],
+                    sessions_dir: &text(&sessions_dir),
+                });
+                job.env.extend(invocation.env);
+                // Naming the default directory is not harmless for every CLI, so it is named only if it has moved.
+                let current = cli.config_dir(&environ::read(&job.env_file, Some(&call.runtime))?);
+                let moved = runtime.pin.config_dir.as_ref().filter(|&pinned| current.as_ref() != Some(pinned));
+                job.env.splice(0..0, moved.map(|dir| variable(cli.traits().config_variable, dir.display())));
+                (invocation.args, invocation.system_prompt_in_input)
+            }
+        };
+        run_pinned(job, &runtime.pin, own_args.chain(args));
+
+        let mut prompt = self.agent_prompt(launch, task, call, system_prompt.filter(|_| system_prompt_in_input))?;
+        if let Some(cli) = cli.filter(|_| prompt.trim_ascii_start().starts_with(b"/")) {
+            prompt.splice(0..0, cli.traits().slash_guard.bytes());
+        }
+        Ok(durable::write(&self.run.attempt(id).input(), &prompt).map(drop)?)
+    }
+}
+
+fn run_pinned(job: &mut Job, pin: &Pin, args: impl Iterator<Item = String>) {
+    let (program, argv) = pin::command(pin);
+    job.program = Some(program);
+    job.argv = argv.into_iter().chain(args).collect();
+    job.required = pin.files().map(|file| (file.path.clone(), file.sha256.clone())).collect();
+}
+
+fn variable(name: &str, value: impl ToString) -> (String, String) {
+    (name.to_owned(), value.to_string())
+}
