@@ -42,10 +42,21 @@ pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool) -> Result
         reachable.extend((reconcile::repair(run)? != Finding::Foreign && run.stall().is_none()).then(|| run.clone()));
     }
     let grace = reachable.iter().filter_map(|run| run.plan().ok()).map(|plan| plan.limits.stop_grace).max();
-    let patience = Some(PATIENCE * 2 + Duration::from_millis(grace.unwrap_or(Limits::default().stop_grace)));
-    wait::wait(&reachable, Until::All, patience, |_| {})?;
-    wait::wait(&reachable.iter().flat_map(below).collect::<Vec<_>>(), Until::All, patience, |_| {})?;
+    let patience = PATIENCE * 2 + Duration::from_millis(grace.unwrap_or(Limits::default().stop_grace));
+    await_ends(reachable.clone(), patience)?;
+    await_ends(reachable.iter().flat_map(below).collect(), patience)?;
     Ok(runs.iter().map(status::observed).collect())
+}
+
+/// Gives up only when `patience` passes and not one more has ended, since a thousand take a while.
+fn await_ends(mut runs: Vec<RunDir>, patience: Duration) -> Result<()> {
+    loop {
+        let (count, seen) = (runs.len(), wait::wait(&runs, Until::All, Some(patience), |_| {})?);
+        runs = runs.into_iter().zip(seen).filter(|(_, (_, ended))| !ended).map(|(run, _)| run).collect();
+        if runs.is_empty() || runs.len() == count {
+            return Ok(());
+        }
+    }
 }
 
 /// Lets the running steps finish, and starts no more.
