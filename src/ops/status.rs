@@ -58,6 +58,9 @@ pub fn status(context: &Context, id: &str) -> Result<Status> {
 
 /// A run's status, after starting a supervisor if it needs one.
 pub fn repaired(run: &RunDir) -> Status {
+    if let Some(status) = reconcile::closed(run) {
+        return status;
+    }
     let before = run.status_stamp();
     let finding = reconcile::repair(run);
     let rewritten = match &finding {
@@ -86,6 +89,9 @@ pub fn repaired(run: &RunDir) -> Status {
 
 /// A run's status, with nothing written. A run that needs a supervisor is marked as stale.
 pub fn observed(run: &RunDir) -> Status {
+    if let Some(status) = reconcile::closed(run) {
+        return status;
+    }
     match reconcile::inspect(run) {
         Ok(Finding::Supervised | Finding::Idle | Finding::Due(Due::Notice)) => published(run),
         Ok(Finding::Due(Due::Unpublished)) => rebuilt(run),

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use runner::lock::Lock;
 use runner::{digest, program};
 use serde_json::json;
 
@@ -181,7 +182,14 @@ pub(super) fn assemble(
             Ok(()) => {}
         }
     }
-    let setup = options.worktree_setup.clone().or(resolver.worktree_setup.take()).or(settings.worktree.setup.clone());
+    let setup = options.worktree_setup.clone().or(resolver.worktree_setup.take());
+    if setup.as_ref().is_some_and(|setup| !setup.trim().is_empty())
+        && tasks.iter().all(|task| task.options.tree.is_none())
+    {
+        resolver
+            .note("no step has a worktree, so the worktree's set-up will not run; --worktree gives them one".into());
+    }
+    let setup = setup.or(settings.worktree.setup.clone());
     let worktrees = match worktrees(context, &tasks, &work.cwd, setup, settings) {
         Err(error) if resolver.checking => {
             resolver.note(error.to_string());
@@ -352,11 +360,7 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
     // Whatever a killed submit leaves is found through this mark.
     home.mark_active(&lock, run.id())?;
     // Admission comes first, so that the very first status is true.
-    let mut admissions = Admissions::default();
-    if plan.after.is_none() {
-        queue.enter(&lock, plan, Line::Waiting)?;
-        admissions = queue.admit_newcomer(&lock, plan)?;
-    }
+    let mut admissions = if plan.after.is_none() { queue.join(&lock, plan)? } else { Admissions::default() };
     let admitted = queue.place(plan) == Some(Line::Held);
     let facts: Vec<Entry> =
         admitted.then(|| Entry { at: plan.submitted_at(), fact: Fact::Admitted }).into_iter().collect();
@@ -364,11 +368,9 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
     facts.iter().for_each(|entry| engine.apply(entry.clone()));
     let status = engine.status(&Surroundings { now: plan.submitted_at(), ..Surroundings::default() });
 
-    let supervised = run.begin(&lock).and_then(|run_lock| {
-        let mut run_lock = Some(run_lock);
-        let go = run_lock.take_if(|_| admitted).and_then(|lock| reconcile::start_supervisor_early(run, lock).ok());
-        run.create(&lock, &Draft { plan, env, facts: &facts, status: &status }).map(|()| go.is_some())
-    });
+    let draft = Draft { plan, env, facts: &facts, status: &status };
+    let start = |run_lock: &Lock| admitted.then(|| reconcile::start_supervisor_early(run, run_lock).ok()).flatten();
+    let supervised = run.create(&lock, &draft, start).map(|go| go.is_some());
     if supervised.is_err() && !run.exists() {
         let _ = (home.clear_drafts(&lock), queue.leave(&lock, plan), home.mark_inactive(&lock, run.id()));
     }
@@ -378,7 +380,7 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
         reconcile::repaired(run);
     }
     // The run itself has been seen to.
-    admissions.admitted.retain(|ticket| ticket.run != plan.run_id);
+    admissions.admitted.retain(|id| *id != plan.run_id);
     plan.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
     if !reconcile::wake(home, admissions).is_empty() {
         let _ = reconcile::dispatch(home);

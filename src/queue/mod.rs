@@ -4,38 +4,25 @@
 //! deadlock. A descendant may borrow an ancestor's slot, one borrower at a time, so a tree of runs
 //! cannot deadlock on itself.
 
-use std::collections::{BTreeMap, HashMap};
+mod seats;
+mod ticket;
+
+use std::collections::BTreeMap;
 use std::io;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use self::seats::Seats;
+use self::ticket::{Claim, Ticket};
 use crate::model::id::{RunId, StepId};
-use crate::model::plan::{Ancestor, Plan};
+use crate::model::plan::Plan;
 use crate::store::{Home, Line, QueueLock, Tickets};
 
 /// The pool that bounds whole runs.
 pub const RUNS: &str = "runs";
 const RUNS_LIMIT: u32 = 32;
-
-/// Its name is `ORDER_RUN_STEP`, so names sort oldest first.
-///
-/// A top-level run's ticket has no step and is an empty file. A long line is mostly those, and they
-/// need not be read.
-#[derive(Clone, Debug)]
-pub struct Ticket {
-    name: String,
-    pub run: RunId,
-    /// [`StepId::RUN`] for a nested run's own ticket.
-    step: Option<StepId>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Claim {
-    pools: Vec<String>,
-    ancestors: Vec<Ancestor>,
-    /// For each pool in which it uses another's slot, that ticket's name.
-    borrowed: BTreeMap<String, String>,
-}
+/// How many runs of a long line are noted, so that it is read once for that many and not for each.
+const FRONT: usize = 256;
 
 /// A step that wants slots.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,9 +34,11 @@ pub struct Want {
 
 #[derive(Debug, Default)]
 pub struct Admissions {
-    pub admitted: Vec<Ticket>,
+    pub admitted: Vec<RunId>,
     /// The holders, if anyone is still waiting. A dead one among them would block the line.
     pub blocking: Vec<RunId>,
+    /// A top-level run found no room, so none behind it would.
+    runs_full: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -60,27 +49,6 @@ pub struct Pool {
     pub limit: u32,
     pub in_use: u32,
     pub waiting: u32,
-}
-
-impl Ticket {
-    fn new(order: u64, run: &RunId, step: Option<StepId>) -> Ticket {
-        let name = format!("{order:020}_{run}_{}", step.as_ref().map(StepId::to_string).unwrap_or_default());
-        Ticket { name, run: run.clone(), step }
-    }
-
-    fn of_run(plan: &Plan) -> Ticket {
-        Ticket::new(plan.submitted, &plan.run_id, (!plan.ancestors.is_empty()).then_some(StepId::RUN))
-    }
-
-    fn parse(name: String) -> Option<Ticket> {
-        let [_, run, step] = name.split('_').collect::<Vec<_>>()[..] else { return None };
-        Some(Ticket { run: run.parse().ok()?, step: step.parse().ok(), name })
-    }
-
-    /// The step that it is for, unless it is for a whole run.
-    pub fn step(&self) -> Option<&StepId> {
-        self.step.as_ref().filter(|&step| *step != StepId::RUN)
-    }
 }
 
 pub struct Queue(Tickets);
@@ -150,63 +118,94 @@ impl Queue {
 
     /// Admits every waiter that has room, oldest first.
     pub fn admit(&self, lock: &QueueLock) -> io::Result<Admissions> {
-        self.choose(|ticket, claim| {
-            if !claim.ancestors.is_empty() {
-                self.write(lock, Line::Waiting, ticket, claim)?;
-            }
-            self.0.admit(lock, &ticket.name)
-        })
+        let waiting = self.waiting()?;
+        let runs =
+            waiting.iter().filter_map(|name| Ticket::parse(name.clone())).filter(|ticket| ticket.step().is_none());
+        let front = runs.map(|ticket| ticket.name).take(if waiting.len() > FRONT { FRONT } else { 0 });
+        self.0.note_front(lock, front.collect());
+        self.choose(waiting, |ticket, claim| self.grant(lock, ticket, claim))
     }
 
-    /// As [`Queue::admit`], after `plan` has joined the line. If it clearly has to wait, nothing has
-    /// changed for the others either, and the line is not read.
-    pub fn admit_newcomer(&self, lock: &QueueLock, plan: &Plan) -> io::Result<Admissions> {
-        let limit = self.limit(RUNS);
-        let holders = self.line(Line::Held, |name| limit > 0 && name.ends_with('_'))?;
-        match plan.ancestors.is_empty() && limit > 0 && holders.len() >= limit as usize {
-            true => Ok(Admissions {
-                admitted: Vec::new(),
-                blocking: holders.into_iter().map(|ticket| ticket.run).collect(),
-            }),
-            false => self.admit(lock),
+    /// As [`Queue::admit`], after a top-level run has given up its slot and nothing else has changed.
+    ///
+    /// The slot goes to the front of the line as it was last read: whoever has joined since without
+    /// reading it is newer. The whole line is read again unless the next in it has to wait.
+    pub fn admit_successor(&self, lock: &QueueLock) -> io::Result<Admissions> {
+        let front = self.0.front(lock).take(2).collect();
+        let first = self.choose(front, |ticket, claim| self.grant(lock, ticket, claim))?;
+        if first.runs_full {
+            return Ok(first);
         }
+        self.admit(lock).map(|rest| Admissions { admitted: [first.admitted, rest.admitted].concat(), ..rest })
+    }
+
+    /// Gives a new run its ticket, and admits as [`Queue::admit`] does. If it clearly has to wait, or
+    /// clearly need not, nothing has changed for the others, and the line is not read.
+    pub fn join(&self, lock: &QueueLock, plan: &Plan) -> io::Result<Admissions> {
+        let limit = self.limit(RUNS) as usize;
+        let mut holders = if limit == 0 { Vec::new() } else { self.line(Line::Held, |_| true)? };
+        holders.retain(|ticket| ticket.step().is_none());
+        if (limit == 0 || holders.len() < limit) && !self.has_waiters()? {
+            return self.enter(lock, plan, Line::Held).map(|()| Admissions::default());
+        }
+        self.enter(lock, plan, Line::Waiting)?;
+        // A nested run may be using a borrowed slot, or find one to borrow.
+        holders.retain(|ticket| ticket.step.is_none());
+        if limit == 0 || holders.len() < limit || !plan.ancestors.is_empty() {
+            return self.admit(lock);
+        }
+        Ok(Admissions { blocking: holders.into_iter().map(|ticket| ticket.run).collect(), ..Admissions::default() })
     }
 
     /// The runs that [`Queue::admit`] would let go ahead. This writes nothing.
     pub fn admissible(&self) -> io::Result<Vec<RunId>> {
-        Ok(self.choose(|_, _| Ok(()))?.admitted.into_iter().map(|ticket| ticket.run).collect())
+        Ok(self.choose(self.waiting()?, |_, _| Ok(()))?.admitted)
     }
 
-    fn choose(&self, mut grant: impl FnMut(&Ticket, &Claim) -> io::Result<()>) -> io::Result<Admissions> {
-        let mut waiting = self.0.names(Line::Waiting)?;
+    /// The names of the waiting tickets, oldest first.
+    fn waiting(&self) -> io::Result<Vec<String>> {
+        let mut names = self.0.names(Line::Waiting)?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn choose(
+        &self,
+        waiting: Vec<String>,
+        mut grant: impl FnMut(&Ticket, &Claim) -> io::Result<()>,
+    ) -> io::Result<Admissions> {
         let mut admissions = Admissions::default();
         if waiting.is_empty() {
             return Ok(admissions);
         }
-        waiting.sort_unstable();
-        let mut seats = self.seats()?;
-        let (mut runs_full, mut blocked) = (false, false);
+        let (mut seats, mut blocked) = (self.seats()?, false);
         for name in waiting {
-            if runs_full && name.ends_with('_') {
+            if admissions.runs_full && name.ends_with('_') {
                 continue;
             }
             let Some(ticket) = Ticket::parse(name) else { continue };
             let claim = self.read(Line::Waiting, &ticket);
             let Some(borrowed) = seats.fit(&claim, |pool| self.limit(pool)) else {
-                (runs_full, blocked) = (runs_full || ticket.step.is_none(), true);
+                admissions.runs_full |= ticket.step.is_none();
+                blocked = true;
                 continue;
             };
             let claim = Claim { borrowed, ..claim };
             grant(&ticket, &claim)?;
-            admissions.admitted.push(ticket.clone());
+            admissions.admitted.push(ticket.run.clone());
             seats.take(ticket, claim);
         }
         if blocked {
-            admissions.blocking = seats.holders.into_values().map(|(ticket, _)| ticket.run).collect();
-            admissions.blocking.sort();
-            admissions.blocking.dedup();
+            admissions.blocking = seats.runs();
         }
         Ok(admissions)
+    }
+
+    fn grant(&self, lock: &QueueLock, ticket: &Ticket, claim: &Claim) -> io::Result<()> {
+        if !claim.ancestors.is_empty() {
+            self.write(lock, Line::Waiting, ticket, claim)?;
+        }
+        self.0.admit(lock, &ticket.name)
     }
 
     pub fn limit(&self, pool: &str) -> u32 {
@@ -237,21 +236,7 @@ impl Queue {
 
     fn seats(&self) -> io::Result<Seats> {
         let held = self.line(Line::Held, |_| true)?.into_iter();
-        let mut seats = Seats {
-            holders: held
-                .map(|ticket| (ticket.name.clone(), (ticket.clone(), self.read(Line::Held, &ticket))))
-                .collect(),
-            ..Seats::default()
-        };
-        for (_, claim) in seats.holders.values() {
-            // A borrower whose lender has gone holds the slot itself.
-            let own = claim
-                .pools
-                .iter()
-                .filter(|&pool| claim.borrowed.get(pool).is_none_or(|lender| !seats.holders.contains_key(lender)));
-            own.for_each(|pool| *seats.used.entry(pool.clone()).or_default() += 1);
-        }
-        Ok(seats)
+        Ok(Seats::of(held.map(|ticket| (self.read(Line::Held, &ticket), ticket))))
     }
 
     fn line(&self, line: Line, wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Ticket>> {
@@ -278,46 +263,5 @@ impl Queue {
     fn write(&self, lock: &QueueLock, line: Line, ticket: &Ticket, claim: &Claim) -> io::Result<()> {
         let body = if ticket.step.is_none() { Vec::new() } else { serde_json::to_vec(claim)? };
         self.0.write(lock, line, &ticket.name, &body)
-    }
-}
-
-/// Who holds what.
-#[derive(Default)]
-struct Seats {
-    holders: BTreeMap<String, (Ticket, Claim)>,
-    used: HashMap<String, u32>,
-    limits: HashMap<String, u32>,
-}
-
-impl Seats {
-    /// What `claim` would have to borrow, or `None` if there is no room for it.
-    fn fit(&mut self, claim: &Claim, limit: impl Fn(&str) -> u32) -> Option<BTreeMap<String, String>> {
-        let mut borrowed = BTreeMap::new();
-        for pool in &claim.pools {
-            let limit = *self.limits.entry(pool.clone()).or_insert_with(|| limit(pool));
-            if limit != 0 && self.used.get(pool).is_some_and(|&used| used >= limit) {
-                borrowed.insert(pool.clone(), claim.ancestors.iter().find_map(|ancestor| self.lender(ancestor, pool))?);
-            }
-        }
-        Some(borrowed)
-    }
-
-    fn lender(&self, ancestor: &Ancestor, pool: &String) -> Option<String> {
-        let is_theirs = |ticket: &Ticket| {
-            ticket.run == ancestor.run && ticket.step().is_none_or(|step| Some(step) == ancestor.step.as_ref())
-        };
-        let is_lent =
-            |ticket: &Ticket| self.holders.values().any(|(_, claim)| claim.borrowed.get(pool) == Some(&ticket.name));
-        let mut holders = self.holders.values();
-        holders
-            .find(|(ticket, claim)| is_theirs(ticket) && claim.pools.contains(pool) && !is_lent(ticket))
-            .map(|(ticket, _)| ticket.name.clone())
-    }
-
-    fn take(&mut self, ticket: Ticket, claim: Claim) {
-        for pool in claim.pools.iter().filter(|&pool| !claim.borrowed.contains_key(pool)) {
-            *self.used.entry(pool.clone()).or_default() += 1;
-        }
-        self.holders.insert(ticket.name.clone(), (ticket, claim));
     }
 }

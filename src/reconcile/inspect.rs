@@ -59,10 +59,10 @@ pub fn inspect(run: &RunDir) -> io::Result<Finding> {
     if !run.exists() {
         return Ok(Finding::Due(Due::Gone));
     }
-    let status = run.status();
-    if status.as_ref().is_some_and(|status| is_closed(run, status)) {
+    if closed(run).is_some() {
         return Ok(Finding::Idle);
     }
+    let status = run.status();
     let engine = match run.load() {
         Ok(engine) => engine,
         Err(_) if !run.exists() => return Ok(Finding::Due(Due::Gone)),
@@ -83,12 +83,12 @@ pub fn inspect(run: &RunDir) -> io::Result<Finding> {
     })
 }
 
-/// Whether the run is over and done with, as told without reading its facts.
-fn is_closed(run: &RunDir, status: &Status) -> bool {
-    status.state.has_ended()
-        && run.has_result()
-        && !run.has_request(status.requests + 1)
-        && !run.home().is_active(run.id())
+/// The status of a run that is over and done with, as told without reading its facts.
+pub fn closed(run: &RunDir) -> Option<Status> {
+    if run.home().is_active(run.id()) || !run.has_result() {
+        return None;
+    }
+    run.status().filter(|status| status.state.has_ended() && !run.has_request(status.requests + 1))
 }
 
 fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {

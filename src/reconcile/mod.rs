@@ -16,12 +16,12 @@ use runner::lock::Lock;
 use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
-pub use self::inspect::{Due, Finding, inspect, is_condemned, outcome};
+pub use self::inspect::{Due, Finding, closed, inspect, is_condemned, outcome};
 use crate::model::fact::Request;
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};
 use crate::queue::{Admissions, Queue};
-use crate::store::{self, Home, RunDir};
+use crate::store::{self, Home, QueueLock, RunDir};
 
 /// A run whose supervisors die this many times in a row before getting to work is failed.
 const MOST_FAILED_STARTS: u64 = 10;
@@ -57,17 +57,17 @@ pub fn repair(run: &RunDir) -> io::Result<Finding> {
 
 /// Hands the run's lock to a new supervisor.
 pub fn start_supervisor(run: &RunDir, lock: Lock) -> io::Result<()> {
-    spawn_supervisor(run, lock, None)
+    spawn_supervisor(run, &lock, None)
 }
 
 /// Starts the supervisor of a run that is still being built, so that it loads while the disk is
 /// busy. It gets to work when the returned pipe is closed, and leaves if there is no run by then.
-pub fn start_supervisor_early(run: &RunDir, lock: Lock) -> io::Result<PipeWriter> {
+pub fn start_supervisor_early(run: &RunDir, lock: &Lock) -> io::Result<PipeWriter> {
     let (wait, go) = io::pipe()?;
     spawn_supervisor(&run.hidden(), lock, Some(wait.as_fd())).map(|()| go)
 }
 
-fn spawn_supervisor(run: &RunDir, lock: Lock, wait: Option<BorrowedFd>) -> io::Result<()> {
+fn spawn_supervisor(run: &RunDir, lock: &Lock, wait: Option<BorrowedFd>) -> io::Result<()> {
     let log = durable::append(&run.log_file()).ok();
     let stdio = [Some(lock.as_fd()), wait, log.as_ref().map(AsFd::as_fd)];
     crash::around("reconcile.supervisor", || spawn::own(Role::Supervisor, &arguments(run), stdio)).map(drop)
@@ -94,10 +94,18 @@ fn forget(run: &RunDir) -> io::Result<bool> {
 
 /// Admits whoever has room and wakes them. Returns the repairs that this took.
 pub fn dispatch(home: &Home) -> io::Result<Vec<(RunId, Due)>> {
+    dispatch_by(home, Queue::admit)
+}
+
+/// As [`dispatch`], by a caller that knows what has changed and has a quicker way to `admit` for it.
+pub fn dispatch_by(
+    home: &Home,
+    mut admit: fn(&Queue, &QueueLock) -> io::Result<Admissions>,
+) -> io::Result<Vec<(RunId, Due)>> {
     let queue = Queue::of(home);
     let (mut repairs, mut tried) = (Vec::new(), HashSet::new());
     while queue.has_waiters()? {
-        let admissions = queue.admit(&home.lock_queue()?)?;
+        let admissions = std::mem::replace(&mut admit, Queue::admit)(&queue, &home.lock_queue()?)?;
         let made = wake(home, admissions);
         // Only these free a slot without leaving a supervisor to dispatch after them.
         let freed = made.iter().any(|(id, due)| matches!(due, Due::Gone | Due::Corrupt(_)) && tried.insert(id.clone()));
@@ -111,7 +119,7 @@ pub fn dispatch(home: &Home) -> io::Result<Vec<(RunId, Due)>> {
 
 /// Wakes the newly admitted, and repairs the dead among the holders that others wait for.
 pub fn wake(home: &Home, admissions: Admissions) -> Vec<(RunId, Due)> {
-    let admitted = admissions.admitted.into_iter().map(|ticket| ticket.run).inspect(|id| home.run(id).ring());
+    let admitted = admissions.admitted.into_iter().inspect(|id| home.run(id).ring());
     admitted.chain(admissions.blocking).filter_map(|id| repaired(&home.run(&id)).map(|due| (id, due))).collect()
 }
 

@@ -2,8 +2,8 @@
 //! reading the rest. It can be rebuilt from `runs/`, and is believed only for runs that exist.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -97,9 +97,7 @@ impl History<'_> {
 
     /// The runs whose ids start with `prefix`.
     pub fn matching(&self, prefix: &str) -> io::Result<Vec<RunId>> {
-        let text = fs::read_to_string(&self.path).unwrap_or_default();
-        let starts = text.match_indices(&format!("\n{prefix}")).map(|(at, _)| at + 1).collect::<Vec<_>>();
-        let indexed = starts.into_iter().filter_map(|at| text[at..].split(' ').next()?.parse::<RunId>().ok());
+        let indexed = self.indexed(prefix).unwrap_or_default().into_iter();
         let active = self.home.active()?.into_iter().filter(|id| id.as_str().starts_with(prefix));
         let mut found: Vec<RunId> = indexed.chain(active).filter(|id| self.home.run(id).exists()).collect();
         if found.is_empty() {
@@ -108,6 +106,20 @@ impl History<'_> {
         }
         found.sort();
         found.dedup();
+        Ok(found)
+    }
+
+    /// A piece at a time, since fresh memory for the whole index would cost more than the search.
+    fn indexed(&self, prefix: &str) -> io::Result<Vec<RunId>> {
+        let (mut reader, mut lines, mut found) = (BufReader::new(File::open(&self.path)?), String::new(), Vec::new());
+        while (&mut reader).take(8 * BLOCK).read_to_string(&mut lines)? + reader.read_line(&mut lines)? > 0 {
+            if lines.contains(prefix) {
+                let ids =
+                    lines.lines().filter(|line| line.starts_with(prefix)).filter_map(|line| line.split(' ').next());
+                found.extend(ids.filter_map(|id| id.parse::<RunId>().ok()));
+            }
+            lines.clear();
+        }
         Ok(found)
     }
 }

@@ -1,5 +1,6 @@
 //! The state directory. This is the only place that knows its paths.
 
+mod draft;
 mod family;
 mod history;
 mod journal;
@@ -15,11 +16,12 @@ use std::path::{Path, PathBuf};
 use runner::lock::Lock;
 use runner::{crash, durable};
 
+pub use self::draft::Draft;
 pub use self::family::{Child, Family, Message};
 pub use self::history::History;
 pub use self::journal::Journal;
 pub use self::output::tail;
-pub use self::run::{Draft, RunDir, Stamp};
+pub use self::run::{RunDir, Stamp};
 pub use self::tickets::{Line, Tickets};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Parent;

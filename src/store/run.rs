@@ -1,19 +1,18 @@
 //! One run's directory.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use runner::attempt::Attempt;
 use runner::durable::{self, optional, read_json};
-use runner::lock::{self, Lock};
-use runner::{bell, crash, linux};
+use runner::{bell, crash, lock};
 use serde::Deserialize;
 
 use super::{Family, Home, QueueLock, ids_in};
 use crate::model::SCHEMA_VERSION;
-use crate::model::fact::{Entry, Request};
+use crate::model::fact::Request;
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::plan::{Parent, Plan};
 use crate::model::status::{RunResult, Status};
@@ -35,14 +34,6 @@ impl Stamp {
     }
 }
 
-/// What a new run starts with.
-pub struct Draft<'a> {
-    pub plan: &'a Plan,
-    pub env: &'a [u8],
-    pub facts: &'a [Entry],
-    pub status: &'a Status,
-}
-
 impl RunDir {
     pub(super) fn new(home: Home, id: RunId, path: PathBuf) -> RunDir {
         RunDir { home, id, path }
@@ -51,61 +42,6 @@ impl RunDir {
     /// The run under the hidden name that it is built at.
     pub fn hidden(&self) -> RunDir {
         RunDir { path: self.home.root.join("drafts").join(self.id.as_str()), ..self.clone() }
-    }
-
-    /// Begins a run that is marked active. It is locked from the start, so nobody sees it unlocked.
-    pub fn begin(&self, _: &QueueLock) -> io::Result<Lock> {
-        let hidden = self.hidden();
-        durable::make_dirs(&hidden.path)?;
-        Lock::take(&hidden.lock_file())
-    }
-
-    /// Completes the run and renames it into view. Once this returns, it survives a power cut.
-    pub fn create(&self, queue: &QueueLock, draft: &Draft) -> io::Result<()> {
-        let hidden = self.hidden();
-        crash::around("submit.draft", || hidden.fill(draft))?;
-        crash::around("submit.index", || self.index(queue, draft.plan))?;
-        crash::around("submit.rename", || fs::rename(&hidden.path, &self.path))?;
-        durable::sync_parents(&self.path, 1)
-    }
-
-    fn fill(&self, draft: &Draft) -> io::Result<()> {
-        let mut facts = Vec::new();
-        draft.facts.iter().try_for_each(|entry| super::journal::encode(entry, &mut facts))?;
-        // An admission that is lost with these facts is granted again.
-        durable::write(&self.facts_file(), &facts)?;
-        let files = [
-            durable::write(&self.plan_file(), &serde_json::to_vec(draft.plan)?)?,
-            durable::write(&self.env_file(), draft.env)?,
-            durable::write(&self.status_file(), &serde_json::to_vec(draft.status)?)?,
-        ];
-        // With every write under way first, the filesystem commits them together.
-        files.iter().for_each(linux::start_writeback);
-        files.iter().try_for_each(File::sync_data).map_err(durable::at(&self.path))?;
-        durable::sync(&self.path)?;
-        durable::sync(&self.home.active_dir())
-    }
-
-    /// Names the run wherever it will be looked for. A name with no run behind it is ignored.
-    fn index(&self, queue: &QueueLock, plan: &Plan) -> io::Result<()> {
-        if let Some(key) = &plan.key {
-            durable::replace(&self.home.key_file(&key.slot), self.id.as_str().as_bytes())?;
-        }
-        if let Some(parent) = &plan.parent {
-            let from_step = plan
-                .ancestors
-                .first()
-                .filter(|nearest| matches!(parent, Parent::Run { run_id } if *run_id == nearest.run));
-            let step = from_step.and_then(|ancestor| ancestor.step.as_ref());
-            self.home.family(parent).add_child(queue, &self.id, step)?;
-        }
-        if let Some(after) = &plan.after {
-            // Only a short cut: a reconcile finds the follower without it.
-            let followers = self.home.run(after).path.join("followers");
-            durable::make_dirs(&followers)?;
-            durable::create(&followers.join(self.id.as_str()))?;
-        }
-        self.home.history().add(queue, plan)
     }
 
     /// Takes the run out of view in one step. [`Home::empty_trash`] then deletes it.
@@ -170,7 +106,7 @@ impl RunDir {
         self.path.join("git.index")
     }
 
-    fn plan_file(&self) -> PathBuf {
+    pub(super) fn plan_file(&self) -> PathBuf {
         self.path.join("plan.json")
     }
 
@@ -178,7 +114,7 @@ impl RunDir {
         self.path.join("facts.jsonl")
     }
 
-    fn status_file(&self) -> PathBuf {
+    pub(super) fn status_file(&self) -> PathBuf {
         self.path.join("status.json")
     }
 

@@ -67,6 +67,21 @@ impl Tickets {
         crash::around("queue.release", || durable::remove(&self.dir(line).join(name)))
     }
 
+    /// Notes who is first in line. The note only saves time, so a failure to write it is no error.
+    pub fn note_front(&self, _: &QueueLock, names: Vec<String>) {
+        let path = self.queue.join("front");
+        if durable::remove(&path).is_ok() && !names.is_empty() {
+            let _ = durable::write(&path, names.join("\n").as_bytes());
+        }
+    }
+
+    /// Those who were last noted as first in line, and are still waiting.
+    pub fn front(&self, _: &QueueLock) -> impl Iterator<Item = String> {
+        let noted = fs::read_to_string(self.queue.join("front")).unwrap_or_default();
+        let names: Vec<String> = noted.lines().map(str::to_owned).collect();
+        names.into_iter().filter(|name| self.dir(Line::Waiting).join(name).is_file())
+    }
+
     /// `None` if it was never set.
     pub fn limit(&self, pool: &str) -> Option<u32> {
         fs::read_to_string(self.pools.join(format!("{pool}.limit"))).ok()?.trim().parse().ok()

@@ -6,6 +6,7 @@ mod support;
 mod agents;
 mod chains;
 mod control;
+mod costs;
 mod crash_points;
 mod definitions;
 mod faces;

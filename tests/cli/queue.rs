@@ -186,3 +186,23 @@ fn a_queued_run_keeps_its_own_submitters_resource_limits() {
     world.wait(&id, 0);
     assert_eq!((world.read("first"), world.marks()), ("40\n".into(), vec!["50".to_owned(); 60]));
 }
+
+#[test]
+fn a_long_line_stays_in_order_through_cancels_resumes_and_a_damaged_note() {
+    let (world, _) = full();
+    let submit = "cohort run -- sh -c 'gate first; mark 1'; for i in $(seq 2 300); do cohort run -- mark $i; done";
+    let ids: Vec<String> = world.sh(submit).ok().lines().map(str::to_owned).collect();
+    world.cohort(&format!("cancel {} {}", ids[2], ids[4])).ok();
+    world.open("slot");
+    world.until_reached("first");
+    world.cohort(&format!("cancel {}", ids[1])).ok();
+    world.cohort(&format!("resume {}", ids[2])).ok();
+    until("it is in line again", || world.cohort("pool runs --json").json()["waiting"] == 297);
+    until("its supervisor has left", || !world.processes().iter().any(|(_, arguments)| arguments.contains(&ids[2])));
+    let note = fs::read(world.path("state/queue/front")).unwrap();
+    fs::write(world.path("state/queue/front"), [b"\n../lock\n", &note[..note.len() / 7]].concat()).unwrap();
+    world.open("first");
+    world.until_state(&ids[299], "complete");
+    let expected = (1..=300).filter(|number| ![2, 5].contains(number));
+    assert_eq!(world.marks(), expected.map(|number| number.to_string()).collect::<Vec<_>>());
+}

@@ -164,3 +164,30 @@ fn a_task_that_starts_with_a_dash_goes_after_two() {
     assert_eq!(world.run("--wait echo -- '- first'"), "- first");
     world.cohort("run echo task -- ls").refused(&["not both"]);
 }
+
+#[test]
+fn what_would_have_no_effect_is_pointed_out() {
+    let world = World::new();
+    world.repository(&[("file", "")]);
+    let warnings = |steps, flags| world.try_chain(steps, &format!("--dry-run {flags}")).code(0).stderr;
+    assert_has(warnings("[{run: a}]", "--model m"), &["no agent step"]);
+    assert_has(warnings("[{run: a}]", "--worktree-setup make"), &["no step has a worktree"]);
+    assert_has(warnings("{worktreeSetup: make, chain: [{run: a}]}", ""), &["no step has a worktree"]);
+    assert_has(warnings("[{parallel: [{run: a}], slurm: {time: '10'}}]", ""), &["`slurm` keys"]);
+    assert_eq!(warnings("[{run: a}]", "--worktree-setup make --worktree"), "");
+    assert_eq!(warnings("[{run: a, slurm: {time: '10'}}]", "--backend local"), "");
+}
+
+#[test]
+fn a_prefix_is_looked_up_in_the_whole_of_a_long_index() {
+    let world = World::new();
+    let id = world.run("-- true");
+    world.wait(&id, 0);
+    world.until_quiet();
+    // An unindexed twin would make the prefix ambiguous, were the runs themselves searched.
+    fs::create_dir(world.path(&format!("state/runs/{}twin", &id[..4]))).unwrap();
+    for padding in (65_520..65_545).chain([1 << 20]) {
+        fs::write(world.path("state/history"), format!("{}\n{id} 00000000", "\n".repeat(padding))).unwrap();
+        assert_eq!(world.cohort(&format!("status {} --json", &id[..4])).json()["runId"], id);
+    }
+}

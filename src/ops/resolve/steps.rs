@@ -293,6 +293,12 @@ impl Resolver<'_> {
 
     fn task(&mut self, step: &Step, place: Place) -> Result<Task> {
         let mut options = self.options(step, place.in_group)?;
+        if step.slurm.is_some() && options.slurm.is_none() && self.defaults.on_slurm.is_none() {
+            self.note(
+                "a step has `slurm` keys but runs here; `backend: slurm` or --backend slurm sends it to the cluster"
+                    .into(),
+            );
+        }
         // In a loop, the first step's input is the task in the first round and an output after that.
         let input = text(&step.task)
             .unwrap_or_else(|| if place.first && !place.scope.in_loop { "{task}" } else { "{previous}" }.into());

@@ -1,0 +1,76 @@
+//! Puts a new run on disk: built under a hidden name, synced, and then renamed into view.
+
+use std::fs::{self, File};
+use std::io;
+
+use runner::lock::Lock;
+use runner::{crash, durable, linux};
+
+use super::{QueueLock, RunDir, journal};
+use crate::model::fact::Entry;
+use crate::model::plan::{Parent, Plan};
+use crate::model::status::Status;
+
+/// What a new run starts with.
+pub struct Draft<'a> {
+    pub plan: &'a Plan,
+    pub env: &'a [u8],
+    pub facts: &'a [Entry],
+    pub status: &'a Status,
+}
+
+impl RunDir {
+    /// Builds a run that is marked active. Once this returns, it is in view and survives a power cut.
+    ///
+    /// It is locked until then, and `meanwhile` may share that lock while the disk is busy.
+    pub fn create<T>(&self, queue: &QueueLock, draft: &Draft, meanwhile: impl FnOnce(&Lock) -> T) -> io::Result<T> {
+        let hidden = self.hidden();
+        let files = crash::around("submit.draft", || hidden.fill(draft))?;
+        let lock = Lock::take(&hidden.lock_file())?;
+        let value = meanwhile(&lock);
+        files.iter().try_for_each(File::sync_data).map_err(durable::at(hidden.path()))?;
+        durable::sync(hidden.path())?;
+        durable::sync(&self.home().active_dir())?;
+        crash::around("submit.index", || self.index(queue, draft.plan))?;
+        crash::around("submit.rename", || fs::rename(hidden.path(), self.path()))?;
+        durable::sync_parents(self.path(), 1).map(|()| value)
+    }
+
+    /// Returns the files that have to be synced.
+    fn fill(&self, draft: &Draft) -> io::Result<[File; 3]> {
+        durable::make_dirs(self.path())?;
+        let files = [
+            durable::write(&self.plan_file(), &serde_json::to_vec(draft.plan)?)?,
+            durable::write(&self.env_file(), draft.env)?,
+            durable::write(&self.status_file(), &serde_json::to_vec(draft.status)?)?,
+        ];
+        // With every write under way first, the filesystem commits them together.
+        files.iter().for_each(linux::start_writeback);
+        let mut facts = Vec::new();
+        draft.facts.iter().try_for_each(|entry| journal::encode(entry, &mut facts))?;
+        // An admission that is lost with these facts is granted again.
+        durable::write(&self.facts_file(), &facts).map(|_| files)
+    }
+
+    /// Names the run wherever it will be looked for. A name with no run behind it is ignored.
+    fn index(&self, queue: &QueueLock, plan: &Plan) -> io::Result<()> {
+        if let Some(key) = &plan.key {
+            durable::replace(&self.home().key_file(&key.slot), self.id().as_str().as_bytes())?;
+        }
+        if let Some(parent) = &plan.parent {
+            let from_step = plan
+                .ancestors
+                .first()
+                .filter(|nearest| matches!(parent, Parent::Run { run_id } if *run_id == nearest.run));
+            let step = from_step.and_then(|ancestor| ancestor.step.as_ref());
+            self.home().family(parent).add_child(queue, self.id(), step)?;
+        }
+        if let Some(after) = &plan.after {
+            // Only a short cut: a reconcile finds the follower without it.
+            let followers = self.home().run(after).path().join("followers");
+            durable::make_dirs(&followers)?;
+            durable::create(&followers.join(self.id().as_str()))?;
+        }
+        self.home().history().add(queue, plan)
+    }
+}

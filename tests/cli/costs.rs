@@ -1,0 +1,91 @@
+//! What a run costs, counted in system calls and not in time. The benchmark has the times.
+
+use std::fs;
+
+use crate::support::*;
+
+/// Runs a script under strace. Returns each call with its pid, and its paths relative to the state directory.
+fn traced(world: &World, calls: &str, script: &str) -> Vec<(String, String)> {
+    world.write("script", script);
+    world.sh(&format!("strace --follow-forks --seccomp-bpf -qqy -e trace='/^({calls})' -o trace sh script")).ok();
+    let trace = world.read("trace").replace(&world.env["COHORT_HOME"], "");
+    trace
+        .lines()
+        .map(|line| line.split_once(' ').unwrap())
+        .map(|(pid, call)| (pid.into(), call.trim().into()))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn each_sync_comes_before_what_depends_on_it_and_there_are_no_others() {
+    let world = World::new();
+    world.run("-w -- true");
+    let calls = traced(&world, "fsync|fdatasync|rename|execve|write|unlink", "cohort run -- echo hi > id");
+    let id = world.read("id").trim().to_owned();
+    let describe = |call: &str| {
+        let between = |open, close| Some(call.split(open).nth(1)?.split(close).next()?.replace(&id, "ID"));
+        match call.split('(').next()? {
+            "fsync" | "fdatasync" => Some(format!("sync {}", between('<', '>')?)),
+            name if name.starts_with("rename") => Some(format!("rename {}", between('"', '"')?)),
+            "execve" if call.contains("/echo") => Some("the step starts".into()),
+            "write" if call.contains("/id>") => Some("the id is printed".into()),
+            "unlink" | "unlinkat" if call.contains("/active/") => Some("the mark is removed".into()),
+            _ => None,
+        }
+    };
+    let mut story: Vec<(&String, String)> =
+        calls.iter().filter_map(|(pid, call)| Some((pid, describe(call)?))).collect();
+    let place = |story: &[(&String, String)], end| story.iter().position(|(_, line)| line.ends_with(end));
+    let printed = place(&story, "is printed").unwrap();
+    assert!(place(&story[..printed], "sync /runs").is_some(), "{story:#?}");
+    story.remove(printed);
+
+    // How often the status is written on the way depends on the machine's speed. Each time is three calls.
+    while let Some(early) = place(&story[..place(&story, "result.json.new").unwrap()], "status.json.new") {
+        let supervisor = story[early].0;
+        story.extract_if(early.., |(pid, _)| *pid == supervisor).take(3).for_each(drop);
+    }
+    let mut story: Vec<String> = story.into_iter().map(|(_, line)| line).collect();
+    story.dedup_by(|next, line| next == line && line.ends_with("facts.jsonl"));
+    let expected = "\
+        sync /drafts/ID/plan.json, sync /drafts/ID/env, sync /drafts/ID/status.json, sync /drafts/ID, sync /active, \
+        rename /drafts/ID, sync /runs, \
+        sync /runs/ID/facts.jsonl, \
+        sync /runs/ID/steps/1/1/started, sync /runs/ID/steps/1/1, sync /runs/ID/steps/1, sync /runs/ID/steps, \
+        sync /runs/ID, the step starts, \
+        sync /runs/ID/steps/1/1/stdout.log, \
+        sync /runs/ID/steps/1/1/exit.json.new, rename /runs/ID/steps/1/1/exit.json.new, sync /runs/ID/steps/1/1, \
+        sync /runs/ID/facts.jsonl, \
+        sync /runs/ID/result.json.new, rename /runs/ID/result.json.new, sync /runs/ID, \
+        sync /runs/ID/status.json.new, rename /runs/ID/status.json.new, sync /runs/ID, \
+        sync /history, the mark is removed";
+    assert_eq!(story, expected.split(", ").collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_long_line_is_not_read_whole_for_each_run_that_joins_or_leaves_it() {
+    let world = World::new();
+    world.cohort("pool runs 1").ok();
+    let script = "cohort run -- gate slot; for i in $(seq 600); do cohort run -- mark $i; done; : > $WORLD/slot.open";
+    let calls = traced(&world, "getdents64", script);
+    assert_eq!(world.marks(), (1..=600).map(|number| number.to_string()).collect::<Vec<_>>());
+    // Only a reading that goes to the end is told that there are no more entries.
+    let whole = calls.iter().filter(|(_, call)| call.contains("</queue/waiting>") && call.ends_with("= 0")).count();
+    // The last of the line is short enough to be read each time.
+    assert!((1..150).contains(&whole), "{whole}");
+}
+
+#[test]
+#[ignore = "needs the static archives of the C library"]
+fn a_keeper_loads_no_library_and_starts_no_thread() {
+    let world = World::new();
+    let id = world.run("-- gate a");
+    let keeper = pid(&world.until_running(&id, 0)["steps"][0]["keeperPid"]);
+    let maps = fs::read_to_string(format!("/proc/{keeper}/maps")).unwrap();
+    assert!(maps.contains(BINARY) && !maps.contains(".so"), "{maps}");
+    assert_eq!(fs::read_dir(format!("/proc/{keeper}/task")).unwrap().count(), 1);
+    world.open("a");
+    world.wait(&id, 0);
+}
