@@ -100,6 +100,19 @@ pub(crate) fn set_name() {
     let _ = prctl::set_name(c"cohort");
 }
 
+/// Asks for this program's code to be read from disk in huge pages, where the filesystem has them.
+/// Mapping and unmapping it 4 KiB at a time is otherwise a quarter of the cost of each start.
+pub fn prefer_huge_code_pages() {
+    // SAFETY: the linker defines both symbols, and only their addresses are used.
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    // SAFETY: this advice changes neither the contents nor the protection of any memory.
+    unsafe { libc::madvise(start.cast_mut().cast(), end.addr() - start.addr(), libc::MADV_HUGEPAGE) };
+}
+
 /// Closes every descriptor above stderr.
 ///
 /// # Safety
