@@ -1,6 +1,5 @@
 //! A keeper's watch over its owner: whenever the owner's lock is free, it runs the wake command.
 
-use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
@@ -10,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::attempt::{Owner, wake_code};
 use crate::spawn::{self, Role};
-use crate::{bell, crash, lock};
+use crate::{crash, lock};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// The pause between wakes grows to this while owners keep dying young.
@@ -18,8 +17,6 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Vigil {
     owner: Owner,
-    /// While someone listens to the owner's bell, the lock is held. So most keepers need no thread.
-    rope: Option<File>,
     alarm: PipeReader,
     trigger: PipeWriter,
     waker: Option<Pid>,
@@ -32,7 +29,6 @@ impl Vigil {
     pub fn begin(owner: Owner) -> io::Result<Vigil> {
         let (alarm, trigger) = io::pipe()?;
         let vigil = Vigil {
-            rope: bell::rope(&owner.bell),
             owner,
             alarm,
             trigger,
@@ -41,13 +37,12 @@ impl Vigil {
             pause: Duration::ZERO,
             last_wake: Instant::now(),
         };
-        if vigil.rope.is_none() {
-            vigil.arm(Duration::ZERO)?;
-        }
+        vigil.arm(Duration::ZERO)?;
         Ok(vigil)
     }
 
-    /// A lock cannot be polled, so a thread sleeps on it and then makes the alarm readable.
+    /// A lock cannot be polled, so a thread sleeps on it and then makes the alarm readable. The owner's
+    /// bell could be polled, but any stranger who opens it would pass for the owner.
     fn arm(&self, delay: Duration) -> io::Result<()> {
         let (path, mut trigger) = (self.owner.lock.clone(), self.trigger.try_clone()?);
         let watch = move || {
@@ -59,16 +54,12 @@ impl Vigil {
     }
 
     pub fn alarm(&self) -> BorrowedFd<'_> {
-        self.rope.as_ref().map_or(self.alarm.as_fd(), File::as_fd)
+        self.alarm.as_fd()
     }
 
-    /// Call this when polling the alarm reports anything.
+    /// Call this when the alarm is readable.
     pub fn wake(&mut self) {
-        if self.rope.take().is_none() {
-            let _ = self.alarm.read(&mut [0]);
-        } else if self.arm(Duration::ZERO).is_ok() {
-            return;
-        }
+        let _ = self.alarm.read(&mut [0]);
         let died_young = std::mem::replace(&mut self.last_wake, Instant::now()).elapsed() < RETRY;
         self.pause =
             if died_young { (self.pause + Duration::from_millis(5)).min(LONGEST_PAUSE) } else { Duration::ZERO };

@@ -314,3 +314,13 @@ fn a_supervisor_killed_while_launching_a_wide_group_costs_no_attempt() {
     assert_eq!((each(&result, "attempts"), world.marks().len()), (json!(vec![1; 16]), 16));
     assert_eq!(fs::read(world.path("tmp/supervisor.keeper.before")).unwrap().len(), 17);
 }
+
+#[test]
+fn a_stranger_who_holds_the_bell_open_does_not_hide_a_supervisors_death() {
+    let world = World::new();
+    let (id, status) = mid_chain(&world, "");
+    let _reader = fs::File::open(world.run_file(&id, "bell")).unwrap();
+    send(pid(&status["pid"]), SIGKILL);
+    world.open("a");
+    world.until_state(&id, "complete");
+}

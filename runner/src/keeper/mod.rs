@@ -23,8 +23,8 @@ use crate::{crash, durable, now};
 /// How long helpers such as a `tee` get to finish by themselves after the main process.
 const COURTESY: Duration = Duration::from_millis(100);
 const STORAGE_RETRY: Duration = Duration::from_millis(250);
-/// An attempt's directory and the two above it may all have been made for it.
-const NEW_DIRECTORIES: usize = 3;
+/// The names that may be new: `started`, the attempt's directory, and the two above that.
+const NEW_NAMES: usize = 4;
 
 /// Keeps the attempt in `dir`. A keeper with an owner was handed its lock and its bell.
 pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
@@ -92,7 +92,7 @@ fn claim(attempt: &Attempt, job: &Job, at: u64) -> io::Result<()> {
         .write_all(&serde_json::to_vec(&started)?)
         .and_then(|()| file.sync_data())
         .map_err(durable::at(&path))
-        .and_then(|()| durable::sync_parents(&path, NEW_DIRECTORIES + 1));
+        .and_then(|()| durable::sync_parents(&path, NEW_NAMES));
     if synced.is_err() {
         durable::remove(&path)?;
     }
