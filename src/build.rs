@@ -19,12 +19,14 @@ fn main() -> io::Result<()> {
     }
     println!("cargo::rustc-link-arg-bins=-no-pie");
     // Code can be mapped in huge pages only if its place in the file is aligned as its address is.
-    println!("cargo::rustc-link-arg-bins=-Wl,-z,separate-code");
+    println!("cargo::rustc-link-arg-bins=-Wl,-z,max-page-size=0x200000");
     let linker = variable("RUSTC_LINKER").unwrap_or("cc".into());
     // Some distributions package the archives separately. Without them the program only starts slower.
     let Some(archives) = ARCHIVES.iter().map(|name| locate(&linker, name)).collect::<Option<Vec<_>>>() else {
         return Ok(());
     };
+
+    archives.iter().for_each(|path| println!("cargo::rerun-if-changed={path}"));
 
     // A package cannot ask for `crt-static`, and in `RUSTFLAGS` that breaks procedural macros. So the
     // linker is given a directory in which each library's name is a script that lists the archives.
