@@ -23,6 +23,8 @@ pub const RUNS: &str = "runs";
 const RUNS_LIMIT: u32 = 32;
 /// How many runs of a long line are noted, so that it is read once for that many and not for each.
 const FRONT: usize = 256;
+/// A line of this length is read in less time than the note takes to write.
+const SHORT: usize = 32;
 
 /// A step that wants slots.
 #[derive(Clone, Debug, PartialEq)]
@@ -119,10 +121,7 @@ impl Queue {
     /// Admits every waiter that has room, oldest first.
     pub fn admit(&self, lock: &QueueLock) -> io::Result<Admissions> {
         let waiting = self.waiting()?;
-        let runs =
-            waiting.iter().filter_map(|name| Ticket::parse(name.clone())).filter(|ticket| ticket.step().is_none());
-        let front = runs.map(|ticket| ticket.name).take(if waiting.len() > FRONT { FRONT } else { 0 });
-        self.0.note_front(lock, front.collect());
+        self.0.note_front(lock, front(&waiting));
         self.choose(waiting, |ticket, claim| self.grant(lock, ticket, claim))
     }
 
@@ -144,13 +143,13 @@ impl Queue {
     pub fn join(&self, lock: &QueueLock, plan: &Plan) -> io::Result<Admissions> {
         let limit = self.limit(RUNS) as usize;
         let mut holders = if limit == 0 { Vec::new() } else { self.line(Line::Held, |_| true)? };
-        holders.retain(|ticket| ticket.step().is_none());
+        holders.retain(|ticket| ticket.is_top() || ticket.is_nested());
         if (limit == 0 || holders.len() < limit) && !self.has_waiters()? {
             return self.enter(lock, plan, Line::Held).map(|()| Admissions::default());
         }
         self.enter(lock, plan, Line::Waiting)?;
         // A nested run may be using a borrowed slot, or find one to borrow.
-        holders.retain(|ticket| ticket.step.is_none());
+        holders.retain(Ticket::is_top);
         if limit == 0 || holders.len() < limit || !plan.ancestors.is_empty() {
             return self.admit(lock);
         }
@@ -180,13 +179,13 @@ impl Queue {
         }
         let (mut seats, mut blocked) = (self.seats()?, false);
         for name in waiting {
-            if admissions.runs_full && name.ends_with('_') {
+            if admissions.runs_full && Ticket::names_top(&name) {
                 continue;
             }
             let Some(ticket) = Ticket::parse(name) else { continue };
             let claim = self.read(Line::Waiting, &ticket);
             let Some(borrowed) = seats.fit(&claim, |pool| self.limit(pool)) else {
-                admissions.runs_full |= ticket.step.is_none();
+                admissions.runs_full |= ticket.is_top();
                 blocked = true;
                 continue;
             };
@@ -254,14 +253,26 @@ impl Queue {
     }
 
     fn read(&self, line: Line, ticket: &Ticket) -> Claim {
-        match ticket.step {
-            None => Claim { pools: vec![RUNS.into()], ..Claim::default() },
-            Some(_) => serde_json::from_slice(&self.0.read(line, &ticket.name)).unwrap_or_default(),
+        match ticket.is_top() {
+            true => Claim { pools: vec![RUNS.into()], ..Claim::default() },
+            false => serde_json::from_slice(&self.0.read(line, &ticket.name)).unwrap_or_default(),
         }
     }
 
     fn write(&self, lock: &QueueLock, line: Line, ticket: &Ticket, claim: &Claim) -> io::Result<()> {
-        let body = if ticket.step.is_none() { Vec::new() } else { serde_json::to_vec(claim)? };
+        let body = if ticket.is_top() { Vec::new() } else { serde_json::to_vec(claim)? };
         self.0.write(lock, line, &ticket.name, &body)
     }
+}
+
+/// The top-level runs that are first in line. There is no short cut while a nested run waits: it may
+/// borrow from whoever is admitted, wherever it stands.
+fn front(waiting: &[String]) -> Vec<&str> {
+    let is_top = |name: &&str| Ticket::names_top(name);
+    let names = waiting.iter().map(String::as_str);
+    let mut others = names.clone().filter(|name| !is_top(name)).filter_map(|name| Ticket::parse(name.into()));
+    if waiting.len() <= SHORT || others.any(|ticket| ticket.is_nested()) {
+        return Vec::new();
+    }
+    names.filter(is_top).take(FRONT).collect()
 }

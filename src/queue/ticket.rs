@@ -16,7 +16,7 @@ pub struct Ticket {
     pub(super) name: String,
     pub run: RunId,
     /// [`StepId::RUN`] for a nested run's own ticket.
-    pub(super) step: Option<StepId>,
+    step: Option<StepId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,6 +40,21 @@ impl Ticket {
     pub(super) fn parse(name: String) -> Option<Ticket> {
         let [_, run, step] = name.split('_').collect::<Vec<_>>()[..] else { return None };
         Some(Ticket { run: run.parse().ok()?, step: step.parse().ok(), name })
+    }
+
+    /// Whether it is a top-level run's own.
+    pub fn is_top(&self) -> bool {
+        self.step.is_none()
+    }
+
+    /// As [`Ticket::is_top`], without the cost of parsing.
+    pub fn names_top(name: &str) -> bool {
+        name.ends_with('_')
+    }
+
+    /// Whether it is a nested run's own.
+    pub fn is_nested(&self) -> bool {
+        self.step == Some(StepId::RUN)
     }
 
     /// The step that it is for, unless it is for a whole run.

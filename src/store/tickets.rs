@@ -6,10 +6,15 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use runner::{crash, durable};
 
 use super::QueueLock;
+
+/// A release that keeps no note of the front may put an older ticket in line. This bounds how long
+/// that one is passed over.
+const NOTE_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Line {
@@ -68,16 +73,18 @@ impl Tickets {
     }
 
     /// Notes who is first in line. The note only saves time, so a failure to write it is no error.
-    pub fn note_front(&self, _: &QueueLock, names: Vec<String>) {
+    pub fn note_front(&self, _: &QueueLock, names: Vec<&str>) {
         let path = self.queue.join("front");
         if durable::remove(&path).is_ok() && !names.is_empty() {
             let _ = durable::write(&path, names.join("\n").as_bytes());
         }
     }
 
-    /// Those who were last noted as first in line, and are still waiting.
+    /// Those who were lately noted as first in line, and are still waiting.
     pub fn front(&self, _: &QueueLock) -> impl Iterator<Item = String> {
-        let noted = fs::read_to_string(self.queue.join("front")).unwrap_or_default();
+        let path = self.queue.join("front");
+        let age = path.metadata().and_then(|note| note.modified()).ok().and_then(|written| written.elapsed().ok());
+        let noted = age.filter(|&age| age < NOTE_LASTS).and_then(|_| fs::read_to_string(path).ok()).unwrap_or_default();
         let names: Vec<String> = noted.lines().map(str::to_owned).collect();
         names.into_iter().filter(|name| self.dir(Line::Waiting).join(name).is_file())
     }

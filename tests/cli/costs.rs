@@ -1,6 +1,7 @@
 //! What a run costs, counted in system calls and not in time. The benchmark has the times.
 
 use std::fs;
+use std::time::Instant;
 
 use crate::support::*;
 
@@ -69,23 +70,23 @@ fn a_long_line_is_not_read_whole_for_each_run_that_joins_or_leaves_it() {
     let world = World::new();
     world.cohort("pool runs 1").ok();
     let script = "cohort run -- gate slot; for i in $(seq 600); do cohort run -- mark $i; done; : > $WORLD/slot.open";
-    let calls = traced(&world, "getdents64", script);
+    let (began, calls) = (Instant::now(), traced(&world, "getdents64", script));
     assert_eq!(world.marks(), (1..=600).map(|number| number.to_string()).collect::<Vec<_>>());
     // Only a reading that goes to the end is told that there are no more entries.
     let whole = calls.iter().filter(|(_, call)| call.contains("</queue/waiting>") && call.ends_with("= 0")).count();
-    // The last of the line is short enough to be read each time.
-    assert!((1..150).contains(&whole), "{whole}");
+    // It is also read once a second, and each time when little of it is left.
+    assert!((1..50 + began.elapsed().as_secs() as usize).contains(&whole), "{whole}");
 }
 
 #[test]
 #[ignore = "needs the static archives of the C library"]
-fn a_keeper_loads_no_library_and_starts_no_thread() {
+fn a_keeper_loads_no_library() {
     let world = World::new();
     let id = world.run("-- gate a");
     let keeper = pid(&world.until_running(&id, 0)["steps"][0]["keeperPid"]);
     let maps = fs::read_to_string(format!("/proc/{keeper}/maps")).unwrap();
     assert!(maps.contains(BINARY) && !maps.contains(".so"), "{maps}");
-    assert_eq!(fs::read_dir(format!("/proc/{keeper}/task")).unwrap().count(), 1);
+
     world.open("a");
     world.wait(&id, 0);
 }

@@ -188,21 +188,46 @@ fn a_queued_run_keeps_its_own_submitters_resource_limits() {
 }
 
 #[test]
-fn a_long_line_stays_in_order_through_cancels_resumes_and_a_damaged_note() {
-    let (world, _) = full();
-    let submit = "cohort run -- sh -c 'gate first; mark 1'; for i in $(seq 2 300); do cohort run -- mark $i; done";
-    let ids: Vec<String> = world.sh(submit).ok().lines().map(str::to_owned).collect();
-    world.cohort(&format!("cancel {} {}", ids[2], ids[4])).ok();
-    world.open("slot");
-    world.until_reached("first");
-    world.cohort(&format!("cancel {}", ids[1])).ok();
-    world.cohort(&format!("resume {}", ids[2])).ok();
-    until("it is in line again", || world.cohort("pool runs --json").json()["waiting"] == 297);
-    until("its supervisor has left", || !world.processes().iter().any(|(_, arguments)| arguments.contains(&ids[2])));
-    let note = fs::read(world.path("state/queue/front")).unwrap();
-    fs::write(world.path("state/queue/front"), [b"\n../lock\n", &note[..note.len() / 7]].concat()).unwrap();
-    world.open("first");
-    world.until_state(&ids[299], "complete");
-    let expected = (1..=300).filter(|number| ![2, 5].contains(number));
-    assert_eq!(world.marks(), expected.map(|number| number.to_string()).collect::<Vec<_>>());
+fn a_long_line_stays_in_order_whatever_the_note_of_its_front_says() {
+    for damaged in [true, false] {
+        let (world, _) = full();
+        let submit = "cohort run -- sh -c 'gate first; mark 1'; for i in $(seq 2 50); do cohort run -- mark $i; done";
+        let ids: Vec<String> = world.sh(submit).ok().lines().map(str::to_owned).collect();
+        world.cohort(&format!("cancel {} {}", ids[2], ids[4])).ok();
+        world.open("slot");
+        world.until_reached("first");
+        world.cohort(&format!("cancel {}", ids[1])).ok();
+        world.cohort(&format!("resume {}", ids[2])).ok();
+        until("only the holder has processes", || {
+            world.processes().iter().all(|(_, arguments)| !arguments.contains(" __") || arguments.contains(&ids[0]))
+        });
+        let edit = match damaged {
+            true => "sed -i '1i../lock' front; truncate -s 500 front".into(),
+            // As if a release that keeps no note had put the resumed run back in line.
+            false => format!("sed -i /{}/d front; touch -d '1 minute ago' front", ids[2]),
+        };
+        world.sh(&format!("set -e; cd $COHORT_HOME/queue; {edit}; : > $WORLD/first.open")).ok();
+        world.until_state(&ids[49], "complete");
+        let expected = (1..=50).filter(|number| ![2, 5].contains(number));
+        assert_eq!(world.marks(), expected.map(|number| number.to_string()).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_child_at_the_back_of_a_long_line_borrows_from_its_resumed_parent() {
+    let world = World::new();
+    world.cohort("pool runs 1").ok();
+    // The first child takes the parent's slot, so the second has to wait.
+    let first_attempt = "gate a; cohort run -- gate b; cohort run -- touch $WORLD/c.open; false";
+    let parent = world.run(&format!("-- sh -c 'if [ $COHORT_ATTEMPT = 1 ]; then {first_attempt}; else gate c; fi'"));
+    world.sh("cohort run -- gate other; for i in $(seq 40); do cohort run -- true; done").ok();
+    world.open("a");
+    world.until_state(&parent, "failed");
+    world.open("b");
+    world.until_reached("other");
+    world.cohort(&format!("resume {parent}")).ok();
+    until("it is in line again", || !world.processes().iter().any(|(_, arguments)| arguments.contains(&parent)));
+    world.open("other");
+    world.until_state(&parent, "complete");
+    world.cohort("wait").code(0);
 }
