@@ -48,8 +48,7 @@ class Lab:
         return [proc for proc in Path("/proc").glob("[0-9]*") if mark in read(proc / "cmdline")]
 
     def await_running(self, count: int) -> None:
-        while len(list(self.state.glob("runs/*/steps/1/1/child"))) < count:
-            time.sleep(0.2)
+        until(f"{count} runs are running", lambda: len(list(self.state.glob("runs/*/steps/1/1/child"))) >= count, 300)
         time.sleep(2)
 
     def close(self) -> None:
@@ -81,6 +80,14 @@ def field(path: Path, *names: str) -> int:
     """The sum of these `Name: number` lines of a file in /proc."""
     lines = (line.split() for line in read(path).decode().splitlines())
     return sum(int(words[1]) for words in lines if words and words[0].rstrip(":") in names)
+
+
+def until(what: str, condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"gave up waiting until {what}")
+        time.sleep(0.1)
 
 
 def timed(task: Task) -> float:
