@@ -82,6 +82,12 @@ def field(path: Path, *names: str) -> int:
     return sum(int(words[1]) for words in lines if words and words[0].rstrip(":") in names)
 
 
+def ticks() -> tuple[int, int]:
+    """The machine's CPU time so far: spent working, and spent waiting for a virtual machine's host."""
+    user, nice, system, _, _, hard, soft, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return user + nice + system + hard + soft, stolen
+
+
 def until(what: str, condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
