@@ -23,6 +23,7 @@ use crate::{crash, durable, now};
 /// How long helpers such as a `tee` get to finish by themselves after the main process.
 const COURTESY: Duration = Duration::from_millis(100);
 const STORAGE_RETRY: Duration = Duration::from_millis(250);
+const SLOWEST_RESCAN: Duration = Duration::from_secs(1);
 /// The names that may be new: `started`, the attempt's directory, and the two above that.
 const NEW_NAMES: usize = 4;
 
@@ -132,12 +133,14 @@ fn end_tree(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
     // A subreaper with no children has no descendants, which spares the common case a scan. One
     // that only has spared children scans twice, since a scan can miss a process that forks and exits.
     while events.has_children() && empty_scans < 2 {
+        let began = Instant::now();
         if sweep.pass(&descendants()) {
             empty_scans += 1;
             continue;
         }
         empty_scans = 0;
-        let until = Instant::now() + tree::RESCAN;
+        // A scan reads every process on the machine. Where that is slow, the signalled need the time more.
+        let until = Instant::now() + (4 * began.elapsed()).clamp(tree::RESCAN, SLOWEST_RESCAN);
         while events.has_children() && Instant::now() < until {
             events.wait(Some(until));
         }
