@@ -19,7 +19,9 @@ fn main() -> io::Result<()> {
     }
     println!("cargo::rustc-link-arg-bins=-no-pie");
     // Code can be mapped in huge pages only if its place in the file is aligned as its address is.
-    println!("cargo::rustc-link-arg-bins=-Wl,-z,max-page-size=0x200000");
+    if variable("PROFILE")? == "release" {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,max-page-size=0x200000");
+    }
     let linker = variable("RUSTC_LINKER").unwrap_or("cc".into());
     // Some distributions package the archives separately. Without them the program only starts slower.
     let Some(archives) = ARCHIVES.iter().map(|name| locate(&linker, name)).collect::<Option<Vec<_>>>() else {
