@@ -7,7 +7,7 @@
 mod seats;
 mod ticket;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use serde::Serialize;
@@ -16,15 +16,13 @@ use self::seats::Seats;
 use self::ticket::{Claim, Ticket};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Plan;
-use crate::store::{Home, Line, QueueLock, Tickets};
+use crate::store::{Front, Home, Line, QueueLock, Tickets};
 
 /// The pool that bounds whole runs.
 pub const RUNS: &str = "runs";
 const RUNS_LIMIT: u32 = 32;
-/// How many runs of a long line are noted, so that it is read once for that many and not for each.
-const FRONT: usize = 256;
-/// A line of this length is read in less time than the note takes to write.
-const SHORT: usize = 32;
+/// How many top-level runs of a long line are noted, so that it is read once for that many and not for each.
+const FRONT: usize = 128;
 
 /// A step that wants slots.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +37,14 @@ pub struct Admissions {
     pub admitted: Vec<RunId>,
     /// The holders, if anyone is still waiting. A dead one among them would block the line.
     pub blocking: Vec<RunId>,
+}
+
+/// What one pass over some waiters came to.
+#[derive(Default)]
+struct Choice {
+    granted: Vec<(Ticket, Claim)>,
+    /// As in [`Admissions`].
+    blocking: Vec<RunId>,
     /// A top-level run found no room, so none behind it would.
     runs_full: bool,
 }
@@ -53,20 +59,24 @@ pub struct Pool {
     pub waiting: u32,
 }
 
-pub struct Queue(Tickets);
+pub struct Queue {
+    tickets: Tickets,
+    /// It names the oldest top-level runs that wait, and every waiter of another kind.
+    front: Front,
+}
 
 impl Queue {
     pub fn of(home: &Home) -> Queue {
-        Queue(home.tickets())
+        Queue { tickets: home.tickets(), front: home.front() }
     }
 
     /// Where a run's own ticket is.
     pub fn place(&self, plan: &Plan) -> Option<Line> {
-        self.0.find(&Ticket::of_run(plan).name)
+        self.tickets.find(&Ticket::of_run(plan).name)
     }
 
     pub fn has_waiters(&self) -> io::Result<bool> {
-        self.0.any(Line::Waiting)
+        self.tickets.any(Line::Waiting)
     }
 
     /// Gives a run a ticket in `line`, unless it has one.
@@ -78,26 +88,29 @@ impl Queue {
 
     /// Removes a run's own ticket.
     pub fn leave(&self, lock: &QueueLock, plan: &Plan) -> io::Result<()> {
-        self.place(plan).map_or(Ok(()), |line| self.0.remove(lock, line, &Ticket::of_run(plan).name))
+        self.place(plan).map_or(Ok(()), |line| self.tickets.remove(lock, line, &Ticket::of_run(plan).name))
     }
 
     /// Removes every ticket of a run whose plan is not at hand.
     pub fn evict(&self, lock: &QueueLock, run: &RunId) -> io::Result<()> {
-        self.owned_by(run)?.iter().try_for_each(|(line, ticket)| self.0.remove(lock, *line, &ticket.name))
+        self.owned_by(run, self.waiting()?)?
+            .iter()
+            .try_for_each(|(line, ticket)| self.tickets.remove(lock, *line, &ticket.name))
     }
 
     /// Makes the tickets of a run's steps match `wants`. Stating the whole set each time means that
     /// a supervisor which takes over needs no memory of what the last one held.
     pub fn claim(&self, lock: &QueueLock, plan: &Plan, wants: &BTreeMap<StepId, Want>) -> io::Result<()> {
         let mut missing = wants.clone();
-        for (line, ticket) in self.owned_by(&plan.run_id)? {
+        let waiting = self.front.read(lock).map_or_else(|| self.waiting(), Ok)?;
+        for (line, ticket) in self.owned_by(&plan.run_id, waiting)? {
             let Some(step) = ticket.step() else { continue };
             let fits =
                 |want: &Want| want.pools == self.read(line, &ticket).pools && (line == Line::Held || !want.running);
             if missing.get(step).is_some_and(fits) {
                 missing.remove(step);
             } else {
-                self.0.remove(lock, line, &ticket.name)?;
+                self.tickets.remove(lock, line, &ticket.name)?;
             }
         }
         for (order, (step, want)) in (runner::now_nanos()..).zip(missing) {
@@ -120,22 +133,20 @@ impl Queue {
 
     /// Admits every waiter that has room, oldest first.
     pub fn admit(&self, lock: &QueueLock) -> io::Result<Admissions> {
-        let waiting = self.waiting()?;
-        self.0.note_front(lock, front(&waiting));
-        self.choose(waiting, |ticket, claim| self.grant(lock, ticket, claim))
-    }
-
-    /// As [`Queue::admit`], after a top-level run has given up its slot and nothing else has changed.
-    ///
-    /// The slot goes to the front of the line as it was last read: whoever has joined since without
-    /// reading it is newer. The whole line is read again unless the next in it has to wait.
-    pub fn admit_successor(&self, lock: &QueueLock) -> io::Result<Admissions> {
-        let front = self.0.front(lock).take(2).collect();
-        let first = self.choose(front, |ticket, claim| self.grant(lock, ticket, claim))?;
-        if first.runs_full {
-            return Ok(first);
+        let mut choice = self.choose(&self.front.read(lock).unwrap_or_default())?;
+        // The note leaves out only newer top-level runs. If one that it names has to wait, so have they.
+        if !choice.runs_full {
+            let waiting = self.waiting()?;
+            choice = self.choose(&waiting)?;
+            if choice.runs_full {
+                let (top, others): (Vec<&str>, Vec<&str>) =
+                    waiting.iter().map(String::as_str).partition(|name| Ticket::names_top(name));
+                self.front.replace(lock, &[&top[..top.len().min(FRONT)], &others].concat());
+            }
         }
-        self.admit(lock).map(|rest| Admissions { admitted: [first.admitted, rest.admitted].concat(), ..rest })
+        choice.granted.iter().try_for_each(|(ticket, claim)| self.grant(lock, ticket, claim))?;
+        let admitted = choice.granted.into_iter().map(|(ticket, _)| ticket.run).collect();
+        Ok(Admissions { admitted, blocking: choice.blocking })
     }
 
     /// Gives a new run its ticket, and admits as [`Queue::admit`] does. If it clearly has to wait, or
@@ -158,68 +169,70 @@ impl Queue {
 
     /// The runs that [`Queue::admit`] would let go ahead. This writes nothing.
     pub fn admissible(&self) -> io::Result<Vec<RunId>> {
-        Ok(self.choose(self.waiting()?, |_, _| Ok(()))?.admitted)
+        Ok(self.choose(&self.waiting()?)?.granted.into_iter().map(|(ticket, _)| ticket.run).collect())
     }
 
     /// The names of the waiting tickets, oldest first.
-    fn waiting(&self) -> io::Result<Vec<String>> {
-        let mut names = self.0.names(Line::Waiting)?;
-        names.sort_unstable();
-        Ok(names)
+    fn waiting(&self) -> io::Result<BTreeSet<String>> {
+        self.tickets.names(Line::Waiting).map(BTreeSet::from_iter)
     }
 
-    fn choose(
-        &self,
-        waiting: Vec<String>,
-        mut grant: impl FnMut(&Ticket, &Claim) -> io::Result<()>,
-    ) -> io::Result<Admissions> {
-        let mut admissions = Admissions::default();
-        if waiting.is_empty() {
-            return Ok(admissions);
+    /// Decides among those of `names` that are waiting. This writes nothing.
+    fn choose(&self, names: &BTreeSet<String>) -> io::Result<Choice> {
+        let mut choice = Choice::default();
+        if names.is_empty() {
+            return Ok(choice);
         }
         let (mut seats, mut blocked) = (self.seats()?, false);
-        for name in waiting {
-            if admissions.runs_full && Ticket::names_top(&name) {
+        for name in names {
+            if choice.runs_full && Ticket::names_top(name) {
                 continue;
             }
-            let Some(ticket) = Ticket::parse(name) else { continue };
+            let Some(ticket) = self.waiter(name) else { continue };
             let claim = self.read(Line::Waiting, &ticket);
             let Some(borrowed) = seats.fit(&claim, |pool| self.limit(pool)) else {
-                admissions.runs_full |= ticket.is_top();
+                choice.runs_full |= ticket.is_top();
                 blocked = true;
                 continue;
             };
             let claim = Claim { borrowed, ..claim };
-            grant(&ticket, &claim)?;
-            admissions.admitted.push(ticket.run.clone());
+            choice.granted.push((ticket.clone(), claim.clone()));
             seats.take(ticket, claim);
         }
         if blocked {
-            admissions.blocking = seats.runs();
+            choice.blocking = seats.runs();
         }
-        Ok(admissions)
+        Ok(choice)
+    }
+
+    fn waiter(&self, name: &str) -> Option<Ticket> {
+        self.tickets.has(Line::Waiting, name).then(|| Ticket::parse(name.into()))?
     }
 
     fn grant(&self, lock: &QueueLock, ticket: &Ticket, claim: &Claim) -> io::Result<()> {
         if !claim.ancestors.is_empty() {
             self.write(lock, Line::Waiting, ticket, claim)?;
         }
-        self.0.admit(lock, &ticket.name)
+        self.tickets.admit(lock, &ticket.name)
     }
 
     pub fn limit(&self, pool: &str) -> u32 {
-        self.0.limit(pool).unwrap_or(if pool == RUNS { RUNS_LIMIT } else { 0 })
+        self.tickets.limit(pool).unwrap_or(if pool == RUNS { RUNS_LIMIT } else { 0 })
     }
 
     pub fn set_limit(&self, lock: &QueueLock, pool: &str, limit: u32) -> io::Result<()> {
-        self.0.set_limit(lock, pool, limit)
+        self.tickets.set_limit(lock, pool, limit)
     }
 
     /// Every pool that has a limit, a holder or a waiter, and those in `also`.
     pub fn pools(&self, also: &[&str]) -> io::Result<Vec<Pool>> {
         let used = self.seats()?.used;
-        let named =
-            self.0.limited_pools()?.into_iter().chain(also.iter().map(|&name| name.into())).chain(used.keys().cloned());
+        let named = self
+            .tickets
+            .limited_pools()?
+            .into_iter()
+            .chain(also.iter().map(|&name| name.into()))
+            .chain(used.keys().cloned());
         let mut waiting: BTreeMap<String, u32> = named.map(|name| (name, 0)).collect();
         for ticket in self.line(Line::Waiting, |_| true)? {
             self.read(Line::Waiting, &ticket).pools.into_iter().for_each(|pool| *waiting.entry(pool).or_default() += 1);
@@ -239,40 +252,31 @@ impl Queue {
     }
 
     fn line(&self, line: Line, wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Ticket>> {
-        Ok(self.0.names(line)?.into_iter().filter(|name| wanted(name)).filter_map(Ticket::parse).collect())
+        Ok(self.tickets.names(line)?.into_iter().filter(|name| wanted(name)).filter_map(Ticket::parse).collect())
     }
 
-    fn owned_by(&self, run: &RunId) -> io::Result<Vec<(Line, Ticket)>> {
+    /// A run's tickets, among the held and those of `waiting`.
+    fn owned_by(&self, run: &RunId, waiting: BTreeSet<String>) -> io::Result<Vec<(Line, Ticket)>> {
         let mark = format!("_{run}_");
-        let of = |line| {
-            Ok::<_, io::Error>(
-                self.line(line, |name| name.contains(&mark))?.into_iter().map(move |ticket| (line, ticket)),
-            )
-        };
-        Ok(of(Line::Held)?.chain(of(Line::Waiting)?).collect())
+        let held = self.line(Line::Held, |name| name.contains(&mark))?.into_iter().map(|ticket| (Line::Held, ticket));
+        let waiting = waiting.iter().filter(|name| name.contains(&mark)).filter_map(|name| self.waiter(name));
+        Ok(held.chain(waiting.map(|ticket| (Line::Waiting, ticket))).collect())
     }
 
     fn read(&self, line: Line, ticket: &Ticket) -> Claim {
         match ticket.is_top() {
             true => Claim { pools: vec![RUNS.into()], ..Claim::default() },
-            false => serde_json::from_slice(&self.0.read(line, &ticket.name)).unwrap_or_default(),
+            false => serde_json::from_slice(&self.tickets.read(line, &ticket.name)).unwrap_or_default(),
         }
     }
 
     fn write(&self, lock: &QueueLock, line: Line, ticket: &Ticket, claim: &Claim) -> io::Result<()> {
+        // A run that is resumed, or has waited for another, goes back to its old place.
+        let is_behind = |name: &String| Ticket::names_top(name) && *name > ticket.name;
+        if line == Line::Waiting && (!ticket.is_top() || self.front.read(lock).iter().flatten().any(is_behind)) {
+            self.front.add(lock, &ticket.name)?;
+        }
         let body = if ticket.is_top() { Vec::new() } else { serde_json::to_vec(claim)? };
-        self.0.write(lock, line, &ticket.name, &body)
+        self.tickets.write(lock, line, &ticket.name, &body)
     }
-}
-
-/// The top-level runs that are first in line. There is no short cut while a nested run waits: it may
-/// borrow from whoever is admitted, wherever it stands.
-fn front(waiting: &[String]) -> Vec<&str> {
-    let is_top = |name: &&str| Ticket::names_top(name);
-    let names = waiting.iter().map(String::as_str);
-    let mut others = names.clone().filter(|name| !is_top(name)).filter_map(|name| Ticket::parse(name.into()));
-    if waiting.len() <= SHORT || others.any(|ticket| ticket.is_nested()) {
-        return Vec::new();
-    }
-    names.filter(is_top).take(FRONT).collect()
 }

@@ -44,10 +44,10 @@ impl Ticket {
 
     /// Whether it is a top-level run's own.
     pub fn is_top(&self) -> bool {
-        self.step.is_none()
+        Ticket::names_top(&self.name)
     }
 
-    /// As [`Ticket::is_top`], without the cost of parsing.
+    /// As [`Ticket::is_top`], for a name that has not been parsed.
     pub fn names_top(name: &str) -> bool {
         name.ends_with('_')
     }

@@ -21,7 +21,7 @@ use crate::model::fact::Request;
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};
 use crate::queue::{Admissions, Queue};
-use crate::store::{self, Home, QueueLock, RunDir};
+use crate::store::{self, Home, RunDir};
 
 /// A run whose supervisors die this many times in a row before getting to work is failed.
 const MOST_FAILED_STARTS: u64 = 10;
@@ -94,18 +94,10 @@ fn forget(run: &RunDir) -> io::Result<bool> {
 
 /// Admits whoever has room and wakes them. Returns the repairs that this took.
 pub fn dispatch(home: &Home) -> io::Result<Vec<(RunId, Due)>> {
-    dispatch_by(home, Queue::admit)
-}
-
-/// As [`dispatch`], by a caller that knows what has changed and has a quicker way to `admit` for it.
-pub fn dispatch_by(
-    home: &Home,
-    mut admit: fn(&Queue, &QueueLock) -> io::Result<Admissions>,
-) -> io::Result<Vec<(RunId, Due)>> {
     let queue = Queue::of(home);
     let (mut repairs, mut tried) = (Vec::new(), HashSet::new());
     while queue.has_waiters()? {
-        let admissions = std::mem::replace(&mut admit, Queue::admit)(&queue, &home.lock_queue()?)?;
+        let admissions = queue.admit(&home.lock_queue()?)?;
         let made = wake(home, admissions);
         // Only these free a slot without leaving a supervisor to dispatch after them.
         let freed = made.iter().any(|(id, due)| matches!(due, Due::Gone | Due::Corrupt(_)) && tried.insert(id.clone()));

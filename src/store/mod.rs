@@ -2,6 +2,7 @@
 
 mod draft;
 mod family;
+mod front;
 mod history;
 mod journal;
 mod output;
@@ -18,6 +19,7 @@ use runner::{crash, durable};
 
 pub use self::draft::Draft;
 pub use self::family::{Child, Family, Message};
+pub use self::front::Front;
 pub use self::history::History;
 pub use self::journal::Journal;
 pub use self::output::tail;
@@ -147,6 +149,10 @@ impl Home {
 
     pub fn tickets(&self) -> Tickets {
         Tickets::new(&self.root)
+    }
+
+    pub fn front(&self) -> Front {
+        Front::new(&self.root)
     }
 
     pub fn family(&self, parent: &Parent) -> Family {

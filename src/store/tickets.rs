@@ -6,15 +6,10 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use runner::{crash, durable};
 
 use super::QueueLock;
-
-/// A release that keeps no note of the front may put an older ticket in line. This bounds how long
-/// that one is passed over.
-const NOTE_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Line {
@@ -47,9 +42,13 @@ impl Tickets {
         Ok(durable::optional(fs::read_dir(self.dir(line)))?.is_some_and(|mut entries| entries.next().is_some()))
     }
 
+    pub fn has(&self, line: Line, name: &str) -> bool {
+        self.dir(line).join(name).exists()
+    }
+
     /// Tickets move only from waiting to held, so looking in that order never misses one.
     pub fn find(&self, name: &str) -> Option<Line> {
-        [Line::Waiting, Line::Held].into_iter().find(|&line| self.dir(line).join(name).exists())
+        [Line::Waiting, Line::Held].into_iter().find(|&line| self.has(line, name))
     }
 
     pub fn read(&self, line: Line, name: &str) -> Vec<u8> {
@@ -57,7 +56,7 @@ impl Tickets {
     }
 
     pub fn write(&self, _: &QueueLock, line: Line, name: &str, body: &[u8]) -> io::Result<()> {
-        let (draft, path) = (self.queue.join("draft"), self.dir(line).join(name));
+        let (draft, path) = (self.queue.join("ticket.new"), self.dir(line).join(name));
         crash::around("queue.ticket", || match body {
             [] => durable::create(&path).map(drop),
             _ => durable::write(&draft, body).and_then(|_| fs::rename(&draft, &path)),
@@ -70,23 +69,6 @@ impl Tickets {
 
     pub fn remove(&self, _: &QueueLock, line: Line, name: &str) -> io::Result<()> {
         crash::around("queue.release", || durable::remove(&self.dir(line).join(name)))
-    }
-
-    /// Notes who is first in line. The note only saves time, so a failure to write it is no error.
-    pub fn note_front(&self, _: &QueueLock, names: Vec<&str>) {
-        let path = self.queue.join("front");
-        if durable::remove(&path).is_ok() && !names.is_empty() {
-            let _ = durable::write(&path, names.join("\n").as_bytes());
-        }
-    }
-
-    /// Those who were lately noted as first in line, and are still waiting.
-    pub fn front(&self, _: &QueueLock) -> impl Iterator<Item = String> {
-        let path = self.queue.join("front");
-        let age = path.metadata().and_then(|note| note.modified()).ok().and_then(|written| written.elapsed().ok());
-        let noted = age.filter(|&age| age < NOTE_LASTS).and_then(|_| fs::read_to_string(path).ok()).unwrap_or_default();
-        let names: Vec<String> = noted.lines().map(str::to_owned).collect();
-        names.into_iter().filter(|name| self.dir(Line::Waiting).join(name).is_file())
     }
 
     /// `None` if it was never set.

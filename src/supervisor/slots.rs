@@ -91,12 +91,9 @@ impl Supervisor {
     pub(super) fn release_slots(&mut self) -> io::Result<()> {
         self.tell_queue(&BTreeMap::new())?;
         let (home, queue) = (self.run.home(), Queue::of(self.run.home()));
-        let has_ticket = queue.place(&self.plan).is_some();
-        if has_ticket {
+        if queue.place(&self.plan).is_some() {
             queue.leave(&home.lock_queue()?, &self.plan)?;
         }
-        // A nested run may have had a borrowed slot, which is not for the front of the line.
-        let admit = if has_ticket && self.plan.ancestors.is_empty() { Queue::admit_successor } else { Queue::admit };
-        reconcile::dispatch_by(home, admit).map(drop)
+        reconcile::dispatch(home).map(drop)
     }
 }

@@ -66,16 +66,18 @@ fn each_sync_comes_before_what_depends_on_it_and_there_are_no_others() {
 
 #[test]
 #[ignore = "needs strace"]
-fn a_long_line_is_not_read_whole_for_each_run_that_joins_or_leaves_it() {
+fn a_long_line_is_not_read_whole_for_each_run_that_joins_it_leaves_it_or_takes_a_slot() {
     let world = World::new();
     world.cohort("pool runs 1").ok();
-    let script = "cohort run -- gate slot; for i in $(seq 600); do cohort run -- mark $i; done; : > $WORLD/slot.open";
+    world.cohort("pool p 1").ok();
+    let submit = "for i in $(seq 1 2 600); do cohort run -- mark $i; cohort run --pool p -- mark $((i + 1)); done";
+    let script = &format!("cohort run -- gate slot; {submit}; : > $WORLD/slot.open");
     let (began, calls) = (Instant::now(), traced(&world, "getdents64", script));
     assert_eq!(world.marks(), (1..=600).map(|number| number.to_string()).collect::<Vec<_>>());
     // Only a reading that goes to the end is told that there are no more entries.
     let whole = calls.iter().filter(|(_, call)| call.contains("</queue/waiting>") && call.ends_with("= 0")).count();
-    // It is also read once a second, and each time when little of it is left.
-    assert!((1..50 + began.elapsed().as_secs() as usize).contains(&whole), "{whole}");
+    // It is also read once a second, and a few times for the last run.
+    assert!((1..20 + began.elapsed().as_secs() as usize).contains(&whole), "{whole}");
 }
 
 #[test]

@@ -189,7 +189,7 @@ fn a_queued_run_keeps_its_own_submitters_resource_limits() {
 
 #[test]
 fn a_long_line_stays_in_order_whatever_the_note_of_its_front_says() {
-    for damaged in [true, false] {
+    for note in ["kept", "damaged", "behind"] {
         let (world, _) = full();
         let submit = "cohort run -- sh -c 'gate first; mark 1'; for i in $(seq 2 50); do cohort run -- mark $i; done";
         let ids: Vec<String> = world.sh(submit).ok().lines().map(str::to_owned).collect();
@@ -201,10 +201,11 @@ fn a_long_line_stays_in_order_whatever_the_note_of_its_front_says() {
         until("only the holder has processes", || {
             world.processes().iter().all(|(_, arguments)| !arguments.contains(" __") || arguments.contains(&ids[0]))
         });
-        let edit = match damaged {
-            true => "sed -i '1i../lock' front; truncate -s 500 front".into(),
+        let edit = match note {
+            "kept" => ":".into(),
+            "damaged" => "sed -i '1i../lock' draft; truncate -s 500 draft".into(),
             // As if a release that keeps no note had put the resumed run back in line.
-            false => format!("sed -i /{}/d front; touch -d '1 minute ago' front", ids[2]),
+            _ => format!("sed -i -e /{}/d -e \"1c$(date -d '1 minute ago' +%s000)\" draft", ids[2]),
         };
         world.sh(&format!("set -e; cd $COHORT_HOME/queue; {edit}; : > $WORLD/first.open")).ok();
         world.until_state(&ids[49], "complete");
