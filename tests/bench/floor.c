@@ -1,5 +1,6 @@
 /* The least that a submit can cost: its files, its syncs and one spawn, with no work in between.
- * `floor` alone does nothing, and `floor NAME` submits below the current directory. */
+ * `floor` alone does nothing, `floor NAME` submits below the current directory, and with a further
+ * argument it leaves out the syncs. */
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -24,21 +25,22 @@ static int folder(int dir, const char *name) {
 int main(int argc, char **argv) {
     if (argc < 2) return 0;
     const char *id = argv[1];
+    const int syncs = argc == 2;
     int active = folder(AT_FDCWD, "active"), drafts = folder(AT_FDCWD, "drafts"), runs = folder(AT_FDCWD, "runs");
     put(active, id, 0);
     put(folder(AT_FDCWD, "held"), id, 0);
     MUST(mkdirat(drafts, id, 0700));
     int draft = folder(drafts, id);
     int synced[] = {put(draft, "plan.json", 1300), put(draft, "env", 600), put(draft, "status.json", 500)};
-    for (int i = 0; i < 3; i++) MUST(sync_file_range(synced[i], 0, 0, SYNC_FILE_RANGE_WRITE));
+    for (int i = 0; syncs && i < 3; i++) MUST(sync_file_range(synced[i], 0, 0, SYNC_FILE_RANGE_WRITE));
     put(draft, "facts.jsonl", 40);
     put(draft, "lock", 0);
     put(draft, "runner.log", 0);
     if (posix_spawn(NULL, "/proc/self/exe", NULL, NULL, (char *[]){argv[0], NULL}, environ)) errx(1, "spawn");
-    for (int i = 0; i < 3; i++) MUST(fdatasync(synced[i]));
-    MUST(fsync(draft));
-    MUST(fsync(active));
+    for (int i = 0; syncs && i < 3; i++) MUST(fdatasync(synced[i]));
+    if (syncs) MUST(fsync(draft));
+    if (syncs) MUST(fsync(active));
     put(AT_FDCWD, "history", 18);
     MUST(renameat(drafts, id, runs, id));
-    MUST(fsync(runs));
+    if (syncs) MUST(fsync(runs));
 }

@@ -61,8 +61,11 @@ class Lab:
 
 @contextmanager
 def laboratory(below: str | None = None) -> Iterator[Lab]:
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=below, ignore_cleanup_errors=True) as root:
-        lab = Lab(Path(root))
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=below, ignore_cleanup_errors=True) as outer:
+        # For a minute after files are deleted, ext4 without a journal steps over their inodes whenever it
+        # makes a file near them. This has it put the lab elsewhere, so that no lab pays for an earlier one.
+        subprocess.run(["chattr", "+T", outer], stderr=subprocess.DEVNULL, check=False)
+        lab = Lab(Path(tempfile.mkdtemp(dir=outer)))
         try:
             yield lab
         finally:
