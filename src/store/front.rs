@@ -1,14 +1,14 @@
 //! A note of the waiting tickets that could be admitted next, so that a long line is not read for each.
 //!
-//! The first line is when it was taken, and the others are names. A name whose ticket has gone means
-//! nothing, but a name that is missing would be passed over. So the note is whole, or it is not there.
+//! Its lines are a digest of the rest, when it was taken, and the names. A name whose ticket has gone
+//! means nothing, but a name that is missing would be passed over. So a note counts only if it is whole.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use runner::{crash, durable};
+use runner::{crash, digest, durable};
 
 use super::QueueLock;
 use crate::model::Millis;
@@ -25,26 +25,35 @@ impl Front {
         Front(root.join("queue/draft"))
     }
 
-    /// The names, oldest first, unless the note is missing or too old.
+    /// The names, oldest first, unless the note is missing, damaged or too old.
     pub fn read(&self, _: &QueueLock) -> Option<BTreeSet<String>> {
-        let note = fs::read_to_string(&self.0).ok()?;
-        let mut lines = note.lines();
-        let age = runner::now().checked_sub(lines.next()?.parse().ok()?)?;
-        (age < LASTS).then(|| lines.map(str::to_owned).collect())
+        Some(self.load()?.lines().skip(1).map(str::to_owned).collect())
     }
 
     /// A note only saves time, so a failure to write one is no error.
     pub fn replace(&self, _: &QueueLock, names: &[&str]) {
-        let (draft, note) = (self.0.with_extension("new"), format!("{}\n{}", runner::now(), names.join("\n")));
-        // With the old one gone first, the filesystem sees no reason to write the new one out.
-        let written = durable::remove(&self.0).and_then(|()| durable::write(&draft, note.as_bytes()));
-        let _ = written.and_then(|_| crash::around("queue.note", || fs::rename(&draft, &self.0)));
+        let _ = crash::around("queue.note", || self.save(&format!("{}\n{}", runner::now(), names.join("\n"))));
     }
 
-    /// Call this before the ticket is written.
+    /// Leaves a note that has this name, or none. Call it before the ticket is written.
     pub fn add(&self, _: &QueueLock, name: &str) -> io::Result<()> {
-        let Some(mut note) = durable::optional(File::options().append(true).open(&self.0))? else { return Ok(()) };
-        crash::around("queue.note-waiter", || note.write_all(format!("\n{name}").as_bytes()))
-            .or_else(|_| durable::remove(&self.0))
+        let extend = |body| crash::around("queue.note-waiter", || self.save(&format!("{body}\n{name}"))).ok();
+        self.load().and_then(extend).map_or_else(|| durable::remove(&self.0), Ok)
+    }
+
+    fn load(&self) -> Option<String> {
+        let note = fs::read_to_string(&self.0).ok()?;
+        let (sum, body) = note.split_once('\n')?;
+        let age = runner::now().checked_sub(body.lines().next()?.parse().ok()?)?;
+        (age < LASTS && sum == digest::of_bytes(body.as_bytes())).then(|| body.to_owned())
+    }
+
+    /// Writes in place, since ext4 flushes a file that was emptied or renamed over another. The digest
+    /// gives away a write that was cut short.
+    fn save(&self, body: &str) -> io::Result<()> {
+        let note = format!("{}\n{body}", digest::of_bytes(body.as_bytes()));
+        let mut file = durable::private().open(&self.0)?;
+        file.write_all(note.as_bytes())?;
+        file.set_len(note.len() as u64)
     }
 }
