@@ -17,10 +17,10 @@ use super::Cli;
 use crate::model::error::{Error, Result};
 use crate::model::pin::{Pin, PinnedFile, Runtime};
 
-/// A smaller file is hashed in less time than its cache entry takes to write.
-const WORTH_CACHING: u64 = 256 << 10;
+/// A smaller file is hashed about as soon as its cache entry is read, even with no SHA instructions.
+const WORTH_CACHING: u64 = 8 << 10;
 
-/// Pins programs, remembering the digests of large ones in `cache`.
+/// Pins programs, remembering their digests in `cache`.
 pub struct Pinner {
     pub cache: PathBuf,
 }

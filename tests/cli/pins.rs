@@ -88,3 +88,18 @@ fn a_nested_run_inherits_its_parents_pin() {
     let id = world.chain("[{agent: mine}, {run: 'PATH=$PWD/other:$PATH cohort run -w mine task'}]", "task");
     assert_eq!(world.wait(&id, 0)["output"], "pinned\n");
 }
+
+#[test]
+fn a_remembered_digest_does_not_outlive_a_change_that_keeps_the_size_and_the_date() {
+    let world = World::new();
+    world.run("-w -- /bin/sh -c true");
+    for version in ["1", "2"] {
+        world.program("mine", &format!("#!/bin/sh\n#{}\n", version.repeat(10_000)));
+        let sum = &world.sh("touch -d 2020-01-01 ../bin/mine; sha256sum ../bin/mine").ok()[..64];
+        // A digest is remembered only once its file has been left alone for a while.
+        until("the digest is remembered", || {
+            assert_eq!(world.cohort("run --dry-run --json -- mine").json()["runtimes"]["mine"]["sha256"], sum);
+            world.sh("cat \"$COHORT_HOME\"/cache/*; true").ok().contains(sum)
+        });
+    }
+}
