@@ -100,8 +100,8 @@ pub(crate) fn set_name() {
     let _ = prctl::set_name(c"cohort");
 }
 
-/// Asks for this program's code to be read from disk in huge pages, where the filesystem has them.
-/// Mapping and unmapping it 4 KiB at a time is otherwise a quarter of the cost of each start.
+/// Asks for this program's code to be read from disk in large pieces, which each start maps and unmaps
+/// sooner. The kernel is free to refuse, and reports the gap between two segments as an error.
 pub fn prefer_huge_code_pages() {
     // SAFETY: the linker defines both symbols, and only their addresses are used.
     unsafe extern "C" {
