@@ -28,6 +28,8 @@ fn each_sync_comes_before_what_depends_on_it_and_there_are_no_others() {
         let between = |open, close| Some(call.split(open).nth(1)?.split(close).next()?.replace(&id, "ID"));
         match call.split('(').next()? {
             "fsync" | "fdatasync" => Some(format!("sync {}", between('<', '>')?)),
+            // Nothing depends on a remembered digest, and the size of this machine's `echo` decides if there is one.
+            name if name.starts_with("rename") && call.contains("\"/cache/") => None,
             name if name.starts_with("rename") => Some(format!("rename {}", between('"', '"')?)),
             "execve" if call.contains("/echo") => Some("the step starts".into()),
             "write" if call.contains("/id>") => Some("the id is printed".into()),
