@@ -21,15 +21,14 @@ fn traced(world: &World, calls: &str, script: &str) -> Vec<(String, String)> {
 #[ignore = "needs strace"]
 fn each_sync_comes_before_what_depends_on_it_and_there_are_no_others() {
     let world = World::new();
-    world.run("-w -- true");
+    // A first run makes the state directory, and remembers the program's digest.
+    world.run("-w -- echo");
     let calls = traced(&world, "fsync|fdatasync|rename|execve|write|unlink", "cohort run -- echo hi > id");
     let id = world.read("id").trim().to_owned();
     let describe = |call: &str| {
         let between = |open, close| Some(call.split(open).nth(1)?.split(close).next()?.replace(&id, "ID"));
         match call.split('(').next()? {
             "fsync" | "fdatasync" => Some(format!("sync {}", between('<', '>')?)),
-            // Nothing depends on a remembered digest, and the size of this machine's `echo` decides if there is one.
-            name if name.starts_with("rename") && call.contains("\"/cache/") => None,
             name if name.starts_with("rename") => Some(format!("rename {}", between('"', '"')?)),
             "execve" if call.contains("/echo") => Some("the step starts".into()),
             "write" if call.contains("/id>") => Some("the id is printed".into()),
