@@ -100,19 +100,6 @@ pub(crate) fn set_name() {
     let _ = prctl::set_name(c"cohort");
 }
 
-/// Asks for this program's code to be read from disk in large pieces, which each start maps and unmaps
-/// sooner. The kernel is free to refuse, and reports the gap between two segments as an error.
-pub fn prefer_huge_code_pages() {
-    // SAFETY: the linker defines both symbols, and only their addresses are used.
-    unsafe extern "C" {
-        static __executable_start: u8;
-        static etext: u8;
-    }
-    let (start, end) = (&raw const __executable_start, &raw const etext);
-    // SAFETY: this advice changes neither the contents nor the protection of any memory.
-    unsafe { libc::madvise(start.cast_mut().cast(), end.addr() - start.addr(), libc::MADV_HUGEPAGE) };
-}
-
 /// Closes every descriptor above stderr.
 ///
 /// # Safety

@@ -28,10 +28,6 @@ const REFUSED: u8 = 2;
 /// Runs the `cohort` program with this process's arguments. It starts further copies of the
 /// running executable, so it must be all that the executable's `main` does.
 pub fn main() -> ExitCode {
-    // A debug build has several times the code, and all that is mapped counts as resident.
-    if !cfg!(debug_assertions) {
-        runner::linux::prefer_huge_code_pages();
-    }
     // The hidden roles start often, so they do without the parser.
     if let Some(role) = env::args_os().nth(1).and_then(|argument| Role::from_argument(argument.as_encoded_bytes())) {
         return ExitCode::from(roles::play(role));

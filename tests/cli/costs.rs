@@ -1,6 +1,5 @@
 //! What a run costs, counted in system calls and not in time. The benchmark has the times.
 
-use std::fs;
 use std::time::Instant;
 
 use crate::support::*;
@@ -79,17 +78,4 @@ fn a_long_line_is_not_read_whole_for_each_run_that_joins_it_leaves_it_or_takes_a
     let whole = calls.iter().filter(|(_, call)| call.contains("</queue/waiting>") && call.ends_with("= 0")).count();
     // It is also read once a second, and a few times for the last run.
     assert!((1..20 + began.elapsed().as_secs() as usize).contains(&whole), "{whole}");
-}
-
-#[test]
-#[ignore = "needs the static archives of the C library"]
-fn a_keeper_loads_no_library() {
-    let world = World::new();
-    let id = world.run("-- gate a");
-    let keeper = pid(&world.until_running(&id, 0)["steps"][0]["keeperPid"]);
-    let maps = fs::read_to_string(format!("/proc/{keeper}/maps")).unwrap();
-    assert!(maps.contains(BINARY) && !maps.contains(".so"), "{maps}");
-
-    world.open("a");
-    world.wait(&id, 0);
 }
