@@ -5,9 +5,10 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::front_matter::{self, Field};
+use super::keys::{self, Level, READ_ONLY};
 use super::scalar::{self, Count, Destination, Flag, Forks, Thinking};
 use super::{at, same_key};
-use crate::model::error::{Result, nearest};
+use crate::model::error::{Result, near_miss};
 use crate::model::plan::Permissions;
 use crate::model::tools;
 
@@ -36,7 +37,7 @@ pub struct Agent {
     pub warnings: Vec<String>,
 }
 
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 22] = [
     "name",
     "description",
     "package",
@@ -50,6 +51,7 @@ const KEYS: [&str; 21] = [
     "disallowedTools",
     "permissions",
     "permissionMode",
+    READ_ONLY,
     "disabled",
     "systemPromptMode",
     "skills",
@@ -58,6 +60,23 @@ const KEYS: [&str; 21] = [
     "defaultProgress",
     "defaultContext",
     "maxSubagentDepth",
+];
+
+/// Keys that hold an agent back in other tools, and what does that here.
+const FOREIGN_LIMITS: [(&str, &str); 13] = [
+    ("maxTurns", "bound the step with `timeout` or --max-tokens"),
+    ("maxSteps", "bound the step with `timeout` or --max-tokens"),
+    ("steps", "bound the step with `timeout` or --max-tokens"),
+    ("maxTokens", "use --max-tokens"),
+    ("timeoutMs", "give the step a `timeout`"),
+    ("timeoutMins", "give the step a `timeout`"),
+    ("maxExecutionTimeMs", "give the step a `timeout`"),
+    ("isolation", "give the step `worktree: true`"),
+    ("hooks", "put them in the CLI's own settings"),
+    ("extensions", "pass the CLI's own flags with the step's `args`"),
+    ("sandbox", "use `permissions`"),
+    ("sandboxMode", "use `permissions`"),
+    ("disable", "did you mean `disabled`?"),
 ];
 
 pub fn parse(path: &Path, text: &str) -> Result<Agent> {
@@ -73,17 +92,31 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
             draft.pass_over(path, field)?;
             continue;
         };
+        if let Some(lost) = field.indented_key(|key| same_key(key, READ_ONLY) || keys::misses_guard(key)) {
+            let warning = at(path, field.line, format!("the indented `{lost}` is taken for part of `{key}`"));
+            draft.agent.warnings.push(warning.hint("remove the indentation").to_string());
+        }
+        if key == READ_ONLY {
+            if keys::asks_read_only(path, field.line, &field.scalar().into(), &mut draft.agent.warnings) {
+                draft.read_only_at = Some(field.line);
+            }
+            continue;
+        }
         let key = if key == "allowedTools" { "tools" } else { key };
         if seen.contains(&key) {
             return Err(at(path, field.line, format!("`{key}` is given twice")).hint("remove one of them"));
         }
         seen.push(key);
+        if matches!(key, "thinking" | "effort") && draft.agent.thinking.is_some() {
+            let warning = at(path, field.line, "`thinking` and `effort` are one setting, so only the later counts");
+            draft.agent.warnings.push(warning.to_string());
+        }
         draft.set(key, field).map_err(|error| {
             at(path, field.line, format!("`{key}`: {error}")).hint("docs/agents.md describes each key")
         })?;
     }
 
-    let Draft { mut agent, package, disallowed, plans_only } = draft;
+    let Draft { mut agent, package, disallowed, plans_only, read_only_at } = draft;
     if agent.name.is_empty() {
         agent.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     }
@@ -92,7 +125,17 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
         let allowed = |tool: &String| !disallowed.iter().any(|banned| tools::base(banned) == tools::base(tool));
         agent.tools = Some(agent.tools.unwrap_or_else(tools::usual).into_iter().filter(allowed).collect());
     }
-    agent.permissions = agent.permissions.or(plans_only.then_some(Permissions::ReadOnly));
+    let may_write = agent.permissions.is_some_and(|level| level != Permissions::ReadOnly);
+    if let Some(line) = read_only_at {
+        if may_write {
+            agent.warnings.push(keys::read_only_wins(path, line));
+        }
+        agent.permissions = Some(Permissions::ReadOnly);
+    } else if plans_only && may_write {
+        agent.warnings.push(format!("{}: `permissionMode: plan` has no effect beside `permissions`", path.display()));
+    } else if plans_only {
+        agent.permissions = Some(Permissions::ReadOnly);
+    }
     agent.prompt = document.body.trim().to_owned();
     Ok(agent)
 }
@@ -103,6 +146,8 @@ struct Draft {
     package: Option<String>,
     disallowed: Vec<String>,
     plans_only: bool,
+    /// The line of a `readonly: true`.
+    read_only_at: Option<usize>,
 }
 
 impl Draft {
@@ -147,19 +192,19 @@ impl Draft {
         Ok(())
     }
 
-    /// Other tools' keys are common and harmless. A slip for one of ours is not.
+    /// Other tools' keys are common, and most are harmless. A slip for one of ours is not.
     fn pass_over(&mut self, path: &Path, field: &Field) -> Result<()> {
-        let slip = nearest(field.key, KEYS)
-            .filter(|near| strsim::damerau_levenshtein(&near.to_lowercase(), &field.key.to_lowercase()) <= 2);
-        let unknown = at(path, field.line, format!("unknown key `{}`", field.key));
-        match slip {
-            Some(near @ ("tools" | "allowedTools" | "disallowedTools" | "permissions")) if field.key != "hooks" => {
-                return Err(unknown.hint(format!("did you mean `{near}`?")));
-            }
-            Some(near) if field.key != "hooks" => {
-                self.agent.warnings.push(unknown.hint(format!("did you mean `{near}`?")).to_string())
-            }
-            Some(_) | None => self.agent.ignored.push(field.key.to_owned()),
+        let Field { key, line, .. } = *field;
+        keys::refuse_near_miss(path, line, key, Level::Agent)?;
+        self.agent.ignored.push(key.to_owned());
+        if let Some(warning) = keys::misplaced(path, line, key, Level::Agent) {
+            self.agent.warnings.push(warning);
+        } else if let Some((_, instead)) = FOREIGN_LIMITS.into_iter().find(|(limit, _)| same_key(limit, key)) {
+            let warning = at(path, line, format!("`{key}` has no effect in cohort"));
+            self.agent.warnings.push(warning.hint(instead).to_string());
+        } else if let Some(near) = near_miss(key, KEYS) {
+            let warning = at(path, line, format!("unknown key `{key}`"));
+            self.agent.warnings.push(warning.hint(format!("did you mean `{near}`?")).to_string());
         }
         Ok(())
     }

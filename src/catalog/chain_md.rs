@@ -4,9 +4,10 @@
 use std::path::Path;
 
 use super::front_matter::{self, key_of, unquote};
+use super::keys::{self, Level, READ_ONLY};
 use super::located::{self, Located, Shape};
 use super::{at, same_key};
-use crate::model::error::{Result, nearest};
+use crate::model::error::{Result, near_miss, nearest};
 
 /// Keys that are task text here, or that have no one-line form.
 const NOT_SETTINGS: [&str; 14] = [
@@ -51,6 +52,8 @@ struct Section<'a> {
     heading: &'a str,
     line: usize,
     lines: Vec<&'a str>,
+    /// For each line, whether it is inside a code fence.
+    fenced: Vec<bool>,
 }
 
 fn sections(body: &str, first_line: usize) -> Vec<Section<'_>> {
@@ -71,8 +74,12 @@ fn sections(body: &str, first_line: usize) -> Vec<Section<'_>> {
                 heading: heading.trim().trim_end_matches('#').trim_end(),
                 line,
                 lines: Vec::new(),
+                fenced: Vec::new(),
             }),
-            (None, Some(section)) => section.lines.push(text),
+            (None, Some(section)) => {
+                section.lines.push(text);
+                section.fenced.push(fence.is_some());
+            }
             (None, None) => {}
         }
     }
@@ -88,18 +95,9 @@ impl Section<'_> {
             let Some((key, value)) = key_of(text).map(|(key, value)| (key, value.trim())) else { break };
             // `Output: a list of files` is a sentence, where `Output: files.md` is a setting.
             let one_word = !value.replace(", ", ",").contains(' ');
-            let is_setting =
-                keys.contains(&key) || one_word && !value.is_empty() && keys.iter().any(|known| same_key(known, key));
+            let is_known = keys.iter().any(|known| same_key(known, key)) || same_key(key, READ_ONLY);
+            let is_setting = keys.contains(&key) || one_word && !value.is_empty() && is_known;
             if !is_setting {
-                if let Some(near) = nearest(key, keys.iter().copied())
-                    .filter(|_| one_word && key.starts_with(char::is_lowercase) && key != "task")
-                {
-                    warnings.push(
-                        at(path, line, format!("unknown key `{key}` starts the task's text"))
-                            .hint(format!("did you mean `{near}`?"))
-                            .to_string(),
-                    );
-                }
                 break;
             }
             let value = match value {
@@ -118,10 +116,61 @@ impl Section<'_> {
             fields.push((key.to_owned(), value));
             used = index + 1;
         }
+        self.check_task(path, used, keys, warnings)?;
         let task = self.lines[used..].join("\n");
         if !task.trim().is_empty() {
             fields.push(("task".into(), Located::text(self.line + 1 + used, task.trim())));
         }
         Ok(Located { line: self.line, shape: Shape::Map(fields) })
+    }
+
+    /// Looks for lines of the task, which starts at the index `start`, that were meant as settings.
+    fn check_task(&self, path: &Path, start: usize, settings: &[&str], warnings: &mut Vec<String>) -> Result<()> {
+        // Until the first line of prose, anything shaped like a setting may be one.
+        let mut is_leading = true;
+        for (index, text) in self.lines.iter().enumerate().skip(start) {
+            if text.trim().is_empty() || self.fenced[index] {
+                is_leading &= !self.fenced[index];
+                continue;
+            }
+            let Some((key, value)) = key_of(if is_leading { text.trim_start() } else { text }) else {
+                is_leading = false;
+                continue;
+            };
+            let line = self.line + 1 + index;
+            let is_lowercase = key.starts_with(char::is_lowercase);
+            let warning = at(path, line, format!("`{key}` is part of the task's text here, and not a setting"));
+            let advice = "settings go right below the heading, unindented and spelt as in docs/chains.md";
+            if !is_leading {
+                if is_lowercase && settings.contains(&key) && keys::is_guard(key) {
+                    warnings.push(warning.hint(advice).to_string());
+                }
+                continue;
+            }
+            let one_word = !value.trim().replace(", ", ",").contains(' ');
+            // `Timeouts: keep them short` is a sentence.
+            if is_lowercase || one_word && !value.is_empty() || !keys::is_guard_or_plural(key) {
+                keys::refuse_near_miss(path, line, key, Level::Step)?;
+            }
+            if key == "task" {
+                continue;
+            }
+            if NOT_SETTINGS.contains(&key) {
+                warnings.push(warning.hint("only a YAML or JSON chain has it").to_string());
+            } else if settings.iter().any(|known| same_key(known, key)) || same_key(key, READ_ONLY) {
+                if is_lowercase || keys::is_guard(key) {
+                    warnings.push(warning.hint(advice).to_string());
+                }
+            } else if is_lowercase && keys::is_guard(key) {
+                warnings.extend(keys::misplaced(path, line, key, Level::Step));
+            } else if is_lowercase {
+                let known = settings.iter().copied();
+                if let Some(near) = if one_word { nearest(key, known) } else { near_miss(key, known) } {
+                    let warning = at(path, line, format!("unknown key `{key}` starts the task's text"));
+                    warnings.push(warning.hint(format!("did you mean `{near}`?")).to_string());
+                }
+            }
+        }
+        Ok(())
     }
 }

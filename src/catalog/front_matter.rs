@@ -6,7 +6,7 @@
 
 use std::path::Path;
 
-use super::{at, same_key};
+use super::{at, keys, same_key};
 use crate::model::error::Result;
 
 #[derive(Debug)]
@@ -52,7 +52,10 @@ pub fn parse<'a>(path: &Path, text: &'a str, known: &[&str]) -> Result<Option<Do
     let mut fields: Vec<Field> = Vec::new();
     let (mut in_example, mut in_prose, mut quoted_restrictions) = (false, false, Vec::new());
     for (number, line) in inside {
-        let is_known = |key: &str| known.iter().chain(&FOREIGN).any(|known| same_key(known, key));
+        // Prose must not swallow a guard, or a slip for one. A sentence starts with a capital, and a key seldom does.
+        let guards =
+            |key: &str| key.starts_with(char::is_lowercase) && (keys::is_guard(key) || keys::misses_guard(key));
+        let is_known = |key: &str| known.iter().chain(&FOREIGN).any(|known| same_key(known, key)) || guards(key);
         let quoted = in_example && number <= last_closing_tag;
         quoted_restrictions.extend(
             key_of(line.trim_start()).filter(|(key, _)| quoted && restricts(key)).map(|(key, _)| (number, key)),
@@ -133,6 +136,15 @@ impl Field<'_> {
         let joined = unquote(&joined);
         let inner = joined.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(&joined);
         split_outside_parentheses(inner, |c| c == ',').map(unquote).collect()
+    }
+
+    /// The first `wanted` key on an indented line of the value, unless that holds examples.
+    pub fn indented_key(&self, wanted: impl Fn(&str) -> bool) -> Option<&str> {
+        if self.first.contains("<example>") || self.rest.iter().any(|line| line.contains("<example>")) {
+            return None;
+        }
+        let indented = self.rest.iter().filter(|line| line.starts_with(char::is_whitespace));
+        indented.filter_map(|line| key_of(line.trim_start())).map(|(key, _)| key).find(|key| wanted(key))
     }
 
     fn lines(&self) -> impl Iterator<Item = &str> {

@@ -5,6 +5,7 @@ pub mod chain;
 mod chain_md;
 mod discover;
 mod front_matter;
+mod keys;
 mod located;
 pub mod scalar;
 pub mod settings;

@@ -44,7 +44,39 @@ impl From<io::Error> for Error {
     }
 }
 
-/// The known word that `word` is most likely a slip for.
+/// Words and other tools' keys that lie close to one of cohort's names, and mean something else.
+const OTHER_WORDS: &str = "approved approver approves verity verily untie util pools fools cools stools toils \
+    readily emissions disable disables disablers filetimeout idletimeoutms precious \
+    ask bask cask mask tack talk tank tusk stem iter";
+
+/// The known name that `word` is all but certain to be meant as. Letter case, `_` and `-` do not
+/// count. A name of up to three letters may have two swapped, one of up to seven may have one slip
+/// of the fingers, and a longer one two.
+pub fn near_miss<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let letters = |name: &str| name.replace(['_', '-'], "").to_lowercase();
+    let word = letters(word);
+    let mut best: Option<(usize, &str)> = None;
+    for name in known {
+        let right = letters(name);
+        if word.len().abs_diff(right.len()) > 2 {
+            continue;
+        }
+        let slips = strsim::osa_distance(&word, &right);
+        let is_near = match right.chars().count() {
+            0..=3 => slips == 0 || slips == 1 && word.len() == right.len() && right.chars().all(|c| word.contains(c)),
+            4..=7 => slips <= 1,
+            _ => slips <= 2,
+        };
+        if is_near && best.is_none_or(|(fewest, _)| slips < fewest) {
+            best = Some((slips, name));
+        }
+    }
+    let (slips, name) = best?;
+    let is_other_word = slips > 0 && OTHER_WORDS.split(' ').any(|other| other == word);
+    if is_other_word { None } else { Some(name) }
+}
+
+/// For a hint, where a guess costs nothing: the known word that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let scored = known.into_iter().map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));

@@ -155,3 +155,102 @@ fn skills_progress_and_file_only_outputs_reach_the_agent() {
     );
     world.try_chain("[{agent: scout, skills: nope}]", "task").refused(&["no skill `nope`"]);
 }
+
+/// What a submit of this file says on stderr. It must be accepted.
+#[track_caller]
+fn warnings(world: &World, name: &str, text: &str, arguments: &str) -> String {
+    world.write(name, text);
+    world.cohort(&format!("run --dry-run {name} {arguments}")).code(0).stderr
+}
+
+#[track_caller]
+fn plan(world: &World, name: &str, text: &str) -> Value {
+    world.write(name, text);
+    world.cohort(&format!("check {name} --json")).code(0).json()
+}
+
+#[test]
+fn a_near_miss_of_a_guard_is_refused_wherever_it_stands() {
+    let world = replaying();
+    let crowded: String = (0..50).map(|number| format!("  x{number}: 1\n")).collect();
+    let crowded = format!("- run: a\n{crowded}  timout: 1s");
+    let cases = [
+        ("a.chain.yaml", "- run: a\n  verfy: b", 2, "verify"),
+        ("a.chain.yaml", "- parallel:\n  - {agent: pi, Permisions: read-only}", 2, "permissions"),
+        ("a.chain.yaml", "- parallel: [{run: a}]\n  fail_fats: true", 2, "failFast"),
+        ("a.chain.yaml", "- repeat:\n  - {run: a, worktre: true}\n  until: b\n  max: 2", 2, "worktree"),
+        ("a.chain.yaml", "- repeat: [{run: a}]\n  untill: b\n  max: 2", 2, "until"),
+        ("a.chain.yaml", "- {run: a, cdw: sub}", 1, "cwd"),
+        ("a.chain.yaml", "worktreSetup: a\nchain: [{run: a}]", 1, "worktreeSetup"),
+        ("a.chain.yaml", "verfy: a\nchain: [{run: a}]", 1, "verify"),
+        ("a.chain.yaml", &crowded, 52, "timeout"),
+        ("a.chain.json", "[{\"run\": \"a\",\n\"outputShema\": {}}]", 2, "outputSchema"),
+        ("a.chain.md", "## worker\nverfy: cargo test\n\nGo", 2, "verify"),
+        ("a.chain.md", "## worker\nlable: my step\nVerfy: cargo test\n\nGo", 3, "verify"),
+        ("a.chain.md", "---\ndescription: a\nand b\nworktreSetup: make\n---\n## worker\nGo", 4, "worktreeSetup"),
+        ("a.md", "---\nredonly: true\n---\nPrompt", 2, "readonly"),
+        ("a.md", "---\ndescription: a\nand b\npermisions: read-only\n---\nPrompt", 4, "permissions"),
+    ];
+    for (name, text, line, right) in cases {
+        world.write(name, text);
+        let words = [format!("{name}:{line}:"), format!("did you mean `{right}`")];
+        world.cohort(&format!("run {name} task")).refused(&[&words[0], &words[1]]);
+    }
+    assert!(!world.path("state/runs").exists());
+}
+
+#[test]
+fn any_other_unknown_key_only_warns() {
+    let world = replaying();
+    for key in ["lable", "color", "cmd", "approver", "pools", "tool", "timeoutMs", "workdir", "inputSchema", "unit"] {
+        let said = warnings(&world, "a.chain.yaml", &format!("- {{run: a, {key}: b}}"), "");
+        assert_has(said, &[&format!(":1: unknown key `{key}`")]);
+    }
+    let cases = [
+        ("a.chain.yaml", "verify: a\nchain: [{run: a}]", ":1: `verify` has no effect at the top level"),
+        ("a.chain.yaml", "timeouts: [&t 5m]\nchain: [{run: a, timeout: *t}]", "unknown key `timeouts`"),
+        ("a.chain.yaml", "- {agent: pi, tools: read}", "it belongs in an agent file"),
+        ("a.chain.yaml", "- run: a\n  verify:", ":2: `verify` has no value"),
+        ("a.chain.yaml", "steps: [{run: a}]\nchain: [{run: b}]", ":2: `chain` has no effect"),
+        ("a.chain.md", "## worker\nlable: my step\nverify: cargo test\n\n{task}", ":3: `verify` is part of the task"),
+        ("a.chain.md", "## worker\nVerify: cargo test\n\n{task}", ":2: `Verify` is part of the task"),
+        ("a.chain.md", "## worker\n{task}\n\nverify: cargo test", ":4: `verify` is part of the task"),
+        ("a.chain.md", "## worker\nenv: A=b\n\n{task}", "only a YAML or JSON chain"),
+        ("a.md", "---\nmaxTurns: 3\n---\nPrompt", ":2: `maxTurns` has no effect"),
+        ("a.md", "---\nhooks:\n  Stop: a\n---\nPrompt", ":2: `hooks` has no effect"),
+        ("a.md", "---\nverify: make\n---\nPrompt", "`verify` has no effect in an agent file"),
+        ("a.md", "---\ndisable: true\n---\nPrompt", "did you mean `disabled`"),
+        ("a.md", "---\ndescription: a\n  readonly: true\n---\nPrompt", "the indented `readonly`"),
+    ];
+    for (name, text, words) in cases {
+        assert_has(warnings(&world, name, text, "task"), &[words]);
+    }
+    let prose = "## worker\nNote: be brief\nTimeouts: keep them short\nOutput: a list of files\n\n{task}\n```\nverfy: a\ntimeout: 3\n```";
+    assert_eq!(warnings(&world, "a.chain.md", prose, "task"), "");
+    assert_eq!(
+        warnings(&world, "a.md", "---\ncolor: red\ngoals: a\ndescription: a\nb\nTool: c\n---\nPrompt", "task"),
+        ""
+    );
+}
+
+#[test]
+fn readonly_is_honoured() {
+    let world = replaying();
+    let cases = [
+        ("a.md", "---\nreadonly: true\n---\nPrompt"),
+        ("a.md", "---\ndescription: a\nand b\nread-only: yes\nreadOnly: true\n---\nPrompt"),
+        ("a.md", "---\nreadOnly: true\npermissions: full\n---\nPrompt"),
+        ("a.chain.yaml", "- {agent: pi, readonly: true}"),
+        ("a.chain.yaml", "- {parallel: [{agent: pi, permissions: full}], read_only: true}"),
+        ("a.chain.md", "## pi\nreadonly: true\n\n{task}"),
+    ];
+    for (name, text) in cases {
+        let plan = plan(&world, name, text);
+        assert_has(plan["chain"].to_string(), &[r#""permissions":"read-only""#]);
+        assert_eq!(plan["notes"].to_string().contains("contradicts"), text.contains("full"), "{text}");
+    }
+    world.wait(&world.run("a.md task"), 0);
+    assert_has(call(&world, "1-1").0, &["--tools read,grep,find,ls "]);
+    assert_has(plan(&world, "a.md", "---\nreadonly: false\n---\nPrompt").to_string(), &[r#""permissions":"edit""#]);
+    assert_has(warnings(&world, "a.chain.yaml", "- {run: a, readonly: true}", ""), &["`readonly` has no effect"]);
+}

@@ -1,5 +1,6 @@
 //! Loads `.chain.json`, `.chain.yaml` and `.chain.md` files into one type.
 
+mod read_only;
 mod types;
 
 use std::path::Path;
@@ -9,10 +10,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 pub use self::types::{Chain, Expand, Parallel, Run, Step};
+use super::keys::{self, Level, READ_ONLY};
 use super::located::{self, Located, Shape};
 use super::scalar::Text;
 use super::{at, chain_md, same_key};
 use crate::model::error::{Result, nearest};
+
+/// How many unknown keys are named. The rest are counted.
+const MOST_UNKNOWN: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -36,7 +41,8 @@ pub fn identify(path: &Path) -> Option<(String, Format)> {
 
 /// The chain comes back with its full name set; `stem` is the name it has if it gives none.
 pub fn parse(path: &Path, text: &str, stem: &str, format: Format) -> Result<Chain> {
-    let mut reader = Reader { path, step_keys: keys::<Step>(), warnings: Vec::new() };
+    let mut reader =
+        Reader { path, chain_keys: keys_of::<Chain>(), step_keys: keys_of::<Step>(), warnings: Vec::new(), unknown: 0 };
     let root = match format {
         Format::Json => located::json(path, text)?,
         Format::Yaml => located::yaml(path, text)?,
@@ -52,16 +58,27 @@ pub fn parse(path: &Path, text: &str, stem: &str, format: Format) -> Result<Chai
     let steps =
         fields.iter().position(|(key, _)| same_key(key, "chain") || same_key(key, "steps")).ok_or(not_a_chain)?;
     let steps = fields.remove(steps).1;
-    let fields = reader.known(fields, &keys::<Chain>())?;
+    if let Some((_, second)) = fields.iter().find(|(key, _)| same_key(key, "chain")) {
+        let warning = at(path, second.line, "`chain` has no effect: the list of steps above it is the one that runs");
+        reader.warnings.push(warning.to_string());
+    }
+    let fields = reader.known(fields, Level::Chain)?;
     let mut chain: Chain = reader.typed(fields)?;
     chain.chain = reader.steps(steps, "chain")?;
     let name = chain.name.take().map_or(stem.to_owned(), |name| name.0);
     chain.name = Some(Text(chain.package.as_ref().map_or(name.clone(), |package| format!("{}.{name}", package.0))));
+    if reader.unknown > MOST_UNKNOWN {
+        reader.warnings.push(format!(
+            "{}: unknown keys not shown: {} more",
+            path.display(),
+            reader.unknown - MOST_UNKNOWN
+        ));
+    }
     chain.warnings = reader.warnings;
     Ok(chain)
 }
 
-fn keys<T: Default + Serialize>() -> Vec<String> {
+fn keys_of<T: Default + Serialize>() -> Vec<String> {
     json!(T::default()).as_object().into_iter().flat_map(Map::keys).cloned().collect()
 }
 
@@ -69,8 +86,11 @@ type Fields = Vec<(String, Located)>;
 
 struct Reader<'a> {
     path: &'a Path,
+    chain_keys: Vec<String>,
     step_keys: Vec<String>,
     warnings: Vec<String>,
+    /// How many unknown keys there have been.
+    unknown: usize,
 }
 
 impl Reader<'_> {
@@ -83,14 +103,18 @@ impl Reader<'_> {
     }
 
     fn step(&mut self, step: Located) -> Result<Step> {
-        let Shape::Map(fields) = step.shape else {
+        let Shape::Map(mut fields) = step.shape else {
             return Err(at(self.path, step.line, "a step must be a mapping")
                 .hint("a step looks like {agent: scout} or {run: make}"));
         };
-        let known = std::mem::take(&mut self.step_keys);
-        let fields = self.known(fields, &known);
-        self.step_keys = known;
-        let mut fields = fields?;
+        let mut read_only_at = None;
+        for (_, value) in fields.extract_if(.., |(key, _)| same_key(key, READ_ONLY)) {
+            let line = value.line;
+            if keys::asks_read_only(self.path, line, &value.into_value(true), &mut self.warnings) {
+                read_only_at = Some(line);
+            }
+        }
+        let mut fields = self.known(fields, Level::Step)?;
         let keys = fields.iter().map(|(key, value)| (key.clone(), value.line)).collect();
         let mut take =
             |wanted: &str| fields.iter().position(|(key, _)| key == wanted).map(|index| fields.remove(index).1);
@@ -100,35 +124,67 @@ impl Reader<'_> {
             Shape::List(_) | Shape::Scalar(..) => self.steps(inner, "parallel").map(Parallel::Tasks),
         });
         let repeat = repeat.map(|inner| self.steps(inner, "repeat"));
-        Ok(Step {
+        let mut step = Step {
             parallel: parallel.transpose()?,
             repeat: repeat.transpose()?,
             line: step.line,
             keys,
             ..self.typed(fields)?
-        })
+        };
+        if let Some(line) = read_only_at {
+            read_only::confine(&mut step, self.path, line, &mut self.warnings);
+        }
+        Ok(step)
     }
 
-    /// The fields with known keys, under their proper spelling. The rest are warned of.
-    fn known(&mut self, fields: Fields, known: &[String]) -> Result<Fields> {
+    fn keys_at(&self, level: Level) -> &[String] {
+        match level {
+            Level::Chain => &self.chain_keys,
+            Level::Step => &self.step_keys,
+            Level::Agent => &[],
+        }
+    }
+
+    /// The fields with known keys, under their proper spelling.
+    fn known(&mut self, fields: Fields, level: Level) -> Result<Fields> {
         let mut kept = Fields::new();
         for (written, value) in fields {
             let alias = if same_key(&written, "skill") { "skills" } else { &written };
-            match known.iter().find(|known| same_key(known, alias)) {
-                Some(key) if kept.iter().any(|(seen, _)| seen == key) => {
-                    return Err(at(self.path, value.line, format!("`{key}` is given twice")).hint("remove one of them"));
-                }
-                Some(key) => kept.push((key.clone(), value)),
-                None if self.warnings.len() < 20 => {
-                    let mut warning = at(self.path, value.line, format!("unknown key `{written}` is ignored"));
-                    warning.hint = nearest(&written, known.iter().map(String::as_str))
-                        .map(|near| format!("did you mean `{near}`?"));
-                    self.warnings.push(warning.to_string());
-                }
-                None => {}
+            let Some(key) = self.keys_at(level).iter().find(|known| same_key(known, alias)).cloned() else {
+                self.pass_over(&written, value.line, level)?;
+                continue;
+            };
+            if kept.iter().any(|(seen, _)| *seen == key) {
+                return Err(at(self.path, value.line, format!("`{key}` is given twice")).hint("remove one of them"));
             }
+            if matches!(value.shape, Shape::Scalar(Value::Null, _)) && keys::is_guard(&key) {
+                self.warnings
+                    .push(at(self.path, value.line, format!("`{key}` has no value, and so no effect")).to_string());
+            }
+            kept.push((key, value));
         }
         Ok(kept)
+    }
+
+    /// Refuses an unknown key if it is a near miss of a guard, and otherwise warns of it.
+    fn pass_over(&mut self, written: &str, line: usize, level: Level) -> Result<()> {
+        keys::refuse_near_miss(self.path, line, written, level)?;
+        if let Some(warning) = keys::misplaced(self.path, line, written, level) {
+            self.warnings.push(warning);
+            return Ok(());
+        }
+        self.unknown += 1;
+        if self.unknown > MOST_UNKNOWN {
+            return Ok(());
+        }
+        let mut warning = at(self.path, line, format!("unknown key `{written}` is ignored"));
+        if self.step_keys.iter().any(|key| same_key(key, written)) {
+            warning = warning.hint("it belongs on a step");
+        } else if let Some(near) = nearest(written, self.keys_at(level).iter().map(String::as_str)) {
+            warning = warning.hint(format!("did you mean `{near}`?"));
+        }
+        self.warnings.push(warning.to_string());
+        Ok(())
     }
 
     fn typed<T: DeserializeOwned>(&self, fields: Fields) -> Result<T> {
