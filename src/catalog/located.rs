@@ -10,9 +10,15 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
+use serde_saphyr::budget::BudgetBreach;
 
 use super::at;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
+
+/// The most keys and values in a YAML file, with each alias counted as what it stands for.
+const MOST_NODES: usize = 500_000;
+/// How much of that may stand within anchors, which is where an alias bomb grows.
+const MOST_ANCHORED: usize = 200_000;
 
 #[derive(Debug)]
 pub struct Located {
@@ -69,13 +75,29 @@ fn from_raw(path: &Path, raw: &RawValue, line_of: &dyn Fn(&RawValue) -> usize) -
 }
 
 pub fn yaml(path: &Path, text: &str) -> Result<Located> {
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let root: Yaml = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let line = error.location().map_or(1, |location| location.line().max(1) as usize);
+    // Many aliases of one anchor are what anchors are for. What does harm is the size that they expand to.
+    let budget = serde_saphyr::budget! {
+        enforce_alias_anchor_ratio: false,
+        max_nodes: MOST_NODES,
+        max_recorded_anchor_events: MOST_ANCHORED,
+    };
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget };
+    let root: Yaml = serde_saphyr::from_str_with_options(text, options).map_err(|error| refusal(path, &error))?;
+    root.locate(text)
+}
+
+fn refusal(path: &Path, error: &serde_saphyr::Error) -> Error {
+    let line = error.location().map_or(1, |location| location.line().max(1) as usize);
+    let cause = error.original_error();
+    if matches!(error.budget_breach(), Some(BudgetBreach::Depth { .. })) {
+        at(path, line, "this YAML is nested too deeply").hint("flatten it, or move a schema to a JSON file")
+    } else if error.budget_breach().is_some() || matches!(cause, serde_saphyr::Error::AliasReplayLimitExceeded { .. }) {
+        at(path, line, format!("this YAML is too large once its aliases are expanded: {cause}"))
+            .hint("use fewer aliases within anchors, or `count` or `expand` for many steps of one kind")
+    } else {
         at(path, line, format!("this is not valid YAML: {error}"))
             .hint("indent with spaces, and quote text that starts with `{` or holds `: `")
-    })?;
-    root.locate(text)
+    }
 }
 
 #[derive(Deserialize)]

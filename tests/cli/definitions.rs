@@ -254,3 +254,19 @@ fn readonly_is_honoured() {
     assert_has(plan(&world, "a.md", "---\nreadonly: false\n---\nPrompt").to_string(), &[r#""permissions":"edit""#]);
     assert_has(warnings(&world, "a.chain.yaml", "- {run: a, readonly: true}", ""), &["`readonly` has no effect"]);
 }
+
+#[test]
+fn many_aliases_are_accepted_and_a_bomb_is_not() {
+    let world = World::new();
+    for count in [100, 5000] {
+        let text = format!("- &step {{run: a, timeout: 5m}}\n{}", "- {<<: *step, label: b}\n".repeat(count));
+        assert_eq!(plan(&world, "a.chain.yaml", &text)["chain"].as_array().unwrap().len(), count + 1);
+    }
+    let mut bomb = "chain: [{run: a}]\nx0: &x0 [a, a]\n".to_owned();
+    for level in 1..12 {
+        bomb += &format!("x{level}: &x{level} [{}]\n", format!("*x{}, ", level - 1).repeat(9));
+    }
+    world.try_chain(&bomb, "").refused(&["too large once its aliases are expanded"]);
+    let long = format!("chain: [{{run: a}}]\nx: &x {}\ny: [{}]", "a".repeat(1 << 20), "*x, ".repeat(5000));
+    world.try_chain(&long, "").refused(&["too large once its aliases are expanded"]);
+}
