@@ -270,3 +270,159 @@ fn many_aliases_are_accepted_and_a_bomb_is_not() {
     let long = format!("chain: [{{run: a}}]\nx: &x {}\ny: [{}]", "a".repeat(1 << 20), "*x, ".repeat(5000));
     world.try_chain(&long, "").refused(&["too large once its aliases are expanded"]);
 }
+
+#[test]
+fn a_near_miss_of_a_placeholder_warns_and_is_sent_as_it_is() {
+    let world = World::new();
+    let said = |step: Value| {
+        let chain = json!([{"run": "a", "as": "notes"}, step]);
+        warnings(&world, "a.chain.json", &chain.to_string(), "")
+    };
+    let cases = [
+        ("{previuos}", "{previous}?"),
+        ("{task }", "{task}?"),
+        ("{ task }", "{task}?"),
+        ("{Task}", "{task}?"),
+        ("{output.notes}", "{outputs.notes}?"),
+        ("{notes}", "{outputs.notes}?"),
+        ("{chaindir}", "{chain_dir}?"),
+        ("{until}", "only inside `repeat`"),
+        ("{item.path}", "only in the task of its fan-out"),
+    ];
+    for (written, advice) in cases {
+        assert_has(said(json!({"run": "a", "task": format!("é {written}.")})), &[written, advice]);
+    }
+    for step in [
+        json!({"run": ["a", "{tsak}"]}),
+        json!({"run": "a", "env": {"A": "{tsak}"}}),
+        json!({"run": "a", "output": "{tsak}"}),
+    ] {
+        assert_has(said(step), &["{task}?"]);
+    }
+    for (written, advice) in [("{traget.path}", "{target.path}?"), ("{item}", "{target}?")] {
+        let expand = json!({"from": {"output": "notes"}, "item": "target"});
+        assert_has(said(json!({"expand": expand, "parallel": {"run": "a", "task": written}})), &[advice]);
+    }
+    let code = r#"{"task": 1} {task: 1} {} {x} {mask} {print $1} { print } ${Task} ${item} ${{ outputs.a }} a{1,2}
+        const { task } = job; print(f"{item}") {task.id} {output} {{task}} {"#;
+    assert_eq!(said(json!({"run": "a", "task": code})), "");
+    assert_eq!(world.chain("[{run: cat, task: '{previuos}'}]", "-w"), "{previuos}");
+}
+
+#[test]
+fn a_check_whose_early_failures_would_be_lost_warns() {
+    let world = World::new();
+    let said = |step: Value| warnings(&world, "a.chain.json", &json!([step]).to_string(), "");
+    let several = [
+        "a\nb\n",
+        "a; b",
+        "set -u\na\nb",
+        "set +e\na\nb",
+        "a\nset -e\nb",
+        "a # it's &&\nb",
+        "if a; then b; fi\nc",
+        "a <<E\nx\nE\nb",
+    ];
+    for script in several {
+        assert_has(said(json!({"run": "a", "verify": script})), &["`verify`", "only the last line", "set -e"]);
+    }
+    assert_has(said(json!({"repeat": [{"run": "a"}], "until": "a\nb", "max": 2})), &["`until`", "only the last line"]);
+    let sound = [
+        "a;\n",
+        "set -e\na\nb",
+        "#!/bin/sh\n\nset -euo pipefail\na\nb",
+        "set -o errexit; a; b",
+        "a \\\n b &&\n# why\n\n c ||\n d |\n e\n# done\n",
+        "python -c 'a\nb; c' \"d\\\"\ne\" $(f; g) 2>&1",
+        "python <<-'END'\na\nb\nEND\n",
+        "for a in b; do\n if c; then d; fi\ndone",
+        "case a in\n b) c;;\n *) d;;\nesac",
+        "a || exit 1\nb",
+        r"find . -exec a {} \; -print",
+    ];
+    for script in sound {
+        assert_eq!(said(json!({"run": "a", "verify": script})), "", "{script}");
+    }
+}
+
+#[test]
+fn a_key_or_a_flag_that_does_nothing_says_so() {
+    let world = replaying();
+    world.repository(&[(".cohort/agents/heir.md", "---\ndefaultContext: fork\nsystemPromptMode: replace\n---\n")]);
+    let cases = [
+        ("{run: a, timeout: 1m}", "--timeout 2m", "--timeout has no effect"),
+        ("{run: a, idleTimeout: 0}", "--idle-timeout 2m", "--idle-timeout has no effect"),
+        ("{run: a, retries: 0}", "--retries 2", "--retries has no effect"),
+        ("{run: a, pool: b}", "--pool c", "--pool has no effect"),
+        ("{run: a, worktree: false}", "--worktree", "--worktree has no effect"),
+        ("{run: a, backend: local}", "--backend slurm", "--backend has no effect"),
+        ("{run: a, backend: local, slurm: {cpus: 2}}", "--backend slurm", "`slurm` keys"),
+        ("{agent: pi}", "--runtime claude task", "--runtime has no effect"),
+        ("{agent: pi, model: a}", "--model b task", "--model has no effect"),
+        ("{agent: pi, permissions: full}", "--permissions read-only task", "--permissions has no effect"),
+        ("{run: a, task: b}, {run: c}", "task", "no step reads it"),
+        ("{parallel: [{run: a}], concurrency: 2}", "", "`concurrency` has no effect"),
+        ("{run: a, count: 1, failFast: true}", "", "`failFast` has no effect"),
+        ("{run: a, count: 2, failFast: true, continueOnError: true}", "", "`failFast` has no effect"),
+        ("{parallel: [{run: a, cwd: b}], cwd: c}", "", "`cwd` has no effect"),
+        ("{run: a, timeout: 1m, idleTimeout: 2m}", "", "`idleTimeout` has no effect"),
+        ("{run: a, env: {COHORT_STEP: b}}", "", "cohort sets it"),
+        ("{run: a, label: '{task}'}", "", "`label` is not a template"),
+        ("{run: a, verify: ''}", "", "always passes"),
+        ("{agent: scout, progress: true}", "task", "`progress` has no effect"),
+        ("{agent: scout, permissions: edit}", "task", "`permissions: edit` has no effect"),
+        ("{agent: heir}", "task", "`defaultContext: fork` has no effect"),
+        ("{agent: heir}", "task", "`systemPromptMode: replace` has no effect"),
+        ("{parallel: [{agent: pi}, {agent: pi, context: fork}]}", "task", "`context: fork` has no effect"),
+        ("{repeat: [{run: a, worktree: false}], until: b, max: 2}", "--worktree", "`until` runs in the run's worktree"),
+    ];
+    for (steps, arguments, words) in cases {
+        assert_has(warnings(&world, "a.chain.yaml", &format!("[{steps}]"), arguments), &[words]);
+    }
+    let quiet = [
+        ("{run: a, timeout: 1m, retries: 0, worktree: false}, {run: b}", "--timeout 2m --retries 1 --worktree task"),
+        ("{approve: a}, {repeat: [{agent: worker}], until: b, max: 2}", "--model m --runtime claude --timeout 0 task"),
+        ("{run: a, task: ''}, {run: [b, '{task}']}", "task"),
+        ("{parallel: [{run: a, continueOnError: true, cwd: b}, {run: b}], failFast: true, cwd: c}", ""),
+        ("{agent: pi}, {parallel: [{agent: pi}, {agent: pi, context: fork}]}", "task"),
+    ];
+    for (steps, arguments) in quiet {
+        assert_eq!(warnings(&world, "a.chain.yaml", &format!("[{steps}]"), arguments), "", "{steps}");
+    }
+}
+
+#[test]
+fn warnings_that_are_left_out_are_counted() {
+    let world = World::new();
+    assert_has(warnings(&world, "a.chain.yaml", &"- {run: a, lable: b}\n".repeat(25), ""), &["not shown: 5 more"]);
+    let said = warnings(&world, "a.chain.yaml", &"- {run: a, task: '{tsak}'}\n".repeat(47), "");
+    assert_has(&said, &["not shown: 7 more"]);
+    assert_eq!(said.lines().count(), 41);
+}
+
+#[test]
+fn tasks_that_would_write_one_file_are_kept_apart() {
+    let world = replaying();
+    world.write(".cohort/agents/scribe.md", "---\noutput: /x/a.md\n---\nPrompt");
+    world.write(".cohort/agents/local.md", "---\noutput: a.md\n---\nPrompt");
+    world.sh("ln -s a.md ../home/link.md").ok();
+    let apart = |tasks: Value| {
+        let plan = plan(&world, "a.chain.json", &json!([{"parallel": tasks}]).to_string());
+        each(&each(&plan["chain"][0]["group"]["tasks"], "options"), "outputApart")
+    };
+    let task = |output: &str| json!({"run": "a", "output": output});
+    let in_home = format!("{}/a.md", world.env["HOME"]);
+    let same = [
+        ("a.md", "./a.md"),
+        ("a.md", "{chain_dir}/a.md"),
+        ("a.md", "b/../a.md"),
+        ("/x/a.md", "/x//a.md"),
+        ("~/a.md", &in_home),
+        ("~/a.md", "~/link.md"),
+    ];
+    for (first, second) in same {
+        assert_eq!(apart(json!([task(first), task(second), task("/a.md")])), json!([true, true, false]), "{second}");
+    }
+    assert_eq!(apart(json!([{"agent": "scribe"}, task("/x/a.md")])), json!([true, true]));
+    assert_eq!(apart(json!([{"agent": "local"}, task("a.md")])), json!([true, false]));
+}

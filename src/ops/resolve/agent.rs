@@ -42,7 +42,7 @@ impl Resolver<'_> {
             replace_prompt: agent.replace_prompt,
             reads: step.reads.as_ref().map_or(agent.reads, |names| names.0.clone()),
             progress: step.progress.as_ref().map_or(agent.progress, |flag| flag.0),
-            context: self.starting_point(step, agent.forks, &runtime)?,
+            context: self.starting_point(step, &agent.name, agent.forks, &runtime)?,
             max_depth: agent.max_depth,
             name: agent.name,
             runtime: runtime.clone(),
@@ -85,7 +85,7 @@ impl Resolver<'_> {
         }))
     }
 
-    fn starting_point(&self, step: &Step, forks_by_default: bool, runtime: &str) -> Result<Context> {
+    fn starting_point(&mut self, step: &Step, agent: &str, forks_by_default: bool, runtime: &str) -> Result<Context> {
         let obstacle = match &self.previous_runtime {
             None => Some("there is no agent step before this one".to_owned()),
             Some(previous) if previous != runtime => {
@@ -101,6 +101,10 @@ impl Resolver<'_> {
             (Some(true), Some(obstacle)) => Err(self
                 .at(step, "context", format!("`context: fork` cannot work: {obstacle}"))
                 .hint("hand the output on with {previous} instead")),
+            (None, Some(obstacle)) if forks_by_default => {
+                self.note(format!("{agent}: `defaultContext: fork` has no effect: {obstacle}"));
+                Ok(Context::Fresh)
+            }
             (asked, None) if asked.unwrap_or(forks_by_default) => Ok(Context::Previous),
             _ => Ok(Context::Fresh),
         }

@@ -2,12 +2,17 @@
 //! starts is found here.
 
 mod agent;
+mod effects;
+mod notes;
 mod options;
+mod outputs;
+mod placeholders;
 mod runtimes;
+mod script;
 mod steps;
 mod templates;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::Context;
@@ -48,17 +53,25 @@ pub struct Resolver<'a> {
     pub inherited: BTreeMap<String, Runtime>,
     pub runtimes: BTreeMap<String, Runtime>,
     pub notes: Vec<String>,
+    /// Every note so far, shown or not.
+    noted: HashSet<String>,
     pub worktree_setup: Option<String>,
     /// The chain file being resolved.
     pub file: Option<PathBuf>,
     prompts: Vec<String>,
     /// The outputs that a template may name at this point.
     outputs: Vec<String>,
+    /// The outputs that a template may name as well, since a later step of the loop gives them.
+    later_outputs: Vec<String>,
+    /// What the fan-outs so far call their items.
+    items: Vec<String>,
     /// The runtime of the last agent step so far.
     previous_runtime: Option<String>,
     /// An agent that was named by its path.
     given_agent: Option<Found<Agent>>,
     has_task: bool,
+    /// Some template is given the task.
+    reads_task: bool,
 }
 
 impl<'a> Resolver<'a> {
@@ -73,13 +86,17 @@ impl<'a> Resolver<'a> {
             inherited: BTreeMap::new(),
             runtimes: BTreeMap::new(),
             notes: Vec::new(),
+            noted: HashSet::new(),
             worktree_setup: None,
             file: None,
             prompts: Vec::new(),
             outputs: Vec::new(),
+            later_outputs: Vec::new(),
+            items: Vec::new(),
             previous_runtime: None,
             given_agent: None,
             has_task: false,
+            reads_task: false,
         }
     }
 
@@ -99,6 +116,7 @@ impl<'a> Resolver<'a> {
         chain.warnings.iter().for_each(|warning| self.note(warning.clone()));
         self.worktree_setup = chain.worktree_setup.map(|setup| setup.0);
         let nodes = self.sequence(&chain.chain, steps::Place::TOP)?;
+        self.note_idle_flags(&nodes);
         self.work(chain.name.map_or(target.to_owned(), |name| name.0), task, nodes)
     }
 
@@ -176,12 +194,6 @@ impl<'a> Resolver<'a> {
     fn agent_names(&self) -> impl Iterator<Item = &str> {
         let agents = self.catalog.agents().iter().filter(|found| !found.shadowed).map(|found| found.name.as_str());
         agents.chain(self.runtime_names())
-    }
-
-    pub fn note(&mut self, note: String) {
-        if self.notes.len() < 40 && !self.notes.contains(&note) {
-            self.notes.push(note);
-        }
     }
 
     /// An error at a key of a step.

@@ -1,14 +1,13 @@
 //! The shape of a chain: which keys go together, and what its templates name.
 
-use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
-use super::Resolver;
-use super::templates::LATER;
+use super::{Resolver, outputs};
 use crate::catalog::chain::{self, Parallel, Run, Step};
 use crate::catalog::scalar::Text;
 use crate::model::error::{Error, Result};
-use crate::model::plan::{Call, Expand, Group, Node, Options, Repeat, Task, Tree};
+use crate::model::plan::{Call, Expand, Group, Node, Options, Repeat, Task};
 use crate::model::template::{self, Piece, Scope};
 
 const KINDS: [&str; 6] = ["agent", "run", "parallel", "expand", "repeat", "approve"];
@@ -56,9 +55,9 @@ const SHARED_KEYS: [&str; 11] = [
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     /// No step before it has an output.
-    first: bool,
+    pub first: bool,
     in_group: bool,
-    scope: Scope<'a>,
+    pub scope: Scope<'a>,
 }
 
 impl Place<'_> {
@@ -187,19 +186,12 @@ impl Resolver<'_> {
             })
             .collect();
         // A round may name what a later step gave in the round before.
-        let ahead: Vec<String> = steps.iter().flat_map(names_in).map(|name| format!("{LATER}{name}")).collect();
-        self.outputs.extend(ahead.iter().cloned());
+        let outer = self.later_outputs.len();
+        self.later_outputs.extend(steps.iter().flat_map(names_in));
         let body = self.sequence(&steps, Place { scope: Scope { in_loop: true, ..place.scope }, ..place })?;
-        self.outputs.retain(|name| !ahead.contains(name));
+        self.later_outputs.truncate(outer);
 
-        if body.iter().flat_map(Node::tasks).any(|task| task.options.tree == Some(Tree::Own)) {
-            let warning = self.at(
-                step,
-                "repeat",
-                "`until` and the next round do not see what a step does in a worktree of its own",
-            );
-            self.note(warning.hint("to keep a loop out of your checkout, run the chain with --worktree").to_string());
-        }
+        self.note_weak_check(step, "until", &until);
         self.refuse_placeholders(step, "until", &until, place.scope)?;
         let options = Options {
             label: text(&step.label),
@@ -207,7 +199,9 @@ impl Resolver<'_> {
             ..self.options(step, false)?
         };
         let until = Task { call: Call::Shell(until), input: "{previous}".into(), options };
-        Ok(Node::Repeat(Arc::new(Repeat { body, until: until.into(), max })))
+        let repeat = Repeat { body, until: until.into(), max };
+        self.note_blind_until(step, &repeat);
+        Ok(Node::Repeat(Arc::new(repeat)))
     }
 
     fn group(&mut self, step: &Step, place: Place) -> Result<Node> {
@@ -219,19 +213,20 @@ impl Resolver<'_> {
             None => &[],
         };
         let scope = Scope { item: expand.as_ref().map(|expand| expand.item.as_str()), ..place.scope };
-        let (mut tasks, mut outputs) = (Vec::new(), HashMap::<&String, u32>::new());
-        members
-            .iter()
-            .filter_map(|member| member.output.as_ref()?.0.as_ref())
-            .for_each(|path| *outputs.entry(path).or_default() += 1);
+        if let Some(item) = scope.item {
+            self.items.push(item.to_owned());
+        }
+        self.note_overridden(step, members, &SHARED_KEYS);
+        let runtime_before = self.previous_runtime.clone();
+        let mut tasks = Vec::new();
         for member in members {
             if !matches!(self.kind(member)?, "agent" | "run") {
                 return Err(self
                     .at(member, "", "a group holds only `agent` and `run` tasks")
                     .hint("put this step before or after the group"));
             }
-            let mut task = self.task(&shared(member, step), Place { in_group: true, scope, ..place })?;
-            task.options.output_apart |= task.options.output.as_ref().is_some_and(|path| outputs.get(path) > Some(&1));
+            let task = self.task(&shared(member, step), Place { in_group: true, scope, ..place })?;
+            self.note_idle_fork(member, &task, runtime_before.as_deref());
             if expand.is_some() && (members.len() > 1 || task.options.count.is_some()) {
                 return Err(self
                     .at(step, "parallel", "a fan-out has one task, with no `count`, which each item gets")
@@ -242,12 +237,14 @@ impl Resolver<'_> {
                     .at(member, "as", "`as` would name many outputs here")
                     .hint("name them together, with `collect: {as: NAME}` on the group"));
             }
-            tasks.push(Arc::new(task));
+            tasks.push(task);
         }
+        let written: Vec<_> = members.iter().map(|member| member.output.as_ref()?.0.as_deref()).collect();
+        outputs::keep_apart(&mut tasks, &written, self.context.variable("HOME").map(Path::new));
         for (member, task) in members.iter().zip(&tasks) {
             self.declare(member, "as", task.options.name.as_ref())?;
         }
-        self.finish_group(step, tasks, expand)
+        self.finish_group(step, tasks.into_iter().map(Arc::new).collect(), expand)
     }
 
     fn finish_group(&mut self, step: &Step, tasks: Vec<Arc<Task>>, expand: Option<Expand>) -> Result<Node> {
@@ -261,15 +258,9 @@ impl Resolver<'_> {
         self.declare(step, "as", name.as_ref())?;
         self.declare(step, "collect", collect.as_ref())?;
         let fail_fast = step.fail_fast.as_ref().is_some_and(|flag| flag.0);
-        Ok(Node::Group(Arc::new(Group {
-            tasks,
-            expand,
-            concurrency,
-            fail_fast,
-            label: text(&step.label),
-            name,
-            collect,
-        })))
+        let group = Group { tasks, expand, concurrency, fail_fast, label: text(&step.label), name, collect };
+        self.note_idle_group_keys(step, &group);
+        Ok(Node::Group(Arc::new(group)))
     }
 
     fn expand(&self, step: &Step, expand: &chain::Expand) -> Result<Expand> {
@@ -293,33 +284,27 @@ impl Resolver<'_> {
 
     fn task(&mut self, step: &Step, place: Place) -> Result<Task> {
         let mut options = self.options(step, place.in_group)?;
-        if step.slurm.is_some() && options.slurm.is_none() && self.defaults.on_slurm.is_none() {
-            self.note(
-                "a step has `slurm` keys but runs here; `backend: slurm` or --backend slurm sends it to the cluster"
-                    .into(),
-            );
-        }
         // In a loop, the first step's input is the task in the first round and an output after that.
         let input = text(&step.task)
             .unwrap_or_else(|| if place.first && !place.scope.in_loop { "{task}" } else { "{previous}" }.into());
         let call = match &step.run {
             Some(run) => {
                 self.allow(step, "a `run` step", &[&["run"], &TASK_KEYS])?;
-                self.command_call(step, run, place.scope)?
+                self.command_call(step, run, place)?
             }
             None => {
                 self.allow(step, "an `agent` step", &[&["agent"], &TASK_KEYS, &AGENT_KEYS])?;
                 let call = self.agent_call(step, &mut options)?;
-                call.reads.iter().try_for_each(|path| self.check_template(step, "reads", path, place.scope))?;
+                call.reads.iter().try_for_each(|path| self.check_template(step, "reads", path, place))?;
                 self.require_task(step, &input, place)?;
                 Call::Agent(Box::new(call))
             }
         };
-        self.check_template(step, "task", &input, place.scope)?;
-        options.env.values().try_for_each(|value| self.check_template(step, "env", value, place.scope))?;
+        self.check_template(step, "task", &input, place)?;
+        options.env.values().try_for_each(|value| self.check_template(step, "env", value, place))?;
         options.verify.iter().try_for_each(|script| self.refuse_placeholders(step, "verify", script, place.scope))?;
         if let Some(path) = &options.output {
-            self.check_template(step, "output", path, place.scope)?;
+            self.check_template(step, "output", path, place)?;
             let names_item = template::split(path, place.scope).iter().any(|piece| matches!(piece, Piece::Item(_)));
             let many =
                 place.scope.item.is_some() || options.count.is_some_and(|count| count > 1) || step.output.is_none();
@@ -329,16 +314,18 @@ impl Resolver<'_> {
                 .at(step, "outputMode", "`outputMode: file-only` needs a file")
                 .hint("name one with `output`"));
         }
-        Ok(Task { call, input, options })
+        let task = Task { call, input, options };
+        self.note_idle_task_keys(step, &task, place.scope);
+        Ok(task)
     }
 
-    fn command_call(&self, step: &Step, run: &Run, scope: Scope) -> Result<Call> {
+    fn command_call(&mut self, step: &Step, run: &Run, place: Place) -> Result<Call> {
         let call = match run {
             Run::Shell(script) => {
-                self.refuse_placeholders(step, "run", &script.0, scope).map(|()| Call::Shell(script.0.clone()))?
+                self.refuse_placeholders(step, "run", &script.0, place.scope).map(|()| Call::Shell(script.0.clone()))?
             }
             Run::Argv(words) => {
-                words.iter().try_for_each(|word| self.check_template(step, "run", &word.0, scope))?;
+                words.iter().try_for_each(|word| self.check_template(step, "run", &word.0, place))?;
                 Call::Argv(words.iter().map(|word| word.0.clone()).collect())
             }
         };

@@ -1,29 +1,42 @@
 //! Checks what templates name, and that no shell string is taken for one.
 
 use super::Resolver;
+use super::placeholders::{self, Names};
+use super::steps::Place;
 use crate::catalog::chain::Step;
 use crate::model::error::{Result, suggest};
 use crate::model::template::{self, Piece, Scope};
 
-/// Marks an output that a later step of the loop gives.
-pub const LATER: char = '>';
-
 impl Resolver<'_> {
-    pub(super) fn check_template(&self, step: &Step, key: &str, template: &str, scope: Scope) -> Result<()> {
-        template::split(template, scope).into_iter().try_for_each(|piece| match piece {
-            Piece::Output(name) => self.require_output(step, key, name, true),
-            Piece::Text(_) | Piece::Task | Piece::Previous | Piece::ChainDir | Piece::Until | Piece::Item(_) => Ok(()),
-        })
+    pub(super) fn check_template(&mut self, step: &Step, key: &str, template: &str, place: Place) -> Result<()> {
+        for piece in template::split(template, place.scope) {
+            match piece {
+                Piece::Output(name) => self.require_output(step, key, name, true)?,
+                Piece::Task => self.reads_task = true,
+                Piece::Previous => self.reads_task |= place.first,
+                Piece::Text(_) | Piece::ChainDir | Piece::Until | Piece::Item(_) => {}
+            }
+        }
+        let names = Names { outputs: &self.outputs, items: &self.items };
+        for (written, advice) in placeholders::near_misses(template, place.scope, &names) {
+            self.warn(
+                step,
+                key,
+                format!("{written} in `{key}` is not a placeholder here, and stays as it is; {advice}"),
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn require_output(&self, step: &Step, key: &str, name: &str, or_later: bool) -> Result<()> {
-        if self.outputs.iter().any(|known| known == name || or_later && known.strip_prefix(LATER) == Some(name)) {
+        let is_in = |outputs: &[String]| outputs.iter().any(|known| known == name);
+        if is_in(&self.outputs) || or_later && is_in(&self.later_outputs) {
             return Ok(());
         }
-        let hint = if self.outputs.is_empty() {
+        let hint = if self.outputs.is_empty() && self.later_outputs.is_empty() {
             "name an earlier step's output with `as`".into()
         } else {
-            suggest(name, self.outputs.iter().map(|known| known.trim_start_matches(LATER)))
+            suggest(name, self.outputs.iter().chain(&self.later_outputs).map(String::as_str))
         };
         Err(self.at(step, key, format!("no earlier step has an output called `{name}`")).hint(hint))
     }

@@ -1,0 +1,192 @@
+//! Points out keys and flags that are allowed where they stand, and do nothing there.
+
+use super::{Resolver, script};
+use crate::catalog::chain::Step;
+use crate::model::plan::{AgentCall, Context, Group, Node, Permissions, Repeat, Task, Tree};
+use crate::model::template::{self, Scope};
+use crate::model::tools;
+
+/// Every step is given these, whatever its `env` says.
+const OWN_VARIABLES: [&str; 6] =
+    ["COHORT_HOME", "COHORT_RUN_ID", "COHORT_STEP", "COHORT_ATTEMPT", "COHORT_CHAIN_DIR", "COHORT_SCRATCH"];
+
+impl Resolver<'_> {
+    /// A flag has an effect if some step ends up with its value.
+    pub(super) fn note_idle_flags(&mut self, chain: &[Node]) {
+        let defaults = self.defaults;
+        let tasks: Vec<&Task> = chain.iter().flat_map(Node::tasks).collect();
+        let written = without_checks(chain);
+        let agents: Vec<&AgentCall> = tasks.iter().filter_map(|task| task.agent()).collect();
+        let no_task = |has_it: &dyn Fn(&Task) -> bool| !tasks.iter().any(|task| has_it(task));
+        // A chain with no agent at all has a note of its own.
+        let no_agent = |has_it: &dyn Fn(&AgentCall) -> bool| !agents.is_empty() && !agents.iter().any(|it| has_it(it));
+
+        let runtime = defaults.runtime.as_ref();
+        let flags = [
+            ("runtime", runtime.is_some_and(|name| no_agent(&|agent| agent.runtime.eq_ignore_ascii_case(name)))),
+            ("model", defaults.model.is_some() && no_agent(&|agent| agent.model == defaults.model)),
+            ("permissions", defaults.permissions.is_some_and(|level| no_agent(&|agent| agent.permissions == level))),
+            (
+                "timeout",
+                defaults.timeout.is_some_and(|time| no_task(&|task| task.options.timeout.unwrap_or(0) == time)),
+            ),
+            (
+                "idle-timeout",
+                defaults
+                    .idle_timeout
+                    .is_some_and(|time| no_task(&|task| task.options.idle_timeout.unwrap_or(0) == time)),
+            ),
+            ("retries", defaults.retries.is_some_and(|count| written.iter().all(|task| task.options.retries != count))),
+            ("pool", defaults.pools.iter().any(|pool| no_task(&|task| task.options.pools.contains(pool)))),
+            ("worktree", defaults.worktree && written.iter().all(|task| task.options.tree.is_none())),
+            ("backend", defaults.on_slurm.is_some_and(|slurm| no_task(&|task| task.options.slurm.is_some() == slurm))),
+        ];
+        for (flag, is_idle) in flags {
+            if is_idle {
+                self.note(format!("--{flag} has no effect: every step that it could apply to says otherwise"));
+            }
+        }
+        if self.has_task && !self.reads_task {
+            self.note("the task that was given has no effect: no step reads it; put {task} in a step's `task`".into());
+        }
+    }
+
+    pub(super) fn note_idle_task_keys(&mut self, step: &Step, task: &Task, scope: Scope) {
+        let options = &task.options;
+        let is_own = |key: &str| step.keys.iter().any(|(given, _)| given == key);
+        let is_local_by_choice = self.defaults.on_slurm.is_some() && !(is_own("backend") && is_own("slurm"));
+        if step.slurm.is_some() && options.slurm.is_none() && !is_local_by_choice {
+            self.note(
+                "a step has `slurm` keys but runs here; `backend: slurm` or --backend slurm sends it to the cluster"
+                    .into(),
+            );
+        }
+        if let (Some(idle), Some(whole)) = (options.idle_timeout, options.timeout)
+            && idle >= whole
+            && is_own("idleTimeout")
+        {
+            self.warn(step, "idleTimeout", "`idleTimeout` has no effect: the step's timeout is no longer");
+        }
+        for name in OWN_VARIABLES {
+            if options.env.contains_key(name) {
+                self.warn(step, "env", format!("{name} in `env` has no effect: cohort sets it"));
+            }
+        }
+        if let Some(script) = &options.verify {
+            self.note_weak_check(step, "verify", script);
+        }
+        self.note_plain_text(step, scope);
+        if let Some(agent) = task.agent() {
+            self.note_idle_agent_keys(step, agent);
+        }
+    }
+
+    fn note_idle_agent_keys(&mut self, step: &Step, agent: &AgentCall) {
+        let name = &agent.name;
+        if agent.replace_prompt && agent.system_prompt.is_none() {
+            self.note(format!("{name}: `systemPromptMode: replace` has no effect: the agent has no prompt"));
+        }
+        // A runtime that runs as written is not held to its permissions, and has a note that says so.
+        if self.runtimes.get(&agent.runtime).is_some_and(|runtime| !runtime.flags) {
+            return;
+        }
+        let is_reading = |tool: &String| tools::READING.contains(&tool.as_str());
+        let only_reads = agent.tools.as_ref().is_some_and(|tools| tools.iter().all(is_reading));
+        let is_read_only = agent.permissions == Permissions::ReadOnly;
+        if agent.progress && (is_read_only || only_reads) {
+            self.warn(step, "progress", format!("`progress` has no effect: {name} cannot write progress.md"));
+        }
+        if step.permissions.is_some() && agent.permissions == Permissions::Edit && only_reads {
+            self.warn(step, "permissions", format!("`permissions: edit` has no effect: no tool of {name} can write"));
+        }
+    }
+
+    /// Placeholders in keys that are not templates.
+    fn note_plain_text(&mut self, step: &Step, scope: Scope) {
+        let mut texts = Vec::new();
+        for (key, value) in [("label", &step.label), ("phase", &step.phase), ("model", &step.model)] {
+            if let Some(text) = value {
+                texts.push((key, &text.0));
+            }
+        }
+        if let Some(words) = &step.args {
+            texts.extend(words.0.iter().map(|word| ("args", word)));
+        }
+        for (key, text) in texts {
+            if template::split(text, scope).len() > 1 {
+                self.warn(step, key, format!("`{key}` is not a template, so its placeholder is not replaced"));
+            }
+        }
+    }
+
+    /// `verify` and `until` are judged by one exit code.
+    pub(super) fn note_weak_check(&mut self, step: &Step, key: &str, script: &str) {
+        if script.trim().is_empty() {
+            self.warn(step, key, format!("`{key}` is empty, so it always passes"));
+        } else if script::hides_failures(script) {
+            let advice = "start it with `set -e`, or join them with &&";
+            self.warn(
+                step,
+                key,
+                format!("`{key}` has several commands, and only the last line or command counts; {advice}"),
+            );
+        }
+    }
+
+    pub(super) fn note_idle_group_keys(&mut self, step: &Step, group: &Group) {
+        let is_one_task = group.expand.is_none() && matches!(&group.tasks[..], [task] if task.copies() == 1);
+        if is_one_task && step.concurrency.is_some() {
+            self.warn(step, "concurrency", "`concurrency` has no effect: there is only one task");
+        }
+        if group.fail_fast && is_one_task {
+            self.warn(step, "failFast", "`failFast` has no effect: there is only one task");
+        } else if group.fail_fast && group.tasks.iter().all(|task| task.options.continue_on_error) {
+            self.warn(step, "failFast", "`failFast` has no effect: every task has `continueOnError`");
+        }
+    }
+
+    /// The keys that a group takes on behalf of its tasks, where none of them is left to take one.
+    pub(super) fn note_overridden(&mut self, group: &Step, members: &[Step], shared_keys: &[&str]) {
+        for (key, _) in &group.keys {
+            let has_own = |member: &Step| member.keys.iter().any(|(own, _)| own == key);
+            if shared_keys.contains(&key.as_str()) && members.iter().all(has_own) {
+                self.warn(group, key, format!("`{key}` has no effect on this group: every task has its own"));
+            }
+        }
+    }
+
+    /// A task forks the agent before its group, which ran on `before`, and never another task of it.
+    pub(super) fn note_idle_fork(&mut self, member: &Step, task: &Task, before: Option<&str>) {
+        let Some(agent) = task.agent() else { return };
+        if matches!(agent.context, Context::Previous) && before != Some(&agent.runtime) {
+            let cause = format!("the last agent step before this group, if any, does not run on {}", agent.runtime);
+            self.warn(member, "context", format!("`context: fork` has no effect: {cause}"));
+        }
+    }
+
+    /// `until` can only judge the work if it runs where the work is done.
+    pub(super) fn note_blind_until(&mut self, step: &Step, repeat: &Repeat) {
+        let body: Vec<&Task> = repeat.body.iter().flat_map(Node::tasks).collect();
+        if body.iter().any(|task| task.options.tree == Some(Tree::Own)) {
+            let fault = "`until` and the next round do not see what a step does in a worktree of its own";
+            let advice = "to keep a loop out of your checkout, run the chain with --worktree";
+            self.warn(step, "repeat", format!("{fault}; {advice}"));
+        }
+        if repeat.until.options.tree.is_some() && body.iter().any(|task| task.options.tree.is_none()) {
+            let fault = "`until` runs in the run's worktree, and does not see what a step with `worktree: false` does";
+            self.warn(step, "until", fault);
+        }
+    }
+}
+
+/// The tasks of a chain, less each loop's `until`, which has no `retries` or `worktree` key to override a flag with.
+fn without_checks(chain: &[Node]) -> Vec<&Task> {
+    let mut tasks = Vec::new();
+    for node in chain {
+        match node {
+            Node::Repeat(repeat) => tasks.extend(without_checks(&repeat.body)),
+            Node::Task(_) | Node::Group(_) | Node::Approve(_) => tasks.extend(node.tasks()),
+        }
+    }
+    tasks
+}

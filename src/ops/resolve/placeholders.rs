@@ -1,0 +1,86 @@
+//! Finds braces that look meant as a placeholder, and are not one.
+
+use crate::model::error::near_miss;
+use crate::model::template::{self, Scope};
+
+/// No placeholder is longer, and the search for a closing brace stops here.
+const LONGEST: usize = 100;
+
+/// The names that a chain has given so far.
+pub struct Names<'a> {
+    pub outputs: &'a [String],
+    /// The items of its fan-outs.
+    pub items: &'a [String],
+}
+
+/// Each near miss in `template` as it is written, with advice.
+pub fn near_misses<'a>(template: &'a str, scope: Scope, names: &Names) -> Vec<(&'a str, String)> {
+    let mut found = Vec::new();
+    for (open, _) in template.match_indices('{') {
+        let Some(length) = template[open..].bytes().take(LONGEST).position(|byte| byte == b'}') else { continue };
+        let close = open + length;
+        let inside = &template[open + 1..close];
+        if template::split(&template[open..=close], scope).len() > 1
+            || is_code(&template[..open], inside, &template[close + 1..])
+        {
+            continue;
+        }
+        if let Some(advice) = advice(inside, scope, names) {
+            found.push((&template[open..=close], advice));
+        }
+    }
+    found
+}
+
+/// Whether the braces belong to another language: `${x}`, `@{x}`, `f"{x}"` or `const { x } = y`.
+fn is_code(before: &str, inside: &str, after: &str) -> bool {
+    if before.strip_suffix('{').unwrap_or(before).ends_with(['$', '@', '%', '\\']) {
+        return true;
+    }
+    let near = &before[before.floor_char_boundary(before.len().saturating_sub(LONGEST))..];
+    let line = near.rsplit('\n').next().unwrap_or(near);
+    for quote in ['"', '\''] {
+        let lead = line.rsplit_once(quote).and_then(|(lead, _)| lead.strip_suffix('f'));
+        if lead.is_some_and(|lead| lead.ends_with(['(', ' ', '='])) {
+            return true;
+        }
+    }
+    let is_padded = inside.starts_with(' ') && inside.ends_with(' ');
+    let after = after.trim_start_matches(' ');
+    is_padded && ["=", ";", ")", "from '", "from \""].iter().any(|code| after.starts_with(code))
+}
+
+fn advice(inside: &str, scope: Scope, names: &Names) -> Option<String> {
+    let inside = inside.trim_matches([' ', '\t', '\u{a0}']);
+    let (head, path) = match inside.split_once('.') {
+        Some((head, path)) => (head.trim_end(), Some(path.trim_start())),
+        None => (inside, None),
+    };
+    let head = if head.eq_ignore_ascii_case("chain dir") { "chain_dir" } else { head };
+    let is_path = |path: &str| path.split('.').all(|part| template::is_name(&format!("_{part}")));
+    if !template::is_name(head) || !path.is_none_or(is_path) {
+        return None;
+    }
+    let field = path.map(|path| format!(".{path}")).unwrap_or_default();
+    let meant = |name: &str| Some(format!("did you mean {{{name}{field}}}?"));
+
+    if head == "item" || names.items.iter().any(|item| item == head) {
+        return match scope.item {
+            Some(item) => meant(item),
+            None => Some("it has a value only in the task of its fan-out".into()),
+        };
+    }
+    if path.is_none() && names.outputs.iter().any(|output| output == head) {
+        return Some(format!("did you mean {{outputs.{head}}}?"));
+    }
+    let known = ["task", "previous", "chain_dir", "until", "outputs"].into_iter().chain(scope.item);
+    match (near_miss(head, known)?, path) {
+        (item, _) if Some(item) == scope.item => meant(item),
+        ("outputs", Some(_)) => meant("outputs"),
+        ("outputs", None) if head == "outputs" => Some("name one, as in {outputs.NAME}".into()),
+        ("previous", Some(_)) => Some("{previous} is text, and has no fields".into()),
+        ("until", None) if !scope.in_loop => Some("{until} has a value only inside `repeat`".into()),
+        ("outputs", None) | (_, Some(_)) => None,
+        (name, None) => meant(name),
+    }
+}
