@@ -2,6 +2,8 @@
 //!
 //! The server runs outside an agent's sandbox, so through it even a sandboxed agent can delegate.
 
+mod brief;
+
 use std::path::PathBuf;
 use std::slice;
 use std::time::Duration;
@@ -15,19 +17,14 @@ use serde_json::{Value, json};
 
 use crate::catalog::scalar;
 use crate::model::error::{Error, Result};
-use crate::model::outcome::StepState;
-use crate::model::status::Status;
 use crate::model::usage::Budget;
 use crate::ops::submit::{self, Options, Target};
 use crate::ops::wait::{self, Until};
 use crate::ops::{Context, Defaults, control, definitions, result, status};
-use crate::store::RunDir;
 
 /// Clients give up on a call after about a minute.
 const USUAL_WAIT: f64 = 30.0;
 const LONGEST_WAIT: f64 = 600.0;
-/// How much of an output a result holds. `outputFile` has all of it.
-const OUTPUT_HEAD: usize = 20 << 10;
 
 pub fn serve(context: &Context) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -157,7 +154,7 @@ impl Server {
         self.call(move |context| {
             let (run, bound) = (context.find(&id)?, timeout_seconds.unwrap_or(USUAL_WAIT).clamp(0.0, LONGEST_WAIT));
             wait::wait(slice::from_ref(&run), Until::All, Some(Duration::from_secs_f64(bound)), |_| {})?;
-            Ok(outcome(&run, &result::current(&run)))
+            Ok(brief::outcome(&run, &result::current(&run)))
         })
         .await
     }
@@ -171,10 +168,8 @@ impl Server {
             let run = context.find(&id)?;
             let status = result::current(&run);
             match step {
-                Some(step) => {
-                    Ok(json!({"runId": run.id(), "results": result::select(&run, &status, &step)?.results(&run)?}))
-                }
-                None => Ok(outcome(&run, &status)),
+                Some(step) => Ok(brief::steps(&run, result::select(&run, &status, &step)?.results(&run)?)),
+                None => Ok(brief::outcome(&run, &status)),
             }
         })
         .await
@@ -217,29 +212,4 @@ impl ServerHandler for Server {
             .with_server_info(Implementation::new("cohort", env!("CARGO_PKG_VERSION")))
             .with_instructions("Delegate work to background agents and commands: `run`, then `wait` until `finished`.")
     }
-}
-
-/// A result that is short enough for the caller's context, with what a person would be shown beside it.
-fn outcome(run: &RunDir, status: &Status) -> Value {
-    let mut result = result::of(run, status);
-    result.output_truncated |= result.output.len() > OUTPUT_HEAD;
-    result.output.truncate(result.output.floor_char_boundary(OUTPUT_HEAD));
-    let failed: Vec<_> =
-        status.steps.iter().filter(|step| step.status == StepState::Failed).take(3).map(|step| &step.id).collect();
-    let complaints =
-        status::complaints(run, &failed).into_iter().map(|(step, text)| json!({"step": step, "text": text}));
-    let changed = status
-        .steps
-        .iter()
-        .filter_map(|step| Some((&step.id, step.worktree.as_ref().filter(|tree| tree.reference.is_some())?)));
-
-    let mut value = json!(result);
-    value.as_object_mut().map(|fields| (fields.remove("results"), fields.remove("runtimes")));
-    value["finished"] = status.state.is_at_rest().into();
-    value["stderr"] = complaints.collect();
-    value["changes"] = changed
-        .take(100)
-        .map(|(step, tree)| json!({"step": step, "files": tree.files_changed, "ref": tree.reference}))
-        .collect();
-    value
 }

@@ -102,6 +102,37 @@ fn runs_started_over_mcp_outlive_the_server() {
 }
 
 #[test]
+fn an_mcp_result_for_a_step_is_capped_and_says_so() {
+    let world = World::new();
+    let steps = "[{run: 'echo [$(seq -s, 20000)]', outputSchema: {type: array}}, {run: seq 1000, count: 60, task: ''}, {run: 'echo [1]', outputSchema: {}}]";
+    let id = world.chain(steps, "");
+    world.wait(&id, 0);
+    let mut server = world.command(BINARY).arg("mcp").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut input = server.stdin.take().unwrap();
+    let mut output = BufReader::new(server.stdout.take().unwrap()).lines();
+    let hello =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+    writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})).unwrap();
+    output.next().unwrap().unwrap();
+    writeln!(input, "{}", json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).unwrap();
+    let [long, wide, short] = ["1", "2", "3"].map(|step| {
+        let params = json!({"name": "result", "arguments": {"id": id, "step": step}});
+        writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": step, "method": "tools/call", "params": params})).unwrap();
+        serde_json::from_str::<Value>(&output.next().unwrap().unwrap()).unwrap()["result"]["structuredContent"].take()
+    });
+    drop(input);
+    assert!(server.wait().unwrap().success());
+
+    let step = &long["results"][0];
+    assert_eq!(step["output"].as_str().unwrap().len(), 20 << 10);
+    assert!(step["outputTruncated"] == true && step["structured"].is_null() && step["outputFile"].is_string());
+    assert_has(long["note"].as_str().unwrap(), &["was cut"]);
+    assert_eq!(wide["results"].as_array().unwrap().len() as u64 + wide["resultsOmitted"].as_u64().unwrap(), 60);
+    assert!(wide.to_string().len() < 66 << 10);
+    assert!(short["results"][0]["structured"] == json!([1]) && short["note"].is_null());
+}
+
+#[test]
 #[ignore = "needs tmux"]
 fn the_dashboard_shows_and_controls_runs_and_restores_the_terminal() {
     let mut world = World::new();

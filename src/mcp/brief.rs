@@ -1,0 +1,73 @@
+//! Results that are short enough for the caller's context.
+
+use serde_json::{Value, json};
+
+use crate::model::outcome::StepState;
+use crate::model::status::{Status, StepResult};
+use crate::ops::{result, status};
+use crate::store::RunDir;
+
+/// How much output a result holds, over all its steps. `outputFile` has all of it.
+const OUTPUT_HEAD: usize = 20 << 10;
+/// How many steps a result lists, and how many bytes of JSON it stops at.
+const MOST_STEPS: usize = 50;
+const MOST_BYTES: usize = 64 << 10;
+
+/// A run's result, with what a person would be shown beside it.
+pub fn outcome(run: &RunDir, status: &Status) -> Value {
+    let mut result = result::of(run, status);
+    result.output_truncated |= result.output.len() > OUTPUT_HEAD;
+    result.output.truncate(result.output.floor_char_boundary(OUTPUT_HEAD));
+    let failed: Vec<_> =
+        status.steps.iter().filter(|step| step.status == StepState::Failed).take(3).map(|step| &step.id).collect();
+    let complaints =
+        status::complaints(run, &failed).into_iter().map(|(step, text)| json!({"step": step, "text": text}));
+    let changed = status
+        .steps
+        .iter()
+        .filter_map(|step| Some((&step.id, step.worktree.as_ref().filter(|tree| tree.reference.is_some())?)));
+
+    let mut value = json!(result);
+    value.as_object_mut().map(|fields| (fields.remove("results"), fields.remove("runtimes")));
+    value["finished"] = status.state.is_at_rest().into();
+    value["stderr"] = complaints.collect();
+    value["changes"] = changed
+        .take(100)
+        .map(|(step, tree)| json!({"step": step, "files": tree.files_changed, "ref": tree.reference}))
+        .collect();
+    value
+}
+
+/// The results of a step, or of the first steps of a group or a loop.
+pub fn steps(run: &RunDir, results: Vec<StepResult>) -> Value {
+    let total = results.len();
+    let share = OUTPUT_HEAD / total.clamp(1, MOST_STEPS);
+    let mut listed = Vec::new();
+    let mut bytes = 0;
+    let mut is_cut = false;
+    for mut step in results.into_iter().take(MOST_STEPS) {
+        if step.output.len() > share {
+            step.output.truncate(step.output.floor_char_boundary(share));
+            step.output_truncated = true;
+            step.structured = None;
+        }
+        let entry = json!(step);
+        bytes += entry.to_string().len();
+        if bytes > MOST_BYTES && !listed.is_empty() {
+            break;
+        }
+        is_cut |= step.output_truncated;
+        listed.push(entry);
+    }
+
+    let omitted = total - listed.len();
+    let mut value = json!({"runId": run.id(), "results": listed});
+    if omitted > 0 {
+        value["resultsOmitted"] = omitted.into();
+    }
+    if is_cut || omitted > 0 {
+        value["note"] =
+            "This result was cut. Ask for one step by its id, or read its `outputFile` for all of it.".into();
+    }
+    value
+}
