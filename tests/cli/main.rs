@@ -9,6 +9,7 @@ mod control;
 mod costs;
 mod crash_points;
 mod definitions;
+mod examples;
 mod faces;
 mod groups;
 mod housekeeping;
