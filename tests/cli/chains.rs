@@ -136,10 +136,7 @@ fn a_bad_chain_is_refused_with_its_line_and_a_hint() {
     world.cohort("run c.chain.json").refused(&["c.chain.json:3", "duplicate"]);
     world.cohort("run scout").refused(&["no task"]);
     assert!(world.marks().is_empty() && !world.path("state").exists());
-    assert_has(
-        world.try_chain("- run: 'true'\n  verfy: x", "-w").code(0).stderr,
-        &[":2: unknown key `verfy`", "`verify`"],
-    );
+    world.try_chain("- run: 'true'\n  verfy: x", "-w").refused(&[":2: unknown key `verfy`", "`verify`"]);
 }
 
 #[test]

@@ -183,6 +183,6 @@ fn the_until_green_example_works_until_the_tests_pass() {
     world.set("AFTER", "echo . >> progress");
     world.set("TEST", "echo still red; test $(wc -l < progress) = 3");
     let result = world.wait(&world.run(&format!("{} 'add a flag'", fixture("chains/until-green.chain.yaml"))), 0);
-    assert_eq!(each(&result, "exitCode"), json!([0, 0, 1, 0, 0]));
-    assert_has(call(&world, "2.2.1-1").1, &["add a flag", "The plan: hello", "still red"]);
+    assert_eq!(each(&result, "exitCode"), json!([0, 0, 0, 1, 0, 0]));
+    assert_has(call(&world, "3.2.1-1").1, &["add a flag", "The plan: hello", "still red"]);
 }
