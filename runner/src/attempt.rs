@@ -15,6 +15,7 @@ use crate::linux::{self, Process};
 use crate::lock::{self, Lock};
 use crate::resources::Resources;
 use crate::spawn::{self, Child, Role};
+use crate::sync::Changes;
 use crate::tree::{self, Sweep};
 
 /// Marks every process of an attempt, so that they can be found when its keeper is dead.
@@ -48,6 +49,9 @@ pub struct Job {
     pub log_limit: u64,
     /// Files that must have these SHA-256 digests where the keeper runs.
     pub required: Vec<(PathBuf, String)>,
+    /// What must be on disk before `exit.json` is.
+    #[serde(default)]
+    pub work: Option<Changes>,
     /// Absent on another host, where locks and FIFOs mean nothing.
     pub owner: Option<Owner>,
 }
@@ -72,6 +76,8 @@ pub mod wake_code {
     pub const UNWANTED: u8 = 0;
     /// There is an owner again.
     pub const OWNED: u8 = 10;
+    /// Only a later release can be the owner. The attempt goes on, and its keeper does not linger.
+    pub const TOO_NEW: u8 = 11;
 }
 
 /// `started`: on disk before the child exists. Without it, nothing ran.
@@ -84,7 +90,7 @@ pub struct Started {
     pub token: String,
 }
 
-/// `exit.json`: written last, once the processes have ended and the logs are synced.
+/// `exit.json`: written last, once the processes have ended and the logs and the work are synced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Exit {
@@ -99,6 +105,9 @@ pub struct Exit {
     pub unkillable: u32,
     pub stdout: Stream,
     pub stderr: Stream,
+    /// Why its work could not be synced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsynced: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -57,9 +57,18 @@ pub fn ring(path: &Path) {
     send(path, b'.');
 }
 
+/// As [`ring`], through a rope that is already open.
+pub fn pull(rope: &File) {
+    send_through(rope, b'.');
+}
+
 pub(crate) fn send(path: &Path, note: u8) {
-    if let Some(mut rope) = rope(path) {
-        // A full FIFO will wake its listener anyway.
-        let _ = rope.write(&[note]);
+    if let Some(rope) = rope(path) {
+        send_through(&rope, note);
     }
+}
+
+fn send_through(mut rope: &File, note: u8) {
+    // A full FIFO will wake its listener anyway.
+    let _ = rope.write(&[note]);
 }

@@ -1,16 +1,40 @@
 //! Private files that a reader sees whole or not at all, and that survive a power cut.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fmt;
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use nix::errno::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Names `path` in an error, keeping its kind.
+/// How long a state directory may be away, as in a remount, before it counts as gone.
+pub const LONGEST_ABSENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+struct AtPath(PathBuf, io::Error);
+
+impl fmt::Display for AtPath {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {}", self.0.display(), self.1)
+    }
+}
+
+impl std::error::Error for AtPath {}
+
+/// Names `path` in an error, keeping its kind and its [`errno`].
 pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error + '_ {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    move |error| io::Error::new(error.kind(), AtPath(path.to_owned(), error))
+}
+
+pub(crate) fn errno(error: &io::Error) -> Option<Errno> {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<AtPath>()) {
+        Some(AtPath(_, cause)) => errno(cause),
+        None => error.raw_os_error().map(Errno::from_raw),
+    }
 }
 
 /// Turns "no such file" into `None`.
@@ -22,10 +46,11 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Whether an error is likely to pass once room or memory is freed.
+/// Whether an error is likely to pass once room, memory, processes or descriptors are freed.
 pub fn is_transient(error: &io::Error) -> bool {
     use ErrorKind::*;
     matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem | OutOfMemory | WouldBlock)
+        || matches!(errno(error), Some(Errno::EMFILE | Errno::ENFILE))
 }
 
 /// Options that create a file for its owner alone.
@@ -58,8 +83,26 @@ pub fn remove(path: &Path) -> io::Result<()> {
     optional(fs::remove_file(path)).map(drop).map_err(at(path))
 }
 
+/// Removes a directory and all in it, read-only directories too.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    optional(fs::remove_dir_all(path)).map(drop).map_err(at(path))
+    let removed = match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            unlock_dirs(path);
+            fs::remove_dir_all(path)
+        }
+        removed => removed,
+    };
+    optional(removed).map(drop).map_err(at(path))
+}
+
+fn unlock_dirs(top: &Path) {
+    let mut pending = vec![top.to_owned()];
+    while let Some(dir) = pending.pop() {
+        if dir.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            let _ = fs::set_permissions(&dir, Permissions::from_mode(0o700));
+            pending.extend(fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
 }
 
 /// Syncs a file or a directory.
@@ -77,16 +120,24 @@ pub fn sync_parents(path: &Path, levels: usize) -> io::Result<()> {
 /// The temporary name is fixed, so that crashes leave at most one behind. The caller must therefore
 /// be the only writer of `path`, which it is by holding a lock.
 pub fn replace_with(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(".new");
-    let draft = PathBuf::from(draft);
-    let mut out = BufWriter::with_capacity(1 << 16, create(&draft)?);
+    let draft = path.with_added_extension("new");
+    replace_through(path, &draft, create(&draft)?, fill)
+}
+
+/// As [`replace_with`], through a `file` that the caller has created under the name `draft`.
+pub fn replace_through(
+    path: &Path,
+    draft: &Path,
+    file: File,
+    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, file);
     let written = fill(&mut out)
         .and_then(|()| out.flush())
         .and_then(|()| out.get_ref().sync_data())
-        .and_then(|()| fs::rename(&draft, path));
+        .and_then(|()| fs::rename(draft, path));
     if let Err(error) = written {
-        let _ = fs::remove_file(&draft);
+        let _ = fs::remove_file(draft);
         return Err(at(path)(error));
     }
     sync_parents(path, 1)

@@ -15,6 +15,7 @@ pub mod lock;
 pub mod program;
 pub mod resources;
 pub mod spawn;
+pub mod sync;
 
 mod log;
 mod tree;

@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use nix::libc;
 use nix::sys::prctl;
-use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use rustix::process::Signal;
@@ -57,6 +59,32 @@ pub(crate) fn command_line(pid: i32) -> Vec<u8> {
     fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()
 }
 
+/// Whether a process runs the very file that this one does.
+pub(crate) fn runs_own_program(pid: i32) -> bool {
+    let file = |path: &str| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    file(&format!("/proc/{pid}/exe")).is_some_and(|theirs| file(OWN_PROGRAM) == Some(theirs))
+}
+
+pub(crate) fn stderr_of(pid: i32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/fd/2")).ok()
+}
+
+/// Checks that processes can be found and signalled from here. Otherwise none could be ended.
+pub fn check_process_control() -> io::Result<()> {
+    let unusable = |what: &str, cause: io::Error| {
+        io::Error::other(format!("processes could not be ended from here, since {what}: {cause}"))
+    };
+    let own = getpid();
+    let listed = fs::read_dir("/proc").and_then(|mut entries| entries.next().transpose());
+    let link = listed.and_then(|_| fs::read("/proc/self/stat")).and_then(|_| fs::read_link("/proc/self"));
+    if link.map_err(|cause| unusable("/proc cannot be read", cause))? != Path::new(&own.as_raw_nonzero().to_string()) {
+        return Err(unusable("/proc is not this process's", io::Error::other("it belongs to another pid namespace")));
+    }
+    let handle = pidfd_open(own, PidfdFlags::empty()).map_err(|cause| unusable("pidfd_open fails", cause.into()))?;
+    // It means nothing to a process that is running.
+    pidfd_send_signal(handle, Signal::CONT).map_err(|cause| unusable("pidfd_send_signal fails", cause.into()))
+}
+
 pub(crate) fn has_in_environment(pid: i32, entry: &str) -> bool {
     fs::read(format!("/proc/{pid}/environ"))
         .is_ok_and(|environ| environ.split(|&byte| byte == 0).any(|found| found == entry.as_bytes()))
@@ -75,7 +103,29 @@ impl Process {
 }
 
 pub fn boot_id() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+    let path = Path::new("/proc/sys/kernel/random/boot_id");
+    Ok(fs::read_to_string(path).map_err(crate::durable::at(path))?.trim().to_owned())
+}
+
+/// Names the mount that holds `path`. From Linux 6.8, no later mount of the same boot has its number.
+pub fn mount_id(path: &Path) -> Option<u64> {
+    let wanted = StatxFlags::MNT_ID | StatxFlags::from_bits_retain(libc::STATX_MNT_ID_UNIQUE);
+    let found = statx(CWD, path, AtFlags::empty(), wanted).ok()?;
+    (found.stx_mask & wanted.bits() != 0).then_some(found.stx_mnt_id)
+}
+
+/// How much the whole machine has yet to write to its disks.
+pub(crate) fn unwritten_bytes() -> Option<u64> {
+    let memory = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = |name: &str| -> Option<u64> {
+        memory.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+    };
+    Some((kibibytes("Dirty:")? + kibibytes("Writeback:")?) << 10)
+}
+
+/// Syncs the whole filesystem that holds `file`.
+pub(crate) fn sync_filesystem(file: &File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(file)?)
 }
 
 pub fn pid_namespace() -> io::Result<u64> {

@@ -26,6 +26,13 @@ impl Lock {
         Ok(Lock(file))
     }
 
+    /// Waits for the lock on a directory, which needs no file of its own.
+    pub fn take_dir(path: &Path) -> io::Result<Lock> {
+        let dir = File::open(path).map_err(at(path))?;
+        FileExt::lock_exclusive(&dir).map_err(at(path))?;
+        Ok(Lock(dir))
+    }
+
     /// Takes the lock, unless it has an owner.
     pub fn try_take(path: &Path) -> io::Result<Option<Lock>> {
         let file = open(path)?;

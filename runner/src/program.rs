@@ -52,6 +52,6 @@ pub(crate) fn explain(program: &Path, error: &io::Error) -> String {
         (Some(Errno::E2BIG), _) => {
             format!("the arguments or environment of {name} are too long; pass large text on stdin")
         }
-        _ => format!("{name} could not be started: {error}"),
+        _ => format!("{name} could not be started: {}", crate::resources::explain(error)),
     }
 }

@@ -4,6 +4,9 @@
 //! Everything here is done as far as the kernel allows: without privilege, a hard limit cannot be
 //! raised and a priority cannot be improved.
 
+use std::io;
+
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustix::process::{getpriority_process, setpriority_process};
 use serde::{Deserialize, Serialize};
@@ -33,6 +36,11 @@ impl Resources {
         Resources { nice: getpriority_process(None).unwrap_or(0), limits: KINDS.iter().filter_map(limit).collect() }
     }
 
+    /// The hard limit on the size of a file, which holds for logs too.
+    pub fn largest_file(&self) -> u64 {
+        self.limits.iter().find(|(name, ..)| name == "fsize").map_or(u64::MAX, |&(_, _, hard)| hard)
+    }
+
     /// Takes these on. A hard limit is never lowered, so that this can be undone.
     pub fn assume(&self) {
         let _ = setpriority_process(None, self.nice);
@@ -54,4 +62,26 @@ pub fn lift() {
             let _ = setrlimit(kind, hard, hard);
         }
     }
+}
+
+/// How many descriptors this process may have open.
+pub fn most_descriptors() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+}
+
+/// The limit that an error comes from, which the system's own words do not name.
+pub fn limit_met(error: &io::Error) -> Option<&'static str> {
+    match crate::durable::errno(error)? {
+        Errno::EAGAIN => Some("the limit on processes (`ulimit -u`) was met"),
+        Errno::EMFILE => Some("the limit on open files (`ulimit -n`) was met"),
+        Errno::ENFILE => Some("the system's limit on open files was met"),
+        Errno::ENOMEM => Some("the limit on memory (`ulimit -v`) was met, or the machine has none left"),
+        Errno::EFBIG => Some("the limit on the size of a file (`ulimit -f`) was met"),
+        _ => None,
+    }
+}
+
+/// An error as a sentence, with the limit that it comes from.
+pub fn explain(error: &io::Error) -> String {
+    limit_met(error).map_or_else(|| error.to_string(), |limit| format!("{limit}: {error}"))
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -18,8 +18,13 @@ use nix::unistd::Pid;
 use crate::environ::Environ;
 use crate::{crash, linux};
 
+/// The file that is the stderr of every [`Role`], in the directory of the run that it serves.
+pub const LOG_NAME: &str = "runner.log";
+
 /// The hidden subcommands that this program starts itself with. A process running one belongs to
 /// a run of its own, so no sweep touches it or anything below it.
+///
+/// A release spares only the roles that it knows, so a new one would be ended by older keepers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Supervisor,
@@ -131,6 +136,8 @@ pub fn enter() -> io::Result<Handed> {
     // no value in this process owns.
     unsafe { linux::close_inherited() };
     linux::set_name();
+    // SAFETY: no handler is installed. A write past `ulimit -f` is then an error that can be reported.
+    unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
     std::env::set_current_dir("/")?;
     let handed =
         Handed { stdin: io::stdin().as_fd().try_clone_to_owned()?, stdout: io::stdout().as_fd().try_clone_to_owned()? };
@@ -138,6 +145,12 @@ pub fn enter() -> io::Result<Handed> {
     nix::unistd::dup2_stdin(&null)?;
     nix::unistd::dup2_stdout(&null)?;
     Ok(handed)
+}
+
+/// Undoes an inherited "ignore" of SIGCHLD, under which no child can be waited for.
+pub fn heed_children() {
+    // SAFETY: no handler is installed.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
 /// Sets the umask, and returns the one before.

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use crate::linux::{self, Process, Signal, Stat};
-use crate::spawn::Role;
+use crate::spawn::{LOG_NAME, Role};
 
 /// How often a sweep looks for processes that were born since it last looked.
 pub const RESCAN: Duration = Duration::from_millis(20);
@@ -32,7 +32,7 @@ pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
     }
     let mut found = Vec::new();
     while let Some(process) = pending.pop() {
-        if process.pid != std::process::id() as i32 && !is_ours(&linux::command_line(process.pid)) {
+        if process.pid != std::process::id() as i32 && !is_ours(process.pid, &linux::command_line(process.pid)) {
             pending.extend(children.remove(&process.pid).unwrap_or_default());
             found.push(process);
         }
@@ -40,8 +40,19 @@ pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
     found
 }
 
-fn is_ours(command_line: &[u8]) -> bool {
-    command_line.split(|&byte| byte == 0).nth(1).and_then(Role::from_argument).is_some()
+/// Whether a process plays a [`Role`]. A name proves nothing, so it must also be this very program,
+/// or, as another release would, have the log of the run that it names as its stderr.
+fn is_ours(pid: i32, command_line: &[u8]) -> bool {
+    let mut arguments = command_line.split(|&byte| byte == 0).skip(1);
+    if arguments.next().and_then(Role::from_argument).is_none() {
+        return false;
+    }
+    if linux::runs_own_program(pid) {
+        return true;
+    }
+    let log = linux::stderr_of(pid).filter(|log| log.ends_with(LOG_NAME));
+    let Some(run) = log.as_ref().and_then(|log| log.parent()?.file_name()) else { return false };
+    arguments.flat_map(|path| path.split(|&byte| byte == b'/')).any(|part| part == run.as_encoded_bytes())
 }
 
 /// TERM, a grace, then KILL.
@@ -62,7 +73,7 @@ impl Sweep {
         let now = Instant::now();
         for &process in alive {
             let command_line = linux::command_line(process.pid);
-            if is_ours(&command_line) || command_line.is_empty() && now < self.began + UNNAMED {
+            if is_ours(process.pid, &command_line) || command_line.is_empty() && now < self.began + UNNAMED {
                 continue;
             }
             let new = self.signalled.insert(process);

@@ -20,7 +20,10 @@ pub struct Vigil {
     alarm: PipeReader,
     trigger: PipeWriter,
     waker: Option<Pid>,
-    unwanted: bool,
+    /// How the last waker exited.
+    answer: Option<u8>,
+    /// When to look at the lock, while no thread sleeps on it.
+    look_at: Option<Instant>,
     pause: Duration,
     last_wake: Instant,
 }
@@ -33,20 +36,20 @@ impl Vigil {
             alarm,
             trigger,
             waker: None,
-            unwanted: false,
+            answer: None,
+            look_at: None,
             pause: Duration::ZERO,
             last_wake: Instant::now(),
         };
-        vigil.arm(Duration::ZERO)?;
+        vigil.arm()?;
         Ok(vigil)
     }
 
     /// A lock cannot be polled, so a thread sleeps on it and then makes the alarm readable. The owner's
     /// bell could be polled, but any stranger who opens it would pass for the owner.
-    fn arm(&self, delay: Duration) -> io::Result<()> {
+    fn arm(&self) -> io::Result<()> {
         let (path, mut trigger) = (self.owner.lock.clone(), self.trigger.try_clone()?);
         let watch = move || {
-            thread::sleep(delay);
             let _ = lock::wait_until_free(&path);
             let _ = trigger.write(b".");
         };
@@ -57,9 +60,27 @@ impl Vigil {
         self.alarm.as_fd()
     }
 
-    /// Call this when the alarm is readable.
-    pub fn wake(&mut self) {
-        let _ = self.alarm.read(&mut [0]);
+    /// When [`Vigil::attend`] must be called even without an alarm.
+    pub fn look_at(&self) -> Option<Instant> {
+        self.look_at
+    }
+
+    /// Call this after each sleep, saying whether the alarm is readable.
+    pub fn attend(&mut self, alarm: bool) {
+        if alarm {
+            let _ = self.alarm.read(&mut [0]);
+            self.wake();
+        } else if self.look_at.take_if(|at| *at <= Instant::now()).is_some() {
+            // The thread is not taken for granted: the limit on processes counts it too.
+            if !lock::is_held(&self.owner.lock).unwrap_or(false) {
+                self.wake();
+            } else if self.arm().is_err() {
+                self.look_at = Some(Instant::now() + RETRY);
+            }
+        }
+    }
+
+    fn wake(&mut self) {
         let died_young = std::mem::replace(&mut self.last_wake, Instant::now()).elapsed() < RETRY;
         self.pause =
             if died_young { (self.pause + Duration::from_millis(5)).min(LONGEST_PAUSE) } else { Duration::ZERO };
@@ -67,23 +88,29 @@ impl Vigil {
         let stdio = [None, None, Some(stderr.as_fd())];
         self.waker = crash::around("keeper.wake", || spawn::own_unreaped(Role::Waker, &self.owner.wake, stdio)).ok();
         if self.waker.is_none() {
-            let _ = self.arm(RETRY);
+            self.look_at = Some(Instant::now() + RETRY);
         }
     }
 
     /// Call this for every reaped child, with its exit code if it had one.
     pub fn reaped(&mut self, pid: Pid, code: Option<i32>) {
         if self.waker.take_if(|waker| *waker == pid).is_some() {
-            let _ = match code.map(|code| code as u8) {
-                Some(wake_code::UNWANTED) => return self.unwanted = true,
-                Some(wake_code::OWNED) | None => self.arm(self.pause),
-                Some(_) => self.arm(RETRY),
+            self.answer = code.map(|code| code as u8);
+            self.look_at = match self.answer {
+                Some(wake_code::UNWANTED) => None,
+                Some(wake_code::OWNED) | None => Some(Instant::now() + self.pause),
+                Some(_) => Some(Instant::now() + RETRY),
             };
         }
     }
 
     /// Whether the wake command said that no owner will come back.
     pub fn is_unwanted(&self) -> bool {
-        self.unwanted
+        self.answer == Some(wake_code::UNWANTED)
+    }
+
+    /// Whether the wake command is of any use to this owner.
+    pub fn can_bring_owner(&self) -> bool {
+        self.answer != Some(wake_code::TOO_NEW)
     }
 }

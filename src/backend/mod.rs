@@ -11,7 +11,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use runner::attempt::{Attempt, Job, Remains};
-use runner::crash;
+use runner::{crash, resources};
+use tracing::warn;
 
 use self::cluster::Cluster;
 use crate::model::id::JobId;
@@ -67,7 +68,11 @@ impl Backend {
     pub fn start(&mut self, id: &JobId, slurm: Option<&Slurm>) -> io::Result<Option<File>> {
         let attempt = self.run.attempt(id);
         match slurm {
-            None => crash::around("supervisor.keeper", || attempt.start_keeper()).map(drop)?,
+            None => match crash::around("supervisor.keeper", || attempt.start_keeper()) {
+                // The attempt is void, as if its keeper had met the limit itself.
+                Err(error) if resources::limit_met(&error).is_some() => warn!("{}", resources::explain(&error)),
+                started => drop(started?),
+            },
             Some(_) => self.cluster.name_job(id, &attempt)?,
         }
         Ok(self.adopt(id, slurm))
@@ -108,7 +113,7 @@ impl Backend {
         let end = match attempt.remains()? {
             Remains::Exited(exit) => End::Exited(Box::new(exit)),
             Remains::Lost => End::Lost(crash::around("supervisor.sweep", || attempt.end_survivors(self.grace))),
-            Remains::Void => End::Void,
+            Remains::Void => self.run.check_present().map(|()| End::Void)?,
         };
         self.local.remove(id);
         Ok(Some(end))

@@ -28,7 +28,7 @@ const NOT_SETTINGS: [&str; 14] = [
 ];
 
 pub fn parse(path: &Path, text: &str, step_keys: &[String], warnings: &mut Vec<String>) -> Result<Located> {
-    let document = front_matter::parse(path, text, &["name", "description", "package", "worktreeSetup"])?;
+    let document = front_matter::parse(path, text, &["name", "description", "package", "worktreeSetup", "syncWork"])?;
     let mut fields = Vec::new();
     for field in document.iter().flat_map(|document| &document.fields) {
         let value = if same_key(field.key, "description") { field.prose() } else { field.scalar() };

@@ -22,6 +22,9 @@ pub struct Settings {
     /// Pin a changed runtime again instead of pausing.
     #[serde(alias = "auto_repin")]
     pub auto_repin: bool,
+    /// Sync each step's work before its verdict. It is on unless this says otherwise.
+    #[serde(alias = "sync_work")]
+    pub sync_work: Option<bool>,
     pub backend: Option<OnSlurm>,
     pub runtimes: BTreeMap<String, RuntimeSettings>,
     pub worktree: WorktreeSettings,

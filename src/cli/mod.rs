@@ -32,6 +32,7 @@ pub fn main() -> ExitCode {
     if let Some(role) = env::args_os().nth(1).and_then(|argument| Role::from_argument(argument.as_encoded_bytes())) {
         return ExitCode::from(roles::play(role));
     }
+    spawn::heed_children();
     let command = args::Cli::parse().command;
     let mut output = Output::new();
     let outcome = context().and_then(|context| commands::execute(&context, command, &mut output));

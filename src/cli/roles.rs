@@ -13,8 +13,9 @@ use crate::supervisor;
 /// Returns the exit code. Stderr is the run's `runner.log`.
 pub fn play(role: Role) -> u8 {
     perform(role).unwrap_or_else(|error| {
+        let line = format!("{}: {}\n", role.argument(), runner::resources::explain(&error));
         // `eprintln!` would panic on a full disk.
-        let _ = io::Write::write_all(&mut io::stderr(), format!("{}: {error}\n", role.argument()).as_bytes());
+        let _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
         1
     })
 }

@@ -90,7 +90,7 @@ impl Engine {
         let Some(stage) = stage else { return Some(Rest::Complete) };
         if let Some(fault) = self.abort.clone().or_else(|| stage.failure()) {
             Some(Rest::Failed(fault))
-        } else if self.cancelled {
+        } else if self.is_cancelled() {
             Some(Rest::Cancelled)
         } else if let Some(fault) = &self.halt {
             Some(Rest::Paused(fault.clone()))
@@ -124,10 +124,9 @@ impl Engine {
             }
         }
         if !running && decision.actions.len() == before {
-            let shared = self
-                .trees
-                .get(&StepId::RUN)
-                .filter(|tree| matches!(tree.stage, TreeStage::AwaitingSetup | TreeStage::Ready));
+            let shared = self.trees.get(&StepId::RUN).filter(|tree| {
+                matches!(tree.stage, TreeStage::AwaitingSetup | TreeStage::Ready | TreeStage::Suspect(_))
+            });
             decision.actions.push(if ending && shared.is_some() {
                 Action::CloseTree(StepId::RUN)
             } else {
@@ -176,6 +175,8 @@ impl Engine {
         match self.trees.get(&id).map(|tree| (&tree.stage, &tree.tip)) {
             Some((TreeStage::Ready, _)) => launch(),
             Some((TreeStage::AwaitingSetup, _)) => Action::Launch(Launch::plain(task.next_job(Part::Setup))),
+            Some((TreeStage::Suspect(_), _)) if task.unsaved => Action::Save(task.id.clone()),
+            Some((TreeStage::Suspect(_), _)) => Action::CloseTree(id.clone()),
             Some((TreeStage::Kept(_) | TreeStage::Removed, tip)) => make(tip),
             // A new tree sees what the steps before it did, wherever they did it.
             None => match (self.trees.get(&StepId::RUN), stage) {

@@ -54,12 +54,17 @@ pub struct Engine {
     checkout_used: bool,
     /// The work saved from the shared tree, in the order that it was done.
     shared_changes: Vec<(StepId, Change)>,
+    /// For each tree that held unsaved work after a restart, where that was put.
+    salvaged: Vec<(StepId, String)>,
+    /// The numbers of the requests that were damaged.
+    unreadable: Vec<u32>,
 
     released: bool,
     /// Since when the run has been without a slot.
     queued_since: Option<Millis>,
     queued_ms: Millis,
-    cancelled: bool,
+    /// The number of the request that cancelled it.
+    cancelled: Option<u32>,
     cancels_descendants: bool,
     halt: Option<Fault>,
     abort: Option<Fault>,
@@ -73,6 +78,8 @@ pub struct Engine {
 pub struct Worktree {
     pub path: PathBuf,
     pub stage: TreeStage,
+    /// The commit that it was made from.
+    pub start: String,
     /// A commit of what the tree held when it was last recorded.
     pub tip: String,
     /// What the set-up command brought in.
@@ -84,6 +91,8 @@ pub struct Worktree {
 pub enum TreeStage {
     AwaitingSetup,
     Ready,
+    /// A power cut may have spoiled it. The number is the revision at which that was found.
+    Suspect(u64),
     /// Left on disk, for this reason.
     Kept(String),
     Removed,
@@ -104,10 +113,12 @@ impl Engine {
             spent: Usage::default(),
             checkout_used: false,
             shared_changes: Vec::new(),
+            salvaged: Vec::new(),
+            unreadable: Vec::new(),
             released: plan.after.is_none(),
             queued_since: Some(plan.submitted_at()),
             queued_ms: 0,
-            cancelled: false,
+            cancelled: None,
             cancels_descendants: false,
             halt: None,
             abort: None,
@@ -156,7 +167,8 @@ impl Engine {
                 }
                 self.update(&step, |task| task.saved(change));
             }
-            Fact::TreeClosed { tree, kept } => {
+            Fact::TreeClosed { tree, kept, salvaged } => {
+                self.salvaged.extend(salvaged.map(|place| (tree.clone(), place)));
                 self.update_tree(&tree, |tree| tree.stage = kept.map_or(TreeStage::Removed, TreeStage::Kept));
                 self.update(&tree, |task| task.holds_tree = false);
             }
@@ -166,7 +178,7 @@ impl Engine {
             Fact::Repinned { runtime, pin } => {
                 self.runtimes.entry(runtime).and_modify(|runtime| runtime.pin = *pin);
             }
-            Fact::Moved(site) => self.site = site,
+            Fact::Moved { site, restarted } => self.moved(site, restarted),
             Fact::Halted(fault) => self.halt = Some(fault),
             Fact::Aborted(fault) => self.abort = Some(fault),
             Fact::Rested(rest) => self.rested(rest, at),
@@ -179,7 +191,7 @@ impl Engine {
         let ended = self.state().has_ended();
         match request {
             Request::Cancel | Request::CancelAlone if !ended => {
-                self.cancelled = true;
+                self.cancelled.get_or_insert(self.requests);
                 self.cancels_descendants = matches!(request, Request::Cancel);
                 self.rest = None;
             }
@@ -194,12 +206,8 @@ impl Engine {
             }
             Request::Resume(resume) if self.has_work_for(&resume) => self.resume(resume, at),
             Request::Return(returned) => self.update(&returned.step.clone(), |task| task.take_return(returned)),
-            Request::Cancel
-            | Request::CancelAlone
-            | Request::Pause
-            | Request::Approve(_)
-            | Request::Resume(_)
-            | Request::Unreadable => {}
+            Request::Unreadable => self.unreadable.push(self.requests),
+            Request::Cancel | Request::CancelAlone | Request::Pause | Request::Approve(_) | Request::Resume(_) => {}
         }
     }
 
@@ -225,7 +233,7 @@ impl Engine {
         }
         // A resume after a failed dependency means "go on without it".
         self.released |= self.abort.take().is_some_and(|fault| fault.reason == Reason::Dependency);
-        self.cancelled = false;
+        self.cancelled = None;
         self.wake(at);
     }
 
@@ -245,6 +253,23 @@ impl Engine {
         }
     }
 
+    fn moved(&mut self, site: Site, restarted: bool) {
+        self.site = site;
+        if !restarted {
+            return;
+        }
+        // A job on a cluster goes on through this host's restart, in a tree that is not on its disk.
+        let remote =
+            self.in_flight.keys().filter(|job| job.part != Part::Notice).filter_map(|job| self.task(&job.step));
+        let spared: Vec<StepId> =
+            remote.filter(|task| task.spec.options.slurm.is_some()).filter_map(TaskRun::tree).collect();
+        for (id, tree) in &mut self.trees {
+            if matches!(tree.stage, TreeStage::AwaitingSetup | TreeStage::Ready) && !spared.contains(id) {
+                tree.stage = TreeStage::Suspect(self.revision);
+            }
+        }
+    }
+
     fn tree_made(&mut self, id: StepId, path: PathBuf, tip: String) {
         let has_setup = self.plan.worktrees.as_ref().is_some_and(|worktrees| worktrees.setup.is_some());
         match self.trees.get_mut(&id) {
@@ -252,7 +277,8 @@ impl Engine {
             Some(tree) if matches!(tree.stage, TreeStage::Kept(_)) && tree.tip == tip => tree.stage = TreeStage::Ready,
             _ => {
                 let stage = if has_setup { TreeStage::AwaitingSetup } else { TreeStage::Ready };
-                self.trees.insert(id.clone(), Worktree { path, stage, tip, excluded: Vec::new(), doubt: None });
+                let start = tip.clone();
+                self.trees.insert(id.clone(), Worktree { path, stage, start, tip, excluded: Vec::new(), doubt: None });
             }
         }
         self.update(&id, |task| task.holds_tree = true);
@@ -263,7 +289,15 @@ impl Engine {
         if job.part == Part::Notice {
             self.notices.launched(&job);
         } else if let Some(task) = self.task(&job.step) {
-            self.checkout_used |= task.tree().is_none();
+            match task.tree() {
+                // The first release knows no suspicion, and may have carried the run on.
+                Some(tree) => self.update_tree(&tree, |tree| {
+                    if let TreeStage::Suspect(_) = tree.stage {
+                        tree.stage = if job.part == Part::Setup { TreeStage::AwaitingSetup } else { TreeStage::Ready };
+                    }
+                }),
+                None => self.checkout_used = true,
+            }
             self.update(&job.step, |task| task.launched(launch.clone(), at));
         } else {
             return;
@@ -348,8 +382,12 @@ impl Engine {
         &self.shared_changes
     }
 
-    pub fn trees(&self) -> impl Iterator<Item = &Worktree> {
-        self.trees.values()
+    pub fn salvaged(&self) -> &[(StepId, String)] {
+        &self.salvaged
+    }
+
+    pub fn trees(&self) -> impl Iterator<Item = (&StepId, &Worktree)> {
+        self.trees.iter()
     }
 
     /// The directory that a task runs in, or will.
@@ -374,10 +412,15 @@ impl Engine {
     }
 
     pub fn cancels_descendants(&self) -> bool {
-        self.cancelled && self.cancels_descendants
+        self.is_cancelled() && self.cancels_descendants
     }
 
     pub fn is_cancelled(&self) -> bool {
+        self.cancelled.is_some()
+    }
+
+    /// The number of the request that cancelled the run.
+    pub fn cancelled_by(&self) -> Option<u32> {
         self.cancelled
     }
 

@@ -8,11 +8,11 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use super::{Action, Engine, Need, Surroundings};
+use super::{Action, Engine, Need, Surroundings, TreeStage};
 use crate::model::fact::{Change, Ending, Entry, Fact, Item, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Class, Fault, Reason, State, StepState};
-use crate::model::plan::{AgentCall, Call, Expand, Group, Node, Options, Plan, Repeat, Task, Tree};
+use crate::model::plan::{AgentCall, Call, Expand, Group, Node, Options, Plan, Repeat, Site, Task, Tree};
 
 fn task() -> impl Strategy<Value = Arc<Task>> {
     let tree = prop::option::weighted(0.3, prop_oneof![Just(Tree::Own), Just(Tree::Shared)]);
@@ -83,6 +83,8 @@ struct Simulation {
     /// Work that is done and not yet rejected by its check.
     worked: BTreeSet<StepId>,
     unsaved: BTreeMap<StepId, StepId>,
+    /// The trees that exist, and whether a power cut may have spoiled each.
+    trees: BTreeMap<StepId, bool>,
     used: BTreeSet<JobId>,
 }
 
@@ -116,7 +118,10 @@ impl Simulation {
                 items: (0..die % 4).map(|key| Item { key: key.to_string(), value: json!(key) }).collect(),
             },
             Action::Snapshot(stage) => Fact::Based { stage, commit: "later".into() },
-            Action::MakeTree { tree, commit, .. } => Fact::TreeMade { tree, path: "/tree".into(), commit },
+            Action::MakeTree { tree, commit, .. } => {
+                assert_eq!(self.trees.insert(tree.clone(), false), None, "a tree is made over another");
+                Fact::TreeMade { tree, path: "/tree".into(), commit }
+            }
             Action::Launch(launch) if die % 7 == 6 && launch.job.part != Part::Notice => {
                 Fact::Queued { step: launch.job.step }
             }
@@ -131,7 +136,9 @@ impl Simulation {
             }
             Action::CloseTree(tree) => {
                 assert!(!self.unsaved.values().any(|used| *used == tree), "a tree with unsaved work is removed");
-                Fact::TreeClosed { tree, kept: None }
+                let is_suspect = matches!(self.engine.tree(&tree).unwrap().stage, TreeStage::Suspect(_));
+                assert_eq!(self.trees.remove(&tree), Some(is_suspect), "a spoiled tree is not salvaged");
+                Fact::TreeClosed { tree, kept: None, salvaged: is_suspect.then(|| "a ref".into()) }
             }
             Action::Rest(rest) => {
                 assert!(self.running.iter().all(|job| job.part == Part::Notice), "it rests with a step running");
@@ -151,7 +158,9 @@ impl Simulation {
             assert!(siblings.count() < 3 && self.engine.state() == State::Running);
             assert!(!self.finished.contains(&job.step), "the finished step {job} starts again");
             assert!(job.part != Part::Work || !self.worked.contains(&job.step), "the work of {job} is done twice");
-            let tree = self.engine.task(&job.step).unwrap().tree().filter(|_| job.part == Part::Work);
+            let tree = self.engine.task(&job.step).unwrap().tree();
+            assert!(tree.iter().all(|tree| self.trees.get(tree) == Some(&false)), "{job} runs in no sound tree");
+            let tree = tree.filter(|_| job.part == Part::Work);
             self.unsaved.extend(tree.map(|tree| (job.step.clone(), tree)));
         }
         self.running.insert(job.clone());
@@ -175,8 +184,22 @@ impl Simulation {
             }
             _ => {}
         }
-        self.record(Fact::Judged { job: job.clone(), verdict: Box::new(Verdict { ending, ..Verdict::default() }) });
+        // A supervisor saves a tree with the verdict. The first release's did so afterwards.
+        if self.unsaved.contains_key(&job.step) && job.part != Part::Notice && self.journal.len().is_multiple_of(2) {
+            self.unsaved.remove(&job.step);
+            self.record(Fact::Saved { step: job.step.clone(), change: None, doubt: None });
+        }
+        self.record(Fact::judged(job.clone(), Verdict { ending, ..Verdict::default() }));
         true
+    }
+
+    fn cut_the_power(&mut self) {
+        self.trees.values_mut().for_each(|spoiled| *spoiled = true);
+        self.crash();
+        self.record(Fact::Moved { site: Site::default(), restarted: true });
+        for job in self.running.clone() {
+            self.end(&job, Ending::Failed(Fault::new(Reason::Lost, "")));
+        }
     }
 
     fn something_happens(&mut self, kind: u8, die: usize) {
@@ -209,6 +232,7 @@ impl Simulation {
                 _ = self.end(&job, Ending::Failed(Fault::provider(Class::RateLimit, "")))
             }
             (13, Some(job)) if die.is_multiple_of(4) => _ = self.end(&job, Ending::Held(Fault::new(Reason::Lost, ""))),
+            (14, _) if die.is_multiple_of(2) => self.cut_the_power(),
             _ => _ = self.act(die),
         }
     }
@@ -232,11 +256,11 @@ proptest! {
     fn any_history_settles_and_repeats_no_finished_step(
         chain in prop::collection::vec(node(), 1..4),
         [notify, setup] in any::<[bool; 2]>(),
-        history in prop::collection::vec((0..26u8, 0..1000usize), 0..150),
+        history in prop::collection::vec((0..28u8, 0..1000usize), 0..150),
     ) {
         let engine = Engine::new(plan(chain, notify, setup));
-        let (running, finished, worked, unsaved, used) = Default::default();
-        let mut run = Simulation { engine, journal: Vec::new(), now: 0, running, finished, worked, unsaved, used };
+        let (running, finished, worked, unsaved, trees, used) = Default::default();
+        let mut run = Simulation { engine, journal: Vec::new(), now: 0, running, finished, worked, unsaved, trees, used };
         history.into_iter().for_each(|(kind, die)| run.something_happens(kind, die));
         run.settle();
         run.crash();
@@ -254,6 +278,6 @@ proptest! {
         let status = run.engine.status(&Surroundings::default());
         prop_assert!(status.state == State::Complete && status.steps.iter().all(|step| step.status == StepState::Complete));
         prop_assert!(run.engine.tasks().all(|task| task.is_check || run.finished.contains(&task.id)), "a false success");
-        prop_assert!(run.engine.trees().all(|tree| tree.stage == super::TreeStage::Removed) && !run.engine.has_unsettled_notice());
+        prop_assert!(run.engine.trees().all(|(_, tree)| tree.stage == TreeStage::Removed) && !run.engine.has_unsettled_notice());
     }
 }

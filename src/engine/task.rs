@@ -17,6 +17,8 @@ pub struct TaskRun {
     pub is_check: bool,
     /// What the running attempt said its result is.
     pub returned: Option<Returned>,
+    /// The failure that its running check or set-up has reported.
+    pub objection: Option<String>,
     /// Its saved work in a worktree, oldest first. `None` until the first save.
     pub changes: Option<Vec<Change>>,
     pub(super) phase: Phase,
@@ -77,6 +79,7 @@ impl TaskRun {
             item,
             is_check: false,
             returned: None,
+            objection: None,
             changes: None,
             phase: Phase::Waiting,
             jobs: Vec::new(),
@@ -117,6 +120,7 @@ impl TaskRun {
         self.leave_queue(at);
         self.unsaved |= launch.job.part != Part::Setup && self.tree().is_some();
         self.returned.take_if(|_| launch.job.part == Part::Work);
+        self.objection = None;
         self.phase = Phase::Running;
         // Most tasks have one job, and a fan-out has thousands of tasks.
         self.jobs.reserve_exact(1);
@@ -129,8 +133,10 @@ impl TaskRun {
     }
 
     pub(super) fn take_return(&mut self, returned: Returned) {
-        if self.running().is_some_and(|job| job.part == Part::Work) {
-            self.returned.get_or_insert(returned);
+        match self.running().map(|job| job.part) {
+            Some(Part::Work) => _ = self.returned.get_or_insert(returned),
+            Some(Part::Setup | Part::Verify) if returned.failed => _ = self.objection.get_or_insert(returned.text),
+            Some(Part::Setup | Part::Verify | Part::Notice) | None => {}
         }
     }
 
@@ -299,6 +305,11 @@ impl TaskRun {
     /// Every job so far, oldest first.
     pub fn jobs(&self) -> impl DoubleEndedIterator<Item = (&JobId, Option<&Verdict>)> {
         self.jobs.iter().map(|record| (&record.launch.job, record.verdict.as_ref()))
+    }
+
+    /// When its first job was launched.
+    pub fn started_at(&self) -> Option<Millis> {
+        self.jobs.first().map(|record| record.at)
     }
 
     /// The last attempt that was judged.

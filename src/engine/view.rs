@@ -94,15 +94,26 @@ impl Engine {
             parent: plan.parent.clone(),
             context: plan.fork,
             notice: self.notices.view(&plan.run_id),
-            notes: plan.notes.clone(),
+            notes: self.notes(),
             revision: self.revision,
             requests: self.requests,
             stale: false,
+            too_new: false,
             legacy: false,
             tree: None,
             groups,
             steps,
         }
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let salvaged = self.salvaged.iter().map(|(tree, place)| {
+            let owner = if *tree == StepId::RUN { "the run".into() } else { format!("step {tree}") };
+            format!("after a restart, the worktree of {owner} went back to its last save; what it held is in {place}")
+        });
+        let unreadable =
+            self.unreadable.iter().map(|number| format!("request {number} was damaged, and had no effect"));
+        self.plan.notes.iter().cloned().chain(salvaged).chain(unreadable).collect()
     }
 
     /// The state of a step that has not begun.
@@ -140,7 +151,7 @@ impl Engine {
             .last_attempt()
             .map(|(_, verdict)| verdict)
             .filter(|_| task.running().is_none_or(|job| job.part != Part::Work));
-        let started_at = task.jobs.first().map(|record| record.at);
+        let started_at = task.started_at();
         let ended_at = verdicts().next_back().and_then(|verdict| verdict.ended_at).filter(|_| task.running().is_none());
         let mut step = StepStatus {
             id: task.id.clone(),
@@ -164,7 +175,7 @@ impl Engine {
             implicit: self.plan.fork.is_some() && task.is_complete() && task.returned.is_none(),
             slurm: live.and_then(|live| live.remote.clone()).or_else(|| verdicts().next_back()?.remote.clone()),
             children: around.children.iter().filter(|(step, _)| *step == task.id).map(|(_, run)| run.clone()).collect(),
-            notes: last.map(|verdict| verdict.notes.clone()).unwrap_or_default(),
+            notes: step_notes(task),
             ..described(&task.spec)
         };
         self.add_state(&mut step, task);
@@ -232,11 +243,12 @@ impl Engine {
             files_changed: files,
             kept: match &tree.stage {
                 TreeStage::Kept(reason) => Some(reason.clone()),
-                TreeStage::AwaitingSetup | TreeStage::Ready | TreeStage::Removed => None,
+                TreeStage::AwaitingSetup | TreeStage::Ready | TreeStage::Suspect(_) | TreeStage::Removed => None,
             },
         });
+        let is_over = self.state().has_ended() || task.has_ended();
         let could_edit = task.spec.agent().is_none_or(|agent| agent.permissions != Permissions::ReadOnly);
-        if could_edit && files == Some(0) && tree.doubt.is_none() && !task.is_check {
+        if could_edit && files == Some(0) && tree.doubt.is_none() && !task.is_check && is_over {
             step.notes.push("no changes: it could edit but changed nothing".into());
         }
     }
@@ -262,6 +274,27 @@ impl Engine {
             step.activity_state = Some(if silent { ActivityState::NeedsAttention } else { ActivityState::Active });
         }
     }
+}
+
+/// What was noted of each of a step's jobs, once.
+fn step_notes(task: &TaskRun) -> Vec<String> {
+    let attempts = task.records(Part::Work).count() as u32;
+    let mut notes = Vec::new();
+    for record in &task.jobs {
+        for note in record.verdict.iter().flat_map(|verdict| &verdict.notes) {
+            let note = match record.launch.job.part {
+                Part::Work if record.launch.job.number < attempts => {
+                    format!("attempt {}: {note}", record.launch.job.number)
+                }
+                Part::Verify => format!("verify: {note}"),
+                Part::Work | Part::Setup | Part::Notice => note.clone(),
+            };
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
+        }
+    }
+    notes
 }
 
 /// The fields that the plan alone decides.

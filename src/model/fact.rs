@@ -20,6 +20,8 @@ pub struct Entry {
     pub fact: Fact,
 }
 
+/// A release passes over a field that it does not know, and stands back from a fact that it does not.
+/// A run of format 1 must be given no new kind of fact or request: the first release would fail it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Fact {
@@ -67,6 +69,9 @@ pub enum Fact {
     TreeClosed {
         tree: StepId,
         kept: Option<String>,
+        /// Where what it held after a restart was put.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        salvaged: Option<String>,
     },
     /// A keeper is about to be started.
     Launched(Launch),
@@ -83,7 +88,13 @@ pub enum Fact {
         pin: Box<Pin>,
     },
     /// The run's processes are now at this site.
-    Moved(Site),
+    Moved {
+        #[serde(flatten)]
+        site: Site,
+        /// The machine or the disk went down on the way.
+        #[serde(default, skip_serializing_if = "is_default")]
+        restarted: bool,
+    },
     /// The run must pause.
     Halted(Fault),
     /// The run must fail.
@@ -92,7 +103,13 @@ pub enum Fact {
     Rested(Rest),
 }
 
-/// A file in `requests/`.
+impl Fact {
+    pub fn judged(job: JobId, verdict: Verdict) -> Fact {
+        Fact::Judged { job, verdict: Box::new(verdict) }
+    }
+}
+
+/// The file `request-<n>`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
@@ -105,7 +122,7 @@ pub enum Request {
     Resume(Resume),
     /// A running step's own statement of its result.
     Return(Returned),
-    /// The file could not be read. It is counted, so that later ones are reached.
+    /// The file is damaged. It is counted, so that later ones are reached.
     Unreadable,
 }
 
@@ -221,6 +238,15 @@ pub enum Ending {
     Stopped,
     /// Not to be tried again until a person resumes the run.
     Held(Fault),
+}
+
+impl Ending {
+    /// Turns a success into this failure. Any other ending stands.
+    pub fn spoil(&mut self, fault: Fault) {
+        if *self == Ending::Complete {
+            *self = Ending::Failed(fault);
+        }
+    }
 }
 
 /// Which of a job's files is its output.

@@ -120,6 +120,10 @@ impl Fault {
         Fault { reason, error: error.to_string(), class: None }
     }
 
+    pub fn unsynced(cause: impl fmt::Display) -> Fault {
+        Fault::new(Reason::Storage, format!("its work could not be written to the disk: {cause}"))
+    }
+
     pub fn provider(class: Class, error: impl fmt::Display) -> Fault {
         Fault { class: Some(class), ..Fault::new(Reason::Provider, error) }
     }

@@ -17,7 +17,9 @@ use super::{Millis, is_default};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
-    pub schema_version: u32,
+    /// It comes first, and a release that finds a later one than its own stands back.
+    #[serde(rename = "schemaVersion")]
+    pub format: u32,
     pub run_id: RunId,
     /// Unix nanoseconds. It orders the queue and the history.
     pub submitted: u64,
@@ -39,12 +41,19 @@ pub struct Plan {
     pub limits: Limits,
     /// Pin a changed runtime again instead of pausing.
     pub auto_repin: bool,
+    /// A step's work is synced before its verdict is.
+    #[serde(default = "by_default")]
+    pub sync_work: bool,
     pub runtimes: BTreeMap<String, Runtime>,
     pub worktrees: Option<Worktrees>,
     pub fork: Option<ForkContext>,
     /// What the submitter was warned of.
     pub notes: Vec<String>,
     pub work: Work,
+}
+
+fn by_default() -> bool {
+    true
 }
 
 impl Plan {
@@ -91,6 +100,16 @@ pub struct Site {
     pub host: String,
     pub boot_id: String,
     pub pid_namespace: u64,
+    /// The mount that holds the state directory.
+    #[serde(default)]
+    pub mount: Option<u64>,
+}
+
+impl Site {
+    /// Whether what was written at the `earlier` site, and not synced, may have been lost since.
+    pub fn has_restarted_since(&self, earlier: &Site) -> bool {
+        self.boot_id != earlier.boot_id || self.mount.zip(earlier.mount).is_some_and(|(now, then)| now != then)
+    }
 }
 
 /// Who gets a run's result in its inbox.

@@ -63,6 +63,9 @@ pub struct Status {
     /// The run should have a supervisor and has none. Only in the output of commands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
+    /// Only a later release can carry the run on. Only in the output of commands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub too_new: bool,
     /// A pi-cohort run. Only in the output of commands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub legacy: bool,
@@ -102,6 +105,7 @@ impl Status {
             revision: 0,
             requests: 0,
             stale: false,
+            too_new: false,
             legacy: false,
             tree: None,
             groups: Vec::new(),
@@ -489,6 +493,11 @@ impl Notice {
 impl WorktreeStatus {
     /// The git ref for a step's changes, or with [`StepId::RUN`] for the commit that the run started from.
     pub fn reference(run: &RunId, step: &StepId) -> String {
-        format!("refs/cohort/{run}/{step}")
+        format!("{}{step}", WorktreeStatus::references(run))
+    }
+
+    /// What the names of all of a run's refs start with.
+    pub fn references(run: &RunId) -> String {
+        format!("refs/cohort/{run}/")
     }
 }

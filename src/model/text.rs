@@ -14,6 +14,15 @@ pub fn gist(text: &str, chars: usize) -> String {
     clip(&start.split_whitespace().collect::<Vec<_>>().join(" "), chars)
 }
 
+/// The first few of `paths`, as part of a sentence.
+pub fn paths(paths: &[std::path::PathBuf]) -> String {
+    let named: Vec<String> = paths.iter().take(5).map(|path| clip(&path.to_string_lossy(), 200)).collect();
+    match paths.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
 /// `text` with nothing that a terminal would obey. Colour codes go; line feeds and tabs stay; any
 /// other control character is shown as a picture of itself.
 pub fn printable(text: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -14,8 +14,9 @@ use crate::model::error::{Error, Result};
 use crate::model::fact::Change;
 use crate::model::id::StepId;
 use crate::model::plan::Worktrees;
+use crate::model::status::WorktreeStatus;
 use crate::store::RunDir;
-use crate::worktree::{self, Applied, Checkout, Git};
+use crate::worktree::{Applied, Checkout, Git, Repository, checkout};
 
 #[derive(Debug, Serialize)]
 pub struct Application {
@@ -23,6 +24,18 @@ pub struct Application {
     pub outcome: Outcome,
     /// The files that changed, or that conflict.
     pub files: Vec<String>,
+    /// The files of a conflict are submodules, which `apply` does not move.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub submodules: bool,
+}
+
+/// What came of an `apply`.
+pub struct Report {
+    /// An earlier one was cut short, and was undone first.
+    pub recovered: bool,
+    pub applications: Vec<Application>,
+    /// What stopped it before the remaining steps.
+    pub error: Option<Error>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,6 +60,8 @@ pub struct Changes {
     run: RunDir,
     worktrees: Worktrees,
     pub units: Vec<Unit>,
+    /// Each step's own changes, chosen or not.
+    every_step: Vec<Unit>,
     /// Steps with changes that were left out because they did not complete.
     pub passed_over: Vec<StepId>,
     /// Worktrees that may hold work which is not among the saved changes.
@@ -124,16 +139,21 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
     let taken: HashSet<&StepId> = units.iter().flat_map(|unit| &unit.steps).collect();
     let left = engine.tasks().filter(|task| named.is_empty() && !taken.contains(&task.id)).filter_map(Unit::of_task);
     let passed_over = left.flat_map(|unit| unit.steps).collect();
-    let kept =
-        engine.trees().filter(|tree| matches!(tree.stage, TreeStage::Kept(_))).map(|tree| tree.path.clone()).collect();
-    Ok(Changes { run: run.clone(), worktrees, units, passed_over, kept })
+    let kept = engine
+        .trees()
+        .filter(|(_, tree)| matches!(tree.stage, TreeStage::Kept(_)))
+        .map(|(_, tree)| tree.path.clone())
+        .collect();
+    let every_step = engine.tasks().filter_map(Unit::of_task).collect();
+    Ok(Changes { run: run.clone(), worktrees, units, every_step, passed_over, kept })
 }
 
 impl Changes {
     /// A patch that `git apply` takes, in a file that has no name.
     pub fn patch(&self, context: &Context, unit: &Unit) -> Result<File> {
         let (git, mut file) = (Git::new(&context.environ, &self.worktrees.git_dir), tempfile::tempfile()?);
-        unit.spans.iter().try_for_each(|change| worktree::write_patch(&git, &change.from, &change.to, &file))?;
+        let repository = Repository { git, syncs_in: None };
+        unit.spans.iter().try_for_each(|change| repository.write_patch(&change.from, &change.to, &file))?;
         file.rewind()?;
         Ok(file)
     }
@@ -146,35 +166,66 @@ impl Changes {
     }
 
     /// Applies each step to the submitter's checkout, whole or not at all. Nothing is staged.
-    pub fn apply(&self, context: &Context) -> Result<Vec<Application>> {
+    pub fn apply(&self, context: &Context) -> Result<Report> {
         let top = checkout(context, &self.worktrees);
-        let unusable = |error| {
-            Error::new(format!("{} cannot be changed: {error}", top.display()))
-                .hint("run this in a checkout of the repository")
-        };
+        let unusable = |error| Error::from(error).within(format!("{} cannot be changed", top.display()));
+        // The first release knows only this lock.
         let _only_one = runner::lock::Lock::take(&context.home.apply_lock())?;
-        let mut checkout = Checkout::open(Git::new(&context.environ, &top)).map_err(unusable)?;
-        let mut applications = Vec::new();
+        let git = Git::new(&context.environ, &top);
+        let mut checkout = Checkout::open(git.clone(), context.home.root())
+            .map_err(|error| unusable(error).hint("run this in a checkout of the repository"))?;
+        let mut report =
+            Report { recovered: checkout.recover().map_err(unusable)?, applications: Vec::new(), error: None };
         for unit in &self.units {
-            let (outcome, files) = match checkout.apply(&unit.spans).map_err(unusable)? {
-                Applied::Files(files) if files.is_empty() => (Outcome::AlreadyApplied, files),
-                Applied::Files(files) => (Outcome::Applied, files),
-                // Later work on top of it, a later step's for one, looks like a conflict.
-                Applied::Conflicts(_) if unit.is_marked(&self.run) => (Outcome::AlreadyApplied, Vec::new()),
-                Applied::Conflicts(files) => (Outcome::Conflict, files),
-            };
-            if outcome != Outcome::Conflict {
-                unit.steps.iter().zip(&unit.ends).try_for_each(|(step, end)| self.run.mark_applied(step, end))?;
+            match self.apply_unit(unit, &git, &mut checkout) {
+                Ok(application) => report.applications.push(application),
+                Err(error) => {
+                    report.error = Some(Error::from(error).within(format!("step {} was not applied", unit.name())));
+                    break;
+                }
             }
-            applications.push(Application { steps: unit.steps.clone(), outcome, files });
         }
-        Ok(applications)
+        Ok(report)
+    }
+
+    fn apply_unit(&self, unit: &Unit, git: &Git, checkout: &mut Checkout) -> io::Result<Application> {
+        let applied =
+            checkout.apply(&unit.spans, &format!("{}before-apply", WorktreeStatus::references(self.run.id())))?;
+        let submodules = matches!(applied, Applied::Submodules(_));
+        let (outcome, files) = match applied {
+            Applied::Files(files) if files.is_empty() => (Outcome::AlreadyApplied, files),
+            Applied::Files(files) => (Outcome::Applied, files),
+            Applied::Conflicts(files) if self.is_built_over(unit, &files, git, checkout)? => {
+                (Outcome::AlreadyApplied, Vec::new())
+            }
+            Applied::Conflicts(files) | Applied::Submodules(files) => (Outcome::Conflict, files),
+        };
+        if outcome != Outcome::Conflict {
+            unit.steps.iter().zip(&unit.ends).try_for_each(|(step, end)| self.run.mark_applied(step, end))?;
+        }
+        let files = files.iter().map(|file| file.to_string_lossy().into_owned()).collect();
+        Ok(Application { steps: unit.steps.clone(), outcome, files, submodules })
+    }
+
+    /// Whether a unit that was applied conflicts only because the checkout also has later steps' work on top of it.
+    fn is_built_over(&self, unit: &Unit, conflicts: &[PathBuf], git: &Git, checkout: &Checkout) -> io::Result<bool> {
+        let Some(end) = unit.spans.last().filter(|_| !conflicts.is_empty() && unit.is_marked(&self.run)) else {
+            return Ok(false);
+        };
+        let mut unexplained: HashSet<PathBuf> = conflicts.iter().cloned().collect();
+        let applied = self.every_step.iter().filter(|later| later.is_marked(&self.run));
+        for change in applied.flat_map(|later| &later.spans) {
+            if git.is_ancestor(&end.to, &change.from)? && checkout.contains(std::slice::from_ref(change))? {
+                git.differing(&change.from, &change.to)?.iter().for_each(|file| _ = unexplained.remove(file));
+            }
+        }
+        Ok(unexplained.is_empty())
     }
 }
 
 /// The submitter's checkout, or the caller's if that is gone, as a parent's worktree soon is.
 fn checkout(context: &Context, worktrees: &Worktrees) -> PathBuf {
-    let callers = || worktree::locate(&Git::new(&context.environ, context.cwd.as_ref()?)).ok().map(|(top, _)| top);
+    let callers = || checkout::locate(&Git::new(&context.environ, context.cwd.as_ref()?)).ok().map(|(top, _)| top);
     (!worktrees.checkout.exists()).then(callers).flatten().unwrap_or_else(|| worktrees.checkout.clone())
 }
 
@@ -183,10 +234,13 @@ pub(super) fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec
     let mut units = units(engine, |_| true);
     units.retain(|unit| !unit.is_marked(run));
     let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty());
-    if let Some(checkout) =
-        trees.and_then(|trees| Checkout::open(Git::new(&context.environ, &checkout(context, trees))).ok())
-    {
-        units.retain(|unit| !checkout.contains(&unit.spans).unwrap_or(false));
+    if let Some(checkout) = trees.and_then(|trees| {
+        Checkout::open(Git::new(&context.environ, &checkout(context, trees)), context.home.root()).ok()
+    }) {
+        // The checkout is about to be their only copy.
+        let is_safe =
+            |unit: &Unit| checkout.contains(&unit.spans).unwrap_or(false) && checkout.sync(&unit.spans).is_ok();
+        units.retain(|unit| !is_safe(unit));
     }
     let parts = units.into_iter().flat_map(|unit| unit.steps.into_iter().zip(unit.ends));
     parts.filter(|(step, end)| run.applied(step).as_ref() != Some(end)).map(|(step, _)| step).collect()

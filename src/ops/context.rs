@@ -16,6 +16,7 @@ use crate::model::plan::{Parent, Session};
 use crate::runtime::{self, Cli};
 use crate::store::{History, Home, RunDir};
 use crate::worktree::REPOSITORY_VARIABLES;
+use crate::worktree::checkout::project;
 
 /// What cohort sets for one step or notice, and which must not reach the runs that it submits.
 const STEP_VARIABLES: [&str; 15] = [
@@ -159,10 +160,7 @@ impl Context {
         self.check_home()?;
         let history = self.home.history();
         if text == "last" {
-            let circle = self.circle()?;
-            let ours =
-                |(id, theirs): (RunId, String)| Some(self.home.run(&id)).filter(|run| theirs == circle && run.exists());
-            return Ok(history.newest().find_map(ours).or_else(|| history.scan().ok()?.into_iter().find_map(ours)));
+            return Ok(history.last(&self.circle()?));
         }
         let Ok(id) = text.trim().to_lowercase().parse::<RunId>() else { return Ok(None) };
         let exact = self.home.run(&id);
@@ -186,9 +184,4 @@ pub(super) fn ambiguous(text: &str, matches: &[RunId]) -> Error {
     let shown: Vec<&str> = matches.iter().take(20).map(RunId::as_str).collect();
     let more = if matches.len() > shown.len() { ", …" } else { "" };
     Error::new(format!("`{text}` is ambiguous: it matches {}{more}", shown.join(", "))).hint("give more of the id")
-}
-
-/// The git root around `dir`, or else `dir`.
-fn project(dir: &Path) -> &Path {
-    dir.ancestors().find(|dir| dir.join(".git/HEAD").exists() || dir.join(".git").is_file()).unwrap_or(dir)
 }

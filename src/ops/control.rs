@@ -17,7 +17,7 @@ use crate::model::plan::{Node, Task};
 use crate::model::status::Status;
 use crate::reconcile::{self, Finding};
 use crate::runtime::pin::Pinner;
-use crate::store::RunDir;
+use crate::store::{LoadError, RunDir, Stall};
 
 /// How long a command waits to see its request take effect. The request stands in any case.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -39,13 +39,23 @@ pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool) -> Result
     let mut reachable = Vec::new();
     for run in told {
         runner::crash::around("control.wake", || run.ring());
-        reachable.extend((reconcile::repair(run)? != Finding::Foreign && run.stall().is_none()).then(|| run.clone()));
+        if is_within_reach(run)? && !matches!(run.stall(), Some(Stall::Storage(_))) {
+            reachable.push(run.clone());
+        }
     }
     let grace = reachable.iter().filter_map(|run| run.plan().ok()).map(|plan| plan.limits.stop_grace).max();
     let patience = PATIENCE * 2 + Duration::from_millis(grace.unwrap_or(Limits::default().stop_grace));
     await_ends(reachable.clone(), patience)?;
     await_ends(reachable.iter().flat_map(below).collect(), patience)?;
     Ok(runs.iter().map(status::observed).collect())
+}
+
+/// Repairs a run, and says whether a request to it will be acted on with no one else's help.
+fn is_within_reach(run: &RunDir) -> Result<bool> {
+    Ok(match reconcile::repair(run)? {
+        Finding::Supervised | Finding::Idle | Finding::Due(_) => true,
+        Finding::Foreign | Finding::TooNew(_) => false,
+    })
 }
 
 /// Gives up only when `patience` passes and not one more has ended, since a thousand take a while.
@@ -151,10 +161,13 @@ fn new_pins(
 /// Files a request, and returns the status once that shows it.
 pub(super) fn ask(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<Status> {
     context.prepare_home()?;
+    if let Finding::TooNew(cause) = reconcile::inspect(run)? {
+        return Err(LoadError::TooNew(cause).into());
+    }
     let number = reconcile::request(run, request, env)?;
     let until = Instant::now() + PATIENCE;
     let unread = || run.status().is_none_or(|status| status.requests < number);
-    while unread() && Instant::now() < until && reconcile::repair(run)? != Finding::Foreign {
+    while unread() && Instant::now() < until && is_within_reach(run)? {
         thread::sleep(Duration::from_millis(3));
     }
     Ok(status::observed(run))

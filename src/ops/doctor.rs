@@ -42,7 +42,7 @@ fn amiss(name: &str, level: Level, detail: impl ToString, fix: impl ToString) ->
 }
 
 pub fn examine(context: &Context) -> Vec<Check> {
-    let mut checks = vec![state_directory(context), free_space(context)];
+    let mut checks = vec![state_directory(context), free_space(context), processes()];
     match context.settings() {
         Ok(settings) => {
             let absent = if context.settings_file.exists() { "" } else { " (absent, so the defaults apply)" };
@@ -95,6 +95,13 @@ fn free_space(context: &Context) -> Check {
     }
 }
 
+fn processes() -> Check {
+    match runner::linux::check_process_control() {
+        Ok(()) => fine("processes", "they can be found and ended"),
+        Err(error) => amiss("processes", Level::Error, error, submit::PROCESS_CONTROL_HINT),
+    }
+}
+
 fn runtimes(context: &Context, settings: &Settings) -> Vec<Check> {
     let defaults = Defaults::default();
     let resolver = Resolver::new(context, settings, &defaults, context.cwd.clone().unwrap_or("/".into()));
@@ -141,7 +148,8 @@ fn stale_runs(context: &Context) -> Vec<Check> {
                 "it belongs to another host or container".into(),
                 format!("reconcile there, or if that is gone: cohort reconcile --take-over {id}"),
             ),
-            Err(error) => (error.to_string(), "upgrade cohort, or correct the file's permissions".into()),
+            Ok(Finding::TooNew(cause)) => (cause, "upgrade cohort".into()),
+            Err(error) => (error.to_string(), "correct the file's permissions".into()),
         };
         Some(amiss("runs", Level::Warning, format!("{id} is stale: {why}"), fix))
     });

@@ -108,7 +108,7 @@ fn prepare(
     let mut call = origin.call.clone().unwrap_or_default();
     let pinner = Pinner { cache: resolver.context.home.cache() };
     // A parent that ended long ago may have been pinned to a version that is gone.
-    if let Some(runtime) = origin.runtime.clone().filter(|runtime| pinner.change(&runtime.pin).is_none()) {
+    if let Some(runtime) = origin.runtime.clone().filter(|runtime| pinner.change(runtime.pin.files()).is_none()) {
         resolver.inherited.insert(call.runtime.clone(), runtime);
     }
     let runtime = resolver

@@ -1,5 +1,7 @@
 //! Removes runs, but never one that is live or that holds work nobody has taken.
 
+use std::io;
+
 use runner::lock::Lock;
 use serde::Serialize;
 
@@ -12,8 +14,8 @@ use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::WorktreeStatus;
 use crate::reconcile::{self, Finding};
-use crate::store::RunDir;
-use crate::worktree::{self, Git, Tree};
+use crate::store::{LoadError, RunDir};
+use crate::worktree::{Git, Repository, Tree};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,6 +74,9 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
 /// Returns the reason if the run is kept.
 fn remove_one(context: &Context, run: &RunDir, manner: Manner) -> Result<Option<String>> {
     let engine = run.load();
+    if let Err(LoadError::TooNew(cause)) = &engine {
+        return Ok(Some(cause.clone()));
+    }
     let requests = run.requests_filed();
     let obstacle = in_use(run, engine.as_ref().ok())?.or_else(|| match &engine {
         _ if manner.force => None,
@@ -91,31 +96,41 @@ fn remove_one(context: &Context, run: &RunDir, manner: Manner) -> Result<Option<
     let Some(lock) = patience.into_iter().flatten().next().transpose()? else {
         return Ok(Some("it has a live supervisor".into()));
     };
+    let plan = engine.as_ref().ok().map(Engine::plan);
+    let git = plan.and_then(|plan| plan.worktrees.as_ref()).map(|trees| Git::new(&context.environ, &trees.git_dir));
+    let repository = git.map(|git| Repository { git, syncs_in: None });
+    // While the run is in view, a tree that cannot be removed is not forgotten.
+    let trees = if run.has_request(requests + 1) { Ok(()) } else { remove_trees(run, repository.as_ref()) };
     let queue = context.home.lock_queue()?;
     if run.has_request(requests + 1) || in_use(run, engine.as_ref().ok())?.is_some() {
         drop((queue, lock));
         reconcile::repaired(run);
         return Ok(Some("it came into use just now".into()));
     }
-    let plan = engine.as_ref().ok().map(Engine::plan);
+    trees?;
     run.discard(&queue)?;
     plan.and_then(|plan| plan.key.as_ref()).map_or(Ok(()), |key| context.home.forget_key(&queue, &key.slot))?;
     drop(queue);
-
-    let git = plan.and_then(|plan| plan.worktrees.as_ref()).map(|trees| Git::new(&context.environ, &trees.git_dir));
-    for path in context.home.trees_of(run.id())? {
-        match &git {
-            Some(git) => {
-                Tree { repository: git.clone(), path: &path, index: &path, list_lock: &context.home.trees_lock() }
-                    .remove()?
-            }
-            None => runner::durable::remove_tree(&path)?,
-        }
+    if let Some(repository) = repository {
+        // The repository may be gone, and its refs with it.
+        let _ = repository.delete_refs(&WorktreeStatus::references(run.id()));
     }
-    // The repository may be gone, and its refs with it.
-    let prefix = WorktreeStatus::reference(run.id(), &StepId::RUN);
-    git.iter().for_each(|git| _ = worktree::delete_refs(git, prefix.trim_end_matches("run")));
     Ok(None)
+}
+
+fn remove_trees(run: &RunDir, repository: Option<&Repository>) -> io::Result<()> {
+    let home = run.home();
+    home.trees_of(run.id())?.iter().try_for_each(|path| match repository {
+        Some(repository) => Tree {
+            repository: repository.clone(),
+            run: run.id(),
+            path,
+            scratch: run.path(),
+            list_lock: &home.trees_lock(),
+        }
+        .remove(),
+        None => runner::durable::remove_tree(path),
+    })
 }
 
 /// Why no flag can remove the run.
@@ -150,8 +165,11 @@ fn holds_work(context: &Context, run: &RunDir, engine: &Engine) -> Option<String
         }
         Some(Parent::Conversation { .. }) | None => None,
     };
-    let why = if let Some(tree) = engine.trees().find(|tree| tree.path.exists()) {
-        format!("its worktree {} was kept, and may hold work", tree.path.display())
+    let trees = engine.plan().worktrees.as_ref().and_then(|_| run.home().trees_of(id).ok()).unwrap_or_default();
+    let why = if let Some(tree) = trees.first() {
+        format!("its worktree {} was kept, and may hold work", tree.display())
+    } else if let Some((_, place)) = engine.salvaged().last().filter(|_| engine.state() != State::Complete) {
+        format!("what its worktree held after a restart is in {place}")
     } else if !unapplied.is_empty() {
         format!(
             "the changes of step {} were not applied; see `cohort diff {id} --step {}`",

@@ -21,6 +21,7 @@ pub mod wait;
 mod context;
 mod legacy;
 mod resolve;
+mod worktrees;
 
 pub use self::context::Context;
 pub use self::resolve::Defaults;

@@ -14,7 +14,7 @@ use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::queue::Queue;
 use crate::reconcile::{self, Due, Finding};
-use crate::store::RunDir;
+use crate::store::{LoadError, RunDir};
 
 /// Lets a burst of changes become one pass.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -34,7 +34,7 @@ pub enum Action {
     StartSupervisor,
     FailRun,
     Forget,
-    /// The repair itself failed, and `found` says how.
+    /// The repair itself failed, or is for a later release, and `found` says how.
     None,
 }
 
@@ -70,11 +70,12 @@ pub fn pass(context: &Context, dry_run: bool) -> Result<Vec<Repair>> {
     let mut repairs = Vec::new();
     for id in home.active().map_err(|error| context.unusable(error))? {
         let run = home.run(&id);
-        match if dry_run { reconcile::inspect(&run) } else { reconcile::repair(&run) } {
+        match if dry_run { reconcile::inspect(&run) } else { reconcile::repair_alone(&run) } {
             Ok(Finding::Due(due)) => repairs.push(describe((id, due))),
             // A live supervisor mends its own status, once it is woken.
             Ok(Finding::Supervised) if !dry_run && run.status().is_none() => run.ring(),
             Ok(Finding::Supervised | Finding::Idle | Finding::Foreign) => {}
+            Ok(Finding::TooNew(found)) => repairs.push(Repair { run_id: id, found, action: Action::None }),
             Err(error) => repairs.push(Repair { run_id: id, found: error.to_string(), action: Action::None }),
         }
     }
@@ -88,6 +89,9 @@ pub fn pass(context: &Context, dry_run: bool) -> Result<Vec<Repair>> {
 /// Supervises a run from here although it was last supervised where this process cannot see.
 pub fn take_over(context: &Context, run: &RunDir) -> Result<Vec<Repair>> {
     context.prepare_home()?;
+    if let Err(error @ LoadError::TooNew(_)) = run.load() {
+        return Err(error.into());
+    }
     let lock = Lock::try_take(&run.lock_file())?
         .ok_or_else(|| Error::new(format!("the run {} has a live supervisor", run.id())))?;
     reconcile::start_supervisor(run, lock)?;

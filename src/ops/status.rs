@@ -12,7 +12,7 @@ use crate::model::outcome::{Fault, Reason, State};
 use crate::model::status::{Descendant, Descendants, Status};
 use crate::model::usage::Usage;
 use crate::reconcile::{self, Due, Finding};
-use crate::store::{self, RunDir};
+use crate::store::{self, LoadError, RunDir, Stall};
 
 /// How long a repair is given to show in the status.
 const REPAIR_SHOWS: Duration = Duration::from_secs(2);
@@ -64,9 +64,13 @@ pub fn repaired(run: &RunDir) -> Status {
     let before = run.status_stamp();
     let finding = reconcile::repair(run);
     let rewritten = match &finding {
-        Ok(Finding::Due(Due::Gone | Due::Corrupt(_) | Due::Notice) | Finding::Idle | Finding::Foreign) | Err(_) => {
-            false
-        }
+        Ok(
+            Finding::Due(Due::Gone | Due::Corrupt(_) | Due::Notice)
+            | Finding::Idle
+            | Finding::Foreign
+            | Finding::TooNew(_),
+        )
+        | Err(_) => false,
         Ok(Finding::Due(_)) => true,
         Ok(Finding::Supervised) => run.status().is_none(),
     };
@@ -82,7 +86,7 @@ pub fn repaired(run: &RunDir) -> Status {
         }
     }
     match finding {
-        Ok(Finding::Foreign) | Err(_) => observed(run),
+        Ok(Finding::Foreign | Finding::TooNew(_)) | Err(_) => observed(run),
         Ok(Finding::Supervised | Finding::Idle | Finding::Due(_)) => published(run),
     }
 }
@@ -95,35 +99,51 @@ pub fn observed(run: &RunDir) -> Status {
     match reconcile::inspect(run) {
         Ok(Finding::Supervised | Finding::Idle | Finding::Due(Due::Notice)) => published(run),
         Ok(Finding::Due(Due::Unpublished)) => rebuilt(run),
-        Ok(Finding::Due(_) | Finding::Foreign) | Err(_) => {
-            let status = published(run);
-            Status { stale: !status.state.has_ended() || run.has_request(status.requests + 1), ..status }
-        }
+        Ok(Finding::Due(_) | Finding::Foreign) => stale(run),
+        Ok(Finding::TooNew(cause)) => noted(Status { too_new: true, ..stale(run) }, cause),
+        Err(error) => noted(stale(run), format!("it cannot be read just now: {error}")),
     }
+}
+
+fn stale(run: &RunDir) -> Status {
+    let status = published(run);
+    Status { stale: !status.state.has_ended() || run.has_request(status.requests + 1), ..status }
+}
+
+fn noted(mut status: Status, note: String) -> Status {
+    status.notes.push(note);
+    status
 }
 
 fn published(run: &RunDir) -> Status {
     let mut status = run.status().unwrap_or_else(|| rebuilt(run));
-    if let Some(cause) = run.stall().filter(|_| !status.state.is_at_rest()) {
-        status.cause = Some(Fault::new(
-            Reason::Storage,
-            format!("the state directory cannot be written ({cause}); the run goes on once it can"),
-        ))
-        .into();
+    if let Some(stall) = run.stall().filter(|_| !status.state.is_at_rest()) {
+        let (reason, error) = match stall {
+            Stall::Storage(cause) => (Reason::Storage, format!("the state directory cannot be written ({cause})")),
+            Stall::Limit(cause) => (Reason::Spawn, cause),
+        };
+        status.cause = Some(Fault::new(reason, format!("{error}; the run goes on once it can"))).into();
     }
     status
 }
 
 /// The status from the facts alone.
 fn rebuilt(run: &RunDir) -> Status {
-    match run.load() {
-        Ok(engine) => engine.status(&Surroundings { now: runner::now(), ..Surroundings::default() }),
-        Err(error) => run.status().unwrap_or_else(|| {
-            let state = run.result().map_or(State::Failed, |result| result.state);
-            let cause = (state == State::Failed).then(|| Fault::new(Reason::Corrupt, error)).into();
-            Status { cause, ..Status::bare(run.id().clone(), state, runner::now()) }
-        }),
-    }
+    let error = match run.load() {
+        Ok(engine) => return engine.status(&Surroundings { now: runner::now(), ..Surroundings::default() }),
+        Err(error) => error,
+    };
+    run.status().unwrap_or_else(|| {
+        let (state, fault) = match (run.result(), error) {
+            (Some(result), _) => {
+                (result.state, result.reason.zip(result.error).map(|(reason, error)| Fault::new(reason, error)))
+            }
+            (None, LoadError::Corrupt(cause)) => (State::Failed, Some(Fault::new(Reason::Corrupt, cause))),
+            // Nothing is known against it.
+            (None, LoadError::TooNew(_) | LoadError::Io(_)) => (State::Running, None),
+        };
+        Status { cause: fault.into(), ..Status::bare(run.id().clone(), state, runner::now()) }
+    })
 }
 
 /// The runs that have not ended, newest first, after repairing them.

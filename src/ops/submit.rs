@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use runner::lock::Lock;
-use runner::{digest, program};
+use runner::{digest, linux, program};
 use serde_json::json;
 
 use super::resolve::Resolver;
-use super::{Context, Defaults};
+use super::{Context, Defaults, worktrees};
 use crate::catalog::settings::Settings;
 use crate::engine::{Engine, Surroundings};
 use crate::model::error::{Error, Result};
@@ -19,17 +19,15 @@ use crate::model::fact::{Entry, Fact};
 use crate::model::id::{RunId, StepId};
 use crate::model::limits::{Limit, Limits};
 use crate::model::pin::Runtime;
-use crate::model::plan::{Ancestor, Key, Node, Plan, Task, Work, Worktrees};
-use crate::model::status::WorktreeStatus;
+use crate::model::plan::{Ancestor, Key, Node, Plan, Site, Task, Work};
 use crate::model::usage::Budget;
-use crate::model::{Millis, SCHEMA_VERSION};
+use crate::model::{FORMAT, Millis, units};
 use crate::queue::{Admissions, Queue};
 use crate::reconcile::{self, site};
 use crate::runtime;
 use crate::store::{Draft, Line, QueueLock, RunDir};
-use crate::worktree::{self, Git};
 
-const SETUP_TIMEOUT: Millis = 600_000;
+pub(super) const PROCESS_CONTROL_HINT: &str = "run cohort where /proc is mounted and no seccomp filter refuses pidfds";
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -49,6 +47,7 @@ pub struct Options {
     pub budget: Budget,
     pub wait_for_quota: Option<Millis>,
     pub worktree_setup: Option<String>,
+    pub no_sync_work: bool,
     pub defaults: Defaults,
 }
 
@@ -102,6 +101,12 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
     let for_agents = runtime.is_some() || model.is_some() || permissions.is_some() || options.wait_for_quota.is_some();
     if for_agents && !work.chain.iter().flat_map(Node::tasks).any(|task| task.agent().is_some()) {
         resolver.note("there is no agent step, so --runtime, --model, --permissions and --wait-for-quota have nothing to apply to".into());
+    }
+    if options.budget.is_set() && !work.chain.iter().flat_map(Node::tasks).any(|task| task.agent().is_some()) {
+        resolver.note(
+            "there is no agent step, so --max-cost and --max-tokens count only the runs that its commands submit"
+                .into(),
+        );
     }
     assemble(resolver, work, options, lineage)
 }
@@ -190,7 +195,7 @@ pub(super) fn assemble(
             .note("no step has a worktree, so the worktree's set-up will not run; --worktree gives them one".into());
     }
     let setup = setup.or(settings.worktree.setup.clone());
-    let worktrees = match worktrees(context, &tasks, &work.cwd, setup, settings) {
+    let worktrees = match worktrees::plan(&mut resolver, &tasks, &work.cwd, setup) {
         Err(error) if resolver.checking => {
             resolver.note(error.to_string());
             None
@@ -201,12 +206,19 @@ pub(super) fn assemble(
     if after.as_ref().is_some_and(|after| lineage.ancestors.iter().any(|ancestor| ancestor.run == *after)) {
         resolver.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
     }
+    let mut limits = lineage.limits;
+    // A log that is cut is a little longer than its limit.
+    let largest_log = context.resources.largest_file() / 8 * 7;
+    if largest_log < limits.log_size {
+        limits.log_size = largest_log;
+        resolver.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
+    }
     let key = options.key.as_ref().map(|text| key(text, &json!(work.cwd), &json!([work, after, options.budget])));
     let plan = Plan {
-        schema_version: SCHEMA_VERSION,
+        format: FORMAT,
         run_id: RunId::random(|below| fastrand::usize(..below)),
         submitted: runner::now_nanos(),
-        site: site::here()?,
+        site: Site::default(),
         circle: context.circle().unwrap_or_default(),
         umask: context.umask,
         nice: context.resources.nice,
@@ -223,8 +235,9 @@ pub(super) fn assemble(
         ancestors: lineage.ancestors,
         after,
         budget: options.budget,
-        limits: lineage.limits,
+        limits,
         auto_repin: settings.auto_repin,
+        sync_work: !options.no_sync_work && resolver.sync_work.or(settings.sync_work).unwrap_or(true),
         runtimes: resolver.runtimes,
         worktrees,
         fork: None,
@@ -263,55 +276,15 @@ pub(super) fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>
     Ok(())
 }
 
-/// The repository, if any task needs a worktree. Its base commit is taken at submit.
-fn worktrees(
-    context: &Context,
-    tasks: &[&Task],
-    cwd: &Path,
-    setup: Option<String>,
-    settings: &Settings,
-) -> Result<Option<Worktrees>> {
-    let mut dirs = tasks
-        .iter()
-        .filter(|task| task.options.tree.is_some())
-        .map(|task| task.options.cwd.as_deref().unwrap_or(cwd))
-        .peekable();
-    if dirs.peek().is_none() {
-        return Ok(None);
-    }
-    let (checkout, git_dir) = worktree::locate(&Git::new(&context.environ, cwd)).map_err(|error| {
-        Error::new(format!("a worktree cannot be made from {}: {error}", cwd.display()))
-            .hint("run it in a git repository with at least one commit")
-    })?;
-    if let Some(outside) = dirs.find(|dir| !fs::canonicalize(dir).unwrap_or(dir.to_path_buf()).starts_with(&checkout)) {
-        let error = Error::new(format!(
-            "a step with a worktree has the `cwd` {}, outside {}",
-            outside.display(),
-            checkout.display()
-        ));
-        return Err(error.hint("give it a directory within the repository"));
-    }
-    let setup_timeout = settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
-    Ok(Some(Worktrees {
-        checkout,
-        git_dir,
-        base: String::new(),
-        setup: setup.filter(|command| !command.trim().is_empty()),
-        setup_timeout,
-    }))
-}
-
 /// Once this returns, the run is on disk and synced, and it is running or has its place in line.
 pub fn submit(context: &Context, Prepared { mut plan, env, .. }: Prepared) -> Result<Submitted> {
+    linux::check_process_control().map_err(|error| Error::new(error).hint(PROCESS_CONTROL_HINT))?;
     context.prepare_home()?;
-    if let Some(worktrees) = &mut plan.worktrees {
-        let scratch = tempfile::tempdir_in(context.home.cache()).map_err(|error| context.unusable(error))?;
-        let base = worktree::snapshot(&Git::new(&context.environ, &worktrees.checkout), &scratch.path().join("index"));
-        worktrees.base = base.map_err(|error| {
-            Error::new(format!("the checkout could not be recorded: {error}"))
-                .hint("`git add --all --dry-run` shows the cause")
-        })?;
+    plan.site = site::here(&context.home)?;
+    while context.home.run(&plan.run_id).exists() {
+        plan.run_id = RunId::random(|below| fastrand::usize(..below));
     }
+    worktrees::take_base(context, &mut plan)?;
     let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
     if let Some(run) = same_key(context, &lock, &plan)? {
         drop(lock);
@@ -319,20 +292,13 @@ pub fn submit(context: &Context, Prepared { mut plan, env, .. }: Prepared) -> Re
         return Ok(Submitted { run, existing: true, notes: Vec::new() });
     }
     check_tree(context, &plan, 1)?;
-    while context.home.run(&plan.run_id).exists() {
-        plan.run_id = RunId::random(|below| fastrand::usize(..below));
+    if context.home.run(&plan.run_id).exists() {
+        return Err(Error::new(format!("another run has just taken the id {}", plan.run_id)).hint("submit it again"));
     }
     plan.submitted = runner::now_nanos();
     let (run, plan) = (context.home.run(&plan.run_id), Arc::new(plan));
     enter(&run, lock, &plan, &env).map_err(|error| context.unusable(error))?;
-    if let Some(worktrees) = &plan.worktrees {
-        // Git keeps a loose commit for two weeks, so this matters only to a run that waits longer.
-        let _ = Git::new(&context.environ, &worktrees.checkout).run(&[
-            "update-ref",
-            &WorktreeStatus::reference(run.id(), &StepId::RUN),
-            &worktrees.base,
-        ]);
-    }
+    worktrees::keep_base(context, &plan);
     Ok(Submitted { run, existing: false, notes: plan.notes.clone() })
 }
 
@@ -378,6 +344,9 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
     if matches!(supervised, Ok(false)) {
         // Unlock, look again: it may have been admitted or cancelled while it was locked.
         reconcile::repaired(run);
+    }
+    if !admitted {
+        reconcile::watch_older_runs(home);
     }
     // The run itself has been seen to.
     admissions.admitted.retain(|id| *id != plan.run_id);

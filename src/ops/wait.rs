@@ -10,7 +10,7 @@ use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::reconcile::{self, Finding};
-use crate::store::{RunDir, Stamp};
+use crate::store::{LoadError, RunDir, Stamp};
 
 /// A supervisor's exit is seen at once, through its lock. All else is seen by looking, ever less often.
 const FIRST_LOOK: Duration = Duration::from_millis(5);
@@ -123,6 +123,9 @@ impl Awaited<'_> {
             run.ring();
         }
         let finding = if self.watched { Finding::Supervised } else { reconcile::repair(run).or_else(tolerate)? };
+        if let Finding::TooNew(cause) = finding {
+            return Err(LoadError::TooNew(cause).into());
+        }
         self.settled = self.status.as_ref().is_some_and(|status| is_final(run, status))
             && !matches!(finding, Finding::Due(ref due) if *due != reconcile::Due::Notice);
         if self.settled {

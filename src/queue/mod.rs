@@ -121,6 +121,11 @@ impl Queue {
         Ok(())
     }
 
+    /// The runs that hold any slot.
+    pub fn holders(&self) -> io::Result<BTreeSet<RunId>> {
+        Ok(self.line(Line::Held, |_| true)?.into_iter().map(|ticket| ticket.run).collect())
+    }
+
     /// The steps of a run that hold their slots.
     pub fn held_steps(&self, run: &RunId) -> io::Result<Vec<StepId>> {
         Ok(self

@@ -48,7 +48,7 @@ pub fn condemn(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
     super::wake_followers(run)?;
     super::retire(run, requests)?;
     drop(lock);
-    if run.has_request(requests + 1) { super::repair(run).map(drop) } else { Ok(()) }
+    if run.has_request(requests + 1) { super::repair_alone(run).map(drop) } else { Ok(()) }
 }
 
 fn end_processes(run: &RunDir) {

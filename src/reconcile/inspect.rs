@@ -1,14 +1,14 @@
 //! Finds out whether a run needs a supervisor. This writes nothing.
 
 use std::fmt;
-use std::io::{self, ErrorKind};
+use std::io;
 
 use super::site;
 use crate::engine::{Engine, Need};
 use crate::model::outcome::{Reason, State};
 use crate::model::status::Status;
 use crate::queue::Queue;
-use crate::store::{Line, RunDir};
+use crate::store::{Line, LoadError, RunDir};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
@@ -17,6 +17,8 @@ pub enum Finding {
     Idle,
     /// It is due, but its processes are where this one cannot see them.
     Foreign,
+    /// Only a later release can tell what it needs, for this reason.
+    TooNew(String),
     Due(Due),
 }
 
@@ -34,6 +36,13 @@ pub enum Due {
     /// It is named as active, and has no directory.
     Gone,
     Corrupt(String),
+}
+
+impl Due {
+    /// Whether its repair frees the run's slots, and leaves no supervisor to pass them on.
+    pub fn frees_slots(&self) -> bool {
+        matches!(self, Due::Gone | Due::Corrupt(_))
+    }
 }
 
 impl fmt::Display for Due {
@@ -63,19 +72,19 @@ pub fn inspect(run: &RunDir) -> io::Result<Finding> {
         return Ok(Finding::Idle);
     }
     let status = run.status();
-    let engine = match run.load() {
+    let engine = match run.load().and_then(|engine| run.requests_after(engine.requests()).map(|_| engine)) {
         Ok(engine) => engine,
         Err(_) if !run.exists() => return Ok(Finding::Due(Due::Gone)),
-        Err(error) if error.kind() == ErrorKind::InvalidData => {
-            return Ok(Finding::Due(Due::Corrupt(error.to_string())));
-        }
-        Err(error) => return Err(error),
+        Err(LoadError::Corrupt(cause)) => return Ok(Finding::Due(Due::Corrupt(cause))),
+        Err(LoadError::TooNew(cause)) => return Ok(Finding::TooNew(cause)),
+        Err(LoadError::Io(error)) => return Err(error),
     };
     Ok(match due(run, &engine, status.as_ref()) {
         None => Finding::Idle,
         // Pids matter only where there are processes, or could be.
         Some(_)
-            if !engine.state().has_ended() && !site::can_supervise(engine.site(), !engine.in_flight().is_empty())? =>
+            if !engine.state().has_ended()
+                && !site::can_supervise(run.home(), engine.site(), !engine.in_flight().is_empty())? =>
         {
             Finding::Foreign
         }

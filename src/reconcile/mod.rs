@@ -6,6 +6,7 @@
 
 mod condemn;
 mod inspect;
+mod relay;
 pub mod site;
 
 use std::collections::HashSet;
@@ -17,6 +18,7 @@ use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
 pub use self::inspect::{Due, Finding, closed, inspect, is_condemned, outcome};
+pub use self::relay::watch_older_runs;
 use crate::model::fact::Request;
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};
@@ -28,6 +30,15 @@ const MOST_FAILED_STARTS: u64 = 10;
 
 /// Does whatever [`inspect`] finds due, and returns what it found.
 pub fn repair(run: &RunDir) -> io::Result<Finding> {
+    let finding = repair_alone(run)?;
+    if matches!(&finding, Finding::Due(due) if due.frees_slots()) {
+        dispatch(run.home())?;
+    }
+    Ok(finding)
+}
+
+/// As [`repair`], for a caller that goes on to [`dispatch`].
+pub fn repair_alone(run: &RunDir) -> io::Result<Finding> {
     let finding = inspect(run)?;
     let Finding::Due(due) = &finding else { return Ok(finding) };
     if *due == Due::Gone {
@@ -70,12 +81,7 @@ pub fn start_supervisor_early(run: &RunDir, lock: &Lock) -> io::Result<PipeWrite
 fn spawn_supervisor(run: &RunDir, lock: &Lock, wait: Option<BorrowedFd>) -> io::Result<()> {
     let log = durable::append(&run.log_file()).ok();
     let stdio = [Some(lock.as_fd()), wait, log.as_ref().map(AsFd::as_fd)];
-    crash::around("reconcile.supervisor", || spawn::own(Role::Supervisor, &arguments(run), stdio)).map(drop)
-}
-
-/// How the hidden subcommands are told which run they serve.
-pub fn arguments(run: &RunDir) -> [String; 2] {
-    [run.home().root().to_string_lossy().into_owned(), run.id().to_string()]
+    crash::around("reconcile.supervisor", || spawn::own(Role::Supervisor, &run.arguments(), stdio)).map(drop)
 }
 
 /// Drops what still names a run that is not there: a killed submit's, or a deleted one's.
@@ -99,8 +105,7 @@ pub fn dispatch(home: &Home) -> io::Result<Vec<(RunId, Due)>> {
     while queue.has_waiters()? {
         let admissions = queue.admit(&home.lock_queue()?)?;
         let made = wake(home, admissions);
-        // Only these free a slot without leaving a supervisor to dispatch after them.
-        let freed = made.iter().any(|(id, due)| matches!(due, Due::Gone | Due::Corrupt(_)) && tried.insert(id.clone()));
+        let freed = made.iter().any(|(id, due)| due.frees_slots() && tried.insert(id.clone()));
         repairs.extend(made);
         if !freed {
             break;
@@ -112,15 +117,35 @@ pub fn dispatch(home: &Home) -> io::Result<Vec<(RunId, Due)>> {
 /// Wakes the newly admitted, and repairs the dead among the holders that others wait for.
 pub fn wake(home: &Home, admissions: Admissions) -> Vec<(RunId, Due)> {
     let admitted = admissions.admitted.into_iter().inspect(|id| home.run(id).ring());
-    admitted.chain(admissions.blocking).filter_map(|id| repaired(&home.run(&id)).map(|due| (id, due))).collect()
+    admitted
+        .chain(admissions.blocking)
+        .filter_map(|id| repair_made(repair_alone(&home.run(&id))).map(|due| (id, due)))
+        .collect()
 }
 
 /// Repairs another's run in passing. Its troubles are its own, and `cohort reconcile` reports them.
 pub fn repaired(run: &RunDir) -> Option<Due> {
-    match repair(run) {
+    repair_made(repair(run))
+}
+
+fn repair_made(outcome: io::Result<Finding>) -> Option<Due> {
+    match outcome {
         Ok(Finding::Due(due)) => Some(due),
-        Ok(Finding::Supervised | Finding::Idle | Finding::Foreign) | Err(_) => None,
+        Ok(Finding::Supervised | Finding::Idle | Finding::Foreign | Finding::TooNew(_)) | Err(_) => None,
     }
+}
+
+/// Starts whatever was waiting for a run that has come to rest, in case its supervisor could not.
+pub fn repair_after(run: &RunDir) -> io::Result<()> {
+    let home = run.home();
+    dispatch(home)?;
+    wake_followers(run)?;
+    let holders = Queue::of(home).holders()?.into_iter().map(|id| home.run(&id));
+    for other in holders.chain(run.family().descendants()?.into_iter().map(|(_, below)| below)) {
+        repaired(&other);
+    }
+    watch_older_runs(home);
+    Ok(())
 }
 
 /// Files a request and sees that it will be read. Returns its number.

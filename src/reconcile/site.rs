@@ -5,9 +5,15 @@ use std::io;
 use runner::linux;
 
 use crate::model::plan::Site;
+use crate::store::Home;
 
-pub fn here() -> io::Result<Site> {
-    Ok(Site { host: linux::host_id()?, boot_id: linux::boot_id()?, pid_namespace: linux::pid_namespace()? })
+pub fn here(home: &Home) -> io::Result<Site> {
+    Ok(Site {
+        host: linux::host_id()?,
+        boot_id: linux::boot_id()?,
+        pid_namespace: linux::pid_namespace()?,
+        mount: linux::mount_id(home.root()),
+    })
 }
 
 /// A caller in a sandbox or on another host would take live processes for dead ones, and a
@@ -15,8 +21,8 @@ pub fn here() -> io::Result<Site> {
 ///
 /// A run with no job in flight has no processes to mistake, so it may move between containers, as
 /// it must when one is restarted. It is never taken from the host itself into one.
-pub fn can_supervise(site: &Site, in_flight: bool) -> io::Result<bool> {
-    let here = here()?;
+pub fn can_supervise(home: &Home, site: &Site, in_flight: bool) -> io::Result<bool> {
+    let here = here(home)?;
     Ok(match here.boot_id == site.boot_id {
         true if !in_flight && site.pid_namespace != linux::ROOT_PID_NAMESPACE => true,
         true => [site.pid_namespace, linux::ROOT_PID_NAMESPACE].contains(&here.pid_namespace),

@@ -20,6 +20,7 @@ impl Cli for Claude {
             name: "claude",
             config_variable: "CLAUDE_CONFIG_DIR",
             config_default: ".claude",
+            sessions_folder: Some("projects"),
             session_id_variable: "CLAUDE_CODE_SESSION_ID",
             session_file_variable: None,
             // Not all of `CLAUDE_CODE_*`: users set some of those themselves, a login token among them.

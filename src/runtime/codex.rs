@@ -26,6 +26,7 @@ impl Cli for Codex {
             name: "codex",
             config_variable: "CODEX_HOME",
             config_default: ".codex",
+            sessions_folder: Some("sessions"),
             session_id_variable: "CODEX_THREAD_ID",
             session_file_variable: None,
             session_variables: &[

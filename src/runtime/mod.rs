@@ -64,6 +64,8 @@ pub struct Traits {
     pub config_variable: &'static str,
     /// Below the home directory.
     pub config_default: &'static str,
+    /// Where it keeps conversations, below its config directory, unless it can be told where.
+    pub sessions_folder: Option<&'static str>,
     pub session_id_variable: &'static str,
     pub session_file_variable: Option<&'static str>,
     /// What it sets for its tools, which a step must not inherit. A final `*` matches any ending.

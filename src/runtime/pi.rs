@@ -20,6 +20,7 @@ impl Cli for Pi {
             name: "pi",
             config_variable: "PI_CODING_AGENT_DIR",
             config_default: ".pi/agent",
+            sessions_folder: None,
             session_id_variable: "PI_SESSION_ID",
             session_file_variable: Some("PI_SESSION_FILE"),
             session_variables: &[

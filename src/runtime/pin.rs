@@ -19,6 +19,7 @@ use crate::model::pin::{Pin, PinnedFile, Runtime};
 
 /// A smaller file is hashed about as soon as its cache entry is read, even with no SHA instructions.
 const WORTH_CACHING: u64 = 8 << 10;
+const QUICK_TO_HASH: u64 = 1 << 20;
 
 /// Pins programs, remembering their digests in `cache`.
 pub struct Pinner {
@@ -62,9 +63,18 @@ impl Pinner {
         Ok(Pin { config_dir: runtime.pin.config_dir.clone(), ..pin })
     }
 
+    /// Whether files are as they were pinned, if that can be told without hashing a large one.
+    pub fn surely_hold(&self, files: &[PinnedFile]) -> bool {
+        let hash_small = |path: &Path| match fs::metadata(path)?.size() {
+            ..=QUICK_TO_HASH => digest::of_file(path),
+            _ => Err(io::ErrorKind::FileTooLarge.into()),
+        };
+        files.iter().all(|file| self.digest_by(&file.path, hash_small).is_ok_and(|sum| sum == file.sha256))
+    }
+
     /// What is no longer as it was pinned, as a sentence.
-    pub fn change(&self, pin: &Pin) -> Option<String> {
-        pin.files().find_map(|file| match self.digest(&file.path) {
+    pub fn change<'a>(&self, files: impl IntoIterator<Item = &'a PinnedFile>) -> Option<String> {
+        files.into_iter().find_map(|file| match self.digest(&file.path) {
             Ok(sum) if sum == file.sha256 => None,
             Ok(_) => Some(format!("{} has changed since it was pinned", file.path.display())),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -83,15 +93,19 @@ impl Pinner {
     }
 
     fn digest(&self, path: &Path) -> io::Result<String> {
+        self.digest_by(path, digest::of_file)
+    }
+
+    fn digest_by(&self, path: &Path, hash: impl Fn(&Path) -> io::Result<String>) -> io::Result<String> {
         let file = fs::metadata(path)?;
         // A file changed this recently could change again within the same tick of its clock.
         let settled = (file.ctime() as u64).saturating_add(2) <= runner::now() / 1000;
         if file.size() < WORTH_CACHING || !settled {
-            return digest::of_file(path);
+            return hash(path);
         }
         let stamp =
             format!("{} {}.{} {}.{} ", file.size(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
-        self.cached(&format!("{}-{}", file.dev(), file.ino()), &stamp, || digest::of_file(path))
+        self.cached(&format!("{}-{}", file.dev(), file.ino()), &stamp, || hash(path))
     }
 
     /// The value under `key` if it was stored with this `stamp`, or else a new one.

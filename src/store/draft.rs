@@ -46,10 +46,8 @@ impl RunDir {
         ];
         // With every write under way first, the filesystem commits them together.
         files.iter().for_each(linux::start_writeback);
-        let mut facts = Vec::new();
-        draft.facts.iter().try_for_each(|entry| journal::encode(entry, &mut facts))?;
         // An admission that is lost with these facts is granted again.
-        durable::write(&self.facts_file(), &facts).map(|_| files)
+        durable::write(&self.facts_file(), &journal::first_batch(draft.facts)?).map(|_| files)
     }
 
     /// Names the run wherever it will be looked for. A name with no run behind it is ignored.

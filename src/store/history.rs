@@ -9,11 +9,13 @@ use std::path::{Path, PathBuf};
 
 use runner::{digest, durable};
 
-use super::{Home, QueueLock};
+use super::{Home, QueueLock, RunDir};
 use crate::model::id::RunId;
 use crate::model::plan::{Parent, Plan};
 
 const BLOCK: u64 = 8 << 10;
+/// The circle of a run whose plan could not be read when the index was rebuilt, as by an older release.
+const UNKNOWN: &str = "-";
 
 pub struct History<'a> {
     home: &'a Home,
@@ -53,7 +55,7 @@ impl History<'_> {
     }
 
     /// Every run with its circle, newest first, from the runs themselves.
-    pub fn scan(&self) -> io::Result<Vec<(RunId, String)>> {
+    fn scan(&self) -> io::Result<Vec<(RunId, String)>> {
         self.scan_except(&HashSet::new())
     }
 
@@ -63,7 +65,7 @@ impl History<'_> {
             match run.plan() {
                 Ok(plan) => (plan.submitted, id, plan.circle),
                 Err(_) => {
-                    (run.status().map_or(0, |status| status.started_at.saturating_mul(1_000_000)), id, "-".into())
+                    (run.status().map_or(0, |status| status.started_at.saturating_mul(1_000_000)), id, UNKNOWN.into())
                 }
             }
         };
@@ -93,6 +95,16 @@ impl History<'_> {
         lines.filter_map(|line| {
             line.split_once(' ').and_then(|(id, circle)| Some((id.parse().ok()?, circle.to_owned())))
         })
+    }
+
+    /// The newest run of a circle.
+    pub fn last(&self, circle: &str) -> Option<RunDir> {
+        let member = |(id, noted): (RunId, String)| {
+            let run = self.home.run(&id);
+            let is_member = noted == circle || noted == UNKNOWN && run.plan().is_ok_and(|plan| plan.circle == circle);
+            (is_member && run.exists()).then_some(run)
+        };
+        self.newest().find_map(member).or_else(|| self.scan().ok()?.into_iter().find_map(member))
     }
 
     /// The runs whose ids start with `prefix`.

@@ -1,69 +1,86 @@
 //! `facts.jsonl` and `events.jsonl`: files of JSON lines that only grow.
 //!
-//! A last line that was cut short was never synced, so nothing depends on it. Readers ignore it,
-//! and the next writer drops it.
+//! An end that was cut short was never synced, so nothing depends on it. Readers ignore it, and the
+//! next writer drops it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use runner::{crash, durable};
 use serde::Serialize;
 
-use super::RunDir;
+use super::batch::{self, Flaw};
+use super::{LoadError, RunDir};
 use crate::engine::Engine;
 use crate::model::fact::Entry;
 
-pub(super) fn encode(line: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
+fn encode(line: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
     serde_json::to_writer(&mut *out, line)?;
     out.push(b'\n');
     Ok(())
 }
 
+/// The first batch of a new run's facts.
+pub(super) fn first_batch(entries: &[Entry]) -> io::Result<Vec<u8>> {
+    let mut lines = Vec::new();
+    entries.iter().try_for_each(|entry| encode(entry, &mut lines))?;
+    batch::seal(&mut lines, 0);
+    Ok(lines)
+}
+
+fn is_sealed(engine: &Engine) -> bool {
+    engine.plan().format >= 2
+}
+
 impl RunDir {
-    /// The run as its facts have it. Errors are as for [`RunDir::plan`].
-    pub fn load(&self) -> io::Result<Engine> {
+    /// The run as its facts have it.
+    pub fn load(&self) -> Result<Engine, LoadError> {
         self.replay().map(|(engine, _)| engine)
     }
 
-    /// Also returns the length of the whole lines.
-    fn replay(&self) -> io::Result<(Engine, u64)> {
+    /// Also returns the length of the whole batches.
+    fn replay(&self) -> Result<(Engine, u64), LoadError> {
         let mut engine = Engine::new(Arc::new(self.plan()?));
         let path = self.facts_file();
         let Some(file) = durable::optional(File::open(&path)).map_err(durable::at(&path))? else {
+            self.check_present()?;
             return Ok((engine, 0));
         };
-        let (mut reader, mut line, mut length) = (BufReader::new(file), Vec::new(), 0);
-        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            match serde_json::from_slice(&line) {
-                Ok(entry) => engine.apply(entry),
-                // A power cut can leave zeros where an unsynced write was going.
-                Err(_) if line.contains(&0) && reader.fill_buf()?.is_empty() => break,
-                Err(error) => {
-                    let error = format!("line {} is corrupt: {error}", engine.revision() + 1);
-                    return Err(durable::at(&path)(io::Error::new(ErrorKind::InvalidData, error)));
-                }
+        let length = match is_sealed(&engine) {
+            true => batch::read(BufReader::new(file), |entry| engine.apply(entry)),
+            false => batch::read_unsealed(BufReader::new(file), |entry| engine.apply(entry)),
+        };
+        match length {
+            Ok(length) => Ok((engine, length)),
+            Err(Flaw::Damaged { line, cause }) => {
+                Err(LoadError::corrupt(&path, format!("line {line} is corrupt: {cause}")))
             }
-            length += line.len() as u64;
-            line.clear();
+            Err(Flaw::Unknown { line }) => Err(LoadError::too_new(&path, format!("line {line} is an unknown fact"))),
+            Err(Flaw::Io(error)) => Err(durable::at(&path)(error).into()),
         }
-        Ok((engine, length))
     }
 
     /// Loads the run for its lock's holder, who alone may add to it.
-    pub fn open_journal(&self) -> io::Result<(Engine, Journal)> {
+    pub fn open_journal(&self) -> Result<(Engine, Journal), LoadError> {
         let (engine, length) = self.replay()?;
         let path = self.facts_file();
         let facts = durable::append(&path)?;
-        if facts.metadata()?.len() > length {
+        let is_torn = facts.metadata()?.len() > length;
+        if is_torn {
             facts.set_len(length)?;
         }
-        // The last supervisor may have died between a write and its sync. One fact is the submitter's.
-        let unsynced = engine.revision() > 1;
+        // The last supervisor may have died between a write and its sync. One fact is the submitter's:
+        // it shares its sector with the start of the next batch, and so is never lost without it.
+        if is_torn || engine.revision() > 1 {
+            facts.sync_data().map_err(durable::at(&path))?;
+        }
         let events = open_events(&self.path().join("events.jsonl"))?;
-        Ok((engine, Journal { path, facts, events, pending: (Vec::new(), Vec::new()), unsynced }))
+        let journal =
+            Journal { run: self.clone(), facts, events, sealed: is_sealed(&engine), pending: Default::default() };
+        Ok((engine, journal))
     }
 }
 
@@ -82,17 +99,16 @@ fn open_events(path: &Path) -> io::Result<File> {
 
 /// Facts are gathered and then committed together, so that one sync serves a whole turn.
 pub struct Journal {
-    path: PathBuf,
+    run: RunDir,
     facts: File,
     events: File,
+    sealed: bool,
     /// Lines for the facts and for the events.
     pending: (Vec<u8>, Vec<u8>),
-    unsynced: bool,
 }
 
 impl Journal {
     pub fn add_fact(&mut self, entry: &Entry) -> io::Result<()> {
-        self.unsynced = true;
         encode(entry, &mut self.pending.0)
     }
 
@@ -106,11 +122,16 @@ impl Journal {
 
     /// After an error, the journal must be opened again.
     pub fn commit(&mut self) -> io::Result<()> {
-        let (facts, events) = std::mem::take(&mut self.pending);
-        if std::mem::take(&mut self.unsynced) {
+        let (mut facts, events) = std::mem::take(&mut self.pending);
+        if !facts.is_empty() {
+            // Otherwise they may rest on files that only seemed to be missing.
+            self.run.check_present()?;
+            if self.sealed {
+                batch::seal(&mut facts, self.facts.metadata()?.len());
+            }
             crash::around("store.facts", || self.facts.write_all(&facts).and_then(|()| self.facts.sync_data()))
-                .map_err(durable::at(&self.path))?;
+                .map_err(durable::at(&self.run.facts_file()))?;
         }
-        self.events.write_all(&events).map_err(durable::at(&self.path.with_file_name("events.jsonl")))
+        self.events.write_all(&events).map_err(|error| durable::at(&self.run.path().join("events.jsonl"))(error))
     }
 }

@@ -1,10 +1,12 @@
 //! The state directory. This is the only place that knows its paths.
 
+mod batch;
 mod draft;
 mod family;
 mod front;
 mod history;
 mod journal;
+mod load;
 mod output;
 mod run;
 mod tickets;
@@ -22,8 +24,9 @@ pub use self::family::{Child, Family, Message};
 pub use self::front::Front;
 pub use self::history::History;
 pub use self::journal::Journal;
+pub use self::load::LoadError;
 pub use self::output::tail;
-pub use self::run::{RunDir, Stamp};
+pub use self::run::{RunDir, Stall, Stamp};
 pub use self::tickets::{Line, Tickets};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Parent;
@@ -176,6 +179,19 @@ impl Home {
         self.root.join("trees").join(if *tree == StepId::RUN { run.to_string() } else { format!("{run}-{tree}") })
     }
 
+    /// The inverse of [`Home::tree`], given a folder's name.
+    pub fn tree_id(run: &RunId, name: &str) -> Option<StepId> {
+        match name.strip_prefix(run.as_str())? {
+            "" => Some(StepId::RUN),
+            rest => rest.strip_prefix('-')?.parse().ok(),
+        }
+    }
+
+    /// Where a worktree is moved if it must make way and cannot be saved whole.
+    pub fn tree_aside(&self, run: &RunId, name: &str) -> PathBuf {
+        self.root.join("trees").join(format!("{run}-{name}"))
+    }
+
     /// Git is not safe against two processes adding or removing worktrees at once.
     pub fn trees_lock(&self) -> PathBuf {
         self.root.join("trees/lock")
@@ -201,8 +217,9 @@ impl Home {
 
     /// Deletes the runs that were taken out of view, by this process or by one that was cut short.
     pub fn empty_trash(&self) -> io::Result<()> {
-        let Some(_only_one) = durable::optional(Lock::take(&self.root.join("trash.lock")))? else { return Ok(()) };
-        durable::names(&self.trash())?.iter().try_for_each(|name| durable::remove_tree(&self.trash().join(name)))
+        let Some(_only_one) = durable::optional(Lock::take_dir(&self.trash()))? else { return Ok(()) };
+        let mut paths = durable::names(&self.trash())?.into_iter().map(|name| self.trash().join(name));
+        paths.try_for_each(|path| if path.is_dir() { durable::remove_tree(&path) } else { durable::remove(&path) })
     }
 
     pub fn free_space(&self) -> io::Result<u64> {

@@ -20,6 +20,8 @@ const COMPLAINT: u64 = 16 << 10;
 const OUTPUT_HEAD: u64 = 200 << 10;
 const OUTPUT_HEADS: u64 = 8 << 20;
 
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
 impl RunDir {
     /// The result that `status` implies, with the start of each output. This writes nothing.
     pub fn build_result(&self, engine: &Engine, status: &Status) -> io::Result<RunResult> {
@@ -43,7 +45,7 @@ impl RunDir {
             step.output_file = self.file_of(&task.output());
             step.structured = task
                 .is_structured()
-                .then(|| serde_json::from_str(&step.output).ok())
+                .then(|| serde_json::from_str(step.output.trim_start_matches(BYTE_ORDER_MARK)).ok())
                 .flatten()
                 .filter(|_| !step.output_truncated);
         }
@@ -110,7 +112,27 @@ impl RunDir {
             if number > 1 { "," } else { "" },
             member.status
         )?;
-        let (mut reader, mut piece) = (self.open(&member.output)?, Vec::new());
+        self.read_text(&member.output, |piece| {
+            let quoted = serde_json::to_vec(piece)?;
+            out.write_all(&quoted[1..quoted.len() - 1])
+        })?;
+        out.write_all(b"\"")?;
+        if member.structured {
+            out.write_all(br#","structured":"#)?;
+            // This is the text that passed its schema.
+            let mut is_first = true;
+            self.read_text(&member.output, |piece| {
+                let json =
+                    if std::mem::take(&mut is_first) { piece.trim_start_matches(BYTE_ORDER_MARK) } else { piece };
+                out.write_all(json.as_bytes())
+            })?;
+        }
+        out.write_all(b"}")
+    }
+
+    /// Visits a task's own output as text, a piece at a time.
+    fn read_text(&self, source: &Source, mut visit: impl FnMut(&str) -> io::Result<()>) -> io::Result<()> {
+        let (mut reader, mut piece) = (self.open(source)?, Vec::new());
         while (&mut reader).take(1 << 16).read_to_end(&mut piece)? > 0 {
             // Finish a character that the piece ends inside.
             for _ in 0..3 {
@@ -118,16 +140,10 @@ impl RunDir {
                     (&mut reader).take(1).read_to_end(&mut piece)?;
                 }
             }
-            let quoted = serde_json::to_vec(&String::from_utf8_lossy(&piece))?;
-            out.write_all(&quoted[1..quoted.len() - 1])?;
+            visit(&String::from_utf8_lossy(&piece))?;
             piece.clear();
         }
-        out.write_all(b"\"")?;
-        if member.structured {
-            out.write_all(br#","structured":"#)?;
-            self.write_output(&member.output, out)?;
-        }
-        out.write_all(b"}")
+        Ok(())
     }
 
     /// A reader for a task's own output.

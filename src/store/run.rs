@@ -1,21 +1,22 @@
 //! One run's directory.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use runner::attempt::Attempt;
 use runner::durable::{self, optional, read_json};
-use runner::{bell, crash, lock};
+use runner::{bell, crash, lock, resources, spawn};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::{Family, Home, QueueLock, ids_in};
-use crate::model::SCHEMA_VERSION;
+use super::{Family, Home, LoadError, QueueLock, ids_in};
 use crate::model::fact::Request;
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::plan::{Parent, Plan};
 use crate::model::status::{RunResult, Status};
+use crate::model::{FORMAT, Millis};
 
 #[derive(Clone, Debug)]
 pub struct RunDir {
@@ -34,6 +35,13 @@ impl Stamp {
     }
 }
 
+/// Why a run's processes cannot go on just now.
+pub enum Stall {
+    Storage(String),
+    /// A limit on processes, descriptors or memory.
+    Limit(String),
+}
+
 impl RunDir {
     pub(super) fn new(home: Home, id: RunId, path: PathBuf) -> RunDir {
         RunDir { home, id, path }
@@ -46,9 +54,11 @@ impl RunDir {
 
     /// Takes the run out of view in one step. [`Home::empty_trash`] then deletes it.
     pub fn discard(&self, queue: &QueueLock) -> io::Result<()> {
-        durable::make_dirs(&self.home.trash())?;
-        durable::remove_tree(&self.home.trash().join(self.id.as_str()))?;
-        crash::around("remove.rename", || fs::rename(&self.path, self.home.trash().join(self.id.as_str())))?;
+        // The first run to go becomes the trash itself, since a full disk has no inode for a new folder.
+        let trash = self.home.trash();
+        let place = if trash.exists() { trash.join(self.id.as_str()) } else { trash };
+        durable::remove_tree(&place)?;
+        crash::around("remove.rename", || fs::rename(&self.path, place))?;
         durable::sync_parents(&self.path, 1)?;
         self.home.mark_inactive(queue, &self.id)
     }
@@ -67,6 +77,21 @@ impl RunDir {
 
     pub fn exists(&self) -> bool {
         self.path.is_dir()
+    }
+
+    /// A missing file means nothing while the whole directory is away, as in a remount.
+    pub fn check_present(&self) -> io::Result<()> {
+        fs::metadata(&self.path).map(drop).map_err(durable::at(&self.path))
+    }
+
+    /// How the hidden subcommands are told which run they serve.
+    pub fn arguments(&self) -> [String; 2] {
+        [self.home.root().to_string_lossy().into_owned(), self.id.to_string()]
+    }
+
+    /// Held by the sentry that stands in for a supervisor of the first release.
+    pub fn relay_lock(&self) -> PathBuf {
+        self.path.join("relay.lock")
     }
 
     pub fn lock_file(&self) -> PathBuf {
@@ -90,7 +115,7 @@ impl RunDir {
     }
 
     pub fn log_file(&self) -> PathBuf {
-        self.path.join("runner.log")
+        self.path.join(spawn::LOG_NAME)
     }
 
     pub fn chain_dir(&self) -> PathBuf {
@@ -102,8 +127,8 @@ impl RunDir {
         self.path.join("git.lock")
     }
 
-    pub fn git_index(&self) -> PathBuf {
-        self.path.join("git.index")
+    pub fn git_scratch(&self) -> PathBuf {
+        self.path.join("git.scratch")
     }
 
     pub(super) fn plan_file(&self) -> PathBuf {
@@ -171,24 +196,33 @@ impl RunDir {
             .collect()
     }
 
-    /// A plan that cannot be used gives `InvalidData`, and one from a later release `Unsupported`.
-    pub fn plan(&self) -> io::Result<Plan> {
+    pub fn plan(&self) -> Result<Plan, LoadError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Version {
             schema_version: u32,
         }
         let path = self.plan_file();
-        let plan = optional(read_json::<Plan>(&path));
-        let version = match &plan {
-            Ok(Some(plan)) => Some(plan.schema_version),
-            Ok(None) | Err(_) => read_json::<Version>(&path).ok().map(|found| found.schema_version),
+        let Some(bytes) = optional(fs::read(&path)).map_err(durable::at(&path))? else {
+            self.check_present()?;
+            return Err(LoadError::corrupt(&path, "it is missing"));
         };
-        if let Some(version) = version.filter(|&version| version > SCHEMA_VERSION) {
-            let error = format!("it has format {version}, which needs a newer cohort");
-            return Err(durable::at(&path)(io::Error::new(ErrorKind::Unsupported, error)));
+        let plan = serde_json::from_slice::<Plan>(&bytes);
+        let format = match &plan {
+            Ok(plan) => Some(plan.format),
+            Err(_) => serde_json::from_slice::<Version>(&bytes).ok().map(|found| found.schema_version),
+        };
+        match format {
+            Some(format) if format > FORMAT => Err(LoadError::too_new(&path, format_args!("it has format {format}"))),
+            Some(_) | None => plan.map_err(|error| LoadError::corrupt(&path, error)),
         }
-        plan?.ok_or_else(|| durable::at(&path)(io::Error::new(ErrorKind::InvalidData, "it is missing")))
+    }
+
+    /// Whether its processes may be the first release's, as told without reading the whole plan.
+    pub fn has_first_format(&self) -> bool {
+        const START: &[u8] = br#"{"schemaVersion":1,"#;
+        let mut start = [0; START.len()];
+        fs::File::open(self.plan_file()).and_then(|mut plan| plan.read_exact(&mut start)).is_ok() && start == START
     }
 
     /// `None` if it is missing or corrupt.
@@ -277,11 +311,28 @@ impl RunDir {
         Ok(number)
     }
 
-    pub fn request(&self, number: u32) -> io::Result<Option<Request>> {
-        let parse = |body: Vec<u8>| {
-            if body.is_empty() { Request::Cancel } else { serde_json::from_slice(&body).unwrap_or(Request::Unreadable) }
-        };
-        Ok(optional(fs::read(self.request_file(number)))?.map(parse))
+    pub fn request(&self, number: u32) -> Result<Option<Request>, LoadError> {
+        let path = self.request_file(number);
+        let Some(body) = optional(fs::read(&path)).map_err(durable::at(&path))? else { return Ok(None) };
+        match serde_json::from_slice(&body) {
+            Ok(request) => Ok(Some(request)),
+            Err(_) if body.is_empty() => Ok(Some(Request::Cancel)),
+            Err(_) if serde_json::from_slice::<IgnoredAny>(&body).is_ok() => {
+                Err(LoadError::too_new(&path, "it is an unknown request"))
+            }
+            Err(_) => Ok(Some(Request::Unreadable)),
+        }
+    }
+
+    /// The requests that follow the first `read`.
+    pub fn requests_after(&self, read: u32) -> Result<Vec<Request>, LoadError> {
+        (read + 1..).map_while(|number| self.request(number).transpose()).collect()
+    }
+
+    /// When a request was filed, or a moment before.
+    pub fn request_time(&self, number: u32) -> Option<Millis> {
+        let file = fs::metadata(self.request_file(number)).ok()?;
+        Some(file.mtime() as Millis * 1000 + file.mtime_nsec() as Millis / 1_000_000)
     }
 
     /// Makes the environment that came with a request the run's own.
@@ -327,20 +378,25 @@ impl RunDir {
         durable::remove(&self.path.join("starts"))
     }
 
-    /// Why the run's processes cannot write, if that is so. On a full disk only the empty file lands.
-    pub fn stall(&self) -> Option<String> {
+    /// On a full disk, the file that gives the cause lands empty.
+    pub fn stall(&self) -> Option<Stall> {
+        if let Ok(cause) = fs::read_to_string(self.path.join("limited")) {
+            return Some(Stall::Limit(cause));
+        }
         // A keeper that waits for room leaves no mark, so the disk itself is asked too.
         let full = || self.home.free_space().is_ok_and(|free| free == 0).then(String::new);
         let cause = fs::read_to_string(self.path.join("stalled")).ok().or_else(full)?;
-        Some(if cause.is_empty() { "no space left on the disk".into() } else { cause })
+        Some(Stall::Storage(if cause.is_empty() { "no space left on the disk".into() } else { cause }))
     }
 
     pub fn set_stall(&self, cause: Option<&io::Error>) {
-        let file = self.path.join("stalled");
-        let _ = cause.map_or_else(
-            || durable::remove(&file),
-            |cause| durable::write(&file, cause.to_string().as_bytes()).map(drop),
-        );
+        for (name, is_limit) in [("stalled", false), ("limited", true)] {
+            let file = self.path.join(name);
+            let _ = match cause.filter(|cause| resources::limit_met(cause).is_some() == is_limit) {
+                Some(cause) => durable::write(&file, resources::explain(cause).as_bytes()).map(drop),
+                None => durable::remove(&file),
+            };
+        }
     }
 
     /// The commit of a step's changes that was last applied.
@@ -349,6 +405,6 @@ impl RunDir {
     }
 
     pub fn mark_applied(&self, step: &StepId, commit: &str) -> io::Result<()> {
-        durable::replace(&self.step_dir(step).join("applied"), commit.as_bytes())
+        crash::around("apply.mark", || durable::replace(&self.step_dir(step).join("applied"), commit.as_bytes()))
     }
 }

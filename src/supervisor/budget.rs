@@ -8,7 +8,7 @@ use crate::model::outcome::{Fault, State};
 use crate::model::usage::{Budget, Usage};
 use crate::store::RunDir;
 
-impl Supervisor {
+impl Supervisor<'_> {
     pub(super) fn enforce_budget(&mut self) -> io::Result<()> {
         if self.engine.state() != State::Running || self.engine.is_halted_for_budget() {
             return Ok(());

@@ -62,7 +62,7 @@ pub fn subject(fact: &Fact) -> Subject {
         | Fact::TreeMade { .. }
         | Fact::TreeReady { .. }
         | Fact::TreeClosed { .. }
-        | Fact::Moved(_)
+        | Fact::Moved { .. }
         | Fact::Halted(_)
         | Fact::Aborted(_) => None,
     };
@@ -79,7 +79,7 @@ fn merge(first: Value, second: Value) -> Value {
     fields.flatten().filter(|(_, value)| !value.is_null()).collect()
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     /// Call this once the subject's fact has been applied.
     pub(super) fn emit(&mut self, Subject(told, judged): Subject) -> io::Result<()> {
         told.map_or(Ok(()), |(kind, fields)| self.add_event(&kind, fields))?;

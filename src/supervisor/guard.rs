@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use runner::attempt::{Attempt, wake_code};
 use runner::spawn::{self, Child, Role};
-use runner::{crash, lock};
+use runner::{crash, lock, resources};
+use tracing::warn;
 
-use crate::reconcile::{self, Due, Finding};
+use crate::reconcile::{self, Finding};
 use crate::store::RunDir;
 
 pub struct Guards {
@@ -34,17 +35,18 @@ impl Guards {
         }
     }
 
-    /// Call this before sleeping.
-    pub fn arrange(&mut self, keeper_at_work: bool) -> io::Result<()> {
+    /// Call this before sleeping. A run that can have no sentry is better off going on without.
+    pub fn arrange(&mut self, keeper_at_work: bool) {
         if keeper_at_work {
             self.dismiss();
         } else if self.sentry.is_none() && !self.lingering.iter().any(|attempt| attempt.lifeline().is_some()) {
-            let (arguments, stderr) = (reconcile::arguments(&self.run), io::stderr());
-            self.sentry = Some(crash::around("supervisor.sentry", || {
-                spawn::own(Role::Sentry, &arguments, [None, None, Some(stderr.as_fd())])
-            })?);
+            let stderr = io::stderr();
+            let stdio = [None, None, Some(stderr.as_fd())];
+            match crash::around("supervisor.sentry", || spawn::own(Role::Sentry, &self.run.arguments(), stdio)) {
+                Ok(sentry) => self.sentry = Some(sentry),
+                Err(error) => warn!("no sentry: {}", resources::explain(&error)),
+            }
         }
-        Ok(())
     }
 
     pub fn dismiss(&mut self) {
@@ -57,21 +59,23 @@ impl Guards {
 pub fn wake(run: &RunDir) -> io::Result<u8> {
     match reconcile::repair(run)? {
         // The dead supervisor may have freed a slot without passing it on.
-        Finding::Idle | Finding::Due(Due::Gone | Due::Corrupt(_)) => {
-            reconcile::dispatch(run.home()).map(|_| wake_code::UNWANTED)
-        }
+        Finding::Idle => reconcile::dispatch(run.home()).map(|_| wake_code::UNWANTED),
+        Finding::Due(due) if due.frees_slots() => Ok(wake_code::UNWANTED),
         Finding::Supervised | Finding::Due(_) => Ok(wake_code::OWNED),
+        Finding::TooNew(_) => Ok(wake_code::TOO_NEW),
         Finding::Foreign => Err(io::Error::other("the run has moved to where this process cannot see")),
     }
 }
 
-/// Replaces the run's supervisor each time it dies, until the run needs none.
+/// Replaces the run's supervisor each time it dies, until the run needs none that this process can start.
 pub fn sentry(run: &RunDir) -> io::Result<()> {
     loop {
         lock::wait_until_free(&run.lock_file())?;
-        match wake(run) {
-            Ok(wake_code::UNWANTED) => return Ok(()),
-            Ok(_) => thread::sleep(Duration::from_millis(5)),
+        match reconcile::repair(run) {
+            Ok(Finding::Idle) => return reconcile::repair_after(run),
+            Ok(Finding::Due(due)) if due.frees_slots() => return Ok(()),
+            Ok(Finding::Foreign | Finding::TooNew(_)) => return Ok(()),
+            Ok(Finding::Supervised | Finding::Due(_)) => thread::sleep(Duration::from_millis(5)),
             Err(_) => thread::sleep(Duration::from_secs(1)),
         }
     }

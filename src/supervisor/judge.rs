@@ -1,19 +1,20 @@
 //! Gives each job its one verdict, from how its process ended and what it printed.
 
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
 use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path};
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::sys::signal::Signal;
 use runner::attempt::{Exit, Interrupt, Outcome};
-use runner::{crash, durable};
+use runner::{crash, durable, sync};
 
 use super::prompt::Setback;
 use super::watch::Watched;
-use super::{Supervisor, schema};
+use super::{Supervisor, copy, schema};
 use crate::backend::End;
-use crate::engine::{Source, TaskRun};
+use crate::engine::{Live, Source, TaskRun};
 use crate::model::fact::{Activity, Ending, Fact, Output, Verdict};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Class, Fault, Reason};
@@ -28,12 +29,19 @@ fn failed(reason: Reason, error: impl std::fmt::Display) -> Ending {
     Ending::Failed(Fault::new(reason, error))
 }
 
-impl Supervisor {
+/// The failure that `cohort return --failed` states.
+fn reported(text: &str) -> Fault {
+    Fault::new(Reason::Exit, format!("it reported a failure: {}", text::gist(text, 300)))
+}
+
+impl Supervisor<'_> {
     pub(super) fn judge(&mut self, mut watched: Watched, end: End) -> io::Result<()> {
         let job = watched.launch.job.clone();
         let mut verdict =
             Verdict { ended_at: Some(runner::now()), remote: watched.live.remote.take(), ..Verdict::default() };
         verdict.remote.iter_mut().for_each(|remote| (remote.state, remote.reason) = (None, None));
+        // A request that was filed before the job ended bears on its verdict.
+        self.read_requests()?;
         let mut exit = None;
         verdict.ending = match end {
             End::Void => match self.after_void(&job, watched.is_stopping())? {
@@ -50,30 +58,43 @@ impl Supervisor {
         };
         self.voids.remove(&job);
 
-        match (job.part, self.engine.task(&job.step).cloned()) {
-            (Part::Work, Some(task)) => self.judge_work(&task, &mut watched, exit.as_deref(), &mut verdict)?,
-            (Part::Verify, Some(task)) => {
-                blame(&mut verdict.ending, "verify", task.spec.options.verify.as_deref(), Some(Reason::Verify))
+        if let Some(task) = self.engine.task(&job.step).filter(|_| job.part != Part::Notice).cloned() {
+            if let Some(objection) = &task.objection {
+                verdict.ending.spoil(reported(objection));
             }
-            (Part::Setup, Some(task)) => {
-                blame(
-                    &mut verdict.ending,
-                    "the worktree's set-up",
-                    self.plan.worktrees.as_ref().and_then(|trees| trees.setup.as_deref()),
-                    None,
-                );
-                if verdict.ending == Ending::Complete {
-                    verdict.ending = self.seal_tree(&task)?;
+            match job.part {
+                Part::Work => self.judge_work(&task, &mut watched, exit.as_deref(), &mut verdict)?,
+                Part::Verify => {
+                    blame(&mut verdict.ending, "verify", task.spec.options.verify.as_deref(), Some(Reason::Verify))
                 }
+                Part::Setup => {
+                    let setup = self.plan.worktrees.as_ref().and_then(|trees| trees.setup.as_deref());
+                    blame(&mut verdict.ending, "the worktree's set-up", setup, None)
+                }
+                Part::Notice => {}
             }
-            (Part::Notice, _) | (_, None) => {}
+            if let Some(cause) = exit.as_ref().and_then(|exit| exit.unsynced.as_ref()) {
+                verdict.ending.spoil(Fault::unsynced(cause));
+            }
+            if matches!(verdict.ending, Ending::Failed(_))
+                && exit.is_some_and(|exit| self.was_cancelled_by(exit.ended_at))
+            {
+                verdict.ending = Ending::Stopped;
+            }
         }
         if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
             fault.error = self.secrets.gist(&fault.error, 2000);
         }
-        self.record(Fact::Judged { job: job.clone(), verdict: Box::new(verdict) })?;
         self.guards.finished(self.run.attempt(&job));
-        Ok(())
+        watched.has_ended = true;
+        watched.live = Live { activity: verdict.agent.clone(), ..Live::default() };
+        self.watched.insert(job.clone(), watched);
+        self.conclude(job, verdict)
+    }
+
+    /// A cancel reaches a run's children too, so a step that waits for them can fail of it before it is stopped.
+    fn was_cancelled_by(&self, time: Millis) -> bool {
+        self.engine.cancelled_by().and_then(|request| self.run.request_time(request)).is_some_and(|filed| filed <= time)
     }
 
     /// A void attempt is done again for free, but not for ever.
@@ -123,7 +144,12 @@ impl Supervisor {
                 verdict.signal = Some(*number);
                 let name =
                     Signal::try_from(*number).map_or_else(|_| format!("signal {number}"), |signal| signal.to_string());
-                failed(Reason::Signal, format!("was killed by {name}"))
+                let limit = match Signal::try_from(*number) {
+                    Ok(Signal::SIGXCPU) => ", at the limit on processor time (`ulimit -t`)",
+                    Ok(Signal::SIGXFSZ) => ", at the limit on the size of a file (`ulimit -f`)",
+                    Ok(_) | Err(_) => "",
+                };
+                failed(Reason::Signal, format!("was killed by {name}{limit}"))
             }
             Outcome::NotStarted(cause) => failed(Reason::Spawn, cause),
             Outcome::Changed(path) => Ending::Held(Fault::new(
@@ -186,11 +212,18 @@ impl Supervisor {
             verdict.ending = failed(Reason::Storage, "the disk was full, so part of its output is lost");
         }
         if let Some(returned) = &task.returned {
-            verdict.ending = if returned.failed {
-                failed(Reason::Exit, format!("it reported a failure: {}", text::gist(&returned.text, 300)))
-            } else {
-                Ending::Complete
+            let stands = match &verdict.ending {
+                Ending::Complete => true,
+                // An agent that has returned is ended if it stays, and needs nothing more of its provider.
+                Ending::Stopped => task.spec.agent().is_some(),
+                Ending::Failed(fault) => fault.reason == Reason::Provider,
+                Ending::Held(_) => false,
             };
+            if returned.failed {
+                verdict.ending = Ending::Failed(reported(&returned.text));
+            } else if stands {
+                verdict.ending = Ending::Complete;
+            }
             answer = Some(returned.text.clone());
         }
 
@@ -246,7 +279,7 @@ impl Supervisor {
             .and_then(|session| session.file.as_ref())
             .filter(|file| file.starts_with(self.run.path()))
         {
-            let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600)).and_then(|()| durable::sync(file));
+            let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600));
         }
         verdict.agent = Some(activity);
         let Some(exit) = exit else { return Ok(None) };
@@ -305,10 +338,15 @@ impl Supervisor {
             path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         let by_agent = task.spec.agent().is_some()
             && modified.zip(verdict.started_at).is_some_and(|(at, start)| at.as_millis() as u64 > start);
-        if !by_agent {
-            path.parent().map_or(Ok(()), durable::make_dirs)?;
+        if by_agent {
+            sync::these(&path.canonicalize()?.ancestors().take(2).map(Path::to_owned).collect::<Vec<_>>())?;
+        } else {
+            let is_state =
+                path.starts_with(self.run.path()) && !path.components().any(|part| part == Component::ParentDir);
+            let umask = if is_state { 0o077 } else { self.plan.umask };
+            let fill = |out: &mut BufWriter<File>| self.run.write_output(&Source::Job(job, output), out);
             crash::around("supervisor.copy", || {
-                durable::replace_with(&path, |out| self.run.write_output(&Source::Job(job, output), out))
+                copy::write(&path, &format!("{}-{}", self.run.id(), job.step), umask, fill)
             })?;
         }
         verdict.saved_to = Some(path);

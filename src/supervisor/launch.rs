@@ -1,19 +1,24 @@
 //! Starts jobs: checks what each relies on, writes its orders, records it, and starts its keeper.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use runner::{crash, environ};
 
 use super::Supervisor;
+use super::chores::Subject;
 use super::prompt::Setback;
 use crate::model::fact::{Fact, Launch};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
+use crate::model::pin::{PinnedFile, Runtime};
+use crate::model::plan::Plan;
 use crate::runtime::pin::Pinner;
+use crate::store::RunDir;
 
-impl Supervisor {
+impl Supervisor<'_> {
     pub(super) fn launch(&mut self, launches: Vec<Launch>) -> io::Result<()> {
-        let (mut ready, mut checked) = (Vec::new(), Vec::new());
+        let (mut ready, mut checked) = (Vec::new(), std::mem::take(&mut self.pins_checked));
         for launch in launches {
             let job = launch.job.clone();
             if !self.is_fit_to_run(&job, &mut checked)? {
@@ -48,8 +53,8 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Checks what the job relies on. If that is amiss, it records a fact and returns false.
-    fn is_fit_to_run(&mut self, job: &JobId, checked: &mut Vec<String>) -> io::Result<bool> {
+    /// Checks what the job relies on. Returns false if that is amiss, which a fact records, or not known yet.
+    fn is_fit_to_run(&mut self, job: &JobId, checked: &mut BTreeSet<String>) -> io::Result<bool> {
         let Some(task) = self.engine.task(&job.step).filter(|_| job.part != Part::Notice) else { return Ok(true) };
         if !self.run.env_file().exists() {
             let fault =
@@ -59,26 +64,42 @@ impl Supervisor {
         if let Some(tree) = task.tree().filter(|tree| !self.tree_exists(tree)) {
             // It is made again from its last save, unless something is left in its place.
             let kept = self.run.home().tree(self.run.id(), &tree).exists().then(|| "its `.git` file is gone".into());
-            return self.record(Fact::TreeClosed { tree, kept }).map(|()| false);
+            return self.record(Fact::TreeClosed { tree, kept, salvaged: None }).map(|()| false);
         }
-        let name =
-            task.spec.runtime().filter(|name| job.part == Part::Work && !checked.iter().any(|done| done == name));
+        let name = task.spec.runtime().filter(|&name| job.part == Part::Work && !checked.contains(name));
         let Some((name, runtime)) = name.and_then(|name| self.engine.runtimes().get_key_value(name)) else {
             return Ok(true);
         };
-        let pinner = Pinner { cache: self.run.home().cache() };
-        let Some(change) = pinner.change(&runtime.pin) else {
-            checked.push(name.clone());
+        // A worktree has its own copy of a file of the checkout, which is the step's to change.
+        let in_use =
+            self.relocation(task).map_or_else(|| runtime.pin.clone(), |relocation| relocation.pin(&runtime.pin));
+        let files: Vec<PinnedFile> =
+            runtime.pin.files().filter(|&file| in_use.files().any(|used| used == file)).cloned().collect();
+        let (name, runtime) = (name.clone(), runtime.clone());
+        if (Pinner { cache: self.run.home().cache() }).surely_hold(&files) {
+            if files.len() == runtime.pin.files().count() {
+                checked.insert(name);
+            }
             return Ok(true);
-        };
-        let repinned = self.plan.auto_repin.then(|| {
-            let environ = environ::read(&self.run.env_file(), Some(name)).ok()?;
-            pinner.repin(runtime, &environ, &self.plan.work.cwd).ok().filter(|pin| *pin != runtime.pin)
+        }
+        let (run, plan) = (self.run.clone(), self.plan.clone());
+        self.chores.add(Subject::Runtime(name.clone()), move || {
+            Ok(Vec::from_iter(check_pin(&run, &plan, name, &runtime, &files)))
         });
-        let fact = match repinned.flatten() {
-            Some(pin) => Fact::Repinned { runtime: name.clone(), pin: Box::new(pin) },
-            None => Fact::Halted(Fault::new(Reason::RuntimeChanged, format!("the runtime {name} changed: {change}"))),
-        };
-        self.record(fact).map(|()| false)
+        Ok(false)
     }
+}
+
+/// The fact that a change to one of a runtime's `files` calls for.
+fn check_pin(run: &RunDir, plan: &Plan, name: String, runtime: &Runtime, files: &[PinnedFile]) -> Option<Fact> {
+    let pinner = Pinner { cache: run.home().cache() };
+    let change = pinner.change(files)?;
+    let repinned = plan.auto_repin.then(|| {
+        let environ = environ::read(&run.env_file(), Some(&name)).ok()?;
+        pinner.repin(runtime, &environ, &plan.work.cwd).ok().filter(|pin| *pin != runtime.pin)
+    });
+    Some(match repinned.flatten() {
+        Some(pin) => Fact::Repinned { runtime: name, pin: Box::new(pin) },
+        None => Fact::Halted(Fault::new(Reason::RuntimeChanged, format!("the runtime {name} changed: {change}"))),
+    })
 }

@@ -4,6 +4,8 @@
 //! keeps nothing that it could not find again, so it may be killed between any two lines.
 
 mod budget;
+mod chores;
+mod copy;
 mod events;
 mod guard;
 mod judge;
@@ -11,61 +13,69 @@ mod launch;
 mod orders;
 mod prompt;
 mod publish;
+mod relocate;
 mod schema;
 mod sleep;
 mod slots;
 mod trees;
 mod watch;
+mod workshop;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use runner::durable;
 use runner::environ::{self, Environ};
 use runner::lock::Lock;
 use runner::resources::Resources;
+use runner::{durable, resources};
 use tracing::{error, info, warn};
 
 pub use self::guard::{sentry, wake};
 
+use self::chores::{Chores, Subject};
 use self::guard::Guards;
 use self::publish::Publisher;
 use self::schema::Validators;
 use self::sleep::Sleeper;
 use self::slots::Slots;
 use self::watch::Watched;
+use self::workshop::GitLock;
 use crate::backend::Backend;
 use crate::engine::{Action, Engine, expand};
 use crate::model::fact::{Entry, Fact, Request};
 use crate::model::id::{JobId, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State};
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Site};
 use crate::model::text::Secrets;
-use crate::reconcile::{self, Due, Finding, site};
+use crate::reconcile::{self, Finding, site};
 use crate::store::{Journal, RunDir};
 
 const STORAGE_RETRY: Duration = Duration::from_millis(500);
-/// The most keepers or trees started between two looks at the requests.
+/// The most keepers started between two looks at the requests.
 const BATCH: usize = 32;
 
 /// Supervises `run` until it needs no process.
 pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
     info!(pid = std::process::id(), "supervising");
     let (mut stalled, starts) = (false, run.failed_starts());
+    // They outlast each try, or every try would leave a process of its own.
+    let mut guards = Guards::new(run);
     let outcome = loop {
-        match Supervisor::open(run).and_then(Supervisor::run) {
-            // Whatever was not recorded is decided again from what was.
+        // Whatever was not recorded is decided again from what was.
+        match Supervisor::open(run, &mut guards).and_then(Supervisor::run) {
             Err(cause) if durable::is_transient(&cause) => {
                 if !std::mem::replace(&mut stalled, true) {
-                    warn!(%cause, "cannot write; trying until there is room");
+                    warn!("trying until this passes: {}", resources::explain(&cause));
                 }
                 run.set_stall(Some(&cause));
                 let _ = run.clear_starts();
                 stop_if_cancelled(run);
                 std::thread::sleep(STORAGE_RETRY);
+                runner::spawn::reap();
             }
+            Err(_) if !run.home().exists() && comes_back(run) => {}
             outcome => break outcome,
         }
     };
@@ -73,7 +83,7 @@ pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
         run.set_stall(None);
     }
     if let Err(cause) = &outcome {
-        error!(%cause, "giving up");
+        error!("giving up: {}", resources::explain(cause));
         // However far it got, an error that lasts must not bring new supervisors for ever.
         let _ = run.set_failed_starts(starts + 1);
         std::thread::sleep(Duration::from_millis(20 * starts.min(100)));
@@ -83,16 +93,23 @@ pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
     drop(lock);
     match runner::crash::around("supervisor.look-again", || reconcile::repair(run))? {
         Finding::Idle => run.clear_starts(),
-        // These free a slot and leave no supervisor to pass it on.
-        Finding::Due(Due::Gone | Due::Corrupt(_)) => reconcile::dispatch(run.home()).map(drop),
-        Finding::Supervised | Finding::Foreign | Finding::Due(_) => Ok(()),
+        Finding::Supervised | Finding::Foreign | Finding::TooNew(_) | Finding::Due(_) => Ok(()),
     }
+}
+
+/// Waits for a state directory that is away, and says whether it is back.
+fn comes_back(run: &RunDir) -> bool {
+    let give_up_at = Instant::now() + durable::LONGEST_ABSENCE;
+    while !run.exists() && Instant::now() < give_up_at {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    run.exists()
 }
 
 /// A cancel needs no room on the disk to take effect, and may be what frees some.
 fn stop_if_cancelled(run: &RunDir) {
     let Ok(mut engine) = run.load() else { return };
-    while let Ok(Some(request)) = run.request(engine.requests() + 1) {
+    for request in run.requests_after(engine.requests()).unwrap_or_default() {
         engine.apply(Entry { at: runner::now(), fact: Fact::Requested(request) });
     }
     for action in engine.next(runner::now()).actions {
@@ -106,7 +123,7 @@ fn resources(plan: &Plan) -> Resources {
     Resources { nice: plan.nice, limits: plan.rlimits.clone() }
 }
 
-struct Supervisor {
+struct Supervisor<'a> {
     run: RunDir,
     plan: Arc<Plan>,
     engine: Engine,
@@ -114,7 +131,13 @@ struct Supervisor {
     backend: Backend,
     watched: BTreeMap<JobId, Watched>,
     sleeper: Sleeper,
-    guards: Guards,
+    guards: &'a mut Guards,
+    chores: Chores,
+    git_lock: GitLock,
+    /// An earlier supervisor may have been making a tree.
+    may_have_strays: bool,
+    /// The runtimes whose pins a chore has just found to hold.
+    pins_checked: BTreeSet<String>,
     slots: Slots,
     publisher: Publisher,
     validators: Validators,
@@ -141,8 +164,8 @@ impl Turn {
     }
 }
 
-impl Supervisor {
-    fn open(run: &RunDir) -> io::Result<Supervisor> {
+impl<'a> Supervisor<'a> {
+    fn open(run: &RunDir, guards: &'a mut Guards) -> io::Result<Supervisor<'a>> {
         // Listen first and read second, so that nothing slips in between.
         let sleeper = Sleeper::new(&run.bell_file())?;
         let (engine, journal) = run.open_journal()?;
@@ -150,12 +173,16 @@ impl Supervisor {
         // Worktrees are the user's files. Everything of cohort's own is created with an explicit mode.
         runner::spawn::set_umask(plan.umask & 0o077);
         resources(&plan).assume();
-        runner::resources::lift();
+        resources::lift();
         let mut supervisor = Supervisor {
             run: run.clone(),
             backend: Backend::new(run, Duration::from_millis(plan.limits.stop_grace)),
             watched: BTreeMap::new(),
-            guards: Guards::new(run),
+            guards,
+            chores: Chores::new(run.bell_file()),
+            git_lock: GitLock::default(),
+            may_have_strays: true,
+            pins_checked: BTreeSet::new(),
             slots: Slots::default(),
             publisher: Publisher::new(run, &engine),
             validators: Validators::default(),
@@ -186,12 +213,7 @@ impl Supervisor {
     }
 
     fn run(mut self) -> io::Result<()> {
-        let here = site::here()?;
-        if here != *self.engine.site() && !self.engine.state().has_ended() {
-            // The index is not synced at submit, so a power cut may have taken this run's line.
-            self.run.home().history().add(&self.run.home().lock_queue()?, &self.plan)?;
-            self.record(Fact::Moved(here))?;
-        }
+        let mut here = Some(site::here(self.run.home())?);
         if self.engine.state() == State::Running {
             self.hold_run_slot()?;
         }
@@ -199,22 +221,34 @@ impl Supervisor {
         loop {
             let before = self.engine.revision();
             self.sleeper.clear();
+            self.run.check_present()?;
             self.publish_rest()?;
             self.read_requests()?;
+            // A run that has ended is nowhere, until a request brings it back.
+            if let Some(here) = here.take_if(|_| !self.engine.state().has_ended()) {
+                self.arrive(here)?;
+            }
             let mut turn = Turn::default();
+            self.collect_chores()?;
             self.observe(&mut turn)?;
             self.enforce_budget()?;
             self.act(&mut turn)?;
+            if self.chores.can_begin() {
+                // What is done to a tree must rest on facts that are on disk.
+                self.commit()?;
+                self.guards.arrange(self.backend.has_local_keeper());
+                self.chores.begin()?;
+            }
 
             let progressed = self.engine.revision() != before;
-            let leaving = !progressed && self.watched.is_empty() && (turn.parked || self.engine.rest().is_some());
-            if leaving {
+            let is_idle = !progressed && self.watched.is_empty() && self.chores.is_idle();
+            if is_idle && (turn.parked || self.engine.rest().is_some()) {
                 return self.leave();
             }
             // A fact that starts nothing can share the next turn's sync.
             if !progressed {
                 self.commit()?;
-                self.guards.arrange(self.backend.has_local_keeper())?;
+                self.guards.arrange(self.backend.has_local_keeper());
             }
             turn.wake_by(self.publish_progress()?);
             if !progressed {
@@ -223,8 +257,35 @@ impl Supervisor {
         }
     }
 
+    /// Records that the run is supervised from `here`, if that is news.
+    fn arrive(&mut self, here: Site) -> io::Result<()> {
+        if here == *self.engine.site() {
+            return Ok(());
+        }
+        // The index is not synced at submit, so a power cut may have taken this run's line.
+        self.run.home().history().add(&self.run.home().lock_queue()?, &self.plan)?;
+        // Another mount namespace numbers the same disk differently, but no keeper outlives a restart.
+        let is_kept = |job| self.run.attempt(job).is_kept().unwrap_or(false);
+        let restarted = here.has_restarted_since(self.engine.site()) && !self.engine.in_flight().keys().any(is_kept);
+        self.record(Fact::Moved { site: here, restarted })
+    }
+
+    fn collect_chores(&mut self) -> io::Result<()> {
+        while let Some((subject, facts)) = self.chores.take_done() {
+            let facts = facts?;
+            if let (Subject::Runtime(name), []) = (subject, &facts[..]) {
+                self.pins_checked.insert(name);
+            }
+            facts.into_iter().try_for_each(|fact| self.record(fact))?;
+        }
+        Ok(())
+    }
+
     /// Adds a fact. Nothing outside this process may depend on it before [`Supervisor::commit`].
     fn record(&mut self, fact: Fact) -> io::Result<()> {
+        if let Fact::Judged { job, .. } = &fact {
+            self.watched.remove(job);
+        }
         let entry = Entry { at: runner::now(), fact };
         self.journal.add_fact(&entry)?;
         let subject = events::subject(&entry.fact);
@@ -241,7 +302,7 @@ impl Supervisor {
     }
 
     fn read_requests(&mut self) -> io::Result<()> {
-        while let Some(request) = self.run.request(self.engine.requests() + 1)? {
+        for request in self.run.requests_after(self.engine.requests())? {
             let number = self.engine.requests() + 1;
             match &request {
                 Request::Resume(resume) if self.engine.has_work_for(resume) => {
@@ -284,20 +345,20 @@ impl Supervisor {
         let (now, revision) = (runner::now(), self.engine.revision());
         let decision = self.engine.next(now);
         turn.wake_by(decision.wake_at.map(|at| Instant::now() + Duration::from_millis(at.saturating_sub(now))));
-        let (mut launches, mut trees) = (Vec::new(), 0);
+        let mut launches = Vec::new();
         for action in decision.actions {
             match action {
                 Action::AwaitDependency(id) => turn.parked = !self.check_dependency(&id)?,
                 Action::AwaitAdmission => turn.parked = !self.seek_admission()?,
                 Action::Expand(stage) => self.expand(stage)?,
                 Action::Snapshot(stage) => self.snapshot(stage)?,
-                // Git can be slow, so the first tasks start while the later ones' trees are made.
-                Action::MakeTree { .. } if trees > 0 => {}
-                Action::MakeTree { step, tree, commit } => self.make_tree(step, tree, commit).map(|()| trees += 1)?,
+                Action::MakeTree { step, tree, commit } => self.make_tree(step, tree, commit)?,
                 Action::Launch(launch) => launches.push(launch),
                 Action::Stop(job) => self.stop(&job, turn)?,
                 Action::Save(step) => self.save_changes(step)?,
                 Action::CloseTree(tree) => self.close_tree(tree)?,
+                // The engine does not know of a tree that is being made.
+                Action::Rest(_) if !self.chores.is_idle() => {}
                 Action::Rest(rest) => self.come_to_rest(rest)?,
             }
         }
@@ -335,6 +396,9 @@ impl Supervisor {
     }
 
     fn come_to_rest(&mut self, rest: Rest) -> io::Result<()> {
+        if self.remove_strays()? {
+            return Ok(());
+        }
         // Only now can no step of this run start another child.
         if self.engine.cancels_descendants() {
             self.cancel_descendants()?;
@@ -350,6 +414,9 @@ impl Supervisor {
             reconcile::retire(&self.run, self.engine.requests())?;
         }
         self.guards.dismiss();
+        if self.engine.state() == State::Queued {
+            reconcile::watch_older_runs(self.run.home());
+        }
         info!(state = %self.engine.state(), "leaving");
         Ok(())
     }

@@ -5,10 +5,12 @@ use std::io;
 use std::path::Path;
 
 use runner::attempt::{Attempt, Job, Owner};
+use runner::sync::Changes;
 use runner::{durable, environ};
 
 use super::Supervisor;
 use super::prompt::Setback;
+use super::relocate::{self, Relocation};
 use crate::engine::TaskRun;
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
@@ -17,13 +19,13 @@ use crate::model::pin::{Pin, Runtime};
 use crate::model::plan::{AgentCall, Call};
 use crate::model::status::{Notice, Status};
 use crate::model::{Millis, template, text};
-use crate::reconcile;
 use crate::runtime::pin;
 use crate::runtime::{self, Order};
+use crate::worktree::{self, checkout};
 
 const NOTICE_TIMEOUT: Millis = 60_000;
 
-impl Supervisor {
+impl Supervisor<'_> {
     pub(super) fn prepare(&self, launch: &Launch, attempt: &Attempt) -> Result<(), Setback> {
         let id = &launch.job;
         durable::remove_tree(attempt.dir())?;
@@ -55,11 +57,12 @@ impl Supervisor {
             keep_processes: false,
             log_limit: limits.log_size,
             required: Vec::new(),
+            work: None,
             owner: Some(Owner {
                 lock: run.lock_file(),
                 bell: run.bell_file(),
                 ring_every_ms: 1000,
-                wake: reconcile::arguments(run).into(),
+                wake: run.arguments().into(),
             }),
         }
     }
@@ -96,7 +99,12 @@ impl Supervisor {
         let mut job = self.shell_job(id, script.unwrap_or_default(), &self.engine.directory(task));
         (job.timeout_ms, job.idle_timeout_ms) = (options.timeout, options.idle_timeout);
         for (name, value) in &options.env {
-            job.env.insert(0, variable(name, self.render_word(value, task)?));
+            let value = if relocate::is_search_path(name) {
+                self.render_word(value, task)?
+            } else {
+                self.render_argument(value, task)?
+            };
+            job.env.insert(0, variable(name, value));
         }
         let attempt_number =
             task.last_attempt().filter(|_| id.part == Part::Verify).map_or(id.number, |(work, _)| work.number);
@@ -131,7 +139,75 @@ impl Supervisor {
             Part::Verify => self.run.write_output(&task.output(), &mut durable::create(&attempt.input())?)?,
             Part::Work | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
         }
+        self.fit_environment(&mut job, task)?;
+        job.work = self.plan.sync_work.then(|| self.work_of(id, task, &job.cwd));
         Ok(job)
+    }
+
+    pub(super) fn relocation(&self, task: &TaskRun) -> Option<Relocation<'_>> {
+        let (tree, state) = (self.engine.tree(&task.tree()?)?, self.run.home().root());
+        let checkout = &self.plan.worktrees.as_ref()?.checkout;
+        Some(Relocation {
+            checkout,
+            tree: &tree.path,
+            state: state.canonicalize().unwrap_or_else(|_| state.to_owned()),
+        })
+    }
+
+    fn relocate(&self, word: &str, task: &TaskRun) -> String {
+        self.relocation(task).map_or_else(|| word.to_owned(), |relocation| relocation.word(word))
+    }
+
+    /// A template as an argument or a variable. Another step's words are data, and are never relocated.
+    fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, Setback> {
+        let word = self.render_word(template, task)?;
+        Ok(if word == template { self.relocate(&word, task) } else { word })
+    }
+
+    /// Changes the variables that keep a step in its tree, and that have its git sync.
+    fn fit_environment(&self, job: &mut Job, task: &TaskRun) -> io::Result<()> {
+        let mut environ = environ::read(&job.env_file, job.env_scope.as_deref())?;
+        environ.extend(job.env.iter().map(|(name, value)| (name.into(), value.into())));
+        if let Some(relocation) = self.relocation(task) {
+            let variables = environ.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+            for (name, list) in variables.filter(|(name, _)| relocate::is_search_path(name)) {
+                let relocated = relocation.search_path(list);
+                if relocated != list {
+                    job.env.push(variable(name, relocated));
+                }
+            }
+        }
+        if self.plan.sync_work {
+            let (name, value) = worktree::syncing_variable(|name| runtime::variable(&environ, name).map(str::to_owned));
+            job.env.push((name, value));
+        }
+        Ok(())
+    }
+
+    /// Where a job's keeper looks for its work. What is done in a worktree is saved through git instead.
+    fn work_of(&self, id: &JobId, task: &TaskRun, cwd: &Path) -> Changes {
+        let mut dirs = vec![self.run.chain_dir(), self.run.scratch_dir(&id.step), self.run.sessions_dir(&id.step)];
+        if task.tree().is_none() {
+            dirs.extend(checkout::work_dirs(cwd));
+        }
+        let runtime = task.spec.agent().and_then(|agent| self.engine.runtimes().get(&agent.runtime));
+        if let Some(runtime) = runtime.filter(|_| id.part == Part::Work) {
+            let folder = runtime::cli(&runtime.format).and_then(|cli| cli.traits().sessions_folder);
+            dirs.extend(runtime.pin.config_dir.as_ref().zip(folder).map(|(dir, folder)| dir.join(folder)));
+        }
+        // An attempt may build on what a lost one left unsynced.
+        let since = task.started_at().unwrap_or_else(runner::now);
+        let shared_in = task.spec.options.slurm.is_none().then(|| self.run.path().to_owned());
+        Changes { dirs, since, shared_in }
+    }
+
+    fn run_pinned(&self, job: &mut Job, task: &TaskRun, pinned: &Pin, args: impl Iterator<Item = String>) {
+        let in_use = self.relocation(task).map_or_else(|| pinned.clone(), |relocation| relocation.pin(pinned));
+        let (program, argv) = pin::command(&in_use);
+        job.program = Some(program);
+        job.argv = argv.into_iter().chain(args).collect();
+        let unmoved = pinned.files().filter(|&file| in_use.files().any(|used| used == file));
+        job.required = unmoved.map(|file| (file.path.clone(), file.sha256.clone())).collect();
     }
 
     fn add_work(&self, job: &mut Job, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<(), Setback> {
@@ -146,11 +222,13 @@ impl Supervisor {
         });
         match (&task.spec.call, runtime.transpose()?) {
             (Call::Agent(call), Some(runtime)) => return self.add_agent(job, launch, task, call, runtime),
-            (Call::Pinned { argv, .. }, Some(runtime)) => run_pinned(job, &runtime.pin, argv.iter().skip(1).cloned()),
+            (Call::Pinned { argv, .. }, Some(runtime)) => {
+                self.run_pinned(job, task, &runtime.pin, argv.iter().skip(1).map(|word| self.relocate(word, task)))
+            }
             (Call::Argv(templates), _) => {
                 job.program = None;
                 job.argv =
-                    templates.iter().map(|template| self.render_word(template, task)).collect::<Result<_, _>>()?;
+                    templates.iter().map(|template| self.render_argument(template, task)).collect::<Result<_, _>>()?;
             }
             (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. }, _) => {}
         }
@@ -202,7 +280,7 @@ impl Supervisor {
                 (invocation.args, invocation.system_prompt_in_input)
             }
         };
-        run_pinned(job, &runtime.pin, own_args.chain(args));
+        self.run_pinned(job, task, &runtime.pin, own_args.chain(args).map(|word| self.relocate(&word, task)));
 
         let mut prompt = self.agent_prompt(launch, task, call, system_prompt.filter(|_| system_prompt_in_input))?;
         if let Some(cli) = cli.filter(|_| prompt.trim_ascii_start().starts_with(b"/")) {
@@ -210,13 +288,6 @@ impl Supervisor {
         }
         Ok(durable::write(&self.run.attempt(id).input(), &prompt).map(drop)?)
     }
-}
-
-fn run_pinned(job: &mut Job, pin: &Pin, args: impl Iterator<Item = String>) {
-    let (program, argv) = pin::command(pin);
-    job.program = Some(program);
-    job.argv = argv.into_iter().chain(args).collect();
-    job.required = pin.files().map(|file| (file.path.clone(), file.sha256.clone())).collect();
 }
 
 fn variable(name: &str, value: impl ToString) -> (String, String) {

@@ -15,6 +15,7 @@ use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::AgentCall;
 use crate::model::template::{self, Piece, Scope};
 use crate::model::units;
+use crate::runtime;
 
 /// What Linux allows in one argument or variable, less room for a name.
 const LONGEST_WORD: u64 = (128 << 10) - 256;
@@ -72,6 +73,11 @@ fn word_too_long() -> String {
     )
 }
 
+/// Such as /dev/null, which any number of tasks can share.
+fn is_device(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
 /// Bytes as an argument or a variable.
 pub fn word(bytes: Vec<u8>) -> Result<String, Fault> {
     if bytes.len() as u64 > LONGEST_WORD {
@@ -83,7 +89,7 @@ pub fn word(bytes: Vec<u8>) -> Result<String, Fault> {
     })
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     pub(super) fn render(&self, template: &str, task: &TaskRun, out: &mut dyn Write) -> Result<(), Setback> {
         let (engine, step) = (&self.engine, &task.id);
         let item_name = engine.fan_out(step).map(|expand| expand.item.as_str());
@@ -158,8 +164,16 @@ impl Supervisor {
             )
             .into());
         }
-        let folder = if task.spec.options.output_apart { task.id.to_string() } else { String::new() };
-        Ok(Some(self.run.chain_dir().join(folder).join(path)))
+        let home = runtime::variable(&self.environ, "HOME").filter(|_| template.starts_with("~/"));
+        let path =
+            home.zip(path.strip_prefix("~").ok()).map_or(path.clone(), |(home, rest)| Path::new(home).join(rest));
+        let (chain_dir, step) = (self.run.chain_dir(), task.id.to_string());
+        let path = path.strip_prefix(&chain_dir).unwrap_or(&path);
+        Ok(Some(match (task.spec.options.output_apart, path.file_name()) {
+            (true, _) if path.is_relative() && ups(path) == 0 => chain_dir.join(step).join(path),
+            (true, Some(name)) if !is_device(path) => chain_dir.join(path).with_file_name(step).join(name),
+            _ => chain_dir.join(path),
+        }))
     }
 
     /// `preamble` is a system prompt that the runtime has no other way to take.

@@ -60,7 +60,7 @@ impl Publisher {
     }
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     pub(super) fn status(&self) -> Status {
         self.engine.status(&Surroundings {
             now: runner::now(),
@@ -85,12 +85,15 @@ impl Supervisor {
         }
         let (now, publisher) = (Instant::now(), &mut self.publisher);
         let stale_since = *publisher.stale_since.get_or_insert(now);
-        let pids_due = self.watched.values().any(|watched| watched.live.pid.is_none() && watched.live.remote.is_none());
+        let pids_due = self
+            .watched
+            .values()
+            .any(|watched| !watched.has_ended && watched.live.pid.is_none() && watched.live.remote.is_none());
         match publisher.not_before.max(if pids_due { stale_since + PATIENCE } else { now }) {
             due if due > now => Ok(Some(due)),
             _ => {
                 // Whoever reads the pid may kill it.
-                self.guards.arrange(self.backend.has_local_keeper())?;
+                self.guards.arrange(self.backend.has_local_keeper());
                 self.publish_now().map(|()| None)
             }
         }

@@ -13,6 +13,11 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Notify;
 
+use super::chores;
+
+/// Descriptors that are not to be spent on lifelines: the supervisor's own, and those of its chores.
+const RESERVED: u64 = 32 + 8 * chores::MOST_AT_ONCE as u64;
+
 pub struct Sleeper {
     // Declared before the runtime that it is registered with, so that it is dropped first.
     rung: Receiver,
@@ -34,8 +39,12 @@ impl Sleeper {
         self.bell.take();
     }
 
-    /// Wakes when the keeper at the other end of `lifeline` has exited.
-    pub fn follow(&self, lifeline: File) {
+    /// Wakes when the keeper at the other end of `lifeline` has exited. Returns false, and does not, if
+    /// there is no descriptor to spare.
+    pub fn follow(&self, lifeline: File) -> bool {
+        if Arc::strong_count(&self.deaths) as u64 + RESERVED > runner::resources::most_descriptors() {
+            return false;
+        }
         let deaths = self.deaths.clone();
         self.runtime.spawn(async move {
             if let Ok(lifeline) = Sender::from_file_unchecked(lifeline) {
@@ -43,6 +52,7 @@ impl Sleeper {
             }
             deaths.notify_one();
         });
+        true
     }
 
     pub fn sleep(&self, until: Option<Instant>) {

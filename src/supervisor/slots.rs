@@ -14,7 +14,7 @@ use crate::store::Line;
 #[derive(Default)]
 pub struct Slots(Option<BTreeMap<StepId, Vec<String>>>);
 
-impl Supervisor {
+impl Supervisor<'_> {
     /// Joins the line for the pool `runs`, and says whether the run has a slot.
     pub(super) fn seek_admission(&mut self) -> io::Result<bool> {
         let (home, queue) = (self.run.home().clone(), Queue::of(self.run.home()));

@@ -1,134 +1,146 @@
-//! Makes, saves and removes the run's worktrees. Each of these can be done twice without harm.
+//! Sets the chores that make, save and remove the run's worktrees.
 
 use std::io;
 
-use runner::lock::Lock;
-use runner::{crash, durable};
-
 use super::Supervisor;
+use super::chores::Subject;
+use super::workshop::{Save, Workshop};
 use crate::engine::{TaskRun, TreeStage};
-use crate::model::fact::{Ending, Fact};
-use crate::model::id::StepId;
+use crate::model::fact::{Ending, Fact, Verdict};
+use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
-use crate::model::status::WorktreeStatus;
 use crate::model::text;
-use crate::worktree::{self, Git, Saved, Tree};
 
-impl Supervisor {
-    /// Runs git on a tree. The inner error is git's, and the outer one is a disk that may clear.
-    fn with_tree<T>(
+impl Supervisor<'_> {
+    fn add_git_chore(
         &mut self,
-        id: &StepId,
-        work: impl FnOnce(&Tree) -> io::Result<T>,
-    ) -> io::Result<Result<T, String>> {
-        // What is done to a tree must rest on facts that are on disk.
-        self.commit()?;
-        // Git can take long, and a death meanwhile must be noticed.
-        self.guards.arrange(self.backend.has_local_keeper())?;
-        let Some(worktrees) = &self.plan.worktrees else { return Ok(Err("the plan has no repository".into())) };
-        let (home, lock) = (self.run.home(), Lock::take(&self.run.git_lock())?);
-        let tree = Tree {
-            repository: Git::new(&self.environ, &worktrees.git_dir).holding(&lock),
-            path: &home.tree(self.run.id(), id),
-            index: &self.run.git_index(),
-            list_lock: &home.trees_lock(),
-        };
-        match work(&tree) {
-            Err(error) if durable::is_transient(&error) => Err(error),
-            outcome => Ok(outcome.map_err(|error| error.to_string())),
+        subject: Subject,
+        work: impl FnOnce(&Workshop) -> io::Result<Vec<Fact>> + Send + 'static,
+    ) -> io::Result<()> {
+        if self.chores.has(&subject) {
+            return Ok(());
         }
+        let Some(worktrees) = self.plan.worktrees.clone() else {
+            return self.record(Fact::Aborted(Fault::new(Reason::Corrupt, "the plan has no repository")));
+        };
+        let workshop = Workshop {
+            run: self.run.clone(),
+            worktrees,
+            environ: self.environ.clone(),
+            syncs: self.plan.sync_work,
+            lock: self.git_lock.clone(),
+        };
+        self.chores.add(subject, move || work(&workshop));
+        Ok(())
     }
 
     pub(super) fn tree_exists(&self, id: &StepId) -> bool {
         self.run.home().tree(self.run.id(), id).join(".git").is_file()
     }
 
+    fn is_suspect(&self, task: &TaskRun) -> bool {
+        task.tree().and_then(|id| self.engine.tree(&id)).is_some_and(|tree| matches!(tree.stage, TreeStage::Suspect(_)))
+    }
+
     pub(super) fn snapshot(&mut self, stage: StepId) -> io::Result<()> {
-        let checkout = self.plan.worktrees.as_ref().map(|worktrees| worktrees.checkout.clone()).unwrap_or_default();
-        let commit = self.with_tree(&stage, |tree| {
-            crash::around("tree.snapshot", || worktree::snapshot(&tree.repository.at(&checkout), tree.index))
-        })?;
-        self.record(match commit {
-            Ok(commit) => Fact::Based { stage, commit },
-            Err(error) => Fact::Aborted(Fault::new(
-                Reason::Spawn,
-                format!("the checkout could not be recorded for step {stage}: {error}"),
-            )),
-        })
+        self.add_git_chore(Subject::Checkout, |workshop| workshop.snapshot(stage))
     }
 
     pub(super) fn make_tree(&mut self, step: StepId, tree: StepId, commit: String) -> io::Result<()> {
-        let kept = self.engine.tree(&tree).is_some_and(|tree| matches!(tree.stage, TreeStage::Kept(_)));
-        let made = self.with_tree(&tree, |tree| match (kept && tree.path.exists(), tree.exists()) {
-            (true, true) => Ok(()),
-            (true, false) => Err(io::Error::other(format!(
-                "{} may hold work and is no longer a worktree; move it away",
-                tree.path.display()
-            ))),
-            (false, _) => crash::around("tree.make", || tree.make(&commit)),
-        })?;
-        self.record(match made {
-            Ok(()) => Fact::TreeMade { path: self.run.home().tree(self.run.id(), &tree), tree, commit },
-            Err(error) => Fact::Refused {
-                step,
-                fault: Fault::new(Reason::Spawn, format!("its worktree could not be made: {error}")),
-            },
-        })
+        let was_kept = self.engine.tree(&tree).is_some_and(|tree| matches!(tree.stage, TreeStage::Kept(_)));
+        self.add_git_chore(Subject::Tree(tree.clone()), move |workshop| workshop.make(step, tree, commit, was_kept))
     }
 
-    /// Notes what a set-up command brought in, and returns how the set-up ends.
-    pub(super) fn seal_tree(&mut self, task: &TaskRun) -> io::Result<Ending> {
-        let Some((tree, tip)) = task.tree().and_then(|id| Some((id.clone(), self.engine.tree(&id)?.tip.clone())))
-        else {
-            return Ok(Ending::Complete);
+    /// Records a job's verdict. One that ran in a worktree waits until what it did there is saved.
+    pub(super) fn conclude(&mut self, job: JobId, mut verdict: Verdict) -> io::Result<()> {
+        let task = self.engine.task(&job.step).filter(|_| job.part != Part::Notice).cloned();
+        let Some((task, save)) = task.and_then(|task| self.plan_save(&task).map(|save| (task, save))) else {
+            return self.record(Fact::judged(job, verdict));
         };
-        match self.with_tree(&tree, |tree| crash::around("tree.seal", || tree.seal(&tip)))? {
-            Ok((commit, excluded)) => {
-                self.record(Fact::TreeReady { tree, commit, excluded }).map(|()| Ending::Complete)
+        if self.is_suspect(&task) {
+            // A check that passed did so on work that was saved before it began.
+            if verdict.ending == Ending::Complete && job.part != Part::Verify {
+                let error = "the machine went down before the work in its worktree was saved";
+                verdict.ending = Ending::Failed(Fault::new(Reason::Lost, error));
             }
-            Err(error) => Ok(Ending::Failed(Fault::new(
-                Reason::Spawn,
-                format!("its worktree could not be read after its set-up: {error}"),
-            ))),
+            return self.record(Fact::judged(job, verdict));
+        }
+        let subject = Subject::Tree(save.tree.clone());
+        match job.part {
+            Part::Setup if verdict.ending == Ending::Complete => self.add_git_chore(subject, move |workshop| {
+                let mut facts = Vec::new();
+                match workshop.seal(save.tree, &save.state, save.since)? {
+                    Ok((ready, notes)) => {
+                        facts.push(ready);
+                        verdict.notes.extend(notes);
+                    }
+                    Err(fault) => verdict.ending = Ending::Failed(fault),
+                }
+                facts.push(Fact::judged(job, verdict));
+                Ok(facts)
+            }),
+            Part::Setup | Part::Notice => self.record(Fact::judged(job, verdict)),
+            Part::Work | Part::Verify => self.add_git_chore(subject, move |workshop| {
+                let (saved, safe) = workshop.save(save)?;
+                match safe {
+                    Ok(notes) => verdict.notes.extend(notes),
+                    Err(error) => verdict.ending.spoil(Fault::unsynced(error)),
+                }
+                Ok(vec![saved, Fact::judged(job, verdict)])
+            }),
         }
     }
 
+    /// For a step that has a verdict, or none to come, and is not saved: its keeper never started it, the
+    /// machine went down, or the first release judged it.
     pub(super) fn save_changes(&mut self, step: StepId) -> io::Result<()> {
-        let found = self
-            .engine
-            .task(&step)
-            .and_then(|task| task.tree().and_then(|id| Some((task, self.engine.tree(&id)?.clone(), id))));
-        let Some((task, state, id)) = found else {
-            return self.record(Fact::Saved { step, change: None, doubt: None });
-        };
-        // If nothing has come between, this save extends the step's last one.
-        let last = task.changes.iter().flatten().next_back().filter(|last| last.to == state.tip);
-        let from = last.map_or(&state.tip, |last| &last.from).clone();
-        let message = format!(
-            "{} (cohort run {}, step {step})",
-            text::gist(&task.spec.options.label.clone().unwrap_or(task.spec.title()), 50),
-            self.run.id()
-        );
-        let reference = WorktreeStatus::reference(self.run.id(), &step);
-        let saved = self.with_tree(&id, |tree| {
-            crash::around("tree.save", || tree.save(&from, &state.tip, &state.excluded, &reference, &message))
-        })?;
-        let Saved { change, doubt } = saved.unwrap_or_else(|error| Saved {
-            change: None,
-            doubt: Some(format!("its changes could not be saved: {error}")),
-        });
-        self.record(Fact::Saved { step, change, doubt })
+        let task = self.engine.task(&step);
+        // What a check leaves behind is no more trusted than a lost attempt's work.
+        let is_salvage = |task: &TaskRun| self.is_suspect(task) && (task.changes.is_some() || !task.is_complete());
+        match task.filter(|task| !is_salvage(task)).and_then(|task| self.plan_save(task)) {
+            Some(save) => {
+                self.add_git_chore(Subject::Tree(save.tree.clone()), |workshop| Ok(vec![workshop.save(save)?.0]))
+            }
+            None => self.record(Fact::Saved { step, change: None, doubt: None }),
+        }
     }
 
-    pub(super) fn close_tree(&mut self, tree: StepId) -> io::Result<()> {
-        let kept =
-            match self.engine.tree(&tree).filter(|state| state.path.exists()).and_then(|state| state.doubt.clone()) {
-                Some(doubt) => Some(doubt),
-                None => self
-                    .with_tree(&tree, |tree| crash::around("tree.remove", || tree.remove()))?
-                    .err()
-                    .map(|error| format!("it could not be removed: {error}")),
-            };
-        self.record(Fact::TreeClosed { tree, kept })
+    fn plan_save(&self, task: &TaskRun) -> Option<Save> {
+        let tree = task.tree()?;
+        let state = self.engine.tree(&tree)?.clone();
+        // If nothing has come between, this save extends the step's last one.
+        let last = task.changes.iter().flatten().next_back().filter(|last| last.to == state.tip);
+        let title = text::gist(&task.spec.options.label.clone().unwrap_or(task.spec.title()), 50);
+        Some(Save {
+            step: task.id.clone(),
+            from: last.map_or(&state.tip, |last| &last.from).clone(),
+            subject: format!("{title} (cohort run {}, step {})", self.run.id(), task.id),
+            since: task.started_at().unwrap_or(0),
+            tree,
+            state,
+        })
+    }
+
+    /// Call this before the run comes to rest. Returns whether it has set a chore that must be done first.
+    pub(super) fn remove_strays(&mut self) -> io::Result<bool> {
+        if self.plan.worktrees.is_none() || !std::mem::take(&mut self.may_have_strays) {
+            return Ok(false);
+        }
+        let known = self.engine.trees().filter(|(_, tree)| tree.stage != TreeStage::Removed).map(|(id, _)| id.clone());
+        let known = known.collect();
+        self.add_git_chore(Subject::Checkout, move |workshop| workshop.remove_strays(&known)).map(|()| true)
+    }
+
+    pub(super) fn close_tree(&mut self, id: StepId) -> io::Result<()> {
+        let subject = Subject::Tree(id.clone());
+        match self.engine.tree(&id).cloned() {
+            Some(state) if let TreeStage::Suspect(number) = state.stage => {
+                self.add_git_chore(subject, move |workshop| workshop.salvage(id, &state, number))
+            }
+            Some(state) if state.doubt.is_some() && state.path.exists() => {
+                self.record(Fact::TreeClosed { tree: id, kept: state.doubt, salvaged: None })
+            }
+            Some(_) | None => self.add_git_chore(subject, |workshop| workshop.remove(id)),
+        }
     }
 }

@@ -10,11 +10,18 @@ use crate::model::id::{JobId, Part};
 use crate::model::plan::Slurm;
 use crate::runtime::digest::Digest;
 
+/// How often a keeper that is not followed is looked at. It rings when it is done, but not when it is killed.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
 pub struct Watched {
     pub launch: Launch,
     pub live: Live,
     /// For an agent that prints events.
     pub digest: Option<Digest>,
+    /// Its keeper is done. It stays here until its verdict is recorded.
+    pub has_ended: bool,
+    /// Its keeper's death would wake the supervisor.
+    is_followed: bool,
     is_agent: bool,
     /// Since when it has had no more to do than exit.
     done_since: Option<Instant>,
@@ -30,7 +37,7 @@ impl Watched {
     }
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     pub(super) fn slurm_request(&self, job: &JobId) -> Option<Slurm> {
         self.engine.task(&job.step).filter(|_| job.part != Part::Notice)?.spec.options.slurm.clone()
     }
@@ -45,7 +52,7 @@ impl Supervisor {
     }
 
     pub(super) fn watch(&mut self, launch: Launch, lifeline: Option<std::fs::File>) {
-        lifeline.into_iter().for_each(|lifeline| self.sleeper.follow(lifeline));
+        let is_followed = lifeline.is_none_or(|lifeline| self.sleeper.follow(lifeline));
         let job = launch.job.clone();
         let agent = self.engine.task(&job.step).filter(|_| job.part == Part::Work).and_then(|task| task.spec.agent());
         let runtime = agent.and_then(|agent| self.engine.runtimes().get(&agent.runtime));
@@ -53,6 +60,8 @@ impl Supervisor {
         let watched = Watched {
             digest: runtime
                 .and_then(|runtime| Digest::new(runtime, &launch.start, launch.model.as_deref(), stdout, sessions)),
+            has_ended: false,
+            is_followed,
             is_agent: agent.is_some(),
             live: Live::default(),
             done_since: None,
@@ -66,7 +75,8 @@ impl Supervisor {
 
     /// Judges the jobs that have ended, and catches up with the rest.
     pub(super) fn observe(&mut self, turn: &mut Turn) -> io::Result<()> {
-        for job in self.watched.keys().cloned().collect::<Vec<_>>() {
+        let at_work = self.watched.iter().filter(|(_, watched)| !watched.has_ended);
+        for job in at_work.map(|(job, _)| job.clone()).collect::<Vec<_>>() {
             let remote = self.backend.remote(&job);
             let end = self.backend.end(&job)?;
             let Some(mut watched) = self.watched.remove(&job) else { continue };
@@ -77,6 +87,9 @@ impl Supervisor {
                 continue;
             }
             self.refresh(&mut watched)?;
+            if !watched.is_followed {
+                turn.wake_by(Some(Instant::now() + LOOK_EVERY));
+            }
             // A pause starts nothing more, and a job that waits on a cluster has not started.
             let withdrawn = self.engine.is_halted()
                 && watched.live.remote.is_some()
@@ -153,7 +166,7 @@ impl Supervisor {
             && !self.engine.is_cancelled()
             && watched.digest.as_ref().is_some_and(|digest| digest.sum().may_be_done);
         let spared = finishing && !self.grace_is_over(&mut watched.spared_since, turn);
-        let ask = !spared && !std::mem::replace(&mut watched.stopping, true);
+        let ask = !spared && !watched.has_ended && !std::mem::replace(&mut watched.stopping, true);
         self.watched.insert(job.clone(), watched);
         if ask {
             // Were the reason lost in a crash, the stopped job would just be started again.

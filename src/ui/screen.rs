@@ -301,6 +301,7 @@ pub fn advice(status: &Status) -> Vec<Line> {
         _ if status.legacy => {
             return vec![Faint.line("This run belongs to pi-cohort. It can be looked at, but not controlled.")];
         }
+        _ if status.too_new => return vec![Faint.line("This run needs a newer cohort. This one leaves it as it is.")],
         _ if status.stale => vec![
             ("reconcile".into(), "on the host, or in the container, where it runs"),
             (format!("reconcile --take-over {id}"), "if that is gone for good"),

@@ -154,14 +154,15 @@ pub fn repairs(repairs: &[Repair], dry_run: bool) -> Vec<Line> {
 }
 
 pub fn applications(applications: &[Application]) -> Vec<Line> {
-    let lines = |Application { steps, outcome, files }: &Application| {
+    let lines = |Application { steps, outcome, files, submodules }: &Application| {
+        let cause = if *submodules { "it changes the submodule" } else { "of a conflict in" };
         let step = steps.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         match outcome {
             Outcome::Applied => {
                 vec![Good.line(format!("step {step}: applied, {}", units::count(files.len() as u64, "file")))]
             }
             Outcome::AlreadyApplied => vec![Plain.line(format!("step {step}: already applied"))],
-            Outcome::Conflict => [Bad.line(format!("step {step}: not applied, because of a conflict in"))]
+            Outcome::Conflict => [Bad.line(format!("step {step}: not applied, because {cause}"))]
                 .into_iter()
                 .chain(files.iter().map(|file| Plain.line(format!("  {file}"))))
                 .collect(),

@@ -1,148 +1,217 @@
 //! Brings saved changes into the submitter's files, each step's whole or not at all.
 //!
-//! The merge happens in a scratch index. The files are touched only once it has succeeded, and the
-//! real index never is.
+//! The merge happens in git's objects. The files are touched only once it has succeeded and they
+//! are saved under a ref, and the real index never is.
 
-use std::fs;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::io;
+use std::path::{Path, PathBuf};
 
-use runner::durable;
+use runner::lock::Lock;
+use runner::{crash, sync};
 use tempfile::TempDir;
 
-use super::{Git, stage_all, write_patch};
+use super::checkout;
+use super::git::Git;
+use super::index::{Ignoring, Index};
+use super::merge::{self, Merged};
+use super::repository::{self, Repository};
+use super::swap::{self, Edit, Kind, Swap};
 use crate::model::fact::Change;
+
+/// So many names fit on a command line, however long each is.
+const NAMES_AT_ONCE: usize = 256;
+
+const ABSENT: &str = "000000";
+const EXECUTABLE: &str = "100755";
+const SUBMODULE: &str = "160000";
 
 #[derive(Debug, PartialEq)]
 pub enum Applied {
     /// These files changed. None did if the checkout had the changes already.
-    Files(Vec<String>),
-    Conflicts(Vec<String>),
+    Files(Vec<PathBuf>),
+    Conflicts(Vec<PathBuf>),
+    /// It moves, adds or removes these submodules, which are repositories of their own.
+    Submodules(Vec<PathBuf>),
 }
 
 pub struct Checkout<'a> {
     git: Git<'a>,
+    /// The files as they were last read.
+    index: Index<'a>,
+    left_out: Vec<PathBuf>,
+    swap: Swap,
+    /// Keeps other merges out of this checkout, whichever state directory they come from.
+    lock: Lock,
     scratch: TempDir,
-    /// The git tree that the files amount to.
-    tree: String,
+    /// The files are under a ref, as they were before any was touched.
+    saved: bool,
 }
 
 impl<'a> Checkout<'a> {
-    pub fn open(git: Git<'a>) -> io::Result<Checkout<'a>> {
-        let scratch = TempDir::new()?;
-        let tree = stage_all(&git, &scratch.path().join("index"), &[])?.run(&["write-tree"])?;
-        Ok(Checkout { git, scratch, tree })
+    /// `git` is at the checkout's top. This changes nothing.
+    pub fn open(git: Git<'a>, state: &Path) -> io::Result<Checkout<'a>> {
+        let (git_dir, scratch) = (git.path(&["--git-dir"])?, TempDir::new()?);
+        let lock = Lock::take_dir(&git_dir)?;
+        let index = Index::copy(&git, scratch.path())?;
+        // An edit that git was told to overlook is not to be overwritten.
+        index.unhide()?;
+        let (swap, left_out) = (Swap::new(git.dir(), &git_dir), checkout::state_within(git.dir(), state));
+        Ok(Checkout { git, index, left_out, swap, lock, scratch, saved: false })
     }
 
-    pub fn apply(&mut self, changes: &[Change]) -> io::Result<Applied> {
-        let merged = match self.merge(changes)? {
-            Ok(merged) => merged,
-            Err(conflicts) => return Ok(Applied::Conflicts(conflicts)),
-        };
-        let files = self.differing(&self.tree, &merged)?;
-        if !files.is_empty() {
-            // The index does not know of ignored files, so one of those can still be in the way.
-            if let Err(error) = self.git.run(&["apply", &self.patch(&self.tree, &merged)?]) {
-                let named: Vec<String> =
-                    files.into_iter().filter(|file| error.to_string().contains(&format!("error: {file}:"))).collect();
-                return if named.is_empty() { Err(error) } else { Ok(Applied::Conflicts(named)) };
-            }
-        }
-        self.tree = merged;
-        Ok(Applied::Files(files))
+    /// Undoes an `apply` that was cut short, and says whether there was one.
+    pub fn recover(&self) -> io::Result<bool> {
+        let unfinished = self.swap.is_unfinished();
+        self.swap.undo().map(|()| unfinished)
     }
 
-    /// Whether the files have these changes already, by whatever route.
+    /// Whether the files have these changes now, by whatever route.
     pub fn contains(&self, changes: &[Change]) -> io::Result<bool> {
-        Ok(self.merge(changes)?.is_ok_and(|merged| merged == self.tree))
+        let ours = self.read(changes)?;
+        let merged = merge::merge(&self.git, &ours, changes)?;
+        Ok(!self.swap.is_unfinished() && matches!(merged, Merged::Tree(merged) if merged == ours))
     }
 
-    /// The tree with the changes merged in, or the files that conflict.
-    fn merge(&self, changes: &[Change]) -> io::Result<Result<String, Vec<String>>> {
-        let index = self.scratch.path().join("merge");
-        let git = self.git.with_index(&index);
-        let mut tree = self.tree.clone();
+    /// Makes the files that these changes touch durable, whoever wrote them.
+    pub fn sync(&self, changes: &[Change]) -> io::Result<()> {
+        let (top, touched) = (self.git.dir(), self.touched(changes)?);
+        let mut paths = swap::dirs_above(top, touched.iter().map(PathBuf::as_path));
+        paths.extend(touched.iter().map(|path| top.join(path)).filter(|path| path.is_file() && !path.is_symlink()));
+        sync::these(&paths)
+    }
+
+    /// Before the first file is touched, all of them are saved under `reference`.
+    pub fn apply(&mut self, changes: &[Change], reference: &str) -> io::Result<Applied> {
+        let ours = self.read(changes)?;
+        let merged = match merge::merge(&self.git, &ours, changes)? {
+            Merged::Tree(merged) => merged,
+            Merged::Conflicts(files) => return Ok(Applied::Conflicts(files)),
+        };
+        let (edits, submodules) = self.edits(&ours, &merged)?;
+        if !submodules.is_empty() {
+            return Ok(Applied::Submodules(submodules));
+        }
+        let mut obstacles = self.swap.obstacles(&edits);
+        let paths = || edits.iter().map(|edit| edit.path.clone());
+        obstacles.extend(paths().filter(|path| self.left_out.iter().any(|state| path.starts_with(state))));
+        if !obstacles.is_empty() {
+            return Ok(Applied::Conflicts(obstacles));
+        }
+        if edits.is_empty() {
+            return self.sync(changes).map(|()| Applied::Files(Vec::new()));
+        }
+        if !self.saved {
+            crash::around("apply.save", || self.save(&ours, reference))?;
+            self.saved = true;
+        }
+        match self.write(&edits, &merged) {
+            Ok(()) => Ok(Applied::Files(paths().collect())),
+            Err(error) => match self.swap.undo() {
+                Ok(()) => Err(error),
+                Err(second) => Err(io::Error::other(format!(
+                    "{error}; the files that were already replaced could not be put back ({second}), which the next \
+                     `apply` does; they are also under {reference}"
+                ))),
+            },
+        }
+    }
+
+    /// The git tree that the files amount to.
+    fn read(&self, changes: &[Change]) -> io::Result<String> {
+        self.index.add_all(Ignoring::All, &self.left_out)?;
+        // What the changes touch counts as it is on disk, even if it is ignored.
+        let mut touched = self.touched(changes)?;
+        touched.retain(|path| !self.left_out.iter().any(|state| path.starts_with(state)));
+        let mut present = self.index.add_existing(&touched)?;
+        let executable = self.executables(changes)?;
+        present.retain(|path| executable.contains(path));
+        self.index.add_modes(&present)?;
+        self.index.write_tree()
+    }
+
+    fn touched(&self, changes: &[Change]) -> io::Result<Vec<PathBuf>> {
+        let mut touched = Vec::new();
         for change in changes {
-            durable::remove(&index)?;
-            // This settles every path that only one side changed, or both in the same way.
-            git.run(&["read-tree", "-i", "-m", "--aggressive", &change.from, &tree, &change.to])?;
-            let unmerged = git.list(&["ls-files", "-z", "--unmerged"])?;
-            let entries: Vec<Entry> = unmerged.iter().filter_map(|line| Entry::parse(line)).collect();
-            let mut conflicts = Vec::new();
-            let mut paths: Vec<&[Entry]> = entries.chunk_by(|a, b| a.path == b.path).collect();
-            // Removals go first, since one may make way for a directory of the same name.
-            paths.sort_by_key(|sides| sides.len() != 2);
-            for sides in paths {
-                if !self.merge_file(&git, sides)? {
-                    conflicts.push(sides[0].path.to_owned());
-                }
-            }
-            if !conflicts.is_empty() {
-                return Ok(Err(conflicts));
-            }
-            tree = git.run(&["write-tree"])?;
+            touched.extend(self.git.differing(&change.from, &change.to)?);
         }
-        Ok(Ok(tree))
+        Ok(touched)
     }
 
-    /// Merges a file that both sides edited, and says whether that worked.
-    fn merge_file(&self, git: &Git, sides: &[Entry]) -> io::Result<bool> {
-        let take =
-            |side: &Entry| git.succeeds(&["update-index", "--add", "--cacheinfo", side.mode, side.object, side.path]);
-        let (base, ours, theirs) = match sides {
-            [base, ours, theirs] => (base, ours, theirs),
-            // Git leaves these two unsettled when a file and a directory change places.
-            [added] if added.stage != "1" => return Ok(take(added)),
-            [base, kept] if base.stage == "1" && (base.mode, base.object) == (kept.mode, kept.object) => {
-                return Ok(git.succeeds(&["update-index", "--force-remove", "--", base.path]));
-            }
-            _ => return Ok(false),
-        };
-        if !sides.iter().all(|side| side.mode.starts_with("100")) {
-            return Ok(false);
+    /// The files that the changes make executable.
+    fn executables(&self, changes: &[Change]) -> io::Result<HashSet<PathBuf>> {
+        let mut paths = HashSet::new();
+        for change in changes {
+            let made = self
+                .modes(&change.from, &change.to)?
+                .into_iter()
+                .filter(|(old, new, _)| old != new && new == EXECUTABLE);
+            paths.extend(made.map(|(_, _, path)| path));
         }
-        let file = |name: &str, side: &Entry| {
-            let path = self.scratch.path().join(name);
-            git.run_into(&["cat-file", "blob", side.object], &fs::File::create(&path)?)
-                .map(|()| path.to_string_lossy().into_owned())
+        Ok(paths)
+    }
+
+    /// Each path that differs between two trees, after its mode in either.
+    fn modes(&self, from: &str, to: &str) -> io::Result<Vec<(String, String, PathBuf)>> {
+        // Each is `:OLD_MODE NEW_MODE OLD_OBJECT NEW_OBJECT STATUS`, and then its path.
+        let listed = self.git.list(&["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to])?;
+        let parse = |[facts, path]: &[PathBuf; 2]| {
+            let mut facts = facts.to_str()?.strip_prefix(':')?.split(' ').map(str::to_owned);
+            Some((facts.next()?, facts.next()?, path.clone()))
         };
-        let result = file("ours", ours)?;
-        let object = if ours.object == base.object {
-            theirs.object.to_owned()
-        } else if theirs.object == base.object
-            || git.succeeds(&["merge-file", "--quiet", &result, &file("base", base)?, &file("theirs", theirs)?])
-        {
-            git.run(&["hash-object", "-w", "--no-filters", &result])?
-        } else {
-            return Ok(false);
-        };
-        let mode = if theirs.mode == base.mode { ours.mode } else { theirs.mode };
-        Ok(take(&Entry { mode, object: &object, ..*base }))
+        listed
+            .as_chunks()
+            .0
+            .iter()
+            .map(parse)
+            .collect::<Option<_>>()
+            .ok_or_else(|| io::Error::other("git's diff cannot be read"))
     }
 
-    fn differing(&self, from: &str, to: &str) -> io::Result<Vec<String>> {
-        self.git.list(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
+    /// What turns one tree's files into another's, and the submodules that differ.
+    fn edits(&self, from: &str, to: &str) -> io::Result<(Vec<Edit>, Vec<PathBuf>)> {
+        let (mut edits, mut submodules) = (Vec::new(), Vec::new());
+        for (old, new, path) in self.modes(from, to)? {
+            match (old.as_str(), new.as_str()) {
+                (SUBMODULE, _) | (_, SUBMODULE) => submodules.push(path),
+                (ABSENT, _) => edits.push(Edit { path, kind: Kind::Add }),
+                (_, ABSENT) => edits.push(Edit { path, kind: Kind::Delete }),
+                _ => edits.push(Edit { path, kind: if old == new { Kind::Rewrite } else { Kind::Retype } }),
+            }
+        }
+        Ok((edits, submodules))
     }
 
-    /// Writes a patch, and returns its path.
-    fn patch(&self, from: &str, to: &str) -> io::Result<String> {
-        let path = self.scratch.path().join("patch");
-        write_patch(&self.git, from, to, &durable::create(&path)?)?;
-        Ok(path.to_string_lossy().into_owned())
+    /// What an earlier `apply` saved stays, as an ancestor.
+    fn save(&self, tree: &str, reference: &str) -> io::Result<()> {
+        let earlier = [self.git.resolve("HEAD")?, self.git.resolve(reference)?];
+        let parents: Vec<&str> = earlier.iter().flatten().map(String::as_str).collect();
+        let commit = self.git.commit(tree, &parents, "Your files before `cohort apply`")?;
+        let common = self.git.at(&self.git.path(&["--git-common-dir"])?);
+        let repository = Repository { git: common.holding(&self.lock), syncs_in: Some(self.scratch.path()) };
+        repository.publish(reference, &commit, repository::recently())
     }
-}
 
-/// A line of `ls-files --unmerged`.
-struct Entry<'a> {
-    mode: &'a str,
-    object: &'a str,
-    stage: &'a str,
-    path: &'a str,
-}
+    fn write(&self, edits: &[Edit], merged: &str) -> io::Result<()> {
+        let list = self.swap.begin(edits)?;
+        // From here on the swap notices an edit. This finds one that came during the merge.
+        let changed = self.index.git.list(&["diff-files", "-z", "--name-only", "--ignore-submodules"])?;
+        let changed: HashSet<PathBuf> = changed.into_iter().collect();
+        if let Some(edit) = edits.iter().find(|edit| changed.contains(&edit.path)) {
+            return Err(swap::changed_meanwhile(&edit.path));
+        }
 
-impl Entry<'_> {
-    fn parse(line: &str) -> Option<Entry<'_>> {
-        let (facts, path) = line.split_once('\t')?;
-        let mut facts = facts.split(' ');
-        Some(Entry { mode: facts.next()?, object: facts.next()?, stage: facts.next()?, path })
+        // Git writes them, so that filters and line endings are as in any checkout.
+        let index = Index::of(&self.git, self.scratch.path(), merged)?;
+        let git = index.git.with_variable("GIT_ATTR_SOURCE", merged);
+        let prefix = OsString::from_iter([OsStr::new("--prefix="), self.swap.new_files().as_os_str(), OsStr::new("/")]);
+        let written: Vec<&OsStr> =
+            edits.iter().filter(|edit| edit.kind != Kind::Delete).map(|edit| edit.path.as_os_str()).collect();
+        for names in written.chunks(NAMES_AT_ONCE) {
+            let args = [&[OsStr::new("checkout-index"), &prefix, OsStr::new("--")], names].concat();
+            crash::around("apply.write", || git.holding(&self.lock).run(&args))?;
+        }
+        self.swap.finish(edits, list)
     }
 }

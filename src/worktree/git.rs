@@ -1,12 +1,14 @@
 //! Runs the `git` program so that the user's settings cannot change what is recorded.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
+use runner::durable;
 use runner::environ::Environ;
 use runner::lock::Lock;
 
@@ -28,47 +30,68 @@ pub const REPOSITORY_VARIABLES: [&str; 12] = [
     "GIT_QUARANTINE_PATH",
 ];
 
-const SETTINGS: [&str; 14] = [
+const OTHER_VARIABLES: [&str; 5] =
+    ["GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS", "GIT_DIFF_OPTS"];
+
+/// Git names an object or a ref before its contents are on disk, unless it is told otherwise. A
+/// power cut then leaves an empty file, which git refuses to read and never writes again.
+const SYNCING: [&str; 2] = ["core.fsync=added,reference", "core.fsyncMethod=batch"];
+
+const SETTINGS: [&str; 12] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.untrackedCache=false",
     "core.splitIndex=false",
+    "core.sparseCheckout=false",
     "core.ignoreStat=false",
     "core.safecrlf=false",
     "core.quotePath=false",
-    "core.fsync=committed",
-    "core.fsyncMethod=batch",
     "commit.gpgSign=false",
     "gc.auto=0",
-    "apply.whitespace=nowarn",
-    "apply.ignoreWhitespace=no",
+    "index.sparse=false",
     "safe.bareRepository=all",
 ];
+
+/// The variable that has a step's own git commands sync what they write, given its value so far.
+///
+/// It is the one that `git -c` sets. The other way takes `GIT_CONFIG_KEY_0`, which an agent may
+/// strip from its shell as a secret, and git does not start with half of such a pair.
+pub fn syncing_variable(value_of: impl FnOnce(&str) -> Option<String>) -> (String, String) {
+    let name = "GIT_CONFIG_PARAMETERS";
+    let ours = SYNCING.map(|setting| format!("'{setting}'")).join(" ");
+    let value = match value_of(name).filter(|theirs| !theirs.is_empty()) {
+        Some(theirs) if theirs.starts_with(&ours) => theirs,
+        Some(theirs) => format!("{ours} {theirs}"),
+        None => ours,
+    };
+    (name.to_owned(), value)
+}
 
 #[derive(Clone)]
 pub struct Git<'a> {
     environ: &'a Environ,
     dir: PathBuf,
-    index: Option<PathBuf>,
+    variables: Vec<(&'static str, OsString)>,
     lock: Option<&'a Lock>,
     settings: &'static [&'static str],
 }
 
 impl<'a> Git<'a> {
     pub fn new(environ: &'a Environ, dir: &Path) -> Git<'a> {
-        Git { environ, dir: dir.to_owned(), index: None, lock: None, settings: &[] }
+        Git { environ, dir: dir.to_owned(), variables: Vec::new(), lock: None, settings: &[] }
     }
 
     pub fn at(&self, dir: &Path) -> Git<'a> {
         Git { dir: dir.to_owned(), ..self.clone() }
     }
 
-    /// Works on another index than the tree's own.
-    pub fn with_index(&self, index: &Path) -> Git<'a> {
-        Git { index: Some(index.to_owned()), ..self.clone() }
+    pub(super) fn with_variable(&self, name: &'static str, value: impl AsRef<OsStr>) -> Git<'a> {
+        let mut git = self.clone();
+        git.variables.push((name, value.as_ref().to_owned()));
+        git
     }
 
-    pub fn with_settings(&self, settings: &'static [&'static str]) -> Git<'a> {
+    pub(super) fn with_settings(&self, settings: &'static [&'static str]) -> Git<'a> {
         Git { settings, ..self.clone() }
     }
 
@@ -87,62 +110,103 @@ impl<'a> Git<'a> {
     fn command(&self, args: &[impl AsRef<OsStr>]) -> io::Result<Command> {
         let mut git = Command::new("git");
         git.env_clear().envs(self.environ).arg("-C").arg(&self.dir);
-        let pathspecs = [
-            "GIT_LITERAL_PATHSPECS",
-            "GIT_GLOB_PATHSPECS",
-            "GIT_NOGLOB_PATHSPECS",
-            "GIT_ICASE_PATHSPECS",
-            "GIT_DIFF_OPTS",
-        ];
-        REPOSITORY_VARIABLES.iter().chain(&pathspecs).for_each(|name| _ = git.env_remove(name));
+        for name in REPOSITORY_VARIABLES.iter().chain(&OTHER_VARIABLES) {
+            git.env_remove(name);
+        }
         for role in ["AUTHOR", "COMMITTER"] {
             git.env(format!("GIT_{role}_NAME"), "cohort").env(format!("GIT_{role}_EMAIL"), "cohort@localhost");
         }
-        git.envs([("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")])
-            .envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
-        git.args(SETTINGS.iter().chain(self.settings).flat_map(|setting| ["-c", setting])).args(args);
+        git.envs([("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")]).envs(self.variables.iter().cloned());
+        git.args(SETTINGS.iter().chain(&SYNCING).chain(self.settings).flat_map(|setting| ["-c", setting])).args(args);
         git.stdin(self.lock.map_or(Ok(Stdio::null()), |lock| lock.as_fd().try_clone_to_owned().map(Stdio::from))?);
         Ok(git)
     }
 
-    fn finish(mut git: Command) -> io::Result<Vec<u8>> {
-        let output = git.output().map_err(|error| io::Error::other(format!("git could not be started: {error}")))?;
-        let complaint = text::gist(&String::from_utf8_lossy(&output.stderr), 600);
-        match output.status.success() {
-            true => Ok(output.stdout),
-            false if complaint.contains("No space left") => {
-                Err(io::Error::new(io::ErrorKind::StorageFull, format!("git: {complaint}")))
-            }
-            false => Err(io::Error::other(format!("git: {complaint}"))),
-        }
+    /// For a command whose exit code is an answer.
+    pub(super) fn output(&self, args: &[impl AsRef<OsStr>]) -> io::Result<Output> {
+        start(self.command(args)?)
     }
 
     /// Its stdout, less the final line feed.
     pub fn run(&self, args: &[impl AsRef<OsStr>]) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(&Git::finish(self.command(args)?)?).trim_end_matches('\n').to_owned())
+        Ok(String::from_utf8_lossy(&finish(self.command(args)?)?).trim_end_matches('\n').to_owned())
     }
 
-    /// The entries that a command with `-z` lists.
-    pub fn list(&self, args: &[&str]) -> io::Result<Vec<String>> {
-        Ok(self.run(args)?.split('\0').filter(|entry| !entry.is_empty()).map(str::to_owned).collect())
+    /// What a command with `-z` lists. A file's name need not be UTF-8.
+    pub(super) fn list(&self, args: &[impl AsRef<OsStr>]) -> io::Result<Vec<PathBuf>> {
+        finish(self.command(args)?).map(|bytes| entries(&bytes))
     }
 
     /// Sends its stdout to a file.
-    pub fn run_into(&self, args: &[&str], out: &File) -> io::Result<()> {
+    pub(super) fn run_into(&self, args: &[&str], out: &File) -> io::Result<()> {
         let mut git = self.command(args)?;
         git.stdout(out.try_clone()?);
-        Git::finish(git).map(drop)
+        finish(git).map(drop)
     }
 
-    pub fn succeeds(&self, args: &[&str]) -> bool {
-        self.run(args).is_ok()
+    /// Takes its stdin from a file, and so does not share the lock.
+    pub(super) fn run_from(&self, args: &[&str], input: File) -> io::Result<()> {
+        let mut git = self.command(args)?;
+        git.stdin(input);
+        finish(git).map(drop)
     }
 
-    pub fn tree_of(&self, commit: &str) -> io::Result<String> {
+    /// The object that `name` stands for, if there is one.
+    pub(super) fn resolve(&self, name: &str) -> io::Result<Option<String>> {
+        let output = self.output(&["rev-parse", "--verify", "--quiet", name])?;
+        Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim_end().to_owned()))
+    }
+
+    /// The answer to a question such as `--git-dir`, as an absolute path.
+    pub(super) fn path(&self, question: &[&str]) -> io::Result<PathBuf> {
+        let bytes = finish(self.command(&[&["rev-parse", "--path-format=absolute"], question].concat())?)?;
+        Ok(OsStr::from_bytes(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into())
+    }
+
+    pub(super) fn tree_of(&self, commit: &str) -> io::Result<String> {
         self.run(&["rev-parse", &format!("{commit}^{{tree}}")])
     }
 
-    pub fn is_ancestor(&self, older: &str, newer: &str) -> bool {
-        older == newer || self.succeeds(&["merge-base", "--is-ancestor", older, newer])
+    pub fn is_ancestor(&self, older: &str, newer: &str) -> io::Result<bool> {
+        Ok(older == newer || self.output(&["merge-base", "--is-ancestor", older, newer])?.status.success())
     }
+
+    /// The files that differ between two commits or trees.
+    pub fn differing(&self, from: &str, to: &str) -> io::Result<Vec<PathBuf>> {
+        match from == to {
+            true => Ok(Vec::new()),
+            false => self.list(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to]),
+        }
+    }
+
+    pub(super) fn commit(&self, tree: &str, parents: &[&str], message: &str) -> io::Result<String> {
+        let mut args = vec!["commit-tree", tree, "-m", message];
+        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+        self.run(&args)
+    }
+}
+
+fn start(mut git: Command) -> io::Result<Output> {
+    git.output().map_err(durable::at(Path::new("git could not be started")))
+}
+
+fn finish(git: Command) -> io::Result<Vec<u8>> {
+    let output = start(git)?;
+    if output.status.success() { Ok(output.stdout) } else { Err(failure(&output)) }
+}
+
+/// What a command that failed had to say. It has no other way to tell of a full disk.
+pub(super) fn failure(output: &Output) -> io::Error {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let kind = if stderr.contains("No space left") { ErrorKind::StorageFull } else { ErrorKind::Other };
+    let complaint = if stderr.trim().is_empty() { output.status.to_string() } else { text::gist(&stderr, 600) };
+    io::Error::new(kind, format!("git: {complaint}"))
+}
+
+pub(super) fn entries(listed: &[u8]) -> Vec<PathBuf> {
+    listed
+        .split(|&byte| byte == 0)
+        .filter(|entry| !entry.is_empty())
+        .map(|entry| OsStr::from_bytes(entry).into())
+        .collect()
 }

@@ -29,7 +29,9 @@ pub fn start(attempt: &Attempt, job: &Job, logs: [Log; 2]) -> Result<Child, Outc
     if let Some((path, _)) = job.required.iter().find(|(path, sum)| digest::of_file(path).ok().as_ref() != Some(sum)) {
         return Err(Outcome::Changed(path.clone()));
     }
-    spawn_child(attempt, job, logs).map_err(|error| Outcome::NotStarted(error.to_string()))
+    linux::check_process_control()
+        .and_then(|()| spawn_child(attempt, job, logs))
+        .map_err(|error| Outcome::NotStarted(resources::explain(&error)))
 }
 
 fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::Result<Child> {

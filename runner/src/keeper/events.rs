@@ -41,7 +41,6 @@ pub struct Events {
     last_ring: Instant,
     unannounced: bool,
     interrupt: Option<Interrupt>,
-    dismissed: bool,
 }
 
 impl Events {
@@ -64,7 +63,6 @@ impl Events {
             last_ring: Instant::now(),
             unannounced: false,
             interrupt: None,
-            dismissed: false,
         })
     }
 
@@ -84,7 +82,8 @@ impl Events {
         let ring_at = self.unannounced.then(|| self.last_ring + self.ring_every());
         let behind = self.outputs.iter().flat_map(|output| &output.log).any(Log::is_behind);
         let tick = (behind || self.stop_file.is_some()).then(|| Instant::now() + SLOW_TICK);
-        let deadline = [deadline, ring_at, tick].into_iter().flatten().min();
+        let look_at = self.vigil.as_ref().and_then(Vigil::look_at);
+        let deadline = [deadline, ring_at, tick, look_at].into_iter().flatten().min();
 
         let pipe = |index: usize| self.outputs.get(index)?.pipe.as_ref().map(File::as_fd);
         let alarm = self.vigil.as_ref().map(Vigil::alarm);
@@ -109,8 +108,8 @@ impl Events {
         if bell || self.stop_file.is_some() {
             self.read_requests();
         }
-        if let Some(vigil) = self.vigil.as_mut().filter(|_| alarm) {
-            vigil.wake();
+        if let Some(vigil) = &mut self.vigil {
+            vigil.attend(alarm);
         }
         if ring_at.is_some_and(|at| at <= Instant::now()) {
             self.ring();
@@ -187,7 +186,6 @@ impl Events {
             self.interrupt.get_or_insert(Interrupt::Stop);
         }
         if notes.contains(&attempt::DISMISS) {
-            self.dismissed = true;
             self.vigil = None;
         }
     }
@@ -226,7 +224,13 @@ impl Events {
     /// Whether a finished keeper still has a reason to live.
     pub fn is_needed(&self) -> bool {
         let kept_processes = self.has_children && self.has_open_pipes();
-        self.interrupt != Some(Interrupt::Terminated) && (self.vigil.is_some() && !self.dismissed || kept_processes)
+        let guards = self.vigil.as_ref().is_some_and(Vigil::can_bring_owner);
+        self.interrupt != Some(Interrupt::Terminated) && (guards || kept_processes)
+    }
+
+    /// Whether it still has an owner, or may get one again.
+    pub fn is_watching(&self) -> bool {
+        self.vigil.is_some()
     }
 
     pub fn interrupt(&self) -> Option<Interrupt> {

@@ -1,12 +1,12 @@
 //! The keeper: the one process that sees an attempt from its start to its end.
 //!
 //! Its order of work is fixed, so each file vouches for all that came before it: sync `started`,
-//! spawn, wait, end the tree, drain, sync the logs, publish `exit.json`, unlock, linger.
+//! spawn, wait, end the tree, drain, sync the work and the logs, publish `exit.json`, unlock, linger.
 
 mod child;
 mod events;
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -52,6 +52,7 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
         unkillable: 0,
         stdout: Default::default(),
         stderr: Default::default(),
+        unsynced: None,
     };
     match child::start(&attempt, &job, logs) {
         Ok(child) => {
@@ -70,6 +71,9 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
         Err(outcome) => exit.outcome = outcome,
     }
     exit.ended_at = now();
+    if let Some(work) = &job.work {
+        exit.unsynced = crash::around("keeper.sync", || work.sync()).err().map(|error| error.to_string());
+    }
     crash::around("keeper.exit", || publish(&attempt, &mut events, exit))?;
     drop(lock);
     events.ring();
@@ -151,8 +155,9 @@ fn end_tree(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
     sweep
 }
 
-/// Publishes `exit.json`, waiting for room on the disk if need be.
+/// Publishes `exit.json`, waiting if need be for room on the disk, or for its directory to come back.
 fn publish(attempt: &Attempt, events: &mut Events, mut exit: Exit) -> io::Result<()> {
+    let give_up_at = Instant::now() + durable::LONGEST_ABSENCE;
     loop {
         [exit.stdout, exit.stderr] = events.finish_logs();
         match durable::replace_json(&attempt.exit_file(), &exit) {
@@ -160,11 +165,13 @@ fn publish(attempt: &Attempt, events: &mut Events, mut exit: Exit) -> io::Result
                 // Output that is incomplete or unwanted anyway is not worth a run that can never end.
                 let stopped = exit.interrupt.or(events.interrupt()) == Some(Interrupt::Stop);
                 events.make_room(stopped);
-                // Reading on would put kept processes' output after the log's finished tail.
-                std::thread::sleep(STORAGE_RETRY);
-                events.attend_to_owner();
             }
+            Err(error)
+                if error.kind() == ErrorKind::NotFound && events.is_watching() && Instant::now() < give_up_at => {}
             done => return done,
         }
+        // Reading on would put kept processes' output after the log's finished tail.
+        std::thread::sleep(STORAGE_RETRY);
+        events.attend_to_owner();
     }
 }

@@ -23,6 +23,8 @@ pub struct Chain {
     pub package: Option<Text>,
     /// A shell command that prepares each new worktree.
     pub worktree_setup: Option<Text>,
+    /// `false` leaves the steps' files unsynced, so a power cut can lose finished work.
+    pub sync_work: Option<Flag>,
     #[serde(default)]
     #[schemars(!default, length(min = 1))]
     pub chain: Vec<Step>,

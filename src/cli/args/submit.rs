@@ -109,6 +109,9 @@ pub struct Common {
     /// Prepare each new worktree with this command
     #[arg(long, value_name = "SHELL")]
     worktree_setup: Option<String>,
+    /// Do not sync the steps' files: quicker for tiny commands, but a power cut can lose finished work
+    #[arg(long)]
+    no_sync_work: bool,
     /// The model, as the runtime names it
     #[arg(long, value_name = "M", help_heading = STEP_DEFAULTS)]
     model: Option<String>,
@@ -157,6 +160,7 @@ impl Common {
             budget: self.caps.budget(),
             wait_for_quota: self.wait_for_quota,
             worktree_setup: self.worktree_setup.clone(),
+            no_sync_work: self.no_sync_work,
             defaults: Defaults {
                 model: self.model.clone(),
                 timeout,

@@ -5,7 +5,7 @@ use crate::cli::output::Output;
 use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::status::Status;
-use crate::ops::changes::{self, Application, Changes, Outcome};
+use crate::ops::changes::{self, Application, Changes, Outcome, Report};
 use crate::ops::{Context, control, pools};
 use crate::store::RunDir;
 use crate::ui::{screen, tables};
@@ -49,17 +49,24 @@ pub fn pool(context: &Context, name: Option<&str>, limit: Option<u32>, format: F
 
 pub fn apply(context: &Context, args: &Steps, out: &mut Output) -> Result<u8> {
     let changes = changes::select(&context.find(&args.id)?, &args.step)?;
-    let applications = changes.apply(context)?;
-    out.report(args.format, &applications, |all| tables::applications(all))?;
-    out.flush()?;
+    let Report { recovered, applications, error } = changes.apply(context)?;
+    if recovered {
+        out.say("an earlier `apply` in this checkout was cut short, so its unfinished step was undone first");
+    }
+    if error.is_none() || !applications.is_empty() {
+        out.report(args.format, &applications, |all| tables::applications(all))?;
+        out.flush()?;
+    }
+    error.map_or(Ok(()), Err)?;
     mention_the_rest(&changes, out);
     let conflict = applications.iter().find(|one| one.outcome == Outcome::Conflict);
-    if let Some(Application { steps, .. }) = conflict {
+    if let Some(Application { steps, submodules, .. }) = conflict {
         let step = if let [only] = &steps[..] { format!(" --step {only}") } else { String::new() };
-        out.say(format_args!(
-            "to settle it by hand: git add --all && cohort diff {}{step} | git apply --3way",
-            args.id
-        ));
+        let diff = format!("cohort diff {}{step}", args.id);
+        match submodules {
+            true => out.say(format_args!("bring each submodule to the commit that `{diff}` names, then apply again")),
+            false => out.say(format_args!("to settle it by hand: git add --all && {diff} | git apply --3way")),
+        }
     }
     Ok(conflict.is_some().into())
 }

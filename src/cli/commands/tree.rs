@@ -53,7 +53,9 @@ pub fn inbox(
 }
 
 pub fn give_result(context: &Context, text: String, failed: bool, out: &mut Output) -> Result<()> {
-    family::give_result(context, argument_text(context, text, "the result")?, failed)?;
-    out.say("The result is recorded. Nothing more is needed, so stop here.");
+    match family::give_result(context, argument_text(context, text, "the result")?, failed)? {
+        true => out.say("The result is recorded. Nothing more is needed, so stop here."),
+        false => out.say("Nothing was recorded: a check or a set-up has no result, and passes by exiting 0."),
+    }
     Ok(())
 }

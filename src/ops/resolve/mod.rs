@@ -56,6 +56,7 @@ pub struct Resolver<'a> {
     /// Every note so far, shown or not.
     noted: HashSet<String>,
     pub worktree_setup: Option<String>,
+    pub sync_work: Option<bool>,
     /// The chain file being resolved.
     pub file: Option<PathBuf>,
     prompts: Vec<String>,
@@ -88,6 +89,7 @@ impl<'a> Resolver<'a> {
             notes: Vec::new(),
             noted: HashSet::new(),
             worktree_setup: None,
+            sync_work: None,
             file: None,
             prompts: Vec::new(),
             outputs: Vec::new(),
@@ -115,6 +117,7 @@ impl<'a> Resolver<'a> {
         self.has_task = !task.trim().is_empty();
         chain.warnings.iter().for_each(|warning| self.note(warning.clone()));
         self.worktree_setup = chain.worktree_setup.map(|setup| setup.0);
+        self.sync_work = chain.sync_work.map(|flag| flag.0);
         let nodes = self.sequence(&chain.chain, steps::Place::TOP)?;
         self.note_idle_flags(&nodes);
         self.work(chain.name.map_or(target.to_owned(), |name| name.0), task, nodes)

@@ -1,0 +1,127 @@
+//! What a submit checks and records for a run whose steps have worktrees.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use runner::crash;
+
+use super::Context;
+use super::resolve::Resolver;
+use crate::model::error::{Error, Result};
+use crate::model::id::StepId;
+use crate::model::plan::{Call, Plan, Task, Worktrees};
+use crate::model::status::WorktreeStatus;
+use crate::model::{Millis, text};
+use crate::worktree::{self, Git, Repository, checkout};
+
+const SETUP_TIMEOUT: Millis = 600_000;
+
+/// The repository, if any task needs a worktree. Its base is left for [`take_base`].
+pub fn plan(resolver: &mut Resolver, tasks: &[&Task], cwd: &Path, setup: Option<String>) -> Result<Option<Worktrees>> {
+    let tasks: Vec<&Task> = tasks.iter().copied().filter(|task| task.options.tree.is_some()).collect();
+    if tasks.is_empty() {
+        return Ok(None);
+    }
+    let context = resolver.context;
+    let (checkout, git_dir) = checkout::locate(&Git::new(&context.environ, cwd)).map_err(|error| {
+        Error::new(format!("a worktree cannot be made from {}: {error}", cwd.display()))
+            .hint("run it in a git repository with at least one commit")
+    })?;
+    if checkout::state_within(&checkout, context.home.root()).iter().any(|inner| inner.as_os_str().is_empty()) {
+        let error =
+            Error::new("the state directory is the checkout itself, so a worktree would hold other runs' secrets");
+        return Err(error.hint("set COHORT_HOME to a directory of its own"));
+    }
+    let git = Git::new(&context.environ, &checkout);
+    let dirs: BTreeSet<&Path> = tasks.iter().map(|task| task.options.cwd.as_deref().unwrap_or(cwd)).collect();
+    dirs.into_iter().try_for_each(|dir| check_directory(&git, dir))?;
+
+    let setup = setup.filter(|command| !command.trim().is_empty());
+    for note in notes(resolver, &git, &tasks, setup.as_deref()) {
+        resolver.note(note);
+    }
+    let setup_timeout = resolver.settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
+    Ok(Some(Worktrees { checkout, git_dir, base: String::new(), setup, setup_timeout }))
+}
+
+fn check_directory(git: &Git, dir: &Path) -> Result<()> {
+    let real = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    if !real.starts_with(git.dir()) {
+        let error = format!("a step with a worktree has the `cwd` {}, outside {}", dir.display(), git.dir().display());
+        return Err(Error::new(error).hint("give it a directory within the repository"));
+    }
+    if checkout::is_ignored_dir(git, &real)? {
+        let error =
+            format!("git ignores {}, so nothing that a step did there in a worktree would be saved", dir.display());
+        return Err(Error::new(error).hint("run it in a directory that git tracks, or without a worktree"));
+    }
+    Ok(())
+}
+
+/// What the trees will lack, and what will reach out of them.
+fn notes(resolver: &Resolver, git: &Git, tasks: &[&Task], setup: Option<&str>) -> Vec<String> {
+    let mut notes = Vec::new();
+    let submodules = checkout::submodules(git);
+    if !submodules.is_empty() && !setup.is_some_and(|setup| setup.contains("submodule")) {
+        notes.push(format!(
+            "a worktree has empty folders for the submodules {}; --worktree-setup 'git submodule update --init' fills them",
+            text::paths(&submodules)
+        ));
+    }
+
+    let commands = tasks.iter().filter(|task| task.agent().is_none()).filter_map(|task| task.runtime());
+    let programs = commands.filter_map(|name| resolver.runtimes.get(name)).map(|runtime| &runtime.pin.program.path);
+    let ignored: Vec<PathBuf> =
+        programs.filter(|path| path.starts_with(git.dir()) && checkout::is_ignored(git, path)).cloned().collect();
+    if !ignored.is_empty() {
+        notes
+            .push(format!("git ignores {}, so the checkout's copy runs and not the worktree's", text::paths(&ignored)));
+    }
+
+    let top = git.dir().to_string_lossy();
+    let names_checkout = |script: &str| {
+        let continues_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        script.split(&*top).skip(1).any(|rest| !rest.starts_with(continues_name))
+    };
+    let scripts = tasks.iter().flat_map(|task| {
+        let words: &[String] = match &task.call {
+            Call::Shell(script) => std::slice::from_ref(script),
+            Call::Argv(words) | Call::Pinned { argv: words, .. } => words,
+            Call::Agent(_) => &[],
+        };
+        // A word that is just a path is moved into the tree.
+        let is_script = |word: &&String| {
+            matches!(task.call, Call::Shell(_)) || word.contains([' ', '<', '>']) && !word.starts_with(&*top)
+        };
+        words.iter().filter(is_script).chain(&task.options.verify)
+    });
+    if scripts.into_iter().any(|script| names_checkout(script)) {
+        notes.push(format!("a line for the shell names {top}, which is your checkout and not the step's worktree"));
+    }
+    notes
+}
+
+/// Records the checkout as it is now, as what the run's trees start from.
+pub fn take_base(context: &Context, plan: &mut Plan) -> Result<()> {
+    let Some(worktrees) = &mut plan.worktrees else { return Ok(()) };
+    let scratch = tempfile::tempdir_in(context.home.cache()).map_err(|error| context.unusable(error))?;
+    let git = Git::new(&context.environ, &worktrees.checkout);
+    let repository = Repository { git: git.at(&worktrees.git_dir), syncs_in: plan.sync_work.then_some(scratch.path()) };
+    let base = crash::around("submit.snapshot", || {
+        let base = checkout::snapshot(&git, &plan.run_id, context.home.root(), scratch.path())?;
+        repository.sync(worktree::recently()).map(|()| base)
+    });
+    worktrees.base = base.map_err(|error| {
+        Error::new(format!("the checkout could not be recorded: {error}"))
+            .hint("`git add --all --dry-run` shows the cause")
+    })?;
+    Ok(())
+}
+
+/// Git keeps a loose commit for two weeks, so this matters only to a run that waits longer.
+pub fn keep_base(context: &Context, plan: &Plan) {
+    if let Some(worktrees) = &plan.worktrees {
+        let reference = WorktreeStatus::reference(&plan.run_id, &StepId::RUN);
+        let _ = Git::new(&context.environ, &worktrees.checkout).run(&["update-ref", &reference, &worktrees.base]);
+    }
+}

@@ -1,0 +1,234 @@
+//! The chores that run git: each takes what the engine knew, and gives the facts that came of it.
+//!
+//! An error is a disk or a limit that may clear. Whatever else git says becomes a fact.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use runner::environ::Environ;
+use runner::lock::Lock;
+use runner::sync::Changes;
+use runner::{crash, durable};
+
+use crate::engine::Worktree;
+use crate::model::fact::Fact;
+use crate::model::id::StepId;
+use crate::model::outcome::{Fault, Reason};
+use crate::model::plan::Worktrees;
+use crate::model::status::WorktreeStatus;
+use crate::model::{Millis, units};
+use crate::store::{Home, RunDir};
+use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Tree, checkout};
+
+/// With less free than this, a disk is full as far as git is concerned.
+const NO_ROOM: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Workshop {
+    pub run: RunDir,
+    pub worktrees: Worktrees,
+    pub environ: Environ,
+    pub syncs: bool,
+    pub lock: GitLock,
+}
+
+/// The run's git lock, taken by the first chore. It may have to wait for a dead supervisor's git.
+#[derive(Clone, Default)]
+pub struct GitLock(Arc<Mutex<Option<Arc<Lock>>>>);
+
+/// What to save of a step.
+pub struct Save {
+    pub step: StepId,
+    pub tree: StepId,
+    pub state: Worktree,
+    /// Where its change starts.
+    pub from: String,
+    pub subject: String,
+    pub since: Millis,
+}
+
+fn history(tree: &Worktree) -> History<'_> {
+    History { start: &tree.start, tip: &tree.tip, excluded: &tree.excluded }
+}
+
+/// Sets what git said apart from what may clear.
+fn lasting<T>(outcome: io::Result<T>) -> io::Result<Result<T, io::Error>> {
+    match outcome {
+        Err(error) if durable::is_transient(&error) => Err(error),
+        outcome => Ok(outcome),
+    }
+}
+
+impl Workshop {
+    fn take_lock(&self) -> io::Result<Arc<Lock>> {
+        let mut held = self.lock.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(lock) = &*held {
+            return Ok(lock.clone());
+        }
+        let lock = Lock::take(&self.run.git_lock())?;
+        // A git that outlived its supervisor may still be writing among these, so some may stay.
+        let _ = durable::remove_tree(&self.run.git_scratch());
+        durable::make_dirs(&self.run.git_scratch())?;
+        Ok(held.insert(Arc::new(lock)).clone())
+    }
+
+    fn with_tree<T>(&self, id: &StepId, work: impl FnOnce(&Tree) -> io::Result<T>) -> io::Result<T> {
+        let (home, lock) = (self.run.home(), self.take_lock()?);
+        let outcome = work(&Tree {
+            repository: Repository {
+                git: Git::new(&self.environ, &self.worktrees.git_dir).holding(&lock),
+                syncs_in: self.syncs.then_some(self.run.path()),
+            },
+            run: self.run.id(),
+            path: &home.tree(self.run.id(), id),
+            scratch: &self.run.git_scratch(),
+            list_lock: &home.trees_lock(),
+        });
+        // Whatever git made of a directory that was away says nothing of the tree.
+        self.run.check_present().and(outcome)
+    }
+
+    pub fn snapshot(&self, stage: StepId) -> io::Result<Vec<Fact>> {
+        let commit = self.with_tree(&stage, |tree| {
+            let git = tree.repository.git.at(&self.worktrees.checkout);
+            let state = self.run.home().root();
+            lasting(crash::around("tree.snapshot", || {
+                let commit = checkout::snapshot(&git, tree.run, state, tree.scratch)?;
+                tree.repository.sync(worktree::recently()).map(|()| commit)
+            }))
+        })?;
+        Ok(vec![match commit {
+            Ok(commit) => Fact::Based { stage, commit },
+            Err(error) => {
+                let error = format!("the checkout could not be recorded for step {stage}: {error}");
+                Fact::Aborted(Fault::new(Reason::Spawn, error))
+            }
+        }])
+    }
+
+    /// A tree that `was_kept` is taken up as it stands.
+    pub fn make(&self, step: StepId, id: StepId, commit: String, was_kept: bool) -> io::Result<Vec<Fact>> {
+        let made = self.with_tree(&id, |tree| match (was_kept && tree.path.exists(), tree.exists()) {
+            (true, true) => Ok(Ok(())),
+            (true, false) => {
+                let error = format!("{} may hold work and is no longer a worktree; move it away", tree.path.display());
+                Ok(Err(Fault::new(Reason::Spawn, error)))
+            }
+            (false, _) => match crash::around("tree.make", || tree.make(&commit, &self.worktrees.checkout)) {
+                Ok(()) => Ok(Ok(())),
+                Err(error) => self.give_up_making(tree, error).map(Err),
+            },
+        })?;
+        Ok(vec![match made {
+            Ok(()) => Fact::TreeMade { path: self.run.home().tree(self.run.id(), &id), tree: id, commit },
+            Err(fault) => {
+                let error = format!("its worktree could not be made: {}", fault.error);
+                Fact::Refused { step, fault: Fault { error, ..fault } }
+            }
+        }])
+    }
+
+    /// Removes a half-made tree. If it was the tree that filled the disk, waiting would not help.
+    fn give_up_making(&self, tree: &Tree, error: io::Error) -> io::Result<Fault> {
+        let home = self.run.home();
+        let was_full = home.free_space()? < NO_ROOM || error.kind() == io::ErrorKind::StorageFull;
+        let _ = tree.remove();
+        match (was_full, home.free_space()?) {
+            (true, 0) => Err(io::ErrorKind::StorageFull.into()),
+            (true, free) => {
+                let room = format!("the disk of {} has {} free", home.root().display(), units::size(free));
+                Ok(Fault::new(Reason::Storage, format!("there is no space for it: {room}; {error}")))
+            }
+            (false, _) if durable::is_transient(&error) => Err(error),
+            (false, _) => Ok(Fault::new(Reason::Spawn, error)),
+        }
+    }
+
+    /// Notes what a set-up command brought in. Returns the fact, and notes for the step.
+    pub fn seal(&self, id: StepId, state: &Worktree, since: Millis) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
+        let sealed = self.with_tree(&id, |tree| {
+            lasting(crash::around("tree.seal", || {
+                let sealed = tree.seal(&history(state), &self.worktrees.checkout)?;
+                tree.repository.sync(since).map(|()| sealed)
+            }))
+        })?;
+        Ok(match sealed {
+            Ok(Sealed { commit, excluded, notes }) => Ok((Fact::TreeReady { tree: id, commit, excluded }, notes)),
+            Err(error) => {
+                Err(Fault::new(Reason::Spawn, format!("its worktree could not be read after its set-up: {error}")))
+            }
+        })
+    }
+
+    /// Returns the fact, and notes for the step, or else why its work is not safe on disk.
+    pub fn save(&self, save: Save) -> io::Result<(Fact, Result<Vec<String>, io::Error>)> {
+        let Save { step, tree, state, from, subject, since } = save;
+        let reference = WorktreeStatus::reference(self.run.id(), &step);
+        self.with_tree(&tree, |tree| {
+            let saved = crash::around("tree.save", || tree.save(&history(&state), &from, &reference, &subject, since));
+            let Saved { change, doubt, notes } = lasting(saved)?.unwrap_or_else(|error| Saved {
+                change: None,
+                doubt: Some(format!("its changes could not be saved: {error}")),
+                notes: Vec::new(),
+            });
+            // Then the tree is the only copy of some work.
+            let synced = if doubt.is_some() && self.syncs { self.sync_whole(tree.path) } else { Ok(()) };
+            Ok((Fact::Saved { step, change, doubt }, synced.map(|()| notes)))
+        })
+    }
+
+    fn sync_whole(&self, tree: &Path) -> io::Result<()> {
+        let dirs = vec![tree.to_owned(), self.worktrees.git_dir.clone()];
+        Changes { dirs, since: 0, shared_in: Some(self.run.path().to_owned()) }.sync()
+    }
+
+    pub fn remove(&self, id: StepId) -> io::Result<Vec<Fact>> {
+        let removed = self.with_tree(&id, |tree| lasting(crash::around("tree.remove", || tree.remove())))?;
+        let kept = removed.err().map(|error| format!("it could not be removed: {error}"));
+        Ok(vec![Fact::TreeClosed { tree: id, kept, salvaged: None }])
+    }
+
+    /// Removes what is left of trees that were being made when a supervisor died. The `known` ones stay.
+    pub fn remove_strays(&self, known: &BTreeSet<StepId>) -> io::Result<Vec<Fact>> {
+        let (home, run) = (self.run.home(), self.run.id());
+        let registered =
+            self.with_tree(&StepId::RUN, |tree| Ok(tree.repository.worktree_names().unwrap_or_default()))?;
+        let paths = home.trees_of(run)?.into_iter().chain(registered.into_iter().map(PathBuf::from));
+        let found: BTreeSet<StepId> =
+            paths.filter_map(|path| Home::tree_id(run, path.file_name()?.to_str()?)).collect();
+        for id in found.difference(known) {
+            self.remove(id.clone())?;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Takes away a tree that a power cut may have spoiled, keeping all that it held. `number` is
+    /// the same each time that this is tried for one restart.
+    pub fn salvage(&self, id: StepId, state: &Worktree, number: u64) -> io::Result<Vec<Fact>> {
+        let name = format!("salvaged-{id}-{number}");
+        let reference = format!("{}{name}", WorktreeStatus::references(self.run.id()));
+        let aside = self.run.home().tree_aside(self.run.id(), &name);
+        let has_commit = self.with_tree(&id, |tree| {
+            if tree.path.exists() {
+                let salvaged = crash::around("tree.salvage", || tree.salvage(&history(state), &reference));
+                let is_whole = matches!(lasting(salvaged)?, Ok(None)) && state.doubt.is_none();
+                if !is_whole {
+                    crash::around("tree.aside", || fs::rename(tree.path, &aside))?;
+                }
+            }
+            // If it stays, the next attempt to make it says why.
+            let _ = lasting(tree.remove())?;
+            tree.repository.has(&reference)
+        })?;
+        let places: Vec<String> =
+            [has_commit.then_some(reference), aside.exists().then(|| aside.display().to_string())]
+                .into_iter()
+                .flatten()
+                .collect();
+        let salvaged = (!places.is_empty()).then(|| places.join(" and "));
+        Ok(vec![Fact::TreeClosed { tree: id, kept: None, salvaged }])
+    }
+}

@@ -1,0 +1,158 @@
+//! A scratch index: the way to read a working tree's files as a git tree without touching its own index.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use runner::durable;
+use tempfile::TempDir;
+
+use super::git::Git;
+
+/// Whose rules say which untracked files are not work.
+#[derive(Clone, Copy)]
+pub enum Ignoring {
+    /// As `git status` does.
+    All,
+    /// The `.gitignore` files, and not the user's global rules or those in `info/exclude`.
+    Project,
+}
+
+/// An entry whose file git may not look at.
+pub enum Unseen {
+    Submodule(PathBuf),
+    /// By `--assume-unchanged`, `--skip-worktree` or a sparse checkout. The file is there.
+    Hidden(PathBuf),
+}
+
+pub struct Index<'a> {
+    /// Git with this index.
+    pub git: Git<'a>,
+    dir: TempDir,
+}
+
+impl<'a> Index<'a> {
+    fn empty(git: &Git<'a>, scratch: &Path) -> io::Result<Index<'a>> {
+        let dir = tempfile::Builder::new().prefix("index-").tempdir_in(scratch)?;
+        Ok(Index { git: git.with_variable("GIT_INDEX_FILE", dir.path().join("index")), dir })
+    }
+
+    /// A copy of the working tree's own index, which knows what need not be read again.
+    pub fn copy(git: &Git<'a>, scratch: &Path) -> io::Result<Index<'a>> {
+        let index = Index::empty(git, scratch)?;
+        if let Some(mut real) = durable::optional(File::open(git.path(&["--git-path", "index"])?))? {
+            let mut copy = durable::create(&index.dir.path().join("index"))?;
+            io::copy(&mut real, &mut copy)?;
+            // Git compares this time with the files' to tell which of them it must read again.
+            copy.set_modified(real.metadata()?.modified()?)?;
+        }
+        Ok(index)
+    }
+
+    /// The files of a commit or a tree.
+    pub fn of(git: &Git<'a>, scratch: &Path, tree: &str) -> io::Result<Index<'a>> {
+        let index = Index::empty(git, scratch)?;
+        index.git.run(&["read-tree", tree])?;
+        Ok(index)
+    }
+
+    /// Takes in the whole working tree. Nothing in `left_out` is read, even if it is tracked.
+    ///
+    /// Returns the repositories that lie in it untracked, which a commit cannot hold.
+    pub fn add_all(&self, ignoring: Ignoring, left_out: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+        if !left_out.is_empty() {
+            let tracked = self.git.list(&with_pathspecs(&["ls-files", "-z"], "literal", left_out))?;
+            self.update(&["--force-remove"], &tracked)?;
+        }
+        self.git.run(&["add", "--update"])?;
+        let untracked = self.git.list(&with_pathspecs(&listing(ignoring), "exclude,literal", left_out))?;
+        let (repositories, files): (Vec<_>, Vec<_>) =
+            untracked.into_iter().partition(|path| path.as_os_str().as_bytes().ends_with(b"/"));
+        self.update(&["--add", "--remove", "--replace"], &files)?;
+        Ok(repositories)
+    }
+
+    /// Takes in those of `paths` that are files in the working tree, ignored or not, and returns them.
+    pub fn add_existing(&self, paths: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+        let top = self.git.dir();
+        let is_dir = |dir: &Path| top.join(dir).symlink_metadata().is_ok_and(|found| found.is_dir());
+        let is_file = |path: &&PathBuf| {
+            path.ancestors()
+                .skip(1)
+                .all(|dir| dir.as_os_str().is_empty() || is_dir(dir) && !top.join(dir).join(".git").exists())
+                && top.join(path).symlink_metadata().is_ok_and(|found| found.is_file() || found.is_symlink())
+        };
+        let files: Vec<PathBuf> = paths.iter().filter(is_file).cloned().collect();
+        self.update(&["--add", "--remove", "--replace"], &files).map(|()| files)
+    }
+
+    /// Takes in which of `paths` are executable, even where git is told not to believe modes.
+    pub fn add_modes(&self, paths: &[PathBuf]) -> io::Result<()> {
+        let is_executable = |path: &&PathBuf| {
+            self.git.dir().join(path).symlink_metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o100 != 0)
+        };
+        self.update(&["--chmod=+x"], &paths.iter().filter(is_executable).cloned().collect::<Vec<_>>())
+    }
+
+    /// What is neither here nor ignored, with `more` options of `ls-files`.
+    pub fn untracked(&self, ignoring: Ignoring, more: &[&str]) -> io::Result<Vec<PathBuf>> {
+        self.git.list(&[&listing(ignoring), more].concat())
+    }
+
+    pub fn unseen(&self) -> io::Result<Vec<Unseen>> {
+        // Each entry is `TAG MODE OBJECT STAGE`, a tab and the name.
+        let unseen = |entry: &PathBuf| {
+            let entry = entry.as_os_str().as_bytes();
+            let (facts, name) = entry.split_at(entry.iter().position(|&byte| byte == b'\t')? + 1);
+            let name = PathBuf::from(OsStr::from_bytes(name));
+            match facts {
+                [_, b' ', mode @ ..] if mode.starts_with(b"160000") => Some(Unseen::Submodule(name)),
+                [b'H' | b'M', ..] => None,
+                _ => self.git.dir().join(&name).symlink_metadata().is_ok().then_some(Unseen::Hidden(name)),
+            }
+        };
+        Ok(self.git.list(&["ls-files", "-z", "-v", "--stage"])?.iter().filter_map(unseen).collect())
+    }
+
+    /// Has git look at the files that it was told not to.
+    pub fn unhide(&self) -> io::Result<()> {
+        let hidden = self.unseen()?.into_iter().filter_map(|unseen| match unseen {
+            Unseen::Hidden(path) => Some(path),
+            Unseen::Submodule(_) => None,
+        });
+        let hidden: Vec<PathBuf> = hidden.collect();
+        self.update(&["--no-assume-unchanged"], &hidden)?;
+        self.update(&["--no-skip-worktree"], &hidden)
+    }
+
+    pub fn write_tree(&self) -> io::Result<String> {
+        self.git.run(&["write-tree"])
+    }
+
+    fn update(&self, options: &[&str], paths: &[PathBuf]) -> io::Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<&[u8]> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).collect();
+        let mut list = tempfile::tempfile_in(self.dir.path())?;
+        list.write_all(&names.concat())?;
+        list.rewind()?;
+        self.git.run_from(&[&["update-index"], options, &["-z", "--stdin"]].concat(), list)
+    }
+}
+
+fn listing(ignoring: Ignoring) -> [&'static str; 4] {
+    let rules = match ignoring {
+        Ignoring::All => "--exclude-standard",
+        Ignoring::Project => "--exclude-per-directory=.gitignore",
+    };
+    ["ls-files", "-z", "--others", rules]
+}
+
+fn with_pathspecs(args: &[&str], magic: &str, paths: &[PathBuf]) -> Vec<OsString> {
+    let pathspec = |path: &PathBuf| OsString::from_iter([OsStr::new(&format!(":({magic})")), path.as_os_str()]);
+    args.iter().chain(&["--"]).map(OsString::from).chain(paths.iter().map(pathspec)).collect()
+}

@@ -1,0 +1,62 @@
+//! Has git merge saved changes into a tree. This touches no file and no index.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::git::{self, Git};
+use crate::model::fact::Change;
+
+/// The first git with `merge-tree --write-tree`.
+const NEEDED: [u32; 2] = [2, 38];
+
+pub enum Merged {
+    Tree(String),
+    Conflicts(Vec<PathBuf>),
+}
+
+/// `git` is in the checkout, whose attributes name the merge drivers.
+pub fn merge(git: &Git, tree: &str, changes: &[Change]) -> io::Result<Merged> {
+    let mut tree = tree.to_owned();
+    for change in changes {
+        match merge_one(git, &tree, change)? {
+            Merged::Tree(merged) => tree = merged,
+            conflicts @ Merged::Conflicts(_) => return Ok(conflicts),
+        }
+    }
+    Ok(Merged::Tree(tree))
+}
+
+fn merge_one(git: &Git, ours: &str, change: &Change) -> io::Result<Merged> {
+    let (base, theirs) = (git.tree_of(&change.from)?, git.tree_of(&change.to)?);
+    if ours == base || ours == theirs {
+        return Ok(Merged::Tree(theirs));
+    }
+    // As children of one commit, the two sides have it as their base, whatever their real histories are.
+    let side = |tree: &str| git.commit(tree, &[&change.from], "One side of a merge");
+    let output = git.output(&[
+        "merge-tree",
+        "--write-tree",
+        "-z",
+        "--name-only",
+        "--no-messages",
+        &side(ours)?,
+        &side(&theirs)?,
+    ])?;
+    match (output.status.code(), &git::entries(&output.stdout)[..]) {
+        (Some(0), [tree]) => Ok(Merged::Tree(tree.to_string_lossy().into_owned())),
+        (Some(1), [_, conflicts @ ..]) => Ok(Merged::Conflicts(conflicts.to_vec())),
+        _ => Err(too_old(git).unwrap_or_else(|| git::failure(&output))),
+    }
+}
+
+fn too_old(git: &Git) -> Option<io::Error> {
+    let said = git.run(&["version"]).ok()?;
+    let version = said.strip_prefix("git version ")?;
+    let numbers: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+    let [major, minor] = NEEDED;
+    (numbers[..] < NEEDED[..]).then(|| {
+        io::Error::other(format!(
+            "your files have changed since the step began, and merging needs git {major}.{minor} or later; this is {version}"
+        ))
+    })
+}

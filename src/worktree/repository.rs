@@ -1,0 +1,102 @@
+//! The objects and refs that all of a repository's working trees share.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use runner::durable;
+use runner::sync::Changes;
+
+use super::git::Git;
+
+/// A time before which the kernel has written everything out by itself. It does so within a minute.
+///
+/// Work that starts from the user's commits needs those on disk too.
+pub fn recently() -> u64 {
+    runner::now().saturating_sub(300_000)
+}
+
+#[derive(Clone)]
+pub struct Repository<'a> {
+    /// Git in the common directory.
+    pub git: Git<'a>,
+    /// Where syncs are shared. Without it, nothing is synced but by git itself.
+    pub syncs_in: Option<&'a Path>,
+}
+
+impl Repository<'_> {
+    pub fn dir(&self) -> &Path {
+        self.git.dir()
+    }
+
+    /// Makes durable what anyone has written here since then. Git never syncs a directory, nor an
+    /// object that it finds already written.
+    pub fn sync(&self, since: u64) -> io::Result<()> {
+        self.sync_within(vec![self.dir().to_owned()], since)
+    }
+
+    fn sync_within(&self, dirs: Vec<PathBuf>, since: u64) -> io::Result<()> {
+        self.syncs_in.map_or(Ok(()), |dir| Changes { dirs, since, shared_in: Some(dir.to_owned()) }.sync())
+    }
+
+    /// Points one of a run's refs at `commit`, durably, once the objects written `since` then are.
+    /// The caller must be the only one who writes that ref.
+    pub fn publish(&self, reference: &str, commit: &str, since: u64) -> io::Result<()> {
+        self.sync(since)?;
+        let (file, began) = (self.dir().join(reference), runner::now());
+        // Only a git that was killed can have left it.
+        let _ = fs::remove_file(file.with_added_extension("lock"));
+        self.git.run(&["update-ref", reference, commit])?;
+        let dirs = file.parent().map(Path::to_owned).into_iter().chain([self.dir().join("reftable")]);
+        self.sync_within(dirs.collect(), began)
+    }
+
+    /// Removes the empty files that a power cut leaves for objects that were not synced. Git takes
+    /// one for the object, and so would never write that object again.
+    pub fn drop_empty_objects(&self) -> io::Result<()> {
+        let objects = self.dir().join("objects");
+        let is_hex = |name: &String| name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        for dir in durable::names(&objects)?.into_iter().filter(is_hex).map(|name| objects.join(name)) {
+            for object in durable::names(&dir)?.into_iter().filter(is_hex).map(|name| dir.join(name)) {
+                if object.metadata().is_ok_and(|found| found.len() == 0) {
+                    durable::remove(&object)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The names that the repository has for its linked working trees.
+    pub fn worktree_names(&self) -> io::Result<Vec<String>> {
+        durable::names(&self.dir().join("worktrees"))
+    }
+
+    /// A power cut while any tree was being added can leave its `commondir` empty, and git then
+    /// refuses to add another. That file always has the same contents.
+    pub(super) fn mend_worktree_list(&self) -> io::Result<()> {
+        for name in self.worktree_names()? {
+            let file = self.dir().join("worktrees").join(name).join("commondir");
+            if file.metadata().is_ok_and(|found| found.len() == 0) {
+                durable::optional(fs::write(file, "../..\n"))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has(&self, reference: &str) -> io::Result<bool> {
+        Ok(self.git.resolve(reference)?.is_some())
+    }
+
+    /// Deletes the refs whose names start with `prefix`.
+    pub fn delete_refs(&self, prefix: &str) -> io::Result<()> {
+        let names = self.git.run(&["for-each-ref", "--format=%(refname)", prefix])?;
+        names.lines().try_for_each(|name| self.git.run(&["update-ref", "-d", name]).map(drop))
+    }
+
+    /// Writes a change as a patch that `git apply` takes, binary files included.
+    pub fn write_patch(&self, from: &str, to: &str, out: &File) -> io::Result<()> {
+        let plain = ["--no-renames", "--no-ext-diff", "--no-textconv", "--no-color"];
+        self.git
+            .run_into(&[&["diff-tree", "-r", "-p", "--binary", "--full-index"], &plain[..], &[from, to]].concat(), out)
+    }
+}
