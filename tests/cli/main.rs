@@ -14,6 +14,7 @@ mod faces;
 mod groups;
 mod housekeeping;
 mod pins;
+mod power_cuts;
 mod processes;
 mod queue;
 mod reconcile;
