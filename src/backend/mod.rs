@@ -71,7 +71,8 @@ impl Backend {
             None => match crash::around("supervisor.keeper", || attempt.start_keeper()) {
                 // The attempt is void, as if its keeper had met the limit itself.
                 Err(error) if resources::limit_met(&error).is_some() => warn!("{}", resources::explain(&error)),
-                started => drop(started?),
+                Err(error) => return Err(error),
+                Ok(_) => {}
             },
             Some(_) => self.cluster.name_job(id, &attempt)?,
         }

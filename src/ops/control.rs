@@ -50,6 +50,13 @@ pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool) -> Result
     Ok(runs.iter().map(status::observed).collect())
 }
 
+pub(super) fn refuse_too_new(run: &RunDir) -> Result<()> {
+    match reconcile::inspect(run)? {
+        Finding::TooNew(cause) => Err(LoadError::TooNew(cause).into()),
+        Finding::Supervised | Finding::Idle | Finding::Foreign | Finding::Due(_) => Ok(()),
+    }
+}
+
 /// Repairs a run, and says whether a request to it will be acted on with no one else's help.
 fn is_within_reach(run: &RunDir) -> Result<bool> {
     Ok(match reconcile::repair(run)? {
@@ -161,9 +168,7 @@ fn new_pins(
 /// Files a request, and returns the status once that shows it.
 pub(super) fn ask(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<Status> {
     context.prepare_home()?;
-    if let Finding::TooNew(cause) = reconcile::inspect(run)? {
-        return Err(LoadError::TooNew(cause).into());
-    }
+    refuse_too_new(run)?;
     let number = reconcile::request(run, request, env)?;
     let until = Instant::now() + PATIENCE;
     let unread = || run.status().is_none_or(|status| status.requests < number);

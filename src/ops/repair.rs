@@ -9,12 +9,12 @@ use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use runner::lock::Lock;
 use serde::Serialize;
 
-use super::Context;
+use super::{Context, control};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::queue::Queue;
 use crate::reconcile::{self, Due, Finding};
-use crate::store::{LoadError, RunDir};
+use crate::store::RunDir;
 
 /// Lets a burst of changes become one pass.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -89,9 +89,7 @@ pub fn pass(context: &Context, dry_run: bool) -> Result<Vec<Repair>> {
 /// Supervises a run from here although it was last supervised where this process cannot see.
 pub fn take_over(context: &Context, run: &RunDir) -> Result<Vec<Repair>> {
     context.prepare_home()?;
-    if let Err(error @ LoadError::TooNew(_)) = run.load() {
-        return Err(error.into());
-    }
+    control::refuse_too_new(run)?;
     let lock = Lock::try_take(&run.lock_file())?
         .ok_or_else(|| Error::new(format!("the run {} has a live supervisor", run.id())))?;
     reconcile::start_supervisor(run, lock)?;

@@ -345,8 +345,9 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
         // Unlock, look again: it may have been admitted or cancelled while it was locked.
         reconcile::repaired(run);
     }
-    if !admitted {
-        reconcile::watch_older_runs(home);
+    reconcile::watch_older_runs(home, admissions.blocking.iter().chain(&plan.after));
+    if plan.after.is_some() {
+        reconcile::watch_older_holders(home);
     }
     // The run itself has been seen to.
     admissions.admitted.retain(|id| *id != plan.run_id);

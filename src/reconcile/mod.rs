@@ -18,7 +18,7 @@ use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
 pub use self::inspect::{Due, Finding, closed, inspect, is_condemned, outcome};
-pub use self::relay::watch_older_runs;
+pub use self::relay::{watch_older_holders, watch_older_runs};
 use crate::model::fact::Request;
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};
@@ -144,7 +144,7 @@ pub fn repair_after(run: &RunDir) -> io::Result<()> {
     for other in holders.chain(run.family().descendants()?.into_iter().map(|(_, below)| below)) {
         repaired(&other);
     }
-    watch_older_runs(home);
+    watch_older_holders(home);
     Ok(())
 }
 

@@ -10,17 +10,21 @@ use runner::lock::Lock;
 use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
+use crate::model::id::RunId;
 use crate::queue::Queue;
 use crate::store::{Home, RunDir};
 
-/// Call this after leaving a run to wait with no process. A failure only leaves it to the next reconcile.
-pub fn watch_older_runs(home: &Home) {
-    for id in Queue::of(home).holders().unwrap_or_default() {
-        let run = home.run(&id);
-        if run.has_first_format() {
-            let _ = watch(&run);
-        }
+/// Call this with the runs that one with no process waits for. A failure leaves it to the next reconcile.
+pub fn watch_older_runs<'a>(home: &Home, ids: impl IntoIterator<Item = &'a RunId>) {
+    for run in ids.into_iter().map(|id| home.run(id)).filter(RunDir::has_first_format) {
+        let _ = watch(&run);
     }
+}
+
+/// As [`watch_older_runs`], for whichever runs are at work.
+pub fn watch_older_holders(home: &Home) {
+    let holders = Queue::of(home).holders().unwrap_or_default();
+    watch_older_runs(home, holders.iter().filter(|id| home.run(id).is_supervised().unwrap_or(false)));
 }
 
 fn watch(run: &RunDir) -> io::Result<()> {

@@ -1,19 +1,66 @@
 //! Writes the copy of an output that `output:` asks for. Its path may be among the user's own files.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::OFlag;
-use runner::durable;
+use runner::{crash, durable, sync};
+
+use super::Supervisor;
+use super::prompt::{self, Setback};
+use crate::engine::{Engine, Source, TaskRun};
+use crate::model::fact::{Ending, Verdict};
+use crate::model::id::{JobId, StepId};
 
 /// As many links as Linux follows in one path.
 const MOST_LINKS: usize = 40;
 
+/// The step that last wrote each copy.
+pub fn writers(engine: &Engine) -> HashMap<PathBuf, StepId> {
+    let copy = |task: &TaskRun| Some((task.last_attempt()?.1.saved_to.clone()?, task.id.clone()));
+    engine.tasks().filter_map(copy).collect()
+}
+
+impl Supervisor<'_> {
+    /// Writes the copy, unless an agent has written that file itself.
+    pub(super) fn copy_output(&mut self, task: &TaskRun, job: &JobId, verdict: &mut Verdict) -> Result<(), Setback> {
+        let output = verdict.output.filter(|_| verdict.ending == Ending::Complete);
+        let Some((output, mut path)) = output.zip(self.output_path(task)?) else { return Ok(()) };
+        // Only now can it be seen that two items of a fan-out give one path.
+        let is_sibling =
+            |other: &&StepId| **other != task.id && other.split().map(|id| id.0) == task.id.split().map(|id| id.0);
+        if let Some(other) = self.copies.get(&path).filter(is_sibling).filter(|_| task.item.is_some()) {
+            let apart = prompt::apart(&path, &task.id);
+            if apart != path {
+                verdict.notes.push(format!("step {other} has the same `output`, so this one's is {}", apart.display()));
+            }
+            path = apart;
+        }
+
+        let began = verdict.started_at.map(|at| UNIX_EPOCH + Duration::from_millis(at + 1));
+        let modified = path.metadata().and_then(|file| file.modified()).ok();
+        if task.spec.agent().is_some() && modified.zip(began).is_some_and(|(modified, began)| modified >= began) {
+            sync::these(&path.canonicalize()?.ancestors().take(2).map(Path::to_owned).collect::<Vec<_>>())?;
+        } else {
+            let is_state =
+                path.starts_with(self.run.path()) && !path.components().any(|part| part == Component::ParentDir);
+            let umask = if is_state { 0o077 } else { self.plan.umask };
+            let fill = |out: &mut BufWriter<File>| self.run.write_output(&Source::Job(job, output), out);
+            crash::around("supervisor.copy", || write(&path, &format!("{}-{}", self.run.id(), job.step), umask, fill))?;
+        }
+        self.copies.insert(path.clone(), task.id.clone());
+        verdict.saved_to = Some(path);
+        Ok(())
+    }
+}
+
 /// Does what `> path` would under `umask`, but so that a reader sees the file whole or not at all.
 /// `writer` names the caller, to keep its draft apart from any other file.
-pub fn write(
+fn write(
     path: &Path,
     writer: &str,
     umask: u32,

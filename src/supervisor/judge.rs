@@ -1,18 +1,17 @@
 //! Gives each job its one verdict, from how its process ended and what it printed.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter};
+use std::fs;
+use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use runner::attempt::{Exit, Interrupt, Outcome};
-use runner::{crash, durable, sync};
+use runner::{crash, durable};
 
 use super::prompt::Setback;
 use super::watch::Watched;
-use super::{Supervisor, copy, schema};
+use super::{Supervisor, schema};
 use crate::backend::End;
 use crate::engine::{Live, Source, TaskRun};
 use crate::model::fact::{Activity, Ending, Fact, Output, Verdict};
@@ -325,32 +324,6 @@ impl Supervisor<'_> {
             (_, ending) => ending,
         };
         Ok(answer)
-    }
-
-    /// Writes the copy that `output:` asks for, unless an agent has written that file itself.
-    fn copy_output(&self, task: &TaskRun, job: &JobId, verdict: &mut Verdict) -> Result<(), Setback> {
-        let Some((output, path)) =
-            verdict.output.filter(|_| verdict.ending == Ending::Complete).zip(self.output_path(task)?)
-        else {
-            return Ok(());
-        };
-        let modified =
-            path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let by_agent = task.spec.agent().is_some()
-            && modified.zip(verdict.started_at).is_some_and(|(at, start)| at.as_millis() as u64 > start);
-        if by_agent {
-            sync::these(&path.canonicalize()?.ancestors().take(2).map(Path::to_owned).collect::<Vec<_>>())?;
-        } else {
-            let is_state =
-                path.starts_with(self.run.path()) && !path.components().any(|part| part == Component::ParentDir);
-            let umask = if is_state { 0o077 } else { self.plan.umask };
-            let fill = |out: &mut BufWriter<File>| self.run.write_output(&Source::Job(job, output), out);
-            crash::around("supervisor.copy", || {
-                copy::write(&path, &format!("{}-{}", self.run.id(), job.step), umask, fill)
-            })?;
-        }
-        verdict.saved_to = Some(path);
-        Ok(())
     }
 }
 

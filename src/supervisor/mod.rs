@@ -21,8 +21,9 @@ mod trees;
 mod watch;
 mod workshop;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -141,6 +142,8 @@ struct Supervisor<'a> {
     slots: Slots,
     publisher: Publisher,
     validators: Validators,
+    /// The step that last wrote each copy of an output.
+    copies: HashMap<PathBuf, StepId>,
     /// The submitter's. Empty once it has been deleted.
     environ: Environ,
     secrets: Secrets,
@@ -186,6 +189,7 @@ impl<'a> Supervisor<'a> {
             slots: Slots::default(),
             publisher: Publisher::new(run, &engine),
             validators: Validators::default(),
+            copies: copy::writers(&engine),
             environ: Environ::new(),
             secrets: Secrets::default(),
             voids: BTreeMap::new(),
@@ -415,7 +419,7 @@ impl<'a> Supervisor<'a> {
         }
         self.guards.dismiss();
         if self.engine.state() == State::Queued {
-            reconcile::watch_older_runs(self.run.home());
+            reconcile::watch_older_holders(self.run.home());
         }
         info!(state = %self.engine.state(), "leaving");
         Ok(())

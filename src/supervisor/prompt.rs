@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Supervisor;
 use crate::engine::{Source, TaskRun};
 use crate::model::fact::{Ending, Launch, Start};
-use crate::model::id::{JobId, Part};
+use crate::model::id::{JobId, Part, StepId};
 use crate::model::limits::Limit;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::AgentCall;
@@ -73,9 +73,13 @@ fn word_too_long() -> String {
     )
 }
 
-/// Such as /dev/null, which any number of tasks can share.
-fn is_device(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+/// A file that tasks would share, in a folder of one's own. A device such as /dev/null can be shared.
+pub fn apart(path: &Path, step: &StepId) -> PathBuf {
+    let is_device = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+    match path.file_name() {
+        Some(name) if !is_device => path.with_file_name(step.to_string()).join(name),
+        Some(_) | None => path.to_owned(),
+    }
 }
 
 /// Bytes as an argument or a variable.
@@ -167,12 +171,12 @@ impl Supervisor<'_> {
         let home = runtime::variable(&self.environ, "HOME").filter(|_| template.starts_with("~/"));
         let path =
             home.zip(path.strip_prefix("~").ok()).map_or(path.clone(), |(home, rest)| Path::new(home).join(rest));
-        let (chain_dir, step) = (self.run.chain_dir(), task.id.to_string());
+        let chain_dir = self.run.chain_dir();
         let path = path.strip_prefix(&chain_dir).unwrap_or(&path);
-        Ok(Some(match (task.spec.options.output_apart, path.file_name()) {
-            (true, _) if path.is_relative() && ups(path) == 0 => chain_dir.join(step).join(path),
-            (true, Some(name)) if !is_device(path) => chain_dir.join(path).with_file_name(step).join(name),
-            _ => chain_dir.join(path),
+        Ok(Some(match task.spec.options.output_apart {
+            true if path.is_relative() && ups(path) == 0 => chain_dir.join(task.id.to_string()).join(path),
+            true => apart(&chain_dir.join(path), &task.id),
+            false => chain_dir.join(path),
         }))
     }
 

@@ -62,6 +62,13 @@ fn lasting<T>(outcome: io::Result<T>) -> io::Result<Result<T, io::Error>> {
     }
 }
 
+/// Does `work` again if its git was killed, as by the kernel when memory is short.
+fn persist<T>(work: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let was_killed =
+        |outcome: &io::Result<T>| outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted);
+    (0..2).map(|_| work()).find(|outcome| !was_killed(outcome)).unwrap_or_else(work)
+}
+
 impl Workshop {
     fn take_lock(&self) -> io::Result<Arc<Lock>> {
         let mut held = self.lock.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -96,7 +103,7 @@ impl Workshop {
             let git = tree.repository.git.at(&self.worktrees.checkout);
             let state = self.run.home().root();
             lasting(crash::around("tree.snapshot", || {
-                let commit = checkout::snapshot(&git, tree.run, state, tree.scratch)?;
+                let commit = persist(|| checkout::snapshot(&git, tree.run, state, tree.scratch))?;
                 tree.repository.sync(worktree::recently()).map(|()| commit)
             }))
         })?;
@@ -117,7 +124,8 @@ impl Workshop {
                 let error = format!("{} may hold work and is no longer a worktree; move it away", tree.path.display());
                 Ok(Err(Fault::new(Reason::Spawn, error)))
             }
-            (false, _) => match crash::around("tree.make", || tree.make(&commit, &self.worktrees.checkout)) {
+            (false, _) => match crash::around("tree.make", || persist(|| tree.make(&commit, &self.worktrees.checkout)))
+            {
                 Ok(()) => Ok(Ok(())),
                 Err(error) => self.give_up_making(tree, error).map(Err),
             },
@@ -151,7 +159,7 @@ impl Workshop {
     pub fn seal(&self, id: StepId, state: &Worktree, since: Millis) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
         let sealed = self.with_tree(&id, |tree| {
             lasting(crash::around("tree.seal", || {
-                let sealed = tree.seal(&history(state), &self.worktrees.checkout)?;
+                let sealed = persist(|| tree.seal(&history(state), &self.worktrees.checkout))?;
                 tree.repository.sync(since).map(|()| sealed)
             }))
         })?;
@@ -168,7 +176,9 @@ impl Workshop {
         let Save { step, tree, state, from, subject, since } = save;
         let reference = WorktreeStatus::reference(self.run.id(), &step);
         self.with_tree(&tree, |tree| {
-            let saved = crash::around("tree.save", || tree.save(&history(&state), &from, &reference, &subject, since));
+            let saved = crash::around("tree.save", || {
+                persist(|| tree.save(&history(&state), &from, &reference, &subject, since))
+            });
             let Saved { change, doubt, notes } = lasting(saved)?.unwrap_or_else(|error| Saved {
                 change: None,
                 doubt: Some(format!("its changes could not be saved: {error}")),
@@ -213,7 +223,7 @@ impl Workshop {
         let aside = self.run.home().tree_aside(self.run.id(), &name);
         let has_commit = self.with_tree(&id, |tree| {
             if tree.path.exists() {
-                let salvaged = crash::around("tree.salvage", || tree.salvage(&history(state), &reference));
+                let salvaged = crash::around("tree.salvage", || persist(|| tree.salvage(&history(state), &reference)));
                 let is_whole = matches!(lasting(salvaged)?, Ok(None)) && state.doubt.is_none();
                 if !is_whole {
                     crash::around("tree.aside", || fs::rename(tree.path, &aside))?;
@@ -221,7 +231,7 @@ impl Workshop {
             }
             // If it stays, the next attempt to make it says why.
             let _ = lasting(tree.remove())?;
-            tree.repository.has(&reference)
+            persist(|| tree.repository.has(&reference))
         })?;
         let places: Vec<String> =
             [has_commit.then_some(reference), aside.exists().then(|| aside.display().to_string())]

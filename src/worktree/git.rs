@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -187,7 +188,12 @@ impl<'a> Git<'a> {
 }
 
 fn start(mut git: Command) -> io::Result<Output> {
-    git.output().map_err(durable::at(Path::new("git could not be started")))
+    let output = git.output().map_err(durable::at(Path::new("git could not be started")))?;
+    match output.status.signal() {
+        // That is no answer, to whatever was asked.
+        Some(number) => Err(io::Error::new(ErrorKind::Interrupted, format!("git was killed by signal {number}"))),
+        None => Ok(output),
+    }
 }
 
 fn finish(git: Command) -> io::Result<Vec<u8>> {

@@ -23,7 +23,8 @@ pub fn acknowledge(status: &Status, format: Format, out: &mut Output) -> Result<
 pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool, format: Format, out: &mut Output) -> Result<()> {
     let statuses = control::cancel(context, runs, keep_children)?;
     for status in statuses.iter().filter(|status| !status.state.has_ended()) {
-        out.say(format_args!("{} has not stopped yet; the request is on disk, and it will", status.run_id));
+        let when = if status.too_new { " once a newer cohort looks at it" } else { "" };
+        out.say(format_args!("{} has not stopped yet; the request is on disk, and it will{when}", status.run_id));
     }
     match &statuses[..] {
         [_, _, ..] if format.json => out.json(&statuses),
