@@ -22,12 +22,16 @@ fn each_sync_comes_before_what_depends_on_it_and_there_are_no_others() {
     let world = World::new();
     // A first run makes the state directory, and remembers the program's digest.
     world.run("-w -- echo");
-    let calls = traced(&world, "fsync|fdatasync|rename|execve|write|unlink", "cohort run -- echo hi > id");
+    let calls = traced(
+        &world,
+        "fsync|fdatasync|syncfs|rename|execve|write|unlink",
+        "cohort run --no-sync-work -- echo hi > id",
+    );
     let id = world.read("id").trim().to_owned();
     let describe = |call: &str| {
         let between = |open, close| Some(call.split(open).nth(1)?.split(close).next()?.replace(&id, "ID"));
         match call.split('(').next()? {
-            "fsync" | "fdatasync" => Some(format!("sync {}", between('<', '>')?)),
+            "fsync" | "fdatasync" | "syncfs" => Some(format!("sync {}", between('<', '>')?)),
             name if name.starts_with("rename") => Some(format!("rename {}", between('"', '"')?)),
             "execve" if call.contains("/echo") => Some("the step starts".into()),
             "write" if call.contains("/id>") => Some("the id is printed".into()),
@@ -62,6 +66,41 @@ fn each_sync_comes_before_what_depends_on_it_and_there_are_no_others() {
         sync /runs/ID/status.json.new, rename /runs/ID/status.json.new, sync /runs/ID, \
         sync /history, the mark is removed";
     assert_eq!(story, expected.split(", ").collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn work_is_synced_unless_that_is_turned_off_by_name() {
+    let world = World::new();
+    world.write("on.chain.yaml", "{syncWork: true, chain: [{run: echo > made}]}");
+    world.write("off.chain.yaml", "{syncWork: false, chain: [{run: echo > made}]}");
+    world.write("plain.chain.yaml", "[{run: echo > made}]");
+    let cases = [
+        ("", "plain", "", true),
+        ("", "off", "", false),
+        ("syncWork = false", "plain", "", false),
+        ("syncWork = false", "on", "", true),
+        ("", "on", "--no-sync-work", false),
+    ];
+    for (settings, chain, flag, expected) in cases {
+        world.settings(settings);
+        let calls = traced(&world, "fsync|syncfs|rename", &format!("cohort run {chain}.chain.yaml {flag}"));
+        let before_exit = calls.iter().take_while(|(_, call)| !call.contains("exit.json"));
+        let synced = before_exit.into_iter().any(|(_, call)| call.starts_with("syncfs") || call.contains("/made>"));
+        assert_eq!(synced, expected, "{settings} {chain} {flag}");
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_step_whose_work_cannot_be_synced_is_not_complete() {
+    let world = World::new();
+    // With this many files, it is `syncfs` however busy the machine is.
+    let script =
+        "strace -qqf -o /dev/null -e inject=syncfs:error=EIO cohort run -wq --json -- sh -c 'seq 2100 | xargs touch'";
+    let result = world.sh(script).code(1).json();
+    assert_eq!(result["reason"], "storage");
+    assert_has(result["error"].as_str().unwrap(), &["could not be written to the disk", "Input/output error"]);
 }
 
 #[test]

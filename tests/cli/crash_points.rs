@@ -103,13 +103,60 @@ fn control_and_the_queue(world: &World) {
 }
 
 fn worktrees(world: &World) {
-    world.repository(&[("file", "first\n")]);
-    let steps = "[{run: 'work true; echo second > file'}, {run: 'work true; cat file extra > new', worktree: true}]";
+    world.repository(&[("file", "first\n"), ("doomed", "")]);
+    let steps = "[{run: 'work true; echo second > file'}, {run: 'work true; cat file extra > new; rm -f doomed', worktree: true}]";
     let id = submit(world, "a", steps, "--worktree-setup 'echo extra > extra'");
     assert_eq!(settle(world, &id)["state"], "complete");
     persist(world, &format!("apply {id}")).ok();
     assert_eq!(world.read("new"), "second\nextra\n");
-    assert_eq!(world.sh("git status --short; git worktree list | wc -l").ok(), " M file\n?? new\n1");
+    assert_eq!(world.sh("git status --short; git worktree list | wc -l").ok(), " D doomed\n M file\n?? new\n1");
+}
+
+/// An `apply` fails at its last file, so it is undone, and is then tried again.
+fn an_undone_apply(world: &World) {
+    world.repository(&[("a", "first\n"), ("doomed", "bye\n"), ("z/kept", "")]);
+    let id = submit(world, "a", "[{run: 'work true; echo second | tee a > z/new; rm -f doomed'}]", "--worktree");
+    assert_eq!(settle(world, &id)["state"], "complete");
+    let apply = || world.sh(&format!("{} cohort apply {id}", heeding_modes())).code;
+    world.sh("echo mine > mine; chmod a-w z").ok();
+    while apply() == KILLED {
+        assert!(["first\n", "second\n"].contains(&world.read("a").as_str()));
+    }
+    assert_eq!(world.sh("chmod u+w z; git status --short").ok(), "?? mine");
+    assert!(apply() == 0 || apply() == 0);
+    assert_eq!(world.sh("git status --short").ok(), " M a\n D doomed\n?? mine\n?? z/new");
+}
+
+/// The trees of a paused run are found after a restart, one with a repository in it.
+fn a_restart(world: &World) {
+    world.repository(&[("file", "first\n")]);
+    let id = submit(
+        world,
+        "a",
+        "[{run: 'work true; echo saved > file'}, {approve: go}, {run: work cat file}]",
+        "--worktree",
+    );
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    world.until_quiet();
+    world.restart();
+    world.sh(&format!("cd $COHORT_HOME/trees/{id}; echo unsaved > file; git init -q nested")).ok();
+    persist(world, &format!("approve {id}"));
+    assert_eq!(settle(world, &id)["output"], "saved\n");
+    let salvaged = "git show $(git for-each-ref --format='%(refname)' 'refs/cohort/*/salvaged-*'):file; ls -d $COHORT_HOME/trees/*-salvaged-*/nested | wc -l";
+    assert_eq!(world.sh(salvaged).ok(), "unsaved\n1");
+}
+
+/// A run waits for one in the first release's format.
+fn an_older_run(world: &World) {
+    world.cohort("pool runs 1").ok();
+    let older = submit(world, "a", "[{approve: go}, {run: work gate a}]", "");
+    assert_eq!(settle(world, &older)["reason"], "approval");
+    world.sh(&format!(r#"sed -i 's/"schemaVersion":2/"schemaVersion":1/' $COHORT_HOME/runs/{older}/plan.json"#)).ok();
+    persist(world, &format!("approve {older}"));
+    until_with_repairs(world, &older, |status| status["steps"][1]["pid"].is_number());
+    let id = submit(world, "b", "[{run: work echo b}]", "");
+    world.open("a");
+    assert_eq!([&older, &id].map(|id| settle(world, id)["state"].clone()), ["complete"; 2]);
 }
 
 fn deaths(world: &World) {
@@ -207,7 +254,17 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let scenarios: [Scenario; 6] = [a_chain, every_construct, control_and_the_queue, worktrees, deaths, a_tree];
+    let scenarios: [Scenario; 9] = [
+        a_chain,
+        every_construct,
+        control_and_the_queue,
+        worktrees,
+        an_undone_apply,
+        a_restart,
+        an_older_run,
+        deaths,
+        a_tree,
+    ];
     let (mut cases, mut seen) = (Vec::new(), BTreeSet::new());
     for (index, scenario) in scenarios.into_iter().enumerate() {
         for (point, times) in play(scenario, "none", 1) {

@@ -4,6 +4,7 @@
 mod support;
 
 mod agents;
+mod apply;
 mod chains;
 mod control;
 mod costs;
@@ -11,15 +12,20 @@ mod crash_points;
 mod definitions;
 mod examples;
 mod faces;
+mod formats;
 mod groups;
 mod housekeeping;
+mod isolation;
+mod limits;
 mod pins;
 mod power_cuts;
 mod processes;
 mod queue;
 mod reconcile;
 mod recovery;
+mod releases;
 mod starting;
 mod storm;
 mod trees;
+mod verdicts;
 mod worktrees;

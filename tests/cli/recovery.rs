@@ -106,16 +106,6 @@ fn a_stopped_supervisor_with_old_files_is_not_declared_dead() {
     assert_eq!(each(&world.wait(&id, 0), "attempts"), json!([1, 1, 1]));
 }
 
-/// Runs a script whose mounts nobody else sees, and which end with it.
-fn with_own_mounts(world: &World, script: &str) -> Output {
-    world
-        .command("timeout")
-        .args(["100", "unshare", "--map-root-user", "--mount", "sh", "-c", script])
-        .output()
-        .unwrap()
-        .into()
-}
-
 fn edit_json(path: std::path::PathBuf, edit: impl FnOnce(&mut Value)) {
     let mut value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     edit(&mut value);
@@ -253,34 +243,6 @@ fn a_full_disk_stops_nothing_for_good() {
     let output = with_own_mounts(&world, script);
     assert_has(output.ok(), &["No space left", "refused 2\none\n20000\n4\n2"]);
     assert_eq!(world.marks(), ["one", "two"]);
-}
-
-#[test]
-fn a_state_directory_of_format_1_opens_whole() {
-    let world = World::new();
-    world.sh(&format!("cp -r {} $COHORT_HOME", fixture("state-1"))).ok();
-    let runs = world.cohort("list --json").json();
-    assert_eq!(each(&runs, "label"), json!(["paused", "cancelled", "failed", "complete"]));
-    for run in runs.as_array().unwrap() {
-        let id = run["runId"].as_str().unwrap();
-        assert_eq!(run["state"], run["label"]);
-        fs::remove_file(world.run_file(id, "status.json")).unwrap();
-    }
-    // With the views gone, the same must follow from the plans and the facts.
-    for (stored, rebuilt) in runs.as_array().unwrap().iter().zip(world.cohort("list --json").json().as_array().unwrap())
-    {
-        ["state", "reason", "steps", "totalTokens", "totalCost", "runtimes"]
-            .iter()
-            .for_each(|field| assert_eq!(stored[field], rebuilt[field], "{field}"));
-    }
-    let complete = runs[3]["runId"].as_str().unwrap();
-    assert_eq!(world.cohort(&format!("result {complete}")).ok(), "hello");
-    assert_eq!(each(&world.cohort(&format!("result {complete} --step each")).json(), "output"), json!(["a\n", "b\n"]));
-
-    let paused = runs[0]["runId"].as_str().unwrap();
-    world.cohort(&format!("approve {paused}")).ok();
-    world.cohort(&format!("reconcile --take-over {paused}"));
-    assert_eq!(world.wait(paused, 0)["output"], "before the gate\n");
 }
 
 #[test]

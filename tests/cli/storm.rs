@@ -17,18 +17,18 @@ exec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP; flock -n 9 || mark overlap $nam
 mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
 "#;
 
-const CHAINS: [(&str, &str); 3] = [
+const CHAINS: [(&str, &str); 4] = [
     ("[{run: work}, {run: work, pool: p}, {run: work, verify: 'true'}, {run: work}]", "...."),
     (
         "[{run: 'echo [1,2,3]', as: list}, {expand: {from: {output: list}}, parallel: {run: work, task: ''}, concurrency: 2}, {run: tr -cd .}]",
         "...",
     ),
     ("[{repeat: [{run: work}], until: 'test $(wc -c) = 2', max: 3}, {run: work, worktree: true}]", "..."),
+    (
+        "{worktreeSetup: touch local, chain: [{parallel: [{run: work, verify: touch a}, {run: work}], worktree: true}, {run: tr -cd .}]}",
+        "..",
+    ),
 ];
-
-fn setting(name: &str, usual: u64) -> u64 {
-    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
-}
 
 /// Until its `exec`, a keeper's child looks like the keeper, so now and then a kill hits a step itself.
 fn was_killed(outcome: &Value) -> bool {

@@ -86,6 +86,23 @@ pub fn each(status: &Value, field: &str) -> Value {
     list.unwrap().iter().map(|step| step[field].clone()).collect()
 }
 
+/// Runs a script whose mounts nobody else sees, and which end with it.
+pub fn with_own_mounts(world: &World, script: &str) -> Output {
+    let arguments = ["100", "unshare", "--map-root-user", "--mount", "sh", "-c", script];
+    world.command("timeout").args(arguments).output().unwrap().into()
+}
+
+/// What to put before a command so that file modes bind it, even as root.
+pub fn heeding_modes() -> &'static str {
+    let as_root = "setpriv --bounding-set=-dac_override,-dac_read_search,-fowner --inh-caps=-all";
+    if nix::unistd::geteuid().is_root() { as_root } else { "" }
+}
+
+/// A number from the environment, for tests that are longer on demand.
+pub fn setting(name: &str, usual: u64) -> u64 {
+    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
+}
+
 impl Output {
     #[track_caller]
     pub fn code(self, code: i32) -> Output {
@@ -306,8 +323,7 @@ impl World {
         }
     }
 
-    /// Kills these processes at one stroke, so that none can react to another's death.
-    pub fn kill_together(&self, pids: &[i32]) {
+    pub fn stop_together(&self, pids: &[i32]) {
         for &pid in pids {
             send(pid, Signal::SIGSTOP);
         }
@@ -318,6 +334,11 @@ impl World {
                 .all(|stat| !stat.rsplit(") ").next().unwrap().starts_with(['R', 'S']))
         };
         until("they are stopped", || pids.iter().all(stopped));
+    }
+
+    /// Kills these processes at one stroke, so that none can react to another's death.
+    pub fn kill_together(&self, pids: &[i32]) {
+        self.stop_together(pids);
         pids.iter().for_each(|&pid| send(pid, Signal::SIGKILL));
         until("they are dead", || !pids.iter().any(|&pid| is_alive(pid)));
     }
@@ -326,6 +347,13 @@ impl World {
         while let pids @ [_, ..] = &self.processes().iter().map(|(pid, _)| *pid).collect::<Vec<_>>()[..] {
             self.kill_together(pids);
         }
+    }
+
+    /// Kills everything, and makes the runs that were submitted so far seem to be from an earlier boot.
+    pub fn restart(&self) {
+        self.kill_everything();
+        let plans_and_attempts = "find $COHORT_HOME/runs -name plan.json -o -name started";
+        self.sh(&format!("{plans_and_attempts} | xargs sed -i s/$(cat /proc/sys/kernel/random/boot_id)/earlier/")).ok();
     }
 }
 

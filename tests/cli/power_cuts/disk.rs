@@ -1,4 +1,4 @@
-//! A filesystem in an image file, whose power can be cut.
+//! Filesystems in image files, whose power can be cut.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +10,33 @@ use crate::support::*;
 /// XFS needs 300 MB. The image is sparse.
 const SIZE: u64 = 512 << 20;
 
-pub struct Disk<'a> {
+/// The state, the project and the home each have a disk, so that syncing one does nothing for another.
+pub struct Disks<'a>([Disk<'a>; 3]);
+
+impl<'a> Disks<'a> {
+    pub const NAMES: [&'static str; 3] = ["disk1", "disk2", "disk3"];
+
+    pub fn new(world: &'a World, filesystem: &str) -> Disks<'a> {
+        Disks(Disks::NAMES.map(|name| Disk::new(world, name, filesystem)))
+    }
+
+    pub fn sync(&self) {
+        self.0.iter().for_each(|disk| nix::unistd::syncfs(File::open(&disk.mount_point).unwrap()).unwrap());
+    }
+
+    /// Drops all that has not reached the disks, kills the world's processes, and mounts what is left.
+    ///
+    /// The processes outlive the disks by a moment, in which they can write nothing to them. What they
+    /// say in that moment could not be said after a real cut, so the caller must look before, not after.
+    /// The state's disk goes first, so none of it is recorded.
+    pub fn cut(&mut self) {
+        self.0.iter().for_each(Disk::shut_down);
+        self.0.iter_mut().for_each(Disk::unmount);
+        self.0.iter_mut().for_each(Disk::mount);
+    }
+}
+
+struct Disk<'a> {
     world: &'a World,
     image: PathBuf,
     mount_point: PathBuf,
@@ -29,27 +55,14 @@ fn device(path: &Path) -> u64 {
 }
 
 impl<'a> Disk<'a> {
-    /// Makes a filesystem, and mounts it at `disk` in the world.
-    pub fn new(world: &'a World, filesystem: &str) -> Disk<'a> {
-        let mut disk = Disk { world, image: world.path("disk.img"), mount_point: world.path("disk"), mounted: None };
+    /// Makes a filesystem, and mounts it at `name` in the world.
+    fn new(world: &'a World, name: &str, filesystem: &str) -> Disk<'a> {
+        let (image, mount_point) = (world.path(&format!("{name}.img")), world.path(name));
+        let mut disk = Disk { world, image, mount_point, mounted: None };
         File::create_new(&disk.image).unwrap().set_len(SIZE).unwrap();
         run(Command::new(format!("mkfs.{filesystem}")).arg("-q").arg(&disk.image));
         disk.mount();
         disk
-    }
-
-    pub fn sync(&self) {
-        nix::unistd::syncfs(File::open(&self.mount_point).unwrap()).unwrap();
-    }
-
-    /// Drops all that has not reached the disk, kills the world's processes, and mounts what is left.
-    ///
-    /// The processes outlive the disk by a moment, in which they can write nothing to it. What they
-    /// say in that moment could not be said after a real cut, so the caller must look before, not after.
-    pub fn cut(&mut self) {
-        self.shut_down();
-        self.unmount();
-        self.mount();
     }
 
     fn mount(&mut self) {

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::chains::{CHAINS, Chain};
-use super::disk::Disk;
+use super::disk::Disks;
 use super::oracle::{self, Checked, Finding, succeeds};
 use crate::support::*;
 
@@ -18,7 +18,7 @@ const LONGEST_DELAY_MS: u64 = 150;
 
 pub struct Round<'a, 'w> {
     world: &'w World,
-    disk: &'a mut Disk<'w>,
+    disk: &'a mut Disks<'w>,
     random: &'a mut Rng,
     chain: &'static Chain,
     id: String,
@@ -30,10 +30,10 @@ pub struct Round<'a, 'w> {
 
 impl<'a, 'w> Round<'a, 'w> {
     /// Clears away the round before, however it ended, and submits a chain.
-    pub fn start(world: &'w World, disk: &'a mut Disk<'w>, random: &'a mut Rng) -> Round<'a, 'w> {
+    pub fn start(world: &'w World, disk: &'a mut Disks<'w>, random: &'a mut Rng) -> Round<'a, 'w> {
         let chain = &CHAINS[random.usize(..CHAINS.len())];
         world.kill_everything();
-        for folder in ["disk/project", "disk/home", "disk/state"].map(|name| world.path(name)) {
+        for folder in ["disk1/state", "disk2/project", "disk3/home"].map(|name| world.path(name)) {
             if folder.exists() {
                 fs::remove_dir_all(&folder).unwrap();
             }
