@@ -11,6 +11,7 @@ mod catalog;
 mod engine;
 mod runtime;
 
+mod compile;
 mod store;
 
 mod backend;

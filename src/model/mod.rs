@@ -7,6 +7,7 @@ pub mod limits;
 pub mod outcome;
 pub mod pin;
 pub mod plan;
+pub mod pool;
 pub mod status;
 pub mod template;
 pub mod text;

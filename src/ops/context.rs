@@ -10,6 +10,7 @@ use runner::resources::Resources;
 use crate::backend::REMOTE_VARIABLE;
 use crate::catalog::settings::Settings;
 use crate::catalog::{Catalog, Places};
+use crate::compile::{Caller, Compiler, Defaults};
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::{Parent, Session};
@@ -73,6 +74,13 @@ impl Context {
             config_dir: self.settings_file.parent().map(Path::to_owned),
         };
         Catalog::new(&places, settings.limits())
+    }
+
+    pub fn compiler<'a>(&'a self, settings: &'a Settings, defaults: &'a Defaults, cwd: PathBuf) -> Compiler<'a> {
+        let catalog = self.catalog(&cwd, settings);
+        let caller =
+            Caller { environ: &self.environ, settings_file: &self.settings_file, cache: self.home.cache(), catalog };
+        Compiler::new(caller, settings, defaults, cwd)
     }
 
     /// Makes the state directory ready to be written to.

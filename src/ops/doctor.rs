@@ -7,7 +7,6 @@ use nix::sys::statfs;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
-use super::resolve::Resolver;
 use super::{Context, Defaults, cron, definitions, submit};
 use crate::catalog::settings::Settings;
 use crate::model::units;
@@ -104,19 +103,19 @@ fn processes() -> Check {
 
 fn runtimes(context: &Context, settings: &Settings) -> Vec<Check> {
     let defaults = Defaults::default();
-    let resolver = Resolver::new(context, settings, &defaults, context.cwd.clone().unwrap_or("/".into()));
-    let any = resolver.runtime_names().any(|name| resolver.is_installed(name));
+    let compiler = context.compiler(settings, &defaults, context.cwd.clone().unwrap_or("/".into()));
+    let any = compiler.runtime_names().any(|name| compiler.is_installed(name));
     let wanted =
         |name: &str| !any || settings.runtimes.contains_key(name) || settings.default_runtime.as_deref() == Some(name);
-    let check = |name: &str| match resolver.pin_runtime(name) {
+    let check = |name: &str| match compiler.pin_runtime(name) {
         Ok(runtime) => fine(
             &format!("runtime {name}"),
             format!("{} at {}", runtime.pin.version.as_deref().unwrap_or("found"), runtime.pin.program.path.display()),
         ),
-        Err(_) if !wanted(name) && !resolver.is_installed(name) => fine(&format!("runtime {name}"), "not installed"),
+        Err(_) if !wanted(name) && !compiler.is_installed(name) => fine(&format!("runtime {name}"), "not installed"),
         Err(error) => amiss(&format!("runtime {name}"), Level::Warning, error.message, error.hint.unwrap_or_default()),
     };
-    resolver.runtime_names().map(check).collect()
+    compiler.runtime_names().map(check).collect()
 }
 
 fn definitions(context: &Context) -> Vec<Check> {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Context;
-use super::resolve::Resolver;
 use super::result::step_id;
 use super::submit::{self, Lineage, Options, Prepared, Submitted};
+use crate::compile::Compiler;
 use crate::engine::{Engine, TaskRun};
 use crate::model::error::{Error, Result};
 use crate::model::id::{Part, StepId};
@@ -78,9 +78,9 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
         settings.limits().check(Limit::PromptSize, instruction.len() as u64, "the instruction")?;
         let lineage = Lineage::below(own.clone().or(origin.within.clone()), &settings)?;
         let cwd = submit::directory(context, request.options.cwd.as_deref().or(origin.cwd.as_deref()))?;
-        let mut resolver = Resolver::new(context, &settings, &request.options.defaults, cwd);
-        resolver.inherited = lineage.runtimes.clone();
-        let mut one = prepare(resolver, request, &origin, instruction, lineage)?;
+        let mut compiler = context.compiler(&settings, &request.options.defaults, cwd);
+        compiler.inherited = lineage.runtimes.clone();
+        let mut one = prepare(context, compiler, request, &origin, instruction, lineage)?;
         let what = json!([request.instructions, request.step, request.brief, request.options.defaults.worktree]);
         one.plan.key = request.options.key.as_ref().map(|key| submit::key(key, &json!([parent, index]), &what));
         one.plan.parent = Some(parent.clone());
@@ -98,7 +98,8 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
 }
 
 fn prepare(
-    mut resolver: Resolver,
+    context: &Context,
+    mut compiler: Compiler,
     request: &Request,
     origin: &Origin,
     instruction: &str,
@@ -106,12 +107,12 @@ fn prepare(
 ) -> Result<Prepared> {
     let defaults = &request.options.defaults;
     let mut call = origin.call.clone().unwrap_or_default();
-    let pinner = Pinner { cache: resolver.context.home.cache() };
+    let pinner = Pinner { cache: context.home.cache() };
     // A parent that ended long ago may have been pinned to a version that is gone.
     if let Some(runtime) = origin.runtime.clone().filter(|runtime| pinner.change(runtime.pin.files()).is_none()) {
-        resolver.inherited.insert(call.runtime.clone(), runtime);
+        compiler.inherited.insert(call.runtime.clone(), runtime);
     }
-    let runtime = resolver
+    let runtime = compiler
         .choose_runtime(defaults.runtime.clone().or(origin.call.as_ref().map(|call| call.runtime.clone())), None)?;
     if runtime != call.runtime {
         call = AgentCall {
@@ -121,7 +122,7 @@ fn prepare(
             ..AgentCall::default()
         };
     }
-    let cli = resolver
+    let cli = compiler
         .runtimes
         .get(&runtime)
         .filter(|runtime| runtime.flags)
@@ -131,13 +132,13 @@ fn prepare(
         !request.brief && same_runtime && cli.is_some() && session.file.as_ref().is_some_and(|file| file.exists())
     });
     if session.is_none() && !request.brief {
-        resolver.note("there is no conversation that could be forked, so it was given a brief".into());
+        compiler.note("there is no conversation that could be forked, so it was given a brief".into());
     }
 
     call = AgentCall {
         name: "fork".into(),
         model: defaults.model.clone().or(call.model),
-        system_prompt: resolver.store_prompt(&origin.system_prompt),
+        system_prompt: compiler.store_prompt(&origin.system_prompt),
         reads: Vec::new(),
         progress: false,
         context: session.clone().map_or(plan::Context::Fresh, plan::Context::Fork),
@@ -146,16 +147,15 @@ fn prepare(
     if let Some(cli) = cli.filter(|_| !defaults.worktree) {
         withhold_editing(&mut call, cli.traits().sandboxed);
     }
-    resolver.fit(&mut call, false)?;
+    compiler.fit(&mut call, false)?;
 
-    let task =
-        format!("{}\n\n{instruction}", briefing(resolver.context, session.is_some(), defaults.worktree, &origin.brief));
-    let options = resolver.default_options()?;
+    let task = format!("{}\n\n{instruction}", briefing(context, session.is_some(), defaults.worktree, &origin.brief));
+    let options = compiler.default_options()?;
     let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
-    let work = resolver.work("fork".into(), task, vec![Node::Task(step.into())])?;
+    let work = compiler.work("fork".into(), task, vec![Node::Task(step.into())])?;
     let label = request.options.label.clone().or_else(|| Some(text::gist(instruction, 60)));
     let mut prepared =
-        submit::assemble(resolver, work, &Options { label, key: None, ..request.options.clone() }, lineage)?;
+        submit::assemble(context, compiler, work, &Options { label, key: None, ..request.options.clone() }, lineage)?;
     prepared.plan.fork = Some(if session.is_some() { ForkContext::Fork } else { ForkContext::Brief });
     Ok(prepared)
 }

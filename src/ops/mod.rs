@@ -20,8 +20,7 @@ pub mod wait;
 
 mod context;
 mod legacy;
-mod resolve;
 mod worktrees;
 
 pub use self::context::Context;
-pub use self::resolve::Defaults;
+pub use crate::compile::Defaults;

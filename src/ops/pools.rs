@@ -1,28 +1,10 @@
 //! Shows and sets the limits of pools.
 
 use super::Context;
-use crate::model::error::{Error, Result};
-use crate::queue::{Pool, Queue, RUNS};
+use crate::model::error::Result;
+use crate::model::pool::{RUNS, check_name};
+use crate::queue::{Pool, Queue};
 use crate::reconcile;
-
-fn check_name(name: &str) -> Result<()> {
-    let valid = (1..=100).contains(&name.len())
-        && !name.starts_with('.')
-        && name.chars().all(|c| c.is_alphanumeric() || "-_.:@".contains(c));
-    if valid {
-        Ok(())
-    } else {
-        Err(Error::new(format!("`{name}` cannot name a pool")).hint("use letters, digits, `-`, `_`, `.`, `:` and `@`"))
-    }
-}
-
-pub(super) fn check_step_pool(name: &str) -> Result<()> {
-    if name == RUNS {
-        Err(Error::new("the pool `runs` is for whole runs").hint("choose another name for a pool of steps"))
-    } else {
-        check_name(name)
-    }
-}
 
 /// Every pool in use, or just the one called `name`.
 pub fn show(context: &Context, name: Option<&str>) -> Result<Vec<Pool>> {

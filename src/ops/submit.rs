@@ -10,9 +10,9 @@ use runner::lock::Lock;
 use runner::{digest, linux, program};
 use serde_json::json;
 
-use super::resolve::Resolver;
 use super::{Context, Defaults, worktrees};
 use crate::catalog::settings::Settings;
+use crate::compile::Compiler;
 use crate::engine::{Engine, Surroundings};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Entry, Fact};
@@ -90,25 +90,24 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
     let settings = context.settings()?;
     settings.limits().check(Limit::PromptSize, task.len() as u64, "the task")?;
     let lineage = Lineage::below(context.own_run(), &settings)?;
-    let mut resolver =
-        Resolver::new(context, &settings, &options.defaults, directory(context, options.cwd.as_deref())?);
-    (resolver.checking, resolver.inherited) = (checking, lineage.runtimes.clone());
+    let mut compiler = context.compiler(&settings, &options.defaults, directory(context, options.cwd.as_deref())?);
+    (compiler.checking, compiler.inherited) = (checking, lineage.runtimes.clone());
     let work = match target {
-        Target::Command(argv) => resolver.command(argv, task)?,
-        Target::Named(name) => resolver.target(name, task)?,
+        Target::Command(argv) => compiler.command(argv, task)?,
+        Target::Named(name) => compiler.target(name, task)?,
     };
     let Defaults { runtime, model, permissions, .. } = &options.defaults;
     let for_agents = runtime.is_some() || model.is_some() || permissions.is_some() || options.wait_for_quota.is_some();
     if for_agents && !work.chain.iter().flat_map(Node::tasks).any(|task| task.agent().is_some()) {
-        resolver.note("there is no agent step, so --runtime, --model, --permissions and --wait-for-quota have nothing to apply to".into());
+        compiler.note("there is no agent step, so --runtime, --model, --permissions and --wait-for-quota have nothing to apply to".into());
     }
     if options.budget.is_set() && !work.chain.iter().flat_map(Node::tasks).any(|task| task.agent().is_some()) {
-        resolver.note(
+        compiler.note(
             "there is no agent step, so --max-cost and --max-tokens count only the runs that its commands submit"
                 .into(),
         );
     }
-    assemble(resolver, work, options, lineage)
+    assemble(context, compiler, work, options, lineage)
 }
 
 pub(super) fn directory(context: &Context, asked: Option<&Path>) -> Result<PathBuf> {
@@ -165,21 +164,22 @@ impl Lineage {
 }
 
 pub(super) fn assemble(
-    mut resolver: Resolver,
+    context: &Context,
+    mut compiler: Compiler,
     mut work: Work,
     options: &Options,
     lineage: Lineage,
 ) -> Result<Prepared> {
-    let (context, settings) = (resolver.context, resolver.settings);
+    let settings = compiler.settings;
     work.wait_for_quota = options.wait_for_quota.filter(|&millis| millis > 0);
     let tasks: Vec<&Task> = work.chain.iter().flat_map(Node::tasks).collect();
-    check_budget(&tasks, &resolver.runtimes, options.budget)?;
+    check_budget(&tasks, &compiler.runtimes, options.budget)?;
     if tasks.iter().any(|task| task.options.slurm.is_some()) {
         match ["sbatch", "squeue", "scancel"]
             .iter()
             .try_for_each(|tool| program::find(tool, &context.environ, &work.cwd).map(drop))
         {
-            Err(missing) if resolver.checking => resolver.note(format!("Slurm is not installed here: {missing}")),
+            Err(missing) if compiler.checking => compiler.note(format!("Slurm is not installed here: {missing}")),
             Err(missing) => {
                 return Err(Error::new(format!("Slurm is not installed here: {missing}"))
                     .hint("submit from a login node, or use --backend local"));
@@ -187,31 +187,31 @@ pub(super) fn assemble(
             Ok(()) => {}
         }
     }
-    let setup = options.worktree_setup.clone().or(resolver.worktree_setup.take());
+    let setup = options.worktree_setup.clone().or(compiler.worktree_setup.take());
     if setup.as_ref().is_some_and(|setup| !setup.trim().is_empty())
         && tasks.iter().all(|task| task.options.tree.is_none())
     {
-        resolver
+        compiler
             .note("no step has a worktree, so the worktree's set-up will not run; --worktree gives them one".into());
     }
     let setup = setup.or(settings.worktree.setup.clone());
-    let worktrees = match worktrees::plan(&mut resolver, &tasks, &work.cwd, setup) {
-        Err(error) if resolver.checking => {
-            resolver.note(error.to_string());
+    let worktrees = match worktrees::plan(context, &mut compiler, &tasks, &work.cwd, setup) {
+        Err(error) if compiler.checking => {
+            compiler.note(error.to_string());
             None
         }
         found => found?,
     };
     let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
     if after.as_ref().is_some_and(|after| lineage.ancestors.iter().any(|ancestor| ancestor.run == *after)) {
-        resolver.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
+        compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
     }
     let mut limits = lineage.limits;
     // A log that is cut is a little longer than its limit.
     let largest_log = context.resources.largest_file() / 8 * 7;
     if largest_log < limits.log_size {
         limits.log_size = largest_log;
-        resolver.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
+        compiler.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
     }
     let key = options.key.as_ref().map(|text| key(text, &json!(work.cwd), &json!([work, after, options.budget])));
     let plan = Plan {
@@ -237,14 +237,14 @@ pub(super) fn assemble(
         budget: options.budget,
         limits,
         auto_repin: settings.auto_repin,
-        sync_work: !options.no_sync_work && resolver.sync_work.or(settings.sync_work).unwrap_or(true),
-        runtimes: resolver.runtimes,
+        sync_work: !options.no_sync_work && compiler.sync_work.or(settings.sync_work).unwrap_or(true),
+        runtimes: compiler.runtimes,
         worktrees,
         fork: None,
-        notes: resolver.notes,
+        notes: compiler.notes,
         work,
     };
-    Ok(Prepared { plan, file: resolver.file, env: context.saved_environ(settings) })
+    Ok(Prepared { plan, file: compiler.file, env: context.saved_environ(settings) })
 }
 
 /// A key is unique within `scope`, and stands for the work that `what` describes.

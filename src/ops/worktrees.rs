@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use runner::crash;
 
 use super::Context;
-use super::resolve::Resolver;
+use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
 use crate::model::id::StepId;
 use crate::model::plan::{Call, Plan, Task, Worktrees};
@@ -17,12 +17,17 @@ use crate::worktree::{self, Git, Repository, checkout};
 const SETUP_TIMEOUT: Millis = 600_000;
 
 /// The repository, if any task needs a worktree. Its base is left for [`take_base`].
-pub fn plan(resolver: &mut Resolver, tasks: &[&Task], cwd: &Path, setup: Option<String>) -> Result<Option<Worktrees>> {
+pub fn plan(
+    context: &Context,
+    compiler: &mut Compiler,
+    tasks: &[&Task],
+    cwd: &Path,
+    setup: Option<String>,
+) -> Result<Option<Worktrees>> {
     let tasks: Vec<&Task> = tasks.iter().copied().filter(|task| task.options.tree.is_some()).collect();
     if tasks.is_empty() {
         return Ok(None);
     }
-    let context = resolver.context;
     let (checkout, git_dir) = checkout::locate(&Git::new(&context.environ, cwd)).map_err(|error| {
         Error::new(format!("a worktree cannot be made from {}: {error}", cwd.display()))
             .hint("run it in a git repository with at least one commit")
@@ -37,10 +42,10 @@ pub fn plan(resolver: &mut Resolver, tasks: &[&Task], cwd: &Path, setup: Option<
     dirs.into_iter().try_for_each(|dir| check_directory(&git, dir))?;
 
     let setup = setup.filter(|command| !command.trim().is_empty());
-    for note in notes(resolver, &git, &tasks, setup.as_deref()) {
-        resolver.note(note);
+    for note in notes(compiler, &git, &tasks, setup.as_deref()) {
+        compiler.note(note);
     }
-    let setup_timeout = resolver.settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
+    let setup_timeout = compiler.settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
     Ok(Some(Worktrees { checkout, git_dir, base: String::new(), setup, setup_timeout }))
 }
 
@@ -59,7 +64,7 @@ fn check_directory(git: &Git, dir: &Path) -> Result<()> {
 }
 
 /// What the trees will lack, and what will reach out of them.
-fn notes(resolver: &Resolver, git: &Git, tasks: &[&Task], setup: Option<&str>) -> Vec<String> {
+fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -> Vec<String> {
     let mut notes = Vec::new();
     let submodules = checkout::submodules(git);
     if !submodules.is_empty() && !setup.is_some_and(|setup| setup.contains("submodule")) {
@@ -70,7 +75,7 @@ fn notes(resolver: &Resolver, git: &Git, tasks: &[&Task], setup: Option<&str>) -
     }
 
     let commands = tasks.iter().filter(|task| task.agent().is_none()).filter_map(|task| task.runtime());
-    let programs = commands.filter_map(|name| resolver.runtimes.get(name)).map(|runtime| &runtime.pin.program.path);
+    let programs = commands.filter_map(|name| compiler.runtimes.get(name)).map(|runtime| &runtime.pin.program.path);
     let ignored: Vec<PathBuf> =
         programs.filter(|path| path.starts_with(git.dir()) && checkout::is_ignored(git, path)).cloned().collect();
     if !ignored.is_empty() {

@@ -16,10 +16,9 @@ use self::seats::Seats;
 use self::ticket::{Claim, Ticket};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Plan;
+use crate::model::pool::RUNS;
 use crate::store::{Front, Home, Line, QueueLock, Tickets};
 
-/// The pool that bounds whole runs.
-pub const RUNS: &str = "runs";
 const RUNS_LIMIT: u32 = 32;
 /// How many top-level runs of a long line are noted, so that it is read once for that many and not for each.
 const FRONT: usize = 128;

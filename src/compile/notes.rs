@@ -1,11 +1,11 @@
 //! What the submitter is warned of.
 
-use super::Resolver;
+use super::Compiler;
 use crate::catalog::chain::Step;
 
 const MOST_NOTES: usize = 40;
 
-impl Resolver<'_> {
+impl Compiler<'_> {
     /// Each note is given once. Past [`MOST_NOTES`], a last one counts the rest.
     pub fn note(&mut self, note: String) {
         if !self.noted.insert(note.clone()) {

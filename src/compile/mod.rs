@@ -15,7 +15,8 @@ mod templates;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::Context;
+use runner::environ::Environ;
+
 use crate::catalog::agent::Agent;
 use crate::catalog::chain::{self, Chain, Step};
 use crate::catalog::scalar::Text;
@@ -41,11 +42,25 @@ pub struct Defaults {
     pub on_slurm: Option<bool>,
 }
 
-pub struct Resolver<'a> {
-    pub context: &'a Context,
+/// What compiling needs to know of whoever submits.
+pub struct Caller<'a> {
+    pub environ: &'a Environ,
+    pub settings_file: &'a Path,
+    /// Where the digests of programs are remembered.
+    pub cache: PathBuf,
+    pub catalog: Catalog,
+}
+
+impl Caller<'_> {
+    fn variable(&self, name: &str) -> Option<&str> {
+        crate::runtime::variable(self.environ, name)
+    }
+}
+
+pub struct Compiler<'a> {
+    caller: Caller<'a>,
     pub settings: &'a Settings,
     defaults: &'a Defaults,
-    catalog: Catalog,
     pub cwd: PathBuf,
     /// Nothing is to run, so a runtime that is not installed is only warned of.
     pub checking: bool,
@@ -75,13 +90,12 @@ pub struct Resolver<'a> {
     reads_task: bool,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(context: &'a Context, settings: &'a Settings, defaults: &'a Defaults, cwd: PathBuf) -> Resolver<'a> {
-        Resolver {
-            context,
+impl<'a> Compiler<'a> {
+    pub fn new(caller: Caller<'a>, settings: &'a Settings, defaults: &'a Defaults, cwd: PathBuf) -> Compiler<'a> {
+        Compiler {
+            caller,
             settings,
             defaults,
-            catalog: context.catalog(&cwd, settings),
             cwd,
             checking: false,
             inherited: BTreeMap::new(),
@@ -164,15 +178,15 @@ impl<'a> Resolver<'a> {
             .filter(|_| path.exists())
             .map(|format| (path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), format));
         let found = match chain::identify(path).or(plain) {
-            Some(kind) => self.catalog.chain_file(path, kind),
+            Some(kind) => self.caller.catalog.chain_file(path, kind),
             None if ending == "md" => {
-                let agent = self.given_agent.insert(self.catalog.agent_file(path));
+                let agent = self.given_agent.insert(self.caller.catalog.agent_file(path));
                 return Ok(Chain { name: Some(Text(agent.name.clone())), ..of_agents(vec![&agent.name]) });
             }
             None if target.contains(',') => return Ok(of_agents(target.split(',').collect())),
-            None => match self.catalog.chain(target) {
+            None => match self.caller.catalog.chain(target) {
                 Some(found) => found.clone(),
-                None if self.catalog.agent(target).is_some() || self.is_runtime(target) => {
+                None if self.caller.catalog.agent(target).is_some() || self.is_runtime(target) => {
                     return Ok(of_agents(vec![target]));
                 }
                 None => return Err(self.unknown_target(target)),
@@ -187,15 +201,16 @@ impl<'a> Resolver<'a> {
     fn unknown_target(&self, target: &str) -> Error {
         let error = Error::new(format!("there is no chain, agent or runtime called `{target}`"));
         let first_word = target.split_whitespace().next().unwrap_or(target);
-        if runner::program::find(first_word, &self.context.environ, &self.cwd).is_ok() {
+        if runner::program::find(first_word, self.caller.environ, &self.cwd).is_ok() {
             return error.hint(format!("to run it as a command, put `--` before it: cohort run -- {target}"));
         }
-        let chains = self.catalog.chains().iter().map(|found| found.name.as_str());
+        let chains = self.caller.catalog.chains().iter().map(|found| found.name.as_str());
         error.hint(suggest(target, chains.chain(self.agent_names())))
     }
 
     fn agent_names(&self) -> impl Iterator<Item = &str> {
-        let agents = self.catalog.agents().iter().filter(|found| !found.shadowed).map(|found| found.name.as_str());
+        let agents =
+            self.caller.catalog.agents().iter().filter(|found| !found.shadowed).map(|found| found.name.as_str());
         agents.chain(self.runtime_names())
     }
 

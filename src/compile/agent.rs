@@ -1,6 +1,6 @@
 //! An agent step: its definition, overlaid with the run's defaults and then with the step's own keys.
 
-use super::Resolver;
+use super::Compiler;
 use crate::catalog::agent::Agent;
 use crate::catalog::chain::Step;
 use crate::model::error::{Error, Result, suggest};
@@ -9,7 +9,7 @@ use crate::model::plan::{AgentCall, Context, Options, Permissions};
 use crate::model::tools;
 use crate::runtime;
 
-impl Resolver<'_> {
+impl Compiler<'_> {
     pub(super) fn agent_call(&mut self, step: &Step, options: &mut Options) -> Result<AgentCall> {
         let name = step.agent.as_ref().map_or("", |name| &name.0);
         let (agent, home_runtime) = self.definition(name).map_err(|error| self.place(step, "agent", error))?;
@@ -23,7 +23,7 @@ impl Resolver<'_> {
 
         let mut prompt = agent.prompt.clone();
         for skill in step.skills.as_ref().map_or(&agent.skills, |names| &names.0) {
-            let (path, text) = self.catalog.skill(skill).map_err(|error| self.place(step, "skills", error))?;
+            let (path, text) = self.caller.catalog.skill(skill).map_err(|error| self.place(step, "skills", error))?;
             prompt += &format!("\n\n<skill name=\"{skill}\" path=\"{}\">\n{text}\n</skill>", path.display());
         }
         if step.output.is_none() {
@@ -54,7 +54,7 @@ impl Resolver<'_> {
 
     /// A runtime's name stands for an agent with no definition of its own.
     fn definition(&self, name: &str) -> Result<(Agent, Option<&'static str>)> {
-        let Some(found) = self.given_agent.as_ref().or_else(|| self.catalog.agent(name)) else {
+        let Some(found) = self.given_agent.as_ref().or_else(|| self.caller.catalog.agent(name)) else {
             let unknown = Error::new(format!("there is no agent called `{name}`"));
             let is_prose = name.contains(' ')
                 && self.file.as_ref().is_some_and(|file| file.extension().is_some_and(|ending| ending == "md"));

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Resolver;
+use super::Compiler;
 use super::steps::text;
 use crate::catalog::chain::Step;
 use crate::catalog::{self, settings};
 use crate::model::error::{Error, Result};
 use crate::model::plan::{Options, Tree};
+use crate::model::pool;
 use crate::model::template::Scope;
-use crate::ops::pools;
 
-impl Resolver<'_> {
+impl Compiler<'_> {
     pub(super) fn options(&self, step: &Step, in_group: bool) -> Result<Options> {
         let defaults = self.defaults;
         let flag = |flag: &Option<catalog::scalar::Flag>| flag.as_ref().map(|flag| flag.0);
@@ -34,7 +34,7 @@ impl Resolver<'_> {
         let pools = step.pool.as_ref().map_or(defaults.pools.clone(), |names| names.0.clone());
         pools
             .iter()
-            .try_for_each(|pool| pools::check_step_pool(pool))
+            .try_for_each(|pool| pool::check_for_step(pool))
             .map_err(|error| self.place(step, "pool", error))?;
 
         let general = self.settings.backend.as_ref().map(|backend| backend.0);

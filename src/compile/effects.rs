@@ -1,6 +1,6 @@
 //! Points out keys and flags that are allowed where they stand, and do nothing there.
 
-use super::{Resolver, script};
+use super::{Compiler, script};
 use crate::catalog::chain::Step;
 use crate::model::plan::{AgentCall, Context, Group, Node, Permissions, Repeat, Task, Tree};
 use crate::model::template::{self, Scope};
@@ -10,7 +10,7 @@ use crate::model::tools;
 const OWN_VARIABLES: [&str; 6] =
     ["COHORT_HOME", "COHORT_RUN_ID", "COHORT_STEP", "COHORT_ATTEMPT", "COHORT_CHAIN_DIR", "COHORT_SCRATCH"];
 
-impl Resolver<'_> {
+impl Compiler<'_> {
     /// A flag has an effect if some step ends up with its value.
     pub(super) fn note_idle_flags(&mut self, chain: &[Node]) {
         let defaults = self.defaults;

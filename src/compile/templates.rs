@@ -1,13 +1,13 @@
 //! Checks what templates name, and that no shell string is taken for one.
 
-use super::Resolver;
+use super::Compiler;
 use super::placeholders::{self, Names};
 use super::steps::Place;
 use crate::catalog::chain::Step;
 use crate::model::error::{Result, suggest};
 use crate::model::template::{self, Piece, Scope};
 
-impl Resolver<'_> {
+impl Compiler<'_> {
     pub(super) fn check_template(&mut self, step: &Step, key: &str, template: &str, place: Place) -> Result<()> {
         for piece in template::split(template, place.scope) {
             match piece {

@@ -5,13 +5,13 @@ use std::path::Path;
 use runner::environ::Environ;
 use runner::program;
 
-use super::Resolver;
+use super::Compiler;
 use crate::model::error::{Error, Result, suggest};
 use crate::model::pin::Runtime;
 use crate::runtime::pin::Pinner;
 use crate::runtime::{self, CLIS};
 
-impl Resolver<'_> {
+impl Compiler<'_> {
     pub fn runtime_names(&self) -> impl Iterator<Item = &str> {
         let custom = self.settings.runtimes.keys().map(String::as_str).filter(|name| runtime::cli(name).is_none());
         CLIS.iter().map(|cli| cli.name()).chain(custom)
@@ -73,9 +73,9 @@ impl Resolver<'_> {
             .filter(|words| !words.is_empty());
         let mut command = set.unwrap_or_else(|| vec![name.to_owned()]);
         let base = match command[0].strip_prefix("~/") {
-            Some(rest) => self.context.variable("HOME").map(|home| Path::new(home).join(rest)),
+            Some(rest) => self.caller.variable("HOME").map(|home| Path::new(home).join(rest)),
             None => self
-                .context
+                .caller
                 .settings_file
                 .parent()
                 .filter(|_| command[0].contains('/'))
@@ -88,18 +88,13 @@ impl Resolver<'_> {
 
     fn environ_of(&self, name: &str) -> Environ {
         let own = self.settings.runtime_variables().filter(|(runtime, ..)| *runtime == name);
-        self.context
-            .environ
-            .clone()
-            .into_iter()
-            .chain(own.map(|(_, name, value)| (name.into(), value.into())))
-            .collect()
+        self.caller.environ.clone().into_iter().chain(own.map(|(_, name, value)| (name.into(), value.into()))).collect()
     }
 
     pub fn pin_runtime(&self, name: &str) -> Result<Runtime> {
         let own = self.settings.runtimes.get(name).cloned().unwrap_or_default();
         let in_settings =
-            |error: Error| error.within(format!("{}: the runtime `{name}`", self.context.settings_file.display()));
+            |error: Error| error.within(format!("{}: the runtime `{name}`", self.caller.settings_file.display()));
         let built_in = runtime::cli(name).is_some();
         let format =
             own.format.map_or(if built_in { name } else { Runtime::TEXT }.to_owned(), |format| format.to_lowercase());
@@ -134,7 +129,7 @@ impl Resolver<'_> {
     /// Pins the program of `cohort run -- CMD`, and returns the name that it is pinned under.
     pub(super) fn pin_command(&mut self, program: &str) -> Result<String> {
         let pin =
-            self.pinner().pin(program, None, &self.context.environ, &self.cwd).map_err(|error| match error.hint {
+            self.pinner().pin(program, None, self.caller.environ, &self.cwd).map_err(|error| match error.hint {
                 None if program.contains(' ') => error.hint(format!(
                     "a line for the shell needs one: cohort run -- sh -c {}",
                     shlex::try_quote(program).unwrap_or_default()
@@ -155,6 +150,6 @@ impl Resolver<'_> {
     }
 
     fn pinner(&self) -> Pinner {
-        Pinner { cache: self.context.home.cache() }
+        Pinner { cache: self.caller.cache.clone() }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Resolver, outputs};
+use super::{Compiler, outputs};
 use crate::catalog::chain::{self, Parallel, Run, Step};
 use crate::catalog::scalar::Text;
 use crate::model::error::{Error, Result};
@@ -68,7 +68,7 @@ pub fn text(value: &Option<Text>) -> Option<String> {
     value.as_ref().map(|text| text.0.clone())
 }
 
-impl Resolver<'_> {
+impl Compiler<'_> {
     pub(super) fn sequence(&mut self, steps: &[Step], mut place: Place) -> Result<Vec<Node>> {
         let mut nodes = Vec::new();
         for step in steps {
@@ -240,7 +240,7 @@ impl Resolver<'_> {
             tasks.push(task);
         }
         let written: Vec<_> = members.iter().map(|member| member.output.as_ref()?.0.as_deref()).collect();
-        outputs::keep_apart(&mut tasks, &written, self.context.variable("HOME").map(Path::new));
+        outputs::keep_apart(&mut tasks, &written, self.caller.variable("HOME").map(Path::new));
         for (member, task) in members.iter().zip(&tasks) {
             self.declare(member, "as", task.options.name.as_ref())?;
         }
