@@ -7,6 +7,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::error::Error;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct RunId(String);
@@ -155,4 +157,11 @@ impl fmt::Display for JobId {
         let kind = if self.part == Part::Notice { "notice-" } else { "" };
         write!(out, "{kind}{}/{}", self.step, self.leaf())
     }
+}
+
+/// The error for a prefix that several runs have.
+pub fn ambiguous(text: &str, matches: &[RunId]) -> Error {
+    let shown: Vec<&str> = matches.iter().take(20).map(RunId::as_str).collect();
+    let more = if matches.len() > shown.len() { ", …" } else { "" };
+    Error::new(format!("`{text}` is ambiguous: it matches {}{more}", shown.join(", "))).hint("give more of the id")
 }

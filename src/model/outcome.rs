@@ -16,7 +16,9 @@ macro_rules! display_as_json {
     )*};
 }
 
-display_as_json!(State, StepState, Reason, Class, super::plan::Permissions, super::plan::Mode);
+pub(super) use display_as_json;
+
+display_as_json!(State, StepState, Reason, Class);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

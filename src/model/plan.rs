@@ -1,6 +1,7 @@
 //! `plan.json`: everything that was decided at submit. Later edits to the sources do not reach it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,9 +11,12 @@ use serde_json::Value;
 
 use super::id::{RunId, StepId};
 use super::limits::Limits;
+use super::outcome::display_as_json;
 use super::pin::Runtime;
 use super::usage::{Budget, Tokens};
 use super::{Millis, is_default};
+
+display_as_json!(Permissions, Mode);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -12,7 +12,7 @@ use crate::catalog::settings::Settings;
 use crate::catalog::{Catalog, Places};
 use crate::compile::{Caller, Compiler, Defaults};
 use crate::model::error::{Error, Result};
-use crate::model::id::{RunId, StepId};
+use crate::model::id::{RunId, StepId, ambiguous};
 use crate::model::plan::{Parent, Session};
 use crate::runtime::{self, Cli};
 use crate::store::{History, Home, RunDir};
@@ -155,7 +155,7 @@ impl Context {
         self.try_find(text)?.ok_or_else(|| match text {
             "last" => Error::new("no run has been submitted from this project")
                 .hint("`cohort list` shows the runs of every project"),
-            _ if super::legacy::find(self, text).is_ok_and(|found| found.is_some()) => {
+            _ if super::legacy::find(&self.environ, text).is_ok_and(|found| found.is_some()) => {
                 Error::new(format!("the run `{text}` belongs to pi-cohort"))
                     .hint("only `status` and `list --all` work on it")
             }
@@ -186,10 +186,4 @@ impl Context {
     pub(super) fn check_home(&self) -> Result<()> {
         runner::durable::optional(self.home.active_dir().metadata()).map(drop).map_err(|error| self.unusable(error))
     }
-}
-
-pub(super) fn ambiguous(text: &str, matches: &[RunId]) -> Error {
-    let shown: Vec<&str> = matches.iter().take(20).map(RunId::as_str).collect();
-    let more = if matches.len() > shown.len() { ", …" } else { "" };
-    Error::new(format!("`{text}` is ambiguous: it matches {}{more}", shown.join(", "))).hint("give more of the id")
 }

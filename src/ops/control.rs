@@ -10,8 +10,9 @@ use super::wait::{self, Until};
 use super::{Context, status, submit};
 use crate::engine::Engine;
 use crate::model::error::{Error, Result};
-use crate::model::fact::{Request, Resume};
-use crate::model::limits::Limits;
+use crate::model::fact::{Request, Resume, Returned};
+use crate::model::id::Part;
+use crate::model::limits::{Limit, Limits};
 use crate::model::outcome::{Reason, State};
 use crate::model::plan::{Node, Task};
 use crate::model::status::Status;
@@ -165,8 +166,30 @@ fn new_pins(
     engine.runtimes().iter().map(repin).collect()
 }
 
+/// Makes `text` the result of the step that is calling. A check or a set-up has no result, and can only
+/// report a failure. Returns whether anything was recorded.
+pub fn give_result(context: &Context, text: String, failed: bool) -> Result<bool> {
+    let Some((run, Some(step))) = context.own_run() else {
+        return Err(Error::new("`cohort return` is for a fork or another step, and this is neither")
+            .hint("it takes its run from $COHORT_RUN_ID"));
+    };
+    let engine = run.load()?;
+    engine.plan().limits.check(Limit::PromptSize, text.len() as u64, "the result")?;
+    match engine.task(&step).and_then(|task| Some((task.running()?.part, task))) {
+        Some((Part::Work, task)) if task.returned.is_some() => {
+            return Err(Error::new("this step has already returned its result"));
+        }
+        Some((Part::Setup | Part::Verify, _)) if !failed => return Ok(false),
+        Some((Part::Work | Part::Setup | Part::Verify, _)) => {}
+        Some((Part::Notice, _)) | None => {
+            return Err(Error::new(format!("step {step} of the run {} is not running", run.id())));
+        }
+    }
+    ask(context, &run, &Request::Return(Returned { step, text, failed }), None).map(|_| true)
+}
+
 /// Files a request, and returns the status once that shows it.
-pub(super) fn ask(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<Status> {
+fn ask(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<Status> {
     context.prepare_home()?;
     refuse_too_new(run)?;
     let number = reconcile::request(run, request, env)?;

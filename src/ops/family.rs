@@ -2,10 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Context, control, result};
+use super::{Context, result};
 use crate::model::error::{Error, Result};
-use crate::model::fact::{Request, Returned};
-use crate::model::id::{Part, RunId};
+use crate::model::id::RunId;
 use crate::model::limits::Limit;
 use crate::model::outcome::State;
 use crate::model::plan::Parent;
@@ -155,26 +154,4 @@ pub fn send(context: &Context, to: &str, text: String) -> Result<()> {
     let family = context.home.family(&recipient);
     Ok(family
         .post(&family.lock_inbox()?, &Message { at: runner::now(), from: own.map(|run| run.id().clone()), text })?)
-}
-
-/// Makes `text` the result of the step that is calling. A check or a set-up has no result, and can only
-/// report a failure. Returns whether anything was recorded.
-pub fn give_result(context: &Context, text: String, failed: bool) -> Result<bool> {
-    let Some((run, Some(step))) = context.own_run() else {
-        return Err(Error::new("`cohort return` is for a fork or another step, and this is neither")
-            .hint("it takes its run from $COHORT_RUN_ID"));
-    };
-    let engine = run.load()?;
-    engine.plan().limits.check(Limit::PromptSize, text.len() as u64, "the result")?;
-    match engine.task(&step).and_then(|task| Some((task.running()?.part, task))) {
-        Some((Part::Work, task)) if task.returned.is_some() => {
-            return Err(Error::new("this step has already returned its result"));
-        }
-        Some((Part::Setup | Part::Verify, _)) if !failed => return Ok(false),
-        Some((Part::Work | Part::Setup | Part::Verify, _)) => {}
-        Some((Part::Notice, _)) | None => {
-            return Err(Error::new(format!("step {step} of the run {} is not running", run.id())));
-        }
-    }
-    control::ask(context, &run, &Request::Return(Returned { step, text, failed }), None).map(|_| true)
 }

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 use runner::durable;
+use runner::environ::Environ;
 use serde_json::Value;
 
-use super::Context;
-use super::context::ambiguous;
 use crate::model::error::Result;
-use crate::model::id::{RunId, StepId};
+use crate::model::id::{RunId, StepId, ambiguous};
 use crate::model::outcome::{State, StepState};
 use crate::model::plan::Mode;
 use crate::model::status::{Cause, Status, StepStatus};
 use crate::model::usage::{Tokens, Usage};
+use crate::runtime;
 
 const LARGEST_STATUS: u64 = 16 << 20;
 
@@ -25,22 +25,23 @@ fn is_ours(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| !found.is_symlink() && found.uid() == nix::unistd::geteuid().as_raw())
 }
 
-fn directories(context: &Context) -> Vec<(RunId, PathBuf)> {
+fn directories(environ: &Environ) -> Vec<(RunId, PathBuf)> {
     let inside =
         |dir: PathBuf| durable::names(&dir).unwrap_or_default().into_iter().map(move |name| (dir.join(&name), name));
-    let temporary = ["TMPDIR", "TMP", "TEMP"].iter().find_map(|name| context.variable(name)).unwrap_or("/tmp");
+    let temporary =
+        ["TMPDIR", "TMP", "TEMP"].iter().find_map(|name| runtime::variable(environ, name)).unwrap_or("/tmp");
     let roots = inside(temporary.into()).filter(|(path, name)| name.starts_with("pi-cohort-") && is_ours(path));
     let runs = roots.map(|(root, _)| root.join("async-subagent-runs")).filter(|runs| is_ours(runs)).flat_map(inside);
     runs.filter(|(path, _)| is_ours(path)).filter_map(|(path, name)| Some((name.try_into().ok()?, path))).collect()
 }
 
-pub fn all(context: &Context) -> Vec<Status> {
-    directories(context).into_iter().filter_map(|(id, dir)| read(id, &dir)).collect()
+pub fn all(environ: &Environ) -> Vec<Status> {
+    directories(environ).into_iter().filter_map(|(id, dir)| read(id, &dir)).collect()
 }
 
-pub fn find(context: &Context, prefix: &str) -> Result<Option<Status>> {
+pub fn find(environ: &Environ, prefix: &str) -> Result<Option<Status>> {
     let matching =
-        directories(context).into_iter().filter(|(id, _)| !prefix.is_empty() && id.as_str().starts_with(prefix));
+        directories(environ).into_iter().filter(|(id, _)| !prefix.is_empty() && id.as_str().starts_with(prefix));
     let mut found: Vec<Status> = matching.filter_map(|(id, dir)| read(id, &dir)).collect();
     match found.iter().position(|status| status.run_id.as_str() == prefix) {
         Some(exact) => Ok(Some(found.swap_remove(exact))),

@@ -21,7 +21,7 @@ const REPAIR_SHOWS: Duration = Duration::from_secs(2);
 pub fn status(context: &Context, id: &str) -> Result<Status> {
     let run = match context.try_find(id)? {
         Some(run) => run,
-        None => match legacy::find(context, id)? {
+        None => match legacy::find(&context.environ, id)? {
             Some(status) => return Ok(status),
             None => context.find(id)?,
         },
@@ -181,7 +181,10 @@ pub fn list(context: &Context, filter: Filter) -> Result<Vec<Status>> {
     };
     if filter.legacy {
         all.extend(
-            legacy::all(context).into_iter().filter(|status| !context.home.run(&status.run_id).exists()).filter(wanted),
+            legacy::all(&context.environ)
+                .into_iter()
+                .filter(|status| !context.home.run(&status.run_id).exists())
+                .filter(wanted),
         );
     }
     all.sort_by_key(|status| std::cmp::Reverse(status.started_at));

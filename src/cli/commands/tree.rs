@@ -4,7 +4,7 @@ use crate::cli::args::{Fork, ForkContext, Format};
 use crate::cli::output::Output;
 use crate::cli::run::argument_text;
 use crate::model::error::Result;
-use crate::ops::{Context, family, fork, status};
+use crate::ops::{Context, control, family, fork, status};
 use crate::ui::tables;
 
 pub fn fork(context: &Context, args: &Fork, out: &mut Output) -> Result<()> {
@@ -53,7 +53,7 @@ pub fn inbox(
 }
 
 pub fn give_result(context: &Context, text: String, failed: bool, out: &mut Output) -> Result<()> {
-    match family::give_result(context, argument_text(context, text, "the result")?, failed)? {
+    match control::give_result(context, argument_text(context, text, "the result")?, failed)? {
         true => out.say("The result is recorded. Nothing more is needed, so stop here."),
         false => out.say("Nothing was recorded: a check or a set-up has no result, and passes by exiting 0."),
     }
