@@ -15,8 +15,8 @@ use crate::linux::{self, Process};
 use crate::lock::{self, Lock};
 use crate::resources::Resources;
 use crate::spawn::{self, Child, Role};
+use crate::sweep::{self, Sweep};
 use crate::sync::Changes;
-use crate::tree::{self, Sweep};
 
 /// Marks every process of an attempt, so that they can be found when its keeper is dead.
 pub const TOKEN_VARIABLE: &str = "COHORT_TOKEN";
@@ -66,12 +66,13 @@ pub struct Owner {
     pub bell: PathBuf,
     /// The least time between two rings for output.
     pub ring_every_ms: u64,
-    /// The arguments of the [`Role::Waker`] that runs whenever the lock is free.
-    pub wake: Vec<String>,
+    /// The arguments of the [`Role::Repair`] that runs whenever the lock is free.
+    #[serde(rename = "wake")]
+    pub repair: Vec<String>,
 }
 
-/// How a [`Role::Waker`] exits. Any other code means that it failed and should be tried later.
-pub mod wake_code {
+/// How a [`Role::Repair`] exits. Any other code means that it failed and should be tried later.
+pub mod repair_code {
     /// Nobody will come back for this attempt.
     pub const UNWANTED: u8 = 0;
     /// There is an owner again.
@@ -235,7 +236,7 @@ impl Attempt {
 
     /// A descriptor that polls as an error once the keeper has exited. `None` if it already has.
     pub fn lifeline(&self) -> Option<File> {
-        bell::rope(&self.bell_file())
+        bell::open_to_ring(&self.bell_file())
     }
 
     /// Asks a keeper on this host to end the process tree.
@@ -283,12 +284,12 @@ impl Attempt {
         let mark = format!("{TOKEN_VARIABLE}={}", started.token);
         let mut sweep = Sweep::new(grace);
         // One that was found as a descendant stays a target after its parent has died.
-        while !sweep.pass(&tree::below(|found| {
+        while !sweep.pass(&sweep::below(|found| {
             Some(found.process) == child
                 || sweep.has_signalled(found.process)
                 || linux::has_in_environment(found.process.pid, &mark)
         })) {
-            thread::sleep(tree::RESCAN);
+            thread::sleep(sweep::RESCAN);
         }
         sweep.swept(None)
     }

@@ -48,7 +48,7 @@ impl AsFd for Bell {
 }
 
 /// The ringing end, if anyone listens. Polling it reports an error once the listener is gone.
-pub fn rope(path: &Path) -> Option<File> {
+pub fn open_to_ring(path: &Path) -> Option<File> {
     OpenOptions::new().write(true).custom_flags(O_NONBLOCK).open(path).ok()
 }
 
@@ -57,18 +57,18 @@ pub fn ring(path: &Path) {
     send(path, b'.');
 }
 
-/// As [`ring`], through a rope that is already open.
-pub fn pull(rope: &File) {
-    send_through(rope, b'.');
+/// As [`ring`], through an end that is already open.
+pub fn ring_through(end: &File) {
+    send_through(end, b'.');
 }
 
 pub(crate) fn send(path: &Path, note: u8) {
-    if let Some(rope) = rope(path) {
-        send_through(&rope, note);
+    if let Some(end) = open_to_ring(path) {
+        send_through(&end, note);
     }
 }
 
-fn send_through(mut rope: &File, note: u8) {
+fn send_through(mut end: &File, note: u8) {
     // A full FIFO will wake its listener anyway.
-    let _ = rope.write(&[note]);
+    let _ = end.write(&[note]);
 }

@@ -18,8 +18,8 @@ pub mod spawn;
 pub mod sync;
 
 mod log;
-mod tree;
-mod vigil;
+mod sweep;
+mod watchdog;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

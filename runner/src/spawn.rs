@@ -29,8 +29,8 @@ pub const LOG_NAME: &str = "runner.log";
 pub enum Role {
     Supervisor,
     Keeper,
-    Waker,
-    Sentry,
+    Repair,
+    Watchdog,
 }
 
 impl Role {
@@ -38,13 +38,13 @@ impl Role {
         match self {
             Role::Supervisor => "__supervise",
             Role::Keeper => "__keep",
-            Role::Waker => "__wake",
-            Role::Sentry => "__sentry",
+            Role::Repair => "__wake",
+            Role::Watchdog => "__sentry",
         }
     }
 
     pub fn from_argument(argument: &[u8]) -> Option<Role> {
-        let all = [Role::Supervisor, Role::Keeper, Role::Waker, Role::Sentry];
+        let all = [Role::Supervisor, Role::Keeper, Role::Repair, Role::Watchdog];
         all.into_iter().find(|role| role.argument().as_bytes() == argument)
     }
 }

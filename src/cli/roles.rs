@@ -33,8 +33,8 @@ fn perform(role: Role) -> io::Result<u8> {
     };
     match role {
         Role::Keeper => runner::keeper::run(argument(2)?, handed).map(|()| 0),
-        Role::Waker => supervisor::wake(&run()?),
-        Role::Sentry => supervisor::sentry(&run()?).map(|()| 0),
+        Role::Repair => supervisor::repair(&run()?),
+        Role::Watchdog => supervisor::keep_watch(&run()?).map(|()| 0),
         Role::Supervisor => {
             tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
             // A submit starts its supervisor before the run is on disk, and closes this pipe once it is.

@@ -29,7 +29,8 @@ pub struct Plan {
     pub submitted: u64,
     pub site: Site,
     /// Stands for the submitter's project and parent, among whose runs `last` chooses.
-    pub circle: String,
+    #[serde(rename = "circle")]
+    pub submitter: String,
     pub umask: u32,
     pub nice: i32,
     /// Each resource limit's name, with its soft and hard values.

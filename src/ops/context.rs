@@ -146,8 +146,8 @@ impl Context {
         }
     }
 
-    pub fn circle(&self) -> Result<String> {
-        Ok(History::circle(project(self.cwd()?), self.caller().as_ref()))
+    pub fn submitter(&self) -> Result<String> {
+        Ok(History::submitter(project(self.cwd()?), self.caller().as_ref()))
     }
 
     /// The run that a full id, a unique prefix or `last` names.
@@ -168,7 +168,7 @@ impl Context {
         self.check_home()?;
         let history = self.home.history();
         if text == "last" {
-            return Ok(history.last(&self.circle()?));
+            return Ok(history.last(&self.submitter()?));
         }
         let Ok(id) = text.trim().to_lowercase().parse::<RunId>() else { return Ok(None) };
         let exact = self.home.run(&id);

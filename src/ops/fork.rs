@@ -17,8 +17,8 @@ use crate::model::plan::{self, AgentCall, Call, ForkContext, Node, Parent, Permi
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
 use crate::runtime;
-use crate::runtime::digest::{self, Digest};
 use crate::runtime::pin::Pinner;
+use crate::runtime::summary::{self, Summary};
 use crate::store::RunDir;
 
 /// How much of the parent's task, and of each of its last outputs, a brief holds.
@@ -192,7 +192,7 @@ fn briefing(context: &Context, forked: bool, worktree: bool, brief: &str) -> Str
 
 fn of_conversation(context: &Context) -> Origin {
     let Some((cli, session)) = context.conversation() else { return Origin::default() };
-    let model = session.file.as_ref().and_then(|file| digest::last_model(cli, file));
+    let model = session.file.as_ref().and_then(|file| summary::last_model(cli, file));
     let brief = session
         .file
         .as_ref()
@@ -238,10 +238,10 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
 fn live_session(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Session> {
     let launch = engine.in_flight().get(task.running().filter(|job| job.part == Part::Work)?)?;
     let runtime = engine.runtimes().get(task.spec.runtime()?)?;
-    let mut digest =
-        Digest::new(runtime, &launch.start, None, run.attempt(&launch.job).stdout(), run.sessions_dir(&task.id))?;
-    digest.catch_up(false, &Secrets::default()).ok()?;
-    digest.activity().session
+    let mut summary =
+        Summary::new(runtime, &launch.start, None, run.attempt(&launch.job).stdout(), run.sessions_dir(&task.id))?;
+    summary.catch_up(false, &Secrets::default()).ok()?;
+    summary.activity().session
 }
 
 fn brief(run: &RunDir, engine: &Engine) -> Result<String> {

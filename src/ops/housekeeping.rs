@@ -28,22 +28,22 @@ pub struct Removal {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Manner {
+pub struct Options {
     pub dry_run: bool,
     /// Give up unapplied changes, kept worktrees, undelivered notices and corrupt files.
     pub force: bool,
 }
 
-pub fn remove(context: &Context, runs: &[RunDir], manner: Manner) -> Result<Vec<Removal>> {
-    if !manner.dry_run {
+pub fn remove(context: &Context, runs: &[RunDir], options: Options) -> Result<Vec<Removal>> {
+    if !options.dry_run {
         context.prepare_home()?;
     }
     let removals = runs.iter().filter(|run| run.exists()).map(|run| {
-        let reason = remove_one(context, run, manner).unwrap_or_else(|error| Some(error.to_string()));
+        let reason = remove_one(context, run, options).unwrap_or_else(|error| Some(error.to_string()));
         Removal { run_id: run.id().clone(), removed: reason.is_none(), reason }
     });
     let removals = removals.collect();
-    if !manner.dry_run {
+    if !options.dry_run {
         runner::crash::around("remove.delete", || context.home.empty_trash())?;
     }
     Ok(removals)
@@ -64,7 +64,7 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
         .into_iter()
         .filter(|run| run.status().is_some() || super::status::observed(run).ended_at.is_none_or(|at| at <= cutoff))
         .collect();
-    let removals = remove(context, &old, Manner { dry_run, force: false })?;
+    let removals = remove(context, &old, Options { dry_run, force: false })?;
     if !dry_run && removals.iter().any(|removal| removal.removed) {
         context.home.history().rebuild(&context.home.lock_queue()?)?;
     }
@@ -72,18 +72,18 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
 }
 
 /// Returns the reason if the run is kept.
-fn remove_one(context: &Context, run: &RunDir, manner: Manner) -> Result<Option<String>> {
+fn remove_one(context: &Context, run: &RunDir, options: Options) -> Result<Option<String>> {
     let engine = run.load();
     if let Err(LoadError::TooNew(cause)) = &engine {
         return Ok(Some(cause.clone()));
     }
     let requests = run.requests_filed();
     let obstacle = in_use(run, engine.as_ref().ok())?.or_else(|| match &engine {
-        _ if manner.force => None,
+        _ if options.force => None,
         Ok(engine) => holds_work(context, run, engine),
         Err(error) => Some(format!("it cannot be read ({error}); `cohort rm --force` removes it")),
     });
-    if obstacle.is_some() || manner.dry_run {
+    if obstacle.is_some() || options.dry_run {
         return Ok(obstacle);
     }
     // A supervisor that has published the final status is about to leave.

@@ -13,8 +13,8 @@ use crate::model::error::Result;
 use crate::model::fact::Start;
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::text;
-use crate::runtime::digest::Lines;
 use crate::runtime::event::Event;
+use crate::runtime::summary::Lines;
 use crate::runtime::{self, Parser};
 use crate::store::{RunDir, Stamp};
 

@@ -22,7 +22,7 @@ pub fn of(run: &RunDir, status: &Status) -> RunResult {
 pub fn write_output(run: &RunDir, status: &Status, out: &mut dyn Write) -> io::Result<()> {
     match run.result().filter(|_| status.state.has_ended()).and_then(|result| result.output_file).map(File::open) {
         Some(Ok(mut file)) => io::copy(&mut file, out).map(drop),
-        _ if reconcile::is_condemned(status) => Ok(()),
+        _ if reconcile::was_given_up(status) => Ok(()),
         // The path in the result is stale if the state directory was moved.
         _ => run.write_output(&run.load()?.final_output(), out),
     }

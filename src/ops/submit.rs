@@ -219,7 +219,7 @@ pub(super) fn assemble(
         run_id: RunId::random(|below| fastrand::usize(..below)),
         submitted: runner::now_nanos(),
         site: Site::default(),
-        circle: context.circle().unwrap_or_default(),
+        submitter: context.submitter().unwrap_or_default(),
         umask: context.umask,
         nice: context.resources.nice,
         rlimits: context.resources.limits.clone(),

@@ -138,6 +138,6 @@ pub fn outcome(run: &RunDir) -> Option<State> {
 }
 
 /// Whether a status was written for a run that could not be supervised.
-pub fn is_condemned(status: &Status) -> bool {
+pub fn was_given_up(status: &Status) -> bool {
     matches!(status.cause.reason, Some(Reason::Corrupt | Reason::Supervisor))
 }

@@ -4,7 +4,7 @@
 //! looks without the run's lock, and takes that only to hand it to a supervisor, who looks again.
 //! So a held lock always means that someone will read the requests.
 
-mod condemn;
+mod give_up;
 mod inspect;
 mod relay;
 pub mod site;
@@ -17,7 +17,7 @@ use runner::lock::Lock;
 use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
-pub use self::inspect::{Due, Finding, closed, inspect, is_condemned, outcome};
+pub use self::inspect::{Due, Finding, closed, inspect, outcome, was_given_up};
 pub use self::relay::{watch_older_holders, watch_older_runs};
 use crate::model::fact::Request;
 use crate::model::id::RunId;
@@ -62,7 +62,7 @@ pub fn repair_alone(run: &RunDir) -> io::Result<Finding> {
             return start_supervisor(run, lock).map(|()| finding);
         }
     };
-    condemn::condemn(run, lock, &fault)?;
+    give_up::fail_run(run, lock, &fault)?;
     Ok(Finding::Due(Due::Corrupt(fault.error)))
 }
 

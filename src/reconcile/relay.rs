@@ -1,7 +1,7 @@
 //! Stands in for the first release, whose supervisors free slots and end dependencies, but cannot
 //! start the supervisor of a run in a later format that waited for that.
 //!
-//! So while a run waits, a sentry of this release watches each run of format 1 that is at work.
+//! So while a run waits, a watchdog of this release watches each run of format 1 that is at work.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -31,5 +31,5 @@ fn watch(run: &RunDir) -> io::Result<()> {
     let Some(only_one) = Lock::try_take(&run.relay_lock())? else { return Ok(()) };
     let log = durable::append(&run.log_file())?;
     let stdio = [Some(only_one.as_fd()), None, Some(log.as_fd())];
-    crash::around("reconcile.relay", || spawn::own(Role::Sentry, &run.arguments(), stdio)).map(drop)
+    crash::around("reconcile.relay", || spawn::own(Role::Watchdog, &run.arguments(), stdio)).map(drop)
 }

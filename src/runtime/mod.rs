@@ -4,10 +4,10 @@
 
 mod claude;
 mod codex;
-pub mod digest;
 pub mod event;
 mod pi;
 pub mod pin;
+pub mod summary;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -14,7 +14,7 @@ use crate::model::id::RunId;
 use crate::model::plan::{Parent, Plan};
 
 const BLOCK: u64 = 8 << 10;
-/// The circle of a run whose plan could not be read when the index was rebuilt, as by an older release.
+/// The submitter of a run whose plan could not be read when the index was rebuilt, as by an older release.
 const UNKNOWN: &str = "-";
 
 pub struct History<'a> {
@@ -28,13 +28,13 @@ impl History<'_> {
     }
 
     /// Tells apart the runs that `last` chooses among.
-    pub fn circle(project: &Path, parent: Option<&Parent>) -> String {
+    pub fn submitter(project: &Path, parent: Option<&Parent>) -> String {
         digest::of_bytes(serde_json::json!([project.to_string_lossy(), parent]).to_string().as_bytes())[..8].to_owned()
     }
 
     /// The line feed comes first, so that a torn line does not spoil the next.
     fn line(plan: &Plan) -> String {
-        format!("\n{} {}", plan.run_id, plan.circle)
+        format!("\n{} {}", plan.run_id, plan.submitter)
     }
 
     /// This does not sync. A run stays in `active/` until [`History::sync`] has been called for it.
@@ -50,11 +50,11 @@ impl History<'_> {
     }
 
     pub fn rebuild(&self, _: &QueueLock) -> io::Result<()> {
-        let lines = self.scan()?.into_iter().rev().map(|(id, circle)| format!("\n{id} {circle}"));
+        let lines = self.scan()?.into_iter().rev().map(|(id, submitter)| format!("\n{id} {submitter}"));
         durable::replace(&self.path, lines.collect::<String>().as_bytes())
     }
 
-    /// Every run with its circle, newest first, from the runs themselves.
+    /// Every run with its submitter, newest first, from the runs themselves.
     fn scan(&self) -> io::Result<Vec<(RunId, String)>> {
         self.scan_except(&HashSet::new())
     }
@@ -63,7 +63,7 @@ impl History<'_> {
         let describe = |id: RunId| {
             let run = self.home.run(&id);
             match run.plan() {
-                Ok(plan) => (plan.submitted, id, plan.circle),
+                Ok(plan) => (plan.submitted, id, plan.submitter),
                 Err(_) => {
                     (run.status().map_or(0, |status| status.started_at.saturating_mul(1_000_000)), id, UNKNOWN.into())
                 }
@@ -72,10 +72,10 @@ impl History<'_> {
         let mut runs: Vec<_> =
             self.home.all_runs()?.into_iter().filter(|id| !known.contains(id)).map(describe).collect();
         runs.sort_by(|a, b| b.cmp(a));
-        Ok(runs.into_iter().map(|(_, id, circle)| (id, circle)).collect())
+        Ok(runs.into_iter().map(|(_, id, submitter)| (id, submitter)).collect())
     }
 
-    /// The indexed runs with their circles, newest first, read only as far as they are wanted.
+    /// The indexed runs with their submitters, newest first, read only as far as they are wanted.
     pub fn newest(&self) -> impl Iterator<Item = (RunId, String)> + use<> {
         let file = File::open(&self.path).ok();
         let mut unread = file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |file| file.len());
@@ -93,15 +93,16 @@ impl History<'_> {
             }
         });
         lines.filter_map(|line| {
-            line.split_once(' ').and_then(|(id, circle)| Some((id.parse().ok()?, circle.to_owned())))
+            line.split_once(' ').and_then(|(id, submitter)| Some((id.parse().ok()?, submitter.to_owned())))
         })
     }
 
-    /// The newest run of a circle.
-    pub fn last(&self, circle: &str) -> Option<RunDir> {
+    /// The newest run of a submitter.
+    pub fn last(&self, submitter: &str) -> Option<RunDir> {
         let member = |(id, noted): (RunId, String)| {
             let run = self.home.run(&id);
-            let is_member = noted == circle || noted == UNKNOWN && run.plan().is_ok_and(|plan| plan.circle == circle);
+            let is_member =
+                noted == submitter || noted == UNKNOWN && run.plan().is_ok_and(|plan| plan.submitter == submitter);
             (is_member && run.exists()).then_some(run)
         };
         self.newest().find_map(member).or_else(|| self.scan().ok()?.into_iter().find_map(member))

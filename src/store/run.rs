@@ -89,7 +89,7 @@ impl RunDir {
         [self.home.root().to_string_lossy().into_owned(), self.id.to_string()]
     }
 
-    /// Held by the sentry that stands in for a supervisor of the first release.
+    /// Held by the watchdog that stands in for a supervisor of the first release.
     pub fn relay_lock(&self) -> PathBuf {
         self.path.join("relay.lock")
     }

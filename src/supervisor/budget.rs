@@ -48,6 +48,6 @@ impl Supervisor<'_> {
             return run.status().map(|status| status.totals.usage()).unwrap_or_default();
         }
         self.engine.spent()
-            + self.watched.values().flat_map(|watched| &watched.live.activity).map(|activity| activity.usage).sum()
+            + self.followed.values().flat_map(|followed| &followed.live.activity).map(|activity| activity.usage).sum()
     }
 }

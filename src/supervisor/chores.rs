@@ -67,10 +67,10 @@ impl Chores {
             && let Some((subject, work)) = self.waiting.pop_front()
         {
             // Opened now, since the state directory could be away by then.
-            let (sender, rope) = (self.sender.clone(), bell::rope(&self.bell));
+            let (sender, bell_end) = (self.sender.clone(), bell::open_to_ring(&self.bell));
             thread::Builder::new().spawn(move || {
                 let _ = sender.send((subject, work()));
-                rope.inspect(bell::pull);
+                bell_end.inspect(bell::ring_through);
             })?;
         }
         Ok(())

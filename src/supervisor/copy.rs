@@ -11,7 +11,7 @@ use nix::fcntl::OFlag;
 use runner::{crash, durable, sync};
 
 use super::Supervisor;
-use super::prompt::{self, Setback};
+use super::prompt::{self, StepError};
 use crate::engine::{Engine, Source, TaskRun};
 use crate::model::fact::{Ending, Verdict};
 use crate::model::id::{JobId, StepId};
@@ -27,7 +27,7 @@ pub fn writers(engine: &Engine) -> HashMap<PathBuf, StepId> {
 
 impl Supervisor<'_> {
     /// Writes the copy, unless an agent has written that file itself.
-    pub(super) fn copy_output(&mut self, task: &TaskRun, job: &JobId, verdict: &mut Verdict) -> Result<(), Setback> {
+    pub(super) fn copy_output(&mut self, task: &TaskRun, job: &JobId, verdict: &mut Verdict) -> Result<(), StepError> {
         let output = verdict.output.filter(|_| verdict.ending == Ending::Complete);
         let Some((output, mut path)) = output.zip(self.output_path(task)?) else { return Ok(()) };
         // Only now can it be seen that two items of a fan-out give one path.

@@ -9,8 +9,8 @@ use nix::sys::signal::Signal;
 use runner::attempt::{Exit, Interrupt, Outcome};
 use runner::{crash, durable};
 
-use super::prompt::Setback;
-use super::watch::Watched;
+use super::follow::Followed;
+use super::prompt::StepError;
 use super::{Supervisor, schema};
 use crate::backend::End;
 use crate::engine::{Live, Source, TaskRun};
@@ -34,16 +34,16 @@ fn reported(text: &str) -> Fault {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn judge(&mut self, mut watched: Watched, end: End) -> io::Result<()> {
-        let job = watched.launch.job.clone();
+    pub(super) fn judge(&mut self, mut followed: Followed, end: End) -> io::Result<()> {
+        let job = followed.launch.job.clone();
         let mut verdict =
-            Verdict { ended_at: Some(runner::now()), remote: watched.live.remote.take(), ..Verdict::default() };
+            Verdict { ended_at: Some(runner::now()), remote: followed.live.remote.take(), ..Verdict::default() };
         verdict.remote.iter_mut().for_each(|remote| (remote.state, remote.reason) = (None, None));
         // A request that was filed before the job ended bears on its verdict.
         self.read_requests()?;
         let mut exit = None;
         verdict.ending = match end {
-            End::Void => match self.after_void(&job, watched.is_stopping())? {
+            End::Void => match self.after_void(&job, followed.is_stopping())? {
                 Some(ending) => ending,
                 None => return self.record(Fact::Voided { job }),
             },
@@ -62,7 +62,7 @@ impl Supervisor<'_> {
                 verdict.ending.spoil(reported(objection));
             }
             match job.part {
-                Part::Work => self.judge_work(&task, &mut watched, exit.as_deref(), &mut verdict)?,
+                Part::Work => self.judge_work(&task, &mut followed, exit.as_deref(), &mut verdict)?,
                 Part::Verify => {
                     blame(&mut verdict.ending, "verify", task.spec.options.verify.as_deref(), Some(Reason::Verify))
                 }
@@ -84,10 +84,10 @@ impl Supervisor<'_> {
         if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
             fault.error = self.secrets.gist(&fault.error, 2000);
         }
-        self.guards.finished(self.run.attempt(&job));
-        watched.has_ended = true;
-        watched.live = Live { activity: verdict.agent.clone(), ..Live::default() };
-        self.watched.insert(job.clone(), watched);
+        self.watchdogs.finished(self.run.attempt(&job));
+        followed.has_ended = true;
+        followed.live = Live { activity: verdict.agent.clone(), ..Live::default() };
+        self.followed.insert(job.clone(), followed);
         self.conclude(job, verdict)
     }
 
@@ -184,17 +184,17 @@ impl Supervisor<'_> {
     fn judge_work(
         &mut self,
         task: &TaskRun,
-        watched: &mut Watched,
+        followed: &mut Followed,
         exit: Option<&Exit>,
         verdict: &mut Verdict,
     ) -> io::Result<()> {
-        let job = watched.launch.job.clone();
+        let job = followed.launch.job.clone();
         let exit = exit.filter(|exit| !matches!(exit.outcome, Outcome::NotStarted(_) | Outcome::Changed(_)));
         let stdout = exit
             .map(|exit| if exit.stdout.cut + exit.stdout.unwritten > 0 { Output::CutStdout } else { Output::Stdout });
         let mut answer = None;
-        if watched.digest.is_some() {
-            answer = self.judge_events(watched, exit, verdict)?;
+        if followed.summary.is_some() {
+            answer = self.judge_events(followed, exit, verdict)?;
         } else if task.spec.agent().is_some() {
             verdict.agent = Some(Activity {
                 usage: Usage::new(Tokens::default(), exit.is_none().then_some(0.0)),
@@ -255,9 +255,11 @@ impl Supervisor<'_> {
         }
         match self.copy_output(task, &job, verdict) {
             Ok(()) => {}
-            Err(Setback::Storage(error)) => return Err(error),
+            Err(StepError::Storage(error)) => return Err(error),
             // The work is done and its output is safe, so this is no reason to do it again.
-            Err(Setback::Step(fault)) => verdict.notes.push(format!("its output could not be copied: {}", fault.error)),
+            Err(StepError::Step(fault)) => {
+                verdict.notes.push(format!("its output could not be copied: {}", fault.error))
+            }
         }
         Ok(())
     }
@@ -265,13 +267,13 @@ impl Supervisor<'_> {
     /// Lets an agent's events overrule its exit, and returns its answer if it is complete.
     fn judge_events(
         &self,
-        watched: &mut Watched,
+        followed: &mut Followed,
         exit: Option<&Exit>,
         verdict: &mut Verdict,
     ) -> io::Result<Option<String>> {
-        let Some(digest) = &mut watched.digest else { return Ok(None) };
-        digest.catch_up(true, &self.secrets)?;
-        let activity = Activity { current_tool: None, last_output: None, ..digest.activity() };
+        let Some(summary) = &mut followed.summary else { return Ok(None) };
+        summary.catch_up(true, &self.secrets)?;
+        let activity = Activity { current_tool: None, last_output: None, ..summary.activity() };
         if let Some(file) = activity
             .session
             .as_ref()
@@ -286,10 +288,10 @@ impl Supervisor<'_> {
             verdict.notes.push("usage that was reported in the cut part of its log is not counted".into());
         }
 
-        let (finished, retrying) = (digest.sum().finished, digest.sum().retrying.clone());
+        let (finished, retrying) = (summary.sum().finished, summary.sum().retrying.clone());
         let exited_by_itself = exit.interrupt.is_none() && matches!(exit.outcome, Outcome::Code(_));
         let mut answer = None;
-        verdict.ending = match (digest.take_outcome(), std::mem::take(&mut verdict.ending)) {
+        verdict.ending = match (summary.take_outcome(), std::mem::take(&mut verdict.ending)) {
             (Some(Ok(text)), ending) if finished && (ending == Ending::Complete || !exited_by_itself) => {
                 verdict.notes.extend(
                     (!exited_by_itself)
@@ -304,14 +306,14 @@ impl Supervisor<'_> {
                 Ending::Failed(fault)
             }
             (_, Ending::Stopped) => {
-                retrying.filter(|_| watched.launch.has_fallback).map_or(Ending::Stopped, Ending::Failed)
+                retrying.filter(|_| followed.launch.has_fallback).map_or(Ending::Stopped, Ending::Failed)
             }
             (_, Ending::Complete) => Ending::Failed(Fault::provider(
                 Class::CutOff,
                 "it exited without a final answer: its events were cut off",
             )),
             (_, Ending::Failed(fault)) if fault.reason == Reason::Exit => {
-                let stderr = store::tail(&self.run.attempt(&watched.launch.job).stderr(), 2000);
+                let stderr = store::tail(&self.run.attempt(&followed.launch.job).stderr(), 2000);
                 let said =
                     stderr.lines().rfind(|line| line.to_lowercase().contains("error")).or(stderr.lines().next_back());
                 failed(

@@ -7,7 +7,7 @@ use runner::{crash, environ};
 
 use super::Supervisor;
 use super::chores::Subject;
-use super::prompt::Setback;
+use super::prompt::StepError;
 use crate::model::fact::{Fact, Launch};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
@@ -31,11 +31,11 @@ impl Supervisor<'_> {
                 if begun { Ok(()) } else { crash::around("supervisor.prepare", || self.prepare(&launch, &attempt)) };
             match prepared {
                 Ok(()) => self.record(Fact::Launched(launch.clone())).map(|()| ready.push((launch, begun)))?,
-                Err(Setback::Step(fault)) if job.part != Part::Notice => {
+                Err(StepError::Step(fault)) if job.part != Part::Notice => {
                     self.record(Fact::Refused { step: job.step, fault })?
                 }
-                Err(Setback::Step(fault)) => return Err(io::Error::other(fault.error)),
-                Err(Setback::Storage(error)) => return Err(error),
+                Err(StepError::Step(fault)) => return Err(io::Error::other(fault.error)),
+                Err(StepError::Storage(error)) => return Err(error),
             }
         }
         if !ready.is_empty() {
@@ -48,7 +48,7 @@ impl Supervisor<'_> {
             } else {
                 self.backend.start(&launch.job, slurm.as_ref())?
             };
-            self.watch(launch, lifeline);
+            self.follow(launch, lifeline);
         }
         Ok(())
     }

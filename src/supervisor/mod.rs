@@ -7,7 +7,7 @@ mod budget;
 mod chores;
 mod copy;
 mod events;
-mod guard;
+mod follow;
 mod judge;
 mod launch;
 mod orders;
@@ -18,7 +18,7 @@ mod schema;
 mod sleep;
 mod slots;
 mod trees;
-mod watch;
+mod watchdogs;
 mod workshop;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -33,15 +33,15 @@ use runner::resources::Resources;
 use runner::{durable, resources};
 use tracing::{error, info, warn};
 
-pub use self::guard::{sentry, wake};
+pub use self::watchdogs::{keep_watch, repair};
 
 use self::chores::{Chores, Subject};
-use self::guard::Guards;
+use self::follow::Followed;
 use self::publish::Publisher;
 use self::schema::Validators;
 use self::sleep::Sleeper;
 use self::slots::Slots;
-use self::watch::Watched;
+use self::watchdogs::Watchdogs;
 use self::workshop::GitLock;
 use crate::backend::Backend;
 use crate::engine::{Action, Engine, expand};
@@ -62,10 +62,10 @@ pub fn supervise(run: &RunDir, lock: Lock) -> io::Result<()> {
     info!(pid = std::process::id(), "supervising");
     let (mut stalled, starts) = (false, run.failed_starts());
     // They outlast each try, or every try would leave a process of its own.
-    let mut guards = Guards::new(run);
+    let mut watchdogs = Watchdogs::new(run);
     let outcome = loop {
         // Whatever was not recorded is decided again from what was.
-        match Supervisor::open(run, &mut guards).and_then(Supervisor::run) {
+        match Supervisor::open(run, &mut watchdogs).and_then(Supervisor::run) {
             Err(cause) if durable::is_transient(&cause) => {
                 if !std::mem::replace(&mut stalled, true) {
                     warn!("trying until this passes: {}", resources::explain(&cause));
@@ -130,9 +130,9 @@ struct Supervisor<'a> {
     engine: Engine,
     journal: Journal,
     backend: Backend,
-    watched: BTreeMap<JobId, Watched>,
+    followed: BTreeMap<JobId, Followed>,
     sleeper: Sleeper,
-    guards: &'a mut Guards,
+    watchdogs: &'a mut Watchdogs,
     chores: Chores,
     git_lock: GitLock,
     /// An earlier supervisor may have been making a tree.
@@ -168,7 +168,7 @@ impl Turn {
 }
 
 impl<'a> Supervisor<'a> {
-    fn open(run: &RunDir, guards: &'a mut Guards) -> io::Result<Supervisor<'a>> {
+    fn open(run: &RunDir, watchdogs: &'a mut Watchdogs) -> io::Result<Supervisor<'a>> {
         // Listen first and read second, so that nothing slips in between.
         let sleeper = Sleeper::new(&run.bell_file())?;
         let (engine, journal) = run.open_journal()?;
@@ -180,8 +180,8 @@ impl<'a> Supervisor<'a> {
         let mut supervisor = Supervisor {
             run: run.clone(),
             backend: Backend::new(run, Duration::from_millis(plan.limits.stop_grace)),
-            watched: BTreeMap::new(),
-            guards,
+            followed: BTreeMap::new(),
+            watchdogs,
             chores: Chores::new(run.bell_file()),
             git_lock: GitLock::default(),
             may_have_strays: true,
@@ -240,19 +240,19 @@ impl<'a> Supervisor<'a> {
             if self.chores.can_begin() {
                 // What is done to a tree must rest on facts that are on disk.
                 self.commit()?;
-                self.guards.arrange(self.backend.has_local_keeper());
+                self.watchdogs.arrange(self.backend.has_local_keeper());
                 self.chores.begin()?;
             }
 
             let progressed = self.engine.revision() != before;
-            let is_idle = !progressed && self.watched.is_empty() && self.chores.is_idle();
+            let is_idle = !progressed && self.followed.is_empty() && self.chores.is_idle();
             if is_idle && (turn.parked || self.engine.rest().is_some()) {
                 return self.leave();
             }
             // A fact that starts nothing can share the next turn's sync.
             if !progressed {
                 self.commit()?;
-                self.guards.arrange(self.backend.has_local_keeper());
+                self.watchdogs.arrange(self.backend.has_local_keeper());
             }
             turn.wake_by(self.publish_progress()?);
             if !progressed {
@@ -288,7 +288,7 @@ impl<'a> Supervisor<'a> {
     /// Adds a fact. Nothing outside this process may depend on it before [`Supervisor::commit`].
     fn record(&mut self, fact: Fact) -> io::Result<()> {
         if let Fact::Judged { job, .. } = &fact {
-            self.watched.remove(job);
+            self.followed.remove(job);
         }
         let entry = Entry { at: runner::now(), fact };
         self.journal.add_fact(&entry)?;
@@ -417,7 +417,7 @@ impl<'a> Supervisor<'a> {
             self.run.delete_env(self.engine.requests())?;
             reconcile::retire(&self.run, self.engine.requests())?;
         }
-        self.guards.dismiss();
+        self.watchdogs.dismiss();
         if self.engine.state() == State::Queued {
             reconcile::watch_older_holders(self.run.home());
         }

@@ -9,7 +9,7 @@ use runner::sync::Changes;
 use runner::{durable, environ};
 
 use super::Supervisor;
-use super::prompt::Setback;
+use super::prompt::StepError;
 use super::relocate::{self, Relocation};
 use crate::engine::TaskRun;
 use crate::model::fact::Launch;
@@ -26,7 +26,7 @@ use crate::worktree::{self, checkout};
 const NOTICE_TIMEOUT: Millis = 60_000;
 
 impl Supervisor<'_> {
-    pub(super) fn prepare(&self, launch: &Launch, attempt: &Attempt) -> Result<(), Setback> {
+    pub(super) fn prepare(&self, launch: &Launch, attempt: &Attempt) -> Result<(), StepError> {
         let id = &launch.job;
         durable::remove_tree(attempt.dir())?;
         durable::make_dirs(attempt.dir())?;
@@ -62,7 +62,7 @@ impl Supervisor<'_> {
                 lock: run.lock_file(),
                 bell: run.bell_file(),
                 ring_every_ms: 1000,
-                wake: run.arguments().into(),
+                repair: run.arguments().into(),
             }),
         }
     }
@@ -83,7 +83,7 @@ impl Supervisor<'_> {
         Ok(job)
     }
 
-    fn step_job(&self, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<Job, Setback> {
+    fn step_job(&self, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<Job, StepError> {
         let (id, options) = (&launch.job, &task.spec.options);
         let (chain_dir, scratch) = (self.run.chain_dir(), self.run.scratch_dir(&id.step));
         durable::make_dirs(&chain_dir)?;
@@ -159,7 +159,7 @@ impl Supervisor<'_> {
     }
 
     /// A template as an argument or a variable. Another step's words are data, and are never relocated.
-    fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, Setback> {
+    fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
         let word = self.render_word(template, task)?;
         Ok(if word == template { self.relocate(&word, task) } else { word })
     }
@@ -210,7 +210,7 @@ impl Supervisor<'_> {
         job.required = unmoved.map(|file| (file.path.clone(), file.sha256.clone())).collect();
     }
 
-    fn add_work(&self, job: &mut Job, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<(), Setback> {
+    fn add_work(&self, job: &mut Job, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<(), StepError> {
         job.keep_processes = task.spec.options.keep_processes;
         // A path that cannot be worked out should fail the step before it costs anything.
         self.output_path(task)?;
@@ -242,7 +242,7 @@ impl Supervisor<'_> {
         task: &TaskRun,
         call: &AgentCall,
         runtime: &Runtime,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let id = &launch.job;
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let system_prompt = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).map(String::as_str);

@@ -23,23 +23,23 @@ const LONGEST_WORD: u64 = (128 << 10) - 256;
 const CARRY_ON: &str = "Your last turn was interrupted. Check what is already done, finish the task above, and give your full final answer.";
 
 /// Why a job could not be prepared.
-pub enum Setback {
+pub enum StepError {
     /// The step fails.
     Step(Fault),
     /// The supervisor cannot go on just now.
     Storage(io::Error),
 }
 
-impl From<Fault> for Setback {
-    fn from(fault: Fault) -> Setback {
-        Setback::Step(fault)
+impl From<Fault> for StepError {
+    fn from(fault: Fault) -> StepError {
+        StepError::Step(fault)
     }
 }
 
-impl From<io::Error> for Setback {
-    fn from(error: io::Error) -> Setback {
+impl From<io::Error> for StepError {
+    fn from(error: io::Error) -> StepError {
         match error.kind() {
-            _ if durable::is_transient(&error) => Setback::Storage(error),
+            _ if durable::is_transient(&error) => StepError::Storage(error),
             ErrorKind::FileTooLarge => Fault::new(Reason::SizeLimit, error).into(),
             _ => Fault::new(Reason::Storage, error).into(),
         }
@@ -94,7 +94,7 @@ pub fn word(bytes: Vec<u8>) -> Result<String, Fault> {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn render(&self, template: &str, task: &TaskRun, out: &mut dyn Write) -> Result<(), Setback> {
+    pub(super) fn render(&self, template: &str, task: &TaskRun, out: &mut dyn Write) -> Result<(), StepError> {
         let (engine, step) = (&self.engine, &task.id);
         let item_name = engine.fan_out(step).map(|expand| expand.item.as_str());
         for piece in template::split(template, Scope { item: item_name, in_loop: engine.is_in_loop(step) }) {
@@ -130,7 +130,7 @@ impl Supervisor<'_> {
     }
 
     /// A template as an argument or a variable.
-    pub(super) fn render_word(&self, template: &str, task: &TaskRun) -> Result<String, Setback> {
+    pub(super) fn render_word(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
         let mut out = Capped { bytes: Vec::new(), limit: LONGEST_WORD, refusal: word_too_long() };
         self.render(template, task, &mut out)?;
         Ok(word(out.bytes)?)
@@ -155,7 +155,7 @@ impl Supervisor<'_> {
     }
 
     /// Where `output:` wants a copy.
-    pub(super) fn output_path(&self, task: &TaskRun) -> Result<Option<PathBuf>, Setback> {
+    pub(super) fn output_path(&self, task: &TaskRun) -> Result<Option<PathBuf>, StepError> {
         let Some(template) = &task.spec.options.output else { return Ok(None) };
         let path = PathBuf::from(self.render_word(template, task)?);
         // Only the chain's author may point outside the chain directory, and not a value put into the path.
@@ -187,7 +187,7 @@ impl Supervisor<'_> {
         task: &TaskRun,
         call: &AgentCall,
         preamble: Option<&str>,
-    ) -> Result<Vec<u8>, Setback> {
+    ) -> Result<Vec<u8>, StepError> {
         let limits = &self.plan.limits;
         let mut out = Capped {
             bytes: Vec::new(),
@@ -215,7 +215,7 @@ impl Supervisor<'_> {
         Ok(out.bytes)
     }
 
-    fn add_instructions(&self, task: &TaskRun, call: &AgentCall, out: &mut Capped) -> Result<(), Setback> {
+    fn add_instructions(&self, task: &TaskRun, call: &AgentCall, out: &mut Capped) -> Result<(), StepError> {
         let chain_dir = self.run.chain_dir();
         if !call.reads.is_empty() {
             write!(out, "\n\nRead these files first:")?;

@@ -65,7 +65,7 @@ impl Supervisor<'_> {
         self.engine.status(&Surroundings {
             now: runner::now(),
             pid: Some(std::process::id() as i32),
-            live: self.watched.iter().map(|(job, watched)| (job, &watched.live)).collect(),
+            live: self.followed.iter().map(|(job, followed)| (job, &followed.live)).collect(),
             children: self.publisher.children.clone(),
         })
     }
@@ -86,14 +86,14 @@ impl Supervisor<'_> {
         let (now, publisher) = (Instant::now(), &mut self.publisher);
         let stale_since = *publisher.stale_since.get_or_insert(now);
         let pids_due = self
-            .watched
+            .followed
             .values()
-            .any(|watched| !watched.has_ended && watched.live.pid.is_none() && watched.live.remote.is_none());
+            .any(|followed| !followed.has_ended && followed.live.pid.is_none() && followed.live.remote.is_none());
         match publisher.not_before.max(if pids_due { stale_since + PATIENCE } else { now }) {
             due if due > now => Ok(Some(due)),
             _ => {
                 // Whoever reads the pid may kill it.
-                self.guards.arrange(self.backend.has_local_keeper());
+                self.watchdogs.arrange(self.backend.has_local_keeper());
                 self.publish_now().map(|()| None)
             }
         }

@@ -28,7 +28,7 @@ impl Supervisor<'_> {
 
     /// Brings the steps' tickets up to date, and returns those of `launches` that may go ahead.
     pub(super) fn claim_slots(&mut self, mut launches: Vec<Launch>) -> io::Result<Vec<Launch>> {
-        let running = self.watched.keys().map(|job| (job, true));
+        let running = self.followed.keys().map(|job| (job, true));
         let jobs = launches
             .iter()
             .map(|launch| (&launch.job, false))

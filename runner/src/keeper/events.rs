@@ -18,7 +18,7 @@ use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
 use crate::bell::{self, Bell};
 use crate::linux;
 use crate::log::Log;
-use crate::vigil::Vigil;
+use crate::watchdog::Watchdog;
 
 const CHUNK: usize = 256 << 10;
 /// How often a full disk is tried again, and how often a remote keeper looks for its stop file.
@@ -30,7 +30,7 @@ pub struct Events {
     signals: SignalFd,
     bell: Option<Bell>,
     owner: Option<Owner>,
-    vigil: Option<Vigil>,
+    watchdog: Option<Watchdog>,
     stop_file: Option<PathBuf>,
     main: Option<i32>,
     outcome: Option<Outcome>,
@@ -45,13 +45,13 @@ pub struct Events {
 
 impl Events {
     pub fn new(attempt: &Attempt, owner: Option<Owner>, bell: Option<Bell>) -> io::Result<Events> {
-        // Blocked before the vigil's thread exists, so that it inherits the mask.
+        // Blocked before the watchdog's thread exists, so that it inherits the mask.
         let mask = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
         mask.thread_block()?;
         Ok(Events {
             signals: SignalFd::with_flags(&mask, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
             bell,
-            vigil: owner.clone().map(Vigil::begin).transpose()?,
+            watchdog: owner.clone().map(Watchdog::begin).transpose()?,
             stop_file: owner.is_none().then(|| attempt.stop_file()),
             owner,
             main: None,
@@ -82,11 +82,11 @@ impl Events {
         let ring_at = self.unannounced.then(|| self.last_ring + self.ring_every());
         let behind = self.outputs.iter().flat_map(|output| &output.log).any(Log::is_behind);
         let tick = (behind || self.stop_file.is_some()).then(|| Instant::now() + SLOW_TICK);
-        let look_at = self.vigil.as_ref().and_then(Vigil::look_at);
+        let look_at = self.watchdog.as_ref().and_then(Watchdog::look_at);
         let deadline = [deadline, ring_at, tick, look_at].into_iter().flatten().min();
 
         let pipe = |index: usize| self.outputs.get(index)?.pipe.as_ref().map(File::as_fd);
-        let alarm = self.vigil.as_ref().map(Vigil::alarm);
+        let alarm = self.watchdog.as_ref().map(Watchdog::alarm);
         let sources = [pipe(0), pipe(1), Some(self.signals.as_fd()), self.bell.as_ref().map(Bell::as_fd), alarm];
         let mut polled: Vec<PollFd> = sources.iter().flatten().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
@@ -108,8 +108,8 @@ impl Events {
         if bell || self.stop_file.is_some() {
             self.read_requests();
         }
-        if let Some(vigil) = &mut self.vigil {
-            vigil.attend(alarm);
+        if let Some(watchdog) = &mut self.watchdog {
+            watchdog.attend(alarm);
         }
         if ring_at.is_some_and(|at| at <= Instant::now()) {
             self.ring();
@@ -170,12 +170,12 @@ impl Events {
                     if self.main.take_if(|main| *main == pid).is_some() {
                         self.outcome = code.map(Outcome::Code).or(status.terminating_signal().map(Outcome::Signal));
                     }
-                    self.vigil.iter_mut().for_each(|vigil| vigil.reaped(Pid::from_raw(pid), code));
+                    self.watchdog.iter_mut().for_each(|watchdog| watchdog.reaped(Pid::from_raw(pid), code));
                 }
                 other => break self.has_children = other.is_ok(),
             }
         }
-        if self.vigil.take_if(|vigil| vigil.is_unwanted()).is_some() {
+        if self.watchdog.take_if(|watchdog| watchdog.is_unwanted()).is_some() {
             self.interrupt.get_or_insert(Interrupt::Stop);
         }
     }
@@ -186,7 +186,7 @@ impl Events {
             self.interrupt.get_or_insert(Interrupt::Stop);
         }
         if notes.contains(&attempt::DISMISS) {
-            self.vigil = None;
+            self.watchdog = None;
         }
     }
 
@@ -224,13 +224,13 @@ impl Events {
     /// Whether a finished keeper still has a reason to live.
     pub fn is_needed(&self) -> bool {
         let kept_processes = self.has_children && self.has_open_pipes();
-        let guards = self.vigil.as_ref().is_some_and(Vigil::can_bring_owner);
-        self.interrupt != Some(Interrupt::Terminated) && (guards || kept_processes)
+        let is_watchdog = self.watchdog.as_ref().is_some_and(Watchdog::can_bring_owner);
+        self.interrupt != Some(Interrupt::Terminated) && (is_watchdog || kept_processes)
     }
 
     /// Whether it still has an owner, or may get one again.
     pub fn is_watching(&self) -> bool {
-        self.vigil.is_some()
+        self.watchdog.is_some()
     }
 
     pub fn interrupt(&self) -> Option<Interrupt> {

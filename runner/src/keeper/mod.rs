@@ -17,7 +17,7 @@ use crate::linux::{self, Process};
 use crate::lock::Lock;
 use crate::log::Log;
 use crate::spawn::Handed;
-use crate::tree::{self, Sweep};
+use crate::sweep::{self, Sweep};
 use crate::{crash, durable, now};
 
 /// How long helpers such as a `tee` get to finish by themselves after the main process.
@@ -60,7 +60,7 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
             events.follow(child);
             exit.interrupt = wait_for_main(&mut events, &job);
             if exit.interrupt.is_some() || !job.keep_processes {
-                let sweep = end_tree(&mut events, &job, exit.interrupt.is_none());
+                let sweep = end_processes(&mut events, &job, exit.interrupt.is_none());
                 (exit.swept, exit.unkillable) = (sweep.swept(Some(main)), sweep.left());
             }
             events.drain();
@@ -125,14 +125,14 @@ fn wait_for_main(events: &mut Events, job: &Job) -> Option<Interrupt> {
 }
 
 /// Ends every descendant, reading their output all the while.
-fn end_tree(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
+fn end_processes(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
     let until = Instant::now() + COURTESY;
     while courteous && events.has_children() && events.has_open_pipes() && Instant::now() < until {
         events.wait(Some(until));
     }
     let mut sweep = Sweep::new(Duration::from_millis(job.grace_ms));
     let keeper = std::process::id() as i32;
-    let descendants = || -> Vec<Process> { tree::below(|found| found.parent == keeper) };
+    let descendants = || -> Vec<Process> { sweep::below(|found| found.parent == keeper) };
     let mut empty_scans = 0;
     // A subreaper with no children has no descendants, which spares the common case a scan. One
     // that only has spared children scans twice, since a scan can miss a process that forks and exits.
@@ -144,7 +144,7 @@ fn end_tree(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
         }
         empty_scans = 0;
         // A scan reads every process on the machine. Where that is slow, the signalled need the time more.
-        let until = Instant::now() + (4 * began.elapsed()).clamp(tree::RESCAN, SLOWEST_RESCAN);
+        let until = Instant::now() + (4 * began.elapsed()).clamp(sweep::RESCAN, SLOWEST_RESCAN);
         while events.has_children() && Instant::now() < until {
             events.wait(Some(until));
         }

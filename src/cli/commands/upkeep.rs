@@ -10,7 +10,7 @@ use crate::model::Millis;
 use crate::model::error::Result;
 use crate::ops::definitions::{Definitions, Listing};
 use crate::ops::doctor::{self, Level};
-use crate::ops::housekeeping::{self, Manner};
+use crate::ops::housekeeping::{self, Options};
 use crate::ops::repair::{self, Action, News};
 use crate::ops::{Context, cron, submit};
 use crate::store::RunDir;
@@ -57,7 +57,7 @@ pub fn cron(context: &Context, install: bool, systemd: bool, out: &mut Output) -
 }
 
 pub fn remove(context: &Context, runs: &[RunDir], force: bool, format: Format, out: &mut Output) -> Result<u8> {
-    let removals = housekeeping::remove(context, runs, Manner { dry_run: false, force })?;
+    let removals = housekeeping::remove(context, runs, Options { dry_run: false, force })?;
     out.report(format, &removals, |removals| tables::removals(removals, false))?;
     Ok(removals.iter().any(|removal| !removal.removed).into())
 }

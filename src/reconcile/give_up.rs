@@ -12,7 +12,7 @@ use crate::model::status::{Cause, RunResult, Status};
 use crate::queue::Queue;
 use crate::store::RunDir;
 
-pub fn condemn(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
+pub fn fail_run(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
     end_processes(run);
     let requests = run.requests_filed();
     run.preserve_corrupt();

@@ -8,20 +8,20 @@ use crate::engine::Live;
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
 use crate::model::plan::Slurm;
-use crate::runtime::digest::Digest;
+use crate::runtime::summary::Summary;
 
-/// How often a keeper that is not followed is looked at. It rings when it is done, but not when it is killed.
+/// How often a keeper without a lifeline is looked at. It rings when it is done, but not when it is killed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Watched {
+pub struct Followed {
     pub launch: Launch,
     pub live: Live,
     /// For an agent that prints events.
-    pub digest: Option<Digest>,
+    pub summary: Option<Summary>,
     /// Its keeper is done. It stays here until its verdict is recorded.
     pub has_ended: bool,
     /// Its keeper's death would wake the supervisor.
-    is_followed: bool,
+    has_lifeline: bool,
     is_agent: bool,
     /// Since when it has had no more to do than exit.
     done_since: Option<Instant>,
@@ -31,7 +31,7 @@ pub struct Watched {
     warned_of_silence: bool,
 }
 
-impl Watched {
+impl Followed {
     pub fn is_stopping(&self) -> bool {
         self.stopping
     }
@@ -47,21 +47,21 @@ impl Supervisor<'_> {
         for launch in self.engine.in_flight().values().cloned().collect::<Vec<_>>() {
             tracing::info!(job = %launch.job, "adopting");
             let lifeline = self.backend.adopt(&launch.job, self.slurm_request(&launch.job).as_ref());
-            self.watch(launch, lifeline);
+            self.follow(launch, lifeline);
         }
     }
 
-    pub(super) fn watch(&mut self, launch: Launch, lifeline: Option<std::fs::File>) {
-        let is_followed = lifeline.is_none_or(|lifeline| self.sleeper.follow(lifeline));
+    pub(super) fn follow(&mut self, launch: Launch, lifeline: Option<std::fs::File>) {
+        let has_lifeline = lifeline.is_none_or(|lifeline| self.sleeper.follow(lifeline));
         let job = launch.job.clone();
         let agent = self.engine.task(&job.step).filter(|_| job.part == Part::Work).and_then(|task| task.spec.agent());
         let runtime = agent.and_then(|agent| self.engine.runtimes().get(&agent.runtime));
         let (stdout, sessions) = (self.run.attempt(&job).stdout(), self.run.sessions_dir(&job.step));
-        let watched = Watched {
-            digest: runtime
-                .and_then(|runtime| Digest::new(runtime, &launch.start, launch.model.as_deref(), stdout, sessions)),
+        let followed = Followed {
+            summary: runtime
+                .and_then(|runtime| Summary::new(runtime, &launch.start, launch.model.as_deref(), stdout, sessions)),
             has_ended: false,
-            is_followed,
+            has_lifeline,
             is_agent: agent.is_some(),
             live: Live::default(),
             done_since: None,
@@ -70,46 +70,47 @@ impl Supervisor<'_> {
             warned_of_silence: false,
             launch,
         };
-        self.watched.insert(job, watched);
+        self.followed.insert(job, followed);
     }
 
     /// Judges the jobs that have ended, and catches up with the rest.
     pub(super) fn observe(&mut self, turn: &mut Turn) -> io::Result<()> {
-        let at_work = self.watched.iter().filter(|(_, watched)| !watched.has_ended);
+        let at_work = self.followed.iter().filter(|(_, followed)| !followed.has_ended);
         for job in at_work.map(|(job, _)| job.clone()).collect::<Vec<_>>() {
             let remote = self.backend.remote(&job);
             let end = self.backend.end(&job)?;
-            let Some(mut watched) = self.watched.remove(&job) else { continue };
-            let shown = watched.live.clone();
-            watched.live.remote = remote;
+            let Some(mut followed) = self.followed.remove(&job) else { continue };
+            let shown = followed.live.clone();
+            followed.live.remote = remote;
             if let Some(end) = end {
-                self.judge(watched, end)?;
+                self.judge(followed, end)?;
                 continue;
             }
-            self.refresh(&mut watched)?;
-            if !watched.is_followed {
+            self.refresh(&mut followed)?;
+            if !followed.has_lifeline {
                 turn.wake_by(Some(Instant::now() + LOOK_EVERY));
             }
             // A pause starts nothing more, and a job that waits on a cluster has not started.
             let withdrawn = self.engine.is_halted()
-                && watched.live.remote.is_some()
-                && watched.live.last_activity_at.is_none()
+                && followed.live.remote.is_some()
+                && followed.live.last_activity_at.is_none()
                 && job.part != Part::Verify;
-            if (withdrawn || self.is_overstaying(&mut watched, turn)) && !std::mem::replace(&mut watched.stopping, true)
+            if (withdrawn || self.is_overstaying(&mut followed, turn))
+                && !std::mem::replace(&mut followed.stopping, true)
             {
                 self.commit()?;
                 self.backend.stop(&job)?;
             }
-            if self.has_fallen_silent(&mut watched, turn) || watched.live != shown {
+            if self.has_fallen_silent(&mut followed, turn) || followed.live != shown {
                 self.publisher.touch();
             }
-            self.watched.insert(job, watched);
+            self.followed.insert(job, followed);
         }
         Ok(())
     }
 
-    fn refresh(&self, watched: &mut Watched) -> io::Result<()> {
-        let (attempt, live) = (self.run.attempt(&watched.launch.job), &mut watched.live);
+    fn refresh(&self, followed: &mut Followed) -> io::Result<()> {
+        let (attempt, live) = (self.run.attempt(&followed.launch.job), &mut followed.live);
         if live.keeper_pid.is_none() {
             live.pid = attempt.child().map(|child| child.pid);
             let started = attempt.started();
@@ -121,26 +122,26 @@ impl Supervisor<'_> {
             .filter_map(|log| log.metadata().ok().filter(|log| log.len() > 0)?.modified().ok());
         let written = written.max().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         live.last_activity_at = live.last_activity_at.max(written.map(|since| since.as_millis() as u64));
-        if let Some(digest) = &mut watched.digest {
-            digest.catch_up(false, &self.secrets)?;
-            live.activity = Some(digest.activity());
+        if let Some(summary) = &mut followed.summary {
+            summary.catch_up(false, &self.secrets)?;
+            live.activity = Some(summary.activity());
         }
         Ok(())
     }
 
     /// Whether an agent should be ended although nobody asked: it has given its result and does not
     /// exit, or it is waiting out a failure for which another model is ready.
-    fn is_overstaying(&self, watched: &mut Watched, turn: &mut Turn) -> bool {
-        let sum = watched.digest.as_ref().map(Digest::sum);
-        let returned = self.engine.task(&watched.launch.job.step).is_some_and(|task| task.returned.is_some());
-        if !watched.is_agent || watched.stopping {
+    fn is_overstaying(&self, followed: &mut Followed, turn: &mut Turn) -> bool {
+        let sum = followed.summary.as_ref().map(Summary::sum);
+        let returned = self.engine.task(&followed.launch.job.step).is_some_and(|task| task.returned.is_some());
+        if !followed.is_agent || followed.stopping {
             return false;
         }
         if !returned && !sum.is_some_and(|sum| sum.finished) {
-            watched.done_since = None;
-            return watched.launch.has_fallback && sum.is_some_and(|sum| sum.retrying.is_some());
+            followed.done_since = None;
+            return followed.launch.has_fallback && sum.is_some_and(|sum| sum.retrying.is_some());
         }
-        self.grace_is_over(&mut watched.done_since, turn)
+        self.grace_is_over(&mut followed.done_since, turn)
     }
 
     fn grace_is_over(&self, since: &mut Option<Instant>, turn: &mut Turn) -> bool {
@@ -151,23 +152,23 @@ impl Supervisor<'_> {
     }
 
     /// True once for each long silence of an agent. This costs one wake-up, and no more after it.
-    fn has_fallen_silent(&self, watched: &mut Watched, turn: &mut Turn) -> bool {
-        let Some(since) = watched.live.last_activity_at.filter(|_| watched.is_agent) else { return false };
+    fn has_fallen_silent(&self, followed: &mut Followed, turn: &mut Turn) -> bool {
+        let Some(since) = followed.live.last_activity_at.filter(|_| followed.is_agent) else { return false };
         let left = (since + self.plan.limits.attention_after).saturating_sub(runner::now());
         turn.wake_by((left > 0).then(|| Instant::now() + Duration::from_millis(left)));
-        !std::mem::replace(&mut watched.warned_of_silence, left == 0) && left == 0
+        !std::mem::replace(&mut followed.warned_of_silence, left == 0) && left == 0
     }
 
     /// Asks a job's keeper to end it, once.
     pub(super) fn stop(&mut self, job: &JobId, turn: &mut Turn) -> io::Result<()> {
-        let Some(mut watched) = self.watched.remove(job) else { return Ok(()) };
+        let Some(mut followed) = self.followed.remove(job) else { return Ok(()) };
         // The reply that broke a budget may be the last, and then it is better finished than paid for twice.
         let finishing = self.engine.is_halted_for_budget()
             && !self.engine.is_cancelled()
-            && watched.digest.as_ref().is_some_and(|digest| digest.sum().may_be_done);
-        let spared = finishing && !self.grace_is_over(&mut watched.spared_since, turn);
-        let ask = !spared && !watched.has_ended && !std::mem::replace(&mut watched.stopping, true);
-        self.watched.insert(job.clone(), watched);
+            && followed.summary.as_ref().is_some_and(|summary| summary.sum().may_be_done);
+        let spared = finishing && !self.grace_is_over(&mut followed.spared_since, turn);
+        let ask = !spared && !followed.has_ended && !std::mem::replace(&mut followed.stopping, true);
+        self.followed.insert(job.clone(), followed);
         if ask {
             // Were the reason lost in a crash, the stopped job would just be started again.
             self.commit()?;

@@ -56,7 +56,7 @@ impl Lines {
     }
 }
 
-pub struct Digest {
+pub struct Summary {
     cli: &'static dyn Cli,
     parser: Box<dyn Parser>,
     stdout: (PathBuf, Lines),
@@ -83,7 +83,7 @@ pub struct Sum {
     totals: (Tokens, f64),
 }
 
-impl Digest {
+impl Summary {
     /// `None` for a runtime that prints plain text.
     pub fn new(
         runtime: &Runtime,
@@ -91,10 +91,10 @@ impl Digest {
         model: Option<&str>,
         stdout: PathBuf,
         sessions_dir: PathBuf,
-    ) -> Option<Digest> {
+    ) -> Option<Summary> {
         let cli = super::cli(&runtime.format)?;
         let totals = start.session().map(|session| (session.tokens_so_far, session.cost_so_far)).unwrap_or_default();
-        Some(Digest {
+        Some(Summary {
             cli,
             parser: cli.parser(start),
             stdout: (stdout, Lines::default()),

@@ -1,4 +1,4 @@
-//! A keeper's watch over its owner: whenever the owner's lock is free, it runs the wake command.
+//! A keeper's watch over its owner: whenever the owner's lock is free, it runs the repair.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,42 +7,42 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use crate::attempt::{Owner, wake_code};
+use crate::attempt::{Owner, repair_code};
 use crate::spawn::{self, Role};
 use crate::{crash, lock};
 
 const RETRY: Duration = Duration::from_secs(1);
-/// The pause between wakes grows to this while owners keep dying young.
+/// The pause between repairs grows to this while owners keep dying young.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-pub struct Vigil {
+pub struct Watchdog {
     owner: Owner,
     alarm: PipeReader,
     trigger: PipeWriter,
-    waker: Option<Pid>,
-    /// How the last waker exited.
+    repair: Option<Pid>,
+    /// How the last repair exited.
     answer: Option<u8>,
     /// When to look at the lock, while no thread sleeps on it.
     look_at: Option<Instant>,
     pause: Duration,
-    last_wake: Instant,
+    last_repair: Instant,
 }
 
-impl Vigil {
-    pub fn begin(owner: Owner) -> io::Result<Vigil> {
+impl Watchdog {
+    pub fn begin(owner: Owner) -> io::Result<Watchdog> {
         let (alarm, trigger) = io::pipe()?;
-        let vigil = Vigil {
+        let watchdog = Watchdog {
             owner,
             alarm,
             trigger,
-            waker: None,
+            repair: None,
             answer: None,
             look_at: None,
             pause: Duration::ZERO,
-            last_wake: Instant::now(),
+            last_repair: Instant::now(),
         };
-        vigil.arm()?;
-        Ok(vigil)
+        watchdog.arm()?;
+        Ok(watchdog)
     }
 
     /// A lock cannot be polled, so a thread sleeps on it and then makes the alarm readable. The owner's
@@ -60,7 +60,7 @@ impl Vigil {
         self.alarm.as_fd()
     }
 
-    /// When [`Vigil::attend`] must be called even without an alarm.
+    /// When [`Watchdog::attend`] must be called even without an alarm.
     pub fn look_at(&self) -> Option<Instant> {
         self.look_at
     }
@@ -69,48 +69,49 @@ impl Vigil {
     pub fn attend(&mut self, alarm: bool) {
         if alarm {
             let _ = self.alarm.read(&mut [0]);
-            self.wake();
+            self.start_repair();
         } else if self.look_at.take_if(|at| *at <= Instant::now()).is_some() {
             // The thread is not taken for granted: the limit on processes counts it too.
             if !lock::is_held(&self.owner.lock).unwrap_or(false) {
-                self.wake();
+                self.start_repair();
             } else if self.arm().is_err() {
                 self.look_at = Some(Instant::now() + RETRY);
             }
         }
     }
 
-    fn wake(&mut self) {
-        let died_young = std::mem::replace(&mut self.last_wake, Instant::now()).elapsed() < RETRY;
+    fn start_repair(&mut self) {
+        let died_young = std::mem::replace(&mut self.last_repair, Instant::now()).elapsed() < RETRY;
         self.pause =
             if died_young { (self.pause + Duration::from_millis(5)).min(LONGEST_PAUSE) } else { Duration::ZERO };
         let stderr = io::stderr();
         let stdio = [None, None, Some(stderr.as_fd())];
-        self.waker = crash::around("keeper.wake", || spawn::own_unreaped(Role::Waker, &self.owner.wake, stdio)).ok();
-        if self.waker.is_none() {
+        self.repair =
+            crash::around("keeper.repair", || spawn::own_unreaped(Role::Repair, &self.owner.repair, stdio)).ok();
+        if self.repair.is_none() {
             self.look_at = Some(Instant::now() + RETRY);
         }
     }
 
     /// Call this for every reaped child, with its exit code if it had one.
     pub fn reaped(&mut self, pid: Pid, code: Option<i32>) {
-        if self.waker.take_if(|waker| *waker == pid).is_some() {
+        if self.repair.take_if(|repair| *repair == pid).is_some() {
             self.answer = code.map(|code| code as u8);
             self.look_at = match self.answer {
-                Some(wake_code::UNWANTED) => None,
-                Some(wake_code::OWNED) | None => Some(Instant::now() + self.pause),
+                Some(repair_code::UNWANTED) => None,
+                Some(repair_code::OWNED) | None => Some(Instant::now() + self.pause),
                 Some(_) => Some(Instant::now() + RETRY),
             };
         }
     }
 
-    /// Whether the wake command said that no owner will come back.
+    /// Whether the repair said that no owner will come back.
     pub fn is_unwanted(&self) -> bool {
-        self.answer == Some(wake_code::UNWANTED)
+        self.answer == Some(repair_code::UNWANTED)
     }
 
-    /// Whether the wake command is of any use to this owner.
+    /// Whether the repair is of any use to this owner.
     pub fn can_bring_owner(&self) -> bool {
-        self.answer != Some(wake_code::TOO_NEW)
+        self.answer != Some(repair_code::TOO_NEW)
     }
 }
