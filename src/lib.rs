@@ -9,6 +9,7 @@ mod model;
 
 mod catalog;
 mod engine;
+mod judge;
 mod runtime;
 
 mod compile;

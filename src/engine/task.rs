@@ -18,7 +18,7 @@ pub struct TaskRun {
     /// What the running attempt said its result is.
     pub returned: Option<Returned>,
     /// The failure that its running check or set-up has reported.
-    pub objection: Option<String>,
+    objection: Option<Returned>,
     /// Its saved work in a worktree, oldest first. `None` until the first save.
     pub changes: Option<Vec<Change>>,
     pub(super) phase: Phase,
@@ -135,7 +135,7 @@ impl TaskRun {
     pub(super) fn take_return(&mut self, returned: Returned) {
         match self.running().map(|job| job.part) {
             Some(Part::Work) => _ = self.returned.get_or_insert(returned),
-            Some(Part::Setup | Part::Verify) if returned.failed => _ = self.objection.get_or_insert(returned.text),
+            Some(Part::Setup | Part::Verify) if returned.failed => _ = self.objection.get_or_insert(returned),
             Some(Part::Setup | Part::Verify | Part::Notice) | None => {}
         }
     }
@@ -305,6 +305,11 @@ impl TaskRun {
     /// Every job so far, oldest first.
     pub fn jobs(&self) -> impl DoubleEndedIterator<Item = (&JobId, Option<&Verdict>)> {
         self.jobs.iter().map(|record| (&record.launch.job, record.verdict.as_ref()))
+    }
+
+    /// What its running job, which is that `part`, has given to `cohort return`.
+    pub fn returned_by(&self, part: Part) -> Option<&Returned> {
+        if part == Part::Work { self.returned.as_ref() } else { self.objection.as_ref() }
     }
 
     /// When its first job was launched.

@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use super::outcome::{Fault, Reason};
 
 /// `input` leaves out cached tokens. `total` is the sum of the other four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -136,16 +135,5 @@ impl Budget {
     /// These caps, with `older` ones where there are none.
     pub fn or(self, older: Budget) -> Budget {
         Budget { max_cost: self.max_cost.or(older.max_cost), max_tokens: self.max_tokens.or(older.max_tokens) }
-    }
-
-    pub fn breach(&self, spent: Usage) -> Option<Fault> {
-        let error = match (self.max_cost, self.max_tokens) {
-            (Some(cap), _) if spent.known_cost > cap => format!("${} spent, past the cap of ${cap}", spent.known_cost),
-            (_, Some(cap)) if spent.tokens.total > cap => {
-                format!("{} tokens used, past the cap of {cap}", spent.tokens.total)
-            }
-            _ => return None,
-        };
-        Some(Fault::new(Reason::Budget, error))
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::Supervisor;
+use crate::judge;
 use crate::model::fact::Fact;
 use crate::model::outcome::{Fault, State};
 use crate::model::usage::{Budget, Usage};
@@ -33,10 +34,7 @@ impl Supervisor<'_> {
         for (budget, owner) in capped.filter(|(budget, _)| Budget::is_set(budget)) {
             let below = owner.family().descendants()?;
             let spent = below.iter().map(|(_, run)| run).chain([&owner]).map(|run| self.spent_by(run)).sum();
-            if let Some(mut fault) = budget.breach(spent) {
-                if owner.id() != self.run.id() {
-                    fault.error += &format!(" of the run {} above it", owner.id());
-                }
+            if let Some(fault) = judge::budget::breach(budget, spent, owner.id(), self.run.id()) {
                 return Ok(Some((owner, fault)));
             }
         }

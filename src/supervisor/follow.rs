@@ -5,8 +5,10 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::{Supervisor, Turn};
 use crate::engine::Live;
+use crate::judge::stop::{self, Progress, Stop};
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
+use crate::model::outcome::Reason;
 use crate::model::plan::Slurm;
 use crate::runtime::summary::Summary;
 
@@ -129,19 +131,32 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    /// Whether an agent should be ended although nobody asked: it has given its result and does not
-    /// exit, or it is waiting out a failure for which another model is ready.
-    fn is_overstaying(&self, followed: &mut Followed, turn: &mut Turn) -> bool {
+    fn progress(&self, followed: &Followed) -> Progress {
         let sum = followed.summary.as_ref().map(Summary::sum);
-        let returned = self.engine.task(&followed.launch.job.step).is_some_and(|task| task.returned.is_some());
-        if !followed.is_agent || followed.stopping {
-            return false;
+        let has_returned = self.engine.task(&followed.launch.job.step).is_some_and(|task| task.returned.is_some());
+        Progress {
+            is_done: has_returned || sum.is_some_and(|sum| sum.finished),
+            may_be_done: sum.is_some_and(|sum| sum.may_be_done),
+            is_retrying: sum.is_some_and(|sum| sum.retrying.is_some()),
+            has_fallback: followed.launch.has_fallback,
         }
-        if !returned && !sum.is_some_and(|sum| sum.finished) {
-            followed.done_since = None;
-            return followed.launch.has_fallback && sum.is_some_and(|sum| sum.retrying.is_some());
+    }
+
+    fn is_overstaying(&self, followed: &mut Followed, turn: &mut Turn) -> bool {
+        let stop = stop::unasked(self.progress(followed));
+        followed.is_agent && !followed.stopping && self.is_due(stop, &mut followed.done_since, turn)
+    }
+
+    /// `since` is when the grace began.
+    fn is_due(&self, stop: Stop, since: &mut Option<Instant>, turn: &mut Turn) -> bool {
+        match stop {
+            Stop::No => {
+                *since = None;
+                false
+            }
+            Stop::AfterGrace => self.grace_is_over(since, turn),
+            Stop::Now => true,
         }
-        self.grace_is_over(&mut followed.done_since, turn)
     }
 
     fn grace_is_over(&self, since: &mut Option<Instant>, turn: &mut Turn) -> bool {
@@ -162,12 +177,10 @@ impl Supervisor<'_> {
     /// Asks a job's keeper to end it, once.
     pub(super) fn stop(&mut self, job: &JobId, turn: &mut Turn) -> io::Result<()> {
         let Some(mut followed) = self.followed.remove(job) else { return Ok(()) };
-        // The reply that broke a budget may be the last, and then it is better finished than paid for twice.
-        let finishing = self.engine.is_halted_for_budget()
-            && !self.engine.is_cancelled()
-            && followed.summary.as_ref().is_some_and(|summary| summary.sum().may_be_done);
-        let spared = finishing && !self.grace_is_over(&mut followed.spared_since, turn);
-        let ask = !spared && !followed.has_ended && !std::mem::replace(&mut followed.stopping, true);
+        let for_budget = self.engine.is_halted_for_budget() && !self.engine.is_cancelled();
+        let stop = stop::asked(if for_budget { Reason::Budget } else { Reason::Requested }, self.progress(&followed));
+        let is_due = self.is_due(stop, &mut followed.spared_since, turn);
+        let ask = is_due && !followed.has_ended && !std::mem::replace(&mut followed.stopping, true);
         self.followed.insert(job.clone(), followed);
         if ask {
             // Were the reason lost in a crash, the stopped job would just be started again.

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Supervisor;
 use crate::engine::{Source, TaskRun};
+use crate::judge;
 use crate::model::fact::{Ending, Launch, Start};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::limits::Limit;
@@ -139,13 +140,12 @@ impl Supervisor<'_> {
     /// An output as JSON. `what` names it in a fault.
     pub(super) fn read_json(&self, source: &Source, what: &str) -> io::Result<Result<Value, Fault>> {
         Ok(self.read_bounded(source, what)?.and_then(|bytes| {
-            let text = String::from_utf8_lossy(&bytes);
-            serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            judge::schema::parse(&bytes)
                 .map_err(|error| Fault::new(Reason::Schema, format!("{what} is not JSON: {error}")))
         }))
     }
 
-    fn read_bounded(&self, source: &Source, what: &str) -> io::Result<Result<Vec<u8>, Fault>> {
+    pub(super) fn read_bounded(&self, source: &Source, what: &str) -> io::Result<Result<Vec<u8>, Fault>> {
         let limits = &self.plan.limits;
         Ok(match durable::optional(self.run.read_output(source, limits.prompt_size))? {
             None => Err(Fault::new(Reason::Storage, format!("the file with {what} is missing"))),

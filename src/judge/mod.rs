@@ -1,0 +1,8 @@
+//! Policy: what the supervisor saw, to what follows from it. Nothing here reads a clock or a file.
+
+pub mod budget;
+pub mod schema;
+pub mod stop;
+mod verdict;
+
+pub use self::verdict::{Events, Observed, ProcessEnd, verdict};

@@ -1,0 +1,148 @@
+//! Gathers what is known of a job that has ended, has it judged, and stores its output.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use runner::{crash, durable};
+
+use super::Supervisor;
+use super::follow::Followed;
+use super::prompt::StepError;
+use crate::backend::End;
+use crate::engine::{Live, Source, TaskRun};
+use crate::judge::{self, Events, Observed, ProcessEnd};
+use crate::model::fact::{Ending, Fact, Output, Verdict};
+use crate::model::id::{JobId, Part};
+use crate::model::outcome::{Fault, Reason};
+use crate::model::status::Remote;
+use crate::store;
+
+/// Keepers in a row that may die before starting their child.
+const MOST_VOIDS: u32 = 8;
+
+impl Supervisor<'_> {
+    pub(super) fn judge(&mut self, mut followed: Followed, end: End) -> io::Result<()> {
+        let job = followed.launch.job.clone();
+        // A request that was filed before the job ended bears on its verdict.
+        self.read_requests()?;
+        let end = match end {
+            End::Void => match self.after_void(&job, followed.is_stopping())? {
+                Some(fault) => ProcessEnd::Unstartable(fault),
+                None => return self.record(Fact::Voided { job }),
+            },
+            End::Exited(exit) => ProcessEnd::Exited(exit),
+            End::Lost(swept) => ProcessEnd::Lost(swept),
+            End::Unstartable(fault) => ProcessEnd::Unstartable(fault),
+            End::Vanished(fault) => ProcessEnd::Vanished(fault),
+        };
+        self.voids.remove(&job);
+
+        let task = self.engine.task(&job.step).filter(|_| job.part != Part::Notice).cloned();
+        let observed = Observed {
+            part: job.part,
+            task: task.as_ref().map(|task| &*task.spec),
+            setup: self.plan.worktrees.as_ref().and_then(|trees| trees.setup.as_deref()),
+            end,
+            events: self.final_events(&mut followed)?,
+            returned: task.as_ref().and_then(|task| task.returned_by(job.part)),
+            cancelled_at: self.engine.cancelled_by().and_then(|request| self.run.request_time(request)),
+            now: runner::now(),
+        };
+        let (mut verdict, answer) = judge::verdict(observed, &self.secrets);
+        verdict.remote = followed.live.remote.take().map(|remote| Remote { state: None, reason: None, ..remote });
+        if let Some(task) = task.filter(|_| job.part == Part::Work) {
+            self.store_output(&task, &job, answer, &mut verdict)?;
+        }
+        if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
+            fault.error = self.secrets.gist(&fault.error, 2000);
+        }
+
+        self.watchdogs.finished(self.run.attempt(&job));
+        followed.has_ended = true;
+        followed.live = Live { activity: verdict.agent.clone(), ..Live::default() };
+        self.followed.insert(job.clone(), followed);
+        self.conclude(job, verdict)
+    }
+
+    /// A void attempt is done again for free, but not for ever.
+    fn after_void(&mut self, job: &JobId, was_stopped: bool) -> io::Result<Option<Fault>> {
+        let voids = self.voids.entry(job.clone()).or_default();
+        *voids += u32::from(!was_stopped);
+        let given_up = *voids > MOST_VOIDS;
+        if *voids <= 1 {
+            return Ok(None);
+        }
+        // If it is the disk, this finds out, and the run waits for room.
+        let probe = self.run.path().join("probe");
+        durable::replace(&probe, &[0; 8192]).and_then(|()| durable::remove(&probe))?;
+        std::thread::sleep(Duration::from_millis(50));
+        let log = store::tail(&self.run.log_file(), 300);
+
+        Ok(given_up.then(|| {
+            Fault::new(Reason::Spawn, format!("the keeper of {job} keeps dying as it starts; runner.log ends: {log}"))
+        }))
+    }
+
+    fn final_events(&self, followed: &mut Followed) -> io::Result<Option<Events>> {
+        let Some(summary) = &mut followed.summary else { return Ok(None) };
+        summary.catch_up(true, &self.secrets)?;
+        let activity = summary.activity();
+        let file = activity.session.as_ref().and_then(|session| session.file.as_ref());
+        if let Some(file) = file.filter(|file| file.starts_with(self.run.path())) {
+            let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600));
+        }
+        Ok(Some(Events {
+            activity,
+            finished: summary.sum().finished,
+            retrying: summary.sum().retrying.clone().filter(|_| followed.launch.has_fallback),
+            outcome: summary.take_outcome(),
+            stderr: store::tail(&self.run.attempt(&followed.launch.job).stderr(), 2000),
+        }))
+    }
+
+    /// Checks the output against its schema, and writes the answer and the copy.
+    fn store_output(
+        &mut self,
+        task: &TaskRun,
+        job: &JobId,
+        mut answer: Option<String>,
+        verdict: &mut Verdict,
+    ) -> io::Result<()> {
+        let is_agent = task.spec.agent().is_some();
+        if let Some(schema) = task.spec.options.output_schema.as_ref().filter(|_| verdict.ending == Ending::Complete) {
+            let stdout = Source::Job(job, verdict.output.unwrap_or(Output::Stdout));
+            if is_agent && answer.is_none() {
+                let (bytes, _) = self.run.read_output(&stdout, self.plan.limits.prompt_size)?;
+                answer = Some(String::from_utf8_lossy(&bytes).into_owned());
+            }
+            let checked = match answer.take() {
+                Some(text) => self.validators.check_answer(schema, &text).map(|json| Some(json.to_owned())),
+                None => self
+                    .read_bounded(&stdout, "its output")?
+                    .and_then(|output| self.validators.check_output(schema, &output).map(|()| None)),
+            };
+            match checked {
+                Ok(json) => answer = json,
+                Err(fault) => {
+                    verdict.ending = Ending::Failed(fault);
+                    verdict.output = verdict.output.filter(|_| !is_agent);
+                }
+            }
+        }
+        if let Some(answer) = answer {
+            crash::around("supervisor.answer", || durable::replace(&self.run.answer_file(job), answer.as_bytes()))?;
+            verdict.output = Some(Output::Answer);
+        }
+        match self.copy_output(task, job, verdict) {
+            Ok(()) => {}
+            Err(StepError::Storage(error)) => return Err(error),
+            // The work is done and its output is safe, so this is no reason to do it again.
+            Err(StepError::Step(fault)) => {
+                verdict.notes.push(format!("its output could not be copied: {}", fault.error))
+            }
+        }
+        Ok(())
+    }
+}
