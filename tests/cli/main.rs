@@ -24,6 +24,7 @@ mod queue;
 mod reconcile;
 mod recovery;
 mod releases;
+mod screens;
 mod starting;
 mod storm;
 mod trees;
