@@ -161,3 +161,12 @@ pub fn set_umask(mask: u32) -> u32 {
 fn null() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
 }
+
+/// Kills this process's children that were started as `program`, and all below them.
+pub fn kill_children(program: &str) {
+    let is_program = |pid| crate::linux::command_line(pid).split(|&byte| byte == 0).next() == Some(program.as_bytes());
+    for process in crate::sweep::below(|stat| stat.parent == std::process::id() as i32 && is_program(stat.process.pid))
+    {
+        process.signal(crate::linux::Signal::KILL);
+    }
+}

@@ -67,7 +67,10 @@ fn missed_guard(written: &str) -> Option<(&'static str, &'static [Level])> {
     if is_guard(written) {
         return None;
     }
-    guard(near_miss(written, GUARDS.map(|(guard, _)| guard))?)
+    // In YAML, `verify:false` without its space is one word.
+    let word = written.split([':', '=']).next().unwrap_or(written);
+    let word = word.strip_suffix("ies").map_or(word.to_owned(), |stem| format!("{stem}y"));
+    guard(near_miss(&word, GUARDS.map(|(guard, _)| guard))?)
 }
 
 pub fn misses_guard(written: &str) -> bool {

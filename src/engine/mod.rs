@@ -84,6 +84,8 @@ pub struct Worktree {
     pub tip: String,
     /// What the set-up command brought in.
     pub excluded: Vec<String>,
+    /// What it did to files that were there.
+    pub setup_edits: Option<Change>,
     pub doubt: Option<String>,
 }
 
@@ -153,6 +155,8 @@ impl Engine {
             Fact::TreeMade { tree, path, commit } => self.tree_made(tree, path, commit),
             Fact::TreeReady { tree, commit, excluded } => {
                 self.update_tree(&tree, |tree| {
+                    let edits = Change { from: tree.tip.clone(), to: commit.clone(), files: 0 };
+                    tree.setup_edits = (edits.from != edits.to).then_some(edits);
                     (tree.stage, tree.tip, tree.excluded) = (TreeStage::Ready, commit, excluded)
                 });
             }
@@ -278,7 +282,10 @@ impl Engine {
             _ => {
                 let stage = if has_setup { TreeStage::AwaitingSetup } else { TreeStage::Ready };
                 let start = tip.clone();
-                self.trees.insert(id.clone(), Worktree { path, stage, start, tip, excluded: Vec::new(), doubt: None });
+                self.trees.insert(
+                    id.clone(),
+                    Worktree { path, stage, start, tip, excluded: Vec::new(), setup_edits: None, doubt: None },
+                );
             }
         }
         self.update(&id, |task| task.holds_tree = true);

@@ -15,8 +15,9 @@ use crate::model::fact::Change;
 use crate::model::id::StepId;
 use crate::model::plan::Worktrees;
 use crate::model::status::WorktreeStatus;
+use crate::model::text;
 use crate::store::RunDir;
-use crate::worktree::{Applied, Checkout, Git, Repository, checkout};
+use crate::worktree::{Applied, Checkout, Git, Recovery, Repository, UNFILTERED, checkout};
 
 #[derive(Debug, Serialize)]
 pub struct Application {
@@ -31,8 +32,8 @@ pub struct Application {
 
 /// What came of an `apply`.
 pub struct Report {
-    /// An earlier one was cut short, and was undone first.
-    pub recovered: bool,
+    /// What people should know besides.
+    pub notes: Vec<String>,
     pub applications: Vec<Application>,
     /// What stopped it before the remaining steps.
     pub error: Option<Error>,
@@ -62,6 +63,7 @@ pub struct Changes {
     pub units: Vec<Unit>,
     /// Each step's own changes, chosen or not.
     every_step: Vec<Unit>,
+    notes: BTreeMap<StepId, Vec<String>>,
     /// Steps with changes that were left out because they did not complete.
     pub passed_over: Vec<StepId>,
     /// Worktrees that may hold work which is not among the saved changes.
@@ -145,7 +147,10 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
         .map(|(_, tree)| tree.path.clone())
         .collect();
     let every_step = engine.tasks().filter_map(Unit::of_task).collect();
-    Ok(Changes { run: run.clone(), worktrees, units, every_step, passed_over, kept })
+    let notes_of =
+        |task: &TaskRun| task.jobs().flat_map(|(_, verdict)| verdict).flat_map(|it| it.notes.clone()).collect();
+    let notes = engine.tasks().map(|task| (task.id.clone(), notes_of(task))).collect();
+    Ok(Changes { run: run.clone(), worktrees, units, every_step, notes, passed_over, kept })
 }
 
 impl Changes {
@@ -174,8 +179,14 @@ impl Changes {
         let git = Git::new(&context.environ, &top);
         let mut checkout = Checkout::open(git.clone(), context.home.root())
             .map_err(|error| unusable(error).hint("run this in a checkout of the repository"))?;
-        let mut report =
-            Report { recovered: checkout.recover().map_err(unusable)?, applications: Vec::new(), error: None };
+        let recovery = checkout.recover().map_err(unusable)?.map(|recovery| {
+            let fate = match recovery {
+                Recovery::Undone => "so its unfinished step was undone first",
+                Recovery::Left => "and HEAD has moved since, so the part that it wrote was left; apply that run again",
+            };
+            format!("an earlier `apply` in this checkout was cut short, {fate}")
+        });
+        let mut report = Report { notes: recovery.into_iter().collect(), applications: Vec::new(), error: None };
         for unit in &self.units {
             match self.apply_unit(unit, &git, &mut checkout) {
                 Ok(application) => report.applications.push(application),
@@ -185,20 +196,34 @@ impl Changes {
                 }
             }
         }
+        let applied = report.applications.iter().filter(|one| one.outcome == Outcome::Applied);
+        for step in applied.flat_map(|one| &one.steps) {
+            report.notes.extend(self.notes.get(step).into_iter().flatten().map(|note| format!("step {step}: {note}")));
+        }
+        if !checkout.unfiltered.is_empty() {
+            let (files, backup) = (text::paths(&checkout.unfiltered), self.backup());
+            report.notes.push(format!(
+                "what git's filters leave out of {files} was not merged; the files as they were are under {backup}{UNFILTERED}"
+            ));
+        }
         Ok(report)
     }
 
+    fn backup(&self) -> String {
+        format!("{}before-apply", WorktreeStatus::references(self.run.id()))
+    }
+
     fn apply_unit(&self, unit: &Unit, git: &Git, checkout: &mut Checkout) -> io::Result<Application> {
-        let applied =
-            checkout.apply(&unit.spans, &format!("{}before-apply", WorktreeStatus::references(self.run.id())))?;
+        let applied = checkout.apply(&unit.spans, &self.backup())?;
         let submodules = matches!(applied, Applied::Submodules(_));
         let (outcome, files) = match applied {
             Applied::Files(files) if files.is_empty() => (Outcome::AlreadyApplied, files),
             Applied::Files(files) => (Outcome::Applied, files),
-            Applied::Conflicts(files) if self.is_built_over(unit, &files, git, checkout)? => {
-                (Outcome::AlreadyApplied, Vec::new())
+            Applied::Overruled(_) if unit.is_marked(&self.run) => (Outcome::AlreadyApplied, Vec::new()),
+            Applied::Conflicts(_) if self.is_built_over(unit, git, checkout)? => (Outcome::AlreadyApplied, Vec::new()),
+            Applied::Conflicts(files) | Applied::Overruled(files) | Applied::Submodules(files) => {
+                (Outcome::Conflict, files)
             }
-            Applied::Conflicts(files) | Applied::Submodules(files) => (Outcome::Conflict, files),
         };
         if outcome != Outcome::Conflict {
             unit.steps.iter().zip(&unit.ends).try_for_each(|(step, end)| self.run.mark_applied(step, end))?;
@@ -208,18 +233,16 @@ impl Changes {
     }
 
     /// Whether a unit that was applied conflicts only because the checkout also has later steps' work on top of it.
-    fn is_built_over(&self, unit: &Unit, conflicts: &[PathBuf], git: &Git, checkout: &Checkout) -> io::Result<bool> {
-        let Some(end) = unit.spans.last().filter(|_| !conflicts.is_empty() && unit.is_marked(&self.run)) else {
-            return Ok(false);
-        };
-        let mut unexplained: HashSet<PathBuf> = conflicts.iter().cloned().collect();
+    fn is_built_over(&self, unit: &Unit, git: &Git, checkout: &Checkout) -> io::Result<bool> {
+        let Some(last) = unit.spans.last().filter(|_| unit.is_marked(&self.run)) else { return Ok(false) };
         let applied = self.every_step.iter().filter(|later| later.is_marked(&self.run));
-        for change in applied.flat_map(|later| &later.spans) {
-            if git.is_ancestor(&end.to, &change.from)? && checkout.contains(std::slice::from_ref(change))? {
-                git.differing(&change.from, &change.to)?.iter().for_each(|file| _ = unexplained.remove(file));
+        for later in applied.flat_map(|later| &later.spans) {
+            let both = Change { to: later.to.clone(), ..last.clone() };
+            if git.is_ancestor(&last.to, &later.from)? && checkout.contains(&[both])? {
+                return Ok(true);
             }
         }
-        Ok(unexplained.is_empty())
+        Ok(false)
     }
 }
 

@@ -125,6 +125,7 @@ fn remove_trees(run: &RunDir, repository: Option<&Repository>) -> io::Result<()>
             repository: repository.clone(),
             run: run.id(),
             path,
+            checkout: run.path(),
             scratch: run.path(),
             list_lock: &home.trees_lock(),
         }

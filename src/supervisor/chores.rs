@@ -11,6 +11,7 @@ use std::thread;
 
 use runner::bell;
 
+use crate::model::Millis;
 use crate::model::fact::Fact;
 use crate::model::id::StepId;
 
@@ -34,17 +35,23 @@ pub struct Chores {
     sender: Sender<Done>,
     done: Receiver<Done>,
     bell: PathBuf,
+    last_begun: Millis,
 }
 
 impl Chores {
     /// `bell` is rung as each is done.
     pub fn new(bell: PathBuf) -> Chores {
         let (sender, done) = mpsc::channel();
-        Chores { open: HashSet::new(), waiting: VecDeque::new(), sender, done, bell }
+        Chores { open: HashSet::new(), waiting: VecDeque::new(), sender, done, bell, last_begun: 0 }
     }
 
     pub fn is_idle(&self) -> bool {
         self.open.is_empty()
+    }
+
+    /// When the newest was begun, unless all are done.
+    pub fn last_begun(&self) -> Option<Millis> {
+        (!self.is_idle()).then_some(self.last_begun)
     }
 
     pub fn has(&self, subject: &Subject) -> bool {
@@ -66,6 +73,7 @@ impl Chores {
         while self.can_begin()
             && let Some((subject, work)) = self.waiting.pop_front()
         {
+            self.last_begun = runner::now();
             // Opened now, since the state directory could be away by then.
             let (sender, bell_end) = (self.sender.clone(), bell::open_to_ring(&self.bell));
             thread::Builder::new().spawn(move || {

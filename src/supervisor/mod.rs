@@ -372,6 +372,7 @@ impl<'a> Supervisor<'a> {
             self.launch(admitted)?;
         }
         turn.wake_by(self.backend.tick());
+        turn.wake_by(self.stop_git());
         Ok(())
     }
 

@@ -158,10 +158,10 @@ impl Supervisor<'_> {
         self.relocation(task).map_or_else(|| word.to_owned(), |relocation| relocation.word(word))
     }
 
-    /// A template as an argument or a variable. Another step's words are data, and are never relocated.
+    /// A template as an argument or a variable.
     fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
         let word = self.render_word(template, task)?;
-        Ok(if word == template { self.relocate(&word, task) } else { word })
+        Ok(self.relocation(task).map(|relocation| relocation.filled(&word, template)).unwrap_or(word))
     }
 
     /// Changes the variables that keep a step in its tree, and that have its git sync.

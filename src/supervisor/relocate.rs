@@ -39,10 +39,20 @@ impl Relocation<'_> {
     pub fn word(&self, word: &str) -> String {
         let start = if word.starts_with('-') { word.find('=').map_or(0, |equals| equals + 1) } else { 0 };
         let (option, path) = word.split_at(start);
-        let is_to_be_made = |twin: &Path| !Path::new(path).exists() && twin.parent().is_some_and(Path::exists);
-        match self.twin(Path::new(path)).filter(|twin| twin.exists() || is_to_be_made(twin)) {
+        match self.twin(Path::new(path)).filter(|twin| twin.exists() || !Path::new(path).exists()) {
             Some(twin) => format!("{option}{}{}", twin.display(), if path.ends_with('/') { "/" } else { "" }),
             None => word.to_owned(),
+        }
+    }
+
+    /// A `word` that was filled in from `template`. Only its author's text can make it a path of the checkout.
+    pub fn filled(&self, word: &str, template: &str) -> String {
+        let own = template.split('{').next().unwrap_or_default();
+        let folder = own.find('/').zip(own.rfind('/')).map(|(first, last)| Path::new(&own[first..=last]));
+        if word == template || folder.and_then(|folder| self.twin(folder)).is_some() {
+            self.word(word)
+        } else {
+            word.to_owned()
         }
     }
 

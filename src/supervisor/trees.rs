@@ -1,15 +1,19 @@
 //! Sets the chores that make, save and remove the run's worktrees.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use super::Supervisor;
 use super::chores::Subject;
-use super::workshop::{Save, Workshop};
+use super::workshop::{Make, Save, Workshop};
 use crate::engine::{TaskRun, TreeStage};
 use crate::model::fact::{Ending, Fact, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
-use crate::model::text;
+use crate::model::{Millis, text};
+
+/// However little time steps get to stop, saving what they did is worth this much.
+const LEAST_GIT_GRACE: Millis = 5000;
 
 impl Supervisor<'_> {
     fn add_git_chore(
@@ -48,7 +52,19 @@ impl Supervisor<'_> {
 
     pub(super) fn make_tree(&mut self, step: StepId, tree: StepId, commit: String) -> io::Result<()> {
         let was_kept = self.engine.tree(&tree).is_some_and(|tree| matches!(tree.stage, TreeStage::Kept(_)));
-        self.add_git_chore(Subject::Tree(tree.clone()), move |workshop| workshop.make(step, tree, commit, was_kept))
+        let earlier = [&tree, &StepId::RUN].map(|id| self.engine.tree(id).and_then(|tree| tree.setup_edits.clone()));
+        let make = Make { step, tree, commit, was_kept, setup_edits: earlier.into_iter().flatten().collect() };
+        self.add_git_chore(Subject::Tree(make.tree.clone()), |workshop| workshop.make(make))
+    }
+
+    /// Ends the git of a cancelled run once it has had the time that a step gets: a filter may hang.
+    pub(super) fn stop_git(&self) -> Option<Instant> {
+        let asked_at = self.engine.cancelled_by().and_then(|request| self.run.request_time(request))?;
+        let began = self.chores.last_begun()?;
+        if runner::now() >= asked_at.max(began) + self.plan.limits.stop_grace.max(LEAST_GIT_GRACE) {
+            runner::spawn::kill_children("git");
+        }
+        Some(Instant::now() + Duration::from_millis(100))
     }
 
     /// Records a job's verdict. One that ran in a worktree waits until what it did there is saved.
@@ -84,7 +100,7 @@ impl Supervisor<'_> {
                 let (saved, safe) = workshop.save(save)?;
                 match safe {
                     Ok(notes) => verdict.notes.extend(notes),
-                    Err(error) => verdict.ending.spoil(Fault::unsynced(error)),
+                    Err(fault) => verdict.ending.spoil(fault),
                 }
                 Ok(vec![saved, Fact::judged(job, verdict)])
             }),

@@ -14,7 +14,7 @@ use runner::sync::Changes;
 use runner::{crash, durable};
 
 use crate::engine::Worktree;
-use crate::model::fact::Fact;
+use crate::model::fact::{Change, Fact};
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Worktrees;
@@ -38,6 +38,17 @@ pub struct Workshop {
 /// The run's git lock, taken by the first chore. It may have to wait for a dead supervisor's git.
 #[derive(Clone, Default)]
 pub struct GitLock(Arc<Mutex<Option<Arc<Lock>>>>);
+
+/// A tree to make for a step.
+pub struct Make {
+    pub step: StepId,
+    pub tree: StepId,
+    pub commit: String,
+    /// It is taken up as it stands.
+    pub was_kept: bool,
+    /// What earlier set-ups did to tracked files, which `commit` may hold.
+    pub setup_edits: Vec<Change>,
+}
 
 /// What to save of a step.
 pub struct Save {
@@ -91,6 +102,7 @@ impl Workshop {
             },
             run: self.run.id(),
             path: &home.tree(self.run.id(), id),
+            checkout: &self.worktrees.checkout,
             scratch: &self.run.git_scratch(),
             list_lock: &home.trees_lock(),
         });
@@ -116,22 +128,22 @@ impl Workshop {
         }])
     }
 
-    /// A tree that `was_kept` is taken up as it stands.
-    pub fn make(&self, step: StepId, id: StepId, commit: String, was_kept: bool) -> io::Result<Vec<Fact>> {
+    pub fn make(&self, Make { step, tree: id, commit, was_kept, setup_edits }: Make) -> io::Result<Vec<Fact>> {
+        let make =
+            |tree: &Tree| tree.before_setup(&commit, &setup_edits).and_then(|start| tree.make(&start).map(|()| start));
         let made = self.with_tree(&id, |tree| match (was_kept && tree.path.exists(), tree.exists()) {
-            (true, true) => Ok(Ok(())),
+            (true, true) => Ok(Ok(commit.clone())),
             (true, false) => {
                 let error = format!("{} may hold work and is no longer a worktree; move it away", tree.path.display());
                 Ok(Err(Fault::new(Reason::Spawn, error)))
             }
-            (false, _) => match crash::around("tree.make", || persist(|| tree.make(&commit, &self.worktrees.checkout)))
-            {
-                Ok(()) => Ok(Ok(())),
+            (false, _) => match crash::around("tree.make", || persist(|| make(tree))) {
+                Ok(start) => Ok(Ok(start)),
                 Err(error) => self.give_up_making(tree, error).map(Err),
             },
         })?;
         Ok(vec![match made {
-            Ok(()) => Fact::TreeMade { path: self.run.home().tree(self.run.id(), &id), tree: id, commit },
+            Ok(commit) => Fact::TreeMade { path: self.run.home().tree(self.run.id(), &id), tree: id, commit },
             Err(fault) => {
                 let error = format!("its worktree could not be made: {}", fault.error);
                 Fact::Refused { step, fault: Fault { error, ..fault } }
@@ -159,7 +171,7 @@ impl Workshop {
     pub fn seal(&self, id: StepId, state: &Worktree, since: Millis) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
         let sealed = self.with_tree(&id, |tree| {
             lasting(crash::around("tree.seal", || {
-                let sealed = persist(|| tree.seal(&history(state), &self.worktrees.checkout))?;
+                let sealed = persist(|| tree.seal(&history(state)))?;
                 tree.repository.sync(since).map(|()| sealed)
             }))
         })?;
@@ -172,21 +184,27 @@ impl Workshop {
     }
 
     /// Returns the fact, and notes for the step, or else why its work is not safe on disk.
-    pub fn save(&self, save: Save) -> io::Result<(Fact, Result<Vec<String>, io::Error>)> {
+    pub fn save(&self, save: Save) -> io::Result<(Fact, Result<Vec<String>, Fault>)> {
         let Save { step, tree, state, from, subject, since } = save;
         let reference = WorktreeStatus::reference(self.run.id(), &step);
         self.with_tree(&tree, |tree| {
             let saved = crash::around("tree.save", || {
                 persist(|| tree.save(&history(&state), &from, &reference, &subject, since))
             });
-            let Saved { change, doubt, notes } = lasting(saved)?.unwrap_or_else(|error| Saved {
-                change: None,
-                doubt: Some(format!("its changes could not be saved: {error}")),
-                notes: Vec::new(),
-            });
+            let (Saved { change, doubt, notes }, failure) = match lasting(saved)? {
+                Ok(saved) => (saved, None),
+                Err(error) => {
+                    let doubt = format!("its changes could not be saved: {error}");
+                    // Later steps would not see them. If git was stopped, so is the run, and the tree is taken up again.
+                    let failure =
+                        (error.kind() != io::ErrorKind::Interrupted).then(|| Fault::new(Reason::Storage, &doubt));
+                    (Saved { change: None, doubt: Some(doubt), notes: Vec::new() }, failure)
+                }
+            };
             // Then the tree is the only copy of some work.
             let synced = if doubt.is_some() && self.syncs { self.sync_whole(tree.path) } else { Ok(()) };
-            Ok((Fact::Saved { step, change, doubt }, synced.map(|()| notes)))
+            let failure = failure.or(synced.err().map(Fault::unsynced));
+            Ok((Fact::Saved { step, change, doubt }, failure.map_or(Ok(notes), Err)))
         })
     }
 

@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use runner::lock::Lock;
-use runner::{crash, sync};
+use runner::{crash, digest, durable, sync};
 use tempfile::TempDir;
 
 use super::checkout;
@@ -17,7 +17,7 @@ use super::git::Git;
 use super::index::{Ignoring, Index};
 use super::merge::{self, Merged};
 use super::repository::{self, Repository};
-use super::swap::{self, Edit, Kind, Swap};
+use super::swap::{self, Edit, Kind, Recovery, Swap};
 use crate::model::fact::Change;
 
 /// So many names fit on a command line, however long each is.
@@ -32,6 +32,8 @@ pub enum Applied {
     /// These files changed. None did if the checkout had the changes already.
     Files(Vec<PathBuf>),
     Conflicts(Vec<PathBuf>),
+    /// Nothing would be written, but only because a merge driver keeps these files as they are.
+    Overruled(Vec<PathBuf>),
     /// It moves, adds or removes these submodules, which are repositories of their own.
     Submodules(Vec<PathBuf>),
 }
@@ -47,7 +49,12 @@ pub struct Checkout<'a> {
     scratch: TempDir,
     /// The files are under a ref, as they were before any was touched.
     saved: bool,
+    /// Files that were replaced and held something that git does not record, as when a filter strips it.
+    pub unfiltered: Vec<PathBuf>,
 }
+
+/// Ends the name of the ref that has the [`Checkout::unfiltered`] files.
+pub const UNFILTERED: &str = "-unfiltered";
 
 impl<'a> Checkout<'a> {
     /// `git` is at the checkout's top. This changes nothing.
@@ -57,21 +64,28 @@ impl<'a> Checkout<'a> {
         let index = Index::copy(&git, scratch.path())?;
         // An edit that git was told to overlook is not to be overwritten.
         index.unhide()?;
-        let (swap, left_out) = (Swap::new(git.dir(), &git_dir), checkout::state_within(git.dir(), state));
-        Ok(Checkout { git, index, left_out, swap, lock, scratch, saved: false })
+        let (swap, left_out) =
+            (Swap::new(git.dir(), &git_dir, git.resolve("HEAD")?), checkout::state_within(git.dir(), state));
+        Ok(Checkout { git, index, left_out, swap, lock, scratch, saved: false, unfiltered: Vec::new() })
     }
 
-    /// Undoes an `apply` that was cut short, and says whether there was one.
-    pub fn recover(&self) -> io::Result<bool> {
-        let unfinished = self.swap.is_unfinished();
-        self.swap.undo().map(|()| unfinished)
+    /// Deals with an `apply` that was cut short, if there was one.
+    pub fn recover(&self) -> io::Result<Option<Recovery>> {
+        self.swap.undo()
     }
 
     /// Whether the files have these changes now, by whatever route.
     pub fn contains(&self, changes: &[Change]) -> io::Result<bool> {
         let ours = self.read(changes)?;
         let merged = merge::merge(&self.git, &ours, changes)?;
-        Ok(!self.swap.is_unfinished() && matches!(merged, Merged::Tree(merged) if merged == ours))
+        Ok(!self.swap.is_unfinished()
+            && matches!(merged, Merged::Tree(merged) if merged == ours)
+            && self.overruled(&ours, changes)?.is_empty())
+    }
+
+    fn overruled(&self, ours: &str, changes: &[Change]) -> io::Result<Vec<PathBuf>> {
+        // An earlier one may have been taken back by a later.
+        changes.last().map_or(Ok(Vec::new()), |last| merge::lacking(&self.git, ours, last))
     }
 
     /// Makes the files that these changes touch durable, whoever wrote them.
@@ -87,7 +101,7 @@ impl<'a> Checkout<'a> {
         let ours = self.read(changes)?;
         let merged = match merge::merge(&self.git, &ours, changes)? {
             Merged::Tree(merged) => merged,
-            Merged::Conflicts(files) => return Ok(Applied::Conflicts(files)),
+            Merged::Conflicts(_, files) => return Ok(Applied::Conflicts(files)),
         };
         let (edits, submodules) = self.edits(&ours, &merged)?;
         if !submodules.is_empty() {
@@ -100,16 +114,18 @@ impl<'a> Checkout<'a> {
             return Ok(Applied::Conflicts(obstacles));
         }
         if edits.is_empty() {
-            return self.sync(changes).map(|()| Applied::Files(Vec::new()));
+            let overruled = self.overruled(&ours, changes)?;
+            self.sync(changes)?;
+            return Ok(if overruled.is_empty() { Applied::Files(overruled) } else { Applied::Overruled(overruled) });
         }
         if !self.saved {
             crash::around("apply.save", || self.save(&ours, reference))?;
             self.saved = true;
         }
-        match self.write(&edits, &merged) {
+        match self.write(&edits, &ours, &merged, reference) {
             Ok(()) => Ok(Applied::Files(paths().collect())),
             Err(error) => match self.swap.undo() {
-                Ok(()) => Err(error),
+                Ok(_) => Err(error),
                 Err(second) => Err(io::Error::other(format!(
                     "{error}; the files that were already replaced could not be put back ({second}), which the next \
                      `apply` does; they are also under {reference}"
@@ -193,7 +209,7 @@ impl<'a> Checkout<'a> {
         repository.publish(reference, &commit, repository::recently())
     }
 
-    fn write(&self, edits: &[Edit], merged: &str) -> io::Result<()> {
+    fn write(&mut self, edits: &[Edit], ours: &str, merged: &str, reference: &str) -> io::Result<()> {
         let list = self.swap.begin(edits)?;
         // From here on the swap notices an edit. This finds one that came during the merge.
         let changed = self.index.git.list(&["diff-files", "-z", "--name-only", "--ignore-submodules"])?;
@@ -202,16 +218,43 @@ impl<'a> Checkout<'a> {
             return Err(swap::changed_meanwhile(&edit.path));
         }
 
-        // Git writes them, so that filters and line endings are as in any checkout.
-        let index = Index::of(&self.git, self.scratch.path(), merged)?;
-        let git = index.git.with_variable("GIT_ATTR_SOURCE", merged);
+        let unfiltered = self.lost_to_filters(edits, ours)?;
+        if !unfiltered.is_empty() {
+            let index = Index::of(&self.git, self.scratch.path(), ours)?;
+            index.add_unfiltered(&unfiltered)?;
+            crash::around("apply.save", || self.save(&index.write_tree()?, &format!("{reference}{UNFILTERED}")))?;
+        }
+        self.write_aside(merged, edits.iter().filter(|edit| edit.kind != Kind::Delete))?;
+        self.swap.finish(edits, list)?;
+        self.unfiltered.extend(unfiltered);
+        Ok(())
+    }
+
+    /// The files about to be replaced that git could not make again from `ours`.
+    fn lost_to_filters(&self, edits: &[Edit], ours: &str) -> io::Result<Vec<PathBuf>> {
+        let (top, aside) = (self.git.dir(), self.swap.new_files());
+        let is_file = |edit: &&Edit| top.join(&edit.path).symlink_metadata().is_ok_and(|found| found.is_file());
+        let replaced: Vec<&Edit> = edits.iter().filter(|edit| edit.kind != Kind::Add).filter(is_file).collect();
+        self.write_aside(ours, replaced.iter().copied())?;
+        let mut lost = Vec::new();
+        for Edit { path, .. } in replaced {
+            if digest::of_file(&top.join(path))? != digest::of_file(&aside.join(path))? {
+                lost.push(path.clone());
+            }
+        }
+        durable::remove_tree(&aside).map(|()| lost)
+    }
+
+    /// Git writes them, so that filters and line endings are as in any checkout.
+    fn write_aside<'e>(&self, tree: &str, edits: impl Iterator<Item = &'e Edit>) -> io::Result<()> {
+        let index = Index::of(&self.git, self.scratch.path(), tree)?;
+        let git = index.git.with_variable("GIT_ATTR_SOURCE", tree);
         let prefix = OsString::from_iter([OsStr::new("--prefix="), self.swap.new_files().as_os_str(), OsStr::new("/")]);
-        let written: Vec<&OsStr> =
-            edits.iter().filter(|edit| edit.kind != Kind::Delete).map(|edit| edit.path.as_os_str()).collect();
+        let written: Vec<&OsStr> = edits.map(|edit| edit.path.as_os_str()).collect();
         for names in written.chunks(NAMES_AT_ONCE) {
             let args = [&[OsStr::new("checkout-index"), &prefix, OsStr::new("--")], names].concat();
             crash::around("apply.write", || git.holding(&self.lock).run(&args))?;
         }
-        self.swap.finish(edits, list)
+        Ok(())
     }
 }

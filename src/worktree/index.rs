@@ -26,6 +26,8 @@ pub enum Unseen {
     Submodule(PathBuf),
     /// By `--assume-unchanged`, `--skip-worktree` or a sparse checkout. The file is there.
     Hidden(PathBuf),
+    /// Git records where it leads, and not what is written through it.
+    Link(PathBuf),
 }
 
 pub struct Index<'a> {
@@ -110,6 +112,7 @@ impl<'a> Index<'a> {
             let name = PathBuf::from(OsStr::from_bytes(name));
             match facts {
                 [_, b' ', mode @ ..] if mode.starts_with(b"160000") => Some(Unseen::Submodule(name)),
+                [b'H', b' ', mode @ ..] if mode.starts_with(b"120000") => Some(Unseen::Link(name)),
                 [b'H' | b'M', ..] => None,
                 _ => self.git.dir().join(&name).symlink_metadata().is_ok().then_some(Unseen::Hidden(name)),
             }
@@ -121,11 +124,22 @@ impl<'a> Index<'a> {
     pub fn unhide(&self) -> io::Result<()> {
         let hidden = self.unseen()?.into_iter().filter_map(|unseen| match unseen {
             Unseen::Hidden(path) => Some(path),
-            Unseen::Submodule(_) => None,
+            Unseen::Submodule(_) | Unseen::Link(_) => None,
         });
         let hidden: Vec<PathBuf> = hidden.collect();
         self.update(&["--no-assume-unchanged"], &hidden)?;
         self.update(&["--no-skip-worktree"], &hidden)
+    }
+
+    /// Takes in these files byte for byte, past any filter.
+    pub fn add_unfiltered(&self, paths: &[PathBuf]) -> io::Result<()> {
+        for path in paths {
+            let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);
+            let blob = self.git.run(&[&hash[..], &[path.as_os_str()]].concat())?;
+            let add = ["update-index", "--add", "--cacheinfo", "100644", &blob].map(OsStr::new);
+            self.git.run(&[&add[..], &[path.as_os_str()]].concat())?;
+        }
+        Ok(())
     }
 
     pub fn write_tree(&self) -> io::Result<String> {
@@ -152,7 +166,7 @@ fn listing(ignoring: Ignoring) -> [&'static str; 4] {
     ["ls-files", "-z", "--others", rules]
 }
 
-fn with_pathspecs(args: &[&str], magic: &str, paths: &[PathBuf]) -> Vec<OsString> {
+pub fn with_pathspecs(args: &[&str], magic: &str, paths: &[PathBuf]) -> Vec<OsString> {
     let pathspec = |path: &PathBuf| OsString::from_iter([OsStr::new(&format!(":({magic})")), path.as_os_str()]);
     args.iter().chain(&["--"]).map(OsString::from).chain(paths.iter().map(pathspec)).collect()
 }

@@ -1,5 +1,6 @@
 //! Has git merge saved changes into a tree. This touches no file and no index.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
@@ -11,7 +12,18 @@ const NEEDED: [u32; 2] = [2, 38];
 
 pub enum Merged {
     Tree(String),
-    Conflicts(Vec<PathBuf>),
+    /// The tree has markers in these files.
+    Conflicts(String, Vec<PathBuf>),
+}
+
+/// The files in which `change` could still be made to `tree`, line by line and whatever a merge driver would say.
+pub fn lacking(git: &Git, tree: &str, change: &Change) -> io::Result<Vec<PathBuf>> {
+    let no_attributes = git.run(&["hash-object", "-t", "tree", "/dev/null"])?;
+    let (merged, conflicts) = match merge_one(&git.with_variable("GIT_ATTR_SOURCE", no_attributes), tree, change)? {
+        Merged::Tree(merged) => (merged, HashSet::new()),
+        Merged::Conflicts(merged, conflicts) => (merged, conflicts.into_iter().collect()),
+    };
+    Ok(git.differing(tree, &merged)?.into_iter().filter(|path| !conflicts.contains(path)).collect())
 }
 
 /// `git` is in the checkout, whose attributes name the merge drivers.
@@ -20,7 +32,7 @@ pub fn merge(git: &Git, tree: &str, changes: &[Change]) -> io::Result<Merged> {
     for change in changes {
         match merge_one(git, &tree, change)? {
             Merged::Tree(merged) => tree = merged,
-            conflicts @ Merged::Conflicts(_) => return Ok(conflicts),
+            conflicts @ Merged::Conflicts(..) => return Ok(conflicts),
         }
     }
     Ok(Merged::Tree(tree))
@@ -34,6 +46,9 @@ fn merge_one(git: &Git, ours: &str, change: &Change) -> io::Result<Merged> {
     // As children of one commit, the two sides have it as their base, whatever their real histories are.
     let side = |tree: &str| git.commit(tree, &[&change.from], "One side of a merge");
     let output = git.output(&[
+        // One side is a person's files, and an untracked one should not follow a folder that the other side moved.
+        "-c",
+        "merge.directoryRenames=false",
         "merge-tree",
         "--write-tree",
         "-z",
@@ -44,7 +59,7 @@ fn merge_one(git: &Git, ours: &str, change: &Change) -> io::Result<Merged> {
     ])?;
     match (output.status.code(), &git::entries(&output.stdout)[..]) {
         (Some(0), [tree]) => Ok(Merged::Tree(tree.to_string_lossy().into_owned())),
-        (Some(1), [_, conflicts @ ..]) => Ok(Merged::Conflicts(conflicts.to_vec())),
+        (Some(1), [tree, files @ ..]) => Ok(Merged::Conflicts(tree.to_string_lossy().into_owned(), files.to_vec())),
         _ => Err(too_old(git).unwrap_or_else(|| git::failure(&output))),
     }
 }

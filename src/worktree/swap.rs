@@ -47,6 +47,15 @@ pub struct List {
     files: Vec<Listed>,
     /// The directories to be made, outermost first.
     dirs: Vec<OsString>,
+    head: Option<String>,
+}
+
+/// What became of an unfinished swap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    Undone,
+    /// HEAD has moved since, so the files may be committed as they are.
+    Left,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,14 +69,15 @@ struct Listed {
 pub struct Swap {
     top: PathBuf,
     aside: PathBuf,
+    head: Option<String>,
 }
 
 impl Swap {
-    pub fn new(top: &Path, git_dir: &Path) -> Swap {
+    pub fn new(top: &Path, git_dir: &Path, head: Option<String>) -> Swap {
         // A rename cannot leave its mount.
         let mount = |dir: &Path| (dir.metadata().ok().map(|dir| dir.dev()), linux::mount_id(dir));
         let aside = if mount(top) == mount(git_dir) { git_dir.join("cohort-apply") } else { top.join(".cohort-apply") };
-        Swap { top: top.to_owned(), aside }
+        Swap { top: top.to_owned(), aside, head }
     }
 
     /// Where the caller writes each new file, under its own path.
@@ -93,11 +103,11 @@ impl Swap {
             edits.iter().filter(|edit| edit.kind == Kind::Delete).map(|edit| self.top.join(&edit.path)).collect();
         let is_blocked = |edit: &&Edit| {
             let path = self.top.join(&edit.path);
-            let mut parents = path.ancestors().skip(1).take_while(|dir| *dir != self.top);
-            match parents.find(|dir| Stamp::of(dir).is_some()) {
+            let parents = || path.ancestors().skip(1).take_while(|dir| *dir != self.top);
+            match parents().find(|dir| Stamp::of(dir).is_some()) {
                 Some(file) => !deleted.contains(file),
                 None => match edit.kind {
-                    Kind::Add => !holds_only(&path, &deleted),
+                    Kind::Add => !holds_only(&path, &deleted) || parents().any(|dir| dir.join(".git").exists()),
                     // Outside a sparse checkout's patterns, a file can be written but not deleted.
                     Kind::Rewrite | Kind::Retype => path.is_dir() && !path.is_symlink(),
                     Kind::Delete => Stamp::of(&path).is_none(),
@@ -119,7 +129,8 @@ impl Swap {
             edits.iter().filter(|edit| edit.kind != Kind::Delete).flat_map(|edit| edit.path.ancestors().skip(1));
         let is_missing = |dir: &&Path| self.top.join(dir).is_symlink() || !self.top.join(dir).is_dir();
         let missing: BTreeSet<&Path> = parents.filter(|dir| dir.ancestors().any(|dir| is_missing(&dir))).collect();
-        Ok(List { files: edits.iter().map(listed).collect(), dirs: missing.into_iter().map(Into::into).collect() })
+        let dirs = missing.into_iter().map(Into::into).collect();
+        Ok(List { files: edits.iter().map(listed).collect(), dirs, head: self.head.clone() })
     }
 
     /// Puts the new files in place, durably. After an error, [`Swap::undo`] is due.
@@ -184,13 +195,17 @@ impl Swap {
     }
 
     /// Takes back an unfinished swap, if there is one. A file that was edited since is left as it is.
-    pub fn undo(&self) -> io::Result<()> {
-        if let Some(list) = durable::optional(durable::read_json::<List>(&self.list_file()))? {
-            uninterrupted(|| crash::around("apply.undo", || self.restore(&list)))?;
-            self.sync_dirs(&list)?;
+    pub fn undo(&self) -> io::Result<Option<Recovery>> {
+        let list = durable::optional(durable::read_json::<List>(&self.list_file()))?;
+        if let Some(list) = &list {
+            if list.head == self.head {
+                uninterrupted(|| crash::around("apply.undo", || self.restore(list)))?;
+            }
+            self.sync_dirs(list)?;
             self.forget()?;
         }
-        durable::remove_tree(&self.aside)
+        durable::remove_tree(&self.aside)?;
+        Ok(list.map(|list| if list.head == self.head { Recovery::Undone } else { Recovery::Left }))
     }
 
     fn restore(&self, list: &List) -> io::Result<()> {

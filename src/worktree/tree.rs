@@ -1,6 +1,5 @@
 //! One of a run's worktrees: making it, saving what was done in it, and removing it.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
@@ -12,14 +11,10 @@ use runner::lock::Lock;
 use super::git::Git;
 use super::index::{Ignoring, Index, Unseen};
 use super::repository::Repository;
-use super::{record, stash};
+use super::{merge, record, setup, stash, unsaved};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::text;
-
-/// Up to this many, what a set-up command brought in is listed file by file, so that a step can
-/// still add files of its own beside them.
-const LISTED_SINGLY: usize = 200;
 
 /// A tree is on the state directory's filesystem, whatever is true of the user's checkout.
 const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
@@ -28,6 +23,8 @@ pub struct Tree<'a> {
     pub repository: Repository<'a>,
     pub run: &'a RunId,
     pub path: &'a Path,
+    /// The submitter's.
+    pub checkout: &'a Path,
     /// A directory for scratch files.
     pub scratch: &'a Path,
     /// Serialises changes to the repository's list of worktrees.
@@ -58,6 +55,13 @@ pub struct Saved {
     pub notes: Vec<String>,
 }
 
+/// What a tree holds.
+struct Files {
+    tree: String,
+    doubt: Option<String>,
+    notes: Vec<String>,
+}
+
 impl<'a> Tree<'a> {
     pub fn exists(&self) -> bool {
         self.path.join(".git").is_file()
@@ -76,11 +80,11 @@ impl<'a> Tree<'a> {
     }
 
     /// Checks `commit` out, detached, so that no branch is made. Whatever is at the path goes.
-    pub fn make(&self, commit: &str, checkout: &Path) -> io::Result<()> {
+    pub fn make(&self, commit: &str) -> io::Result<()> {
         self.remove()?;
         let began = runner::now();
         let head = record::head_of(&self.repository.git, self.run, commit)?;
-        self.register(&head, checkout)?;
+        self.register(&head)?;
         // Git refuses to work anywhere in a repository that has an empty file among these.
         self.repository.sync(began)?;
 
@@ -92,7 +96,7 @@ impl<'a> Tree<'a> {
         self.compare_stash(&git).map(drop)
     }
 
-    fn register(&self, head: &str, checkout: &Path) -> io::Result<()> {
+    fn register(&self, head: &str) -> io::Result<()> {
         let add = ["worktree", "add", "--quiet", "--detach", "--no-checkout"].map(OsStr::new);
         let lock = Lock::take(self.list_lock)?;
         self.repository.mend_worktree_list()?;
@@ -103,7 +107,7 @@ impl<'a> Tree<'a> {
         durable::append(&self.git_dir().join("config.worktree"))?
             .write_all(b"[core]\n\tbare = false\n\tsparseCheckout = false\n")?;
         // git-crypt looks for its keys beside each tree's own HEAD.
-        let own = self.repository.git.at(checkout).path(&["--git-dir"]);
+        let own = self.repository.git.at(self.checkout).path(&["--git-dir"]);
         let mut keys = own.iter().map(PathBuf::as_path).chain([self.repository.dir()]).map(|dir| dir.join("git-crypt"));
         match keys.find(|keys| keys.exists()) {
             Some(keys) => std::os::unix::fs::symlink(keys, self.git_dir().join("git-crypt")),
@@ -116,24 +120,15 @@ impl<'a> Tree<'a> {
     }
 
     /// Records the tree after its set-up command, so that what that brought in is no step's work.
-    pub fn seal(&self, history: &History, checkout: &Path) -> io::Result<Sealed> {
+    pub fn seal(&self, history: &History) -> io::Result<Sealed> {
         let git = self.git()?;
+        durable::write(&self.seal_file(), b"sealed\n")?;
         let before = Index::of(&git, self.scratch, history.tip)?;
-        let mut excluded = before.untracked(Ignoring::Project, &[])?;
-        if excluded.len() > LISTED_SINGLY {
-            let is_bulk = |entry: &PathBuf| {
-                excluded.iter().filter(|file| file.starts_with(entry)).nth(LISTED_SINGLY / 10).is_some()
-            };
-            let mut bulk = before.untracked(Ignoring::Project, &["--directory", "--no-empty-directory"])?;
-            bulk.retain(is_bulk);
-            excluded.retain(|file| !bulk.iter().any(|dir| file.starts_with(dir)));
-            excluded.extend(bulk);
-        }
-        let excluded: Vec<String> = excluded.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+        let excluded = setup::brought_in(&before)?;
         let (commit, _) = self.record(&History { excluded: &excluded, ..*history }, "Set up the worktree")?;
 
         let mut links = before.git.list(&["ls-files", "-z", "--others", "--directory"])?;
-        links.retain(|path| self.leads_into(path, checkout));
+        links.retain(|path| self.leads_into(path));
         let mut notes = Vec::new();
         if !links.is_empty() {
             notes.push(format!(
@@ -144,66 +139,74 @@ impl<'a> Tree<'a> {
         Ok(Sealed { commit, excluded, notes })
     }
 
+    /// What has changed since this file was written is no longer as the set-up left it.
+    fn seal_file(&self) -> PathBuf {
+        self.git_dir().join("cohort-sealed")
+    }
+
     /// The tree itself may lie within the checkout, if the state directory does.
-    fn leads_into(&self, entry: &Path, checkout: &Path) -> bool {
+    fn leads_into(&self, entry: &Path) -> bool {
         let (Ok(real), Ok(top)) = (self.path.join(entry).canonicalize(), self.path.canonicalize()) else {
             return false;
         };
-        real.starts_with(checkout) && !real.starts_with(top)
+        real.starts_with(self.checkout) && !real.starts_with(top)
     }
 
     /// Saves all that has happened since the last record under `reference`, as a change that starts at `from`.
     /// `since` is when that work began.
     pub fn save(&self, history: &History, from: &str, reference: &str, subject: &str, since: u64) -> io::Result<Saved> {
-        let (to, doubt) = self.record(history, subject)?;
-        let mut notes = self.compare_stash(&self.git()?)?;
+        let (git, (to, Files { doubt, mut notes, .. })) = (self.git()?, self.record(history, subject)?);
+        notes.extend(self.compare_stash(&git)?);
+        notes.extend(unsaved::other_branches(&git, &self.git_dir(), &to)?);
         if to == history.tip {
             return Ok(Saved { change: None, doubt, notes });
         }
         self.repository.publish(reference, &to, since)?;
         let files = self.repository.git.differing(from, &to)?;
-        notes.extend(self.discarded(history, &to, &files)?);
+        let head = record::head_of(&git, self.run, history.start)?;
+        notes.extend(unsaved::discarded(
+            &git,
+            &Change { from: head, to: history.start.into(), files: 0 },
+            &to,
+            &files,
+        )?);
         Ok(Saved { change: Some(Change { from: from.to_owned(), to, files: files.len() as u32 }), doubt, notes })
     }
 
-    /// A note if the step took back what was uncommitted when the tree was made, as `git reset --hard` does.
-    fn discarded(&self, history: &History, to: &str, changed: &[PathBuf]) -> io::Result<Option<String>> {
-        let git = &self.repository.git;
-        let head = record::head_of(git, self.run, history.start)?;
-        let mut discarded = git.differing(&head, history.start)?;
-        let changed: HashSet<&PathBuf> = changed.iter().collect();
-        discarded.retain(|path| changed.contains(path));
-        if !discarded.is_empty() {
-            let still_differ: HashSet<PathBuf> = git.differing(&head, to)?.into_iter().collect();
-            discarded.retain(|path| !still_differ.contains(path));
-        }
-        Ok((!discarded.is_empty()).then(|| {
-            format!("it discarded the uncommitted changes in {}, and so will `apply`", text::paths(&discarded))
-        }))
-    }
-
-    /// A record of the tree, which is its tip if nothing has changed, and why it may lack some work.
-    fn record(&self, history: &History, subject: &str) -> io::Result<(String, Option<String>)> {
+    /// A record of the tree, which is its tip if nothing has changed.
+    fn record(&self, history: &History, subject: &str) -> io::Result<(String, Files)> {
         let git = self.git()?;
-        let (tree, doubt) = self.read_files(&Index::copy(&git, self.scratch)?, history)?;
-        let head = git.run(&["rev-parse", "HEAD"])?;
-        Ok((record::make(&git, self.run, &tree, &head, history.tip, subject)?, doubt))
+        let files = self.read_files(&Index::copy(&git, self.scratch)?, history)?;
+        // A new branch with no commit yet leaves HEAD nowhere.
+        let head = git.resolve("HEAD")?.map_or_else(|| record::head_of(&git, self.run, history.tip), Ok)?;
+        Ok((record::make(&git, self.run, &files.tree, &head, history.tip, subject)?, files))
     }
 
-    fn read_files(&self, index: &Index, history: &History) -> io::Result<(String, Option<String>)> {
+    fn read_files(&self, index: &Index, history: &History) -> io::Result<Files> {
         let excluded: Vec<PathBuf> = history.excluded.iter().map(PathBuf::from).collect();
+        let changed = setup::changed(index, &excluded, &self.seal_file())?;
         let repositories = index.add_all(Ignoring::Project, &excluded)?;
-        // A file that the user has not committed is not deleted by being ignored.
-        let head = record::head_of(&index.git, self.run, history.start)?;
-        index.add_existing(&index.git.differing(&head, history.start)?)?;
-        let tree = index.write_tree()?;
+        // A file that is still there is not deleted by being ignored.
+        let gone = ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", history.tip];
+        index.add_existing(&[index.git.list(&gone)?, changed.added].concat())?;
 
         let nested = |path: &Path| format!("{} is a repository of its own, which a commit cannot hold", path.display());
-        let unseen = index.unseen()?.into_iter().filter_map(|unseen| match unseen {
-            Unseen::Submodule(path) => self.holds_work(&path, history.start).then(|| nested(&path)),
-            Unseen::Hidden(path) => Some(format!("git was told not to look at {}", path.display())),
-        });
-        Ok((tree, repositories.iter().map(|path| nested(path.components().as_path())).chain(unseen).next()))
+        let mut doubts: Vec<String> = repositories.iter().map(|path| nested(path.components().as_path())).collect();
+        let mut links = Vec::new();
+        for unseen in index.unseen()? {
+            match unseen {
+                Unseen::Submodule(path) => doubts.extend(self.holds_work(&path, history.start).then(|| nested(&path))),
+                Unseen::Hidden(path) => doubts.push(format!("git was told not to look at {}", path.display())),
+                Unseen::Link(path) => links.extend(self.leads_into(&path).then_some(path)),
+            }
+        }
+        let notes = [
+            (changed.others, "it changed what the set-up made, and that is not saved unless it is added to git:"),
+            (links, "what it wrote through these links into your checkout is in your own files:"),
+        ];
+        let notes = notes.iter().filter(|(paths, _)| !paths.is_empty());
+        let notes = notes.map(|(paths, note)| format!("{note} {}", text::paths(paths))).collect();
+        Ok(Files { tree: index.write_tree()?, doubt: doubts.into_iter().next(), notes })
     }
 
     /// Whether a submodule's folder has anything but a clean checkout of the commit that it started at.
@@ -213,9 +216,28 @@ impl<'a> Tree<'a> {
             let (inner, recorded) = (self.repository.git.at(&dir), format!("{start}:{}", submodule.display()));
             Ok(dir.join(".git").exists()
                 && inner.resolve("HEAD")? == self.repository.git.resolve(&recorded)?
-                && inner.run(&["status", "--porcelain", "--untracked-files=normal"])?.is_empty())
+                && inner.run(&["status", "--porcelain", "--untracked-files=normal"])?.is_empty()
+                && inner
+                    .run(&["rev-list", "-1", "--branches", "--glob=refs/stas[h]", "--not", "--remotes"])?
+                    .is_empty())
         };
         fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some()) && !is_untouched().unwrap_or(false)
+    }
+
+    /// `commit` without the latest of the set-up `edits` that it holds, so that a set-up never runs on its own output.
+    pub fn before_setup(&self, commit: &str, edits: &[Change]) -> io::Result<String> {
+        let git = &self.repository.git;
+        for edit in edits {
+            if !git.is_ancestor(&edit.to, commit)? {
+                continue;
+            }
+            let back = Change { from: edit.to.clone(), to: edit.from.clone(), files: edit.files };
+            if let Ok(merge::Merged::Tree(tree)) = merge::merge(git, &git.tree_of(commit)?, &[back]) {
+                let head = record::head_of(git, self.run, commit)?;
+                return record::make(git, self.run, &tree, &head, commit, "Take back the set-up's edits");
+            }
+        }
+        Ok(commit.to_owned())
     }
 
     /// After a power cut: puts what the tree holds under `reference`, relying on none of git's own
@@ -226,7 +248,7 @@ impl<'a> Tree<'a> {
         let repository = &self.repository.git;
         let git = repository.at(self.path).with_settings(&OWN_TREE);
         let git = git.with_variable("GIT_DIR", repository.dir()).with_variable("GIT_WORK_TREE", self.path);
-        let (tree, doubt) = self.read_files(&Index::of(&git, self.scratch, history.tip)?, history)?;
+        let Files { tree, doubt, .. } = self.read_files(&Index::of(&git, self.scratch, history.tip)?, history)?;
 
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
         let is_whole =

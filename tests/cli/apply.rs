@@ -220,3 +220,66 @@ fn large_and_encrypted_files_pass_through_their_filters_both_ways() {
     );
     world.cohort(&format!("rm {id}")).ok();
 }
+
+#[test]
+fn a_change_that_a_merge_driver_drops_is_not_applied() {
+    let world = repository();
+    world.sh("echo 'a merge=ours' > .gitattributes; git config merge.ours.driver true").ok();
+    let id = finished(&world, "echo agent >> a");
+    world.sh("sed -i s/1/mine/ a").ok();
+    assert_has(world.cohort(&format!("apply {id}")).code(1).stdout, &["conflict"]);
+    assert_has(world.cohort(&format!("rm {id}")).code(1).stdout, &["not applied"]);
+}
+
+#[test]
+fn a_step_that_was_partly_undone_is_not_applied_though_a_later_one_is() {
+    let world = repository();
+    let id = world.chain("[{run: 'sed -i s/[18]/one/ a'}, {run: 'sed -i 1s/one/two/ a'}]", "--worktree");
+    world.wait(&id, 0);
+    world.sh(&format!("cohort apply {id}; sed -i s/one/8/ a")).ok();
+    world.cohort(&format!("apply {id} --step 1")).code(1);
+}
+
+#[test]
+fn what_a_filter_strips_is_saved_and_named() {
+    let world = repository();
+    world.sh("echo 'a filter=strip' > .gitattributes; git config filter.strip.clean 'grep -v ^OUT'").ok();
+    let id = finished(&world, "echo agent >> a");
+    world.sh("sed -i '1i OUT hours' a").ok();
+    assert_has(world.cohort(&format!("apply {id}")).code(0).stderr, &["leave out of a", "before-apply-unfiltered"]);
+    assert_has(world.sh(&format!("git cat-file blob refs/cohort/{id}/before-apply-unfiltered:a")).ok(), &["OUT hours"]);
+}
+
+#[test]
+fn a_file_that_is_only_untracked_or_whose_folder_moves_stays() {
+    let world = repository();
+    let id = finished(&world, "git rm -q --cached z; echo z >> .gitignore; git mv gen moved");
+    world.sh(&format!("echo mine > gen/mine; cohort apply {id}")).ok();
+    assert_eq!([world.read("z"), world.read("gen/mine"), world.read("moved/m")], [LINES, "mine\n", LINES]);
+}
+
+#[test]
+fn nothing_is_written_into_another_repository() {
+    let world = repository();
+    let id = finished(&world, "mkdir inner; echo x > inner/x");
+    assert_has(world.sh(&format!("git init -q inner; cohort apply {id}")).code(1).stdout, &["inner/x"]);
+}
+
+#[test]
+fn half_an_apply_is_not_undone_once_it_may_be_committed() {
+    let mut world = repository();
+    let (id, other) = (finished(&world, WIDE_CHANGE), finished(&world, "echo x > other"));
+    world.set("COHORT_CRASH", format!("{}|apply.replace.after|3", world.path("tmp").display()));
+    world.cohort(&format!("apply {id}")).code(137);
+    world.sh("git add -A; git commit -qm half").ok();
+    assert_has(world.cohort(&format!("apply {other}")).code(0).stderr, &["HEAD has moved"]);
+    assert_eq!(world.sh("git status --short").ok(), "?? other");
+}
+
+#[test]
+fn discarding_uncommitted_changes_is_said_though_the_file_was_edited_afterwards() {
+    let world = repository();
+    world.sh("echo mine >> a").ok();
+    let id = finished(&world, "git checkout -q a; sed -i s/1/agent/ a");
+    assert_has(world.cohort(&format!("apply {id}")).code(0).stderr, &["discarded the uncommitted changes in a"]);
+}

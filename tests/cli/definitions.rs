@@ -176,6 +176,8 @@ fn a_near_miss_of_a_guard_is_refused_wherever_it_stands() {
     let crowded = format!("- run: a\n{crowded}  timout: 1s");
     let cases = [
         ("a.chain.yaml", "- run: a\n  verfy: b", 2, "verify"),
+        ("a.chain.yaml", "- run: a\n  verifies: b", 2, "verify"),
+        ("a.chain.yaml", "- {run: a, timeout:5}", 1, "timeout"),
         ("a.chain.yaml", "- parallel:\n  - {agent: pi, Permisions: read-only}", 2, "permissions"),
         ("a.chain.yaml", "- parallel: [{run: a}]\n  fail_fats: true", 2, "failFast"),
         ("a.chain.yaml", "- repeat:\n  - {run: a, worktre: true}\n  until: b\n  max: 2", 2, "worktree"),

@@ -254,3 +254,78 @@ fn a_git_that_is_killed_is_run_again() {
     assert_eq!(world.wait(&id, 0)["results"][0]["worktree"]["filesChanged"], 1);
     world.sh("cd ..; rmdir read-tree write-tree update-ref").ok();
 }
+
+#[test]
+fn a_path_that_is_new_or_has_a_placeholder_is_the_trees() {
+    let world = repository();
+    let top = world.path("project").display().to_string();
+    let steps = json!([
+        {"run": ["install", "-D", "file", format!("{top}/dist/deep/file")]},
+        {"run": ["sed", "-i", "s/first/step/", format!("{top}/{{task}}")]},
+    ]);
+    let id = world.chain(&steps.to_string(), "--worktree file");
+    world.wait(&id, 0);
+    assert_eq!(world.sh("git status --short | grep -v chain").stdout, "");
+    assert_has(world.cohort(&format!("diff {id}")).ok(), &["dist/deep/file", "+step"]);
+}
+
+#[test]
+fn work_that_the_saved_commit_lacks_is_named() {
+    let world = repository();
+    world.sh("ln -s $PWD/file link").ok();
+    let script =
+        "git checkout -qb side; git commit -q --allow-empty -m x; git checkout -q --detach HEAD~; echo 2 > made";
+    let id = world.chain(&json!([{"run": script}]).to_string(), "--worktree --worktree-setup 'echo 1 > made'");
+    assert_has(notes(&world.wait(&id, 0), 0), &["the branch side", "added to git: made", "own files: link"]);
+}
+
+#[test]
+fn a_file_of_the_set_up_is_work_once_a_step_changes_and_adds_it() {
+    let world = repository();
+    let id =
+        world.chain("[{run: 'echo 2 > lock; git add -A'}]", "--worktree --worktree-setup 'echo 1 | tee lock > env'");
+    world.wait(&id, 0);
+    assert_eq!(world.sh(&format!("cohort diff {id} | grep ^+")).ok(), "+++ b/lock\n+2");
+}
+
+#[test]
+fn a_set_up_never_runs_on_its_own_output() {
+    let world = repository();
+    let once = "test $(grep -c patched file) = 1";
+    let steps = json!([{"run": "echo x > new"}, {"parallel": [{"run": once}]}, {"run": format!("{once} && test -e $COHORT_CHECKOUT/go")}]);
+    let id = world.chain(&steps.to_string(), "--worktree --worktree-setup 'echo patched >> file'");
+    assert_eq!(
+        each(
+            &{
+                world.wait(&id, 1);
+                world.status(&id)
+            },
+            "status"
+        ),
+        json!(["complete", "complete", "failed"])
+    );
+    world.sh(&format!("touch go; cohort resume {id} --wait && cohort apply {id}")).ok();
+    assert_eq!([world.read("file"), world.read("new")], ["first\n", "x\n"]);
+}
+
+#[test]
+fn work_on_a_branch_with_no_commit_is_saved_and_work_that_cannot_be_fails_its_step() {
+    let world = repository();
+    let steps = "[{run: 'git checkout -q --orphan pages; echo z > page'}, {parallel: [{run: 'test -e page'}]}]";
+    world.wait(&world.chain(steps, "--worktree"), 0);
+    let id = world.chain("[{run: 'echo z > page; rm .git'}]", "--worktree");
+    assert_has(world.wait(&id, 1).to_string(), &["could not be saved"]);
+    world.cohort(&format!("apply {id}")).code(1);
+}
+
+#[test]
+fn a_cancel_ends_a_filter_that_hangs() {
+    let world = repository();
+    let smudge = format!("touch {}; sleep 600", world.path("project/hung").display());
+    world.sh(&format!("echo 'file filter=slow' > .gitattributes; git config filter.slow.smudge '{smudge}'")).ok();
+    let id = world.run("--worktree -- true");
+    until("the filter hangs", || world.path("project/hung").exists());
+    world.cohort(&format!("cancel {id}")).ok();
+    world.until_state(&id, "cancelled");
+    world.until_quiet();
+}

@@ -50,10 +50,8 @@ pub fn pool(context: &Context, name: Option<&str>, limit: Option<u32>, format: F
 
 pub fn apply(context: &Context, args: &Steps, out: &mut Output) -> Result<u8> {
     let changes = changes::select(&context.find(&args.id)?, &args.step)?;
-    let Report { recovered, applications, error } = changes.apply(context)?;
-    if recovered {
-        out.say("an earlier `apply` in this checkout was cut short, so its unfinished step was undone first");
-    }
+    let Report { notes, applications, error } = changes.apply(context)?;
+    notes.iter().for_each(|note| out.say(note));
     if error.is_none() || !applications.is_empty() {
         out.report(args.format, &applications, |all| tables::applications(all))?;
         out.flush()?;
@@ -69,7 +67,8 @@ pub fn apply(context: &Context, args: &Steps, out: &mut Output) -> Result<u8> {
             false => out.say(format_args!("to settle it by hand: git add --all && {diff} | git apply --3way")),
         }
     }
-    Ok(conflict.is_some().into())
+    // If the only copy of the work is a kept tree, nothing of it is in the checkout.
+    Ok((conflict.is_some() || applications.is_empty() && !changes.kept.is_empty()).into())
 }
 
 pub fn mention_the_rest(changes: &Changes, out: &Output) {
