@@ -5,6 +5,9 @@
 //!
 //! Each module uses only those declared in the groups before its own.
 
+#[cfg(test)]
+mod fuzz;
+
 mod model;
 
 mod catalog;
