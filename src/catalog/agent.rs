@@ -1,5 +1,6 @@
 //! An agent file: front matter, then the system prompt.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::Value;
@@ -122,7 +123,8 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
     }
     agent.name = package.map_or(agent.name.clone(), |package| format!("{package}.{}", agent.name));
     if !disallowed.is_empty() {
-        let allowed = |tool: &String| !disallowed.iter().any(|banned| tools::base(banned) == tools::base(tool));
+        let banned: HashSet<_> = disallowed.iter().map(|tool| tools::base(tool)).collect();
+        let allowed = |tool: &String| !banned.contains(&tools::base(tool));
         agent.tools = Some(agent.tools.unwrap_or_else(tools::usual).into_iter().filter(allowed).collect());
     }
     let may_write = agent.permissions.is_some_and(|level| level != Permissions::ReadOnly);
@@ -218,7 +220,7 @@ fn tool_names(field: &Field) -> Result<Vec<String>, String> {
             names.push(name.ok_or_else(|| format!("`{item}` is not the name of a tool"))?);
         }
     }
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
     Ok(names)
 }

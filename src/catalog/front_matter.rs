@@ -13,7 +13,7 @@ use crate::model::error::Result;
 pub struct Document<'a> {
     pub fields: Vec<Field<'a>>,
     pub body: &'a str,
-    /// The number of the body's first line.
+    /// The number of the body's first line, or with no body that of the file's last.
     pub body_line: usize,
 }
 
@@ -96,7 +96,8 @@ pub fn parse<'a>(path: &Path, text: &'a str, known: &[&str]) -> Result<Option<Do
         )
         .hint("close the example before it"));
     }
-    Ok(Some(Document { fields, body, body_line: closing + 1 }))
+    let body_line = if body.is_empty() { closing } else { closing + 1 };
+    Ok(Some(Document { fields, body, body_line }))
 }
 
 /// Losing one of these keys would leave an agent with more power than it asked for.
@@ -166,7 +167,30 @@ pub fn split_outside_parentheses(text: &str, is_separator: impl Fn(char) -> bool
     parts.map(str::trim).filter(|part| !part.is_empty())
 }
 
+/// Splits a line after the quoted string that it starts with.
+fn split_quoted(line: &str) -> Option<(&str, &str)> {
+    let mut chars = line.char_indices().peekable();
+    let (_, quote) = chars.next().filter(|(_, first)| matches!(first, '"' | '\''))?;
+    while let Some((at, next)) = chars.next() {
+        let is_doubled = next == '\'' && chars.peek().is_some_and(|(_, after)| *after == '\'');
+        let escapes = if quote == '"' { next == '\\' } else { is_doubled };
+        if escapes {
+            chars.next();
+        } else if next == quote {
+            return Some(line.split_at(at + 1));
+        }
+    }
+    None
+}
+
 fn uncomment(line: &str) -> &str {
+    // The comment may hold quotes of its own.
+    if let Some((quoted, rest)) = split_quoted(line)
+        && rest.starts_with([' ', '\t'])
+        && rest.trim_start().starts_with('#')
+    {
+        return quoted;
+    }
     let after_quotes = line.rfind(['"', '\'']).filter(|_| line.starts_with(['"', '\''])).unwrap_or(0);
     let comment = line[after_quotes..].find(" #").or(line[after_quotes..].find("\t#")).map(|at| after_quotes + at);
     if line.starts_with('#') { "" } else { line[..comment.unwrap_or(line.len())].trim_end() }

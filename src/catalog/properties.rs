@@ -1,13 +1,17 @@
-//! The parsers never panic, and an agent never gets more tools than it asked for.
+//! What holds for any definition or template, however badly it is written.
 
 use std::path::Path;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use proptest::test_runner::{Config, RngSeed};
 
-use super::agent;
 use super::chain::{self, Format};
+use super::{agent, front_matter, read_text};
+use crate::fuzz::config;
+use crate::model::limits::Limits;
+use crate::model::template::{self, Piece, Scope};
 use crate::model::tools;
 
 /// Lines of the kinds that real files hold, and some noise.
@@ -49,6 +53,39 @@ fn line() -> impl Strategy<Value = String> {
     prop_oneof![8 => select(known).prop_map(str::to_owned), 1 => "[ -,.-~é\t]{0,12}"]
 }
 
+/// Lines, a few of which are a real key with an unlikely value.
+fn definition() -> impl Strategy<Value = String> {
+    let key = "name|description|tools|disallowedTools|model|skills|reads|output|outputSchema|timeout|count|as|readonly";
+    let value = r#"([-\[\]{}(),:#"'|>+*&!\\ \t\u{a0}\u{2028}\u{85}é]|a|1|Read|true|\n  ){0,8}"#;
+    let setting = (key, value).prop_map(|(key, value)| format!("{key}: {value}"));
+    let lines = prop::collection::vec(prop_oneof![line(), setting], 0..5).prop_map(|lines| lines.join("\n")).boxed();
+    (lines.clone(), lines, 0..4).prop_map(|(head, body, shape)| match shape {
+        0 => format!("{head}\n{body}"),
+        1 => format!("## scout\n{body}"),
+        2 => format!("---\n{head}\n---"),
+        _ => format!("\n---\n{head}\n---\n## scout\n{body}\n"),
+    })
+}
+
+/// Whether a message about the file `f` names a line that `text` has.
+fn names_a_line(message: &str, text: &str) -> bool {
+    let line = message.strip_prefix("f:").and_then(|rest| rest.split(':').next()?.parse().ok());
+    line.is_some_and(|line| (1..=text.lines().count().max(1)).contains(&line))
+}
+
+fn spelling(piece: Piece) -> String {
+    match piece {
+        Piece::Text(text) => text.into(),
+        Piece::Task => "{task}".into(),
+        Piece::Previous => "{previous}".into(),
+        Piece::ChainDir => "{chain_dir}".into(),
+        Piece::Until => "{until}".into(),
+        Piece::Output(name) => format!("{{outputs.{name}}}"),
+        Piece::Item(None) => "{item}".into(),
+        Piece::Item(Some(path)) => format!("{{item.{path}}}"),
+    }
+}
+
 /// The ways that people write a list of tools.
 fn written(tools: &[&str], style: usize) -> String {
     match style {
@@ -62,7 +99,7 @@ fn written(tools: &[&str], style: usize) -> String {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(config())]
 
     #[test]
     fn an_agent_has_at_most_the_tools_it_asked_for(
@@ -71,6 +108,8 @@ proptest! {
         asked in subsequence(vec!["Read", "grep", "Glob", "Bash", "edit"], 0..4),
         style in 0..6usize,
     ) {
+        // A `*` below an empty list asks for every tool.
+        let after: Vec<String> = after.iter().map(|line| if asked.is_empty() { line.replace('*', "") } else { line.clone() }).collect();
         let text = format!("---\n{}\n{}\n{}\n---\ntools: write", before.join("\n"), written(&asked, style), after.join("\n"));
         if let Ok(agent) = agent::parse(Path::new("a.md"), &text) {
             let asked: Vec<String> = asked.iter().filter_map(|tool| tools::canonical(tool)).collect();
@@ -90,4 +129,103 @@ proptest! {
             }
         }
     }
+
+    #[test]
+    fn a_refusal_names_a_line_of_the_file(text in definition()) {
+        let path = Path::new("f");
+        for error in [agent::parse(path, &text).err(), chain::parse(path, &text, "f", Format::Markdown).err()].iter().flatten() {
+            prop_assert!(names_a_line(&error.message, &text), "{error}");
+        }
+    }
+
+    #[test]
+    fn fields_and_the_body_are_on_the_lines_that_they_name(text in definition()) {
+        if let Ok(Some(document)) = front_matter::parse(Path::new("f"), &text, &["name", "description"]) {
+            let lines: Vec<&str> = text.split('\n').collect();
+            for field in &document.fields {
+                prop_assert_eq!(front_matter::key_of(lines[field.line - 1]).map(|(key, _)| key), Some(field.key));
+            }
+            prop_assert!(document.body.is_empty() || lines[document.body_line - 1..].join("\n") == document.body);
+        }
+    }
+
+    #[test]
+    fn line_endings_and_a_byte_order_mark_change_nothing(text in definition(), ending in "\n|\r\n|\r", mark in "\u{feff}?") {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, mark + &text.replace('\n', &ending)).unwrap();
+        prop_assert_eq!(read_text(file.path(), &Limits::default()).unwrap(), text);
+    }
+
+    #[test]
+    fn a_quoted_value_is_read_back(value in r#"[a #:,"'\\é\[|>-]{0,8}"#, is_double: bool, comment in r#"( # (why|it's|"so"))?"#) {
+        let quoted = if is_double { serde_json::to_string(&value).unwrap() } else { format!("'{}'", value.replace('\'', "''")) };
+        let text = format!("---\noutput: {quoted}{comment}\n---\n");
+        let document = front_matter::parse(Path::new("f"), &text, &["output"]).unwrap().unwrap();
+        prop_assert_eq!(document.fields[0].scalar(), value, "{}", text);
+    }
+
+    #[test]
+    fn the_steps_of_a_markdown_chain_are_read_back(
+        tasks in prop::collection::vec("Do( it|\n\nthen|\n### a|\n```\n## a\n```\nso|\n~~~~\n~~~\n## a\n~~~~\nso|\n```a```| ## é){0,4}", 1..4),
+    ) {
+        let text: String = tasks.iter().map(|task| format!("## scout\nmodel: m\n\n{task}\n\n")).collect();
+        let chain = chain::parse(Path::new("f"), &text, "f", Format::Markdown).unwrap();
+        let found: Vec<String> = chain.chain.iter().filter_map(|step| step.task.clone()).map(|task| task.0).collect();
+        prop_assert_eq!(found, tasks);
+    }
+
+    #[test]
+    fn the_pieces_of_a_template_spell_it(
+        text in r"(\{|\}|\{task\}|\{item|\{outputs\.|until|previous|chain_dir|\.|é|a| ){0,10}",
+        in_fan_out: bool,
+        in_loop: bool,
+    ) {
+        let pieces = template::split(&text, Scope { item: in_fan_out.then_some("item"), in_loop });
+        prop_assert_eq!(pieces.iter().filter(|piece| **piece == Piece::Task).count(), text.matches("{task}").count());
+        prop_assert!(in_loop || !pieces.contains(&Piece::Until));
+        prop_assert_eq!(pieces.into_iter().map(spelling).collect::<String>(), text);
+    }
+}
+
+/// The processor time, in microseconds, that all the parsers take over `text`. Other load does not add to it.
+fn work(text: &str) -> i64 {
+    let used = || {
+        let usage = getrusage(UsageWho::RUSAGE_THREAD).unwrap();
+        (usage.user_time() + usage.system_time()).num_microseconds()
+    };
+    let start = used();
+    let _ = agent::parse(Path::new("f"), text);
+    let _ = chain::parse(Path::new("f"), text, "f", Format::Markdown);
+    template::split(text, Scope::default());
+    used() - start
+}
+
+#[test]
+fn sixteen_times_the_text_is_not_far_more_than_sixteen_times_the_work() {
+    let table = [
+        ("", "{", ""),
+        ("", "{a.", ""),
+        ("", "## a\n", ""),
+        ("## a\n", "```\n", ""),
+        ("## a\n", "model: m\n", ""),
+        ("## a\n", "keyN: v\n", ""),
+        ("---\n", "keyN: v\n", "---\n## a"),
+        ("---\ndescription: a\n", "<example>\ntools: a\n", "</example>\n---"),
+        ("---\ntools: ", "(", "\n---"),
+        ("---\ntools: ", "toolN, ", "\n---"),
+        ("---\nname: ", "' #", "\n---"),
+        ("---\ntools: LIST\ndisallowedTools: ", "otherN, ", "\n---"),
+    ];
+    let mut slow = Vec::new();
+    for (start, part, end) in table {
+        let [small, large] = [250, 4000].map(|count| {
+            let repeated = |part: &str| (0..count).map(|n| part.replace('N', &n.to_string())).collect::<String>();
+            work(&format!("{}{}{end}", start.replace("LIST", &repeated("toolN, ")), repeated(part)))
+        });
+        // The clock may tick only every few milliseconds.
+        if large > 64 * (small + 4000) {
+            slow.push((start, part, small, large));
+        }
+    }
+    assert_eq!(slow, []);
 }
