@@ -15,7 +15,9 @@ pub fn parse_duration(text: &str) -> Result<Millis, String> {
             .ok(),
     };
     match millis {
-        Some(millis) if (0.0..1e13).contains(&millis) => Ok(millis.ceil() as Millis),
+        // Only zero is no time at all.
+        Some(millis) if millis > 0.0 && millis < 1.0 => Ok(1),
+        Some(millis) if (0.0..1e13).contains(&millis) => Ok(millis.round() as Millis),
         _ => Err(format!("`{text}` is not a duration such as 500ms, 90s, 1h30m or 7d")),
     }
 }
@@ -81,6 +83,8 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -90,10 +94,46 @@ mod tests {
         {
             assert_eq!(parse_duration(text), Ok(millis), "{text}");
         }
+        assert_eq!(["0", "1us", "65.349"].map(parse_duration), [Ok(0), Ok(1), Ok(65_349)]);
         for text in ["", "-1", "-5s", "soon", "nan", "inf", "1 month"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
         assert_eq!(["12", "2 KB", "8MiB"].map(parse_size), [Ok(12), Ok(2048), Ok(8 << 20)]);
         assert!(parse_size("8 parsecs").is_err() && parse_size("99999999999t").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::fuzz::config())]
+
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts(days in 0..999u64, minutes in 0..999u64, millis in 0..99_999u64) {
+            let seconds = format!("{}.{:03}", millis / 1000, millis % 1000);
+            prop_assert_eq!(parse_duration(&seconds), Ok(millis));
+            prop_assert_eq!(parse_duration(&format!("{millis}ms")), Ok(millis));
+            let sum = days * 86_400_000 + minutes * 60_000 + millis;
+            prop_assert_eq!(parse_duration(&format!("{days}d {minutes}M{seconds}s")), Ok(sum));
+        }
+
+        #[test]
+        fn a_printed_duration_is_read_back_but_for_its_rounding(millis in 0..1u64 << 40, shift in 0..40) {
+            let millis = millis >> shift;
+            let read = parse_duration(&duration(millis)).unwrap();
+            prop_assert!(read <= millis && millis - read <= millis / 10, "{read}");
+        }
+
+        #[test]
+        fn a_size_is_exact_or_refused(count: u64, shift in 0..64, power in 0..5usize, ending in "(i?B)?") {
+            let count = count >> shift;
+            let unit = if power == 0 { ending.replace('i', "") } else { format!("{}{ending}", &" KMGT"[power..=power]) };
+            let exact = u64::try_from(u128::from(count) << (10 * power));
+            prop_assert_eq!(parse_size(&format!("{count} {unit}")).ok(), exact.ok());
+        }
+
+        #[test]
+        fn noise_is_refused_unless_it_has_a_number(text in "([-+.:, eéİkibdhmsPT]|[0-9]{1,20}|ago|inf|nan){0,6}") {
+            if parse_duration(&text).is_ok() || parse_size(&text).is_ok() {
+                prop_assert!(text.contains(|c: char| c.is_ascii_digit()));
+            }
+        }
     }
 }
