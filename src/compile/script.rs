@@ -36,6 +36,16 @@ fn commands(script: &str) -> Vec<Vec<String>> {
     reader.commands
 }
 
+/// Whether what follows a `$` is a command in parentheses, and not a sum.
+fn starts_command(rest: &Peekable<Chars>) -> bool {
+    let mut ahead = rest.clone();
+    ahead.next() == Some('(') && ahead.next() != Some('(')
+}
+
+/// What stands in `Reader::open` for a `$(`, and for one within double quotes.
+const SUBSTITUTION: &str = "$)";
+const QUOTED_SUBSTITUTION: &str = "\"$)";
+
 #[derive(Default)]
 struct Reader {
     commands: Vec<Vec<String>>,
@@ -53,8 +63,22 @@ struct Reader {
 impl Reader {
     fn read(&mut self, next: char, rest: &mut Peekable<Chars>) {
         match next {
-            '\\' => self.word.extend(rest.next().filter(|&escaped| escaped != '\n')),
+            '\\' => {
+                // The backslash is kept, so that the word is no keyword.
+                if let Some(escaped) = rest.next().filter(|&escaped| escaped != '\n') {
+                    self.word.extend([next, escaped]);
+                }
+            }
             '\'' | '"' | '`' => self.quoted(next, rest),
+            '$' if rest.next_if_eq(&'{').is_some() => self.expansion(['{', '}'], 1, rest),
+            '$' if rest.next_if_eq(&'(').is_some() => {
+                if rest.next_if_eq(&'(').is_some() {
+                    self.expansion(['(', ')'], 2, rest);
+                } else {
+                    self.operator("(");
+                    self.open.push(SUBSTITUTION);
+                }
+            }
             '#' if self.word.is_empty() => while rest.next_if(|&c| c != '\n').is_some() {},
             ' ' | '\t' => self.end_word(),
             '<' if rest.next_if_eq(&'<').is_some() => {
@@ -71,7 +95,12 @@ impl Reader {
             ')' => {
                 self.operator(")");
                 // The one that ends a pattern of `case` closes nothing.
-                self.open.pop_if(|closer| *closer == ")");
+                match self.open.pop_if(|closer| closer.ends_with(')')) {
+                    // The word that it was a part of goes on.
+                    Some(SUBSTITUTION) => self.word.push('$'),
+                    Some(QUOTED_SUBSTITUTION) => self.quoted('"', rest),
+                    _ => {}
+                }
             }
             ';' | '\n' => {
                 self.end_word();
@@ -95,6 +124,26 @@ impl Reader {
             self.word.push(next);
             if next == '\\' && quote != '\'' {
                 self.word.extend(rest.next());
+            } else if next == '$' && quote == '"' && starts_command(rest) {
+                rest.next();
+                self.operator("(");
+                self.open.push(QUOTED_SUBSTITUTION);
+                return;
+            }
+        }
+    }
+
+    /// Passes over the rest of a `${name}` or a `$((sum))`, which holds no commands.
+    fn expansion(&mut self, [opening, closing]: [char; 2], mut depth: usize, rest: &mut Peekable<Chars>) {
+        self.word.push('$');
+        while depth > 0
+            && let Some(next) = rest.next()
+        {
+            self.word.push(next);
+            if next == opening {
+                depth += 1;
+            } else if next == closing {
+                depth -= 1;
             }
         }
     }
@@ -122,7 +171,7 @@ impl Reader {
             return;
         }
         if std::mem::take(&mut self.awaits_delimiter) {
-            self.delimiters.push(word.replace(['\'', '"'], ""));
+            self.delimiters.push(word.replace(['\'', '"', '\\'], ""));
         } else if !self.in_arguments {
             match word.as_str() {
                 "if" => self.open.push("fi"),
@@ -139,6 +188,67 @@ impl Reader {
     fn end_command(&mut self) {
         if !self.words.is_empty() {
             self.commands.push(std::mem::take(&mut self.words));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    /// What a shell takes for one outermost command.
+    fn command() -> impl Strategy<Value = String> {
+        let simple = select(vec![
+            "make test",
+            "echo if done } fi",
+            "echo 'a; b' \"c\\\"\n\" `d; e`",
+            "echo a\\;b \\\n c",
+            "echo a#b ${#c} $#",
+            "echo $(a; b)",
+            "echo $(a) if",
+            "echo $(a)#b",
+            "echo $((1 << 2))",
+            "echo \"$(echo \"a; b\")\"",
+            "echo ${a:-b;c}",
+            "make 2>&1",
+            "echo \"$((1 << 2)) $(a)#; b\"",
+            "{ cat <<\\END\n'\nEND\n}",
+            "\\if a",
+            "{ cat <<-'END'\na; 'b\n\tEND\n}",
+        ]);
+        simple.prop_map(str::to_owned).prop_recursive(3, 8, 2, |inner| {
+            let shapes = select(vec![
+                "@ && %",
+                "@ ||\n%",
+                "@ | # why; not\n%",
+                "( @; % )",
+                "{ @\n%; }",
+                "if @; then %; fi",
+                "while @\ndo %\ndone",
+                "for a in if b; do @; %; done",
+                "case a in\nb) @;;\n(c) %;;\nesac",
+            ]);
+            (shapes, inner.clone(), inner).prop_map(|(shape, one, other)| shape.replace('@', &one).replace('%', &other))
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::fuzz::config())]
+
+        #[test]
+        fn only_a_second_command_hides_a_failure(parts in prop::collection::vec(command(), 1..3), gap in "; |\n| # it's\n\n") {
+            let script = parts.join(&gap);
+            prop_assert_eq!(commands(&script).len(), parts.len(), "{}", script);
+            prop_assert_eq!(hides_failures(&script), parts.len() > 1);
+        }
+
+        #[test]
+        fn nothing_is_hidden_after_set_e(noise in r#"([-\\'"`#<|&(){};$ \né]|if|fi|case|set|a){0,20}"#) {
+            let script = format!("set -e\n{noise}");
+            prop_assert!(!hides_failures(&script));
         }
     }
 }
