@@ -275,7 +275,11 @@ impl<'a> Supervisor<'a> {
 
     fn collect_chores(&mut self) -> io::Result<()> {
         while let Some((subject, facts)) = self.chores.take_done() {
-            let facts = facts?;
+            let mut facts = facts?;
+            // A git that a cancel has ended is no failure.
+            facts.retain(|fact| {
+                !(self.engine.is_cancelled() && matches!(fact, Fact::Refused { .. } | Fact::Aborted(_)))
+            });
             if let (Subject::Runtime(name), []) = (subject, &facts[..]) {
                 self.pins_checked.insert(name);
             }

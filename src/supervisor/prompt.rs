@@ -139,10 +139,9 @@ impl Supervisor<'_> {
 
     /// An output as JSON. `what` names it in a fault.
     pub(super) fn read_json(&self, source: &Source, what: &str) -> io::Result<Result<Value, Fault>> {
-        Ok(self.read_bounded(source, what)?.and_then(|bytes| {
-            judge::schema::parse(&bytes)
-                .map_err(|error| Fault::new(Reason::Schema, format!("{what} is not JSON: {error}")))
-        }))
+        Ok(self
+            .read_bounded(source, what)?
+            .and_then(|bytes| judge::schema::parse(&bytes).map_err(|error| judge::schema::unreadable(what, &error))))
     }
 
     pub(super) fn read_bounded(&self, source: &Source, what: &str) -> io::Result<Result<Vec<u8>, Fault>> {

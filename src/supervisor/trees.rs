@@ -132,6 +132,7 @@ impl Supervisor<'_> {
             from: last.map_or(&state.tip, |last| &last.from).clone(),
             subject: format!("{title} (cohort run {}, step {})", self.run.id(), task.id),
             since: task.started_at().unwrap_or(0),
+            is_followed: self.engine.tasks().next_back().is_some_and(|last| last.id != task.id),
             tree,
             state,
         })

@@ -59,6 +59,8 @@ pub struct Save {
     pub from: String,
     pub subject: String,
     pub since: Millis,
+    /// Later steps would go on without whatever is not saved.
+    pub is_followed: bool,
 }
 
 fn history(tree: &Worktree) -> History<'_> {
@@ -185,7 +187,7 @@ impl Workshop {
 
     /// Returns the fact, and notes for the step, or else why its work is not safe on disk.
     pub fn save(&self, save: Save) -> io::Result<(Fact, Result<Vec<String>, Fault>)> {
-        let Save { step, tree, state, from, subject, since } = save;
+        let Save { step, tree, state, from, subject, since, is_followed } = save;
         let reference = WorktreeStatus::reference(self.run.id(), &step);
         self.with_tree(&tree, |tree| {
             let saved = crash::around("tree.save", || {
@@ -195,9 +197,9 @@ impl Workshop {
                 Ok(saved) => (saved, None),
                 Err(error) => {
                     let doubt = format!("its changes could not be saved: {error}");
-                    // Later steps would not see them. If git was stopped, so is the run, and the tree is taken up again.
-                    let failure =
-                        (error.kind() != io::ErrorKind::Interrupted).then(|| Fault::new(Reason::Storage, &doubt));
+                    // If git was stopped, so is the run, and the tree is taken up again.
+                    let failure = (is_followed && error.kind() != io::ErrorKind::Interrupted)
+                        .then(|| Fault::new(Reason::Storage, &doubt));
                     (Saved { change: None, doubt: Some(doubt), notes: Vec::new() }, failure)
                 }
             };

@@ -19,7 +19,9 @@ pub enum Merged {
 /// The files in which `change` could still be made to `tree`, line by line and whatever a merge driver would say.
 pub fn lacking(git: &Git, tree: &str, change: &Change) -> io::Result<Vec<PathBuf>> {
     let no_attributes = git.run(&["hash-object", "-t", "tree", "/dev/null"])?;
-    let (merged, conflicts) = match merge_one(&git.with_variable("GIT_ATTR_SOURCE", no_attributes), tree, change)? {
+    // Before 2.40, git reads attributes only from the files around it.
+    let plain = git.at(&git.path(&["--git-common-dir"])?).with_variable("GIT_ATTR_SOURCE", no_attributes);
+    let (merged, conflicts) = match merge_one(&plain, tree, change)? {
         Merged::Tree(merged) => (merged, HashSet::new()),
         Merged::Conflicts(merged, conflicts) => (merged, conflicts.into_iter().collect()),
     };

@@ -304,7 +304,7 @@ fn a_set_up_never_runs_on_its_own_output() {
         ),
         json!(["complete", "complete", "failed"])
     );
-    world.sh(&format!("touch go; cohort resume {id} --wait && cohort apply {id}")).ok();
+    world.sh(&format!("touch go; cohort resume {id} && cohort wait {id} && cohort apply {id}")).ok();
     assert_eq!([world.read("file"), world.read("new")], ["first\n", "x\n"]);
 }
 
@@ -313,7 +313,7 @@ fn work_on_a_branch_with_no_commit_is_saved_and_work_that_cannot_be_fails_its_st
     let world = repository();
     let steps = "[{run: 'git checkout -q --orphan pages; echo z > page'}, {parallel: [{run: 'test -e page'}]}]";
     world.wait(&world.chain(steps, "--worktree"), 0);
-    let id = world.chain("[{run: 'echo z > page; rm .git'}]", "--worktree");
+    let id = world.chain("[{run: 'echo z > page; rm .git'}, {parallel: [{run: ls}]}]", "--worktree");
     assert_has(world.wait(&id, 1).to_string(), &["could not be saved"]);
     world.cohort(&format!("apply {id}")).code(1);
 }

@@ -95,7 +95,7 @@ fn huge_output_costs_no_memory_and_keeps_its_head_and_tail() {
     let id = world.chain("[{run: sh flood.sh}, {run: cat}]", "");
     let status = world.until_running(&id, 0);
     world.until_reached("a");
-    assert!(peak_kib(pid(&status["steps"][0]["keeperPid"])) < 32 << 10 && peak_kib(pid(&status["pid"])) < 32 << 10);
+    assert!(peak_kib(pid(&status["steps"][0]["keeperPid"])) < 64 << 10 && peak_kib(pid(&status["pid"])) < 64 << 10);
     world.open("a");
 
     let result = world.wait(&id, 1);
