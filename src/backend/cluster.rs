@@ -20,8 +20,8 @@ use super::End;
 use super::slurm::{self, Client, Row, Trouble};
 use crate::model::id::JobId;
 use crate::model::outcome::{Fault, Reason};
-use crate::model::plan::Slurm;
 use crate::model::status::Remote;
+use crate::model::task::Slurm;
 use crate::model::text;
 use crate::store::{self, RunDir};
 

@@ -17,8 +17,8 @@ use tracing::warn;
 use self::cluster::Cluster;
 use crate::model::id::JobId;
 use crate::model::outcome::Fault;
-use crate::model::plan::Slurm;
 use crate::model::status::Remote;
+use crate::model::task::Slurm;
 use crate::store::RunDir;
 
 /// Set in a step that runs on another host, where the state directory's locks mean nothing.

@@ -15,7 +15,7 @@ use runner::lock::Lock;
 use runner::spawn::Role;
 use runner::{crash, durable, linux};
 
-use crate::model::plan::Slurm;
+use crate::model::task::Slurm;
 use crate::model::text;
 use crate::store::RunDir;
 

@@ -10,7 +10,7 @@ use super::keys::{self, Level, READ_ONLY};
 use super::scalar::{self, Count, Destination, Flag, Forks, Thinking};
 use super::{at, same_key};
 use crate::model::error::{Result, near_miss};
-use crate::model::plan::Permissions;
+use crate::model::task::Permissions;
 use crate::model::tools;
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -10,7 +10,9 @@ use super::{at, same_key};
 use crate::model::error::{Result, near_miss, nearest};
 
 /// Keys that are task text here, or that have no one-line form.
-const NOT_SETTINGS: [&str; 14] = [
+const NOT_SETTINGS: [&str; 16] = [
+    "steps",
+    "finally",
     "task",
     "agent",
     "run",
@@ -27,12 +29,27 @@ const NOT_SETTINGS: [&str; 14] = [
     "slurm",
 ];
 
+/// A sentence may well start with one of these, so they are settings only in lower case.
+const COMMON_WORDS: [&str; 5] = ["if", "needs", "use", "with", "merge"];
+
+/// A list or a mapping on one line.
+fn inline(path: &Path, line: usize, key: &str, text: &str) -> Result<Located> {
+    let invalid =
+        |_| at(path, line, format!("`{key}` is not a valid list or mapping")).hint("close it on the same line");
+    Ok(Located { line, ..located::yaml(path, text).map_err(invalid)? })
+}
+
 pub fn parse(path: &Path, text: &str, step_keys: &[String], warnings: &mut Vec<String>) -> Result<Located> {
-    let document = front_matter::parse(path, text, &["name", "description", "package", "worktreeSetup", "syncWork"])?;
+    let document =
+        front_matter::parse(path, text, &["name", "description", "package", "worktreeSetup", "syncWork", "inputs"])?;
     let mut fields = Vec::new();
     for field in document.iter().flat_map(|document| &document.fields) {
         let value = if same_key(field.key, "description") { field.prose() } else { field.scalar() };
-        fields.push((field.key.to_owned(), Located::text(field.line, value)));
+        let value = match same_key(field.key, "inputs") {
+            true => inline(path, field.line, field.key, &value)?,
+            false => Located::text(field.line, value),
+        };
+        fields.push((field.key.to_owned(), value));
     }
     let (body, first_line) = document.map_or((text, 1), |document| (document.body, document.body_line));
     let keys: Vec<&str> =
@@ -46,6 +63,16 @@ pub fn parse(path: &Path, text: &str, step_keys: &[String], warnings: &mut Vec<S
     }
     fields.push(("chain".into(), Located { line: first_line, shape: Shape::List(steps) }));
     Ok(Located { line: 1, shape: Shape::Map(fields) })
+}
+
+fn is_common(key: &str) -> bool {
+    COMMON_WORDS.iter().any(|word| same_key(word, key))
+}
+
+fn is_quoted_whole(text: &str) -> bool {
+    ['"', '\'']
+        .into_iter()
+        .any(|quote| text.starts_with(quote) && text.ends_with(quote) && text.matches(quote).count() == 2)
 }
 
 struct Section<'a> {
@@ -96,18 +123,21 @@ impl Section<'_> {
             // `Output: a list of files` is a sentence, where `Output: files.md` is a setting.
             let one_word = !value.replace(", ", ",").contains(' ');
             let is_known = keys.iter().any(|known| same_key(known, key)) || same_key(key, READ_ONLY);
-            let is_setting = keys.contains(&key) || one_word && !value.is_empty() && is_known;
+            let is_setting = match key {
+                "use" | "merge" => one_word && !value.is_empty(),
+                "with" => value.starts_with('{'),
+                _ => keys.contains(&key) || one_word && !value.is_empty() && is_known && !is_common(key),
+            };
             if !is_setting {
                 break;
             }
             let value = match value {
-                inline if inline.starts_with('[') || inline.starts_with('{') && same_key(key, "outputSchema") => {
-                    let invalid = |_| {
-                        at(path, line, format!("`{key}` is not a valid list or mapping"))
-                            .hint("close it on the same line")
-                    };
-                    Located { line, ..located::yaml(path, inline).map_err(invalid)? }
+                list if list.starts_with('[') && key != "if" => inline(path, line, key, list)?,
+                map if map.starts_with('{') && (same_key(key, "outputSchema") || is_common(key)) => {
+                    inline(path, line, key, map)?
                 }
+                // One that only starts and ends with a string is not in quotes.
+                expression if key == "if" && !is_quoted_whole(expression) => Located::text(line, expression),
                 files if same_key(key, "reads") || same_key(key, "skills") => {
                     Located::text(line, unquote(files).replace('+', ","))
                 }
@@ -115,6 +145,12 @@ impl Section<'_> {
             };
             fields.push((key.to_owned(), value));
             used = index + 1;
+        }
+        // The heading of a step that uses another chain is only its label.
+        if fields.iter().any(|(key, _)| key == "use") {
+            let has_label = fields.iter().any(|(key, _)| same_key(key, "label"));
+            fields[0].0 = "label".into();
+            fields.drain(..usize::from(has_label));
         }
         self.check_task(path, used, keys, warnings)?;
         let task = self.lines[used..].join("\n");
@@ -139,6 +175,9 @@ impl Section<'_> {
             };
             let line = self.line + 1 + index;
             let is_lowercase = key.starts_with(char::is_lowercase);
+            if is_common(key) && !is_lowercase {
+                continue;
+            }
             let warning = at(path, line, format!("`{key}` is part of the task's text here, and not a setting"));
             let advice = "settings go right below the heading, unindented and spelt as in docs/chains.md";
             if !is_leading {

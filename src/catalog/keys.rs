@@ -18,7 +18,11 @@ pub enum Level {
 pub const READ_ONLY: &str = "readonly";
 
 /// The keys without which a step would run unchecked, unbounded or with more power, and where each has its effect.
-const GUARDS: [(&str, &[Level]); 18] = [
+const GUARDS: [(&str, &[Level]); 22] = [
+    ("if", &[Level::Step]),
+    ("needs", &[Level::Step]),
+    ("merge", &[Level::Step]),
+    ("finally", &[Level::Step, Level::Chain]),
     ("verify", &[Level::Step]),
     ("until", &[Level::Step]),
     ("approve", &[Level::Step]),

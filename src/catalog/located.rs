@@ -28,7 +28,7 @@ pub struct Located {
 
 #[derive(Debug)]
 pub enum Shape<T> {
-    /// A value, and how it was spelt if YAML made a number or a boolean of it.
+    /// A value, and how it was spelt if YAML made a number or a boolean of it, or took its start for a tag.
     Scalar(Value, Option<String>),
     List(Vec<T>),
     Map(Vec<(String, T)>),
@@ -108,16 +108,33 @@ impl Yaml {
     fn locate(self, text: &str) -> Result<Located> {
         let Spanned { value, referenced, defined } = self.0;
         let mut shape = value.try_map(|inner| inner.locate(text))?;
-        if let Shape::Scalar(Value::Number(_) | Value::Bool(_), spelling) = &mut shape {
-            let span = defined.span();
-            let range = span
-                .byte_offset()
-                .zip(span.byte_len())
-                .map(|(start, length)| start as usize..(start + length) as usize);
-            *spelling = range.and_then(|range| text.get(range)).map(str::to_owned);
+        let span = defined.span();
+        if let (Shape::Scalar(value, spelling), Some(start), Some(length)) =
+            (&mut shape, span.byte_offset(), span.byte_len())
+        {
+            let (start, end) = (start as usize, (start + length) as usize);
+            let negated = text.get(..start).and_then(negation).filter(|_| !value.is_null());
+            let written = negated
+                .or((value.is_number() || value.is_boolean()).then_some(start))
+                .and_then(|start| text.get(start..end));
+            *spelling = written.filter(|written| !written.contains('\n')).map(str::to_owned);
         }
         Ok(Located { line: referenced.line() as usize, shape })
     }
+}
+
+/// Where a value really starts, if it has a `!` in the text `before` it. To YAML that is a tag, and an `&&` after
+/// it an anchor. Dropping those would turn a check or a condition into its opposite.
+fn negation(before: &str) -> Option<usize> {
+    let before = before.trim_end_matches(' ');
+    let before = before.strip_suffix(" &&").unwrap_or(before);
+    let start = before.rfind([' ', '\n'])? + 1;
+    let (lead, tag) = before.split_at(start);
+    (tag.starts_with('!')
+        && !tag.starts_with("!!")
+        && !tag.ends_with([',', ':'])
+        && lead.trim_end_matches(' ').ends_with(':'))
+    .then_some(start)
 }
 
 impl<T> Shape<T> {

@@ -80,9 +80,12 @@ fn spelling(piece: Piece) -> String {
         Piece::Previous => "{previous}".into(),
         Piece::ChainDir => "{chain_dir}".into(),
         Piece::Until => "{until}".into(),
-        Piece::Output(name) => format!("{{outputs.{name}}}"),
-        Piece::Item(None) => "{item}".into(),
-        Piece::Item(Some(path)) => format!("{{item.{path}}}"),
+        Piece::Diff => "{diff}".into(),
+        Piece::Input(name) => format!("{{inputs.{name}}}"),
+        Piece::Output(name, None) => format!("{{outputs.{name}}}"),
+        Piece::Output(name, Some(path)) => format!("{{outputs.{name}.{path}}}"),
+        Piece::Item(name, None) => format!("{{{name}}}"),
+        Piece::Item(name, Some(path)) => format!("{{{name}.{path}}}"),
     }
 }
 
@@ -176,11 +179,12 @@ proptest! {
 
     #[test]
     fn the_pieces_of_a_template_spell_it(
-        text in r"(\{|\}|\{task\}|\{item|\{outputs\.|until|previous|chain_dir|\.|é|a| ){0,10}",
+        text in r"(\{|\}|\{task\}|\{item|\{outputs\.|\{inputs\.|diff|until|previous|chain_dir|\.|é|a| ){0,10}",
         in_fan_out: bool,
         in_loop: bool,
     ) {
-        let pieces = template::split(&text, Scope { item: in_fan_out.then_some("item"), in_loop });
+        let items = Vec::from_iter(in_fan_out.then(|| "item".to_owned()));
+        let pieces = template::split(&text, Scope { items: &items, in_loop, has_diff: true });
         prop_assert_eq!(pieces.iter().filter(|piece| **piece == Piece::Task).count(), text.matches("{task}").count());
         prop_assert!(in_loop || !pieces.contains(&Piece::Until));
         prop_assert_eq!(pieces.into_iter().map(spelling).collect::<String>(), text);

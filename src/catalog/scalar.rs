@@ -7,7 +7,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::model::{Millis, plan, units};
+use crate::model::{Millis, task, units};
 
 /// Defines a wrapper that is read from any JSON value by `parse`.
 macro_rules! lenient {
@@ -84,8 +84,8 @@ lenient!(
     line => shlex::split(&text(line)?).ok_or_else(|| "a quote is not closed".into()),
 });
 
-lenient!(Permissions(plan::Permissions), {"enum": ["read-only", "edit", "full"]}, |value| {
-    choose(value, [("read-only", plan::Permissions::ReadOnly), ("edit", plan::Permissions::Edit), ("full", plan::Permissions::Full)])
+lenient!(Permissions(task::Permissions), {"enum": ["read-only", "edit", "full"]}, |value| {
+    choose(value, [("read-only", task::Permissions::ReadOnly), ("edit", task::Permissions::Edit), ("full", task::Permissions::Full)])
 });
 
 lenient!(Thinking(&'static str), {"enum": ["off", "minimal", "low", "medium", "high", "xhigh", "max"]}, |value| {

@@ -10,7 +10,7 @@ use super::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
 use super::{at, line_of, read_text};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limits;
-use crate::model::plan::Slurm;
+use crate::model::task::Slurm;
 use crate::model::usage::Price;
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,4 +1,4 @@
-//! `cohort run`. The foreground is a start and then an attach: there is no second engine.
+//! `cohort run` and `rerun`. The foreground is a start and then an attach: there is no second engine.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -8,7 +8,7 @@ use std::{process, slice, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
-use super::args::Run;
+use super::args::{Attach, Rerun, Run};
 use super::output::{Output, can_redraw, wants_colour};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
@@ -16,11 +16,11 @@ use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::ops::submit::{self, Target};
 use crate::ops::wait::{self, Until};
-use crate::ops::{Context, result, status};
+use crate::ops::{Context, rerun, result, status};
 use crate::store::RunDir;
 use crate::ui::line::Line;
 use crate::ui::progress::Progress;
-use crate::ui::{plan, screen};
+use crate::ui::{plan, screen, tables};
 
 const INTERRUPTED: i32 = 130;
 
@@ -39,26 +39,44 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
     if args.dry_run {
         out.warn(&prepared.plan.notes);
         return out
-            .report(args.format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
+            .report(args.attach.format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
             .map(|()| 0);
     }
     let submitted = submit::submit(context, prepared)?;
     out.warn(&submitted.notes);
-    let run = &submitted.run;
-    if submitted.existing && !args.quiet {
+    if submitted.existing && !args.attach.quiet {
         out.say("this key was submitted before, so nothing new was started");
     }
+    hand_over(&submitted.run, &args.attach, out)
+}
+
+pub fn rerun(context: &Context, args: &Rerun, out: &mut Output) -> Result<u8> {
+    let request = rerun::Request { from: args.from.clone(), chain: args.chain.clone(), inputs: args.inputs.values() };
+    let prepared = rerun::prepare(context, &context.find(&args.id)?, &request)?;
+    out.warn(&prepared.notes);
+    out.warn(prepared.warnings());
+    if args.dry_run {
+        return out.report(args.attach.format, &prepared.fates()?, |fates| tables::fates(fates)).map(|()| 0);
+    }
+    let (submitted, fates) = prepared.submit(context)?;
+    if !args.attach.quiet {
+        out.say(tables::reuse_summary(&fates));
+    }
+    hand_over(&submitted.run, &args.attach, out)
+}
+
+fn hand_over(run: &RunDir, args: &Attach, out: &mut Output) -> Result<u8> {
     if args.wait || args.detach_after.is_some() {
         return attach(run, args, out);
     }
     announce(run, args, out).map(|()| 0)
 }
 
-fn announce(run: &RunDir, args: &Run, out: &mut Output) -> Result<()> {
+fn announce(run: &RunDir, args: &Attach, out: &mut Output) -> Result<()> {
     if args.format.json { out.json(&status::observed(run)) } else { out.text(format_args!("{}\n", run.id())) }
 }
 
-fn attach(run: &RunDir, args: &Run, out: &mut Output) -> Result<u8> {
+fn attach(run: &RunDir, args: &Attach, out: &mut Output) -> Result<u8> {
     detach_on_interrupt(run)?;
     if !args.quiet {
         out.say(format_args!("run {}", run.id()));
@@ -82,6 +100,7 @@ fn attach(run: &RunDir, args: &Run, out: &mut Output) -> Result<u8> {
 
 /// Says on stderr why a run did not complete, and what to do about it.
 pub fn explain(run: &RunDir, status: &Status, out: &Output) {
+    screen::left_out(status).iter().for_each(|note| out.say(note));
     if status.state != State::Complete {
         out.say_lines(
             &[

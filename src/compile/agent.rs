@@ -5,7 +5,7 @@ use crate::catalog::agent::Agent;
 use crate::catalog::chain::Step;
 use crate::model::error::{Error, Result, suggest};
 use crate::model::pin::Runtime;
-use crate::model::plan::{AgentCall, Context, Options, Permissions};
+use crate::model::task::{AgentCall, Context, Options, Permissions};
 use crate::model::tools;
 use crate::runtime;
 
@@ -34,7 +34,13 @@ impl Compiler<'_> {
             model: step.model.as_ref().map(|model| model.0.clone()).or(defaults.model.clone()).or(agent.model),
             fallback_models: step.fallback_models.as_ref().map_or(agent.fallback_models, |names| names.0.clone()),
             provider: None,
-            thinking: step.thinking.as_ref().map(|level| level.0).or(agent.thinking).map(str::to_owned),
+            thinking: step
+                .thinking
+                .as_ref()
+                .map(|level| level.0)
+                .or(defaults.thinking.as_deref())
+                .or(agent.thinking)
+                .map(str::to_owned),
             permissions: asked.unwrap_or(tools::implied(agent.tools.as_deref())),
             tools: agent.tools,
             args: step.args.as_ref().map(|words| words.0.clone()).unwrap_or_default(),
@@ -67,6 +73,7 @@ impl Compiler<'_> {
             };
         };
         let agent = found.definition.clone()?;
+        self.sources.borrow_mut().extend(found.path.clone());
         if agent.disabled {
             let file = found.path.clone().unwrap_or_default();
             return Err(Error::new(format!("the agent `{}` is disabled", agent.name))

@@ -2,7 +2,9 @@
 
 use super::{Compiler, script};
 use crate::catalog::chain::Step;
-use crate::model::plan::{AgentCall, Context, Group, Node, Permissions, Repeat, Task, Tree};
+use crate::model::plan::Work;
+use crate::model::step::{self, Group, Node, Repeat};
+use crate::model::task::{AgentCall, Context, Permissions, Task};
 use crate::model::template::{self, Scope};
 use crate::model::tools;
 
@@ -12,10 +14,10 @@ const OWN_VARIABLES: [&str; 6] =
 
 impl Compiler<'_> {
     /// A flag has an effect if some step ends up with its value.
-    pub(super) fn note_idle_flags(&mut self, chain: &[Node]) {
+    pub(super) fn note_idle_flags(&mut self, work: &Work) {
         let defaults = self.defaults;
-        let tasks: Vec<&Task> = chain.iter().flat_map(Node::tasks).collect();
-        let written = without_checks(chain);
+        let tasks = work.tasks();
+        let written: Vec<&Task> = work.chain.iter().chain(&work.finally).flat_map(without_checks).collect();
         let agents: Vec<&AgentCall> = tasks.iter().filter_map(|task| task.agent()).collect();
         let no_task = |has_it: &dyn Fn(&Task) -> bool| !tasks.iter().any(|task| has_it(task));
         // A chain with no agent at all has a note of its own.
@@ -25,6 +27,8 @@ impl Compiler<'_> {
         let flags = [
             ("runtime", runtime.is_some_and(|name| no_agent(&|agent| agent.runtime.eq_ignore_ascii_case(name)))),
             ("model", defaults.model.is_some() && no_agent(&|agent| agent.model == defaults.model)),
+            ("thinking", defaults.thinking.is_some() && no_agent(&|agent| agent.thinking.is_some())),
+            ("verify", defaults.verify.is_some() && no_task(&|task| task.options.verify == defaults.verify)),
             ("permissions", defaults.permissions.is_some_and(|level| no_agent(&|agent| agent.permissions == level))),
             (
                 "timeout",
@@ -134,13 +138,13 @@ impl Compiler<'_> {
     }
 
     pub(super) fn note_idle_group_keys(&mut self, step: &Step, group: &Group) {
-        let is_one_task = group.expand.is_none() && matches!(&group.tasks[..], [task] if task.copies() == 1);
+        let is_one_task = group.expand.is_none() && matches!(&group.members[..], [task] if task.copies() == 1);
         if is_one_task && step.concurrency.is_some() {
             self.warn(step, "concurrency", "`concurrency` has no effect: there is only one task");
         }
         if group.fail_fast && is_one_task {
             self.warn(step, "failFast", "`failFast` has no effect: there is only one task");
-        } else if group.fail_fast && group.tasks.iter().all(|task| task.options.continue_on_error) {
+        } else if group.fail_fast && group.members.iter().all(step::Step::continues_on_error) {
             self.warn(step, "failFast", "`failFast` has no effect: every task has `continueOnError`");
         }
     }
@@ -166,8 +170,8 @@ impl Compiler<'_> {
 
     /// `until` can only judge the work if it runs where the work is done.
     pub(super) fn note_blind_until(&mut self, step: &Step, repeat: &Repeat) {
-        let body: Vec<&Task> = repeat.body.iter().flat_map(Node::tasks).collect();
-        if body.iter().any(|task| task.options.tree == Some(Tree::Own)) {
+        let body: Vec<&Task> = repeat.body.iter().flat_map(step::Step::tasks).collect();
+        if repeat.body.iter().any(keeps_work_apart) {
             let fault = "`until` and the next round do not see what a step does in a worktree of its own";
             let advice = "to keep a loop out of your checkout, run the chain with --worktree";
             self.warn(step, "repeat", format!("{fault}; {advice}"));
@@ -179,14 +183,20 @@ impl Compiler<'_> {
     }
 }
 
-/// The tasks of a chain, less each loop's `until`, which has no `retries` or `worktree` key to override a flag with.
-fn without_checks(chain: &[Node]) -> Vec<&Task> {
-    let mut tasks = Vec::new();
-    for node in chain {
-        match node {
-            Node::Repeat(repeat) => tasks.extend(without_checks(&repeat.body)),
-            Node::Task(_) | Node::Group(_) | Node::Approve(_) => tasks.extend(node.tasks()),
+/// Whether some of a step's work stays in a worktree that later steps do not see.
+fn keeps_work_apart(step: &step::Step) -> bool {
+    match &step.node {
+        Node::Group(group) if group.merge.is_some() => false,
+        _ => step.has_own_tree() || step.inner().any(keeps_work_apart),
+    }
+}
+
+/// The tasks of a step, less `until` and conditions, which have no `retries` or `worktree` key to override a flag with.
+fn without_checks(step: &step::Step) -> Vec<&Task> {
+    match &step.node {
+        Node::Task(task) => vec![task],
+        Node::Group(_) | Node::Repeat(_) | Node::Block(_) | Node::Approve(_) => {
+            step.inner().flat_map(without_checks).collect()
         }
     }
-    tasks
 }

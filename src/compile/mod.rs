@@ -2,7 +2,10 @@
 //! starts is found here.
 
 mod agent;
+mod blocks;
+mod edges;
 mod effects;
+mod groups;
 mod notes;
 mod options;
 mod outputs;
@@ -12,8 +15,10 @@ mod script;
 mod steps;
 mod templates;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use runner::environ::Environ;
 
@@ -22,25 +27,12 @@ use crate::catalog::chain::{self, Chain, Step};
 use crate::catalog::scalar::Text;
 use crate::catalog::settings::Settings;
 use crate::catalog::{self, Catalog, Found};
-use crate::model::Millis;
 use crate::model::error::{Error, Result, suggest};
 use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
-use crate::model::plan::{Call, Mode, Node, Options, Permissions, Task, Work};
-
-/// What applies to every step that does not say otherwise.
-#[derive(Clone, Debug, Default)]
-pub struct Defaults {
-    pub runtime: Option<String>,
-    pub model: Option<String>,
-    pub permissions: Option<Permissions>,
-    pub timeout: Option<Millis>,
-    pub idle_timeout: Option<Millis>,
-    pub retries: Option<u32>,
-    pub pools: Vec<String>,
-    pub worktree: bool,
-    pub on_slurm: Option<bool>,
-}
+use crate::model::plan::{Defaults, Mode, Work};
+use crate::model::step::{self, Node};
+use crate::model::task::{Call, Options, Task};
 
 /// What compiling needs to know of whoever submits.
 pub struct Caller<'a> {
@@ -75,10 +67,18 @@ pub struct Compiler<'a> {
     /// The chain file being resolved.
     pub file: Option<PathBuf>,
     prompts: Vec<String>,
-    /// The outputs that a template may name at this point.
-    outputs: Vec<String>,
-    /// The outputs that a template may name as well, since a later step of the loop gives them.
-    later_outputs: Vec<String>,
+    /// The files whose `use` has led to it, outermost first.
+    users: Vec<PathBuf>,
+    /// Every file that a definition was read from.
+    pub sources: RefCell<Vec<PathBuf>>,
+    /// The lists around the present step within its chain, outermost first.
+    lists: Vec<edges::List>,
+    /// The names of that chain's inputs.
+    inputs: Vec<String>,
+    /// How many steps have been compiled.
+    compiled: u64,
+    /// A template of the present task has `{diff}`.
+    reads_diff: bool,
     /// What the fan-outs so far call their items.
     items: Vec<String>,
     /// The runtime of the last agent step so far.
@@ -106,8 +106,12 @@ impl<'a> Compiler<'a> {
             sync_work: None,
             file: None,
             prompts: Vec::new(),
-            outputs: Vec::new(),
-            later_outputs: Vec::new(),
+            users: Vec::new(),
+            sources: RefCell::default(),
+            lists: Vec::new(),
+            inputs: Vec::new(),
+            compiled: 0,
+            reads_diff: false,
             items: Vec::new(),
             previous_runtime: None,
             given_agent: None,
@@ -120,9 +124,10 @@ impl<'a> Compiler<'a> {
     pub fn command(&mut self, argv: &[String], task: String) -> Result<Work> {
         let program = argv.first().ok_or_else(|| Error::new("there is no command after `--`"))?;
         let runtime = self.pin_command(program)?;
-        let options = self.default_options()?;
+        self.take_inputs(&Chain::default())?;
+        let options = Options { verify: self.defaults.verify.clone(), ..self.default_options()? };
         let step = Task { call: Call::Pinned { runtime, argv: argv.to_vec() }, input: "{task}".into(), options };
-        self.work(crate::model::text::clip(&step.title(), 200), task, vec![Node::Task(step.into())])
+        self.work(crate::model::text::clip(&step.title(), 200), task, vec![step.into()], Vec::new())
     }
 
     /// A chain file, an agent file, a saved chain, an agent, a runtime, or a list of the last two.
@@ -130,24 +135,45 @@ impl<'a> Compiler<'a> {
         let chain = self.find_chain(target)?;
         self.has_task = !task.trim().is_empty();
         chain.warnings.iter().for_each(|warning| self.note(warning.clone()));
-        self.worktree_setup = chain.worktree_setup.map(|setup| setup.0);
-        self.sync_work = chain.sync_work.map(|flag| flag.0);
-        let nodes = self.sequence(&chain.chain, steps::Place::TOP)?;
-        self.note_idle_flags(&nodes);
-        self.work(chain.name.map_or(target.to_owned(), |name| name.0), task, nodes)
+        self.worktree_setup = steps::text(&chain.worktree_setup);
+        self.sync_work = chain.sync_work.as_ref().map(|flag| flag.0);
+        self.sources.get_mut().extend(self.file.clone());
+        let inputs = self.take_inputs(&chain)?;
+        let top = steps::Place::top(self.defaults.worktree);
+        let mut all = self.list(&chain.chain, chain.finally.as_deref().unwrap_or_default(), false, top)?;
+        self.verify_last(&mut all.steps);
+        let work = self.work(chain.name.map_or(target.to_owned(), |name| name.0), task, all.steps, all.finally)?;
+        self.note_idle_flags(&work);
+        Ok(Work { inputs, ..work })
+    }
+
+    /// With no agent that can edit, `--verify` checks the last step.
+    fn verify_last(&self, steps: &mut [step::Step]) {
+        let check = &self.defaults.verify;
+        let is_taken = steps.iter().flat_map(step::Step::tasks).any(|task| task.options.verify == *check);
+        if let Some(Node::Task(task)) = steps.last_mut().map(|step| &mut step.node).filter(|_| !is_taken) {
+            let options = &mut Arc::make_mut(task).options;
+            options.verify = options.verify.take().or(check.clone());
+        }
     }
 
     /// The options of a step that sets none of its own.
     pub fn default_options(&self) -> Result<Options> {
-        self.options(&Step::default(), false)
+        self.options(&Step::default(), steps::Place::top(self.defaults.worktree))
     }
 
-    pub fn work(&mut self, name: String, task: String, chain: Vec<Node>) -> Result<Work> {
-        let steps = chain.iter().map(Node::most_steps).fold(0, u64::saturating_add);
+    pub fn work(
+        &mut self,
+        name: String,
+        task: String,
+        chain: Vec<step::Step>,
+        finally: Vec<step::Step>,
+    ) -> Result<Work> {
+        let steps = chain.iter().chain(&finally).map(step::Step::most_steps).fold(0, u64::saturating_add);
         self.settings.limits().check(Limit::Steps, steps, &format!("a chain of up to {steps} steps"))?;
         let mode = match &chain[..] {
-            [Node::Task(_)] if self.file.is_none() => Mode::Single,
-            [Node::Group(_)] => Mode::Parallel,
+            [step::Step { node: Node::Task(_), .. }] if self.file.is_none() => Mode::Single,
+            [step::Step { node: Node::Group(_), .. }] => Mode::Parallel,
             _ => Mode::Chain,
         };
         Ok(Work {
@@ -156,38 +182,26 @@ impl<'a> Compiler<'a> {
             cwd: self.cwd.clone(),
             task,
             chain,
+            finally,
+            inputs: BTreeMap::new(),
             prompts: std::mem::take(&mut self.prompts),
             wait_for_quota: None,
         })
     }
 
     fn find_chain(&mut self, target: &str) -> Result<Chain> {
-        let of_agents = |names: Vec<&str>| {
-            let steps =
-                names.into_iter().map(|name| Step { agent: Some(Text(name.trim().to_owned())), ..Step::default() });
-            Chain { chain: steps.collect(), ..Chain::default() }
-        };
         let path = Path::new(target);
-        let ending = path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).unwrap_or_default();
-        let format = match ending.as_str() {
-            "json" => Some(chain::Format::Json),
-            "yaml" | "yml" => Some(chain::Format::Yaml),
-            _ => None,
-        };
-        let plain = format
-            .filter(|_| path.exists())
-            .map(|format| (path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), format));
-        let found = match chain::identify(path).or(plain) {
+        let found = match chain::identify_any(path) {
             Some(kind) => self.caller.catalog.chain_file(path, kind),
-            None if ending == "md" => {
-                let agent = self.given_agent.insert(self.caller.catalog.agent_file(path));
-                return Ok(Chain { name: Some(Text(agent.name.clone())), ..of_agents(vec![&agent.name]) });
+            None if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md")) => {
+                let name = self.given_agent.insert(self.caller.catalog.agent_file(path)).name.clone();
+                return Ok(Chain { name: Some(Text(name.clone())), ..self.of_agents([&*name]) });
             }
-            None if target.contains(',') => return Ok(of_agents(target.split(',').collect())),
+            None if target.contains(',') => return Ok(self.of_agents(target.split(','))),
             None => match self.caller.catalog.chain(target) {
                 Some(found) => found.clone(),
                 None if self.caller.catalog.agent(target).is_some() || self.is_runtime(target) => {
-                    return Ok(of_agents(vec![target]));
+                    return Ok(self.of_agents([target]));
                 }
                 None => return Err(self.unknown_target(target)),
             },
@@ -196,6 +210,21 @@ impl<'a> Compiler<'a> {
         found.definition.map_err(|error| {
             if error.hint.is_none() { error.hint("`cohort chains` lists the saved chains") } else { error }
         })
+    }
+
+    /// Each agent after the first is told the task, what the one before said, and what has changed.
+    /// A bare runtime has no role to go by, and takes the output before it as its task.
+    fn of_agents<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Chain {
+        let mut brief = "The overall task:\n{task}\n\nWhat the step before yours reports:\n{previous}".to_owned();
+        if self.cwd.ancestors().any(|dir| dir.join(".git").exists()) {
+            brief += "\n\nThe changes made so far, if any:\n{diff}";
+        }
+        let step = |(index, name): (usize, &str)| Step {
+            agent: Some(Text(name.to_owned())),
+            task: (index > 0 && self.caller.catalog.agent(name).is_some()).then(|| Text(brief.clone())),
+            ..Step::default()
+        };
+        Chain { chain: names.into_iter().map(str::trim).enumerate().map(step).collect(), ..Chain::default() }
     }
 
     fn unknown_target(&self, target: &str) -> Error {

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Compiler;
-use super::steps::text;
+use super::steps::{Place, text};
 use crate::catalog::chain::Step;
 use crate::catalog::{self, settings};
 use crate::model::error::{Error, Result};
-use crate::model::plan::{Options, Tree};
 use crate::model::pool;
+use crate::model::task::{Options, Tree};
 use crate::model::template::Scope;
 
 impl Compiler<'_> {
-    pub(super) fn options(&self, step: &Step, in_group: bool) -> Result<Options> {
+    pub(super) fn options(&self, step: &Step, place: Place) -> Result<Options> {
         let defaults = self.defaults;
         let flag = |flag: &Option<catalog::scalar::Flag>| flag.as_ref().map(|flag| flag.0);
         let limit = |own: &Option<catalog::scalar::Duration>, default| {
@@ -24,11 +24,6 @@ impl Compiler<'_> {
             step.env.iter().flatten().map(|(name, value)| (name.clone(), value.0.clone())).collect();
         if let Some(bad) = env.keys().find(|name| !settings::is_variable_name(name)) {
             return Err(self.at(step, "env", format!("`{bad}` cannot name a variable")).hint("a name has no `=`"));
-        }
-        if step.count.as_ref().is_some_and(|count| count.0 == 0) {
-            return Err(self
-                .at(step, "count", "`count` must be at least 1")
-                .hint("remove the step if it is not to run"));
         }
         step.cwd.iter().try_for_each(|cwd| self.refuse_placeholders(step, "cwd", &cwd.0, Scope::default()))?;
         let pools = step.pool.as_ref().map_or(defaults.pools.clone(), |names| names.0.clone());
@@ -58,9 +53,9 @@ impl Compiler<'_> {
             output: step.output.clone().and_then(|destination| destination.0),
             output_apart: false,
             file_only: step.output_mode.as_ref().is_some_and(|mode| mode.0),
-            count: step.count.as_ref().map(|count| count.0),
+            count: self.count(step)?,
             pools,
-            tree: flag(&step.worktree).unwrap_or(defaults.worktree).then_some(if defaults.worktree && !in_group {
+            tree: flag(&step.worktree).unwrap_or(place.in_tree).then_some(if place.in_tree && !place.in_group {
                 Tree::Shared
             } else {
                 Tree::Own
@@ -68,7 +63,17 @@ impl Compiler<'_> {
             continue_on_error: flag(&step.continue_on_error).unwrap_or(false),
             keep_processes: flag(&step.keep_processes).unwrap_or(false),
             slurm: on_slurm.then(|| step.slurm.clone().unwrap_or_default().over(&self.settings.slurm)),
+            reads_diff: false,
         })
+    }
+
+    pub(super) fn count(&self, step: &Step) -> Result<Option<u32>> {
+        match step.count.as_ref().map(|count| count.0) {
+            Some(0) => {
+                Err(self.at(step, "count", "`count` must be at least 1").hint("remove the step if it is not to run"))
+            }
+            count => Ok(count),
+        }
     }
 
     fn schema(&self, written: &Value) -> Result<Value> {
@@ -78,6 +83,7 @@ impl Compiler<'_> {
                 let beside =
                     self.file.as_ref().and_then(|file| Some(file.parent()?.join(name))).filter(|path| path.exists());
                 let path = beside.unwrap_or_else(|| self.cwd.join(name));
+                self.sources.borrow_mut().push(path.clone());
                 let text = catalog::read_text(&path, &self.settings.limits())
                     .map_err(|error| error.hint("the path is relative to the chain file"))?;
                 catalog::chain::parse_value(&path, &text)?

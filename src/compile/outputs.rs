@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use crate::model::plan::Task;
+use crate::model::task::Task;
 
 const CHAIN_DIR: &str = "{chain_dir}/";
 
-/// Sets `output_apart` on the tasks that would write one file. `written` has each task's own `output` key.
-pub fn keep_apart(tasks: &mut [Task], written: &[Option<&str>], home: Option<&Path>) {
+/// Sets `output_apart` on the tasks that would write one file. Each comes with its own `output` key.
+pub fn keep_apart(mut tasks: Vec<(&mut Task, Option<&str>)>, home: Option<&Path>) {
     let mut by_file: HashMap<PathBuf, Vec<usize>> = HashMap::new();
     let mut by_spelling: HashMap<&str, Vec<usize>> = HashMap::new();
-    for (index, (task, written)) in tasks.iter().zip(written).enumerate() {
+    for (index, (task, written)) in tasks.iter().enumerate() {
         let Some(path) = &task.options.output else { continue };
-        if let Some(written) = written {
+        if let Some(written) = *written {
             by_spelling.entry(written).or_default().push(index);
         }
         // A relative path that has its folder already leaves the plain one to another task.
@@ -26,7 +26,7 @@ pub fn keep_apart(tasks: &mut [Task], written: &[Option<&str>], home: Option<&Pa
     for sharers in by_file.into_values().chain(by_spelling.into_values()) {
         if sharers.len() > 1 {
             for index in sharers {
-                tasks[index].options.output_apart = true;
+                tasks[index].0.options.output_apart = true;
             }
         }
     }

@@ -8,7 +8,8 @@ const LONGEST: usize = 100;
 
 /// The names that a chain has given so far.
 pub struct Names<'a> {
-    pub outputs: &'a [String],
+    pub is_output: &'a dyn Fn(&str) -> bool,
+    pub inputs: &'a [String],
     /// The items of its fan-outs.
     pub items: &'a [String],
 }
@@ -65,17 +66,24 @@ fn advice(inside: &str, scope: Scope, names: &Names) -> Option<String> {
     let meant = |name: &str| Some(format!("did you mean {{{name}{field}}}?"));
 
     if head == "item" || names.items.iter().any(|item| item == head) {
-        return match scope.item {
+        return match scope.items.last() {
             Some(item) => meant(item),
             None => Some("it has a value only in the task of its fan-out".into()),
         };
     }
-    if path.is_none() && names.outputs.iter().any(|output| output == head) {
+    if path.is_none() && (names.is_output)(head) {
         return Some(format!("did you mean {{outputs.{head}}}?"));
     }
-    let known = ["task", "previous", "chain_dir", "until", "outputs"].into_iter().chain(scope.item);
+    if path.is_none() && names.inputs.iter().any(|input| input == head) {
+        return Some(format!("did you mean {{inputs.{head}}}?"));
+    }
+    let known = ["task", "previous", "chain_dir", "until", "outputs", "inputs", "diff"];
+    let known = known.into_iter().chain(scope.items.iter().map(String::as_str));
     match (near_miss(head, known)?, path) {
-        (item, _) if Some(item) == scope.item => meant(item),
+        (item, _) if scope.items.iter().any(|known| known == item) => meant(item),
+        ("inputs", Some(_)) if !names.inputs.is_empty() => meant("inputs"),
+        ("inputs", _) => None,
+        ("diff", None) if !scope.has_diff => Some("{diff} has a value only in a step's own templates".into()),
         ("outputs", Some(_)) => meant("outputs"),
         ("outputs", None) if head == "outputs" => Some("name one, as in {outputs.NAME}".into()),
         ("previous", Some(_)) => Some("{previous} is text, and has no fields".into()),

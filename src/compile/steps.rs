@@ -1,16 +1,18 @@
-//! The shape of a chain: which keys go together, and what its templates name.
+//! The shape of a chain: its lists, the kind of each step, and which keys go together.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use super::{Compiler, outputs};
-use crate::catalog::chain::{self, Parallel, Run, Step};
+use super::Compiler;
+use crate::catalog::chain::{If, Run, Step};
 use crate::catalog::scalar::Text;
+use crate::judge::condition;
 use crate::model::error::{Error, Result};
-use crate::model::plan::{Call, Expand, Group, Node, Options, Repeat, Task};
+use crate::model::limits::Limit;
+use crate::model::step::{self, Block, Condition, Node, Repeat};
+use crate::model::task::{Call, Options, Permissions, Task};
 use crate::model::template::{self, Piece, Scope};
 
-const KINDS: [&str; 6] = ["agent", "run", "parallel", "expand", "repeat", "approve"];
+const KINDS: [&str; 8] = ["agent", "run", "parallel", "expand", "repeat", "approve", "steps", "use"];
 const TASK_KEYS: [&str; 20] = [
     "task",
     "as",
@@ -35,33 +37,34 @@ const TASK_KEYS: [&str; 20] = [
 ];
 const AGENT_KEYS: [&str; 10] =
     ["runtime", "model", "fallbackModels", "thinking", "permissions", "args", "reads", "progress", "skills", "context"];
-const GROUP_KEYS: [&str; 3] = ["concurrency", "failFast", "collect"];
-/// A group takes these on behalf of its tasks.
-const SHARED_KEYS: [&str; 11] = [
-    "phase",
-    "cwd",
-    "timeout",
-    "idleTimeout",
-    "retries",
-    "count",
-    "pool",
-    "worktree",
-    "continueOnError",
-    "backend",
-    "slurm",
-];
+/// Any step may have these.
+const EDGE_KEYS: [&str; 2] = ["needs", "if"];
+
+/// How deep blocks, groups, loops and other chains may lie within one another.
+const DEEPEST: usize = 16;
 
 /// Where a step stands in its chain.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     /// No step before it has an output.
     pub first: bool,
-    in_group: bool,
+    /// No step of the run follows it.
+    pub is_last: bool,
+    /// It is a member of a group.
+    pub in_group: bool,
+    /// It is written once for several items or copies.
+    pub is_copied: bool,
+    /// The steps around it share a worktree.
+    pub in_tree: bool,
+    pub depth: usize,
     pub scope: Scope<'a>,
 }
 
 impl Place<'_> {
-    pub const TOP: Place<'static> = Place { first: true, in_group: false, scope: Scope { item: None, in_loop: false } };
+    pub fn top(in_tree: bool) -> Place<'static> {
+        let scope = Scope { has_diff: true, ..Scope::default() };
+        Place { first: true, is_last: true, in_group: false, is_copied: false, in_tree, depth: 0, scope }
+    }
 }
 
 pub fn text(value: &Option<Text>) -> Option<String> {
@@ -69,47 +72,93 @@ pub fn text(value: &Option<Text>) -> Option<String> {
 }
 
 impl Compiler<'_> {
-    pub(super) fn sequence(&mut self, steps: &[Step], mut place: Place) -> Result<Vec<Node>> {
-        let mut nodes = Vec::new();
-        for step in steps {
-            nodes.push(self.node(step, place)?);
-            place.first &= step.approve.is_some();
+    pub(super) fn list(&mut self, steps: &[Step], finally: &[Step], is_loop: bool, place: Place) -> Result<Block> {
+        let all: Vec<&Step> = steps.iter().chain(finally).collect();
+        let list = self.list_of(&all, steps.len(), is_loop)?;
+        let first = list.first_steps(&all);
+        let needs = all.iter().enumerate().map(|(index, step)| step.needs.as_ref().map(|_| list.stored_needs(index)));
+        let needs: Vec<_> = needs.collect();
+        let is_line = needs.iter().all(Option::is_none);
+        self.lists.push(list);
+
+        let mut compiled = Vec::new();
+        for (index, (step, needs)) in all.iter().zip(needs).enumerate() {
+            if let Some(list) = self.lists.last_mut() {
+                list.current = index;
+            }
+            let is_last = place.is_last && is_line && index + 1 == all.len();
+            compiled.push(step::Step {
+                needs,
+                ..self.step(step, Place { first: place.first && first[index], is_last, ..place })?
+            });
         }
-        Ok(nodes)
+        self.lists.pop();
+        let finally = compiled.split_off(steps.len());
+        Ok(Block { steps: compiled, finally, ..Block::default() })
     }
 
-    fn node(&mut self, step: &Step, place: Place) -> Result<Node> {
-        let copied = step.count.is_some();
-        match self.kind(step)? {
-            "approve" => {
-                let question = text(&step.approve).unwrap_or_default();
-                self.allow(step, "an `approve` step", &[&["approve"]])?;
-                let shown = |error: Error| error.hint("`cohort result` shows the output that is waiting at a gate");
-                self.refuse_placeholders(step, "approve", &question, place.scope).map_err(shown)?;
-                Ok(Node::Approve(question))
-            }
-            "repeat" => self.repeat(step, place),
-            "parallel" => self.group(step, place),
-            _ if copied => {
-                let keys = step
-                    .keys
-                    .iter()
-                    .filter(|(key, _)| key != "as" && !GROUP_KEYS.contains(&key.as_str()))
-                    .cloned()
-                    .collect();
-                let task = self.task(&Step { name: None, keys, ..step.clone() }, Place { in_group: true, ..place })?;
-                self.finish_group(step, vec![task.into()], None)
-            }
-            _ => {
-                let task = self.task(step, place)?;
-                self.declare(step, "as", task.options.name.as_ref())?;
-                Ok(Node::Task(task.into()))
-            }
+    pub(super) fn step(&mut self, step: &Step, place: Place) -> Result<step::Step> {
+        // Chains that use one another can multiply, so this is not left to the end. A group is no step itself.
+        self.compiled += 1;
+        let limits = self.settings.limits();
+        limits.check(Limit::Steps, self.compiled / 2, "this chain").map_err(|error| self.place(step, "", error))?;
+        if place.depth > DEEPEST {
+            let error = self.at(step, "", format!("this step is nested past the limit of {DEEPEST} levels"));
+            return Err(error.hint("flatten the blocks around it"));
         }
+        let condition = step.condition.as_ref().map(|written| self.condition(step, written, place)).transpose()?;
+        let place = Place { depth: place.depth + 1, ..place };
+        let node = match self.kind(step)? {
+            "approve" => self.gate(step, place)?,
+            "repeat" => self.repeat(step, place)?,
+            "parallel" => self.group(step, place)?,
+            _ if step.count.is_some() && !place.in_group => self.copies(step, place)?,
+            "steps" | "use" => Node::Block(self.block(step, place)?.into()),
+            _ => Node::Task(self.task(step, place)?.into()),
+        };
+        let name = text(&step.name).filter(|_| !matches!(node, Node::Task(_) | Node::Group(_)));
+        Ok(step::Step { node, needs: None, condition: condition.map(Arc::new), name })
+    }
+
+    fn condition(&mut self, step: &Step, written: &If, place: Place) -> Result<Condition> {
+        let text = match written {
+            If::Expression(text) => &text.0,
+            If::Command { run } => {
+                self.reads_diff = false;
+                let call = self.command_call(step, "if", run, place)?;
+                let keys = Step {
+                    cwd: step.cwd.clone(),
+                    timeout: step.timeout.clone(),
+                    env: step.env.clone(),
+                    ..Step::default()
+                };
+                let options = self.options(&keys, Place { in_group: false, ..place })?;
+                options.env.values().try_for_each(|value| self.check_template(step, "env", value, place))?;
+                let options = Options { reads_diff: self.reads_diff, pools: Vec::new(), ..options };
+                return Ok(Condition::Command(Task { call, input: "{previous}".into(), options }.into()));
+            }
+        };
+        let expression =
+            condition::read(text, place.scope.items).map_err(|error| self.place(step, "if", error.within("`if`")))?;
+        expression
+            .outputs
+            .iter()
+            .chain(&expression.steps)
+            .try_for_each(|name| self.require_output(step, "if", name, true))?;
+        expression.inputs.iter().try_for_each(|name| self.require_input(step, "if", name))?;
+        Ok(Condition::Expression(expression))
+    }
+
+    fn gate(&self, step: &Step, place: Place) -> Result<Node> {
+        let question = text(&step.approve).unwrap_or_default();
+        self.allow(step, "an `approve` step", &[&["approve", "as"]])?;
+        let shown = |error: Error| error.hint("`cohort result` shows the output that is waiting at a gate");
+        self.refuse_placeholders(step, "approve", &question, place.scope).map_err(shown)?;
+        Ok(Node::Approve(question))
     }
 
     /// `expand` counts as `parallel`, which it needs.
-    fn kind(&self, step: &Step) -> Result<&'static str> {
+    pub(super) fn kind(&self, step: &Step) -> Result<&'static str> {
         let has = [
             step.agent.is_some(),
             step.run.is_some(),
@@ -117,6 +166,8 @@ impl Compiler<'_> {
             step.expand.is_some() && step.parallel.is_none(),
             step.repeat.is_some(),
             step.approve.is_some(),
+            step.steps.is_some(),
+            step.uses.is_some(),
         ];
         match KINDS.into_iter().zip(has).filter(|(_, has)| *has).map(|(kind, _)| kind).collect::<Vec<_>>()[..] {
             ["expand"] => Err(self
@@ -140,8 +191,9 @@ impl Compiler<'_> {
         }
     }
 
-    fn allow(&self, step: &Step, what: &str, allowed: &[&[&str]]) -> Result<()> {
-        match step.keys.iter().find(|(key, _)| !allowed.iter().any(|keys| keys.contains(&key.as_str()))) {
+    pub(super) fn allow(&self, step: &Step, what: &str, allowed: &[&[&str]]) -> Result<()> {
+        let is_allowed = |key: &str| EDGE_KEYS.contains(&key) || allowed.iter().any(|keys| keys.contains(&key));
+        match step.keys.iter().find(|(key, _)| !is_allowed(key)) {
             Some((key, _)) => Err(self
                 .at(step, key, format!("`{key}` does not apply to {what}"))
                 .hint("docs/chains.md lists the keys of each kind of step")),
@@ -149,23 +201,8 @@ impl Compiler<'_> {
         }
     }
 
-    /// Makes `name` usable in the templates that follow.
-    fn declare(&mut self, step: &Step, key: &str, name: Option<&String>) -> Result<()> {
-        let Some(name) = name else { return Ok(()) };
-        if !template::is_name(name) || name == "run" {
-            return Err(self
-                .at(step, key, format!("`{name}` cannot name an output"))
-                .hint("use a letter and then letters, digits, `_` and `-`"));
-        }
-        if self.outputs.contains(name) {
-            return Err(self.at(step, key, format!("two outputs are called `{name}`")).hint("rename one of them"));
-        }
-        self.outputs.push(name.clone());
-        Ok(())
-    }
-
     fn repeat(&mut self, step: &Step, place: Place) -> Result<Node> {
-        self.allow(step, "a `repeat` step", &[&["repeat", "until", "max", "label", "cwd", "timeout"]])?;
+        self.allow(step, "a `repeat` step", &[&["repeat", "until", "max", "as", "label", "cwd", "timeout"]])?;
         let missing = |key| {
             self.at(step, "repeat", format!("a loop needs `{key}`"))
                 .hint("write {repeat: [steps], until: SHELL, max: N}")
@@ -185,18 +222,16 @@ impl Compiler<'_> {
                 ..inner.clone()
             })
             .collect();
-        // A round may name what a later step gave in the round before.
-        let outer = self.later_outputs.len();
-        self.later_outputs.extend(steps.iter().flat_map(names_in));
-        let body = self.sequence(&steps, Place { scope: Scope { in_loop: true, ..place.scope }, ..place })?;
-        self.later_outputs.truncate(outer);
+        let inside = Place { is_last: false, scope: Scope { in_loop: true, ..place.scope }, ..place };
+        let body = self.list(&steps, &[], true, inside)?.steps;
 
         self.note_weak_check(step, "until", &until);
         self.refuse_placeholders(step, "until", &until, place.scope)?;
         let options = Options {
+            name: None,
             label: text(&step.label),
             retries: self.defaults.retries.unwrap_or(0),
-            ..self.options(step, false)?
+            ..self.options(step, place)?
         };
         let until = Task { call: Call::Shell(until), input: "{previous}".into(), options };
         let repeat = Repeat { body, until: until.into(), max };
@@ -204,128 +239,53 @@ impl Compiler<'_> {
         Ok(Node::Repeat(Arc::new(repeat)))
     }
 
-    fn group(&mut self, step: &Step, place: Place) -> Result<Node> {
-        self.allow(step, "a group", &[&["parallel", "expand", "as", "label"], &GROUP_KEYS, &SHARED_KEYS])?;
-        let expand = step.expand.as_ref().map(|expand| self.expand(step, expand)).transpose()?;
-        let members = match &step.parallel {
-            Some(Parallel::Tasks(tasks)) => &tasks[..],
-            Some(Parallel::Each(task)) => std::slice::from_ref(&**task),
-            None => &[],
-        };
-        let scope = Scope { item: expand.as_ref().map(|expand| expand.item.as_str()), ..place.scope };
-        if let Some(item) = scope.item {
-            self.items.push(item.to_owned());
-        }
-        self.note_overridden(step, members, &SHARED_KEYS);
-        let runtime_before = self.previous_runtime.clone();
-        let mut tasks = Vec::new();
-        for member in members {
-            if !matches!(self.kind(member)?, "agent" | "run") {
-                return Err(self
-                    .at(member, "", "a group holds only `agent` and `run` tasks")
-                    .hint("put this step before or after the group"));
-            }
-            let task = self.task(&shared(member, step), Place { in_group: true, scope, ..place })?;
-            self.note_idle_fork(member, &task, runtime_before.as_deref());
-            if expand.is_some() && (members.len() > 1 || task.options.count.is_some()) {
-                return Err(self
-                    .at(step, "parallel", "a fan-out has one task, with no `count`, which each item gets")
-                    .hint("write parallel: {agent: reviewer}"));
-            }
-            if task.options.name.is_some() && (expand.is_some() || task.copies() > 1) {
-                return Err(self
-                    .at(member, "as", "`as` would name many outputs here")
-                    .hint("name them together, with `collect: {as: NAME}` on the group"));
-            }
-            tasks.push(task);
-        }
-        let written: Vec<_> = members.iter().map(|member| member.output.as_ref()?.0.as_deref()).collect();
-        outputs::keep_apart(&mut tasks, &written, self.caller.variable("HOME").map(Path::new));
-        for (member, task) in members.iter().zip(&tasks) {
-            self.declare(member, "as", task.options.name.as_ref())?;
-        }
-        self.finish_group(step, tasks.into_iter().map(Arc::new).collect(), expand)
-    }
-
-    fn finish_group(&mut self, step: &Step, tasks: Vec<Arc<Task>>, expand: Option<Expand>) -> Result<Node> {
-        let concurrency = step.concurrency.as_ref().map_or(4, |count| count.0);
-        if concurrency == 0 {
-            return Err(self
-                .at(step, "concurrency", "`concurrency` must be at least 1")
-                .hint("it is how many tasks run at once"));
-        }
-        let (name, collect) = (text(&step.name), step.collect.as_ref().map(|collect| collect.name.0.clone()));
-        self.declare(step, "as", name.as_ref())?;
-        self.declare(step, "collect", collect.as_ref())?;
-        let fail_fast = step.fail_fast.as_ref().is_some_and(|flag| flag.0);
-        let group = Group { tasks, expand, concurrency, fail_fast, label: text(&step.label), name, collect };
-        self.note_idle_group_keys(step, &group);
-        Ok(Node::Group(Arc::new(group)))
-    }
-
-    fn expand(&self, step: &Step, expand: &chain::Expand) -> Result<Expand> {
-        let (output, item) = (expand.from.output.0.clone(), text(&expand.item).unwrap_or("item".into()));
-        self.require_output(step, "expand", &output, false)?;
-        if !template::is_name(&item) || ["task", "previous", "chain_dir", "outputs", "until"].contains(&item.as_str()) {
-            return Err(self
-                .at(step, "expand", format!("`{item}` cannot name the item"))
-                .hint("choose a name that is not a placeholder already"));
-        }
-        let (path, key) = (text(&expand.from.path).unwrap_or_default(), text(&expand.key));
-        if let Some(bad) = key.iter().chain([&path]).find(|pointer| !pointer.is_empty() && !pointer.starts_with('/')) {
-            return Err(self
-                .at(step, "expand", format!("`{bad}` is not a JSON pointer"))
-                .hint(format!("did you mean `/{}`?", bad.replace('.', "/"))));
-        }
-        let (max_items, fail_on_empty) =
-            (expand.max_items.as_ref().map(|most| most.0), expand.on_empty.as_ref().is_some_and(|fails| fails.0));
-        Ok(Expand { output, path, item, key, max_items, fail_on_empty })
-    }
-
-    fn task(&mut self, step: &Step, place: Place) -> Result<Task> {
-        let mut options = self.options(step, place.in_group)?;
+    pub(super) fn task(&mut self, step: &Step, place: Place) -> Result<Task> {
+        let mut options = self.options(step, place)?;
+        self.reads_diff = false;
         // In a loop, the first step's input is the task in the first round and an output after that.
         let input = text(&step.task)
             .unwrap_or_else(|| if place.first && !place.scope.in_loop { "{task}" } else { "{previous}" }.into());
         let call = match &step.run {
             Some(run) => {
                 self.allow(step, "a `run` step", &[&["run"], &TASK_KEYS])?;
-                self.command_call(step, run, place)?
+                self.command_call(step, "run", run, place)?
             }
             None => {
                 self.allow(step, "an `agent` step", &[&["agent"], &TASK_KEYS, &AGENT_KEYS])?;
                 let call = self.agent_call(step, &mut options)?;
                 call.reads.iter().try_for_each(|path| self.check_template(step, "reads", path, place))?;
                 self.require_task(step, &input, place)?;
+                if call.permissions != Permissions::ReadOnly && options.verify.is_none() {
+                    options.verify = self.defaults.verify.clone();
+                }
                 Call::Agent(Box::new(call))
             }
         };
         self.check_template(step, "task", &input, place)?;
         options.env.values().try_for_each(|value| self.check_template(step, "env", value, place))?;
-        options.verify.iter().try_for_each(|script| self.refuse_placeholders(step, "verify", script, place.scope))?;
+        step.verify.iter().try_for_each(|script| self.refuse_placeholders(step, "verify", &script.0, place.scope))?;
         if let Some(path) = &options.output {
             self.check_template(step, "output", path, place)?;
-            let names_item = template::split(path, place.scope).iter().any(|piece| matches!(piece, Piece::Item(_)));
-            let many =
-                place.scope.item.is_some() || options.count.is_some_and(|count| count > 1) || step.output.is_none();
-            options.output_apart = place.in_group && many && !names_item;
+            let names_item = template::split(path, place.scope).iter().any(|piece| matches!(piece, Piece::Item(..)));
+            let many = place.in_group && (options.count.is_some_and(|count| count > 1) || step.output.is_none());
+            options.output_apart = (many || place.is_copied) && !names_item;
         } else if options.file_only {
             return Err(self
                 .at(step, "outputMode", "`outputMode: file-only` needs a file")
                 .hint("name one with `output`"));
         }
-        let task = Task { call, input, options };
+        let task = Task { call, input, options: Options { reads_diff: self.reads_diff, ..options } };
         self.note_idle_task_keys(step, &task, place.scope);
         Ok(task)
     }
 
-    fn command_call(&mut self, step: &Step, run: &Run, place: Place) -> Result<Call> {
+    fn command_call(&mut self, step: &Step, key: &str, run: &Run, place: Place) -> Result<Call> {
         let call = match run {
             Run::Shell(script) => {
-                self.refuse_placeholders(step, "run", &script.0, place.scope).map(|()| Call::Shell(script.0.clone()))?
+                self.refuse_placeholders(step, key, &script.0, place.scope).map(|()| Call::Shell(script.0.clone()))?
             }
             Run::Argv(words) => {
-                words.iter().try_for_each(|word| self.check_template(step, "run", &word.0, place))?;
+                words.iter().try_for_each(|word| self.check_template(step, key, &word.0, place))?;
                 Call::Argv(words.iter().map(|word| word.0.clone()).collect())
             }
         };
@@ -334,9 +294,7 @@ impl Compiler<'_> {
             Run::Argv(words) => words.first(),
         };
         match first.is_none_or(|first| first.0.trim().is_empty()) {
-            true => {
-                Err(self.at(step, "run", "`run` is empty").hint("give a line for the shell, or a list of arguments"))
-            }
+            true => Err(self.at(step, key, "`run` is empty").hint("give a line for the shell, or a list of arguments")),
             false => Ok(call),
         }
     }
@@ -356,23 +314,4 @@ impl Compiler<'_> {
         self.note("no task was given, so {task} is empty".into());
         Ok(())
     }
-}
-
-fn names_in(step: &Step) -> Vec<String> {
-    let inner = match &step.parallel {
-        Some(Parallel::Tasks(tasks)) => &tasks[..],
-        Some(Parallel::Each(_)) | None => step.repeat.as_deref().unwrap_or_default(),
-    };
-    let own = [text(&step.name), step.collect.as_ref().map(|collect| collect.name.0.clone())];
-    own.into_iter().flatten().chain(inner.iter().flat_map(names_in)).collect()
-}
-
-/// A group's task, with the group's [`SHARED_KEYS`] where it has none of its own.
-fn shared(task: &Step, group: &Step) -> Step {
-    let mut task = task.clone();
-    macro_rules! inherit {
-        ($($field:ident),*) => { $(task.$field = task.$field.take().or_else(|| group.$field.clone());)* };
-    }
-    inherit!(phase, cwd, timeout, idle_timeout, retries, count, pool, worktree, continue_on_error, backend, slurm);
-    task
 }

@@ -11,13 +11,20 @@ impl Compiler<'_> {
     pub(super) fn check_template(&mut self, step: &Step, key: &str, template: &str, place: Place) -> Result<()> {
         for piece in template::split(template, place.scope) {
             match piece {
-                Piece::Output(name) => self.require_output(step, key, name, true)?,
+                Piece::Output(name, _) => self.require_output(step, key, name, true)?,
+                Piece::Input(name) if !self.inputs.is_empty() => self.require_input(step, key, name)?,
+                Piece::Input(name) => self.warn(
+                    step,
+                    key,
+                    format!("{{inputs.{name}}} in `{key}` stays as it is: the chain has no `inputs`"),
+                ),
+                Piece::Diff => self.reads_diff = true,
                 Piece::Task => self.reads_task = true,
                 Piece::Previous => self.reads_task |= place.first,
-                Piece::Text(_) | Piece::ChainDir | Piece::Until | Piece::Item(_) => {}
+                Piece::Text(_) | Piece::ChainDir | Piece::Until | Piece::Item(..) => {}
             }
         }
-        let names = Names { outputs: &self.outputs, items: &self.items };
+        let names = Names { is_output: &|name| self.is_output(name), inputs: &self.inputs, items: &self.items };
         for (written, advice) in placeholders::near_misses(template, place.scope, &names) {
             self.warn(
                 step,
@@ -28,27 +35,24 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    pub(super) fn require_output(&self, step: &Step, key: &str, name: &str, or_later: bool) -> Result<()> {
-        let is_in = |outputs: &[String]| outputs.iter().any(|known| known == name);
-        if is_in(&self.outputs) || or_later && is_in(&self.later_outputs) {
+    pub(super) fn require_input(&self, step: &Step, key: &str, name: &str) -> Result<()> {
+        if self.inputs.iter().any(|known| known == name) {
             return Ok(());
         }
-        let hint = if self.outputs.is_empty() && self.later_outputs.is_empty() {
-            "name an earlier step's output with `as`".into()
-        } else {
-            suggest(name, self.outputs.iter().chain(&self.later_outputs).map(String::as_str))
-        };
-        Err(self.at(step, key, format!("no earlier step has an output called `{name}`")).hint(hint))
+        let known = self.inputs.iter().map(String::as_str);
+        let hint = if self.inputs.is_empty() { "declare it under `inputs`".into() } else { suggest(name, known) };
+        Err(self.at(step, key, format!("there is no input called `{name}`")).hint(hint))
     }
 
     /// An agent's words never become shell code. `${name}` is the shell's own syntax, and stays.
     pub(super) fn refuse_placeholders(&self, step: &Step, key: &str, script: &str, scope: Scope) -> Result<()> {
-        let pieces = template::split(script, scope);
-        let mut before = pieces.iter().step_by(2).take(pieces.len() / 2);
-        let Some(Piece::Text(text)) = before.find(|piece| matches!(piece, Piece::Text(text) if !text.ends_with('$')))
-        else {
-            return Ok(());
+        // Scripts such as awk's have `{diff}` with a meaning of their own.
+        let pieces = template::split(script, Scope { has_diff: false, ..scope });
+        let is_meant = |piece: &Piece| !matches!(piece, Piece::Input(_)) || !self.inputs.is_empty();
+        let is_placeholder = |[before, piece]: &&[Piece; 2]| {
+            matches!(before, Piece::Text(text) if !text.ends_with('$')) && is_meant(piece)
         };
+        let Some([Piece::Text(text), _]) = pieces.as_chunks().0.iter().find(is_placeholder) else { return Ok(()) };
         let rest = &script[text.as_ptr() as usize - script.as_ptr() as usize + text.len()..];
         let placeholder = rest.split_inclusive('}').next().unwrap_or(rest);
         let error = self.at(step, key, format!("`{key}` is not a template, so {placeholder} would not be replaced"));

@@ -1,13 +1,20 @@
-//! What the facts call for next.
+//! What the facts call for next. This looks at the ready set, and never at the whole plan.
 
-use super::stage::{Kind, Stage};
+use super::flow::is_braked;
+use super::node::{Brake, End, Kind, Node, Progress};
 use super::task::{Phase, TaskRun};
-use super::{Engine, TreeStage};
+use super::{Engine, TreeStage, trees};
 use crate::model::Millis;
-use crate::model::fact::Launch;
+use crate::model::fact::{Change, Launch};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest};
-use crate::model::plan::{Context, Session};
+use crate::model::step::{self, OnConflict};
+use crate::model::task::{Context, Session, Tree};
+
+/// The most steps of one list that are under way at once.
+const WIDEST_LIST: usize = 64;
+/// With this many of a group waiting for the same pools, the rest do not ask yet.
+const MOST_QUEUED: usize = 8;
 
 /// Each action is answered by a fact, after which it is no longer called for. `Stop` and the two
 /// `Await`s are answered later, and are asked for again until then.
@@ -16,19 +23,49 @@ pub enum Action {
     AwaitDependency(RunId),
     AwaitAdmission,
     Expand(StepId),
-    /// Record the checkout as it is now, for this stage's worktrees.
+    /// Evaluate this step's expression.
+    Decide(StepId),
+    /// Record the checkout as it is now, for this step.
     Snapshot(StepId),
     MakeTree {
         step: StepId,
         tree: StepId,
         commit: String,
     },
+    Diff(StepId, Changed),
     /// Once the step has a slot in each of its pools.
     Launch(Launch),
+    Refuse(StepId, Fault),
     Stop(JobId),
     Save(StepId),
+    Merge(Merge),
     CloseTree(StepId),
     Rest(Rest),
+}
+
+/// What a `{diff}` shows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Changed {
+    Saved(Vec<Change>),
+    /// All that has happened in the checkout since this commit of it.
+    Checkout(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Merge {
+    pub step: StepId,
+    pub members: Vec<StepId>,
+    pub changes: Vec<Change>,
+    /// A tree and its tip. Without one it is the checkout.
+    pub into: Option<(StepId, String)>,
+    pub on_conflict: Conflicts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conflicts {
+    LeaveOut,
+    Fail,
+    HandOver,
 }
 
 #[derive(Debug, Default)]
@@ -36,6 +73,10 @@ pub struct Decision {
     pub actions: Vec<Action>,
     /// When there will be more to do even without a new fact.
     pub wake_at: Option<Millis>,
+    /// Something would start, if the run had a slot.
+    wants_slot: bool,
+    /// The trees whose set-up is among the actions.
+    setups: Vec<StepId>,
 }
 
 /// What a run with no supervisor needs before one is worth starting.
@@ -51,26 +92,34 @@ impl Decision {
     fn wake_by(&mut self, at: Millis) {
         self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
     }
+
+    /// Several steps can ask for one snapshot or one tree.
+    fn add(&mut self, action: Action) {
+        let is_same = |asked: &Action| match (asked, &action) {
+            (Action::MakeTree { tree, .. }, Action::MakeTree { tree: wanted, .. }) => tree == wanted,
+            (asked, action) => asked == action,
+        };
+        let is_shared = matches!(action, Action::Snapshot(_) | Action::MakeTree { .. } | Action::CloseTree(_));
+        if !is_shared || !self.actions.iter().any(is_same) {
+            self.actions.push(action);
+        }
+    }
 }
 
 impl Engine {
     pub fn next(&self, now: Millis) -> Decision {
         let mut decision = Decision::default();
+        if self.rest.is_none() {
+            match self.graph.root().end() {
+                Some(end) => self.wind_up(end, &mut decision),
+                None => self.carry_on(now, &mut decision),
+            }
+        }
         for (job, not_before) in self.notices.pending() {
             match not_before <= now {
                 true => decision.actions.push(Action::Launch(Launch::plain(job))),
                 false => decision.wake_by(not_before),
             }
-        }
-        if self.rest.is_some() {
-            return decision;
-        }
-        let stage = self.current.as_ref().map(|id| &self.stages[id]);
-        match (self.goal(stage), stage, &self.plan.after) {
-            (Some(rest), ..) => self.wind_down(rest, stage, &mut decision),
-            (None, _, Some(after)) if !self.released => decision.actions.push(Action::AwaitDependency(after.clone())),
-            (None, ..) if self.queued_since.is_some() => decision.actions.push(Action::AwaitAdmission),
-            (None, stage, _) => stage.into_iter().for_each(|stage| self.carry_on(stage, now, &mut decision)),
         }
         decision
     }
@@ -85,108 +134,304 @@ impl Engine {
         }
     }
 
-    /// Where the run is heading, once it is to start nothing new.
-    fn goal(&self, stage: Option<&Stage>) -> Option<Rest> {
-        let Some(stage) = stage else { return Some(Rest::Complete) };
-        if let Some(fault) = self.abort.clone().or_else(|| stage.failure()) {
-            Some(Rest::Failed(fault))
-        } else if self.is_cancelled() {
-            Some(Rest::Cancelled)
-        } else if let Some(fault) = &self.halt {
-            Some(Rest::Paused(fault.clone()))
-        } else if let (Kind::Gate { question, .. }, true) = (&stage.kind, self.released) {
-            Some(Rest::Paused(Fault::new(Reason::Approval, format!("step {} asks: {question}", stage.id))))
-        } else {
-            None
+    pub(super) fn jobs(&self) -> impl Iterator<Item = &JobId> {
+        self.in_flight.keys().filter(|job| job.part != Part::Notice)
+    }
+
+    /// The tasks that have a job in a tree.
+    pub(super) fn users_of<'a>(&'a self, tree: &'a StepId) -> impl Iterator<Item = &'a JobId> {
+        self.jobs().filter(move |job| self.task(&job.step).is_some_and(|task| task.tree().as_ref() == Some(tree)))
+    }
+
+    /// Tidies what a resume left part-way and the run did not come back to, and then ends.
+    fn wind_up(&self, end: &End, decision: &mut Decision) {
+        let actions = &mut decision.actions;
+        actions.extend(self.jobs().cloned().map(Action::Stop));
+        if actions.is_empty() {
+            actions.extend(self.unsaved.iter().cloned().map(Action::Save));
+        }
+        if actions.is_empty() {
+            actions
+                .extend(self.trees().filter(|(_, tree)| tree.is_open()).map(|(id, _)| Action::CloseTree(id.clone())));
+        }
+        if actions.is_empty() {
+            actions.push(Action::Rest(match (end, &self.abort) {
+                (End::Complete | End::Skipped, _) => Rest::Complete,
+                (End::Failed(_) | End::Stopped, Some(fault)) | (End::Failed(fault), None) => {
+                    Rest::Failed(fault.clone())
+                }
+                (End::Stopped, None) => Rest::Cancelled,
+            }));
         }
     }
 
-    fn wind_down(&self, rest: Rest, stage: Option<&Stage>, decision: &mut Decision) {
-        let (ending, interrupt) = match &rest {
-            Rest::Paused(fault) => (false, fault.reason == Reason::Budget),
-            Rest::Complete | Rest::Failed(_) | Rest::Cancelled => (true, true),
-        };
-        let before = decision.actions.len();
-        let mut running = false;
-        // After `resume --failed`, a stage beyond the current one may have been left part-way.
-        let later = stage.into_iter().flat_map(|stage| self.stages.range(&stage.id..).map(|(_, stage)| stage));
-        for task in later.flat_map(Stage::open) {
-            if let Some(job) = task.running() {
-                running = true;
-                // A check costs no tokens, so a budget lets it finish.
-                if ending || interrupt && task.spec.agent().is_some() && job.part == Part::Work {
-                    decision.actions.push(Action::Stop(job.clone()));
+    /// The pause that the run is heading for. A cancelled run goes on to its end.
+    fn pause(&self) -> Option<&Fault> {
+        self.halt.as_ref().filter(|_| self.graph.root().brake < Brake::Hard)
+    }
+
+    fn carry_on(&self, now: Millis, decision: &mut Decision) {
+        if let Some(after) =
+            self.plan.after.as_ref().filter(|_| !self.released && self.graph.root().brake == Brake::Off)
+        {
+            let waiting = Action::AwaitDependency(after.clone());
+            return decision
+                .actions
+                .push(self.pause().map_or(waiting, |fault| Action::Rest(Rest::Paused(fault.clone()))));
+        }
+        for node in self.ready(false) {
+            self.attend(node, now, decision);
+        }
+        if !decision.actions.is_empty() || decision.wake_at.is_some() || self.jobs().next().is_some() {
+            return;
+        }
+        let gate = self.gate().and_then(|id| self.approval_of(self.graph.node(id)));
+        decision.actions.push(match (self.pause(), gate) {
+            (Some(fault), _) => Action::Rest(Rest::Paused(fault.clone())),
+            (None, _) if decision.wants_slot => Action::AwaitAdmission,
+            (None, Some(fault)) => Action::Rest(Rest::Paused(fault)),
+            (None, None) => Action::Rest(Rest::Failed(Fault::new(Reason::Corrupt, "its steps wait for one another"))),
+        });
+    }
+
+    /// What a run pauses with at a gate.
+    pub(super) fn approval_of(&self, gate: &Node) -> Option<Fault> {
+        let step::Node::Approve(question) = &gate.spec.node else { return None };
+        Some(Fault::new(Reason::Approval, format!("step {} asks: {question}", gate.id)))
+    }
+
+    /// The nodes that wait for something of their own, and not for their children. With `every`, also
+    /// those that their group has no room for yet.
+    pub(super) fn ready(&self, every: bool) -> Vec<&Node> {
+        let (mut found, mut pending) = (Vec::new(), vec![self.graph.root()]);
+        while let Some(node) = pending.pop() {
+            if !node.children.is_busy() {
+                found.push(node);
+                continue;
+            }
+            let child = |index: &usize| self.graph.child(node, *index);
+            let ready =
+                node.children.ready.iter().map(child).filter(|child| every || !self.graph.gates.contains(&child.id));
+            let room = if every { usize::MAX } else { self.room_in(node) };
+            let first = pending.len();
+            pending.extend(node.children.begun.iter().map(child).chain(ready.take(room)));
+            pending[first..].reverse();
+        }
+        found
+    }
+
+    /// How many more of a node's children may begin.
+    fn room_in(&self, node: &Node) -> usize {
+        let begun = &node.children.begun;
+        let Some(group) = node.group() else { return WIDEST_LIST.saturating_sub(begun.len()) };
+        let mut tasks = begun.iter().filter_map(|&index| self.graph.child(node, index).task());
+        // A provider that has refused one task would only refuse the others.
+        if node.brake == Brake::Off && tasks.any(TaskRun::awaits_quota) {
+            return 0;
+        }
+        let room = (group.spec.concurrency as usize).saturating_sub(begun.len());
+        let queued = || self.queued.range(&node.id..).take_while(|id| id.is_within(&node.id)).count();
+        if group.shares_pools { room.min(MOST_QUEUED.saturating_sub(queued())) } else { room }
+    }
+
+    fn attend(&self, node: &Node, now: Millis, decision: &mut Decision) {
+        match (&node.progress, &node.kind) {
+            (Progress::Deciding, _) => match &node.check {
+                Some(check) => self.attend_task(node, check, now, decision),
+                None => self.start(decision, |_| Some(Action::Decide(node.id.clone()))),
+            },
+            (Progress::Active, Kind::Task(task)) => self.attend_task(node, task, now, decision),
+            (Progress::Active, Kind::List(_)) => decision.add(Action::CloseTree(node.id.clone())),
+            (Progress::Active, Kind::Group(group)) if group.members.is_none() => {
+                self.start(decision, |_| Some(Action::Expand(node.id.clone())))
+            }
+            (Progress::Active, Kind::Group(_)) => self.start(decision, |_| self.merge(node)),
+            (Progress::Active, Kind::Gate { .. } | Kind::Loop(_)) | (Progress::Waiting | Progress::Ended(_), _) => {}
+        }
+    }
+
+    /// Adds what begins something, if the run may begin anything.
+    fn start(&self, decision: &mut Decision, action: impl FnOnce(&mut Decision) -> Option<Action>) {
+        if self.pause().is_some() {
+            return;
+        }
+        if self.queued_since.is_some() {
+            decision.wants_slot = true;
+        } else if self.needs_baseline && self.graph.root().base.is_none() && self.graph.root().brake == Brake::Off {
+            decision.add(Action::Snapshot(StepId::RUN));
+        } else if let Some(action) = action(decision) {
+            decision.add(action);
+        }
+    }
+
+    fn attend_task(&self, node: &Node, task: &TaskRun, now: Millis, decision: &mut Decision) {
+        let halt = self.halt.as_ref();
+        // A check costs no tokens, so a budget lets it finish.
+        let is_paid = task.spec.agent().is_some() && !task.is_verifying();
+        if let Some(job) = task.running() {
+            let over_budget =
+                is_paid && job.part == Part::Work && halt.is_some_and(|halt| halt.reason == Reason::Budget);
+            if node.brake >= Brake::Hard || over_budget {
+                decision.add(Action::Stop(job.clone()));
+            }
+            return;
+        }
+        if task.has_ended() || is_braked(node, task) {
+            return decision.add(if task.unsaved {
+                Action::Save(task.id.clone())
+            } else {
+                Action::CloseTree(node.id.clone())
+            });
+        }
+        let lets_finish = |halt: &Fault| matches!(halt.reason, Reason::Requested | Reason::Budget);
+        match (&task.phase, halt) {
+            (Phase::Due(None), Some(halt))
+                if task.is_verifying() && lets_finish(halt) && self.queued_since.is_none() =>
+            {
+                if let Some(action) = self.step_forward(task, decision) {
+                    decision.add(action);
                 }
-            } else if ending || task.has_ended() {
-                decision.actions.extend(tidy(task));
-            } else if task.is_verifying() && matches!(task.phase, Phase::Due(None)) && self.lets_steps_finish() {
-                decision.actions.push(self.step_forward(task, None));
+            }
+            // A cancelled run cannot pause, so an agent of its `finally` fails of what would have paused it.
+            (_, Some(halt)) if is_paid && self.pause().is_none() => {
+                decision.add(Action::Refuse(task.id.clone(), halt.clone()))
+            }
+            (Phase::Due(Some(delay)), _) if delay.until > now && self.queued_since.is_none() => {
+                if self.pause().is_none() {
+                    decision.wake_by(delay.until);
+                }
+            }
+            _ if task.jobs.is_empty()
+                && self.graph.parent(node).is_some_and(|group| self.is_held_back(group, task)) => {}
+            _ => self.start(decision, |decision| self.step_forward(task, decision)),
+        }
+    }
+
+    /// Whether a task that has only queued so far is to wait for a sibling's quota.
+    fn is_held_back(&self, parent: &Node, task: &TaskRun) -> bool {
+        let mut siblings = parent.children.begun.iter().filter_map(|&index| self.graph.child(parent, index).task());
+        task.is_queued()
+            && parent.group().is_some()
+            && self.plan.work.wait_for_quota.is_some()
+            && siblings.any(TaskRun::awaits_quota)
+    }
+
+    /// The next thing to do for a task that is due: its worktree, that tree's set-up, its diff, or a job.
+    /// `None` while it waits for another step's job in its tree.
+    fn step_forward(&self, task: &TaskRun, decision: &mut Decision) -> Option<Action> {
+        let launch = || match task.spec.options.reads_diff && !task.has_diff && self.plan.worktrees.is_some() {
+            true => Action::Diff(task.id.clone(), self.changed_before(task)),
+            false => Action::Launch(task.next_launch(|| self.origin(task))),
+        };
+        let Some(id) = task.tree() else { return Some(launch()) };
+        let make = |commit: String| Action::MakeTree { step: task.id.clone(), tree: id.clone(), commit };
+        match self.tree(&id).map(|tree| &tree.stage) {
+            Some(TreeStage::Ready) => Some(launch()),
+            Some(TreeStage::AwaitingSetup) if decision.setups.contains(&id) || self.users_of(&id).next().is_some() => {
+                None
+            }
+            Some(TreeStage::AwaitingSetup) => {
+                decision.setups.push(id);
+                Some(Action::Launch(Launch::plain(task.next_job(Part::Setup))))
+            }
+            Some(TreeStage::Suspect(_)) => self.clear_suspect(id),
+            Some(TreeStage::Kept(_) | TreeStage::Removed) | None => {
+                Some(self.tip_of(&id, &task.id).map_or_else(Action::Snapshot, make))
             }
         }
-        if !running && decision.actions.len() == before {
-            let shared = self.trees.get(&StepId::RUN).filter(|tree| {
-                matches!(tree.stage, TreeStage::AwaitingSetup | TreeStage::Ready | TreeStage::Suspect(_))
-            });
-            decision.actions.push(if ending && shared.is_some() {
-                Action::CloseTree(StepId::RUN)
-            } else {
-                Action::Rest(rest)
-            });
+    }
+
+    fn clear_suspect(&self, tree: StepId) -> Option<Action> {
+        if self.users_of(&tree).next().is_some() {
+            return None;
+        }
+        let unsaved =
+            self.unsaved.iter().find(|step| self.task(step).is_some_and(|task| task.tree().as_ref() == Some(&tree)));
+        Some(unsaved.cloned().map_or(Action::CloseTree(tree), Action::Save))
+    }
+
+    /// A commit of what a tree holds, or would if it were made now for the step `asker`. A new tree sees what
+    /// the steps before it did, wherever they did it. The error names the step that needs a snapshot first.
+    pub(super) fn tip_of(&self, tree: &StepId, asker: &StepId) -> Result<String, StepId> {
+        let owner =
+            self.graph.upwards(if *tree == StepId::RUN { asker } else { tree }).next().unwrap_or(self.graph.root());
+        let parent = self.graph.parent(owner);
+        let is_resolver = parent
+            .and_then(Node::group)
+            .is_some_and(|group| owner.id.split().is_some_and(|(_, index)| index >= group.members().end));
+        if let (true, None, Some(conflict)) = (is_resolver, self.tree(tree), &owner.base) {
+            return Ok(conflict.clone());
+        }
+        if let Some(known) = self.trees_around(tree).find_map(|id| self.tree(id)) {
+            return Ok(known.tip.clone());
+        }
+        // The members of a group start from one snapshot.
+        let holder = parent.filter(|parent| parent.group().is_some()).unwrap_or(owner);
+        match &self.plan.worktrees {
+            Some(worktrees) if !self.checkout_used => Ok(worktrees.base.clone()),
+            Some(_) | None => holder.base.clone().ok_or_else(|| holder.id.clone()),
         }
     }
 
-    /// Whether the pause at hand lets a step that has done its work go on to its `verify`.
-    fn lets_steps_finish(&self) -> bool {
-        self.queued_since.is_none()
-            && self.halt.as_ref().is_some_and(|halt| matches!(halt.reason, Reason::Requested | Reason::Budget))
+    /// `tree`, and then each that is shared around its owner, up to the run's.
+    fn trees_around<'a>(&'a self, tree: &'a StepId) -> impl Iterator<Item = &'a StepId> {
+        let outer =
+            |tree: &&StepId| self.graph.get(tree).filter(|_| **tree != StepId::RUN).map(|owner| &owner.place.tree);
+        std::iter::successors(Some(tree), outer)
     }
 
-    fn carry_on(&self, stage: &Stage, now: Millis, decision: &mut Decision) {
-        if stage.unexpanded().is_some() {
-            return decision.actions.push(Action::Expand(stage.id.clone()));
-        }
-        let concurrency = stage.group().map_or(1, |group| group.concurrency as usize);
-        let held_back = stage.open().any(TaskRun::awaits_quota);
-        let room = if held_back { 0 } else { concurrency.saturating_sub(stage.open().len()) };
-        for task in stage.open().chain(stage.waiting().take(room)) {
-            let action = match &task.phase {
-                Phase::Running => None,
-                Phase::Ended(_) => tidy(task),
-                Phase::Due(Some(delay)) if delay.until > now => {
-                    decision.wake_by(delay.until);
-                    None
-                }
-                Phase::Due(_) if held_back && task.jobs.is_empty() => None,
-                Phase::Due(_) | Phase::Waiting => Some(self.step_forward(task, Some(stage))),
-            };
-            // Every task of a stage asks for the same snapshot.
-            let repeated = matches!(action, Some(Action::Snapshot(_)))
-                && decision.actions.iter().any(|asked| Some(asked) == action.as_ref());
-            decision.actions.extend(action.filter(|_| !repeated));
+    /// The changes of the block or the run that a task works for.
+    fn changed_before(&self, task: &TaskRun) -> Changed {
+        let around = self.graph.upwards(&task.id).next().map(|node| &node.place.tree);
+        let tree = around.filter(|_| task.spec.options.tree.is_some()).and_then(|id| self.tree(id));
+        let baseline = self.graph.root().base.clone().filter(|_| self.checkout_used);
+        let is_in_item = around.is_some_and(|id| *id != StepId::RUN) && task.spec.options.tree.is_some();
+        match (tree, baseline) {
+            (Some(tree), _)
+                if task.spec.options.tree == Some(Tree::Shared) || is_in_item || !tree.changes.is_empty() =>
+            {
+                Changed::Saved(tree.spans())
+            }
+            (_, Some(baseline)) if !is_in_item => Changed::Checkout(baseline),
+            _ => Changed::Saved(Vec::new()),
         }
     }
 
-    /// The next thing to do for a task that is due: its worktree, that tree's set-up, or a job.
-    fn step_forward(&self, task: &TaskRun, stage: Option<&Stage>) -> Action {
-        let launch = || Action::Launch(task.next_launch(|| self.origin(task)));
-        let (Some(id), Some(worktrees)) = (task.tree(), &self.plan.worktrees) else { return launch() };
-        let make =
-            |commit: &String| Action::MakeTree { step: task.id.clone(), tree: id.clone(), commit: commit.clone() };
-        match self.trees.get(&id).map(|tree| (&tree.stage, &tree.tip)) {
-            Some((TreeStage::Ready, _)) => launch(),
-            Some((TreeStage::AwaitingSetup, _)) => Action::Launch(Launch::plain(task.next_job(Part::Setup))),
-            Some((TreeStage::Suspect(_), _)) if task.unsaved => Action::Save(task.id.clone()),
-            Some((TreeStage::Suspect(_), _)) => Action::CloseTree(id.clone()),
-            Some((TreeStage::Kept(_) | TreeStage::Removed, tip)) => make(tip),
-            // A new tree sees what the steps before it did, wherever they did it.
-            None => match (self.trees.get(&StepId::RUN), stage) {
-                (Some(shared), _) => make(&shared.tip),
-                (None, Some(stage)) if self.checkout_used => {
-                    stage.base.as_ref().map_or_else(|| Action::Snapshot(stage.id.clone()), make)
-                }
-                (None, _) => make(&worktrees.base),
-            },
+    fn merge(&self, node: &Node) -> Option<Action> {
+        let group = node.group()?;
+        let spec = group.spec.merge.as_ref()?;
+        let mut into = None;
+        if spec.into_tree {
+            let tree = node.place.tree.clone();
+            if self
+                .tree(&tree)
+                .is_some_and(|tree| matches!(tree.stage, TreeStage::Suspect(_) | TreeStage::AwaitingSetup))
+            {
+                return self.clear_suspect(tree);
+            }
+            match self.tip_of(&tree, &node.id) {
+                Ok(tip) => into = Some((tree, tip)),
+                Err(step) => return Some(Action::Snapshot(step)),
+            }
         }
+        let step = node.id.clone();
+        if let Some((conflict, resolver)) = group.conflict.as_ref().zip(group.resolver()) {
+            let resolver = step.child(resolver);
+            // What the set-up did to the resolver's tree lies between these, and is no part of the merge.
+            let marked = Change { from: conflict.base.clone(), to: conflict.commit.clone(), files: 0 };
+            let settled = self.tree(&resolver).into_iter().flat_map(|tree| &tree.changes).map(|(_, change)| change);
+            let changes = trees::spans([&marked].into_iter().chain(settled));
+            let members = conflict.members.iter().cloned().chain([resolver]).collect();
+            return Some(Action::Merge(Merge { step, members, changes, into, on_conflict: Conflicts::Fail }));
+        }
+        let members: Vec<StepId> = self.graph.unmerged(node).map(|member| member.id.clone()).collect();
+        let changes = members.iter().filter_map(|member| self.tree(member)).flat_map(|tree| tree.spans()).collect();
+        let on_conflict = match spec.on_conflict {
+            OnConflict::LeaveOut => Conflicts::LeaveOut,
+            OnConflict::Fail => Conflicts::Fail,
+            OnConflict::Resolve(_) => Conflicts::HandOver,
+        };
+        Some(Action::Merge(Merge { step, members, changes, into, on_conflict }))
     }
 
     /// The conversation that a task's first attempt forks.
@@ -195,19 +440,9 @@ impl Engine {
             Context::Fresh => None,
             Context::Fork(session) => Some(session.clone()),
             Context::Previous => {
-                let mut earlier = self.stages_before(&task.id).flat_map(|stage| stage.tasks().iter().rev());
-                let previous = earlier.find(|earlier| earlier.spec.agent().is_some())?;
+                let previous = self.agent_before(&task.id)?;
                 previous.session().filter(|_| previous.spec.runtime() == task.spec.runtime()).cloned()
             }
         }
-    }
-}
-
-/// What is left to do about a task's worktree once nothing more is to run in it.
-fn tidy(task: &TaskRun) -> Option<Action> {
-    if task.unsaved {
-        Some(Action::Save(task.id.clone()))
-    } else {
-        task.holds_tree.then(|| Action::CloseTree(task.id.clone()))
     }
 }

@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::model::fact::Item;
 use crate::model::limits::{Limit, Limits};
 use crate::model::outcome::{Fault, Reason};
-use crate::model::plan::Expand;
+use crate::model::step::Expand;
 use crate::model::template::item_text;
 
-/// `steps` is how many the run has so far.
-pub fn items(expand: &Expand, mut output: Value, steps: u64, limits: &Limits) -> Result<Vec<Item>, Fault> {
+/// `steps` is how many the run has so far, and `each` how many an item adds.
+pub fn items(expand: &Expand, mut output: Value, steps: u64, each: u64, limits: &Limits) -> Result<Vec<Item>, Fault> {
     let wrong = |error: String| Fault::new(Reason::Schema, error);
     let place = match expand.path.as_str() {
         "" => format!("the output `{}`", expand.output),
@@ -31,7 +31,7 @@ pub fn items(expand: &Expand, mut output: Value, steps: u64, limits: &Limits) ->
         ));
     }
     // The step that lists the items does not count against a fan-out of exactly the limit.
-    let total = (steps + count).saturating_sub(1);
+    let total = steps.saturating_add(count.saturating_mul(each.max(1))).saturating_sub(1);
     limits
         .check(Limit::Steps, total, &format!("a fan-out of {count} items"))
         .map_err(|error| Fault::new(Reason::SizeLimit, error))?;

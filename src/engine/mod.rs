@@ -3,33 +3,42 @@
 //! It reads no clock and no file. A fresh start, a recovery and a resume are all the same thing
 //! here: apply the facts so far, then ask what is next.
 //!
-//! A run is a row of stages that follow one another, and a stage holds the tasks that may run side
-//! by side. A loop adds the stages of each round as it gets there.
+//! A run is a graph. Its nodes nest, and edges join the nodes of one list. Each node keeps the ready
+//! set of those within it, and a fact changes those sets only as far as its effects reach.
 
 mod decide;
 pub mod expand;
+mod flow;
+mod graph;
+mod names;
+mod node;
 mod notice;
+pub mod reuse;
 mod source;
-mod stage;
 mod task;
+pub mod trees;
 mod view;
 
 #[cfg(test)]
 mod properties;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use self::decide::{Action, Need};
+pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
+pub use self::names::Input;
 pub use self::source::{Member, Source};
 pub use self::task::TaskRun;
+pub use self::trees::{TreeStage, Worktree};
 pub use self::view::{Live, Surroundings};
 
+use self::graph::Graph;
+use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
-use self::stage::{Kind, Stage};
+use self::trees::{Destination, Trees};
 use crate::model::Millis;
-use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Request, Resume, Verdict};
+use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Request, Resume, Reuse, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::model::pin::Runtime;
@@ -39,10 +48,11 @@ use crate::model::usage::{Budget, Usage};
 #[derive(Clone, Debug)]
 pub struct Engine {
     plan: Arc<Plan>,
-    stages: BTreeMap<StepId, Stage>,
-    /// The first stage that is not done.
-    current: Option<StepId>,
-    trees: BTreeMap<StepId, Worktree>,
+    graph: Graph,
+    trees: Trees,
+    /// The tasks that wait for a slot, and those whose work in a tree is not saved.
+    queued: BTreeSet<StepId>,
+    unsaved: BTreeSet<StepId>,
     /// Jobs that were launched and not yet judged.
     in_flight: BTreeMap<JobId, Launch>,
     notices: Notices,
@@ -52,8 +62,8 @@ pub struct Engine {
     spent: Usage,
     /// A step has run in the submitter's own checkout, which may therefore have changed.
     checkout_used: bool,
-    /// The work saved from the shared tree, in the order that it was done.
-    shared_changes: Vec<(StepId, Change)>,
+    /// Some `{diff}` may have to show what was done in the checkout.
+    needs_baseline: bool,
     /// For each tree that held unsaved work after a restart, where that was put.
     salvaged: Vec<(StepId, String)>,
     /// The numbers of the requests that were damaged.
@@ -69,44 +79,23 @@ pub struct Engine {
     halt: Option<Fault>,
     abort: Option<Fault>,
     rest: Option<(Rest, Millis)>,
-    revision: u64,
     requests: u32,
-}
-
-/// A worktree, named by the step that owns it or by [`StepId::RUN`].
-#[derive(Clone, Debug)]
-pub struct Worktree {
-    pub path: PathBuf,
-    pub stage: TreeStage,
-    /// The commit that it was made from.
-    pub start: String,
-    /// A commit of what the tree held when it was last recorded.
-    pub tip: String,
-    /// What the set-up command brought in.
-    pub excluded: Vec<String>,
-    /// What it did to files that were there.
-    pub setup_edits: Option<Change>,
-    pub doubt: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TreeStage {
-    AwaitingSetup,
-    Ready,
-    /// A power cut may have spoiled it. The number is the revision at which that was found.
-    Suspect(u64),
-    /// Left on disk, for this reason.
-    Kept(String),
-    Removed,
 }
 
 impl Engine {
     pub fn new(plan: Arc<Plan>) -> Engine {
-        let stages = stage::unroll(&plan.work.chain, &StepId::RUN);
+        let mut graph = Graph::new(&plan);
+        graph.start();
+        graph.settle();
+        let tasks = plan.work.tasks();
         Engine {
-            current: stages.keys().next().cloned(),
-            stages,
-            trees: BTreeMap::new(),
+            graph,
+            trees: Trees::default(),
+            queued: BTreeSet::new(),
+            unsaved: BTreeSet::new(),
+            needs_baseline: plan.worktrees.is_some()
+                && tasks.iter().any(|task| task.options.reads_diff)
+                && tasks.iter().any(|task| task.options.tree.is_none()),
             in_flight: BTreeMap::new(),
             notices: Notices::default(),
             runtimes: plan.runtimes.clone(),
@@ -114,7 +103,6 @@ impl Engine {
             budget: plan.budget,
             spent: Usage::default(),
             checkout_used: false,
-            shared_changes: Vec::new(),
             salvaged: Vec::new(),
             unreadable: Vec::new(),
             released: plan.after.is_none(),
@@ -125,56 +113,66 @@ impl Engine {
             halt: None,
             abort: None,
             rest: None,
-            revision: 0,
             requests: 0,
-            plan,
+            plan: plan.clone(),
         }
     }
 
     /// Takes in the next fact. One that names nothing in the plan changes nothing.
     pub fn apply(&mut self, entry: Entry) {
         let at = entry.at;
-        self.revision += 1;
+        self.graph.revision += 1;
         match entry.fact {
             Fact::Requested(request) => self.take_request(request, at),
             Fact::Released => self.released = true,
             Fact::Admitted => self.queued_ms += self.queued_since.take().map_or(0, |since| at.saturating_sub(since)),
-            Fact::Queued { step } => self.update(&step, |task| task.queue(at)),
+            Fact::Queued { step } => {
+                self.graph.begin(&step);
+                self.update(&step, |task| task.queue(at));
+            }
             Fact::Expanded { stage, items } => {
-                self.stages.get_mut(&stage).into_iter().for_each(|stage| stage.expand(&items))
-            }
-            Fact::Refused { step, fault } => {
-                match self.stages.get_mut(&step).filter(|stage| stage.unexpanded().is_some()) {
-                    Some(stage) => stage.fault = Some(fault),
-                    None => self.update(&step, |task| task.refuse(fault)),
+                if self.graph.expand(&stage, items) {
+                    self.graph.open_members(&stage);
+                    self.graph.touch(&stage);
                 }
             }
-            Fact::Based { stage, commit } => {
-                self.stages.entry(stage).and_modify(|stage| stage.base = Some(commit));
+            Fact::Decided { step, holds } => {
+                let revision = self.revision();
+                self.update_node(&step, |node| node.decided = Some((holds, revision)));
+                self.graph.touch(&step.condition());
             }
-            Fact::TreeMade { tree, path, commit } => self.tree_made(tree, path, commit),
-            Fact::TreeReady { tree, commit, excluded } => {
-                self.update_tree(&tree, |tree| {
-                    let edits = Change { from: tree.tip.clone(), to: commit.clone(), files: 0 };
-                    tree.setup_edits = (edits.from != edits.to).then_some(edits);
-                    (tree.stage, tree.tip, tree.excluded) = (TreeStage::Ready, commit, excluded)
-                });
+            Fact::Approved { step } => self.approve(&step),
+            Fact::Diffed { step } => self.update(&step, |task| task.has_diff = true),
+            Fact::Reused(reuse) => self.reused(*reuse, at),
+            Fact::Merged(merged) => self.merged(merged),
+            Fact::LeftOut { step, members, files } => {
+                self.offered(&step, &members);
+                self.update_group(&step, |group| group.left_out = Some(files));
             }
-            Fact::Saved { step, change, doubt } => {
-                if let Some(tree) = self.task(&step).and_then(TaskRun::tree) {
-                    self.shared_changes
-                        .extend(change.clone().filter(|_| tree == StepId::RUN).map(|change| (step.clone(), change)));
-                    self.update_tree(&tree, |tree| {
-                        tree.tip = change.as_ref().map_or_else(|| tree.tip.clone(), |change| change.to.clone());
-                        tree.doubt = doubt.or(tree.doubt.take());
-                    });
-                }
-                self.update(&step, |task| task.saved(change));
+            Fact::Conflicted(conflict) => {
+                self.graph.touch(&conflict.step);
+                self.graph.add_resolver(conflict);
             }
+            Fact::Refused { step, fault } => self.refused(&step, fault),
+            Fact::Based { stage, commit } => self.update_node(&stage, |node| node.base = Some(commit)),
+            Fact::TreeMade { tree, path, commit } => {
+                let has_setup = self.plan.worktrees.as_ref().is_some_and(|worktrees| worktrees.setup.is_some());
+                self.trees.made(&tree, path, commit, has_setup);
+                self.graph.begin(&tree);
+                self.update_node(&tree, |node| node.holds_tree = true);
+            }
+            Fact::TreeReady { tree, commit, excluded } => self.update_tree(&tree, |tree| {
+                tree.stage = TreeStage::Ready;
+                tree.setup_edits =
+                    (tree.tip != commit).then(|| Change { from: tree.tip.clone(), to: commit.clone(), files: 0 });
+                tree.tip = commit;
+                tree.excluded = excluded;
+            }),
+            Fact::Saved { step, change, doubt } => self.saved(&step, change, doubt),
             Fact::TreeClosed { tree, kept, salvaged } => {
                 self.salvaged.extend(salvaged.map(|place| (tree.clone(), place)));
                 self.update_tree(&tree, |tree| tree.stage = kept.map_or(TreeStage::Removed, TreeStage::Kept));
-                self.update(&tree, |task| task.holds_tree = false);
+                self.update_node(&tree, |node| node.holds_tree = false);
             }
             Fact::Launched(launch) => self.launched(launch, at),
             Fact::Voided { job } => self.voided(&job),
@@ -184,10 +182,21 @@ impl Engine {
             }
             Fact::Moved { site, restarted } => self.moved(site, restarted),
             Fact::Halted(fault) => self.halt = Some(fault),
-            Fact::Aborted(fault) => self.abort = Some(fault),
+            Fact::Aborted(fault) => {
+                // If it is the `finally` that cannot start, this comes again.
+                self.stop(self.abort.is_some());
+                self.graph.aborted = true;
+                self.abort.get_or_insert(fault);
+            }
             Fact::Rested(rest) => self.rested(rest, at),
         }
-        self.advance();
+        self.graph.settle();
+    }
+
+    /// Stops the run's steps, and `again` those of its `finally` too.
+    fn stop(&mut self, again: bool) {
+        self.halt = None;
+        self.graph.brake(&StepId::RUN, if again { Brake::Final } else { Brake::Hard });
     }
 
     fn take_request(&mut self, request: Request, at: Millis) {
@@ -195,18 +204,17 @@ impl Engine {
         let ended = self.state().has_ended();
         match request {
             Request::Cancel | Request::CancelAlone if !ended => {
+                self.stop(self.is_cancelled());
                 self.cancelled.get_or_insert(self.requests);
                 self.cancels_descendants = matches!(request, Request::Cancel);
                 self.rest = None;
             }
-            Request::Pause if self.rest.is_none() => {
+            Request::Pause if self.rest.is_none() && !self.is_cancelled() => {
                 self.halt.get_or_insert(Fault::new(Reason::Requested, "paused on request"));
             }
-            Request::Approve(step) if !ended && self.current.as_ref() == Some(&step) => {
-                if let Some(Kind::Gate { approved, .. }) = self.stages.get_mut(&step).map(|stage| &mut stage.kind) {
-                    *approved = true;
-                    self.wake(at);
-                }
+            Request::Approve(step) if !ended && self.graph.gates.contains(&step) => {
+                self.approve(&step);
+                self.wake(at);
             }
             Request::Resume(resume) if self.has_work_for(&resume) => self.resume(resume, at),
             Request::Return(returned) => self.update(&returned.step.clone(), |task| task.take_return(returned)),
@@ -215,30 +223,55 @@ impl Engine {
         }
     }
 
+    fn approve(&mut self, gate: &StepId) {
+        if self.graph.gates.contains(gate) {
+            self.update_node(gate, |node| node.kind = Kind::Gate { approved: true });
+            self.graph.touch(gate);
+        }
+    }
+
     /// Whether `resume` would do anything. On a complete run, only `--failed` can.
     pub fn has_work_for(&self, resume: &Resume) -> bool {
-        self.state() != State::Complete || resume.failed && self.stages.values().any(Stage::has_failures)
+        let has_failed = |node: &Node| !node.superseded && matches!(node.end(), Some(End::Failed(_)));
+        self.state() != State::Complete || resume.failed && self.graph.nodes().any(has_failed)
     }
 
     fn resume(&mut self, resume: Resume, at: Millis) {
-        // Going back to an earlier stage is safe only while nothing runs in a later one.
-        let go_back = resume.failed && self.rest.is_some();
-        let mut rounds = Vec::new();
-        for stage in self.stages.values_mut() {
-            if go_back || !stage.is_done() {
-                rounds.extend(stage.reopen(go_back, resume.model.as_deref()));
-            }
-        }
-        self.stages.extend(rounds);
-        self.current = self.stages.keys().next().cloned();
         self.budget = resume.budget.or(self.budget);
         for (name, pin) in resume.pins {
             self.runtimes.entry(name).and_modify(|runtime| runtime.pin = pin);
         }
-        // A resume after a failed dependency means "go on without it".
-        self.released |= self.abort.take().is_some_and(|fault| fault.reason == Reason::Dependency);
-        self.cancelled = None;
+        // Going back or skipping is safe only while nothing runs.
+        let at_rest = self.rest.is_some();
+        for step in resume.skip.iter().filter(|_| at_rest) {
+            self.skip(step);
+        }
+        // Steps are never started again beside the `finally` that cleans up after them.
+        if !self.graph.is_in_finally() {
+            self.graph.events.clear();
+            self.graph.reopen(&StepId::RUN, resume.failed && at_rest, resume.model.as_deref());
+            self.graph.aborted = false;
+            self.graph.start();
+            // A resume after a failed dependency means "go on without it".
+            self.released |= self.abort.take().is_some_and(|fault| fault.reason == Reason::Dependency);
+            self.cancelled = None;
+        }
         self.wake(at);
+    }
+
+    /// Whether a step has anything left to skip.
+    pub fn can_skip(&self, step: &StepId) -> bool {
+        let is_left =
+            |node: &Node| !node.passes() && !node.superseded && !node.task().is_some_and(TaskRun::is_complete);
+        *step != StepId::RUN && self.graph.get(step).is_some_and(is_left)
+    }
+
+    fn skip(&mut self, step: &StepId) {
+        if self.can_skip(step) {
+            self.update_node(step, |node| node.skip = true);
+            self.graph.touch(&step.condition());
+            self.graph.brake(step, Brake::Hard);
+        }
     }
 
     fn wake(&mut self, at: Millis) {
@@ -249,9 +282,21 @@ impl Engine {
     }
 
     fn rested(&mut self, rest: Rest, at: Millis) {
+        // A block that has come as far as a gate has been entered.
+        for gate in self
+            .graph
+            .gates
+            .clone()
+            .iter()
+            .filter(|_| rest.fault().is_some_and(|fault| fault.reason == Reason::Approval))
+        {
+            self.graph.touch(gate);
+        }
         self.rest = Some((rest, at));
         self.queued_since = Some(at);
-        self.stages.values_mut().for_each(|stage| stage.leave_queue(at));
+        for step in self.queued.clone() {
+            self.update(&step, |task| task.leave_queue(at));
+        }
         if self.plan.notify.is_some() {
             self.notices.add();
         }
@@ -264,31 +309,78 @@ impl Engine {
         }
         // A job on a cluster goes on through this host's restart, in a tree that is not on its disk.
         let remote =
-            self.in_flight.keys().filter(|job| job.part != Part::Notice).filter_map(|job| self.task(&job.step));
-        let spared: Vec<StepId> =
-            remote.filter(|task| task.spec.options.slurm.is_some()).filter_map(TaskRun::tree).collect();
-        for (id, tree) in &mut self.trees {
+            self.jobs().filter_map(|job| self.task(&job.step)).filter(|task| task.spec.options.slurm.is_some());
+        let spared: Vec<StepId> = remote.filter_map(TaskRun::tree).collect();
+        for (id, tree) in &mut self.trees.0 {
             if matches!(tree.stage, TreeStage::AwaitingSetup | TreeStage::Ready) && !spared.contains(id) {
-                tree.stage = TreeStage::Suspect(self.revision);
+                tree.stage = TreeStage::Suspect(self.graph.revision);
             }
         }
     }
 
-    fn tree_made(&mut self, id: StepId, path: PathBuf, tip: String) {
-        let has_setup = self.plan.worktrees.as_ref().is_some_and(|worktrees| worktrees.setup.is_some());
-        match self.trees.get_mut(&id) {
-            // A tree that was kept is taken up as it stands.
-            Some(tree) if matches!(tree.stage, TreeStage::Kept(_)) && tree.tip == tip => tree.stage = TreeStage::Ready,
-            _ => {
-                let stage = if has_setup { TreeStage::AwaitingSetup } else { TreeStage::Ready };
-                let start = tip.clone();
-                self.trees.insert(
-                    id.clone(),
-                    Worktree { path, stage, start, tip, excluded: Vec::new(), setup_edits: None, doubt: None },
-                );
-            }
+    fn refused(&mut self, step: &StepId, fault: Fault) {
+        let is_undecided =
+            self.graph.get(step).is_some_and(|node| node.spec.condition.is_some() && node.decided.is_none());
+        if is_undecided || self.task(step).is_none() {
+            self.update_node(step, |node| node.fault = Some(fault));
+        } else {
+            self.update(step, |task| task.refuse(fault));
         }
-        self.update(&id, |task| task.holds_tree = true);
+        self.graph.touch(&if is_undecided { step.condition() } else { step.clone() });
+    }
+
+    fn reused(&mut self, reuse: Reuse, at: Millis) {
+        let step = reuse.step.clone();
+        let Some(task) = self.task(&step) else { return };
+        match (task.tree(), &reuse.tree) {
+            (Some(id), Some(reused)) => {
+                let tree = self.trees.recorded(&id, &reused.origin);
+                reused.changes.iter().for_each(|change| tree.add(&step, change.clone()));
+                tree.setup_edits = reused.setup_edits.clone();
+            }
+            (Some(_), None) => {}
+            (None, _) => self.checkout_used = true,
+        }
+        self.update(&step, |task| task.reuse(reuse, at));
+        self.graph.touch(&step);
+    }
+
+    fn saved(&mut self, step: &StepId, change: Option<Change>, doubt: Option<String>) {
+        if let Some(tree) = self.task(step).and_then(TaskRun::tree).and_then(|id| self.trees.0.get_mut(&id)) {
+            if let Some(change) = &change {
+                tree.add(step, change.clone());
+            }
+            tree.doubt = doubt.or(tree.doubt.take());
+        }
+        self.update(step, |task| task.saved(change));
+    }
+
+    fn merged(&mut self, Merged { step, members, into }: Merged) {
+        let destination = if into.is_some() { Destination::Tree } else { Destination::Checkout };
+        let mut has_changes = false;
+        for member in &members {
+            self.update_tree(member, |tree| {
+                tree.merged = Some(destination);
+                has_changes |= !tree.changes.is_empty();
+            });
+        }
+        match into {
+            Some(into) => {
+                let tree = self.trees.recorded(&into.tree, &into.origin);
+                into.changes.into_iter().for_each(|change| tree.add(&step, change));
+            }
+            None => self.checkout_used |= has_changes,
+        }
+        self.offered(&step, &members);
+        self.update_group(&step, |group| {
+            group.conflict = None;
+            group.has_merged |= has_changes;
+        });
+    }
+
+    fn offered(&mut self, group: &StepId, members: &[StepId]) {
+        members.iter().for_each(|member| self.update_node(member, |member| member.was_offered = true));
+        self.graph.touch(group);
     }
 
     fn launched(&mut self, launch: Launch, at: Millis) {
@@ -297,19 +389,31 @@ impl Engine {
             self.notices.launched(&job);
         } else if let Some(task) = self.task(&job.step) {
             match task.tree() {
-                // The first release knows no suspicion, and may have carried the run on.
-                Some(tree) => self.update_tree(&tree, |tree| {
-                    if let TreeStage::Suspect(_) = tree.stage {
-                        tree.stage = if job.part == Part::Setup { TreeStage::AwaitingSetup } else { TreeStage::Ready };
-                    }
-                }),
+                Some(tree) => self.launched_in(&tree, &job),
                 None => self.checkout_used = true,
             }
+            self.graph.begin(&job.step);
             self.update(&job.step, |task| task.launched(launch.clone(), at));
+            self.graph.touch(&job.step);
         } else {
             return;
         }
         self.in_flight.insert(job, launch);
+    }
+
+    fn launched_in(&mut self, tree: &StepId, job: &JobId) {
+        // The first release knows no suspicion, and may have carried the run on.
+        self.update_tree(tree, |tree| {
+            if let TreeStage::Suspect(_) = tree.stage {
+                tree.stage = if job.part == Part::Setup { TreeStage::AwaitingSetup } else { TreeStage::Ready };
+            }
+        });
+        if *tree != job.step {
+            let others: Vec<StepId> = self.users_of(tree).map(|other| other.step.clone()).collect();
+            for step in others.iter().chain(others.first().map(|_| &job.step)) {
+                self.update(step, |task| task.overlapped = true);
+            }
+        }
     }
 
     fn voided(&mut self, job: &JobId) {
@@ -333,60 +437,83 @@ impl Engine {
         self.spent = self.spent + verdict.agent.as_ref().map(|agent| agent.usage).unwrap_or_default();
         let quota_wait = self.plan.work.wait_for_quota;
         self.update(&job.step, |task| task.judged(verdict, at, quota_wait));
-        let round = self.stages.get_mut(&job.step).map(Stage::next_round);
-        self.stages.extend(round.into_iter().flatten());
-    }
-
-    fn advance(&mut self) {
-        if let Some(current) = self.current.take() {
-            self.current = self.stages.range(current..).find(|(_, stage)| !stage.is_done()).map(|(id, _)| id.clone());
-        }
-    }
-
-    /// The stage that holds a step, and the step's place in it.
-    fn locate(&self, step: &StepId) -> Option<(StepId, usize)> {
-        match self.stages.get(step) {
-            Some(stage) => (!matches!(stage.kind, Kind::Group { .. })).then(|| (step.clone(), 0)),
-            None => step.split(),
-        }
+        self.graph.touch(&job.step);
     }
 
     fn update(&mut self, step: &StepId, change: impl FnOnce(&mut TaskRun)) {
-        if let Some((stage, index)) = self.locate(step)
-            && let Some(stage) = self.stages.get_mut(&stage)
-        {
-            stage.update(index, change);
+        let Some(task) = self.graph.task_mut(step) else { return };
+        change(task);
+        for (set, is_member) in [(&mut self.queued, task.is_queued()), (&mut self.unsaved, task.unsaved)] {
+            if is_member {
+                set.insert(step.clone());
+            } else {
+                set.remove(step);
+            }
+        }
+        self.graph.changed(step);
+    }
+
+    fn update_node(&mut self, id: &StepId, change: impl FnOnce(&mut Node)) {
+        if let Some(node) = self.graph.get_mut(id) {
+            change(node);
+            self.graph.changed(id);
         }
     }
 
+    fn update_group(&mut self, id: &StepId, change: impl FnOnce(&mut node::GroupRun)) {
+        self.update_node(id, |node| {
+            if let Kind::Group(group) = &mut node.kind {
+                change(group);
+            }
+        });
+    }
+
     fn update_tree(&mut self, id: &StepId, change: impl FnOnce(&mut Worktree)) {
-        if let Some(tree) = self.trees.get_mut(id) {
+        if let Some(tree) = self.trees.0.get_mut(id) {
             change(tree);
         }
     }
 
     pub fn task(&self, step: &StepId) -> Option<&TaskRun> {
-        let (stage, index) = self.locate(step)?;
-        self.stages.get(&stage)?.tasks().get(index)
+        self.graph.task(step)
     }
 
+    /// Conditions too.
     pub fn tasks(&self) -> impl DoubleEndedIterator<Item = &TaskRun> {
-        self.stages.values().flat_map(Stage::tasks)
+        self.graph.nodes().flat_map(tasks_of)
     }
 
-    /// The task at `id`, or those of the group or loop there.
+    /// The tasks of the step at `id`, and of all within it.
     pub fn tasks_within<'a>(&'a self, id: &'a StepId) -> impl Iterator<Item = &'a TaskRun> {
-        let one = self.task(id);
-        let stages = self.stages.range(id..).take_while(move |(stage, _)| one.is_none() && stage.is_within(id));
-        one.into_iter().chain(stages.flat_map(|(_, stage)| stage.tasks()))
+        let condition = id.conditioned().and_then(|_| self.task(id));
+        condition.into_iter().chain(self.graph.within(id).flat_map(tasks_of))
+    }
+
+    /// How many tasks and gates the run has so far.
+    pub fn step_count(&self) -> u64 {
+        self.graph.steps
+    }
+
+    /// Whether the work at `id` is finished: a task's, a block's, or a group's merge.
+    pub fn is_complete(&self, id: &StepId) -> bool {
+        match self.task(id) {
+            Some(task) => task.is_complete(),
+            None => self.graph.get(id).is_some_and(|node| {
+                node.end() == Some(&End::Complete) || node.group().is_some_and(|group| group.has_merged)
+            }),
+        }
+    }
+
+    /// Whether the step `later` began only when `earlier` was over.
+    pub fn follows(&self, later: &StepId, earlier: &StepId) -> bool {
+        let (later, earlier) = (self.graph.upwards(later).next(), self.graph.upwards(earlier).next());
+        later
+            .zip(earlier)
+            .is_some_and(|(later, earlier)| earlier.end().is_some() && earlier.touched <= later.before.revision)
     }
 
     pub fn tree(&self, id: &StepId) -> Option<&Worktree> {
-        self.trees.get(id)
-    }
-
-    pub fn shared_changes(&self) -> &[(StepId, Change)] {
-        &self.shared_changes
+        self.trees.0.get(id)
     }
 
     pub fn salvaged(&self) -> &[(StepId, String)] {
@@ -394,13 +521,13 @@ impl Engine {
     }
 
     pub fn trees(&self) -> impl Iterator<Item = (&StepId, &Worktree)> {
-        self.trees.iter()
+        self.trees.0.iter()
     }
 
     /// The directory that a task runs in, or will.
     pub fn directory(&self, task: &TaskRun) -> PathBuf {
         let dir = task.spec.options.cwd.as_ref().unwrap_or(&self.plan.work.cwd);
-        match (&self.plan.worktrees, task.tree().and_then(|id| self.trees.get(&id))) {
+        match (&self.plan.worktrees, task.tree().and_then(|id| self.tree(&id))) {
             (Some(worktrees), Some(tree)) => worktrees.relocate(dir, &tree.path),
             _ => dir.clone(),
         }
@@ -439,9 +566,19 @@ impl Engine {
         self.halt.as_ref().is_some_and(|fault| fault.reason == Reason::Budget)
     }
 
-    /// The approval gate that the run stands at.
+    /// The first gate that waits for approval.
     pub fn gate(&self) -> Option<&StepId> {
-        self.current.as_ref().filter(|id| matches!(self.stages[id].kind, Kind::Gate { .. }))
+        self.graph.gates.first()
+    }
+
+    /// Whether the steps of some `finally` are under way.
+    pub fn is_in_finally(&self) -> bool {
+        self.graph.is_in_finally()
+    }
+
+    /// Whether a cancel has stopped all of the run's work, with no `finally` going on.
+    pub fn is_winding_up(&self) -> bool {
+        self.is_cancelled() && (self.graph.root().brake == Brake::Final || !self.is_in_finally())
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
@@ -479,11 +616,15 @@ impl Engine {
     }
 
     pub fn revision(&self) -> u64 {
-        self.revision
+        self.graph.revision
     }
 
     /// How many request files have been taken in.
     pub fn requests(&self) -> u32 {
         self.requests
     }
+}
+
+fn tasks_of(node: &Node) -> impl DoubleEndedIterator<Item = &TaskRun> {
+    node.check.as_deref().into_iter().chain(node.task())
 }

@@ -1,12 +1,12 @@
 //! Where an output comes from. The engine says which files make it up, and never reads them.
 
 use super::Engine;
-use super::stage::{Kind, Stage};
+use super::names::{Named, Point};
+use super::node::{End, Kind, Node};
 use super::task::TaskRun;
 use crate::model::fact::{Item, Output};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::StepState;
-use crate::model::plan::Expand;
 use crate::model::text;
 
 #[derive(Clone, Debug)]
@@ -66,116 +66,182 @@ impl TaskRun {
     }
 }
 
-impl Stage {
-    fn members(&self) -> Vec<Member<'_>> {
-        self.tasks()
-            .iter()
-            .map(|task| Member {
-                title: text::gist(&task.spec.options.label.clone().unwrap_or_else(|| task.spec.title()), 60),
-                item: task.item.as_ref(),
-                status: match (task.is_complete(), task.has_ended()) {
-                    (true, _) => StepState::Complete,
-                    (false, true) => StepState::Failed,
-                    (false, false) => StepState::Skipped,
-                },
-                output: task.handed_on(),
-                structured: task.is_structured() && !task.spec.options.file_only,
-            })
-            .collect()
-    }
-
-    /// `None` for gates and loop checks, which pass the output before them through.
-    fn output(&self) -> Option<Source<'_>> {
-        match &self.kind {
-            Kind::Single => self.tasks().first().map(TaskRun::handed_on),
-            Kind::Group { group, .. } if group.collect.is_some() => Some(Source::Collected(self.members())),
-            Kind::Group { .. } => Some(Source::Joined(self.members())),
-            Kind::Gate { .. } | Kind::Until(_) => None,
-        }
-    }
-
-    /// The step called `name`, and its output.
-    fn named(&self, name: &str) -> Option<(&StepId, Source<'_>)> {
-        let is = |candidate: &Option<String>| candidate.as_deref() == Some(name);
-        match self.group() {
-            Some(group) if is(&group.collect) => Some((&self.id, Source::Collected(self.members()))),
-            Some(group) if is(&group.name) => Some((&self.id, Source::Joined(self.members()))),
-            Some(group) if group.expand.is_some() => None,
-            _ => self.tasks().iter().find(|task| is(&task.spec.options.name)).map(|task| (&task.id, task.handed_on())),
-        }
-    }
+/// What a condition sees of a step.
+pub struct Seen<'a> {
+    pub status: StepState,
+    pub exit_code: Option<i32>,
+    pub output: Source<'a>,
+    /// The output is JSON, or would be if there were one.
+    pub is_json: bool,
 }
 
 impl Engine {
-    /// The stages before the one that holds `step`, nearest first.
-    pub(super) fn stages_before(&self, step: &StepId) -> impl Iterator<Item = &Stage> {
-        let own = self.locate(step).map_or_else(|| step.clone(), |(stage, _)| stage);
-        self.stages.range(..own).rev().map(|(_, stage)| stage)
+    /// How a step stands for those after it.
+    fn state_of(&self, node: &Node) -> StepState {
+        match (node.task(), node.end()) {
+            (Some(task), _) if task.is_complete() => StepState::Complete,
+            (_, Some(End::Failed(_))) => StepState::Failed,
+            _ if self.graph.upwards(&node.id).any(|node| node.skipped_by().is_some()) => StepState::Skipped,
+            (Some(task), _) if task.has_ended() => StepState::Failed,
+            (_, Some(End::Complete)) => StepState::Complete,
+            (_, Some(End::Stopped)) if node.touched > 0 && self.is_cancelled() => StepState::Cancelled,
+            (_, Some(End::Stopped | End::Skipped) | None) => StepState::Skipped,
+        }
+    }
+
+    fn member<'a>(&'a self, node: &'a Node) -> Member<'a> {
+        let status = self.state_of(node);
+        Member {
+            title: text::gist(&node.spec.title(), 60),
+            item: node.place.item.as_deref().filter(|_| {
+                self.graph.parent(node).and_then(Node::group).is_some_and(|group| group.spec.expand.is_some())
+            }),
+            status,
+            output: self.own_output(node),
+            structured: status == StepState::Complete
+                && self.is_json(node)
+                && self.last_task(node).is_none_or(|task| task.is_structured() && !task.spec.options.file_only),
+        }
+    }
+
+    fn members<'a>(&'a self, node: &'a Node) -> Vec<Member<'a>> {
+        let members = node.group().map_or(0..0, |group| group.members());
+        members.map(|index| self.member(self.graph.child(node, index))).collect()
+    }
+
+    /// The one task or group that a step's output comes from.
+    fn giver<'a>(&'a self, node: &'a Node) -> Option<&'a Node> {
+        match (&node.kind, &self.givers(Point::After(node))[..]) {
+            (Kind::Task(_) | Kind::Group(_), _) => Some(node),
+            (Kind::List(_) | Kind::Loop(_) | Kind::Gate { .. }, [only]) if node.skipped_by().is_none() => Some(only),
+            (Kind::List(_) | Kind::Loop(_) | Kind::Gate { .. }, _) => None,
+        }
+    }
+
+    fn last_task<'a>(&'a self, node: &'a Node) -> Option<&'a TaskRun> {
+        self.giver(node)?.task()
+    }
+
+    fn is_json(&self, node: &Node) -> bool {
+        self.giver(node).is_some_and(|giver| match &giver.kind {
+            Kind::Task(task) => task.spec.options.output_schema.is_some(),
+            Kind::Group(group) => group.spec.collect.is_some() && giver.id != node.id,
+            Kind::List(_) | Kind::Loop(_) | Kind::Gate { .. } => false,
+        })
+    }
+
+    /// What a step hands on. That of a skipped step is empty, and so is that of one that has not begun.
+    fn own_output<'a>(&'a self, node: &'a Node) -> Source<'a> {
+        match &node.kind {
+            _ if node.skipped_by().is_some() => Source::EMPTY,
+            Kind::Task(task) => task.handed_on(),
+            Kind::Group(group) if group.spec.collect.is_some() => Source::Collected(self.members(node)),
+            Kind::Group(_) => Source::Joined(self.members(node)),
+            Kind::List(_) | Kind::Loop(_) if node.touched == 0 => Source::EMPTY,
+            Kind::List(_) | Kind::Loop(_) | Kind::Gate { .. } => {
+                self.output_at(Point::After(node)).unwrap_or_else(|| self.task_text())
+            }
+        }
+    }
+
+    fn output_at<'a>(&'a self, point: Point<'a>) -> Option<Source<'a>> {
+        match &self.givers(point)[..] {
+            [] => None,
+            [only] => Some(self.own_output(only)),
+            several => Some(Source::Joined(several.iter().map(|giver| self.member(giver)).collect())),
+        }
+    }
+
+    fn task_text(&self) -> Source<'_> {
+        Source::Text(self.plan.work.task.clone())
     }
 
     /// `{previous}`. Before any step has an output, it is the task.
     pub fn previous(&self, step: &StepId) -> Source<'_> {
-        self.stages_before(step).find_map(Stage::output).unwrap_or_else(|| Source::Text(self.plan.work.task.clone()))
+        let node = self.graph.upwards(step).next();
+        node.and_then(|node| self.output_at(Point::Before(node))).unwrap_or_else(|| self.task_text())
+    }
+
+    fn output_named<'a>(&'a self, Named { node, collected }: Named<'a>) -> Source<'a> {
+        match &node.kind {
+            Kind::Group(_) if !collected && node.skipped_by().is_none() => Source::Joined(self.members(node)),
+            Kind::Group(_) | Kind::Task(_) | Kind::List(_) | Kind::Loop(_) | Kind::Gate { .. } => self.own_output(node),
+        }
+    }
+
+    /// The output itself, even where only its path is handed on.
+    fn data_named<'a>(&'a self, named: Named<'a>) -> Source<'a> {
+        match self.last_task(named.node).filter(|_| named.node.skipped_by().is_none() && named.node.touched > 0) {
+            Some(task) => task.output(),
+            None => self.output_named(named),
+        }
     }
 
     /// `{outputs.NAME}`. In a loop it is the latest, and empty if there has been none.
     pub fn named(&self, name: &str, step: &StepId) -> Source<'_> {
-        self.stages_before(step).find_map(|stage| stage.named(name)).map_or(Source::EMPTY, |(_, source)| source)
+        self.lookup(name, step).map_or(Source::EMPTY, |named| self.output_named(named))
     }
 
-    /// The output called `name` itself, even where only its path is handed on.
-    pub fn data(&self, name: &str, step: &StepId) -> Source<'_> {
-        let found = self.stages_before(step).find_map(|stage| stage.named(name));
-        found.map_or(Source::EMPTY, |(id, source)| self.task(id).map_or(source, TaskRun::output))
+    /// The step called `name`, for one that reads its output as data.
+    pub fn seen(&self, name: &str, step: &StepId) -> Seen<'_> {
+        let Some(named) = self.lookup(name, step) else {
+            return Seen { status: StepState::Pending, exit_code: None, output: Source::EMPTY, is_json: false };
+        };
+        let status = self.state_of(named.node);
+        let last = self.last_task(named.node).and_then(TaskRun::last_attempt).filter(|_| status != StepState::Skipped);
+        Seen {
+            status,
+            exit_code: last.and_then(|(_, verdict)| verdict.exit_code),
+            output: self.data_named(named),
+            is_json: named.collected || self.is_json(named.node),
+        }
     }
 
     /// `{until}`: what the loop's check printed in the round before.
     pub fn until(&self, step: &StepId) -> Source<'_> {
-        let check = self
-            .stages_before(step)
-            .find(|stage| matches!(&stage.kind, Kind::Until(round) if step.is_within(&round.of)));
-        let job = check.and_then(|stage| stage.tasks().first()?.records(Part::Work).next_back());
-        job.map_or(Source::EMPTY, |record| Source::Complaint(&record.launch.job))
+        let job = || {
+            let (repeat, index) = self.round_of(step)?.id.split()?;
+            let round = self.graph.get(&repeat.child(index.checked_sub(1)?))?;
+            self.graph.child(round, round.list()?.steps().last()?).task()?.records(Part::Work).next_back()
+        };
+        job().map_or(Source::EMPTY, |record| Source::Complaint(&record.launch.job))
     }
 
-    /// Whether `step` is inside a loop.
-    pub fn is_in_loop(&self, step: &StepId) -> bool {
-        let stage = self.locate(step).map_or_else(|| step.clone(), |(stage, _)| stage);
-        stage.split().is_some_and(|(outer, _)| outer != StepId::RUN)
-    }
-
-    /// The fan-out at `step`, or the one that `step` is a task of.
-    pub fn fan_out(&self, step: &StepId) -> Option<&Expand> {
-        let stage = self.stages.get(step).or_else(|| self.stages.get(&step.split()?.0))?;
-        stage.group()?.expand.as_ref()
-    }
-
-    /// The output of the last step, or of the step that the run stopped at.
+    /// The output of the last step, or of the step that the run stopped at. A `finally` does not count.
     pub fn final_output(&self) -> Source<'_> {
-        let reached = self.stages.values().rev().filter(|stage| {
-            stage.is_done()
-                || stage.fault.is_some()
-                || stage.tasks().iter().any(|task| task.has_ended() || !task.jobs.is_empty())
-        });
-        let upto = reached.skip_while(|stage| self.current.as_ref().is_some_and(|current| stage.id > *current));
-        upto.into_iter().find_map(Stage::output).unwrap_or(Source::EMPTY)
+        self.output_at(Point::After(self.graph.root())).unwrap_or(Source::EMPTY)
     }
 
     /// The id and the output of the step that a person calls `selector`: an id or an `as` name.
     pub fn select(&self, selector: &str) -> Option<(StepId, Source<'_>)> {
-        let Ok(id) = selector.parse::<StepId>() else {
-            let mut named =
-                self.stages.values().filter_map(|stage| stage.named(selector).map(|found| (stage.is_done(), found)));
-            let first = named.next()?;
-            let (_, (id, source)) = named.rfind(|(done, _)| *done).unwrap_or(first);
-            return Some((id.clone(), self.task(id).map_or(source, TaskRun::output)));
+        let named = match selector.parse::<StepId>() {
+            Ok(id) if id.conditioned().is_some() => return self.task(&id).map(|task| (id, task.output())),
+            Ok(id) => {
+                let node = self.graph.get(&id).filter(|_| id != StepId::RUN)?;
+                Named { node, collected: node.group().is_some_and(|group| group.spec.collect.is_some()) }
+            }
+            Err(_) => {
+                let collects =
+                    |node: &Node| node.group().is_some_and(|group| group.spec.collect.as_deref() == Some(selector));
+                let nodes = || {
+                    self.graph
+                        .nodes()
+                        .filter(|node| !node.superseded && (node.spec.name() == Some(selector) || collects(node)))
+                };
+                // The run's own name comes before one inside a block.
+                let blocks =
+                    |node: &Node| self.graph.upwards(&node.id).skip(1).filter(|outer| self.is_block(outer)).count();
+                let outermost = nodes().map(blocks).min()?;
+                let nodes = || nodes().filter(|node| blocks(node) == outermost);
+                let node = nodes().rfind(|node| node.touched > 0).or_else(|| nodes().next())?;
+                Named { node, collected: collects(node) }
+            }
         };
-        if let Some(task) = self.task(&id) {
-            return Some((id, task.output()));
-        }
-        let mut inside = self.stages.values().filter(|stage| id != StepId::RUN && stage.id.is_within(&id)).peekable();
-        inside.peek()?;
-        let output = inside.rev().find_map(Stage::output).unwrap_or_else(|| self.previous(&id));
-        Some((id, output))
+        Some((named.node.id.clone(), self.data_named(named)))
+    }
+
+    /// Whether a list was written as a block, and is neither the run nor a round.
+    pub(super) fn is_block(&self, node: &Node) -> bool {
+        node.list().is_some() && self.graph.parent(node).is_some_and(|parent| !matches!(parent.kind, Kind::Loop(_)))
     }
 }

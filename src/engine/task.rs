@@ -2,19 +2,24 @@
 
 use std::sync::Arc;
 
-use crate::model::Millis;
-use crate::model::fact::{Change, Ending, Item, Launch, Returned, Start, Verdict};
-use crate::model::id::{JobId, Part, StepId};
+use crate::model::fact::{Change, Ending, Item, Launch, Returned, Reuse, Start, Verdict};
+use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Class, Fault, Reason};
-use crate::model::plan::{Session, Task, Tree};
+use crate::model::task::{Session, Task, Tree};
+use crate::model::{Millis, text};
 
 #[derive(Clone, Debug)]
 pub struct TaskRun {
     pub id: StepId,
     pub spec: Arc<Task>,
-    pub item: Option<Item>,
-    /// It is a loop's `until`, for which any exit code is an answer.
+    /// That of the nearest fan-out around it.
+    pub item: Option<Arc<Item>>,
+    /// It is a loop's `until` or a condition, for which an exit code is an answer.
     pub is_check: bool,
+    /// The worktree that it runs in, named by the step that owns it or by [`StepId::RUN`].
+    tree: Option<StepId>,
+    /// The run that it was taken over from, and the run and step that did the work.
+    pub reused: Option<Box<(RunId, (RunId, StepId))>>,
     /// What the running attempt said its result is.
     pub returned: Option<Returned>,
     /// The failure that its running check or set-up has reported.
@@ -25,7 +30,9 @@ pub struct TaskRun {
     pub(super) jobs: Vec<JobRecord>,
     /// It has run in a worktree since that was last saved.
     pub(super) unsaved: bool,
-    pub(super) holds_tree: bool,
+    /// Another step was at work in its tree at the same time.
+    pub(super) overlapped: bool,
+    pub(super) has_diff: bool,
     pub(super) queued_since: Option<Millis>,
     pub(super) queued_ms: Option<Millis>,
     /// The work is done, and only `verify` is left.
@@ -72,8 +79,14 @@ pub(super) fn backoff(first: Millis, times: u32, most: Millis) -> Millis {
 }
 
 impl TaskRun {
-    pub(super) fn new(id: StepId, spec: Arc<Task>, item: Option<Item>) -> TaskRun {
+    /// `around` is the tree that the steps around it share.
+    pub(super) fn new(id: StepId, spec: Arc<Task>, item: Option<Arc<Item>>, around: &StepId) -> TaskRun {
         TaskRun {
+            tree: spec.options.tree.map(|tree| match tree {
+                Tree::Shared => around.clone(),
+                Tree::Own => id.clone(),
+            }),
+            reused: None,
             id,
             spec,
             item,
@@ -84,7 +97,8 @@ impl TaskRun {
             phase: Phase::Waiting,
             jobs: Vec::new(),
             unsaved: false,
-            holds_tree: false,
+            overlapped: false,
+            has_diff: false,
             queued_since: None,
             queued_ms: None,
             verifying: false,
@@ -125,6 +139,23 @@ impl TaskRun {
         // Most tasks have one job, and a fan-out has thousands of tasks.
         self.jobs.reserve_exact(1);
         self.jobs.push(JobRecord { launch, at, verdict: None });
+    }
+
+    pub(super) fn reuse(&mut self, reuse: Reuse, at: Millis) {
+        self.jobs =
+            vec![JobRecord { launch: Launch::plain(self.next_job(Part::Work)), at, verdict: Some(reuse.verdict) }];
+        self.reused = Some(Box::new((reuse.from, reuse.origin)));
+        self.changes = reuse.tree.map(|tree| tree.changes);
+        self.phase = Phase::Ended(Ok(()));
+    }
+
+    /// Has a condition asked again.
+    pub(super) fn restart(&mut self) {
+        if self.has_ended() {
+            self.phase = Phase::Waiting;
+            self.reused = None;
+            self.retries_used = 0;
+        }
     }
 
     pub(super) fn voided(&mut self) {
@@ -276,9 +307,13 @@ impl TaskRun {
 
     /// The pools that it needs a slot in.
     pub fn pools(&self) -> Vec<String> {
-        let mut pools = self.spec.options.pools.clone();
-        if let Some(agent) = self.spec.agent() {
-            let named = self.model().and_then(|model| model.split_once('/')).map(|(provider, _)| provider);
+        TaskRun::pools_of(&self.spec, self.model())
+    }
+
+    pub(super) fn pools_of(spec: &Task, model: Option<&str>) -> Vec<String> {
+        let mut pools = spec.options.pools.clone();
+        if let Some(agent) = spec.agent() {
+            let named = model.and_then(|model| model.split_once('/')).map(|(provider, _)| provider);
             pools.extend(
                 [Some(agent.runtime.as_str()), named.or(agent.provider.as_deref())]
                     .into_iter()
@@ -292,10 +327,7 @@ impl TaskRun {
     }
 
     pub fn tree(&self) -> Option<StepId> {
-        self.spec.options.tree.map(|tree| match tree {
-            Tree::Shared => StepId::RUN,
-            Tree::Own => self.id.clone(),
-        })
+        self.tree.clone()
     }
 
     pub(super) fn records(&self, part: Part) -> impl DoubleEndedIterator<Item = &JobRecord> {
@@ -356,8 +388,28 @@ impl TaskRun {
             && self.last_attempt().is_some_and(|(_, verdict)| verdict.ending != Ending::Complete)
     }
 
-    pub(super) fn is_untidy(&self) -> bool {
-        self.unsaved || self.holds_tree
+    /// It has a job, or is between two.
+    pub(super) fn is_under_way(&self) -> bool {
+        matches!(self.phase, Phase::Due(_) | Phase::Running)
+    }
+
+    /// Its work has been started and is not over. It is what a failure elsewhere lets finish.
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.is_under_way() && self.records(Part::Work).next().is_some()
+    }
+
+    /// What a condition's command has said, once it has ended.
+    pub(super) fn answer(&self) -> Option<Result<bool, Fault>> {
+        let Phase::Ended(outcome) = &self.phase else { return None };
+        let ending = self.last_attempt().map(|(_, verdict)| (&verdict.ending, verdict.exit_code));
+        let fault = match (outcome, ending) {
+            (Ok(()), Some((Ending::Failed(_), Some(1)))) => return Some(Ok(false)),
+            (Err(fault), _) | (Ok(()), Some((Ending::Failed(fault), _))) => fault,
+            (Ok(()), _) => return Some(Ok(true)),
+        };
+        let reason = if fault.reason == Reason::Lost { Reason::Lost } else { Reason::Condition };
+        let command = text::gist(&self.spec.title(), 200);
+        Some(Err(Fault::new(reason, format!("its condition (`{command}`) is neither true nor false: {}", fault.error))))
     }
 
     pub(super) fn is_verifying(&self) -> bool {

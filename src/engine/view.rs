@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 
-use super::stage::{Kind, Stage};
+use super::node::{End, Kind, Node, Progress};
 use super::task::{JobRecord, Phase, TaskRun};
 use super::{Engine, TreeStage};
 use crate::model::fact::{Activity, Ending};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State, StepState};
-use crate::model::plan::{Permissions, Task};
 use crate::model::status::{
-    ActivityState, AttemptStatus, GroupStatus, Remote, Status, StepStatus, Totals, WorktreeStatus,
+    ActivityState, AttemptStatus, BlockStatus, GroupStatus, Remote, SkippedBy, Status, StepStatus, Totals,
+    WorktreeStatus,
 };
+use crate::model::step;
+use crate::model::task::{Permissions, Task};
 use crate::model::usage::Usage;
 use crate::model::{Millis, SCHEMA_VERSION, text};
 
@@ -34,35 +36,19 @@ pub struct Surroundings<'a> {
     pub children: Vec<(StepId, RunId)>,
 }
 
+#[derive(Default)]
+struct Rows {
+    steps: Vec<StepStatus>,
+    groups: Vec<GroupStatus>,
+    blocks: Vec<BlockStatus>,
+    notes: Vec<String>,
+}
+
 impl Engine {
     pub fn status(&self, around: &Surroundings) -> Status {
         let plan = &self.plan;
         let state = self.state();
-        let (mut groups, mut steps) = (Vec::new(), Vec::new());
-        for stage in self.stages.values() {
-            let first = steps.len();
-            steps.extend(stage.tasks().iter().map(|task| self.step(task, around)));
-            match (stage.group(), &mut steps[first..]) {
-                (_, []) => steps.push(self.stand_in(stage)),
-                (Some(group), tasks) => {
-                    let count = |state| tasks.iter().filter(|task| task.status == state).count() as u32;
-                    groups.push(GroupStatus {
-                        id: stage.id.clone(),
-                        label: group.label.clone(),
-                        concurrency: group.concurrency,
-                        total: tasks.len() as u32,
-                        running: count(StepState::Running),
-                        complete: count(StepState::Complete),
-                        failed: count(StepState::Failed),
-                    });
-                }
-                // A loop that ran out of rounds fails at its last check.
-                (None, [check, ..]) if stage.fault.is_some() => {
-                    (check.status, check.cause) = (StepState::Failed, stage.fault.clone().into())
-                }
-                (None, _) => {}
-            }
-        }
+        let Rows { steps, groups, blocks, notes } = self.rows(around);
         let in_flight: Usage =
             around.live.values().flat_map(|live| &live.activity).map(|activity| activity.usage).sum();
         let waiting_for = match &plan.after {
@@ -94,14 +80,17 @@ impl Engine {
             parent: plan.parent.clone(),
             context: plan.fork,
             notice: self.notices.view(&plan.run_id),
-            notes: self.notes(),
-            revision: self.revision,
+            rerun_of: plan.rerun_of.clone(),
+            superseded_by: None,
+            notes: self.notes().into_iter().chain(notes).collect(),
+            revision: self.revision(),
             requests: self.requests,
             stale: false,
             too_new: false,
             legacy: false,
             tree: None,
             groups,
+            blocks,
             steps,
         }
     }
@@ -121,25 +110,177 @@ impl Engine {
         if self.state().has_ended() { StepState::Skipped } else { StepState::Pending }
     }
 
-    /// The one step shown for a stage without tasks: a gate, or a fan-out with no items.
-    fn stand_in(&self, stage: &Stage) -> StepStatus {
-        let spec = stage.group().and_then(|group| group.tasks.first());
-        let mut step = spec.map_or_else(StepStatus::default, |spec| described(spec));
-        (step.id, step.cause) = (stage.id.clone(), stage.fault.clone().into());
-        step.status = match (&stage.fault, stage.is_done()) {
-            (Some(_), _) => StepState::Failed,
-            (None, true) => StepState::Complete,
-            (None, false) => self.unreached(),
-        };
-        if let Kind::Gate { question, .. } = &stage.kind {
-            step.approve = Some(question.clone());
-            if let Some(Rest::Paused(fault)) = self.rest().filter(|_| self.gate() == Some(&stage.id)) {
-                (step.status, step.cause) = (StepState::Paused, Some(fault.clone()).into());
+    fn rows(&self, around: &Surroundings) -> Rows {
+        let mut rows = Rows::default();
+        // The outermost skipped step that the present one is within.
+        let mut skipping: Option<(&StepId, SkippedBy)> = None;
+        for node in self.graph.nodes().filter(|node| !node.superseded) {
+            skipping =
+                skipping.filter(|(outer, _)| node.id.is_within(outer)).or_else(|| Some((&node.id, node.skipped_by()?)));
+            let skipped_by = skipping.map(|(_, by)| by);
+            let is_asking = node.check.as_ref().is_some_and(|check| check.is_under_way()) && node.decided.is_none();
+            let has_own_row = match &node.kind {
+                Kind::Task(_) | Kind::Gate { .. } => true,
+                Kind::Group(group) if group.members().is_empty() => true,
+                Kind::Loop(_) if node.touched > 0 => false,
+                Kind::Group(_) | Kind::List(_) | Kind::Loop(_) => is_asking || node.fault.is_some(),
+            };
+            if has_own_row {
+                rows.steps.push(self.row(node, skipped_by, around));
             }
-        } else if let Some(expand) = stage.unexpanded().filter(|_| step.status == StepState::Pending) {
-            step.waiting_for = Some(format!("the items of {}", expand.output));
-        } else if stage.is_done() {
-            step.notes.push("the list was empty, so nothing ran".into());
+            match &node.kind {
+                Kind::Group(group) if !group.members().is_empty() => self.add_group(node, &mut rows),
+                Kind::List(_) if self.is_block(node) => rows.blocks.push(BlockStatus {
+                    id: node.id.clone(),
+                    title: text::clip(&node.spec.title(), 200),
+                    status: skipped_by.map_or_else(|| self.summary_of(node), |_| StepState::Skipped),
+                    key: node.place.item.as_ref().map(|item| text::clip(&item.key, 200)),
+                    waiting_for: self.unmet_needs(node),
+                }),
+                Kind::Task(_) | Kind::Gate { .. } | Kind::Group(_) | Kind::List(_) | Kind::Loop(_) => {}
+            }
+        }
+        rows
+    }
+
+    /// A task, a gate, or a node that has no task to speak for it.
+    fn row(&self, node: &Node, skipped_by: Option<SkippedBy>, around: &Surroundings) -> StepStatus {
+        let mut step = node.task().map_or_else(|| self.stand_in(node), |task| self.step(task, around));
+        step.finally = node.place.in_finally;
+        if node.end() == Some(&End::Stopped) && step.status != StepState::Skipped && !self.state().has_ended() {
+            step.status = if step.attempts > 0 { StepState::Cancelled } else { StepState::Skipped };
+            step.waiting_for = None;
+        }
+        if step.status == StepState::Pending {
+            step.waiting_for = self.unmet_needs(node).or(step.waiting_for);
+        }
+        if let Some(check) = node.check.as_ref().filter(|check| check.running().is_some() || check.is_queued()) {
+            let asking = self.step(check, around);
+            step.status = asking.status;
+            step.pid = asking.pid;
+            step.keeper_pid = asking.keeper_pid;
+            step.waiting_for = asking.waiting_for.or(Some("its condition".into()));
+        }
+        if node.is_stale() {
+            step.notes.push("a step that it depends on has run again since; `cohort rerun` repeats it".into());
+        }
+        // A loop that ran out of rounds fails at its last check.
+        let last_round = self.graph.parent(node).filter(|_| step.until).and_then(|round| {
+            self.graph.parent(round).filter(|repeat| round.id == repeat.id.child(repeat.child_count() - 1))
+        });
+        if let Some(fault) = node.fault.as_ref().or(last_round.and_then(|repeat| repeat.fault.as_ref())) {
+            step.status = StepState::Failed;
+            step.cause = Some(fault.clone()).into();
+        }
+        let has_finished = node.task().is_some_and(TaskRun::has_ended) && !node.skip;
+        if skipped_by.is_some()
+            && !has_finished
+            && (node.end().is_some() || step.status != StepState::Running)
+            && !(node.place.in_finally && step.attempts > 0)
+        {
+            step.status = StepState::Skipped;
+            step.cause = None.into();
+            step.waiting_for = None;
+            step.skipped_by = skipped_by;
+        }
+        step
+    }
+
+    /// The steps that a node waits for, if it names any.
+    fn unmet_needs(&self, node: &Node) -> Option<String> {
+        let parent =
+            self.graph.parent(node).filter(|_| node.spec.needs.is_some() && node.progress == Progress::Waiting)?;
+        let needs =
+            node.needs.iter().map(|&need| self.graph.child(parent, need as usize)).filter(|need| !need.passes());
+        let mut ids: Vec<String> = needs.take(6).map(|need| need.id.to_string()).collect();
+        if let Some(sixth) = ids.get_mut(5) {
+            *sixth = "…".into();
+        }
+        (!ids.is_empty() && !self.state().has_ended()).then(|| format!("step {}", ids.join(", ")))
+    }
+
+    /// The state of a node as a whole.
+    fn summary_of(&self, node: &Node) -> StepState {
+        match (node.task(), node.end()) {
+            (_, Some(End::Skipped)) => StepState::Skipped,
+            (_, Some(End::Failed(_))) => StepState::Failed,
+            (Some(task), _) if task.running().is_some() => StepState::Running,
+            (Some(task), _) if task.is_complete() => StepState::Complete,
+            (Some(task), _) if task.has_ended() => StepState::Failed,
+            (_, Some(End::Complete)) => StepState::Complete,
+            (_, Some(End::Stopped)) if node.touched > 0 => StepState::Cancelled,
+            (None, None)
+                if self
+                    .graph
+                    .parent(node)
+                    .zip(node.id.split())
+                    .is_some_and(|(parent, (_, index))| parent.children.begun.contains(&index)) =>
+            {
+                if self.state() == State::Paused { StepState::Paused } else { StepState::Running }
+            }
+            (_, Some(End::Stopped) | None) => self.unreached(),
+        }
+    }
+
+    fn add_group(&self, node: &Node, rows: &mut Rows) {
+        let Some(group) = node.group() else { return };
+        let states: Vec<StepState> =
+            group.members().map(|index| self.summary_of(self.graph.child(node, index))).collect();
+        let count = |state| states.iter().filter(|&&member| member == state).count() as u32;
+        let status = GroupStatus {
+            id: node.id.clone(),
+            label: group.spec.label.clone(),
+            concurrency: group.spec.concurrency,
+            waiting_for: self.unmet_needs(node),
+            merged: if group.left_out.is_some() { Some(false) } else { group.has_merged.then_some(true) },
+            total: states.len() as u32,
+            running: count(StepState::Running),
+            complete: count(StepState::Complete),
+            failed: count(StepState::Failed),
+        };
+        if let Some(files) = &group.left_out {
+            rows.notes.push(format!(
+                "{} {}, which conflict in {files}; `merge` on the group chooses what happens",
+                GroupStatus::LEFT_OUT,
+                node.id
+            ));
+        }
+        if status.failed == status.total && node.passes() {
+            rows.notes.push(format!("every task of step {} failed, and the run went on without them", node.id));
+        }
+        rows.groups.push(status);
+    }
+
+    /// The row of a gate, of a fan-out with no items, or of a node that is asking or has failed by itself.
+    fn stand_in(&self, node: &Node) -> StepStatus {
+        let unexpanded = node.group().filter(|group| group.members().is_empty());
+        let member = unexpanded.and_then(|group| group.spec.members.first());
+        let mut step = match member.map(|member| &member.node) {
+            Some(step::Node::Task(task)) => described(task),
+            Some(_) | None => StepStatus {
+                label: Some(node.spec.title()),
+                name: node.spec.name().map(str::to_owned),
+                ..StepStatus::default()
+            },
+        };
+        step.id = node.id.clone();
+        step.status = if node.end() == Some(&End::Complete) { StepState::Complete } else { self.unreached() };
+        if let Kind::Gate { approved } = node.kind {
+            step.approve = step.label.take();
+            if approved {
+                step.status = StepState::Complete;
+            } else if self.graph.gates.contains(&node.id) && self.state() != State::Queued {
+                step.status = StepState::Paused;
+                step.cause = self.approval_of(node).into();
+            }
+        } else if let Some(group) = unexpanded {
+            match (&group.spec.expand, group.members) {
+                (Some(expand), None) if step.status == StepState::Pending => {
+                    step.waiting_for = Some(format!("the items of {}", expand.output))
+                }
+                (_, Some(_)) => step.notes.push("the list was empty, so nothing ran".into()),
+                (_, None) => {}
+            }
         }
         step
     }
@@ -185,6 +326,19 @@ impl Engine {
         }
         if task.spec.agent().is_some() || step.attempts > 1 {
             step.history = history(task, live);
+        }
+        if let Some((from, _)) = task.reused.as_deref() {
+            step = StepStatus {
+                reused_from: Some(from.clone()),
+                attempts: 0,
+                started_at: None,
+                ended_at: None,
+                duration_ms: None,
+                tokens: None,
+                cost: None,
+                history: Vec::new(),
+                ..step
+            };
         }
         step
     }
@@ -232,7 +386,7 @@ impl Engine {
     }
 
     fn add_worktree(&self, step: &mut StepStatus, task: &TaskRun) {
-        let Some(tree) = task.tree().and_then(|id| self.trees.get(&id)).filter(|_| !task.jobs.is_empty()) else {
+        let Some(tree) = task.tree().and_then(|id| self.tree(&id)).filter(|_| !task.jobs.is_empty()) else {
             return;
         };
         let files = task.changes.as_ref().map(|changes| changes.iter().map(|change| change.files).sum());

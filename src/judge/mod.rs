@@ -1,6 +1,7 @@
 //! Policy: what the supervisor saw, to what follows from it. Nothing here reads a clock or a file.
 
 pub mod budget;
+pub mod condition;
 pub mod schema;
 pub mod stop;
 mod verdict;

@@ -6,7 +6,7 @@ use runner::attempt::{Exit, Interrupt, Outcome};
 use crate::model::fact::{Activity, Ending, Output, Returned, Verdict};
 use crate::model::id::Part;
 use crate::model::outcome::{Class, Fault, Reason};
-use crate::model::plan::Task;
+use crate::model::task::Task;
 use crate::model::text::{self, Secrets};
 use crate::model::usage::{Tokens, Usage};
 use crate::model::{Millis, units};
@@ -261,7 +261,7 @@ mod tests {
 
     use super::*;
     use crate::model::id::StepId;
-    use crate::model::plan::{Call, Options};
+    use crate::model::task::{Call, Options};
 
     fn exit(outcome: Outcome, interrupt: Option<Interrupt>) -> Exit {
         let (stdout, stderr) = Default::default();

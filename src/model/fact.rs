@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::id::{JobId, StepId};
+use super::id::{JobId, RunId, StepId};
 use super::outcome::{Fault, Rest};
 use super::pin::Pin;
-use super::plan::{Session, Site};
+use super::plan::Site;
+use super::task::Session;
 use super::usage::{Budget, Usage};
 use super::{Millis, is_default};
 
@@ -39,12 +40,34 @@ pub enum Fact {
         stage: StepId,
         items: Vec<Item>,
     },
-    /// A step or a fan-out failed with no process, in a way that a retry would repeat.
+    /// A step's condition is true or false.
+    Decided {
+        step: StepId,
+        holds: bool,
+    },
+    /// A step's `{diff}` is on disk.
+    Diffed {
+        step: StepId,
+    },
+    Reused(Box<Reuse>),
+    /// A gate was passed in the run that this one repeats.
+    Approved {
+        step: StepId,
+    },
+    Merged(Merged),
+    /// The changes of these members of a group conflict, so none of them went in.
+    LeftOut {
+        step: StepId,
+        members: Vec<StepId>,
+        files: String,
+    },
+    Conflicted(Conflict),
+    /// A step failed with no process, in a way that a retry would repeat.
     Refused {
         step: StepId,
         fault: Fault,
     },
-    /// The worktrees of a stage start from this commit.
+    /// The checkout was recorded in this commit, for a step's worktrees or, for the run, its `{diff}`.
     Based {
         stage: StepId,
         commit: String,
@@ -103,6 +126,57 @@ pub enum Fact {
     Rested(Rest),
 }
 
+/// A step is complete by the work of an earlier run, whose files it has been given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reuse {
+    pub step: StepId,
+    pub from: RunId,
+    /// The run and the step that really did the work.
+    pub origin: (RunId, StepId),
+    pub verdict: Verdict,
+    pub tree: Option<ReusedTree>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReusedTree {
+    /// The commit that the tree was first made from.
+    pub origin: String,
+    pub changes: Vec<Change>,
+    /// What its set-up did to files that were there.
+    pub setup_edits: Option<Change>,
+}
+
+/// The changes of these members of a group are where later steps work.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Merged {
+    pub step: StepId,
+    pub members: Vec<StepId>,
+    /// Absent for the checkout.
+    pub into: Option<MergedInto>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MergedInto {
+    pub tree: StepId,
+    /// The commit that it is first made from, in case it has not been.
+    pub origin: String,
+    pub changes: Vec<Change>,
+}
+
+/// The changes of these members of a group conflict, and an agent is to settle that.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Conflict {
+    pub step: StepId,
+    pub members: Vec<StepId>,
+    /// A commit of the files that they were merged into.
+    pub base: String,
+    /// A commit of the merge, with its conflict markers.
+    pub commit: String,
+    pub files: Vec<String>,
+}
+
 impl Fact {
     pub fn judged(job: JobId, verdict: Verdict) -> Fact {
         Fact::Judged { job, verdict: Box::new(verdict) }
@@ -134,6 +208,9 @@ pub struct Resume {
     pub model: Option<String>,
     pub budget: Budget,
     pub pins: BTreeMap<String, Pin>,
+    /// Steps to go on without.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skip: Vec<StepId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

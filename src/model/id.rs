@@ -51,7 +51,7 @@ impl fmt::Display for RunId {
 }
 
 /// A position in a chain: `2`, `2.7` in a group, `3.2.1` in the second round of a loop.
-/// Ids sort in the order that the steps run. The empty id stands for the whole run.
+/// It is a name, and not the order of execution. The empty id stands for the whole run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct StepId(Vec<u32>);
@@ -68,6 +68,25 @@ impl StepId {
     pub fn split(&self) -> Option<(StepId, usize)> {
         let (last, parent) = self.0.split_last()?;
         Some((StepId(parent.to_vec()), last.checked_sub(1)? as usize))
+    }
+
+    /// The id of the command that is this step's condition.
+    pub fn condition(&self) -> StepId {
+        StepId([&self.0[..], &[0]].concat())
+    }
+
+    /// The inverse of [`StepId::condition`].
+    pub fn conditioned(&self) -> Option<StepId> {
+        self.0.strip_suffix(&[0]).map(|step| StepId(step.to_vec()))
+    }
+
+    pub fn parent(&self) -> Option<StepId> {
+        self.0.split_last().map(|(_, parent)| StepId(parent.to_vec()))
+    }
+
+    /// This id and then each one around it, up to the run's.
+    pub fn and_ancestors(&self) -> impl Iterator<Item = StepId> + use<> {
+        std::iter::successors(Some(self.clone()), StepId::parent)
     }
 
     pub fn is_within(&self, outer: &StepId) -> bool {

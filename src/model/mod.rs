@@ -9,6 +9,8 @@ pub mod pin;
 pub mod plan;
 pub mod pool;
 pub mod status;
+pub mod step;
+pub mod task;
 pub mod template;
 pub mod text;
 pub mod tools;

@@ -84,6 +84,8 @@ pub enum Reason {
     Provider,
     Schema,
     Verify,
+    Condition,
+    Conflict,
     Budget,
     SizeLimit,
     Dependency,

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::id::{RunId, StepId};
 use super::limits::Limits;
 use super::outcome::display_as_json;
 use super::pin::Runtime;
-use super::usage::{Budget, Tokens};
+use super::step::Step;
+use super::task::{Permissions, Task};
+use super::usage::Budget;
 use super::{Millis, is_default};
 
-display_as_json!(Permissions, Mode);
+display_as_json!(Mode);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,6 +52,11 @@ pub struct Plan {
     pub runtimes: BTreeMap<String, Runtime>,
     pub worktrees: Option<Worktrees>,
     pub fork: Option<ForkContext>,
+    /// Absent for a fork, and in format 1.
+    #[serde(default)]
+    pub source: Option<Source>,
+    #[serde(default)]
+    pub rerun_of: Option<RunId>,
     /// What the submitter was warned of.
     pub notes: Vec<String>,
     pub work: Work,
@@ -62,6 +67,11 @@ fn by_default() -> bool {
 }
 
 impl Plan {
+    /// The run whose name is in the commits that record this one's trees.
+    pub fn recorded_as(&self) -> &RunId {
+        self.worktrees.as_ref().and_then(|trees| trees.recorded_as.as_ref()).unwrap_or(&self.run_id)
+    }
+
     pub fn submitted_at(&self) -> Millis {
         self.submitted / 1_000_000
     }
@@ -75,10 +85,54 @@ pub struct Work {
     pub name: String,
     pub cwd: PathBuf,
     pub task: String,
-    pub chain: Vec<Node>,
+    pub chain: Vec<Step>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finally: Vec<Step>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: BTreeMap<String, String>,
     /// System prompts, stored once however many steps use them.
     pub prompts: Vec<String>,
     pub wait_for_quota: Option<Millis>,
+}
+
+impl Work {
+    /// Every task written in it, once each.
+    pub fn tasks(&self) -> Vec<&Task> {
+        self.chain.iter().chain(&self.finally).flat_map(Step::tasks).collect()
+    }
+
+    pub fn has_trees(&self) -> bool {
+        self.tasks().iter().any(|task| task.options.tree.is_some())
+    }
+}
+
+/// What a plan was compiled from, so that it can be compiled again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Source {
+    /// A name, or an absolute path. Empty for a command.
+    pub target: String,
+    pub defaults: Defaults,
+    pub worktree_setup: Option<String>,
+    pub no_sync_work: bool,
+}
+
+/// What the flags of `cohort run` give to every step that does not say otherwise.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Defaults {
+    pub runtime: Option<String>,
+    pub model: Option<String>,
+    pub thinking: Option<String>,
+    pub permissions: Option<Permissions>,
+    pub timeout: Option<Millis>,
+    pub idle_timeout: Option<Millis>,
+    pub retries: Option<u32>,
+    pub verify: Option<String>,
+    pub pools: Vec<String>,
+    pub worktree: bool,
+    pub on_slurm: Option<bool>,
+    pub inputs: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -159,6 +213,9 @@ pub struct Worktrees {
     pub base: String,
     pub setup: Option<String>,
     pub setup_timeout: Millis,
+    /// The run whose name is in its records, if it has taken over another's.
+    #[serde(default)]
+    pub recorded_as: Option<RunId>,
 }
 
 impl Worktrees {
@@ -167,239 +224,4 @@ impl Worktrees {
         dir.strip_prefix(&self.checkout)
             .map_or_else(|_| dir.to_owned(), |inner| tree.join(inner).components().collect())
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Node {
-    Task(Arc<Task>),
-    Group(Arc<Group>),
-    Repeat(Arc<Repeat>),
-    Approve(String),
-}
-
-impl Node {
-    /// Every task written in the node, once each.
-    pub fn tasks(&self) -> Vec<&Task> {
-        match self {
-            Node::Task(task) => vec![task],
-            Node::Group(group) => group.tasks.iter().map(Arc::as_ref).collect(),
-            Node::Repeat(repeat) => repeat.body.iter().flat_map(Node::tasks).chain([&*repeat.until]).collect(),
-            Node::Approve(_) => Vec::new(),
-        }
-    }
-
-    /// The most steps it can become, leaving out fan-outs, which are counted when they expand.
-    pub fn most_steps(&self) -> u64 {
-        match self {
-            Node::Task(_) | Node::Approve(_) => 1,
-            Node::Group(group) if group.expand.is_some() => 0,
-            Node::Group(group) => group.tasks.iter().map(|task| u64::from(task.copies())).sum(),
-            Node::Repeat(repeat) => {
-                let round = repeat.body.iter().map(Node::most_steps).fold(1, u64::saturating_add);
-                round.saturating_mul(repeat.max.into())
-            }
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Group {
-    /// With `expand`, the one task that every item gets.
-    pub tasks: Vec<Arc<Task>>,
-    pub expand: Option<Expand>,
-    pub concurrency: u32,
-    pub fail_fast: bool,
-    pub label: Option<String>,
-    /// The name of the tasks' outputs as text.
-    pub name: Option<String>,
-    /// The name of the tasks' outputs as a JSON array.
-    pub collect: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Expand {
-    pub output: String,
-    /// A JSON pointer to the list within that output.
-    pub path: String,
-    /// The item's name in templates.
-    pub item: String,
-    /// A JSON pointer to the key within an item.
-    pub key: Option<String>,
-    pub max_items: Option<u32>,
-    pub fail_on_empty: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Repeat {
-    pub body: Vec<Node>,
-    pub until: Arc<Task>,
-    pub max: u32,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Task {
-    pub call: Call,
-    /// The template for stdin.
-    pub input: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub options: Options,
-}
-
-impl Task {
-    pub fn agent(&self) -> Option<&AgentCall> {
-        match &self.call {
-            Call::Agent(agent) => Some(agent),
-            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } => None,
-        }
-    }
-
-    /// The name of the pinned runtime that it runs on.
-    pub fn runtime(&self) -> Option<&str> {
-        match &self.call {
-            Call::Agent(agent) => Some(&agent.runtime),
-            Call::Pinned { runtime, .. } => Some(runtime),
-            Call::Shell(_) | Call::Argv(_) => None,
-        }
-    }
-
-    /// The agent's name, or the command line.
-    pub fn title(&self) -> String {
-        let line = |words: Vec<&str>| shlex::try_join(words.clone()).unwrap_or_else(|_| words.join(" "));
-        match &self.call {
-            Call::Agent(agent) => agent.name.clone(),
-            Call::Shell(script) => script.clone(),
-            Call::Argv(argv) | Call::Pinned { argv, .. } => line(argv.iter().map(String::as_str).collect()),
-        }
-    }
-
-    pub fn copies(&self) -> u32 {
-        self.options.count.unwrap_or(1)
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Call {
-    /// For `sh -c`. It is never a template.
-    Shell(String),
-    /// Each element is a template.
-    Argv(Vec<String>),
-    /// The command of `cohort run -- CMD`, taken literally.
-    Pinned {
-        runtime: String,
-        argv: Vec<String>,
-    },
-    Agent(Box<AgentCall>),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Options {
-    pub name: Option<String>,
-    pub label: Option<String>,
-    pub phase: Option<String>,
-    /// Absolute, and as seen in the submitter's checkout.
-    pub cwd: Option<PathBuf>,
-    /// The values are templates.
-    pub env: BTreeMap<String, String>,
-    pub timeout: Option<Millis>,
-    pub idle_timeout: Option<Millis>,
-    pub retries: u32,
-    pub verify: Option<String>,
-    pub output_schema: Option<Value>,
-    /// A template for the path of a copy of the output, relative to the chain directory.
-    pub output: Option<String>,
-    /// Other tasks would write the same path, so it goes in a folder named after the step.
-    pub output_apart: bool,
-    /// Hand on that path instead of the output.
-    pub file_only: bool,
-    pub count: Option<u32>,
-    pub pools: Vec<String>,
-    pub tree: Option<Tree>,
-    pub continue_on_error: bool,
-    pub keep_processes: bool,
-    /// Without it, the step runs on this host.
-    pub slurm: Option<Slurm>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tree {
-    /// The run's one worktree.
-    Shared,
-    Own,
-}
-
-/// What a job asks of the cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Slurm {
-    pub partition: Option<String>,
-    pub cpus: Option<u32>,
-    /// In bytes.
-    pub memory: Option<u64>,
-    pub time: Option<Millis>,
-    pub args: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct AgentCall {
-    pub name: String,
-    pub runtime: String,
-    pub model: Option<String>,
-    pub fallback_models: Vec<String>,
-    /// Who serves a model whose name does not say.
-    pub provider: Option<String>,
-    pub thinking: Option<String>,
-    pub permissions: Permissions,
-    /// Without a list, the CLI's usual tools.
-    pub tools: Option<Vec<String>>,
-    pub args: Vec<String>,
-    /// An index into [`Work::prompts`].
-    pub system_prompt: Option<usize>,
-    /// The system prompt replaces the CLI's own instead of following it.
-    pub replace_prompt: bool,
-    /// Templates for paths, relative to the chain directory.
-    pub reads: Vec<String>,
-    pub progress: bool,
-    pub context: Context,
-    /// How many levels of runs may be started below this step.
-    pub max_depth: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Permissions {
-    ReadOnly,
-    #[default]
-    Edit,
-    Full,
-}
-
-/// The conversation that an agent starts from.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Context {
-    #[default]
-    Fresh,
-    /// A fork of the previous agent step's.
-    Previous,
-    Fork(Session),
-}
-
-/// A conversation, as its CLI stores it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Session {
-    pub id: String,
-    pub file: Option<PathBuf>,
-    /// The running totals that the CLI last reported, for those that count across resume and fork.
-    pub tokens_so_far: Tokens,
-    pub cost_so_far: f64,
 }

@@ -49,6 +49,12 @@ pub struct Status {
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
+    /// The run that this one was compiled again from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rerun_of: Option<RunId>,
+    /// The latest rerun of this run. Only in the output of commands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub superseded_by: Option<RunId>,
     /// For a fork, what it was given of its parent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub context: Option<ForkContext>,
@@ -74,6 +80,8 @@ pub struct Status {
     pub tree: Option<Descendants>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub groups: Vec<GroupStatus>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blocks: Vec<BlockStatus>,
     pub steps: Vec<StepStatus>,
 }
 
@@ -109,6 +117,9 @@ impl Status {
             legacy: false,
             tree: None,
             groups: Vec::new(),
+            blocks: Vec::new(),
+            rerun_of: None,
+            superseded_by: None,
             steps: Vec::new(),
         }
     }
@@ -193,6 +204,15 @@ pub struct StepStatus {
     /// This command is a loop's `until`. It is complete whatever its exit code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub until: bool,
+    /// It is among the steps of a `finally`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finally: bool,
+    /// Why it is skipped, unless the run ended before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped_by: Option<SkippedBy>,
+    /// The run whose finished work it has taken over. That usage is not counted again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reused_from: Option<RunId>,
     pub status: StepState,
     #[serde(flatten)]
     pub cause: Cause,
@@ -292,6 +312,30 @@ impl StepStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+pub enum SkippedBy {
+    /// Its `if` is false, or that of a step around it.
+    Condition,
+    /// `resume --skip`.
+    Request,
+}
+
+/// A block or a sub-chain, whose steps are those below its id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BlockStatus {
+    pub id: StepId,
+    /// Its label, or else its chain's or its own name.
+    pub title: String,
+    pub status: StepState,
+    /// The key of its fan-out item.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting_for: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum ActivityState {
     Active,
     /// Long silent. This is a warning only.
@@ -326,6 +370,11 @@ pub struct GroupStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     pub label: Option<String>,
     pub concurrency: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting_for: Option<String>,
+    /// Whether its members' changes reached later steps, once that was tried.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merged: Option<bool>,
     pub total: u32,
     pub running: u32,
     pub complete: u32,
@@ -500,4 +549,9 @@ impl WorktreeStatus {
     pub fn references(run: &RunId) -> String {
         format!("refs/cohort/{run}/")
     }
+}
+
+impl GroupStatus {
+    /// Starts the run's note of a group whose `merged` is false.
+    pub const LEFT_OUT: &str = "later steps did not see the changes of step";
 }

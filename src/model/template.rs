@@ -13,18 +13,31 @@ pub enum Piece<'a> {
     ChainDir,
     /// What the loop's check printed in the round before.
     Until,
-    Output(&'a str),
-    /// The fan-out item, or the dotted path within it.
-    Item(Option<&'a str>),
+    /// The changes so far.
+    Diff,
+    Input(&'a str),
+    /// An output's name, and a dotted path within it.
+    Output(&'a str, Option<&'a str>),
+    /// What a fan-out calls its item, and a dotted path within that.
+    Item(&'a str, Option<&'a str>),
 }
 
 /// The placeholders that exist only in some steps.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scope<'a> {
-    /// What the fan-out calls its item.
-    pub item: Option<&'a str>,
+    /// What the fan-outs around it call their items, outermost first.
+    pub items: &'a [String],
     pub in_loop: bool,
+    /// In a plan of the first release, `{diff}` is text.
+    pub has_diff: bool,
 }
+
+/// The variable that holds an input.
+pub fn input_variable(name: &str) -> String {
+    format!("{INPUT_VARIABLES}{}", name.to_uppercase().replace('-', "_"))
+}
+
+pub const INPUT_VARIABLES: &str = "COHORT_INPUT_";
 
 /// Whether `name` can be used for an output or an item.
 pub fn is_name(name: &str) -> bool {
@@ -56,8 +69,13 @@ fn placeholder<'a>(name: &'a str, scope: Scope) -> Option<Piece<'a>> {
         ("previous", None) => Some(Piece::Previous),
         ("chain_dir", None) => Some(Piece::ChainDir),
         ("until", None) if scope.in_loop => Some(Piece::Until),
-        ("outputs", Some(output)) => Some(Piece::Output(output)),
-        (head, path) if Some(head) == scope.item => Some(Piece::Item(path)),
+        ("outputs", Some(output)) => {
+            let (name, path) = output.split_once('.').map_or((output, None), |(name, path)| (name, Some(path)));
+            Some(Piece::Output(name, path))
+        }
+        (head, path) if scope.items.iter().any(|item| item == head) => Some(Piece::Item(head, path)),
+        ("diff", None) if scope.has_diff => Some(Piece::Diff),
+        ("inputs", Some(input)) => Some(Piece::Input(input)),
         _ => None,
     }
 }
@@ -78,10 +96,19 @@ mod tests {
 
     #[test]
     fn other_braces_stay_as_they_are() {
-        let pieces = split("{{task}} {x} {until} {t.a.0}{outputs.b} {task", Scope { item: Some("t"), in_loop: false });
+        let pieces =
+            split("{{task}} {x} {until} {t.a.0}{outputs.b} {task", Scope { items: &["t".into()], ..Scope::default() });
         assert_eq!(
             pieces,
-            [Text("{"), Task, Text("} {x} {until} "), Item(Some("a.0")), Text(""), Output("b"), Text(" {task")]
+            [
+                Text("{"),
+                Task,
+                Text("} {x} {until} "),
+                Item("t", Some("a.0")),
+                Text(""),
+                Output("b", None),
+                Text(" {task")
+            ]
         );
     }
 }

@@ -1,6 +1,6 @@
 //! Tool names. Cohort uses pi's, and each runtime translates them.
 
-use super::plan::Permissions;
+use super::task::Permissions;
 
 pub const READING: [&str; 4] = ["read", "grep", "find", "ls"];
 pub const EDITING: [&str; 3] = ["edit", "write", "notebookedit"];

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::result::step_id;
-use crate::engine::{Engine, TaskRun, TreeStage};
+use crate::engine::{Engine, TaskRun, TreeStage, Worktree};
 use crate::model::error::{Error, Result};
 use crate::model::fact::Change;
 use crate::model::id::StepId;
@@ -100,17 +100,20 @@ impl Unit {
     }
 }
 
-/// The shared tree up to the last step in it that is `wanted`, and then each wanted step with a tree of its own.
-fn units(engine: &Engine, wanted: fn(&TaskRun) -> bool) -> Vec<Unit> {
-    let shared = engine.shared_changes();
-    let last = shared.iter().rposition(|(step, _)| engine.task(step).is_some_and(wanted));
-    // A step that changed nothing still passed with all that came before it in the tree.
-    let passed = engine.tasks().rfind(|task| task.tree() == Some(StepId::RUN) && wanted(task));
-    let before = shared.iter().rposition(|(step, _)| passed.is_some_and(|passed| *step < passed.id));
-    let shared =
-        Unit::of(shared.iter().take(last.max(before).map_or(0, |last| last + 1)).map(|(step, change)| (step, change)));
-    let own = engine.tasks().filter(|task| task.tree() != Some(StepId::RUN) && wanted(task));
-    shared.into_iter().chain(own.filter_map(Unit::of_task)).collect()
+/// The run's tree up to the last step in it that is `wanted`, and then each other tree whose owner is. A tree
+/// that its group has merged is part of another, or of the checkout.
+fn units(engine: &Engine, wanted: impl Fn(&StepId) -> bool) -> Vec<Unit> {
+    let unit = |(id, tree): (&StepId, &Worktree)| {
+        let mut length = if wanted(id) && tree.merged.is_none() { tree.changes.len() } else { 0 };
+        if *id == StepId::RUN {
+            // A step that changed nothing still passed with all that came before it in the tree.
+            let passed = engine.tasks().rfind(|task| task.tree() == Some(StepId::RUN) && wanted(&task.id));
+            let counts = |step: &StepId| wanted(step) || passed.is_some_and(|passed| engine.follows(&passed.id, step));
+            length = tree.changes.iter().rposition(|(step, _)| counts(step)).map_or(0, |last| last + 1);
+        }
+        Unit::of(tree.changes[..length].iter().map(|(step, change)| (step, change)))
+    };
+    engine.trees().filter_map(unit).collect()
 }
 
 /// Each step's own changes, complete or not.
@@ -129,9 +132,9 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
         Error::new(format!("the run {} used no worktree, so it has no saved changes", run.id()))
             .hint("its steps worked in the directory itself; see `git diff`")
     };
-    let worktrees = engine.plan().worktrees.clone().ok_or_else(no_trees)?;
+    let worktrees = engine.plan().worktrees.clone().filter(|_| engine.plan().work.has_trees()).ok_or_else(no_trees)?;
     let units = match named {
-        [] => units(engine, TaskRun::is_complete),
+        [] => units(engine, |step| engine.is_complete(step)),
         _ => engine
             .tasks()
             .filter(|task| named.iter().any(|id| task.id.is_within(id)))
@@ -139,7 +142,9 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
             .collect(),
     };
     let taken: HashSet<&StepId> = units.iter().flat_map(|unit| &unit.steps).collect();
-    let left = engine.tasks().filter(|task| named.is_empty() && !taken.contains(&task.id)).filter_map(Unit::of_task);
+    let is_merged = |task: &TaskRun| task.tree().and_then(|id| engine.tree(&id)?.merged).is_some();
+    let is_left = |task: &&TaskRun| named.is_empty() && !taken.contains(&task.id) && !is_merged(task);
+    let left = engine.tasks().filter(is_left).filter_map(Unit::of_task);
     let passed_over = left.flat_map(|unit| unit.steps).collect();
     let kept = engine
         .trees()
@@ -255,7 +260,11 @@ fn checkout(context: &Context, worktrees: &Worktrees) -> PathBuf {
 /// The steps whose changes were neither applied by cohort nor are in the checkout by another route.
 pub(super) fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec<StepId> {
     let mut units = units(engine, |_| true);
-    units.retain(|unit| !unit.is_marked(run));
+    // What a rerun has taken over is that run's to keep.
+    let heir = run.superseded_by().and_then(|id| run.home().run(&id).load().ok());
+    let inherited = heir.iter().flat_map(Engine::trees).flat_map(|(_, tree)| &tree.changes);
+    let inherited: HashSet<&String> = inherited.map(|(_, change)| &change.to).collect();
+    units.retain(|unit| !unit.is_marked(run) && !unit.ends.iter().all(|end| inherited.contains(end)));
     let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty());
     if let Some(checkout) = trees.and_then(|trees| {
         Checkout::open(Git::new(&context.environ, &checkout(context, trees)), context.home.root()).ok()
@@ -266,5 +275,8 @@ pub(super) fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec
         units.retain(|unit| !is_safe(unit));
     }
     let parts = units.into_iter().flat_map(|unit| unit.steps.into_iter().zip(unit.ends));
-    parts.filter(|(step, end)| run.applied(step).as_ref() != Some(end)).map(|(step, _)| step).collect()
+    parts
+        .filter(|(step, end)| run.applied(step).as_ref() != Some(end) && !inherited.contains(end))
+        .map(|(step, _)| step)
+        .collect()
 }

@@ -10,17 +10,20 @@ use runner::resources::Resources;
 use crate::backend::REMOTE_VARIABLE;
 use crate::catalog::settings::Settings;
 use crate::catalog::{Catalog, Places};
-use crate::compile::{Caller, Compiler, Defaults};
+use crate::compile::{Caller, Compiler};
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId, ambiguous};
-use crate::model::plan::{Parent, Session};
+use crate::model::plan::Defaults;
+use crate::model::plan::Parent;
+use crate::model::task::Session;
 use crate::runtime::{self, Cli};
 use crate::store::{History, Home, RunDir};
 use crate::worktree::REPOSITORY_VARIABLES;
 use crate::worktree::checkout::project;
 
 /// What cohort sets for one step or notice, and which must not reach the runs that it submits.
-const STEP_VARIABLES: [&str; 15] = [
+const STEP_VARIABLES: [&str; 16] = [
+    "COHORT_OUTCOME",
     "COHORT_RUN_ID",
     "COHORT_STEP",
     "COHORT_ATTEMPT",
@@ -105,7 +108,10 @@ impl Context {
     pub fn saved_environ(&self, settings: &Settings) -> Vec<u8> {
         let mut environ = self.environ.clone();
         let dropped = |name: &str| {
-            REPOSITORY_VARIABLES.contains(&name) || STEP_VARIABLES.contains(&name) || runtime::is_session_variable(name)
+            REPOSITORY_VARIABLES.contains(&name)
+                || STEP_VARIABLES.contains(&name)
+                || name.starts_with(crate::model::template::INPUT_VARIABLES)
+                || runtime::is_session_variable(name)
         };
         environ.retain(|name, _| !name.to_str().is_some_and(dropped));
         environ.insert("COHORT_BIN".into(), self.program.clone().into());

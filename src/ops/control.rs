@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use runner::environ;
 
 use super::wait::{self, Until};
-use super::{Context, status, submit};
+use super::{Context, result, status, submit};
 use crate::engine::Engine;
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Resume, Returned};
-use crate::model::id::Part;
+use crate::model::id::{Part, StepId};
 use crate::model::limits::{Limit, Limits};
 use crate::model::outcome::{Reason, State};
-use crate::model::plan::{Node, Task};
 use crate::model::status::Status;
+use crate::model::task::Task;
 use crate::reconcile::{self, Finding};
 use crate::runtime::pin::Pinner;
 use crate::store::{LoadError, RunDir, Stall};
@@ -97,7 +97,7 @@ pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
 }
 
 /// Continues a run from its first unfinished step. With `repin`, its runtimes are looked up again.
-pub fn resume(context: &Context, run: &RunDir, mut resume: Resume, repin: bool) -> Result<Status> {
+pub fn resume(context: &Context, run: &RunDir, mut resume: Resume, skip: &[String], repin: bool) -> Result<Status> {
     let (id, engine) = (run.id(), run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?);
     if !engine.has_work_for(&resume) && !run.has_request(engine.requests() + 1) {
         let failures = engine.has_work_for(&Resume { failed: true, ..Resume::default() });
@@ -108,7 +108,16 @@ pub fn resume(context: &Context, run: &RunDir, mut resume: Resume, repin: bool) 
         };
         return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
     }
-    let plain = !(repin || resume.failed || resume.model.is_some() || resume.budget.is_set());
+    if let Some(heir) = run.superseded_by().filter(|heir| context.home.run(heir).exists()) {
+        return Err(Error::new(format!("the run {id} has been run again as {heir}"))
+            .hint(format!("resume that one, or `cohort rerun {id}`")));
+    }
+    if engine.is_in_finally() && engine.rest().is_none() {
+        return Err(Error::new(format!("the run {id} is in its `finally`"))
+            .hint(format!("`cohort wait {id}`, and then resume it")));
+    }
+    resume.skip = skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
+    let plain = !(repin || !skip.is_empty() || resume.failed || resume.model.is_some() || resume.budget.is_set());
     if plain && engine.rest().and_then(|rest| rest.fault()).is_some_and(|fault| fault.reason == Reason::Approval) {
         return Err(Error::new(format!("the run {id} is waiting for approval"))
             .hint(format!("give it with `cohort approve {id}`")));
@@ -116,7 +125,7 @@ pub fn resume(context: &Context, run: &RunDir, mut resume: Resume, repin: bool) 
     if resume.model.as_ref().is_some_and(|model| model.is_empty() || model.starts_with('-')) {
         return Err(Error::new("--model needs the name of a model"));
     }
-    let tasks: Vec<&Task> = engine.plan().work.chain.iter().flat_map(Node::tasks).collect();
+    let tasks: Vec<&Task> = engine.plan().work.tasks();
     submit::check_budget(&tasks, engine.runtimes(), resume.budget)?;
     if repin {
         resume.pins = new_pins(context, run, &engine)?;
@@ -139,6 +148,21 @@ pub fn resume(context: &Context, run: &RunDir, mut resume: Resume, repin: bool) 
         }
     }
     Ok(status)
+}
+
+fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
+    let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
+    if engine.plan().format < 2 {
+        let error = Error::new(format!("the run {id} is stored in format 1, which has no skipped steps"));
+        Err(error.hint(format!("`cohort rerun {id}` takes its finished work into a run that has")))
+    } else if engine.rest().is_none() {
+        Err(Error::new(format!("the run {id} is {}", engine.state())).hint(format!("`cohort pause {id}` first")))
+    } else if !engine.can_skip(&step) {
+        Err(Error::new(format!("step {step} is over, so there is nothing to skip"))
+            .hint(format!("`cohort status {id}` shows the steps")))
+    } else {
+        Ok(step)
+    }
 }
 
 /// Each name is looked up as the caller would, or else as the submitter would.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Context;
 use crate::catalog::{Found, Scope};
 use crate::model::error::Result;
-use crate::model::plan::Permissions;
+use crate::model::task::Permissions;
 use crate::model::tools;
 
 /// What agents and chains have in common.

@@ -13,7 +13,8 @@ use crate::model::error::{Error, Result};
 use crate::model::id::{Part, StepId};
 use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
-use crate::model::plan::{self, AgentCall, Call, ForkContext, Node, Parent, Permissions, Session, Task};
+use crate::model::plan::{ForkContext, Parent};
+use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task};
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
 use crate::runtime;
@@ -141,7 +142,7 @@ fn prepare(
         system_prompt: compiler.store_prompt(&origin.system_prompt),
         reads: Vec::new(),
         progress: false,
-        context: session.clone().map_or(plan::Context::Fresh, plan::Context::Fork),
+        context: session.clone().map_or(task::Context::Fresh, task::Context::Fork),
         ..call
     };
     if let Some(cli) = cli.filter(|_| !defaults.worktree) {
@@ -152,7 +153,7 @@ fn prepare(
     let task = format!("{}\n\n{instruction}", briefing(context, session.is_some(), defaults.worktree, &origin.brief));
     let options = compiler.default_options()?;
     let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
-    let work = compiler.work("fork".into(), task, vec![Node::Task(step.into())])?;
+    let work = compiler.work("fork".into(), task, vec![step.into()], Vec::new())?;
     let label = request.options.label.clone().or_else(|| Some(text::gist(instruction, 60)));
     let mut prepared =
         submit::assemble(context, compiler, work, &Options { label, key: None, ..request.options.clone() }, lineage)?;

@@ -13,6 +13,7 @@ pub mod housekeeping;
 pub mod logs;
 pub mod pools;
 pub mod repair;
+pub mod rerun;
 pub mod result;
 pub mod status;
 pub mod submit;
@@ -23,4 +24,4 @@ mod legacy;
 mod worktrees;
 
 pub use self::context::Context;
-pub use crate::compile::Defaults;
+pub use crate::model::plan::Defaults;

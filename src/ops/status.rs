@@ -58,6 +58,10 @@ pub fn status(context: &Context, id: &str) -> Result<Status> {
 
 /// A run's status, after starting a supervisor if it needs one.
 pub fn repaired(run: &RunDir) -> Status {
+    Status { superseded_by: run.superseded_by(), ..after_repair(run) }
+}
+
+fn after_repair(run: &RunDir) -> Status {
     if let Some(status) = reconcile::closed(run) {
         return status;
     }
@@ -93,6 +97,10 @@ pub fn repaired(run: &RunDir) -> Status {
 
 /// A run's status, with nothing written. A run that needs a supervisor is marked as stale.
 pub fn observed(run: &RunDir) -> Status {
+    Status { superseded_by: run.superseded_by(), ..found(run) }
+}
+
+fn found(run: &RunDir) -> Status {
     if let Some(status) = reconcile::closed(run) {
         return status;
     }

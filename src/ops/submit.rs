@@ -19,13 +19,14 @@ use crate::model::fact::{Entry, Fact};
 use crate::model::id::{RunId, StepId};
 use crate::model::limits::{Limit, Limits};
 use crate::model::pin::Runtime;
-use crate::model::plan::{Ancestor, Key, Node, Plan, Site, Task, Work};
+use crate::model::plan::{Ancestor, Key, Plan, Site, Source, Work};
+use crate::model::task::Task;
 use crate::model::usage::Budget;
 use crate::model::{FORMAT, Millis, units};
 use crate::queue::{Admissions, Queue};
 use crate::reconcile::{self, site};
 use crate::runtime;
-use crate::store::{Draft, Line, QueueLock, RunDir};
+use crate::store::{Draft, Fill, Line, QueueLock, RunDir};
 
 pub(super) const PROCESS_CONTROL_HINT: &str = "run cohort where /proc is mounted and no seccomp filter refuses pidfds";
 
@@ -56,7 +57,16 @@ pub struct Prepared {
     pub plan: Plan,
     /// The chain file that it came from.
     pub file: Option<PathBuf>,
+    /// Every file that a definition was read from.
+    pub sources: Vec<PathBuf>,
     env: Vec<u8>,
+}
+
+/// What a run has behind it when it is submitted.
+#[derive(Default)]
+pub struct Start<'a> {
+    pub facts: Vec<Fact>,
+    pub fill: Option<Fill<'a>>,
 }
 
 impl Prepared {
@@ -64,7 +74,7 @@ impl Prepared {
     pub fn outline(&self) -> serde_json::Value {
         let Plan { work, runtimes, budget, after, notes, .. } = &self.plan;
         let pins: BTreeMap<_, _> = runtimes.iter().map(|(name, runtime)| (name, &runtime.pin)).collect();
-        json!({"name": work.name, "file": self.file.as_ref().map(|file| file.to_string_lossy()), "mode": work.mode, "cwd": work.cwd, "chain": work.chain, "runtimes": pins, "budget": budget, "after": after, "notes": notes})
+        json!({"name": work.name, "file": self.file.as_ref().map(|file| file.to_string_lossy()), "mode": work.mode, "cwd": work.cwd, "chain": work.chain, "finally": work.finally, "inputs": work.inputs, "runtimes": pins, "budget": budget, "after": after, "notes": notes})
     }
 }
 
@@ -96,18 +106,35 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         Target::Command(argv) => compiler.command(argv, task)?,
         Target::Named(name) => compiler.target(name, task)?,
     };
-    let Defaults { runtime, model, permissions, .. } = &options.defaults;
-    let for_agents = runtime.is_some() || model.is_some() || permissions.is_some() || options.wait_for_quota.is_some();
-    if for_agents && !work.chain.iter().flat_map(Node::tasks).any(|task| task.agent().is_some()) {
-        compiler.note("there is no agent step, so --runtime, --model, --permissions and --wait-for-quota have nothing to apply to".into());
+    let Defaults { runtime, model, permissions, thinking, .. } = &options.defaults;
+    let for_agents = runtime.is_some()
+        || model.is_some()
+        || permissions.is_some()
+        || thinking.is_some()
+        || options.wait_for_quota.is_some();
+    if for_agents && !work.tasks().into_iter().any(|task| task.agent().is_some()) {
+        compiler.note("there is no agent step, so --runtime, --model, --thinking, --permissions and --wait-for-quota have nothing to apply to".into());
     }
-    if options.budget.is_set() && !work.chain.iter().flat_map(Node::tasks).any(|task| task.agent().is_some()) {
+    if options.budget.is_set() && !work.tasks().into_iter().any(|task| task.agent().is_some()) {
         compiler.note(
             "there is no agent step, so --max-cost and --max-tokens count only the runs that its commands submit"
                 .into(),
         );
     }
-    assemble(context, compiler, work, options, lineage)
+    let mut prepared = assemble(context, compiler, work, options, lineage)?;
+    // A path must lead to the same file from anywhere.
+    let absolute = |name: &String| {
+        let file = Some(Path::new(name)).filter(|path| prepared.sources.iter().any(|source| source == path));
+        file.and_then(|file| std::path::absolute(file).ok())
+            .map_or(name.clone(), |file| file.to_string_lossy().into_owned())
+    };
+    prepared.plan.source = Some(Source {
+        target: if let Target::Named(name) = target { absolute(name) } else { String::new() },
+        defaults: options.defaults.clone(),
+        worktree_setup: options.worktree_setup.clone(),
+        no_sync_work: options.no_sync_work,
+    });
+    Ok(prepared)
 }
 
 pub(super) fn directory(context: &Context, asked: Option<&Path>) -> Result<PathBuf> {
@@ -152,7 +179,7 @@ impl Lineage {
                 let error = Error::new(format!("the agent {} allows a nesting depth of {most} below it", agent.name));
                 return Err(error.hint("raise `maxSubagentDepth` in its file"));
             }
-            let used = engine.plan().work.chain.iter().flat_map(Node::tasks).filter_map(Task::agent);
+            let used = engine.plan().work.tasks().into_iter().filter_map(Task::agent);
             for (name, runtime) in used.filter_map(|agent| engine.runtimes().get_key_value(&agent.runtime)) {
                 lineage.runtimes.entry(name.clone()).or_insert_with(|| runtime.clone());
             }
@@ -172,7 +199,7 @@ pub(super) fn assemble(
 ) -> Result<Prepared> {
     let settings = compiler.settings;
     work.wait_for_quota = options.wait_for_quota.filter(|&millis| millis > 0);
-    let tasks: Vec<&Task> = work.chain.iter().flat_map(Node::tasks).collect();
+    let tasks: Vec<&Task> = work.tasks();
     check_budget(&tasks, &compiler.runtimes, options.budget)?;
     if tasks.iter().any(|task| task.options.slurm.is_some()) {
         match ["sbatch", "squeue", "scancel"]
@@ -241,10 +268,17 @@ pub(super) fn assemble(
         runtimes: compiler.runtimes,
         worktrees,
         fork: None,
+        source: None,
+        rerun_of: None,
         notes: compiler.notes,
         work,
     };
-    Ok(Prepared { plan, file: compiler.file, env: context.saved_environ(settings) })
+    Ok(Prepared {
+        plan,
+        file: compiler.file,
+        sources: compiler.sources.into_inner(),
+        env: context.saved_environ(settings),
+    })
 }
 
 /// A key is unique within `scope`, and stands for the work that `what` describes.
@@ -277,14 +311,23 @@ pub(super) fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>
 }
 
 /// Once this returns, the run is on disk and synced, and it is running or has its place in line.
-pub fn submit(context: &Context, Prepared { mut plan, env, .. }: Prepared) -> Result<Submitted> {
+pub fn submit(context: &Context, mut prepared: Prepared) -> Result<Submitted> {
+    settle(context, &mut prepared.plan)?;
+    start(context, prepared, Start::default())
+}
+
+/// Gives a plan its site, a free id, and the commit that its trees start from.
+pub(super) fn settle(context: &Context, plan: &mut Plan) -> Result<()> {
     linux::check_process_control().map_err(|error| Error::new(error).hint(PROCESS_CONTROL_HINT))?;
     context.prepare_home()?;
     plan.site = site::here(&context.home)?;
     while context.home.run(&plan.run_id).exists() {
         plan.run_id = RunId::random(|below| fastrand::usize(..below));
     }
-    worktrees::take_base(context, &mut plan)?;
+    worktrees::take_base(context, plan)
+}
+
+pub(super) fn start(context: &Context, Prepared { mut plan, env, .. }: Prepared, start: Start) -> Result<Submitted> {
     let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
     if let Some(run) = same_key(context, &lock, &plan)? {
         drop(lock);
@@ -297,7 +340,7 @@ pub fn submit(context: &Context, Prepared { mut plan, env, .. }: Prepared) -> Re
     }
     plan.submitted = runner::now_nanos();
     let (run, plan) = (context.home.run(&plan.run_id), Arc::new(plan));
-    enter(&run, lock, &plan, &env).map_err(|error| context.unusable(error))?;
+    enter(&run, lock, &plan, &env, start).map_err(|error| context.unusable(error))?;
     worktrees::keep_base(context, &plan);
     Ok(Submitted { run, existing: false, notes: plan.notes.clone() })
 }
@@ -320,7 +363,7 @@ pub(super) fn check_tree(context: &Context, plan: &Plan, more: u64) -> Result<()
     plan.limits.check(Limit::TreeRuns, size, &format!("a tree of {size} runs"))
 }
 
-fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Result<()> {
+fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8], Start { facts, fill }: Start) -> io::Result<()> {
     let (home, queue) = (run.home(), Queue::of(run.home()));
     home.clear_drafts(&lock)?;
     // Whatever a killed submit leaves is found through this mark.
@@ -328,13 +371,13 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8]) -> io::Res
     // Admission comes first, so that the very first status is true.
     let mut admissions = if plan.after.is_none() { queue.join(&lock, plan)? } else { Admissions::default() };
     let admitted = queue.place(plan) == Some(Line::Held);
-    let facts: Vec<Entry> =
-        admitted.then(|| Entry { at: plan.submitted_at(), fact: Fact::Admitted }).into_iter().collect();
+    let facts = facts.into_iter().chain(admitted.then_some(Fact::Admitted));
+    let facts: Vec<Entry> = facts.map(|fact| Entry { at: plan.submitted_at(), fact }).collect();
     let mut engine = Engine::new(plan.clone());
     facts.iter().for_each(|entry| engine.apply(entry.clone()));
     let status = engine.status(&Surroundings { now: plan.submitted_at(), ..Surroundings::default() });
 
-    let draft = Draft { plan, env, facts: &facts, status: &status };
+    let draft = Draft { plan, env, facts: &facts, status: &status, fill };
     let start = |run_lock: &Lock| admitted.then(|| reconcile::start_supervisor_early(run, run_lock).ok()).flatten();
     let supervised = run.create(&lock, &draft, start).map(|go| go.is_some());
     if supervised.is_err() && !run.exists() {

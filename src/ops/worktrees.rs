@@ -8,15 +8,16 @@ use runner::crash;
 use super::Context;
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
-use crate::model::id::StepId;
-use crate::model::plan::{Call, Plan, Task, Worktrees};
+use crate::model::id::{RunId, StepId};
+use crate::model::plan::{Plan, Worktrees};
 use crate::model::status::WorktreeStatus;
+use crate::model::task::{Call, Task};
 use crate::model::{Millis, text};
 use crate::worktree::{self, Git, Repository, checkout};
 
 const SETUP_TIMEOUT: Millis = 600_000;
 
-/// The repository, if any task needs a worktree. Its base is left for [`take_base`].
+/// The repository, if any task needs a worktree or a `{diff}`. Its base is left for [`take_base`].
 pub fn plan(
     context: &Context,
     compiler: &mut Compiler,
@@ -24,11 +25,17 @@ pub fn plan(
     cwd: &Path,
     setup: Option<String>,
 ) -> Result<Option<Worktrees>> {
+    let reads_diff = tasks.iter().any(|task| task.options.reads_diff);
     let tasks: Vec<&Task> = tasks.iter().copied().filter(|task| task.options.tree.is_some()).collect();
-    if tasks.is_empty() {
+    if tasks.is_empty() && !reads_diff {
         return Ok(None);
     }
-    let (checkout, git_dir) = checkout::locate(&Git::new(&context.environ, cwd)).map_err(|error| {
+    let located = checkout::locate(&Git::new(&context.environ, cwd));
+    if let Some(error) = located.as_ref().err().filter(|_| tasks.is_empty()) {
+        compiler.note(format!("{{diff}} will be empty, since git cannot record {}: {error}", cwd.display()));
+        return Ok(None);
+    }
+    let (checkout, git_dir) = located.map_err(|error| {
         Error::new(format!("a worktree cannot be made from {}: {error}", cwd.display()))
             .hint("run it in a git repository with at least one commit")
     })?;
@@ -42,11 +49,11 @@ pub fn plan(
     dirs.into_iter().try_for_each(|dir| check_directory(&git, dir))?;
 
     let setup = setup.filter(|command| !command.trim().is_empty());
-    for note in notes(compiler, &git, &tasks, setup.as_deref()) {
+    for note in notes(compiler, &git, &tasks, setup.as_deref()).into_iter().filter(|_| !tasks.is_empty()) {
         compiler.note(note);
     }
     let setup_timeout = compiler.settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
-    Ok(Some(Worktrees { checkout, git_dir, base: String::new(), setup, setup_timeout }))
+    Ok(Some(Worktrees { checkout, git_dir, base: String::new(), setup, setup_timeout, recorded_as: None }))
 }
 
 fn check_directory(git: &Git, dir: &Path) -> Result<()> {
@@ -108,24 +115,30 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
 
 /// Records the checkout as it is now, as what the run's trees start from.
 pub fn take_base(context: &Context, plan: &mut Plan) -> Result<()> {
-    let Some(worktrees) = &mut plan.worktrees else { return Ok(()) };
+    let has_trees = plan.work.has_trees();
+    if let Some(worktrees) = plan.worktrees.as_mut().filter(|_| has_trees) {
+        worktrees.base = snapshot(context, worktrees, &plan.run_id, plan.sync_work)?;
+    }
+    Ok(())
+}
+
+pub fn snapshot(context: &Context, worktrees: &Worktrees, run: &RunId, syncs: bool) -> Result<String> {
     let scratch = tempfile::tempdir_in(context.home.cache()).map_err(|error| context.unusable(error))?;
     let git = Git::new(&context.environ, &worktrees.checkout);
-    let repository = Repository { git: git.at(&worktrees.git_dir), syncs_in: plan.sync_work.then_some(scratch.path()) };
+    let repository = Repository { git: git.at(&worktrees.git_dir), syncs_in: syncs.then_some(scratch.path()) };
     let base = crash::around("submit.snapshot", || {
-        let base = checkout::snapshot(&git, &plan.run_id, context.home.root(), scratch.path())?;
+        let base = checkout::snapshot(&git, run, context.home.root(), scratch.path())?;
         repository.sync(worktree::recently()).map(|()| base)
     });
-    worktrees.base = base.map_err(|error| {
+    base.map_err(|error| {
         Error::new(format!("the checkout could not be recorded: {error}"))
             .hint("`git add --all --dry-run` shows the cause")
-    })?;
-    Ok(())
+    })
 }
 
 /// Git keeps a loose commit for two weeks, so this matters only to a run that waits longer.
 pub fn keep_base(context: &Context, plan: &Plan) {
-    if let Some(worktrees) = &plan.worktrees {
+    if let Some(worktrees) = plan.worktrees.as_ref().filter(|trees| !trees.base.is_empty()) {
         let reference = WorktreeStatus::reference(&plan.run_id, &StepId::RUN);
         let _ = Git::new(&context.environ, &worktrees.checkout).run(&["update-ref", &reference, &worktrees.base]);
     }

@@ -8,7 +8,7 @@ use super::event::{self, Event, string};
 use super::{Cli, Invocation, Order, Parser, Traits, entries};
 use crate::model::fact::Start;
 use crate::model::outcome::{Fault, Reason};
-use crate::model::plan::{AgentCall, Permissions};
+use crate::model::task::{AgentCall, Permissions};
 use crate::model::tools;
 use crate::model::usage::{Tokens, Usage};
 

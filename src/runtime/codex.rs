@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::event::{self, Event, string};
 use super::{Cli, Invocation, Order, Parser, Traits, entries, has_suffix, withhold};
 use crate::model::fact::Start;
-use crate::model::plan::{AgentCall, Permissions};
+use crate::model::task::{AgentCall, Permissions};
 use crate::model::tools;
 use crate::model::usage::Tokens;
 

@@ -16,7 +16,7 @@ use runner::environ::Environ;
 
 use self::event::Event;
 use crate::model::fact::{Launch, Start};
-use crate::model::plan::{AgentCall, Session};
+use crate::model::task::{AgentCall, Session};
 
 /// In the order that the default runtime is chosen.
 pub const CLIS: [&dyn Cli; 3] = [&pi::Pi, &claude::Claude, &codex::Codex];

@@ -8,7 +8,7 @@ use super::event::{self, Event, string};
 use super::{Cli, Invocation, Order, Parser, Traits, entries, has_suffix, withhold};
 use crate::model::fact::Start;
 use crate::model::outcome::{Class, Fault};
-use crate::model::plan::AgentCall;
+use crate::model::task::AgentCall;
 use crate::model::tools;
 use crate::model::usage::Usage;
 

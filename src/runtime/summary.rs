@@ -11,7 +11,7 @@ use super::{Cli, Parser};
 use crate::model::fact::{Activity, Start};
 use crate::model::outcome::Fault;
 use crate::model::pin::Runtime;
-use crate::model::plan::Session;
+use crate::model::task::Session;
 use crate::model::text::Secrets;
 use crate::model::usage::{Tokens, Usage};
 

@@ -17,7 +17,11 @@ pub struct Draft<'a> {
     pub env: &'a [u8],
     pub facts: &'a [Entry],
     pub status: &'a Status,
+    pub fill: Option<Fill<'a>>,
 }
+
+/// Adds the files that a run's first facts speak of, and syncs the whole draft.
+pub type Fill<'a> = &'a dyn Fn(&RunDir) -> io::Result<()>;
 
 impl RunDir {
     /// Builds a run that is marked active. Once this returns, it is in view and survives a power cut.
@@ -26,6 +30,7 @@ impl RunDir {
     pub fn create<T>(&self, queue: &QueueLock, draft: &Draft, meanwhile: impl FnOnce(&Lock) -> T) -> io::Result<T> {
         let hidden = self.hidden();
         let files = crash::around("submit.draft", || hidden.fill(draft))?;
+        draft.fill.map_or(Ok(()), |fill| crash::around("submit.inherit", || fill(&hidden)))?;
         let lock = Lock::take(&hidden.lock_file())?;
         let value = meanwhile(&lock);
         files.iter().try_for_each(File::sync_data).map_err(durable::at(hidden.path()))?;

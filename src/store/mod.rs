@@ -5,6 +5,7 @@ mod draft;
 mod family;
 mod front;
 mod history;
+mod inherit;
 mod journal;
 mod load;
 mod output;
@@ -19,7 +20,7 @@ use std::path::{Path, PathBuf};
 use runner::lock::Lock;
 use runner::{crash, durable};
 
-pub use self::draft::Draft;
+pub use self::draft::{Draft, Fill};
 pub use self::family::{Child, Family, Message};
 pub use self::front::Front;
 pub use self::history::History;

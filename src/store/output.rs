@@ -153,7 +153,13 @@ impl RunDir {
                 Box::new(BufReader::with_capacity(1 << 16, File::open(&path).map_err(durable::at(&path))?))
             }
             (Source::Text(text), None) => Box::new(text.as_bytes()),
-            (_, None) => Box::new(io::empty()),
+            (_, None) => {
+                // A block's output may be that of a group within it.
+                let mut file = tempfile::tempfile_in(self.path())?;
+                self.write_output(source, &mut file)?;
+                file.rewind()?;
+                Box::new(BufReader::new(file))
+            }
         })
     }
 

@@ -155,6 +155,10 @@ impl RunDir {
         self.step_dir(step).join("scratch")
     }
 
+    pub fn diff_file(&self, step: &StepId) -> PathBuf {
+        self.step_dir(step).join("diff")
+    }
+
     pub fn sessions_dir(&self, step: &StepId) -> PathBuf {
         self.step_dir(step).join("sessions")
     }
@@ -329,6 +333,13 @@ impl RunDir {
         (read + 1..).map_while(|number| self.request(number).transpose()).collect()
     }
 
+    /// How often it has been cancelled since it was last resumed. Twice stops its `finally` too.
+    pub fn cancels(&self) -> usize {
+        let newest_first = (1..=self.requests_filed()).rev().filter_map(|number| self.request(number).ok().flatten());
+        let since = newest_first.take_while(|request| !matches!(request, Request::Resume(_)));
+        since.filter(|request| matches!(request, Request::Cancel | Request::CancelAlone)).take(2).count()
+    }
+
     /// When a request was filed, or a moment before.
     pub fn request_time(&self, number: u32) -> Option<Millis> {
         let file = fs::metadata(self.request_file(number)).ok()?;
@@ -405,6 +416,7 @@ impl RunDir {
     }
 
     pub fn mark_applied(&self, step: &StepId, commit: &str) -> io::Result<()> {
+        durable::make_dirs(&self.step_dir(step))?;
         crash::around("apply.mark", || durable::replace(&self.step_dir(step).join("applied"), commit.as_bytes()))
     }
 }

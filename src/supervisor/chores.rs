@@ -22,6 +22,7 @@ pub const MOST_AT_ONCE: usize = 4;
 pub enum Subject {
     Checkout,
     Tree(StepId),
+    Diff(StepId),
     Runtime(String),
 }
 

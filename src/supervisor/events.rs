@@ -5,7 +5,7 @@ use std::io;
 use serde_json::{Value, json};
 
 use super::Supervisor;
-use crate::model::fact::{Ending, Fact, Request};
+use crate::model::fact::{Conflict, Ending, Fact, Request};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::Fault;
 
@@ -39,6 +39,11 @@ pub fn subject(fact: &Fact) -> Subject {
         Fact::Admitted => event("run.admitted", json!({})),
         Fact::Queued { step } => event("step.queued", json!({"step": step})),
         Fact::Expanded { stage, items } => event("step.expanded", json!({"step": stage, "items": items.len()})),
+        Fact::Decided { step, holds } => event("step.decided", json!({"step": step, "holds": holds})),
+        Fact::Merged(merged) => event("step.merged", json!({"step": merged.step})),
+        Fact::LeftOut { step, .. } | Fact::Conflicted(Conflict { step, .. }) => {
+            event("step.conflict", json!({"step": step}))
+        }
         Fact::Refused { step, fault } => event("step.failed", merge(json!({"step": step}), json!(fault))),
         Fact::Saved { step, change, .. } => {
             event("step.saved", json!({"step": step, "commit": change.as_ref().map(|change| &change.to)}))
@@ -58,6 +63,9 @@ pub fn subject(fact: &Fact) -> Subject {
         }
         Fact::Rested(rest) => event(&format!("run.{}", rest.state()), json!(rest.fault())),
         Fact::Released
+        | Fact::Reused(_)
+        | Fact::Approved { .. }
+        | Fact::Diffed { .. }
         | Fact::Based { .. }
         | Fact::TreeMade { .. }
         | Fact::TreeReady { .. }

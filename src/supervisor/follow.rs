@@ -9,7 +9,7 @@ use crate::judge::stop::{self, Progress, Stop};
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::Reason;
-use crate::model::plan::Slurm;
+use crate::model::task::Slurm;
 use crate::runtime::summary::Summary;
 
 /// How often a keeper without a lifeline is looked at. It rings when it is done, but not when it is killed.

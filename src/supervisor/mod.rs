@@ -6,10 +6,12 @@
 mod budget;
 mod chores;
 mod copy;
+mod data;
 mod ended;
 mod events;
 mod follow;
 mod launch;
+mod merging;
 mod orders;
 mod prompt;
 mod publish;
@@ -20,6 +22,7 @@ mod trees;
 mod watchdogs;
 mod workshop;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::PathBuf;
@@ -42,9 +45,9 @@ use self::slots::Slots;
 use self::watchdogs::Watchdogs;
 use self::workshop::GitLock;
 use crate::backend::Backend;
-use crate::engine::{Action, Engine, expand};
+use crate::engine::{Action, Engine};
 use crate::judge::schema::Validators;
-use crate::model::fact::{Entry, Fact, Request};
+use crate::model::fact::{Entry, Fact, Request, Verdict};
 use crate::model::id::{JobId, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::model::plan::{Plan, Site};
@@ -133,6 +136,8 @@ struct Supervisor<'a> {
     sleeper: Sleeper,
     watchdogs: &'a mut Watchdogs,
     chores: Chores,
+    /// Verdicts that wait for another chore to be done with their tree.
+    unconcluded: Vec<(JobId, Verdict)>,
     git_lock: GitLock,
     /// An earlier supervisor may have been making a tree.
     may_have_strays: bool,
@@ -143,6 +148,8 @@ struct Supervisor<'a> {
     validators: Validators,
     /// The step that last wrote each copy of an output.
     copies: HashMap<PathBuf, StepId>,
+    /// The last large stdin that was written, under the key of its template.
+    last_input: RefCell<Option<(u64, PathBuf)>>,
     /// The submitter's. Empty once it has been deleted.
     environ: Environ,
     secrets: Secrets,
@@ -182,7 +189,9 @@ impl<'a> Supervisor<'a> {
             followed: BTreeMap::new(),
             watchdogs,
             chores: Chores::new(run.bell_file()),
+            unconcluded: Vec::new(),
             git_lock: GitLock::default(),
+            last_input: RefCell::default(),
             may_have_strays: true,
             pins_checked: BTreeSet::new(),
             slots: Slots::default(),
@@ -278,14 +287,14 @@ impl<'a> Supervisor<'a> {
             let mut facts = facts?;
             // A git that a cancel has ended is no failure.
             facts.retain(|fact| {
-                !(self.engine.is_cancelled() && matches!(fact, Fact::Refused { .. } | Fact::Aborted(_)))
+                !(matches!(fact, Fact::Refused { .. } | Fact::Aborted(_)) && self.engine.is_winding_up())
             });
             if let (Subject::Runtime(name), []) = (subject, &facts[..]) {
                 self.pins_checked.insert(name);
             }
             facts.into_iter().try_for_each(|fact| self.record(fact))?;
         }
-        Ok(())
+        std::mem::take(&mut self.unconcluded).into_iter().try_for_each(|(job, verdict)| self.conclude(job, verdict))
     }
 
     /// Adds a fact. Nothing outside this process may depend on it before [`Supervisor::commit`].
@@ -316,6 +325,7 @@ impl<'a> Supervisor<'a> {
                     self.run.adopt_env(number)?;
                     self.run.retire_result(number)?;
                     self.read_environment()?;
+                    self.last_input.take();
                 }
                 Request::Cancel => self.cancel_descendants()?,
                 Request::Resume(_)
@@ -338,7 +348,10 @@ impl<'a> Supervisor<'a> {
         let told: Vec<&RunDir> = unfinished.map(|(_, run)| run).collect();
         if !told.is_empty() {
             let lock = self.run.home().lock_queue()?;
+            // Each run above one passes the same cancel on, and a second would stop its `finally`.
+            let cancels = self.run.cancels().max(1);
             told.iter()
+                .filter(|run| run.cancels() < cancels)
                 .try_for_each(|run| durable::optional(run.file_request(&lock, &Request::Cancel, None)).map(drop))?;
         }
         for run in told {
@@ -358,6 +371,10 @@ impl<'a> Supervisor<'a> {
                 Action::AwaitDependency(id) => turn.parked = !self.check_dependency(&id)?,
                 Action::AwaitAdmission => turn.parked = !self.seek_admission()?,
                 Action::Expand(stage) => self.expand(stage)?,
+                Action::Decide(step) => self.decide(step)?,
+                Action::Diff(step, changed) => self.diff(step, changed)?,
+                Action::Refuse(step, fault) => self.record(Fact::Refused { step, fault })?,
+                Action::Merge(merge) => self.merge(merge)?,
                 Action::Snapshot(stage) => self.snapshot(stage)?,
                 Action::MakeTree { step, tree, commit } => self.make_tree(step, tree, commit)?,
                 Action::Launch(launch) => launches.push(launch),
@@ -390,17 +407,6 @@ impl<'a> Supervisor<'a> {
             _ => Fact::Aborted(Fault::new(Reason::Dependency, format!("the run {id}, which it waited for, is {fate}"))),
         })?;
         Ok(true)
-    }
-
-    fn expand(&mut self, stage: StepId) -> io::Result<()> {
-        let Some(spec) = self.engine.fan_out(&stage) else { return Ok(()) };
-        let list = self.read_json(&self.engine.data(&spec.output, &stage), &format!("the output `{}`", spec.output))?;
-        let items =
-            list.and_then(|list| expand::items(spec, list, self.engine.tasks().count() as u64, &self.plan.limits));
-        self.record(match items {
-            Ok(items) => Fact::Expanded { stage, items },
-            Err(fault) => Fact::Refused { step: stage, fault },
-        })
     }
 
     fn come_to_rest(&mut self, rest: Rest) -> io::Result<()> {

@@ -16,14 +16,15 @@ use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::{Pin, Runtime};
-use crate::model::plan::{AgentCall, Call};
 use crate::model::status::{Notice, Status};
+use crate::model::task::{AgentCall, Call};
 use crate::model::{Millis, template, text};
 use crate::runtime::pin;
 use crate::runtime::{self, Order};
 use crate::worktree::{self, checkout};
 
 const NOTICE_TIMEOUT: Millis = 60_000;
+const SMALL_INPUT: u64 = 1024;
 
 impl Supervisor<'_> {
     pub(super) fn prepare(&self, launch: &Launch, attempt: &Attempt) -> Result<(), StepError> {
@@ -100,7 +101,7 @@ impl Supervisor<'_> {
         (job.timeout_ms, job.idle_timeout_ms) = (options.timeout, options.idle_timeout);
         for (name, value) in &options.env {
             let value = if relocate::is_search_path(name) {
-                self.render_word(value, task)?
+                self.render_word(value, &task.id)?
             } else {
                 self.render_argument(value, task)?
             };
@@ -114,6 +115,10 @@ impl Supervisor<'_> {
             variable("COHORT_CHAIN_DIR", chain_dir.display()),
             variable("COHORT_SCRATCH", scratch.display()),
         ]);
+        for (name, input) in self.engine.inputs(&id.step) {
+            job.env.push((template::input_variable(name), super::prompt::word(self.input_text(input)?.into_bytes())?));
+        }
+        job.env.extend(self.engine.outcome_for(&id.step).map(|outcome| variable("COHORT_OUTCOME", outcome)));
         let item = task.item.as_ref().and_then(|item| template::item_text(&item.value, None));
         job.env.extend(
             item.map(|item| super::prompt::word(item.into_bytes()).map(|item| variable("COHORT_ITEM", item)))
@@ -160,7 +165,7 @@ impl Supervisor<'_> {
 
     /// A template as an argument or a variable.
     fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
-        let word = self.render_word(template, task)?;
+        let word = self.render_word(template, &task.id)?;
         Ok(self.relocation(task).map(|relocation| relocation.filled(&word, template)).unwrap_or(word))
     }
 
@@ -232,7 +237,22 @@ impl Supervisor<'_> {
             }
             (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. }, _) => {}
         }
-        self.render(&task.spec.input, task, &mut durable::create(&attempt.input())?)
+        self.write_input(task, &attempt.input())
+    }
+
+    /// Every item of a fan-out may be given the whole list, so a large input is stored once.
+    fn write_input(&self, task: &TaskRun, path: &Path) -> Result<(), StepError> {
+        let key = (!task.spec.options.reads_diff).then(|| self.engine.key_of(&task.spec.input, &task.id));
+        let same = self.last_input.borrow().clone().filter(|(last, _)| key == Some(*last));
+        if same.is_some_and(|(_, file)| fs::hard_link(file, path).is_ok()) {
+            return Ok(());
+        }
+        let mut file = durable::create(path)?;
+        self.render(&task.spec.input, &task.id, &mut file)?;
+        if file.metadata()?.len() > SMALL_INPUT {
+            self.last_input.replace(key.map(|key| (key, path.to_owned())));
+        }
+        Ok(())
     }
 
     fn add_agent(

@@ -1,25 +1,27 @@
 //! Fills in a step's templates, and writes what an agent is told.
 
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use runner::durable;
-use serde_json::Value;
 
 use super::Supervisor;
 use crate::engine::{Source, TaskRun};
-use crate::judge;
-use crate::model::fact::{Ending, Launch, Start};
+use crate::model::fact::{Ending, Item, Launch, Start};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::limits::Limit;
 use crate::model::outcome::{Fault, Reason};
-use crate::model::plan::AgentCall;
-use crate::model::template::{self, Piece, Scope};
+use crate::model::task::AgentCall;
+use crate::model::template::{self, Piece};
 use crate::model::units;
 use crate::runtime;
 
 /// What Linux allows in one argument or variable, less room for a name.
 const LONGEST_WORD: u64 = (128 << 10) - 256;
+
+/// How much of a `{diff}` an agent is given. More would crowd out its context.
+const LONGEST_DIFF: u64 = 256 << 10;
 
 const CARRY_ON: &str = "Your last turn was interrupted. Check what is already done, finish the task above, and give your full final answer.";
 
@@ -95,28 +97,57 @@ pub fn word(bytes: Vec<u8>) -> Result<String, Fault> {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn render(&self, template: &str, task: &TaskRun, out: &mut dyn Write) -> Result<(), StepError> {
-        let (engine, step) = (&self.engine, &task.id);
-        let item_name = engine.fan_out(step).map(|expand| expand.item.as_str());
-        for piece in template::split(template, Scope { item: item_name, in_loop: engine.is_in_loop(step) }) {
-            let source = match piece {
-                Piece::Text(text) => Source::Text(text.to_owned()),
-                Piece::Task => Source::Text(self.plan.work.task.clone()),
-                Piece::ChainDir => Source::Text(self.run.chain_dir().to_string_lossy().into_owned()),
-                Piece::Previous => engine.previous(step),
-                Piece::Until => engine.until(step),
-                Piece::Output(name) => engine.named(name, step),
-                Piece::Item(path) => Source::Text(
-                    task.item.as_ref().and_then(|item| template::item_text(&item.value, path)).ok_or_else(|| {
-                        Fault::new(
-                            Reason::Schema,
-                            format!("its item has no `{}`, which a template names", path.unwrap_or_default()),
-                        )
-                    })?,
-                ),
-            };
-            self.refuse_cut(&source)?;
-            self.run.write_output(&source, out)?;
+    pub(super) fn render(&self, template: &str, step: &StepId, out: &mut dyn Write) -> Result<(), StepError> {
+        self.engine.with_scope(step, |scope, items| {
+            template::split(template, scope)
+                .into_iter()
+                .try_for_each(|piece| self.render_piece(piece, step, items, out))
+        })
+    }
+
+    fn render_piece(
+        &self,
+        piece: Piece,
+        step: &StepId,
+        items: &[(String, &Item)],
+        out: &mut dyn Write,
+    ) -> Result<(), StepError> {
+        let engine = &self.engine;
+        let source = match piece {
+            Piece::Text(text) => Source::Text(text.to_owned()),
+            Piece::Task => Source::Text(self.plan.work.task.clone()),
+            Piece::ChainDir => Source::Text(self.run.chain_dir().to_string_lossy().into_owned()),
+            Piece::Previous => engine.previous(step),
+            Piece::Until => engine.until(step),
+            Piece::Diff => return self.render_diff(step, out),
+            Piece::Output(name, None) => engine.named(name, step),
+            Piece::Output(name, Some(path)) => Source::Text(self.field(name, path, step)?),
+            Piece::Input(name) => match engine.inputs(step).get(name) {
+                Some(&input) => Source::Text(self.input_text(input)?),
+                None => Source::Text(format!("{{inputs.{name}}}")),
+            },
+            Piece::Item(name, path) => {
+                let item = items.iter().rfind(|(known, _)| known == name);
+                let missing = || format!("its item has no `{}`, which a template names", path.unwrap_or_default());
+                let text = item.and_then(|(_, item)| template::item_text(&item.value, path));
+                Source::Text(text.ok_or_else(|| Fault::new(Reason::Schema, missing()))?)
+            }
+        };
+        self.refuse_cut(&source)?;
+        Ok(self.run.write_output(&source, out)?)
+    }
+
+    /// An agent can read the rest of a long one for itself.
+    fn render_diff(&self, step: &StepId, out: &mut dyn Write) -> Result<(), StepError> {
+        if self.plan.worktrees.is_none() {
+            return Ok(());
+        }
+        let path = self.run.diff_file(step);
+        let file = File::open(&path).map_err(durable::at(&path))?;
+        let is_agent = self.engine.task(step).is_some_and(|task| task.spec.agent().is_some());
+        let most = if is_agent { LONGEST_DIFF.min(self.plan.limits.prompt_size / 2) } else { u64::MAX };
+        if io::copy(&mut (&file).take(most), out)? < file.metadata()?.len() {
+            write!(out, "\n[The diff is cut here. All of it is in {}]\n", path.display())?;
         }
         Ok(())
     }
@@ -131,17 +162,10 @@ impl Supervisor<'_> {
     }
 
     /// A template as an argument or a variable.
-    pub(super) fn render_word(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
+    pub(super) fn render_word(&self, template: &str, step: &StepId) -> Result<String, StepError> {
         let mut out = Capped { bytes: Vec::new(), limit: LONGEST_WORD, refusal: word_too_long() };
-        self.render(template, task, &mut out)?;
+        self.render(template, step, &mut out)?;
         Ok(word(out.bytes)?)
-    }
-
-    /// An output as JSON. `what` names it in a fault.
-    pub(super) fn read_json(&self, source: &Source, what: &str) -> io::Result<Result<Value, Fault>> {
-        Ok(self
-            .read_bounded(source, what)?
-            .and_then(|bytes| judge::schema::parse(&bytes).map_err(|error| judge::schema::unreadable(what, &error))))
     }
 
     pub(super) fn read_bounded(&self, source: &Source, what: &str) -> io::Result<Result<Vec<u8>, Fault>> {
@@ -156,7 +180,7 @@ impl Supervisor<'_> {
     /// Where `output:` wants a copy.
     pub(super) fn output_path(&self, task: &TaskRun) -> Result<Option<PathBuf>, StepError> {
         let Some(template) = &task.spec.options.output else { return Ok(None) };
-        let path = PathBuf::from(self.render_word(template, task)?);
+        let path = PathBuf::from(self.render_word(template, &task.id)?);
         // Only the chain's author may point outside the chain directory, and not a value put into the path.
         let ups = |path: &Path| path.components().filter(|part| *part == Component::ParentDir).count();
         let made_absolute = path.is_absolute() && !template.starts_with('/') && !template.starts_with("{chain_dir}");
@@ -197,7 +221,7 @@ impl Supervisor<'_> {
         if !resumed {
             preamble.iter().try_for_each(|preamble| write!(out, "{preamble}\n\n"))?;
             let start = out.bytes.len();
-            self.render(&task.spec.input, task, &mut out)?;
+            self.render(&task.spec.input, &task.id, &mut out)?;
             self.add_instructions(task, call, &mut out)?;
             if out.bytes[start..].trim_ascii().is_empty()
                 && (preamble.is_none()
@@ -220,7 +244,7 @@ impl Supervisor<'_> {
             write!(out, "\n\nRead these files first:")?;
         }
         for template in &call.reads {
-            let name = self.render_word(template, task)?;
+            let name = self.render_word(template, &task.id)?;
             let in_project = self.engine.directory(task).join(&name);
             let path =
                 Some(chain_dir.join(&name)).filter(|path| path.exists() || !in_project.exists()).unwrap_or(in_project);

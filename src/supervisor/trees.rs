@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Supervisor;
 use super::chores::Subject;
 use super::workshop::{Make, Save, Workshop};
-use crate::engine::{TaskRun, TreeStage};
+use crate::engine::{Changed, Merge, TaskRun, TreeStage};
 use crate::model::fact::{Ending, Fact, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
@@ -29,6 +29,7 @@ impl Supervisor<'_> {
         };
         let workshop = Workshop {
             run: self.run.clone(),
+            recorded_as: self.plan.recorded_as().clone(),
             worktrees,
             environ: self.environ.clone(),
             syncs: self.plan.sync_work,
@@ -50,9 +51,21 @@ impl Supervisor<'_> {
         self.add_git_chore(Subject::Checkout, |workshop| workshop.snapshot(stage))
     }
 
+    pub(super) fn diff(&mut self, step: StepId, changed: Changed) -> io::Result<()> {
+        self.add_git_chore(Subject::Diff(step.clone()), move |workshop| workshop.diff(step, &changed))
+    }
+
+    pub(super) fn merge(&mut self, merge: Merge) -> io::Result<()> {
+        let id = merge.into.as_ref().map(|(tree, _)| tree.clone());
+        let on_disk =
+            id.as_ref().and_then(|id| self.engine.tree(id)).filter(|tree| tree.stage != TreeStage::Removed).cloned();
+        self.add_git_chore(id.map_or(Subject::Checkout, Subject::Tree), |workshop| workshop.merge(merge, on_disk))
+    }
+
     pub(super) fn make_tree(&mut self, step: StepId, tree: StepId, commit: String) -> io::Result<()> {
         let was_kept = self.engine.tree(&tree).is_some_and(|tree| matches!(tree.stage, TreeStage::Kept(_)));
-        let earlier = [&tree, &StepId::RUN].map(|id| self.engine.tree(id).and_then(|tree| tree.setup_edits.clone()));
+        let earlier: Vec<_> =
+            tree.and_ancestors().map(|id| self.engine.tree(&id).and_then(|tree| tree.setup_edits.clone())).collect();
         let make = Make { step, tree, commit, was_kept, setup_edits: earlier.into_iter().flatten().collect() };
         self.add_git_chore(Subject::Tree(make.tree.clone()), |workshop| workshop.make(make))
     }
@@ -60,7 +73,7 @@ impl Supervisor<'_> {
     /// Ends the git of a cancelled run once it has had the time that a step gets: a filter may hang.
     pub(super) fn stop_git(&self) -> Option<Instant> {
         let asked_at = self.engine.cancelled_by().and_then(|request| self.run.request_time(request))?;
-        let began = self.chores.last_begun()?;
+        let began = self.chores.last_begun().filter(|_| self.engine.is_winding_up())?;
         if runner::now() >= asked_at.max(began) + self.plan.limits.stop_grace.max(LEAST_GIT_GRACE) {
             runner::spawn::kill_children("git");
         }
@@ -82,6 +95,10 @@ impl Supervisor<'_> {
             return self.record(Fact::judged(job, verdict));
         }
         let subject = Subject::Tree(save.tree.clone());
+        if self.chores.has(&subject) {
+            self.unconcluded.push((job, verdict));
+            return Ok(());
+        }
         match job.part {
             Part::Setup if verdict.ending == Ending::Complete => self.add_git_chore(subject, move |workshop| {
                 let mut facts = Vec::new();

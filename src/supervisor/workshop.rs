@@ -15,13 +15,13 @@ use runner::{crash, durable};
 
 use crate::engine::Worktree;
 use crate::model::fact::{Change, Fact};
-use crate::model::id::StepId;
+use crate::model::id::{RunId, StepId};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Worktrees;
 use crate::model::status::WorktreeStatus;
 use crate::model::{Millis, units};
 use crate::store::{Home, RunDir};
-use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Tree, checkout};
+use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Tree};
 
 /// With less free than this, a disk is full as far as git is concerned.
 const NO_ROOM: u64 = 1 << 20;
@@ -29,6 +29,7 @@ const NO_ROOM: u64 = 1 << 20;
 #[derive(Clone)]
 pub struct Workshop {
     pub run: RunDir,
+    pub recorded_as: RunId,
     pub worktrees: Worktrees,
     pub environ: Environ,
     pub syncs: bool,
@@ -63,12 +64,12 @@ pub struct Save {
     pub is_followed: bool,
 }
 
-fn history(tree: &Worktree) -> History<'_> {
+pub fn history(tree: &Worktree) -> History<'_> {
     History { start: &tree.start, tip: &tree.tip, excluded: &tree.excluded }
 }
 
 /// Sets what git said apart from what may clear.
-fn lasting<T>(outcome: io::Result<T>) -> io::Result<Result<T, io::Error>> {
+pub fn lasting<T>(outcome: io::Result<T>) -> io::Result<Result<T, io::Error>> {
     match outcome {
         Err(error) if durable::is_transient(&error) => Err(error),
         outcome => Ok(outcome),
@@ -76,7 +77,7 @@ fn lasting<T>(outcome: io::Result<T>) -> io::Result<Result<T, io::Error>> {
 }
 
 /// Does `work` again if its git was killed, as by the kernel when memory is short.
-fn persist<T>(work: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub fn persist<T>(work: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let was_killed =
         |outcome: &io::Result<T>| outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted);
     (0..2).map(|_| work()).find(|outcome| !was_killed(outcome)).unwrap_or_else(work)
@@ -95,14 +96,14 @@ impl Workshop {
         Ok(held.insert(Arc::new(lock)).clone())
     }
 
-    fn with_tree<T>(&self, id: &StepId, work: impl FnOnce(&Tree) -> io::Result<T>) -> io::Result<T> {
+    pub fn with_tree<T>(&self, id: &StepId, work: impl FnOnce(&Tree) -> io::Result<T>) -> io::Result<T> {
         let (home, lock) = (self.run.home(), self.take_lock()?);
         let outcome = work(&Tree {
             repository: Repository {
                 git: Git::new(&self.environ, &self.worktrees.git_dir).holding(&lock),
                 syncs_in: self.syncs.then_some(self.run.path()),
             },
-            run: self.run.id(),
+            run: &self.recorded_as,
             path: &home.tree(self.run.id(), id),
             checkout: &self.worktrees.checkout,
             scratch: &self.run.git_scratch(),
@@ -114,17 +115,15 @@ impl Workshop {
 
     pub fn snapshot(&self, stage: StepId) -> io::Result<Vec<Fact>> {
         let commit = self.with_tree(&stage, |tree| {
-            let git = tree.repository.git.at(&self.worktrees.checkout);
-            let state = self.run.home().root();
             lasting(crash::around("tree.snapshot", || {
-                let commit = persist(|| checkout::snapshot(&git, tree.run, state, tree.scratch))?;
+                let commit = persist(|| self.record_checkout(tree))?;
                 tree.repository.sync(worktree::recently()).map(|()| commit)
             }))
         })?;
         Ok(vec![match commit {
             Ok(commit) => Fact::Based { stage, commit },
             Err(error) => {
-                let error = format!("the checkout could not be recorded for step {stage}: {error}");
+                let error = format!("the checkout could not be recorded: {error}");
                 Fact::Aborted(Fault::new(Reason::Spawn, error))
             }
         }])

@@ -1,6 +1,7 @@
 //! What people see: screens of text, the dashboard and the report.
 
 pub mod line;
+pub mod mermaid;
 pub mod plan;
 pub mod progress;
 pub mod report;

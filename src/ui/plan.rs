@@ -4,7 +4,9 @@ use std::path::Path;
 
 use super::line::Line;
 use super::line::Tone::{Faint, Plain, Strong};
-use crate::model::plan::{Context, Node, Plan, Task, Tree};
+use crate::model::plan::Plan;
+use crate::model::step::{Condition, Group, Node, OnConflict, Step};
+use crate::model::task::{Context, Task, Tree};
 use crate::model::{text, units};
 
 pub fn draw(plan: &Plan, file: Option<&Path>) -> Vec<Line> {
@@ -13,7 +15,10 @@ pub fn draw(plan: &Plan, file: Option<&Path>) -> Vec<Line> {
         vec![Strong.cell(text::gist(&plan.work.name, 100)), Faint.cell(from)],
         Faint.line(format!("in {}", plan.work.cwd.display())),
     ];
-    nodes(&plan.work.chain, "", "", &mut lines);
+    lines.extend(
+        plan.work.inputs.iter().map(|(name, value)| Faint.line(format!("input {name}: {}", text::gist(value, 100)))),
+    );
+    list(&plan.work.chain, &plan.work.finally, "", "", &mut lines);
     let pins = plan.runtimes.iter().map(|(name, runtime)| {
         let version = runtime.pin.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
         format!("pins {name}{version} at {}", runtime.pin.program.path.display())
@@ -38,57 +43,113 @@ fn branch(indent: &str, last: bool) -> (String, String) {
     (format!("{indent}{}", if last { "└─ " } else { "├─ " }), format!("{indent}{}", if last { "   " } else { "│  " }))
 }
 
-fn nodes(chain: &[Node], within: &str, indent: &str, lines: &mut Vec<Line>) {
-    for (number, node) in (1..).zip(chain) {
-        let (id, (lead, below)) = (format!("{within}{number}"), branch(indent, number == chain.len()));
-        let mut heading =
-            |what: String| lines.push(vec![Faint.cell(&lead), Strong.cell(format!("{id} ")), Plain.cell(what)]);
-        match node {
-            Node::Task(one) => task(one, &id, (lead, below), lines),
-            Node::Approve(question) => heading(format!("approve: {}", text::gist(question, 100))),
-            Node::Repeat(repeat) => {
-                heading(format!(
-                    "repeat until `{}` succeeds, at most {}",
-                    text::gist(&repeat.until.title(), 60),
-                    units::count(repeat.max, "round")
-                ));
-                nodes(&repeat.body, &format!("{id}.n."), &below, lines);
-            }
-            Node::Group(group) => {
-                let kind = group.expand.as_ref().map_or("parallel".into(), |expand| {
-                    let most = expand.max_items.map(|most| format!(", at most {most}")).unwrap_or_default();
-                    format!("expand: for each {} in {}{}{most}", expand.item, expand.output, expand.path)
-                });
-                let extras = [
-                    group.fail_fast.then(|| "fails fast".into()),
-                    group.name.as_ref().map(|name| format!("as {name}")),
-                    group.collect.as_ref().map(|name| format!("collected as {name}")),
-                ];
-                heading(format!(
-                    "{kind}, {} at a time{}",
-                    group.concurrency,
-                    extras.into_iter().flatten().map(|extra: String| format!(", {extra}")).collect::<String>()
-                ));
-                let mut next = 1;
-                for (index, one) in group.tasks.iter().enumerate() {
-                    let place = match one.copies() {
-                        _ if group.expand.is_some() => format!("{id}.n"),
-                        1 => format!("{id}.{next}"),
-                        copies => format!("{id}.{next}-{}", next + copies - 1),
-                    };
-                    next += one.copies();
-                    task(one, &place, branch(&below, index + 1 == group.tasks.len()), lines);
-                }
+fn list(steps: &[Step], finally: &[Step], within: &str, indent: &str, lines: &mut Vec<Line>) {
+    for (index, one) in steps.iter().chain(finally).enumerate() {
+        let start = if index < steps.len() { 0 } else { steps.len() };
+        let needs = one.needs.as_ref().map(|needs| {
+            let ids: Vec<String> = needs.iter().map(|&need| format!("{within}{}", start + need as usize + 1)).collect();
+            if ids.is_empty() { "starts at once".into() } else { format!("needs {}", text::gist(&ids.join(", "), 100)) }
+        });
+        let edges = (start > 0).then(|| "finally".into()).into_iter().chain(needs).collect();
+        step(
+            one,
+            &format!("{within}{}", index + 1),
+            edges,
+            branch(indent, index + 1 == steps.len() + finally.len()),
+            lines,
+        );
+    }
+}
+
+pub fn condition(step: &Step) -> Option<String> {
+    Some(match step.condition.as_deref()? {
+        Condition::Expression(expression) => format!("if {}", text::gist(&expression.text, 100)),
+        Condition::Command(task) => format!("if `{}` succeeds", text::gist(&task.title(), 100)),
+    })
+}
+
+/// What kind of step it is, in a line.
+pub fn heading(step: &Step) -> String {
+    let what = match &step.node {
+        Node::Task(task) => match task.agent() {
+            Some(agent) => format!("agent {} on {}", agent.name, agent.runtime),
+            None => format!("run {}", text::gist(&task.title(), 100)),
+        },
+        Node::Approve(question) => format!("approve: {}", text::gist(question, 100)),
+        Node::Repeat(repeat) => {
+            let (check, rounds) = (text::gist(&repeat.until.title(), 60), units::count(repeat.max, "round"));
+            format!("repeat until `{check}` succeeds, at most {rounds}")
+        }
+        Node::Group(group) => group_heading(group),
+        Node::Block(block) => {
+            let kind = block.used.as_ref().map_or("block".into(), |used| format!("use {}", used.chain));
+            let with = block
+                .used
+                .iter()
+                .flat_map(|used| &used.with)
+                .map(|(name, value)| format!(", {name}={}", text::gist(value, 40)));
+            let extras = [(block.has_tree, ", in its own worktree"), (block.continue_on_error, ", continues on error")];
+            let extras = extras.into_iter().filter(|(has, _)| *has).map(|(_, extra)| extra.to_owned());
+            kind + &with.chain(extras).collect::<String>()
+        }
+    };
+    what + &step.name.as_ref().map(|name| format!(", as {name}")).unwrap_or_default()
+}
+
+fn group_heading(group: &Group) -> String {
+    let kind = group.expand.as_ref().map_or("parallel".into(), |expand| {
+        let most = expand.max_items.map(|most| format!(", at most {most}")).unwrap_or_default();
+        format!("expand: for each {} in {}{}{most}", expand.item, expand.output, expand.path)
+    });
+    let extras = [
+        group.fail_fast.then(|| "fails fast".into()),
+        group.name.as_ref().map(|name| format!("as {name}")),
+        group.collect.as_ref().map(|name| format!("collected as {name}")),
+        group.merge.as_ref().map(|merge| match &merge.on_conflict {
+            OnConflict::LeaveOut => "merged if nothing conflicts".into(),
+            OnConflict::Fail => "merged".into(),
+            OnConflict::Resolve(task) => format!("merged, with conflicts to {}", task.title()),
+        }),
+    ];
+    let extras: String = extras.into_iter().flatten().map(|extra: String| format!(", {extra}")).collect();
+    format!("{kind}, {} at a time{extras}", group.concurrency)
+}
+
+fn step(one: &Step, id: &str, mut edges: Vec<String>, (lead, below): (String, String), lines: &mut Vec<Line>) {
+    edges.extend(condition(one));
+    let label = one
+        .label()
+        .filter(|_| !matches!(one.node, Node::Group(_)))
+        .map(|label| format!("  ({})", text::gist(label, 60)));
+    lines.push(vec![
+        Faint.cell(lead),
+        Strong.cell(format!("{id} ")),
+        Plain.cell(heading(one)),
+        Faint.cell(label.unwrap_or_default()),
+    ]);
+    lines.extend((!edges.is_empty()).then(|| vec![Faint.cell(format!("{below}  ")), Plain.cell(edges.join(", "))]));
+    match &one.node {
+        Node::Task(one) => task(one, &below, lines),
+        Node::Approve(_) => {}
+        Node::Repeat(repeat) => list(&repeat.body, &[], &format!("{id}.n."), &below, lines),
+        Node::Block(block) => list(&block.steps, &block.finally, &format!("{id}."), &below, lines),
+        Node::Group(group) => {
+            let mut next = 1;
+            for (index, member) in group.members.iter().enumerate() {
+                let place = match member.copies() {
+                    _ if group.expand.is_some() => format!("{id}.n"),
+                    1 => format!("{id}.{next}"),
+                    copies => format!("{id}.{next}-{}", next + copies - 1),
+                };
+                next += member.copies();
+                step(member, &place, Vec::new(), branch(&below, index + 1 == group.members.len()), lines);
             }
         }
     }
 }
 
-fn task(task: &Task, id: &str, (lead, below): (String, String), lines: &mut Vec<Line>) {
+fn task(task: &Task, below: &str, lines: &mut Vec<Line>) {
     let options = &task.options;
-    let what = task.agent().map_or(format!("run {}", text::gist(&task.title(), 100)), |agent| {
-        format!("agent {} on {}", agent.name, agent.runtime)
-    });
     let mut details = Vec::new();
     if let Some(agent) = task.agent() {
         details.extend(agent.model.iter().map(|model| format!("model {model}")));
@@ -116,7 +177,7 @@ fn task(task: &Task, id: &str, (lead, below): (String, String), lines: &mut Vec<
             (!options.pools.is_empty()).then(|| format!("pool {}", options.pools.join(" "))),
             options
                 .tree
-                .map(|tree| if tree == Tree::Shared { "in the run's worktree" } else { "in its own worktree" }.into()),
+                .map(|tree| if tree == Tree::Shared { "in the shared worktree" } else { "in its own worktree" }.into()),
             options.continue_on_error.then(|| "continues on error".into()),
             options.keep_processes.then(|| "keeps its processes".into()),
             options.slurm.as_ref().map(|_| "on Slurm".into()),
@@ -124,8 +185,6 @@ fn task(task: &Task, id: &str, (lead, below): (String, String), lines: &mut Vec<
         .into_iter()
         .flatten(),
     );
-    let label = options.label.as_ref().map(|label| format!("  ({})", text::gist(label, 60))).unwrap_or_default();
-    lines.push(vec![Faint.cell(lead), Strong.cell(format!("{id} ")), Plain.cell(what), Faint.cell(label)]);
     lines.extend((!details.is_empty()).then(|| Faint.line(format!("{below}  {}", details.join(", ")))));
     lines.extend(
         (!task.input.trim().is_empty())

@@ -1,11 +1,13 @@
 //! The status of one run.
 
+use std::collections::BTreeMap;
+
 use super::line::Tone::{self, Bad, Caution, Faint, Plain, Strong};
 use super::line::{Line, table};
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
 use crate::model::plan::{ForkContext, Parent};
-use crate::model::status::{ActivityState, GroupStatus, NoticeState, Status, StepStatus};
+use crate::model::status::{ActivityState, BlockStatus, GroupStatus, NoticeState, SkippedBy, Status, StepStatus};
 use crate::model::usage::Tokens;
 use crate::model::{Millis, text, units};
 
@@ -68,7 +70,15 @@ pub fn state(status: &Status) -> String {
     } else {
         ""
     };
-    format!("{}{mark}", status.state)
+    match status.totals.failed_steps {
+        failed if failed > 0 && status.state == State::Complete => format!("complete ({failed} failed){mark}"),
+        _ => format!("{}{mark}", status.state),
+    }
+}
+
+/// The notes of groups whose changes later steps did not see.
+pub fn left_out(status: &Status) -> Vec<&String> {
+    status.notes.iter().filter(|note| note.starts_with(GroupStatus::LEFT_OUT)).collect()
 }
 
 pub fn headline(status: &Status, now: Millis) -> Line {
@@ -98,6 +108,8 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
         status.budget.max_tokens.map(|cap| format!("{cap} tokens")),
     ];
     rows.extend(caps.into_iter().flatten().map(|cap| ("cap", cap)));
+    rows.extend(status.rerun_of.iter().map(|run| ("rerun of", run.to_string())));
+    rows.extend(status.superseded_by.iter().map(|run| ("superseded by", run.to_string())));
     rows.extend(status.parent.iter().map(|parent| match parent {
         Parent::Run { run_id } => ("parent", format!("run {run_id}")),
         Parent::Conversation { runtime, session_id } => ("parent", format!("{runtime} conversation {session_id}")),
@@ -133,7 +145,10 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
 /// A line for each step, or in a long run for those worth a look.
 pub fn steps(status: &Status, now: Millis) -> Vec<Line> {
     let mut rows = Vec::new();
-    let mut groups = status.groups.iter().peekable();
+    let headings = status.groups.iter().map(|group| (&group.id, group_row(group)));
+    let headings: BTreeMap<_, _> =
+        headings.chain(status.blocks.iter().map(|block| (&block.id, block_row(block)))).collect();
+    let mut headings = headings.into_iter().peekable();
     let (mut active, mut failed, mut hidden) = (0, 0, Vec::new());
     let flush = |hidden: &mut Vec<StepState>, rows: &mut Vec<Line>| {
         let states = [
@@ -153,10 +168,12 @@ pub fn steps(status: &Status, now: Millis) -> Vec<Line> {
         hidden.clear();
     };
     for (index, step) in status.steps.iter().enumerate() {
-        if let Some(group) = groups.next_if(|group| step.id.is_within(&group.id)).filter(|_| rows.len() < 2 * ALL_SHOWN)
-        {
-            flush(&mut hidden, &mut rows);
-            rows.push(group_row(group));
+        while let Some((id, heading)) = headings.next_if(|(id, _)| **id <= step.id) {
+            let is_item = status.steps.len() > ALL_SHOWN && id.and_ancestors().count() > 2;
+            if rows.len() < 2 * ALL_SHOWN && !is_item {
+                flush(&mut hidden, &mut rows);
+                rows.push(heading);
+            }
         }
         let count = match step.status {
             StepState::Running | StepState::Queued | StepState::Paused => Some(&mut active),
@@ -182,11 +199,27 @@ pub fn steps(status: &Status, now: Millis) -> Vec<Line> {
 fn group_row(group: &GroupStatus) -> Line {
     let extra = [(group.running, "running"), (group.failed, "failed")].into_iter().filter(|(count, _)| *count > 0);
     let extra: String = extra.map(|(count, what)| format!(", {count} {what}")).collect();
-    let label = group.label.as_deref().unwrap_or("group");
+    let merged = group.merged.map_or("", |merged| if merged { ", merged" } else { ", not merged" });
+    let waits = group.waiting_for.as_ref().map(|what| format!(", waits for {what}")).unwrap_or_default();
+    let (extra, label) = (extra + merged + &waits, group.label.as_deref().unwrap_or("group"));
     vec![
         Strong.cell(format!("  ▾ {}", group.id)),
         Strong.cell(format!("{}: {}/{} complete{extra}", text::gist(label, 40), group.complete, group.total)),
     ]
+}
+
+/// The block that a step is in, for a view that has no headings.
+pub fn block_of(status: &Status, step: &StepStatus) -> Option<String> {
+    let find = |id: StepId| status.blocks.binary_search_by(|block| block.id.cmp(&id)).ok();
+    let block = &status.blocks[step.id.and_ancestors().skip(1).find_map(find)?];
+    Some(format!("in {} {}", block.id, text::gist(&block.title, 32)))
+}
+
+fn block_row(block: &BlockStatus) -> Line {
+    let key = block.key.as_ref().map(|key| format!(" [{}]", text::gist(key, 30))).unwrap_or_default();
+    let waits = block.waiting_for.as_ref().map(|what| format!(", waits for {what}")).unwrap_or_default();
+    let title = text::gist(&block.title, 32);
+    vec![Strong.cell(format!("  ▾ {}", block.id)), Strong.cell(format!("{title}{key}: {}{waits}", block.status))]
 }
 
 pub fn step_row(step: &StepStatus, now: Millis) -> Line {
@@ -221,6 +254,12 @@ pub fn remarks(step: &StepStatus, now: Millis) -> Vec<String> {
     });
     let tree = step.worktree.as_ref();
     let remarks = [
+        step.finally.then(|| "finally".into()),
+        step.reused_from.as_ref().map(|run| format!("reused from {run}")),
+        step.skipped_by.map(|by| match by {
+            SkippedBy::Condition => "its condition is false".into(),
+            SkippedBy::Request => "skipped on request".into(),
+        }),
         step.current_tool.as_ref().map(|tool| format!("using {tool}")),
         silent_since.map(|since| format!("needs attention: silent for {}", units::duration(now.saturating_sub(since)))),
         step.waiting_for.as_ref().map(|what| format!("waits for {what}")),

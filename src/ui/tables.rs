@@ -3,6 +3,7 @@
 use super::line::Tone::{self, Bad, Caution, Faint, Good, Plain, Strong};
 use super::line::{Line, table};
 use super::screen;
+use crate::engine::reuse::Obstacle;
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::model::{Millis, text, units};
@@ -12,6 +13,7 @@ use crate::ops::doctor::{Check, Level};
 use crate::ops::family::{ChildStatus, Delivery};
 use crate::ops::housekeeping::Removal;
 use crate::ops::repair::{Action, Repair};
+use crate::ops::rerun::Fate;
 use crate::queue::Pool;
 
 fn headed(heading: &[&str], rows: impl Iterator<Item = Line>) -> Vec<Line> {
@@ -190,4 +192,40 @@ pub fn checks(checks: &[Check]) -> Vec<Line> {
         [vec![mark, Strong.cell(&check.name), Plain.cell(&check.detail)]].into_iter().chain(fix).collect::<Vec<_>>()
     };
     table(checks.iter().flat_map(rows).collect())
+}
+
+fn obstacle(why: Obstacle) -> &'static str {
+    match why {
+        Obstacle::Requested => "--from names it",
+        Obstacle::Changed => "it is new, or it or its input has changed",
+        Obstacle::Unfinished => "it did not complete",
+        Obstacle::Dependency => "it depends on a step that runs",
+        Obstacle::Checkout => "your checkout has changed, so its worktree would start from other files",
+        Obstacle::Entangled => "it shared its worktree with a step that runs",
+        Obstacle::Finally => "each run has a `finally` of its own",
+        Obstacle::Approval => "what follows it has not been approved",
+    }
+}
+
+pub fn fates(fates: &[Fate]) -> Vec<Line> {
+    let row = |fate: &Fate| {
+        let verdict = match fate.why {
+            Some(why) => format!("runs: {}", obstacle(why)),
+            None if fate.skipped => "skipped, as before".into(),
+            None => "reused".into(),
+        };
+        vec![
+            Strong.cell(&fate.id),
+            Plain.cell(&fate.title),
+            if fate.why.is_some() { Plain } else { Faint }.cell(verdict),
+        ]
+    };
+    table(fates.iter().map(row).collect())
+}
+
+pub fn reuse_summary(fates: &[Fate]) -> String {
+    let reused = fates.iter().filter(|fate| fate.reused).count();
+    let first = fates.iter().find_map(|fate| Some((&fate.id, fate.why.filter(|why| *why != Obstacle::Dependency)?)));
+    let first = first.map(|(step, why)| format!("; step {step} runs, since {}", obstacle(why)));
+    format!("reused {reused} of {}{}", units::count(fates.len() as u64, "step"), first.unwrap_or_default())
 }

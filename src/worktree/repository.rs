@@ -1,13 +1,15 @@
 //! The objects and refs that all of a repository's working trees share.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use runner::durable;
 use runner::sync::Changes;
 
 use super::git::Git;
+use crate::model::fact::Change;
 
 /// A time before which the kernel has written everything out by itself. It does so within a minute.
 ///
@@ -85,6 +87,23 @@ impl Repository<'_> {
 
     pub fn has(&self, reference: &str) -> io::Result<bool> {
         Ok(self.git.resolve(reference)?.is_some())
+    }
+
+    /// Makes many refs at once, durably, for commits that are on disk.
+    pub fn create_refs(&self, refs: &BTreeMap<String, String>) -> io::Result<()> {
+        let (mut orders, began) = (tempfile::tempfile()?, runner::now());
+        orders.write_all(
+            refs.iter().map(|(name, commit)| format!("update {name} {commit}\n")).collect::<String>().as_bytes(),
+        )?;
+        orders.rewind()?;
+        self.git.run_from(&["update-ref", "--stdin"], orders)?;
+        self.sync(began)
+    }
+
+    /// Writes a change for a reader: with renames, and without binary contents.
+    pub fn write_diff(&self, change: &Change, out: &File) -> io::Result<()> {
+        let diff = ["diff-tree", "-r", "-p", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color"];
+        self.git.run_into(&[&diff[..], &[&change.from, &change.to]].concat(), out)
     }
 
     /// Deletes the refs whose names start with `prefix`.

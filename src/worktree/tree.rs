@@ -1,5 +1,6 @@
 //! One of a run's worktrees: making it, saving what was done in it, and removing it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
@@ -67,7 +68,7 @@ impl<'a> Tree<'a> {
         self.path.join(".git").is_file()
     }
 
-    fn git(&self) -> io::Result<Git<'a>> {
+    pub fn git(&self) -> io::Result<Git<'a>> {
         // Without this file, git would go up and find some other repository.
         self.exists()
             .then(|| self.repository.git.at(self.path).with_settings(&OWN_TREE))
@@ -222,6 +223,25 @@ impl<'a> Tree<'a> {
                     .is_empty())
         };
         fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some()) && !is_untouched().unwrap_or(false)
+    }
+
+    /// A record of `tip` with `changes` merged in, and the files that have conflict markers in it.
+    pub fn merged(&self, tip: &str, changes: &[Change], subject: &str) -> io::Result<(String, Vec<PathBuf>)> {
+        let git = &self.repository.git;
+        // The checkout's attributes name the merge drivers.
+        let merger = if self.checkout.exists() { git.at(self.checkout) } else { git.clone() };
+        let (mut tree, mut conflicts) = (git.tree_of(tip)?, BTreeSet::new());
+        for change in changes {
+            tree = match merge::merge(&merger, &tree, std::slice::from_ref(change))? {
+                merge::Merged::Tree(tree) => tree,
+                merge::Merged::Conflicts(tree, files) => {
+                    conflicts.extend(files);
+                    tree
+                }
+            };
+        }
+        let head = record::head_of(git, self.run, tip)?;
+        Ok((record::make(git, self.run, &tree, &head, tip, subject)?, conflicts.into_iter().collect()))
     }
 
     /// `commit` without the latest of the set-up `edits` that it holds, so that a set-up never runs on its own output.

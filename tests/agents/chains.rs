@@ -74,3 +74,30 @@ fn the_review_example_asks_all_three_and_merges() {
     }
     assert_eq!(merge.count("a finding"), 3);
 }
+
+#[test]
+fn the_backlog_example_fixes_reviews_and_merges_on_each_cli() {
+    for cli in ["pi", "claude", "codex"] {
+        let lab = Lab::new();
+        lab.world.repository(&[("code", "")]);
+        // The scripted model obeys its prompt, so each fix is a file that tells its reviewer what to say.
+        let verdicts = [json!({"ok": true, "notes": ""}), json!({"ok": false, "notes": "BASH:touch answered"})];
+        for (name, verdict) in ["one", "two"].iter().zip(verdicts) {
+            let verdict = verdict.to_string().replace("BASH:", "BASH\\u003a");
+            lab.world.write(&format!("../{name}"), format!("SAY:{verdict}\n"));
+        }
+        let bug = |name: &str| json!({"id": name, "title": format!("BASH:cp {} .", lab.world.path(name).display())});
+        let bugs = json!({"bugs": [bug("one"), bug("two")]}).to_string().replace("BASH:", "BASH\\u003a");
+        let flags =
+            format!("--worktree --runtime {cli} --permissions full --input test=true --input 'area=SAY:{bugs}'");
+        let id = lab.run(&format!("{} {flags}", fixture("chains/backlog.chain.yaml")));
+        let status = lab.wait(&id, 0);
+        assert_eq!([&status["steps"][4]["status"], &status["steps"][7]["status"]], ["skipped", "complete"], "{cli}");
+        assert_eq!(lab.sh(&format!("cohort apply {id} > /dev/null; ls | xargs")).ok(), "answered code one two");
+
+        let served = lab.tokens_served();
+        lab.sh("git clean -qf").ok();
+        lab.wait(&lab.cohort(&format!("rerun {id}")).ok(), 0);
+        assert_eq!(lab.tokens_served(), served, "{cli}");
+    }
+}

@@ -112,6 +112,32 @@ fn worktrees(world: &World) {
     assert_eq!(world.sh("git status --short; git worktree list | wc -l").ok(), " D doomed\n M file\n?? new\n1");
 }
 
+fn a_graph(world: &World) {
+    world.repository(&[("file", "first\n")]);
+    let steps = r#"
+chain:
+  - {run: 'work true; touch a', as: a, if: {run: 'true'}}
+  - {parallel: [{run: 'work true; touch b'}, {run: mark never, if: "steps.a.status != 'complete'"}]}
+  - {run: work grep -c ^diff, task: "{diff}"}
+finally: [{run: mark $COHORT_OUTCOME}]"#;
+    assert_eq!(settle(world, &submit(world, "a", steps, "--worktree"))["output"], "2\n");
+    let marks = world.marks();
+    assert!(!marks.contains(&"never".to_owned()) && marks.contains(&"complete".to_owned()));
+}
+
+fn a_rerun(world: &World) {
+    world.repository(&[("file", "first\n")]);
+    let old = submit(world, "a", "[{run: 'work true; echo made > new'}, {run: work false}]", "--worktree");
+    assert_eq!(settle(world, &old)["reason"], "exit");
+    world.write("../a.chain.yaml", "[{run: 'work true; echo made > new'}, {run: work cat new}]");
+    let result = settle(world, &persist(world, &format!("rerun {old}")).ok());
+    assert_eq!([&result["output"], &result["results"][0]["reusedFrom"]], ["made\n", &old]);
+    // A `rerun` that was killed may have left a run of its own.
+    for run in persist(world, "list --json").json().as_array().unwrap() {
+        settle(world, run["runId"].as_str().unwrap());
+    }
+}
+
 /// An `apply` fails at its last file, so it is undone, and is then tried again.
 fn an_undone_apply(world: &World) {
     world.repository(&[("a", "first\n"), ("doomed", "bye\n"), ("z/kept", "")]);
@@ -220,7 +246,8 @@ fn check_promises(world: &World) {
                 .iter()
                 .filter(|attempt| attempt["reason"] == "lost" || attempt["status"] == "cancelled")
                 .count();
-            assert!(ran <= 1 + unfinished && (ran > 0 || step["status"] != "complete"), "it ran {ran} times: {step}");
+            let is_own = step["status"] == "complete" && step["finally"].is_null() && step["reusedFrom"].is_null();
+            assert!(ran <= 1 + unfinished && (ran > 0 || !is_own), "it ran {ran} times: {step}");
             unexplained -= ran;
         }
     }
@@ -254,11 +281,13 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let scenarios: [Scenario; 9] = [
+    let scenarios: [Scenario; 11] = [
         a_chain,
         every_construct,
         control_and_the_queue,
         worktrees,
+        a_graph,
+        a_rerun,
         an_undone_apply,
         a_restart,
         an_older_run,

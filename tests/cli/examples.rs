@@ -29,6 +29,7 @@ fn every_example_submits_without_a_warning() {
     world.repository(&[("fix.chain.yaml", yaml)]);
     let submits = [
         example("survey"),
+        example("backlog") + " --worktree --input area=src",
         example("fix-lints") + " --max-cost 20",
         example("until-green") + " --worktree task",
         example("review") + " task",

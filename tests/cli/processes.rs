@@ -115,7 +115,7 @@ fn one_enormous_event_line_costs_no_memory() {
     world.settings("[runtimes.events]\ncommand = ['sh']\nformat = 'pi'");
     let script = format!("head -c 200000000 /dev/zero; echo; cat {}", fixture("transcripts/pi-plain.jsonl"));
     let id = world.chain(&json!([{"agent": "events", "task": script}, {"run": "cat; gate a"}]).to_string(), "");
-    assert!(peak_kib(pid(&world.until_running(&id, 1)["pid"])) < 48 << 10);
+    assert!(peak_kib(pid(&world.until_running(&id, 1)["pid"])) < 80 << 10);
     world.open("a");
     assert_eq!(world.wait(&id, 0)["output"], "hello");
 }

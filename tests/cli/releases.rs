@@ -193,3 +193,18 @@ fn every_json_field_and_exit_code_of_the_first_release_is_still_there() {
     assert_eq!(json!(old.0.difference(&new.0).collect::<Vec<_>>()), json!([]));
     assert_eq!(old.1, new.1);
 }
+
+#[test]
+#[ignore = "builds the first release"]
+fn a_run_of_the_first_release_is_run_again_without_paying_twice() {
+    let world = mixed();
+    let steps = "[{agent: pi, env: {AFTER: 'mark agent; echo work > new'}}, {run: 'mark two; cat'}, {run: typo - new}]";
+    world.write("own.chain.yaml", steps);
+    let old = world.sh("old run own.chain.yaml task --worktree --model plain").ok();
+    world.sh(&format!("old wait {old}")).code(1);
+    world.cohort(&format!("resume {old} --skip 3")).refused(&["format 1", "cohort rerun"]);
+    world.write("own.chain.yaml", steps.replace("typo", "cat"));
+    let new = world.cohort(&format!("rerun {old}")).ok();
+    assert_eq!(world.wait(&new, 0)["output"], "hellowork\n");
+    assert_eq!(world.marks(), ["agent", "two"]);
+}

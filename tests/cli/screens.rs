@@ -202,3 +202,27 @@ fn children() {
     assert_screen(&world, "children", &format!("children {id}"));
     assert_screen(&world, "status_with_children", &format!("status {id}"));
 }
+
+#[test]
+fn a_graph_and_its_rerun() {
+    let world = World::new();
+    let steps = r#"
+inputs: {area: ui}
+chain:
+  - {run: 'echo [1,2]', as: list}
+  - {run: echo docs, as: docs, needs: []}
+  - expand: {from: {output: list}}
+    needs: [list]
+    as: items
+    parallel: {steps: [{run: [echo, "{item}"]}, {run: echo again, if: item == 2}], label: fix}
+  - {run: exit 3, needs: [items, docs]}
+finally: [{run: echo tidy}]"#;
+    world.write("graph.chain.yaml", steps);
+    assert_screen(&world, "check_graph", "check graph.chain.yaml");
+    assert_screen(&world, "check_mermaid", "check graph.chain.yaml --mermaid");
+    world.wait(&world.run("graph.chain.yaml"), 1);
+    world.write("graph.chain.yaml", steps.replace("exit 3,", "exit 4, continueOnError: true,"));
+    assert_screen(&world, "rerun_dry_run", "rerun last --dry-run");
+    world.wait(&world.cohort("rerun last").ok(), 0);
+    assert_screen(&world, "status_rerun", "status last");
+}

@@ -17,7 +17,15 @@ exec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP; flock -n 9 || mark overlap $nam
 mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
 "#;
 
-const CHAINS: [(&str, &str); 4] = [
+const CHAINS: [(&str, &str); 6] = [
+    (
+        "{chain: [{run: work, as: a}, {steps: [{run: work}, {run: work, if: 'false'}], finally: [{run: 'true'}], as: b, needs: []}, {run: tr -cd ., needs: [a, b], if: {run: 'true'}}], finally: [{run: 'true'}]}",
+        "..",
+    ),
+    (
+        "[{steps: [{parallel: [{run: work, verify: touch a}, {steps: [{run: work, verify: touch b}]}], merge: true}, {run: 'grep ^diff | wc -l', task: '{diff}'}], worktree: true}]",
+        "2\n",
+    ),
     ("[{run: work}, {run: work, pool: p}, {run: work, verify: 'true'}, {run: work}]", "...."),
     (
         "[{run: 'echo [1,2,3]', as: list}, {expand: {from: {output: list}}, parallel: {run: work, task: ''}, concurrency: 2}, {run: tr -cd .}]",
@@ -101,7 +109,12 @@ fn check_the_steps_own_records(world: &World, runs: &[(String, &str)], none_lost
     world.marks().into_iter().for_each(|mark| *marks.entry(mark).or_default() += 1);
     assert_eq!(marks.keys().find(|mark| mark.starts_with("overlap")), None);
     for (id, _) in runs {
-        for step in world.status(id)["steps"].as_array().unwrap().iter().filter(|step| step["run"] == "work") {
+        for step in world.status(id)["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|step| step["run"] == "work" && step["skippedBy"].is_null())
+        {
             let name = format!("{id}/{}", step["id"].as_str().unwrap());
             let earlier: &[Value] = step["history"].as_array().map_or(&[], |history| &history[..history.len() - 1]);
             assert!(

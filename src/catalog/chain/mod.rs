@@ -3,13 +3,13 @@
 mod read_only;
 mod types;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-pub use self::types::{Chain, Expand, Parallel, Run, Step};
+pub use self::types::{Chain, Expand, If, Input, Parallel, Run, Step};
 use super::keys::{self, Level, READ_ONLY};
 use super::located::{self, Located, Shape};
 use super::scalar::Text;
@@ -26,16 +26,34 @@ pub enum Format {
     Markdown,
 }
 
+const ENDINGS: [(&str, Format); 4] = [
+    (".chain.json", Format::Json),
+    (".chain.yaml", Format::Yaml),
+    (".chain.yml", Format::Yaml),
+    (".chain.md", Format::Markdown),
+];
+
+/// The chain file in `dir` that is called `name`.
+pub fn named_in(dir: &Path, name: &str) -> Option<PathBuf> {
+    ENDINGS.iter().map(|(ending, _)| dir.join(format!("{name}{ending}"))).find(|path| path.is_file())
+}
+
+/// As [`identify`], for a path that someone has named. Any JSON or YAML file that is there will do.
+pub fn identify_any(path: &Path) -> Option<(String, Format)> {
+    identify(path).or_else(|| {
+        let format = match path.extension()?.to_string_lossy().to_lowercase().as_str() {
+            "json" => Format::Json,
+            "yaml" | "yml" => Format::Yaml,
+            _ => return None,
+        };
+        Some((path.file_stem()?.to_string_lossy().into_owned(), format)).filter(|_| path.exists())
+    })
+}
+
 /// A chain file's name without its ending, and its format.
 pub fn identify(path: &Path) -> Option<(String, Format)> {
     let name = path.file_name()?.to_str()?;
-    let endings = [
-        (".chain.json", Format::Json),
-        (".chain.yaml", Format::Yaml),
-        (".chain.yml", Format::Yaml),
-        (".chain.md", Format::Markdown),
-    ];
-    let (ending, format) = endings.into_iter().find(|(ending, _)| name.to_ascii_lowercase().ends_with(ending))?;
+    let (ending, format) = ENDINGS.into_iter().find(|(ending, _)| name.to_ascii_lowercase().ends_with(ending))?;
     Some((name[..name.len() - ending.len()].to_owned(), format))
 }
 
@@ -62,9 +80,12 @@ pub fn parse(path: &Path, text: &str, stem: &str, format: Format) -> Result<Chai
         let warning = at(path, second.line, "`chain` has no effect: the list of steps above it is the one that runs");
         reader.warnings.push(warning.to_string());
     }
-    let fields = reader.known(fields, Level::Chain)?;
-    let mut chain: Chain = reader.typed(fields)?;
+    let mut fields = reader.known(fields, Level::Chain)?;
+    let finally = take(&mut fields, "finally");
+    let inputs_line = fields.iter().find(|(key, _)| key == "inputs").map_or(1, |(_, inputs)| inputs.line);
+    let mut chain = Chain { inputs_line, ..reader.typed(fields)? };
     chain.chain = reader.steps(steps, "chain")?;
+    chain.finally = finally.map(|steps| reader.steps(steps, "finally")).transpose()?;
     let name = chain.name.take().map_or(stem.to_owned(), |name| name.0);
     chain.name = Some(Text(chain.package.as_ref().map_or(name.clone(), |package| format!("{}.{name}", package.0))));
     if reader.unknown > MOST_UNKNOWN {
@@ -83,6 +104,10 @@ fn keys_of<T: Default + Serialize>() -> Vec<String> {
 }
 
 type Fields = Vec<(String, Located)>;
+
+fn take(fields: &mut Fields, key: &str) -> Option<Located> {
+    fields.iter().position(|(given, _)| given == key).map(|index| fields.remove(index).1)
+}
 
 struct Reader<'a> {
     path: &'a Path,
@@ -116,22 +141,25 @@ impl Reader<'_> {
         }
         let mut fields = self.known(fields, Level::Step)?;
         let keys = fields.iter().map(|(key, value)| (key.clone(), value.line)).collect();
-        let mut take =
-            |wanted: &str| fields.iter().position(|(key, _)| key == wanted).map(|index| fields.remove(index).1);
-        let (parallel, repeat) = (take("parallel"), take("repeat"));
-        let parallel = parallel.map(|inner| match inner.shape {
+        let parallel = take(&mut fields, "parallel").map(|inner| match inner.shape {
             Shape::Map(_) => self.step(inner).map(|step| Parallel::Each(Box::new(step))),
             Shape::List(_) | Shape::Scalar(..) => self.steps(inner, "parallel").map(Parallel::Tasks),
         });
-        let repeat = repeat.map(|inner| self.steps(inner, "repeat"));
+        let [repeat, steps, finally] =
+            ["repeat", "steps", "finally"].map(|key| take(&mut fields, key).map(|inner| self.steps(inner, key)));
         let mut step = Step {
             parallel: parallel.transpose()?,
             repeat: repeat.transpose()?,
+            steps: steps.transpose()?,
+            finally: finally.transpose()?,
             line: step.line,
             keys,
             ..self.typed(fields)?
         };
-        if let Some(line) = read_only_at {
+        if let Some(line) = read_only_at.filter(|_| step.uses.is_some()) {
+            return Err(at(self.path, line, "`readonly` does not reach into another chain")
+                .hint("set it on that chain's steps"));
+        } else if let Some(line) = read_only_at {
             read_only::confine(&mut step, self.path, line, &mut self.warnings);
         }
         Ok(step)
@@ -156,6 +184,10 @@ impl Reader<'_> {
             };
             if kept.iter().any(|(seen, _)| *seen == key) {
                 return Err(at(self.path, value.line, format!("`{key}` is given twice")).hint("remove one of them"));
+            }
+            if matches!(value.shape, Shape::Scalar(Value::Null, _)) && key == "if" {
+                return Err(at(self.path, value.line, "`if` has no value")
+                    .hint("put quotes around an expression that starts with `!`"));
             }
             if matches!(value.shape, Shape::Scalar(Value::Null, _)) && keys::is_guard(&key) {
                 self.warnings

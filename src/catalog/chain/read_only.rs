@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Parallel, Step};
 use crate::catalog::{at, keys, scalar};
-use crate::model::plan::Permissions;
+use crate::model::task::Permissions;
 
 /// `line` is that of the `readonly` key.
 pub fn confine(step: &mut Step, path: &Path, line: usize, warnings: &mut Vec<String>) {
@@ -21,9 +21,9 @@ pub fn confine(step: &mut Step, path: &Path, line: usize, warnings: &mut Vec<Str
     let inner = match &mut step.parallel {
         Some(Parallel::Tasks(tasks)) => &mut tasks[..],
         Some(Parallel::Each(task)) => std::slice::from_mut(&mut **task),
-        None => step.repeat.as_deref_mut().unwrap_or_default(),
+        None => step.repeat.as_deref_mut().or(step.steps.as_deref_mut()).unwrap_or_default(),
     };
-    for step in inner {
+    for step in inner.iter_mut().chain(step.finally.iter_mut().flatten()) {
         confine(step, path, line, warnings);
     }
 }

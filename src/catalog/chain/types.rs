@@ -11,7 +11,7 @@ use crate::catalog::scalar::{
 };
 use crate::catalog::settings::SlurmSettings;
 
-/// Steps that run one after another.
+/// Steps, each of which follows the one before unless it has `needs`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Chain {
@@ -28,11 +28,59 @@ pub struct Chain {
     #[serde(default)]
     #[schemars(!default, length(min = 1))]
     pub chain: Vec<Step>,
+    /// Steps that run however the chain ends.
+    pub finally: Option<Vec<Step>>,
+    /// What `--input` or `with` gives to the chain.
+    pub inputs: Option<BTreeMap<String, Option<Input>>>,
+    #[serde(skip)]
+    pub inputs_line: usize,
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
 
-/// A step has one of `agent`, `run`, `parallel`, `expand`, `repeat` and `approve`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "give each input a default, or {default, description, required}")]
+pub enum Input {
+    Default(Text),
+    /// With no `default`, it is required unless it says otherwise.
+    Described {
+        default: Option<Text>,
+        description: Option<Text>,
+        required: Option<Flag>,
+    },
+}
+
+impl Input {
+    pub fn default_value(&self) -> Option<String> {
+        match self {
+            Input::Described { required: Some(Flag(true)), .. }
+            | Input::Described { default: None, required: None, .. } => None,
+            Input::Default(value) | Input::Described { default: Some(value), .. } => Some(value.0.clone()),
+            Input::Described { default: None, .. } => Some(String::new()),
+        }
+    }
+}
+
+impl Chain {
+    pub fn input_names(&self) -> Vec<String> {
+        self.inputs.iter().flatten().map(|(name, _)| name.clone()).collect()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "give an expression or {run: SHELL}, with quotes around one that holds `: `"
+)]
+pub enum If {
+    /// In CEL.
+    Expression(Text),
+    /// Exit 0 is true, and 1 is false.
+    Command { run: Run },
+}
+
+/// A step has one of `agent`, `run`, `parallel`, `expand`, `repeat`, `approve`, `steps` and `use`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Step {
@@ -45,6 +93,21 @@ pub struct Step {
     pub repeat: Option<Vec<Step>>,
     /// A question. The run pauses here until `cohort approve`.
     pub approve: Option<Text>,
+    /// A block: steps that count as one.
+    pub steps: Option<Vec<Step>>,
+    /// Steps that run however the block ends.
+    pub finally: Option<Vec<Step>>,
+    /// Another chain, by name or by path from this file.
+    #[serde(rename = "use")]
+    pub uses: Option<Text>,
+    /// That chain's inputs. The values are templates.
+    pub with: Option<BTreeMap<String, Text>>,
+
+    /// The `as` names of the steps to wait for, in place of the step before.
+    pub needs: Option<Names>,
+    /// The step is skipped unless this is true.
+    #[serde(rename = "if")]
+    pub condition: Option<If>,
 
     /// The template for stdin: `{task}` in the first step and `{previous}` after it.
     pub task: Option<Text>,
@@ -97,6 +160,8 @@ pub struct Step {
     /// Stop the other tasks when one fails.
     pub fail_fast: Option<Flag>,
     pub collect: Option<Collect>,
+    /// Whether the tasks' changes go to where later steps work, or the agent that settles their conflicts.
+    pub merge: Option<Text>,
     /// A shell command. The loop ends when it succeeds.
     pub until: Option<Text>,
     /// The most rounds.
@@ -161,6 +226,15 @@ pub struct Collect {
 }
 
 impl Step {
+    /// What it has under `parallel`.
+    pub fn members(&self) -> &[Step] {
+        match &self.parallel {
+            Some(Parallel::Tasks(members)) => members,
+            Some(Parallel::Each(member)) => std::slice::from_ref(member),
+            None => &[],
+        }
+    }
+
     /// The line of `key`, or else of the step.
     pub fn line_of(&self, key: &str) -> usize {
         self.keys.iter().find(|(given, _)| given == key).map_or(self.line, |&(_, line)| line)

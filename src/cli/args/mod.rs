@@ -4,7 +4,7 @@ mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub use self::submit::{Caps, Fork, ForkContext, Run};
+pub use self::submit::{Attach, Caps, Fork, ForkContext, Rerun, Run};
 use crate::model::Millis;
 use crate::model::outcome::State;
 use crate::model::units::parse_duration;
@@ -140,6 +140,9 @@ pub enum Command {
         /// Also try again the steps that failed under `continueOnError`
         #[arg(long)]
         failed: bool,
+        /// Go on without this step; an id or an `as` name
+        #[arg(long, value_name = "S")]
+        skip: Vec<String>,
         /// Use this model for the unfinished agent steps
         #[arg(long, value_name = "M")]
         model: Option<String>,
@@ -148,6 +151,12 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+
+    /// Start a new run from the definitions as they are now, reusing the finished steps that still hold
+    ///
+    /// A paused run is cancelled first.
+    #[command(after_help = examples!("cohort rerun last --dry-run", "cohort rerun k3f --from review --wait"))]
+    Rerun(Box<Rerun>),
 
     /// Repair stale runs and start queued ones; silent when there is nothing to do
     #[command(after_help = examples!("cohort reconcile", "cohort reconcile --watch"))]
@@ -286,6 +295,9 @@ pub enum Command {
     #[command(after_help = examples!("cohort check fix.chain.yaml", "cohort check reviewer"))]
     Check {
         target: String,
+        /// Print the graph for Mermaid
+        #[arg(long, conflicts_with = "json")]
+        mermaid: bool,
         #[command(flatten)]
         format: Format,
     },

@@ -1,5 +1,6 @@
 //! The arguments of the commands that start runs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -7,7 +8,7 @@ use clap::{Args, ValueEnum};
 use super::Format;
 use crate::catalog::scalar;
 use crate::model::Millis;
-use crate::model::plan::Permissions;
+use crate::model::task::Permissions;
 use crate::model::units::parse_duration;
 use crate::model::usage::Budget;
 use crate::ops::{Defaults, submit};
@@ -35,20 +36,13 @@ pub struct Run {
     /// Read the task from a file, or with - from stdin
     #[arg(long, value_name = "F", conflicts_with = "task")]
     pub task_file: Option<PathBuf>,
-    /// Stay attached: progress on stderr, then the final output on stdout
-    #[arg(short, long)]
-    pub wait: bool,
-    /// As --wait, but past this time print the id, leave the run going and exit 124
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
-    pub detach_after: Option<Millis>,
+    #[command(flatten)]
+    pub inputs: Inputs,
     /// Draw the plan, and start nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Print no progress
-    #[arg(short, long)]
-    pub quiet: bool,
     #[command(flatten)]
-    pub format: Format,
+    pub attach: Attach,
     /// Run in this directory
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
@@ -60,12 +54,58 @@ pub struct Run {
     /// pi, claude, codex, or one from the settings
     #[arg(long, value_name = "R", help_heading = STEP_DEFAULTS)]
     runtime: Option<String>,
+    /// off, minimal, low, medium, high, xhigh or max
+    #[arg(long, value_name = "LEVEL", value_parser = parse_thinking, help_heading = STEP_DEFAULTS)]
+    thinking: Option<String>,
+    /// Check each agent that can edit with this command, or with no such agent the last step
+    #[arg(long, value_name = "SHELL", help_heading = STEP_DEFAULTS)]
+    verify: Option<String>,
     /// read-only, edit or full
     #[arg(long, value_name = "P", value_parser = parse_permissions, help_heading = STEP_DEFAULTS)]
     permissions: Option<Permissions>,
     /// Run here, or through sbatch
     #[arg(long, help_heading = STEP_DEFAULTS)]
     backend: Option<Backend>,
+}
+
+#[derive(Args)]
+pub struct Rerun {
+    pub id: String,
+    /// Run this step again whatever holds, and all that depends on it; an id or an `as` name
+    #[arg(long, value_name = "S")]
+    pub from: Vec<String>,
+    /// Use this chain in place of the run's own
+    #[arg(long, value_name = "TARGET")]
+    pub chain: Option<String>,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// Say of each step that it is reused, or why not, and start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub attach: Attach,
+}
+
+#[derive(Args)]
+pub struct Inputs {
+    /// Give one of the chain's inputs
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_input)]
+    input: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Attach {
+    /// Stay attached: progress on stderr, then the final output on stdout
+    #[arg(short, long)]
+    pub wait: bool,
+    /// As --wait, but past this time print the id, leave the run going and exit 124
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    pub detach_after: Option<Millis>,
+    /// Print no progress
+    #[arg(short, long)]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]
@@ -179,10 +219,31 @@ impl Run {
     pub fn options(&self) -> submit::Options {
         let common = self.common.options();
         let on_slurm = self.backend.map(|backend| backend == Backend::Slurm);
-        let defaults =
-            Defaults { runtime: self.runtime.clone(), permissions: self.permissions, on_slurm, ..common.defaults };
+        let defaults = Defaults {
+            runtime: self.runtime.clone(),
+            thinking: self.thinking.clone(),
+            verify: self.verify.clone().filter(|check| !check.trim().is_empty()),
+            inputs: self.inputs.values(),
+            permissions: self.permissions,
+            on_slurm,
+            ..common.defaults
+        };
         submit::Options { cwd: self.cwd.clone(), after: self.after.clone(), defaults, ..common }
     }
+}
+
+impl Inputs {
+    pub fn values(&self) -> BTreeMap<String, String> {
+        self.input.iter().cloned().collect()
+    }
+}
+
+fn parse_input(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "write it as NAME=VALUE".into())
+}
+
+fn parse_thinking(text: &str) -> Result<String, String> {
+    scalar::Thinking::parse(&text.into()).map(|level| level.0.into())
 }
 
 fn parse_permissions(text: &str) -> Result<Permissions, String> {

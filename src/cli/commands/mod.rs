@@ -22,6 +22,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
     let find_all = |ids: &[String]| ids.iter().map(|id| context.find(id)).collect::<Result<Vec<RunDir>>>();
     match command {
         Command::Run(args) => return run::run(context, &args, out),
+        Command::Rerun(args) => return run::rerun(context, &args, out),
         Command::Wait { ids, any, children, timeout, format } => {
             return inspect::wait(context, &ids, any, children, timeout, format, out);
         }
@@ -52,9 +53,13 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Approve(one) => {
             control::acknowledge(&ops::control::approve(context, &context.find(&one.id)?)?, one.format, out)
         }
-        Command::Resume { id, repin, failed, model, caps, format } => {
+        Command::Resume { id, repin, failed, skip, model, caps, format } => {
             let resume = Resume { failed, model, budget: caps.budget(), ..Resume::default() };
-            control::acknowledge(&ops::control::resume(context, &context.find(&id)?, resume, repin)?, format, out)
+            control::acknowledge(
+                &ops::control::resume(context, &context.find(&id)?, resume, &skip, repin)?,
+                format,
+                out,
+            )
         }
         Command::Pool { name, limit, format } => control::pool(context, name.as_deref(), limit, format, out),
 
@@ -76,7 +81,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Chains(format) => {
             upkeep::definitions(ops::definitions::chains(context)?, crate::ui::tables::chains, format, out)
         }
-        Command::Check { target, format } => upkeep::check(context, &target, format, out),
+        Command::Check { target, mermaid, format } => upkeep::check(context, &target, mermaid, format, out),
         Command::Schema { name } => out.json(&match name {
             SchemaName::Chain => schemars::schema_for!(Chain),
             SchemaName::Status => schemars::schema_for!(Status),

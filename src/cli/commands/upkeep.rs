@@ -90,9 +90,12 @@ pub fn definitions<T: Serialize>(
     out.report(format, &found.usable, |usable| draw(usable))
 }
 
-pub fn check(context: &Context, target: &str, format: Format, out: &mut Output) -> Result<()> {
+pub fn check(context: &Context, target: &str, as_mermaid: bool, format: Format, out: &mut Output) -> Result<()> {
     let prepared = submit::check(context, target, &submit::Options::default())?;
     out.warn(&prepared.plan.notes);
+    if as_mermaid {
+        return out.text(format_args!("{}", crate::ui::mermaid::draw(&prepared.plan.work)));
+    }
     out.report(format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
 }
 

@@ -110,7 +110,6 @@ pub fn parse(output: &[u8]) -> Result<Value, String> {
 }
 
 /// The part of an output at a JSON pointer. Only that part is built, and counts as too large or not.
-#[cfg_attr(not(test), expect(dead_code, reason = "nothing reads a part of an output yet"))]
 pub fn field(output: &[u8], pointer: &str) -> Result<Option<Value>, String> {
     let output = String::from_utf8_lossy(output);
     let json = checked(without_mark(&output))?;

@@ -148,7 +148,9 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
             cost: step.cost.map(|cost| units::cost(Some(cost))).unwrap_or_default(),
             time: step.duration(now).map(units::duration).unwrap_or_default(),
             spending: step.tokens.map(|tokens| screen::spending(tokens, step.cost)).unwrap_or_default(),
-            remarks: text::printable(&screen::remarks(step, now).join("; ")),
+            remarks: text::printable(
+                &[Vec::from_iter(screen::block_of(&status, step)), screen::remarks(step, now)].concat().join("; "),
+            ),
             attempts: attempts(step, bar),
             output: output
                 .map(|one| Excerpt::new(&one.output, one.output_truncated, command("result")))

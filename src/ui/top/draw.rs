@@ -47,7 +47,14 @@ pub fn frame(top: &mut Top, frame: &mut Frame) {
     let (step, now) = (top.step(), runner::now());
     if let Some(status) = top.status() {
         let shown = window(step, status.steps.len(), inner(steps));
-        let lines = table(status.steps[shown.clone()].iter().map(|step| screen::step_row(step, now)).collect());
+        let row = |step| {
+            [
+                screen::step_row(step, now),
+                Vec::from_iter(screen::block_of(status, step).map(|block| Tone::Faint.cell(block))),
+            ]
+            .concat()
+        };
+        let lines = table(status.steps[shown.clone()].iter().map(row).collect());
         let waits = || status.waiting_for.as_ref().map(|what| format!(": waits for {what}"));
         let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).or_else(waits).unwrap_or_default();
         pane(

@@ -175,9 +175,8 @@ impl Top<'_> {
             KeyCode::Char('c') => self.confirming = selected,
             KeyCode::Char('p') => self.ask(selected, "pausing", control::pause),
             KeyCode::Char('a') => self.ask(selected, "approving", control::approve),
-            KeyCode::Char('r') => {
-                self.ask(selected, "resuming", |context, run| control::resume(context, run, Resume::default(), false))
-            }
+            KeyCode::Char('r') => self
+                .ask(selected, "resuming", |context, run| control::resume(context, run, Resume::default(), &[], false)),
             KeyCode::Tab | KeyCode::Enter | KeyCode::Right => self.pane = self.pane.next(),
             KeyCode::BackTab | KeyCode::Left => self.pane = self.pane.next().next(),
             KeyCode::Up | KeyCode::Char('k') => self.travel(-1),

@@ -1,75 +1,26 @@
-//! Any plan, under any order of verdicts, crashes and requests, comes to one settled state, and
-//! never starts a finished step again.
+//! Any graph, under any order of verdicts, crashes and requests, comes to one settled state. No step
+//! starts before its needs or runs twice, a `finally` runs once for each ending, and no failure ends green.
+
+mod plans;
+mod rerun;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use super::{Action, Engine, Need, Surroundings, TreeStage};
-use crate::model::fact::{Change, Ending, Entry, Fact, Item, Request, Resume, Verdict};
+use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TreeStage};
+use crate::model::fact::{Change, Conflict, Ending, Entry, Fact, Item, Merged, MergedInto, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Class, Fault, Reason, State, StepState};
-use crate::model::plan::{AgentCall, Call, Expand, Group, Node, Options, Plan, Repeat, Site, Task, Tree};
+use crate::model::plan::Site;
 
-fn task() -> impl Strategy<Value = Arc<Task>> {
-    let tree = prop::option::weighted(0.3, prop_oneof![Just(Tree::Own), Just(Tree::Shared)]);
-    (any::<[bool; 3]>(), 0..3u32, tree).prop_map(|([agent, verify, continue_on_error], retries, tree)| {
-        let fallback = AgentCall { fallback_models: vec!["other".into()], ..AgentCall::default() };
-        let call = if agent { Call::Agent(Box::new(fallback)) } else { Call::Shell("work".into()) };
-        let options =
-            Options { verify: verify.then(|| "check".into()), continue_on_error, retries, tree, ..Options::default() };
-        Arc::new(Task { call, input: String::new(), options })
-    })
-}
-
-fn node() -> impl Strategy<Value = Node> {
-    let group = (prop::collection::vec(task(), 1..4), 1..4u32, any::<[bool; 2]>()).prop_map(
-        |(tasks, concurrency, [fail_fast, fans_out])| {
-            let own = |task: &Arc<Task>| {
-                Arc::new(Task {
-                    options: Options { tree: task.options.tree.map(|_| Tree::Own), ..task.options.clone() },
-                    ..(**task).clone()
-                })
-            };
-            let expand = fans_out.then(|| Expand {
-                output: "list".into(),
-                path: String::new(),
-                item: "item".into(),
-                key: None,
-                max_items: None,
-                fail_on_empty: false,
-            });
-            Node::Group(Arc::new(Group {
-                tasks: tasks.iter().map(own).collect(),
-                expand,
-                concurrency,
-                fail_fast,
-                label: None,
-                name: None,
-                collect: None,
-            }))
-        },
-    );
-    let leaf = prop_oneof![3 => task().prop_map(Node::Task), 2 => group, 1 => Just(Node::Approve("go?".into()))];
-    leaf.prop_recursive(2, 6, 2, |inner| {
-        let until =
-            Arc::new(Task { call: Call::Shell("until".into()), input: String::new(), options: Options::default() });
-        (prop::collection::vec(inner, 1..3), 1..3u32)
-            .prop_map(move |(body, max)| Node::Repeat(Arc::new(Repeat { body, until: until.clone(), max })))
-    })
-}
-
-fn plan(chain: Vec<Node>, notify: bool, setup: bool) -> Arc<Plan> {
-    let plan = json!({
-        "schemaVersion": 1, "runId": "a", "submitted": 0, "site": {"host": "", "bootId": "", "pidNamespace": 0}, "circle": "", "umask": 0,
-        "nice": 0, "rlimits": [], "ancestors": [], "notify": notify.then_some("tell"), "budget": {}, "limits": {}, "autoRepin": false, "runtimes": {}, "notes": [],
-        "worktrees": {"checkout": "/", "gitDir": "/", "base": "base", "setup": setup.then_some("set up"), "setupTimeout": 1},
-        "work": {"mode": "chain", "name": "", "cwd": "/", "task": "", "chain": chain, "prompts": [], "waitForQuota": 5000},
-    });
-    Arc::new(serde_json::from_value(plan).unwrap())
+/// `GRAPH_CASES` and `GRAPH_SEED` make a longer or another search.
+fn config() -> Config {
+    let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
+    let (cases, rng_seed) = (setting("GRAPH_CASES", 500) as u32, RngSeed::Fixed(setting("GRAPH_SEED", 1)));
+    Config { cases, rng_seed, failure_persistence: None, ..Config::default() }
 }
 
 /// A supervisor and a world, driven by dice.
@@ -86,6 +37,20 @@ struct Simulation {
     /// The trees that exist, and whether a power cut may have spoiled each.
     trees: BTreeMap<StepId, bool>,
     used: BTreeSet<JobId>,
+    /// The lists that have had work since their `finally` last started, and the steps that started it.
+    untidy: BTreeSet<StepId>,
+    tidiers: BTreeMap<StepId, BTreeSet<StepId>>,
+    resumes: usize,
+    /// Since the last resume.
+    cancels: usize,
+}
+
+impl Drop for Simulation {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("plan {}\n{}", json!(self.engine.plan().work), self.journal.join("\n"));
+        }
+    }
 }
 
 impl Simulation {
@@ -117,6 +82,11 @@ impl Simulation {
                 stage,
                 items: (0..die % 4).map(|key| Item { key: key.to_string(), value: json!(key) }).collect(),
             },
+            Action::Decide(step) if die % 11 == 10 => Fact::Refused { step, fault: Fault::new(Reason::Condition, "") },
+            Action::Decide(step) => Fact::Decided { step, holds: die % 3 != 1 },
+            Action::Diff(step, _) => Fact::Diffed { step },
+            Action::Refuse(step, fault) => Fact::Refused { step, fault },
+            Action::Merge(merge) => self.merge(merge, die % 3 == 1),
             Action::Snapshot(stage) => Fact::Based { stage, commit: "later".into() },
             Action::MakeTree { tree, commit, .. } => {
                 assert_eq!(self.trees.insert(tree.clone(), false), None, "a tree is made over another");
@@ -143,6 +113,13 @@ impl Simulation {
             Action::Rest(rest) => {
                 assert!(self.running.iter().all(|job| job.part == Part::Notice), "it rests with a step running");
                 assert!(!rest.state().has_ended() || self.unsaved.is_empty(), "it ends with unsaved work");
+                assert!(
+                    !rest.state().has_ended() || self.untidy.is_empty() || self.cancels > 1,
+                    "a `finally` was lost"
+                );
+                if rest.state() == State::Complete {
+                    self.check_green();
+                }
                 Fact::Rested(rest)
             }
         };
@@ -150,13 +127,90 @@ impl Simulation {
         true
     }
 
+    fn merge(&self, Merge { step, members, into, on_conflict, .. }: Merge, conflicts: bool) -> Fact {
+        assert!(into.iter().all(|(tree, _)| self.trees.get(tree) != Some(&true)), "it merges into a spoiled tree");
+        match on_conflict {
+            _ if !conflicts => {
+                let into = into.map(|(tree, origin)| MergedInto { tree, origin, changes: Vec::new() });
+                Fact::Merged(Merged { step, members, into })
+            }
+            Conflicts::LeaveOut => Fact::LeftOut { step, members, files: "file".into() },
+            Conflicts::Fail => Fact::Refused { step, fault: Fault::new(Reason::Conflict, "") },
+            Conflicts::HandOver => {
+                Fact::Conflicted(Conflict { step, members, base: "a".into(), commit: "b".into(), files: Vec::new() })
+            }
+        }
+    }
+
+    /// Each task of a complete run is done, or is excused by something that was asked for.
+    fn check_green(&self) {
+        let graph = &self.engine.graph;
+        for node in graph.nodes().filter(|node| node.task().is_some_and(|task| !task.is_check) && !node.superseded) {
+            let mut around = graph.upwards(&node.id);
+            let is_excused = around.any(|node| node.skipped_by().is_some() || node.spec.continues_on_error());
+            assert!(is_excused || self.finished.contains(&node.id), "it is complete without step {}", node.id);
+        }
+    }
+
+    fn check_order(&mut self, job: &JobId) {
+        let graph = &self.engine.graph;
+        for node in graph.upwards(&job.step) {
+            let Some((parent, (_, index))) = graph.parent(node).zip(node.id.split()) else { continue };
+            let is_running =
+                |step: &StepId| self.running.iter().any(|job| job.part != Part::Notice && job.step.is_within(step));
+            if let Some(group) = parent.group() {
+                let others = group.members().filter(|&other| other != index && is_running(&parent.id.child(other)));
+                assert!(others.count() < group.spec.concurrency as usize, "{job} is one too many for its group");
+            }
+            let Some(list) = parent.list() else { continue };
+            let start = if list.steps().contains(&index) { 0 } else { list.finally.start };
+            for need in node.spec.needs_at(index - start).iter().map(|&need| graph.child(parent, start + need as usize))
+            {
+                let is_over = if start > 0 { need.end().is_some() } else { need.passes() };
+                assert!(is_over && !is_running(&need.id), "{job} starts before step {}", need.id);
+            }
+            if start > 0 {
+                assert!(
+                    !list.steps().any(|step| is_running(&parent.id.child(step))),
+                    "{job} runs beside what it tidies"
+                );
+                self.untidy.remove(&parent.id);
+                let tidiers = self.tidiers.entry(parent.id.clone()).or_default();
+                tidiers.insert(parent.id.child(start));
+                assert!(tidiers.len() <= 1 + self.resumes, "{job} is a second `finally` for one ending");
+            } else if !list.finally.is_empty() && job.step != node.id.condition() {
+                self.untidy.insert(parent.id.clone());
+            }
+        }
+    }
+
+    fn request(&mut self, request: Request) {
+        match request {
+            Request::Cancel => self.cancels += 1,
+            Request::Resume(_) => {
+                self.resumes += 1;
+                if self.cancels > 1 {
+                    self.untidy.clear();
+                }
+                self.cancels *= usize::from(self.engine.is_in_finally() || self.engine.rest().is_none());
+            }
+            _ => {}
+        }
+        self.record(Fact::Requested(request));
+    }
+
     fn check_launch(&mut self, job: &JobId) {
         assert!(self.used.insert(job.clone()), "{job} is launched twice");
         if job.part != Part::Notice {
-            let siblings = self.running.iter().filter(|other| other.part != Part::Notice);
-            assert!(siblings.clone().all(|other| other.step != job.step), "two jobs of {job} overlap");
-            assert!(siblings.count() < 3 && self.engine.state() == State::Running);
-            assert!(!self.finished.contains(&job.step), "the finished step {job} starts again");
+            let mut siblings = self.running.iter().filter(|other| other.part != Part::Notice);
+            assert!(siblings.all(|other| other.step != job.step), "two jobs of {job} overlap");
+            assert!(self.engine.state() == State::Running);
+            self.check_order(job);
+            // A condition is asked again once what it rested on has changed.
+            assert!(
+                !self.finished.contains(&job.step) || job.step.conditioned().is_some(),
+                "the finished step {job} starts again"
+            );
             assert!(job.part != Part::Work || !self.worked.contains(&job.step), "the work of {job} is done twice");
             let tree = self.engine.task(&job.step).unwrap().tree();
             assert!(tree.iter().all(|tree| self.trees.get(tree) == Some(&false)), "{job} runs in no sound tree");
@@ -189,7 +243,7 @@ impl Simulation {
             self.unsaved.remove(&job.step);
             self.record(Fact::Saved { step: job.step.clone(), change: None, doubt: None });
         }
-        self.record(Fact::judged(job.clone(), Verdict { ending, ..Verdict::default() }));
+        self.record(Fact::judged(job.clone(), Verdict { ending, exit_code: Some(1), ..Verdict::default() }));
         true
     }
 
@@ -204,17 +258,23 @@ impl Simulation {
 
     fn something_happens(&mut self, kind: u8, die: usize) {
         let job = self.running.iter().nth(die % self.running.len().max(1)).cloned();
-        let request = |request| Fact::Requested(request);
         let failed = |reason| Ending::Failed(Fault::new(reason, ""));
         match (kind, job) {
             (0, _) => self.crash(),
-            (1, _) => self.record(request(if die.is_multiple_of(3) { Request::Cancel } else { Request::Pause })),
+            (1, _) => self.request(if die.is_multiple_of(3) { Request::Cancel } else { Request::Pause }),
             (2 | 3, _) => {
-                self.record(request(Request::Resume(Resume { failed: die.is_multiple_of(2), ..Resume::default() })))
+                let skip = self
+                    .engine
+                    .graph
+                    .nodes()
+                    .filter(|node| !node.place.in_finally)
+                    .nth(die / 2 % 40)
+                    .map(|node| node.id.clone())
+                    .into_iter()
+                    .collect();
+                self.request(Request::Resume(Resume { failed: die.is_multiple_of(2), skip, ..Resume::default() }))
             }
-            (4, _) => {
-                self.engine.gate().cloned().into_iter().for_each(|gate| self.record(request(Request::Approve(gate))))
-            }
+            (4, _) => self.engine.gate().cloned().into_iter().for_each(|gate| self.request(Request::Approve(gate))),
             (5, _) if self.engine.state() == State::Running => {
                 self.record(Fact::Halted(Fault::new(Reason::Budget, "")))
             }
@@ -250,34 +310,37 @@ impl Simulation {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(config())]
 
     #[test]
     fn any_history_settles_and_repeats_no_finished_step(
-        chain in prop::collection::vec(node(), 1..4),
+        chain in plans::chain(),
+        finally in plans::finally(),
         [notify, setup] in any::<[bool; 2]>(),
-        history in prop::collection::vec((0..28u8, 0..1000usize), 0..150),
+        history in prop::collection::vec((0..28u8, 0..1000usize), 0..250),
     ) {
-        let engine = Engine::new(plan(chain, notify, setup));
-        let (running, finished, worked, unsaved, trees, used) = Default::default();
-        let mut run = Simulation { engine, journal: Vec::new(), now: 0, running, finished, worked, unsaved, trees, used };
+        let engine = Engine::new(plans::plan("a", &chain, &finally, notify, setup));
+        let (running, finished, worked, unsaved, trees, used, untidy, tidiers) = Default::default();
+        let (journal, now, resumes, cancels) = Default::default();
+        let mut run = Simulation { engine, journal, now, running, finished, worked, unsaved, trees, used, untidy, tidiers, resumes, cancels };
         history.into_iter().for_each(|(kind, die)| run.something_happens(kind, die));
         run.settle();
         run.crash();
 
         // From any settled state, resuming and approving lead to the end, with every step really done.
-        for _ in 0..100 {
+        for _ in 0..300 {
             let resume = Request::Resume(Resume { failed: true, ..Resume::default() });
             let waits = run.engine.rest().and_then(|rest| rest.fault()).is_some_and(|fault| fault.reason == Reason::Approval);
-            run.record(Fact::Requested(run.engine.gate().filter(|_| waits).cloned().map_or(resume, Request::Approve)));
+            run.request(run.engine.gate().filter(|_| waits).cloned().map_or(resume, Request::Approve));
             run.settle();
-            if run.engine.state() == State::Complete && run.engine.tasks().all(|task| task.is_complete()) {
+            if run.engine.state() == State::Complete && run.engine.status(&Surroundings::default()).totals.failed_steps == 0 {
                 break;
             }
         }
         let status = run.engine.status(&Surroundings::default());
-        prop_assert!(status.state == State::Complete && status.steps.iter().all(|step| step.status == StepState::Complete));
-        prop_assert!(run.engine.tasks().all(|task| task.is_check || run.finished.contains(&task.id)), "a false success");
+        prop_assert!(status.state == State::Complete && status.steps.iter().all(|step| step.status == StepState::Complete || step.skipped_by.is_some()), "{status:#?}");
+        let is_done = |step: &StepId| run.engine.task(step).is_none_or(|task| task.is_check) || run.finished.contains(step);
+        prop_assert!(status.steps.iter().all(|step| step.skipped_by.is_some() || is_done(&step.id)), "a false success");
         prop_assert!(run.engine.trees().all(|(_, tree)| tree.stage == TreeStage::Removed) && !run.engine.has_unsettled_notice());
     }
 }

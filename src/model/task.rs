@@ -1,0 +1,182 @@
+//! One process of a plan: an agent or a command, and how it is run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::outcome::display_as_json;
+use super::usage::Tokens;
+use super::{Millis, is_default};
+
+display_as_json!(Permissions);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    pub call: Call,
+    /// The template for stdin.
+    pub input: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Options,
+}
+
+impl Task {
+    pub fn agent(&self) -> Option<&AgentCall> {
+        match &self.call {
+            Call::Agent(agent) => Some(agent),
+            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } => None,
+        }
+    }
+
+    /// The name of the pinned runtime that it runs on.
+    pub fn runtime(&self) -> Option<&str> {
+        match &self.call {
+            Call::Agent(agent) => Some(&agent.runtime),
+            Call::Pinned { runtime, .. } => Some(runtime),
+            Call::Shell(_) | Call::Argv(_) => None,
+        }
+    }
+
+    /// The agent's name, or the command line.
+    pub fn title(&self) -> String {
+        let line = |words: Vec<&str>| shlex::try_join(words.clone()).unwrap_or_else(|_| words.join(" "));
+        match &self.call {
+            Call::Agent(agent) => agent.name.clone(),
+            Call::Shell(script) => script.clone(),
+            Call::Argv(argv) | Call::Pinned { argv, .. } => line(argv.iter().map(String::as_str).collect()),
+        }
+    }
+
+    pub fn copies(&self) -> u32 {
+        self.options.count.unwrap_or(1)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Call {
+    /// For `sh -c`. It is never a template.
+    Shell(String),
+    /// Each element is a template.
+    Argv(Vec<String>),
+    /// The command of `cohort run -- CMD`, taken literally.
+    Pinned {
+        runtime: String,
+        argv: Vec<String>,
+    },
+    Agent(Box<AgentCall>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Options {
+    pub name: Option<String>,
+    pub label: Option<String>,
+    pub phase: Option<String>,
+    /// Absolute, and as seen in the submitter's checkout.
+    pub cwd: Option<PathBuf>,
+    /// The values are templates.
+    pub env: BTreeMap<String, String>,
+    pub timeout: Option<Millis>,
+    pub idle_timeout: Option<Millis>,
+    pub retries: u32,
+    pub verify: Option<String>,
+    pub output_schema: Option<Value>,
+    /// A template for the path of a copy of the output, relative to the chain directory.
+    pub output: Option<String>,
+    /// Other tasks would write the same path, so it goes in a folder named after the step.
+    pub output_apart: bool,
+    /// Hand on that path instead of the output.
+    pub file_only: bool,
+    pub count: Option<u32>,
+    pub pools: Vec<String>,
+    pub tree: Option<Tree>,
+    pub continue_on_error: bool,
+    pub keep_processes: bool,
+    /// Without it, the step runs on this host.
+    pub slurm: Option<Slurm>,
+    /// A template of it has `{diff}`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reads_diff: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tree {
+    /// That of the nearest block around it that has one, or else the run's.
+    Shared,
+    Own,
+}
+
+/// What a job asks of the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Slurm {
+    pub partition: Option<String>,
+    pub cpus: Option<u32>,
+    /// In bytes.
+    pub memory: Option<u64>,
+    pub time: Option<Millis>,
+    pub args: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentCall {
+    pub name: String,
+    pub runtime: String,
+    pub model: Option<String>,
+    pub fallback_models: Vec<String>,
+    /// Who serves a model whose name does not say.
+    pub provider: Option<String>,
+    pub thinking: Option<String>,
+    pub permissions: Permissions,
+    /// Without a list, the CLI's usual tools.
+    pub tools: Option<Vec<String>>,
+    pub args: Vec<String>,
+    /// An index into the plan's prompts.
+    pub system_prompt: Option<usize>,
+    /// The system prompt replaces the CLI's own instead of following it.
+    pub replace_prompt: bool,
+    /// Templates for paths, relative to the chain directory.
+    pub reads: Vec<String>,
+    pub progress: bool,
+    pub context: Context,
+    /// How many levels of runs may be started below this step.
+    pub max_depth: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Permissions {
+    ReadOnly,
+    #[default]
+    Edit,
+    Full,
+}
+
+/// The conversation that an agent starts from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Context {
+    #[default]
+    Fresh,
+    /// A fork of the previous agent step's.
+    Previous,
+    Fork(Session),
+}
+
+/// A conversation, as its CLI stores it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Session {
+    pub id: String,
+    pub file: Option<PathBuf>,
+    /// The running totals that the CLI last reported, for those that count across resume and fork.
+    pub tokens_so_far: Tokens,
+    pub cost_so_far: f64,
+}

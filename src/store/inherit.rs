@@ -1,0 +1,88 @@
+//! The files that a rerun takes over from the run before it, and the mark that it leaves there.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use runner::sync::Changes;
+use runner::{crash, durable};
+
+use super::RunDir;
+use crate::model::fact::Verdict;
+use crate::model::id::{JobId, Part, RunId, StepId};
+
+fn first_attempt(step: &StepId) -> JobId {
+    JobId { step: step.clone(), part: Part::Work, number: 1 }
+}
+
+impl RunDir {
+    /// Gives each step the logs, the answer and the conversation of an `old` job, and the run a copy of
+    /// the chain directory. All of this run's files are synced when it returns.
+    pub fn inherit(&self, old: &RunDir, jobs: &BTreeMap<StepId, JobId>) -> io::Result<()> {
+        for (step, was) in jobs {
+            let job = first_attempt(step);
+            let (to, from) = (self.attempt(&job), old.attempt(was));
+            durable::make_dirs(to.dir())?;
+            // None of these is written again, so a link will do.
+            let files = [
+                (from.stdout(), to.stdout()),
+                (from.stderr(), to.stderr()),
+                (old.answer_file(was), self.answer_file(&job)),
+            ];
+            for (from, to) in files {
+                durable::optional(fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop)))
+                    .map_err(durable::at(&from))?;
+            }
+            copy_tree(&old.sessions_dir(&was.step), &self.sessions_dir(step))?;
+        }
+        if !jobs.is_empty() {
+            copy_tree(&old.chain_dir(), &self.chain_dir())?;
+        }
+        Changes { dirs: vec![self.path().to_owned()], since: 0, shared_in: None }.sync()
+    }
+
+    /// Has a verdict of the `old` run's job name this run's copies of its files.
+    pub fn repoint(&self, verdict: &mut Verdict, step: &StepId, old: &RunDir, was: &JobId) {
+        let shift = |path: &mut PathBuf, from: PathBuf, to: PathBuf| {
+            if let Ok(inner) = path.strip_prefix(from) {
+                *path = to.join(inner);
+            }
+        };
+        if let Some(path) = &mut verdict.saved_to {
+            shift(path, old.chain_dir(), self.chain_dir());
+        }
+        if let Some(path) = verdict.agent.as_mut().and_then(|agent| agent.session.as_mut()?.file.as_mut()) {
+            shift(path, old.sessions_dir(&was.step), self.sessions_dir(step));
+        }
+    }
+
+    fn superseded_file(&self) -> PathBuf {
+        self.path().join("superseded")
+    }
+
+    pub fn mark_superseded(&self, by: &RunId) -> io::Result<()> {
+        crash::around("rerun.mark", || durable::replace(&self.superseded_file(), by.as_str().as_bytes()))
+    }
+
+    /// The latest rerun of this one.
+    pub fn superseded_by(&self) -> Option<RunId> {
+        fs::read_to_string(self.superseded_file()).ok()?.parse().ok()
+    }
+}
+
+/// Copies folders, files and links, if `from` is there.
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    let Some(found) = durable::optional(from.symlink_metadata())? else { return Ok(()) };
+    if found.is_dir() {
+        durable::make_dirs(to)?;
+        fs::read_dir(from)?
+            .try_for_each(|entry| entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()))))
+    } else if found.is_symlink() {
+        std::os::unix::fs::symlink(fs::read_link(from)?, to)
+    } else if found.is_file() {
+        fs::copy(from, to).map(drop).map_err(durable::at(from))
+    } else {
+        Ok(())
+    }
+}
