@@ -44,6 +44,10 @@ pub fn parse(path: &Path, text: &str, step_keys: &[String], warnings: &mut Vec<S
         front_matter::parse(path, text, &["name", "description", "package", "worktreeSetup", "syncWork", "inputs"])?;
     let mut fields = Vec::new();
     for field in document.iter().flat_map(|document| &document.fields) {
+        if same_key(field.key, "finally") {
+            return Err(at(path, field.line, "a Markdown chain has no `finally`")
+                .hint("write a YAML chain that has one, and `use` this"));
+        }
         let value = if same_key(field.key, "description") { field.prose() } else { field.scalar() };
         let value = match same_key(field.key, "inputs") {
             true => inline(path, field.line, field.key, &value)?,

@@ -32,7 +32,7 @@ use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
 use crate::model::plan::{Defaults, Mode, Work};
 use crate::model::step::{self, Node};
-use crate::model::task::{Call, Options, Task};
+use crate::model::task::{Call, Options, Permissions, Task};
 
 /// What compiling needs to know of whoever submits.
 pub struct Caller<'a> {
@@ -139,22 +139,38 @@ impl<'a> Compiler<'a> {
         self.sync_work = chain.sync_work.as_ref().map(|flag| flag.0);
         self.sources.get_mut().extend(self.file.clone());
         let inputs = self.take_inputs(&chain)?;
-        let top = steps::Place::top(self.defaults.worktree);
+        let top = steps::Place { is_last: self.defaults.verify.is_none(), ..steps::Place::top(self.defaults.worktree) };
         let mut all = self.list(&chain.chain, chain.finally.as_deref().unwrap_or_default(), false, top)?;
-        self.verify_last(&mut all.steps);
+        self.verify_last(&mut all.steps)?;
         let work = self.work(chain.name.map_or(target.to_owned(), |name| name.0), task, all.steps, all.finally)?;
         self.note_idle_flags(&work);
         Ok(Work { inputs, ..work })
     }
 
-    /// With no agent that can edit, `--verify` checks the last step.
-    fn verify_last(&self, steps: &mut [step::Step]) {
+    /// With no agent that can edit, `--verify` checks the last step. If that may not come last, or may not
+    /// count, it checks a step of its own, which passes the output on.
+    fn verify_last(&self, steps: &mut Vec<step::Step>) -> Result<()> {
         let check = &self.defaults.verify;
-        let is_taken = steps.iter().flat_map(step::Step::tasks).any(|task| task.options.verify == *check);
-        if let Some(Node::Task(task)) = steps.last_mut().map(|step| &mut step.node).filter(|_| !is_taken) {
-            let options = &mut Arc::make_mut(task).options;
-            options.verify = options.verify.take().or(check.clone());
+        let can_edit = |task: &Task| task.agent().is_some_and(|agent| agent.permissions != Permissions::ReadOnly);
+        if check.is_none() || steps.iter().flat_map(step::Step::tasks).any(can_edit) {
+            return Ok(());
         }
+        let is_line = steps.iter().all(|step| step.needs.is_none());
+        match steps.last_mut().filter(|last| is_line && last.condition.is_none() && !last.continues_on_error()) {
+            Some(step::Step { node: Node::Task(task), .. }) if task.options.verify.is_none() => {
+                Arc::make_mut(task).options.verify = check.clone();
+            }
+            Some(_) | None => {
+                let options =
+                    Options { label: Some("--verify".into()), verify: check.clone(), ..self.default_options()? };
+                let task = Task { call: Call::Shell("cat".into()), input: "{previous}".into(), options };
+                let needed: HashSet<u32> =
+                    steps.iter().enumerate().flat_map(|(index, step)| step.needs_at(index).to_vec()).collect();
+                let last = (0..steps.len() as u32).filter(|index| !needed.contains(index));
+                steps.push(step::Step { needs: Some(last.collect()), ..task.into() });
+            }
+        }
+        Ok(())
     }
 
     /// The options of a step that sets none of its own.

@@ -3,7 +3,7 @@
 use super::flow::is_braked;
 use super::node::{Brake, End, Kind, Node, Progress};
 use super::task::{Phase, TaskRun};
-use super::{Engine, TreeStage, trees};
+use super::{Checkout, Engine, TreeStage, trees};
 use crate::model::Millis;
 use crate::model::fact::{Change, Launch};
 use crate::model::id::{JobId, Part, RunId, StepId};
@@ -40,6 +40,8 @@ pub enum Action {
     Save(StepId),
     Merge(Merge),
     CloseTree(StepId),
+    /// Record what the run has made of the checkout, so that a rerun can tell that from later edits.
+    LeaveCheckout,
     Rest(Rest),
 }
 
@@ -115,6 +117,9 @@ impl Engine {
                 None => self.carry_on(now, &mut decision),
             }
         }
+        if let Some(last @ Action::Rest(_)) = decision.actions.last_mut().filter(|_| self.owes_checkout()) {
+            *last = Action::LeaveCheckout;
+        }
         for (job, not_before) in self.notices.pending() {
             match not_before <= now {
                 true => decision.actions.push(Action::Launch(Launch::plain(job))),
@@ -122,6 +127,10 @@ impl Engine {
             }
         }
         decision
+    }
+
+    fn owes_checkout(&self) -> bool {
+        self.checkout == Checkout::Changed && self.plan.worktrees.is_some() && self.plan.format > 1
     }
 
     pub fn need(&self, now: Millis) -> Need {
@@ -368,7 +377,7 @@ impl Engine {
         // The members of a group start from one snapshot.
         let holder = parent.filter(|parent| parent.group().is_some()).unwrap_or(owner);
         match &self.plan.worktrees {
-            Some(worktrees) if !self.checkout_used => Ok(worktrees.base.clone()),
+            Some(worktrees) if self.checkout == Checkout::Untouched => Ok(worktrees.base.clone()),
             Some(_) | None => holder.base.clone().ok_or_else(|| holder.id.clone()),
         }
     }
@@ -384,7 +393,7 @@ impl Engine {
     fn changed_before(&self, task: &TaskRun) -> Changed {
         let around = self.graph.upwards(&task.id).next().map(|node| &node.place.tree);
         let tree = around.filter(|_| task.spec.options.tree.is_some()).and_then(|id| self.tree(id));
-        let baseline = self.graph.root().base.clone().filter(|_| self.checkout_used);
+        let baseline = self.graph.root().base.clone().filter(|_| self.checkout != Checkout::Untouched);
         let is_in_item = around.is_some_and(|id| *id != StepId::RUN) && task.spec.options.tree.is_some();
         match (tree, baseline) {
             (Some(tree), _)

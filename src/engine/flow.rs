@@ -185,6 +185,13 @@ impl Graph {
         if node.children.is_busy() {
             return None;
         }
+        if let Some(stranded) = self.stranded(node) {
+            let (before, brake) = (node.before, node.brake.max(Brake::Hard));
+            // With a need unmet, its end is passed on to no other.
+            self.node_mut(&stranded).unmet += 1;
+            self.activate(&stranded, before, brake);
+            return None;
+        }
         let end = match &node.kind {
             Kind::Task(task) => task_end(node, task),
             Kind::Gate { approved: true } => Some(End::Complete),
@@ -198,6 +205,35 @@ impl Graph {
             Kind::Loop(_) => self.advance_loop(id),
         };
         end.filter(|_| !self.node(id).holds_tree)
+    }
+
+    /// A child that owes a `finally`, and that the run will not come back to: a resume went back to an
+    /// earlier one, which has not passed.
+    fn stranded(&self, node: &Node) -> Option<StepId> {
+        let children = match &node.kind {
+            _ if node.children.end() == End::Complete => return None,
+            Kind::List(list) if list.end.is_none() => list.steps(),
+            Kind::Loop(repeat) => 0..repeat.rounds,
+            Kind::List(_) | Kind::Task(_) | Kind::Gate { .. } | Kind::Group(_) => return None,
+        };
+        let owes = |node: &Node| {
+            !node.superseded
+                && node.list().is_some_and(|list| {
+                    !list.finally.is_empty() && (list.entered > list.left || self.is_part_way(node))
+                })
+        };
+        let mut waiting =
+            children.map(|index| self.child(node, index)).filter(|child| child.progress == Progress::Waiting);
+        waiting.find(|child| self.within(&child.id).any(owes)).map(|child| child.id.clone())
+    }
+
+    /// Whether a list's `finally` was started, and has steps left.
+    fn is_part_way(&self, node: &Node) -> bool {
+        let is_left = |index| {
+            let step = self.child(node, index);
+            step.end().is_none() && !step.task().is_some_and(TaskRun::has_ended)
+        };
+        node.list().is_some_and(|list| list.outcome.is_some() && list.finally.clone().any(is_left))
     }
 
     fn advance_list(&mut self, id: &StepId) -> Option<End> {
@@ -356,7 +392,8 @@ impl Graph {
     fn pass_on(&mut self, id: &StepId) {
         let Some((parent_id, index)) = id.split() else { return };
         let node = self.node(id);
-        let (passes, end, dependants) = (node.passes(), node.end().cloned(), node.dependants.clone());
+        let (passes, end, dependants) =
+            (node.passes(), node.end().cloned(), if node.unmet == 0 { node.dependants.clone() } else { Vec::new() });
         let parent = self.node_mut(&parent_id);
         let in_finally = parent.list().is_some_and(|list| list.finally.contains(&index));
         let is_group = parent.group().is_some();
@@ -419,6 +456,7 @@ impl Graph {
             return;
         }
         node.progress = Progress::Waiting;
+        node.unmet = node.needs.len();
         node.children = Children::default();
         let had_fault = node.fault.take().is_some();
         if let Some(check) = node.check.as_mut().filter(|_| node.decided.is_none()) {

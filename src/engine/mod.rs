@@ -10,9 +10,11 @@ mod decide;
 pub mod expand;
 mod flow;
 mod graph;
+mod likeness;
 mod names;
 mod node;
 mod notice;
+mod requests;
 pub mod reuse;
 mod source;
 mod task;
@@ -38,7 +40,7 @@ use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
 use self::trees::{Destination, Trees};
 use crate::model::Millis;
-use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Request, Resume, Reuse, Verdict};
+use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Reuse, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::model::pin::Runtime;
@@ -60,8 +62,7 @@ pub struct Engine {
     site: Site,
     budget: Budget,
     spent: Usage,
-    /// A step has run in the submitter's own checkout, which may therefore have changed.
-    checkout_used: bool,
+    checkout: Checkout,
     /// Some `{diff}` may have to show what was done in the checkout.
     needs_baseline: bool,
     /// For each tree that held unsaved work after a restart, where that was put.
@@ -77,9 +78,21 @@ pub struct Engine {
     cancelled: Option<u32>,
     cancels_descendants: bool,
     halt: Option<Fault>,
+    /// What a rerun asks before new work follows a gate that it has passed for its reused steps.
+    unapproved: Option<Fault>,
     abort: Option<Fault>,
     rest: Option<(Rest, Millis)>,
     requests: u32,
+}
+
+/// What the run has done in the submitter's own files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Checkout {
+    Untouched,
+    /// A step has run there, or a group was merged into it.
+    Changed,
+    /// Since then the run has rested, and left it as in this commit.
+    Left(Option<String>),
 }
 
 impl Engine {
@@ -102,7 +115,7 @@ impl Engine {
             site: plan.site.clone(),
             budget: plan.budget,
             spent: Usage::default(),
-            checkout_used: false,
+            checkout: Checkout::Untouched,
             salvaged: Vec::new(),
             unreadable: Vec::new(),
             released: plan.after.is_none(),
@@ -111,6 +124,7 @@ impl Engine {
             cancelled: None,
             cancels_descendants: false,
             halt: None,
+            unapproved: None,
             abort: None,
             rest: None,
             requests: 0,
@@ -155,6 +169,7 @@ impl Engine {
             }
             Fact::Refused { step, fault } => self.refused(&step, fault),
             Fact::Based { stage, commit } => self.update_node(&stage, |node| node.base = Some(commit)),
+            Fact::CheckoutLeft { commit } => self.checkout = Checkout::Left(commit),
             Fact::TreeMade { tree, path, commit } => {
                 let has_setup = self.plan.worktrees.as_ref().is_some_and(|worktrees| worktrees.setup.is_some());
                 self.trees.made(&tree, path, commit, has_setup);
@@ -181,7 +196,12 @@ impl Engine {
                 self.runtimes.entry(runtime).and_modify(|runtime| runtime.pin = *pin);
             }
             Fact::Moved { site, restarted } => self.moved(site, restarted),
-            Fact::Halted(fault) => self.halt = Some(fault),
+            Fact::Halted(fault) => {
+                if fault.reason == Reason::Approval {
+                    self.unapproved = Some(fault.clone());
+                }
+                self.halt = Some(fault);
+            }
             Fact::Aborted(fault) => {
                 // If it is the `finally` that cannot start, this comes again.
                 self.stop(self.abort.is_some());
@@ -191,94 +211,6 @@ impl Engine {
             Fact::Rested(rest) => self.rested(rest, at),
         }
         self.graph.settle();
-    }
-
-    /// Stops the run's steps, and `again` those of its `finally` too.
-    fn stop(&mut self, again: bool) {
-        self.halt = None;
-        self.graph.brake(&StepId::RUN, if again { Brake::Final } else { Brake::Hard });
-    }
-
-    fn take_request(&mut self, request: Request, at: Millis) {
-        self.requests += 1;
-        let ended = self.state().has_ended();
-        match request {
-            Request::Cancel | Request::CancelAlone if !ended => {
-                self.stop(self.is_cancelled());
-                self.cancelled.get_or_insert(self.requests);
-                self.cancels_descendants = matches!(request, Request::Cancel);
-                self.rest = None;
-            }
-            Request::Pause if self.rest.is_none() && !self.is_cancelled() => {
-                self.halt.get_or_insert(Fault::new(Reason::Requested, "paused on request"));
-            }
-            Request::Approve(step) if !ended && self.graph.gates.contains(&step) => {
-                self.approve(&step);
-                self.wake(at);
-            }
-            Request::Resume(resume) if self.has_work_for(&resume) => self.resume(resume, at),
-            Request::Return(returned) => self.update(&returned.step.clone(), |task| task.take_return(returned)),
-            Request::Unreadable => self.unreadable.push(self.requests),
-            Request::Cancel | Request::CancelAlone | Request::Pause | Request::Approve(_) | Request::Resume(_) => {}
-        }
-    }
-
-    fn approve(&mut self, gate: &StepId) {
-        if self.graph.gates.contains(gate) {
-            self.update_node(gate, |node| node.kind = Kind::Gate { approved: true });
-            self.graph.touch(gate);
-        }
-    }
-
-    /// Whether `resume` would do anything. On a complete run, only `--failed` can.
-    pub fn has_work_for(&self, resume: &Resume) -> bool {
-        let has_failed = |node: &Node| !node.superseded && matches!(node.end(), Some(End::Failed(_)));
-        self.state() != State::Complete || resume.failed && self.graph.nodes().any(has_failed)
-    }
-
-    fn resume(&mut self, resume: Resume, at: Millis) {
-        self.budget = resume.budget.or(self.budget);
-        for (name, pin) in resume.pins {
-            self.runtimes.entry(name).and_modify(|runtime| runtime.pin = pin);
-        }
-        // Going back or skipping is safe only while nothing runs.
-        let at_rest = self.rest.is_some();
-        for step in resume.skip.iter().filter(|_| at_rest) {
-            self.skip(step);
-        }
-        // Steps are never started again beside the `finally` that cleans up after them.
-        if !self.graph.is_in_finally() {
-            self.graph.events.clear();
-            self.graph.reopen(&StepId::RUN, resume.failed && at_rest, resume.model.as_deref());
-            self.graph.aborted = false;
-            self.graph.start();
-            // A resume after a failed dependency means "go on without it".
-            self.released |= self.abort.take().is_some_and(|fault| fault.reason == Reason::Dependency);
-            self.cancelled = None;
-        }
-        self.wake(at);
-    }
-
-    /// Whether a step has anything left to skip.
-    pub fn can_skip(&self, step: &StepId) -> bool {
-        let is_left =
-            |node: &Node| !node.passes() && !node.superseded && !node.task().is_some_and(TaskRun::is_complete);
-        *step != StepId::RUN && self.graph.get(step).is_some_and(is_left)
-    }
-
-    fn skip(&mut self, step: &StepId) {
-        if self.can_skip(step) {
-            self.update_node(step, |node| node.skip = true);
-            self.graph.touch(&step.condition());
-            self.graph.brake(step, Brake::Hard);
-        }
-    }
-
-    fn wake(&mut self, at: Millis) {
-        self.halt = None;
-        if self.rest.take().is_some() {
-            self.queued_since = Some(at);
-        }
     }
 
     fn rested(&mut self, rest: Rest, at: Millis) {
@@ -339,9 +271,19 @@ impl Engine {
                 tree.setup_edits = reused.setup_edits.clone();
             }
             (Some(_), None) => {}
-            (None, _) => self.checkout_used = true,
+            (None, _) => self.checkout = Checkout::Changed,
         }
         self.update(&step, |task| task.reuse(reuse, at));
+        // The old run went on after this check, so a resume had granted it the round.
+        let place = step
+            .parent()
+            .and_then(|round| round.split())
+            .filter(|_| step.conditioned().is_none() && self.task(&step).is_some_and(TaskRun::check_failed));
+        if let Some((repeat, round)) = place
+            && let Some(Node { kind: Kind::Loop(repeat), .. }) = self.graph.get_mut(&repeat)
+        {
+            repeat.limit = repeat.limit.max(round + 2);
+        }
         self.graph.touch(&step);
     }
 
@@ -369,7 +311,8 @@ impl Engine {
                 let tree = self.trees.recorded(&into.tree, &into.origin);
                 into.changes.into_iter().for_each(|change| tree.add(&step, change));
             }
-            None => self.checkout_used |= has_changes,
+            None if has_changes => self.checkout = Checkout::Changed,
+            None => {}
         }
         self.offered(&step, &members);
         self.update_group(&step, |group| {
@@ -390,7 +333,7 @@ impl Engine {
         } else if let Some(task) = self.task(&job.step) {
             match task.tree() {
                 Some(tree) => self.launched_in(&tree, &job),
-                None => self.checkout_used = true,
+                None => self.checkout = Checkout::Changed,
             }
             self.graph.begin(&job.step);
             self.update(&job.step, |task| task.launched(launch.clone(), at));
@@ -516,6 +459,14 @@ impl Engine {
         self.trees.0.get(id)
     }
 
+    /// A commit of the checkout as the run last knew it.
+    pub fn known_checkout(&self) -> Option<&String> {
+        match &self.checkout {
+            Checkout::Left(commit) => commit.as_ref(),
+            Checkout::Untouched | Checkout::Changed => self.plan.worktrees.as_ref().map(|trees| &trees.base),
+        }
+    }
+
     pub fn salvaged(&self) -> &[(StepId, String)] {
         &self.salvaged
     }
@@ -566,9 +517,9 @@ impl Engine {
         self.halt.as_ref().is_some_and(|fault| fault.reason == Reason::Budget)
     }
 
-    /// The first gate that waits for approval.
+    /// The first gate that waits for approval. The run itself may.
     pub fn gate(&self) -> Option<&StepId> {
-        self.graph.gates.first()
+        if self.unapproved.is_some() { Some(&self.graph.root().id) } else { self.graph.gates.first() }
     }
 
     /// Whether the steps of some `finally` are under way.

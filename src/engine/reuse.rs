@@ -5,20 +5,19 @@
 //! stays ready, and so holds back all that depends on it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::json;
 
-use super::node::{End, GroupRun, Kind, Node, Progress};
-use super::{Engine, TaskRun, Worktree};
+use super::likeness::{condition_key, own_key};
+use super::node::{End, GroupRun, Kind, Loop, Node, Progress};
+use super::trees::Destination;
+use super::{Checkout, Engine, TaskRun, Worktree};
+use crate::model::Millis;
 use crate::model::fact::{Change, Entry, Fact, Item, Merged, MergedInto, Reuse, ReusedTree};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::plan::Plan;
-use crate::model::step::{Condition, OnConflict};
-use crate::model::task::{AgentCall, Call, Options, Task};
-use crate::model::template;
+use crate::model::step::{self, OnConflict, Repeat};
 
 /// Why a step has to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -30,9 +29,9 @@ pub enum Obstacle {
     Unfinished,
     /// Something that it depends on runs.
     Dependency,
-    /// Its worktree would start from other files.
+    /// Its worktree would start from other files, or its `{diff}` show others.
     Checkout,
-    /// It shared its worktree with a step that runs.
+    /// It shared its files with a step that runs.
     Entangled,
     Finally,
     Approval,
@@ -50,7 +49,7 @@ pub struct Inheritance {
 impl Inheritance {
     /// `None` if the step is reused.
     pub fn obstacle(&self, step: &StepId) -> Option<Obstacle> {
-        if self.engine.graph.get(step).is_some_and(Node::passes) {
+        if self.engine.graph.get(step).is_some_and(Node::passes) && !self.obstacles.contains_key(step) {
             return None;
         }
         let own = step.and_ancestors().find_map(|id| self.obstacles.get(&id).copied());
@@ -58,8 +57,8 @@ impl Inheritance {
     }
 }
 
-/// The steps at and within `from` are not reused.
-pub fn inherit(old: &Engine, plan: &Arc<Plan>, from: &[StepId]) -> Inheritance {
+/// The steps at and within `from` are not reused. `same_checkout` says that nobody has changed that since.
+pub fn inherit(old: &Engine, plan: &Arc<Plan>, from: &[StepId], same_checkout: bool) -> Inheritance {
     let mut known: HashMap<u64, Vec<&Node>> = HashMap::new();
     for node in old.graph.nodes().filter(|node| node.progress != Progress::Waiting && !node.superseded) {
         let keys = [condition_key(old, node), own_key(old, node)];
@@ -73,11 +72,12 @@ pub fn inherit(old: &Engine, plan: &Arc<Plan>, from: &[StepId]) -> Inheritance {
             jobs: BTreeMap::new(),
             obstacles: HashMap::new(),
         };
-        let mut trial = Trial { old, known: &known, barred: &barred, taken: HashSet::new(), gates: Vec::new(), new };
+        let mut trial =
+            Trial { old, same_checkout, known: &known, barred: &barred, taken: HashSet::new(), gates: Vec::new(), new };
         trial.play();
-        let (regrets, new) = (trial.regrets(), trial.new);
+        let regrets = trial.regrets();
         if regrets.is_empty() {
-            return new;
+            return trial.finish();
         }
         barred.extend(regrets);
     }
@@ -85,6 +85,7 @@ pub fn inherit(old: &Engine, plan: &Arc<Plan>, from: &[StepId]) -> Inheritance {
 
 struct Trial<'a> {
     old: &'a Engine,
+    same_checkout: bool,
     known: &'a HashMap<u64, Vec<&'a Node>>,
     barred: &'a HashMap<StepId, Obstacle>,
     /// The old steps and conditions that have been matched.
@@ -106,8 +107,7 @@ impl<'a> Trial<'a> {
                 match self.take_over(&id) {
                     Ok(fact) => {
                         self.new.obstacles.remove(&id);
-                        self.new.engine.apply(Entry { at: self.new.engine.plan.submitted_at(), fact: fact.clone() });
-                        self.new.facts.push(fact);
+                        self.add(fact);
                     }
                     Err(obstacle) => _ = self.new.obstacles.insert(id, obstacle),
                 }
@@ -118,13 +118,35 @@ impl<'a> Trial<'a> {
         }
     }
 
+    fn add(&mut self, fact: Fact) {
+        self.new.engine.apply(Entry { at: self.new.engine.plan.submitted_at(), fact: fact.clone() });
+        self.new.facts.push(fact);
+    }
+
+    fn finish(mut self) -> Inheritance {
+        // A `{diff}` of the checkout must show the reused steps' work too.
+        if let Some(commit) =
+            self.old.graph.root().base.clone().filter(|_| self.new.engine.checkout != Checkout::Untouched)
+        {
+            self.add(Fact::Based { stage: StepId::RUN, commit });
+        }
+        // An approval carries the finished steps after it, and does not cover new work.
+        let graph = &self.new.engine.graph;
+        let is_work = |node: &&Node| !matches!(node.kind, Kind::Gate { .. }) && !is_final(&self.new.engine, &node.id);
+        let latest =
+            self.new.obstacles.keys().map(|id| graph.node(id)).filter(is_work).map(|node| node.before.revision).max();
+        let gate = self.gates.iter().map(|id| graph.node(id)).rfind(|gate| Some(gate.touched) <= latest);
+        if let Some((id, fault)) = gate.and_then(|gate| Some((gate.id.clone(), self.new.engine.approval_of(gate)?))) {
+            self.new.obstacles.insert(id, Obstacle::Approval);
+            self.add(Fact::Halted(fault));
+        }
+        self.new
+    }
+
     fn take_over(&mut self, id: &StepId) -> Result<Fact, Obstacle> {
         let engine = &self.new.engine;
         if let Some(obstacle) = id.and_ancestors().find_map(|id| self.barred.get(&id)) {
             return Err(*obstacle);
-        }
-        if is_final(engine, id) {
-            return Err(Obstacle::Finally);
         }
         let node = engine.graph.node(id);
         let (old, fact) = if node.progress == Progress::Deciding { self.condition(node)? } else { self.step(node)? };
@@ -207,6 +229,12 @@ impl<'a> Trial<'a> {
     }
 
     fn task(&self, task: &TaskRun, old: &TaskRun) -> Result<Fact, Obstacle> {
+        if task.spec.options.reads_diff && self.old.graph.root().base.is_some() && !self.same_checkout {
+            return Err(Obstacle::Checkout);
+        }
+        if old.check_failed() && self.would_end_loop(task, old) {
+            return Err(Obstacle::Unfinished);
+        }
         let mut verdict = old.last_attempt().ok_or(Obstacle::Unfinished)?.1.clone();
         verdict.swept = 0;
         if let Some(activity) = &mut verdict.agent {
@@ -220,6 +248,20 @@ impl<'a> Trial<'a> {
         let from = self.old.plan.run_id.clone();
         let origin = old.reused.as_deref().map_or_else(|| (from.clone(), old.id.clone()), |(_, origin)| origin.clone());
         Ok(Fact::Reused(Box::new(Reuse { step: task.id.clone(), from, origin, verdict, tree: tree.transpose()? })))
+    }
+
+    /// Whether `check` is of a loop's last round, past which no resume had taken the `old` one.
+    fn would_end_loop(&self, check: &TaskRun, old: &TaskRun) -> bool {
+        fn place<'e>(engine: &'e Engine, check: &TaskRun) -> Option<(&'e Loop, &'e Repeat, usize)> {
+            let (id, round) = check.id.parent().filter(|_| check.id.conditioned().is_none())?.split()?;
+            match engine.graph.get(&id).map(|node| (&node.kind, &node.spec.node))? {
+                (Kind::Loop(repeat), step::Node::Repeat(spec)) => Some((repeat, spec, round)),
+                _ => None,
+            }
+        }
+        place(&self.new.engine, check).zip(place(self.old, old)).is_some_and(|((new, _, round), (old, spec, _))| {
+            round + 1 >= new.limit && !(old.limit > spec.max as usize && round + 1 < old.rounds)
+        })
     }
 
     fn merge(&self, node: &Node, group: &GroupRun, old: &Node) -> Result<Fact, Obstacle> {
@@ -244,8 +286,11 @@ impl<'a> Trial<'a> {
     /// The old tree `was`, and what `step` added to it, if the tree `new` holds just what it did before that.
     fn saved(&self, new: &StepId, was: &StepId, step: &StepId) -> Result<(&'a Worktree, Vec<Change>), Obstacle> {
         let tree = self.old.tree(was).filter(|tree| tree.doubt.is_none()).ok_or(Obstacle::Unfinished)?;
-        let base = |engine: &Engine| engine.plan.worktrees.as_ref().map(|trees| trees.base.clone());
-        if base(self.old).as_ref() == Some(&tree.origin) && base(self.old) != base(&self.new.engine) {
+        // Work that was merged into the checkout is as if it had been done there.
+        let is_merged = was
+            .and_ancestors()
+            .any(|id| self.old.tree(&id).is_some_and(|tree| tree.merged == Some(Destination::Checkout)));
+        if !self.same_checkout && !is_merged {
             return Err(Obstacle::Checkout);
         }
         let held = self.new.engine.tree(new).map_or(0, |tree| tree.changes.len());
@@ -258,14 +303,30 @@ impl<'a> Trial<'a> {
     /// What was taken over, and turns out to rest on something that was not.
     fn regrets(&self) -> Vec<(StepId, Obstacle)> {
         let graph = &self.new.engine.graph;
-        // An approval was given for the steps that then followed it.
-        let leads_to_new_work = |gate: &&StepId| {
-            let gate = graph.node(gate);
-            let mut next =
-                gate.dependants.iter().filter_map(|&index| Some(graph.child(graph.parent(gate)?, index as usize)));
-            gate.dependants.is_empty() || next.any(|step| !step.passes())
+        // A command that guards a step is asked again whenever that step runs.
+        let guarded = self.new.jobs.keys().filter_map(StepId::conditioned).filter(|step| {
+            let node = graph.node(step);
+            node.touched == 0 && node.end().is_none()
+        });
+        let guarded = guarded.map(|step| {
+            let obstacle = self.new.obstacles.get(&step).copied().unwrap_or(Obstacle::Changed);
+            (step, obstacle)
+        });
+
+        // A `{diff}` showed whatever had been done by then, whether or not its step depends on that.
+        let mut first_to_run: HashMap<Option<StepId>, Millis> = HashMap::new();
+        for task in self.old.tasks().filter(|task| !self.taken.contains(&task.id) && task.id.conditioned().is_none()) {
+            for place in [task.tree(), Some(StepId::RUN), None] {
+                let first = first_to_run.entry(place).or_insert(Millis::MAX);
+                *first = task.started_at().map_or(*first, |at| at.min(*first));
+            }
+        }
+        let saw_old_work = |job: &JobId| {
+            let task = self.old.task(&job.step).filter(|task| task.spec.options.reads_diff && task.reused.is_none());
+            task.is_some_and(|task| {
+                first_to_run.get(&task.tree()).copied().zip(task.started_at()).is_some_and(|(first, at)| first < at)
+            })
         };
-        let gates = self.gates.iter().filter(leads_to_new_work).map(|gate| (gate.clone(), Obstacle::Approval));
 
         // What one step saved may hold half of the work of another that ran beside it.
         let overlapped =
@@ -279,8 +340,8 @@ impl<'a> Trial<'a> {
                 .filter(|task| task.overlapped && task.changes.iter().flatten().next().is_some());
             task.and_then(TaskRun::tree).is_some_and(|tree| spoiled.contains(&tree))
         };
-        let entangled = self.new.jobs.iter().filter(|(_, job)| is_spoiled(job));
-        gates
+        let entangled = self.new.jobs.iter().filter(|(_, job)| is_spoiled(job) || saw_old_work(job));
+        guarded
             .chain(entangled.map(|(step, _)| (step.conditioned().unwrap_or(step.clone()), Obstacle::Entangled)))
             .collect()
     }
@@ -290,91 +351,4 @@ impl<'a> Trial<'a> {
 fn is_final(engine: &Engine, step: &StepId) -> bool {
     let top = step.and_ancestors().filter_map(|id| id.split()).find(|(parent, _)| *parent == StepId::RUN);
     top.is_some_and(|(_, index)| index >= engine.plan.work.chain.len())
-}
-
-fn hash(what: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    what.hash(&mut hasher);
-    hasher.finish()
-}
-
-fn items_key(engine: &Engine, step: &StepId) -> String {
-    json!(engine.items(step).iter().map(|(_, item)| &item.value).collect::<Vec<_>>()).to_string()
-}
-
-fn condition_key(engine: &Engine, node: &Node) -> Option<u64> {
-    let own = match node.spec.condition.as_deref()? {
-        Condition::Command(_) => task_key(engine, node.check.as_deref()?),
-        Condition::Expression(expression) => {
-            let names: Vec<_> = expression
-                .outputs
-                .iter()
-                .chain(&expression.steps)
-                .map(|name| engine.name_key(name, &node.id))
-                .collect();
-            let inputs: Vec<_> = expression.inputs.iter().map(|name| engine.input_key(name, &node.id)).collect();
-            hash((&expression.text, names, inputs, items_key(engine, &node.id)))
-        }
-    };
-    Some(hash(("if", node.before.lineage, own)))
-}
-
-fn own_key(engine: &Engine, node: &Node) -> Option<u64> {
-    let own = match &node.kind {
-        Kind::Task(task) => task_key(engine, task),
-        Kind::Gate { .. } => hash(("approve", node.spec.title())),
-        Kind::Group(group) => {
-            let expand = group.spec.expand.as_ref();
-            let list = expand
-                .map(|it| (engine.name_key(&it.output, &node.id), &it.path, &it.key, it.max_items, it.fail_on_empty));
-            hash(("group", list))
-        }
-        Kind::List(_) | Kind::Loop(_) => return None,
-    };
-    Some(hash((node.before.lineage, own)))
-}
-
-/// All that bears on what a task does. Its name, its limits and its place in a queue do not.
-fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
-    let (Task { call, input, options }, plan) = (&*task.spec, &engine.plan);
-    let mut templates: Vec<&String> = [input].into_iter().chain(options.env.values()).chain(&options.output).collect();
-    let call = match call {
-        Call::Shell(script) => json!({"shell": script}),
-        Call::Argv(words) => {
-            templates.extend(words);
-            json!({"words": words.len()})
-        }
-        Call::Pinned { runtime, argv } => {
-            json!({"argv": argv, "program": plan.runtimes.get(runtime).map(|it| &it.pin.program.sha256)})
-        }
-        Call::Agent(agent) => {
-            templates.extend(&agent.reads);
-            let prompt = agent.system_prompt.and_then(|index| plan.work.prompts.get(index));
-            let agent =
-                AgentCall { system_prompt: None, fallback_models: Vec::new(), provider: None, ..(**agent).clone() };
-            json!({"agent": agent, "prompt": prompt})
-        }
-    };
-    let Options { cwd, env, verify, output_schema, file_only, tree, keep_processes, .. } = options;
-    let setup = tree.and(plan.worktrees.as_ref()).map(|trees| &trees.setup);
-    let dir = cwd.as_ref().unwrap_or(&plan.work.cwd);
-    let definition = json!([
-        call,
-        dir,
-        env.keys().collect::<Vec<_>>(),
-        verify,
-        output_schema,
-        file_only,
-        tree,
-        setup,
-        keep_processes
-    ]);
-    let definition = definition.to_string();
-
-    // A command may run a script that reads any input from its variable. An agent is not told of those.
-    let may_read = |name: &&str| task.spec.agent().is_none() || definition.contains(&template::input_variable(name));
-    let inputs = engine.inputs(&task.id).into_keys().filter(may_read);
-    let inputs: Vec<_> = inputs.map(|name| (name, engine.input_key(name, &task.id))).collect();
-    let templates: Vec<u64> = templates.iter().map(|template| engine.key_of(template, &task.id)).collect();
-    hash((definition, templates, inputs, items_key(engine, &task.id), task.is_check))
 }

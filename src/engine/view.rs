@@ -227,12 +227,16 @@ impl Engine {
         let states: Vec<StepState> =
             group.members().map(|index| self.summary_of(self.graph.child(node, index))).collect();
         let count = |state| states.iter().filter(|&&member| member == state).count() as u32;
+        let is_dropped = node.skip && self.graph.unmerged(node).next().is_some();
+        if is_dropped {
+            rows.notes.push(format!("{} {}, whose merge was skipped on request", GroupStatus::LEFT_OUT, node.id));
+        }
         let status = GroupStatus {
             id: node.id.clone(),
             label: group.spec.label.clone(),
             concurrency: group.spec.concurrency,
             waiting_for: self.unmet_needs(node),
-            merged: if group.left_out.is_some() { Some(false) } else { group.has_merged.then_some(true) },
+            merged: if group.left_out.is_some() || is_dropped { Some(false) } else { group.has_merged.then_some(true) },
             total: states.len() as u32,
             running: count(StepState::Running),
             complete: count(StepState::Complete),

@@ -72,6 +72,10 @@ pub enum Fact {
         stage: StepId,
         commit: String,
     },
+    /// The run is coming to rest, and leaves the checkout as in this commit, if it could be recorded.
+    CheckoutLeft {
+        commit: Option<String>,
+    },
     TreeMade {
         tree: StepId,
         path: PathBuf,

@@ -10,7 +10,7 @@ use super::submit::{self, Options, Prepared, Start, Submitted, Target};
 use super::{Context, control, result, worktrees};
 use crate::catalog::chain;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
-use crate::engine::{Engine, Surroundings};
+use crate::engine::{Engine, Surroundings, TaskRun};
 use crate::model::error::{Error, Result};
 use crate::model::fact::Fact;
 use crate::model::id::StepId;
@@ -48,6 +48,8 @@ pub struct Rerun {
     old: RunDir,
     prepared: Prepared,
     from: Vec<StepId>,
+    /// Only definitions have changed in the checkout since the old run left it.
+    same_checkout: bool,
     /// What the user should know of how the run was read.
     pub notes: Vec<String>,
 }
@@ -95,7 +97,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     })?;
     prepared.plan.rerun_of = Some(id.clone());
     submit::settle(context, &mut prepared.plan)?;
-    keep_base_if_alike(context, plan, &mut prepared)?;
+    let same_checkout = compare_checkout(context, &engine, &mut prepared)?;
 
     let new = Engine::new(Arc::new(prepared.plan.clone()));
     // The members of a fan-out are not in the new plan yet.
@@ -104,12 +106,12 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         None => result::step_id(&engine, old, selector),
     };
     let from = request.from.iter().map(step).collect::<Result<_>>()?;
-    Ok(Rerun { old: old.clone(), prepared, from, notes })
+    Ok(Rerun { old: old.clone(), prepared, from, same_checkout, notes })
 }
 
 impl Rerun {
     fn inherit(&self) -> Result<Inheritance> {
-        Ok(reuse::inherit(&self.old.load()?, &Arc::new(self.prepared.plan.clone()), &self.from))
+        Ok(reuse::inherit(&self.old.load()?, &Arc::new(self.prepared.plan.clone()), &self.from, self.same_checkout))
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -130,6 +132,7 @@ impl Rerun {
                 .hint(format!("`cohort wait {id}`, and try again")));
         }
         let inheritance = self.inherit()?;
+        let stale = stale_copies(&self.old.load()?, &inheritance);
         let (fates, Inheritance { engine, mut facts, jobs, .. }) = (fates(&inheritance), inheritance);
         let new = context.home.run(&self.prepared.plan.run_id);
         for fact in &mut facts {
@@ -140,18 +143,25 @@ impl Rerun {
             }
         }
         keep_commits(context, &engine)?;
-        let fill = |draft: &RunDir| draft.inherit(&self.old, &jobs);
+        let fill = |draft: &RunDir| draft.inherit(&self.old, &jobs, &stale);
         let submitted = submit::start(context, self.prepared, Start { facts, fill: Some(&fill) })?;
         self.old.mark_superseded(new.id())?;
         Ok((submitted, fates))
     }
 }
 
+/// The `output` files of the old steps that are not reused.
+fn stale_copies(old: &Engine, inheritance: &Inheritance) -> HashSet<PathBuf> {
+    let copy = |task: &TaskRun| task.last_attempt()?.1.saved_to.clone();
+    let kept: HashSet<PathBuf> = inheritance.engine.tasks().filter_map(copy).collect();
+    old.tasks().filter_map(copy).filter(|file| !kept.contains(file)).collect()
+}
+
 fn fates(inheritance: &Inheritance) -> Vec<Fate> {
     let steps = inheritance.engine.status(&Surroundings::default()).steps;
     let fates = steps.into_iter().map(|step| Fate {
         title: text::gist(step.title(), 60),
-        reused: step.status == StepState::Complete,
+        reused: step.status == StepState::Complete && inheritance.obstacle(&step.id).is_none(),
         skipped: step.status == StepState::Skipped,
         why: inheritance.obstacle(&step.id).filter(|_| step.status != StepState::Skipped),
         id: step.id,
@@ -159,22 +169,21 @@ fn fates(inheritance: &Inheritance) -> Vec<Fate> {
     fates.collect()
 }
 
-/// If only definitions have changed in the checkout, the trees start from the same commit as before.
-fn keep_base_if_alike(context: &Context, old: &Plan, new: &mut Prepared) -> Result<()> {
-    let Some((was, now)) = old.worktrees.as_ref().zip(new.plan.worktrees.as_mut()) else { return Ok(()) };
-    if was.base.is_empty() || now.base.is_empty() || was.git_dir != now.git_dir {
-        return Ok(());
-    }
+/// Whether only definitions have changed in the checkout. This also has the new run go on with the old one's records.
+fn compare_checkout(context: &Context, old: &Engine, new: &mut Prepared) -> Result<bool> {
+    let (was, has_trees) = (old.plan(), new.plan.work.has_trees());
+    let Some((before, now)) = was.worktrees.as_ref().zip(new.plan.worktrees.as_mut()) else { return Ok(true) };
+    let present = worktrees::snapshot(context, now, was.recorded_as(), new.plan.sync_work)?;
     let sources: HashSet<PathBuf> = new.sources.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let is_definition = |path: &PathBuf| chain::identify(path).is_some() || sources.contains(&now.checkout.join(path));
-    let differing = Git::new(&context.environ, &now.git_dir).differing(&was.base, &now.base);
-    if differing.is_ok_and(|paths| paths.iter().all(is_definition)) {
-        now.base = was.base.clone();
-    } else {
-        now.base = worktrees::snapshot(context, now, old.recorded_as(), new.plan.sync_work)?;
+    let git = Git::new(&context.environ, &now.git_dir);
+    let is_alike = |known: &String| git.differing(known, &present).is_ok_and(|paths| paths.iter().all(is_definition));
+    let is_same = before.git_dir == now.git_dir && old.known_checkout().is_some_and(is_alike);
+    if has_trees {
+        now.base = present;
     }
-    now.recorded_as = Some(old.recorded_as().clone());
-    Ok(())
+    now.recorded_as = Some(was.recorded_as().clone());
+    Ok(is_same)
 }
 
 /// Puts the reused work under the new run's refs, so that the old run can be removed.

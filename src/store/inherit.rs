@@ -1,6 +1,6 @@
 //! The files that a rerun takes over from the run before it, and the mark that it leaves there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,8 +18,8 @@ fn first_attempt(step: &StepId) -> JobId {
 
 impl RunDir {
     /// Gives each step the logs, the answer and the conversation of an `old` job, and the run a copy of
-    /// the chain directory. All of this run's files are synced when it returns.
-    pub fn inherit(&self, old: &RunDir, jobs: &BTreeMap<StepId, JobId>) -> io::Result<()> {
+    /// the chain directory less its `stale` files. All of this run's files are synced when it returns.
+    pub fn inherit(&self, old: &RunDir, jobs: &BTreeMap<StepId, JobId>, stale: &HashSet<PathBuf>) -> io::Result<()> {
         for (step, was) in jobs {
             let job = first_attempt(step);
             let (to, from) = (self.attempt(&job), old.attempt(was));
@@ -38,6 +38,14 @@ impl RunDir {
         }
         if !jobs.is_empty() {
             copy_tree(&old.chain_dir(), &self.chain_dir())?;
+            let inner = stale.iter().filter_map(|file| file.strip_prefix(old.chain_dir()).ok());
+            let is_own = |file: &PathBuf| {
+                file.canonicalize()
+                    .ok()
+                    .zip(self.path().canonicalize().ok())
+                    .is_some_and(|(file, own)| file.starts_with(own))
+            };
+            inner.map(|file| self.chain_dir().join(file)).filter(is_own).try_for_each(|file| durable::remove(&file))?;
         }
         Changes { dirs: vec![self.path().to_owned()], since: 0, shared_in: None }.sync()
     }

@@ -63,6 +63,7 @@ pub fn subject(fact: &Fact) -> Subject {
         }
         Fact::Rested(rest) => event(&format!("run.{}", rest.state()), json!(rest.fault())),
         Fact::Released
+        | Fact::CheckoutLeft { .. }
         | Fact::Reused(_)
         | Fact::Approved { .. }
         | Fact::Diffed { .. }

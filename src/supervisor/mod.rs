@@ -374,6 +374,7 @@ impl<'a> Supervisor<'a> {
                 Action::Decide(step) => self.decide(step)?,
                 Action::Diff(step, changed) => self.diff(step, changed)?,
                 Action::Refuse(step, fault) => self.record(Fact::Refused { step, fault })?,
+                Action::LeaveCheckout => self.leave_checkout()?,
                 Action::Merge(merge) => self.merge(merge)?,
                 Action::Snapshot(stage) => self.snapshot(stage)?,
                 Action::MakeTree { step, tree, commit } => self.make_tree(step, tree, commit)?,

@@ -51,6 +51,10 @@ impl Supervisor<'_> {
         self.add_git_chore(Subject::Checkout, |workshop| workshop.snapshot(stage))
     }
 
+    pub(super) fn leave_checkout(&mut self) -> io::Result<()> {
+        self.add_git_chore(Subject::Checkout, Workshop::leave_checkout)
+    }
+
     pub(super) fn diff(&mut self, step: StepId, changed: Changed) -> io::Result<()> {
         self.add_git_chore(Subject::Diff(step.clone()), move |workshop| workshop.diff(step, &changed))
     }

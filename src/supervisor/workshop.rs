@@ -129,6 +129,13 @@ impl Workshop {
         }])
     }
 
+    /// Without this commit, a rerun only reuses less.
+    pub fn leave_checkout(&self) -> io::Result<Vec<Fact>> {
+        let commit =
+            self.with_tree(&StepId::RUN, |tree| Ok(crash::around("tree.leave", || self.record_checkout(tree)).ok()))?;
+        Ok(vec![Fact::CheckoutLeft { commit }])
+    }
+
     pub fn make(&self, Make { step, tree: id, commit, was_kept, setup_edits }: Make) -> io::Result<Vec<Fact>> {
         let make =
             |tree: &Tree| tree.before_setup(&commit, &setup_edits).and_then(|start| tree.make(&start).map(|()| start));

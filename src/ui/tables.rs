@@ -200,9 +200,9 @@ fn obstacle(why: Obstacle) -> &'static str {
         Obstacle::Changed => "it is new, or it or its input has changed",
         Obstacle::Unfinished => "it did not complete",
         Obstacle::Dependency => "it depends on a step that runs",
-        Obstacle::Checkout => "your checkout has changed, so its worktree would start from other files",
-        Obstacle::Entangled => "it shared its worktree with a step that runs",
-        Obstacle::Finally => "each run has a `finally` of its own",
+        Obstacle::Checkout => "your checkout has changed, and so would its worktree or its diff",
+        Obstacle::Entangled => "it shared its files with a step that runs",
+        Obstacle::Finally => "it tidies up after steps that run",
         Obstacle::Approval => "what follows it has not been approved",
     }
 }

@@ -254,3 +254,17 @@ fn the_items_of_a_fan_out_share_one_copy_of_their_input() {
     assert_eq!(world.wait(&id, 0)["results"][3]["output"], "5009\n");
     assert_eq!(world.sh(&format!("stat -c %i $COHORT_HOME/runs/{id}/steps/2.*/1/input | uniq | wc -l")).ok(), "1");
 }
+
+#[test]
+fn the_check_of_a_run_comes_after_all_of_its_steps_and_counts() {
+    let world = World::new();
+    let chains = [
+        "[{run: touch bad}, {run: 'true', if: 'false'}]",
+        "[{run: touch bad, continueOnError: true}]",
+        "[{steps: [{run: touch bad}]}]",
+        "[{run: 'sleep 0.1; touch bad'}, {run: 'true', needs: []}]",
+    ];
+    for steps in chains {
+        assert_eq!(world.wait(&world.chain(steps, "--verify '! rm bad'"), 1)["reason"], "verify", "{steps}");
+    }
+}

@@ -40,7 +40,12 @@ fn a_conflict_leaves_all_out_and_says_so_or_fails_or_is_kept_apart() {
         let shown = world.cohort(&format!("{command} {id}"));
         assert_has(shown.stdout + &shown.stderr, &["later steps did not see the changes of step 1", "file"]);
     }
-    assert_eq!(world.wait(&chain(", merge: true"), 1)["reason"], "conflict");
+    let id = chain(", merge: true");
+    assert_eq!(world.wait(&id, 1)["reason"], "conflict");
+    assert_has(
+        world.sh(&format!("cohort resume {id} --skip 1; cohort wait {id}")).code(0).stderr,
+        &["merge was skipped"],
+    );
     let id = chain(", merge: false");
     assert_eq!(world.wait(&id, 0)["output"], "file\n1\n");
     assert_eq!(world.sh(&format!("cohort apply {id} --step 1.2 > /dev/null; head -n 1 file")).ok(), "b");

@@ -33,7 +33,7 @@ finally: [{run: mark $COHORT_OUTCOME}]"#;
     assert!(world.wait(&old, 1)["totalTokens"]["total"].as_u64() > Some(0));
     let (new, ran) = rerun(&world, &old, "s/typo/cat/", "");
     assert_eq!(ran, ["complete"]);
-    assert_eq!(world.status(&old)["supersededBy"], *new);
+    assert_eq!(world.cohort(&format!("status {old} --json")).json()["supersededBy"], *new);
     world.cohort(&format!("resume {old}")).refused(&["has been run again"]);
     world.cohort(&format!("rm {old}")).ok();
 
@@ -89,19 +89,22 @@ fn a_step_that_saw_an_earlier_failure_is_not_reused_once_that_is_mended() {
 #[test]
 fn a_paused_run_is_cancelled_and_an_approval_does_not_cover_new_work() {
     let world = World::new();
-    let old = world.chain("[{run: mark a}, {approve: one}, {run: mark b1}, {approve: two}, {run: gate c}]", "");
+    let old = world
+        .chain("[{run: mark a}, {approve: one}, {run: mark kept}, {run: mark b1}, {approve: two}, {run: gate c}]", "");
     world.sh(&format!("cohort wait {old}; cohort approve {old}")).ok();
     world.wait(&old, 3);
-    assert_eq!(reasons(&world, &old), json!([null, null, null, "approval", "dependency"]));
+    assert_eq!(reasons(&world, &old), json!([null, null, null, null, "approval", "dependency"]));
     assert_eq!(world.status(&old)["state"], "paused");
     let new = world.sh(&format!("sed -i s/b1/b2/ $WORLD/test.chain.yaml; cohort rerun {old}")).ok();
     assert_has(world.wait(&new, 3)["error"].to_string(), &["one"]);
     assert_eq!(world.status(&old)["state"], "cancelled");
+    world.sh(&format!("cohort cancel {new} && cohort resume {new}")).ok();
+    assert_eq!(world.wait(&new, 3)["reason"], "approval");
     world.sh(&format!("cohort approve {new}; cohort wait {new}; cohort approve {new}")).ok();
     world.until_reached("c");
     world.cohort(&format!("rerun {new}")).refused(&["is running"]);
     world.cohort(&format!("cancel {new}")).ok();
-    assert_eq!(world.marks(), ["a", "b1", "b2"]);
+    assert_eq!(world.marks(), ["a", "kept", "b1", "b2"]);
 }
 
 #[test]
@@ -123,4 +126,59 @@ fn in_a_worktree_run_the_reused_steps_files_are_there() {
     assert_eq!(world.marks().len(), 3);
     world.sh(&format!("cohort rm {old} && git gc -q --prune=now && cohort apply {new}")).ok();
     assert_eq!(world.sh("cat a b c file").ok(), "a\na\na\nfirst");
+}
+
+#[test]
+fn the_runs_own_work_in_the_checkout_is_told_from_later_edits() {
+    let world = World::new();
+    world.repository(&[("file", "first\n")]);
+    let steps = r#"
+- {parallel: [{run: 'mark merged; echo a >> a'}], worktree: true, merge: true}
+- {run: 'mark here; echo one >> file'}
+- {run: 'mark tree; cat file', worktree: true}
+- {run: 'mark diff; grep ^+[a-z]', task: '{diff}'}"#;
+    let old = world.chain(steps, "");
+    world.wait(&old, 0);
+    let (new, ran) = rerun(&world, &old, "", "");
+    assert!(ran.is_empty());
+    world.sh("echo mine >> file").ok();
+    let (new, ran) = rerun(&world, &new, "", "");
+    assert_eq!(ran, ["tree", "diff"]);
+    assert_eq!(world.cohort(&format!("result {new}")).ok(), "+a\n+one\n+mine");
+}
+
+#[test]
+fn a_diff_is_read_again_when_a_step_beside_it_runs_again() {
+    let world = World::new();
+    world.repository(&[("file", "")]);
+    let steps = "[{run: 'echo one > new; mark wrote'}, {run: gate a, needs: []}, {run: 'mark read', task: '{diff}'}]";
+    let old = world.chain(steps, "--worktree");
+    world.until_status(&old, |status| status["steps"][0]["status"] == "complete");
+    world.open("a");
+    world.wait(&old, 0);
+    assert!(rerun(&world, &old, "s/one/two/", "").1.contains(&"read".to_owned()));
+}
+
+#[test]
+fn a_loop_keeps_the_rounds_that_a_resume_granted_and_a_failed_one_checks_again() {
+    let world = World::new();
+    let steps =
+        "[{repeat: [{run: mark round}], until: 'mark check; test $COHORT_STEP = 1.3.2', max: 2}, {run: mark one}]";
+    let old = world.chain(steps, "");
+    world.wait(&old, 1);
+    assert_eq!(reasons(&world, &old), json!([null, null, null, "unfinished", "dependency"]));
+    world.sh(&format!("cohort resume {old}; cohort wait {old}")).ok();
+    assert_eq!(rerun(&world, &old, "s/one/two/", "").1, ["two"]);
+}
+
+#[test]
+fn a_guard_is_asked_again_and_a_stale_output_file_is_gone() {
+    let world = World::new();
+    let steps = "[{run: 'true', output: kept}, {run: 'true', output: one}, {run: 'mark guarded; false', if: {run: test ! -e off}}, {run: ls $COHORT_CHAIN_DIR}]";
+    let old = world.chain(steps, "");
+    world.wait(&old, 1);
+    world.write("off", "");
+    assert!(rerun(&world, &old, "", "").1.is_empty());
+    let (new, _) = rerun(&world, &old, "s/output: one/output: two/", "");
+    assert_eq!(world.cohort(&format!("result {new}")).ok(), "kept\ntwo");
 }

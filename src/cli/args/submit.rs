@@ -57,7 +57,7 @@ pub struct Run {
     /// off, minimal, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL", value_parser = parse_thinking, help_heading = STEP_DEFAULTS)]
     thinking: Option<String>,
-    /// Check each agent that can edit with this command, or with no such agent the last step
+    /// Check each agent that can edit with this command, or with no such agent the chain's end
     #[arg(long, value_name = "SHELL", help_heading = STEP_DEFAULTS)]
     verify: Option<String>,
     /// read-only, edit or full

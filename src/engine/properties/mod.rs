@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
+use super::node::Brake;
 use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TreeStage};
 use crate::model::fact::{Change, Conflict, Ending, Entry, Fact, Item, Merged, MergedInto, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
@@ -84,6 +85,7 @@ impl Simulation {
             },
             Action::Decide(step) if die % 11 == 10 => Fact::Refused { step, fault: Fault::new(Reason::Condition, "") },
             Action::Decide(step) => Fact::Decided { step, holds: die % 3 != 1 },
+            Action::LeaveCheckout => Fact::CheckoutLeft { commit: None },
             Action::Diff(step, _) => Fact::Diffed { step },
             Action::Refuse(step, fault) => Fact::Refused { step, fault },
             Action::Merge(merge) => self.merge(merge, die % 3 == 1),
@@ -166,7 +168,9 @@ impl Simulation {
             let start = if list.steps().contains(&index) { 0 } else { list.finally.start };
             for need in node.spec.needs_at(index - start).iter().map(|&need| graph.child(parent, start + need as usize))
             {
-                let is_over = if start > 0 { need.end().is_some() } else { need.passes() };
+                let is_tidying = graph.upwards(&job.step).next().is_some_and(|own| own.place.in_finally)
+                    && node.brake >= Brake::Hard;
+                let is_over = if start > 0 { need.end().is_some() } else { need.passes() || is_tidying };
                 assert!(is_over && !is_running(&need.id), "{job} starts before step {}", need.id);
             }
             if start > 0 {

@@ -45,10 +45,11 @@ impl Run {
     fn finish(&mut self, failing: usize) {
         loop {
             let Some(action) = self.engine.next(u64::MAX / 2).actions.into_iter().next() else {
-                match self.engine.gate().cloned().filter(|_| self.engine.state() == State::Paused) {
-                    Some(gate) => self.record(Fact::Requested(Request::Approve(gate))),
-                    None => return,
+                if self.engine.state() != State::Paused {
+                    return;
                 }
+                let request = Request::Approve(self.engine.gate().cloned().unwrap());
+                self.record(Fact::Requested(request));
                 continue;
             };
             let fact = self.answer(action, failing);
@@ -72,6 +73,7 @@ impl Run {
             Action::Decide(step) => Fact::Decided { holds: self.engine.expression(&step).unwrap().text == "1", step },
             Action::Snapshot(stage) => Fact::Based { stage, commit: "later".into() },
             Action::MakeTree { tree, commit, .. } => Fact::TreeMade { tree, path: "/tree".into(), commit },
+            Action::LeaveCheckout => Fact::CheckoutLeft { commit: None },
             Action::Diff(step, _) => Fact::Diffed { step },
             Action::Save(step) => {
                 let tree = self.engine.tree(&self.engine.task(&step).unwrap().tree().unwrap()).unwrap();
@@ -139,7 +141,7 @@ fn edit(steps: &mut Vec<Step>, new: Step, die: usize) {
 }
 
 fn rerun(old: &Run, chain: &[Step]) -> Run {
-    let inherited = reuse::inherit(&old.engine, &plans::plan("b", chain, &[], false, false), &[]);
+    let inherited = reuse::inherit(&old.engine, &plans::plan("b", chain, &[], false, false), &[], true);
     // The stored facts alone must carry it.
     let mut run = Run::new(Engine::new(inherited.engine.plan().clone()));
     inherited.facts.iter().for_each(|fact| run.record(serde_json::from_value(json!(fact)).unwrap()));
@@ -171,10 +173,10 @@ proptest! {
     }
 
     #[test]
-    fn with_no_edit_and_no_gate_nothing_is_paid_for_twice(chain in plans::chain()) {
+    fn with_no_edit_nothing_is_paid_for_twice(chain in plans::chain()) {
         let old = fresh(&chain, usize::MAX);
         let status = old.engine.status(&Default::default());
-        if status.state == State::Complete && status.totals.failed_steps == 0 && status.steps.iter().all(|step| step.approve.is_none()) {
+        if status.state == State::Complete && status.totals.failed_steps == 0 {
             let again = rerun(&old, &chain);
             prop_assert_eq!(&again.paid, &[]);
             prop_assert_eq!(rerun(&again, &chain).paid, []);

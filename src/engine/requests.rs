@@ -1,0 +1,102 @@
+//! What people's requests do to a run: cancel, pause, approve, resume and skip.
+
+use super::node::{Brake, End, Kind, Node};
+use super::{Engine, TaskRun};
+use crate::model::Millis;
+use crate::model::fact::{Request, Resume};
+use crate::model::id::StepId;
+use crate::model::outcome::{Fault, Reason, State};
+
+impl Engine {
+    /// Stops the run's steps, and `again` those of its `finally` too.
+    pub(super) fn stop(&mut self, again: bool) {
+        self.halt = None;
+        self.graph.brake(&StepId::RUN, if again { Brake::Final } else { Brake::Hard });
+    }
+
+    pub(super) fn take_request(&mut self, request: Request, at: Millis) {
+        self.requests += 1;
+        let ended = self.state().has_ended();
+        match request {
+            Request::Cancel | Request::CancelAlone if !ended => {
+                self.stop(self.is_cancelled());
+                self.cancelled.get_or_insert(self.requests);
+                self.cancels_descendants = matches!(request, Request::Cancel);
+                self.rest = None;
+            }
+            Request::Pause if self.rest.is_none() && !self.is_cancelled() => {
+                self.halt.get_or_insert(Fault::new(Reason::Requested, "paused on request"));
+            }
+            Request::Approve(step) if !ended && step == StepId::RUN && self.unapproved.is_some() => {
+                self.unapproved = None;
+                self.wake(at);
+            }
+            Request::Approve(step) if !ended && self.graph.gates.contains(&step) => {
+                self.approve(&step);
+                self.wake(at);
+            }
+            Request::Resume(resume) if self.has_work_for(&resume) => self.resume(resume, at),
+            Request::Return(returned) => self.update(&returned.step.clone(), |task| task.take_return(returned)),
+            Request::Unreadable => self.unreadable.push(self.requests),
+            Request::Cancel | Request::CancelAlone | Request::Pause | Request::Approve(_) | Request::Resume(_) => {}
+        }
+    }
+
+    pub(super) fn approve(&mut self, gate: &StepId) {
+        if self.graph.gates.contains(gate) {
+            self.update_node(gate, |node| node.kind = Kind::Gate { approved: true });
+            self.graph.touch(gate);
+        }
+    }
+
+    /// Whether `resume` would do anything. On a complete run, only `--failed` can.
+    pub fn has_work_for(&self, resume: &Resume) -> bool {
+        let has_failed = |node: &Node| !node.superseded && matches!(node.end(), Some(End::Failed(_)));
+        self.state() != State::Complete || resume.failed && self.graph.nodes().any(has_failed)
+    }
+
+    fn resume(&mut self, resume: Resume, at: Millis) {
+        self.budget = resume.budget.or(self.budget);
+        for (name, pin) in resume.pins {
+            self.runtimes.entry(name).and_modify(|runtime| runtime.pin = pin);
+        }
+        // Going back or skipping is safe only while nothing runs.
+        let at_rest = self.rest.is_some();
+        for step in resume.skip.iter().filter(|_| at_rest) {
+            self.skip(step);
+        }
+        // Steps are never started again beside the `finally` that cleans up after them.
+        if !self.graph.is_in_finally() {
+            self.graph.events.clear();
+            self.graph.reopen(&StepId::RUN, resume.failed && at_rest, resume.model.as_deref());
+            self.graph.aborted = false;
+            self.graph.start();
+            // A resume after a failed dependency means "go on without it".
+            self.released |= self.abort.take().is_some_and(|fault| fault.reason == Reason::Dependency);
+            self.cancelled = None;
+        }
+        self.wake(at);
+    }
+
+    /// Whether a step has anything left to skip.
+    pub fn can_skip(&self, step: &StepId) -> bool {
+        let is_left =
+            |node: &Node| !node.passes() && !node.superseded && !node.task().is_some_and(TaskRun::is_complete);
+        *step != StepId::RUN && self.graph.get(step).is_some_and(is_left)
+    }
+
+    fn skip(&mut self, step: &StepId) {
+        if self.can_skip(step) {
+            self.update_node(step, |node| node.skip = true);
+            self.graph.touch(&step.condition());
+            self.graph.brake(step, Brake::Hard);
+        }
+    }
+
+    fn wake(&mut self, at: Millis) {
+        self.halt = self.unapproved.clone();
+        if self.rest.take().is_some() {
+            self.queued_since = Some(at);
+        }
+    }
+}
