@@ -260,7 +260,9 @@ impl Graph {
             End::Stopped => State::Cancelled,
         };
         let Some(list) = self.node(id).list().filter(|list| !list.finally.is_empty()) else { return false };
-        let is_new_ending = list.entered > list.left;
+        // A resume can turn a failure into a success with no step running, as by a skip.
+        let is_turned = list.outcome.is_none() && list.left > 0 && outcome == State::Complete;
+        let is_new_ending = list.entered > list.left || is_turned;
         if !is_new_ending && list.outcome != Some(outcome) {
             return false;
         }

@@ -21,7 +21,7 @@ use crate::model::plan::Site;
 fn config() -> Config {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
     let (cases, rng_seed) = (setting("GRAPH_CASES", 500) as u32, RngSeed::Fixed(setting("GRAPH_SEED", 1)));
-    Config { cases, rng_seed, failure_persistence: None, ..Config::default() }
+    Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 2000, ..Config::default() }
 }
 
 /// A supervisor and a world, driven by dice.
@@ -342,9 +342,10 @@ proptest! {
             }
         }
         let status = run.engine.status(&Surroundings::default());
-        prop_assert!(status.state == State::Complete && status.steps.iter().all(|step| step.status == StepState::Complete || step.skipped_by.is_some()), "{status:#?}");
+        let is_skipped = |step: &StepId| run.engine.graph.upwards(step).any(|node| node.skipped_by().is_some());
+        prop_assert!(status.state == State::Complete && status.steps.iter().all(|step| step.status == StepState::Complete || is_skipped(&step.id)), "{status:#?}");
         let is_done = |step: &StepId| run.engine.task(step).is_none_or(|task| task.is_check) || run.finished.contains(step);
-        prop_assert!(status.steps.iter().all(|step| step.skipped_by.is_some() || is_done(&step.id)), "a false success");
+        prop_assert!(status.steps.iter().all(|step| is_skipped(&step.id) || is_done(&step.id)), "a false success");
         prop_assert!(run.engine.trees().all(|(_, tree)| tree.stage == TreeStage::Removed) && !run.engine.has_unsettled_notice());
     }
 }
