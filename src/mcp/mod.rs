@@ -54,6 +54,8 @@ struct Run {
     command: Option<Vec<String>>,
     /// What the agent is to do. A command gets it on stdin.
     task: Option<String>,
+    /// The chain's inputs.
+    inputs: Option<std::collections::BTreeMap<String, String>>,
     label: Option<String>,
     /// Makes the call safe to repeat: the same key returns the first run.
     key: Option<String>,
@@ -123,6 +125,7 @@ impl Server {
                 permissions: run.permissions.map(|level| level.0),
                 timeout: run.timeout.map(|limit| limit.0),
                 retries: run.retries,
+                inputs: run.inputs.unwrap_or_default(),
                 worktree: run.worktree.unwrap_or(false),
                 ..Defaults::default()
             };

@@ -40,6 +40,10 @@ pub fn plan(
             .hint("run it in a git repository with at least one commit")
     })?;
     if checkout::state_within(&checkout, context.home.root()).iter().any(|inner| inner.as_os_str().is_empty()) {
+        if tasks.is_empty() {
+            compiler.note("{diff} will be empty, since the state directory is the checkout itself".into());
+            return Ok(None);
+        }
         let error =
             Error::new("the state directory is the checkout itself, so a worktree would hold other runs' secrets");
         return Err(error.hint("set COHORT_HOME to a directory of its own"));

@@ -107,16 +107,20 @@ impl Workshop {
         checkout::snapshot(&tree.repository.git.at(tree.checkout), tree.run, self.run.home().root(), tree.scratch)
     }
 
-    pub fn diff(&self, step: StepId, changed: &Changed) -> io::Result<Vec<Fact>> {
+    /// An agent in the checkout is told if there can be none, since it can look for itself.
+    pub fn diff(&self, step: StepId, changed: &Changed, is_for_agent: bool) -> io::Result<Vec<Fact>> {
         let file = self.run.diff_file(&step);
+        file.parent().map_or(Ok(()), durable::make_dirs)?;
         let write = |tree: &Tree| {
             let spans = match changed {
                 Changed::Saved(spans) => spans.clone(),
+                Changed::Checkout(from) if from.is_empty() => {
+                    return Err(io::Error::other("git could not record the checkout when the run began"));
+                }
                 Changed::Checkout(from) => {
                     vec![Change { from: from.clone(), to: self.record_checkout(tree)?, files: 0 }]
                 }
             };
-            file.parent().map_or(Ok(()), durable::make_dirs)?;
             durable::replace_with(&file, |out| {
                 spans.iter().try_for_each(|span| tree.repository.write_diff(span, out.get_ref()))
             })?;
@@ -126,6 +130,11 @@ impl Workshop {
             self.with_tree(&StepId::RUN, |tree| lasting(crash::around("tree.diff", || persist(|| write(tree)))))?;
         Ok(vec![match written {
             Ok(()) => Fact::Diffed { step },
+            Err(error) if is_for_agent && matches!(changed, Changed::Checkout(_)) => {
+                durable::replace(&file, format!("[The changes could not be listed: {error}]\n").as_bytes())?;
+                durable::sync_parents(&file, 3)?;
+                Fact::Diffed { step }
+            }
             Err(error) => Fact::Refused {
                 step,
                 fault: Fault::new(Reason::Storage, format!("its {{diff}} could not be made: {error}")),

@@ -56,7 +56,8 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn diff(&mut self, step: StepId, changed: Changed) -> io::Result<()> {
-        self.add_git_chore(Subject::Diff(step.clone()), move |workshop| workshop.diff(step, &changed))
+        let is_for_agent = self.engine.task(&step).is_some_and(|task| task.spec.agent().is_some());
+        self.add_git_chore(Subject::Diff(step.clone()), move |workshop| workshop.diff(step, &changed, is_for_agent))
     }
 
     pub(super) fn merge(&mut self, merge: Merge) -> io::Result<()> {

@@ -122,6 +122,8 @@ impl Workshop {
         })?;
         Ok(vec![match commit {
             Ok(commit) => Fact::Based { stage, commit },
+            // Only a `{diff}` needs this one, and will say that there is none.
+            Err(_) if stage == StepId::RUN => Fact::Based { stage, commit: String::new() },
             Err(error) => {
                 let error = format!("the checkout could not be recorded: {error}");
                 Fact::Aborted(Fault::new(Reason::Spawn, error))

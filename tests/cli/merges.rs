@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::agents::replaying;
+use crate::agents::{call, replaying};
 use crate::support::*;
 
 fn repository() -> World {
@@ -95,4 +95,13 @@ fn steps_side_by_side_in_the_shared_tree_all_have_their_work_saved() {
     world.wait(&id, 0);
     assert_eq!(world.sh(&format!("cohort apply {id} > /dev/null; ls | xargs")).ok(), "0 1 2 3 4 5 file");
     assert_eq!(world.marks(), ["set-up"]);
+}
+
+#[test]
+fn where_git_cannot_make_a_diff_an_agent_is_told_and_a_command_fails() {
+    let world = repository();
+    world.sh("echo '* filter=broken' > .gitattributes; git config filter.broken.clean false; git config filter.broken.required true").ok();
+    world.wait(&world.run("worker,reviewer task --runtime pi"), 0);
+    assert_has(call(&world, "2-1").1, &["could not be listed"]);
+    assert_eq!(world.wait(&world.chain("[{run: 'true'}, {run: cat, task: '{diff}'}]", ""), 1)["reason"], "storage");
 }
