@@ -1,8 +1,9 @@
 //! An attempt's directory: what its keeper is asked to do, what it reports, and how it is reached.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, symlink};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -52,8 +53,25 @@ pub struct Job {
     /// What must be on disk before `exit.json` is.
     #[serde(default)]
     pub work: Option<Changes>,
+    #[serde(default)]
+    pub stdin: Stdin,
+    /// What the log of stdout has no room for is kept for a reader all the same; see [`crate::overflow`].
+    #[serde(default)]
+    pub keeps_overflow: bool,
     /// Absent on another host, where locks and FIFOs mean nothing.
     pub owner: Option<Owner>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stdin {
+    /// [`Attempt::input`] as it is.
+    #[default]
+    File,
+    /// Each whole line of that file as it is added, up to an empty one.
+    Feed,
+    /// The keeper's terminal, which is the child's stdout and stderr too.
+    Terminal,
 }
 
 /// Whoever waits for the attempt.
@@ -180,7 +198,7 @@ impl Attempt {
         self.0.join("stderr.log")
     }
 
-    pub(crate) fn job_file(&self) -> PathBuf {
+    fn job_file(&self) -> PathBuf {
         self.0.join("job.json")
     }
 
@@ -200,6 +218,10 @@ impl Attempt {
         self.0.join("stop")
     }
 
+    pub(crate) fn waiting_file(&self) -> PathBuf {
+        self.0.join("waiting")
+    }
+
     fn lock_file(&self) -> PathBuf {
         self.0.join("lock")
     }
@@ -212,12 +234,26 @@ impl Attempt {
         durable::write(&self.job_file(), &serde_json::to_vec(job)?).map(drop)
     }
 
+    pub fn job(&self) -> io::Result<Job> {
+        read_json(&self.job_file())
+    }
+
     /// Starts a keeper on this host. It is born holding the lock and listening to its bell.
     pub fn start_keeper(&self) -> io::Result<Child> {
-        let lock = self.lock()?;
-        let bell = Bell::listen(&self.bell_file())?;
+        let (lock, bell) = self.occupy()?;
         let stderr = io::stderr();
         spawn::own(Role::Keeper, &[&self.0], [Some(lock.as_fd()), Some(bell.as_fd()), Some(stderr.as_fd())])
+    }
+
+    /// Takes the attempt's lock and listens to its bell.
+    pub fn occupy(&self) -> io::Result<(Lock, Bell)> {
+        Ok((self.lock()?, Bell::listen(&self.bell_file())?))
+    }
+
+    /// Has the process that occupies `seat` count as this attempt's keeper, from before it knows of the attempt.
+    pub fn assign_to(&self, seat: &Attempt) -> io::Result<()> {
+        symlink(seat.lock_file(), self.lock_file())?;
+        symlink(seat.bell_file(), self.bell_file())
     }
 
     /// Takes the attempt's lock, for a process that starts a keeper elsewhere.
@@ -242,6 +278,24 @@ impl Attempt {
     /// Asks a keeper on this host to end the process tree.
     pub fn stop(&self) {
         bell::send(&self.bell_file(), STOP);
+    }
+
+    /// Adds whole lines to a [`Stdin::Feed`], in place of any that a killed writer left unfinished.
+    pub fn feed(&self, lines: &[u8]) -> io::Result<()> {
+        let mut input = durable::private().read(true).append(true).open(self.input())?;
+        input.set_len(end_of_lines(&input, 0)?)?;
+        input.write_all(lines).map(|()| self.ring())
+    }
+
+    /// Stops the attempt's clocks while it waits for a person, or starts them again.
+    pub fn set_waiting(&self, is_waiting: bool) -> io::Result<()> {
+        let file = self.waiting_file();
+        if is_waiting { durable::create(&file).map(drop) } else { durable::remove(&file) }.map(|()| self.ring())
+    }
+
+    /// Has a keeper on this host look at its files again.
+    pub fn ring(&self) {
+        bell::ring(&self.bell_file());
     }
 
     /// Asks a keeper on another host to end the process tree.
@@ -293,4 +347,18 @@ impl Attempt {
         }
         sweep.swept(None)
     }
+}
+
+/// The place just after a file's last line feed, or `known` if there is none beyond that.
+pub(crate) fn end_of_lines(file: &File, known: u64) -> io::Result<u64> {
+    let (mut end, mut block) = (file.metadata()?.len(), [0; 4096]);
+    while end > known {
+        let start = end.saturating_sub(block.len() as u64).max(known);
+        let count = file.read_at(&mut block[..(end - start) as usize], start)?;
+        if let Some(index) = block[..count].iter().rposition(|&byte| byte == b'\n') {
+            return Ok(start + index as u64 + 1);
+        }
+        end = start;
+    }
+    Ok(known)
 }

@@ -12,6 +12,7 @@ pub mod environ;
 pub mod keeper;
 pub mod linux;
 pub mod lock;
+pub mod overflow;
 pub mod program;
 pub mod resources;
 pub mod spawn;

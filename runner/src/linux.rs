@@ -169,3 +169,9 @@ pub fn start_writeback(file: &File) {
 pub(crate) fn widen_pipe(pipe: &File, bytes: usize) {
     let _ = nix::fcntl::fcntl(pipe, nix::fcntl::FcntlArg::F_SETPIPE_SZ(bytes as i32));
 }
+
+/// Frees the blocks of a file's first `length` bytes. A filesystem that cannot keeps them.
+pub(crate) fn punch_hole(file: &File, length: u64) {
+    use rustix::fs::FallocateFlags;
+    let _ = rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, length);
+}

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::attempt::Stream;
-use crate::{durable, linux};
+use crate::{durable, linux, overflow};
 
 /// How much output waits in memory for room on the disk before the rest is dropped.
 const BACKLOG: usize = 8 << 20;
@@ -20,6 +20,8 @@ pub struct Log {
     file: File,
     ring_path: PathBuf,
     ring: Option<File>,
+    overflow_path: Option<PathBuf>,
+    overflow: Option<File>,
     head_size: u64,
     ring_size: u64,
     /// Bytes that reached the head or the ring.
@@ -28,20 +30,33 @@ pub struct Log {
     dropped: u64,
 }
 
+fn ring_size(limit: u64) -> u64 {
+    (limit / 8).max(1)
+}
+
+pub fn head_size(limit: u64) -> u64 {
+    limit.saturating_sub(ring_size(limit))
+}
+
 impl Log {
     pub fn create(path: &Path, limit: u64) -> io::Result<Log> {
-        let ring_size = (limit / 8).max(1);
         Ok(Log {
             // Not truncated: this may be a second keeper, about to find the attempt claimed.
             file: durable::private().open(path).map_err(durable::at(path))?,
             ring_path: path.with_extension("tail"),
             ring: None,
-            head_size: limit.saturating_sub(ring_size),
-            ring_size,
+            overflow_path: None,
+            overflow: None,
+            head_size: head_size(limit),
+            ring_size: ring_size(limit),
             stored: 0,
             backlog: Vec::new(),
             dropped: 0,
         })
+    }
+
+    pub fn with_overflow(path: &Path, limit: u64) -> io::Result<Log> {
+        Ok(Log { overflow_path: Some(overflow::file_of(path)), ..Log::create(path, limit)? })
     }
 
     /// Never fails and never waits: the writer at the other end must not be held up.
@@ -71,6 +86,8 @@ impl Log {
         self.dropped += self.stored - kept + std::mem::take(&mut self.backlog).len() as u64;
         (self.stored, self.ring) = (kept, None);
         let _ = self.file.set_len(kept);
+        self.overflow = None;
+        let _ = self.overflow_path.take().map(|path| durable::remove(&path));
     }
 
     pub fn flush(&mut self) {
@@ -110,7 +127,12 @@ impl Log {
             }
         };
         let offset = (self.stored - self.head_size) % self.ring_size;
-        ring.write_at(up_to(self.ring_size - offset), offset)
+        let bytes = up_to(self.ring_size - offset);
+        if let (Some(path), None) = (&self.overflow_path, &self.overflow) {
+            self.overflow = Some(durable::create(path)?);
+        }
+        self.overflow.iter().try_for_each(|overflow| overflow.write_all_at(bytes, self.stored))?;
+        ring.write_at(bytes, offset)
     }
 
     /// Completes and syncs the log. It may be called again, to use room that has appeared since.
@@ -120,7 +142,7 @@ impl Log {
         let bytes = self.stored + unwritten;
         let cut = self.append_tail().and_then(|cut| match self.stored {
             0 => Ok(cut),
-            _ => self.file.sync_data().map(|()| cut),
+            _ => self.overflow.iter().chain([&self.file]).try_for_each(File::sync_data).map(|()| cut),
         });
         match cut {
             Ok(cut) => Stream { bytes, cut, unwritten },

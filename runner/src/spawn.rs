@@ -52,17 +52,20 @@ impl Role {
 /// Stdin, stdout and stderr. `None` is `/dev/null`.
 pub type Stdio<'a> = [Option<BorrowedFd<'a>>; 3];
 
-pub(crate) fn process(program: &Path, argv: &[OsString], environ: &Environ, stdio: Stdio) -> io::Result<Pid> {
+/// Without `stdio` it stays in this process's session, on its terminal.
+pub(crate) fn process(program: &Path, argv: &[OsString], environ: &Environ, stdio: Option<Stdio>) -> io::Result<Pid> {
     let null = null()?;
     let mut actions = PosixSpawnFileActions::init()?;
-    for (target, source) in (0..).zip(stdio) {
+    for (target, source) in (0..).zip(stdio.into_iter().flatten()) {
         actions.add_dup2(source.unwrap_or(null.as_fd()).as_raw_fd(), target)?;
     }
-    // The new session is made before `exec`, so the caller's terminal or group can die at once.
-    let new_session = PosixSpawnFlags::from_bits_retain(nix::libc::POSIX_SPAWN_SETSID.into());
+    let mut flags = PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK;
+    if stdio.is_some() {
+        // The new session is made before `exec`, so the caller's terminal or group can die at once.
+        flags |= PosixSpawnFlags::from_bits_retain(nix::libc::POSIX_SPAWN_SETSID.into());
+    }
     let mut attributes = PosixSpawnAttr::init()?;
-    attributes
-        .set_flags(new_session | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK)?;
+    attributes.set_flags(flags)?;
     attributes.set_sigdefault(&SigSet::all())?;
     attributes.set_sigmask(&SigSet::empty())?;
 
@@ -95,7 +98,7 @@ pub(crate) fn own_unreaped(role: Role, arguments: &[impl AsRef<OsStr>], stdio: S
     argv.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
     let armed = crash::ENABLED.then(|| std::env::var_os(crash::VARIABLE)).flatten();
     let environ = armed.map(|value| (crash::VARIABLE.into(), value)).into_iter().collect();
-    process(Path::new(linux::OWN_PROGRAM), &argv, &environ, stdio)
+    process(Path::new(linux::OWN_PROGRAM), &argv, &environ, Some(stdio))
 }
 
 /// Collects the children of [`own`] that have ended, so that they do not stay as zombies.

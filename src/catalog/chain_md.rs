@@ -10,7 +10,7 @@ use super::{at, same_key};
 use crate::model::error::{Result, near_miss, nearest};
 
 /// Keys that are task text here, or that have no one-line form.
-const NOT_SETTINGS: [&str; 16] = [
+const NOT_SETTINGS: [&str; 18] = [
     "steps",
     "finally",
     "task",
@@ -20,6 +20,8 @@ const NOT_SETTINGS: [&str; 16] = [
     "expand",
     "repeat",
     "approve",
+    "onReject",
+    "ask",
     "collect",
     "until",
     "max",

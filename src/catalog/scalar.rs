@@ -101,6 +101,17 @@ lenient!(
     /// True for `fork`.
     Forks(bool), {"enum": ["fresh", "fork"]}, |value| choose(value, [("fresh", false), ("fork", true)]));
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Origin {
+    Fresh,
+    Fork,
+    Continue,
+}
+
+lenient!(Conversation(Origin), {"enum": ["fresh", "fork", "continue"]}, |value| {
+    choose(value, [("fresh", Origin::Fresh), ("fork", Origin::Fork), ("continue", Origin::Continue)])
+});
+
 lenient!(
     /// True for `file-only`.
     FileOnly(bool), {"enum": ["inline", "file-only"]}, |value| choose(value, [("inline", false), ("file-only", true)]));

@@ -25,6 +25,9 @@ pub struct Settings {
     /// Sync each step's work before its verdict. It is on unless this says otherwise.
     #[serde(alias = "sync_work")]
     pub sync_work: Option<bool>,
+    /// Tell every agent that it can put a question to a person.
+    #[serde(alias = "may_ask")]
+    pub may_ask: bool,
     pub backend: Option<OnSlurm>,
     pub runtimes: BTreeMap<String, RuntimeSettings>,
     pub worktree: WorktreeSettings,
@@ -39,6 +42,8 @@ pub struct RuntimeSettings {
     pub format: Option<String>,
     /// Give the command the flags of the CLI that `format` names.
     pub flags: Option<bool>,
+    /// Whether to use the CLI's live mode, whatever its version.
+    pub live: Option<bool>,
     pub env: BTreeMap<String, Text>,
     pub price: Option<Price>,
     pub prices: BTreeMap<String, Price>,

@@ -1,4 +1,4 @@
-//! `cohort run` and `rerun`. The foreground is a start and then an attach: there is no second engine.
+//! `cohort run`, `rerun` and `continue`. The foreground is a start and then a wait: there is no second engine.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -8,7 +8,7 @@ use std::{process, slice, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
-use super::args::{Attach, Rerun, Run};
+use super::args::{Continue, Foreground, Rerun, Run};
 use super::output::{Output, can_redraw, wants_colour};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
@@ -16,7 +16,7 @@ use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::ops::submit::{self, Target};
 use crate::ops::wait::{self, Until};
-use crate::ops::{Context, rerun, result, status};
+use crate::ops::{Context, continuation, rerun, result, status};
 use crate::store::RunDir;
 use crate::ui::line::Line;
 use crate::ui::progress::Progress;
@@ -39,15 +39,17 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
     if args.dry_run {
         out.warn(&prepared.plan.notes);
         return out
-            .report(args.attach.format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
+            .report(args.foreground.format, &prepared.outline(), |_| {
+                plan::draw(&prepared.plan, prepared.file.as_deref())
+            })
             .map(|()| 0);
     }
     let submitted = submit::submit(context, prepared)?;
     out.warn(&submitted.notes);
-    if submitted.existing && !args.attach.quiet {
+    if submitted.existing && !args.foreground.quiet {
         out.say("this key was submitted before, so nothing new was started");
     }
-    hand_over(&submitted.run, &args.attach, out)
+    hand_over(&submitted.run, &args.foreground, out)
 }
 
 pub fn rerun(context: &Context, args: &Rerun, out: &mut Output) -> Result<u8> {
@@ -56,27 +58,36 @@ pub fn rerun(context: &Context, args: &Rerun, out: &mut Output) -> Result<u8> {
     out.warn(&prepared.notes);
     out.warn(prepared.warnings());
     if args.dry_run {
-        return out.report(args.attach.format, &prepared.fates()?, |fates| tables::fates(fates)).map(|()| 0);
+        return out.report(args.foreground.format, &prepared.fates()?, |fates| tables::fates(fates)).map(|()| 0);
     }
     let (submitted, fates) = prepared.submit(context)?;
-    if !args.attach.quiet {
+    if !args.foreground.quiet {
         out.say(tables::reuse_summary(&fates));
     }
-    hand_over(&submitted.run, &args.attach, out)
+    hand_over(&submitted.run, &args.foreground, out)
 }
 
-fn hand_over(run: &RunDir, args: &Attach, out: &mut Output) -> Result<u8> {
+pub fn continue_run(context: &Context, args: &Continue, out: &mut Output) -> Result<u8> {
+    let (step, model, label) = (args.step.clone(), args.model.clone(), args.label.clone());
+    let options = continuation::Options { step, model, label, budget: args.caps.budget() };
+    let text = argument_text(context, args.text.clone(), "the message")?;
+    let submitted = continuation::continue_run(context, &context.find(&args.id)?, text, &options)?;
+    out.warn(&submitted.notes);
+    hand_over(&submitted.run, &args.foreground, out)
+}
+
+fn hand_over(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
     if args.wait || args.detach_after.is_some() {
-        return attach(run, args, out);
+        return watch(run, args, out);
     }
     announce(run, args, out).map(|()| 0)
 }
 
-fn announce(run: &RunDir, args: &Attach, out: &mut Output) -> Result<()> {
+fn announce(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<()> {
     if args.format.json { out.json(&status::observed(run)) } else { out.text(format_args!("{}\n", run.id())) }
 }
 
-fn attach(run: &RunDir, args: &Attach, out: &mut Output) -> Result<u8> {
+fn watch(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
     detach_on_interrupt(run)?;
     if !args.quiet {
         out.say(format_args!("run {}", run.id()));

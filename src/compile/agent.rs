@@ -3,6 +3,7 @@
 use super::Compiler;
 use crate::catalog::agent::Agent;
 use crate::catalog::chain::Step;
+use crate::catalog::scalar::Origin;
 use crate::model::error::{Error, Result, suggest};
 use crate::model::pin::Runtime;
 use crate::model::task::{AgentCall, Context, Options, Permissions};
@@ -50,12 +51,32 @@ impl Compiler<'_> {
             progress: step.progress.as_ref().map_or(agent.progress, |flag| flag.0),
             context: self.starting_point(step, &agent.name, agent.forks, &runtime)?,
             max_depth: agent.max_depth,
+            may_ask: step.may_ask.as_ref().map_or(defaults.may_ask || self.settings.may_ask, |flag| flag.0),
             name: agent.name,
             runtime: runtime.clone(),
         };
         self.fit(&mut call, asked.is_some()).map_err(|error| self.place(step, "model", error))?;
+        if let Some(obstacle) = self.obstacle_to_asking(&call, options).filter(|_| call.may_ask) {
+            call.may_ask = false;
+            if defaults.may_ask || step.may_ask.is_some() {
+                self.note(format!("{}: it is not told how to ask, since {obstacle}", call.name));
+            }
+        }
         self.previous_runtime = Some(runtime);
         Ok(call)
+    }
+
+    fn obstacle_to_asking(&self, call: &AgentCall, options: &Options) -> Option<&'static str> {
+        let cli = self.runtimes.get(&call.runtime).filter(|it| it.flags).and_then(|it| runtime::cli(&it.format));
+        if options.slurm.is_some() {
+            Some("it runs on a cluster")
+        } else if cli.is_some_and(|cli| cli.traits().sandboxed) && call.permissions != Permissions::Full {
+            Some("its own sandbox keeps it from the state directory below `permissions: full`")
+        } else if cli.is_some() && call.tools.as_ref().is_some_and(|all| !all.iter().any(|tool| tool == tools::SHELL)) {
+            Some("it has no shell")
+        } else {
+            None
+        }
     }
 
     /// A runtime's name stands for an agent with no definition of its own.
@@ -93,6 +114,19 @@ impl Compiler<'_> {
     }
 
     fn starting_point(&mut self, step: &Step, agent: &str, forks_by_default: bool, runtime: &str) -> Result<Context> {
+        let asked = step.context.as_ref().map(|context| context.0);
+        if asked == Some(Origin::Continue) {
+            return match self.runtimes.get(runtime).is_none_or(|runtime| runtime.flags) {
+                true => Ok(Context::LastRound),
+                false => Err(self
+                    .at(
+                        step,
+                        "context",
+                        format!("`context: continue` cannot work: the runtime {runtime} has no conversations"),
+                    )
+                    .hint("hand the output on with {previous} instead")),
+            };
+        }
         let obstacle = match &self.previous_runtime {
             None => Some("there is no agent step before this one".to_owned()),
             Some(previous) if previous != runtime => {
@@ -104,7 +138,7 @@ impl Compiler<'_> {
                 .filter(|runtime| !runtime.flags)
                 .map(|_| format!("the runtime {runtime} has no conversations")),
         };
-        match (step.context.as_ref().map(|forks| forks.0), obstacle) {
+        match (asked.map(|origin| origin == Origin::Fork), obstacle) {
             (Some(true), Some(obstacle)) => Err(self
                 .at(step, "context", format!("`context: fork` cannot work: {obstacle}"))
                 .hint("hand the output on with {previous} instead")),
@@ -117,14 +151,17 @@ impl Compiler<'_> {
         }
     }
 
+    pub fn check_models(&self, call: &AgentCall) -> Result<()> {
+        match call.model.iter().chain(&call.fallback_models).find(|model| model.is_empty() || model.starts_with('-')) {
+            Some(bad) => Err(Error::new(format!("`{bad}` is not the name of a model"))
+                .hint("pass flags to the agent's CLI with `args`")),
+            None => Ok(()),
+        }
+    }
+
     /// Fits a call to its runtime, and notes whatever that cannot honour.
     pub fn fit(&mut self, call: &mut AgentCall, permissions_asked: bool) -> Result<()> {
-        if let Some(bad) =
-            call.model.iter().chain(&call.fallback_models).find(|model| model.is_empty() || model.starts_with('-'))
-        {
-            return Err(Error::new(format!("`{bad}` is not the name of a model"))
-                .hint("pass flags to the agent's CLI with `args`"));
-        }
+        self.check_models(call)?;
         let runtime = self.runtimes.get(&call.runtime);
         let cli = runtime
             .map_or(runtime::cli(&call.runtime), |runtime| runtime::cli(&runtime.format).filter(|_| runtime.flags));

@@ -176,7 +176,9 @@ impl Compiler<'_> {
             let advice = "to keep a loop out of your checkout, run the chain with --worktree";
             self.warn(step, "repeat", format!("{fault}; {advice}"));
         }
-        if repeat.until.options.tree.is_some() && body.iter().any(|task| task.options.tree.is_none()) {
+        if repeat.until.iter().any(|until| until.options.tree.is_some())
+            && body.iter().any(|task| task.options.tree.is_none())
+        {
             let fault = "`until` runs in the run's worktree, and does not see what a step with `worktree: false` does";
             self.warn(step, "until", fault);
         }
@@ -195,7 +197,7 @@ fn keeps_work_apart(step: &step::Step) -> bool {
 fn without_checks(step: &step::Step) -> Vec<&Task> {
     match &step.node {
         Node::Task(task) => vec![task],
-        Node::Group(_) | Node::Repeat(_) | Node::Block(_) | Node::Approve(_) => {
+        Node::Group(_) | Node::Repeat(_) | Node::Block(_) | Node::Approve(_) | Node::Ask(_) => {
             step.inner().flat_map(without_checks).collect()
         }
     }

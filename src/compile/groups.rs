@@ -79,7 +79,7 @@ impl Compiler<'_> {
         }
         let tasks = members.iter_mut().zip(written).filter_map(|(member, written)| match &mut member.node {
             Node::Task(task) => Some((Arc::make_mut(task), written.output.as_ref().and_then(|path| path.0.as_deref()))),
-            Node::Group(_) | Node::Repeat(_) | Node::Block(_) | Node::Approve(_) => None,
+            Node::Group(_) | Node::Repeat(_) | Node::Block(_) | Node::Approve(_) | Node::Ask(_) => None,
         });
         outputs::keep_apart(tasks.collect(), self.caller.variable("HOME").map(Path::new));
         self.finish_group(step, members, expand, place)

@@ -10,6 +10,7 @@ mod notes;
 mod options;
 mod outputs;
 mod placeholders;
+mod reviews;
 mod runtimes;
 mod script;
 mod steps;

@@ -111,6 +111,11 @@ impl Compiler<'_> {
                 Error::new("`flags` needs the format of an agent CLI").hint("set `format`, or remove `flags`"),
             ));
         }
+        if own.live == Some(true) && !flags {
+            return Err(in_settings(
+                Error::new("`live` needs the flags of an agent CLI").hint("set `format` and `flags`, or remove `live`"),
+            ));
+        }
         let command = self.command_of(name);
         let pin = self.pinner().pin(&command[0], cli.filter(|_| flags), &self.environ_of(name), &self.cwd).map_err(
             |error| {
@@ -123,7 +128,7 @@ impl Compiler<'_> {
         )?;
         let prices =
             own.prices.into_iter().chain(own.price.map(|price| (Runtime::ANY_MODEL.to_owned(), price))).collect();
-        Ok(Runtime { command, format, flags, prices, pin })
+        Ok(Runtime { command, format, flags, live: own.live, prices, pin })
     }
 
     /// Pins the program of `cohort run -- CMD`, and returns the name that it is pinned under.
@@ -142,6 +147,7 @@ impl Compiler<'_> {
             command: vec![program.to_owned()],
             format: Runtime::TEXT.into(),
             flags: false,
+            live: None,
             prices: Default::default(),
             pin,
         };

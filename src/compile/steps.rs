@@ -9,10 +9,10 @@ use crate::judge::condition;
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
 use crate::model::step::{self, Block, Condition, Node, Repeat};
-use crate::model::task::{Call, Options, Permissions, Task};
+use crate::model::task::{Call, Context, Options, Permissions, Task};
 use crate::model::template::{self, Piece, Scope};
 
-const KINDS: [&str; 8] = ["agent", "run", "parallel", "expand", "repeat", "approve", "steps", "use"];
+const KINDS: [&str; 9] = ["agent", "run", "parallel", "expand", "repeat", "approve", "ask", "steps", "use"];
 const TASK_KEYS: [&str; 20] = [
     "task",
     "as",
@@ -35,8 +35,19 @@ const TASK_KEYS: [&str; 20] = [
     "backend",
     "slurm",
 ];
-const AGENT_KEYS: [&str; 10] =
-    ["runtime", "model", "fallbackModels", "thinking", "permissions", "args", "reads", "progress", "skills", "context"];
+const AGENT_KEYS: [&str; 11] = [
+    "runtime",
+    "model",
+    "fallbackModels",
+    "thinking",
+    "permissions",
+    "args",
+    "reads",
+    "progress",
+    "skills",
+    "context",
+    "mayAsk",
+];
 /// Any step may have these.
 const EDGE_KEYS: [&str; 2] = ["needs", "if"];
 
@@ -93,8 +104,8 @@ impl Compiler<'_> {
             });
         }
         self.lists.pop();
-        let finally = compiled.split_off(steps.len());
-        Ok(Block { steps: compiled, finally, ..Block::default() })
+        let finally = self.fold_reviews(finally, compiled.split_off(steps.len()))?;
+        Ok(Block { steps: self.fold_reviews(steps, compiled)?, finally, ..Block::default() })
     }
 
     pub(super) fn step(&mut self, step: &Step, place: Place) -> Result<step::Step> {
@@ -110,6 +121,7 @@ impl Compiler<'_> {
         let place = Place { depth: place.depth + 1, ..place };
         let node = match self.kind(step)? {
             "approve" => self.gate(step, place)?,
+            "ask" => self.question(step, place)?,
             "repeat" => self.repeat(step, place)?,
             "parallel" => self.group(step, place)?,
             _ if step.count.is_some() && !place.in_group => self.copies(step, place)?,
@@ -151,10 +163,21 @@ impl Compiler<'_> {
 
     fn gate(&self, step: &Step, place: Place) -> Result<Node> {
         let question = text(&step.approve).unwrap_or_default();
-        self.allow(step, "an `approve` step", &[&["approve", "as"]])?;
+        self.allow(step, "an `approve` step", &[&["approve", "as", "onReject"]])?;
         let shown = |error: Error| error.hint("`cohort result` shows the output that is waiting at a gate");
         self.refuse_placeholders(step, "approve", &question, place.scope).map_err(shown)?;
         Ok(Node::Approve(question))
+    }
+
+    fn question(&self, step: &Step, place: Place) -> Result<Node> {
+        let question = text(&step.ask).unwrap_or_default();
+        self.allow(step, "an `ask` step", &[&["ask", "as"]])?;
+        if question.trim().is_empty() {
+            return Err(self.at(step, "ask", "`ask` is empty").hint("write the question"));
+        }
+        let shown = |error: Error| error.hint("a step can build a question itself: run: cohort ask - (from its stdin)");
+        self.refuse_placeholders(step, "ask", &question, place.scope).map_err(shown)?;
+        Ok(Node::Ask(question))
     }
 
     /// `expand` counts as `parallel`, which it needs.
@@ -166,6 +189,7 @@ impl Compiler<'_> {
             step.expand.is_some() && step.parallel.is_none(),
             step.repeat.is_some(),
             step.approve.is_some(),
+            step.ask.is_some(),
             step.steps.is_some(),
             step.uses.is_some(),
         ];
@@ -185,6 +209,9 @@ impl Compiler<'_> {
                     .at(step, "", format!("this step has nothing to do{slips}"))
                     .hint(format!("give it one of {}", KINDS.join(", "))))
             }
+            ["agent", "ask"] => Err(self
+                .at(step, "ask", "a step cannot have both `agent` and `ask`")
+                .hint("`mayAsk: true` lets the agent ask; a question of your own is a step of its own")),
             [first, second, ..] => Err(self
                 .at(step, second, format!("a step cannot have both `{first}` and `{second}`"))
                 .hint("make them two steps")),
@@ -218,7 +245,7 @@ impl Compiler<'_> {
         let steps: Vec<Step> = steps
             .iter()
             .map(|inner| Step {
-                cwd: inner.cwd.clone().or(step.cwd.clone().filter(|_| inner.approve.is_none())),
+                cwd: inner.cwd.clone().or(step.cwd.clone().filter(|_| inner.approve.is_none() && inner.ask.is_none())),
                 ..inner.clone()
             })
             .collect();
@@ -234,7 +261,7 @@ impl Compiler<'_> {
             ..self.options(step, place)?
         };
         let until = Task { call: Call::Shell(until), input: "{previous}".into(), options };
-        let repeat = Repeat { body, until: until.into(), max };
+        let repeat = Repeat { body, until: Some(until.into()), max };
         self.note_blind_until(step, &repeat);
         Ok(Node::Repeat(Arc::new(repeat)))
     }
@@ -255,6 +282,11 @@ impl Compiler<'_> {
                 let call = self.agent_call(step, &mut options)?;
                 call.reads.iter().try_for_each(|path| self.check_template(step, "reads", path, place))?;
                 self.require_task(step, &input, place)?;
+                if matches!(call.context, Context::LastRound) && !place.scope.in_loop {
+                    let error =
+                        self.at(step, "context", "`context: continue` needs a round before, and this is not in a loop");
+                    return Err(error.hint("`context: fork` goes on from the agent step before"));
+                }
                 if call.permissions != Permissions::ReadOnly && options.verify.is_none() {
                     options.verify = self.defaults.verify.clone();
                 }

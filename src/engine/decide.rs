@@ -2,26 +2,28 @@
 
 use super::flow::is_braked;
 use super::node::{Brake, End, Kind, Node, Progress};
-use super::task::{Phase, TaskRun};
+use super::task::{Phase, TaskRun, Wait};
+use super::trees::Destination;
 use super::{Checkout, Engine, TreeStage, trees};
-use crate::model::Millis;
-use crate::model::fact::{Change, Launch};
+use crate::model::fact::{Change, Launch, ReusedTree};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest};
 use crate::model::step::{self, OnConflict};
 use crate::model::task::{Context, Session, Tree};
+use crate::model::{Millis, talk, text};
 
 /// The most steps of one list that are under way at once.
 const WIDEST_LIST: usize = 64;
 /// With this many of a group waiting for the same pools, the rest do not ask yet.
 const MOST_QUEUED: usize = 8;
 
-/// Each action is answered by a fact, after which it is no longer called for. `Stop` and the two
+/// Each action is answered by a fact, after which it is no longer called for. `Stop` and the
 /// `Await`s are answered later, and are asked for again until then.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     AwaitDependency(RunId),
     AwaitAdmission,
+    AwaitForks,
     Expand(StepId),
     /// Evaluate this step's expression.
     Decide(StepId),
@@ -77,6 +79,8 @@ pub struct Decision {
     pub wake_at: Option<Millis>,
     /// Something would start, if the run had a slot.
     wants_slot: bool,
+    /// That something is a person's turn at an agent, which a pause does not hold up.
+    has_guest: bool,
     /// The trees whose set-up is among the actions.
     setups: Vec<StepId>,
 }
@@ -101,7 +105,8 @@ impl Decision {
             (Action::MakeTree { tree, .. }, Action::MakeTree { tree: wanted, .. }) => tree == wanted,
             (asked, action) => asked == action,
         };
-        let is_shared = matches!(action, Action::Snapshot(_) | Action::MakeTree { .. } | Action::CloseTree(_));
+        let is_shared =
+            matches!(action, Action::AwaitForks | Action::Snapshot(_) | Action::MakeTree { .. } | Action::CloseTree(_));
         if !is_shared || !self.actions.iter().any(is_same) {
             self.actions.push(action);
         }
@@ -195,7 +200,9 @@ impl Engine {
             return;
         }
         let gate = self.gate().and_then(|id| self.approval_of(self.graph.node(id)));
-        decision.actions.push(match (self.pause(), gate) {
+        let question = || self.questions().next().map(|(asker, text)| asks(Reason::Question, asker.step(), text));
+        decision.actions.push(match (self.pause(), gate.or_else(question)) {
+            _ if decision.has_guest => Action::AwaitAdmission,
             (Some(fault), _) => Action::Rest(Rest::Paused(fault.clone())),
             (None, _) if decision.wants_slot => Action::AwaitAdmission,
             (None, Some(fault)) => Action::Rest(Rest::Paused(fault)),
@@ -205,8 +212,11 @@ impl Engine {
 
     /// What a run pauses with at a gate.
     pub(super) fn approval_of(&self, gate: &Node) -> Option<Fault> {
-        let step::Node::Approve(question) = &gate.spec.node else { return None };
-        Some(Fault::new(Reason::Approval, format!("step {} asks: {question}", gate.id)))
+        match &gate.spec.node {
+            step::Node::Approve(question) => Some(asks(Reason::Approval, &gate.id, question)),
+            step::Node::Ask(question) => Some(asks(Reason::Question, &gate.id, question)),
+            step::Node::Task(_) | step::Node::Group(_) | step::Node::Repeat(_) | step::Node::Block(_) => None,
+        }
     }
 
     /// The nodes that wait for something of their own, and not for their children. With `every`, also
@@ -250,7 +260,10 @@ impl Engine {
                 None => self.start(decision, |_| Some(Action::Decide(node.id.clone()))),
             },
             (Progress::Active, Kind::Task(task)) => self.attend_task(node, task, now, decision),
-            (Progress::Active, Kind::List(_)) => decision.add(Action::CloseTree(node.id.clone())),
+            (Progress::Active, Kind::List(_)) => {
+                let unsaved = self.unsaved_in(&node.id);
+                decision.add(unsaved.map_or_else(|| Action::CloseTree(node.id.clone()), Action::Save))
+            }
             (Progress::Active, Kind::Group(group)) if group.members.is_none() => {
                 self.start(decision, |_| Some(Action::Expand(node.id.clone())))
             }
@@ -280,7 +293,7 @@ impl Engine {
         if let Some(job) = task.running() {
             let over_budget =
                 is_paid && job.part == Part::Work && halt.is_some_and(|halt| halt.reason == Reason::Budget);
-            if node.brake >= Brake::Hard || over_budget {
+            if node.brake >= Brake::Hard || over_budget || task.must_give_way() {
                 decision.add(Action::Stop(job.clone()));
             }
             return;
@@ -291,6 +304,16 @@ impl Engine {
             } else {
                 Action::CloseTree(node.id.clone())
             });
+        }
+        let seat = task.talk.seat.filter(|_| halt.is_none_or(|halt| halt.reason != Reason::RuntimeChanged));
+        match (seat, task.waits_for()) {
+            (Some(_), _) if self.queued_since.is_some() => return decision.has_guest = true,
+            (Some(_), _) => {
+                return self.step_forward(task, decision).into_iter().for_each(|action| decision.add(action));
+            }
+            (None, Some(Wait::Forks)) if halt.is_none() => return self.start(decision, |_| Some(Action::AwaitForks)),
+            (None, Some(Wait::Answer)) if halt.is_none() => return,
+            (None, Some(_) | None) => {}
         }
         let lets_finish = |halt: &Fault| matches!(halt.reason, Reason::Requested | Reason::Budget);
         match (&task.phase, halt) {
@@ -354,9 +377,11 @@ impl Engine {
         if self.users_of(&tree).next().is_some() {
             return None;
         }
-        let unsaved =
-            self.unsaved.iter().find(|step| self.task(step).is_some_and(|task| task.tree().as_ref() == Some(&tree)));
-        Some(unsaved.cloned().map_or(Action::CloseTree(tree), Action::Save))
+        Some(self.unsaved_in(&tree).map_or(Action::CloseTree(tree), Action::Save))
+    }
+
+    fn unsaved_in(&self, tree: &StepId) -> Option<StepId> {
+        self.unsaved.iter().find(|step| self.task(step).is_some_and(|task| task.tree().as_ref() == Some(tree))).cloned()
     }
 
     /// A commit of what a tree holds, or would if it were made now for the step `asker`. A new tree sees what
@@ -387,6 +412,22 @@ impl Engine {
         let outer =
             |tree: &&StepId| self.graph.get(tree).filter(|_| **tree != StepId::RUN).map(|owner| &owner.place.tree);
         std::iter::successors(Some(tree), outer)
+    }
+
+    /// All the saved work that a task's files hold, wherever they have been merged to. `None` if they are the checkout.
+    pub fn work_around(&self, task: &TaskRun) -> Option<ReusedTree> {
+        let mut id = &task.tree()?;
+        while let Some(destination) = self.tree(id)?.merged {
+            id = &self.graph.get(id).filter(|_| destination == Destination::Tree)?.place.tree;
+        }
+        let own = self.tree(id)?;
+        let outer: Vec<_> = self.trees_around(id).skip(1).filter_map(|outer| self.tree(outer)).collect();
+        let before = outer.iter().rev().flat_map(|tree| &tree.changes).filter(|(by, _)| self.follows(id, by));
+        Some(ReusedTree {
+            origin: own.origin.clone(),
+            changes: before.chain(&own.changes).map(|(_, change)| change.clone()).collect(),
+            setup_edits: own.setup_edits.clone(),
+        })
     }
 
     /// The changes of the block or the run that a task works for.
@@ -446,12 +487,18 @@ impl Engine {
     /// The conversation that a task's first attempt forks.
     fn origin(&self, task: &TaskRun) -> Option<Session> {
         match &task.spec.agent()?.context {
+            _ if task.follows_up => self.last_round_of(task),
             Context::Fresh => None,
-            Context::Fork(session) => Some(session.clone()),
+            Context::LastRound => self.last_round_of(task),
+            Context::Fork(session) | Context::Continued(session) => Some(session.clone()),
             Context::Previous => {
                 let previous = self.agent_before(&task.id)?;
                 previous.session().filter(|_| previous.spec.runtime() == task.spec.runtime()).cloned()
             }
         }
     }
+}
+
+fn asks(reason: Reason, step: &StepId, question: &str) -> Fault {
+    Fault::new(reason, format!("step {step} asks: {}", text::clip(question, talk::SHOWN)))
 }

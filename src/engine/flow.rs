@@ -3,6 +3,8 @@
 //! A fact changes one node. What follows is worked out through a queue of events, each of which looks
 //! at one node and its neighbours. So the work for a fact is what it brings about, whatever the plan's size.
 
+use std::sync::Arc;
+
 use super::graph::{Event, Graph};
 use super::node::{Brake, Children, End, Kind, Node, Past, Progress};
 use super::task::TaskRun;
@@ -195,6 +197,7 @@ impl Graph {
         let end = match &node.kind {
             Kind::Task(task) => task_end(node, task),
             Kind::Gate { approved: true } => Some(End::Complete),
+            Kind::Gate { approved: false } if node.fault.is_some() => own_end(node),
             Kind::Gate { approved: false } if node.brake == Brake::Off => {
                 self.gates.insert(id.clone());
                 None
@@ -325,26 +328,37 @@ impl Graph {
         let node = self.node(id);
         let Kind::Loop(repeat) = &node.kind else { return None };
         let round = self.child(node, repeat.current);
-        let check = self.child(round, repeat.round.steps.len() - 1).task()?;
-        let end = node.children.end();
-        if end != End::Complete || !check.check_failed() {
+        let last = self.child(round, repeat.round.steps.len() - 1);
+        let (end, rejection) = (node.children.end(), last.rejection().map(Arc::from));
+        if end != End::Complete || rejection.is_none() && !last.task().is_some_and(TaskRun::check_failed) {
             return Some(end);
         }
         let (next, before, brake) = (repeat.current + 1, round.after, node.brake);
-        if next >= repeat.limit {
-            let error = format!("`{}` still fails after {}", check.spec.title(), units::count(next as u64, "round"));
-            let (check, fault) = (check.id.clone(), Fault::new(Reason::Verify, error));
+        if next >= repeat.limit && rejection.is_none() {
+            let error = format!("`{}` still fails after {}", last.spec.title(), units::count(next as u64, "round"));
+            let (check, fault) = (last.id.clone(), Fault::new(Reason::Verify, error));
             self.node_mut(id).fault = Some(fault.clone());
             return Some(failed_at(&check, &fault));
         }
         if next == repeat.rounds {
             self.add_round(id);
+            rejection.into_iter().for_each(|text| self.send_back(&id.child(next), text));
         }
         if let Kind::Loop(repeat) = &mut self.node_mut(id).kind {
             repeat.current = next;
         }
         self.activate(&id.child(next), before, brake);
         None
+    }
+
+    /// Gives a rejection to the agent that a new round starts with.
+    fn send_back(&mut self, round: &StepId, text: Arc<str>) {
+        let first =
+            std::iter::successors(Some(round.clone()), |id| Some(id.child(0)).filter(|id| self.get(id).is_some()));
+        if let Some(task) = first.last().and_then(|id| self.task_mut(&id)) {
+            task.follows_up = true;
+            task.talk.tell(text, false, None);
+        }
     }
 
     fn finish(&mut self, id: &StepId, mut end: End) {
@@ -359,7 +373,7 @@ impl Graph {
                 Some((_, origin)) => node.before.then(origin),
                 None => node.before.then((&self.run, id)),
             },
-            Kind::Gate { .. } => node.before,
+            Kind::Gate { .. } => node.reply.as_ref().map_or(node.before, |reply| node.before.then(reply)),
             Kind::List(list) if list.outcome.is_some() => {
                 Past::joined(self.last_of(node, list.finally.clone()).map(|step| step.after)).unwrap_or(node.before)
             }

@@ -13,7 +13,7 @@ use crate::model::fact::{Conflict, Item};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Plan;
 use crate::model::step::{self, Block, CONFLICTS, Group, Repeat, Step};
-use crate::model::task::Task;
+use crate::model::task::{AgentCall, Call, Task};
 
 #[derive(Clone, Debug)]
 pub struct Graph {
@@ -27,6 +27,8 @@ pub struct Graph {
     pub gates: BTreeSet<StepId>,
     /// The run is being failed from outside its steps.
     pub aborted: bool,
+    /// What `resume --runtime` has made of the plan's agent calls, by their digests.
+    pub switched: BTreeMap<String, AgentCall>,
     /// What the last fact has yet to bring about.
     pub(super) events: VecDeque<Event>,
 }
@@ -48,6 +50,7 @@ impl Graph {
             steps: 0,
             gates: BTreeSet::new(),
             aborted: false,
+            switched: BTreeMap::new(),
             events: VecDeque::new(),
         };
         let root = Block { steps: plan.work.chain.clone(), finally: plan.work.finally.clone(), ..Block::default() };
@@ -123,8 +126,12 @@ impl Graph {
             check.is_check = true;
         }
         let kind = match &spec.node {
-            step::Node::Task(spec) => Kind::Task(task(id.clone(), spec)),
-            step::Node::Approve(_) => Kind::Gate { approved: false },
+            step::Node::Task(spec) => {
+                let mut task = task(id.clone(), spec);
+                switched(&self.switched, spec).into_iter().for_each(|spec| task.switch(spec));
+                Kind::Task(task)
+            }
+            step::Node::Approve(_) | step::Node::Ask(_) => Kind::Gate { approved: false },
             step::Node::Block(block) => Kind::List(Box::new(list(block))),
             step::Node::Group(group) => Kind::Group(Box::new(group_run(group))),
             step::Node::Repeat(repeat) => {
@@ -145,6 +152,7 @@ impl Graph {
             decided: None,
             skip: false,
             brake: Default::default(),
+            reply: None,
             fault: None,
             base: None,
             holds_tree: false,
@@ -157,7 +165,7 @@ impl Graph {
         self.nodes.insert(id.clone(), Box::new(node));
 
         match &spec.node {
-            step::Node::Task(_) | step::Node::Approve(_) => self.steps += 1,
+            step::Node::Task(_) | step::Node::Approve(_) | step::Node::Ask(_) => self.steps += 1,
             step::Node::Block(block) => {
                 self.add_list(&id, &block.steps, 0, false);
                 self.add_list(&id, &block.finally, block.steps.len(), true);
@@ -266,6 +274,12 @@ impl Graph {
     }
 }
 
+/// A task of the plan with the call that it has been given in place of its own, if any.
+pub(super) fn switched(calls: &BTreeMap<String, AgentCall>, written: &Task) -> Option<Arc<Task>> {
+    let call = calls.get(&written.agent().filter(|_| !calls.is_empty())?.digest())?;
+    Some(Arc::new(Task { call: Call::Agent(Box::new(call.clone())), ..written.clone() }))
+}
+
 fn list(block: &Arc<Block>) -> List {
     let steps = block.steps.iter().chain(&block.finally).enumerate();
     List {
@@ -302,12 +316,13 @@ fn group_run(group: &Arc<Group>) -> GroupRun {
 
 /// A loop's steps, and its check, which waits for all of them.
 fn round(repeat: &Repeat) -> Block {
+    let Some(until) = &repeat.until else { return Block { steps: repeat.body.clone(), ..Block::default() } };
     let mut last: BTreeSet<u32> = (0..repeat.body.len() as u32).collect();
     for (index, step) in repeat.body.iter().enumerate() {
         step.needs_at(index).iter().for_each(|need| _ = last.remove(need));
     }
     let is_line = last.len() <= 1 && last.last().is_none_or(|&only| only as usize + 1 == repeat.body.len());
     let needs = (!is_line).then(|| last.into_iter().collect());
-    let check = Step { needs, ..step::Node::Task(repeat.until.clone()).into() };
+    let check = Step { needs, ..step::Node::Task(until.clone()).into() };
     Block { steps: repeat.body.iter().cloned().chain([check]).collect(), ..Block::default() }
 }

@@ -41,7 +41,7 @@ pub fn condition_key(engine: &Engine, node: &Node) -> Option<u64> {
 pub fn own_key(engine: &Engine, node: &Node) -> Option<u64> {
     let own = match &node.kind {
         Kind::Task(task) => task_key(engine, task),
-        Kind::Gate { .. } => hash(("approve", node.spec.title())),
+        Kind::Gate { .. } => hash(("gate", node.spec.title(), node.question())),
         Kind::Group(group) => {
             let expand = group.spec.expand.as_ref();
             let list = expand
@@ -55,7 +55,7 @@ pub fn own_key(engine: &Engine, node: &Node) -> Option<u64> {
 
 /// All that bears on what a task does. Its name, its limits and its place in a queue do not.
 fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
-    let (Task { call, input, options }, plan) = (&*task.spec, &engine.plan);
+    let (Task { call, input, options }, plan) = (&*task.written, &engine.plan);
     let mut templates: Vec<&String> = [input].into_iter().chain(options.env.values()).chain(&options.output).collect();
     let call = match call {
         Call::Shell(script) => json!({"shell": script}),

@@ -17,6 +17,8 @@ mod notice;
 mod requests;
 pub mod reuse;
 mod source;
+mod talk;
+mod talking;
 mod task;
 pub mod trees;
 mod view;
@@ -31,6 +33,7 @@ use std::sync::Arc;
 pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
 pub use self::names::Input;
 pub use self::source::{Member, Source};
+pub use self::talking::Asker;
 pub use self::task::TaskRun;
 pub use self::trees::{TreeStage, Worktree};
 pub use self::view::{Live, Surroundings};
@@ -40,7 +43,7 @@ use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
 use self::trees::{Destination, Trees};
 use crate::model::Millis;
-use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Reuse, Verdict};
+use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::model::pin::Runtime;
@@ -55,6 +58,9 @@ pub struct Engine {
     /// The tasks that wait for a slot, and those whose work in a tree is not saved.
     queued: BTreeSet<StepId>,
     unsaved: BTreeSet<StepId>,
+    /// The unfinished tasks that have an open question, and those that have forks to wait for.
+    asking: BTreeSet<StepId>,
+    awaiting: BTreeSet<StepId>,
     /// Jobs that were launched and not yet judged.
     in_flight: BTreeMap<JobId, Launch>,
     notices: Notices,
@@ -106,6 +112,8 @@ impl Engine {
             trees: Trees::default(),
             queued: BTreeSet::new(),
             unsaved: BTreeSet::new(),
+            asking: BTreeSet::new(),
+            awaiting: BTreeSet::new(),
             needs_baseline: plan.worktrees.is_some()
                 && tasks.iter().any(|task| task.options.reads_diff)
                 && tasks.iter().any(|task| task.options.tree.is_none()),
@@ -156,6 +164,15 @@ impl Engine {
                 self.graph.touch(&step.condition());
             }
             Fact::Approved { step } => self.approve(&step),
+            Fact::Replied { step, reply } => _ = self.reply(&step, reply),
+            Fact::Inherited { step, tree } => self.inherited(&step, tree),
+            Fact::Seated(seat) => self.seated(&seat),
+            Fact::Delivered { job, message, offset } => {
+                self.update(&job.step, |task| task.talk.deliver(message, &job, offset))
+            }
+            Fact::Relayed(question) => self.update(&question.step, |task| task.talk.relay(question.number)),
+            Fact::Awaited { step, fork } => self.await_fork(&step, fork),
+            Fact::Woken { step, forks, text } => self.update(&step, |task| task.talk.wake(&forks, text)),
             Fact::Diffed { step } => self.update(&step, |task| task.has_diff = true),
             Fact::Reused(reuse) => self.reused(*reuse, at),
             Fact::Merged(merged) => self.merged(merged),
@@ -202,34 +219,45 @@ impl Engine {
                 }
                 self.halt = Some(fault);
             }
-            Fact::Aborted(fault) => {
-                // If it is the `finally` that cannot start, this comes again.
-                self.stop(self.abort.is_some());
-                self.graph.aborted = true;
-                self.abort.get_or_insert(fault);
-            }
+            Fact::Aborted(fault) => self.abort(fault),
             Fact::Rested(rest) => self.rested(rest, at),
         }
         self.graph.settle();
     }
 
+    fn abort(&mut self, fault: Fault) {
+        // If it is the `finally` that cannot start, this comes again.
+        self.stop(self.abort.is_some());
+        self.graph.aborted = true;
+        self.abort.get_or_insert(fault);
+    }
+
     fn rested(&mut self, rest: Rest, at: Millis) {
+        let reason = rest.fault().map(|fault| fault.reason);
         // A block that has come as far as a gate has been entered.
-        for gate in self
-            .graph
-            .gates
-            .clone()
-            .iter()
-            .filter(|_| rest.fault().is_some_and(|fault| fault.reason == Reason::Approval))
+        for gate in
+            self.graph.gates.clone().iter().filter(|_| matches!(reason, Some(Reason::Approval | Reason::Question)))
         {
             self.graph.touch(gate);
+        }
+        // A task's question had its notice when it was asked.
+        let is_news = reason != Some(Reason::Question) || !self.graph.gates.is_empty();
+        if rest.state().has_ended() {
+            let unheard: Vec<StepId> =
+                self.tasks().filter(|task| task.talk.is_due()).map(|task| task.id.clone()).collect();
+            for step in unheard {
+                self.update(&step, |task| {
+                    task.talk.close();
+                    task.release();
+                });
+            }
         }
         self.rest = Some((rest, at));
         self.queued_since = Some(at);
         for step in self.queued.clone() {
             self.update(&step, |task| task.leave_queue(at));
         }
-        if self.plan.notify.is_some() {
+        if self.plan.notify.is_some() && is_news {
             self.notices.add();
         }
     }
@@ -265,11 +293,7 @@ impl Engine {
         let step = reuse.step.clone();
         let Some(task) = self.task(&step) else { return };
         match (task.tree(), &reuse.tree) {
-            (Some(id), Some(reused)) => {
-                let tree = self.trees.recorded(&id, &reused.origin);
-                reused.changes.iter().for_each(|change| tree.add(&step, change.clone()));
-                tree.setup_edits = reused.setup_edits.clone();
-            }
+            (Some(id), Some(reused)) => self.trees.take_over(&id, &step, reused),
             (Some(_), None) => {}
             (None, _) => self.checkout = Checkout::Changed,
         }
@@ -285,6 +309,13 @@ impl Engine {
             repeat.limit = repeat.limit.max(round + 2);
         }
         self.graph.touch(&step);
+    }
+
+    fn inherited(&mut self, step: &StepId, tree: ReusedTree) {
+        if let Some(id) = self.task(step).and_then(TaskRun::tree) {
+            self.trees.take_over(&id, step, &tree);
+            self.update(step, |task| task.changes = Some(tree.changes));
+        }
     }
 
     fn saved(&mut self, step: &StepId, change: Option<Change>, doubt: Option<String>) {
@@ -362,7 +393,7 @@ impl Engine {
     fn voided(&mut self, job: &JobId) {
         match self.in_flight.remove(job).map(|launch| launch.job.part) {
             Some(Part::Notice) => self.notices.voided(job),
-            Some(Part::Setup | Part::Work | Part::Verify) => self.update(&job.step, TaskRun::voided),
+            Some(Part::Setup | Part::Work | Part::Verify | Part::Attach) => self.update(&job.step, TaskRun::voided),
             None => {}
         }
     }
@@ -386,7 +417,13 @@ impl Engine {
     fn update(&mut self, step: &StepId, change: impl FnOnce(&mut TaskRun)) {
         let Some(task) = self.graph.task_mut(step) else { return };
         change(task);
-        for (set, is_member) in [(&mut self.queued, task.is_queued()), (&mut self.unsaved, task.unsaved)] {
+        let sets = [
+            (&mut self.queued, task.is_queued()),
+            (&mut self.unsaved, task.unsaved),
+            (&mut self.asking, !task.has_ended() && task.talk.open_question().is_some()),
+            (&mut self.awaiting, !task.has_ended() && task.talk.awaited().next().is_some()),
+        ];
+        for (set, is_member) in sets {
             if is_member {
                 set.insert(step.clone());
             } else {
@@ -519,7 +556,7 @@ impl Engine {
 
     /// The first gate that waits for approval. The run itself may.
     pub fn gate(&self) -> Option<&StepId> {
-        if self.unapproved.is_some() { Some(&self.graph.root().id) } else { self.graph.gates.first() }
+        if self.unapproved.is_some() { Some(&self.graph.root().id) } else { self.approvals().next() }
     }
 
     /// Whether the steps of some `finally` are under way.

@@ -64,7 +64,7 @@ impl Engine {
     /// The round of the nearest loop around a step.
     pub(super) fn round_of(&self, step: &StepId) -> Option<&Node> {
         self.in_chain(step)
-            .find(|node| self.graph.parent(node).is_some_and(|parent| matches!(parent.kind, Kind::Loop(_))))
+            .find(|node| self.graph.parent(node).is_some_and(|it| matches!(it.kind, Kind::Loop(_)) && !it.is_review()))
     }
 
     /// Calls `work` with what placeholders a step has, and its items.
@@ -173,14 +173,14 @@ impl Engine {
             Kind::List(list) if !list.steps().contains(&index) => {
                 vec![self.last_reached(parent).map_or(Point::Before(parent), Point::After)]
             }
-            Kind::Loop(_) if index > 0 => vec![sibling(index - 1)],
+            Kind::Loop(_) if index > 0 && !parent.is_review() => vec![sibling(index - 1)],
             Kind::List(_) | Kind::Loop(_) | Kind::Group(_) | Kind::Task(_) | Kind::Gate { .. } => {
                 vec![Point::Before(parent)]
             }
         }
     }
 
-    /// Walks back from `point` to the nearest tasks and groups that are `wanted`, in the order of the needs.
+    /// Walks back from `point` to the nearest tasks, groups and `ask` steps that are `wanted`, in the order of the needs.
     /// Skipped steps, gates and checks are passed through.
     fn walk_back<'a>(&'a self, point: Point<'a>, wanted: impl Fn(&Node) -> bool) -> impl Iterator<Item = &'a Node> {
         let (mut pending, mut seen) = (vec![point], HashSet::new());
@@ -194,6 +194,7 @@ impl Engine {
                         _ if node.skipped_by().is_some() => Point::Before(node),
                         Kind::Task(task) if task.is_check => Point::Before(node),
                         Kind::Task(_) | Kind::Group(_) if wanted(node) => return Some(node),
+                        Kind::Gate { .. } if node.question().is_some() && wanted(node) => return Some(node),
                         Kind::Task(_) | Kind::Group(_) | Kind::Gate { .. } => Point::Before(node),
                         Kind::List(_) => self.last_reached(node).map_or(Point::Before(node), Point::After),
                         Kind::Loop(repeat) => Point::After(self.graph.child(node, repeat.rounds - 1)),

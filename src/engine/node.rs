@@ -10,7 +10,8 @@ use crate::model::fact::{Conflict, Item};
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, State};
 use crate::model::status::SkippedBy;
-use crate::model::step::{Block, Group, Step};
+use crate::model::step::{self, Block, Group, Step};
+use crate::model::talk::Reply;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -34,6 +35,8 @@ pub struct Node {
     /// A person has asked to go on without it.
     pub skip: bool,
     pub brake: Brake,
+    /// What was said at this gate, unless that was yes.
+    pub reply: Option<Box<Reply>>,
     /// A failure of its own, and not of a task in it.
     pub fault: Option<Fault>,
 
@@ -216,7 +219,7 @@ impl GroupRun {
 
 #[derive(Clone, Debug)]
 pub struct Loop {
-    /// Its steps, and then its check.
+    /// Its steps, the last of which is its check or its gate.
     pub round: Arc<Block>,
     pub rounds: usize,
     /// The index of the round that it is in.
@@ -236,6 +239,24 @@ impl Node {
 
     pub fn group(&self) -> Option<&GroupRun> {
         if let Kind::Group(group) = &self.kind { Some(group) } else { None }
+    }
+
+    /// The question of an `ask` step.
+    pub fn question(&self) -> Option<&str> {
+        if let step::Node::Ask(question) = &self.spec.node { Some(question) } else { None }
+    }
+
+    pub fn answer(&self) -> Option<&str> {
+        if let Some(Reply::Answer(text)) = self.reply.as_deref() { Some(text) } else { None }
+    }
+
+    pub fn rejection(&self) -> Option<&str> {
+        if let Some(Reply::Rejection(text)) = self.reply.as_deref() { Some(text) } else { None }
+    }
+
+    /// Whether it is a loop whose rounds come of rejections.
+    pub fn is_review(&self) -> bool {
+        matches!(&self.spec.node, step::Node::Repeat(repeat) if repeat.until.is_none())
     }
 
     pub fn end(&self) -> Option<&End> {

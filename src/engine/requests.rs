@@ -1,9 +1,9 @@
 //! What people's requests do to a run: cancel, pause, approve, resume and skip.
 
 use super::node::{Brake, End, Kind, Node};
-use super::{Engine, TaskRun};
+use super::{Engine, TaskRun, graph};
 use crate::model::Millis;
-use crate::model::fact::{Request, Resume};
+use crate::model::fact::{Request, Resume, Switch};
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, Reason, State};
 
@@ -31,12 +31,23 @@ impl Engine {
                 self.unapproved = None;
                 self.wake(at);
             }
-            Request::Approve(step) if !ended && self.graph.gates.contains(&step) => {
+            Request::Approve(step) if !ended && self.approvals().any(|gate| *gate == step) => {
                 self.approve(&step);
                 self.wake(at);
             }
             Request::Resume(resume) if self.has_work_for(&resume) => self.resume(resume, at),
             Request::Return(returned) => self.update(&returned.step.clone(), |task| task.take_return(returned)),
+            Request::Steer(steer) => self.steer(steer, at),
+            Request::Ask { step, text } => self.ask(&step, text, at),
+            Request::Answer { question, text } => self.answer(&question, text, at),
+            Request::Heard(question) => self.update_question(&question, |question| question.was_heard = true),
+            Request::Reply { gate, reply } if !ended => {
+                if self.reply(&gate, reply) {
+                    self.wake(at);
+                }
+            }
+            Request::Attach(seat) if !ended => self.attach(&seat, at),
+            Request::Reply { .. } | Request::Attach(_) => {}
             Request::Unreadable => self.unreadable.push(self.requests),
             Request::Cancel | Request::CancelAlone | Request::Pause | Request::Approve(_) | Request::Resume(_) => {}
         }
@@ -65,10 +76,16 @@ impl Engine {
         for step in resume.skip.iter().filter(|_| at_rest) {
             self.skip(step);
         }
+        if let Some(switch) = resume.switch.filter(|_| at_rest) {
+            self.switch(*switch);
+        }
         // Steps are never started again beside the `finally` that cleans up after them.
         if !self.graph.is_in_finally() {
             self.graph.events.clear();
             self.graph.reopen(&StepId::RUN, resume.failed && at_rest, resume.model.as_deref());
+            // A task that had failed has its question and its forks again.
+            let talkers = self.tasks().filter(|task| task.talk.has_more());
+            talkers.map(|task| task.id.clone()).collect::<Vec<_>>().iter().for_each(|step| self.update(step, |_| {}));
             self.graph.aborted = false;
             self.graph.start();
             // A resume after a failed dependency means "go on without it".
@@ -76,6 +93,16 @@ impl Engine {
             self.cancelled = None;
         }
         self.wake(at);
+        resume.message.into_iter().for_each(|message| self.steer(message, at));
+    }
+
+    fn switch(&mut self, Switch { name, runtime, calls }: Switch) {
+        self.runtimes.entry(name).or_insert(runtime);
+        let unfinished = self.tasks().filter(|task| !task.is_complete());
+        let switched: Vec<_> =
+            unfinished.filter_map(|task| Some((task.id.clone(), graph::switched(&calls, &task.written)?))).collect();
+        switched.into_iter().for_each(|(step, spec)| self.update(&step, |task| task.switch(spec)));
+        self.graph.switched = calls;
     }
 
     /// Whether a step has anything left to skip.
@@ -93,7 +120,7 @@ impl Engine {
         }
     }
 
-    fn wake(&mut self, at: Millis) {
+    pub(super) fn wake(&mut self, at: Millis) {
         self.halt = self.unapproved.clone();
         if self.rest.take().is_some() {
             self.queued_since = Some(at);

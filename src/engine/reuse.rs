@@ -18,6 +18,7 @@ use crate::model::fact::{Change, Entry, Fact, Item, Merged, MergedInto, Reuse, R
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::plan::Plan;
 use crate::model::step::{self, OnConflict, Repeat};
+use crate::model::talk::Reply;
 
 /// Why a step has to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -206,7 +207,11 @@ impl<'a> Trial<'a> {
             Kind::Gate { .. } => {
                 let old =
                     find(|old| matches!(old.kind, Kind::Gate { approved: true })).map_err(|_| Obstacle::Approval)?;
-                (old, Fact::Approved { step })
+                match old.reply.as_deref().cloned() {
+                    Some(Reply::Rejection(_)) if !self.new.engine.sends_back(&step) => return Err(Obstacle::Approval),
+                    Some(reply) => (old, Fact::Replied { step, reply }),
+                    None => (old, Fact::Approved { step }),
+                }
             }
             Kind::Group(group) if group.members.is_none() => {
                 let old = find(|old| old.group().is_some_and(|group| group.members.is_some()))?;
@@ -240,6 +245,7 @@ impl<'a> Trial<'a> {
         if let Some(activity) = &mut verdict.agent {
             activity.usage = Default::default();
             activity.turns = 0;
+            activity.session.take_if(|_| old.spec.runtime() != task.spec.runtime());
         }
         let tree = task.tree().zip(old.tree()).map(|(new, was)| {
             let (tree, changes) = self.saved(&new, &was, &old.id)?;

@@ -135,6 +135,9 @@ impl Engine {
         match &node.kind {
             _ if node.skipped_by().is_some() => Source::EMPTY,
             Kind::Task(task) => task.handed_on(),
+            Kind::Gate { .. } if node.question().is_some() => {
+                Source::Text(node.answer().unwrap_or_default().to_owned())
+            }
             Kind::Group(group) if group.spec.collect.is_some() => Source::Collected(self.members(node)),
             Kind::Group(_) => Source::Joined(self.members(node)),
             Kind::List(_) | Kind::Loop(_) if node.touched == 0 => Source::EMPTY,

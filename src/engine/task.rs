@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::talk::Talk;
 use crate::model::fact::{Change, Ending, Item, Launch, Returned, Reuse, Start, Verdict};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Class, Fault, Reason};
+use crate::model::talk::{Delivery, Liveness};
 use crate::model::task::{Session, Task, Tree};
 use crate::model::{Millis, text};
 
@@ -12,6 +14,13 @@ use crate::model::{Millis, text};
 pub struct TaskRun {
     pub id: StepId,
     pub spec: Arc<Task>,
+    /// As the plan has it, before any `resume --runtime`.
+    pub(super) written: Arc<Task>,
+    pub talk: Talk,
+    /// Its conversation of the round before has the task, and is only told why the work was rejected.
+    pub follows_up: bool,
+    /// How far it had got when it was kept from ending, since its conversation has more to come.
+    held: Option<Reached>,
     /// That of the nearest fan-out around it.
     pub item: Option<Arc<Item>>,
     /// It is a loop's `until` or a condition, for which an exit code is an answer.
@@ -60,6 +69,22 @@ pub(super) enum Phase {
     Ended(Result<(), Fault>),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reached {
+    /// The end of a turn, but no answer that could stand.
+    Nothing,
+    Answer,
+    /// An answer that has passed its check.
+    End,
+}
+
+/// What a task that is between two turns waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    Answer,
+    Forks,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Delay {
     pub until: Millis,
@@ -69,6 +94,7 @@ pub(super) struct Delay {
 #[derive(Clone, Debug)]
 pub(super) struct JobRecord {
     pub launch: Launch,
+    pub spec: Arc<Task>,
     pub at: Millis,
     pub verdict: Option<Verdict>,
 }
@@ -88,7 +114,11 @@ impl TaskRun {
             }),
             reused: None,
             id,
+            written: spec.clone(),
             spec,
+            talk: Talk::default(),
+            follows_up: false,
+            held: None,
             item,
             is_check: false,
             returned: None,
@@ -128,6 +158,7 @@ impl TaskRun {
     pub(super) fn refuse(&mut self, fault: Fault) {
         self.queued_since = None;
         self.phase = Phase::Ended(Err(fault));
+        self.talk.close();
     }
 
     pub(super) fn launched(&mut self, launch: Launch, at: Millis) {
@@ -138,12 +169,13 @@ impl TaskRun {
         self.phase = Phase::Running;
         // Most tasks have one job, and a fan-out has thousands of tasks.
         self.jobs.reserve_exact(1);
-        self.jobs.push(JobRecord { launch, at, verdict: None });
+        self.jobs.push(JobRecord { launch, spec: self.spec.clone(), at, verdict: None });
     }
 
     pub(super) fn reuse(&mut self, reuse: Reuse, at: Millis) {
-        self.jobs =
-            vec![JobRecord { launch: Launch::plain(self.next_job(Part::Work)), at, verdict: Some(reuse.verdict) }];
+        let launch = Launch::plain(self.next_job(Part::Work));
+        self.jobs = vec![JobRecord { launch, spec: self.spec.clone(), at, verdict: Some(reuse.verdict) }];
+        self.talk.messages.iter_mut().for_each(|message| message.state = Delivery::Delivered);
         self.reused = Some(Box::new((reuse.from, reuse.origin)));
         self.changes = reuse.tree.map(|tree| tree.changes);
         self.phase = Phase::Ended(Ok(()));
@@ -159,15 +191,19 @@ impl TaskRun {
     }
 
     pub(super) fn voided(&mut self) {
-        self.jobs.pop();
         self.phase = Phase::Due(None);
+        // The person has left.
+        if self.jobs.pop().is_some_and(|record| record.launch.job.part == Part::Attach) {
+            self.talk.seat = None;
+            self.release();
+        }
     }
 
     pub(super) fn take_return(&mut self, returned: Returned) {
         match self.running().map(|job| job.part) {
             Some(Part::Work) => _ = self.returned.get_or_insert(returned),
             Some(Part::Setup | Part::Verify) if returned.failed => _ = self.objection.get_or_insert(returned),
-            Some(Part::Setup | Part::Verify | Part::Notice) | None => {}
+            Some(Part::Setup | Part::Verify | Part::Attach | Part::Notice) | None => {}
         }
     }
 
@@ -184,22 +220,121 @@ impl TaskRun {
         let Some(launch) = self.jobs.last().map(|record| record.launch.clone()) else { return };
         if launch.job.part == Part::Work {
             self.follow_conversation(&launch, &verdict);
+            self.held = None;
+            if self.conversation.is_some() {
+                self.talk.relay_unheard();
+            }
+        }
+        // An attempt that gave an answer had its prompt, whatever its events said.
+        if verdict.output.is_some() || verdict.agent.as_ref().is_some_and(|agent| agent.progressed) {
+            launch.messages.iter().for_each(|&number| self.talk.deliver(number, &launch.job, 0));
         }
         self.phase = match (&verdict.ending, launch.job.part) {
+            (ending, Part::Attach) => self.after_person(ending),
             (Ending::Stopped | Ending::Held(_), _) | (Ending::Complete, Part::Setup | Part::Notice) => Phase::Due(None),
-            (Ending::Complete, Part::Work) if self.spec.options.verify.is_some() => {
-                (self.verifying, self.quota) = (true, None);
-                Phase::Due(None)
-            }
-            (Ending::Complete, Part::Work | Part::Verify) => Phase::Ended(Ok(())),
+            (Ending::Complete, Part::Work) => self.reach(Reached::Answer),
+            (Ending::Complete, Part::Verify) => self.reach(Reached::End),
             (Ending::Failed(fault), Part::Work) if self.is_check && fault.reason == Reason::Exit => {
                 Phase::Ended(Ok(()))
             }
+            (Ending::Failed(fault), Part::Work) if self.is_excused(fault, &launch) => self.reach(Reached::Nothing),
             (Ending::Failed(fault), _) => self.after_failure(&launch, fault, at, quota_wait),
         };
         if let Some(record) = self.jobs.last_mut() {
             record.verdict = Some(verdict);
         }
+        if self.has_ended() {
+            self.talk.close();
+        }
+    }
+
+    /// What follows from having got this far. It does not end while its conversation has more to come.
+    fn reach(&mut self, reached: Reached) -> Phase {
+        self.quota = None;
+        self.verifying = false;
+        match reached {
+            _ if self.conversation.is_some() && self.talk.has_more() => self.held = Some(reached),
+            Reached::Nothing => {}
+            Reached::Answer if self.spec.options.verify.is_some() => self.verifying = true,
+            Reached::Answer | Reached::End => return Phase::Ended(Ok(())),
+        }
+        Phase::Due(None)
+    }
+
+    /// Has a task that was kept from ending go on, if nothing more is to come after all.
+    pub(super) fn release(&mut self) {
+        if let (Phase::Due(_), Some(reached)) = (&self.phase, self.held) {
+            self.held = None;
+            self.phase = self.reach(reached);
+        }
+    }
+
+    /// A turn that ended before something reached the agent is not its last word. Nor is one that was
+    /// lost while it only waited for a person.
+    fn is_excused(&self, fault: &Fault, launch: &Launch) -> bool {
+        let was_sent = |(number, _): (u32, _)| launch.messages.contains(&number);
+        self.conversation.is_some()
+            && match fault.reason {
+                Reason::Schema => self.talk.has_more() && !self.talk.pending().any(was_sent),
+                Reason::Lost => self.talk.open_question().is_some(),
+                _ => false,
+            }
+    }
+
+    /// An agent that was at work carries on. Work that was finished is checked again.
+    fn after_person(&mut self, ending: &Ending) -> Phase {
+        self.talk.seat = None;
+        match (self.held.take(), ending) {
+            (_, Ending::Failed(fault)) if self.records(Part::Work).next().is_none() => Phase::Ended(Err(fault.clone())),
+            (Some(Reached::Answer | Reached::End), _) => self.reach(Reached::Answer),
+            (Some(Reached::Nothing), _) => self.reach(Reached::Nothing),
+            (None, _) => Phase::Due(None),
+        }
+    }
+
+    /// Keeps its conversation for a person.
+    pub(super) fn seat(&mut self, seat: u32) {
+        self.talk.seat = Some(seat);
+        if self.is_complete() || self.verifying {
+            self.conversation = self.conversation.take().or_else(|| self.session().cloned());
+            self.held = Some(if self.is_complete() { Reached::End } else { Reached::Answer });
+        }
+        if self.running().is_none() {
+            self.phase = Phase::Due(None);
+        }
+    }
+
+    /// Gives it the conversation of another run's step as its own, with nothing left for its agent to do.
+    pub(super) fn adopt_conversation(&mut self, session: Session) {
+        self.conversation = Some(session);
+        self.held = Some(Reached::Answer);
+    }
+
+    /// Has its further attempts made by another runtime, in a new conversation.
+    pub(super) fn switch(&mut self, spec: Arc<Task>) {
+        if spec.runtime() != self.spec.runtime() {
+            self.spec = spec;
+            self.conversation = None;
+            self.model_override = None;
+            self.model_index = 0;
+        }
+    }
+
+    pub(super) fn waits_for(&self) -> Option<Wait> {
+        match self.phase {
+            Phase::Due(_) if self.held.is_none() || self.talk.is_due() => None,
+            Phase::Due(_) if self.talk.open_question().is_some() => Some(Wait::Answer),
+            Phase::Due(_) => self.talk.awaited().next().map(|_| Wait::Forks),
+            Phase::Waiting | Phase::Running | Phase::Ended(_) => None,
+        }
+    }
+
+    /// Whether its running attempt is in the way of a person, or of a message that cannot wait.
+    pub(super) fn must_give_way(&self) -> bool {
+        let Some(launch) = self.running_launch().filter(|launch| launch.job.part == Part::Work) else { return false };
+        let mut urgent = self.talk.pending().filter(|(_, message)| message.interrupt);
+        self.talk.seat.is_some()
+            || launch.liveness != Liveness::Live && urgent.any(|(number, _)| !launch.messages.contains(&number))
     }
 
     /// A conversation in which nothing was achieved is dropped, and the task is sent into a new one.
@@ -208,7 +343,12 @@ impl TaskRun {
         let Some(activity) = &verdict.agent else { return };
         let resumed = matches!(launch.start, Start::Resume(_));
         match &activity.session {
-            Some(session) if resumed || activity.progressed => {
+            Some(session)
+                if resumed
+                    || activity.progressed
+                    || self.talk.seat.is_some()
+                    || self.talk.open_question().is_some() =>
+            {
                 self.conversation = Some(session.clone());
                 self.feedback = None;
             }
@@ -240,6 +380,7 @@ impl TaskRun {
         let rejected = matches!(fault.reason, Reason::Verify | Reason::Schema);
         if rejected {
             self.verifying = false;
+            self.held = None;
             self.feedback = self.spec.agent().map(|_| launch.job.clone());
         }
         if self.retries_used >= self.spec.options.retries {
@@ -271,6 +412,11 @@ impl TaskRun {
             (self.model_index, self.rate_limited) = (0, false);
             self.model_override = model.map(str::to_owned).or(self.model_override.take());
         }
+        // It failed while it was being called back, and the turn that it had finished stands.
+        if self.held.is_some() && matches!(self.phase, Phase::Waiting) {
+            self.phase = Phase::Due(None);
+            self.release();
+        }
     }
 
     /// The model and its fallbacks. `None` is the CLI's default.
@@ -292,11 +438,24 @@ impl TaskRun {
 
     /// The next attempt or its check. `origin` gives the conversation to fork, if there is one.
     pub(super) fn next_launch(&self, origin: impl FnOnce() -> Option<Session>) -> Launch {
+        if self.talk.seat.is_some() {
+            let start = self.conversation.as_ref().or(self.session()).cloned().map(Start::Resume).unwrap_or_default();
+            return Launch {
+                model: self.model().map(str::to_owned),
+                start,
+                ..Launch::plain(self.next_job(Part::Attach))
+            };
+        }
         if self.verifying {
             return Launch::plain(self.next_job(Part::Verify));
         }
         let start = self.conversation.clone().map(Start::Resume).or_else(|| origin().map(Start::Fork));
+        // A new conversation has not had what an earlier one was told.
+        let is_owed = |state| state == Delivery::Pending || state == Delivery::Delivered && self.conversation.is_none();
+        let messages = (0..).zip(&self.talk.messages).filter(|(_, message)| is_owed(message.state));
         Launch {
+            messages: messages.map(|(number, _)| number).collect(),
+            liveness: Liveness::default(),
             job: self.next_job(Part::Work),
             model: self.model().map(str::to_owned),
             has_fallback: self.model_index + 1 < self.models().len(),
@@ -356,11 +515,26 @@ impl TaskRun {
 
     /// The conversation of the last judged attempt that had one.
     pub fn session(&self) -> Option<&Session> {
-        self.jobs().rev().find_map(|(_, verdict)| verdict?.agent.as_ref()?.session.as_ref())
+        let mut own = self.jobs.iter().rev().filter(|record| record.spec.runtime() == self.spec.runtime());
+        own.find_map(|record| record.verdict.as_ref()?.agent.as_ref()?.session.as_ref()).or(self.conversation.as_ref())
+    }
+
+    /// The runtime that one of its jobs ran on.
+    pub fn runtime_of(&self, job: &JobId) -> Option<&str> {
+        self.jobs.iter().rfind(|record| record.launch.job == *job)?.spec.runtime()
     }
 
     pub fn running(&self) -> Option<&JobId> {
-        self.jobs.last().filter(|_| matches!(self.phase, Phase::Running)).map(|record| &record.launch.job)
+        self.running_launch().map(|launch| &launch.job)
+    }
+
+    pub fn running_launch(&self) -> Option<&Launch> {
+        self.jobs.last().filter(|_| matches!(self.phase, Phase::Running)).map(|record| &record.launch)
+    }
+
+    /// Whether its agent has answered, and is only called back for something more.
+    pub fn has_answered(&self) -> bool {
+        matches!(self.held, Some(Reached::Answer | Reached::End))
     }
 
     pub fn is_complete(&self) -> bool {

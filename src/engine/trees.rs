@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::model::fact::Change;
+use crate::model::fact::{Change, ReusedTree};
 use crate::model::id::StepId;
 
 /// A worktree, named by the step that owns it or by [`StepId::RUN`].
@@ -93,6 +93,13 @@ impl Trees {
             changes: Vec::new(),
             merged: None,
         })
+    }
+
+    /// Puts another run's saved work into a tree's record, as that of `step`.
+    pub fn take_over(&mut self, id: &StepId, step: &StepId, old: &ReusedTree) {
+        let tree = self.recorded(id, &old.origin);
+        old.changes.iter().for_each(|change| tree.add(step, change.clone()));
+        tree.setup_edits = old.setup_edits.clone();
     }
 
     pub fn made(&mut self, id: &StepId, path: PathBuf, commit: String, has_setup: bool) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::node::{End, Kind, Node, Progress};
-use super::task::{JobRecord, Phase, TaskRun};
+use super::task::{JobRecord, Phase, TaskRun, Wait};
 use super::{Engine, TreeStage};
 use crate::model::fact::{Activity, Ending};
 use crate::model::id::{JobId, Part, RunId, StepId};
@@ -13,6 +13,7 @@ use crate::model::status::{
     WorktreeStatus,
 };
 use crate::model::step;
+use crate::model::talk::{Delivery, Liveness, MessageStatus, SHOWN};
 use crate::model::task::{Permissions, Task};
 use crate::model::usage::Usage;
 use crate::model::{Millis, SCHEMA_VERSION, text};
@@ -81,6 +82,8 @@ impl Engine {
             context: plan.fork,
             notice: self.notices.view(&plan.run_id),
             rerun_of: plan.rerun_of.clone(),
+            continues: plan.continues.clone(),
+            question: self.questions().next().map(|(_, question)| text::clip(question, SHOWN)),
             superseded_by: None,
             notes: self.notes().into_iter().chain(notes).collect(),
             revision: self.revision(),
@@ -182,6 +185,9 @@ impl Engine {
             step.cause = None.into();
             step.waiting_for = None;
             step.skipped_by = skipped_by;
+            for message in step.messages.iter_mut().filter(|message| message.state == Delivery::Pending) {
+                message.state = Delivery::Undelivered;
+            }
         }
         step
     }
@@ -270,12 +276,14 @@ impl Engine {
         step.id = node.id.clone();
         step.status = if node.end() == Some(&End::Complete) { StepState::Complete } else { self.unreached() };
         if let Kind::Gate { approved } = node.kind {
-            step.approve = step.label.take();
+            *if node.question().is_some() { &mut step.ask } else { &mut step.approve } = step.label.take();
+            step.rejection = node.rejection().map(|text| text::clip(text, SHOWN));
             if approved {
                 step.status = StepState::Complete;
             } else if self.graph.gates.contains(&node.id) && self.state() != State::Queued {
                 step.status = StepState::Paused;
                 step.cause = self.approval_of(node).into();
+                step.question = node.question().map(|question| text::clip(question, SHOWN));
             }
         } else if let Some(group) = unexpanded {
             match (&group.spec.expand, group.members) {
@@ -324,6 +332,7 @@ impl Engine {
             ..described(&task.spec)
         };
         self.add_state(&mut step, task);
+        self.add_talk(&mut step, task);
         self.add_worktree(&mut step, task);
         if task.spec.agent().is_some() {
             self.add_agent(&mut step, task, live, around.now);
@@ -359,6 +368,7 @@ impl Engine {
                 step.waiting_for = task.running().and_then(|job| match job.part {
                     Part::Setup => Some("the worktree's set-up".into()),
                     Part::Verify => Some("verify".into()),
+                    Part::Attach => Some("the person who is attached".into()),
                     Part::Work | Part::Notice => None,
                 });
                 (StepState::Running, None)
@@ -369,6 +379,10 @@ impl Engine {
             (Phase::Due(_), Some(Rest::Cancelled)) => (StepState::Cancelled, Rest::Cancelled.fault()),
             (Phase::Due(_), Some(Rest::Complete | Rest::Failed(_))) => {
                 (StepState::Cancelled, Some(Fault::new(Reason::Dependency, "stopped because another step failed")))
+            }
+            (Phase::Due(_), None) if let Some(wait) = task.waits_for() => {
+                step.waiting_for = (wait == Wait::Forks).then(|| "its forks".into());
+                (if wait == Wait::Forks { StepState::Running } else { StepState::Paused }, None)
             }
             (Phase::Due(Some(delay)), None) => {
                 step.waiting_for = Some(if delay.for_quota { "quota" } else { "a retry" }.into());
@@ -389,8 +403,27 @@ impl Engine {
         (step.status, step.cause) = (state, fault.into());
     }
 
+    fn add_talk(&self, step: &mut StepStatus, task: &TaskRun) {
+        let shown =
+            task.talk.messages.iter().map(|it| MessageStatus { text: text::clip(&it.text, SHOWN), state: it.state });
+        step.messages = shown.collect();
+        step.live = task.running_launch().is_some_and(|launch| launch.liveness == Liveness::Live);
+        match task.talk.open_question() {
+            Some((_, question)) if task.has_ended() || self.state().has_ended() => step
+                .notes
+                .push(format!("it ended before its question was answered: {}", text::gist(&question.text, 200))),
+            Some((_, question)) => {
+                step.question = Some(text::clip(&question.text, SHOWN));
+                step.waiting_for = Some("an answer".into());
+            }
+            None => {}
+        }
+    }
+
     fn add_worktree(&self, step: &mut StepStatus, task: &TaskRun) {
-        let Some(tree) = task.tree().and_then(|id| self.tree(&id)).filter(|_| !task.jobs.is_empty()) else {
+        let Some(tree) =
+            task.tree().and_then(|id| self.tree(&id)).filter(|_| !task.jobs.is_empty() || task.changes.is_some())
+        else {
             return;
         };
         let files = task.changes.as_ref().map(|changes| changes.iter().map(|change| change.files).sum());
@@ -414,7 +447,7 @@ impl Engine {
     fn add_agent(&self, step: &mut StepStatus, task: &TaskRun, live: Option<&Live>, now: Millis) {
         let activities: Vec<&Activity> = task.records(Part::Work).filter_map(|record| activity(record, live)).collect();
         let usage: Usage = activities.iter().map(|activity| activity.usage).sum();
-        let session = activities.iter().rev().find_map(|activity| activity.session.as_ref());
+        let session = activities.iter().rev().find_map(|activity| activity.session.as_ref()).or(task.session());
         step.attempted_models = task.records(Part::Work).filter_map(|record| model(record, live)).collect();
         step.attempted_models.dedup();
         step.model = step.attempted_models.last().cloned().or(task.model().map(str::to_owned));
@@ -427,8 +460,8 @@ impl Engine {
         if let Some(live) = live.filter(|_| task.running().is_some_and(|job| job.part == Part::Work)) {
             step.current_tool = live.activity.as_ref().and_then(|activity| activity.current_tool.clone());
             step.last_output = live.activity.as_ref().and_then(|activity| activity.last_output.clone());
-            let silent =
-                live.last_activity_at.is_some_and(|at| now.saturating_sub(at) >= self.plan.limits.attention_after);
+            let silent = step.question.is_none()
+                && live.last_activity_at.is_some_and(|at| now.saturating_sub(at) >= self.plan.limits.attention_after);
             step.activity_state = Some(if silent { ActivityState::NeedsAttention } else { ActivityState::Active });
         }
     }
@@ -445,7 +478,7 @@ fn step_notes(task: &TaskRun) -> Vec<String> {
                     format!("attempt {}: {note}", record.launch.job.number)
                 }
                 Part::Verify => format!("verify: {note}"),
-                Part::Work | Part::Setup | Part::Notice => note.clone(),
+                Part::Work | Part::Setup | Part::Attach | Part::Notice => note.clone(),
             };
             if !notes.contains(&note) {
                 notes.push(note);
@@ -489,7 +522,7 @@ fn history(task: &TaskRun, live: Option<&Live>) -> Vec<AttemptStatus> {
             (Part::Verify, Some(Ending::Failed(fault)), Some(last)) if fault.reason == Reason::Verify => {
                 (last.status, last.cause) = (StepState::Failed, Some(fault.clone()).into());
             }
-            (Part::Setup | Part::Verify | Part::Notice, ..) => {}
+            (Part::Setup | Part::Verify | Part::Attach | Part::Notice, ..) => {}
         }
     }
     history

@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod condition;
+pub mod prompt;
 pub mod schema;
 pub mod stop;
 mod verdict;

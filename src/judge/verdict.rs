@@ -47,6 +47,8 @@ pub struct Events {
     pub finished: bool,
     /// The failure that it was waiting out, if another model is ready to take over.
     pub retrying: Option<Fault>,
+    /// They are all that it printed, even if its log was cut.
+    pub is_whole: bool,
     /// The end of its stderr.
     pub stderr: String,
 }
@@ -74,7 +76,7 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
         }
         ProcessEnd::Exited(ended) => {
             copy_facts(&ended, &mut verdict);
-            process_ending(exit.insert(ended), task.filter(|_| part != Part::Setup))
+            process_ending(exit.insert(ended), task.filter(|_| !matches!(part, Part::Setup | Part::Attach)))
         }
     };
     let Some(task) = task else { return (verdict, None) };
@@ -93,6 +95,16 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
         }
         Part::Verify => blame(&mut verdict.ending, "verify", task.options.verify.as_deref(), Some(Reason::Verify)),
         Part::Setup => blame(&mut verdict.ending, "the worktree's set-up", setup, None),
+        // Closing the terminal is one way to leave.
+        Part::Attach if exit.as_ref().is_some_and(|exit| exit.interrupt == Some(Interrupt::Terminated)) => {
+            verdict.ending = Ending::Complete
+        }
+        Part::Attach => {
+            if let Ending::Failed(fault) = &mut verdict.ending {
+                fault.error = format!("its terminal interface: {}", fault.error);
+                verdict.notes.push(fault.error.clone());
+            }
+        }
         Part::Notice => {}
     }
     if let Some(cause) = exit.as_ref().and_then(|exit| exit.unsynced.as_ref()) {
@@ -196,10 +208,10 @@ fn judge_work(
 
 /// Lets an agent's events overrule its exit: pi exits 0 when its provider fails.
 fn judge_events(events: Events, exit: &Exit, secrets: &Secrets, verdict: &mut Verdict) -> Option<String> {
-    if exit.stdout.cut > 0 {
+    let Events { outcome, finished, retrying, stderr, is_whole, .. } = events;
+    if exit.stdout.cut > 0 && !is_whole {
         verdict.notes.push("usage that was reported in the cut part of its log is not counted".into());
     }
-    let Events { outcome, finished, retrying, stderr, .. } = events;
     let exited_by_itself = exit.interrupt.is_none() && matches!(exit.outcome, Outcome::Code(_));
     let mut answer = None;
     verdict.ending = match (outcome, std::mem::take(&mut verdict.ending)) {

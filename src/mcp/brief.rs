@@ -2,9 +2,13 @@
 
 use serde_json::{Value, json};
 
+use crate::model::error::Result;
 use crate::model::outcome::StepState;
 use crate::model::status::{Status, StepResult};
-use crate::ops::{result, status};
+use crate::ops::changes::{Changes, Outcome, Report};
+use crate::ops::logs::Follower;
+use crate::ops::submit::Submitted;
+use crate::ops::{Context, result, status};
 use crate::store::RunDir;
 
 /// How much output a result holds, over all its steps. `outputFile` has all of it.
@@ -30,6 +34,9 @@ pub fn outcome(run: &RunDir, status: &Status) -> Value {
     let mut value = json!(result);
     value.as_object_mut().map(|fields| (fields.remove("results"), fields.remove("runtimes")));
     value["finished"] = status.state.is_at_rest().into();
+    if let Some(question) = &status.question {
+        value["question"] = question.as_str().into();
+    }
     value["stderr"] = complaints.collect();
     value["changes"] = changed
         .take(100)
@@ -70,4 +77,51 @@ pub fn steps(run: &RunDir, results: Vec<StepResult>) -> Value {
             "This result was cut. Ask for one step by its id, or read its `outputFile` for all of it.".into();
     }
     value
+}
+
+pub fn submitted(Submitted { run, existing, notes }: &Submitted) -> Value {
+    json!({"runId": run.id(), "state": status::observed(run).state, "existing": existing, "warnings": notes})
+}
+
+/// Where a request has left a run.
+pub fn state(status: &Status, warnings: &[String]) -> Value {
+    json!({"runId": status.run_id, "state": status.state, "question": status.question, "warnings": warnings})
+}
+
+pub fn logs(run: &RunDir, step: Option<&str>) -> Result<Value> {
+    /// An agent's events are far longer than their transcript.
+    const LOG_TAIL: u64 = 1 << 20;
+    let mut text = String::new();
+    let is_running = Follower::new(run, step, false, Some(LOG_TAIL))?.append_to(&mut text, OUTPUT_HEAD)?;
+    Ok(json!({"runId": run.id(), "truncated": text.len() + 4 > OUTPUT_HEAD, "finished": !is_running, "text": text}))
+}
+
+pub fn diff(context: &Context, changes: &Changes) -> Result<Value> {
+    let share = MOST_BYTES / 2 / changes.units.len().clamp(1, MOST_STEPS);
+    let mut patches = Vec::new();
+    for unit in changes.units.iter().take(MOST_STEPS) {
+        let patch = changes.patch_text(context, unit, share as u64)?;
+        let steps = &unit.steps[..unit.steps.len().min(MOST_STEPS)];
+        patches.push(json!({"steps": steps, "truncated": patch.len() >= share, "patch": patch}));
+    }
+    let omitted = changes.units.len() - patches.len();
+    Ok(json!({"patches": patches, "patchesOmitted": omitted, "notComplete": first(&changes.passed_over)}))
+}
+
+pub fn applied(changes: &Changes, Report { notes, applications, error }: Report) -> Value {
+    let brief = first(&applications).iter().map(|one| {
+        json!({"steps": first(&one.steps), "outcome": one.outcome, "files": first(&one.files), "fileCount": one.files.len()})
+    });
+    json!({
+        "applications": brief.collect::<Vec<_>>(),
+        "conflicts": applications.iter().filter(|one| one.outcome == Outcome::Conflict).count(),
+        "error": error.map(|error| error.to_string()),
+        "notComplete": first(&changes.passed_over),
+        "keptWorktrees": first(&changes.kept),
+        "notes": first(&notes),
+    })
+}
+
+fn first<T>(all: &[T]) -> &[T] {
+    &all[..all.len().min(MOST_STEPS)]
 }

@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::id::{JobId, RunId, StepId};
 use super::outcome::{Fault, Rest};
-use super::pin::Pin;
+use super::pin::{Pin, Runtime};
 use super::plan::Site;
-use super::task::Session;
+use super::talk::{Liveness, QuestionId, Reply, Steer};
+use super::task::{AgentCall, Session};
 use super::usage::{Budget, Usage};
 use super::{Millis, is_default};
 
@@ -53,6 +54,37 @@ pub enum Fact {
     /// A gate was passed in the run that this one repeats.
     Approved {
         step: StepId,
+    },
+    /// This was said at a gate in the run that this one repeats.
+    Replied {
+        step: StepId,
+        reply: Reply,
+    },
+    /// A step starts from the files of another run, whose changes count as its own.
+    Inherited {
+        step: StepId,
+        tree: ReusedTree,
+    },
+    /// The run was submitted so that a person could take this step's conversation over.
+    Seated(Seat),
+    /// A step's message, counted from 0, is in its conversation since this byte of the job's stdout.
+    Delivered {
+        job: JobId,
+        message: u32,
+        offset: u64,
+    },
+    /// The `cohort ask` of this question will not bring the agent its answer, so a message is to.
+    Relayed(QuestionId),
+    /// A step has started a fork with `--wake`.
+    Awaited {
+        step: StepId,
+        fork: RunId,
+    },
+    /// These forks have ended, and `text` tells their step how.
+    Woken {
+        step: StepId,
+        forks: Vec<RunId>,
+        text: String,
     },
     Merged(Merged),
     /// The changes of these members of a group conflict, so none of them went in.
@@ -200,6 +232,23 @@ pub enum Request {
     Resume(Resume),
     /// A running step's own statement of its result.
     Return(Returned),
+    Steer(Steer),
+    /// A running step waits to be told something.
+    Ask {
+        step: StepId,
+        text: String,
+    },
+    Answer {
+        question: QuestionId,
+        text: String,
+    },
+    /// `cohort ask` has printed the answer.
+    Heard(QuestionId),
+    Reply {
+        gate: StepId,
+        reply: Reply,
+    },
+    Attach(Seat),
     /// The file is damaged. It is counted, so that later ones are reached.
     Unreadable,
 }
@@ -215,6 +264,26 @@ pub struct Resume {
     /// Steps to go on without.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skip: Vec<StepId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<Steer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switch: Option<Box<Switch>>,
+}
+
+/// The unfinished agent steps go to another runtime.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Switch {
+    pub name: String,
+    pub runtime: Runtime,
+    /// What each call of the plan becomes, under its [`AgentCall::digest`].
+    pub calls: BTreeMap<String, AgentCall>,
+}
+
+/// A `cohort attach` that waits for a step's conversation. `number` names the lock that it holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    pub step: StepId,
+    pub number: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -253,11 +322,24 @@ pub struct Launch {
     /// The failed check that the agent is told about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feedback: Option<JobId>,
+    /// The step's messages that go with its prompt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub messages: Vec<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub liveness: Liveness,
 }
 
 impl Launch {
     pub fn plain(job: JobId) -> Launch {
-        Launch { job, model: None, has_fallback: false, start: Start::Fresh, feedback: None }
+        Launch {
+            job,
+            model: None,
+            has_fallback: false,
+            start: Start::Fresh,
+            feedback: None,
+            messages: Vec::new(),
+            liveness: Liveness::default(),
+        }
     }
 }
 

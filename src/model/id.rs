@@ -148,6 +148,8 @@ pub enum Part {
     /// An attempt at the step itself.
     Work,
     Verify,
+    /// A person at the terminal of the step's agent.
+    Attach,
     /// The delivery of a notice. Its "step" is the number of the notice.
     Notice,
 }
@@ -167,6 +169,7 @@ impl JobId {
             Part::Work | Part::Notice => self.number.to_string(),
             Part::Setup => format!("setup-{}", self.number),
             Part::Verify => format!("verify-{}", self.number),
+            Part::Attach => format!("attach-{}", self.number),
         }
     }
 }

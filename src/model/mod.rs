@@ -10,6 +10,7 @@ pub mod plan;
 pub mod pool;
 pub mod status;
 pub mod step;
+pub mod talk;
 pub mod task;
 pub mod template;
 pub mod text;

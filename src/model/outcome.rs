@@ -90,6 +90,8 @@ pub enum Reason {
     SizeLimit,
     Dependency,
     Approval,
+    Question,
+    Rejected,
     Requested,
     RuntimeChanged,
     Storage,

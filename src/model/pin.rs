@@ -18,6 +18,9 @@ pub struct Runtime {
     pub format: String,
     /// It takes that CLI's flags too. Otherwise `command` runs as written.
     pub flags: bool,
+    /// The settings' word on whether it has a live mode. Without it, its version decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<bool>,
     /// By model. The one named [`Runtime::ANY_MODEL`] covers the rest.
     pub prices: BTreeMap<String, Price>,
     pub pin: Pin,

@@ -57,6 +57,11 @@ pub struct Plan {
     pub source: Option<Source>,
     #[serde(default)]
     pub rerun_of: Option<RunId>,
+    #[serde(default)]
+    pub continues: Option<RunId>,
+    /// It is a fork whose result goes into the conversation of its parent's step.
+    #[serde(default)]
+    pub wakes_parent: bool,
     /// What the submitter was warned of.
     pub notes: Vec<String>,
     pub work: Work,
@@ -131,6 +136,7 @@ pub struct Defaults {
     pub verify: Option<String>,
     pub pools: Vec<String>,
     pub worktree: bool,
+    pub may_ask: bool,
     pub on_slurm: Option<bool>,
     pub inputs: BTreeMap<String, String>,
 }

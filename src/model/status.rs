@@ -11,6 +11,8 @@ use super::id::{RunId, StepId};
 use super::outcome::{Class, Fault, Reason, State, StepState};
 use super::pin::Pin;
 use super::plan::{ForkContext, Mode, Parent};
+use super::talk::MessageStatus;
+use super::text::Secrets;
 use super::usage::{Budget, Tokens, Usage};
 use super::{Millis, SCHEMA_VERSION, is_default};
 
@@ -42,6 +44,9 @@ pub struct Status {
     /// What a queued run waits for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiting_for: Option<String>,
+    /// What the run is waiting to be told: the first of its steps' questions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub question: Option<String>,
     pub runtimes: BTreeMap<String, Pin>,
     #[serde(flatten)]
     pub totals: Totals,
@@ -52,7 +57,10 @@ pub struct Status {
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
-    /// The latest rerun of this run. Only in the output of commands.
+    /// The run whose agent, conversation and files this one goes on with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub continues: Option<RunId>,
+    /// The latest run that repeats or continues this one. Only in the output of commands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded_by: Option<RunId>,
     /// For a fork, what it was given of its parent.
@@ -119,8 +127,21 @@ impl Status {
             groups: Vec::new(),
             blocks: Vec::new(),
             rerun_of: None,
+            continues: None,
+            question: None,
             superseded_by: None,
             steps: Vec::new(),
+        }
+    }
+
+    /// Takes secrets out of what people and steps have said to one another.
+    pub fn hide(&mut self, secrets: &Secrets) {
+        let of_steps = self.steps.iter_mut().flat_map(|step| {
+            let said = [&mut step.question, &mut step.rejection, &mut step.cause.error].into_iter().flatten();
+            said.chain(step.messages.iter_mut().map(|message| &mut message.text)).chain(&mut step.notes)
+        });
+        for text in of_steps.chain(&mut self.question).chain(&mut self.cause.error) {
+            *text = secrets.hide(text);
         }
     }
 
@@ -201,6 +222,21 @@ pub struct StepStatus {
     /// The question of an approval gate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approve: Option<String>,
+    /// The question of an `ask` step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ask: Option<String>,
+    /// What it is waiting to be told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub question: Option<String>,
+    /// This gate sent the work back, with this text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejection: Option<String>,
+    /// What its agent has been sent besides its task, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub messages: Vec<MessageStatus>,
+    /// Its agent is at work, and takes messages meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub live: bool,
     /// This command is a loop's `until`. It is complete whatever its exit code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub until: bool,
@@ -299,7 +335,11 @@ pub struct StepStatus {
 
 impl StepStatus {
     pub fn title(&self) -> &str {
-        [&self.label, &self.agent, &self.run, &self.approve].into_iter().flatten().next().map_or("", String::as_str)
+        [&self.label, &self.agent, &self.run, &self.approve, &self.ask]
+            .into_iter()
+            .flatten()
+            .next()
+            .map_or("", String::as_str)
     }
 
     pub fn duration(&self, now: Millis) -> Option<Millis> {

@@ -33,6 +33,8 @@ pub enum Node {
     Repeat(Arc<Repeat>),
     Block(Arc<Block>),
     Approve(String),
+    /// A gate whose answer is its output.
+    Ask(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,12 +76,16 @@ impl Step {
     /// The steps that are written directly within it.
     pub fn inner(&self) -> impl Iterator<Item = &Step> {
         let (first, second): (&[Step], &[Step]) = match &self.node {
-            Node::Task(_) | Node::Approve(_) => (&[], &[]),
+            Node::Task(_) | Node::Approve(_) | Node::Ask(_) => (&[], &[]),
             Node::Group(group) => (&group.members, &[]),
             Node::Repeat(repeat) => (&repeat.body, &[]),
             Node::Block(block) => (&block.steps, &block.finally),
         };
         first.iter().chain(second)
+    }
+
+    pub fn task_mut(&mut self) -> Option<&mut Task> {
+        if let Node::Task(task) = &mut self.node { Some(Arc::make_mut(task)) } else { None }
     }
 
     pub fn condition_task(&self) -> Option<&Arc<Task>> {
@@ -93,9 +99,9 @@ impl Step {
     pub fn tasks(&self) -> Vec<&Task> {
         let own = match &self.node {
             Node::Task(task) => Some(task),
-            Node::Repeat(repeat) => Some(&repeat.until),
+            Node::Repeat(repeat) => repeat.until.as_ref(),
             Node::Group(group) => group.resolver(),
-            Node::Block(_) | Node::Approve(_) => None,
+            Node::Block(_) | Node::Approve(_) | Node::Ask(_) => None,
         };
         let condition = self.condition_task().map(Arc::as_ref);
         condition.into_iter().chain(self.inner().flat_map(Step::tasks)).chain(own.map(Arc::as_ref)).collect()
@@ -108,7 +114,7 @@ impl Step {
             .map(|step| step.most_steps().saturating_mul(step.copies().into()))
             .fold(0, u64::saturating_add);
         match &self.node {
-            Node::Task(_) | Node::Approve(_) => 1,
+            Node::Task(_) | Node::Approve(_) | Node::Ask(_) => 1,
             Node::Group(group) if group.expand.is_some() => 0,
             Node::Group(_) | Node::Block(_) => inner,
             Node::Repeat(repeat) => inner.saturating_add(1).saturating_mul(repeat.max.into()),
@@ -120,7 +126,7 @@ impl Step {
         match &self.node {
             Node::Task(task) => task.copies(),
             Node::Block(block) => block.count.unwrap_or(1),
-            Node::Group(_) | Node::Repeat(_) | Node::Approve(_) => 1,
+            Node::Group(_) | Node::Repeat(_) | Node::Approve(_) | Node::Ask(_) => 1,
         }
     }
 
@@ -129,7 +135,7 @@ impl Step {
         match &self.node {
             Node::Task(task) => task.options.name.as_deref(),
             Node::Group(group) => group.name.as_deref(),
-            Node::Repeat(_) | Node::Block(_) | Node::Approve(_) => self.name.as_deref(),
+            Node::Repeat(_) | Node::Block(_) | Node::Approve(_) | Node::Ask(_) => self.name.as_deref(),
         }
     }
 
@@ -141,7 +147,7 @@ impl Step {
                 names.extend(group.collect.as_deref().into_iter().chain(self.inner().filter_map(Step::name)))
             }
             Node::Repeat(_) => names.extend(self.inner().flat_map(Step::names)),
-            Node::Task(_) | Node::Block(_) | Node::Approve(_) => {}
+            Node::Task(_) | Node::Block(_) | Node::Approve(_) | Node::Ask(_) => {}
         }
         names
     }
@@ -151,7 +157,7 @@ impl Step {
             Node::Task(task) => task.options.label.as_deref(),
             Node::Group(group) => group.label.as_deref(),
             Node::Block(block) => block.label.as_deref(),
-            Node::Repeat(_) | Node::Approve(_) => None,
+            Node::Repeat(_) | Node::Approve(_) | Node::Ask(_) => None,
         }
     }
 
@@ -159,7 +165,7 @@ impl Step {
     pub fn title(&self) -> String {
         let unlabelled = || match &self.node {
             Node::Task(task) => task.title(),
-            Node::Approve(question) => question.clone(),
+            Node::Approve(question) | Node::Ask(question) => question.clone(),
             Node::Block(block) if let Some(used) = &block.used => used.chain.clone(),
             Node::Block(_) => self.name().unwrap_or("block").into(),
             Node::Group(_) => self.name().unwrap_or("group").into(),
@@ -172,7 +178,7 @@ impl Step {
         match &self.node {
             Node::Task(task) => task.options.continue_on_error,
             Node::Block(block) => block.continue_on_error,
-            Node::Group(_) | Node::Repeat(_) | Node::Approve(_) => false,
+            Node::Group(_) | Node::Repeat(_) | Node::Approve(_) | Node::Ask(_) => false,
         }
     }
 
@@ -180,7 +186,7 @@ impl Step {
         match &self.node {
             Node::Task(task) => task.options.tree == Some(Tree::Own),
             Node::Block(block) => block.has_tree,
-            Node::Group(_) | Node::Repeat(_) | Node::Approve(_) => false,
+            Node::Group(_) | Node::Repeat(_) | Node::Approve(_) | Node::Ask(_) => false,
         }
     }
 }
@@ -276,7 +282,8 @@ pub struct Expand {
 #[serde(rename_all = "camelCase")]
 pub struct Repeat {
     pub body: Vec<Step>,
-    pub until: Arc<Task>,
+    /// Without it, the body ends in a gate, and each rejection there starts another round.
+    pub until: Option<Arc<Task>>,
     pub max: u32,
 }
 

@@ -148,6 +148,15 @@ pub struct AgentCall {
     pub context: Context,
     /// How many levels of runs may be started below this step.
     pub max_depth: Option<u32>,
+    /// It is told of `cohort ask`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_ask: bool,
+}
+
+impl AgentCall {
+    pub fn digest(&self) -> String {
+        runner::digest::of_bytes(serde_json::json!(self).to_string().as_bytes())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -168,6 +177,10 @@ pub enum Context {
     /// A fork of the previous agent step's.
     Previous,
     Fork(Session),
+    /// A copy of its own, from the round before.
+    LastRound,
+    /// A copy of its own, from the run that this one continues.
+    Continued(Session),
 }
 
 /// A conversation, as its CLI stores it.

@@ -260,10 +260,10 @@ fn checkout(context: &Context, worktrees: &Worktrees) -> PathBuf {
 /// The steps whose changes were neither applied by cohort nor are in the checkout by another route.
 pub(super) fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec<StepId> {
     let mut units = units(engine, |_| true);
-    // What a rerun has taken over is that run's to keep.
+    // What a rerun or a continuation has taken over is that run's to keep.
     let heir = run.superseded_by().and_then(|id| run.home().run(&id).load().ok());
     let inherited = heir.iter().flat_map(Engine::trees).flat_map(|(_, tree)| &tree.changes);
-    let inherited: HashSet<&String> = inherited.map(|(_, change)| &change.to).collect();
+    let inherited: HashSet<String> = inherited.map(|(_, change)| change.to.clone()).chain(run.handed_on()).collect();
     units.retain(|unit| !unit.is_marked(run) && !unit.ends.iter().all(|end| inherited.contains(end)));
     let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty());
     if let Some(checkout) = trees.and_then(|trees| {

@@ -1,23 +1,18 @@
-//! Cancel, pause, approve and resume. Each is a request on disk, so it works whether or not a
+//! Cancel, pause, approve and return. Each is a request on disk, so it works whether or not a
 //! supervisor is alive.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use runner::environ;
-
 use super::wait::{self, Until};
-use super::{Context, result, status, submit};
+use super::{Context, status};
 use crate::engine::Engine;
 use crate::model::error::{Error, Result};
-use crate::model::fact::{Request, Resume, Returned};
-use crate::model::id::{Part, StepId};
+use crate::model::fact::{Request, Returned};
+use crate::model::id::Part;
 use crate::model::limits::{Limit, Limits};
-use crate::model::outcome::{Reason, State};
 use crate::model::status::Status;
-use crate::model::task::Task;
 use crate::reconcile::{self, Finding};
-use crate::runtime::pin::Pinner;
 use crate::store::{LoadError, RunDir, Stall};
 
 /// How long a command waits to see its request take effect. The request stands in any case.
@@ -83,111 +78,22 @@ pub fn pause(context: &Context, run: &RunDir) -> Result<Status> {
         return Err(Error::new(format!("the run {} is already {state}", run.id()))
             .hint("only a queued or running run can be paused"));
     }
-    ask(context, run, &Request::Pause, None)
+    request(context, run, &Request::Pause, None)
 }
 
 pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
     let engine = run.load()?;
     let gate = engine.gate().filter(|_| reconcile::outcome(run).is_none()).cloned();
-    let gate = gate.ok_or_else(|| {
-        Error::new(format!("the run {} is not waiting for approval", run.id()))
-            .hint(format!("`cohort status {}` shows where it is", run.id()))
-    })?;
-    ask(context, run, &Request::Approve(gate), None)
+    let gate = gate.ok_or_else(|| not_at_gate(&engine))?;
+    request(context, run, &Request::Approve(gate), None)
 }
 
-/// Continues a run from its first unfinished step. With `repin`, its runtimes are looked up again.
-pub fn resume(context: &Context, run: &RunDir, mut resume: Resume, skip: &[String], repin: bool) -> Result<Status> {
-    let (id, engine) = (run.id(), run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?);
-    if !engine.has_work_for(&resume) && !run.has_request(engine.requests() + 1) {
-        let failures = engine.has_work_for(&Resume { failed: true, ..Resume::default() });
-        let hint = if failures {
-            format!("`cohort resume {id} --failed` tries its failed steps again")
-        } else {
-            "finished work is never run twice".into()
-        };
-        return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
-    }
-    if let Some(heir) = run.superseded_by().filter(|heir| context.home.run(heir).exists()) {
-        return Err(Error::new(format!("the run {id} has been run again as {heir}"))
-            .hint(format!("resume that one, or `cohort rerun {id}`")));
-    }
-    if engine.is_in_finally() && engine.rest().is_none() {
-        return Err(Error::new(format!("the run {id} is in its `finally`"))
-            .hint(format!("`cohort wait {id}`, and then resume it")));
-    }
-    resume.skip = skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
-    let plain = !(repin || !skip.is_empty() || resume.failed || resume.model.is_some() || resume.budget.is_set());
-    if plain && engine.rest().and_then(|rest| rest.fault()).is_some_and(|fault| fault.reason == Reason::Approval) {
-        return Err(Error::new(format!("the run {id} is waiting for approval"))
-            .hint(format!("give it with `cohort approve {id}`")));
-    }
-    if resume.model.as_ref().is_some_and(|model| model.is_empty() || model.starts_with('-')) {
-        return Err(Error::new("--model needs the name of a model"));
-    }
-    let tasks: Vec<&Task> = engine.plan().work.tasks();
-    submit::check_budget(&tasks, engine.runtimes(), resume.budget)?;
-    if repin {
-        resume.pins = new_pins(context, run, &engine)?;
-    }
-    // A run that is only paused keeps its submitter's environment. One that could end before it
-    // reads this request must be sent one all the same.
-    let env = match std::fs::read(run.env_file()) {
-        Ok(own) if !engine.state().has_ended() => own,
-        _ => context.saved_environ(&context.settings()?),
-    };
-    let raises_cap = resume.budget.is_set();
-    run.clear_starts()?;
-    let status = ask(context, run, &Request::Resume(resume), Some(&env))?;
-    for (_, below) in run.family().descendants()?.iter().filter(|_| raises_cap) {
-        if below
-            .status()
-            .is_some_and(|status| status.state == State::Paused && status.cause.reason == Some(Reason::Budget))
-        {
-            reconcile::request(below, &Request::Resume(Resume::default()), None)?;
-        }
-    }
-    Ok(status)
-}
-
-fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
-    let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
-    if engine.plan().format < 2 {
-        let error = Error::new(format!("the run {id} is stored in format 1, which has no skipped steps"));
-        Err(error.hint(format!("`cohort rerun {id}` takes its finished work into a run that has")))
-    } else if engine.rest().is_none() {
-        Err(Error::new(format!("the run {id} is {}", engine.state())).hint(format!("`cohort pause {id}` first")))
-    } else if !engine.can_skip(&step) {
-        Err(Error::new(format!("step {step} is over, so there is nothing to skip"))
-            .hint(format!("`cohort status {id}` shows the steps")))
-    } else {
-        Ok(step)
-    }
-}
-
-/// Each name is looked up as the caller would, or else as the submitter would.
-fn new_pins(
-    context: &Context,
-    run: &RunDir,
-    engine: &Engine,
-) -> Result<std::collections::BTreeMap<String, crate::model::pin::Pin>> {
-    let (pinner, cwd) = (Pinner { cache: context.home.cache() }, &engine.plan().work.cwd);
-    let repin = |(name, runtime): (&String, _)| {
-        let as_submitter = |error| {
-            environ::read(&run.env_file(), Some(name))
-                .ok()
-                .and_then(|own| pinner.repin(runtime, &own, cwd).ok())
-                .ok_or(error)
-        };
-        let pin = pinner.repin(runtime, &context.environ, cwd).or_else(as_submitter);
-        Ok((
-            name.clone(),
-            pin.map_err(|error: Error| {
-                error.within(format!("the runtime {name} cannot be pinned again")).hint("install it, then try again")
-            })?,
-        ))
-    };
-    engine.runtimes().iter().map(repin).collect()
+pub(super) fn not_at_gate(engine: &Engine) -> Error {
+    let id = &engine.plan().run_id;
+    Error::new(format!("the run {id} is not waiting for approval")).hint(match engine.questions().next() {
+        Some(_) => format!("it has a question: `cohort answer {id} TEXT`"),
+        None => format!("`cohort status {id}` shows where it is"),
+    })
 }
 
 /// Makes `text` the result of the step that is calling. A check or a set-up has no result, and can only
@@ -205,15 +111,20 @@ pub fn give_result(context: &Context, text: String, failed: bool) -> Result<bool
         }
         Some((Part::Setup | Part::Verify, _)) if !failed => return Ok(false),
         Some((Part::Work | Part::Setup | Part::Verify, _)) => {}
-        Some((Part::Notice, _)) | None => {
+        Some((Part::Attach | Part::Notice, _)) | None => {
             return Err(Error::new(format!("step {step} of the run {} is not running", run.id())));
         }
     }
-    ask(context, &run, &Request::Return(Returned { step, text, failed }), None).map(|_| true)
+    request(context, &run, &Request::Return(Returned { step, text, failed }), None).map(|_| true)
 }
 
 /// Files a request, and returns the status once that shows it.
-fn ask(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<Status> {
+pub(super) fn request(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<Status> {
+    file(context, run, request, env).map(|_| status::observed(run))
+}
+
+/// The same, and returns its number.
+pub(super) fn file(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<u32> {
     context.prepare_home()?;
     refuse_too_new(run)?;
     let number = reconcile::request(run, request, env)?;
@@ -222,5 +133,15 @@ fn ask(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -
     while unread() && Instant::now() < until && is_within_reach(run)? {
         thread::sleep(Duration::from_millis(3));
     }
-    Ok(status::observed(run))
+    Ok(number)
+}
+
+/// Refuses `what` on a run whose format has no such request. `instead` is the command that can help.
+pub(super) fn refuse_first_format(engine: &Engine, what: &str, instead: &str) -> Result<()> {
+    let id = &engine.plan().run_id;
+    match engine.plan().format {
+        ..2 => Err(Error::new(format!("an older release submitted the run {id}, in format 1, which has no {what}"))
+            .hint(format!("once it has ended, `cohort {instead} {id}` takes its work into a run that has"))),
+        2.. => Ok(()),
+    }
 }

@@ -3,12 +3,14 @@
 use serde::Serialize;
 
 use super::{Context, result};
+use crate::engine::Engine;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::limits::Limit;
 use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::Status;
+use crate::model::task::Task;
 use crate::model::text;
 use crate::store::Message;
 
@@ -20,7 +22,7 @@ const SUMMARY: usize = 600;
 #[derive(Debug, Serialize)]
 pub struct ChildStatus {
     pub ordinal: u32,
-    /// Its latest ending has been through the inbox.
+    /// Its latest ending has been through the inbox, or goes to its parent's conversation instead.
     pub delivered: bool,
     #[serde(flatten)]
     pub status: Status,
@@ -38,11 +40,9 @@ pub fn children(context: &Context, parent: &Parent) -> Result<Vec<ChildStatus>> 
     let delivered = family.delivered()?;
     let describe = |child: crate::store::Child| {
         let status = result::current(&child.run);
-        ChildStatus {
-            ordinal: child.ordinal,
-            delivered: status.state.has_ended() && delivered.contains(&receipt(&status)),
-            status,
-        }
+        let wakes = || status.context.is_some() && child.run.plan().is_ok_and(|plan| plan.wakes_parent);
+        let is_delivered = status.state.has_ended() && (delivered.contains(&receipt(&status)) || wakes());
+        ChildStatus { ordinal: child.ordinal, delivered: is_delivered, status }
     };
     Ok(family.children()?.into_iter().map(describe).collect())
 }
@@ -136,8 +136,9 @@ pub fn message(context: &Context, parent: &Parent, number: u32) -> Result<String
     message.map(|message| message.text).ok_or_else(|| Error::new(format!("there is no message {number} in this inbox")))
 }
 
-/// Leaves `text` in the inbox of the run `to`, or with `parent` in that of the caller's parent.
-pub fn send(context: &Context, to: &str, text: String) -> Result<()> {
+/// Leaves `text` in the inbox of the run `to`, or with `parent` in that of the caller's parent. Returns a warning
+/// if nobody is likely to read it.
+pub fn send(context: &Context, to: &str, text: String) -> Result<Option<String>> {
     let own = context.own_run().map(|(run, _)| run);
     let recipient = match to {
         "parent" => own
@@ -152,6 +153,25 @@ pub fn send(context: &Context, to: &str, text: String) -> Result<()> {
         return Err(Error::new("the parent run was removed"));
     }
     let family = context.home.family(&recipient);
-    Ok(family
-        .post(&family.lock_inbox()?, &Message { at: runner::now(), from: own.map(|run| run.id().clone()), text })?)
+    family.post(&family.lock_inbox()?, &Message { at: runner::now(), from: own.map(|run| run.id().clone()), text })?;
+    Ok(match recipient {
+        Parent::Run { run_id } => context.home.run(&run_id).load().ok().and_then(|engine| unread(&engine)),
+        Parent::Conversation { .. } => None,
+    })
+}
+
+/// An agent reads an inbox only if it was told of one. A command may do anything.
+fn unread(engine: &Engine) -> Option<String> {
+    let (work, id) = (&engine.plan().work, &engine.plan().run_id);
+    if engine.state().has_ended() {
+        return Some(format!(
+            "the run {id} has ended, so none of its steps will read its inbox; `cohort steer` reaches an agent at work, and `cohort continue {id} TEXT` one that has finished"
+        ));
+    }
+    let agents: Vec<&Task> = work.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
+    let mut told = work.prompts.iter().chain([&work.task]).chain(agents.iter().map(|task| &task.input));
+    let is_command_at_work = engine.tasks().any(|task| task.spec.agent().is_none() && task.running().is_some());
+    (!agents.is_empty() && !is_command_at_work && !told.any(|text| text.contains("inbox"))).then(|| {
+        format!("no agent of the run {id} was told to read its inbox; `cohort steer {id} TEXT` reaches one at work")
+    })
 }

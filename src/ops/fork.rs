@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::Context;
 use super::result::step_id;
 use super::submit::{self, Lineage, Options, Prepared, Submitted};
+use super::{Context, control, worktrees};
 use crate::compile::Compiler;
-use crate::engine::{Engine, TaskRun};
+use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
-use crate::model::id::{Part, StepId};
+use crate::model::fact::ReusedTree;
+use crate::model::id::{Part, RunId, StepId};
 use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
-use crate::model::plan::{ForkContext, Parent};
+use crate::model::plan::{ForkContext, Parent, Worktrees};
 use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task};
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
@@ -32,6 +33,8 @@ pub struct Request {
     pub step: Option<String>,
     /// Give a brief even where the conversation could be forked.
     pub brief: bool,
+    /// The results go into the conversation of the parent step, which does not end before.
+    pub wake: bool,
     /// One fork for each.
     pub instructions: Vec<String>,
     pub options: Options,
@@ -48,6 +51,16 @@ struct Origin {
     cwd: Option<PathBuf>,
     /// The live step that they descend from.
     within: Option<(RunDir, Option<StepId>)>,
+    files: Option<Files>,
+}
+
+/// The files of a parent that works in a worktree.
+struct Files {
+    worktrees: Worktrees,
+    recorded_as: RunId,
+    /// Where the tree is, while it is on disk, and its last save.
+    path: Option<PathBuf>,
+    saved: ReusedTree,
 }
 
 /// Every fork is checked before the first is submitted.
@@ -74,14 +87,35 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
         Parent::Conversation { .. } => of_conversation(context),
     };
 
+    let within = own.clone().or(origin.within.clone());
+    if request.wake {
+        check_wakeable(&parent, within.as_ref())?;
+    }
+    // A parent's tree goes when its step ends, so only a fork that it waits for can share it.
+    let files =
+        origin.files.as_ref().filter(|_| !request.wake || origin.cwd.is_some() || request.options.defaults.worktree);
+    let mut options = request.options.clone();
+    if let Some(files) = files {
+        options.defaults.worktree = true;
+        options.worktree_setup = options.worktree_setup.or(files.worktrees.setup.clone());
+    }
+    // From inside the tree, it is the checkout like any other.
+    let files = files.filter(|_| origin.cwd.is_some());
+    let base = files.map(|files| files.commit(context)).transpose()?;
+
     let mut prepared = Vec::new();
     for (index, instruction) in request.instructions.iter().enumerate() {
         settings.limits().check(Limit::PromptSize, instruction.len() as u64, "the instruction")?;
-        let lineage = Lineage::below(own.clone().or(origin.within.clone()), &settings)?;
-        let cwd = submit::directory(context, request.options.cwd.as_deref().or(origin.cwd.as_deref()))?;
-        let mut compiler = context.compiler(&settings, &request.options.defaults, cwd);
+        let lineage = Lineage::below(within.clone(), &settings)?;
+        let cwd = submit::directory(context, options.cwd.as_deref().or(origin.cwd.as_deref()))?;
+        let mut compiler = context.compiler(&settings, &options.defaults, cwd);
         compiler.inherited = lineage.runtimes.clone();
-        let mut one = prepare(context, compiler, request, &origin, instruction, lineage)?;
+        let mut one = prepare(context, compiler, request, &options, &origin, instruction, lineage)?;
+        if let (Some(worktrees), Some(files), Some(base)) = (&mut one.plan.worktrees, files, &base) {
+            worktrees.base = base.clone();
+            worktrees.recorded_as = Some(files.recorded_as.clone());
+        }
+        one.plan.wakes_parent = request.wake;
         let what = json!([request.instructions, request.step, request.brief, request.options.defaults.worktree]);
         one.plan.key = request.options.key.as_ref().map(|key| submit::key(key, &json!([parent, index]), &what));
         one.plan.parent = Some(parent.clone());
@@ -98,10 +132,39 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
     prepared.into_iter().map(|one| submit::submit(context, one)).collect()
 }
 
+fn check_wakeable(parent: &Parent, within: Option<&(RunDir, Option<StepId>)>) -> Result<()> {
+    let refusal = || {
+        Error::new("--wake needs a parent that is an agent step at work")
+            .hint("without it, `cohort wait --children` and `cohort inbox` give the results")
+    };
+    let is_parent = |run: &RunDir| matches!(parent, Parent::Run { run_id } if run_id == run.id());
+    let Some((run, Some(step))) = within.filter(|(run, _)| is_parent(run)) else { return Err(refusal()) };
+    let engine = run.load()?;
+    let task = engine.task(step).filter(|task| engine.can_hear(task)).ok_or_else(refusal)?;
+    control::refuse_first_format(&engine, "--wake", "rerun")?;
+    match task.spec.runtime().and_then(|name| engine.runtimes().get(name)).is_some_and(|runtime| runtime.flags) {
+        true => Ok(()),
+        false => Err(Error { message: "--wake needs a parent whose runtime has conversations".into(), ..refusal() }),
+    }
+}
+
+impl Files {
+    fn commit(&self, context: &Context) -> Result<String> {
+        let Some(path) = &self.path else {
+            return Ok(self.saved.changes.last().map_or(&self.saved.origin, |last| &last.to).clone());
+        };
+        context.prepare_home()?;
+        let tree = Worktrees { checkout: path.clone(), ..self.worktrees.clone() };
+        worktrees::snapshot(context, &tree, &self.recorded_as, true)
+    }
+}
+
+/// `options` are those of the `request`, with the worktree that the parent's own may call for.
 fn prepare(
     context: &Context,
     mut compiler: Compiler,
     request: &Request,
+    options: &Options,
     origin: &Origin,
     instruction: &str,
     lineage: Lineage,
@@ -142,6 +205,7 @@ fn prepare(
         system_prompt: compiler.store_prompt(&origin.system_prompt),
         reads: Vec::new(),
         progress: false,
+        may_ask: false,
         context: session.clone().map_or(task::Context::Fresh, task::Context::Fork),
         ..call
     };
@@ -151,12 +215,11 @@ fn prepare(
     compiler.fit(&mut call, false)?;
 
     let task = format!("{}\n\n{instruction}", briefing(context, session.is_some(), defaults.worktree, &origin.brief));
-    let options = compiler.default_options()?;
-    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
+    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options: compiler.default_options()? };
     let work = compiler.work("fork".into(), task, vec![step.into()], Vec::new())?;
     let label = request.options.label.clone().or_else(|| Some(text::gist(instruction, 60)));
     let mut prepared =
-        submit::assemble(context, compiler, work, &Options { label, key: None, ..request.options.clone() }, lineage)?;
+        submit::assemble(context, compiler, work, &Options { label, key: None, ..options.clone() }, lineage)?;
     prepared.plan.fork = Some(if session.is_some() { ForkContext::Fork } else { ForkContext::Brief });
     Ok(prepared)
 }
@@ -218,8 +281,21 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
         .or(begun_agents().next_back().filter(|_| step.is_none()));
     let call =
         task.and_then(|task| Some(AgentCall { model: task.model().map(str::to_owned), ..task.spec.agent()?.clone() }));
-    let dir =
-        task.map(|task| engine.directory(task)).filter(|dir| dir.exists()).unwrap_or(engine.plan().work.cwd.clone());
+    // A step that calls stands for its own files.
+    let holder = own_step.clone().flatten().and_then(|id| engine.task(&id));
+    let holder = holder.or(task).or_else(|| engine.tasks().rfind(|task| task.started_at().is_some()));
+    let files = holder.zip(engine.plan().worktrees.clone()).and_then(|(task, worktrees)| {
+        let path =
+            engine.tree(&task.tree()?).filter(|tree| tree.stage == TreeStage::Ready).map(|tree| tree.path.clone());
+        Some(Files {
+            worktrees,
+            recorded_as: engine.plan().recorded_as().clone(),
+            path,
+            saved: engine.work_around(task)?,
+        })
+    });
+    let dir = holder.and_then(|task| task.spec.options.cwd.clone()).filter(|dir| dir.exists());
+    let dir = dir.unwrap_or(engine.plan().work.cwd.clone());
     Ok(Origin {
         system_prompt: call
             .as_ref()
@@ -231,17 +307,17 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
         brief: brief(run, &engine)?,
         cwd: own_step.is_none().then_some(dir),
         within: (!engine.state().has_ended()).then(|| (run.clone(), task.map(|task| task.id.clone()))),
+        files,
         call,
     })
 }
 
 /// The conversation of an attempt in flight, from its own events and so with no delay.
-fn live_session(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Session> {
-    let launch = engine.in_flight().get(task.running().filter(|job| job.part == Part::Work)?)?;
-    let runtime = engine.runtimes().get(task.spec.runtime()?)?;
-    let mut summary =
-        Summary::new(runtime, &launch.start, None, run.attempt(&launch.job).stdout(), run.sessions_dir(&task.id))?;
-    summary.catch_up(false, &Secrets::default()).ok()?;
+pub(super) fn live_session(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Session> {
+    let launch = task.running_launch().filter(|launch| launch.job.part == Part::Work)?;
+    let (runtime, limit) = (engine.runtimes().get(task.spec.runtime()?)?, engine.plan().limits.log_size);
+    let mut summary = Summary::new(runtime, launch, run.attempt(&launch.job), limit, run.sessions_dir(&task.id))?;
+    summary.restore().and_then(|()| summary.catch_up(false, &Secrets::default())).ok()?;
     summary.activity().session
 }
 

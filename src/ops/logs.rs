@@ -1,6 +1,6 @@
 //! Reads a run's logs as they grow. An agent's events become a transcript.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -12,9 +12,10 @@ use crate::engine::{Engine, TaskRun};
 use crate::model::error::Result;
 use crate::model::fact::Start;
 use crate::model::id::{JobId, Part, StepId};
+use crate::model::talk::{Delivery, SHOWN};
 use crate::model::text;
 use crate::runtime::event::Event;
-use crate::runtime::summary::Lines;
+use crate::runtime::lines::Lines;
 use crate::runtime::{self, Parser};
 use crate::store::{RunDir, Stamp};
 
@@ -42,6 +43,14 @@ pub struct Follower {
     open: Vec<Reading>,
     seen: HashSet<JobId>,
     current: Option<JobId>,
+    /// The state in which each step's messages were last shown.
+    told: HashMap<(StepId, usize), Delivery>,
+}
+
+/// A message to show, at this place in its job's stdout.
+struct Remark {
+    offset: u64,
+    line: String,
 }
 
 struct Reading {
@@ -67,6 +76,7 @@ impl Follower {
             open: Vec::new(),
             seen: HashSet::new(),
             current: None,
+            told: HashMap::new(),
         })
     }
 
@@ -85,10 +95,11 @@ impl Follower {
         let ended = self.engine.task(&self.within).is_some_and(TaskRun::has_ended);
         self.seen.extend(new.iter().map(|reading| reading.job.clone()));
 
+        let mut remarks = self.new_remarks();
         for mut reading in std::mem::take(&mut self.open).into_iter().chain(new) {
             let complete = !self.engine.in_flight().contains_key(&reading.job);
             let (job, heading) = (reading.job.clone(), reading.heading.clone());
-            reading.read(&self.run, complete, &mut |piece| {
+            reading.read(&self.run, complete, remarks.remove(&job).unwrap_or_default(), &mut |piece| {
                 if self.current.replace(job.clone()).as_ref() != Some(&job) && headed {
                     sink(&job, Piece::Heading(&heading))?;
                 }
@@ -96,7 +107,30 @@ impl Follower {
             })?;
             self.open.extend((!complete).then_some(reading));
         }
+        for (job, remark) in remarks.iter().flat_map(|(job, all)| all.iter().map(move |remark| (job, remark))) {
+            sink(job, Piece::Transcript(&remark.line))?;
+        }
         Ok(!ended && (self.engine.rest().is_none() || self.run.has_request(self.engine.requests() + 1)))
+    }
+
+    /// The messages whose state is news. One that has no place in a transcript comes at the end of its step's.
+    fn new_remarks(&mut self) -> BTreeMap<JobId, VecDeque<Remark>> {
+        let mut remarks: BTreeMap<JobId, VecDeque<Remark>> = BTreeMap::new();
+        for task in self.engine.tasks_within(&self.within).filter(|_| !self.raw) {
+            for (number, message) in task.talk.messages.iter().enumerate() {
+                if self.told.insert((task.id.clone(), number), message.state) == Some(message.state) {
+                    continue;
+                }
+                let first = JobId { step: task.id.clone(), part: Part::Work, number: 1 };
+                let last = task.jobs().next_back().map_or(first, |(job, _)| job.clone());
+                let (job, offset) = message.place.clone().unwrap_or((last, u64::MAX));
+                let said = text::clip(message.text.trim_end(), SHOWN).replace('\n', "\n  ");
+                let line = format!("» message to step {} ({}): {said}\n", task.id, message.state);
+                let all = remarks.entry(job).or_default();
+                all.insert(all.partition_point(|earlier| earlier.offset <= offset), Remark { offset, line });
+            }
+        }
+        remarks
     }
 
     pub fn has_news(&self) -> bool {
@@ -104,11 +138,9 @@ impl Follower {
     }
 
     fn begin(&self, task: &TaskRun, job: &JobId) -> Reading {
-        let runtime = task
-            .spec
-            .agent()
-            .filter(|_| job.part == Part::Work && !self.raw)
-            .and_then(|agent| self.engine.runtimes().get(&agent.runtime));
+        let runtime =
+            task.runtime_of(job).filter(|_| task.spec.agent().is_some() && job.part == Part::Work && !self.raw);
+        let runtime = runtime.and_then(|name| self.engine.runtimes().get(name));
         let attempt = self.run.attempt(job);
         let skip =
             |log: &Path| self.tail.zip(log.metadata().ok()).map_or(0, |(tail, log)| log.len().saturating_sub(tail));
@@ -116,6 +148,7 @@ impl Follower {
         let part = match job.part {
             Part::Setup => ", set-up".into(),
             Part::Verify => ", verify".into(),
+            Part::Attach => ", attached".into(),
             Part::Work | Part::Notice if job.number > 1 => format!(", attempt {}", job.number),
             Part::Work | Part::Notice => String::new(),
         };
@@ -131,22 +164,33 @@ impl Follower {
 }
 
 impl Reading {
-    fn read(&mut self, run: &RunDir, complete: bool, sink: &mut dyn FnMut(Piece) -> io::Result<()>) -> io::Result<()> {
+    fn read(
+        &mut self,
+        run: &RunDir,
+        complete: bool,
+        mut remarks: VecDeque<Remark>,
+        sink: &mut dyn FnMut(Piece) -> io::Result<()>,
+    ) -> io::Result<()> {
         let attempt = run.attempt(&self.job);
         match &mut self.events {
             None => copy_new(&attempt.stdout(), &mut self.offsets[0], &mut |bytes| sink(Piece::Stdout(bytes)))?,
             Some((parser, lines)) => {
                 let mut outcome = Ok(());
-                lines.read(&attempt.stdout(), complete, |line| {
-                    parser.parse(line, &mut |event| {
-                        if let Some(text) = narrate(event).filter(|_| outcome.is_ok()) {
-                            outcome = sink(Piece::Transcript(&text));
-                        }
-                    });
+                let mut say = |text: &str| {
+                    if outcome.is_ok() {
+                        outcome = sink(Piece::Transcript(text));
+                    }
+                };
+                lines.read(&attempt.stdout(), complete, |line, offset| {
+                    while let Some(remark) = remarks.pop_front_if(|remark| remark.offset <= offset) {
+                        say(&remark.line);
+                    }
+                    parser.parse(line, &mut |event| narrate(event).iter().for_each(|text| say(text)));
                 })?;
                 outcome?;
             }
         }
+        remarks.iter().try_for_each(|remark| sink(Piece::Transcript(&remark.line)))?;
         copy_new(&attempt.stderr(), &mut self.offsets[1], &mut |bytes| sink(Piece::Stderr(bytes)))
     }
 }
@@ -188,6 +232,7 @@ fn narrate(event: Event) -> Option<String> {
         | Event::Usage { .. }
         | Event::Totals { .. }
         | Event::Outcome(_)
+        | Event::Live(_)
         | Event::Finished => None,
     }
 }
@@ -212,5 +257,6 @@ impl Follower {
     /// Starts over on another step of the same run, without reading its facts again.
     pub fn turn_to(&mut self, step: StepId) {
         (self.within, self.open, self.seen, self.current) = (step, Vec::new(), HashSet::new(), None);
+        self.told.clear();
     }
 }

@@ -1,8 +1,10 @@
 //! The library's operations. They never print, and take what they know of the caller from a [`Context`].
 
+pub mod attach;
 #[cfg(feature = "top")]
 pub mod board;
 pub mod changes;
+pub mod continuation;
 pub mod control;
 pub mod cron;
 pub mod definitions;
@@ -15,8 +17,10 @@ pub mod pools;
 pub mod repair;
 pub mod rerun;
 pub mod result;
+pub mod resume;
 pub mod status;
 pub mod submit;
+pub mod talk;
 pub mod wait;
 
 mod context;

@@ -12,7 +12,7 @@ use crate::catalog::chain;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
 use crate::engine::{Engine, Surroundings, TaskRun};
 use crate::model::error::{Error, Result};
-use crate::model::fact::Fact;
+use crate::model::fact::{Change, Fact};
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
 use crate::model::plan::{Defaults, Plan, Source};
@@ -70,6 +70,10 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         return Err(
             Error::new(format!("the run {id} is a fork, and has no definition")).hint("`cohort fork` makes another")
         );
+    }
+    if let Some(first) = &plan.continues {
+        return Err(Error::new(format!("the run {id} continues {first}, and has no definition"))
+            .hint(format!("`cohort continue {id} TEXT` gives its agent another turn")));
     }
     let mut notes = Vec::new();
     let mut source = plan.source.clone().unwrap_or_else(|| infer_source(context, plan, &mut notes));
@@ -142,7 +146,8 @@ impl Rerun {
                 new.repoint(&mut reuse.verdict, &reuse.step, &self.old, job);
             }
         }
-        keep_commits(context, &engine)?;
+        let changes = engine.trees().flat_map(|(_, tree)| &tree.changes);
+        keep_commits(context, engine.plan(), changes.map(|(step, change)| (step, change)))?;
         let fill = |draft: &RunDir| draft.inherit(&self.old, &jobs, &stale);
         let submitted = submit::start(context, self.prepared, Start { facts, fill: Some(&fill) })?;
         self.old.mark_superseded(new.id())?;
@@ -187,10 +192,12 @@ fn compare_checkout(context: &Context, old: &Engine, new: &mut Prepared) -> Resu
 }
 
 /// Puts the reused work under the new run's refs, so that the old run can be removed.
-fn keep_commits(context: &Context, engine: &Engine) -> Result<()> {
-    let plan = engine.plan();
+pub(super) fn keep_commits<'a>(
+    context: &Context,
+    plan: &Plan,
+    changes: impl Iterator<Item = (&'a StepId, &'a Change)>,
+) -> Result<()> {
     let Some(worktrees) = &plan.worktrees else { return Ok(()) };
-    let changes = engine.trees().flat_map(|(_, tree)| &tree.changes);
     let refs = changes.map(|(step, change)| (WorktreeStatus::reference(&plan.run_id, step), change.to.clone()));
     let scratch = tempfile::tempdir_in(context.home.cache())?;
     let git = Git::new(&context.environ, &worktrees.git_dir);

@@ -111,9 +111,10 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         || model.is_some()
         || permissions.is_some()
         || thinking.is_some()
+        || options.defaults.may_ask
         || options.wait_for_quota.is_some();
     if for_agents && !work.tasks().into_iter().any(|task| task.agent().is_some()) {
-        compiler.note("there is no agent step, so --runtime, --model, --thinking, --permissions and --wait-for-quota have nothing to apply to".into());
+        compiler.note("there is no agent step, so --runtime, --model, --thinking, --permissions, --may-ask and --wait-for-quota have nothing to apply to".into());
     }
     if options.budget.is_set() && !work.tasks().into_iter().any(|task| task.agent().is_some()) {
         compiler.note(
@@ -270,6 +271,8 @@ pub(super) fn assemble(
         fork: None,
         source: None,
         rerun_of: None,
+        continues: None,
+        wakes_parent: false,
         notes: compiler.notes,
         work,
     };

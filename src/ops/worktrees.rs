@@ -117,10 +117,10 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
     notes
 }
 
-/// Records the checkout as it is now, as what the run's trees start from.
+/// Records the checkout as it is now, as what the run's trees start from, unless that is settled.
 pub fn take_base(context: &Context, plan: &mut Plan) -> Result<()> {
     let has_trees = plan.work.has_trees();
-    if let Some(worktrees) = plan.worktrees.as_mut().filter(|_| has_trees) {
+    if let Some(worktrees) = plan.worktrees.as_mut().filter(|trees| has_trees && trees.base.is_empty()) {
         worktrees.base = snapshot(context, worktrees, &plan.run_id, plan.sync_work)?;
     }
     Ok(())

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::event::{self, Event, string};
-use super::{Cli, Invocation, Order, Parser, Traits, entries};
+use super::event::{self, Ack, Event, Signal, string};
+use super::{Cli, Invocation, Mode, Order, Parser, Place, Traits, entries, has_flag};
 use crate::model::fact::Start;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::task::{AgentCall, Permissions};
@@ -40,6 +41,10 @@ impl Cli for Claude {
             sandboxed: false,
             reads_session_file: true,
             slash_guard: "\n",
+            live_since: [2, 1, 358],
+            one_shot_key: None,
+            opens_first: false,
+            command_patience: Some(120_000),
         }
     }
 
@@ -53,11 +58,18 @@ impl Cli for Claude {
 
     fn invocation(&self, order: &Order) -> Invocation {
         let (call, mut run) = (order.call, Invocation::default());
-        run.add(["-p", "--output-format", "stream-json", "--verbose"]);
+        if order.mode != Mode::Terminal {
+            run.add(["-p", "--output-format", "stream-json", "--verbose"]);
+        }
+        if order.mode == Mode::Live {
+            run.add(["--input-format", "stream-json"]);
+            run.env.push(("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS".into(), "1".into()));
+        }
         run.option("--model", order.launch.model.as_ref());
         run.option("--effort", call.thinking.as_ref());
         permit(call, &mut run);
-        order.extra_dirs.iter().for_each(|dir| run.add(["--add-dir", dir]));
+        // Its interface would start with a question about each, and a person can allow them when they are needed.
+        order.extra_dirs.iter().filter(|_| order.mode != Mode::Terminal).for_each(|dir| run.add(["--add-dir", dir]));
         let flag = if call.replace_prompt { "--system-prompt-file" } else { "--append-system-prompt-file" };
         run.option(flag, order.system_prompt.map(|(_, file)| file));
         if let Some(session) = order.launch.start.session() {
@@ -66,18 +78,42 @@ impl Cli for Claude {
             run.add(matches!(order.launch.start, Start::Fork(_)).then_some("--fork-session"));
         }
         run.add(&call.args);
-        // Otherwise `@path` anywhere in a prompt puts that file in it.
-        run.env.push(("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into()));
+        if order.mode == Mode::OneShot {
+            // Otherwise `@path` anywhere in a prompt puts that file in it.
+            run.env.push(("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into()));
+        }
         if order.launch.has_fallback {
             run.env.push(("CLAUDE_CODE_MAX_RETRIES".into(), "0".into()));
         }
         run
     }
 
+    fn takes_live(&self, args: &[String]) -> bool {
+        !has_flag(args, &["--input-format", "--output-format", "--permission-prompt-tool"])
+    }
+
+    /// Without `client_composed`, `@path` would put that file in the message.
+    fn message(&self, id: &str, text: &str, _: Place) -> Value {
+        json!({"type": "user", "uuid": id, "client_composed": true, "message": {"role": "user", "content": text}})
+    }
+
+    fn text_of<'a>(&self, line: &'a Value) -> Option<&'a str> {
+        line["message"]["content"].as_str()
+    }
+
+    fn interrupt(&self, id: &dyn Fn(usize) -> String, _: Place) -> Vec<Value> {
+        let request = json!({"subtype": "interrupt", "cancel_queued": true});
+        vec![json!({"type": "control_request", "request_id": id(0), "request": request})]
+    }
+
     fn parser(&self, start: &Start) -> Box<dyn Parser> {
         let (tokens_before, cost_before) =
             start.session().map(|session| (session.tokens_so_far, session.cost_so_far)).unwrap_or_default();
         Box::new(Events { tokens_before, cost_before, forked: matches!(start, Start::Fork(_)), ..Events::default() })
+    }
+
+    fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>> {
+        Ok(Box::new(serde_json::from_value::<Events>(saved)?))
     }
 
     fn session_file(&self, id: &str, config_dir: &Path, _: &Path) -> Option<PathBuf> {
@@ -138,7 +174,7 @@ fn translate(tool: &str) -> String {
 const USAGE: [&str; 4] = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
 const MODEL_USAGE: [&str; 4] = ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Events {
     /// `modelUsage` and `total_cost_usd` count from the start of the conversation, across resume and fork.
     tokens_before: Tokens,
@@ -155,7 +191,8 @@ struct Events {
 
 impl Parser for Events {
     fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
-        let Some(event) = event::of_type(line, &["system", "assistant", "user", "result"]) else { return };
+        let wanted = ["system", "assistant", "user", "result", "command_lifecycle", "control_response"];
+        let Some(event) = event::of_type(line, &wanted) else { return };
         match (event["type"].as_str().unwrap_or_default(), event["subtype"].as_str().unwrap_or_default()) {
             ("system", "init") => {
                 emit(Event::Session(string(&event["session_id"])));
@@ -169,8 +206,12 @@ impl Parser for Events {
             ("assistant", _) if event["message"]["model"] != "<synthetic>" => self.reply(&event, emit),
             ("user", _) => tool_results(&event["message"], emit),
             ("result", _) => self.result(&event, emit),
-            _ => {}
+            _ => signal(&event).into_iter().for_each(|signal| emit(Event::Live(signal))),
         }
+    }
+
+    fn save(&self) -> Value {
+        json!(self)
     }
 
     /// When it is stopped it prints no result, but it does record the conversation's totals here.
@@ -267,4 +308,18 @@ fn tool_results(message: &Value, emit: &mut dyn FnMut(Event)) {
         }
         emit(Event::ToolEnd { output });
     }
+}
+
+fn signal(event: &Value) -> Option<Signal> {
+    let message = || string(&event["command_uuid"]);
+    Some(match (event["subtype"].as_str().or(event["type"].as_str())?, event["state"].as_str()) {
+        ("command_lifecycle", Some("queued")) => Signal::Accepted(message()),
+        ("command_lifecycle", Some("started")) => Signal::Took(Ack::Id(message())),
+        ("command_lifecycle", Some("cancelled")) => Signal::Dropped(Ack::Id(message())),
+        ("control_response", _) => Signal::Accepted(string(&event["response"]["request_id"])),
+        ("session_state_changed", Some("running")) => Signal::Busy(String::new()),
+        ("session_state_changed", Some("idle")) => Signal::Idle,
+        ("background_tasks_changed", _) => Signal::Background(!event["tasks"].as_array()?.is_empty()),
+        _ => return None,
+    })
 }

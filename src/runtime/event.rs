@@ -39,6 +39,34 @@ pub enum Event {
     Outcome(Option<Result<String, Fault>>),
     /// The closing event.
     Finished,
+    Live(Signal),
+}
+
+/// What an agent says of its dialogue. A string is the id of a line that it was sent, unless said otherwise.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Signal {
+    /// A turn has begun, under this name if it has one.
+    Busy(String),
+    Idle,
+    /// Whether it has work whose end starts another turn.
+    Background(bool),
+    Accepted(String),
+    /// With the reason.
+    Refused(String, String),
+    /// A message is in the conversation.
+    Took(Ack),
+    /// An extension has dealt with a message, and no turn follows.
+    Handled(String),
+    Dropped(Ack),
+    /// It waits for a person. This line declines.
+    Blocked(Value),
+}
+
+/// How an agent names a message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ack {
+    Id(String),
+    Text(String),
 }
 
 /// A provider's failure, classed by its HTTP status where there is one and by its words otherwise.

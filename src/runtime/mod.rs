@@ -4,7 +4,10 @@
 
 mod claude;
 mod codex;
+pub mod dialogue;
 pub mod event;
+pub mod lines;
+pub mod liveness;
 mod pi;
 pub mod pin;
 pub mod summary;
@@ -13,8 +16,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use runner::environ::Environ;
+use serde_json::Value;
 
 use self::event::Event;
+use crate::model::Millis;
 use crate::model::fact::{Launch, Start};
 use crate::model::task::{AgentCall, Session};
 
@@ -33,7 +38,27 @@ pub trait Cli: Sync {
 
     fn invocation(&self, order: &Order) -> Invocation;
 
+    /// Whether its live mode takes these arguments of the user's.
+    fn takes_live(&self, args: &[String]) -> bool;
+
+    /// The line that starts a turn when it is idle, and steers when it is busy.
+    fn message(&self, id: &str, text: &str, place: Place) -> Value;
+
+    /// The inverse of [`Cli::message`].
+    fn text_of<'a>(&self, line: &'a Value) -> Option<&'a str>;
+
+    /// The lines that stop its turn and its tool, and drop what is queued. Each waits for the answer to the one before.
+    fn interrupt(&self, id: &dyn Fn(usize) -> String, place: Place) -> Vec<Value>;
+
     fn parser(&self, start: &Start) -> Box<dyn Parser>;
+
+    /// A parser as it was when it gave [`Parser::save`].
+    fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>>;
+
+    /// The first line of a conversation's file, for a copy that is to go on in `cwd`.
+    fn move_header(&self, line: Vec<u8>, _cwd: &Path) -> Vec<u8> {
+        line
+    }
 
     /// The file of conversation `id`. `own_dir` is the step's [`Order::sessions_dir`].
     fn session_file(&self, id: &str, config_dir: &Path, own_dir: &Path) -> Option<PathBuf>;
@@ -77,11 +102,37 @@ pub struct Traits {
     pub reads_session_file: bool,
     /// What goes before a prompt that starts with `/`, where no flag stops it being taken for a command.
     pub slash_guard: &'static str,
+    /// The oldest version whose live mode is known to give all the evidence that a dialogue needs.
+    pub live_since: [u64; 3],
+    /// A variable for an API key that only its one-shot mode reads.
+    pub one_shot_key: Option<&'static str>,
+    /// In its live mode, a message must name the conversation.
+    pub opens_first: bool,
+    /// After this long its model may go on without the output of a command.
+    pub command_patience: Option<Millis>,
+}
+
+/// Where a live agent is, by its own names.
+#[derive(Clone, Copy, Default)]
+pub struct Place<'a> {
+    pub conversation: &'a str,
+    pub turn: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Its stdin is the prompt.
+    OneShot,
+    /// Its stdin stays open for messages.
+    Live,
+    /// Its own interface, for a person.
+    Terminal,
 }
 
 /// One attempt, as a CLI is asked to make it.
 pub struct Order<'a> {
     pub call: &'a AgentCall,
+    pub mode: Mode,
     pub launch: &'a Launch,
     /// The text, and a file that holds it.
     pub system_prompt: Option<(&'a str, &'a str)>,
@@ -97,6 +148,8 @@ pub struct Invocation {
     pub env: Vec<(String, String)>,
     /// The arguments do not carry the system prompt, so it must go before the task.
     pub system_prompt_in_input: bool,
+    /// The lines that a live agent is sent before its prompt.
+    pub opening: Vec<Value>,
 }
 
 impl Invocation {
@@ -115,6 +168,8 @@ pub trait Parser {
 
     /// The same for a line of the session file, which starts with the conversation's earlier attempts.
     fn parse_session(&mut self, _line: &[u8], _emit: &mut dyn FnMut(Event)) {}
+
+    fn save(&self) -> Value;
 
     /// Whether the session file shows a tool call in this attempt, which stdout may not show yet.
     fn has_called_tool(&self) -> bool {
@@ -151,4 +206,16 @@ fn withhold(call: &mut AgentCall, notes: &mut Vec<String>, why: &str, keep: impl
     if !lost.is_empty() {
         notes.push(format!("{why}, so it does not get {}", lost.join(", ")));
     }
+}
+
+fn has_flag(args: &[String], flags: &[&str]) -> bool {
+    args.iter().any(|word| flags.contains(&word.split('=').next().unwrap_or(word)))
+}
+
+/// Whether `args` has a word that is neither a flag nor the value of one.
+fn has_loose_word(args: &[String]) -> bool {
+    let takes_value = |word: &String| word.starts_with('-') && !word.contains('=');
+    args.iter()
+        .enumerate()
+        .any(|(index, word)| !word.starts_with('-') && !args[..index].last().is_some_and(takes_value))
 }

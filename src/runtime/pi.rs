@@ -2,15 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::event::{self, Event, string};
-use super::{Cli, Invocation, Order, Parser, Traits, entries, has_suffix, withhold};
+use super::event::{self, Ack, Event, Signal, string};
+use super::{
+    Cli, Invocation, Mode, Order, Parser, Place, Traits, entries, has_flag, has_loose_word, has_suffix, withhold,
+};
 use crate::model::fact::Start;
 use crate::model::outcome::{Class, Fault};
 use crate::model::task::AgentCall;
 use crate::model::tools;
 use crate::model::usage::Usage;
+
+/// The requests of an extension that wait for an answer.
+const DIALOGS: [&str; 4] = ["select", "confirm", "input", "editor"];
 
 pub struct Pi;
 
@@ -37,6 +43,10 @@ impl Cli for Pi {
             reads_session_file: false,
             // It trims white space before it looks for a command, and leaves a zero-width space.
             slash_guard: "\u{200b}",
+            live_since: [1, 10, 0],
+            one_shot_key: None,
+            opens_first: false,
+            command_patience: None,
         }
     }
 
@@ -57,7 +67,13 @@ impl Cli for Pi {
     fn invocation(&self, order: &Order) -> Invocation {
         let mut run = Invocation::default();
         // Without the last flag, a prompt that starts with `/name` is replaced by a template.
-        run.add(["--mode", "json", "--session-dir", order.sessions_dir, "--no-prompt-templates"]);
+        match order.mode {
+            Mode::OneShot => run.add(["--mode", "json", "--no-prompt-templates"]),
+            Mode::Live => run.add(["--mode", "rpc", "--no-prompt-templates"]),
+            Mode::Terminal => {}
+        }
+        run.opening.push(json!({"id": "state", "type": "get_state"}));
+        run.add(["--session-dir", order.sessions_dir]);
         run.option("--model", order.launch.model.as_ref());
         run.option("--thinking", order.call.thinking.as_ref());
         match order.call.tools.as_deref() {
@@ -81,8 +97,37 @@ impl Cli for Pi {
         run
     }
 
+    fn takes_live(&self, args: &[String]) -> bool {
+        let sends_more = has_loose_word(args) || args.iter().any(|word| word.starts_with('@'));
+        !sends_more && !has_flag(args, &["--mode", "--print", "-p"])
+    }
+
+    /// Its `steer` command would only queue a message that finds it idle.
+    fn message(&self, id: &str, text: &str, _: Place) -> Value {
+        json!({"id": id, "type": "prompt", "message": text, "streamingBehavior": "steer"})
+    }
+
+    fn text_of<'a>(&self, line: &'a Value) -> Option<&'a str> {
+        line["message"].as_str()
+    }
+
+    fn interrupt(&self, id: &dyn Fn(usize) -> String, _: Place) -> Vec<Value> {
+        vec![json!({"id": id(0), "type": "clear_queue"}), json!({"id": id(1), "type": "abort"})]
+    }
+
     fn parser(&self, _: &Start) -> Box<dyn Parser> {
         Box::new(Events::default())
+    }
+
+    fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>> {
+        Ok(Box::new(serde_json::from_value::<Events>(saved)?))
+    }
+
+    /// It works in the directory that the header names, wherever it is started.
+    fn move_header(&self, line: Vec<u8>, cwd: &Path) -> Vec<u8> {
+        let Some(mut header) = event::of_type(&line, &["session"]) else { return line };
+        header["cwd"] = cwd.to_string_lossy().into();
+        format!("{header}\n").into_bytes()
     }
 
     fn session_file(&self, id: &str, _: &Path, own_dir: &Path) -> Option<PathBuf> {
@@ -90,7 +135,7 @@ impl Cli for Pi {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Events {
     used: Usage,
 }
@@ -103,7 +148,10 @@ impl Parser for Events {
             "tool_execution_start",
             "tool_execution_end",
             "auto_retry_start",
+            "agent_start",
             "agent_settled",
+            "response",
+            "extension_ui_request",
         ];
         let Some(event) = event::of_type(line, &wanted) else { return };
         match event["type"].as_str().unwrap_or_default() {
@@ -121,13 +169,26 @@ impl Parser for Events {
                 emit(Event::ToolEnd { output });
             }
             "auto_retry_start" => emit(Event::Retry(event::provider_fault(None, &string(&event["errorMessage"])))),
-            "agent_settled" => emit(Event::Finished),
+            "message_end" if event["message"]["role"] == "user" => {
+                emit(Event::Live(Signal::Took(Ack::Text(event::text_of(&event["message"]["content"])))))
+            }
+            "agent_start" => emit(Event::Live(Signal::Busy(String::new()))),
+            "agent_settled" => [Event::Finished, Event::Live(Signal::Idle)].into_iter().for_each(emit),
+            "response" => response(&event, emit),
+            "extension_ui_request" if DIALOGS.iter().any(|dialog| event["method"] == *dialog) => {
+                let declined = json!({"type": "extension_ui_response", "id": event["id"], "cancelled": true});
+                emit(Event::Live(Signal::Blocked(declined)))
+            }
             _ => {}
         }
     }
 
     fn parse_session(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
         event::of_type(line, &["message"]).and_then(|record| model(&record["message"])).into_iter().for_each(emit);
+    }
+
+    fn save(&self) -> Value {
+        json!(self)
     }
 }
 
@@ -156,4 +217,20 @@ impl Events {
 
 fn model(message: &Value) -> Option<Event> {
     Some(Event::Model(format!("{}/{}", message["provider"].as_str()?, message["model"].as_str()?)))
+}
+
+/// Its answer to a line that it was sent.
+fn response(event: &Value, emit: &mut dyn FnMut(Event)) {
+    let (id, data) = (string(&event["id"]), &event["data"]);
+    if event["command"] == "get_state" {
+        emit(Event::Session(string(&data["sessionId"])));
+    }
+    for text in data["steering"].as_array().into_iter().flatten() {
+        emit(Event::Live(Signal::Dropped(Ack::Text(string(text)))));
+    }
+    emit(Event::Live(match event["success"] == true {
+        true if data["disposition"] == "handled" => Signal::Handled(id),
+        true => Signal::Accepted(id),
+        false => Signal::Refused(id, string(&event["error"])),
+    }));
 }

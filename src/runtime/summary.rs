@@ -1,74 +1,57 @@
 //! Follows an agent's events as they are written, and keeps only what they add up to.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use runner::durable::optional;
+use runner::attempt::Attempt;
+use runner::{crash, durable, overflow};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::event::Event;
+use super::dialogue::{Dialogue, Received};
+use super::event::{Event, Signal};
+use super::lines::Lines;
 use super::{Cli, Parser};
-use crate::model::fact::{Activity, Start};
-use crate::model::outcome::Fault;
+use crate::model::fact::{Activity, Launch, Start};
+use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::Runtime;
 use crate::model::task::Session;
 use crate::model::text::Secrets;
 use crate::model::usage::{Tokens, Usage};
 
-/// A longer line is passed over. It leaves room for an answer as large as the default prompt limit.
-const LONGEST_LINE: u64 = 10 << 20;
 const MOST_DENIALS: usize = 20;
-
-/// Reads a growing file a whole line at a time. Between calls it holds only its place.
-#[derive(Debug, Default)]
-pub struct Lines {
-    offset: u64,
-    /// The place is inside a line that is too long.
-    skipping: bool,
-}
-
-impl Lines {
-    /// Starts at the first whole line after `offset`.
-    pub fn after(offset: u64) -> Lines {
-        Lines { offset, skipping: offset > 0 }
-    }
-
-    /// Visits each new line. Once the file is `complete`, its last line needs no line feed.
-    pub fn read(&mut self, path: &Path, complete: bool, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-        let Some(mut file) = optional(File::open(path))? else { return Ok(()) };
-        // Only what is there now, so that a fast writer cannot keep the reader here.
-        let new = file.metadata()?.len().saturating_sub(self.offset);
-        file.seek(SeekFrom::Start(self.offset))?;
-        let mut reader = BufReader::with_capacity(new.min(1 << 16) as usize, file.take(new));
-        let mut line = Vec::new();
-        loop {
-            line.clear();
-            let length = (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line)? as u64;
-            let ended = line.ends_with(b"\n") || complete && length < LONGEST_LINE;
-            if length == 0 || !ended && length < LONGEST_LINE {
-                return Ok(());
-            }
-            self.offset += length;
-            if !std::mem::replace(&mut self.skipping, !ended) && ended {
-                visit(&line);
-            }
-        }
-    }
-}
+/// How much of the stream past the log's head is kept on disk before a checkpoint stands for it.
+const CHECKPOINT_EVERY: u64 = 8 << 20;
 
 pub struct Summary {
     cli: &'static dyn Cli,
     parser: Box<dyn Parser>,
-    stdout: (PathBuf, Lines),
+    attempt: Attempt,
+    log_limit: u64,
+    stdout_lines: Lines,
     session_lines: Lines,
+    /// The place in stdout of the last checkpoint.
+    saved_at: u64,
     sessions_dir: PathBuf,
     runtime: Runtime,
     asked_model: Option<String>,
     sum: Sum,
+    pub dialogue: Option<Dialogue>,
+}
+
+/// All that a summary has taken from the stream so far.
+#[derive(Deserialize)]
+struct Checkpoint {
+    parser: Value,
+    stdout: Lines,
+    session: Lines,
+    sum: Sum,
+    received: Option<Received>,
 }
 
 /// What the events so far add up to.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Sum {
     pub outcome: Option<Result<String, Fault>>,
     /// The closing event has come.
@@ -87,31 +70,92 @@ impl Summary {
     /// `None` for a runtime that prints plain text.
     pub fn new(
         runtime: &Runtime,
-        start: &Start,
-        model: Option<&str>,
-        stdout: PathBuf,
+        launch: &Launch,
+        attempt: Attempt,
+        log_limit: u64,
         sessions_dir: PathBuf,
     ) -> Option<Summary> {
         let cli = super::cli(&runtime.format)?;
-        let totals = start.session().map(|session| (session.tokens_so_far, session.cost_so_far)).unwrap_or_default();
+        let totals = launch.start.session().map(|session| (session.tokens_so_far, session.cost_so_far));
         Some(Summary {
             cli,
-            parser: cli.parser(start),
-            stdout: (stdout, Lines::default()),
+            parser: cli.parser(&launch.start),
+            attempt,
+            log_limit,
+            stdout_lines: Lines::default(),
             session_lines: Lines::default(),
+            saved_at: 0,
             sessions_dir,
             runtime: runtime.clone(),
-            asked_model: model.map(str::to_owned),
-            sum: Sum { totals, ..Sum::default() },
+            asked_model: launch.model.clone(),
+            sum: Sum { totals: totals.unwrap_or_default(), ..Sum::default() },
+            dialogue: None,
         })
+    }
+
+    /// Follows the dialogue of a live attempt too, starting with all that it has been sent. `seed` names the attempt.
+    pub fn join_dialogue(&mut self, seed: String) -> io::Result<()> {
+        let dialogue = self.dialogue.insert(Dialogue::new(self.cli, seed));
+        let Some(input) = durable::optional(File::open(self.attempt.input()))? else { return Ok(()) };
+        let (mut input, mut line) = (BufReader::new(input), Vec::new());
+        while input.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            dialogue.sent(&line);
+            line.clear();
+        }
+        Ok(())
+    }
+
+    fn checkpoint_file(&self) -> PathBuf {
+        self.attempt.dir().join("checkpoint.json")
+    }
+
+    /// Goes on from the last checkpoint, if there is one: the stream before it is no longer whole.
+    pub fn restore(&mut self) -> io::Result<()> {
+        let Some(saved) = durable::optional(durable::read_json::<Checkpoint>(&self.checkpoint_file()))? else {
+            return Ok(());
+        };
+        self.parser = self.cli.restore(saved.parser)?;
+        self.stdout_lines = saved.stdout;
+        self.session_lines = saved.session;
+        self.saved_at = saved.stdout.offset();
+        self.sum = saved.sum;
+        if let Some((dialogue, received)) = self.dialogue.as_mut().zip(saved.received) {
+            dialogue.received = received;
+        }
+        Ok(())
+    }
+
+    /// Frees the room that the stream takes beyond its log, once that is worth a checkpoint.
+    pub fn make_room(&mut self) -> io::Result<()> {
+        let offset = self.stdout_lines.offset();
+        if overflow::size_before(self.log_limit, offset).min(offset - self.saved_at) < CHECKPOINT_EVERY {
+            return Ok(());
+        }
+        let checkpoint = json!({
+            "parser": self.parser.save(),
+            "stdout": self.stdout_lines,
+            "session": self.session_lines,
+            "sum": self.sum,
+            "received": self.dialogue.as_ref().map(|dialogue| &dialogue.received),
+        });
+        crash::around("summary.checkpoint", || durable::replace_json(&self.checkpoint_file(), &checkpoint))?;
+        overflow::release(&self.attempt.stdout(), offset);
+        self.saved_at = offset;
+        Ok(())
     }
 
     /// Takes in what was written since the last call.
     pub fn catch_up(&mut self, complete: bool, secrets: &Secrets) -> io::Result<()> {
-        let (parser, sum) = (&mut self.parser, &mut self.sum);
-        self.stdout
-            .1
-            .read(&self.stdout.0, complete, |line| parser.parse(line, &mut |event| sum.add(event, secrets)))?;
+        let (parser, sum, dialogue) = (&mut self.parser, &mut self.sum, &mut self.dialogue);
+        let new = overflow::read(&self.attempt.stdout(), self.log_limit, self.stdout_lines.offset())?;
+        self.stdout_lines.read_from(new, complete, |line, offset| {
+            parser.parse(line, &mut |event| {
+                if let Some(dialogue) = dialogue {
+                    sum.follow(dialogue, &event, offset);
+                }
+                sum.add(event, secrets);
+            })
+        })?;
         let Some(session) = sum.activity.session.as_mut().filter(|_| self.runtime.flags) else { return Ok(()) };
         if session.file.is_none() {
             let config_dir = self.runtime.pin.config_dir.as_deref().unwrap_or(Path::new(""));
@@ -119,19 +163,22 @@ impl Summary {
         }
         if let Some(file) = session.file.clone().filter(|_| self.cli.traits().reads_session_file) {
             // The file is the CLI's own. Without it the verdict stands, with less detail.
-            let _ = self
-                .session_lines
-                .read(&file, complete, |line| parser.parse_session(line, &mut |event| sum.add(event, secrets)));
+            let visit = |line: &[u8], _| parser.parse_session(line, &mut |event| sum.add(event, secrets));
+            let _ = self.session_lines.read(&file, complete, visit);
         }
         Ok(())
     }
 
-    pub fn sum(&self) -> &Sum {
-        &self.sum
+    /// Whether its prompt is known to be in its conversation.
+    pub fn has_taken_prompt(&self) -> bool {
+        match &self.dialogue {
+            Some(dialogue) => dialogue.has_taken_prompt(),
+            None => self.sum.activity.turns > 0 || self.sum.outcome.is_some(),
+        }
     }
 
-    pub fn take_outcome(&mut self) -> Option<Result<String, Fault>> {
-        self.sum.outcome.take()
+    pub fn sum(&self) -> &Sum {
+        &self.sum
     }
 
     /// A price in the settings comes before the CLI's own figure, which can be a guess.
@@ -160,12 +207,40 @@ impl Summary {
 /// The model that a conversation last used, where its file says and the CLI might not keep to it.
 pub fn last_model(cli: &dyn Cli, session_file: &Path) -> Option<String> {
     let (mut parser, mut sum, secrets) = (cli.parser(&Start::Fresh), Sum::default(), Secrets::default());
-    let visit = |line: &[u8]| parser.parse_session(line, &mut |event| sum.add(event, &secrets));
+    let visit = |line: &[u8], _| parser.parse_session(line, &mut |event| sum.add(event, &secrets));
     Lines::default().read(session_file, false, visit).ok()?;
     sum.activity.model
 }
 
 impl Sum {
+    /// Passes an event on to the dialogue, and takes in what that makes of it.
+    fn follow(&mut self, dialogue: &mut Dialogue, event: &Event, offset: u64) {
+        match event {
+            Event::Session(id) => dialogue.opened(id),
+            Event::Turn => dialogue.replied(offset),
+            // An interrupt of ours also ends a turn in an error, and the dialogue goes on after that.
+            Event::Outcome(Some(Err(fault))) => {
+                dialogue.set_failed(fault.reason == Reason::Provider || !dialogue.has_taken_prompt())
+            }
+            Event::Outcome(Some(Ok(_))) => dialogue.set_failed(false),
+            Event::Live(signal) => {
+                let (had_prompt, was_busy) = (dialogue.has_taken_prompt(), dialogue.is_busy());
+                // A conversation that has been steered is worth more than a new one.
+                self.activity.progressed |= dialogue.hear(signal, offset) && had_prompt;
+                if dialogue.is_busy() && !was_busy {
+                    self.outcome = None;
+                    self.finished = false;
+                }
+                if let Signal::Refused(id, why) = signal
+                    && dialogue.is_prompt(id)
+                {
+                    self.outcome = Some(Err(Fault::new(Reason::Exit, format!("its CLI refused the prompt: {why}"))));
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn add(&mut self, event: Event, secrets: &Secrets) {
         let activity = &mut self.activity;
         self.may_be_done = match &event {
@@ -206,7 +281,7 @@ impl Sum {
                 (self.outcome, self.finished) = (outcome, false);
             }
             Event::Finished => (self.finished, self.retrying) = (true, None),
-            Event::Model(_) | Event::Text(_) | Event::Denied(_) => {}
+            Event::Model(_) | Event::Text(_) | Event::Denied(_) | Event::Live(_) => {}
         }
     }
 }

@@ -8,6 +8,7 @@ use runner::{crash, durable, linux};
 
 use super::{QueueLock, RunDir, journal};
 use crate::model::fact::Entry;
+use crate::model::id::RunId;
 use crate::model::plan::{Parent, Plan};
 use crate::model::status::Status;
 
@@ -49,10 +50,19 @@ impl RunDir {
             durable::write(&self.env_file(), draft.env)?,
             durable::write(&self.status_file(), &serde_json::to_vec(draft.status)?)?,
         ];
+        if let Some(parent) = draft.plan.ancestors.first().filter(|_| draft.plan.wakes_parent) {
+            self.add_follower(&parent.run)?;
+        }
         // With every write under way first, the filesystem commits them together.
         files.iter().for_each(linux::start_writeback);
         // An admission that is lost with these facts is granted again.
         durable::write(&self.facts_file(), &journal::first_batch(draft.facts)?).map(|_| files)
+    }
+
+    fn add_follower(&self, follower: &RunId) -> io::Result<()> {
+        let followers = self.path().join("followers");
+        durable::make_dirs(&followers)?;
+        durable::create(&followers.join(follower.as_str())).map(drop)
     }
 
     /// Names the run wherever it will be looked for. A name with no run behind it is ignored.
@@ -70,9 +80,7 @@ impl RunDir {
         }
         if let Some(after) = &plan.after {
             // Only a short cut: a reconcile finds the follower without it.
-            let followers = self.home().run(after).path().join("followers");
-            durable::make_dirs(&followers)?;
-            durable::create(&followers.join(self.id().as_str()))?;
+            self.home().run(after).add_follower(self.id())?;
         }
         self.home().history().add(queue, plan)
     }

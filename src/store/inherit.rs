@@ -1,8 +1,8 @@
-//! The files that a rerun takes over from the run before it, and the mark that it leaves there.
+//! The files that a rerun or a continuation takes over from the run before it, and the marks that it leaves there.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use runner::sync::Changes;
@@ -47,7 +47,39 @@ impl RunDir {
             };
             inner.map(|file| self.chain_dir().join(file)).filter(is_own).try_for_each(|file| durable::remove(&file))?;
         }
+        self.sync_all()
+    }
+
+    /// Gives the run a copy of the `old` one's chain directory. All of its files are synced when it returns.
+    pub fn inherit_chain_dir(&self, old: &RunDir) -> io::Result<()> {
+        copy_tree(&old.chain_dir(), &self.chain_dir()).and_then(|()| self.sync_all())
+    }
+
+    fn sync_all(&self) -> io::Result<()> {
         Changes { dirs: vec![self.path().to_owned()], since: 0, shared_in: None }.sync()
+    }
+
+    /// Copies a conversation's file into the run, with its first line changed.
+    pub fn copy_conversation(&self, from: &Path, to: &Path, change: impl FnOnce(Vec<u8>) -> Vec<u8>) -> io::Result<()> {
+        let (mut source, mut header) = (BufReader::new(fs::File::open(from).map_err(durable::at(from))?), Vec::new());
+        source.read_until(b'\n', &mut header)?;
+        to.parent().map_or(Ok(()), durable::make_dirs)?;
+        io::copy(&mut source, &mut durable::write(to, &change(header))?).map(drop)
+    }
+
+    fn handed_on_file(&self) -> PathBuf {
+        self.path().join("handed-on")
+    }
+
+    /// The commits of its saved work that a continuation now has as its own.
+    pub fn handed_on(&self) -> HashSet<String> {
+        durable::read_json(&self.handed_on_file()).unwrap_or_default()
+    }
+
+    pub fn mark_handed_on(&self, commits: Vec<String>) -> io::Result<()> {
+        let _only_writer = self.home().lock_queue()?;
+        let all: HashSet<String> = self.handed_on().into_iter().chain(commits).collect();
+        crash::around("continue.mark", || durable::replace_json(&self.handed_on_file(), &all))
     }
 
     /// Has a verdict of the `old` run's job name this run's copies of its files.
@@ -70,10 +102,11 @@ impl RunDir {
     }
 
     pub fn mark_superseded(&self, by: &RunId) -> io::Result<()> {
+        let _only_writer = self.home().lock_queue()?;
         crash::around("rerun.mark", || durable::replace(&self.superseded_file(), by.as_str().as_bytes()))
     }
 
-    /// The latest rerun of this one.
+    /// The latest run that repeats or continues this one.
     pub fn superseded_by(&self) -> Option<RunId> {
         fs::read_to_string(self.superseded_file()).ok()?.parse().ok()
     }

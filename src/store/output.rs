@@ -40,6 +40,9 @@ impl RunDir {
 
         let share = OUTPUT_HEAD.min(OUTPUT_HEADS / result.results.len().max(1) as u64);
         for step in &mut result.results {
+            if let Some(answer) = engine.answer_at(&step.step.id) {
+                (step.output, step.output_truncated) = head(&Source::Text(answer.to_owned()), share)?;
+            }
             let Some(task) = engine.task(&step.step.id) else { continue };
             (step.output, step.output_truncated) = head(&task.output(), share)?;
             step.output_file = self.file_of(&task.output());

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{Family, Home, LoadError, QueueLock, ids_in};
-use crate::model::fact::Request;
+use crate::model::fact::{Request, Seat};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::plan::{Parent, Plan};
 use crate::model::status::{RunResult, Status};
@@ -175,13 +175,23 @@ impl RunDir {
     pub fn attempt(&self, job: &JobId) -> Attempt {
         let dir = match job.part {
             Part::Notice => self.notice_dir(&job.step),
-            Part::Setup | Part::Work | Part::Verify => self.step_dir(&job.step),
+            Part::Setup | Part::Work | Part::Verify | Part::Attach => self.step_dir(&job.step),
         };
         Attempt::at(dir.join(job.leaf()))
     }
 
     pub fn answer_file(&self, job: &JobId) -> PathBuf {
         self.attempt(job).dir().join("output")
+    }
+
+    /// What a live agent is sent first. Its `input` has that within a line of its protocol.
+    pub fn prompt_file(&self, job: &JobId) -> PathBuf {
+        self.attempt(job).dir().join("prompt")
+    }
+
+    /// The lock and the bell of a `cohort attach`.
+    pub fn seat(&self, seat: &Seat) -> Attempt {
+        Attempt::at(self.step_dir(&seat.step).join(format!("seat-{}", seat.number)))
     }
 
     pub fn system_prompt_file(&self, job: &JobId) -> PathBuf {
@@ -366,7 +376,7 @@ impl RunDir {
         durable::remove(&orphan).and_then(|()| durable::remove(&orphan.with_extension("env.new")))
     }
 
-    /// The runs that were submitted with `--after` this one.
+    /// The runs that wait for this one to end.
     pub fn followers(&self) -> io::Result<Vec<RunId>> {
         ids_in(&self.path.join("followers"))
     }

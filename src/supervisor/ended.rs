@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use runner::{crash, durable};
+use runner::{crash, durable, overflow};
 
 use super::Supervisor;
 use super::follow::Followed;
@@ -27,6 +27,7 @@ impl Supervisor<'_> {
         let job = followed.launch.job.clone();
         // A request that was filed before the job ended bears on its verdict.
         self.read_requests()?;
+        self.find_forks()?;
         let end = match end {
             End::Void => match self.after_void(&job, followed.is_stopping())? {
                 Some(fault) => ProcessEnd::Unstartable(fault),
@@ -59,7 +60,10 @@ impl Supervisor<'_> {
             fault.error = self.secrets.gist(&fault.error, 2000);
         }
 
-        self.watchdogs.finished(self.run.attempt(&job));
+        self.note_deliveries(&followed)?;
+        if job.part != Part::Attach {
+            self.watchdogs.finished(self.run.attempt(&job));
+        }
         followed.has_ended = true;
         followed.live = Live { activity: verdict.agent.clone(), ..Live::default() };
         self.followed.insert(job.clone(), followed);
@@ -88,7 +92,7 @@ impl Supervisor<'_> {
     fn final_events(&self, followed: &mut Followed) -> io::Result<Option<Events>> {
         let Some(summary) = &mut followed.summary else { return Ok(None) };
         summary.catch_up(true, &self.secrets)?;
-        let activity = summary.activity();
+        let (activity, attempt) = (summary.activity(), self.run.attempt(&followed.launch.job));
         let file = activity.session.as_ref().and_then(|session| session.file.as_ref());
         if let Some(file) = file.filter(|file| file.starts_with(self.run.path())) {
             let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600));
@@ -97,8 +101,9 @@ impl Supervisor<'_> {
             activity,
             finished: summary.sum().finished,
             retrying: summary.sum().retrying.clone().filter(|_| followed.launch.has_fallback),
-            outcome: summary.take_outcome(),
-            stderr: store::tail(&self.run.attempt(&followed.launch.job).stderr(), 2000),
+            outcome: summary.sum().outcome.clone(),
+            is_whole: overflow::exists(&attempt.stdout()),
+            stderr: store::tail(&attempt.stderr(), 2000),
         }))
     }
 

@@ -8,6 +8,7 @@ use super::Supervisor;
 use crate::model::fact::{Conflict, Ending, Fact, Request};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::Fault;
+use crate::model::talk::Reply;
 
 /// An event, and the step that its fact may have ended.
 pub struct Subject(Option<(String, Value)>, Option<StepId>);
@@ -22,6 +23,7 @@ pub fn subject(fact: &Fact) -> Subject {
             event(&format!("attempt.{what}"), merge(json!({"step": job.step, "attempt": job.number}), fields))
         }
         Part::Setup => event(&format!("setup.{what}"), merge(json!({"step": job.step}), fields)),
+        Part::Attach => event(&format!("attach.{what}"), merge(json!({"step": job.step}), fields)),
         Part::Verify => event(&format!("verify.{what}"), merge(json!({"step": job.step}), fields)),
     };
     let told = match fact {
@@ -33,6 +35,12 @@ pub fn subject(fact: &Fact) -> Subject {
                 Request::Approve(_) => "approve",
                 Request::Resume(_) => "resume",
                 Request::Return(_) => "return",
+                Request::Steer(_) => "steer",
+                Request::Ask { .. } => "ask",
+                Request::Answer { .. } | Request::Reply { reply: Reply::Answer(_), .. } => "answer",
+                Request::Heard(_) => "heard",
+                Request::Reply { reply: Reply::Rejection(_), .. } => "reject",
+                Request::Attach(_) => "attach",
                 Request::Unreadable => "unreadable",
             }}),
         ),
@@ -62,7 +70,16 @@ pub fn subject(fact: &Fact) -> Subject {
             event("runtime.repinned", json!({"runtime": runtime, "sha256": pin.program.sha256}))
         }
         Fact::Rested(rest) => event(&format!("run.{}", rest.state()), json!(rest.fault())),
+        Fact::Delivered { job, message, .. } => {
+            event("message.delivered", json!({"step": job.step, "attempt": job.number, "message": message + 1}))
+        }
+        Fact::Woken { step, forks, .. } => event("step.woken", json!({"step": step, "forks": forks})),
         Fact::Released
+        | Fact::Replied { .. }
+        | Fact::Inherited { .. }
+        | Fact::Seated(_)
+        | Fact::Relayed(_)
+        | Fact::Awaited { .. }
         | Fact::CheckoutLeft { .. }
         | Fact::Reused(_)
         | Fact::Approved { .. }

@@ -9,7 +9,9 @@ use crate::judge::stop::{self, Progress, Stop};
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::Reason;
+use crate::model::talk::Liveness;
 use crate::model::task::Slurm;
+use crate::runtime::dialogue::Dialogue;
 use crate::runtime::summary::Summary;
 
 /// How often a keeper without a lifeline is looked at. It rings when it is done, but not when it is killed.
@@ -22,6 +24,8 @@ pub struct Followed {
     pub summary: Option<Summary>,
     /// Its keeper is done. It stays here until its verdict is recorded.
     pub has_ended: bool,
+    /// Whether its keeper was last told that it waits for a person.
+    pub is_waiting: Option<bool>,
     /// Its keeper's death would wake the supervisor.
     has_lifeline: bool,
     is_agent: bool,
@@ -41,28 +45,44 @@ impl Followed {
 
 impl Supervisor<'_> {
     pub(super) fn slurm_request(&self, job: &JobId) -> Option<Slurm> {
-        self.engine.task(&job.step).filter(|_| job.part != Part::Notice)?.spec.options.slurm.clone()
+        self.engine
+            .task(&job.step)
+            .filter(|_| !matches!(job.part, Part::Notice | Part::Attach))?
+            .spec
+            .options
+            .slurm
+            .clone()
     }
 
     /// Takes up what an earlier supervisor launched.
-    pub(super) fn adopt_jobs(&mut self) {
+    pub(super) fn adopt_jobs(&mut self) -> io::Result<()> {
         for launch in self.engine.in_flight().values().cloned().collect::<Vec<_>>() {
             tracing::info!(job = %launch.job, "adopting");
             let lifeline = self.backend.adopt(&launch.job, self.slurm_request(&launch.job).as_ref());
-            self.follow(launch, lifeline);
+            // The last one may have died between adding to its stdin and telling it so.
+            self.run.attempt(&launch.job).ring();
+            self.follow(launch, lifeline)?;
         }
+        Ok(())
     }
 
-    pub(super) fn follow(&mut self, launch: Launch, lifeline: Option<std::fs::File>) {
+    pub(super) fn follow(&mut self, launch: Launch, lifeline: Option<std::fs::File>) -> io::Result<()> {
         let has_lifeline = lifeline.is_none_or(|lifeline| self.sleeper.follow(lifeline));
         let job = launch.job.clone();
         let agent = self.engine.task(&job.step).filter(|_| job.part == Part::Work).and_then(|task| task.spec.agent());
         let runtime = agent.and_then(|agent| self.engine.runtimes().get(&agent.runtime));
-        let (stdout, sessions) = (self.run.attempt(&job).stdout(), self.run.sessions_dir(&job.step));
+        let (limit, sessions) = (self.plan.limits.log_size, self.run.sessions_dir(&job.step));
+        let mut summary = runtime.and_then(|it| Summary::new(it, &launch, self.run.attempt(&job), limit, sessions));
+        if let Some(summary) = &mut summary {
+            if launch.liveness == Liveness::Live {
+                summary.join_dialogue(format!("{}/{job}", self.run.id()))?;
+            }
+            summary.restore()?;
+        }
         let followed = Followed {
-            summary: runtime
-                .and_then(|runtime| Summary::new(runtime, &launch.start, launch.model.as_deref(), stdout, sessions)),
+            summary,
             has_ended: false,
+            is_waiting: None,
             has_lifeline,
             is_agent: agent.is_some(),
             live: Live::default(),
@@ -73,6 +93,7 @@ impl Supervisor<'_> {
             launch,
         };
         self.followed.insert(job, followed);
+        Ok(())
     }
 
     /// Judges the jobs that have ended, and catches up with the rest.
@@ -89,6 +110,7 @@ impl Supervisor<'_> {
                 continue;
             }
             self.refresh(&mut followed)?;
+            self.converse(&mut followed)?;
             if !followed.has_lifeline {
                 turn.wake_by(Some(Instant::now() + LOOK_EVERY));
             }
@@ -126,6 +148,7 @@ impl Supervisor<'_> {
         live.last_activity_at = live.last_activity_at.max(written.map(|since| since.as_millis() as u64));
         if let Some(summary) = &mut followed.summary {
             summary.catch_up(false, &self.secrets)?;
+            summary.make_room()?;
             live.activity = Some(summary.activity());
         }
         Ok(())
@@ -133,9 +156,10 @@ impl Supervisor<'_> {
 
     fn progress(&self, followed: &Followed) -> Progress {
         let sum = followed.summary.as_ref().map(Summary::sum);
+        let dialogue = followed.summary.as_ref().and_then(|summary| summary.dialogue.as_ref());
         let has_returned = self.engine.task(&followed.launch.job.step).is_some_and(|task| task.returned.is_some());
         Progress {
-            is_done: has_returned || sum.is_some_and(|sum| sum.finished),
+            is_done: has_returned || dialogue.map_or(sum.is_some_and(|sum| sum.finished), Dialogue::has_come_to_rest),
             may_be_done: sum.is_some_and(|sum| sum.may_be_done),
             is_retrying: sum.is_some_and(|sum| sum.retrying.is_some()),
             has_fallback: followed.launch.has_fallback,

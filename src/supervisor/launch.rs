@@ -19,11 +19,12 @@ use crate::store::RunDir;
 impl Supervisor<'_> {
     pub(super) fn launch(&mut self, launches: Vec<Launch>) -> io::Result<()> {
         let (mut ready, mut checked) = (Vec::new(), std::mem::take(&mut self.pins_checked));
-        for launch in launches {
+        for mut launch in launches {
             let job = launch.job.clone();
             if !self.is_fit_to_run(&job, &mut checked)? {
                 break;
             }
+            launch.liveness = self.liveness(&launch)?;
             let attempt = self.run.attempt(&job);
             // A record of a start means that facts were lost. The attempt still counts, and is judged.
             let begun = attempt.dir().exists() && (attempt.is_kept()? || attempt.started().is_some());
@@ -43,12 +44,13 @@ impl Supervisor<'_> {
         }
         for (launch, begun) in ready {
             let slurm = self.slurm_request(&launch.job);
-            let lifeline = if begun {
+            // The keeper of a person's turn is their own `cohort attach`.
+            let lifeline = if begun || launch.job.part == Part::Attach {
                 self.backend.adopt(&launch.job, slurm.as_ref())
             } else {
                 self.backend.start(&launch.job, slurm.as_ref())?
             };
-            self.follow(launch, lifeline);
+            self.follow(launch, lifeline)?;
         }
         Ok(())
     }
@@ -66,7 +68,10 @@ impl Supervisor<'_> {
             let kept = self.run.home().tree(self.run.id(), &tree).exists().then(|| "its `.git` file is gone".into());
             return self.record(Fact::TreeClosed { tree, kept, salvaged: None }).map(|()| false);
         }
-        let name = task.spec.runtime().filter(|&name| job.part == Part::Work && !checked.contains(name));
+        let name = task
+            .spec
+            .runtime()
+            .filter(|&name| matches!(job.part, Part::Work | Part::Attach) && !checked.contains(name));
         let Some((name, runtime)) = name.and_then(|name| self.engine.runtimes().get_key_value(name)) else {
             return Ok(true);
         };

@@ -3,6 +3,7 @@
 //! It holds the run's lock, and so is the only writer of the facts, the status and the result. It
 //! keeps nothing that it could not find again, so it may be killed between any two lines.
 
+mod agent;
 mod budget;
 mod chores;
 mod copy;
@@ -10,6 +11,7 @@ mod data;
 mod ended;
 mod events;
 mod follow;
+mod forks;
 mod launch;
 mod merging;
 mod orders;
@@ -18,12 +20,13 @@ mod publish;
 mod relocate;
 mod sleep;
 mod slots;
+mod talk;
 mod trees;
 mod watchdogs;
 mod workshop;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,7 +35,7 @@ use std::time::{Duration, Instant};
 use runner::environ::{self, Environ};
 use runner::lock::Lock;
 use runner::resources::Resources;
-use runner::{durable, resources};
+use runner::{durable, overflow, resources};
 use tracing::{error, info, warn};
 
 pub use self::watchdogs::{keep_watch, repair};
@@ -155,6 +158,10 @@ struct Supervisor<'a> {
     secrets: Secrets,
     /// How often each job's keeper has died before starting its child.
     voids: BTreeMap<JobId, u32>,
+    /// The children whose plans have been looked at.
+    children_seen: HashSet<RunId>,
+    /// The jobs whose overflow is to go once their verdicts are on disk.
+    overflowed: Vec<JobId>,
     /// It has shown that it can get to work.
     settled_in: bool,
 }
@@ -201,6 +208,8 @@ impl<'a> Supervisor<'a> {
             environ: Environ::new(),
             secrets: Secrets::default(),
             voids: BTreeMap::new(),
+            children_seen: HashSet::new(),
+            overflowed: Vec::new(),
             settled_in: false,
             plan,
             engine,
@@ -216,7 +225,7 @@ impl<'a> Supervisor<'a> {
         let read = |scope: Option<&str>| {
             durable::optional(environ::read(&self.run.env_file(), scope)).map(Option::unwrap_or_default)
         };
-        let views = self.plan.runtimes.keys().map(|runtime| read(Some(runtime))).collect::<io::Result<Vec<_>>>()?;
+        let views = self.engine.runtimes().keys().map(|runtime| read(Some(runtime))).collect::<io::Result<Vec<_>>>()?;
         self.environ = read(None)?;
         let variables =
             views.iter().chain([&self.environ]).flatten().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
@@ -229,7 +238,7 @@ impl<'a> Supervisor<'a> {
         if self.engine.state() == State::Running {
             self.hold_run_slot()?;
         }
-        self.adopt_jobs();
+        self.adopt_jobs()?;
         loop {
             let before = self.engine.revision();
             self.sleeper.clear();
@@ -242,6 +251,8 @@ impl<'a> Supervisor<'a> {
             }
             let mut turn = Turn::default();
             self.collect_chores()?;
+            self.find_forks()?;
+            self.wake_parents()?;
             self.observe(&mut turn)?;
             self.enforce_budget()?;
             self.act(&mut turn)?;
@@ -300,7 +311,8 @@ impl<'a> Supervisor<'a> {
     /// Adds a fact. Nothing outside this process may depend on it before [`Supervisor::commit`].
     fn record(&mut self, fact: Fact) -> io::Result<()> {
         if let Fact::Judged { job, .. } = &fact {
-            self.followed.remove(job);
+            let was_read = self.followed.remove(job).is_some_and(|followed| followed.summary.is_some());
+            self.overflowed.extend(was_read.then(|| job.clone()));
         }
         let entry = Entry { at: runner::now(), fact };
         self.journal.add_fact(&entry)?;
@@ -311,6 +323,7 @@ impl<'a> Supervisor<'a> {
 
     fn commit(&mut self) -> io::Result<()> {
         self.journal.commit()?;
+        self.overflowed.drain(..).try_for_each(|job| overflow::remove(&self.run.attempt(&job).stdout()))?;
         if !std::mem::replace(&mut self.settled_in, true) {
             self.run.clear_starts()?;
         }
@@ -324,7 +337,6 @@ impl<'a> Supervisor<'a> {
                 Request::Resume(resume) if self.engine.has_work_for(resume) => {
                     self.run.adopt_env(number)?;
                     self.run.retire_result(number)?;
-                    self.read_environment()?;
                     self.last_input.take();
                 }
                 Request::Cancel => self.cancel_descendants()?,
@@ -333,9 +345,23 @@ impl<'a> Supervisor<'a> {
                 | Request::Pause
                 | Request::Approve(_)
                 | Request::Return(_)
+                | Request::Steer(_)
+                | Request::Ask { .. }
+                | Request::Answer { .. }
+                | Request::Heard(_)
+                | Request::Reply { .. }
+                | Request::Attach(_)
                 | Request::Unreadable => {}
             }
+            let (is_resume, notice) = (matches!(request, Request::Resume(_)), self.engine.latest_notice());
             self.record(Fact::Requested(request))?;
+            if is_resume {
+                self.read_environment()?;
+            }
+            if self.engine.latest_notice() != notice {
+                self.commit()?;
+                self.save_notice(&self.status())?;
+            }
             self.publisher.hurry();
         }
         Ok(())
@@ -370,6 +396,8 @@ impl<'a> Supervisor<'a> {
             match action {
                 Action::AwaitDependency(id) => turn.parked = !self.check_dependency(&id)?,
                 Action::AwaitAdmission => turn.parked = !self.seek_admission()?,
+                // Each rings when it ends.
+                Action::AwaitForks => {}
                 Action::Expand(stage) => self.expand(stage)?,
                 Action::Decide(step) => self.decide(step)?,
                 Action::Diff(step, changed) => self.diff(step, changed)?,
@@ -422,7 +450,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn leave(mut self) -> io::Result<()> {
-        self.journal.commit()?;
+        self.commit()?;
         self.publish_now()?;
         if self.engine.state().has_ended() && !self.engine.has_unsettled_notice() {
             self.run.delete_env(self.engine.requests())?;

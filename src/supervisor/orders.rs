@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use runner::attempt::{Attempt, Job, Owner};
+use runner::attempt::{Attempt, Job, Owner, Stdin};
 use runner::sync::Changes;
 use runner::{durable, environ};
 
@@ -15,12 +15,11 @@ use crate::engine::TaskRun;
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
-use crate::model::pin::{Pin, Runtime};
+use crate::model::pin::Pin;
 use crate::model::status::{Notice, Status};
-use crate::model::task::{AgentCall, Call};
+use crate::model::task::Call;
 use crate::model::{Millis, template, text};
-use crate::runtime::pin;
-use crate::runtime::{self, Order};
+use crate::runtime::{self, pin};
 use crate::worktree::{self, checkout};
 
 const NOTICE_TIMEOUT: Millis = 60_000;
@@ -59,6 +58,8 @@ impl Supervisor<'_> {
             log_limit: limits.log_size,
             required: Vec::new(),
             work: None,
+            stdin: Stdin::File,
+            keeps_overflow: false,
             owner: Some(Owner {
                 lock: run.lock_file(),
                 bell: run.bell_file(),
@@ -72,7 +73,8 @@ impl Supervisor<'_> {
         let snapshot = self.run.notice_file(&id.step);
         let status: Status = durable::read_json(&snapshot).unwrap_or_else(|_| self.status());
         durable::write(&attempt.input(), &fs::read(&snapshot).or_else(|_| serde_json::to_vec(&status))?)?;
-        let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        let question = || status.question.as_ref().map(|question| format!(": it asks: {question}"));
+        let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).or_else(question).unwrap_or_default();
         let summary = format!("{} {} ({}){cause}", status.run_id, status.state, text::gist(status.title(), 80));
         let mut job = self.shell_job(id, self.plan.notify.as_deref().unwrap_or_default(), &self.plan.work.cwd);
         job.timeout_ms = Some(NOTICE_TIMEOUT);
@@ -95,7 +97,7 @@ impl Supervisor<'_> {
             (Part::Setup, _) => worktrees.and_then(|worktrees| worktrees.setup.as_deref()),
             (Part::Verify, _) => options.verify.as_deref(),
             (Part::Work, Call::Shell(script)) => Some(script.as_str()),
-            (Part::Work | Part::Notice, _) => None,
+            (Part::Work | Part::Attach | Part::Notice, _) => None,
         };
         let mut job = self.shell_job(id, script.unwrap_or_default(), &self.engine.directory(task));
         (job.timeout_ms, job.idle_timeout_ms) = (options.timeout, options.idle_timeout);
@@ -142,7 +144,7 @@ impl Supervisor<'_> {
                 (job.timeout_ms, job.idle_timeout_ms) = (worktrees.map(|worktrees| worktrees.setup_timeout), None);
             }
             Part::Verify => self.run.write_output(&task.output(), &mut durable::create(&attempt.input())?)?,
-            Part::Work | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
+            Part::Work | Part::Attach | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
         }
         self.fit_environment(&mut job, task)?;
         job.work = self.plan.sync_work.then(|| self.work_of(id, task, &job.cwd));
@@ -159,7 +161,7 @@ impl Supervisor<'_> {
         })
     }
 
-    fn relocate(&self, word: &str, task: &TaskRun) -> String {
+    pub(super) fn relocate(&self, word: &str, task: &TaskRun) -> String {
         self.relocation(task).map_or_else(|| word.to_owned(), |relocation| relocation.word(word))
     }
 
@@ -196,17 +198,17 @@ impl Supervisor<'_> {
             dirs.extend(checkout::work_dirs(cwd));
         }
         let runtime = task.spec.agent().and_then(|agent| self.engine.runtimes().get(&agent.runtime));
-        if let Some(runtime) = runtime.filter(|_| id.part == Part::Work) {
+        if let Some(runtime) = runtime.filter(|_| matches!(id.part, Part::Work | Part::Attach)) {
             let folder = runtime::cli(&runtime.format).and_then(|cli| cli.traits().sessions_folder);
             dirs.extend(runtime.pin.config_dir.as_ref().zip(folder).map(|(dir, folder)| dir.join(folder)));
         }
         // An attempt may build on what a lost one left unsynced.
         let since = task.started_at().unwrap_or_else(runner::now);
-        let shared_in = task.spec.options.slurm.is_none().then(|| self.run.path().to_owned());
+        let shared_in = self.slurm_request(id).is_none().then(|| self.run.path().to_owned());
         Changes { dirs, since, shared_in }
     }
 
-    fn run_pinned(&self, job: &mut Job, task: &TaskRun, pinned: &Pin, args: impl Iterator<Item = String>) {
+    pub(super) fn run_pinned(&self, job: &mut Job, task: &TaskRun, pinned: &Pin, args: impl Iterator<Item = String>) {
         let in_use = self.relocation(task).map_or_else(|| pinned.clone(), |relocation| relocation.pin(pinned));
         let (program, argv) = pin::command(&in_use);
         job.program = Some(program);
@@ -254,62 +256,8 @@ impl Supervisor<'_> {
         }
         Ok(())
     }
-
-    fn add_agent(
-        &self,
-        job: &mut Job,
-        launch: &Launch,
-        task: &TaskRun,
-        call: &AgentCall,
-        runtime: &Runtime,
-    ) -> Result<(), StepError> {
-        let id = &launch.job;
-        let text = |path: &Path| path.to_string_lossy().into_owned();
-        let system_prompt = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).map(String::as_str);
-        let prompt_file = text(&self.run.system_prompt_file(id));
-        durable::write(Path::new(&prompt_file), system_prompt.unwrap_or_default().as_bytes())?;
-        let model = launch.model.as_deref().unwrap_or_default();
-        job.env_scope = Some(call.runtime.clone());
-        job.env.extend([variable("COHORT_SYSTEM_PROMPT_FILE", &prompt_file), variable("COHORT_MODEL", model)]);
-        job.owner.iter_mut().for_each(|owner| owner.ring_every_ms = 50);
-
-        let own_args = runtime
-            .command
-            .iter()
-            .skip(1)
-            .map(|arg| arg.replace("{system_prompt_file}", &prompt_file).replace("{model}", model));
-        let cli = runtime::cli(&runtime.format).filter(|_| runtime.flags);
-        let (args, system_prompt_in_input) = match cli {
-            None => (call.args.clone(), !runtime.command.iter().any(|arg| arg.contains("{system_prompt_file}"))),
-            Some(cli) => {
-                let sessions_dir = self.run.sessions_dir(&id.step);
-                durable::make_dirs(&sessions_dir)?;
-                let invocation = cli.invocation(&Order {
-                    call,
-                    launch,
-                    system_prompt: system_prompt.map(|prompt| (prompt, prompt_file.as_str())),
-                    cwd: &text(&job.cwd),
-                    extra_dirs: &[&text(&self.run.chain_dir()), &text(&self.run.scratch_dir(&id.step))],
-                    sessions_dir: &text(&sessions_dir),
-                });
-                job.env.extend(invocation.env);
-                // Naming the default directory is not harmless for every CLI, so it is named only if it has moved.
-                let current = cli.config_dir(&environ::read(&job.env_file, Some(&call.runtime))?);
-                let moved = runtime.pin.config_dir.as_ref().filter(|&pinned| current.as_ref() != Some(pinned));
-                job.env.splice(0..0, moved.map(|dir| variable(cli.traits().config_variable, dir.display())));
-                (invocation.args, invocation.system_prompt_in_input)
-            }
-        };
-        self.run_pinned(job, task, &runtime.pin, own_args.chain(args).map(|word| self.relocate(&word, task)));
-
-        let mut prompt = self.agent_prompt(launch, task, call, system_prompt.filter(|_| system_prompt_in_input))?;
-        if let Some(cli) = cli.filter(|_| prompt.trim_ascii_start().starts_with(b"/")) {
-            prompt.splice(0..0, cli.traits().slash_guard.bytes());
-        }
-        Ok(durable::write(&self.run.attempt(id).input(), &prompt).map(drop)?)
-    }
 }
 
-fn variable(name: &str, value: impl ToString) -> (String, String) {
+pub(super) fn variable(name: &str, value: impl ToString) -> (String, String) {
     (name.to_owned(), value.to_string())
 }

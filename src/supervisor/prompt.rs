@@ -8,7 +8,8 @@ use runner::durable;
 
 use super::Supervisor;
 use crate::engine::{Source, TaskRun};
-use crate::model::fact::{Ending, Item, Launch, Start};
+use crate::judge::prompt::{self, Standing};
+use crate::model::fact::{Ending, Item, Launch};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::limits::Limit;
 use crate::model::outcome::{Fault, Reason};
@@ -24,6 +25,9 @@ const LONGEST_WORD: u64 = (128 << 10) - 256;
 const LONGEST_DIFF: u64 = 256 << 10;
 
 const CARRY_ON: &str = "Your last turn was interrupted. Check what is already done, finish the task above, and give your full final answer.";
+
+const HOW_TO_ASK: &str = "If you cannot go on without a person's decision, run `\"$COHORT_BIN\" ask \"QUESTION\"` in your shell. \
+    It prints the answer. If it is cut short first, end your turn: the answer will then come as a message.";
 
 /// Why a job could not be prepared.
 pub enum StepError {
@@ -54,6 +58,12 @@ struct Capped {
     bytes: Vec<u8>,
     limit: u64,
     refusal: String,
+}
+
+impl Capped {
+    fn start_paragraph(&mut self) -> io::Result<()> {
+        if self.bytes.is_empty() { Ok(()) } else { self.write_all(b"\n\n") }
+    }
 }
 
 impl Write for Capped {
@@ -217,9 +227,10 @@ impl Supervisor<'_> {
             limit: limits.prompt_size,
             refusal: limits.refusal(Limit::PromptSize, "its prompt").to_string(),
         };
-        let resumed = matches!(launch.start, Start::Resume(_));
-        if !resumed {
-            preamble.iter().try_for_each(|preamble| write!(out, "{preamble}\n\n"))?;
+        let standing = Standing { follows_up: task.follows_up, has_answered: task.has_answered() };
+        let parts = prompt::parts(launch, &call.context, standing);
+        preamble.iter().filter(|_| parts.role).try_for_each(|preamble| write!(out, "{preamble}\n\n"))?;
+        if parts.task {
             let start = out.bytes.len();
             self.render(&task.spec.input, &task.id, &mut out)?;
             self.add_instructions(task, call, &mut out)?;
@@ -230,10 +241,14 @@ impl Supervisor<'_> {
                 return Err(Fault::new(Reason::Spawn, "its prompt is empty; give the step a `task`").into());
             }
         }
-        match &launch.feedback {
-            Some(job) => self.add_feedback(task, job, if resumed { "" } else { "\n\n" }, &mut out)?,
-            None if resumed => out.write_all(CARRY_ON.as_bytes())?,
-            None => {}
+        if let Some(job) = &launch.feedback {
+            out.start_paragraph()?;
+            self.add_feedback(task, job, &mut out)?;
+        }
+        let messages = launch.messages.iter().filter_map(|&number| task.talk.messages.get(number as usize));
+        for paragraph in parts.carry_on.then_some(CARRY_ON).into_iter().chain(messages.map(|message| &*message.text)) {
+            out.start_paragraph()?;
+            out.write_all(paragraph.as_bytes())?;
         }
         Ok(out.bytes)
     }
@@ -257,6 +272,12 @@ impl Supervisor<'_> {
                 chain_dir.join("progress.md").display()
             )?;
         }
+        if task.jobs().any(|(job, _)| task.runtime_of(job) != task.spec.runtime()) {
+            write!(out, "\n\nAnother agent began this task, and may have left some of its work in the files.")?;
+        }
+        if call.may_ask {
+            write!(out, "\n\n{HOW_TO_ASK}")?;
+        }
         if let Some(path) = self.output_path(task)? {
             write!(out, "\n\nYour final answer will be saved to {}.", path.display())?;
         }
@@ -269,22 +290,18 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    fn add_feedback(&self, task: &TaskRun, failed: &JobId, gap: &str, out: &mut Capped) -> io::Result<()> {
+    fn add_feedback(&self, task: &TaskRun, failed: &JobId, out: &mut Capped) -> io::Result<()> {
         let ending = task.jobs().find(|(job, _)| *job == failed).and_then(|(_, verdict)| Some(&verdict?.ending));
         let Some(Ending::Failed(fault)) = ending else { return out.write_all(CARRY_ON.as_bytes()) };
         if failed.part == Part::Verify {
             let command = task.spec.options.verify.as_deref().unwrap_or_default();
             writeln!(
                 out,
-                "{gap}The work is not finished: the check `{command}` failed. Fix the cause, then give your final answer again. It printed:\n"
+                "The work is not finished: the check `{command}` failed. Fix the cause, then give your final answer again. It printed:\n"
             )?;
             self.run.write_output(&Source::Complaint(failed), out)
         } else {
-            write!(
-                out,
-                "{gap}Your answer was rejected: {}\nGive it again, as valid JSON and nothing else.",
-                fault.error
-            )
+            write!(out, "Your answer was rejected: {}\nGive it again, as valid JSON and nothing else.", fault.error)
         }
     }
 }

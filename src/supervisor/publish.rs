@@ -75,12 +75,14 @@ impl Publisher {
 
 impl Supervisor<'_> {
     pub(super) fn status(&self) -> Status {
-        self.engine.status(&Surroundings {
+        let mut status = self.engine.status(&Surroundings {
             now: runner::now(),
             pid: Some(std::process::id() as i32),
             live: self.followed.iter().map(|(job, followed)| (job, &followed.live)).collect(),
             children: self.publisher.children.clone(),
-        })
+        });
+        status.hide(&self.secrets);
+        status
     }
 
     /// Writes the status if it is behind and it is time to. Otherwise says when it will be.
@@ -178,17 +180,20 @@ impl Supervisor<'_> {
                 self.run.delete_env(self.engine.requests())?;
             }
         }
-        if let Some(file) =
-            self.engine.latest_notice().map(|number| self.run.notice_file(&number)).filter(|file| !file.exists())
-        {
-            file.parent().map_or(Ok(()), durable::make_dirs)?;
-            crash::around("supervisor.notice", || durable::replace_json(&file, &status))?;
-            durable::sync_parents(&file, 3)?;
-        }
+        self.save_notice(&status)?;
         self.publish_now()?;
         self.release_slots()?;
         reconcile::wake_followers(&self.run)?;
         self.publisher.rest_published = true;
         Ok(())
+    }
+
+    /// Keeps the status that the latest notice tells of, unless it has one.
+    pub(super) fn save_notice(&self, status: &Status) -> io::Result<()> {
+        let file = self.engine.latest_notice().map(|number| self.run.notice_file(&number));
+        let Some(file) = file.filter(|file| !file.exists()) else { return Ok(()) };
+        file.parent().map_or(Ok(()), durable::make_dirs)?;
+        crash::around("supervisor.notice", || durable::replace_json(&file, status))?;
+        durable::sync_parents(&file, 3)
     }
 }

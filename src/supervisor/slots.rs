@@ -5,7 +5,7 @@ use std::io;
 
 use super::Supervisor;
 use crate::model::fact::{Fact, Launch};
-use crate::model::id::{Part, StepId};
+use crate::model::id::{JobId, Part, StepId};
 use crate::queue::{Queue, Want};
 use crate::reconcile;
 use crate::store::Line;
@@ -29,11 +29,8 @@ impl Supervisor<'_> {
     /// Brings the steps' tickets up to date, and returns those of `launches` that may go ahead.
     pub(super) fn claim_slots(&mut self, mut launches: Vec<Launch>) -> io::Result<Vec<Launch>> {
         let running = self.followed.keys().map(|job| (job, true));
-        let jobs = launches
-            .iter()
-            .map(|launch| (&launch.job, false))
-            .chain(running)
-            .filter(|(job, _)| job.part != Part::Notice);
+        let jobs =
+            launches.iter().map(|launch| (&launch.job, false)).chain(running).filter(|(job, _)| needs_slots(job));
         let wants = jobs.filter_map(|(job, running)| {
             Some((job.step.clone(), Want { pools: self.engine.task(&job.step)?.pools(), running }))
         });
@@ -46,7 +43,7 @@ impl Supervisor<'_> {
 
         let held = Queue::of(self.run.home()).held_steps(self.run.id())?;
         let must_wait = |launch: &mut Launch| {
-            launch.job.part != Part::Notice && wants.contains_key(&launch.job.step) && !held.contains(&launch.job.step)
+            needs_slots(&launch.job) && wants.contains_key(&launch.job.step) && !held.contains(&launch.job.step)
         };
         for launch in launches.extract_if(.., must_wait).collect::<Vec<_>>() {
             if self.engine.task(&launch.job.step).is_some_and(|task| !task.is_queued()) {
@@ -90,4 +87,9 @@ impl Supervisor<'_> {
         }
         reconcile::dispatch(home).map(drop)
     }
+}
+
+/// A person is not kept waiting.
+fn needs_slots(job: &JobId) -> bool {
+    !matches!(job.part, Part::Notice | Part::Attach)
 }

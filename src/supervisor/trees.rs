@@ -118,7 +118,7 @@ impl Supervisor<'_> {
                 Ok(facts)
             }),
             Part::Setup | Part::Notice => self.record(Fact::judged(job, verdict)),
-            Part::Work | Part::Verify => self.add_git_chore(subject, move |workshop| {
+            Part::Work | Part::Verify | Part::Attach => self.add_git_chore(subject, move |workshop| {
                 let (saved, safe) = workshop.save(save)?;
                 match safe {
                     Ok(notes) => verdict.notes.extend(notes),

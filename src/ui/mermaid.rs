@@ -50,13 +50,13 @@ fn list(steps: &[Step], finally: &[Step], prefix: &str, depth: usize, chart: &mu
 fn step(one: &Step, id: &str, depth: usize, chart: &mut String) {
     let what = match &one.node {
         Node::Task(_) => one.name().map_or_else(|| one.title(), |name| format!("{name}: {}", one.title())),
-        Node::Approve(_) | Node::Group(_) | Node::Repeat(_) | Node::Block(_) => heading(one),
+        Node::Approve(_) | Node::Ask(_) | Node::Group(_) | Node::Repeat(_) | Node::Block(_) => heading(one),
     };
     let copies = if one.copies() > 1 { format!(", {} copies", one.copies()) } else { String::new() };
     let label = quoted(&format!("{what}{copies}{}", condition(one).map(|it| format!(" ({it})")).unwrap_or_default()));
     match &one.node {
         Node::Task(_) => return line(depth, format_args!("{id}[{label}]"), chart),
-        Node::Approve(_) => return line(depth, format_args!("{id}{{{label}}}"), chart),
+        Node::Approve(_) | Node::Ask(_) => return line(depth, format_args!("{id}{{{label}}}"), chart),
         Node::Group(_) | Node::Repeat(_) | Node::Block(_) => {
             line(depth, format_args!("subgraph {id} [{label}]"), chart)
         }
@@ -67,7 +67,7 @@ fn step(one: &Step, id: &str, depth: usize, chart: &mut String) {
             .for_each(|(number, member)| step(member, &format!("{id}_{number}"), depth + 1, chart)),
         Node::Repeat(repeat) => list(&repeat.body, &[], id, depth + 1, chart),
         Node::Block(block) => list(&block.steps, &block.finally, id, depth + 1, chart),
-        Node::Task(_) | Node::Approve(_) => {}
+        Node::Task(_) | Node::Approve(_) | Node::Ask(_) => {}
     }
     line(depth, "end", chart);
 }

@@ -76,10 +76,14 @@ pub fn heading(step: &Step) -> String {
             None => format!("run {}", text::gist(&task.title(), 100)),
         },
         Node::Approve(question) => format!("approve: {}", text::gist(question, 100)),
-        Node::Repeat(repeat) => {
-            let (check, rounds) = (text::gist(&repeat.until.title(), 60), units::count(repeat.max, "round"));
-            format!("repeat until `{check}` succeeds, at most {rounds}")
-        }
+        Node::Ask(question) => format!("ask: {}", text::gist(question, 100)),
+        Node::Repeat(repeat) => match &repeat.until {
+            Some(until) => {
+                let (check, rounds) = (text::gist(&until.title(), 60), units::count(repeat.max, "round"));
+                format!("repeat until `{check}` succeeds, at most {rounds}")
+            }
+            None => "repeat until approved; a rejection goes to the first step".into(),
+        },
         Node::Group(group) => group_heading(group),
         Node::Block(block) => {
             let kind = block.used.as_ref().map_or("block".into(), |used| format!("use {}", used.chain));
@@ -130,7 +134,7 @@ fn step(one: &Step, id: &str, mut edges: Vec<String>, (lead, below): (String, St
     lines.extend((!edges.is_empty()).then(|| vec![Faint.cell(format!("{below}  ")), Plain.cell(edges.join(", "))]));
     match &one.node {
         Node::Task(one) => task(one, &below, lines),
-        Node::Approve(_) => {}
+        Node::Approve(_) | Node::Ask(_) => {}
         Node::Repeat(repeat) => list(&repeat.body, &[], &format!("{id}.n."), &below, lines),
         Node::Block(block) => list(&block.steps, &block.finally, &format!("{id}."), &below, lines),
         Node::Group(group) => {
@@ -161,6 +165,8 @@ fn task(task: &Task, below: &str, lines: &mut Vec<Line>) {
         details.extend(agent.tools.iter().map(|tools| format!("tools [{}]", tools.join(" "))));
         details.extend((!agent.reads.is_empty()).then(|| format!("reads {}", agent.reads.join(" "))));
         details.extend(matches!(agent.context, Context::Previous).then(|| "forks the previous agent step".into()));
+        details.extend(matches!(agent.context, Context::LastRound).then(|| "continues its last round".into()));
+        details.extend(agent.may_ask.then(|| "may ask".into()));
     }
     details.extend(
         [

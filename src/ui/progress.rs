@@ -16,7 +16,7 @@ pub enum Progress {
     /// A block of lines, drawn over itself.
     Live { colour: bool, drawn: usize, at: Millis },
     /// A line for each change.
-    Plain { seen: HashMap<StepId, (StepState, u32)>, version: Option<(u64, Millis)> },
+    Plain { seen: HashMap<StepId, (StepState, u32)>, version: Option<(u64, Millis)>, asked: Option<String> },
 }
 
 impl Progress {
@@ -24,7 +24,7 @@ impl Progress {
         if on_terminal {
             Progress::Live { colour, drawn: 0, at: 0 }
         } else {
-            Progress::Plain { seen: HashMap::new(), version: None }
+            Progress::Plain { seen: HashMap::new(), version: None, asked: None }
         }
     }
 
@@ -37,6 +37,7 @@ impl Progress {
                 let (width, height) = terminal_size::terminal_size_of(io::stderr())
                     .map_or((80, 24), |(width, height)| (width.0, height.0));
                 let waiting = status.waiting_for.iter().map(|what| Tone::Faint.line(format!("  waits for {what}")));
+                let waiting = waiting.chain(question(status));
                 let lines =
                     [screen::headline(status, now)].into_iter().chain(waiting).chain(screen::steps(status, now));
                 let lines: Vec<Line> = lines.take(usize::from(height).saturating_sub(2).max(1)).collect();
@@ -48,7 +49,7 @@ impl Progress {
                     + &Painter { colour: *colour, width: Some(usize::from(width).saturating_sub(1)) }.paint(&lines)
             }
             Progress::Plain { version, .. } if *version == Some((status.revision, status.last_update)) => return,
-            Progress::Plain { seen, version } => {
+            Progress::Plain { seen, version, asked } => {
                 let waiting = status
                     .waiting_for
                     .iter()
@@ -56,6 +57,8 @@ impl Progress {
                     .map(|what| Tone::Plain.line(format!("queued: it waits for {what}")));
                 let mut lines: Vec<Line> = waiting.collect();
                 *version = Some((status.revision, status.last_update));
+                lines.extend(question(status).filter(|_| *asked != status.question));
+                asked.clone_from(&status.question);
                 for step in
                     status.steps.iter().filter(|step| !matches!(step.status, StepState::Pending | StepState::Skipped))
                 {
@@ -86,4 +89,10 @@ impl Progress {
         // Progress that nobody reads is no reason to stop waiting.
         let _ = io::stderr().write_all(text.as_bytes());
     }
+}
+
+/// A run that has paused for its question says so in its own words.
+fn question(status: &Status) -> Option<Line> {
+    let question = text::gist(status.question.as_ref().filter(|_| !status.state.is_at_rest())?, 300);
+    Some(Tone::Caution.line(format!("it waits for `cohort answer {} TEXT`: {question}", status.run_id)))
 }

@@ -8,6 +8,7 @@ use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
 use crate::model::plan::{ForkContext, Parent};
 use crate::model::status::{ActivityState, BlockStatus, GroupStatus, NoticeState, SkippedBy, Status, StepStatus};
+use crate::model::talk::Delivery;
 use crate::model::usage::Tokens;
 use crate::model::{Millis, text, units};
 
@@ -44,6 +45,7 @@ pub fn screen(status: &Status, complaints: &[(StepId, String)], now: Millis) -> 
     let sections = [
         [vec![headline(status, now)], facts(status, now)].concat(),
         steps(status, now),
+        messages(status),
         tree(status),
         trouble(status, complaints),
         advice(status),
@@ -67,6 +69,8 @@ pub fn state(status: &Status) -> String {
         " (stale)"
     } else if status.legacy {
         " (legacy)"
+    } else if status.question.is_some() {
+        " (asks)"
     } else {
         ""
     };
@@ -79,6 +83,11 @@ pub fn state(status: &Status) -> String {
 /// The notes of groups whose changes later steps did not see.
 pub fn left_out(status: &Status) -> Vec<&String> {
     status.notes.iter().filter(|note| note.starts_with(GroupStatus::LEFT_OUT)).collect()
+}
+
+pub fn title_and_question(status: &Status, chars: usize) -> String {
+    let question = status.question.as_ref().map(|question| format!(": {}", text::gist(question, chars)));
+    text::gist(status.title(), chars) + &question.unwrap_or_default()
 }
 
 pub fn headline(status: &Status, now: Millis) -> Line {
@@ -109,6 +118,7 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
     ];
     rows.extend(caps.into_iter().flatten().map(|cap| ("cap", cap)));
     rows.extend(status.rerun_of.iter().map(|run| ("rerun of", run.to_string())));
+    rows.extend(status.continues.iter().map(|run| ("continues", run.to_string())));
     rows.extend(status.superseded_by.iter().map(|run| ("superseded by", run.to_string())));
     rows.extend(status.parent.iter().map(|parent| match parent {
         Parent::Run { run_id } => ("parent", format!("run {run_id}")),
@@ -260,6 +270,7 @@ pub fn remarks(step: &StepStatus, now: Millis) -> Vec<String> {
             SkippedBy::Condition => "its condition is false".into(),
             SkippedBy::Request => "skipped on request".into(),
         }),
+        step.rejection.as_ref().map(|why| format!("rejected: {}", text::gist(why, 60))),
         step.current_tool.as_ref().map(|tool| format!("using {tool}")),
         silent_since.map(|since| format!("needs attention: silent for {}", units::duration(now.saturating_sub(since)))),
         step.waiting_for.as_ref().map(|what| format!("waits for {what}")),
@@ -288,6 +299,32 @@ pub fn remarks(step: &StepStatus, now: Millis) -> Vec<String> {
             .map(|said| format!("“{}”", text::clip(said, 60))),
     ];
     remarks.into_iter().flatten().chain(step.notes.iter().cloned()).collect()
+}
+
+/// The latest messages.
+fn messages(status: &Status) -> Vec<Line> {
+    let all = status.steps.iter().flat_map(|step| step.messages.iter().map(move |message| (&step.id, message)));
+    let mut rows: Vec<Line> = all
+        .map(|(step, message)| {
+            let tone = if message.state == Delivery::Delivered { Faint } else { Caution };
+            vec![
+                Faint.cell(format!("  » {step}")),
+                tone.cell(message.state),
+                Plain.cell(text::gist(&message.text, 100)),
+            ]
+        })
+        .collect();
+    let earlier = rows.drain(..rows.len().saturating_sub(NOTABLE_SHOWN)).count();
+    let more = (earlier > 0).then(|| Faint.line(format!("    … {earlier} earlier; `cohort logs` has them all")));
+    more.into_iter().chain(table(rows)).collect()
+}
+
+/// The open questions that the run's own error does not give.
+fn questions(status: &Status) -> Vec<Line> {
+    let asked =
+        status.steps.iter().filter_map(|step| Some(format!("step {} asks: {}", step.id, step.question.as_ref()?)));
+    let others = asked.filter(|asked| status.cause.error.as_ref() != Some(asked)).take(NOTABLE_SHOWN);
+    others.flat_map(|asked| asked.lines().map(|line| Caution.line(line)).collect::<Vec<_>>()).collect()
 }
 
 fn tree(status: &Status) -> Vec<Line> {
@@ -319,6 +356,7 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
     let tone = if status.state == State::Failed { Bad } else { Caution };
     let reason = status.cause.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let mut lines: Vec<Line> = status.cause.error.iter().map(|error| tone.line(format!("{error}{reason}"))).collect();
+    lines.extend(questions(status));
     for step in explained(status) {
         lines.extend((!is_named(status, step)).then(|| Bad.line(accusation(step))));
         let said: Vec<&str> =
@@ -345,13 +383,28 @@ pub fn advice(status: &Status) -> Vec<Line> {
             ("reconcile".into(), "on the host, or in the container, where it runs"),
             (format!("reconcile --take-over {id}"), "if that is gone for good"),
         ],
+        _ if status.question.is_some() && status.cause.reason != Some(Reason::Approval) => {
+            vec![(format!("answer {id} TEXT"), "answer it"), (format!("cancel {id}"), "end it here")]
+        }
+        _ if let Some(heir) = &status.superseded_by => vec![(format!("status {heir}"), "its work has gone on there")],
         (State::Failed, Some(Reason::Dependency)) => {
             vec![(format!("resume {id}"), "run it although that run did not complete")]
         }
         (State::Queued, _) => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
-        (State::Running, _) => vec![(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")],
+        (State::Running, _) => {
+            let steer =
+                status.steps.iter().any(|step| step.live).then(|| (format!("steer {id} TEXT"), "correct its agent"));
+            [(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")]
+                .into_iter()
+                .chain(steer)
+                .collect()
+        }
         (State::Paused, Some(Reason::Approval)) => {
-            vec![(format!("approve {id}"), "go on"), (format!("cancel {id}"), "end it here")]
+            vec![
+                (format!("approve {id}"), "go on"),
+                (format!("reject {id} TEXT"), "say no"),
+                (format!("cancel {id}"), "end it here"),
+            ]
         }
         (State::Paused, Some(Reason::RuntimeChanged)) => {
             vec![(format!("resume {id} --repin"), "go on with the runtime as it is now")]
@@ -374,6 +427,10 @@ pub fn advice(status: &Status) -> Vec<Line> {
             [(format!("result {id}"), "print the final output")].into_iter().chain(again).collect()
         }
     };
+    let is_last_word = status.state.has_ended() && status.superseded_by.is_none();
+    if is_last_word && status.steps.iter().any(|step| step.session_file.is_some()) {
+        next.push((format!("continue {id} TEXT"), "give its agent another turn"));
+    }
     if status.state.is_at_rest()
         && status.steps.iter().any(|step| {
             step.status == StepState::Complete && step.worktree.as_ref().is_some_and(|tree| tree.reference.is_some())

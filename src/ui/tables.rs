@@ -6,7 +6,7 @@ use super::screen;
 use crate::engine::reuse::Obstacle;
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
-use crate::model::{Millis, text, units};
+use crate::model::{Millis, talk, text, units};
 use crate::ops::changes::{Application, Outcome};
 use crate::ops::definitions::{AgentDetails, ChainDetails, Listing};
 use crate::ops::doctor::{Check, Level};
@@ -14,6 +14,7 @@ use crate::ops::family::{ChildStatus, Delivery};
 use crate::ops::housekeeping::Removal;
 use crate::ops::repair::{Action, Repair};
 use crate::ops::rerun::Fate;
+use crate::ops::talk::{Route, Steered};
 use crate::queue::Pool;
 
 fn headed(heading: &[&str], rows: impl Iterator<Item = Line>) -> Vec<Line> {
@@ -45,7 +46,7 @@ pub fn runs(runs: &[Status], now: Millis) -> Vec<Line> {
             Plain.cell(units::duration(status.duration(now))),
             Plain.cell(tokens),
             Plain.cell(cost),
-            Plain.cell(text::gist(status.title(), 60)),
+            Plain.cell(screen::title_and_question(status, 60)),
         ]
     };
     headed(&["ID", "STATE", "STEPS", "SUBMITTED", "TIME", "TOKENS", "COST", "NAME"], runs.iter().map(row))
@@ -228,4 +229,20 @@ pub fn reuse_summary(fates: &[Fate]) -> String {
     let first = fates.iter().find_map(|fate| Some((&fate.id, fate.why.filter(|why| *why != Obstacle::Dependency)?)));
     let first = first.map(|(step, why)| format!("; step {step} runs, since {}", obstacle(why)));
     format!("reused {reused} of {}{}", units::count(fates.len() as u64, "step"), first.unwrap_or_default())
+}
+
+pub fn steered(steered: &[Steered]) -> Vec<Line> {
+    let line = |Steered { step, route, state }: &Steered| {
+        let how = match (state, route) {
+            (talk::Delivery::Delivered, _) => "it is in its conversation",
+            (talk::Delivery::Undelivered, _) => "its agent finished first",
+            (talk::Delivery::Pending, Route::Live) => "its agent gets it in the running turn",
+            (talk::Delivery::Pending, Route::Restart) => {
+                "it is not live, so its attempt is stopped and the next one gets it"
+            }
+            (talk::Delivery::Pending, Route::NextAttempt) => "its agent gets it when it next starts",
+        };
+        Plain.line(format!("step {step}: {state}; {how}"))
+    };
+    steered.iter().map(line).collect()
 }

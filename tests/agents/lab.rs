@@ -114,6 +114,12 @@ impl Lab {
         self.cohort(&format!("result {which}")).ok()
     }
 
+    /// Runs a command with `text` on its stdin.
+    pub fn with_text(&self, arguments: &str, text: &str) -> Output {
+        fs::write(self.world.path("text"), text).unwrap();
+        self.cohort(&format!(r#"{arguments} < "$WORLD/text""#))
+    }
+
     /// Defines an agent in the project.
     pub fn agent(&self, name: &str, front_matter: &str, system_prompt: &str) {
         let text = format!("---\ndescription: For a test\n{front_matter}\n---\n{system_prompt}\n");
@@ -183,6 +189,7 @@ impl Request {
     pub fn tools(&self) -> Vec<&str> {
         let tools = self.0["tools"].as_array().into_iter().flatten();
         let mut names: Vec<&str> = tools.map(|tool| tool["name"].as_str().or(tool["type"].as_str()).unwrap()).collect();
+        names.retain(|name| *name != "DeferredToolPlaceholder");
         names.sort_unstable();
         names
     }

@@ -21,7 +21,7 @@ for_each_cli!(
 fn the_prompt_arrives_as_text(cli: &str) {
     let lab = Lab::new();
     lab.world.write("private.txt", "the-file's-contents");
-    lab.sh("mkdir -p ~/.pi/agent/prompts ~/.claude/commands; echo from-a-template | tee ~/.pi/agent/prompts/tidy.md ~/.claude/commands/tidy.md").ok();
+    lab.sh("mkdir -p ~/.pi/agent/prompts ~/.claude/commands; printf 'Tidies\\n\\nfrom-a-template' | tee ~/.pi/agent/prompts/tidy.md ~/.claude/commands/tidy.md").ok();
     let large = format!("--help @private.txt @missing.txt\n{}end", "naïve words ".repeat(25_000));
     let prompts = ["/compact", "/mcp", "/tidy @private.txt", &large];
     let id = lab.chain(prompts.iter().map(|task| json!({"agent": cli, "task": task})).collect(), "");

@@ -24,11 +24,15 @@ macro_rules! for_each_cli {
     )+};
 }
 
+mod attach;
 mod chains;
+mod continuing;
 mod conversations;
 mod failures;
 mod lab;
 mod launch;
+mod questions;
+mod steering;
 #[path = "../support/mod.rs"]
 mod support;
 mod trees;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::agents::replaying;
 use crate::support::*;
+use crate::talk::{FLOOD, add_live_agent, attach};
 
 /// Records that a step ran, and whether another attempt of it was running too.
 const WORK: &str = "#!/bin/sh\nname=$COHORT_RUN_ID/$COHORT_STEP\nexec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP\nflock -n 9 || mark overlap\nmark ran $name\nexec \"$@\"\n";
@@ -133,9 +134,7 @@ fn a_rerun(world: &World) {
     let result = settle(world, &persist(world, &format!("rerun {old}")).ok());
     assert_eq!([&result["output"], &result["results"][0]["reusedFrom"]], ["made\n", &old]);
     // A `rerun` that was killed may have left a run of its own.
-    for run in persist(world, "list --json").json().as_array().unwrap() {
-        settle(world, run["runId"].as_str().unwrap());
-    }
+    settle_all(world);
 }
 
 /// An `apply` fails at its last file, so it is undone, and is then tried again.
@@ -222,6 +221,63 @@ fn a_tree(world: &World) {
     assert_eq!(world.sh("find $COHORT_HOME/runs $COHORT_HOME/trash -mindepth 1").ok(), "");
 }
 
+/// Says something until it is on disk, as a person would whose command was killed.
+fn say(world: &World, id: &str, command: &str, is_said: impl Fn(&Value) -> bool) {
+    until("it is said", || {
+        world.cohort(command).code == 0 || {
+            until_with_repairs(world, id, |_| requests_are_read(world, id));
+            is_said(&world.status(id))
+        }
+    });
+}
+
+fn requests_are_read(world: &World, id: &str) -> bool {
+    !world.run_file(id, &format!("request-{}", world.status(id)["requests"].as_u64().unwrap() + 1)).exists()
+}
+
+/// A live agent is steered, and asks. No message is in its conversation twice, or other than its state says.
+fn a_dialogue(world: &World) {
+    add_live_agent(world, "[limits]\nlogSize = '64KiB'");
+    world.program("flood", FLOOD);
+    world.open("full");
+    let id = submit(world, "a", r#"[{agent: live, task: "DO work gate a; flood 900"}]"#, "");
+    until_with_repairs(world, &id, |status| world.path("a.reached").exists() || status["state"] == "complete");
+    let steer = format!("steer {id} 'DO mark steered; until cohort ask Which?; do :; done'");
+    say(world, &id, &steer, |status| status["steps"][0]["messages"].is_array() || status["state"] == "complete");
+    world.open("a");
+    until_with_repairs(world, &id, |status| status["question"].is_string() || status["state"] == "complete");
+    say(world, &id, &format!("answer {id} 'DO echo this'"), |status| status["question"].is_null());
+    until("it ends", || settle(world, &id)["state"] == "complete");
+    let is_delivered = world.status(&id)["steps"][0]["messages"][0]["state"] == "delivered";
+    assert_eq!(world.marks().iter().filter(|mark| *mark == "steered").count(), usize::from(is_delivered));
+}
+
+/// A fork wakes its parent, a rejection goes back to that, and then a person takes it over.
+fn more_turns(world: &World) {
+    add_live_agent(world, "");
+    world.repository(&[("file", "")]);
+    let fork = "cohort fork --wake --key k job";
+    let steps = format!(
+        "[{{agent: live, as: w, task: 'DO touch made; until {fork}; do :; done'}}, {{approve: go, onReject: w}}]"
+    );
+    let id = submit(world, "a", &steps, "--worktree");
+    let has_round = |status: &Value| status["steps"].as_array().unwrap().len() > 2;
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    say(world, &id, &format!("reject {id} 'DO touch again'"), has_round);
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    persist(world, &format!("approve {id}"));
+    assert_eq!(settle(world, &id)["state"], "complete");
+    assert!(world.status(&id)["steps"][0]["messages"][1].is_null(), "it was woken twice");
+    attach(world, &id);
+    settle_all(world);
+    assert_has(persist(world, "diff last").ok(), &["b/made"]);
+}
+
+fn settle_all(world: &World) {
+    let runs = persist(world, "list --json").json();
+    runs.as_array().unwrap().iter().for_each(|run| _ = settle(world, run["runId"].as_str().unwrap()));
+}
+
 fn check_promises(world: &World) {
     until("repair has nothing to do", || {
         world.until_quiet();
@@ -246,7 +302,10 @@ fn check_promises(world: &World) {
                 .iter()
                 .filter(|attempt| attempt["reason"] == "lost" || attempt["status"] == "cancelled")
                 .count();
-            let is_own = step["status"] == "complete" && step["finally"].is_null() && step["reusedFrom"].is_null();
+            let is_own = step["status"] == "complete"
+                && step["finally"].is_null()
+                && step["reusedFrom"].is_null()
+                && step["runtime"] != "live";
             assert!(ran <= 1 + unfinished && (ran > 0 || !is_own), "it ran {ran} times: {step}");
             unexplained -= ran;
         }
@@ -281,7 +340,7 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let scenarios: [Scenario; 11] = [
+    let scenarios: [Scenario; 13] = [
         a_chain,
         every_construct,
         control_and_the_queue,
@@ -293,12 +352,18 @@ fn a_kill_at_any_point_breaks_no_promise() {
         an_older_run,
         deaths,
         a_tree,
+        a_dialogue,
+        more_turns,
     ];
     let (mut cases, mut seen) = (Vec::new(), BTreeSet::new());
     for (index, scenario) in scenarios.into_iter().enumerate() {
         for (point, times) in play(scenario, "none", 1) {
             // Each pass of a point in the first scenario that has it, and in all of them the points that order its facts.
-            if seen.insert(point.clone()) || point.starts_with("store.facts") || point.starts_with("control.") {
+            if seen.insert(point.clone())
+                || point.starts_with("store.facts")
+                || point.starts_with("control.")
+                || point.starts_with("talk.")
+            {
                 cases.extend((1..=times).map(|nth| (index, point.clone(), nth)));
             }
         }

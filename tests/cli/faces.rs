@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::agents::replaying;
 use crate::support::*;
+use crate::talk::add_live_agent;
 
 const HOSTILE: &str = "\x1b]0;title\x07<script>alert(1)</script>\u{9b}2J";
 
@@ -82,7 +83,11 @@ fn runs_started_over_mcp_outlive_the_server() {
     );
     assert_eq!(
         each(&request("tools/list", json!({}))["tools"], "name"),
-        json!(["agents", "cancel", "result", "run", "status", "wait"])
+        json!(
+            "agents answer apply cancel continue diff logs result resume run status steer wait"
+                .split(' ')
+                .collect::<Vec<_>>()
+        )
     );
     let mut call = |tool: &str, arguments: Value| request("tools/call", json!({"name": tool, "arguments": arguments}));
 
@@ -95,6 +100,29 @@ fn runs_started_over_mcp_outlive_the_server() {
     assert_eq!(call("cancel", json!({"id": doomed}))["structuredContent"]["state"], "cancelled");
     assert_eq!(call("wait", json!({"id": slow, "timeoutSeconds": 0.01}))["structuredContent"]["finished"], false);
     assert_eq!(call("status", json!({"id": slow}))["structuredContent"]["state"], "running");
+
+    add_live_agent(&world, "");
+    world.repository(&[("file", "")]);
+    let mut last = |tool: &str, mut arguments: Value| {
+        arguments["id"] = "last".into();
+        call(tool, arguments)["structuredContent"].take()
+    };
+    world.chain("[{ask: Which?}, {agent: live, task: 'DO gate b; touch {previous}'}]", "--worktree");
+    assert_eq!(last("wait", json!({}))["question"], "Which?");
+    last("answer", json!({"text": "one"}));
+    world.until_reached("b");
+    assert_eq!(last("steer", json!({"text": "never"}))["steps"][0]["state"], "pending");
+    last("cancel", json!({}));
+    last("resume", json!({"message": "DO touch two"}));
+    assert_eq!(last("wait", json!({}))["state"], "complete");
+    assert_has(
+        last("logs", json!({}))["text"].as_str().unwrap(),
+        &["(undelivered): never", "(delivered): DO touch two"],
+    );
+    last("continue", json!({"text": "DO touch three"}));
+    last("wait", json!({}));
+    assert_has(last("diff", json!({}))["patches"][0]["patch"].as_str().unwrap(), &["b/two", "b/three"]);
+    assert_eq!(last("apply", json!({}))["applications"][0]["files"], json!(["three", "two"]));
     drop(input);
     assert!(server.wait().unwrap().success());
     world.open("a");

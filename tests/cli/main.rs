@@ -30,6 +30,7 @@ mod reruns;
 mod screens;
 mod starting;
 mod storm;
+mod talk;
 mod trees;
 mod verdicts;
 mod worktrees;

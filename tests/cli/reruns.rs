@@ -34,7 +34,7 @@ finally: [{run: mark $COHORT_OUTCOME}]"#;
     let (new, ran) = rerun(&world, &old, "s/typo/cat/", "");
     assert_eq!(ran, ["complete"]);
     assert_eq!(world.cohort(&format!("status {old} --json")).json()["supersededBy"], *new);
-    world.cohort(&format!("resume {old}")).refused(&["has been run again"]);
+    world.cohort(&format!("resume {old}")).refused(&["has gone on as"]);
     world.cohort(&format!("rm {old}")).ok();
 
     let status = world.status(&new);

@@ -7,6 +7,7 @@ use nix::sys::signal::SIGKILL;
 use serde_json::Value;
 
 use crate::support::*;
+use crate::talk::add_live_agent;
 
 const CHAINS_AT_ONCE: usize = 6;
 
@@ -17,7 +18,11 @@ exec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP; flock -n 9 || mark overlap $nam
 mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
 "#;
 
-const CHAINS: [(&str, &str); 6] = [
+const CHAINS: [(&str, &str); 7] = [
+    (
+        "[{agent: live, task: DO sleep 0.1, as: w}, {approve: go, onReject: w}, {ask: How many?}, {run: work}, {run: 'until cohort ask More?; do :; done; cat'}]",
+        ".\n..",
+    ),
     (
         "{chain: [{run: work, as: a}, {steps: [{run: work}, {run: work, if: 'false'}], finally: [{run: 'true'}], as: b, needs: []}, {run: tr -cd ., needs: [a, b], if: {run: 'true'}}], finally: [{run: 'true'}]}",
         "..",
@@ -43,16 +48,43 @@ fn was_killed(outcome: &Value) -> bool {
     outcome["reason"] == "lost" || outcome["error"].as_str().is_some_and(|error| error.ends_with("killed by SIGKILL"))
 }
 
+/// Gives a run what it waits for. With `more_work`, its agent is sent back or steered.
+fn reply(world: &World, id: &str, more_work: bool) {
+    let status = world.status(id);
+    let command = match (status["reason"].as_str(), more_work) {
+        _ if status["question"].is_string() => "answer ID .",
+        (Some("approval"), true) => "reject ID again",
+        (Some("approval"), false) => "approve ID",
+        (_, true) if status["steps"][0]["live"] == true => "steer ID more",
+        _ => return,
+    };
+    // The status may be behind, so this can be refused.
+    assert!([0, 2].contains(&world.cohort(&command.replace("ID", id)).code));
+}
+
+/// Returns once the run has ended.
+fn see_through(world: &World, all: &[(String, &str)], id: &str, unaided: bool) -> Value {
+    until("it ends", || {
+        // One that waits for an answer holds its slot.
+        all.iter().for_each(|(other, _)| reply(world, other, false));
+        let status = if unaided { world.status(id) } else { world.cohort(&format!("status {id} --json")).json() };
+        status["endedAt"].is_number()
+    });
+    world.cohort(&format!("wait {id} --json --timeout 100s")).json()
+}
+
 fn storm(supervisors_only: bool) {
     let (wanted, mut random) = (setting("STORM_KILLS", 100), fastrand::Rng::with_seed(setting("STORM_SEED", 1)));
     let world = World::new();
     world.program("work", WORK);
+    add_live_agent(&world, "");
     world.repository(&[("file", "")]);
     world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
 
     let (mut all, mut going, mut kills) = (Vec::new(), Vec::<String>::new(), 0);
     while kills < wanted {
-        going.retain(|id| matches!(world.status(id)["state"].as_str(), Some("queued" | "running")));
+        going.retain(|id| matches!(world.status(id)["state"].as_str(), Some("queued" | "running" | "paused")));
+        going.iter().for_each(|id| reply(&world, id, random.bool()));
         if going.len() < CHAINS_AT_ONCE {
             let (steps, output) = CHAINS[random.usize(..CHAINS.len())];
             let id = world.chain(steps, if random.bool() { "--retries 2" } else { "" });
@@ -88,14 +120,11 @@ fn storm(supervisors_only: bool) {
 
     let mut lost = 0;
     for (id, output) in &all {
-        if supervisors_only {
-            assert_eq!(world.until_status(id, |status| status["endedAt"].is_number())["state"], "complete", "{id}");
-        }
-        let mut result = world.cohort(&format!("wait {id} --json --timeout 100s")).json();
-        if was_killed(&result) {
+        let mut result = see_through(&world, &all, id, supervisors_only);
+        if was_killed(&result) && !supervisors_only {
             lost += 1;
             world.cohort(&format!("resume {id}")).ok();
-            result = world.wait(id, 0);
+            result = see_through(&world, &all, id, false);
         }
         assert_eq!([&result["state"], &result["output"]], ["complete", *output], "{result}");
     }

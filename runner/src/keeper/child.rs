@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use crate::attempt::{Attempt, Job, Outcome, TOKEN_VARIABLE};
+use super::feed::Feed;
+use crate::attempt::{Attempt, Job, Outcome, Stdin, TOKEN_VARIABLE};
 use crate::linux::{self, Process};
 use crate::log::Log;
 use crate::{crash, digest, durable, environ, program, resources, spawn};
@@ -16,6 +17,7 @@ pub struct Child {
     pub process: Process,
     /// Stdout and stderr.
     pub outputs: [Output; 2],
+    pub feed: Option<Feed>,
 }
 
 /// The child writes to a pipe and not to the log itself, which `> /dev/stderr` would truncate.
@@ -37,7 +39,10 @@ pub fn start(attempt: &Attempt, job: &Job, logs: [Log; 2]) -> Result<Child, Outc
 fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::Result<Child> {
     let (stdout, stdout_end) = output(stdout)?;
     let (stderr, stderr_end) = output(stderr)?;
-    let input = durable::optional(File::open(attempt.input()))?;
+    let (feed, input) = match job.stdin {
+        Stdin::File | Stdin::Terminal => (None, durable::optional(File::open(attempt.input()))?),
+        Stdin::Feed => Feed::open(&attempt.input()).map(|(feed, end)| (Some(feed), Some(end)))?,
+    };
 
     let mut environ = environ::read(&job.env_file, job.env_scope.as_deref())?;
     let inherited =
@@ -54,10 +59,11 @@ fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::
     let path = job.program.clone().map_or_else(|| program::find(name, &environ, &job.cwd), Ok);
     let path = path.map_err(io::Error::other)?;
     let argv: Vec<OsString> = job.argv.iter().map(Into::into).collect();
-    let stdio = [input.as_ref().map(File::as_fd), Some(stdout_end.as_fd()), Some(stderr_end.as_fd())];
+    let piped = [input.as_ref().map(File::as_fd), Some(stdout_end.as_fd()), Some(stderr_end.as_fd())];
+    let stdio = (job.stdin != Stdin::Terminal).then_some(piped);
 
     spawn::set_umask(job.umask);
-    if job.owner.is_some() {
+    if job.owner.is_some() && job.stdin != Stdin::Terminal {
         job.resources.assume();
     }
     let pid = crash::around("keeper.spawn", || spawn::process(&path, &argv, &environ, stdio));
@@ -71,7 +77,7 @@ fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::
     if let Ok(record) = serde_json::to_vec(&process) {
         let _ = durable::write(&attempt.child_file(), &record);
     }
-    Ok(Child { process, outputs: [stdout, stderr] })
+    Ok(Child { process, outputs: [stdout, stderr], feed })
 }
 
 fn output(log: Log) -> io::Result<(Output, OwnedFd)> {

@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 
 use super::child::{Child, Output};
+use super::feed::Feed;
 use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
 use crate::bell::{self, Bell};
 use crate::linux;
@@ -32,6 +33,9 @@ pub struct Events {
     owner: Option<Owner>,
     watchdog: Option<Watchdog>,
     stop_file: Option<PathBuf>,
+    waiting_file: PathBuf,
+    is_waiting: bool,
+    feed: Option<Feed>,
     main: Option<i32>,
     outcome: Option<Outcome>,
     has_children: bool,
@@ -43,16 +47,24 @@ pub struct Events {
     interrupt: Option<Interrupt>,
 }
 
+/// Those that a keeper blocks, and reads in its own time.
+pub fn signals() -> SigSet {
+    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
+}
+
 impl Events {
     pub fn new(attempt: &Attempt, owner: Option<Owner>, bell: Option<Bell>) -> io::Result<Events> {
         // Blocked before the watchdog's thread exists, so that it inherits the mask.
-        let mask = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+        let mask = signals();
         mask.thread_block()?;
         Ok(Events {
             signals: SignalFd::with_flags(&mask, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
             bell,
             watchdog: owner.clone().map(Watchdog::begin).transpose()?,
             stop_file: owner.is_none().then(|| attempt.stop_file()),
+            waiting_file: attempt.waiting_file(),
+            is_waiting: false,
+            feed: None,
             owner,
             main: None,
             outcome: None,
@@ -70,6 +82,7 @@ impl Events {
         self.main = Some(child.process.pid);
         self.has_children = true;
         self.outputs = child.outputs.into();
+        self.feed = child.feed;
         self.last_output = Instant::now();
         self.unannounced = true;
         // The first ring comes early, for the pid, but not so early that a quick child needs two.
@@ -89,11 +102,16 @@ impl Events {
         let alarm = self.watchdog.as_ref().map(Watchdog::alarm);
         let sources = [pipe(0), pipe(1), Some(self.signals.as_fd()), self.bell.as_ref().map(Bell::as_fd), alarm];
         let mut polled: Vec<PollFd> = sources.iter().flatten().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        polled.extend(self.feed.as_ref().and_then(Feed::busy_pipe).map(|fd| PollFd::new(fd, PollFlags::POLLOUT)));
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
         let _ = ppoll(&mut polled, timeout, None);
         let mut results = polled.iter().map(|fd| fd.any() == Some(true));
         let [stdout, stderr, signal, bell, alarm] = sources.map(|fd| fd.is_some() && results.next() == Some(true));
+        let has_room = results.next() == Some(true);
 
+        // Once output is lost, whoever feeds the child cannot tell when to stop.
+        let is_unheard = self.outputs.first().and_then(|stdout| stdout.log.as_ref()).is_some_and(Log::has_dropped);
+        self.feed.take_if(|feed| is_unheard || has_room && !feed.pump(&mut self.buffer));
         for (index, ready) in [stdout, stderr].into_iter().enumerate() {
             if ready {
                 self.pump(index);
@@ -188,6 +206,10 @@ impl Events {
         if notes.contains(&attempt::DISMISS) {
             self.watchdog = None;
         }
+        if !notes.is_empty() {
+            self.feed.iter_mut().for_each(Feed::look);
+            self.is_waiting = self.waiting_file.exists();
+        }
     }
 
     pub fn ring(&mut self) {
@@ -249,6 +271,11 @@ impl Events {
 
     pub fn outcome(&self) -> Option<Outcome> {
         self.outcome.clone()
+    }
+
+    /// Whether the child waits for a person, so that its clocks stand still.
+    pub fn is_waiting(&self) -> bool {
+        self.is_waiting
     }
 
     pub fn last_output(&self) -> Instant {

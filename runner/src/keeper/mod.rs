@@ -5,6 +5,7 @@
 
 mod child;
 mod events;
+mod feed;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -30,19 +31,39 @@ const NEW_NAMES: usize = 4;
 /// Keeps the attempt in `dir`. A keeper with an owner was handed its lock and its bell.
 pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
     let attempt = Attempt::at(dir);
-    let job: Job = durable::read_json(&attempt.job_file())?;
-    let lock = Lock::handed_over(handed.stdin);
+    let job = attempt.job()?;
     let bell = job.owner.is_some().then(|| Bell::handed_over(handed.stdout));
+    let Some(mut events) = keep(&attempt, &job, Lock::handed_over(handed.stdin), bell)? else { return Ok(()) };
+
+    // Kept processes would die of SIGPIPE if nobody read their output.
+    events.redirect(|name| Log::create(&attempt.dir().join(format!("kept-{name}.log")), job.log_limit).ok());
+    while events.is_needed() {
+        events.wait(None);
+    }
+    events.finish_logs();
+    Ok(())
+}
+
+/// Keeps an attempt that was [assigned](Attempt::assign_to) to this process, and does not linger.
+pub fn run_here(attempt: &Attempt, (lock, bell): (Lock, Bell)) -> io::Result<()> {
+    let job = attempt.job()?;
+    keep(attempt, &job, lock, Some(bell))?;
+    Ok(events::signals().thread_unblock()?)
+}
+
+/// `None` if it was stopped before it began.
+fn keep(attempt: &Attempt, job: &Job, lock: Lock, bell: Option<Bell>) -> io::Result<Option<Events>> {
     linux::adopt_orphans()?;
-    let mut events = Events::new(&attempt, job.owner.clone(), bell)?;
+    let mut events = Events::new(attempt, job.owner.clone(), bell)?;
     if events.take_interrupt_now().is_some() {
-        return Ok(());
+        return Ok(None);
     }
 
     // Before the claim, so that a full disk makes a void attempt and not a failed one.
-    let logs = [Log::create(&attempt.stdout(), job.log_limit)?, Log::create(&attempt.stderr(), job.log_limit)?];
+    let create_stdout = if job.keeps_overflow { Log::with_overflow } else { Log::create };
+    let logs = [create_stdout(&attempt.stdout(), job.log_limit)?, Log::create(&attempt.stderr(), job.log_limit)?];
     let started_at = now();
-    crash::around("keeper.started", || claim(&attempt, &job, started_at))?;
+    crash::around("keeper.started", || claim(attempt, job, started_at))?;
     let mut exit = Exit {
         started_at,
         ended_at: started_at,
@@ -54,13 +75,13 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
         stderr: Default::default(),
         unsynced: None,
     };
-    match child::start(&attempt, &job, logs) {
+    match child::start(attempt, job, logs) {
         Ok(child) => {
             let main = child.process;
             events.follow(child);
-            exit.interrupt = wait_for_main(&mut events, &job);
+            exit.interrupt = wait_for_main(&mut events, job);
             if exit.interrupt.is_some() || !job.keep_processes {
-                let sweep = end_processes(&mut events, &job, exit.interrupt.is_none());
+                let sweep = end_processes(&mut events, job, exit.interrupt.is_none());
                 (exit.swept, exit.unkillable) = (sweep.swept(Some(main)), sweep.left());
             }
             events.drain();
@@ -74,17 +95,10 @@ pub fn run(dir: PathBuf, handed: Handed) -> io::Result<()> {
     if let Some(work) = &job.work {
         exit.unsynced = crash::around("keeper.sync", || work.sync()).err().map(|error| error.to_string());
     }
-    crash::around("keeper.exit", || publish(&attempt, &mut events, exit))?;
+    crash::around("keeper.exit", || publish(attempt, &mut events, exit))?;
     drop(lock);
     events.ring();
-
-    // Kept processes would die of SIGPIPE if nobody read their output.
-    events.redirect(|name| Log::create(&attempt.dir().join(format!("kept-{name}.log")), job.log_limit).ok());
-    while events.is_needed() {
-        events.wait(None);
-    }
-    events.finish_logs();
-    Ok(())
+    Ok(Some(events))
 }
 
 /// Records that the attempt began. Creation is exclusive, so of two keepers only one runs it.
@@ -107,10 +121,17 @@ fn claim(attempt: &Attempt, job: &Job, at: u64) -> io::Result<()> {
 /// Returns when the main process has ended, or with the reason to end it.
 fn wait_for_main(events: &mut Events, job: &Job) -> Option<Interrupt> {
     let after = |from: Instant, limit: Option<u64>| from.checked_add(Duration::from_millis(limit?));
-    let timeout = after(Instant::now(), job.timeout_ms);
+    let (mut timeout, mut last_wait) = (after(Instant::now(), job.timeout_ms), Instant::now());
     loop {
-        let idle = after(events.last_output(), job.idle_timeout_ms);
-        events.wait(timeout.into_iter().chain(idle).min());
+        let idle = |events: &Events, last_wait| after(events.last_output().max(last_wait), job.idle_timeout_ms);
+        if events.is_waiting() {
+            let began = Instant::now();
+            events.wait(None);
+            last_wait = Instant::now();
+            timeout = timeout.and_then(|timeout| timeout.checked_add(last_wait - began));
+        } else {
+            events.wait(timeout.into_iter().chain(idle(events, last_wait)).min());
+        }
         let passed = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= Instant::now());
         if events.outcome().is_some() {
             return None;
@@ -118,7 +139,7 @@ fn wait_for_main(events: &mut Events, job: &Job) -> Option<Interrupt> {
             return Some(interrupt);
         } else if passed(timeout) {
             return Some(Interrupt::Timeout);
-        } else if passed(after(events.last_output(), job.idle_timeout_ms)) {
+        } else if passed(idle(events, last_wait)) {
             return Some(Interrupt::Idle);
         }
     }

@@ -8,7 +8,7 @@ use crate::model::task::Permissions;
 
 /// `line` is that of the `readonly` key.
 pub fn confine(step: &mut Step, path: &Path, line: usize, warnings: &mut Vec<String>) {
-    if step.run.is_some() || step.approve.is_some() {
+    if step.run.is_some() || step.approve.is_some() || step.ask.is_some() {
         let warning = at(path, line, "`readonly` has no effect on a step that is not an agent");
         warnings.push(warning.hint("`worktree: true` keeps a command out of your checkout").to_string());
     }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::catalog::scalar::{
-    Count, Destination, Duration, Fails, FileOnly, Flag, Forks, Names, OnSlurm, Permissions, Text, Thinking, Words,
+    Conversation, Count, Destination, Duration, Fails, FileOnly, Flag, Names, OnSlurm, Permissions, Text, Thinking,
+    Words,
 };
 use crate::catalog::settings::SlurmSettings;
 
@@ -80,7 +81,7 @@ pub enum If {
     Command { run: Run },
 }
 
-/// A step has one of `agent`, `run`, `parallel`, `expand`, `repeat`, `approve`, `steps` and `use`.
+/// A step has one of `agent`, `run`, `parallel`, `expand`, `repeat`, `approve`, `ask`, `steps` and `use`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Step {
@@ -93,6 +94,10 @@ pub struct Step {
     pub repeat: Option<Vec<Step>>,
     /// A question. The run pauses here until `cohort approve`.
     pub approve: Option<Text>,
+    /// The `as` name of the agent step that a rejection at this gate goes back to.
+    pub on_reject: Option<Text>,
+    /// A question. The run pauses here until `cohort answer`, and the answer is the step's output.
+    pub ask: Option<Text>,
     /// A block: steps that count as one.
     pub steps: Option<Vec<Step>>,
     /// Steps that run however the block ends.
@@ -152,8 +157,10 @@ pub struct Step {
     /// Have the agent keep `progress.md` in `{chain_dir}`.
     pub progress: Option<Flag>,
     pub skills: Option<Names>,
-    /// `fork` continues from the previous agent step's conversation.
-    pub context: Option<Forks>,
+    /// `fork` goes on from the previous agent step's conversation, and `continue` from its own of the round before.
+    pub context: Option<Conversation>,
+    /// Tell the agent that it can put a question to a person.
+    pub may_ask: Option<Flag>,
 
     /// How many tasks run at once. The default is 4.
     pub concurrency: Option<Count>,

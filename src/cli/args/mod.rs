@@ -4,7 +4,7 @@ mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub use self::submit::{Attach, Caps, Fork, ForkContext, Rerun, Run};
+pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Rerun, Run};
 use crate::model::Millis;
 use crate::model::outcome::State;
 use crate::model::units::parse_duration;
@@ -130,8 +130,67 @@ pub enum Command {
     #[command(after_help = examples!("cohort approve k3f"))]
     Approve(One),
 
-    /// Continue a run from its first unfinished step
-    #[command(after_help = examples!("cohort resume last", "cohort resume k3f --failed --model sonnet", "cohort resume k3f --max-cost 10"))]
+    /// Say no at the gate that a run is paused at
+    ///
+    /// With `onReject` the text goes back to that agent. Without it the run fails.
+    #[command(after_help = examples!("cohort reject k3f 'Keep the old flag working'"))]
+    Reject {
+        id: String,
+        /// The reason, or - for stdin
+        #[arg(allow_hyphen_values = true)]
+        text: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Send a message to an agent at work
+    ///
+    /// Returns once the message is on disk. `status` shows when it is delivered.
+    #[command(after_help = examples!("cohort steer last 'Leave the parser alone'", "cohort steer k3f --step 2.1 --interrupt 'Stop: wrong branch'"))]
+    Steer {
+        #[command(flatten)]
+        said: Said,
+        /// Stop what the agent is doing first
+        #[arg(long)]
+        interrupt: bool,
+    },
+
+    /// Start a new run in which an agent of one that has ended takes one more turn
+    ///
+    /// It has that agent's conversation, files, tools and check.
+    #[command(after_help = examples!("cohort continue last 'Nearly right; also fix the docs'", "cohort continue k3f --step fix --wait 'Add a test'"))]
+    Continue(Box<Continue>),
+
+    /// From inside a step, put a question to a person, wait, and print the answer
+    #[command(after_help = examples!("version=$(cohort ask 'Which version is this release?')"))]
+    Ask {
+        /// The question, or - for stdin
+        #[arg(allow_hyphen_values = true)]
+        question: String,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Answer a run's question
+    #[command(after_help = examples!("cohort answer last 'Use Postgres'"))]
+    Answer(Said),
+
+    /// Take a step's conversation over in its agent's own terminal interface
+    ///
+    /// An agent at work is stopped first, and carries on when you leave. For a run that has ended, what
+    /// you do is saved as a new run that continues it, and that run's id is printed.
+    #[command(after_help = examples!("cohort attach last", "cohort attach k3f --step fix"))]
+    Attach {
+        id: String,
+        /// A step's id or its `as` name; without one, the agent at work, or else the last
+        #[arg(long, value_name = "S")]
+        step: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+
+    /// Carry a run on from its first unfinished step
+    #[command(after_help = examples!("cohort resume last", "cohort resume k3f --failed --model sonnet", "cohort resume k3f --max-cost 10", "cohort resume k3f --runtime codex -m 'The tests need a database'"))]
     Resume {
         id: String,
         /// Look the runtimes up again, and accept them as they are now
@@ -146,6 +205,12 @@ pub enum Command {
         /// Use this model for the unfinished agent steps
         #[arg(long, value_name = "M")]
         model: Option<String>,
+        /// Use this runtime for them, in new conversations
+        #[arg(long, value_name = "R")]
+        runtime: Option<String>,
+        /// Tell this to the agents that were cut short, or else to the next; - for stdin
+        #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+        message: Option<String>,
         #[command(flatten)]
         caps: Caps,
         #[command(flatten)]
@@ -321,7 +386,7 @@ pub enum Command {
     #[command(after_help = examples!("cohort report last > report.html"))]
     Report { id: String },
 
-    /// Serve run, status, wait, result, cancel and agents as MCP tools, over stdio
+    /// Serve the main commands as MCP tools, over stdio
     #[cfg(feature = "mcp")]
     #[command(after_help = examples!("claude mcp add cohort -- cohort mcp", "codex mcp add cohort -- cohort mcp"))]
     Mcp,
@@ -349,6 +414,20 @@ pub struct Format {
 #[derive(Args)]
 pub struct One {
     pub id: String,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+// What is said to a step. As a doc comment, this would become the help of the commands that have it.
+#[derive(Args)]
+pub struct Said {
+    pub id: String,
+    /// The text, or - for stdin
+    #[arg(allow_hyphen_values = true)]
+    pub text: String,
+    /// A step's id or its `as` name
+    #[arg(long, value_name = "S")]
+    pub step: Option<String>,
     #[command(flatten)]
     pub format: Format,
 }

@@ -42,7 +42,7 @@ pub struct Run {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub attach: Attach,
+    pub foreground: Foreground,
     /// Run in this directory
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
@@ -63,6 +63,9 @@ pub struct Run {
     /// read-only, edit or full
     #[arg(long, value_name = "P", value_parser = parse_permissions, help_heading = STEP_DEFAULTS)]
     permissions: Option<Permissions>,
+    /// Tell the agents that they can put a question to you
+    #[arg(long, help_heading = STEP_DEFAULTS)]
+    may_ask: bool,
     /// Run here, or through sbatch
     #[arg(long, help_heading = STEP_DEFAULTS)]
     backend: Option<Backend>,
@@ -83,7 +86,28 @@ pub struct Rerun {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub attach: Attach,
+    pub foreground: Foreground,
+}
+
+#[derive(Args)]
+pub struct Continue {
+    pub id: String,
+    /// What the agent is told, or - for stdin
+    #[arg(allow_hyphen_values = true)]
+    pub text: String,
+    /// A step's id or its `as` name; without one, the last agent step
+    #[arg(long, value_name = "S")]
+    pub step: Option<String>,
+    /// The model, in place of the step's own
+    #[arg(long, value_name = "M")]
+    pub model: Option<String>,
+    /// A name to show
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+    #[command(flatten)]
+    pub caps: Caps,
+    #[command(flatten)]
+    pub foreground: Foreground,
 }
 
 #[derive(Args)]
@@ -94,7 +118,7 @@ pub struct Inputs {
 }
 
 #[derive(Args)]
-pub struct Attach {
+pub struct Foreground {
     /// Stay attached: progress on stderr, then the final output on stdout
     #[arg(short, long)]
     pub wait: bool,
@@ -121,6 +145,9 @@ pub struct Fork {
     /// Copy the conversation, or give only a written brief
     #[arg(long, default_value = "fork")]
     pub context: ForkContext,
+    /// Give the results to the parent step in its own conversation; it does not end before
+    #[arg(long)]
+    pub wake: bool,
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
@@ -226,6 +253,7 @@ impl Run {
             inputs: self.inputs.values(),
             permissions: self.permissions,
             on_slurm,
+            may_ask: self.may_ask,
             ..common.defaults
         };
         submit::Options { cwd: self.cwd.clone(), after: self.after.clone(), defaults, ..common }

@@ -2,6 +2,7 @@
 
 mod control;
 mod inspect;
+mod talk;
 mod tree;
 mod upkeep;
 
@@ -12,7 +13,6 @@ use super::output::Output;
 use super::{manual, run};
 use crate::catalog::chain::Chain;
 use crate::model::error::Result;
-use crate::model::fact::Resume;
 use crate::model::status::{RunResult, Status};
 use crate::ops::status::Filter;
 use crate::ops::{self, Context};
@@ -23,6 +23,8 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
     match command {
         Command::Run(args) => return run::run(context, &args, out),
         Command::Rerun(args) => return run::rerun(context, &args, out),
+        Command::Continue(args) => return run::continue_run(context, &args, out),
+        Command::Attach { id, step, format } => return talk::attach(context, &id, step.as_deref(), format, out),
         Command::Wait { ids, any, children, timeout, format } => {
             return inspect::wait(context, &ids, any, children, timeout, format, out);
         }
@@ -53,14 +55,17 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Approve(one) => {
             control::acknowledge(&ops::control::approve(context, &context.find(&one.id)?)?, one.format, out)
         }
-        Command::Resume { id, repin, failed, skip, model, caps, format } => {
-            let resume = Resume { failed, model, budget: caps.budget(), ..Resume::default() };
-            control::acknowledge(
-                &ops::control::resume(context, &context.find(&id)?, resume, &skip, repin)?,
-                format,
-                out,
-            )
+        Command::Resume { id, repin, failed, skip, model, runtime, message, caps, format } => {
+            let message = message.map(|text| run::argument_text(context, text, "the message")).transpose()?;
+            let options = ops::resume::Options { failed, repin, skip, model, runtime, message, budget: caps.budget() };
+            let (status, notes) = ops::resume::resume(context, &context.find(&id)?, &options)?;
+            out.warn(&notes);
+            control::acknowledge(&status, format, out)
         }
+        Command::Reject { id, text, format } => talk::reject(context, &id, text, format, out),
+        Command::Steer { said, interrupt } => talk::steer(context, said, interrupt, out),
+        Command::Ask { question, format } => talk::ask(context, question, format, out),
+        Command::Answer(said) => talk::answer(context, said, out),
         Command::Pool { name, limit, format } => control::pool(context, name.as_deref(), limit, format, out),
 
         Command::Fork(args) => tree::fork(context, &args, out),
@@ -68,6 +73,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Inbox { id, message, format } => tree::inbox(context, id.as_deref(), message, format, out),
         Command::Send { id, text } => {
             ops::family::send(context, &id, run::argument_text(context, text, "the message")?)
+                .map(|warning| out.warn(warning.as_slice()))
         }
         Command::Return { failed, text } => tree::give_result(context, text, failed, out),
 

@@ -12,6 +12,7 @@ pub fn fork(context: &Context, args: &Fork, out: &mut Output) -> Result<()> {
         from: args.from.clone(),
         step: args.step.clone(),
         brief: args.context == ForkContext::Brief,
+        wake: args.wake,
         instructions: args
             .instructions
             .iter()
@@ -21,6 +22,9 @@ pub fn fork(context: &Context, args: &Fork, out: &mut Output) -> Result<()> {
     };
     let forks = fork::fork(context, &request)?;
     forks.first().iter().for_each(|first| out.warn(&first.notes));
+    if args.wake {
+        out.say("The results will come as a message once every fork has ended. There is no need to wait for them.");
+    }
     match args.format.json {
         true => out.json(&forks.iter().map(|fork| status::observed(&fork.run)).collect::<Vec<_>>()),
         false => forks.iter().try_for_each(|fork| out.text(format_args!("{}\n", fork.run.id()))),

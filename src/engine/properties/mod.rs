@@ -3,6 +3,7 @@
 
 mod plans;
 mod rerun;
+mod talk;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +12,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use super::node::Brake;
-use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TreeStage};
+use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TaskRun, TreeStage};
 use crate::model::fact::{Change, Conflict, Ending, Entry, Fact, Item, Merged, MergedInto, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Class, Fault, Reason, State, StepState};
@@ -44,6 +45,8 @@ struct Simulation {
     resumes: usize,
     /// Since the last resume.
     cancels: usize,
+    /// The messages that each step's conversation has taken.
+    heard: BTreeSet<(StepId, u32)>,
 }
 
 impl Drop for Simulation {
@@ -79,6 +82,14 @@ impl Simulation {
         let fact = match action {
             Action::AwaitDependency(_) => Fact::Released,
             Action::AwaitAdmission => Fact::Admitted,
+            Action::AwaitForks => {
+                let parent = self.engine.parents().find(|task| task.waits_for().is_some()).unwrap();
+                Fact::Woken {
+                    step: parent.id.clone(),
+                    forks: parent.talk.awaited().cloned().collect(),
+                    text: "forks".into(),
+                }
+            }
             Action::Expand(stage) => Fact::Expanded {
                 stage,
                 items: (0..die % 4).map(|key| Item { key: key.to_string(), value: json!(key) }).collect(),
@@ -98,7 +109,7 @@ impl Simulation {
                 Fact::Queued { step: launch.job.step }
             }
             Action::Launch(launch) => {
-                self.check_launch(&launch.job);
+                self.check_launch(&launch.job, self.check_talk(&launch));
                 Fact::Launched(launch)
             }
             Action::Stop(job) => return self.end(&job, Ending::Stopped),
@@ -120,6 +131,7 @@ impl Simulation {
                     "a `finally` was lost"
                 );
                 if rest.state() == State::Complete {
+                    self.check_silence();
                     self.check_green();
                 }
                 Fact::Rested(rest)
@@ -160,7 +172,10 @@ impl Simulation {
             let Some((parent, (_, index))) = graph.parent(node).zip(node.id.split()) else { continue };
             let is_running =
                 |step: &StepId| self.running.iter().any(|job| job.part != Part::Notice && job.step.is_within(step));
-            if let Some(group) = parent.group() {
+            // A person's turn at a finished member does not wait for room.
+            let was_visited =
+                |task: &TaskRun| task.talk.seat.is_some() || task.jobs().any(|(job, _)| job.part == Part::Attach);
+            if let Some(group) = parent.group().filter(|_| !self.engine.tasks_within(&parent.id).any(was_visited)) {
                 let others = group.members().filter(|&other| other != index && is_running(&parent.id.child(other)));
                 assert!(others.count() < group.spec.concurrency as usize, "{job} is one too many for its group");
             }
@@ -203,7 +218,7 @@ impl Simulation {
         self.record(Fact::Requested(request));
     }
 
-    fn check_launch(&mut self, job: &JobId) {
+    fn check_launch(&mut self, job: &JobId, is_called_back: bool) {
         assert!(self.used.insert(job.clone()), "{job} is launched twice");
         if job.part != Part::Notice {
             let mut siblings = self.running.iter().filter(|other| other.part != Part::Notice);
@@ -212,13 +227,16 @@ impl Simulation {
             self.check_order(job);
             // A condition is asked again once what it rested on has changed.
             assert!(
-                !self.finished.contains(&job.step) || job.step.conditioned().is_some(),
+                !self.finished.contains(&job.step) || job.step.conditioned().is_some() || is_called_back,
                 "the finished step {job} starts again"
             );
-            assert!(job.part != Part::Work || !self.worked.contains(&job.step), "the work of {job} is done twice");
+            assert!(
+                job.part != Part::Work || !self.worked.contains(&job.step) || is_called_back,
+                "the work of {job} is done twice"
+            );
             let tree = self.engine.task(&job.step).unwrap().tree();
             assert!(tree.iter().all(|tree| self.trees.get(tree) == Some(&false)), "{job} runs in no sound tree");
-            let tree = tree.filter(|_| job.part == Part::Work);
+            let tree = tree.filter(|_| matches!(job.part, Part::Work | Part::Attach));
             self.unsaved.extend(tree.map(|tree| (job.step.clone(), tree)));
         }
         self.running.insert(job.clone());
@@ -227,6 +245,12 @@ impl Simulation {
     fn end(&mut self, job: &JobId, ending: Ending) -> bool {
         self.running.remove(job);
         let task = self.engine.task(&job.step).filter(|_| job.part != Part::Notice).cloned();
+        if job.part == Part::Work {
+            self.worked.remove(&job.step);
+        }
+        if matches!(job.part, Part::Work | Part::Verify) {
+            self.finished.remove(&job.step);
+        }
         match (job.part, &ending, task) {
             (Part::Setup, Ending::Complete, Some(task)) => self.record(Fact::TreeReady {
                 tree: task.tree().unwrap(),
@@ -247,7 +271,8 @@ impl Simulation {
             self.unsaved.remove(&job.step);
             self.record(Fact::Saved { step: job.step.clone(), change: None, doubt: None });
         }
-        self.record(Fact::judged(job.clone(), Verdict { ending, exit_code: Some(1), ..Verdict::default() }));
+        let agent = self.activity(job, &ending);
+        self.record(Fact::judged(job.clone(), Verdict { ending, exit_code: Some(1), agent, ..Verdict::default() }));
         true
     }
 
@@ -297,6 +322,7 @@ impl Simulation {
             }
             (13, Some(job)) if die.is_multiple_of(4) => _ = self.end(&job, Ending::Held(Fault::new(Reason::Lost, ""))),
             (14, _) if die.is_multiple_of(2) => self.cut_the_power(),
+            (15..=20, job) => self.talk(kind - 15, die, job),
             _ => _ = self.act(die),
         }
     }
@@ -321,12 +347,12 @@ proptest! {
         chain in plans::chain(),
         finally in plans::finally(),
         [notify, setup] in any::<[bool; 2]>(),
-        history in prop::collection::vec((0..28u8, 0..1000usize), 0..250),
+        history in prop::collection::vec((0..36u8, 0..1000usize), 0..250),
     ) {
         let engine = Engine::new(plans::plan("a", &chain, &finally, notify, setup));
         let (running, finished, worked, unsaved, trees, used, untidy, tidiers) = Default::default();
         let (journal, now, resumes, cancels) = Default::default();
-        let mut run = Simulation { engine, journal, now, running, finished, worked, unsaved, trees, used, untidy, tidiers, resumes, cancels };
+        let mut run = Simulation { engine, journal, now, running, finished, worked, unsaved, trees, used, untidy, tidiers, resumes, cancels, heard: BTreeSet::new() };
         history.into_iter().for_each(|(kind, die)| run.something_happens(kind, die));
         run.settle();
         run.crash();
@@ -334,8 +360,9 @@ proptest! {
         // From any settled state, resuming and approving lead to the end, with every step really done.
         for _ in 0..300 {
             let resume = Request::Resume(Resume { failed: true, ..Resume::default() });
-            let waits = run.engine.rest().and_then(|rest| rest.fault()).is_some_and(|fault| fault.reason == Reason::Approval);
-            run.request(run.engine.gate().filter(|_| waits).cloned().map_or(resume, Request::Approve));
+            let waits = run.engine.rest().and_then(|rest| rest.fault()).is_some_and(|fault| matches!(fault.reason, Reason::Approval | Reason::Question));
+            let reply = run.engine.gate().cloned().map(Request::Approve).or_else(|| talk::answer(&run.engine));
+            run.request(reply.filter(|_| waits).unwrap_or(resume));
             run.settle();
             if run.engine.state() == State::Complete && run.engine.status(&Surroundings::default()).totals.failed_steps == 0 {
                 break;

@@ -116,11 +116,21 @@ fn group(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Node> {
 }
 
 pub fn step() -> impl Strategy<Value = Step> {
-    let leaf =
-        prop_oneof![6 => task().prop_map(|task| Node::Task(task.into())), 1 => Just(Node::Approve("go?".into()))];
+    let leaf = prop_oneof![6 => task().prop_map(|task| Node::Task(task.into())), 1 => Just(Node::Approve("go?".into())), 1 => Just(Node::Ask("what?".into()))];
     conditional(leaf).prop_recursive(3, 10, 3, |inner| {
-        let repeat = |(body, max)| Node::Repeat(Arc::new(Repeat { body, until: command("until").into(), max }));
-        conditional(prop_oneof![block(inner.clone()), group(inner.clone()), (list(inner, 2), 1..3u32).prop_map(repeat)])
+        let repeat = |(body, max)| Node::Repeat(Arc::new(Repeat { body, until: Some(command("until").into()), max }));
+        let review = |(mut task, step): (Task, Step)| {
+            task.call = Call::Agent(Box::default());
+            let body = vec![task.into(), step, Node::Approve("good?".into()).into()];
+            Node::Repeat(Arc::new(Repeat { body, until: None, max: 1 }))
+        };
+        let review = (task(), inner.clone()).prop_map(review);
+        conditional(prop_oneof![
+            review,
+            block(inner.clone()),
+            group(inner.clone()),
+            (list(inner, 2), 1..3u32).prop_map(repeat)
+        ])
     })
 }
 

@@ -48,7 +48,13 @@ impl Run {
                 if self.engine.state() != State::Paused {
                     return;
                 }
-                let request = Request::Approve(self.engine.gate().cloned().unwrap());
+                let request = self
+                    .engine
+                    .gate()
+                    .cloned()
+                    .map(Request::Approve)
+                    .or_else(|| super::talk::answer(&self.engine))
+                    .unwrap();
                 self.record(Fact::Requested(request));
                 continue;
             };
@@ -64,7 +70,9 @@ impl Run {
             files: 1,
         };
         match action {
-            Action::AwaitDependency(_) | Action::Stop(_) | Action::Refuse(..) => unreachable!("each job ends at once"),
+            Action::AwaitDependency(_) | Action::AwaitForks | Action::Stop(_) | Action::Refuse(..) => {
+                unreachable!("each job ends at once")
+            }
             Action::AwaitAdmission => Fact::Admitted,
             Action::Expand(stage) => Fact::Expanded {
                 stage,

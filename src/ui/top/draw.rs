@@ -11,8 +11,8 @@ use unicode_width::UnicodeWidthChar;
 
 use super::{Pane, Top};
 use crate::model::outcome::State;
+use crate::model::units;
 use crate::model::usage::Usage;
-use crate::model::{text, units};
 use crate::ui::line::Tone::{self, Caution, Faint, Plain, Strong};
 use crate::ui::line::{Line, table};
 use crate::ui::{screen, tables};
@@ -75,8 +75,9 @@ pub fn frame(top: &mut Top, frame: &mut Frame) {
     let title = top.following.as_ref().map_or("Output".into(), |(_, step, _)| format!("Output of step {step}{held}"));
     pane(top, frame, transcript, Pane::Transcript, title, lines, None);
 
-    let keys = "↑↓ move  tab pane  c cancel  p pause  r resume  a approve  q quit";
+    let keys = "q quit  tab pane  c cancel  p pause  r resume  a approve  x reject  n answer  s steer  i interrupt";
     let last = match (&top.confirming, top.message.as_str()) {
+        _ if let Some(draft) = &top.draft => Strong.line(draft.line(footer.width.into())),
         (Some(run), _) => Caution.line(format!("Cancel {run} and everything it started? y/n")),
         (None, "") => Faint.line(keys),
         (None, message) => Caution.line(message),
@@ -124,7 +125,7 @@ fn run_rows(top: &Top, shown: Range<usize>) -> Vec<Line> {
             Plain.cell(units::duration(status.duration(now))),
             Faint.cell(tokens),
             Faint.cell(cost),
-            Plain.cell(text::gist(status.title(), 200)),
+            Plain.cell(screen::title_and_question(status, 200)),
         ])
     });
     table(rows.collect())

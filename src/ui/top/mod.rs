@@ -1,6 +1,7 @@
 //! `cohort top`: what is selected, and what the keys do.
 
 mod draw;
+mod input;
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
@@ -10,15 +11,16 @@ use std::{process, thread};
 use nix::sys::signal::{SigSet, Signal};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use ratatui::crossterm::execute;
 
+use self::input::{Draft, Purpose, Typed};
 use crate::model::error::{Error, Result};
-use crate::model::fact::Resume;
 use crate::model::id::{RunId, StepId};
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::ops::board::Board;
 use crate::ops::logs::Follower;
-use crate::ops::{Context, control};
+use crate::ops::{Context, control, resume};
 use crate::store::RunDir;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -51,6 +53,8 @@ struct Top<'a> {
     transcript: String,
     /// The run that `c` was pressed on.
     confirming: Option<RunId>,
+    /// The text that is being typed.
+    draft: Option<Draft>,
     request: Option<Receiver<String>>,
     message: String,
 }
@@ -70,13 +74,19 @@ pub fn show(context: &Context, colour: bool) -> Result<()> {
         following: None,
         transcript: String::new(),
         confirming: None,
+        draft: None,
         request: None,
         message: String::new(),
     };
     top.board.refresh(context)?;
     restore_on_signals()?;
     // This also has a panic restore the terminal.
-    let outcome = ratatui::try_init().map_err(Error::from).and_then(|mut terminal| top.run(&mut terminal));
+    let outcome = ratatui::try_init().map_err(Error::from).and_then(|mut terminal| {
+        // Otherwise a pasted line feed would send the text, and the rest would be taken for keys.
+        execute!(io::stdout(), event::EnableBracketedPaste)?;
+        top.run(&mut terminal)
+    });
+    let _ = execute!(io::stdout(), event::DisableBracketedPaste);
     ratatui::restore();
     outcome
 }
@@ -89,7 +99,7 @@ fn restore_on_signals() -> io::Result<()> {
         // Holding this keeps a frame from being drawn after the restore.
         let mut stdout = io::stdout().lock();
         let _ = ratatui::try_restore();
-        let _ = ratatui::crossterm::execute!(stdout, ratatui::crossterm::cursor::Show);
+        let _ = execute!(stdout, ratatui::crossterm::cursor::Show, event::DisableBracketedPaste);
         process::exit(128 + signal);
     };
     thread::Builder::new().spawn(leave).map(drop)
@@ -105,8 +115,10 @@ impl Top<'_> {
             let mut wait = interval.saturating_sub(refreshed.elapsed());
             // A resize needs no handling: the next frame is drawn to the new size.
             while event::poll(std::mem::take(&mut wait))? {
-                if matches!(event::read()?, Event::Key(key) if key.kind == KeyEventKind::Press && !self.press(key)) {
-                    return Ok(());
+                match event::read()? {
+                    Event::Key(key) if key.kind == KeyEventKind::Press && !self.press(key) => return Ok(()),
+                    Event::Paste(text) => self.draft.iter_mut().for_each(|draft| draft.paste(&text)),
+                    _ => {}
                 }
             }
             if refreshed.elapsed() >= interval {
@@ -134,8 +146,11 @@ impl Top<'_> {
     fn step(&self) -> usize {
         let steps = self.status().map_or(&[][..], |status| &status.steps);
         let first = |state| steps.iter().position(|step| step.status == state);
-        let automatic =
-            first(StepState::Running).or(first(StepState::Failed)).or(steps.iter().rposition(|step| step.attempts > 0));
+        let automatic = steps.iter().position(|step| step.question.is_some());
+        let automatic = automatic
+            .or(first(StepState::Running))
+            .or(first(StepState::Failed))
+            .or(steps.iter().rposition(|step| step.attempts > 0));
         self.chosen_step.or(automatic).unwrap_or(0).min(steps.len().saturating_sub(1))
     }
 
@@ -164,6 +179,14 @@ impl Top<'_> {
     /// Returns false to quit.
     fn press(&mut self, key: KeyEvent) -> bool {
         self.message.clear();
+        if let Some(mut draft) = self.draft.take() {
+            match draft.press(key) {
+                Typed::More => self.draft = Some(draft),
+                Typed::Dropped => {}
+                Typed::Done => self.ask(Some(draft.run.clone()), "sending to", |context, run| draft.send(context, run)),
+            }
+            return true;
+        }
         let (confirmed, selected) = (self.confirming.take(), self.run.clone());
         match key.code {
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
@@ -175,8 +198,13 @@ impl Top<'_> {
             KeyCode::Char('c') => self.confirming = selected,
             KeyCode::Char('p') => self.ask(selected, "pausing", control::pause),
             KeyCode::Char('a') => self.ask(selected, "approving", control::approve),
-            KeyCode::Char('r') => self
-                .ask(selected, "resuming", |context, run| control::resume(context, run, Resume::default(), &[], false)),
+            KeyCode::Char('r') => self.ask(selected, "resuming", |context, run| {
+                resume::resume(context, run, &resume::Options::default()).map(|(status, _)| status)
+            }),
+            KeyCode::Char('s') => self.begin_typing(Purpose::Steer),
+            KeyCode::Char('i') => self.begin_typing(Purpose::Interrupt),
+            KeyCode::Char('n') => self.begin_typing(Purpose::Answer),
+            KeyCode::Char('x') => self.begin_typing(Purpose::Reject),
             KeyCode::Tab | KeyCode::Enter | KeyCode::Right => self.pane = self.pane.next(),
             KeyCode::BackTab | KeyCode::Left => self.pane = self.pane.next().next(),
             KeyCode::Up | KeyCode::Char('k') => self.travel(-1),
@@ -188,6 +216,19 @@ impl Top<'_> {
             _ => {}
         }
         true
+    }
+
+    /// The text is for the selected step, if that can take it. Otherwise the run chooses.
+    fn begin_typing(&mut self, purpose: Purpose) {
+        let Some(status) = self.status() else { return };
+        let step = status.steps.get(self.step()).filter(|step| match purpose {
+            Purpose::Steer | Purpose::Interrupt => {
+                step.agent.is_some() && (self.chosen_step.is_some() || step.pid.is_some())
+            }
+            Purpose::Answer => step.question.is_some(),
+            Purpose::Reject => false,
+        });
+        self.draft = Some(Draft::new(purpose, status.run_id.clone(), step.map(|step| step.id.clone())));
     }
 
     fn travel(&mut self, by: isize) {
@@ -202,7 +243,12 @@ impl Top<'_> {
     }
 
     /// A request can take seconds, so it is made on a thread.
-    fn ask(&mut self, id: Option<RunId>, doing: &str, request: fn(&Context, &RunDir) -> Result<Status>) {
+    fn ask(
+        &mut self,
+        id: Option<RunId>,
+        doing: &str,
+        request: impl FnOnce(&Context, &RunDir) -> Result<Status> + Send + 'static,
+    ) {
         let Some(id) = id else { return };
         let (context, (answer, answered)) = (self.context.clone(), mpsc::channel());
         (self.message, self.request) = (format!("{doing} {id}…"), Some(answered));

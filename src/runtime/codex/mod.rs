@@ -1,22 +1,23 @@
 //! Codex. Its stdout gives no model, no cost and no denials, and usage only on success, so its
 //! session file is read as well.
 
+mod events;
+mod server;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::event::{self, Event, string};
-use super::{Cli, Invocation, Order, Parser, Traits, entries, has_suffix, withhold};
+use self::events::Events;
+use super::{
+    Cli, Invocation, Mode, Order, Parser, Place, Traits, entries, has_flag, has_loose_word, has_suffix, withhold,
+};
 use crate::model::fact::Start;
 use crate::model::task::{AgentCall, Permissions};
 use crate::model::tools;
-use crate::model::usage::Tokens;
 
 /// Linux allows 128 KiB in one argument.
 const LONGEST_ARGUMENT: usize = 100_000;
-/// What a tool call's output says when it was not allowed.
-const REFUSALS: [&str; 4] =
-    ["Read-only file system", "unsupported call", "patch rejected", "MCP tool call requires approval"];
 
 pub struct Codex;
 
@@ -43,6 +44,10 @@ impl Cli for Codex {
             sandboxed: true,
             reads_session_file: true,
             slash_guard: "",
+            live_since: [0, 177, 3],
+            one_shot_key: Some("CODEX_API_KEY"),
+            opens_first: true,
+            command_patience: Some(9_000),
         }
     }
 
@@ -97,13 +102,24 @@ impl Cli for Codex {
             Permissions::Edit => "workspace-write",
             Permissions::Full => "danger-full-access",
         };
-        run.add(["exec", "--json", "--skip-git-repo-check", "--sandbox", sandbox, "--cd", order.cwd]);
-        run.add(["--disable", "unbounded_connection_retries"]);
-        set(&mut run, "approval_policy", "never");
-        if call.permissions == Permissions::Edit {
-            order.extra_dirs.iter().for_each(|dir| run.add(["--add-dir", dir]));
+        let extra_dirs = if call.permissions == Permissions::Edit { order.extra_dirs } else { &[] };
+        match order.mode {
+            Mode::OneShot => run.add(["exec", "--json", "--skip-git-repo-check"]),
+            Mode::Live => run.add(["app-server"]),
+            // Its daemon would outlive the step, and hold the conversation.
+            Mode::Terminal => run.add(["resume", "--no-daemon"]),
         }
-        run.option("--model", order.launch.model.as_ref());
+        if order.mode == Mode::Live {
+            run.opening = server::opening(order, sandbox, &[&[order.cwd], extra_dirs].concat());
+        } else {
+            run.add(["--sandbox", sandbox, "--cd", order.cwd]);
+            extra_dirs.iter().for_each(|dir| run.add(["--add-dir", dir]));
+            run.option("--model", order.launch.model.as_ref());
+        }
+        if order.mode != Mode::Terminal {
+            run.add(["--disable", "unbounded_connection_retries"]);
+            set(&mut run, "approval_policy", "never");
+        }
         if let Some(level) = call.thinking.as_deref() {
             set(&mut run, "model_reasoning_effort", if level == "off" { "none" } else { level });
         }
@@ -128,17 +144,39 @@ impl Cli for Codex {
             (Some(_), _) => run.system_prompt_in_input = true,
         }
         run.add(&call.args);
-        match &order.launch.start {
-            Start::Fresh => {}
-            Start::Fork(session) => run.add(["fork", &session.id, "-"]),
-            Start::Resume(session) => run.add(["resume", &session.id, "-"]),
+        match (&order.launch.start, order.mode) {
+            (Start::Fresh, _) | (_, Mode::Live) => {}
+            (Start::Fork(session), Mode::OneShot) => run.add(["fork", &session.id, "-"]),
+            (Start::Resume(session), Mode::OneShot) => run.add(["resume", &session.id, "-"]),
+            (Start::Fork(session) | Start::Resume(session), Mode::Terminal) => run.add([&session.id]),
         }
         run
     }
 
+    /// Its server takes settings, and none of the flags of `exec`.
+    fn takes_live(&self, args: &[String]) -> bool {
+        let is_setting = |flag: &[String]| has_flag(flag, &["-c", "--config", "--enable", "--disable"]);
+        !has_loose_word(args) && args.chunks(1).all(|word| !word[0].starts_with('-') || is_setting(word))
+    }
+
+    fn message(&self, id: &str, text: &str, place: Place) -> Value {
+        server::message(id, text, place)
+    }
+
+    fn text_of<'a>(&self, line: &'a Value) -> Option<&'a str> {
+        line["params"]["input"][0]["text"].as_str()
+    }
+
+    fn interrupt(&self, id: &dyn Fn(usize) -> String, place: Place) -> Vec<Value> {
+        server::interrupt(id, place)
+    }
+
     fn parser(&self, start: &Start) -> Box<dyn Parser> {
-        let before = start.session().map(|session| session.tokens_so_far).unwrap_or_default();
-        Box::new(Events { before, total: before, new_file: !matches!(start, Start::Resume(_)), ..Events::default() })
+        Box::new(Events::new(start))
+    }
+
+    fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>> {
+        Ok(Box::new(serde_json::from_value::<Events>(saved)?))
     }
 
     fn session_file(&self, id: &str, config_dir: &Path, _: &Path) -> Option<PathBuf> {
@@ -173,127 +211,4 @@ fn has(call: &AgentCall, tool: &str) -> bool {
 fn has_shell(call: &AgentCall) -> bool {
     has(call, tools::SHELL)
         || call.permissions == Permissions::ReadOnly && tools::READING.iter().any(|tool| has(call, tool))
-}
-
-#[derive(Default)]
-struct Events {
-    /// Usage counts from the start of the conversation, across resume and fork.
-    before: Tokens,
-    total: Tokens,
-    /// The session file began with this attempt, and has given no count yet.
-    new_file: bool,
-    answer: String,
-    last_call: String,
-}
-
-impl Parser for Events {
-    fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
-        let wanted = ["thread.started", "item.started", "item.completed", "error", "turn.completed", "turn.failed"];
-        let Some(event) = event::of_type(line, &wanted) else { return };
-        let item = &event["item"];
-        let inner = item["type"].as_str().unwrap_or_default();
-        match (event["type"].as_str().unwrap_or_default(), inner) {
-            ("thread.started", _) => emit(Event::Session(string(&event["thread_id"]))),
-            ("item.started", "command_execution") => {
-                emit(Event::ToolStart { name: "bash".into(), detail: string(&item["command"]) })
-            }
-            ("item.started", "mcp_tool_call" | "web_search" | "file_change") => {
-                emit(Event::ToolStart {
-                    name: item["tool"].as_str().unwrap_or(inner).to_owned(),
-                    detail: event::detail(item),
-                });
-            }
-            ("item.completed", "command_execution" | "mcp_tool_call" | "web_search" | "file_change") => {
-                emit(Event::Turn);
-                emit(Event::ToolEnd { output: string(&item["aggregated_output"]) });
-            }
-            ("item.completed", "agent_message") => {
-                self.answer = string(&item["text"]);
-                emit(Event::Turn);
-                emit(Event::Text(self.answer.clone()));
-            }
-            // Other errors are warnings, or come again in `turn.failed`.
-            ("error", _) => {
-                let message = string(&event["message"]);
-                if message.starts_with("Reconnecting") {
-                    emit(Event::Retry(event::provider_fault(None, &message)));
-                }
-            }
-            ("turn.completed", _) => {
-                self.count(tokens(&event["usage"]), emit);
-                emit(Event::Outcome(Some(Ok(std::mem::take(&mut self.answer)))));
-                emit(Event::Finished);
-            }
-            ("turn.failed", _) => {
-                emit(Event::Outcome(Some(Err(event::provider_fault(None, &string(&event["error"]["message"]))))));
-                emit(Event::Finished);
-            }
-            _ => {}
-        }
-    }
-
-    fn parse_session(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
-        let wanted = ["turn_context", "token_usage_record", "event_msg", "response_item"];
-        let Some(record) = event::of_type(line, &wanted) else { return };
-        let payload = &record["payload"];
-        match (record["type"].as_str().unwrap_or_default(), payload["type"].as_str().unwrap_or_default()) {
-            ("turn_context", _) => emit(Event::Model(string(&payload["model"]))),
-            ("event_msg", "task_started") => {
-                self.last_call.clear();
-                emit(Event::ForgetDenials);
-            }
-            // The first comes with the reply. The second waits for the reply's tool calls to end.
-            ("token_usage_record", _) => self.count_reply(&payload["thread_token_usage"], &payload["usage"], emit),
-            ("event_msg", "token_count") if payload["info"].is_object() => {
-                self.count_reply(&payload["info"]["total_token_usage"], &payload["info"]["last_token_usage"], emit)
-            }
-            ("response_item", "function_call" | "custom_tool_call") => {
-                self.last_call = match (payload["namespace"].as_str(), string(&payload["name"])) {
-                    (Some(group), name) => format!("{group}__{name}"),
-                    (None, name) if name == "exec_command" => tools::SHELL.into(),
-                    (None, name) => name,
-                };
-            }
-            ("response_item", "function_call_output" | "custom_tool_call_output") => {
-                let output = payload["output"].to_string();
-                if REFUSALS.iter().any(|sign| output.contains(sign)) {
-                    emit(Event::Denied(self.last_call.clone()));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn has_called_tool(&self) -> bool {
-        !self.last_call.is_empty()
-    }
-}
-
-impl Events {
-    fn count_reply(&mut self, total: &Value, last: &Value, emit: &mut dyn FnMut(Event)) {
-        if std::mem::take(&mut self.new_file) {
-            self.before = tokens(total).since(tokens(last));
-        }
-        self.count(tokens(total), emit);
-    }
-
-    fn count(&mut self, total: Tokens, emit: &mut dyn FnMut(Event)) {
-        if total.total > self.total.total {
-            self.total = total;
-        }
-        emit(Event::Usage { tokens: self.total.since(self.before), cost: None });
-        emit(Event::Totals { tokens: self.total, cost: 0.0 });
-    }
-}
-
-/// Codex counts cached tokens within its input.
-fn tokens(usage: &Value) -> Tokens {
-    let all =
-        event::tokens(usage, ["input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens"]);
-    Tokens::new(
-        all.input.saturating_sub(all.cache_read).saturating_sub(all.cache_write),
-        all.output,
-        all.cache_read,
-        all.cache_write,
-    )
 }

@@ -1,0 +1,152 @@
+//! What Codex prints, as `exec` or as `app-server`, and what its session file adds.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::server::Server;
+use crate::model::fact::Start;
+use crate::model::tools;
+use crate::model::usage::Tokens;
+use crate::runtime::Parser;
+use crate::runtime::event::{self, Event, string};
+
+/// What a tool call's output says when it was not allowed.
+const REFUSALS: [&str; 4] =
+    ["Read-only file system", "unsupported call", "patch rejected", "MCP tool call requires approval"];
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Events {
+    /// Usage counts from the start of the conversation, across resume and fork.
+    before: Tokens,
+    total: Tokens,
+    /// The session file began with this attempt, and has given no count yet.
+    new_file: bool,
+    answer: String,
+    last_call: String,
+    server: Server,
+}
+
+impl Parser for Events {
+    fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        let wanted = ["thread.started", "item.started", "item.completed", "error", "turn.completed", "turn.failed"];
+        let event = event::of_type(line, &wanted).or_else(|| self.server.restate(line, emit));
+        let Some(event) = event else { return };
+        let item = &event["item"];
+        let inner = item["type"].as_str().unwrap_or_default();
+        match (event["type"].as_str().unwrap_or_default(), inner) {
+            ("thread.started", _) => emit(Event::Session(string(&event["thread_id"]))),
+            ("item.started", "command_execution") => {
+                emit(Event::ToolStart { name: "bash".into(), detail: string(&item["command"]) })
+            }
+            ("item.started", "mcp_tool_call" | "web_search" | "file_change") => {
+                emit(Event::ToolStart {
+                    name: item["tool"].as_str().unwrap_or(inner).to_owned(),
+                    detail: event::detail(item),
+                });
+            }
+            ("item.completed", "command_execution" | "mcp_tool_call" | "web_search" | "file_change") => {
+                emit(Event::Turn);
+                emit(Event::ToolEnd { output: string(&item["aggregated_output"]) });
+            }
+            ("item.completed", "agent_message") => {
+                self.answer = string(&item["text"]);
+                emit(Event::Turn);
+                emit(Event::Text(self.answer.clone()));
+            }
+            // Other errors are warnings, or come again in `turn.failed`.
+            ("error", _) => {
+                let message = string(&event["message"]);
+                if message.starts_with("Reconnecting") {
+                    emit(Event::Retry(event::provider_fault(None, &message)));
+                }
+            }
+            ("usage", _) => self.count(tokens(&event["total"]), emit),
+            ("turn.interrupted", _) => self.answer.clear(),
+            ("turn.completed", _) => {
+                self.count(tokens(&event["usage"]), emit);
+                emit(Event::Outcome(Some(Ok(std::mem::take(&mut self.answer)))));
+                emit(Event::Finished);
+            }
+            ("turn.failed", _) => {
+                let fault = event::provider_fault(event["status"].as_u64(), &string(&event["error"]["message"]));
+                emit(Event::Outcome(Some(Err(fault))));
+                emit(Event::Finished);
+            }
+            _ => {}
+        }
+    }
+
+    fn parse_session(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        let wanted = ["turn_context", "token_usage_record", "event_msg", "response_item"];
+        let Some(record) = event::of_type(line, &wanted) else { return };
+        let payload = &record["payload"];
+        match (record["type"].as_str().unwrap_or_default(), payload["type"].as_str().unwrap_or_default()) {
+            ("turn_context", _) => emit(Event::Model(string(&payload["model"]))),
+            ("event_msg", "task_started") if !self.server.is_later_turn(&payload["turn_id"]) => {
+                self.last_call.clear();
+                emit(Event::ForgetDenials);
+            }
+            // The first comes with the reply. The second waits for the reply's tool calls to end.
+            ("token_usage_record", _) => self.count_reply(&payload["thread_token_usage"], &payload["usage"], emit),
+            ("event_msg", "token_count") if payload["info"].is_object() => {
+                self.count_reply(&payload["info"]["total_token_usage"], &payload["info"]["last_token_usage"], emit)
+            }
+            ("response_item", "function_call" | "custom_tool_call") => {
+                self.last_call = match (payload["namespace"].as_str(), string(&payload["name"])) {
+                    (Some(group), name) => format!("{group}__{name}"),
+                    (None, name) if name == "exec_command" => tools::SHELL.into(),
+                    (None, name) => name,
+                };
+            }
+            ("response_item", "function_call_output" | "custom_tool_call_output") => {
+                let output = payload["output"].to_string();
+                if REFUSALS.iter().any(|sign| output.contains(sign)) {
+                    emit(Event::Denied(self.last_call.clone()));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn save(&self) -> Value {
+        json!(self)
+    }
+
+    fn has_called_tool(&self) -> bool {
+        !self.last_call.is_empty()
+    }
+}
+
+impl Events {
+    pub fn new(start: &Start) -> Events {
+        let before = start.session().map(|session| session.tokens_so_far).unwrap_or_default();
+        Events { before, total: before, new_file: !matches!(start, Start::Resume(_)), ..Events::default() }
+    }
+
+    fn count_reply(&mut self, total: &Value, last: &Value, emit: &mut dyn FnMut(Event)) {
+        if std::mem::take(&mut self.new_file) {
+            self.before = tokens(total).since(tokens(last));
+        }
+        self.count(tokens(total), emit);
+    }
+
+    fn count(&mut self, total: Tokens, emit: &mut dyn FnMut(Event)) {
+        if total.total > self.total.total {
+            self.total = total;
+        }
+        emit(Event::Usage { tokens: self.total.since(self.before), cost: None });
+        emit(Event::Totals { tokens: self.total, cost: 0.0 });
+    }
+}
+
+/// Codex counts cached tokens within its input.
+fn tokens(usage: &Value) -> Tokens {
+    let all =
+        event::tokens(usage, ["input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens"]);
+    Tokens::new(
+        all.input.saturating_sub(all.cache_read).saturating_sub(all.cache_write),
+        all.output,
+        all.cache_read,
+        all.cache_write,
+    )
+}
