@@ -40,6 +40,11 @@ pub fn repair(run: &RunDir) -> io::Result<Finding> {
 /// As [`repair`], for a caller that goes on to [`dispatch`].
 pub fn repair_alone(run: &RunDir) -> io::Result<Finding> {
     let finding = inspect(run)?;
+    // A command that was killed just after filing its request has told nobody.
+    let is_unread = || run.has_request(1) && run.status().is_some_and(|status| run.has_request(status.requests + 1));
+    if finding == Finding::Supervised && is_unread() {
+        run.ring();
+    }
     let Finding::Due(due) = &finding else { return Ok(finding) };
     if *due == Due::Gone {
         return forget(run).map(|forgotten| if forgotten { finding } else { Finding::Supervised });

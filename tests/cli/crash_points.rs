@@ -245,9 +245,12 @@ fn a_dialogue(world: &World) {
     let steer = format!("steer {id} 'DO mark steered; until cohort ask Which?; do :; done'");
     say(world, &id, &steer, |status| status["steps"][0]["messages"].is_array() || status["state"] == "complete");
     world.open("a");
-    until_with_repairs(world, &id, |status| status["question"].is_string() || status["state"] == "complete");
-    say(world, &id, &format!("answer {id} 'DO echo this'"), |status| status["question"].is_null());
-    until("it ends", || settle(world, &id)["state"] == "complete");
+    until_with_repairs(world, &id, |status| {
+        if status["question"].is_string() {
+            world.cohort(&format!("answer {id} 'DO echo this'"));
+        }
+        status["state"] == "complete"
+    });
     let is_delivered = world.status(&id)["steps"][0]["messages"][0]["state"] == "delivered";
     assert_eq!(world.marks().iter().filter(|mark| *mark == "steered").count(), usize::from(is_delivered));
 }
