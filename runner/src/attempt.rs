@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::bell::{self, Bell};
 use crate::durable::{self, optional, read_json};
 use crate::linux::{self, Process};
-use crate::lock::{self, Lock};
+use crate::lock::{self, Claim, Lock};
 use crate::resources::Resources;
 use crate::spawn::{self, Child, Role};
 use crate::sweep::{self, Sweep};
@@ -287,10 +287,9 @@ impl Attempt {
         input.write_all(lines).map(|()| self.ring())
     }
 
-    /// Stops the attempt's clocks while it waits for a person, or starts them again.
-    pub fn set_waiting(&self, is_waiting: bool) -> io::Result<()> {
-        let file = self.waiting_file();
-        if is_waiting { durable::create(&file).map(drop) } else { durable::remove(&file) }.map(|()| self.ring())
+    /// Stops the attempt's clocks for as long as the caller, who waits for a person, keeps the claim.
+    pub fn stop_clocks(&self) -> io::Result<Claim> {
+        Claim::make(&self.waiting_file()).inspect(|_| self.ring())
     }
 
     /// Has a keeper on this host look at its files again.

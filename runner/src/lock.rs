@@ -62,6 +62,24 @@ impl AsFd for Lock {
     }
 }
 
+/// A lock that any number of processes hold at once, on a file that no [`Lock`] is taken on.
+#[derive(Debug)]
+pub struct Claim {
+    _file: File,
+}
+
+impl Claim {
+    pub fn make(path: &Path) -> io::Result<Claim> {
+        let file = open(path)?;
+        FileExt::lock_shared(&file).map_err(at(path))?;
+        Ok(Claim { _file: file })
+    }
+
+    pub fn exists(path: &Path) -> bool {
+        File::open(path).and_then(|file| granted(FileExt::try_lock_exclusive(&file))).is_ok_and(|is_free| !is_free)
+    }
+}
+
 /// Whether the lock has an owner. This writes nothing.
 pub fn is_held(path: &Path) -> io::Result<bool> {
     match durable::optional(File::open(path)).map_err(at(path))? {

@@ -17,6 +17,7 @@ pub fn items(expand: &Expand, mut output: Value, steps: u64, each: u64, limits: 
         "" => format!("the output `{}`", expand.output),
         path => format!("`{path}` in the output `{}`", expand.output),
     };
+    output.sort_all_objects();
     let whole = describe(&output);
     let values = match output.pointer_mut(&expand.path).map(Value::take) {
         Some(Value::Array(values)) => values,

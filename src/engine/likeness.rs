@@ -88,7 +88,7 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
         setup,
         keep_processes
     ]);
-    let definition = definition.to_string();
+    let definition = crate::model::json::canonical(definition);
 
     // A command may run a script that reads any input from its variable. An agent is not told of those.
     let may_read = |name: &&str| task.spec.agent().is_none() || definition.contains(&template::input_variable(name));

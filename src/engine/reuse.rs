@@ -249,7 +249,8 @@ impl<'a> Trial<'a> {
         }
         let tree = task.tree().zip(old.tree()).map(|(new, was)| {
             let (tree, changes) = self.saved(&new, &was, &old.id)?;
-            Ok(ReusedTree { origin: tree.origin.clone(), changes, setup_edits: tree.setup_edits.clone() })
+            let setup_edits = tree.setup_edits.clone();
+            Ok(ReusedTree { origin: tree.origin.clone(), changes, setup_edits, handovers: Vec::new() })
         });
         let from = self.old.plan.run_id.clone();
         let origin = old.reused.as_deref().map_or_else(|| (from.clone(), old.id.clone()), |(_, origin)| origin.clone());

@@ -20,7 +20,7 @@ pub struct Message {
     pub text: Arc<str>,
     pub interrupt: bool,
     pub state: Delivery,
-    /// The number of the request that it came in.
+    /// The number of the request that it came in, unless cohort wrote it.
     pub request: Option<u32>,
     /// The job, and the byte of its stdout, at which it entered the conversation.
     pub place: Option<(JobId, u64)>,
@@ -60,6 +60,20 @@ impl Talk {
         for message in self.messages.iter_mut().filter(|message| message.state == Delivery::Pending) {
             message.state = Delivery::Undelivered;
         }
+    }
+
+    /// What people said to a step that stopped may be out of date, but it cannot go on without an answer,
+    /// a rejection or its forks' results.
+    pub(super) fn reopen(&mut self) {
+        for message in self.messages.iter_mut().filter(|it| it.state == Delivery::Undelivered && it.request.is_none()) {
+            message.state = Delivery::Pending;
+        }
+    }
+
+    /// Whether a fork's result is in the conversation, or on its way there.
+    pub fn takes_result_of(&self, fork: &RunId) -> bool {
+        self.forks.iter().any(|(own, is_told)| own == fork && *is_told)
+            && self.messages.iter().all(|it| it.request.is_some() || it.state != Delivery::Undelivered)
     }
 
     /// A question that is asked again before its answer has arrived is the same question.

@@ -107,7 +107,7 @@ impl Engine {
     }
 
     /// The gates that wait for a yes.
-    pub(super) fn approvals(&self) -> impl Iterator<Item = &StepId> {
+    pub fn approvals(&self) -> impl Iterator<Item = &StepId> {
         self.graph.gates.iter().filter(|gate| self.graph.node(gate).question().is_none())
     }
 

@@ -201,6 +201,8 @@ impl TaskRun {
 
     pub(super) fn take_return(&mut self, returned: Returned) {
         match self.running().map(|job| job.part) {
+            // A message may have asked for something else.
+            Some(Part::Work) if !self.talk.messages.is_empty() => self.returned = Some(returned),
             Some(Part::Work) => _ = self.returned.get_or_insert(returned),
             Some(Part::Setup | Part::Verify) if returned.failed => _ = self.objection.get_or_insert(returned),
             Some(Part::Setup | Part::Verify | Part::Attach | Part::Notice) | None => {}
@@ -408,6 +410,7 @@ impl TaskRun {
             Phase::Waiting | Phase::Running => {}
         }
         (self.retries_used, self.quota) = (0, None);
+        self.talk.reopen();
         if !matches!(self.phase, Phase::Running) {
             (self.model_index, self.rate_limited) = (0, false);
             self.model_override = model.map(str::to_owned).or(self.model_override.take());

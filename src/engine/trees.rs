@@ -23,6 +23,8 @@ pub struct Worktree {
     pub doubt: Option<String>,
     /// The work that was saved from it or merged into it, in the order that it was done.
     pub changes: Vec<(StepId, Change)>,
+    /// Where its work stood when earlier runs handed it on, oldest first.
+    pub handovers: Vec<String>,
     /// Where its group has put those changes.
     pub merged: Option<Destination>,
 }
@@ -91,6 +93,7 @@ impl Trees {
             setup_edits: None,
             doubt: None,
             changes: Vec::new(),
+            handovers: Vec::new(),
             merged: None,
         })
     }
@@ -98,6 +101,7 @@ impl Trees {
     /// Puts another run's saved work into a tree's record, as that of `step`.
     pub fn take_over(&mut self, id: &StepId, step: &StepId, old: &ReusedTree) {
         let tree = self.recorded(id, &old.origin);
+        tree.handovers.clone_from(&old.handovers);
         old.changes.iter().for_each(|change| tree.add(step, change.clone()));
         tree.setup_edits = old.setup_edits.clone();
     }

@@ -32,7 +32,7 @@ pub fn outcome(run: &RunDir, status: &Status) -> Value {
         .filter_map(|step| Some((&step.id, step.worktree.as_ref().filter(|tree| tree.reference.is_some())?)));
 
     let mut value = json!(result);
-    value.as_object_mut().map(|fields| (fields.remove("results"), fields.remove("runtimes")));
+    value.as_object_mut().map(|fields| (fields.shift_remove("results"), fields.shift_remove("runtimes")));
     value["finished"] = status.state.is_at_rest().into();
     if let Some(question) = &status.question {
         value["question"] = question.as_str().into();

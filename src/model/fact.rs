@@ -182,6 +182,9 @@ pub struct ReusedTree {
     pub changes: Vec<Change>,
     /// What its set-up did to files that were there.
     pub setup_edits: Option<Change>,
+    /// Where the work stood at the end of each run that this one continues.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub handovers: Vec<String>,
 }
 
 /// The changes of these members of a group are where later steps work.

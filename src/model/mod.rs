@@ -3,6 +3,7 @@
 pub mod error;
 pub mod fact;
 pub mod id;
+pub mod json;
 pub mod limits;
 pub mod outcome;
 pub mod pin;

@@ -155,7 +155,7 @@ pub struct AgentCall {
 
 impl AgentCall {
     pub fn digest(&self) -> String {
-        runner::digest::of_bytes(serde_json::json!(self).to_string().as_bytes())
+        runner::digest::of_bytes(super::json::canonical(serde_json::json!(self)).as_bytes())
     }
 }
 

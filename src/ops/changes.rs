@@ -54,6 +54,8 @@ pub struct Unit {
     spans: Vec<Change>,
     /// For each of the steps, the commit that its part ends at.
     ends: Vec<String>,
+    /// Where the work stood when earlier runs handed it on, oldest first.
+    handovers: Vec<String>,
 }
 
 /// The saved changes of some of a run's steps.
@@ -82,17 +84,28 @@ impl Unit {
             ends.insert(step.clone(), change.to.clone());
         }
         let (steps, ends) = ends.into_iter().unzip();
-        (!spans.is_empty()).then_some(Unit { steps, spans, ends })
+        (!spans.is_empty()).then_some(Unit { steps, spans, ends, handovers: Vec::new() })
     }
 
     fn of_task(task: &TaskRun) -> Option<Unit> {
         let spans = task.changes.clone()?;
-        Some(Unit { steps: vec![task.id.clone()], ends: vec![spans.last()?.to.clone()], spans })
+        Some(Unit { steps: vec![task.id.clone()], ends: vec![spans.last()?.to.clone()], spans, handovers: Vec::new() })
     }
 
     /// The steps as people read them: `2`, or `1, 2`.
     pub fn name(&self) -> String {
         self.steps.iter().map(StepId::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Its changes, less those of an earlier run that the checkout has already.
+    fn new_to(&self, checkout: &Checkout) -> io::Result<Vec<Change>> {
+        let [whole] = &self.spans[..] else { return Ok(self.spans.clone()) };
+        for handover in self.handovers.iter().rev() {
+            if checkout.contains(&[Change { to: handover.clone(), ..whole.clone() }])? {
+                return Ok(vec![Change { from: handover.clone(), ..whole.clone() }]);
+            }
+        }
+        Ok(self.spans.clone())
     }
 
     fn is_marked(&self, run: &RunDir) -> bool {
@@ -111,7 +124,8 @@ fn units(engine: &Engine, wanted: impl Fn(&StepId) -> bool) -> Vec<Unit> {
             let counts = |step: &StepId| wanted(step) || passed.is_some_and(|passed| engine.follows(&passed.id, step));
             length = tree.changes.iter().rposition(|(step, _)| counts(step)).map_or(0, |last| last + 1);
         }
-        Unit::of(tree.changes[..length].iter().map(|(step, change)| (step, change)))
+        let unit = Unit::of(tree.changes[..length].iter().map(|(step, change)| (step, change)))?;
+        Some(Unit { handovers: tree.handovers.clone(), ..unit })
     };
     engine.trees().filter_map(unit).collect()
 }
@@ -219,7 +233,7 @@ impl Changes {
     }
 
     fn apply_unit(&self, unit: &Unit, git: &Git, checkout: &mut Checkout) -> io::Result<Application> {
-        let applied = checkout.apply(&unit.spans, &self.backup())?;
+        let applied = checkout.apply(&unit.new_to(checkout)?, &self.backup())?;
         let submodules = matches!(applied, Applied::Submodules(_));
         let (outcome, files) = match applied {
             Applied::Files(files) if files.is_empty() => (Outcome::AlreadyApplied, files),

@@ -106,7 +106,7 @@ pub fn give_result(context: &Context, text: String, failed: bool) -> Result<bool
     let engine = run.load()?;
     engine.plan().limits.check(Limit::PromptSize, text.len() as u64, "the result")?;
     match engine.task(&step).and_then(|task| Some((task.running()?.part, task))) {
-        Some((Part::Work, task)) if task.returned.is_some() => {
+        Some((Part::Work, task)) if task.returned.is_some() && task.talk.messages.is_empty() => {
             return Err(Error::new("this step has already returned its result"));
         }
         Some((Part::Setup | Part::Verify, _)) if !failed => return Ok(false),

@@ -12,7 +12,7 @@ use crate::model::plan::Parent;
 use crate::model::status::Status;
 use crate::model::task::Task;
 use crate::model::text;
-use crate::store::Message;
+use crate::store::{Child, Message};
 
 /// A longer result or message is delivered as its start and the command for the rest.
 const WHOLE: usize = 2000;
@@ -38,13 +38,24 @@ pub fn children(context: &Context, parent: &Parent) -> Result<Vec<ChildStatus>> 
     context.check_home()?;
     let family = context.home.family(parent);
     let delivered = family.delivered()?;
-    let describe = |child: crate::store::Child| {
+    let describe = |child: Child| {
         let status = result::current(&child.run);
-        let wakes = || status.context.is_some() && child.run.plan().is_ok_and(|plan| plan.wakes_parent);
+        let wakes = || status.context.is_some() && goes_to_conversation(context, parent, &child);
         let is_delivered = status.state.has_ended() && (delivered.contains(&receipt(&status)) || wakes());
         ChildStatus { ordinal: child.ordinal, delivered: is_delivered, status }
     };
     Ok(family.children()?.into_iter().map(describe).collect())
+}
+
+/// Whether a fork that has ended is put into its parent's conversation, and so not into its inbox.
+fn goes_to_conversation(context: &Context, parent: &Parent, child: &Child) -> bool {
+    let (Parent::Run { run_id }, Some(step)) = (parent, &child.step) else { return false };
+    let takes = |engine: Engine| {
+        engine.task(step).is_some_and(|task| {
+            task.talk.takes_result_of(child.run.id()) || engine.can_hear(task) && !engine.state().has_ended()
+        })
+    };
+    child.run.plan().is_ok_and(|plan| plan.wakes_parent) && context.home.run(run_id).load().is_ok_and(takes)
 }
 
 #[derive(Debug, Serialize)]

@@ -76,6 +76,9 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
             .hint(format!("`cohort continue {id} TEXT` gives its agent another turn")));
     }
     let mut notes = Vec::new();
+    if let Some(heir) = old.superseded_by().filter(|_| !old.handed_on().is_empty()) {
+        notes.push(format!("what the run {heir} has changed since is not in this one, unless it was applied"));
+    }
     let mut source = plan.source.clone().unwrap_or_else(|| infer_source(context, plan, &mut notes));
     source.defaults.inputs.extend(request.inputs.clone());
     let target = match (&request.chain, plan.work.tasks().first().map(|task| &task.call)) {

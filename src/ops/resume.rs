@@ -55,6 +55,7 @@ pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Sta
         _ => context.saved_environ(&context.settings()?),
     };
     run.clear_starts()?;
+    run.clear_superseded()?;
     let status = control::request(context, run, &Request::Resume(resume), Some(&env))?;
     for (_, below) in run.family().descendants()?.iter().filter(|_| budget.is_set()) {
         if below
@@ -77,10 +78,7 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
         };
         return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
     }
-    if let Some(heir) = run.superseded_by().filter(|heir| run.home().run(heir).exists()) {
-        return Err(Error::new(format!("the work of the run {id} has gone on as {heir}"))
-            .hint(format!("resume that one, or `cohort rerun {id}`")));
-    }
+    check_heir(run)?;
     if engine.is_in_finally() && engine.rest().is_none() {
         return Err(Error::new(format!("the run {id} is in its `finally`"))
             .hint(format!("`cohort wait {id}`, and then resume it")));
@@ -100,6 +98,26 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
             .hint(format!("give it with `cohort answer {id} TEXT`"))),
         Some(_) | None => Ok(()),
     }
+}
+
+/// A run goes on after a continuation of it, if that has ended and has left its work where the run will see it.
+fn check_heir(run: &RunDir) -> Result<()> {
+    let Some(heir) = run.superseded_by().map(|heir| run.home().run(&heir)).filter(RunDir::exists) else {
+        return Ok(());
+    };
+    let (id, heir_id, engine) = (run.id(), heir.id(), heir.load()?);
+    let handed_on = run.handed_on();
+    let has_own_changes = engine.trees().flat_map(|(_, tree)| &tree.changes).any(|(_, it)| !handed_on.contains(&it.to));
+    let hint = if engine.plan().continues.is_none() {
+        format!("resume that one, or `cohort rerun {id}`")
+    } else if !engine.state().has_ended() {
+        format!("`cohort wait {heir_id}`, and try again")
+    } else if has_own_changes {
+        format!("later steps would not see its changes; `cohort apply {heir_id}`, and then `cohort rerun {id}`")
+    } else {
+        return check_heir(&heir);
+    };
+    Err(Error::new(format!("the work of the run {id} has gone on as {heir_id}")).hint(hint))
 }
 
 /// Refuses a run that is at work, with `hint`.

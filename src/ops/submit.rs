@@ -17,6 +17,7 @@ use crate::engine::{Engine, Surroundings};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Entry, Fact};
 use crate::model::id::{RunId, StepId};
+use crate::model::json::canonical;
 use crate::model::limits::{Limit, Limits};
 use crate::model::pin::Runtime;
 use crate::model::plan::{Ancestor, Key, Plan, Site, Source, Work};
@@ -286,7 +287,7 @@ pub(super) fn assemble(
 
 /// A key is unique within `scope`, and stands for the work that `what` describes.
 pub(super) fn key(text: &str, scope: &serde_json::Value, what: &serde_json::Value) -> Key {
-    let sum = |value: &serde_json::Value| digest::of_bytes(value.to_string().as_bytes());
+    let sum = |value: &serde_json::Value| digest::of_bytes(canonical(value.clone()).as_bytes());
     Key { text: text.to_owned(), slot: sum(&json!([scope, text])), fingerprint: sum(what) }
 }
 

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use runner::crash;
 use serde::Serialize;
 
 use super::control::{self, refuse_first_format};
@@ -71,6 +72,9 @@ fn nobody_listens(engine: &Engine, why: &str) -> Error {
     let id = &engine.plan().run_id;
     Error::new(why).hint(match engine.state().has_ended() {
         true => format!("`cohort continue {id} TEXT` gives its agent another turn"),
+        false if engine.gate().is_some_and(|gate| engine.sends_back(gate)) => {
+            format!("`cohort reject {id} TEXT` sends its work back")
+        }
         false => format!("once the run has ended, `cohort continue {id} TEXT` gives its agent another turn"),
     })
 }
@@ -102,6 +106,10 @@ pub(super) fn choose_one<'a>(problem: &str, steps: impl Iterator<Item = &'a Step
 fn route(task: &TaskRun, interrupt: bool) -> Result<Route> {
     if task.talk.messages.len() >= MOST_MESSAGES {
         return Err(Error::new(format!("step {} has had the limit of {MOST_MESSAGES} messages", task.id)));
+    }
+    if task.running().is_some_and(|job| job.part == Part::Verify) && task.session().is_none() {
+        return Err(Error::new(format!("the agent of step {} has finished, and has no conversation", task.id))
+            .hint("`cohort fork --from ID` starts an agent with a brief of the run"));
     }
     let Some(launch) = task.running_launch().filter(|launch| launch.job.part == Part::Work) else {
         return Ok(Route::NextAttempt);
@@ -154,7 +162,10 @@ pub fn ask(context: &Context, text: String, print: impl FnOnce(&str) -> Result<(
         );
     };
     talk::check(&text, "the question")?;
-    refuse_first_format(&run.load()?, "questions", "rerun")?;
+    let engine = run.load()?;
+    refuse_first_format(&engine, "questions", "rerun")?;
+    let job = engine.task(&step).and_then(TaskRun::running);
+    let _waiting = job.map(|job| crash::around("talk.clocks", || run.attempt(job).stop_clocks())).transpose()?;
     let filed = control::file(context, &run, &Request::Ask { step: step.clone(), text: text.clone() }, None)?;
     let (number, answer) = until(&run, |engine| {
         let task = engine.task(&step).filter(|task| task.running().is_some());
@@ -203,12 +214,18 @@ pub fn answer(context: &Context, run: &RunDir, step: Option<&str>, text: String)
 }
 
 /// Says no at the gate that the run waits at, which may be an `ask` step.
-pub fn reject(context: &Context, run: &RunDir, text: Option<String>) -> Result<Status> {
+pub fn reject(context: &Context, run: &RunDir, step: Option<&str>, text: Option<String>) -> Result<Status> {
     text.iter().try_for_each(|text| talk::check(text, "the reason"))?;
     let engine = expected(run)?;
-    let question =
-        engine.questions().find_map(|(asker, _)| if let Asker::Gate(gate) = asker { Some(gate) } else { None });
-    let gate = engine.gate().cloned().or(question).filter(|_| !engine.state().has_ended());
+    let within = step.map_or(Ok(StepId::RUN), |selector| result::step_id(&engine, run, selector))?;
+    let questions =
+        engine.questions().filter_map(|(asker, _)| matches!(asker, Asker::Gate(_)).then(|| asker.step().clone()));
+    let mut gates = engine.gate().into_iter().chain(engine.approvals()).cloned().chain(questions);
+    let gate = gates.find(|gate| gate.is_within(&within)).filter(|_| !engine.state().has_ended());
+    if step.is_some() && gate.is_none() {
+        return Err(Error::new(format!("step {within} is not waiting at a gate"))
+            .hint(format!("`cohort status {}` shows where the run is", run.id())));
+    }
     let gate = gate.ok_or_else(|| control::not_at_gate(&engine))?;
     refuse_first_format(&engine, "rejections, though it can be cancelled", "rerun")?;
     let unexplained =

@@ -29,7 +29,10 @@ impl History<'_> {
 
     /// Tells apart the runs that `last` chooses among.
     pub fn submitter(project: &Path, parent: Option<&Parent>) -> String {
-        digest::of_bytes(serde_json::json!([project.to_string_lossy(), parent]).to_string().as_bytes())[..8].to_owned()
+        digest::of_bytes(
+            crate::model::json::canonical(serde_json::json!([project.to_string_lossy(), parent])).as_bytes(),
+        )[..8]
+            .to_owned()
     }
 
     /// The line feed comes first, so that a torn line does not spoil the next.

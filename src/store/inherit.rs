@@ -106,6 +106,10 @@ impl RunDir {
         crash::around("rerun.mark", || durable::replace(&self.superseded_file(), by.as_str().as_bytes()))
     }
 
+    pub fn clear_superseded(&self) -> io::Result<()> {
+        durable::remove(&self.superseded_file())
+    }
+
     /// The latest run that repeats or continues this one.
     pub fn superseded_by(&self) -> Option<RunId> {
         fs::read_to_string(self.superseded_file()).ok()?.parse().ok()

@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::{Supervisor, Turn};
-use crate::engine::Live;
+use crate::engine::{Live, TaskRun};
 use crate::judge::stop::{self, Progress, Stop};
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
@@ -24,8 +24,6 @@ pub struct Followed {
     pub summary: Option<Summary>,
     /// Its keeper is done. It stays here until its verdict is recorded.
     pub has_ended: bool,
-    /// Whether its keeper was last told that it waits for a person.
-    pub is_waiting: Option<bool>,
     /// Its keeper's death would wake the supervisor.
     has_lifeline: bool,
     is_agent: bool,
@@ -82,7 +80,6 @@ impl Supervisor<'_> {
         let followed = Followed {
             summary,
             has_ended: false,
-            is_waiting: None,
             has_lifeline,
             is_agent: agent.is_some(),
             live: Live::default(),
@@ -157,7 +154,10 @@ impl Supervisor<'_> {
     fn progress(&self, followed: &Followed) -> Progress {
         let sum = followed.summary.as_ref().map(Summary::sum);
         let dialogue = followed.summary.as_ref().and_then(|summary| summary.dialogue.as_ref());
-        let has_returned = self.engine.task(&followed.launch.job.step).is_some_and(|task| task.returned.is_some());
+        let may_hear_more =
+            |task: &TaskRun| dialogue.is_some() && task.talk.messages.len() > followed.launch.messages.len();
+        let task = self.engine.task(&followed.launch.job.step);
+        let has_returned = task.is_some_and(|task| task.returned.is_some() && !may_hear_more(task));
         Progress {
             is_done: has_returned || dialogue.map_or(sum.is_some_and(|sum| sum.finished), Dialogue::has_come_to_rest),
             may_be_done: sum.is_some_and(|sum| sum.may_be_done),

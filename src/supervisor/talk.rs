@@ -1,5 +1,4 @@
-//! Carries the talk between people and running steps: feeds live agents, notes what has reached them,
-//! and stops a step's clocks while it waits for an answer.
+//! Carries the talk between people and running steps: feeds live agents, and notes what has reached them.
 
 use std::fs;
 use std::io;
@@ -34,7 +33,6 @@ impl Supervisor<'_> {
         }
         self.note_deliveries(followed)?;
         self.relay_answers(followed)?;
-        self.keep_time(followed)?;
         if followed.is_stopping() { Ok(()) } else { self.speak(followed) }
     }
 
@@ -67,17 +65,6 @@ impl Supervisor<'_> {
         let due: Vec<u32> =
             task.talk.unheard().filter(|(_, it)| is_due(it.asked_at)).map(|(number, _)| number).collect();
         due.into_iter().try_for_each(|number| self.record(Fact::Relayed(QuestionId { step: step.clone(), number })))
-    }
-
-    fn keep_time(&self, followed: &mut Followed) -> io::Result<()> {
-        let job = &followed.launch.job;
-        let Some(talk) = self.engine.task(&job.step).map(|task| &task.talk) else { return Ok(()) };
-        let is_waiting = Some(talk.open_question().is_some());
-        if !talk.questions.is_empty() && followed.is_waiting != is_waiting {
-            crash::around("talk.clocks", || self.run.attempt(job).set_waiting(is_waiting == Some(true)))?;
-            followed.is_waiting = is_waiting;
-        }
-        Ok(())
     }
 
     /// Adds to a live agent's stdin whatever its dialogue calls for.

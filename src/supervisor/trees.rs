@@ -172,6 +172,7 @@ impl Supervisor<'_> {
 
     pub(super) fn close_tree(&mut self, id: StepId) -> io::Result<()> {
         let subject = Subject::Tree(id.clone());
+        self.evict_forks(&id)?;
         match self.engine.tree(&id).cloned() {
             Some(state) if let TreeStage::Suspect(number) = state.stage => {
                 self.add_git_chore(subject, move |workshop| workshop.salvage(id, &state, number))

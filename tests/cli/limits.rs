@@ -250,5 +250,5 @@ fn a_list_that_would_take_too_much_memory_is_refused_before_it_is_built() {
     let list = "{run: cat list.json, as: list, outputSchema: {type: array}}";
     world.write("c.chain.yaml", format!("[{list}, {{expand: {{from: {{output: list}}}}, parallel: {{run: 'true'}}}}]"));
     let id = world.sh("ulimit -v 400000; cohort run c.chain.yaml").ok();
-    assert_has(world.wait(&id, 1)["error"].as_str().unwrap(), &["past the limit of 100 MiB for parsed JSON"]);
+    assert_has(world.wait(&id, 1)["error"].as_str().unwrap(), &["past the limit of 225 MiB for parsed JSON"]);
 }

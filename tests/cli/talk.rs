@@ -288,3 +288,88 @@ fn the_dashboard_steers_answers_and_rejects() {
     assert_eq!(world.marks(), ["quickly", "blue"]);
     tmux("send-keys q");
 }
+
+#[test]
+fn a_rejection_that_a_cancel_overtakes_is_sent_by_the_resume() {
+    let world = live();
+    world.cohort("pool one 1").ok();
+    let id = world.chain("[{agent: live, task: DO mark first, as: w, pool: one}, {approve: go, onReject: w}]", "");
+    world.wait(&id, 3);
+    assert_has(world.cohort(&format!("steer {id} --step w more")).code(2).stderr, &["cohort reject"]);
+    let holder = world.run("--pool one -- gate held");
+    world.until_reached("held");
+    world.sh(&format!("cohort reject {id} 'DO mark second' && cohort cancel {id} && cohort resume {id}")).ok();
+    world.open("held");
+    world.wait(&holder, 0);
+    world.wait(&id, 3);
+    assert_eq!(world.marks(), ["first", "second"]);
+    world.cohort(&format!("cancel {id}")).ok();
+}
+
+#[test]
+fn a_rejection_goes_to_the_gate_that_it_names() {
+    let world = World::new();
+    let id = world.chain("[{approve: a, as: a}, {approve: b, as: b, needs: []}, {run: 'true', as: c}]", "");
+    world.wait(&id, 3);
+    world.cohort(&format!("reject {id} --step c")).refused(&["step 3 is not waiting"]);
+    world.cohort(&format!("reject {id} --step=b")).ok();
+    assert_eq!(world.wait(&id, 1)["error"], "step 2: it was rejected");
+}
+
+#[test]
+fn the_clocks_go_on_when_a_step_stops_waiting_for_its_answer() {
+    let world = World::new();
+    let id = world.chain("[{run: 'timeout 1 cohort ask Which; sleep 1000', timeout: 2s}]", "");
+    assert_eq!(world.wait(&id, 1)["reason"], "timeout");
+}
+
+#[test]
+fn a_steered_agent_may_return_again() {
+    let world = live();
+    let id = world.run("live 'DO cohort return old; gate a'");
+    world.until_reached("a");
+    world.cohort(&format!("steer {id} 'DO cohort return new'")).ok();
+    world.open("a");
+    assert_eq!(world.wait(&id, 0)["output"], "new");
+}
+
+#[test]
+fn a_fork_does_not_outlive_the_tree_that_it_shares_and_its_end_is_in_the_inbox() {
+    let world = live();
+    world.repository(&[("file", "")]);
+    world.program("split", "#!/bin/sh\ncohort fork --wake 'DO gate fork' > $WORLD/fork\n");
+    let id = world.run("--worktree live 'DO split; gate parent'");
+    ["parent", "fork"].iter().for_each(|gate| world.until_reached(gate));
+    world.cohort(&format!("cancel --keep-children {id}")).ok();
+    let fork = fs::read_to_string(world.path("fork")).unwrap();
+    world.wait(fork.trim(), 4);
+    assert_has(world.cohort(&format!("inbox {id}")).ok(), &[fork.trim()]);
+}
+
+#[test]
+fn a_continuation_of_applied_work_adds_only_what_is_new() {
+    let world = live();
+    world.repository(&[("file", "")]);
+    world.cohort("run -w --worktree live 'DO echo 3 >list; touch draft'").ok();
+    world.cohort("apply last").ok();
+    world.cohort("continue last -w 'DO echo 4 >>list; rm draft'").ok();
+    world.cohort("apply last").ok();
+    assert_eq!(world.sh("echo * $(cat list)").ok(), "file list 3 4");
+}
+
+#[test]
+fn a_failed_chain_goes_on_after_a_continuation_whose_work_it_can_see() {
+    let world = live();
+    world.repository(&[("file", "")]);
+    let steps = "[{agent: live, task: t}, {run: test -e fixed}, {run: mark deployed}]";
+    let [apart, here] = ["--worktree", ""].map(|place| {
+        let id = world.chain(steps, place);
+        world.wait(&id, 1);
+        world.cohort(&format!("continue {id} -w 'DO touch fixed'")).ok();
+        id
+    });
+    world.cohort(&format!("resume {apart}")).refused(&["would not see", "cohort apply"]);
+    world.cohort(&format!("resume {here}")).ok();
+    world.wait(&here, 0);
+    assert_eq!((world.marks(), &world.status(&here)["supersededBy"]), (vec!["deployed".into()], &Value::Null));
+}

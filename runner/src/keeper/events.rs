@@ -18,6 +18,7 @@ use super::feed::Feed;
 use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
 use crate::bell::{self, Bell};
 use crate::linux;
+use crate::lock::Claim;
 use crate::log::Log;
 use crate::watchdog::Watchdog;
 
@@ -34,7 +35,7 @@ pub struct Events {
     watchdog: Option<Watchdog>,
     stop_file: Option<PathBuf>,
     waiting_file: PathBuf,
-    is_waiting: bool,
+    may_be_waiting: bool,
     feed: Option<Feed>,
     main: Option<i32>,
     outcome: Option<Outcome>,
@@ -63,7 +64,7 @@ impl Events {
             watchdog: owner.clone().map(Watchdog::begin).transpose()?,
             stop_file: owner.is_none().then(|| attempt.stop_file()),
             waiting_file: attempt.waiting_file(),
-            is_waiting: false,
+            may_be_waiting: false,
             feed: None,
             owner,
             main: None,
@@ -208,7 +209,7 @@ impl Events {
         }
         if !notes.is_empty() {
             self.feed.iter_mut().for_each(Feed::look);
-            self.is_waiting = self.waiting_file.exists();
+            self.may_be_waiting = true;
         }
     }
 
@@ -274,8 +275,9 @@ impl Events {
     }
 
     /// Whether the child waits for a person, so that its clocks stand still.
-    pub fn is_waiting(&self) -> bool {
-        self.is_waiting
+    pub fn is_waiting(&mut self) -> bool {
+        self.may_be_waiting = self.may_be_waiting && Claim::exists(&self.waiting_file);
+        self.may_be_waiting
     }
 
     pub fn last_output(&self) -> Instant {

@@ -118,6 +118,9 @@ fn claim(attempt: &Attempt, job: &Job, at: u64) -> io::Result<()> {
     synced
 }
 
+/// A process that waits for a person may be killed without a word.
+const LOOK_AT_WAITER_EVERY: Duration = Duration::from_millis(500);
+
 /// Returns when the main process has ended, or with the reason to end it.
 fn wait_for_main(events: &mut Events, job: &Job) -> Option<Interrupt> {
     let after = |from: Instant, limit: Option<u64>| from.checked_add(Duration::from_millis(limit?));
@@ -126,7 +129,7 @@ fn wait_for_main(events: &mut Events, job: &Job) -> Option<Interrupt> {
         let idle = |events: &Events, last_wait| after(events.last_output().max(last_wait), job.idle_timeout_ms);
         if events.is_waiting() {
             let began = Instant::now();
-            events.wait(None);
+            events.wait(Some(began + LOOK_AT_WAITER_EVERY));
             last_wait = Instant::now();
             timeout = timeout.and_then(|timeout| timeout.checked_add(last_wait - began));
         } else {

@@ -136,6 +136,9 @@ pub enum Command {
     #[command(after_help = examples!("cohort reject k3f 'Keep the old flag working'"))]
     Reject {
         id: String,
+        /// The gate, if several are open [default: the first]
+        #[arg(long, value_name = "S")]
+        step: Option<String>,
         /// The reason, or - for stdin
         #[arg(allow_hyphen_values = true)]
         text: Option<String>,

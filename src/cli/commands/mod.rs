@@ -62,7 +62,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             out.warn(&notes);
             control::acknowledge(&status, format, out)
         }
-        Command::Reject { id, text, format } => talk::reject(context, &id, text, format, out),
+        Command::Reject { id, step, text, format } => talk::reject(context, &id, step.as_deref(), text, format, out),
         Command::Steer { said, interrupt } => talk::steer(context, said, interrupt, out),
         Command::Ask { question, format } => talk::ask(context, question, format, out),
         Command::Answer(said) => talk::answer(context, said, out),

@@ -38,9 +38,16 @@ pub fn answer(context: &Context, said: Said, out: &mut Output) -> Result<()> {
     acknowledge(&talk::answer(context, &run, said.step.as_deref(), text)?, said.format, out)
 }
 
-pub fn reject(context: &Context, id: &str, text: Option<String>, format: Format, out: &mut Output) -> Result<()> {
+pub fn reject(
+    context: &Context,
+    id: &str,
+    step: Option<&str>,
+    text: Option<String>,
+    format: Format,
+    out: &mut Output,
+) -> Result<()> {
     let text = text.map(|text| argument_text(context, text, "the reason")).transpose()?;
-    acknowledge(&talk::reject(context, &context.find(id)?, text)?, format, out)
+    acknowledge(&talk::reject(context, &context.find(id)?, step, text)?, format, out)
 }
 
 pub fn attach(context: &Context, id: &str, step: Option<&str>, format: Format, out: &mut Output) -> Result<u8> {

@@ -9,8 +9,8 @@ use serde_json::Value;
 /// What the allocator adds to a block, with its rounding.
 const OVERHEAD: u64 = 24;
 const SLOT: u64 = size_of::<Value>() as u64;
-/// A map is a B-tree whose nodes have room for 11 members, and are about half full once they split.
-const MAP_NODE: u64 = 11 * (size_of::<String>() as u64 + SLOT) + OVERHEAD;
+/// A map is a list of members, each with its key and hash, and a table of their places.
+const MEMBER: u64 = (size_of::<String>() + 2 * size_of::<usize>()) as u64 + SLOT;
 
 /// The bytes that `text` would take as a `Value`. The error is the one that building it would give.
 pub fn size_as_value(text: &str) -> Result<u64, String> {
@@ -79,7 +79,9 @@ impl<'de> Visitor<'de> for SizeVisitor {
             count += 1;
             bytes += key + value;
         }
-        let nodes = if count <= 11 { count.min(1) } else { count / 6 + 1 };
-        Ok(Size(bytes + nodes * MAP_NODE))
+        if count > 0 {
+            bytes += count.next_power_of_two().max(4) * MEMBER + 2 * OVERHEAD;
+        }
+        Ok(Size(bytes))
     }
 }

@@ -15,7 +15,7 @@ use crate::model::outcome::{Fault, Reason};
 use crate::model::{text, units};
 
 /// The most memory that JSON may take once it is built as a `Value`.
-const LARGEST_VALUE: u64 = 100 << 20;
+const LARGEST_VALUE: u64 = 225 << 20;
 /// How the error for more than that starts.
 const TOO_LARGE: &str = "it would take about";
 const ERRORS_SHOWN: usize = 5;
@@ -125,7 +125,9 @@ fn build(json: &str) -> Result<Value, String> {
             units::size(LARGEST_VALUE)
         ));
     }
-    serde_json::from_str(json).map_err(|error| error.to_string())
+    let mut value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    value.sort_all_objects();
+    Ok(value)
 }
 
 fn without_mark(text: &str) -> &str {

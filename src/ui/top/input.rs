@@ -76,7 +76,7 @@ impl Draft {
                 Ok(status::observed(run))
             }
             Purpose::Answer => talk::answer(context, run, step.as_deref(), self.text),
-            Purpose::Reject => talk::reject(context, run, Some(self.text).filter(|text| !text.trim().is_empty())),
+            Purpose::Reject => talk::reject(context, run, None, Some(self.text).filter(|text| !text.trim().is_empty())),
         }
     }
 }
