@@ -39,6 +39,8 @@ pub struct Settings {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct RuntimeSettings {
     pub command: Option<Words>,
+    /// The command of an agent that speaks the Agent Client Protocol.
+    pub acp: Option<Words>,
     pub format: Option<String>,
     /// Give the command the flags of the CLI that `format` names.
     pub flags: Option<bool>,
@@ -162,7 +164,10 @@ impl RuntimeSettings {
             .flatten();
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
             Err(Error::new(format!("`{name}` cannot name a runtime")).hint("use letters, digits, `-`, `_` and `.`"))
-        } else if self.command.as_ref().is_some_and(|command| command.0.is_empty()) {
+        } else if self.acp.is_some() && (self.command.is_some() || self.format.is_some() || self.flags.is_some()) {
+            Err(Error::new(format!("the runtime `{name}` has `acp`, which is its command and its format"))
+                .hint("remove `command`, `format` and `flags`"))
+        } else if self.command.iter().chain(&self.acp).any(|command| command.0.is_empty()) {
             Err(Error::new(format!("the command of the runtime `{name}` is empty"))
                 .hint(r#"write command = ["my-agent", "--headless"]"#))
         } else if let Some(bad) = self.env.keys().find(|variable| !is_variable_name(variable)) {

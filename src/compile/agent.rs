@@ -8,7 +8,7 @@ use crate::model::error::{Error, Result, suggest};
 use crate::model::pin::Runtime;
 use crate::model::task::{AgentCall, Context, Options, Permissions};
 use crate::model::tools;
-use crate::runtime;
+use crate::runtime::{self, Protocol};
 
 impl Compiler<'_> {
     pub(super) fn agent_call(&mut self, step: &Step, options: &mut Options) -> Result<AgentCall> {
@@ -132,11 +132,11 @@ impl Compiler<'_> {
             Some(previous) if previous != runtime => {
                 Some(format!("the agent step before runs on {previous}, and this one on {runtime}"))
             }
-            Some(_) => self
-                .runtimes
-                .get(runtime)
-                .filter(|runtime| !runtime.flags)
-                .map(|_| format!("the runtime {runtime} has no conversations")),
+            Some(_) => self.runtimes.get(runtime).and_then(|it| match runtime::cli(&it.format).filter(|_| it.flags) {
+                None => Some(format!("the runtime {runtime} has no conversations")),
+                Some(cli) => matches!(cli.traits().protocol, Protocol::Acp { can_fork: false, .. })
+                    .then(|| format!("{runtime} cannot fork a conversation")),
+            }),
         };
         match (asked.map(|origin| origin == Origin::Fork), obstacle) {
             (Some(true), Some(obstacle)) => Err(self
@@ -190,12 +190,11 @@ fn confine(call: &mut AgentCall, sandboxed: bool) -> Vec<String> {
 }
 
 fn unhonoured(call: &AgentCall, runtime: &Runtime, permissions_asked: bool) -> Option<String> {
-    let takes_model = runtime.command.iter().any(|arg| arg.contains("{model}"));
     let asked = [
         ("tools", call.tools.is_some()),
         ("permissions", permissions_asked),
         ("thinking", call.thinking.is_some()),
-        ("model (it is in $COHORT_MODEL)", !takes_model && (call.model.is_some() || !call.fallback_models.is_empty())),
+        ("model (it is in $COHORT_MODEL)", !runtime.takes_model() && (call.model.is_some() || !call.fallback_models.is_empty())),
     ];
     let lost: Vec<&str> = asked.into_iter().filter(|(_, asked)| *asked).map(|(key, _)| key).collect();
     (!lost.is_empty())

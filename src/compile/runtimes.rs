@@ -9,11 +9,11 @@ use super::Compiler;
 use crate::model::error::{Error, Result, suggest};
 use crate::model::pin::Runtime;
 use crate::runtime::pin::Pinner;
-use crate::runtime::{self, CLIS};
+use crate::runtime::{self, CLIS, Protocol};
 
 impl Compiler<'_> {
     pub fn runtime_names(&self) -> impl Iterator<Item = &str> {
-        let custom = self.settings.runtimes.keys().map(String::as_str).filter(|name| runtime::cli(name).is_none());
+        let custom = self.settings.runtimes.keys().map(String::as_str).filter(|name| runtime::built_in(name).is_none());
         CLIS.iter().map(|cli| cli.name()).chain(custom)
     }
 
@@ -68,10 +68,14 @@ impl Compiler<'_> {
             .settings
             .runtimes
             .get(name)
-            .and_then(|own| own.command.clone())
+            .and_then(|own| own.command.clone().or(own.acp.clone()))
             .map(|words| words.0)
             .filter(|words| !words.is_empty());
-        let mut command = set.unwrap_or_else(|| vec![name.to_owned()]);
+        let args = match runtime::cli(&self.format_of(name)).map(|cli| cli.traits().protocol) {
+            Some(Protocol::Acp { args, .. }) => args,
+            Some(Protocol::Own) | None => &[],
+        };
+        let mut command = set.unwrap_or_else(|| [&name].into_iter().chain(args).map(|word| word.to_string()).collect());
         let base = match command[0].strip_prefix("~/") {
             Some(rest) => self.caller.variable("HOME").map(|home| Path::new(home).join(rest)),
             None => self
@@ -86,6 +90,20 @@ impl Compiler<'_> {
         command
     }
 
+    /// Settings that give `opencode` or `gemini` a `command` and no `format` run it as written.
+    fn format_of(&self, name: &str) -> String {
+        let own = self.settings.runtimes.get(name).cloned().unwrap_or_default();
+        let speaks_acp = |name: &&str| runtime::built_in(name).is_some_and(|cli| cli.traits().is_acp());
+        let program = own.acp.iter().flat_map(|words| words.0.first()?.rsplit('/').next());
+        let format = match (&own.format, &own.acp) {
+            (Some(format), _) => format,
+            (None, Some(_)) => program.chain([name]).find(speaks_acp).unwrap_or(runtime::ACP),
+            (None, None) if own.command.is_some() && speaks_acp(&name) => Runtime::TEXT,
+            (None, None) => runtime::built_in(name).map_or(Runtime::TEXT, |cli| cli.name()),
+        };
+        format.to_lowercase()
+    }
+
     fn environ_of(&self, name: &str) -> Environ {
         let own = self.settings.runtime_variables().filter(|(runtime, ..)| *runtime == name);
         self.caller.environ.clone().into_iter().chain(own.map(|(_, name, value)| (name.into(), value.into()))).collect()
@@ -95,9 +113,7 @@ impl Compiler<'_> {
         let own = self.settings.runtimes.get(name).cloned().unwrap_or_default();
         let in_settings =
             |error: Error| error.within(format!("{}: the runtime `{name}`", self.caller.settings_file.display()));
-        let built_in = runtime::cli(name).is_some();
-        let format =
-            own.format.map_or(if built_in { name } else { Runtime::TEXT }.to_owned(), |format| format.to_lowercase());
+        let format = self.format_of(name);
         let cli = runtime::cli(&format);
         if cli.is_none() && format != Runtime::TEXT {
             let known = CLIS.iter().map(|cli| cli.name()).chain([Runtime::TEXT]);
@@ -105,7 +121,11 @@ impl Compiler<'_> {
                 Error::new(format!("there is no format `{format}`")).hint(suggest(&format, known)),
             ));
         }
-        let flags = own.flags.unwrap_or(format == name);
+        let is_acp = cli.is_some_and(|cli| cli.traits().is_acp());
+        if is_acp && (own.flags == Some(false) || own.live == Some(false)) {
+            return Err(in_settings(Error::new("an ACP agent is always live").hint("remove `flags` and `live`")));
+        }
+        let flags = own.flags.unwrap_or(format == name || is_acp);
         if flags && cli.is_none() {
             return Err(in_settings(
                 Error::new("`flags` needs the format of an agent CLI").hint("set `format`, or remove `flags`"),
@@ -117,7 +137,7 @@ impl Compiler<'_> {
             ));
         }
         let command = self.command_of(name);
-        let pin = self.pinner().pin(&command[0], cli.filter(|_| flags), &self.environ_of(name), &self.cwd).map_err(
+        let pin = self.pinner().pin(&command[0], cli.filter(|_| flags && format != runtime::ACP), &self.environ_of(name), &self.cwd).map_err(
             |error| {
                 let hint = error
                     .hint

@@ -14,6 +14,7 @@ mod likeness;
 mod names;
 mod node;
 mod notice;
+mod quota;
 mod requests;
 pub mod reuse;
 mod source;
@@ -40,12 +41,13 @@ pub use self::view::{Live, Surroundings};
 
 use self::graph::Graph;
 use self::node::{Brake, End, Kind, Node};
+use self::quota::Patience;
 use self::notice::Notices;
 use self::trees::{Destination, Trees};
 use crate::model::Millis;
 use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
 use crate::model::id::{JobId, Part, StepId};
-use crate::model::outcome::{Fault, Reason, Rest, State};
+use crate::model::outcome::{Class, Fault, Reason, Rest, State};
 use crate::model::pin::Runtime;
 use crate::model::plan::{Plan, Site};
 use crate::model::usage::{Budget, Usage};
@@ -409,8 +411,15 @@ impl Engine {
             self.halt = Some(fault.clone());
         }
         self.spent = self.spent + verdict.agent.as_ref().map(|agent| agent.usage).unwrap_or_default();
-        let quota_wait = self.plan.work.wait_for_quota;
-        self.update(&job.step, |task| task.judged(verdict, at, quota_wait));
+        let unpaid = match &verdict.ending {
+            Ending::Failed(fault) if fault.class == Some(Class::Billing) => Some(fault.clone()),
+            Ending::Failed(_) | Ending::Held(_) | Ending::Complete | Ending::Stopped => None,
+        };
+        let patience = self.plan.work.wait_for_quota.map(|most| Patience { most, counts_attempts: self.plan.format < 2 });
+        self.update(&job.step, |task| task.judged(verdict, at, patience));
+        if let Some(fault) = unpaid.filter(|_| self.task(&job.step).is_some_and(TaskRun::is_out_of_models)) {
+            self.halt = Some(Fault { error: format!("step {}: {}", job.step, fault.error), ..fault });
+        }
         self.graph.touch(&job.step);
     }
 

@@ -1,6 +1,6 @@
 //! Notices: one each time the run comes to rest, tried until it gets through or the tries run out.
 
-use super::task::backoff;
+use super::quota::backoff;
 use crate::model::Millis;
 use crate::model::fact::Ending;
 use crate::model::id::{JobId, Part, RunId, StepId};

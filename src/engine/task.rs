@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::quota::{Patience, Waits, backoff};
 use super::talk::Talk;
 use crate::model::fact::{Change, Ending, Item, Launch, Returned, Reuse, Start, Verdict};
 use crate::model::id::{JobId, Part, RunId, StepId};
@@ -50,10 +51,9 @@ pub struct TaskRun {
     model_override: Option<String>,
     /// Its place among the model and its fallbacks.
     model_index: usize,
-    /// A model was rate limited in this pass through them.
-    rate_limited: bool,
-    /// Since when it has waited for quota, and how many times.
-    quota: Option<(Millis, u32)>,
+    /// The earliest that a limit which this pass through them has met may be over.
+    limited_until: Option<Millis>,
+    quota: Option<Waits>,
     /// The conversation that the next attempt continues.
     conversation: Option<Session>,
     /// The failed check that the agent has not been told about yet.
@@ -99,11 +99,6 @@ pub(super) struct JobRecord {
     pub verdict: Option<Verdict>,
 }
 
-/// `first`, doubled `times` times, up to `most`.
-pub(super) fn backoff(first: Millis, times: u32, most: Millis) -> Millis {
-    (first << times.min(20)).min(most)
-}
-
 impl TaskRun {
     /// `around` is the tree that the steps around it share.
     pub(super) fn new(id: StepId, spec: Arc<Task>, item: Option<Arc<Item>>, around: &StepId) -> TaskRun {
@@ -135,7 +130,7 @@ impl TaskRun {
             retries_used: 0,
             model_override: None,
             model_index: 0,
-            rate_limited: false,
+            limited_until: None,
             quota: None,
             conversation: None,
             feedback: None,
@@ -218,7 +213,7 @@ impl TaskRun {
         }
     }
 
-    pub(super) fn judged(&mut self, verdict: Verdict, at: Millis, quota_wait: Option<Millis>) {
+    pub(super) fn judged(&mut self, verdict: Verdict, at: Millis, patience: Option<Patience>) {
         let Some(launch) = self.jobs.last().map(|record| record.launch.clone()) else { return };
         if launch.job.part == Part::Work {
             self.follow_conversation(&launch, &verdict);
@@ -240,7 +235,7 @@ impl TaskRun {
                 Phase::Ended(Ok(()))
             }
             (Ending::Failed(fault), Part::Work) if self.is_excused(fault, &launch) => self.reach(Reached::Nothing),
-            (Ending::Failed(fault), _) => self.after_failure(&launch, fault, at, quota_wait),
+            (Ending::Failed(fault), _) => self.after_failure(&launch, fault, verdict.reset_at, at, patience),
         };
         if let Some(record) = self.jobs.last_mut() {
             record.verdict = Some(verdict);
@@ -362,18 +357,30 @@ impl TaskRun {
         }
     }
 
-    fn after_failure(&mut self, launch: &Launch, fault: &Fault, at: Millis, quota_wait: Option<Millis>) -> Phase {
+    fn after_failure(
+        &mut self,
+        launch: &Launch,
+        fault: &Fault,
+        reset_at: Option<Millis>,
+        at: Millis,
+        patience: Option<Patience>,
+    ) -> Phase {
         if fault.reason == Reason::Provider {
-            self.rate_limited |= fault.class == Some(Class::RateLimit);
+            if fault.class == Some(Class::RateLimit) {
+                self.limited_until = self.limited_until.into_iter().chain([reset_at.unwrap_or(at)]).min();
+            }
             if self.model_index + 1 < self.models().len() {
                 self.model_index += 1;
                 return Phase::Due(None);
             }
             self.model_index = 0;
-            if std::mem::take(&mut self.rate_limited)
-                && let Some(until) = quota_wait.and_then(|most| self.wait_for_quota(at, most))
+            if let Some((reset_at, patience)) = self.limited_until.take().zip(patience)
+                && let Some(until) = self.quota.get_or_insert(Waits::begin(at)).next(at, reset_at, patience)
             {
                 return Phase::Due(Some(Delay { until, for_quota: true }));
+            }
+            if fault.class == Some(Class::Billing) {
+                return Phase::Due(None);
             }
         } else {
             self.quota = None;
@@ -393,13 +400,9 @@ impl TaskRun {
         Phase::Due((self.feedback.is_none() || !rejected).then_some(delay))
     }
 
-    /// When to try again, unless `most` has passed since the first wait.
-    fn wait_for_quota(&mut self, now: Millis, most: Millis) -> Option<Millis> {
-        let (since, waits) = self.quota.get_or_insert((now, 0));
-        let deadline = since.saturating_add(most);
-        let next = now + backoff(2_000, *waits, 600_000);
-        *waits += 1;
-        (now < deadline).then_some(next.min(deadline))
+    /// Whether its last attempt has left it with no model to fall back on, and no wait or retry ahead.
+    pub(super) fn is_out_of_models(&self) -> bool {
+        self.model_index == 0 && matches!(self.phase, Phase::Due(None))
     }
 
     pub(super) fn reopen(&mut self, tolerated: bool, model: Option<&str>) {
@@ -412,7 +415,7 @@ impl TaskRun {
         (self.retries_used, self.quota) = (0, None);
         self.talk.reopen();
         if !matches!(self.phase, Phase::Running) {
-            (self.model_index, self.rate_limited) = (0, false);
+            (self.model_index, self.limited_until) = (0, None);
             self.model_override = model.map(str::to_owned).or(self.model_override.take());
         }
         // It failed while it was being called back, and the turn that it had finished stands.

@@ -49,6 +49,8 @@ pub struct Events {
     pub retrying: Option<Fault>,
     /// They are all that it printed, even if its log was cut.
     pub is_whole: bool,
+    /// The first line that could not be understood, which is to blame if there is no answer.
+    pub misreading: Option<Fault>,
     /// The end of its stderr.
     pub stderr: String,
 }
@@ -208,13 +210,20 @@ fn judge_work(
 
 /// Lets an agent's events overrule its exit: pi exits 0 when its provider fails.
 fn judge_events(events: Events, exit: &Exit, secrets: &Secrets, verdict: &mut Verdict) -> Option<String> {
-    let Events { outcome, finished, retrying, stderr, is_whole, .. } = events;
+    let Events { outcome, finished, retrying, stderr, is_whole, misreading, .. } = events;
     if exit.stdout.cut > 0 && !is_whole {
         verdict.notes.push("usage that was reported in the cut part of its log is not counted".into());
     }
     let exited_by_itself = exit.interrupt.is_none() && matches!(exit.outcome, Outcome::Code(_));
     let mut answer = None;
     verdict.ending = match (outcome, std::mem::take(&mut verdict.ending)) {
+        (outcome, Ending::Complete)
+            if outcome.as_ref().is_none_or(|outcome| outcome.as_deref() == Ok(""))
+                && let Some(fault) = misreading =>
+        {
+            Ending::Failed(fault)
+        }
+        (Some(Err(fault)), _) if fault.reason == Reason::Budget && exited_by_itself => Ending::Held(fault),
         (Some(Ok(text)), ending) if finished && (ending == Ending::Complete || !exited_by_itself) => {
             if !exited_by_itself {
                 verdict.notes.push("it gave its final answer but did not exit by itself, so it was ended".into());

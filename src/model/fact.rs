@@ -392,6 +392,9 @@ pub struct Verdict {
     pub agent: Option<Activity>,
     #[serde(skip_serializing_if = "is_default")]
     pub remote: Option<super::status::Remote>,
+    /// When the provider said that its rate limit would pass.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reset_at: Option<Millis>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -104,6 +104,8 @@ pub enum Reason {
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     RateLimit,
+    /// The account is out of money, so waiting cannot help.
+    Billing,
     Authentication,
     UnavailableModel,
     ServerError,

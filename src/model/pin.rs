@@ -30,6 +30,11 @@ impl Runtime {
     pub const TEXT: &str = "text";
     pub const ANY_MODEL: &str = "*";
 
+    /// Whether its own arguments name the model.
+    pub fn takes_model(&self) -> bool {
+        self.command.iter().any(|arg| arg.contains("{model}"))
+    }
+
     pub fn price(&self, model: Option<&str>) -> Option<&Price> {
         model.and_then(|model| self.prices.get(model)).or(self.prices.get(Runtime::ANY_MODEL))
     }

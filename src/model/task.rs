@@ -192,4 +192,7 @@ pub struct Session {
     /// The running totals that the CLI last reported, for those that count across resume and fork.
     pub tokens_so_far: Tokens,
     pub cost_so_far: f64,
+    /// For one that has no file: the only directory in which its agent can open it again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dir: Option<PathBuf>,
 }

@@ -39,6 +39,8 @@ pub fn begin(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Atta
         let (seat, held) = (Seat { step: continuation::only_step(), number }, Cell::new(None));
         let options = continuation::Options { step: step.map(str::to_owned), ..Default::default() };
         let fill = |draft: &RunDir| occupy(draft, &seat).map(|occupied| held.set(Some(occupied)));
+        let engine = run.load()?;
+        check_terminal(&engine, agent_of(run, &engine, step)?)?;
         let continuation = continuation::prepare(context, run, String::new(), &options)?;
         let submitted = continuation.submit(context, vec![Fact::Seated(seat.clone())], &fill)?;
         let held = held.take().ok_or_else(|| Error::new("the new run was made without a place for the terminal"))?;
@@ -52,6 +54,14 @@ pub fn begin(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Atta
     Ok(Attachment { run: run.clone(), notes: Vec::new(), seat, held })
 }
 
+fn check_terminal(engine: &Engine, task: &TaskRun) -> Result<()> {
+    match cli_of(engine, task)?.traits().is_acp() {
+        true => Err(Error::new(format!("step {} runs over ACP, which has no terminal interface", task.id))
+            .hint("`cohort steer` and `cohort continue` reach it")),
+        false => Ok(()),
+    }
+}
+
 fn choose<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) -> Result<&'a TaskRun> {
     let at_work: Vec<&TaskRun> =
         engine.tasks().filter(|task| task.started_at().is_some() && engine.can_hear(task)).collect();
@@ -63,7 +73,7 @@ fn choose<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) -> Resul
         (None, []) | (Some(_), _) => agent_of(run, engine, selector)?,
     };
     let (id, step) = (run.id(), &task.id);
-    cli_of(engine, task)?;
+    check_terminal(engine, task)?;
     if let Some(obstacle) = engine.obstacle_to_attach(task) {
         return Err(Error::new(format!("step {step} cannot be taken over: {obstacle}"))
             .hint(format!("try again when the run has ended; `cohort status {id}` shows where it is")));

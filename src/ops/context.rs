@@ -22,7 +22,8 @@ use crate::worktree::REPOSITORY_VARIABLES;
 use crate::worktree::checkout::project;
 
 /// What cohort sets for one step or notice, and which must not reach the runs that it submits.
-const STEP_VARIABLES: [&str; 16] = [
+const STEP_VARIABLES: [&str; 17] = [
+    runtime::OVERRIDES_VARIABLE,
     "COHORT_OUTCOME",
     "COHORT_RUN_ID",
     "COHORT_STEP",
@@ -107,6 +108,13 @@ impl Context {
     /// The contents of a run's `env` file for this caller.
     pub fn saved_environ(&self, settings: &Settings) -> Vec<u8> {
         let mut environ = self.environ.clone();
+        if let Some(names) = self.variable(runtime::OVERRIDES_VARIABLE) {
+            let mut users = self.own_run().and_then(|(run, _)| environ::read(&run.env_file(), None).ok()).unwrap_or_default();
+            for name in names.split(' ').map(std::ffi::OsStr::new) {
+                environ.remove(name);
+                environ.extend(users.remove_entry(name));
+            }
+        }
         let dropped = |name: &str| {
             REPOSITORY_VARIABLES.contains(&name)
                 || STEP_VARIABLES.contains(&name)

@@ -95,7 +95,13 @@ pub(super) fn prepare(context: &Context, old: &RunDir, text: String, options: &O
             .map_err(|error| error.within(format!("someone has attached to the run {id}, as {}", heir.id())));
     }
     let cli = cli_of(&engine, task)?;
-    let session = task.session().filter(|session| session.file.as_ref().is_some_and(|file| file.is_file())).cloned();
+    if cli.traits().is_acp() && task.tree().is_some() {
+        let name = task.spec.runtime().unwrap_or_default();
+        return Err(Error::new(format!("{name} cannot take a conversation out of the worktree that it began in"))
+            .hint(format!("`cohort fork --from {id} TEXT` starts an agent with its files and a brief of the run")));
+    }
+    let is_saved = |session: &&Session| session.dir.is_some() || session.file.as_ref().is_some_and(|file| file.is_file());
+    let session = task.session().filter(is_saved).cloned();
     let session = session.ok_or_else(|| {
         Error::new(format!("the conversation of step {} was never saved, or has been deleted", task.id))
             .hint(format!("`cohort resume {id}` or `cohort rerun {id}` starts the step again"))

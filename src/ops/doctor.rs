@@ -1,4 +1,4 @@
-//! Looks over everything that a run depends on. This changes nothing.
+//! Looks over everything that a run depends on. This changes nothing, unless it is asked to try the runtimes.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -7,10 +7,14 @@ use nix::sys::statfs;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
-use super::{Context, Defaults, cron, definitions, submit};
+use super::{Context, Defaults, cron, definitions, probe, submit};
 use crate::catalog::settings::Settings;
+use crate::model::outcome::{Class, State};
+use crate::model::pin::Runtime;
+use crate::model::status::Status;
 use crate::model::units;
 use crate::reconcile::{self, Finding};
+use crate::runtime;
 
 const LOW_SPACE: u64 = 512 << 20;
 
@@ -28,7 +32,7 @@ pub struct Check {
 pub enum Level {
     Ok,
     Warning,
-    /// No run could be submitted.
+    /// No run could be submitted, or a runtime gave no answer.
     Error,
 }
 
@@ -40,13 +44,17 @@ fn amiss(name: &str, level: Level, detail: impl ToString, fix: impl ToString) ->
     Check { level, fix: Some(fix.to_string()), ..fine(name, detail) }
 }
 
-pub fn examine(context: &Context) -> Vec<Check> {
+/// With `live`, each runtime is sent a prompt.
+pub fn examine(context: &Context, live: bool) -> Vec<Check> {
     let mut checks = vec![state_directory(context), free_space(context), processes()];
     match context.settings() {
         Ok(settings) => {
             let absent = if context.settings_file.exists() { "" } else { " (absent, so the defaults apply)" };
             checks.push(fine("settings", format!("{}{absent}", context.settings_file.display())));
             checks.extend(runtimes(context, &settings));
+            if live {
+                checks.extend(answers(context, &settings));
+            }
             checks.extend(definitions(context));
         }
         Err(error) => {
@@ -108,6 +116,12 @@ fn runtimes(context: &Context, settings: &Settings) -> Vec<Check> {
     let wanted =
         |name: &str| !any || settings.runtimes.contains_key(name) || settings.default_runtime.as_deref() == Some(name);
     let check = |name: &str| match compiler.pin_runtime(name) {
+        Ok(runtime) if let Some(news) = untested(&runtime) => amiss(
+            &format!("runtime {name}"),
+            Level::Warning,
+            format!("{news}, at {}", runtime.pin.program.path.display()),
+            "it will probably work; `cohort doctor --live` tries it",
+        ),
         Ok(runtime) => fine(
             &format!("runtime {name}"),
             format!("{} at {}", runtime.pin.version.as_deref().unwrap_or("found"), runtime.pin.program.path.display()),
@@ -116,6 +130,45 @@ fn runtimes(context: &Context, settings: &Settings) -> Vec<Check> {
         Err(error) => amiss(&format!("runtime {name}"), Level::Warning, error.message, error.hint.unwrap_or_default()),
     };
     compiler.runtime_names().map(check).collect()
+}
+
+fn untested(runtime: &Runtime) -> Option<String> {
+    let (version, tested) = (runtime.pin.version.as_deref()?, runtime::cli(&runtime.format)?.traits().tested?);
+    let is_newer = runtime.flags && runtime::version_numbers(version)[..] > tested[..];
+    is_newer.then(|| format!("{version}, which is newer than the {} that was tested", tested.map(|it| it.to_string()).join(".")))
+}
+
+fn answers(context: &Context, settings: &Settings) -> Vec<Check> {
+    let (defaults, elsewhere) = (Defaults::default(), "set TMPDIR to a directory that you can write to");
+    let dir = match tempfile::tempdir() {
+        Ok(dir) => dir,
+        Err(error) => return vec![amiss("answers", Level::Error, error, elsewhere)],
+    };
+    let compiler = context.compiler(settings, &defaults, dir.path().into());
+    let installed = compiler.runtime_names().filter(|name| compiler.is_installed(name));
+    let probes: Vec<_> = installed.map(|name| (name, probe::start(context, name, dir.path()))).collect();
+    let check = |(name, run): (&str, Result<_, _>)| match run.and_then(|run| probe::finish(context, run)) {
+        Ok(status) => answer(name, &status),
+        Err(error) => amiss(&format!("answer of {name}"), Level::Error, error.message, error.hint.unwrap_or_default()),
+    };
+    probes.into_iter().map(check).collect()
+}
+
+fn answer(runtime: &str, status: &Status) -> Check {
+    let name = format!("answer of {runtime}");
+    if status.state == State::Complete {
+        let model = status.steps.first().and_then(|step| step.model.as_deref()).unwrap_or("not reported");
+        let version = status.runtimes.get(runtime).and_then(|pin| pin.version.as_deref()).unwrap_or("unknown");
+        return fine(&name, format!("logged in, model {model}, version {version}"));
+    }
+    let fix = match status.cause.error_class {
+        Some(Class::Authentication) => format!("log in to {runtime}, or set its API key"),
+        Some(Class::Billing) => "add credit to the account".into(),
+        Some(Class::UnavailableModel) => format!("choose another default model in the settings of {runtime}"),
+        Some(Class::RateLimit | Class::ServerError) => "try again later".into(),
+        Some(Class::ContextOverflow | Class::CutOff | Class::Other) | None => format!("try {runtime} by itself"),
+    };
+    amiss(&name, Level::Error, status.cause.error.clone().unwrap_or_else(|| format!("it is still {}", status.state)), fix)
 }
 
 fn definitions(context: &Context) -> Vec<Check> {

@@ -10,13 +10,12 @@ use runner::durable::optional;
 use super::result::step_id;
 use crate::engine::{Engine, TaskRun};
 use crate::model::error::Result;
-use crate::model::fact::Start;
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::talk::{Delivery, SHOWN};
 use crate::model::text;
 use crate::runtime::event::Event;
 use crate::runtime::lines::Lines;
-use crate::runtime::{self, Parser};
+use crate::runtime::{self, Brief, Parser};
 use crate::store::{RunDir, Stamp};
 
 /// How many lines of a tool's output a transcript shows.
@@ -152,12 +151,13 @@ impl Follower {
             Part::Work | Part::Notice if job.number > 1 => format!(", attempt {}", job.number),
             Part::Work | Part::Notice => String::new(),
         };
+        let brief = Brief { call: task.spec.agent().cloned().unwrap_or_default(), is_midway: offsets[0] > 0, ..Brief::default() };
         Reading {
             job: job.clone(),
             heading: format!("step {}{part}: {}", job.step, text::gist(&task.spec.title(), 60)),
             events: runtime
                 .and_then(|runtime| runtime::cli(&runtime.format))
-                .map(|cli| (cli.parser(&Start::Fresh), Lines::after(offsets[0]))),
+                .map(|cli| (cli.parser(&brief), Lines::after(offsets[0]))),
             offsets,
         }
     }
@@ -228,6 +228,7 @@ fn narrate(event: Event) -> Option<String> {
         | Event::Session(_)
         | Event::Model(_)
         | Event::Turn
+        | Event::Malformed
         | Event::ForgetDenials
         | Event::Usage { .. }
         | Event::Totals { .. }

@@ -14,6 +14,7 @@ pub mod fork;
 pub mod housekeeping;
 pub mod logs;
 pub mod pools;
+mod probe;
 pub mod repair;
 pub mod rerun;
 pub mod result;

@@ -197,6 +197,7 @@ fn switch(
             compiler.fit(&mut call, false)?;
         }
         let switched = Task { call: Call::Agent(Box::new(call.clone())), ..(*task).clone() };
+        submit::check_backend(&[&switched], &compiler.runtimes)?;
         submit::check_budget(&[&switched], &compiler.runtimes, options.budget.or(engine.budget()))?;
         calls.insert(old.digest(), call);
     }

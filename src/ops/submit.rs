@@ -26,7 +26,7 @@ use crate::model::usage::Budget;
 use crate::model::{FORMAT, Millis, units};
 use crate::queue::{Admissions, Queue};
 use crate::reconcile::{self, site};
-use crate::runtime;
+use crate::runtime::{self, Traits};
 use crate::store::{Draft, Fill, Line, QueueLock, RunDir};
 
 pub(super) const PROCESS_CONTROL_HINT: &str = "run cohort where /proc is mounted and no seccomp filter refuses pidfds";
@@ -202,6 +202,7 @@ pub(super) fn assemble(
     let settings = compiler.settings;
     work.wait_for_quota = options.wait_for_quota.filter(|&millis| millis > 0);
     let tasks: Vec<&Task> = work.tasks();
+    check_backend(&tasks, &compiler.runtimes)?;
     check_budget(&tasks, &compiler.runtimes, options.budget)?;
     if tasks.iter().any(|task| task.options.slurm.is_some()) {
         match ["sbatch", "squeue", "scancel"]
@@ -291,6 +292,17 @@ pub(super) fn key(text: &str, scope: &serde_json::Value, what: &serde_json::Valu
     Key { text: text.to_owned(), slot: sum(&json!([scope, text])), fingerprint: sum(what) }
 }
 
+/// An ACP agent must be talked to while it runs, and only a keeper on this host can do that.
+pub(super) fn check_backend(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>) -> Result<()> {
+    let is_acp = |name: &&str| runtimes.get(*name).and_then(|it| runtime::cli(&it.format)).is_some_and(|it| it.traits().is_acp());
+    let remote = tasks.iter().filter(|task| task.options.slurm.is_some());
+    match remote.filter_map(|task| Some(task.agent()?.runtime.as_str())).find(is_acp) {
+        Some(name) => Err(Error::new(format!("{name} is an ACP agent, so it cannot run on Slurm"))
+            .hint("give that step `backend: local`")),
+        None => Ok(()),
+    }
+}
+
 /// A cap is refused where it could not be kept.
 pub(super) fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>, budget: Budget) -> Result<()> {
     for agent in tasks.iter().filter_map(|task| task.agent()).filter(|_| budget.is_set()) {
@@ -301,9 +313,14 @@ pub(super) fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>
             ));
             return Err(error.hint("bound it with --timeout instead"));
         };
+        let Traits { reports_tokens, reports_cost, .. } = *cli.traits();
+        if !reports_tokens && (budget.max_tokens.is_some() || !reports_cost) {
+            let error = Error::new(format!("the cap cannot be kept: {name} is not known to report all of its tokens"));
+            return Err(error.hint(format!("bound it with {} instead", if reports_cost { "--max-cost" } else { "--timeout" })));
+        }
         let mut models =
             [agent.model.as_deref()].into_iter().chain(agent.fallback_models.iter().map(|model| Some(model.as_str())));
-        if budget.max_cost.is_some() && !cli.traits().reports_cost && models.any(|model| runtime.price(model).is_none())
+        if budget.max_cost.is_some() && !reports_cost && models.any(|model| runtime.price(model).is_none())
         {
             let error = Error::new(format!(
                 "--max-cost cannot be kept: {name} reports no cost, and the settings give it no price"

@@ -6,12 +6,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::event::{self, Ack, Event, Signal, string};
-use super::{Cli, Invocation, Mode, Order, Parser, Place, Traits, entries, has_flag};
+use super::instructions::Places;
+use super::{Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, faults, has_flag};
 use crate::model::fact::Start;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::task::{AgentCall, Permissions};
 use crate::model::tools;
 use crate::model::usage::{Tokens, Usage};
+
+const BUDGET_FLAG: &str = "--max-budget-usd";
+
+/// Those of its tools that cohort has no name of its own for. It passes over an unknown name in silence.
+const OWN_TOOLS: &str = "AskUserQuestion CronCreate CronDelete CronList EnterPlanMode EnterWorktree ExitPlanMode \
+    ExitWorktree ListAgents ListMcpResourcesTool LSP Monitor ReadMcpResourceTool ReportFindings ScheduleWakeup \
+    SendMessage Skill TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoWrite ToolSearch Workflow";
 
 pub struct Claude;
 
@@ -19,6 +27,8 @@ impl Cli for Claude {
     fn traits(&self) -> &'static Traits {
         &Traits {
             name: "claude",
+            protocol: Protocol::Own,
+            tested: Some([2, 1, 358]),
             config_variable: "CLAUDE_CONFIG_DIR",
             config_default: ".claude",
             sessions_folder: Some("projects"),
@@ -38,6 +48,12 @@ impl Cli for Claude {
                 "CLAUDE_CODE_SSE_PORT",
             ],
             reports_cost: true,
+            reports_tokens: true,
+            instructions: Places {
+                names: &[&["CLAUDE.md"], &[".claude/CLAUDE.md"], &["CLAUDE.local.md"]],
+                above_repository: true,
+            },
+            mention_guard: Some("CLAUDE_CODE_DISABLE_ATTACHMENTS"),
             sandboxed: false,
             reads_session_file: true,
             slash_guard: "\n",
@@ -50,10 +66,19 @@ impl Cli for Claude {
 
     fn adapt(&self, call: &mut AgentCall, _: Option<&Path>) -> Vec<String> {
         call.provider = Some("anthropic".into());
-        let Some(level) = call.thinking.as_mut().filter(|level| matches!(level.as_str(), "off" | "minimal")) else {
-            return Vec::new();
+        let mut notes = Vec::new();
+        let is_known = |tool: &str| {
+            translate(tool) != tool || tool.starts_with("mcp__") || OWN_TOOLS.split(' ').any(|own| own == tools::base(tool))
         };
-        vec![format!("claude has no thinking level `{}`, so it gets `low`", std::mem::replace(level, "low".into()))]
+        let foreign: Vec<&str> = call.tools.iter().flatten().map(String::as_str).filter(|tool| !is_known(tool)).collect();
+        if !foreign.is_empty() {
+            notes.push(format!("claude is not known to have {}, and leaves out a tool that it lacks", foreign.join(", ")));
+        }
+        if let Some(level) = call.thinking.as_mut().filter(|level| matches!(level.as_str(), "off" | "minimal")) {
+            let asked = std::mem::replace(level, "low".into());
+            notes.push(format!("claude has no thinking level `{asked}`, so it gets `low`"));
+        }
+        notes
     }
 
     fn invocation(&self, order: &Order) -> Invocation {
@@ -77,11 +102,10 @@ impl Cli for Claude {
             run.add(["--resume", &session.id, "--system-prompt-snapshot", "off"]);
             run.add(matches!(order.launch.start, Start::Fork(_)).then_some("--fork-session"));
         }
+        let max_cost = order.max_cost.filter(|_| order.mode != Mode::Terminal && !has_flag(&call.args, &[BUDGET_FLAG]));
+        // It takes no budget of nothing.
+        run.option(BUDGET_FLAG, max_cost.map(|dollars| format!("{:.6}", dollars.max(1e-6))));
         run.add(&call.args);
-        if order.mode == Mode::OneShot {
-            // Otherwise `@path` anywhere in a prompt puts that file in it.
-            run.env.push(("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into()));
-        }
         if order.launch.has_fallback {
             run.env.push(("CLAUDE_CODE_MAX_RETRIES".into(), "0".into()));
         }
@@ -106,10 +130,16 @@ impl Cli for Claude {
         vec![json!({"type": "control_request", "request_id": id(0), "request": request})]
     }
 
-    fn parser(&self, start: &Start) -> Box<dyn Parser> {
+    fn parser(&self, Brief { start, call, .. }: &Brief) -> Box<dyn Parser> {
         let (tokens_before, cost_before) =
             start.session().map(|session| (session.tokens_so_far, session.cost_so_far)).unwrap_or_default();
-        Box::new(Events { tokens_before, cost_before, forked: matches!(start, Start::Fork(_)), ..Events::default() })
+        Box::new(Events {
+            tokens_before,
+            cost_before,
+            forked: matches!(start, Start::Fork(_)),
+            has_own_budget: has_flag(&call.args, &[BUDGET_FLAG]),
+            ..Events::default()
+        })
     }
 
     fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>> {
@@ -186,12 +216,19 @@ struct Events {
     estimate: Tokens,
     /// A reply comes as one event for each of its blocks, and each repeats its usage.
     last_reply: String,
+    last_text: String,
     denied: Vec<Value>,
+    /// Its `--max-budget-usd` is the user's, and not the run's cap.
+    has_own_budget: bool,
+    /// Its own word for the last error.
+    error_kind: String,
+    /// When the limit of a subscription that has been reached will pass.
+    reset_at: Option<i64>,
 }
 
 impl Parser for Events {
     fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
-        let wanted = ["system", "assistant", "user", "result", "command_lifecycle", "control_response"];
+        let wanted = ["system", "assistant", "user", "result", "rate_limit_event", "command_lifecycle", "control_response"];
         let Some(event) = event::of_type(line, &wanted) else { return };
         match (event["type"].as_str().unwrap_or_default(), event["subtype"].as_str().unwrap_or_default()) {
             ("system", "init") => {
@@ -199,11 +236,16 @@ impl Parser for Events {
                 emit(Event::Model(string(&event["model"])));
             }
             ("system", "api_retry") => {
-                emit(Event::Retry(event::provider_fault(event["error_status"].as_u64(), &string(&event["error"]))))
+                emit(Event::Retry(faults::provider(event["error_status"].as_u64(), "", &string(&event["error"]))))
             }
             ("system", "permission_denied") => self.deny(&event, emit),
             // An error also appears as a reply, from this model.
             ("assistant", _) if event["message"]["model"] != "<synthetic>" => self.reply(&event, emit),
+            ("assistant", _) => self.error_kind = string(&event["error"]),
+            ("rate_limit_event", _) => {
+                let limit = &event["rate_limit_info"];
+                self.reset_at = limit["resetsAt"].as_i64().filter(|_| limit["status"] == "rejected");
+            }
             ("user", _) => tool_results(&event["message"], emit),
             ("result", _) => self.result(&event, emit),
             _ => signal(&event).into_iter().for_each(|signal| emit(Event::Live(signal))),
@@ -243,7 +285,8 @@ impl Events {
         }
         if event["parent_tool_use_id"].is_null() {
             emit(Event::Model(string(&message["model"])));
-            emit(Event::Text(event::text_of(&message["content"])));
+            self.last_text = event::text_of(&message["content"]);
+            emit(Event::Text(self.last_text.clone()));
             emit(Event::Outcome(None));
         }
         for call in message["content"].as_array().into_iter().flatten().filter(|block| block["type"] == "tool_use") {
@@ -277,21 +320,38 @@ impl Events {
         emit(Event::Totals { tokens: self.tokens_before, cost: self.cost_before });
         result["permission_denials"].as_array().into_iter().flatten().for_each(|denial| self.deny(denial, emit));
 
-        let text = string(&result["result"]);
+        let outcome = self.outcome(result);
+        if outcome.is_none() {
+            emit(Event::Malformed);
+        }
+        emit(Event::Outcome(outcome));
+        emit(Event::Finished);
+    }
+
+    fn outcome(&mut self, result: &Value) -> Option<Result<String, Fault>> {
+        let (text, kind) = (result["result"].as_str(), std::mem::take(&mut self.error_kind));
         let stopped = result["terminal_reason"].as_str().filter(|reason| reason.starts_with("aborted"));
         let own_error = stopped.or(result["subtype"].as_str().filter(|subtype| subtype.starts_with("error")));
-        emit(Event::Outcome(Some(match own_error {
+        Some(match own_error {
+            // It says this too when the reply that passed the cap was its final answer.
+            Some("error_max_budget_usd") if !self.has_own_budget => match result["stop_reason"] == "end_turn" {
+                true => Ok(std::mem::take(&mut self.last_text)),
+                false => Err(Fault::new(Reason::Budget, "claude has spent what was left of the cap on cost")),
+            },
             Some(why) => Err(Fault::new(
                 Reason::Exit,
                 format!("claude stopped early ({why}) {}", event::text_of(&result["errors"][0])),
             )),
             None if result["is_error"] == true => {
-                Err(event::provider_fault(result["api_error_status"].as_u64(), &text))
+                let codes = format!("{kind} {} {}", result["api_error_type"], result["terminal_reason"]);
+                let reset = self.reset_at.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+                let reset = reset.map(|time| format!(" (resets at {time})")).unwrap_or_default();
+                let message = format!("{}{reset}", text.unwrap_or_default());
+                Err(faults::provider(result["api_error_status"].as_u64(), &codes, &message))
             }
-            None if result["structured_output"].is_null() => Ok(text),
+            None if result["structured_output"].is_null() => Ok(text?.to_owned()),
             None => Ok(result["structured_output"].to_string()),
-        })));
-        emit(Event::Finished);
+        })
     }
 }
 

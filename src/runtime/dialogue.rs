@@ -84,7 +84,7 @@ pub struct Dialogue {
 }
 
 fn id_of(line: &Value) -> String {
-    let id = ["id", "uuid", "request_id"].into_iter().find_map(|key| line.get(key));
+    let id = ["id", "uuid", "request_id"].into_iter().find_map(|key| line.get(key)).or(line.pointer("/params/_meta/id"));
     id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned)).unwrap_or_default()
 }
 
@@ -126,13 +126,16 @@ impl Dialogue {
                 self.received.turn.clone_from(turn);
                 self.get_busy();
             }
+            Signal::Opened(conversation) => self.opened(conversation),
             Signal::Idle => self.received.is_busy = false,
             Signal::Background(has_any) => self.received.has_background_work = *has_any,
-            Signal::Blocked(answer) => self.received.owed.push(answer.clone()),
+            Signal::Needs(answer) => self.received.owed.push(answer.clone()),
             Signal::Accepted(id) => _ = self.settle(&Ack::Id(id.clone()), Fate::Accepted),
             Signal::Refused(id, _) => _ = self.settle(&Ack::Id(id.clone()), Fate::Refused),
             Signal::Dropped(ack) => _ = self.settle(ack, Fate::Dropped),
             Signal::Handled(id) => return self.settle(&Ack::Id(id.clone()), Fate::Taken(offset)),
+            // What an ACP agent says between turns is the start of none.
+            Signal::Took(Ack::Oldest) if self.open().next().is_none() => {}
             Signal::Took(ack) => {
                 self.get_busy();
                 return self.settle(ack, Fate::Taken(offset));
@@ -154,6 +157,7 @@ impl Dialogue {
         let is_open = |id: &&String| self.fate(id).is_some_and(Fate::is_open);
         let id = match ack {
             Ack::Id(id) => Some(id).filter(is_open),
+            Ack::Oldest => self.sent.iter().filter(|line| line.text.is_some()).map(|line| &line.id).find(is_open),
             Ack::Text(text) => {
                 let text = Some(digest_of(text));
                 self.sent.iter().filter(|line| line.text == text).map(|line| &line.id).find(is_open)
@@ -206,11 +210,26 @@ impl Dialogue {
     /// Whether it does nothing, and will not start again unless it is wedged or slow to exit.
     pub fn has_come_to_rest(&self) -> bool {
         let is_stranded = self.open().next().is_some() && self.open().all(|fate| fate == Fate::Accepted);
-        !self.received.is_busy && (self.is_closed || is_stranded && self.has_taken_prompt())
+        !self.received.is_busy && (self.is_closed || self.is_parting() && !self.is_at_work() || is_stranded && self.has_taken_prompt())
     }
 
     pub fn is_busy(&self) -> bool {
         self.received.is_busy
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        self.received.is_busy || self.open().next().is_some()
+    }
+
+    /// Whether it has been told to drop its turn, since it is about to be stopped.
+    pub fn is_parting(&self) -> bool {
+        self.order.contains_key(&self.id("farewell"))
+    }
+
+    /// The line that tells it so. A signal is enough for the CLIs that have their own protocol.
+    pub fn farewell(&self) -> Option<Value> {
+        let is_due = self.cli.traits().is_acp() && self.is_at_work() && !self.is_parting() && !self.is_closed;
+        self.cli.interrupt(&|_| self.id("farewell"), self.place().filter(|_| is_due)?).pop()
     }
 
     pub fn place(&self) -> Option<Place<'_>> {
@@ -220,11 +239,14 @@ impl Dialogue {
     /// One move at a time: the caller makes it, tells of it with [`Dialogue::sent`], and asks again.
     pub fn next(&self, wanted: &[Wanted]) -> Option<Move> {
         let Received { is_busy, has_failed, has_background_work, owed, .. } = &self.received;
-        if self.is_closed {
+        if self.is_closed || self.is_parting() {
             return None;
         }
         if let Some(answer) = owed.iter().find(|answer| !self.order.contains_key(&id_of(answer))) {
             return Some(Move::Send(answer.clone()));
+        }
+        if self.cli.traits().is_acp() && self.is_at_work() {
+            return self.cut_turn_short(wanted).map(Move::Send);
         }
         let prompt = self.id("prompt");
         match self.fate(&prompt) {
@@ -245,7 +267,7 @@ impl Dialogue {
         if *has_failed && !is_busy && !was_interrupted {
             return is_idle.then_some(Move::Close);
         }
-        if let Some(next) = urgent.and_then(|message| self.interrupt(message.number, is_idle)) {
+        if let Some(next) = urgent.filter(|_| !self.cli.traits().is_acp()).and_then(|message| self.interrupt(message.number, is_idle)) {
             return next;
         }
         for message in wanted {
@@ -262,6 +284,16 @@ impl Dialogue {
         (is_idle && !has_background_work).then_some(Move::Close)
     }
 
+    /// An ACP agent takes a message only between turns, so an urgent one ends each turn that is in its way.
+    fn cut_turn_short(&self, wanted: &[Wanted]) -> Option<Value> {
+        let urgent = wanted.iter().rfind(|message| message.interrupt && self.tries(message.number).is_empty())?;
+        let turn = self.sent.iter().filter(|line| line.text.is_some()).count() as u32;
+        let id = |part| self.interrupt_id(urgent.number, turn, part);
+        // A message that went before it must reach the conversation first.
+        let may_stop = self.received.is_busy || self.interrupted_at(urgent.number).is_none();
+        self.cli.interrupt(&id, self.place().filter(|_| may_stop && self.fate(&id(0)).is_none())?).pop()
+    }
+
     pub fn message(&self, id: &str, text: &str) -> Value {
         let guard = if text.trim_start().starts_with('/') { self.cli.traits().slash_guard } else { "" };
         self.cli.message(id, &format!("{guard}{text}"), self.place().unwrap_or_default())
@@ -273,7 +305,7 @@ impl Dialogue {
 
     /// The index of the first line that was sent to stop the agent for a message.
     fn interrupted_at(&self, message: u32) -> Option<usize> {
-        (0..=self.received.turns).find_map(|turn| self.order.get(&self.interrupt_id(message, turn, 0)).copied())
+        (0..=self.received.turns + 1).find_map(|turn| self.order.get(&self.interrupt_id(message, turn, 0)).copied())
     }
 
     /// The move, if any, that stops the agent for a message. `None` once the way is clear.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::outcome::{Class, Fault};
+use crate::model::outcome::Fault;
 use crate::model::usage::Tokens;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +39,8 @@ pub enum Event {
     Outcome(Option<Result<String, Fault>>),
     /// The closing event.
     Finished,
+    /// The line is of a kind that the verdict rests on, and is not as it should be.
+    Malformed,
     Live(Signal),
 }
 
@@ -58,8 +60,10 @@ pub enum Signal {
     /// An extension has dealt with a message, and no turn follows.
     Handled(String),
     Dropped(Ack),
-    /// It waits for a person. This line declines.
-    Blocked(Value),
+    /// It cannot go on until it is sent this line.
+    Needs(Value),
+    /// The conversation is ready for a prompt.
+    Opened(String),
 }
 
 /// How an agent names a message.
@@ -67,62 +71,8 @@ pub enum Signal {
 pub enum Ack {
     Id(String),
     Text(String),
-}
-
-/// A provider's failure, classed by its HTTP status where there is one and by its words otherwise.
-pub fn provider_fault(status: Option<u64>, message: &str) -> Fault {
-    let lower = message.to_lowercase();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-    let in_prose = || {
-        let after = lower.split_once("status").map(|(_, rest)| rest.trim_start_matches([':', ' ']));
-        let leading = |text: &str| {
-            text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok().filter(|code| (400..600).contains(code))
-        };
-        leading(&lower).or_else(|| leading(after?))
-    };
-    let class = match status.or_else(in_prose) {
-        Some(402 | 429) => Class::RateLimit,
-        Some(401 | 403) => Class::Authentication,
-        Some(404) => Class::UnavailableModel,
-        Some(413) => Class::ContextOverflow,
-        Some(500..) => Class::ServerError,
-        _ if says(&["too long", "context window", "context length", "context_length"]) => Class::ContextOverflow,
-        _ if says(&["rate limit", "rate_limit", "usage limit", "your limit", "quota", "too many requests"]) => {
-            Class::RateLimit
-        }
-        _ if says(&["api key", "api-key", "unauthorized", "authentication", "not logged in", "/login"]) => {
-            Class::Authentication
-        }
-        _ if says(&["model"]) && says(&["not found", "not_found", "not exist", "not supported"]) => {
-            Class::UnavailableModel
-        }
-        _ if says(&["output token", "max_output_tokens", "stream ended", "stream closed", "connection dropped"]) => {
-            Class::CutOff
-        }
-        _ if says(&[
-            "high demand",
-            "overloaded",
-            "server error",
-            "connect",
-            "network",
-            "timed out",
-            "error sending",
-        ]) =>
-        {
-            Class::ServerError
-        }
-        _ => Class::Other,
-    };
-    let words = match class {
-        Class::RateLimit => "the provider's rate limit was reached",
-        Class::Authentication => "the provider refused the credentials",
-        Class::UnavailableModel => "the model is not available",
-        Class::ServerError => "the provider failed",
-        Class::ContextOverflow => "the conversation does not fit the model's context",
-        Class::CutOff => "the answer was cut off",
-        Class::Other => "the provider refused the request",
-    };
-    Fault::provider(class, format!("{words}: {message}"))
+    /// The one that has waited longest.
+    Oldest,
 }
 
 /// The argument that best says what a tool call does.
@@ -151,11 +101,12 @@ pub fn of_type(line: &[u8], wanted: &[&str]) -> Option<Value> {
     if leading.is_some_and(|kind| !wanted.iter().any(|wanted| wanted.as_bytes() == kind)) {
         return None;
     }
+    let is_wanted = |head: Head| wanted.contains(&head.kind);
+    (leading.is_some() || serde_json::from_str(&String::from_utf8_lossy(line)).is_ok_and(is_wanted)).then(|| json(line))?
+}
+
+pub fn json(line: &[u8]) -> Option<Value> {
     let line = String::from_utf8_lossy(line);
-    let wanted = leading.is_some() || serde_json::from_str(&line).is_ok_and(|head: Head| wanted.contains(&head.kind));
-    if !wanted {
-        return None;
-    }
     serde_json::from_str(&line).or_else(|_| serde_json::from_str(&without_lone_surrogates(&line))).ok()
 }
 

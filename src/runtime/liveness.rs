@@ -12,8 +12,9 @@ pub fn of(task: &Task, runtime: &Runtime, format: u32, environ: &Environ) -> Liv
         return Liveness::CustomRuntime;
     };
     let traits = cli.traits();
-    let is_recent = runtime.pin.version.as_deref().is_some_and(|version| numbers(version)[..] >= traits.live_since[..]);
+    let is_recent = runtime.pin.version.as_deref().is_some_and(|version| super::version_numbers(version)[..] >= traits.live_since[..]);
     match runtime.live {
+        _ if traits.is_acp() => Liveness::Live,
         _ if format < 2 => Liveness::OlderRelease,
         _ if task.options.slurm.is_some() => Liveness::Cluster,
         Some(false) => Liveness::TurnedOff,
@@ -23,10 +24,6 @@ pub fn of(task: &Task, runtime: &Runtime, format: u32, environ: &Environ) -> Liv
         _ if traits.one_shot_key.is_some_and(|name| super::variable(environ, name).is_some()) => Liveness::Login,
         Some(true) | None => Liveness::Live,
     }
-}
-
-fn numbers(version: &str) -> Vec<u64> {
-    version.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
 }
 
 #[cfg(test)]

@@ -2,32 +2,48 @@
 //!
 //! To add a CLI, write a file that implements [`Cli`] and name it in [`CLIS`].
 
+mod acp;
 mod claude;
 mod codex;
 pub mod dialogue;
 pub mod event;
+mod faults;
+pub mod instructions;
 pub mod lines;
 pub mod liveness;
 mod pi;
 pub mod pin;
+pub mod reset;
 pub mod summary;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use runner::environ::Environ;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::event::Event;
 use crate::model::Millis;
 use crate::model::fact::{Launch, Start};
+use crate::model::outcome::Fault;
 use crate::model::task::{AgentCall, Session};
 
 /// In the order that the default runtime is chosen.
-pub const CLIS: [&dyn Cli; 3] = [&pi::Pi, &claude::Claude, &codex::Codex];
+pub const CLIS: [&dyn Cli; 5] = [&pi::Pi, &claude::Claude, &codex::Codex, &acp::Acp::Opencode, &acp::Acp::Gemini];
 
-pub fn cli(name: &str) -> Option<&'static dyn Cli> {
+/// The format of any other agent that speaks the Agent Client Protocol.
+pub const ACP: &str = "acp";
+
+/// Lists the variables that cohort has set for an agent alone, so that a run which it starts does not inherit them.
+pub const OVERRIDES_VARIABLE: &str = "COHORT_OVERRIDES";
+
+pub fn built_in(name: &str) -> Option<&'static dyn Cli> {
     CLIS.into_iter().find(|cli| cli.name() == name)
+}
+
+pub fn cli(format: &str) -> Option<&'static dyn Cli> {
+    if format == ACP { Some(&acp::Acp::Other) } else { built_in(format) }
 }
 
 pub trait Cli: Sync {
@@ -50,10 +66,15 @@ pub trait Cli: Sync {
     /// The lines that stop its turn and its tool, and drop what is queued. Each waits for the answer to the one before.
     fn interrupt(&self, id: &dyn Fn(usize) -> String, place: Place) -> Vec<Value>;
 
-    fn parser(&self, start: &Start) -> Box<dyn Parser>;
+    fn parser(&self, brief: &Brief) -> Box<dyn Parser>;
 
     /// A parser as it was when it gave [`Parser::save`].
     fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>>;
+
+    /// The provider's fault, if that is why it gave up without an event.
+    fn refusal(&self, _stderr: &str) -> Option<Fault> {
+        None
+    }
 
     /// The first line of a conversation's file, for a copy that is to go on in `cwd`.
     fn move_header(&self, line: Vec<u8>, _cwd: &Path) -> Vec<u8> {
@@ -86,6 +107,9 @@ pub trait Cli: Sync {
 /// What is fixed about a CLI.
 pub struct Traits {
     pub name: &'static str,
+    pub protocol: Protocol,
+    /// The version that the tests run.
+    pub tested: Option<[u64; 3]>,
     pub config_variable: &'static str,
     /// Below the home directory.
     pub config_default: &'static str,
@@ -96,6 +120,11 @@ pub struct Traits {
     /// What it sets for its tools, which a step must not inherit. A final `*` matches any ending.
     pub session_variables: &'static [&'static str],
     pub reports_cost: bool,
+    /// It reports every request's tokens.
+    pub reports_tokens: bool,
+    pub instructions: instructions::Places,
+    /// The variable that keeps `@path` in a one-shot prompt from being replaced by that file.
+    pub mention_guard: Option<&'static str>,
     /// Its shell runs in a sandbox, so it can be read-only and still have one.
     pub sandboxed: bool,
     /// Its session file has events that its stdout lacks.
@@ -110,6 +139,34 @@ pub struct Traits {
     pub opens_first: bool,
     /// After this long its model may go on without the output of a command.
     pub command_patience: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Own,
+    /// It is always live, takes one message at a time, and keeps its conversations to itself.
+    Acp {
+        /// What follows the program's name to make it speak the protocol.
+        args: &'static [&'static str],
+        can_fork: bool,
+    },
+}
+
+impl Traits {
+    pub fn is_acp(&self) -> bool {
+        self.protocol != Protocol::Own
+    }
+}
+
+/// What a parser is told of its attempt.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Brief {
+    pub call: AgentCall,
+    pub start: Start,
+    pub model: Option<String>,
+    pub cwd: PathBuf,
+    /// The start of the stream is passed over.
+    pub is_midway: bool,
 }
 
 /// Where a live agent is, by its own names.
@@ -140,6 +197,21 @@ pub struct Order<'a> {
     /// Directories outside `cwd` that belong to the step.
     pub extra_dirs: &'a [&'a str],
     pub sessions_dir: &'a str,
+    pub config_dir: &'a Path,
+    pub tree: Option<&'a InTree>,
+    /// What is left of the run's cap, if only the CLI can tell when that is spent.
+    pub max_cost: Option<f64>,
+}
+
+/// Where a step in a worktree is.
+#[derive(Debug)]
+pub struct InTree {
+    pub top: PathBuf,
+    pub checkout: PathBuf,
+    /// The directory of the checkout that the step's stands for.
+    pub origin: PathBuf,
+    /// What a commit writes to.
+    pub git_dirs: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -168,6 +240,13 @@ pub trait Parser {
 
     /// The same for a line of the session file, which starts with the conversation's earlier attempts.
     fn parse_session(&mut self, _line: &[u8], _emit: &mut dyn FnMut(Event)) {}
+
+    /// The conversations of its sub-agents, where only their own files show what they have used.
+    fn sub_agents(&self) -> &[String] {
+        &[]
+    }
+
+    fn parse_sub_agent(&mut self, _id: &str, _line: &[u8], _emit: &mut dyn FnMut(Event)) {}
 
     fn save(&self) -> Value;
 
@@ -218,4 +297,15 @@ fn has_loose_word(args: &[String]) -> bool {
     args.iter()
         .enumerate()
         .any(|(index, word)| !word.starts_with('-') && !args[..index].last().is_some_and(takes_value))
+}
+
+/// `1.10.0-rc1` is `[1, 10, 0]`.
+pub fn version_numbers(version: &str) -> Vec<u64> {
+    version.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
+}
+
+/// A CLI's own JSON file, or null.
+fn read_settings(file: &Path) -> Value {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::event::{self, Ack, Event, Signal, string};
+use super::instructions::Places;
 use super::{
-    Cli, Invocation, Mode, Order, Parser, Place, Traits, entries, has_flag, has_loose_word, has_suffix, withhold,
+    Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, faults, has_flag, has_loose_word,
+    has_suffix, read_settings, withhold,
 };
 use crate::model::fact::Start;
 use crate::model::outcome::{Class, Fault};
@@ -24,6 +26,8 @@ impl Cli for Pi {
     fn traits(&self) -> &'static Traits {
         &Traits {
             name: "pi",
+            protocol: Protocol::Own,
+            tested: Some([1, 10, 0]),
             config_variable: "PI_CODING_AGENT_DIR",
             config_default: ".pi/agent",
             sessions_folder: None,
@@ -39,6 +43,12 @@ impl Cli for Pi {
                 "PI_REASONING_LEVEL",
             ],
             reports_cost: true,
+            reports_tokens: true,
+            instructions: Places {
+                names: &[&["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"]],
+                above_repository: true,
+            },
+            mention_guard: None,
             sandboxed: false,
             reads_session_file: false,
             // It trims white space before it looks for a command, and leaves a zero-width space.
@@ -51,8 +61,8 @@ impl Cli for Pi {
     }
 
     fn adapt(&self, call: &mut AgentCall, config_dir: Option<&Path>) -> Vec<String> {
-        let settings = config_dir.and_then(|dir| runner::durable::read_json::<Value>(&dir.join("settings.json")).ok());
-        call.provider = settings.and_then(|settings| settings["defaultProvider"].as_str().map(str::to_owned));
+        let settings = config_dir.map(|dir| read_settings(&dir.join("settings.json"))).unwrap_or_default();
+        call.provider = settings["defaultProvider"].as_str().map(str::to_owned);
         let mut notes = Vec::new();
         withhold(call, &mut notes, "pi cannot limit a tool to a pattern", |tool| tools::base(tool) == tool);
         let built_in = |tool: &&String| tools::usual().contains(tool) || tool.starts_with("mcp__");
@@ -86,7 +96,19 @@ impl Cli for Pi {
             }
         }
         let flag = if order.call.replace_prompt { "--system-prompt" } else { "--append-system-prompt" };
-        run.option(flag, order.system_prompt.map(|(_, file)| file));
+        let origin = order.tree.map_or(Path::new(order.cwd), |tree| &tree.origin);
+        let is_trusted = is_trusted(origin, order);
+        if order.tree.is_some() && is_trusted != self::is_trusted(Path::new(order.cwd), order) {
+            run.add([if is_trusted { "--approve" } else { "--no-approve" }]);
+        }
+        if let Some((_, file)) = order.system_prompt {
+            // The flag takes the place of the user's own file.
+            let is_hidden = !order.call.replace_prompt && !has_flag(&order.call.args, &[flag]);
+            let project = is_trusted.then(|| Path::new(order.cwd).join(".pi"));
+            let mut own = project.into_iter().chain([order.config_dir.into()]).map(|dir| dir.join("APPEND_SYSTEM.md"));
+            run.option(flag, own.find(|file| is_hidden && file.is_file()).as_deref().and_then(Path::to_str));
+            run.add([flag, file]);
+        }
         // By path: given an id from another directory, pi asks a question and exits 0. But it would
         // take a path that is gone for a new conversation, whereas it refuses the id.
         let place = order.launch.start.session().map(|session| {
@@ -115,12 +137,17 @@ impl Cli for Pi {
         vec![json!({"id": id(0), "type": "clear_queue"}), json!({"id": id(1), "type": "abort"})]
     }
 
-    fn parser(&self, _: &Start) -> Box<dyn Parser> {
+    fn parser(&self, _: &Brief) -> Box<dyn Parser> {
         Box::new(Events::default())
     }
 
     fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>> {
         Ok(Box::new(serde_json::from_value::<Events>(saved)?))
+    }
+
+    fn refusal(&self, stderr: &str) -> Option<Fault> {
+        let is_last_word = |line: &&str| ["Error: ", "No "].iter().any(|start| line.starts_with(start));
+        stderr.lines().filter(is_last_word).filter(|line| !line.contains("extension")).find_map(faults::of_setup)
     }
 
     /// It works in the directory that the header names, wherever it is started.
@@ -133,6 +160,19 @@ impl Cli for Pi {
     fn session_file(&self, id: &str, _: &Path, own_dir: &Path) -> Option<PathBuf> {
         entries(own_dir).find(|file| has_suffix(file, &format!("_{id}.jsonl")))
     }
+}
+
+/// Whether pi, started in `dir`, would load the project's extensions, skills and settings.
+fn is_trusted(dir: &Path, order: &Order) -> bool {
+    let by_flag = order.call.args.iter().rev().find_map(|word| match word.as_str() {
+        "--approve" | "-a" => Some(true),
+        "--no-approve" | "-na" => Some(false),
+        _ => None,
+    });
+    let saved = read_settings(&order.config_dir.join("trust.json"));
+    let by_decision = || dir.canonicalize().ok()?.ancestors().find_map(|dir| saved[dir.to_str()?].as_bool());
+    let by_default = || read_settings(&order.config_dir.join("settings.json"))["defaultProjectTrust"] == "always";
+    by_flag.or_else(by_decision).unwrap_or_else(by_default)
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -148,6 +188,8 @@ impl Parser for Events {
             "tool_execution_start",
             "tool_execution_end",
             "auto_retry_start",
+            "compaction_end",
+            "entry_appended",
             "agent_start",
             "agent_settled",
             "response",
@@ -158,6 +200,10 @@ impl Parser for Events {
             "session" => emit(Event::Session(string(&event["id"]))),
             // Other events repeat a message's usage. Only this one is counted.
             "message_end" if event["message"]["role"] == "assistant" => self.reply(&event["message"], emit),
+            "message_end" if event["message"]["role"] == "toolResult" => self.count(&event["message"]["usage"], emit),
+            "message_end" if !event["message"]["role"].is_string() => emit(Event::Malformed),
+            "compaction_end" => self.count(&event["result"]["usage"], emit),
+            "entry_appended" if event["entry"]["type"] == "usage" => self.count(&event["entry"]["usage"], emit),
             "tool_execution_start" => {
                 emit(Event::ToolStart { name: string(&event["toolName"]), detail: event::detail(&event["args"]) })
             }
@@ -168,7 +214,7 @@ impl Parser for Events {
                 }
                 emit(Event::ToolEnd { output });
             }
-            "auto_retry_start" => emit(Event::Retry(event::provider_fault(None, &string(&event["errorMessage"])))),
+            "auto_retry_start" => emit(Event::Retry(faults::provider(None, "", &string(&event["errorMessage"])))),
             "message_end" if event["message"]["role"] == "user" => {
                 emit(Event::Live(Signal::Took(Ack::Text(event::text_of(&event["message"]["content"])))))
             }
@@ -177,7 +223,7 @@ impl Parser for Events {
             "response" => response(&event, emit),
             "extension_ui_request" if DIALOGS.iter().any(|dialog| event["method"] == *dialog) => {
                 let declined = json!({"type": "extension_ui_response", "id": event["id"], "cancelled": true});
-                emit(Event::Live(Signal::Blocked(declined)))
+                emit(Event::Live(Signal::Needs(declined)))
             }
             _ => {}
         }
@@ -193,19 +239,27 @@ impl Parser for Events {
 }
 
 impl Events {
-    fn reply(&mut self, message: &Value, emit: &mut dyn FnMut(Event)) {
-        model(message).into_iter().for_each(&mut *emit);
-        let tokens = event::tokens(&message["usage"], ["input", "output", "cacheRead", "cacheWrite"]);
-        let cost = message["usage"]["cost"]["total"].as_f64().or((tokens.total == 0).then_some(0.0));
+    /// Compaction, a tool's own requests and keeping a cache warm are paid for like replies.
+    fn count(&mut self, usage: &Value, emit: &mut dyn FnMut(Event)) {
+        let tokens = event::tokens(usage, ["input", "output", "cacheRead", "cacheWrite"]);
+        let cost = usage["cost"]["total"].as_f64().or((tokens.total == 0).then_some(0.0));
         self.used = self.used + Usage::new(tokens, cost);
         emit(Event::Usage { tokens: self.used.tokens, cost: self.used.cost() });
+    }
 
+    fn reply(&mut self, message: &Value, emit: &mut dyn FnMut(Event)) {
+        model(message).into_iter().for_each(&mut *emit);
+        self.count(&message["usage"], emit);
         let text = event::text_of(&message["content"]);
         let outcome = match message["stopReason"].as_str().unwrap_or_default() {
             "stop" => Some(Ok(text.clone())),
             "length" => Some(Err(Fault::provider(Class::CutOff, "the answer was cut off at the model's output limit"))),
-            "error" => Some(Err(event::provider_fault(None, &string(&message["errorMessage"])))),
-            _ => None,
+            "error" => Some(Err(faults::provider(None, "", &string(&message["errorMessage"])))),
+            "toolUse" | "aborted" => None,
+            _ => {
+                emit(Event::Malformed);
+                None
+            }
         };
         if message["stopReason"] != "error" {
             emit(Event::Turn);

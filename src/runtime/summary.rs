@@ -1,5 +1,6 @@
 //! Follows an agent's events as they are written, and keeps only what they add up to.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -12,8 +13,8 @@ use serde_json::{Value, json};
 use super::dialogue::{Dialogue, Received};
 use super::event::{Event, Signal};
 use super::lines::Lines;
-use super::{Cli, Parser};
-use crate::model::fact::{Activity, Launch, Start};
+use super::{Brief, Cli, Parser, faults};
+use crate::model::fact::Activity;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::Runtime;
 use crate::model::task::Session;
@@ -31,11 +32,13 @@ pub struct Summary {
     log_limit: u64,
     stdout_lines: Lines,
     session_lines: Lines,
+    sub_agents: BTreeMap<String, (PathBuf, Lines)>,
     /// The place in stdout of the last checkpoint.
     saved_at: u64,
     sessions_dir: PathBuf,
     runtime: Runtime,
     asked_model: Option<String>,
+    cwd: PathBuf,
     sum: Sum,
     pub dialogue: Option<Dialogue>,
 }
@@ -46,6 +49,7 @@ struct Checkpoint {
     parser: Value,
     stdout: Lines,
     session: Lines,
+    sub_agents: BTreeMap<String, (PathBuf, Lines)>,
     sum: Sum,
     received: Option<Received>,
 }
@@ -64,30 +68,60 @@ pub struct Sum {
     tokens: Tokens,
     reported_cost: Option<f64>,
     totals: (Tokens, f64),
+    reading: Reading,
+}
+
+/// How well the stream is understood.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Reading {
+    lines: u64,
+    has_had_event: bool,
+    /// The first line, and the first that is malformed, each with its number.
+    first: Option<(u64, String)>,
+    malformed: Option<(u64, String)>,
+}
+
+impl Reading {
+    fn note(&mut self, line: &[u8], has_event: bool, is_malformed: bool, secrets: &Secrets) {
+        self.lines += 1;
+        self.has_had_event |= has_event;
+        let text = line.trim_ascii();
+        // A last line with no end was cut off, which is another fault.
+        if text.is_empty() || !line.ends_with(b"\n") && text.starts_with(b"{") {
+            return;
+        }
+        let quote = || (self.lines, secrets.gist(&String::from_utf8_lossy(text), 300));
+        self.first.get_or_insert_with(quote);
+        if is_malformed || !(text.starts_with(b"{") && text.ends_with(b"}")) {
+            self.malformed.get_or_insert_with(quote);
+        }
+    }
 }
 
 impl Summary {
     /// `None` for a runtime that prints plain text.
     pub fn new(
         runtime: &Runtime,
-        launch: &Launch,
+        brief: Brief,
         attempt: Attempt,
         log_limit: u64,
         sessions_dir: PathBuf,
     ) -> Option<Summary> {
         let cli = super::cli(&runtime.format)?;
-        let totals = launch.start.session().map(|session| (session.tokens_so_far, session.cost_so_far));
+        let totals = brief.start.session().map(|session| (session.tokens_so_far, session.cost_so_far));
         Some(Summary {
             cli,
-            parser: cli.parser(&launch.start),
+            parser: cli.parser(&Brief { model: brief.model.clone().filter(|_| !runtime.takes_model()), ..brief.clone() }),
             attempt,
             log_limit,
             stdout_lines: Lines::default(),
             session_lines: Lines::default(),
+            sub_agents: BTreeMap::new(),
             saved_at: 0,
             sessions_dir,
             runtime: runtime.clone(),
-            asked_model: launch.model.clone(),
+            asked_model: brief.model,
+            cwd: brief.cwd,
             sum: Sum { totals: totals.unwrap_or_default(), ..Sum::default() },
             dialogue: None,
         })
@@ -117,6 +151,7 @@ impl Summary {
         self.parser = self.cli.restore(saved.parser)?;
         self.stdout_lines = saved.stdout;
         self.session_lines = saved.session;
+        self.sub_agents = saved.sub_agents;
         self.saved_at = saved.stdout.offset();
         self.sum = saved.sum;
         if let Some((dialogue, received)) = self.dialogue.as_mut().zip(saved.received) {
@@ -135,6 +170,7 @@ impl Summary {
             "parser": self.parser.save(),
             "stdout": self.stdout_lines,
             "session": self.session_lines,
+            "sub_agents": self.sub_agents,
             "sum": self.sum,
             "received": self.dialogue.as_ref().map(|dialogue| &dialogue.received),
         });
@@ -149,24 +185,62 @@ impl Summary {
         let (parser, sum, dialogue) = (&mut self.parser, &mut self.sum, &mut self.dialogue);
         let new = overflow::read(&self.attempt.stdout(), self.log_limit, self.stdout_lines.offset())?;
         self.stdout_lines.read_from(new, complete, |line, offset| {
+            let (mut has_event, mut is_malformed) = (false, false);
             parser.parse(line, &mut |event| {
-                if let Some(dialogue) = dialogue {
-                    sum.follow(dialogue, &event, offset);
+                has_event = true;
+                is_malformed |= event == Event::Malformed;
+                match dialogue {
+                    Some(dialogue) => sum.follow(dialogue, event, offset, secrets),
+                    None => sum.add(event, secrets),
                 }
-                sum.add(event, secrets);
-            })
+            });
+            sum.reading.note(line, has_event, is_malformed, secrets);
         })?;
         let Some(session) = sum.activity.session.as_mut().filter(|_| self.runtime.flags) else { return Ok(()) };
-        if session.file.is_none() {
-            let config_dir = self.runtime.pin.config_dir.as_deref().unwrap_or(Path::new(""));
-            session.file = self.cli.session_file(&session.id, config_dir, &self.sessions_dir);
+        let config_dir = self.runtime.pin.config_dir.as_deref().unwrap_or(Path::new(""));
+        let find = |id: &str| self.cli.session_file(id, config_dir, &self.sessions_dir);
+        if self.cli.traits().is_acp() {
+            session.dir = Some(self.cwd.clone());
+        } else if session.file.is_none() {
+            session.file = find(&session.id);
         }
+        // These files are the CLI's own. Without them the verdict stands, with less detail.
         if let Some(file) = session.file.clone().filter(|_| self.cli.traits().reads_session_file) {
-            // The file is the CLI's own. Without it the verdict stands, with less detail.
             let visit = |line: &[u8], _| parser.parse_session(line, &mut |event| sum.add(event, secrets));
             let _ = self.session_lines.read(&file, complete, visit);
         }
+        // Reading one may add its own sub-agents to the list.
+        for index in 0.. {
+            let Some(id) = parser.sub_agents().get(index).cloned() else { break };
+            if !self.sub_agents.contains_key(&id) {
+                self.sub_agents.extend(find(&id).map(|file| (id.clone(), (file, Lines::default()))));
+            }
+            if let Some((file, lines)) = self.sub_agents.get_mut(&id) {
+                let visit = |line: &[u8], _| parser.parse_sub_agent(&id, line, &mut |event| sum.add(event, secrets));
+                let _ = lines.read(file, complete, visit);
+            }
+        }
         Ok(())
+    }
+
+    /// Whether it has printed lines, and none of them was an event.
+    pub fn is_gibberish(&self) -> bool {
+        !self.sum.reading.has_had_event && self.sum.reading.first.is_some()
+    }
+
+    /// What to blame if it turns out to have given no answer.
+    pub fn misreading(&self) -> Option<Fault> {
+        let Reading { first, malformed, .. } = &self.sum.reading;
+        let (number, line) = first.as_ref().filter(|_| self.is_gibberish()).or(malformed.as_ref())?;
+        let program = self.runtime.command.first().map_or("", |name| name.rsplit('/').next().unwrap_or(name));
+        let version = self.runtime.pin.version.as_deref().unwrap_or("(version unknown)");
+        let error = format!("the events of {program} {version} cannot be understood, from line {number}: {line}");
+        Some(Fault::new(Reason::Exit, error))
+    }
+
+    /// Its outcome by its events, or else by what it said as it gave up.
+    pub fn outcome(&self, stderr: &str) -> Option<Result<String, Fault>> {
+        self.sum.outcome.clone().or_else(|| self.cli.refusal(stderr).filter(|_| self.sum.activity.turns == 0).map(Err))
     }
 
     /// Whether its prompt is known to be in its conversation.
@@ -188,10 +262,13 @@ impl Summary {
             .into_iter()
             .flatten()
             .find(|model| self.runtime.prices.contains_key(*model));
-        let priced = self.runtime.price(named.map(String::as_str)).map(|price| price.of(*tokens));
+        let is_counted = self.cli.traits().reports_tokens;
+        let price = self.runtime.price(named.map(String::as_str));
+        let priced = price.filter(|_| is_counted || reported_cost.is_none() && tokens.total > 0).map(|it| it.of(*tokens));
+        let is_free = tokens.total == 0 && (!self.cli.traits().is_acp() || activity.turns == 0);
 
         Activity {
-            usage: Usage::new(*tokens, priced.or(*reported_cost).or((tokens.total == 0).then_some(0.0))),
+            usage: Usage::new(*tokens, priced.or(*reported_cost).or(is_free.then_some(0.0))),
             session: activity.session.clone().map(|session| Session {
                 tokens_so_far: totals.0,
                 cost_so_far: totals.1,
@@ -206,7 +283,7 @@ impl Summary {
 
 /// The model that a conversation last used, where its file says and the CLI might not keep to it.
 pub fn last_model(cli: &dyn Cli, session_file: &Path) -> Option<String> {
-    let (mut parser, mut sum, secrets) = (cli.parser(&Start::Fresh), Sum::default(), Secrets::default());
+    let (mut parser, mut sum, secrets) = (cli.parser(&Brief::default()), Sum::default(), Secrets::default());
     let visit = |line: &[u8], _| parser.parse_session(line, &mut |event| sum.add(event, &secrets));
     Lines::default().read(session_file, false, visit).ok()?;
     sum.activity.model
@@ -214,13 +291,21 @@ pub fn last_model(cli: &dyn Cli, session_file: &Path) -> Option<String> {
 
 impl Sum {
     /// Passes an event on to the dialogue, and takes in what that makes of it.
-    fn follow(&mut self, dialogue: &mut Dialogue, event: &Event, offset: u64) {
-        match event {
+    fn follow(&mut self, dialogue: &mut Dialogue, mut event: Event, offset: u64, secrets: &Secrets) {
+        if let Event::Live(Signal::Refused(id, why)) = &event
+            && dialogue.is_prompt(id)
+        {
+            dialogue.hear(&Signal::Refused(id.clone(), String::new()), offset);
+            let refusal = || Fault::new(Reason::Exit, format!("its CLI refused the prompt: {why}"));
+            event = Event::Outcome(Some(Err(faults::of_setup(why.lines().next().unwrap_or(why)).unwrap_or_else(refusal))));
+        }
+        match &event {
             Event::Session(id) => dialogue.opened(id),
             Event::Turn => dialogue.replied(offset),
+            Event::Malformed if dialogue.place().is_none() => dialogue.set_failed(true),
             // An interrupt of ours also ends a turn in an error, and the dialogue goes on after that.
             Event::Outcome(Some(Err(fault))) => {
-                dialogue.set_failed(fault.reason == Reason::Provider || !dialogue.has_taken_prompt())
+                dialogue.set_failed(matches!(fault.reason, Reason::Provider | Reason::Budget) || !dialogue.has_taken_prompt())
             }
             Event::Outcome(Some(Ok(_))) => dialogue.set_failed(false),
             Event::Live(signal) => {
@@ -231,14 +316,10 @@ impl Sum {
                     self.outcome = None;
                     self.finished = false;
                 }
-                if let Signal::Refused(id, why) = signal
-                    && dialogue.is_prompt(id)
-                {
-                    self.outcome = Some(Err(Fault::new(Reason::Exit, format!("its CLI refused the prompt: {why}"))));
-                }
             }
             _ => {}
         }
+        self.add(event, secrets);
     }
 
     fn add(&mut self, event: Event, secrets: &Secrets) {
@@ -281,7 +362,7 @@ impl Sum {
                 (self.outcome, self.finished) = (outcome, false);
             }
             Event::Finished => (self.finished, self.retrying) = (true, None),
-            Event::Model(_) | Event::Text(_) | Event::Denied(_) | Event::Live(_) => {}
+            Event::Model(_) | Event::Text(_) | Event::Denied(_) | Event::Malformed | Event::Live(_) => {}
         }
     }
 }

@@ -14,7 +14,8 @@ use crate::model::id::Part;
 use crate::model::pin::Runtime;
 use crate::model::talk::Liveness;
 use crate::model::task::AgentCall;
-use crate::runtime::{self, Cli, Mode, Order};
+use crate::runtime::{self, Cli, InTree, Mode, Order};
+use crate::worktree;
 
 /// The variables that describe a person's terminal start with these.
 const TERMINAL_VARIABLES: [&str; 7] = ["TERM", "COLORTERM", "NO_COLOR", "TMUX", "LANG", "LC_", "SSH_TTY"];
@@ -30,7 +31,12 @@ impl Supervisor<'_> {
     ) -> Result<(), StepError> {
         let id = &launch.job;
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let system_prompt = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).map(String::as_str);
+        let cli = runtime::cli(&runtime.format).filter(|_| runtime.flags);
+        let (tree, config_dir) = (self.in_tree(task, &job.cwd), runtime.pin.config_dir.clone().unwrap_or_default());
+        let role = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).cloned().unwrap_or_default();
+        let left_behind = cli.zip(tree.as_ref()).map(|(cli, tree)| cli.traits().instructions.left_behind(tree, &config_dir));
+        let system_prompt = role + &left_behind.unwrap_or_default();
+        let system_prompt = Some(system_prompt.trim_start()).filter(|prompt| !prompt.is_empty());
         let prompt_file = text(&self.run.system_prompt_file(id));
         durable::write(Path::new(&prompt_file), system_prompt.unwrap_or_default().as_bytes())?;
         let model = launch.model.as_deref().unwrap_or_default();
@@ -50,8 +56,7 @@ impl Supervisor<'_> {
             .iter()
             .skip(1)
             .map(|arg| arg.replace("{system_prompt_file}", &prompt_file).replace("{model}", model));
-        let cli = runtime::cli(&runtime.format).filter(|_| runtime.flags);
-        let mut opening = Vec::new();
+        let (mut opening, mut overrides) = (Vec::new(), Vec::new());
         let (args, system_prompt_in_input) = match cli {
             None => (call.args.clone(), !runtime.command.iter().any(|arg| arg.contains("{system_prompt_file}"))),
             Some(cli) => {
@@ -65,8 +70,11 @@ impl Supervisor<'_> {
                     cwd: &text(&job.cwd),
                     extra_dirs: &[&text(&self.run.chain_dir()), &text(&self.run.scratch_dir(&id.step))],
                     sessions_dir: &text(&sessions_dir),
+                    config_dir: &config_dir,
+                    tree: tree.as_ref(),
+                    max_cost: self.cost_left()?.filter(|_| runtime.price(launch.model.as_deref()).is_none()),
                 });
-                job.env.extend(invocation.env);
+                overrides = invocation.env;
                 opening = invocation.opening;
                 // Naming the default directory is not harmless for every CLI, so it is named only if it has moved.
                 let current = cli.config_dir(&environ::read(&job.env_file, Some(&call.runtime))?);
@@ -85,6 +93,9 @@ impl Supervisor<'_> {
                 if let Some(cli) = cli.filter(|_| prompt.trim_ascii_start().starts_with(b"/")) {
                     prompt.splice(0..0, cli.traits().slash_guard.bytes());
                 }
+                // It also turns off the rules and skills that come with a file that is read.
+                let guard = cli.and_then(|cli| cli.traits().mention_guard).filter(|_| has_mention(&prompt));
+                overrides.extend(guard.map(|name| variable(name, 1)));
                 durable::write(&attempt.input(), &prompt)?;
             }
             Mode::Live => {
@@ -103,13 +114,34 @@ impl Supervisor<'_> {
                 attempt.assign_to(&self.run.seat(&seat))?;
             }
         }
+        if !overrides.is_empty() {
+            let names: Vec<&str> = overrides.iter().map(|(name, _)| name.as_str()).collect();
+            job.env.push(variable(runtime::OVERRIDES_VARIABLE, names.join(" ")));
+            job.env.extend(overrides);
+        }
         Ok(())
     }
+
+    fn in_tree(&self, task: &TaskRun, cwd: &Path) -> Option<InTree> {
+        let (top, worktrees) = (&self.engine.tree(&task.tree()?)?.path, self.plan.worktrees.as_ref()?);
+        let git_dirs = worktree::written_by_commits(&worktrees.git_dir, top);
+        Some(InTree {
+            top: top.clone(),
+            checkout: worktrees.checkout.clone(),
+            origin: worktrees.checkout.join(cwd.strip_prefix(top).ok()?).components().collect(),
+            git_dirs: git_dirs.iter().map(|dir| dir.to_string_lossy().into_owned()).collect(),
+        })
+    }
+}
+
+/// Whether a word starts with `@`.
+fn has_mention(prompt: &[u8]) -> bool {
+    prompt.starts_with(b"@") || prompt.windows(2).any(|pair| pair[1] == b'@' && !pair[0].is_ascii_alphanumeric())
 }
 
 /// A terminal interface would refuse the arguments that only the one-shot mode takes.
 fn for_mode(call: &AgentCall, cli: &dyn Cli, mode: Mode) -> AgentCall {
-    let mut call = call.clone();
+    let mut call = AgentCall { replace_prompt: call.replace_prompt && call.system_prompt.is_some(), ..call.clone() };
     if mode == Mode::Terminal && !cli.takes_live(&call.args) {
         call.args.clear();
     }

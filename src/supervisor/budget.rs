@@ -28,17 +28,29 @@ impl Supervisor<'_> {
 
     /// The topmost run whose cap is broken.
     fn breach(&self) -> io::Result<Option<(RunDir, Fault)>> {
+        let breach = |(budget, spent, owner): (_, _, RunDir)| {
+            judge::budget::breach(budget, spent, owner.id(), self.run.id()).map(|fault| (owner, fault))
+        };
+        Ok(self.caps()?.into_iter().find_map(breach))
+    }
+
+    /// What may still be spent under the tightest cap on cost.
+    pub(super) fn cost_left(&self) -> io::Result<Option<f64>> {
+        let left = |(budget, spent, _): (Budget, Usage, _)| Some(budget.max_cost? - spent.known_cost);
+        Ok(self.caps()?.into_iter().filter_map(left).reduce(f64::min))
+    }
+
+    /// Each cap over this run, topmost first, with what has been spent under it and whose it is.
+    fn caps(&self) -> io::Result<Vec<(Budget, Usage, RunDir)>> {
         let above = self.plan.ancestors.iter().rev().map(|ancestor| self.run.home().run(&ancestor.run));
         let capped =
             above.filter_map(|run| Some((run.status()?.budget, run))).chain([(self.engine.budget(), self.run.clone())]);
-        for (budget, owner) in capped.filter(|(budget, _)| Budget::is_set(budget)) {
+        let with_spending = |(budget, owner): (Budget, RunDir)| {
             let below = owner.family().descendants()?;
             let spent = below.iter().map(|(_, run)| run).chain([&owner]).map(|run| self.spent_by(run)).sum();
-            if let Some(fault) = judge::budget::breach(budget, spent, owner.id(), self.run.id()) {
-                return Ok(Some((owner, fault)));
-            }
-        }
-        Ok(None)
+            Ok((budget, spent, owner))
+        };
+        capped.filter(|(budget, _)| Budget::is_set(budget)).map(with_spending).collect()
     }
 
     fn spent_by(&self, run: &RunDir) -> Usage {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use runner::{crash, durable, overflow};
 
 use super::Supervisor;
@@ -15,8 +16,9 @@ use crate::engine::{Live, Source, TaskRun};
 use crate::judge::{self, Events, Observed, ProcessEnd};
 use crate::model::fact::{Ending, Fact, Output, Verdict};
 use crate::model::id::{JobId, Part};
-use crate::model::outcome::{Fault, Reason};
+use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::status::Remote;
+use crate::runtime::{self, reset};
 use crate::store;
 
 /// Keepers in a row that may die before starting their child.
@@ -56,6 +58,7 @@ impl Supervisor<'_> {
         if let Some(task) = task.filter(|_| job.part == Part::Work) {
             self.store_output(&task, &job, answer, &mut verdict)?;
         }
+        self.read_limit(&mut verdict);
         if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
             fault.error = self.secrets.gist(&fault.error, 2000);
         }
@@ -68,6 +71,20 @@ impl Supervisor<'_> {
         followed.live = Live { activity: verdict.agent.clone(), ..Live::default() };
         self.followed.insert(job.clone(), followed);
         self.conclude(job, verdict)
+    }
+
+    /// Notes when a rate limit will pass. Format 1 has no place for that, and no word for `billing`.
+    fn read_limit(&self, verdict: &mut Verdict) {
+        let Ending::Failed(fault) = &mut verdict.ending else { return };
+        match (fault.class, verdict.ended_at) {
+            (Some(Class::Billing), _) if self.plan.format < 2 => fault.class = Some(Class::Other),
+            (Some(Class::RateLimit), Some(now)) if self.plan.format > 1 => {
+                let named = runtime::variable(&self.environ, "TZ");
+                let zone = named.and_then(|name| TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok());
+                verdict.reset_at = reset::time(&fault.error, now, &zone.unwrap_or_else(TimeZone::system));
+            }
+            _ => {}
+        }
     }
 
     /// A void attempt is done again for free, but not for ever.
@@ -97,13 +114,15 @@ impl Supervisor<'_> {
         if let Some(file) = file.filter(|file| file.starts_with(self.run.path())) {
             let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600));
         }
+        let stderr = store::tail(&attempt.stderr(), 2000);
         Ok(Some(Events {
             activity,
             finished: summary.sum().finished,
             retrying: summary.sum().retrying.clone().filter(|_| followed.launch.has_fallback),
-            outcome: summary.sum().outcome.clone(),
+            outcome: summary.outcome(&stderr),
+            misreading: summary.misreading(),
             is_whole: overflow::exists(&attempt.stdout()),
-            stderr: store::tail(&attempt.stderr(), 2000),
+            stderr,
         }))
     }
 

@@ -11,6 +11,7 @@ use crate::model::id::{JobId, Part};
 use crate::model::outcome::Reason;
 use crate::model::talk::Liveness;
 use crate::model::task::Slurm;
+use crate::runtime::Brief;
 use crate::runtime::dialogue::Dialogue;
 use crate::runtime::summary::Summary;
 
@@ -67,10 +68,14 @@ impl Supervisor<'_> {
     pub(super) fn follow(&mut self, launch: Launch, lifeline: Option<std::fs::File>) -> io::Result<()> {
         let has_lifeline = lifeline.is_none_or(|lifeline| self.sleeper.follow(lifeline));
         let job = launch.job.clone();
-        let agent = self.engine.task(&job.step).filter(|_| job.part == Part::Work).and_then(|task| task.spec.agent());
-        let runtime = agent.and_then(|agent| self.engine.runtimes().get(&agent.runtime));
-        let (limit, sessions) = (self.plan.limits.log_size, self.run.sessions_dir(&job.step));
-        let mut summary = runtime.and_then(|it| Summary::new(it, &launch, self.run.attempt(&job), limit, sessions));
+        let task = self.engine.task(&job.step).filter(|_| job.part == Part::Work);
+        let agent = task.and_then(|task| task.spec.agent());
+        let mut summary = task.zip(agent).and_then(|(task, call)| {
+            let (start, model) = (launch.start.clone(), launch.model.clone());
+            let brief = Brief { call: call.clone(), start, model, cwd: self.engine.directory(task), is_midway: false };
+            let (limit, sessions) = (self.plan.limits.log_size, self.run.sessions_dir(&job.step));
+            Summary::new(self.engine.runtimes().get(&call.runtime)?, brief, self.run.attempt(&job), limit, sessions)
+        });
         if let Some(summary) = &mut summary {
             if launch.liveness == Liveness::Live {
                 summary.join_dialogue(format!("{}/{job}", self.run.id()))?;
@@ -122,7 +127,11 @@ impl Supervisor<'_> {
                 self.commit()?;
                 self.backend.stop(&job)?;
             }
-            if self.has_fallen_silent(&mut followed, turn) || followed.live != shown {
+            let has_fallen_silent = self.has_fallen_silent(&mut followed, turn);
+            if has_fallen_silent {
+                self.hang_up_on_gibberish(&mut followed)?;
+            }
+            if has_fallen_silent || followed.live != shown {
                 self.publisher.touch();
             }
             self.followed.insert(job, followed);
@@ -203,6 +212,7 @@ impl Supervisor<'_> {
         let Some(mut followed) = self.followed.remove(job) else { return Ok(()) };
         let for_budget = self.engine.is_halted_for_budget() && !self.engine.is_cancelled();
         let stop = stop::asked(if for_budget { Reason::Budget } else { Reason::Requested }, self.progress(&followed));
+        let stop = if stop == Stop::Now && self.is_winding_down(&mut followed)? { Stop::AfterGrace } else { stop };
         let is_due = self.is_due(stop, &mut followed.spared_since, turn);
         let ask = is_due && !followed.has_ended && !std::mem::replace(&mut followed.stopping, true);
         self.followed.insert(job.clone(), followed);

@@ -67,6 +67,26 @@ impl Supervisor<'_> {
         due.into_iter().try_for_each(|number| self.record(Fact::Relayed(QuestionId { step: step.clone(), number })))
     }
 
+    /// Asks an agent that is about to be stopped to drop its turn, and says whether it has yet to.
+    pub(super) fn is_winding_down(&mut self, followed: &mut Followed) -> io::Result<bool> {
+        let summary = followed.summary.as_mut().filter(|_| !followed.has_ended);
+        let Some(dialogue) = summary.and_then(|summary| summary.dialogue.as_mut()) else { return Ok(false) };
+        if let Some(line) = dialogue.farewell().map(|line| format!("{line}\n")) {
+            self.commit()?;
+            dialogue.sent(line.as_bytes());
+            crash::around("talk.farewell", || self.run.attempt(&followed.launch.job).feed(line.as_bytes()))?;
+        }
+        Ok(dialogue.is_parting() && dialogue.is_at_work())
+    }
+
+    /// A live agent that has never made sense would wait on its stdin for ever.
+    pub(super) fn hang_up_on_gibberish(&self, followed: &mut Followed) -> io::Result<()> {
+        let summary = followed.summary.as_mut().filter(|summary| summary.is_gibberish());
+        let Some(dialogue) = summary.and_then(|summary| summary.dialogue.as_mut()) else { return Ok(()) };
+        dialogue.sent(b"\n");
+        self.run.attempt(&followed.launch.job).feed(b"\n")
+    }
+
     /// Adds to a live agent's stdin whatever its dialogue calls for.
     fn speak(&mut self, followed: &mut Followed) -> io::Result<()> {
         let launch = &followed.launch;

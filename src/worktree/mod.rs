@@ -17,4 +17,4 @@ pub use self::apply::{Applied, Checkout, UNFILTERED};
 pub use self::git::{Git, REPOSITORY_VARIABLES, syncing_variable};
 pub use self::repository::{Repository, recently};
 pub use self::swap::Recovery;
-pub use self::tree::{History, Saved, Sealed, Tree};
+pub use self::tree::{History, Saved, Sealed, Tree, written_by_commits};

@@ -304,3 +304,11 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 }
+
+/// The folders outside the tree at `top` that a commit in it writes to. They hold no branch, hook or setting.
+pub fn written_by_commits(git_dir: &Path, top: &Path) -> Vec<PathBuf> {
+    let named = fs::read_to_string(top.join(".git")).unwrap_or_default();
+    let own = named.trim_end().strip_prefix("gitdir: ").and_then(|dir| Path::new(dir).file_name());
+    let dirs = own.map(|name| git_dir.join("worktrees").join(name)).into_iter();
+    dirs.chain(["objects", "lfs"].map(|name| git_dir.join(name))).filter(|dir| dir.is_dir()).collect()
+}

@@ -376,9 +376,15 @@ pub enum Command {
 
     /// Check the runtimes, the state directory, the definitions and the runs
     ///
-    /// Exits 1 if no run could be submitted.
-    #[command(after_help = examples!("cohort doctor"))]
-    Doctor(Format),
+    /// Exits 1 if no run could be submitted, or if with --live a runtime gave no answer.
+    #[command(after_help = examples!("cohort doctor", "cohort doctor --live"))]
+    Doctor {
+        /// Send one short prompt through each runtime, and report its login, model and version
+        #[arg(long)]
+        live: bool,
+        #[command(flatten)]
+        format: Format,
+    },
 
     /// Watch and control runs on a live dashboard
     #[cfg(feature = "top")]

@@ -37,7 +37,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Reconcile { dry_run, take_over, format, .. } => {
             return upkeep::reconcile(context, dry_run, take_over.as_deref(), format, out);
         }
-        Command::Doctor(format) => return upkeep::doctor(context, format, out),
+        Command::Doctor { live, format } => return upkeep::doctor(context, live, format, out),
 
         Command::Status { id, format } => inspect::status(context, id.as_deref(), format, out),
         Command::List { all, state, n, format } => {

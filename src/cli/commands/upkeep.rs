@@ -99,8 +99,8 @@ pub fn check(context: &Context, target: &str, as_mermaid: bool, format: Format, 
     out.report(format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
 }
 
-pub fn doctor(context: &Context, format: Format, out: &mut Output) -> Result<u8> {
-    let checks = doctor::examine(context);
+pub fn doctor(context: &Context, live: bool, format: Format, out: &mut Output) -> Result<u8> {
+    let checks = doctor::examine(context, live);
     out.report(format, &checks, |checks| tables::checks(checks))?;
     Ok(checks.iter().any(|check| check.level == Level::Error).into())
 }

@@ -7,7 +7,7 @@ use super::server::Server;
 use crate::model::fact::Start;
 use crate::model::tools;
 use crate::model::usage::Tokens;
-use crate::runtime::Parser;
+use crate::runtime::{Parser, faults};
 use crate::runtime::event::{self, Event, string};
 
 /// What a tool call's output says when it was not allowed.
@@ -19,6 +19,9 @@ pub struct Events {
     /// Usage counts from the start of the conversation, across resume and fork.
     before: Tokens,
     total: Tokens,
+    sub_agents: Vec<String>,
+    /// What those have used, in earlier attempts too.
+    delegated: Tokens,
     /// The session file began with this attempt, and has given no count yet.
     new_file: bool,
     answer: String,
@@ -48,6 +51,7 @@ impl Parser for Events {
                 emit(Event::Turn);
                 emit(Event::ToolEnd { output: string(&item["aggregated_output"]) });
             }
+            ("item.completed", "agent_message") if !item["text"].is_string() => emit(Event::Malformed),
             ("item.completed", "agent_message") => {
                 self.answer = string(&item["text"]);
                 emit(Event::Turn);
@@ -57,7 +61,7 @@ impl Parser for Events {
             ("error", _) => {
                 let message = string(&event["message"]);
                 if message.starts_with("Reconnecting") {
-                    emit(Event::Retry(event::provider_fault(None, &message)));
+                    emit(Event::Retry(faults::provider(None, "", &message)));
                 }
             }
             ("usage", _) => self.count(tokens(&event["total"]), emit),
@@ -68,7 +72,7 @@ impl Parser for Events {
                 emit(Event::Finished);
             }
             ("turn.failed", _) => {
-                let fault = event::provider_fault(event["status"].as_u64(), &string(&event["error"]["message"]));
+                let fault = faults::provider(event["status"].as_u64(), "", &string(&event["error"]["message"]));
                 emit(Event::Outcome(Some(Err(fault))));
                 emit(Event::Finished);
             }
@@ -91,6 +95,7 @@ impl Parser for Events {
             ("event_msg", "token_count") if payload["info"].is_object() => {
                 self.count_reply(&payload["info"]["total_token_usage"], &payload["info"]["last_token_usage"], emit)
             }
+            ("event_msg", "item_completed") => self.find_sub_agents(payload),
             ("response_item", "function_call" | "custom_tool_call") => {
                 self.last_call = match (payload["namespace"].as_str(), string(&payload["name"])) {
                     (Some(group), name) => format!("{group}__{name}"),
@@ -108,6 +113,21 @@ impl Parser for Events {
         }
     }
 
+    fn sub_agents(&self) -> &[String] {
+        &self.sub_agents
+    }
+
+    fn parse_sub_agent(&mut self, id: &str, line: &[u8], emit: &mut dyn FnMut(Event)) {
+        let Some(record) = event::of_type(line, &["token_usage_record", "event_msg"]) else { return };
+        // It may start with a copy of its parent's conversation.
+        let Some(payload) = record.get("payload").filter(|payload| payload["thread_id"] == id) else { return };
+        if record["type"] == "token_usage_record" {
+            self.delegated = self.delegated + tokens(&payload["usage"]);
+            self.count(self.total, emit);
+        }
+        self.find_sub_agents(payload);
+    }
+
     fn save(&self) -> Value {
         json!(self)
     }
@@ -120,7 +140,18 @@ impl Parser for Events {
 impl Events {
     pub fn new(start: &Start) -> Events {
         let before = start.session().map(|session| session.tokens_so_far).unwrap_or_default();
-        Events { before, total: before, new_file: !matches!(start, Start::Resume(_)), ..Events::default() }
+        Events { before, new_file: !matches!(start, Start::Resume(_)), ..Events::default() }
+    }
+
+    fn find_sub_agents(&mut self, payload: &Value) {
+        let item = &payload["item"];
+        let spawned = item["receiver_thread_ids"].as_array().into_iter().flatten().filter(|_| item["tool"] == "spawn_agent");
+        let started = item.get("agent_thread_id").filter(|_| item["kind"] == "started");
+        for id in spawned.chain(started).map(string) {
+            if !self.sub_agents.contains(&id) {
+                self.sub_agents.push(id);
+            }
+        }
     }
 
     fn count_reply(&mut self, total: &Value, last: &Value, emit: &mut dyn FnMut(Event)) {
@@ -134,8 +165,9 @@ impl Events {
         if total.total > self.total.total {
             self.total = total;
         }
-        emit(Event::Usage { tokens: self.total.since(self.before), cost: None });
-        emit(Event::Totals { tokens: self.total, cost: 0.0 });
+        let all = std::cmp::max_by_key(self.total + self.delegated, self.before, |all| all.total);
+        emit(Event::Usage { tokens: all.since(self.before), cost: None });
+        emit(Event::Totals { tokens: all, cost: 0.0 });
     }
 }
 

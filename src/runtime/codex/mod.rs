@@ -2,15 +2,19 @@
 //! session file is read as well.
 
 mod events;
+mod config;
 mod server;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use self::config::Config;
 use self::events::Events;
+use super::instructions::Places;
 use super::{
-    Cli, Invocation, Mode, Order, Parser, Place, Traits, entries, has_flag, has_loose_word, has_suffix, withhold,
+    Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, has_flag, has_loose_word, has_suffix,
+    version_numbers, withhold,
 };
 use crate::model::fact::Start;
 use crate::model::task::{AgentCall, Permissions};
@@ -25,6 +29,8 @@ impl Cli for Codex {
     fn traits(&self) -> &'static Traits {
         &Traits {
             name: "codex",
+            protocol: Protocol::Own,
+            tested: Some([0, 177, 3]),
             config_variable: "CODEX_HOME",
             config_default: ".codex",
             sessions_folder: Some("sessions"),
@@ -41,6 +47,9 @@ impl Cli for Codex {
                 "CODEX_VERSION",
             ],
             reports_cost: false,
+            reports_tokens: true,
+            instructions: Places { names: &[&["AGENTS.override.md", "AGENTS.md"]], above_repository: false },
+            mention_guard: None,
             sandboxed: true,
             reads_session_file: true,
             slash_guard: "",
@@ -52,14 +61,10 @@ impl Cli for Codex {
     }
 
     fn adapt(&self, call: &mut AgentCall, config_dir: Option<&Path>) -> Vec<String> {
-        let config = config_dir
-            .and_then(|dir| std::fs::read_to_string(dir.join("config.toml")).ok()?.parse::<toml::Table>().ok());
-        let provider = config.as_ref().and_then(|config| config.get("model_provider")?.as_str());
-        call.provider = Some(provider.unwrap_or("openai").to_owned());
+        let config = config_dir.map(Config::read).unwrap_or_default();
+        call.provider = Some(config.text("model_provider").unwrap_or("openai").to_owned());
 
-        let mut notes = Vec::new();
-        let servers = config.as_ref().and_then(|config| config.get("mcp_servers")?.as_table());
-        let servers: Vec<&String> = servers.into_iter().flat_map(|servers| servers.keys()).collect();
+        let (mut notes, servers) = (Vec::new(), config.servers());
         let exists = |tool: &str| {
             tools::usual().iter().any(|usual| usual == tool)
                 || ["websearch", "agent"].contains(&tool)
@@ -83,9 +88,10 @@ impl Cli for Codex {
                 false => "codex reads files through its shell, so without `bash` it cannot read".into(),
             });
         }
-        if let Some(level) = call.thinking.as_mut().filter(|level| *level == "max") {
-            *level = "xhigh".into();
-            notes.push("codex has no thinking level `max`, so it gets `xhigh`".into());
+        let model = call.model.as_deref().or(config.text("model"));
+        let models = model.into_iter().chain(call.fallback_models.iter().map(String::as_str));
+        for model in models.filter(|model| call.thinking.as_deref() == Some("max") && lacks_max(model)) {
+            notes.push(format!("{model} has no thinking level `max`, so it gets `xhigh`"));
         }
         notes
     }
@@ -102,7 +108,10 @@ impl Cli for Codex {
             Permissions::Edit => "workspace-write",
             Permissions::Full => "danger-full-access",
         };
-        let extra_dirs = if call.permissions == Permissions::Edit { order.extra_dirs } else { &[] };
+        let config = Config::read(order.config_dir);
+        let git_dirs = order.tree.iter().flat_map(|tree| &tree.git_dirs).map(String::as_str);
+        let extra_dirs = order.extra_dirs.iter().copied().chain(git_dirs);
+        let extra_dirs: &[&str] = &extra_dirs.filter(|_| call.permissions == Permissions::Edit).collect::<Vec<_>>();
         match order.mode {
             Mode::OneShot => run.add(["exec", "--json", "--skip-git-repo-check"]),
             Mode::Live => run.add(["app-server"]),
@@ -121,7 +130,12 @@ impl Cli for Codex {
             set(&mut run, "approval_policy", "never");
         }
         if let Some(level) = call.thinking.as_deref() {
-            set(&mut run, "model_reasoning_effort", if level == "off" { "none" } else { level });
+            let effort = match level {
+                "off" => "none",
+                "max" if order.launch.model.as_deref().or(config.text("model")).is_some_and(lacks_max) => "xhigh",
+                level => level,
+            };
+            set(&mut run, "model_reasoning_effort", effort);
         }
         run.option("--disable", (!has_shell(call)).then_some("shell_tool"));
         run.option("--disable", (!has(call, "read")).then_some("view_image"));
@@ -137,8 +151,10 @@ impl Cli for Codex {
         match (order.system_prompt, &order.launch.start) {
             (None, _) => {}
             (Some((_, file)), _) if call.replace_prompt => set(&mut run, "model_instructions_file", file),
-            (Some((text, _)), Start::Fresh) if text.len() < LONGEST_ARGUMENT / 2 => {
-                set(&mut run, "developer_instructions", text)
+            (Some((text, _)), Start::Fresh)
+                if let Some(both) = config.instructions_with(text, order).filter(|it| it.len() < LONGEST_ARGUMENT / 2) =>
+            {
+                set(&mut run, "developer_instructions", &both)
             }
             // A conversation that exists ignores new developer instructions.
             (Some(_), _) => run.system_prompt_in_input = true,
@@ -171,8 +187,8 @@ impl Cli for Codex {
         server::interrupt(id, place)
     }
 
-    fn parser(&self, start: &Start) -> Box<dyn Parser> {
-        Box::new(Events::new(start))
+    fn parser(&self, brief: &Brief) -> Box<dyn Parser> {
+        Box::new(Events::new(&brief.start))
     }
 
     fn restore(&self, saved: Value) -> serde_json::Result<Box<dyn Parser>> {
@@ -184,6 +200,12 @@ impl Cli for Codex {
             entries(&config_dir.join("sessions")).flat_map(|year| entries(&year)).flat_map(|month| entries(&month));
         days.flat_map(|day| entries(&day)).find(|file| has_suffix(file, &format!("-{id}.jsonl")))
     }
+}
+
+/// The level came with GPT-5.6. Codex sends it unchecked, and an older model's provider refuses it.
+fn lacks_max(model: &str) -> bool {
+    let version = model.strip_prefix("gpt-").map(version_numbers).unwrap_or_default();
+    !version.is_empty() && version[..] < [5, 6][..]
 }
 
 /// Which of `server`'s tools `listed` names; `*` is all of them.

@@ -90,7 +90,7 @@ impl Server {
             None => self.response(&line, emit),
             Some(_) if head.id.is_some() => {
                 let error = json!({"code": -32601, "message": "nobody is there to answer"});
-                emit(Event::Live(Signal::Blocked(json!({"id": line["id"], "error": error}))));
+                emit(Event::Live(Signal::Needs(json!({"id": line["id"], "error": error}))));
                 None
             }
             Some(method) if self.thread.as_ref().is_none_or(|own| line["params"]["threadId"] == *own) => {

@@ -1,0 +1,167 @@
+//! One turn of an ACP agent: its text, its tool calls, and which of those it may make.
+
+use std::collections::BTreeMap;
+
+use agent_client_protocol_schema::v1::{
+    ContentBlock, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse,
+    SelectedPermissionOutcome, SessionUpdate, StopReason, ToolCallContent, ToolCallStatus, ToolCallUpdate, ToolKind,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::model::outcome::{Class, Fault, Reason};
+use crate::model::task::AgentCall;
+use crate::runtime::event::{self, Ack, Event, Signal};
+use crate::runtime::faults;
+
+const LONGEST_ANSWER: usize = 10 << 20;
+const RETRYING: &str = "[Retry ";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Turn {
+    has_begun: bool,
+    /// What it has said since its last tool call.
+    text: String,
+    /// The calls that have not ended, by id.
+    calls: BTreeMap<String, Call>,
+    /// Its last call, if that was refused.
+    refused: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Call {
+    kind: ToolKind,
+    title: String,
+    detail: String,
+    is_shown: bool,
+}
+
+impl Call {
+    fn name(&self) -> String {
+        tools_of(self.kind).first().map_or(&*self.title, |name| name).to_owned()
+    }
+}
+
+/// The tools that grant a kind of call. The first is its name.
+fn tools_of(kind: ToolKind) -> &'static [&'static str] {
+    match kind {
+        ToolKind::Read => &["read", "ls"],
+        ToolKind::Search => &["grep", "find", "ls"],
+        ToolKind::Edit | ToolKind::Delete | ToolKind::Move => &["edit", "write"],
+        ToolKind::Execute => &["bash"],
+        ToolKind::Fetch => &["webfetch", "websearch"],
+        _ => &[],
+    }
+}
+
+impl Turn {
+    /// The protocol has no word that a message has arrived, but work on it shows that.
+    fn begin(&mut self, emit: &mut dyn FnMut(Event)) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            emit(Event::Live(Signal::Took(Ack::Oldest)));
+        }
+    }
+
+    pub fn update(&mut self, update: SessionUpdate, emit: &mut dyn FnMut(Event)) {
+        match update {
+            SessionUpdate::AgentMessageChunk(chunk) => {
+                self.begin(emit);
+                if self.text.len() <= LONGEST_ANSWER {
+                    self.text += text_of(&chunk.content);
+                }
+            }
+            // Gemini CLI tells of its retries in this way alone.
+            SessionUpdate::AgentThoughtChunk(chunk) if text_of(&chunk.content).starts_with(RETRYING) => {
+                emit(Event::Retry(faults::provider(None, "", text_of(&chunk.content).trim())))
+            }
+            SessionUpdate::ToolCall(call) => self.follow(call.into(), emit),
+            SessionUpdate::ToolCallUpdate(change) if self.calls.contains_key(&*change.tool_call_id.0) => {
+                self.follow(change, emit)
+            }
+            _ => {}
+        }
+    }
+
+    fn follow(&mut self, ToolCallUpdate { tool_call_id, fields, .. }: ToolCallUpdate, emit: &mut dyn FnMut(Event)) {
+        let id = tool_call_id.to_string();
+        if !self.calls.contains_key(&id) {
+            self.begin(emit);
+            self.refused = None;
+            let has_replied = self.calls.is_empty().then_some(Event::Turn);
+            has_replied.into_iter().chain([Event::Text(std::mem::take(&mut self.text))]).for_each(&mut *emit);
+        }
+        let call = self.calls.entry(id.clone()).or_default();
+        call.kind = fields.kind.filter(|kind| *kind != ToolKind::Other).unwrap_or(call.kind);
+        call.title = fields.title.unwrap_or(std::mem::take(&mut call.title));
+        call.detail = fields.raw_input.as_ref().map_or(std::mem::take(&mut call.detail), event::detail);
+        // A call that is pending may not have its arguments yet.
+        if fields.status != Some(ToolCallStatus::Pending) {
+            show(call, emit);
+        }
+        if matches!(fields.status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed)) {
+            self.calls.remove(&id);
+            let output = fields.content.iter().flatten().map(|part| match part {
+                ToolCallContent::Content(part) => text_of(&part.content),
+                _ => "",
+            });
+            emit(Event::ToolEnd { output: output.collect() });
+        }
+    }
+
+    /// It allows a call once, since a lasting answer would be written into the user's settings.
+    pub fn decide(
+        &mut self,
+        request: RequestPermissionRequest,
+        agent: &AgentCall,
+        emit: &mut dyn FnMut(Event),
+    ) -> RequestPermissionResponse {
+        let (mut change, options) = (request.tool_call, request.options);
+        let id = change.tool_call_id.to_string();
+        change.fields.status = None;
+        self.follow(change, emit);
+        let (kind, name) = self.calls.get(&id).map(|call| (call.kind, call.name())).unwrap_or_default();
+        // A read-only agent always has a list.
+        let is_allowed = agent.tools.as_ref().is_none_or(|all| all.iter().any(|it| tools_of(kind).contains(&it.as_str())));
+        let offered = |kind| options.iter().find(|option| option.kind == kind);
+        let allowed = offered(PermissionOptionKind::AllowOnce).filter(|_| is_allowed);
+        if allowed.is_none() {
+            self.calls.remove(&id);
+            self.refused = Some(name.clone());
+            [Event::Denied(name), Event::ToolEnd { output: String::new() }].into_iter().for_each(emit);
+        }
+        RequestPermissionResponse::new(match allowed.or(offered(PermissionOptionKind::RejectOnce)) {
+            Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone())),
+            None => RequestPermissionOutcome::Cancelled,
+        })
+    }
+
+    pub fn end(&mut self, reason: StopReason, emit: &mut dyn FnMut(Event)) -> Option<Result<String, Fault>> {
+        let text = std::mem::take(&mut self.text);
+        let has_replied = (!text.is_empty()).then_some(Event::Turn);
+        has_replied.into_iter().chain([Event::Text(text.clone())]).for_each(emit);
+        Some(Err(match (reason, &self.refused) {
+            (StopReason::Cancelled, _) => return None,
+            (StopReason::EndTurn, _) if text.len() > LONGEST_ANSWER => {
+                Fault::new(Reason::SizeLimit, "its answer is longer than 10 MiB; have it write a file")
+            }
+            (StopReason::EndTurn, Some(tool)) if text.trim().is_empty() => {
+                Fault::new(Reason::Exit, format!("it gave up without an answer when it was denied {tool}"))
+            }
+            (StopReason::EndTurn, _) => return Some(Ok(text)),
+            (StopReason::MaxTokens, _) => Fault::provider(Class::CutOff, "the answer was cut off at a limit on tokens"),
+            (StopReason::Refusal, _) => Fault::provider(Class::Other, "the model refused to go on"),
+            (StopReason::MaxTurnRequests, _) => Fault::new(Reason::Exit, "it stopped at its limit on requests"),
+            (other, _) => Fault::new(Reason::Exit, format!("it stopped early ({other:?})")),
+        }))
+    }
+}
+
+fn show(call: &mut Call, emit: &mut dyn FnMut(Event)) {
+    if !std::mem::replace(&mut call.is_shown, true) {
+        let detail = if call.detail.is_empty() { &call.title } else { &call.detail };
+        emit(Event::ToolStart { name: call.name(), detail: detail.clone() });
+    }
+}
+
+fn text_of(block: &ContentBlock) -> &str {
+    if let ContentBlock::Text(block) = block { &block.text } else { "" }
+}

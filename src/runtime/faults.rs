@@ -1,0 +1,181 @@
+//! Gives a provider's failure its class.
+//!
+//! A code says most, and a status next. Words decide where those are missing, or where providers use one
+//! status for several things: 429 and 400 are both sent for an empty account.
+
+use std::ops::RangeInclusive;
+
+use self::Clue::{Code, Says, Status};
+use crate::model::outcome::Class::{
+    self, Authentication, Billing, ContextOverflow, CutOff, RateLimit, ServerError, UnavailableModel,
+};
+use crate::model::outcome::Fault;
+
+enum Clue {
+    /// An error's type or code, in lower case. CLIs often pass it on only within the message.
+    Code(&'static [&'static str]),
+    Status(RangeInclusive<u64>),
+    /// One of these phrases, with a status in this range or with none. `…` stands for any words.
+    Says(RangeInclusive<u64>, &'static [&'static str]),
+}
+
+const CLIENT: RangeInclusive<u64> = 400..=499;
+const ANY: RangeInclusive<u64> = 0..=u64::MAX;
+
+/// The first that fits decides.
+#[rustfmt::skip]
+const RULES: &[(Class, Clue)] = &[
+    (Billing, Code(&[
+        "insufficient_quota", "billing_error", "billing_hard_limit_reached", "billing_not_active", "budget_exceeded",
+        "exceeded_current_quota_error", "insufficient_balance", "insufficient_credits", "usage_not_included",
+        "payment_required", "arrearage", "creditserror",
+    ])),
+    (Billing, Status(402..=402)),
+    (ContextOverflow, Code(&[
+        "context_length_exceeded", "exceed_context_size_error", "request_too_large", "prompt_too_long",
+        "model_max_prompt_tokens_exceeded", "contextwindowexceedederror", "string_above_max_length",
+    ])),
+    (ContextOverflow, Status(413..=413)),
+    (UnavailableModel, Code(&[
+        "model_not_found", "model_decommissioned", "model_not_supported", "model_not_available", "invalid_model",
+        "unknown_model", "deploymentnotfound",
+    ])),
+    // One request is larger than a minute's allowance, so no wait would help.
+    (ContextOverflow, Says(CLIENT, &["request too large for"])),
+    (RateLimit, Code(&["usage_limit_reached", "rate_limit_exceeded", "throttlingexception"])),
+    // A limit that will pass often comes with an offer to pay for more.
+    (RateLimit, Says(CLIENT, &[
+        "hit your usage limit", "rate limit exceeded", "rate limit reached", "docs/rate-limits", "limit … resets",
+        "usage … resets", "quota … retry in",
+    ])),
+    (Billing, Says(ANY, &[
+        "credit balance", "insufficient … credit", "insufficient … balance", "insufficient … fund", "out of … credit",
+        "extra usage", "more credits", "available credits", "any credits", "credits … depleted", "credit limit",
+        "spending limit", "spending cap", "spend limit", "spend cap", "budget … exceeded", "exceeded … budget",
+        "key limit exceeded", "specified … usage limit", "payment required", "payment method", "recharge", "top up",
+        "billing … enabled", "enable billing", "billing hard limit", "past due", "overdue", "unpaid",
+    ])),
+    // Gemini uses the next rule's words for a limit that passes.
+    (RateLimit, Code(&["resource_exhausted"])),
+    (Billing, Says(CLIENT, &["billing details"])),
+    (Authentication, Code(&["invalid_api_key", "api_key_invalid", "authentication_error", "unauthenticated"])),
+    (RateLimit, Status(429..=429)),
+    (UnavailableModel, Says(CLIENT, &["access to … model", "model access"])),
+    (Authentication, Status(401..=401)),
+    (Authentication, Status(403..=403)),
+    (UnavailableModel, Status(404..=404)),
+    (ContextOverflow, Says(ANY, &[
+        "context window", "context length", "context size", "context limit", "prompt … too long", "input … too long",
+        "maximum prompt length", "token count … exceeds", "range of input length", "reduce the length",
+    ])),
+    (ServerError, Status(500..=599)),
+    (ServerError, Status(408..=408)),
+    (RateLimit, Says(CLIENT, &["rate limit", "rate_limit", "usage limit", "your limit", "quota", "too many requests"])),
+    (ContextOverflow, Says(CLIENT, &["too long", "too many … tokens", "too large for model", "model token limit"])),
+    (Authentication, Says(CLIENT, &[
+        "api key", "api-key", "unauthorized", "authentication", "not logged in", "/login", "token … expired",
+        "credentials",
+    ])),
+    (UnavailableModel, Says(CLIENT, &[
+        "model … not found", "model … not exist", "model is not supported", "model … no longer", "model identifier",
+        "invalid model", "valid model", "unknown model", "unsupported model", "no such model", "unknown provider",
+        "no models available",
+    ])),
+    (CutOff, Says(ANY, &["output token", "max_output_tokens", "stream ended", "stream closed", "connection dropped"])),
+    (ServerError, Says(ANY, &[
+        "high demand", "overloaded", "server error", "at capacity", "connect", "network", "timed out", "error sending",
+        "fetch failed",
+    ])),
+];
+
+/// `codes` are any that the CLI gives apart from the message.
+pub fn class(status: Option<u64>, codes: &str, message: &str) -> Class {
+    let text = format!("{message} {codes}").to_lowercase();
+    let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|it| !it.is_empty()).collect();
+    let status = status.or_else(|| status_among(&words));
+    let says = |phrase: &&str| phrase.split(" … ").try_fold(&*text, |rest, part| Some(rest.split_once(part)?.1)).is_some();
+    let fits = |clue: &Clue| match clue {
+        Code(codes) => codes.iter().any(|code| words.contains(code)),
+        Status(range) => status.is_some_and(|status| range.contains(&status)),
+        Says(range, phrases) => status.is_none_or(|status| range.contains(&status)) && phrases.iter().any(says),
+    };
+    RULES.iter().find(|(_, clue)| fits(clue)).map_or(Class::Other, |(class, _)| *class)
+}
+
+/// As in `429 {…}`, `API error (429): …` or `last status: 429`.
+fn status_among(words: &[&str]) -> Option<u64> {
+    let before = [&"status"].into_iter().chain(words);
+    let mut announced = before.zip(words).filter(|(before, _)| ["status", "error", "code", "http", "rejected"].contains(before));
+    announced.find_map(|(_, word)| word.parse().ok().filter(|status| (400..600).contains(status)))
+}
+
+pub fn provider(status: Option<u64>, codes: &str, message: &str) -> Fault {
+    let class = class(status, codes, message);
+    let words = match class {
+        RateLimit => "the provider's rate limit was reached",
+        Billing => "the provider wants payment",
+        Authentication => "the provider refused the credentials",
+        UnavailableModel => "the model is not available",
+        ServerError => "the provider failed",
+        ContextOverflow => "the conversation does not fit the model's context",
+        CutOff => "the answer was cut off",
+        Class::Other => "the provider refused the request",
+    };
+    Fault::provider(class, format!("{words}: {message}"))
+}
+
+/// What a CLI said as it gave up by itself, if that is about its model or its login.
+pub fn of_setup(message: &str) -> Option<Fault> {
+    Some(provider(None, "", message)).filter(|fault| matches!(fault.class, Some(Authentication | UnavailableModel)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn providers_own_replies_in_each_form_that_a_cli_passes_on() {
+        for line in include_str!("../../fixtures/provider-errors.jsonl").lines() {
+            let row: Value = line.parse().unwrap();
+            let (status, body) = (&row["status"], &row["body"]);
+            let message = [&body["error"]["message"], &body["message"], &body["error"]].into_iter().find_map(Value::as_str);
+            let forms = [
+                (None, format!("{status} {body}")),
+                (None, format!("Some API error ({status}): {body}")),
+                (None, format!("unexpected status {status} Oops: {}", message.unwrap())),
+                (status.as_u64(), message.unwrap().to_owned()),
+            ];
+            for (status, message) in forms {
+                assert_eq!(class(status, "", &message).to_string(), row["class"], "{message}");
+            }
+        }
+    }
+
+    #[test]
+    fn what_misleads() {
+        let table = [
+            (RateLimit, "You’ve hit your usage limit. Visit the settings to purchase more credits or try again at 1:00 PM."),
+            (RateLimit, "429 RESOURCE_EXHAUSTED You exceeded your current quota, please check your plan and billing details."),
+            (RateLimit, "429 Rate limit exceeded: free-models-per-day. Add more credits to unlock the rest"),
+            (RateLimit, "You're out of extra usage · resets 3pm"),
+            (Billing, "Quota exceeded. Check your plan and billing details."),
+            (Billing, "429 RESOURCE_EXHAUSTED Your prepayment credits are depleted."),
+            (Billing, "403 Your team doesn't have any credits yet."),
+            (Billing, "500 insufficient balance (1008)"),
+            (ContextOverflow, "429 rate_limit_exceeded Request too large for gpt-4o on tokens per min"),
+            (UnavailableModel, "403 You don't have access to the model with the specified model ID."),
+            (UnavailableModel, "Error: Model \"nope\" not found."),
+            (Authentication, "No API key found for openai."),
+            (ServerError, "504 the upstream took too long"),
+            (ServerError, "529 Overloaded, and close to your limit"),
+            (Class::Other, "400 'temperature' is not supported with this model"),
+            (Class::Other, "400 messages.429.content: field required"),
+        ];
+        for (expected, message) in table {
+            assert_eq!(class(None, "", message), expected, "{message}");
+        }
+        assert_eq!(class(Some(429), "insufficient_quota", "words that nobody has seen"), Billing);
+    }
+}
