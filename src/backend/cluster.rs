@@ -17,6 +17,7 @@ use runner::attempt::{Attempt, Exit, Interrupt, Job, Remains};
 use runner::{crash, durable};
 
 use super::End;
+use super::prospect::Prospect;
 use super::slurm::{self, Client, Row, Trouble};
 use crate::model::id::JobId;
 use crate::model::outcome::{Fault, Reason};
@@ -33,6 +34,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const SETTLE: Duration = Duration::from_secs(3);
 /// How long the controller has to say whether it ended a job that left an outcome.
 const CONFIRM: Duration = Duration::from_secs(10);
+/// How long a refusal that may pass is borne with.
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
 const NO_ANSWER: &str = "the controller does not answer";
 
 pub struct Cluster {
@@ -66,7 +69,8 @@ struct Tracked {
 #[derive(Clone, Debug, PartialEq)]
 enum Sighting {
     Unasked,
-    Unreachable(String),
+    /// Why there is no news of it, or why it is not submitted yet.
+    Delayed(String),
     Listed(Row),
     /// The controller does not know it.
     Unknown,
@@ -84,6 +88,11 @@ fn id_file(attempt: &Attempt) -> PathBuf {
 /// Says how the job ended, if Slurm was done with it before it had an outcome.
 fn end_file(attempt: &Attempt) -> PathBuf {
     attempt.dir().join("slurm-end")
+}
+
+/// Says since when it has met nothing but refusals that may pass.
+fn doubt_file(attempt: &Attempt) -> PathBuf {
+    attempt.dir().join("slurm-doubt")
 }
 
 impl Cluster {
@@ -198,7 +207,7 @@ impl Cluster {
             state: state.map(str::to_owned),
             node: node.or_else(|| told(&row?.node)),
             reason: match &job.sighting {
-                Sighting::Unreachable(why) => Some(why.clone()),
+                Sighting::Delayed(why) => Some(why.clone()),
                 _ => row.filter(|_| state == Some("PENDING")).and_then(|row| told(&row.reason)),
             },
         })
@@ -228,7 +237,7 @@ impl Tracked {
             }
             Sighting::Listed(row) if row.has_ended() => format!("Slurm job {} ended as {}", row.id, row.state),
             Sighting::Unknown => "Slurm no longer knows the job".into(),
-            Sighting::Unasked | Sighting::Unreachable(_) | Sighting::Listed(_) | Sighting::Refused(_) => {
+            Sighting::Unasked | Sighting::Delayed(_) | Sighting::Listed(_) | Sighting::Refused(_) => {
                 return Ok(None);
             }
         };
@@ -307,52 +316,134 @@ impl Tracked {
 }
 
 fn round(client: &Client, jobs: &[(String, Tracked)]) -> HashMap<String, Sighting> {
-    let unsent = |job: &Tracked| !id_file(&job.attempt).exists();
     // An `sbatch` left by a killed supervisor holds its attempt's lock. Its job must be in the answer.
-    jobs.iter().filter(|(_, job)| unsent(job)).for_each(|(_, job)| drop(job.attempt.wait_for_keeper()));
-    let rows = client.query(&jobs.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
-
-    let away = || Sighting::Unreachable(NO_ANSWER.into());
-    let (mut doomed, mut reachable) = (Vec::new(), true);
-    let mut sight = |job: &Tracked, name: &str| match rows.as_ref().map(|rows| rows.get(name)) {
-        Err(Trouble::Refused(why)) => {
-            let why = format!("Slurm cannot be asked: {why}");
-            let unheard_of = unsent(job) && job.row.is_none() && job.attempt.started().is_none();
-            if unheard_of { Sighting::Refused(why) } else { Sighting::Unreachable(why) }
-        }
-        Err(Trouble::Unreachable) => away(),
-        Ok(Some(row)) if row.is_hopeless() => {
-            doomed.push(row.id.clone());
-            Sighting::Refused(format!("no node can meet the request of Slurm job {} ({})", row.id, row.reason))
-        }
-        Ok(Some(row)) => {
-            if unsent(job) {
-                let _ = durable::replace(&id_file(&job.attempt), row.id.as_bytes());
-            }
-            doomed.extend((job.stopping && row.state == "PENDING").then(|| row.id.clone()));
-            Sighting::Listed(row.clone())
-        }
-        Ok(None) if !unsent(job) || job.stopping || job.attempt.started().is_some() => Sighting::Unknown,
-        Ok(None) if !reachable => away(),
-        Ok(None) => {
-            let sighting = submit(client, job, name);
-            reachable = sighting != away();
-            sighting
+    jobs.iter().filter(|(_, job)| job.is_unsent()).for_each(|(_, job)| drop(job.attempt.wait_for_keeper()));
+    let rows = match client.query(&jobs.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>()) {
+        Ok(rows) => rows,
+        Err(trouble) => {
+            let trouble = trouble.within("Slurm cannot be asked");
+            return jobs.iter().map(|(name, job)| (name.clone(), job.unseen(trouble.clone()))).collect();
         }
     };
-    let sightings = jobs.iter().map(|(name, job)| (name.clone(), sight(job, name))).collect();
-    client.cancel(&doomed.iter().map(String::as_str).collect::<Vec<_>>());
+    // Each of these makes room under a submit limit when it ends.
+    let mut queued = rows.values().any(|row| !row.has_ended() && row.prospect().is_none());
+    let mut refusals = Vec::new();
+    let mut doomed = Vec::new();
+    let mut sightings = HashMap::new();
+    for (name, job) in jobs {
+        let sighting = match rows.get(name) {
+            Some(row) => {
+                let sighting = job.listed(row);
+                if matches!(sighting, Sighting::Refused(_)) || job.stopping && row.state == "PENDING" {
+                    doomed.push((name, row));
+                }
+                sighting
+            }
+            None if !job.is_unsent() || job.stopping || job.attempt.started().is_some() => Sighting::Unknown,
+            None => match submit(client, job, name, &mut refusals) {
+                Ok(sighting) => {
+                    queued = true;
+                    job.end_doubt();
+                    sighting
+                }
+                Err(Trouble { prospect: Prospect::Doubtful, words }) if queued => {
+                    job.end_doubt();
+                    Sighting::Delayed(words)
+                }
+                Err(trouble) => job.bear(trouble),
+            },
+        };
+        sightings.insert(name.clone(), sighting);
+    }
+    let cancelled = client.cancel(&doomed.iter().map(|(_, row)| row.id.as_str()).collect::<Vec<_>>());
+    if cancelled.is_err_and(|trouble| trouble.prospect == Prospect::Away) {
+        // A job that is given up is forgotten, and would stay in the queue.
+        sightings.extend(doomed.into_iter().map(|(name, _)| (name.clone(), Sighting::Delayed(NO_ANSWER.into()))));
+    }
     sightings
 }
 
-fn submit(client: &Client, job: &Tracked, name: &str) -> Sighting {
-    let Ok(lock) = job.attempt.lock() else { return Sighting::Unasked };
-    match client.submit(name, &job.attempt, &job.request, &lock) {
-        Ok(id) => {
-            let _ = durable::replace(&id_file(&job.attempt), id.as_bytes());
-            Sighting::Listed(Row { id, state: "PENDING".into(), node: String::new(), reason: String::new() })
+/// `refusals` are those of this round. They spare the controller the requests that would meet them again.
+fn submit<'a>(
+    client: &Client,
+    job: &'a Tracked,
+    name: &str,
+    refusals: &mut Vec<(&'a Slurm, Trouble)>,
+) -> Result<Sighting, Trouble> {
+    let recurs = |(request, trouble): &&(&Slurm, Trouble)| match trouble.prospect {
+        Prospect::Away => true,
+        Prospect::Doubtful => **request == job.request,
+        Prospect::Hopeless => false,
+    };
+    if let Some((_, trouble)) = refusals.iter().find(recurs) {
+        return Err(trouble.clone());
+    }
+    let Ok(lock) = job.attempt.lock() else { return Ok(Sighting::Unasked) };
+    let id = client.submit(name, &job.attempt, &job.request, &lock).map_err(|trouble| {
+        let trouble = trouble.within("Slurm refused the job");
+        refusals.push((&job.request, trouble.clone()));
+        trouble
+    })?;
+    let _ = durable::replace(&id_file(&job.attempt), id.as_bytes());
+    Ok(Sighting::Listed(Row { id, state: "PENDING".into(), ..Row::default() }))
+}
+
+/// What a round makes of one job.
+impl Tracked {
+    fn is_unsent(&self) -> bool {
+        !id_file(&self.attempt).exists()
+    }
+
+    fn listed(&self, row: &Row) -> Sighting {
+        if self.is_unsent() {
+            let _ = durable::replace(&id_file(&self.attempt), row.id.as_bytes());
         }
-        Err(Trouble::Unreachable) => Sighting::Unreachable(NO_ANSWER.into()),
-        Err(Trouble::Refused(why)) => Sighting::Refused(format!("Slurm refused the job: {why}")),
+        let Some(prospect) = row.prospect() else {
+            self.end_doubt();
+            return Sighting::Listed(row.clone());
+        };
+        let words = format!("no node can meet the request of Slurm job {} ({})", row.id, row.reason);
+        match self.bear(Trouble { prospect, words }) {
+            refused @ Sighting::Refused(_) => refused,
+            Sighting::Unasked | Sighting::Delayed(_) | Sighting::Listed(_) | Sighting::Unknown => {
+                Sighting::Listed(row.clone())
+            }
+        }
+    }
+
+    /// The query failed. A job that Slurm has is never given up for that, since it may be running.
+    fn unseen(&self, trouble: Trouble) -> Sighting {
+        let unheard_of = self.is_unsent() && self.row.is_none() && self.attempt.started().is_none();
+        if unheard_of || trouble.prospect == Prospect::Away {
+            self.bear(trouble)
+        } else {
+            Sighting::Delayed(trouble.words)
+        }
+    }
+
+    fn bear(&self, Trouble { prospect, words }: Trouble) -> Sighting {
+        match prospect {
+            Prospect::Away => {
+                self.end_doubt();
+                Sighting::Delayed(NO_ANSWER.into())
+            }
+            Prospect::Doubtful if self.doubted_for() < PATIENCE => Sighting::Delayed(words),
+            Prospect::Doubtful => Sighting::Refused(format!("after {} minutes, {words}", PATIENCE.as_secs() / 60)),
+            Prospect::Hopeless => Sighting::Refused(words),
+        }
+    }
+
+    /// Starts the clock if it is not running. It is a file, so that a new supervisor does not start it again.
+    fn doubted_for(&self) -> Duration {
+        let file = doubt_file(&self.attempt);
+        let Ok(since) = durable::read_json::<u64>(&file) else {
+            let _ = durable::replace(&file, runner::now().to_string().as_bytes());
+            return Duration::ZERO;
+        };
+        Duration::from_millis(runner::now().saturating_sub(since))
+    }
+
+    fn end_doubt(&self) {
+        let _ = fs::remove_file(doubt_file(&self.attempt));
     }
 }

@@ -3,6 +3,7 @@
 //! This is the only place that knows the difference.
 
 mod cluster;
+mod prospect;
 mod slurm;
 
 use std::collections::HashMap;

@@ -13,25 +13,27 @@ use runner::attempt::Attempt;
 use runner::environ::{self, Environ};
 use runner::lock::Lock;
 use runner::spawn::Role;
-use runner::{crash, durable, linux};
+use runner::{crash, durable, linux, resources};
 
+use super::prospect::{self, Prospect};
 use crate::model::task::Slurm;
 use crate::model::text;
 use crate::store::RunDir;
 
 /// What `squeue` says of a job.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     pub id: String,
     pub state: String,
     pub node: String,
+    pub partitions: String,
     pub reason: String,
 }
 
-pub enum Trouble {
-    /// The controller did not answer. A job may have been created all the same.
-    Unreachable,
-    Refused(String),
+#[derive(Clone)]
+pub struct Trouble {
+    pub prospect: Prospect,
+    pub words: String,
 }
 
 pub struct Client {
@@ -60,18 +62,20 @@ impl Row {
         ["CANCELLED", "DEADLINE", "PREEMPTED", "TIMEOUT"].contains(&self.state.as_str())
     }
 
-    /// It is pending for a reason that waiting does not cure.
-    pub fn is_hopeless(&self) -> bool {
-        let reasons = [
-            "PartitionConfig",
-            "PartitionNodeLimit",
-            "PartitionTimeLimit",
-            "BadConstraints",
-            "MaxMemPerLimit",
-            "InvalidAccount",
-            "InvalidQOS",
-        ];
-        self.state == "PENDING" && (reasons.contains(&self.reason.as_str()) || self.reason.contains("PerJob"))
+    /// `None` unless it is pending for a reason that its turn will not cure.
+    pub fn prospect(&self) -> Option<Prospect> {
+        prospect::of_pending(&self.reason, &self.partitions).filter(|_| self.state == "PENDING")
+    }
+}
+
+impl Trouble {
+    fn hopeless(words: impl ToString) -> Trouble {
+        Trouble { prospect: Prospect::Hopeless, words: words.to_string() }
+    }
+
+    /// Says what the words are about.
+    pub fn within(self, what: &str) -> Trouble {
+        Trouble { words: format!("{what}: {}", self.words), ..self }
     }
 }
 
@@ -97,14 +101,17 @@ impl Client {
 
     fn run(&self, program: &str, args: &[OsString], stdin: Stdio) -> Result<String, Trouble> {
         let output = Command::new(program).args(args).env_clear().envs(&self.environ).stdin(stdin).output();
-        let output = output.map_err(|error| Trouble::Refused(format!("`{program}` could not be started: {error}")))?;
-        let complaint = text::gist(&String::from_utf8_lossy(&output.stderr), 400);
-        let away =
-            ["Unable to contact", "timed out", "Zero Bytes", "temporarily", "Communication", "Connection", "standby"];
+        let output = output.map_err(|error| Trouble {
+            prospect: if resources::limit_met(&error).is_some() { Prospect::Doubtful } else { Prospect::Hopeless },
+            words: format!("`{program}` could not be started: {error}"),
+        })?;
+        let stderr = String::from_utf8_lossy(&output.stderr);
         match output.status.code() {
             Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            Some(_) if !away.iter().any(|sign| complaint.contains(sign)) => Err(Trouble::Refused(complaint)),
-            Some(_) | None => Err(Trouble::Unreachable),
+            Some(_) => Err(Trouble { prospect: prospect::of_failure(&stderr), words: complaint(&stderr) }),
+            None => {
+                Err(Trouble { prospect: Prospect::Doubtful, words: format!("`{program}` ended by {}", output.status) })
+            }
         }
     }
 
@@ -114,17 +121,25 @@ impl Client {
             return Ok(HashMap::new());
         }
         let mut args: Vec<OsString> =
-            ["--noheader", "--all", "--states=all", "--format=%j|%i|%T|%N|%r"].map(Into::into).into();
+            ["--noheader", "--all", "--states=all", "--format=%j|%i|%T|%N|%P|%r"].map(Into::into).into();
         // Past this, the list would not fit in one argument.
         args.push(if names.len() <= 1000 { format!("--name={}", names.join(",")) } else { "--me".into() }.into());
         let mut rows = HashMap::new();
         for line in self.run("squeue", &args, Stdio::null())?.lines() {
-            let [name, id, state, node, reason] = line.trim().splitn(5, '|').collect::<Vec<_>>()[..] else { continue };
+            let [name, id, state, node, partitions, reason] = line.trim().splitn(6, '|').collect::<Vec<_>>()[..] else {
+                continue;
+            };
             // Of two jobs with one name only one gets to run the attempt, and the other ends at once.
             if rows.get(name).is_none_or(Row::has_ended) {
                 rows.insert(
                     name.to_owned(),
-                    Row { id: id.into(), state: state.into(), node: node.into(), reason: reason.into() },
+                    Row {
+                        id: id.into(),
+                        state: state.into(),
+                        node: node.into(),
+                        partitions: partitions.into(),
+                        reason: reason.into(),
+                    },
                 );
             }
         }
@@ -133,15 +148,11 @@ impl Client {
 
     /// Returns the job's id. `sbatch` shares `lock`, so one that outlives its supervisor is waited for.
     pub fn submit(&self, name: &str, attempt: &Attempt, request: &Slurm, lock: &Lock) -> Result<String, Trouble> {
-        let refused = |error: io::Error| Trouble::Refused(error.to_string());
         let log = log_file(attempt);
-        durable::append(&log).map_err(refused)?;
-        let keeper = self.shared_program().map_err(refused)?;
-        let quote = |path: &Path| {
-            shlex::try_quote(&path.to_string_lossy())
-                .map(String::from)
-                .map_err(|error| Trouble::Refused(error.to_string()))
-        };
+        durable::append(&log).map_err(Trouble::hopeless)?;
+        let keeper = self.shared_program().map_err(Trouble::hopeless)?;
+        let quote =
+            |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from).map_err(Trouble::hopeless);
         // A short job can be over before any query has seen its node.
         let note_node = format!("umask 077; echo \"$SLURMD_NODENAME\" > {}", quote(&node_file(attempt))?);
         let keep = format!("exec {} {} {}", quote(&keeper)?, Role::Keeper.argument(), quote(attempt.dir())?);
@@ -161,19 +172,20 @@ impl Client {
         args.push(format!("--output={}", log.to_string_lossy().replace('%', "%%")));
         args.extend([format!("--job-name={name}"), format!("--wrap={script}")]);
 
-        let stdin = lock.as_fd().try_clone_to_owned().map_err(refused)?;
+        let stdin = lock.as_fd().try_clone_to_owned().map_err(Trouble::hopeless)?;
         let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
         let printed = crash::around("slurm.sbatch", || self.run("sbatch", &args, stdin.into()))?;
         // A site's submit filter may print lines of its own first.
         let id = printed.lines().next_back().and_then(|line| line.trim().split(';').next());
         let id = id.filter(|id| id.parse::<u64>().is_ok());
-        id.map(str::to_owned).ok_or_else(|| Trouble::Refused("`sbatch` printed no job id".into()))
+        id.map(str::to_owned).ok_or_else(|| Trouble::hopeless("`sbatch` printed no job id"))
     }
 
-    pub fn cancel(&self, ids: &[&str]) {
+    pub fn cancel(&self, ids: &[&str]) -> Result<(), Trouble> {
         if !ids.is_empty() {
-            let _ = self.run("scancel", &ids.iter().map(Into::into).collect::<Vec<_>>(), Stdio::null());
+            self.run("scancel", &ids.iter().map(Into::into).collect::<Vec<_>>(), Stdio::null())?;
         }
+        Ok(())
     }
 
     /// A copy of this program in the state directory, which nodes can see and an upgrade leaves alone.
@@ -194,6 +206,14 @@ impl Client {
             })?;
         }
         Ok(path)
+    }
+}
+
+/// A command's stderr on one line. Its last line is the verdict, which no banner may crowd out.
+fn complaint(stderr: &str) -> String {
+    match stderr.trim().rsplit_once('\n') {
+        Some((before, last)) => format!("{} {}", text::gist(before, 400), text::gist(last, 200)),
+        None => text::gist(stderr, 400),
     }
 }
 

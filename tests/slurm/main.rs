@@ -6,6 +6,7 @@ mod cluster;
 mod crashes;
 mod fan_out;
 mod nodes;
+mod refusals;
 mod requests;
 mod steps;
 #[path = "../support/mod.rs"]
