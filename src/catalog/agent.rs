@@ -1,6 +1,5 @@
 //! An agent file: front matter, then the system prompt.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::Value;
@@ -8,10 +7,10 @@ use serde_json::Value;
 use super::front_matter::{self, Field};
 use super::keys::{self, Level, READ_ONLY};
 use super::scalar::{self, Count, Destination, Flag, Forks, Thinking};
+use super::tool_choice::ToolChoice;
 use super::{at, same_key};
 use crate::model::error::{Result, near_miss};
 use crate::model::task::Permissions;
-use crate::model::tools;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Agent {
@@ -24,6 +23,8 @@ pub struct Agent {
     pub thinking: Option<&'static str>,
     pub tools: Option<Vec<String>>,
     pub permissions: Option<Permissions>,
+    /// Settings that hold it back and that only Codex has, as `key=value`.
+    pub codex_limits: Vec<String>,
     pub disabled: bool,
     pub replace_prompt: bool,
     pub skills: Vec<String>,
@@ -63,6 +64,8 @@ const KEYS: [&str; 22] = [
     "maxSubagentDepth",
 ];
 
+const PERMISSION: &str = "permission";
+
 /// Keys that hold an agent back in other tools, and what does that here.
 const FOREIGN_LIMITS: [(&str, &str); 13] = [
     ("maxTurns", "bound the step with `timeout` or --max-tokens"),
@@ -89,7 +92,12 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
     let mut draft = Draft::default();
     let mut seen = Vec::new();
     for field in &document.fields {
-        let Some(key) = KEYS.into_iter().find(|known| same_key(known, field.key)) else {
+        // As anything but a map, opencode's `permission` is a slip for ours.
+        let is_permission = same_key(field.key, PERMISSION);
+        let takes_map = is_permission || same_key(field.key, "tools");
+        let map = if takes_map { field.map(path)? } else { None };
+        let known = KEYS.into_iter().find(|known| same_key(known, field.key));
+        let Some(key) = known.or((is_permission && map.is_some()).then_some(PERMISSION)) else {
             draft.pass_over(path, field)?;
             continue;
         };
@@ -112,21 +120,23 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
             let warning = at(path, field.line, "`thinking` and `effort` are one setting, so only the later counts");
             draft.agent.warnings.push(warning.to_string());
         }
-        draft.set(key, field).map_err(|error| {
-            at(path, field.line, format!("`{key}`: {error}")).hint("docs/agents.md describes each key")
-        })?;
+        let taken = match map {
+            Some(map) if is_permission => draft.tools.permit(map),
+            Some(map) => draft.tools.switch(map),
+            None => draft.set(key, field),
+        };
+        let about = |what| at(path, field.line, format!("`{key}`: {what}"));
+        taken.map_err(|error| about(error).hint("docs/agents.md describes each key"))?;
+        draft.agent.warnings.extend(draft.tools.notes.drain(..).map(|note| about(note).to_string()));
     }
 
-    let Draft { mut agent, package, disallowed, plans_only, read_only_at } = draft;
+    let Draft { mut agent, package, mut tools, plans_only, read_only_at } = draft;
     if agent.name.is_empty() {
         agent.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     }
     agent.name = package.map_or(agent.name.clone(), |package| format!("{package}.{}", agent.name));
-    if !disallowed.is_empty() {
-        let banned: HashSet<_> = disallowed.iter().map(|tool| tools::base(tool)).collect();
-        let allowed = |tool: &String| !banned.contains(&tools::base(tool));
-        agent.tools = Some(agent.tools.unwrap_or_else(tools::usual).into_iter().filter(allowed).collect());
-    }
+    agent.tools = tools.finish();
+    agent.warnings.extend(tools.notes.iter().map(|note| format!("{}: {note}", path.display())));
     let may_write = agent.permissions.is_some_and(|level| level != Permissions::ReadOnly);
     if let Some(line) = read_only_at {
         if may_write {
@@ -146,7 +156,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
 struct Draft {
     agent: Agent,
     package: Option<String>,
-    disallowed: Vec<String>,
+    tools: ToolChoice,
     plans_only: bool,
     /// The line of a `readonly: true`.
     read_only_at: Option<usize>,
@@ -161,10 +171,9 @@ impl Draft {
         match key {
             "description" => agent.description = field.prose(),
             // An empty list of tools is a list, where any other empty key is as if it were absent.
-            "tools" if matches!(text.as_str(), "*" | "all" | "inherit") => {}
-            "tools" => agent.tools = Some(tool_names(field)?),
+            "tools" => self.tools.list(field)?,
             _ if matches!(text.as_str(), "" | "null" | "~") => {}
-            "disallowedTools" => self.disallowed = tool_names(field)?,
+            "disallowedTools" => self.tools.disallow(field)?,
             "name" | "package" | "runtime" | "model" if field.list().len() > 1 => {
                 return Err(format!("`{text}` is more than one value"));
             }
@@ -197,6 +206,10 @@ impl Draft {
     /// Other tools' keys are common, and most are harmless. A slip for one of ours is not.
     fn pass_over(&mut self, path: &Path, field: &Field) -> Result<()> {
         let Field { key, line, .. } = *field;
+        if ["sandbox", "sandboxMode"].iter().any(|name| same_key(name, key)) && same_key(&field.scalar(), READ_ONLY) {
+            self.read_only_at = Some(line);
+            return Ok(());
+        }
         keys::refuse_near_miss(path, line, key, Level::Agent)?;
         self.agent.ignored.push(key.to_owned());
         if let Some(warning) = keys::misplaced(path, line, key, Level::Agent) {
@@ -210,17 +223,4 @@ impl Draft {
         }
         Ok(())
     }
-}
-
-fn tool_names(field: &Field) -> Result<Vec<String>, String> {
-    let mut names = Vec::new();
-    for item in field.list().iter().filter(|item| !matches!(item.as_str(), "none" | "false" | "null")) {
-        for written in front_matter::split_outside_parentheses(item, char::is_whitespace) {
-            let name = tools::canonical(written).filter(|name| !name.ends_with(':'));
-            names.push(name.ok_or_else(|| format!("`{item}` is not the name of a tool"))?);
-        }
-    }
-    let mut seen = HashSet::new();
-    names.retain(|name| seen.insert(name.clone()));
-    Ok(names)
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::agent::{self, Agent};
 use super::chain::{self, Chain};
-use super::{front_matter, read_text};
+use super::{codex_agent, front_matter, read_text};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limits;
 
@@ -22,6 +22,8 @@ const BUILT_IN: [&str; 4] = [
 /// Deep enough for any layout in use, and an end to loops of links.
 const DEEPEST: u32 = 4;
 
+const CODEX: &str = "codex";
+
 pub struct Places {
     pub cwd: PathBuf,
     /// The git root, or `cwd` outside git.
@@ -29,6 +31,8 @@ pub struct Places {
     pub home: Option<PathBuf>,
     /// The directory of the settings file.
     pub config_dir: Option<PathBuf>,
+    /// `$CODEX_HOME`.
+    pub codex_home: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -58,6 +62,29 @@ struct Folder {
     runtime: Option<&'static str>,
 }
 
+impl Folder {
+    /// Each CLI's folder holds agents in that CLI's format, and cohort's own in both.
+    fn holds_agent(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        if is_toml(path) {
+            return self.runtime == Some(CODEX) || self.path.ends_with(".cohort");
+        }
+        self.runtime != Some(CODEX)
+            && name.ends_with(".md")
+            && !name.ends_with(".chain.md")
+            && !["readme.md", "agents.md", "claude.md"].contains(&name.as_str())
+    }
+}
+
+/// Whether a path that a user gives is that of an agent file.
+pub fn is_agent_file(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md")) || is_toml(path)
+}
+
+fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
+}
+
 /// The definitions that are visible from one directory, nearest first. Files are read when first needed.
 pub struct Catalog {
     folders: Vec<Folder>,
@@ -68,7 +95,13 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(places: &Places, limits: Limits) -> Catalog {
-        let kinds = [(".cohort", None), (".pi", Some("pi")), (".agents", None), (".claude", Some("claude"))];
+        let kinds = [
+            (".cohort", None),
+            (".pi", Some("pi")),
+            (".agents", None),
+            (".claude", Some("claude")),
+            (".codex", Some(CODEX)),
+        ];
         let mut folders = Vec::new();
         let in_project = places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project));
         for dir in in_project.filter(|&dir| places.home.as_deref() != Some(dir)) {
@@ -83,22 +116,18 @@ impl Catalog {
             let kinds = [kinds[0], (".pi/agent", Some("pi")), kinds[1], kinds[2], kinds[3]];
             folders.extend(kinds.map(|(name, runtime)| Folder { path: home.join(name), scope: Scope::User, runtime }));
         }
+        let codex_home = places.codex_home.clone().or_else(|| Some(places.home.as_ref()?.join(".codex")));
+        folders.extend(codex_home.map(|path| Folder { path, scope: Scope::User, runtime: Some(CODEX) }));
         Catalog { folders, limits, agents: OnceCell::new(), chains: OnceCell::new() }
     }
 
     pub fn agents(&self) -> &[Found<Agent>] {
         self.agents.get_or_init(|| {
-            let is_agent = |path: &Path| {
-                let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-                name.ends_with(".md")
-                    && !name.ends_with(".chain.md")
-                    && !["readme.md", "agents.md", "claude.md"].contains(&name.as_str())
-            };
-            let files = self.files(&["agents"]).filter(|(_, path)| is_agent(path));
+            let files = self.files(&["agents"]).filter(|(folder, path)| folder.holds_agent(path));
             let mut found: Vec<_> = files
                 .map(|(folder, path)| Found {
                     scope: folder.scope,
-                    home_runtime: folder.runtime,
+                    home_runtime: if is_toml(&path) { Some(CODEX) } else { folder.runtime },
                     ..self.agent_file(&path)
                 })
                 .collect();
@@ -134,14 +163,15 @@ impl Catalog {
 
     pub fn agent_file(&self, path: &Path) -> Found<Agent> {
         let text = read_text(path, &self.limits);
-        let definition = text.as_ref().map_err(Error::clone).and_then(|text| agent::parse(path, text));
+        let parse = if is_toml(path) { codex_agent::parse } else { agent::parse };
+        let definition = text.as_ref().map_err(Error::clone).and_then(|text| parse(path, text));
         // A broken file still holds its name, so that another agent does not quietly take its place.
         let claimed = || {
-            text.as_ref()
-                .ok()?
-                .lines()
-                .find_map(|line| line.strip_prefix("name:"))
-                .map(|name| front_matter::unquote(name.trim()))
+            let text = text.as_ref().ok()?;
+            if is_toml(path) {
+                return codex_agent::claimed_name(text);
+            }
+            text.lines().find_map(|line| line.strip_prefix("name:")).map(|name| front_matter::unquote(name.trim()))
         };
         let name = definition.as_ref().ok().map(|agent| agent.name.clone()).or_else(claimed);
         let name = name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
@@ -150,6 +180,7 @@ impl Catalog {
             .into_iter()
             .find(|(folder, _)| within(folder))
             .map(|(_, runtime)| runtime);
+        let home_runtime = if is_toml(path) { Some(CODEX) } else { home_runtime };
         Found { name, path: Some(path.to_owned()), scope: Scope::Project, home_runtime, shadowed: false, definition }
     }
 

@@ -6,6 +6,7 @@
 
 use std::path::Path;
 
+use super::located::{self, Located, Shape};
 use super::{at, keys, same_key};
 use crate::model::error::Result;
 
@@ -26,8 +27,8 @@ pub struct Field<'a> {
 }
 
 /// Keys that other tools define. They end a description, as known keys do.
-const FOREIGN: [&str; 8] =
-    ["color", "memory", "hooks", "mcpServers", "maxTurns", "extensions", "background", "isolation"];
+const FOREIGN: [&str; 9] =
+    ["color", "memory", "hooks", "mcpServers", "maxTurns", "extensions", "background", "isolation", "sandboxMode"];
 
 /// `None` if the text has no front matter.
 pub fn parse<'a>(path: &Path, text: &'a str, known: &[&str]) -> Result<Option<Document<'a>>> {
@@ -133,10 +134,32 @@ impl Field<'_> {
 
     /// The value as a list: `a, b`, `[a, b]` or lines of `- a`. A comma in parentheses splits nothing.
     pub fn list(&self) -> Vec<String> {
+        self.items().iter().map(|item| unquote(item)).collect()
+    }
+
+    /// The items of [`Field::list`], with their own quotes. Those around the whole value are not an item's.
+    pub fn items(&self) -> Vec<String> {
         let joined = self.lines().map(|line| line.strip_prefix("- ").unwrap_or(line)).collect::<Vec<_>>().join(",");
-        let joined = unquote(&joined);
+        let is_dashed = self.lines().next().is_some_and(|line| line.starts_with("- "));
+        let joined = if is_dashed && !joined.contains(',') { joined } else { unquote(&joined) };
         let inner = joined.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(&joined);
-        split_outside_parentheses(inner, |c| c == ',').map(unquote).collect()
+        split_outside_parentheses(inner, |c| c == ',').map(str::to_owned).collect()
+    }
+
+    /// The entries of a value that is written as a map, which alone must be valid YAML.
+    pub fn map(&self, path: &Path) -> Result<Option<Vec<(String, Located)>>> {
+        let is_entry = |line: &str| !line.starts_with(['-', '[']) && (line.ends_with(':') || line.contains(": "));
+        let is_below = uncomment(self.first).is_empty();
+        let is_map = |line: &str| line.starts_with('{') || is_below && is_entry(line.split('(').next().unwrap_or(line));
+        if !self.lines().next().is_some_and(is_map) {
+            return Ok(None);
+        }
+        // The blank lines put an error on its line of the file.
+        let text = format!("{}{}\n{}", "\n".repeat(self.line - 1), self.first, self.rest.join("\n"));
+        Ok(match located::yaml(path, text.trim_end())?.shape {
+            Shape::Map(entries) => Some(entries),
+            Shape::Scalar(..) | Shape::List(_) => None,
+        })
     }
 
     /// The first `wanted` key on an indented line of the value, unless that holds examples.

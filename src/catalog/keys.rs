@@ -61,6 +61,10 @@ pub fn is_guard(key: &str) -> bool {
     guard(key).is_some()
 }
 
+pub fn guards_agent(key: &str) -> bool {
+    guard(key).is_some_and(|(_, levels)| levels.contains(&Level::Agent))
+}
+
 /// Whether `word` is a guard but for a final `s`, which makes it a real word too.
 pub fn is_guard_or_plural(word: &str) -> bool {
     GUARDS.iter().any(|(guard, _)| same_key(word.trim_end_matches('s'), guard.trim_end_matches('s')))

@@ -3,12 +3,14 @@
 pub mod agent;
 pub mod chain;
 mod chain_md;
+mod codex_agent;
 mod discover;
 mod front_matter;
 mod keys;
 mod located;
 pub mod scalar;
 pub mod settings;
+mod tool_choice;
 
 #[cfg(test)]
 mod properties;
@@ -17,7 +19,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-pub use self::discover::{Catalog, Found, Places, Scope};
+pub use self::discover::{Catalog, Found, Places, Scope, is_agent_file};
 
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};

@@ -8,9 +8,10 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use super::chain::{self, Format};
-use super::{agent, front_matter, read_text};
+use super::{agent, codex_agent, front_matter, read_text};
 use crate::fuzz::config;
 use crate::model::limits::Limits;
+use crate::model::task::Permissions;
 use crate::model::template::{self, Piece, Scope};
 use crate::model::tools;
 
@@ -97,8 +98,42 @@ fn written(tools: &[&str], style: usize) -> String {
         2 => tools.iter().fold("tools:".into(), |text, tool| format!("{text}\n  - {tool} # why\n")),
         3 => format!("tools:{}", tools.join(" ")),
         4 => format!("allowed-tools : '{}'", tools.join(",")),
+        5 => format!("tools: {:?}", [tools, &["run bash or edit", "a server/*"]].concat()),
+        6 => tools.iter().fold("tools:\n  '*': false".into(), |text, tool| format!("{text}\n  {tool}: true")),
         _ => format!("  tools: {}", tools.join(", ")),
     }
+}
+
+/// The ways that people take a tool away.
+fn forbidden(tool: &str, style: usize) -> String {
+    match style {
+        0 => format!("tools:\n  webfetch: true\n  '{tool}': false # why"),
+        1 => format!("Tools: {{'*': true, \"{tool}\": No}}"),
+        2 => format!("tools: read, bash, edit, hub/*\npermission:\n  '{tool}': ask"),
+        3 => format!("permission:\n  '{tool}':\n    '*': allow\n    'rm *': deny"),
+        _ => format!("disallowedTools: ['{tool}']\ntools: read, bash, edit, mcp__hub"),
+    }
+}
+
+/// Lines of the kinds that Codex's agent files hold, and some noise.
+fn toml_line() -> impl Strategy<Value = String> {
+    let known = vec![
+        "",
+        "name = 'a'",
+        "developer_instructions = '''\nsandbox_mode = 'danger-full-access'\n'''",
+        "Sandbox-Mode = 'workspace-write'",
+        "default_permissions = ':danger-full-access'",
+        "approval_policy = 'on-request'",
+        "features.shell_tool = true",
+        "web_search = 'live'",
+        "[mcp_servers.a]",
+        "[[skills.config]]",
+        "[[other]]",
+        "[features]",
+        "[metadata]",
+        "enabled = false",
+    ];
+    prop_oneof![12 => select(known).prop_map(str::to_owned), 1 => "[ -\"$-~é]{0,8}"]
 }
 
 proptest! {
@@ -109,7 +144,7 @@ proptest! {
         before in prop::collection::vec(line(), 0..6),
         after in prop::collection::vec(line(), 0..6),
         asked in subsequence(vec!["Read", "grep", "Glob", "Bash", "edit"], 0..4),
-        style in 0..6usize,
+        style in 0..8usize,
     ) {
         // A `*` below an empty list asks for every tool.
         let after: Vec<String> = after.iter().map(|line| if asked.is_empty() { line.replace('*', "") } else { line.clone() }).collect();
@@ -119,6 +154,38 @@ proptest! {
             // A stray line below the list can only add a name that is no tool's.
             let granted = agent.tools.unwrap_or_else(tools::usual).into_iter().filter(|tool| tools::usual().contains(tool));
             prop_assert!(granted.into_iter().all(|tool| asked.contains(&tool)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_tool_that_is_taken_away_is_never_given(
+        before in prop::collection::vec(line(), 0..3),
+        after in prop::collection::vec(line(), 0..3),
+        (tool, given) in select(vec![("Bash", "bash"), ("edit", "edit"), ("read", "read"), ("hub/push", "mcp__hub"), ("hub/*", "mcp__hub")]),
+        style in 0..5usize,
+    ) {
+        let text = format!("---\n{}\n{}\n{}\n---\n", before.join("\n"), forbidden(tool, style), after.join("\n"));
+        // Within an example, a key is a quotation.
+        if let Ok(agent) = agent::parse(Path::new("a.md"), &text.replace("example>", "")) {
+            let is_given = |name: &String| name == given || name.starts_with(&format!("{given}__"));
+            prop_assert!(agent.tools.is_some_and(|tools| !tools.iter().any(is_given)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_codex_agent_keeps_its_sandbox_or_is_refused_with_a_line(
+        before in prop::collection::vec(toml_line(), 0..4),
+        after in prop::collection::vec(toml_line(), 0..4),
+        key in "sandbox_mode|SANDBOX_MODE|sandboxMode|sandbox|sandbx_mode",
+        value in "read-only|Read_Only| readonly|read",
+    ) {
+        let text = format!("{}\n{key} = '{value}'\n{}", before.join("\n"), after.join("\n"));
+        match codex_agent::parse(Path::new("f"), &text) {
+            Ok(agent) => {
+                prop_assert_eq!(agent.permissions, Some(Permissions::ReadOnly), "{}", text);
+                prop_assert!(agent.codex_limits.iter().all(|limit| limit.contains("false")), "{text}");
+            }
+            Err(error) => prop_assert!(names_a_line(&error.message, &text) && error.hint.is_some(), "{error}"),
         }
     }
 

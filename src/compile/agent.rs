@@ -22,6 +22,9 @@ impl Compiler<'_> {
         let named = step.runtime.as_ref().map(|runtime| runtime.0.clone()).or(flag).or(agent.runtime.clone());
         let runtime = self.choose_runtime(named, home_runtime).map_err(|error| self.place(step, "runtime", error))?;
 
+        let mut args = self.codex_limits(&agent, &runtime).map_err(|error| self.place(step, "runtime", error))?;
+        args.extend(step.args.iter().flat_map(|words| words.0.clone()));
+
         let mut prompt = agent.prompt.clone();
         for skill in step.skills.as_ref().map_or(&agent.skills, |names| &names.0) {
             let (path, text) = self.caller.catalog.skill(skill).map_err(|error| self.place(step, "skills", error))?;
@@ -44,7 +47,7 @@ impl Compiler<'_> {
                 .map(str::to_owned),
             permissions: asked.unwrap_or(tools::implied(agent.tools.as_deref())),
             tools: agent.tools,
-            args: step.args.as_ref().map(|words| words.0.clone()).unwrap_or_default(),
+            args,
             system_prompt: self.store_prompt(prompt.trim()),
             replace_prompt: agent.replace_prompt,
             reads: step.reads.as_ref().map_or(agent.reads, |names| names.0.clone()),
@@ -64,6 +67,18 @@ impl Compiler<'_> {
         }
         self.previous_runtime = Some(runtime);
         Ok(call)
+    }
+
+    /// The arguments for the limits in one of Codex's agent files, which no other runtime would keep to.
+    fn codex_limits(&self, agent: &Agent, runtime: &str) -> Result<Vec<String>> {
+        let is_codex = self.runtimes.get(runtime).map_or(runtime == "codex", |it| it.flags && it.format == "codex");
+        match agent.codex_limits.first() {
+            Some(limit) if !is_codex => {
+                Err(Error::new(format!("{runtime} cannot hold `{}` to its `{limit}`", agent.name))
+                    .hint("run it with `--runtime codex`"))
+            }
+            Some(_) | None => Ok(agent.codex_limits.iter().map(|limit| format!("--config={limit}")).collect()),
+        }
     }
 
     fn obstacle_to_asking(&self, call: &AgentCall, options: &Options) -> Option<&'static str> {

@@ -210,7 +210,7 @@ impl<'a> Compiler<'a> {
         let path = Path::new(target);
         let found = match chain::identify_any(path) {
             Some(kind) => self.caller.catalog.chain_file(path, kind),
-            None if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md")) => {
+            None if crate::catalog::is_agent_file(path) => {
                 let name = self.given_agent.insert(self.caller.catalog.agent_file(path)).name.clone();
                 return Ok(Chain { name: Some(Text(name.clone())), ..self.of_agents([&*name]) });
             }

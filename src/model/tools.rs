@@ -12,11 +12,13 @@ pub const SHELL: &str = "bash";
 /// CLI could read as a pattern or a flag is not a name.
 pub fn canonical(written: &str) -> Option<String> {
     let (name, rule) = written.split_at(written.find('(').unwrap_or(written.len()));
-    let plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-:./".contains(c));
     let closed = rule.strip_suffix(')').is_some_and(|inside| !inside[1..].contains(['(', ')']));
-    let server_tools = name.starts_with("mcp__") && name.ends_with("__*");
-    if !(plain || server_tools) || !(rule.is_empty() || closed) {
+    if !(rule.is_empty() || closed) {
+        return None;
+    }
+    let name = &*respelt(name).unwrap_or_else(|| name.to_owned());
+    let stem = name.strip_suffix('*').filter(|stem| stem.starts_with("mcp__") && stem.ends_with("__")).unwrap_or(name);
+    if !stem.starts_with(|c: char| c.is_ascii_alphabetic()) || !stem.chars().all(|c| is_word(c) || ":./".contains(c)) {
         return None;
     }
     let lower = name.to_lowercase();
@@ -32,6 +34,23 @@ pub fn canonical(written: &str) -> Option<String> {
         _ => name,
     };
     Some(format!("{name}{rule}"))
+}
+
+/// Copilot's `server/tool` and `server/*`, as the CLIs write them.
+fn respelt(name: &str) -> Option<String> {
+    let (server, tool) = name.rsplit_once('/')?;
+    // These are the editor's own sets of tools. One tool of a set is not the whole, and so keeps its name.
+    if ["read", "edit", "search", "execute", "web", "agent", "vscode"].contains(&server.to_lowercase().as_str()) {
+        return (tool == "*").then(|| server.to_owned());
+    }
+    let is_server = server.starts_with(is_word) && server.chars().all(|c| is_word(c) || " ./".contains(c));
+    // A tool with a dot in its name is the path of one of pi's extensions.
+    let is_tool = tool == "*" || !tool.is_empty() && tool.chars().all(is_word);
+    (is_server && is_tool).then(|| format!("mcp__{}__{tool}", server.replace([' ', '.', '/'], "_")))
+}
+
+fn is_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_-".contains(c)
 }
 
 /// The name without its rule.

@@ -76,6 +76,7 @@ impl Context {
             project: project(cwd).to_owned(),
             home: self.variable("HOME").map(PathBuf::from),
             config_dir: self.settings_file.parent().map(Path::to_owned),
+            codex_home: self.variable("CODEX_HOME").map(PathBuf::from),
         };
         Catalog::new(&places, settings.limits())
     }

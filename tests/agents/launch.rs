@@ -101,6 +101,17 @@ fn tools_restrict_and_a_denial_shows(cli: &str) {
     }
 }
 
+#[test]
+fn codex_keeps_to_the_limits_in_its_own_agent_file() {
+    let lab = Lab::new();
+    let limits =
+        "web_search = 'disabled'\ntools.view_image = false\n[features]\nshell_tool = false\nmulti_agent = false";
+    lab.world.write(".codex/agents/auditor.toml", format!("developer_instructions = 'Audit.'\n{limits}"));
+    lab.wait(&lab.run("auditor task"), 0);
+    assert_eq!(lab.last_request().tools(), ["goals", "message_user"]);
+    assert_has(lab.last_request().system_prompt(), &["Audit."]);
+}
+
 fn edit_permissions_allow_writing_in_the_project(cli: &str) {
     let lab = Lab::new();
     let outside = lab.home().join("outside");
