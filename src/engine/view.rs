@@ -105,7 +105,10 @@ impl Engine {
         });
         let unreadable =
             self.unreadable.iter().map(|number| format!("request {number} was damaged, and had no effect"));
-        self.plan.notes.iter().cloned().chain(salvaged).chain(unreadable).collect()
+        let kept = self.runtimes.iter().filter(|(_, runtime)| runtime.pin.kept.is_some()).map(|(name, _)| {
+            format!("{name} was updated or removed, so the run uses a kept copy of the version that it pinned")
+        });
+        self.plan.notes.iter().cloned().chain(salvaged).chain(unreadable).chain(kept).collect()
     }
 
     /// The state of a step that has not begun.

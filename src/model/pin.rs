@@ -1,7 +1,7 @@
 //! The identity of a runtime, fixed when a run is submitted.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,11 +57,50 @@ pub struct Pin {
     pub package: Option<PinnedFile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_dir: Option<PathBuf>,
+    /// What a version manager's shim leads to, where the program or its interpreter is one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub behind: Vec<PinnedFile>,
+    /// What the program answers to `--version`, where it is a wrapper script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wrapped_version: Option<String>,
+    /// The program has changed or is gone, and this copy of it runs in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Kept>,
 }
 
 impl Pin {
     pub fn files(&self) -> impl Iterator<Item = &PinnedFile> {
         [&self.program].into_iter().chain(&self.interpreter).chain(&self.package)
+    }
+
+    /// Whether it could start another program with none of its [`Pin::files`] changed.
+    pub fn is_indirect(&self) -> bool {
+        !self.behind.is_empty() || self.wrapped_version.is_some()
+    }
+
+    /// The pin with the files of its kept copy, if one is in use.
+    pub fn as_kept(&self) -> Pin {
+        let Some(kept) = &self.kept else { return self.clone() };
+        let moved = |file: &PinnedFile, path: &PathBuf| PinnedFile { path: path.clone(), ..file.clone() };
+        Pin {
+            program: moved(&self.program, &kept.program),
+            package: self.package.as_ref().zip(kept.package.as_ref()).map(|(file, path)| moved(file, path)),
+            ..self.clone()
+        }
+    }
+}
+
+/// Where a pin's files are in a kept copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Kept {
+    pub program: PathBuf,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package: Option<PathBuf>,
+}
+
+impl Kept {
+    pub fn within(&self, dir: &Path) -> Kept {
+        Kept { program: dir.join(&self.program), package: self.package.as_ref().map(|package| dir.join(package)) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::io;
 use runner::attempt::Job;
 
 use super::submit::{self, Lineage, Prepared, Start, Submitted};
-use super::{Context, Defaults, control, rerun, result};
+use super::{Context, Defaults, control, pins, rerun, result};
 use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Fact, ReusedTree};
@@ -114,7 +114,7 @@ pub(super) fn prepare(context: &Context, old: &RunDir, text: String, options: &O
     // The version that it was pinned to may be gone, but its conversation is where it was.
     if let Some(mut runtime) = engine.runtimes().get(&call.runtime).cloned() {
         let pinner = Pinner { cache: context.home.cache() };
-        if let Some(change) = pinner.change(runtime.pin.files()) {
+        if let Some(change) = pins::loss(context, &runtime, &plan.work.cwd) {
             runtime.pin = pinner.repin(&runtime, &context.environ, &plan.work.cwd)?;
             compiler.note(format!("{change}, so {} is pinned as it is now", call.runtime));
         }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::result::step_id;
 use super::submit::{self, Lineage, Options, Prepared, Submitted};
-use super::{Context, control, worktrees};
+use super::{Context, control, pins, worktrees};
 use crate::compile::Compiler;
 use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
@@ -19,7 +19,6 @@ use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task};
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
 use crate::runtime;
-use crate::runtime::pin::Pinner;
 use crate::runtime::summary::{self, Summary};
 use crate::store::RunDir;
 
@@ -171,9 +170,10 @@ fn prepare(
 ) -> Result<Prepared> {
     let defaults = &request.options.defaults;
     let mut call = origin.call.clone().unwrap_or_default();
-    let pinner = Pinner { cache: context.home.cache() };
     // A parent that ended long ago may have been pinned to a version that is gone.
-    if let Some(runtime) = origin.runtime.clone().filter(|runtime| pinner.change(runtime.pin.files()).is_none()) {
+    if let Some(runtime) =
+        origin.runtime.clone().filter(|runtime| pins::loss(context, runtime, &compiler.cwd).is_none())
+    {
         compiler.inherited.insert(call.runtime.clone(), runtime);
     }
     let runtime = compiler

@@ -5,7 +5,7 @@ use std::io;
 use runner::lock::Lock;
 use serde::Serialize;
 
-use super::{Context, changes};
+use super::{Context, changes, pins};
 use crate::engine::Engine;
 use crate::model::Millis;
 use crate::model::error::Result;
@@ -25,6 +25,13 @@ pub struct Removal {
     /// Why it was kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Garbage {
+    pub runs: Vec<Removal>,
+    /// How many kept copies of programs were removed.
+    pub copies: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,11 +56,12 @@ pub fn remove(context: &Context, runs: &[RunDir], options: Options) -> Result<Ve
     Ok(removals)
 }
 
-/// Removes the runs that ended at least `older_than` ago, and reports the others of that age.
-pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> Result<Vec<Removal>> {
+/// Removes the runs that ended at least `older_than` ago, and reports the others of that age. Then it
+/// removes the kept programs that no run is left to need.
+pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> Result<Garbage> {
     context.check_home()?;
     if !context.home.exists() {
-        return Ok(Vec::new());
+        return Ok(Garbage::default());
     }
     let cutoff = runner::now().saturating_sub(older_than);
     let is_old =
@@ -68,7 +76,9 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
     if !dry_run && removals.iter().any(|removal| removal.removed) {
         context.home.history().rebuild(&context.home.lock_queue()?)?;
     }
-    Ok(removals)
+    let gone = removals.iter().filter(|removal| removal.removed).map(|removal| &removal.run_id).collect();
+    let copies = pins::collect_garbage(context, &gone, dry_run)?;
+    Ok(Garbage { runs: removals, copies })
 }
 
 /// Returns the reason if the run is kept.

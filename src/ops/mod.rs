@@ -13,6 +13,7 @@ pub mod family;
 pub mod fork;
 pub mod housekeeping;
 pub mod logs;
+mod pins;
 pub mod pools;
 mod probe;
 pub mod repair;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use runner::environ;
 
-use super::{Context, Defaults, control, result, submit};
+use super::{Context, Defaults, control, pins, result, submit};
 use crate::engine::{Engine, TaskRun};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Resume, Switch};
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State};
-use crate::model::pin::Pin;
+use crate::model::pin::{Pin, Runtime};
 use crate::model::status::Status;
 use crate::model::talk::{self, Steer};
 use crate::model::task::{self, AgentCall, Call, Task};
@@ -48,6 +48,7 @@ pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Sta
     if options.repin {
         resume.pins = new_pins(context, run, &engine)?;
     }
+    let _hold = pins::keep(context, &new_runtimes(&engine, &resume), &mut notes);
     // A run that is only paused keeps its submitter's environment. One that could end before it
     // reads this request must be sent one all the same.
     let env = match std::fs::read(run.env_file()) {
@@ -209,20 +210,25 @@ fn switch(
 /// Each name is looked up as the caller would, or else as the submitter would.
 fn new_pins(context: &Context, run: &RunDir, engine: &Engine) -> Result<BTreeMap<String, Pin>> {
     let (pinner, cwd) = (Pinner { cache: context.home.cache() }, &engine.plan().work.cwd);
-    let repin = |(name, runtime): (&String, _)| {
-        let as_submitter = |error| {
-            environ::read(&run.env_file(), Some(name))
-                .ok()
-                .and_then(|own| pinner.repin(runtime, &own, cwd).ok())
-                .ok_or(error)
-        };
-        let pin = pinner.repin(runtime, &context.environ, cwd).or_else(as_submitter);
-        Ok((
-            name.clone(),
-            pin.map_err(|error: Error| {
-                error.within(format!("the runtime {name} cannot be pinned again")).hint("install it, then try again")
-            })?,
-        ))
+    let repin = |(name, runtime): (&String, &Runtime)| {
+        let own = environ::read(&run.env_file(), Some(name)).ok();
+        let as_submitter = |error| own.as_ref().and_then(|own| pinner.repin(runtime, own, cwd).ok()).ok_or(error);
+        let mut pin = pinner.repin(runtime, &context.environ, cwd).or_else(as_submitter).map_err(|error: Error| {
+            error.within(format!("the runtime {name} cannot be pinned again")).hint("install it, then try again")
+        })?;
+        // A shim goes by the environment of the steps, and that stays the submitter's.
+        if let Some(own) = own.filter(|_| pin.is_indirect() && !engine.state().has_ended()) {
+            pinner.identify(&mut pin, runtime.flags, &own, cwd);
+        }
+        Ok((name.clone(), pin))
     };
     engine.runtimes().iter().map(repin).collect()
+}
+
+/// The runtimes that `resume` pins.
+fn new_runtimes(engine: &Engine, resume: &Resume) -> BTreeMap<String, Runtime> {
+    let repinned = engine.runtimes().iter().filter_map(|(name, runtime)| {
+        Some((name.clone(), Runtime { pin: resume.pins.get(name)?.clone(), ..runtime.clone() }))
+    });
+    repinned.chain(resume.switch.as_ref().map(|to| (to.name.clone(), to.runtime.clone()))).collect()
 }

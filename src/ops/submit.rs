@@ -10,7 +10,7 @@ use runner::lock::Lock;
 use runner::{digest, linux, program};
 use serde_json::json;
 
-use super::{Context, Defaults, worktrees};
+use super::{Context, Defaults, pins, worktrees};
 use crate::catalog::settings::Settings;
 use crate::compile::Compiler;
 use crate::engine::{Engine, Surroundings};
@@ -349,6 +349,7 @@ pub(super) fn settle(context: &Context, plan: &mut Plan) -> Result<()> {
 }
 
 pub(super) fn start(context: &Context, Prepared { mut plan, env, .. }: Prepared, start: Start) -> Result<Submitted> {
+    let _hold = pins::keep(context, &plan.runtimes, &mut plan.notes);
     let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
     if let Some(run) = same_key(context, &lock, &plan)? {
         drop(lock);

@@ -1,25 +1,20 @@
 //! Takes a runtime's identity, checks it, and runs exactly what was pinned.
 
-use std::fs;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
+use std::process::Command;
+use std::{fs, io};
 
 use runner::environ::Environ;
-use runner::{digest, durable, program};
+use runner::{durable, program};
 use serde_json::Value;
 
-use super::Cli;
+use super::digests::Digests;
+use super::install::package_file;
+use super::shim::{self, Shim};
+use super::{Cli, probe};
 use crate::model::error::{Error, Result};
 use crate::model::pin::{Pin, PinnedFile, Runtime};
-
-/// A smaller file is hashed about as soon as its cache entry is read, even with no SHA instructions.
-const WORTH_CACHING: u64 = 8 << 10;
-const QUICK_TO_HASH: u64 = 1 << 20;
 
 /// Pins programs, remembering their digests in `cache`.
 pub struct Pinner {
@@ -35,25 +30,61 @@ impl Pinner {
             None => (None, Vec::new()),
         };
         let package = package_file(&program.path).map(|path| self.file(path)).transpose()?;
-        let version = match &package {
-            Some(package) => durable::read_json::<Value>(&package.path)
-                .ok()
-                .and_then(|json| json["version"].as_str().map(str::to_owned)),
-            // Only a CLI's own binary is asked: a script may do anything with a flag it does not know.
-            None if cli.is_some() && interpreter.is_none() => {
-                self.cached(&program.sha256, "", || Ok(ask_version(&program.path, environ))).ok()
-            }
-            None => None,
-        };
-        let config_dir = cli.and_then(|cli| cli.config_dir(environ)).map(|dir| cwd.join(dir));
-        Ok(Pin {
+        let mut pin = Pin {
             program,
-            version: version.filter(|version| !version.is_empty()),
+            version: None,
             interpreter,
             interpreter_args,
             package,
-            config_dir,
-        })
+            config_dir: cli.and_then(|cli| cli.config_dir(environ)).map(|dir| cwd.join(dir)),
+            behind: Vec::new(),
+            wrapped_version: None,
+            kept: None,
+        };
+        self.identify(&mut pin, cli.is_some(), environ, cwd);
+        Ok(pin)
+    }
+
+    /// Finds out what a pin's program really starts in this environment, and which version that is.
+    pub fn identify(&self, pin: &mut Pin, is_cli: bool, environ: &Environ, cwd: &Path) {
+        let shimmed = self.behind(&pin.program, environ, cwd);
+        let is_shim = Shim::of(&pin.program).is_some();
+        pin.version = match &shimmed[..] {
+            [program, package @ ..] => self.version(program, package.first(), is_cli, environ, cwd),
+            [] => self.version(&pin.program, pin.package.as_ref(), is_cli && !is_shim, environ, cwd),
+        };
+        let is_opaque = shimmed.is_empty() && pin.package.is_none();
+        let wraps = is_cli && is_opaque && (is_shim || shim::is_wrapper(&pin.program.path));
+        pin.wrapped_version = wraps.then(|| probe::version(process(pin), environ, cwd)).flatten();
+        pin.behind = shimmed;
+        pin.behind.extend(pin.interpreter.iter().flat_map(|interpreter| self.behind(interpreter, environ, cwd)));
+    }
+
+    /// The program that `file` leads to if it is a shim, and then that program's package.
+    fn behind(&self, file: &PinnedFile, environ: &Environ, cwd: &Path) -> Vec<PinnedFile> {
+        let target = Shim::of(file).and_then(|shim| self.file(shim.target(environ, cwd)?).ok());
+        let package = target.as_ref().and_then(|target| self.file(package_file(&target.path)?).ok());
+        target.into_iter().chain(package).collect()
+    }
+
+    fn version(
+        &self,
+        program: &PinnedFile,
+        package: Option<&PinnedFile>,
+        is_cli: bool,
+        environ: &Environ,
+        cwd: &Path,
+    ) -> Option<String> {
+        let version = match package {
+            Some(package) => durable::read_json::<Value>(&package.path).ok()?["version"].as_str()?.to_owned(),
+            // Only a CLI's own binary is asked: a script may do anything with a flag it does not know.
+            None if is_cli && program::shebang(&program.path).is_none() => {
+                let ask = || Ok(probe::version(Command::new(&program.path), environ, cwd).unwrap_or_default());
+                self.digests().cached(&program.sha256, "", ask).ok()?
+            }
+            None => return None,
+        };
+        Some(version).filter(|version| !version.is_empty())
     }
 
     /// Looks a runtime's name up again. Its conversations stay where they are.
@@ -65,16 +96,12 @@ impl Pinner {
 
     /// Whether files are as they were pinned, if that can be told without hashing a large one.
     pub fn surely_hold(&self, files: &[PinnedFile]) -> bool {
-        let hash_small = |path: &Path| match fs::metadata(path)?.size() {
-            ..=QUICK_TO_HASH => digest::of_file(path),
-            _ => Err(io::ErrorKind::FileTooLarge.into()),
-        };
-        files.iter().all(|file| self.digest_by(&file.path, hash_small).is_ok_and(|sum| sum == file.sha256))
+        files.iter().all(|file| self.digests().if_quick(&file.path).is_some_and(|sum| sum == file.sha256))
     }
 
     /// What is no longer as it was pinned, as a sentence.
     pub fn change<'a>(&self, files: impl IntoIterator<Item = &'a PinnedFile>) -> Option<String> {
-        files.into_iter().find_map(|file| match self.digest(&file.path) {
+        files.into_iter().find_map(|file| match self.digests().of_file(&file.path) {
             Ok(sum) if sum == file.sha256 => None,
             Ok(_) => Some(format!("{} has changed since it was pinned", file.path.display())),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -84,45 +111,39 @@ impl Pinner {
         })
     }
 
+    /// What a shim or a wrapper now starts in place of what was pinned, as a sentence. It runs programs to find out.
+    pub fn switch(&self, pin: &Pin, environ: &Environ, cwd: &Path) -> Option<String> {
+        let name = pin.program.found_at.display();
+        if let Some(was) = &pin.wrapped_version {
+            match probe::version(process(pin), environ, cwd) {
+                Some(now) if now == *was => {}
+                Some(now) => return Some(format!("{name} now starts version {now}, and was pinned at {was}")),
+                None => return Some(format!("{name} no longer reports a version, and was pinned at {was}")),
+            }
+        }
+        if pin.behind.is_empty() {
+            return None;
+        }
+        let shims = [&pin.program].into_iter().chain(&pin.interpreter);
+        let now: Vec<PinnedFile> = shims.flat_map(|file| self.behind(file, environ, cwd)).collect();
+        let has = |files: &[PinnedFile], file: &PinnedFile| files.iter().any(|other| other.path == file.path);
+        let Some(was) = pin.behind.iter().find(|was| !has(&now, was)) else { return self.change(&pin.behind) };
+        Some(match now.iter().find(|now| !has(&pin.behind, now)) {
+            Some(now) => format!("{name} now starts {}, and was pinned at {}", now.path.display(), was.path.display()),
+            None => format!("{name} no longer starts {}", was.path.display()),
+        })
+    }
+
     fn file(&self, found_at: PathBuf) -> Result<PinnedFile> {
         let path = fs::canonicalize(&found_at).map_err(durable::at(&found_at))?;
         if path.to_str().is_none() || found_at.to_str().is_none() {
             return Err(Error::new(format!("the path {} is not valid UTF-8", path.display())));
         }
-        Ok(PinnedFile { sha256: self.digest(&path)?, path, found_at })
+        Ok(PinnedFile { sha256: self.digests().of_file(&path)?, path, found_at })
     }
 
-    fn digest(&self, path: &Path) -> io::Result<String> {
-        self.digest_by(path, digest::of_file)
-    }
-
-    fn digest_by(&self, path: &Path, hash: impl Fn(&Path) -> io::Result<String>) -> io::Result<String> {
-        let file = fs::metadata(path)?;
-        // A file changed this recently could change again within the same tick of its clock.
-        let settled = (file.ctime() as u64).saturating_add(2) <= runner::now() / 1000;
-        if file.size() < WORTH_CACHING || !settled {
-            return hash(path);
-        }
-        let stamp =
-            format!("{} {}.{} {}.{} ", file.size(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
-        self.cached(&format!("{}-{}", file.dev(), file.ino()), &stamp, || hash(path))
-    }
-
-    /// The value under `key` if it was stored with this `stamp`, or else a new one.
-    fn cached(&self, key: &str, stamp: &str, compute: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
-        let entry = self.cache.join(key);
-        let stored = fs::read_to_string(&entry).unwrap_or_default();
-        if let Some(value) = stored.strip_prefix(stamp).and_then(|rest| rest.strip_suffix('\n')) {
-            return Ok(value.to_owned());
-        }
-        let value = compute()?;
-        // The cache only saves time, so a failure to write it is no error.
-        if let Ok(mut draft) = tempfile::NamedTempFile::new_in(&self.cache)
-            && writeln!(draft, "{stamp}{value}").is_ok()
-        {
-            let _ = draft.persist(entry);
-        }
-        Ok(value)
+    fn digests(&self) -> Digests<'_> {
+        Digests { cache: &self.cache }
     }
 }
 
@@ -146,6 +167,16 @@ pub fn command(pin: &Pin) -> (PathBuf, Vec<String>) {
     }
 }
 
+/// As [`command`], for a process that is started here and not by a keeper.
+pub(super) fn process(pin: &Pin) -> Command {
+    let (program, argv) = command(pin);
+    let mut process = Command::new(program);
+    if let Some((name, args)) = argv.split_first() {
+        process.arg0(name).args(args);
+    }
+    process
+}
+
 /// The interpreter of a script and its arguments, seen through `env`.
 fn interpreter(script: &Path, environ: &Environ, cwd: &Path) -> Result<Option<(PathBuf, Vec<String>)>> {
     let Some(line) = program::shebang(script) else { return Ok(None) };
@@ -161,38 +192,4 @@ fn interpreter(script: &Path, environ: &Environ, cwd: &Path) -> Result<Option<(P
         Err(_) => Err(Error::new(program::missing_interpreter(script, &name))
             .hint("install it, or correct the script's `#!` line")),
     }
-}
-
-/// The manifest of the installed npm package that holds `program`. pi's entry point is a stub that
-/// stays the same across versions, so only this shows an upgrade.
-fn package_file(program: &Path) -> Option<PathBuf> {
-    let is_modules = |dir: Option<&Path>| dir.is_some_and(|dir| dir.ends_with("node_modules"));
-    let packages = program.ancestors().filter(|dir| {
-        let scope = dir
-            .parent()
-            .filter(|parent| parent.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"@")));
-        is_modules(scope.unwrap_or(dir).parent())
-    });
-    packages.map(|dir| dir.join("package.json")).find(|file| file.is_file())
-}
-
-/// The first word of `--version` that starts with a digit. Empty if there is none in time.
-fn ask_version(program: &Path, environ: &Environ) -> String {
-    let mut command = Command::new(program);
-    command
-        .arg("--version")
-        .env_clear()
-        .envs(environ)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let Ok(mut child) = command.spawn() else { return String::new() };
-    let (sender, receiver) = mpsc::channel();
-    if let Some(stdout) = child.stdout.take() {
-        thread::spawn(move || sender.send(io::read_to_string(stdout.take(1024))));
-    }
-    let said = receiver.recv_timeout(Duration::from_secs(5)).ok().and_then(Result::ok).unwrap_or_default();
-    let _ = child.kill();
-    let _ = child.wait();
-    said.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit())).unwrap_or_default().to_owned()
 }

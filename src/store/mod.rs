@@ -175,6 +175,11 @@ impl Home {
         self.root.join("cache")
     }
 
+    /// Copies of pinned programs. It is made with the first of them.
+    pub fn kept(&self) -> PathBuf {
+        self.root.join("kept")
+    }
+
     /// Kept short, since sockets and some build tools fail in long paths.
     pub fn tree(&self, run: &RunId, tree: &StepId) -> PathBuf {
         self.root.join("trees").join(if *tree == StepId::RUN { run.to_string() } else { format!("{run}-{tree}") })

@@ -66,9 +66,10 @@ pub fn subject(fact: &Fact) -> Subject {
             };
             of_job(job, what, merge(json!({"exitCode": verdict.exit_code}), json!(fault)))
         }
-        Fact::Repinned { runtime, pin } => {
-            event("runtime.repinned", json!({"runtime": runtime, "sha256": pin.program.sha256}))
-        }
+        Fact::Repinned { runtime, pin } => match &pin.kept {
+            Some(kept) => event("runtime.kept", json!({"runtime": runtime, "path": kept.program.to_string_lossy()})),
+            None => event("runtime.repinned", json!({"runtime": runtime, "sha256": pin.program.sha256})),
+        },
         Fact::Rested(rest) => event(&format!("run.{}", rest.state()), json!(rest.fault())),
         Fact::Delivered { job, message, .. } => {
             event("message.delivered", json!({"step": job.step, "attempt": job.number, "message": message + 1}))

@@ -11,8 +11,9 @@ use super::prompt::StepError;
 use crate::model::fact::{Fact, Launch};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
-use crate::model::pin::{PinnedFile, Runtime};
+use crate::model::pin::{Pin, PinnedFile, Runtime};
 use crate::model::plan::Plan;
+use crate::runtime::kept::Copies;
 use crate::runtime::pin::Pinner;
 use crate::store::RunDir;
 
@@ -76,12 +77,12 @@ impl Supervisor<'_> {
             return Ok(true);
         };
         // A worktree has its own copy of a file of the checkout, which is the step's to change.
-        let in_use =
-            self.relocation(task).map_or_else(|| runtime.pin.clone(), |relocation| relocation.pin(&runtime.pin));
+        let in_use = self.relocated(task, &runtime.pin);
         let files: Vec<PinnedFile> =
             runtime.pin.files().filter(|&file| in_use.files().any(|used| used == file)).cloned().collect();
         let (name, runtime) = (name.clone(), runtime.clone());
-        if (Pinner { cache: self.run.home().cache() }).surely_hold(&files) {
+        let is_slow = files.contains(&runtime.pin.program) && (runtime.pin.is_indirect() || runtime.pin.kept.is_some());
+        if !is_slow && (Pinner { cache: self.run.home().cache() }).surely_hold(&files) {
             if files.len() == runtime.pin.files().count() {
                 checked.insert(name);
             }
@@ -89,22 +90,43 @@ impl Supervisor<'_> {
         }
         let (run, plan) = (self.run.clone(), self.plan.clone());
         self.chores.add(Subject::Runtime(name.clone()), move || {
-            Ok(Vec::from_iter(check_pin(&run, &plan, name, &runtime, &files)))
+            check_pin(&run, &plan, name, &runtime, &files).map(Vec::from_iter)
         });
         Ok(false)
     }
 }
 
-/// The fact that a change to one of a runtime's `files` calls for.
-fn check_pin(run: &RunDir, plan: &Plan, name: String, runtime: &Runtime, files: &[PinnedFile]) -> Option<Fact> {
-    let pinner = Pinner { cache: run.home().cache() };
-    let change = pinner.change(files)?;
-    let repinned = plan.auto_repin.then(|| {
-        let environ = environ::read(&run.env_file(), Some(&name)).ok()?;
-        pinner.repin(runtime, &environ, &plan.work.cwd).ok().filter(|pin| *pin != runtime.pin)
-    });
-    Some(match repinned.flatten() {
-        Some(pin) => Fact::Repinned { runtime: name, pin: Box::new(pin) },
-        None => Fact::Halted(Fault::new(Reason::RuntimeChanged, format!("the runtime {name} changed: {change}"))),
+/// The fact that the state of a runtime calls for. `files` are those of its pin that the job would use.
+fn check_pin(
+    run: &RunDir,
+    plan: &Plan,
+    name: String,
+    runtime: &Runtime,
+    files: &[PinnedFile],
+) -> io::Result<Option<Fact>> {
+    let (pinner, pin) = (Pinner { cache: run.home().cache() }, &runtime.pin);
+    let copies = Copies { dir: run.home().kept(), cache: run.home().cache() };
+    let (environ, cwd) = (environ::read(&run.env_file(), Some(&name))?, &plan.work.cwd);
+    let uses_program = files.contains(&pin.program);
+    let switch = || uses_program.then(|| pinner.switch(pin, &environ, cwd)).flatten();
+    let repinned = || {
+        let new = plan.auto_repin.then(|| pinner.repin(runtime, &environ, cwd).ok()).flatten();
+        new.filter(|new| Pin { kept: pin.kept.clone(), ..new.clone() } != *pin)
+    };
+    let kept = || {
+        let kept = copies.find(runtime, &environ, cwd).filter(|_| switch().is_none())?;
+        Some(Pin { kept: Some(kept), ..pin.clone() })
+    };
+    let next = match pinner.change(files).or_else(switch) {
+        None if uses_program => Ok(Pin { kept: None, ..pin.clone() }),
+        None => return Ok(None),
+        Some(change) => repinned().or_else(kept).ok_or(change),
+    };
+    Ok(match next {
+        Ok(next) if next == *pin => None,
+        Ok(next) => Some(Fact::Repinned { runtime: name, pin: Box::new(next) }),
+        Err(change) => {
+            Some(Fact::Halted(Fault::new(Reason::RuntimeChanged, format!("the runtime {name} changed: {change}"))))
+        }
     })
 }

@@ -300,7 +300,7 @@ impl<'a> Supervisor<'a> {
             facts.retain(|fact| {
                 !(matches!(fact, Fact::Refused { .. } | Fact::Aborted(_)) && self.engine.is_winding_up())
             });
-            if let (Subject::Runtime(name), []) = (subject, &facts[..]) {
+            if let (Subject::Runtime(name), [] | [Fact::Repinned { .. }]) = (subject, &facts[..]) {
                 self.pins_checked.insert(name);
             }
             facts.into_iter().try_for_each(|fact| self.record(fact))?;

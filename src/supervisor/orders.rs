@@ -209,12 +209,19 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn run_pinned(&self, job: &mut Job, task: &TaskRun, pinned: &Pin, args: impl Iterator<Item = String>) {
-        let in_use = self.relocation(task).map_or_else(|| pinned.clone(), |relocation| relocation.pin(pinned));
+        let kept = pinned.as_kept();
+        // A worktree's own copy of the program comes before a kept one.
+        let pinned = if self.relocated(task, pinned).program == pinned.program { &kept } else { pinned };
+        let in_use = self.relocated(task, pinned);
         let (program, argv) = pin::command(&in_use);
         job.program = Some(program);
         job.argv = argv.into_iter().chain(args).collect();
         let unmoved = pinned.files().filter(|&file| in_use.files().any(|used| used == file));
         job.required = unmoved.map(|file| (file.path.clone(), file.sha256.clone())).collect();
+    }
+
+    pub(super) fn relocated(&self, task: &TaskRun, pin: &Pin) -> Pin {
+        self.relocation(task).map_or_else(|| pin.clone(), |relocation| relocation.pin(pin))
     }
 
     fn add_work(&self, job: &mut Job, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<(), StepError> {

@@ -31,6 +31,7 @@ mod conversations;
 mod failures;
 mod lab;
 mod launch;
+mod pins;
 mod questions;
 mod steering;
 #[path = "../support/mod.rs"]

@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use crate::agents::replaying;
+use crate::pins::add_installer;
 use crate::support::*;
 use crate::talk::{FLOOD, add_live_agent, attach};
 
@@ -276,6 +277,20 @@ fn more_turns(world: &World) {
     assert_has(persist(world, "diff last").ok(), &["b/made"]);
 }
 
+/// pi is updated under a run, which goes on with its kept copy. That goes when the run does.
+fn an_update(world: &World) {
+    add_installer(world);
+    world.sh("install-pi 1 nested").ok();
+    let id = submit(world, "a", "[{approve: go}, {agent: pi, task: go}]", "");
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    world.sh("install-pi 2 nested").ok();
+    persist(world, &format!("approve {id}"));
+    assert_eq!(settle(world, &id)["output"], "v1");
+    world.until_quiet();
+    persist(world, "gc --older-than 0").ok();
+    assert_eq!(world.sh("find $COHORT_HOME/kept -mindepth 1 -type d").ok(), "");
+}
+
 fn settle_all(world: &World) {
     let runs = persist(world, "list --json").json();
     runs.as_array().unwrap().iter().for_each(|run| _ = settle(world, run["runId"].as_str().unwrap()));
@@ -343,7 +358,7 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let scenarios: [Scenario; 13] = [
+    let scenarios: [Scenario; 14] = [
         a_chain,
         every_construct,
         control_and_the_queue,
@@ -357,6 +372,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_tree,
         a_dialogue,
         more_turns,
+        an_update,
     ];
     let (mut cases, mut seen) = (Vec::new(), BTreeSet::new());
     for (index, scenario) in scenarios.into_iter().enumerate() {

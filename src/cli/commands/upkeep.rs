@@ -69,9 +69,14 @@ pub fn collect_garbage(
     format: Format,
     out: &mut Output,
 ) -> Result<()> {
-    out.report(format, &housekeeping::collect_garbage(context, older_than, dry_run)?, |removals| {
-        tables::removals(removals, dry_run)
-    })
+    let garbage = housekeeping::collect_garbage(context, older_than, dry_run)?;
+    out.report(format, &garbage.runs, |removals| tables::removals(removals, dry_run))?;
+    if garbage.copies > 0 && !format.json {
+        let verb = if dry_run { "would remove" } else { "removed" };
+        let what = if garbage.copies == 1 { "copy of an agent CLI" } else { "copies of agent CLIs" };
+        out.say(format_args!("{verb} {} kept {what} that no run needs", garbage.copies));
+    }
+    Ok(())
 }
 
 pub fn definitions<T: Serialize>(
