@@ -31,7 +31,7 @@ fn outlives_its_installation(cli: &str, lay_out: &str) {
     );
     lab.sh(&install).ok();
 
-    let steps = json!([{"run": "gate a"}, {"agent": cli, "task": "BASH:echo from-$((6 * 7))", "permissions": "full"}]);
+    let steps = json!([{"run": "gate a"}, {"agent": cli, "task": "BASH:echo from-$((6 * 7))"}]);
     let id = lab.chain(steps, "");
     lab.world.until_reached("a");
     lab.sh("rm -r $WORLD/install").ok();
