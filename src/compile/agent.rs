@@ -209,7 +209,10 @@ fn unhonoured(call: &AgentCall, runtime: &Runtime, permissions_asked: bool) -> O
         ("tools", call.tools.is_some()),
         ("permissions", permissions_asked),
         ("thinking", call.thinking.is_some()),
-        ("model (it is in $COHORT_MODEL)", !runtime.takes_model() && (call.model.is_some() || !call.fallback_models.is_empty())),
+        (
+            "model (it is in $COHORT_MODEL)",
+            !runtime.takes_model() && (call.model.is_some() || !call.fallback_models.is_empty()),
+        ),
     ];
     let lost: Vec<&str> = asked.into_iter().filter(|(_, asked)| *asked).map(|(key, _)| key).collect();
     (!lost.is_empty())

@@ -137,15 +137,15 @@ impl Compiler<'_> {
             ));
         }
         let command = self.command_of(name);
-        let pin = self.pinner().pin(&command[0], cli.filter(|_| flags && format != runtime::ACP), &self.environ_of(name), &self.cwd).map_err(
-            |error| {
-                let hint = error
-                    .hint
-                    .clone()
-                    .unwrap_or_else(|| format!("install it, or set `command` under [runtimes.{name}] in the settings"));
-                error.within(format!("the runtime {name} cannot be used")).hint(hint)
-            },
-        )?;
+        let pin =
+            self.pinner()
+                .pin(&command[0], cli.filter(|_| flags && format != runtime::ACP), &self.environ_of(name), &self.cwd)
+                .map_err(|error| {
+                    let hint = error.hint.clone().unwrap_or_else(|| {
+                        format!("install it, or set `command` under [runtimes.{name}] in the settings")
+                    });
+                    error.within(format!("the runtime {name} cannot be used")).hint(hint)
+                })?;
         let prices =
             own.prices.into_iter().chain(own.price.map(|price| (Runtime::ANY_MODEL.to_owned(), price))).collect();
         Ok(Runtime { command, format, flags, live: own.live, prices, pin })

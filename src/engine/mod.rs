@@ -41,8 +41,8 @@ pub use self::view::{Live, Surroundings};
 
 use self::graph::Graph;
 use self::node::{Brake, End, Kind, Node};
-use self::quota::Patience;
 use self::notice::Notices;
+use self::quota::Patience;
 use self::trees::{Destination, Trees};
 use crate::model::Millis;
 use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
@@ -415,7 +415,8 @@ impl Engine {
             Ending::Failed(fault) if fault.class == Some(Class::Billing) => Some(fault.clone()),
             Ending::Failed(_) | Ending::Held(_) | Ending::Complete | Ending::Stopped => None,
         };
-        let patience = self.plan.work.wait_for_quota.map(|most| Patience { most, counts_attempts: self.plan.format < 2 });
+        let patience =
+            self.plan.work.wait_for_quota.map(|most| Patience { most, counts_attempts: self.plan.format < 2 });
         self.update(&job.step, |task| task.judged(verdict, at, patience));
         if let Some(fault) = unpaid.filter(|_| self.task(&job.step).is_some_and(TaskRun::is_out_of_models)) {
             self.halt = Some(Fault { error: format!("step {}: {}", job.step, fault.error), ..fault });

@@ -109,7 +109,9 @@ impl Engine {
     pub fn can_skip(&self, step: &StepId) -> bool {
         let is_left =
             |node: &Node| !node.passes() && !node.superseded && !node.task().is_some_and(TaskRun::is_complete);
-        *step != StepId::RUN && self.graph.get(step).is_some_and(is_left)
+        // While a `finally` is under way nothing is started again, so a skip would only hide the failure.
+        let stands = |node: &Node| node.end().is_some() && self.graph.is_in_finally();
+        *step != StepId::RUN && self.graph.get(step).is_some_and(|node| is_left(node) && !stands(node))
     }
 
     fn skip(&mut self, step: &StepId) {

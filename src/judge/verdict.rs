@@ -45,6 +45,8 @@ pub struct Events {
     pub outcome: Option<Result<String, Fault>>,
     /// The closing event has come.
     pub finished: bool,
+    /// Its exit code says nothing against its answer.
+    pub is_exit_excused: bool,
     /// The failure that it was waiting out, if another model is ready to take over.
     pub retrying: Option<Fault>,
     /// They are all that it printed, even if its log was cut.
@@ -210,7 +212,7 @@ fn judge_work(
 
 /// Lets an agent's events overrule its exit: pi exits 0 when its provider fails.
 fn judge_events(events: Events, exit: &Exit, secrets: &Secrets, verdict: &mut Verdict) -> Option<String> {
-    let Events { outcome, finished, retrying, stderr, is_whole, misreading, .. } = events;
+    let Events { outcome, finished, retrying, stderr, is_whole, is_exit_excused, misreading, .. } = events;
     if exit.stdout.cut > 0 && !is_whole {
         verdict.notes.push("usage that was reported in the cut part of its log is not counted".into());
     }
@@ -224,7 +226,9 @@ fn judge_events(events: Events, exit: &Exit, secrets: &Secrets, verdict: &mut Ve
             Ending::Failed(fault)
         }
         (Some(Err(fault)), _) if fault.reason == Reason::Budget && exited_by_itself => Ending::Held(fault),
-        (Some(Ok(text)), ending) if finished && (ending == Ending::Complete || !exited_by_itself) => {
+        (Some(Ok(text)), ending)
+            if finished && (ending == Ending::Complete || !exited_by_itself || is_exit_excused) =>
+        {
             if !exited_by_itself {
                 verdict.notes.push("it gave its final answer but did not exit by itself, so it was ended".into());
             }
@@ -361,6 +365,10 @@ mod tests {
         let table = [
             (code(0), answered(), "complete"),
             (code(1), answered(), "exit"),
+            (code(1), Events { is_exit_excused: true, ..answered() }, "complete"),
+            (code(0), Events { misreading: Some(Fault::new(Reason::Exit, "")), ..answered() }, "complete"),
+            (code(0), Events { misreading: Some(Fault::new(Reason::Exit, "")), ..Events::default() }, "exit"),
+            (code(1), Events { outcome: Some(Err(Fault::new(Reason::Budget, ""))), ..answered() }, "held"),
             (ended(Interrupt::Stop), answered(), "complete"),
             (ended(Interrupt::Timeout), answered(), "complete"),
             (code(0), Events { finished: false, ..answered() }, "cut_off"),

@@ -110,7 +110,8 @@ impl Context {
     pub fn saved_environ(&self, settings: &Settings) -> Vec<u8> {
         let mut environ = self.environ.clone();
         if let Some(names) = self.variable(runtime::OVERRIDES_VARIABLE) {
-            let mut users = self.own_run().and_then(|(run, _)| environ::read(&run.env_file(), None).ok()).unwrap_or_default();
+            let mut users =
+                self.own_run().and_then(|(run, _)| environ::read(&run.env_file(), None).ok()).unwrap_or_default();
             for name in names.split(' ').map(std::ffi::OsStr::new) {
                 environ.remove(name);
                 environ.extend(users.remove_entry(name));

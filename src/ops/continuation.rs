@@ -100,7 +100,8 @@ pub(super) fn prepare(context: &Context, old: &RunDir, text: String, options: &O
         return Err(Error::new(format!("{name} cannot take a conversation out of the worktree that it began in"))
             .hint(format!("`cohort fork --from {id} TEXT` starts an agent with its files and a brief of the run")));
     }
-    let is_saved = |session: &&Session| session.dir.is_some() || session.file.as_ref().is_some_and(|file| file.is_file());
+    let is_saved =
+        |session: &&Session| session.dir.is_some() || session.file.as_ref().is_some_and(|file| file.is_file());
     let session = task.session().filter(is_saved).cloned();
     let session = session.ok_or_else(|| {
         Error::new(format!("the conversation of step {} was never saved, or has been deleted", task.id))

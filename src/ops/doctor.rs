@@ -7,7 +7,7 @@ use nix::sys::statfs;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
-use super::{Context, Defaults, cron, definitions, probe, submit};
+use super::{Context, Defaults, cron, definitions, submit, trial};
 use crate::catalog::settings::Settings;
 use crate::model::outcome::{Class, State};
 use crate::model::pin::Runtime;
@@ -135,7 +135,9 @@ fn runtimes(context: &Context, settings: &Settings) -> Vec<Check> {
 fn untested(runtime: &Runtime) -> Option<String> {
     let (version, tested) = (runtime.pin.version.as_deref()?, runtime::cli(&runtime.format)?.traits().tested?);
     let is_newer = runtime.flags && runtime::version_numbers(version)[..] > tested[..];
-    is_newer.then(|| format!("{version}, which is newer than the {} that was tested", tested.map(|it| it.to_string()).join(".")))
+    is_newer.then(|| {
+        format!("{version}, which is newer than the {} that was tested", tested.map(|it| it.to_string()).join("."))
+    })
 }
 
 fn answers(context: &Context, settings: &Settings) -> Vec<Check> {
@@ -146,12 +148,12 @@ fn answers(context: &Context, settings: &Settings) -> Vec<Check> {
     };
     let compiler = context.compiler(settings, &defaults, dir.path().into());
     let installed = compiler.runtime_names().filter(|name| compiler.is_installed(name));
-    let probes: Vec<_> = installed.map(|name| (name, probe::start(context, name, dir.path()))).collect();
-    let check = |(name, run): (&str, Result<_, _>)| match run.and_then(|run| probe::finish(context, run)) {
+    let trials: Vec<_> = installed.map(|name| (name, trial::start(context, name, dir.path()))).collect();
+    let check = |(name, run): (&str, Result<_, _>)| match run.and_then(|run| trial::finish(context, run)) {
         Ok(status) => answer(name, &status),
         Err(error) => amiss(&format!("answer of {name}"), Level::Error, error.message, error.hint.unwrap_or_default()),
     };
-    probes.into_iter().map(check).collect()
+    trials.into_iter().map(check).collect()
 }
 
 fn answer(runtime: &str, status: &Status) -> Check {
@@ -168,7 +170,12 @@ fn answer(runtime: &str, status: &Status) -> Check {
         Some(Class::RateLimit | Class::ServerError) => "try again later".into(),
         Some(Class::ContextOverflow | Class::CutOff | Class::Other) | None => format!("try {runtime} by itself"),
     };
-    amiss(&name, Level::Error, status.cause.error.clone().unwrap_or_else(|| format!("it is still {}", status.state)), fix)
+    amiss(
+        &name,
+        Level::Error,
+        status.cause.error.clone().unwrap_or_else(|| format!("it is still {}", status.state)),
+        fix,
+    )
 }
 
 fn definitions(context: &Context) -> Vec<Check> {

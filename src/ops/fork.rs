@@ -18,8 +18,8 @@ use crate::model::plan::{ForkContext, Parent, Worktrees};
 use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task};
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
-use crate::runtime;
 use crate::runtime::summary::{self, Summary};
+use crate::runtime::{self, Brief};
 use crate::store::RunDir;
 
 /// How much of the parent's task, and of each of its last outputs, a brief holds.
@@ -316,7 +316,8 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
 pub(super) fn live_session(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Session> {
     let launch = task.running_launch().filter(|launch| launch.job.part == Part::Work)?;
     let (runtime, limit) = (engine.runtimes().get(task.spec.runtime()?)?, engine.plan().limits.log_size);
-    let mut summary = Summary::new(runtime, launch, run.attempt(&launch.job), limit, run.sessions_dir(&task.id))?;
+    let brief = Brief::new(task.spec.agent()?, launch, engine.directory(task));
+    let mut summary = Summary::new(runtime, brief, run.attempt(&launch.job), limit, run.sessions_dir(&task.id))?;
     summary.restore().and_then(|()| summary.catch_up(false, &Secrets::default())).ok()?;
     summary.activity().session
 }

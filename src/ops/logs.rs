@@ -151,7 +151,11 @@ impl Follower {
             Part::Work | Part::Notice if job.number > 1 => format!(", attempt {}", job.number),
             Part::Work | Part::Notice => String::new(),
         };
-        let brief = Brief { call: task.spec.agent().cloned().unwrap_or_default(), is_midway: offsets[0] > 0, ..Brief::default() };
+        let brief = Brief {
+            call: task.spec.agent().cloned().unwrap_or_default(),
+            is_midway: offsets[0] > 0,
+            ..Brief::default()
+        };
         Reading {
             job: job.clone(),
             heading: format!("step {}{part}: {}", job.step, text::gist(&task.spec.title(), 60)),
@@ -228,6 +232,7 @@ fn narrate(event: Event) -> Option<String> {
         | Event::Session(_)
         | Event::Model(_)
         | Event::Turn
+        | Event::ExitExcused
         | Event::Malformed
         | Event::ForgetDenials
         | Event::Usage { .. }

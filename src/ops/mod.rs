@@ -15,7 +15,6 @@ pub mod housekeeping;
 pub mod logs;
 mod pins;
 pub mod pools;
-mod probe;
 pub mod repair;
 pub mod rerun;
 pub mod result;
@@ -23,6 +22,7 @@ pub mod resume;
 pub mod status;
 pub mod submit;
 pub mod talk;
+mod trial;
 pub mod wait;
 
 mod context;

@@ -294,7 +294,9 @@ pub(super) fn key(text: &str, scope: &serde_json::Value, what: &serde_json::Valu
 
 /// An ACP agent must be talked to while it runs, and only a keeper on this host can do that.
 pub(super) fn check_backend(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>) -> Result<()> {
-    let is_acp = |name: &&str| runtimes.get(*name).and_then(|it| runtime::cli(&it.format)).is_some_and(|it| it.traits().is_acp());
+    let is_acp = |name: &&str| {
+        runtimes.get(*name).and_then(|it| runtime::cli(&it.format)).is_some_and(|it| it.traits().is_acp())
+    };
     let remote = tasks.iter().filter(|task| task.options.slurm.is_some());
     match remote.filter_map(|task| Some(task.agent()?.runtime.as_str())).find(is_acp) {
         Some(name) => Err(Error::new(format!("{name} is an ACP agent, so it cannot run on Slurm"))
@@ -316,12 +318,13 @@ pub(super) fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>
         let Traits { reports_tokens, reports_cost, .. } = *cli.traits();
         if !reports_tokens && (budget.max_tokens.is_some() || !reports_cost) {
             let error = Error::new(format!("the cap cannot be kept: {name} is not known to report all of its tokens"));
-            return Err(error.hint(format!("bound it with {} instead", if reports_cost { "--max-cost" } else { "--timeout" })));
+            return Err(
+                error.hint(format!("bound it with {} instead", if reports_cost { "--max-cost" } else { "--timeout" }))
+            );
         }
         let mut models =
             [agent.model.as_deref()].into_iter().chain(agent.fallback_models.iter().map(|model| Some(model.as_str())));
-        if budget.max_cost.is_some() && !reports_cost && models.any(|model| runtime.price(model).is_none())
-        {
+        if budget.max_cost.is_some() && !reports_cost && models.any(|model| runtime.price(model).is_none()) {
             let error = Error::new(format!(
                 "--max-cost cannot be kept: {name} reports no cost, and the settings give it no price"
             ));

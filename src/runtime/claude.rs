@@ -68,11 +68,17 @@ impl Cli for Claude {
         call.provider = Some("anthropic".into());
         let mut notes = Vec::new();
         let is_known = |tool: &str| {
-            translate(tool) != tool || tool.starts_with("mcp__") || OWN_TOOLS.split(' ').any(|own| own == tools::base(tool))
+            translate(tool) != tool
+                || tool.starts_with("mcp__")
+                || OWN_TOOLS.split(' ').any(|own| own == tools::base(tool))
         };
-        let foreign: Vec<&str> = call.tools.iter().flatten().map(String::as_str).filter(|tool| !is_known(tool)).collect();
+        let foreign: Vec<&str> =
+            call.tools.iter().flatten().map(String::as_str).filter(|tool| !is_known(tool)).collect();
         if !foreign.is_empty() {
-            notes.push(format!("claude is not known to have {}, and leaves out a tool that it lacks", foreign.join(", ")));
+            notes.push(format!(
+                "claude is not known to have {}, and leaves out a tool that it lacks",
+                foreign.join(", ")
+            ));
         }
         if let Some(level) = call.thinking.as_mut().filter(|level| matches!(level.as_str(), "off" | "minimal")) {
             let asked = std::mem::replace(level, "low".into());
@@ -228,7 +234,8 @@ struct Events {
 
 impl Parser for Events {
     fn parse(&mut self, line: &[u8], emit: &mut dyn FnMut(Event)) {
-        let wanted = ["system", "assistant", "user", "result", "rate_limit_event", "command_lifecycle", "control_response"];
+        let wanted =
+            ["system", "assistant", "user", "result", "rate_limit_event", "command_lifecycle", "control_response"];
         let Some(event) = event::of_type(line, &wanted) else { return };
         match (event["type"].as_str().unwrap_or_default(), event["subtype"].as_str().unwrap_or_default()) {
             ("system", "init") => {
@@ -321,8 +328,10 @@ impl Events {
         result["permission_denials"].as_array().into_iter().flatten().for_each(|denial| self.deny(denial, emit));
 
         let outcome = self.outcome(result);
-        if outcome.is_none() {
-            emit(Event::Malformed);
+        match outcome {
+            None => emit(Event::Malformed),
+            Some(Ok(_)) if result["is_error"] == true => emit(Event::ExitExcused),
+            Some(_) => {}
         }
         emit(Event::Outcome(outcome));
         emit(Event::Finished);

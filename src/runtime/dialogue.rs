@@ -84,7 +84,8 @@ pub struct Dialogue {
 }
 
 fn id_of(line: &Value) -> String {
-    let id = ["id", "uuid", "request_id"].into_iter().find_map(|key| line.get(key)).or(line.pointer("/params/_meta/id"));
+    let id =
+        ["id", "uuid", "request_id"].into_iter().find_map(|key| line.get(key)).or(line.pointer("/params/_meta/id"));
     id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned)).unwrap_or_default()
 }
 
@@ -210,7 +211,8 @@ impl Dialogue {
     /// Whether it does nothing, and will not start again unless it is wedged or slow to exit.
     pub fn has_come_to_rest(&self) -> bool {
         let is_stranded = self.open().next().is_some() && self.open().all(|fate| fate == Fate::Accepted);
-        !self.received.is_busy && (self.is_closed || self.is_parting() && !self.is_at_work() || is_stranded && self.has_taken_prompt())
+        !self.received.is_busy
+            && (self.is_closed || self.is_parting() && !self.is_at_work() || is_stranded && self.has_taken_prompt())
     }
 
     pub fn is_busy(&self) -> bool {
@@ -267,7 +269,9 @@ impl Dialogue {
         if *has_failed && !is_busy && !was_interrupted {
             return is_idle.then_some(Move::Close);
         }
-        if let Some(next) = urgent.filter(|_| !self.cli.traits().is_acp()).and_then(|message| self.interrupt(message.number, is_idle)) {
+        if let Some(next) =
+            urgent.filter(|_| !self.cli.traits().is_acp()).and_then(|message| self.interrupt(message.number, is_idle))
+        {
             return next;
         }
         for message in wanted {

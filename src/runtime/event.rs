@@ -39,6 +39,8 @@ pub enum Event {
     Outcome(Option<Result<String, Fault>>),
     /// The closing event.
     Finished,
+    /// It will exit with an error, although its answer stands.
+    ExitExcused,
     /// The line is of a kind that the verdict rests on, and is not as it should be.
     Malformed,
     Live(Signal),
@@ -102,7 +104,8 @@ pub fn of_type(line: &[u8], wanted: &[&str]) -> Option<Value> {
         return None;
     }
     let is_wanted = |head: Head| wanted.contains(&head.kind);
-    (leading.is_some() || serde_json::from_str(&String::from_utf8_lossy(line)).is_ok_and(is_wanted)).then(|| json(line))?
+    (leading.is_some() || serde_json::from_str(&String::from_utf8_lossy(line)).is_ok_and(is_wanted))
+        .then(|| json(line))?
 }
 
 pub fn json(line: &[u8]) -> Option<Value> {

@@ -93,7 +93,8 @@ pub fn class(status: Option<u64>, codes: &str, message: &str) -> Class {
     let text = format!("{message} {codes}").to_lowercase();
     let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|it| !it.is_empty()).collect();
     let status = status.or_else(|| status_among(&words));
-    let says = |phrase: &&str| phrase.split(" … ").try_fold(&*text, |rest, part| Some(rest.split_once(part)?.1)).is_some();
+    let says =
+        |phrase: &&str| phrase.split(" … ").try_fold(&*text, |rest, part| Some(rest.split_once(part)?.1)).is_some();
     let fits = |clue: &Clue| match clue {
         Code(codes) => codes.iter().any(|code| words.contains(code)),
         Status(range) => status.is_some_and(|status| range.contains(&status)),
@@ -105,7 +106,8 @@ pub fn class(status: Option<u64>, codes: &str, message: &str) -> Class {
 /// As in `429 {…}`, `API error (429): …` or `last status: 429`.
 fn status_among(words: &[&str]) -> Option<u64> {
     let before = [&"status"].into_iter().chain(words);
-    let mut announced = before.zip(words).filter(|(before, _)| ["status", "error", "code", "http", "rejected"].contains(before));
+    let mut announced =
+        before.zip(words).filter(|(before, _)| ["status", "error", "code", "http", "rejected"].contains(before));
     announced.find_map(|(_, word)| word.parse().ok().filter(|status| (400..600).contains(status)))
 }
 
@@ -140,7 +142,8 @@ mod tests {
         for line in include_str!("../../fixtures/provider-errors.jsonl").lines() {
             let row: Value = line.parse().unwrap();
             let (status, body) = (&row["status"], &row["body"]);
-            let message = [&body["error"]["message"], &body["message"], &body["error"]].into_iter().find_map(Value::as_str);
+            let message =
+                [&body["error"]["message"], &body["message"], &body["error"]].into_iter().find_map(Value::as_str);
             let forms = [
                 (None, format!("{status} {body}")),
                 (None, format!("Some API error ({status}): {body}")),
@@ -156,8 +159,14 @@ mod tests {
     #[test]
     fn what_misleads() {
         let table = [
-            (RateLimit, "You’ve hit your usage limit. Visit the settings to purchase more credits or try again at 1:00 PM."),
-            (RateLimit, "429 RESOURCE_EXHAUSTED You exceeded your current quota, please check your plan and billing details."),
+            (
+                RateLimit,
+                "You’ve hit your usage limit. Visit the settings to purchase more credits or try again at 1:00 PM.",
+            ),
+            (
+                RateLimit,
+                "429 RESOURCE_EXHAUSTED You exceeded your current quota, please check your plan and billing details.",
+            ),
             (RateLimit, "429 Rate limit exceeded: free-models-per-day. Add more credits to unlock the rest"),
             (RateLimit, "You're out of extra usage · resets 3pm"),
             (Billing, "Quota exceeded. Check your plan and billing details."),

@@ -23,10 +23,14 @@ impl Places {
         let mut dirs: Vec<&Path> = tree.origin.ancestors().take_while(is_searched).collect();
         dirs.retain(|dir| !(self.above_repository && tree.top.starts_with(dir)));
         let files = dirs.into_iter().rev().flat_map(|dir| self.in_dir(dir));
-        let is_in_tree = |file: &Path| file.strip_prefix(&tree.checkout).is_ok_and(|inner| tree.top.join(inner).exists());
+        let is_in_tree =
+            |file: &Path| file.strip_prefix(&tree.checkout).is_ok_and(|inner| tree.top.join(inner).exists());
         let quote = |file: PathBuf| {
             let (name, text) = (file.file_name()?.display().to_string(), fs::read(&file).ok()?);
-            Some(format!("\n\n<instructions file=\"{name}\">\n{}\n</instructions>", String::from_utf8_lossy(&text).trim()))
+            Some(format!(
+                "\n\n<instructions file=\"{name}\">\n{}\n</instructions>",
+                String::from_utf8_lossy(&text).trim()
+            ))
         };
         files.filter(|file| !is_in_tree(file) && file.parent() != Some(config_dir)).filter_map(quote).collect()
     }

@@ -12,7 +12,11 @@ pub fn of(task: &Task, runtime: &Runtime, format: u32, environ: &Environ) -> Liv
         return Liveness::CustomRuntime;
     };
     let traits = cli.traits();
-    let is_recent = runtime.pin.version.as_deref().is_some_and(|version| super::version_numbers(version)[..] >= traits.live_since[..]);
+    let is_recent = runtime
+        .pin
+        .version
+        .as_deref()
+        .is_some_and(|version| super::version_numbers(version)[..] >= traits.live_since[..]);
     match runtime.live {
         _ if traits.is_acp() => Liveness::Live,
         _ if format < 2 => Liveness::OlderRelease,

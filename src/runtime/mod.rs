@@ -9,15 +9,15 @@ pub mod dialogue;
 mod digests;
 pub mod event;
 mod faults;
-pub mod instructions;
 mod install;
+pub mod instructions;
 pub mod kept;
 pub mod lines;
 pub mod liveness;
 mod pi;
 pub mod pin;
-pub mod reset;
 mod probe;
+pub mod reset;
 mod shim;
 pub mod summary;
 
@@ -172,6 +172,12 @@ pub struct Brief {
     pub cwd: PathBuf,
     /// The start of the stream is passed over.
     pub is_midway: bool,
+}
+
+impl Brief {
+    pub fn new(call: &AgentCall, launch: &Launch, cwd: PathBuf) -> Brief {
+        Brief { call: call.clone(), start: launch.start.clone(), model: launch.model.clone(), cwd, is_midway: false }
+    }
 }
 
 /// Where a live agent is, by its own names.

@@ -60,6 +60,7 @@ pub struct Sum {
     pub outcome: Option<Result<String, Fault>>,
     /// The closing event has come.
     pub finished: bool,
+    pub is_exit_excused: bool,
     /// The failure that the CLI is waiting out by itself.
     pub retrying: Option<Fault>,
     /// Its last word was text and not a tool call, so it may be about to finish.
@@ -111,7 +112,8 @@ impl Summary {
         let totals = brief.start.session().map(|session| (session.tokens_so_far, session.cost_so_far));
         Some(Summary {
             cli,
-            parser: cli.parser(&Brief { model: brief.model.clone().filter(|_| !runtime.takes_model()), ..brief.clone() }),
+            parser: cli
+                .parser(&Brief { model: brief.model.clone().filter(|_| !runtime.takes_model()), ..brief.clone() }),
             attempt,
             log_limit,
             stdout_lines: Lines::default(),
@@ -264,7 +266,8 @@ impl Summary {
             .find(|model| self.runtime.prices.contains_key(*model));
         let is_counted = self.cli.traits().reports_tokens;
         let price = self.runtime.price(named.map(String::as_str));
-        let priced = price.filter(|_| is_counted || reported_cost.is_none() && tokens.total > 0).map(|it| it.of(*tokens));
+        let priced =
+            price.filter(|_| is_counted || reported_cost.is_none() && tokens.total > 0).map(|it| it.of(*tokens));
         let is_free = tokens.total == 0 && (!self.cli.traits().is_acp() || activity.turns == 0);
 
         Activity {
@@ -297,16 +300,16 @@ impl Sum {
         {
             dialogue.hear(&Signal::Refused(id.clone(), String::new()), offset);
             let refusal = || Fault::new(Reason::Exit, format!("its CLI refused the prompt: {why}"));
-            event = Event::Outcome(Some(Err(faults::of_setup(why.lines().next().unwrap_or(why)).unwrap_or_else(refusal))));
+            event =
+                Event::Outcome(Some(Err(faults::of_setup(why.lines().next().unwrap_or(why)).unwrap_or_else(refusal))));
         }
         match &event {
             Event::Session(id) => dialogue.opened(id),
             Event::Turn => dialogue.replied(offset),
             Event::Malformed if dialogue.place().is_none() => dialogue.set_failed(true),
             // An interrupt of ours also ends a turn in an error, and the dialogue goes on after that.
-            Event::Outcome(Some(Err(fault))) => {
-                dialogue.set_failed(matches!(fault.reason, Reason::Provider | Reason::Budget) || !dialogue.has_taken_prompt())
-            }
+            Event::Outcome(Some(Err(fault))) => dialogue
+                .set_failed(matches!(fault.reason, Reason::Provider | Reason::Budget) || !dialogue.has_taken_prompt()),
             Event::Outcome(Some(Ok(_))) => dialogue.set_failed(false),
             Event::Live(signal) => {
                 let (had_prompt, was_busy) = (dialogue.has_taken_prompt(), dialogue.is_busy());
@@ -353,6 +356,7 @@ impl Sum {
             Event::Denied(tool) if activity.denials.len() < MOST_DENIALS => {
                 activity.denials.push(secrets.gist(&tool, 80))
             }
+            Event::ExitExcused => self.is_exit_excused = true,
             Event::ForgetDenials => activity.denials.clear(),
             Event::Usage { tokens, cost } => (self.tokens, self.reported_cost) = (tokens, cost),
             Event::Totals { tokens, cost } => self.totals = (tokens, cost),

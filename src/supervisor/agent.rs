@@ -34,7 +34,8 @@ impl Supervisor<'_> {
         let cli = runtime::cli(&runtime.format).filter(|_| runtime.flags);
         let (tree, config_dir) = (self.in_tree(task, &job.cwd), runtime.pin.config_dir.clone().unwrap_or_default());
         let role = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).cloned().unwrap_or_default();
-        let left_behind = cli.zip(tree.as_ref()).map(|(cli, tree)| cli.traits().instructions.left_behind(tree, &config_dir));
+        let left_behind =
+            cli.zip(tree.as_ref()).map(|(cli, tree)| cli.traits().instructions.left_behind(tree, &config_dir));
         let system_prompt = role + &left_behind.unwrap_or_default();
         let system_prompt = Some(system_prompt.trim_start()).filter(|prompt| !prompt.is_empty());
         let prompt_file = text(&self.run.system_prompt_file(id));

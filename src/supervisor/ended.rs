@@ -118,6 +118,7 @@ impl Supervisor<'_> {
         Ok(Some(Events {
             activity,
             finished: summary.sum().finished,
+            is_exit_excused: summary.sum().is_exit_excused,
             retrying: summary.sum().retrying.clone().filter(|_| followed.launch.has_fallback),
             outcome: summary.outcome(&stderr),
             misreading: summary.misreading(),

@@ -71,8 +71,7 @@ impl Supervisor<'_> {
         let task = self.engine.task(&job.step).filter(|_| job.part == Part::Work);
         let agent = task.and_then(|task| task.spec.agent());
         let mut summary = task.zip(agent).and_then(|(task, call)| {
-            let (start, model) = (launch.start.clone(), launch.model.clone());
-            let brief = Brief { call: call.clone(), start, model, cwd: self.engine.directory(task), is_midway: false };
+            let brief = Brief::new(call, &launch, self.engine.directory(task));
             let (limit, sessions) = (self.plan.limits.log_size, self.run.sessions_dir(&job.step));
             Summary::new(self.engine.runtimes().get(&call.runtime)?, brief, self.run.attempt(&job), limit, sessions)
         });

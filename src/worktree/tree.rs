@@ -70,9 +70,9 @@ impl<'a> Tree<'a> {
 
     pub fn git(&self) -> io::Result<Git<'a>> {
         // Without this file, git would go up and find some other repository.
-        self.exists()
-            .then(|| self.repository.git.at(self.path).with_settings(&OWN_TREE))
-            .ok_or_else(|| io::Error::other("its `.git` file is gone"))
+        // A sandboxed step may write the file that names the repository, and so could name one whose settings run a filter.
+        let git = self.repository.git.at(self.path).with_variable("GIT_COMMON_DIR", self.repository.dir());
+        self.exists().then(|| git.with_settings(&OWN_TREE)).ok_or_else(|| io::Error::other("its `.git` file is gone"))
     }
 
     /// Where the repository keeps this tree's HEAD and index.
@@ -307,8 +307,6 @@ impl<'a> Tree<'a> {
 
 /// The folders outside the tree at `top` that a commit in it writes to. They hold no branch, hook or setting.
 pub fn written_by_commits(git_dir: &Path, top: &Path) -> Vec<PathBuf> {
-    let named = fs::read_to_string(top.join(".git")).unwrap_or_default();
-    let own = named.trim_end().strip_prefix("gitdir: ").and_then(|dir| Path::new(dir).file_name());
-    let dirs = own.map(|name| git_dir.join("worktrees").join(name)).into_iter();
-    dirs.chain(["objects", "lfs"].map(|name| git_dir.join(name))).filter(|dir| dir.is_dir()).collect()
+    let own = git_dir.join("worktrees").join(top.file_name().unwrap_or_default());
+    [own, git_dir.join("objects"), git_dir.join("lfs")].into_iter().filter(|dir| dir.is_dir()).collect()
 }

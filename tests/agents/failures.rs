@@ -109,3 +109,64 @@ fn a_rate_limited_step_waits_for_quota() {
     assert_eq!(lab.wait(&id, 0)["steps"][0]["history"][0]["errorClass"], "rate_limit");
     assert_eq!(lab.last_request().prompts(), ["SAY:the-answer"]);
 }
+
+/// Codex is left out: of most replies it passes on only the status.
+#[test]
+fn providers_own_errors_get_their_class() {
+    for cli in ["pi", "claude"] {
+        let lab = Lab::new();
+        let rows = include_str!("../../fixtures/provider-errors.jsonl").lines();
+        let runs: Vec<_> =
+            rows.map(|row| (row, lab.with_text(&format!("run {cli} -"), &format!("FAIL:{row}")).ok())).collect();
+        for (row, id) in runs {
+            let class = &row.parse::<Value>().unwrap()["class"];
+            let status = lab.wait(&id, if class == "billing" { 3 } else { 1 });
+            assert_eq!(&status["errorClass"], class, "{cli}: {}", status["error"]);
+        }
+    }
+}
+
+#[test]
+fn codex_tells_an_empty_account_from_a_limit_that_will_reset() {
+    let lab = Lab::new();
+    let fail = |error: Value| {
+        let reply = json!({"status": 429, "body": {"error": error}});
+        lab.with_text("run codex --wait-for-quota 72h -", &format!("FAIL:{reply}")).ok()
+    };
+    assert_eq!(lab.wait(&fail(json!({"type": "insufficient_quota", "message": "?"})), 3)["errorClass"], "billing");
+    let reset = runner::now() / 1000 + 100_000;
+    let id = fail(json!({"type": "usage_limit_reached", "plan_type": "plus", "resets_at": reset}));
+    let status = lab.world.until_status(&id, |status| status["steps"][0]["waitingFor"] == "quota");
+    assert!((reset..=reset + 60).contains(&(status["steps"][0]["retryAt"].as_u64().unwrap() / 1000)), "{status:#}");
+    lab.cohort(&format!("cancel {id}")).ok();
+}
+
+#[test]
+fn pi_falls_back_from_an_unknown_model_and_from_a_provider_with_no_key() {
+    let lab = Lab::new();
+    for args in [json!([]), json!(["--print"])] {
+        for (model, class, words) in
+            [("nope", "unavailable_model", "nope"), ("openai/gpt-5", "authentication", "No API key")]
+        {
+            let mut step = json!({"agent": "pi", "model": model, "task": "hello", "args": args});
+            let failed = lab.wait(&lab.chain(json!([step]), ""), 1);
+            assert_eq!(failed["errorClass"], class, "{failed:#}");
+            assert_has(failed["error"].as_str().unwrap(), &[words]);
+            step["fallbackModels"] = json!(["local/scripted"]);
+            lab.wait(&lab.chain(json!([step]), ""), 0);
+        }
+    }
+}
+
+#[test]
+fn the_doctor_tries_each_runtime_and_leaves_no_run() {
+    let lab = Lab::new();
+    let checks = lab.sh("ANTHROPIC_MODEL=fail-401 cohort doctor --live --json").code(1).json();
+    let check =
+        |name: String| checks.as_array().unwrap().iter().find(|check| check["name"] == name).unwrap().to_string();
+    for cli in ["pi", "codex", "opencode", "gemini"] {
+        assert_has(check(format!("answer of {cli}")), &["logged in", "scripted, version "]);
+    }
+    assert_has(check("answer of claude".into()), &["refused the credentials", "log in to claude"]);
+    assert_eq!(lab.cohort("list --json").json(), json!([]));
+}

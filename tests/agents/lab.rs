@@ -30,7 +30,7 @@ pub struct Request(pub Value);
 
 /// A scripted model, as `cli` names it.
 pub fn model(cli: &str, name: &str) -> String {
-    if cli == "pi" { format!("local/{name}") } else { name.to_owned() }
+    if ["pi", "opencode"].contains(&cli) { format!("local/{name}") } else { name.to_owned() }
 }
 
 /// The pool of the provider that `cli` is set up to use.
@@ -50,7 +50,7 @@ impl Lab {
 
     fn start(retries: &str) -> Lab {
         let mut world = World::new();
-        for program in ["pi", "claude", "codex", "node"] {
+        for program in ["pi", "claude", "codex", "opencode", "gemini", "node"] {
             which::which(program).unwrap_or_else(|_| panic!("{program} is not on PATH; see tests/kit/install-agents"));
         }
         world.set("PATH", format!("{}:{}", world.path("bin").display(), std::env::var("PATH").unwrap()));

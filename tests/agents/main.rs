@@ -1,6 +1,6 @@
-//! The real pi, Claude Code and Codex, against the scripted model server of `tests/kit`.
+//! The real pi, Claude Code, Codex, opencode and Gemini CLI, against the scripted model server of `tests/kit`.
 //!
-//! The three CLIs and `node` must be on `PATH`; `tests/kit/install-agents` installs them.
+//! The CLIs and `node` must be on `PATH`; `tests/kit/install-agents` installs them.
 
 /// Makes a test for each CLI out of each function, which takes the CLI's name.
 macro_rules! for_each_cli {
@@ -24,13 +24,16 @@ macro_rules! for_each_cli {
     )+};
 }
 
+mod acp;
 mod attach;
 mod chains;
 mod continuing;
 mod conversations;
 mod failures;
+mod fidelity;
 mod lab;
 mod launch;
+mod money;
 mod pins;
 mod questions;
 mod steering;

@@ -308,3 +308,80 @@ fn a_custom_runtime_runs_as_written_and_says_what_it_cannot_honour() {
     assert_eq!(output.ok(), "big\nRhyme.\n\ntask");
     assert_eq!(world.cohort("status last --json").json()["totalCost"], Value::Null);
 }
+
+#[test]
+fn a_stream_that_cannot_be_understood_fails_with_its_line() {
+    let world = replaying();
+    let edits = [
+        ("pi", r#"s/"stopReason":"stop"/"stopReason":7/"#, "message_end"),
+        ("claude", r#"s/"result":"/"answer":"/"#, "from line"),
+        ("codex", r#"s/"text":/"words":/"#, "agent_message"),
+        ("pi", r#"s/"type":/"kind":/g"#, r#"from line 1: {"kind":"session""#),
+    ];
+    for (cli, edit, line) in edits {
+        let failed = step(&world, json!({"agent": cli, "fallbackModels": ["plain"], "env": {"EDIT": edit}}), 1);
+        assert_has(failed["error"].as_str().unwrap(), &[cli, "cannot be understood", line]);
+    }
+}
+
+#[test]
+fn an_empty_account_falls_back_or_pauses_and_is_never_waited_for() {
+    let world = replaying();
+    let env = json!({"EDIT": "s/rate_limit_error/insufficient_quota/g"});
+    step(&world, json!({"agent": "pi", "model": "429", "fallbackModels": ["plain"], "env": env}), 0);
+
+    let steps = json!([{"agent": "pi", "model": "429", "retries": 2, "env": env}]);
+    let id = world.chain(&steps.to_string(), "task --wait-for-quota 8h");
+    let paused = world.wait(&id, 3);
+    assert_eq!([&paused["reason"], &paused["errorClass"]], ["provider", "billing"]);
+    assert_eq!(world.status(&id)["steps"][0]["attempts"], 1);
+    world.cohort(&format!("resume {id} --model plain")).ok();
+    world.wait(&id, 0);
+}
+
+#[test]
+fn a_wait_for_quota_lasts_until_the_reset_that_the_cli_reports() {
+    let world = replaying();
+    let reset = runner::now() / 1000 + 3600;
+    let limit = json!({"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": reset}});
+    world.program("claude", &format!("#!/bin/sh\necho '{limit}'; cat $TRANSCRIPTS/claude-429.jsonl; exit 1\n"));
+    let id = world.run("claude task --wait-for-quota 8h");
+    let status = world.until_status(&id, |status| status["steps"][0]["waitingFor"] == "quota");
+    assert!((0..1000).contains(&(status["steps"][0]["retryAt"].as_u64().unwrap() - reset * 1000)), "{status:#}");
+    world.cohort(&format!("cancel {id}")).ok();
+}
+
+#[test]
+fn what_cohort_sets_for_an_agent_is_not_inherited_by_the_runs_that_it_starts() {
+    let mut world = replaying();
+    world.set("CLAUDE_CODE_MAX_RETRIES", "7");
+    let nested =
+        "cohort run -w -- sh -c 'mark $CLAUDE_CODE_MAX_RETRIES $CLAUDE_CODE_DISABLE_ATTACHMENTS $COHORT_OVERRIDES'";
+    let env = json!({"AFTER": format!("mark $CLAUDE_CODE_MAX_RETRIES $CLAUDE_CODE_DISABLE_ATTACHMENTS; {nested}")});
+    step(&world, json!({"agent": "claude", "task": "see @file", "fallbackModels": ["other"], "env": env}), 0);
+    assert_eq!(world.marks(), ["0 1", "7"]);
+}
+
+#[test]
+fn tools_that_claude_lacks_are_named_at_submit() {
+    let world = replaying();
+    world.write(
+        ".cohort/agents/finder.md",
+        "---\ndescription: Looks\ntools: Read, Skill, read_file, search_files\n---\n",
+    );
+    assert_has(world.cohort("run -w --runtime claude finder task").code(0).stderr, &["have read_file, search_files,"]);
+}
+
+#[test]
+fn pis_compaction_and_its_tools_requests_are_counted() {
+    let world = replaying();
+    let usage = json!({"input": 1000, "cost": {"total": 1}});
+    let events = [
+        json!({"type": "compaction_end", "result": {"usage": usage}}),
+        json!({"type": "message_end", "message": {"role": "toolResult", "usage": usage}}),
+        json!({"type": "entry_appended", "entry": {"type": "usage", "usage": usage}}),
+    ];
+    world.write("../more", events.map(|event| format!("{event}\n")).concat());
+    let result = world.wait(&world.chain("[{agent: pi, env: {AFTER: cat $WORLD/more}}]", "task"), 0);
+    assert_eq!((&result["totalTokens"]["total"], &result["totalCost"]), (&json!(3120), &json!(3.0006)));
+}

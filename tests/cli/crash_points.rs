@@ -256,6 +256,17 @@ fn a_dialogue(world: &World) {
     assert_eq!(world.marks().iter().filter(|mark| *mark == "steered").count(), usize::from(is_delivered));
 }
 
+/// An ACP agent is cancelled in its turn, and resumed with a message.
+fn a_peer(world: &World) {
+    add_live_agent(world, "");
+    let id = submit(world, "a", "[{agent: peer, task: HOLD}]", "");
+    until_with_repairs(world, &id, |status| status["steps"][0]["currentTool"] == "bash");
+    persist(world, &format!("cancel {id}"));
+    assert_eq!(settle(world, &id)["state"], "cancelled");
+    say(world, &id, &format!("resume {id} -m 'DO echo done'"), |status| status["steps"][0]["messages"].is_array());
+    assert_eq!(settle(world, &id)["output"], "done");
+}
+
 /// A fork wakes its parent, a rejection goes back to that, and then a person takes it over.
 fn more_turns(world: &World) {
     add_live_agent(world, "");
@@ -371,6 +382,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         deaths,
         a_tree,
         a_dialogue,
+        a_peer,
         more_turns,
         an_update,
     ];

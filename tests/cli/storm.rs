@@ -20,7 +20,7 @@ mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .
 
 const CHAINS: [(&str, &str); 7] = [
     (
-        "[{agent: live, task: DO sleep 0.1, as: w}, {approve: go, onReject: w}, {ask: How many?}, {run: work}, {run: 'until cohort ask More?; do :; done; cat'}]",
+        "[{agent: peer, task: DO sleep 0.1}, {agent: live, task: DO sleep 0.1, as: w}, {approve: go, onReject: w}, {ask: How many?}, {run: work}, {run: 'until cohort ask More?; do :; done; cat'}]",
         ".\n..",
     ),
     (

@@ -7,13 +7,16 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Gives the world the runtime `live`.
+/// Gives the world the runtimes `live` and `peer`, which speaks ACP.
 pub fn add_live_agent(world: &World, more_settings: &str) {
     world.program("live", &fs::read_to_string(fixture("live-pi")).unwrap());
-    world.settings(&format!("[runtimes.live]\nformat = 'pi'\nflags = true\nlive = true\n{more_settings}"));
+    world.program("peer", &fs::read_to_string(fixture("acp-agent")).unwrap());
+    world.settings(&format!(
+        "[runtimes.peer]\nacp = ['peer']\n[runtimes.live]\nformat = 'pi'\nflags = true\nlive = true\n{more_settings}"
+    ));
 }
 
-fn live() -> World {
+pub fn live() -> World {
     let world = World::new();
     add_live_agent(&world, "");
     world

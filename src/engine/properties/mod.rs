@@ -318,7 +318,8 @@ impl Simulation {
                 _ = self.end(&job, failed(if job.part == Part::Verify { Reason::Verify } else { Reason::Exit }))
             }
             (12, Some(job)) if job.part == Part::Work => {
-                _ = self.end(&job, Ending::Failed(Fault::provider(Class::RateLimit, "")))
+                let class = if die.is_multiple_of(4) { Class::Billing } else { Class::RateLimit };
+                self.end(&job, Ending::Failed(Fault::provider(class, "")));
             }
             (13, Some(job)) if die.is_multiple_of(4) => _ = self.end(&job, Ending::Held(Fault::new(Reason::Lost, ""))),
             (14, _) if die.is_multiple_of(2) => self.cut_the_power(),

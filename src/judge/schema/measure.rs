@@ -80,7 +80,7 @@ impl<'de> Visitor<'de> for SizeVisitor {
             bytes += key + value;
         }
         if count > 0 {
-            bytes += count.next_power_of_two().max(4) * MEMBER + 2 * OVERHEAD;
+            bytes += (count * 8 / 7 + 1).next_power_of_two().max(4) * 7 / 8 * MEMBER + 2 * OVERHEAD;
         }
         Ok(Size(bytes))
     }

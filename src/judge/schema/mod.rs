@@ -179,13 +179,13 @@ mod tests {
 
     #[test]
     fn only_what_is_built_counts_as_too_large() {
-        let output = format!(r#"{{"few": [1], "many": {}}}"#, list_of(r#"{"a":1}"#, 200_000));
+        let output = format!(r#"{{"few": [1], "many": {}}}"#, list_of(r#"{"a":1}"#, 600_000));
         let output = output.as_bytes();
         assert_eq!(field(output, "/few"), Ok(Some(json!([1]))));
-        assert_eq!(field(output, "/many/199999/a"), Ok(Some(json!(1))));
-        assert_eq!(field(output, "/many/200000"), Ok(None));
+        assert_eq!(field(output, "/many/599999/a"), Ok(Some(json!(1))));
+        assert_eq!(field(output, "/many/600000"), Ok(None));
         for error in [parse(output).unwrap_err(), field(output, "/many").unwrap_err()] {
-            assert!(error.contains("past the limit of 100 MiB"), "{error}");
+            assert!(error.contains("past the limit of 225 MiB"), "{error}");
             assert_eq!(unreadable("it", &error).reason, Reason::SizeLimit);
         }
         assert_eq!(unreadable("it", &field(br#"{"few": 1,"#, "/few").unwrap_err()).reason, Reason::Schema);

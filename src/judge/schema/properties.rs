@@ -5,7 +5,7 @@ use proptest::sample::select;
 use serde_json::{Value, json};
 
 use super::borrowed::Quotes;
-use super::{ERRORS_SHOWN, Validators, describe, field};
+use super::{ERRORS_SHOWN, Validators, describe, field, parse};
 use crate::fuzz::config;
 
 /// Text, since a `Value` has neither repeated names nor two spellings of one thing.
@@ -57,7 +57,7 @@ proptest! {
 
     #[test]
     fn the_verdict_and_the_messages_are_those_for_a_value(schema in schema(), text in document()) {
-        let value: Value = serde_json::from_str(&text).unwrap();
+        let value = parse(text.as_bytes()).unwrap();
         let validator = jsonschema::validator_for(&schema).unwrap();
         let errors = validator.iter_errors(&value).take(ERRORS_SHOWN);
         let expected: Vec<String> = errors.map(|error| describe(&error, &Quotes::default())).collect();
@@ -70,7 +70,7 @@ proptest! {
 
     #[test]
     fn a_field_is_what_a_pointer_finds(text in document(), pointer in "a?(/(a|b|0|1|01|\\+1|a~1b|~0|)){0,3}") {
-        let value: Value = serde_json::from_str(&text).unwrap();
+        let value = parse(text.as_bytes()).unwrap();
         prop_assert_eq!(field(text.as_bytes(), &pointer), Ok(value.pointer(&pointer).cloned()));
     }
 }

@@ -109,7 +109,8 @@ impl Client {
             return unable(format!("it speaks version {} of ACP, and cohort speaks version 1", hello.protocol_version));
         }
         let (offers, Brief { start, cwd, call, .. }) = (&hello.agent_capabilities, &self.brief);
-        let (can_fork, can_resume) = (offers.session_capabilities.fork.is_some(), offers.session_capabilities.resume.is_some());
+        let (can_fork, can_resume) =
+            (offers.session_capabilities.fork.is_some(), offers.session_capabilities.resume.is_some());
         self.can_reopen = offers.load_session || can_resume;
         let Some(session) = start.session() else {
             return Ok(request(OPEN, AGENT_METHOD_NAMES.session_new, NewSessionRequest::new(cwd)));
@@ -120,7 +121,9 @@ impl Client {
         }
         let (id, is_own) = (session.id.clone(), matches!(call.context, Context::LastRound | Context::Continued(_)));
         Ok(match start {
-            Start::Fork(_) if can_fork => request(OPEN, AGENT_METHOD_NAMES.session_fork, ForkSessionRequest::new(id, cwd)),
+            Start::Fork(_) if can_fork => {
+                request(OPEN, AGENT_METHOD_NAMES.session_fork, ForkSessionRequest::new(id, cwd))
+            }
             Start::Fork(_) if !is_own => return unable("it cannot fork a conversation; use `context: fresh`".into()),
             _ if can_resume => request(OPEN, AGENT_METHOD_NAMES.session_resume, ResumeSessionRequest::new(id, cwd)),
             _ => request(OPEN, AGENT_METHOD_NAMES.session_load, LoadSessionRequest::new(id, cwd)),
@@ -202,7 +205,9 @@ impl Client {
 
     fn answer(&mut self, method: &str, id: &Value, params: &Value, emit: Emit) {
         let answer = match Deserialize::deserialize(params) {
-            _ if method != CLIENT_METHOD_NAMES.session_request_permission => ("error", json!(Error::method_not_found())),
+            _ if method != CLIENT_METHOD_NAMES.session_request_permission => {
+                ("error", json!(Error::method_not_found()))
+            }
             Ok(request) => ("result", json!(self.turn.decide(request, &self.brief.call, emit))),
             Err(_) => ("error", json!(Error::invalid_params())),
         };

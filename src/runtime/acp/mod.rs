@@ -94,12 +94,19 @@ impl Cli for Acp {
     fn adapt(&self, call: &mut AgentCall, _: Option<&Path>) -> Vec<String> {
         let (runtime, mut notes) = (call.runtime.clone(), Vec::new());
         let is_known = |tool: &str| OPENCODE_PERMISSIONS.iter().any(|(_, tools)| tools.contains(&tool));
-        withhold(call, &mut notes, &format!("{runtime} can be granted only the usual tools, with no pattern"), is_known);
+        withhold(
+            call,
+            &mut notes,
+            &format!("{runtime} can be granted only the usual tools, with no pattern"),
+            is_known,
+        );
         if let Some(listed) = &call.tools {
             let can_write = listed.iter().any(|tool| tools::can_edit(tool));
             notes.extend(match self {
                 Acp::Opencode => can_write.then(|| format!("{runtime} keeps the tools of its MCP servers and plugins")),
-                Acp::Gemini => (!listed.iter().any(|it| it == "read")).then(|| format!("{runtime} can always read files")),
+                Acp::Gemini => {
+                    (!listed.iter().any(|it| it == "read")).then(|| format!("{runtime} can always read files"))
+                }
                 Acp::Other => Some(format!("{runtime} is kept from a tool only if it asks before it uses it")),
             });
         }
@@ -107,7 +114,9 @@ impl Cli for Acp {
             notes.push(format!("cohort cannot set how much {runtime} thinks"));
         }
         if std::mem::take(&mut call.replace_prompt) {
-            notes.push(format!("the system prompt of {runtime} cannot be replaced, so the agent's goes before the task"));
+            notes.push(format!(
+                "the system prompt of {runtime} cannot be replaced, so the agent's goes before the task"
+            ));
         }
         notes
     }
@@ -148,7 +157,8 @@ impl Cli for Acp {
 
     /// A notification has no id of its own, and no answer but the end of the turn.
     fn interrupt(&self, id: &dyn Fn(usize) -> String, place: Place) -> Vec<Value> {
-        let cancel = CancelNotification::new(place.conversation.to_owned()).meta(Map::from_iter([("id".into(), id(0).into())]));
+        let cancel =
+            CancelNotification::new(place.conversation.to_owned()).meta(Map::from_iter([("id".into(), id(0).into())]));
         vec![json!({"jsonrpc": "2.0", "method": AGENT_METHOD_NAMES.session_cancel, "params": cancel})]
     }
 
@@ -172,7 +182,8 @@ fn opencode_denials(listed: &[String]) -> (String, String) {
     let denied = OPENCODE_PERMISSIONS.iter().filter(|(_, tools)| !is_granted(tools)).map(|(name, _)| *name);
     // It names the tools of a server `server_tool`, and nothing says which of those can write.
     let foreign = (!listed.iter().any(|tool| tools::can_edit(tool))).then_some("*_*");
-    let mut rules: Map<String, Value> = foreign.into_iter().chain(denied).map(|name| (name.into(), "deny".into())).collect();
+    let mut rules: Map<String, Value> =
+        foreign.into_iter().chain(denied).map(|name| (name.into(), "deny".into())).collect();
     rules.extend(foreign.map(|_| ("external_directory".into(), "ask".into())));
     ("OPENCODE_PERMISSION".into(), Value::from(rules).to_string())
 }

@@ -120,7 +120,8 @@ impl Turn {
         self.follow(change, emit);
         let (kind, name) = self.calls.get(&id).map(|call| (call.kind, call.name())).unwrap_or_default();
         // A read-only agent always has a list.
-        let is_allowed = agent.tools.as_ref().is_none_or(|all| all.iter().any(|it| tools_of(kind).contains(&it.as_str())));
+        let is_allowed =
+            agent.tools.as_ref().is_none_or(|all| all.iter().any(|it| tools_of(kind).contains(&it.as_str())));
         let offered = |kind| options.iter().find(|option| option.kind == kind);
         let allowed = offered(PermissionOptionKind::AllowOnce).filter(|_| is_allowed);
         if allowed.is_none() {
@@ -129,7 +130,9 @@ impl Turn {
             [Event::Denied(name), Event::ToolEnd { output: String::new() }].into_iter().for_each(emit);
         }
         RequestPermissionResponse::new(match allowed.or(offered(PermissionOptionKind::RejectOnce)) {
-            Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone())),
+            Some(option) => {
+                RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
+            }
             None => RequestPermissionOutcome::Cancelled,
         })
     }

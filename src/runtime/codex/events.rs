@@ -7,8 +7,8 @@ use super::server::Server;
 use crate::model::fact::Start;
 use crate::model::tools;
 use crate::model::usage::Tokens;
-use crate::runtime::{Parser, faults};
 use crate::runtime::event::{self, Event, string};
+use crate::runtime::{Parser, faults};
 
 /// What a tool call's output says when it was not allowed.
 const REFUSALS: [&str; 4] =
@@ -145,7 +145,8 @@ impl Events {
 
     fn find_sub_agents(&mut self, payload: &Value) {
         let item = &payload["item"];
-        let spawned = item["receiver_thread_ids"].as_array().into_iter().flatten().filter(|_| item["tool"] == "spawn_agent");
+        let spawned =
+            item["receiver_thread_ids"].as_array().into_iter().flatten().filter(|_| item["tool"] == "spawn_agent");
         let started = item.get("agent_thread_id").filter(|_| item["kind"] == "started");
         for id in spawned.chain(started).map(string) {
             if !self.sub_agents.contains(&id) {

@@ -1,8 +1,8 @@
 //! Codex. Its stdout gives no model, no cost and no denials, and usage only on success, so its
 //! session file is read as well.
 
-mod events;
 mod config;
+mod events;
 mod server;
 
 use std::path::{Path, PathBuf};
@@ -13,8 +13,8 @@ use self::config::Config;
 use self::events::Events;
 use super::instructions::Places;
 use super::{
-    Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, has_flag, has_loose_word, has_suffix,
-    version_numbers, withhold,
+    Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, has_flag, has_loose_word,
+    has_suffix, version_numbers, withhold,
 };
 use crate::model::fact::Start;
 use crate::model::task::{AgentCall, Permissions};
@@ -152,7 +152,8 @@ impl Cli for Codex {
             (None, _) => {}
             (Some((_, file)), _) if call.replace_prompt => set(&mut run, "model_instructions_file", file),
             (Some((text, _)), Start::Fresh)
-                if let Some(both) = config.instructions_with(text, order).filter(|it| it.len() < LONGEST_ARGUMENT / 2) =>
+                if let Some(both) =
+                    config.instructions_with(text, order).filter(|it| it.len() < LONGEST_ARGUMENT / 2) =>
             {
                 set(&mut run, "developer_instructions", &both)
             }
