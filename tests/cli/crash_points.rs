@@ -369,7 +369,7 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let scenarios: [Scenario; 14] = [
+    let scenarios: [Scenario; 15] = [
         a_chain,
         every_construct,
         control_and_the_queue,
