@@ -64,6 +64,7 @@ impl Engine {
             mode: plan.work.mode,
             name: plan.work.name.clone(),
             label: plan.label.clone(),
+            task: plan.task_start.clone(),
             pid: around.pid.filter(|_| state == State::Running),
             cwd: plan.work.cwd.clone(),
             started_at: plan.submitted_at(),

@@ -62,6 +62,9 @@ pub struct Plan {
     /// It is a fork whose result goes into the conversation of its parent's step.
     #[serde(default)]
     pub wakes_parent: bool,
+    /// What a status shows of the task. It has no secret in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_start: Option<String>,
     /// What the submitter was warned of.
     pub notes: Vec<String>,
     pub work: Work,
@@ -120,6 +123,9 @@ pub struct Source {
     pub defaults: Defaults,
     pub worktree_setup: Option<String>,
     pub no_sync_work: bool,
+    /// The commit that `--base` named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
 }
 
 /// What the flags of `cohort run` give to every step that does not say otherwise.

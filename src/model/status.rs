@@ -30,6 +30,9 @@ pub struct Status {
     pub name: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub label: Option<String>,
+    /// The start of its task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<String>,
     /// The supervisor. Pids are for people: nothing is decided from them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pid: Option<i32>,
@@ -105,6 +108,7 @@ impl Status {
             name: String::new(),
             label: None,
             pid: None,
+            task: None,
             cwd: PathBuf::new(),
             started_at: at,
             last_update: at,

@@ -92,6 +92,10 @@ impl Unit {
         Some(Unit { steps: vec![task.id.clone()], ends: vec![spans.last()?.to.clone()], spans, handovers: Vec::new() })
     }
 
+    pub fn spans(&self) -> &[Change] {
+        &self.spans
+    }
+
     /// The steps as people read them: `2`, or `1, 2`.
     pub fn name(&self) -> String {
         self.steps.iter().map(StepId::to_string).collect::<Vec<_>>().join(", ")
@@ -172,7 +176,47 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
     Ok(Changes { run: run.clone(), worktrees, units, every_step, notes, passed_over, kept })
 }
 
+/// How much of a file a unit changes. A binary file has no lines.
+#[derive(Debug, Serialize)]
+pub struct FileStat {
+    pub path: String,
+    pub added: Option<u64>,
+    pub removed: Option<u64>,
+}
+
 impl Changes {
+    /// Git in the repository's common directory.
+    pub(super) fn git<'a>(&self, context: &'a Context) -> Git<'a> {
+        Git::new(&context.environ, &self.worktrees.git_dir)
+    }
+
+    /// A checkout has the merge drivers, and perhaps settings of its own.
+    pub(super) fn git_in_checkout<'a>(&self, context: &'a Context) -> Git<'a> {
+        let top = &self.worktrees.checkout;
+        if top.exists() { Git::new(&context.environ, top) } else { self.git(context) }
+    }
+
+    pub(super) fn mark_applied(&self) -> io::Result<()> {
+        let mut parts = self.units.iter().flat_map(|unit| unit.steps.iter().zip(&unit.ends));
+        parts.try_for_each(|(step, end)| self.run.mark_applied(step, end))
+    }
+
+    pub fn stat(&self, context: &Context, unit: &Unit) -> Result<Vec<FileStat>> {
+        let (repository, mut files) = (Repository { git: self.git(context), syncs_in: None }, BTreeMap::new());
+        for span in &unit.spans {
+            for (path, lines) in repository.lines_changed(span)? {
+                let sum: &mut Option<[u64; 2]> = files.entry(path).or_insert(Some([0, 0]));
+                *sum = sum.zip(lines).map(|(sum, lines)| [sum[0] + lines[0], sum[1] + lines[1]]);
+            }
+        }
+        let stat = |(path, lines): (String, Option<[u64; 2]>)| FileStat {
+            path,
+            added: lines.map(|it| it[0]),
+            removed: lines.map(|it| it[1]),
+        };
+        Ok(files.into_iter().map(stat).collect())
+    }
+
     /// A patch that `git apply` takes, in a file that has no name.
     pub fn patch(&self, context: &Context, unit: &Unit) -> Result<File> {
         let (git, mut file) = (Git::new(&context.environ, &self.worktrees.git_dir), tempfile::tempfile()?);

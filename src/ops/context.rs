@@ -16,6 +16,7 @@ use crate::model::id::{RunId, StepId, ambiguous};
 use crate::model::plan::Defaults;
 use crate::model::plan::Parent;
 use crate::model::task::Session;
+use crate::model::text::Secrets;
 use crate::runtime::{self, Cli};
 use crate::store::{History, Home, RunDir};
 use crate::worktree::REPOSITORY_VARIABLES;
@@ -58,6 +59,13 @@ pub struct Context {
 impl Context {
     pub fn variable(&self, name: &str) -> Option<&str> {
         runtime::variable(&self.environ, name)
+    }
+
+    /// Those in the caller's variables and in the runtimes' own.
+    pub fn secrets(&self) -> Secrets {
+        let settings = self.settings().unwrap_or_default();
+        let own = self.environ.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        Secrets::among(own.chain(settings.runtime_variables().map(|(_, name, value)| (name, value))))
     }
 
     pub fn cwd(&self) -> Result<&Path> {

@@ -3,6 +3,7 @@
 pub mod attach;
 #[cfg(feature = "top")]
 pub mod board;
+pub mod branch;
 pub mod changes;
 pub mod continuation;
 pub mod control;

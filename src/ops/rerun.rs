@@ -94,6 +94,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         wait_for_quota: plan.work.wait_for_quota,
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,
+        base: source.base,
         defaults: source.defaults,
         ..Options::default()
     };
@@ -181,6 +182,10 @@ fn fates(inheritance: &Inheritance) -> Vec<Fate> {
 fn compare_checkout(context: &Context, old: &Engine, new: &mut Prepared) -> Result<bool> {
     let (was, has_trees) = (old.plan(), new.plan.work.has_trees());
     let Some((before, now)) = was.worktrees.as_ref().zip(new.plan.worktrees.as_mut()) else { return Ok(true) };
+    if new.plan.source.as_ref().is_some_and(|source| source.base.is_some()) {
+        now.recorded_as = Some(was.recorded_as().clone());
+        return Ok(before.base == now.base);
+    }
     let present = worktrees::snapshot(context, now, was.recorded_as(), new.plan.sync_work)?;
     let sources: HashSet<PathBuf> = new.sources.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let is_definition = |path: &PathBuf| chain::identify(path).is_some() || sources.contains(&now.checkout.join(path));
@@ -238,5 +243,6 @@ fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Sour
         defaults,
         worktree_setup: plan.worktrees.as_ref().and_then(|trees| trees.setup.clone()),
         no_sync_work: false,
+        base: None,
     }
 }

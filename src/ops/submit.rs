@@ -10,7 +10,7 @@ use runner::lock::Lock;
 use runner::{digest, linux, program};
 use serde_json::json;
 
-use super::{Context, Defaults, pins, worktrees};
+use super::{Context, Defaults, branch, pins, worktrees};
 use crate::catalog::settings::Settings;
 use crate::compile::Compiler;
 use crate::engine::{Engine, Surroundings};
@@ -45,6 +45,8 @@ pub struct Options {
     pub key: Option<String>,
     pub cwd: Option<PathBuf>,
     pub after: Option<String>,
+    /// A ref or a run, which its trees start from in place of the checkout.
+    pub base: Option<String>,
     pub notify: Option<String>,
     pub budget: Budget,
     pub wait_for_quota: Option<Millis>,
@@ -52,6 +54,8 @@ pub struct Options {
     pub no_sync_work: bool,
     pub defaults: Defaults,
 }
+
+const TASK_SHOWN: usize = 200;
 
 /// A run that has passed every check, and is not yet on disk.
 pub struct Prepared {
@@ -124,6 +128,12 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         );
     }
     let mut prepared = assemble(context, compiler, work, options, lineage)?;
+    let mut base = None;
+    if let Some((worktrees, name)) = prepared.plan.worktrees.as_mut().zip(options.base.as_ref()) {
+        worktrees.base.clone_from(base.insert(branch::base(context, worktrees, name)?));
+    } else if options.base.is_some() && !checking {
+        return Err(Error::new("no step has a worktree, so --base has nothing to apply to"));
+    }
     // A path must lead to the same file from anywhere.
     let absolute = |name: &String| {
         let file = Some(Path::new(name)).filter(|path| prepared.sources.iter().any(|source| source == path));
@@ -135,6 +145,7 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         defaults: options.defaults.clone(),
         worktree_setup: options.worktree_setup.clone(),
         no_sync_work: options.no_sync_work,
+        base,
     });
     Ok(prepared)
 }
@@ -243,7 +254,10 @@ pub(super) fn assemble(
         limits.log_size = largest_log;
         compiler.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
     }
-    let key = options.key.as_ref().map(|text| key(text, &json!(work.cwd), &json!([work, after, options.budget])));
+    let what = || {
+        [json!(work), json!(after), json!(options.budget)].into_iter().chain(options.base.as_deref().map(Into::into))
+    };
+    let key = options.key.as_ref().map(|text| key(text, &json!(work.cwd), &what().collect()));
     let plan = Plan {
         format: FORMAT,
         run_id: RunId::random(|below| fastrand::usize(..below)),
@@ -275,6 +289,7 @@ pub(super) fn assemble(
         rerun_of: None,
         continues: None,
         wakes_parent: false,
+        task_start: Some(context.secrets().gist(&work.task, TASK_SHOWN)).filter(|start| !start.is_empty()),
         notes: compiler.notes,
         work,
     };

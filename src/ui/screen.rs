@@ -87,7 +87,8 @@ pub fn left_out(status: &Status) -> Vec<&String> {
 
 pub fn title_and_question(status: &Status, chars: usize) -> String {
     let question = status.question.as_ref().map(|question| format!(": {}", text::gist(question, chars)));
-    text::gist(status.title(), chars) + &question.unwrap_or_default()
+    let title = status.label.as_ref().or(status.task.as_ref()).unwrap_or(&status.name);
+    text::gist(title, chars) + &question.unwrap_or_default()
 }
 
 pub fn headline(status: &Status, now: Millis) -> Line {

@@ -7,7 +7,7 @@ use crate::engine::reuse::Obstacle;
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::model::{Millis, talk, text, units};
-use crate::ops::changes::{Application, Outcome};
+use crate::ops::changes::{Application, FileStat, Outcome};
 use crate::ops::definitions::{AgentDetails, ChainDetails, Listing};
 use crate::ops::doctor::{Check, Level};
 use crate::ops::family::{ChildStatus, Delivery};
@@ -50,6 +50,20 @@ pub fn runs(runs: &[Status], now: Millis) -> Vec<Line> {
         ]
     };
     headed(&["ID", "STATE", "STEPS", "SUBMITTED", "TIME", "TOKENS", "COST", "NAME"], runs.iter().map(row))
+}
+
+pub fn stat(files: &[FileStat]) -> Vec<Line> {
+    let row = |file: &FileStat| {
+        let count = |sign, lines: Option<u64>| lines.map_or("binary".into(), |lines| format!("{sign}{lines}"));
+        vec![Plain.cell(count('+', file.added)), Plain.cell(count('-', file.removed)), Plain.cell(&file.path)]
+    };
+    let sum = |lines: fn(&FileStat) -> Option<u64>| files.iter().filter_map(lines).sum::<u64>();
+    let total = vec![
+        Strong.cell(format!("+{}", sum(|file| file.added))),
+        Strong.cell(format!("-{}", sum(|file| file.removed))),
+        Strong.cell(units::count(files.len() as u64, "file")),
+    ];
+    headed(&["ADDED", "REMOVED", "FILE"], files.iter().map(row).chain([total]))
 }
 
 pub fn children(children: &[ChildStatus]) -> Vec<Line> {

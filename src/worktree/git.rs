@@ -75,11 +75,12 @@ pub struct Git<'a> {
     variables: Vec<(&'static str, OsString)>,
     lock: Option<&'a Lock>,
     settings: &'static [&'static str],
+    acts_for_user: bool,
 }
 
 impl<'a> Git<'a> {
     pub fn new(environ: &'a Environ, dir: &Path) -> Git<'a> {
-        Git { environ, dir: dir.to_owned(), variables: Vec::new(), lock: None, settings: &[] }
+        Git { environ, dir: dir.to_owned(), variables: Vec::new(), lock: None, settings: &[], acts_for_user: false }
     }
 
     pub fn at(&self, dir: &Path) -> Git<'a> {
@@ -94,6 +95,11 @@ impl<'a> Git<'a> {
 
     pub(super) fn with_settings(&self, settings: &'static [&'static str]) -> Git<'a> {
         Git { settings, ..self.clone() }
+    }
+
+    /// With the user's own identity, signing and hooks.
+    pub(super) fn for_user(&self) -> Git<'a> {
+        Git { acts_for_user: true, ..self.clone() }
     }
 
     /// Each command shares `lock`, so one that outlives its caller still keeps others out.
@@ -114,11 +120,13 @@ impl<'a> Git<'a> {
         for name in REPOSITORY_VARIABLES.iter().chain(&OTHER_VARIABLES) {
             git.env_remove(name);
         }
-        for role in ["AUTHOR", "COMMITTER"] {
+        let (roles, own): (&[&str], &[&str]) =
+            if self.acts_for_user { (&[], &[]) } else { (&["AUTHOR", "COMMITTER"], &SETTINGS) };
+        for role in roles {
             git.env(format!("GIT_{role}_NAME"), "cohort").env(format!("GIT_{role}_EMAIL"), "cohort@localhost");
         }
         git.envs([("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")]).envs(self.variables.iter().cloned());
-        git.args(SETTINGS.iter().chain(&SYNCING).chain(self.settings).flat_map(|setting| ["-c", setting])).args(args);
+        git.args(own.iter().chain(&SYNCING).chain(self.settings).flat_map(|setting| ["-c", setting])).args(args);
         git.stdin(self.lock.map_or(Ok(Stdio::null()), |lock| lock.as_fd().try_clone_to_owned().map(Stdio::from))?);
         Ok(git)
     }
@@ -146,14 +154,14 @@ impl<'a> Git<'a> {
     }
 
     /// Takes its stdin from a file, and so does not share the lock.
-    pub(super) fn run_from(&self, args: &[&str], input: File) -> io::Result<()> {
+    pub(super) fn run_from(&self, args: &[&str], input: File) -> io::Result<String> {
         let mut git = self.command(args)?;
         git.stdin(input);
-        finish(git).map(drop)
+        Ok(String::from_utf8_lossy(&finish(git)?).trim_end().to_owned())
     }
 
     /// The object that `name` stands for, if there is one.
-    pub(super) fn resolve(&self, name: &str) -> io::Result<Option<String>> {
+    pub fn resolve(&self, name: &str) -> io::Result<Option<String>> {
         let output = self.output(&["rev-parse", "--verify", "--quiet", name])?;
         Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim_end().to_owned()))
     }

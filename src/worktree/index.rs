@@ -154,7 +154,7 @@ impl<'a> Index<'a> {
         let mut list = tempfile::tempfile_in(self.dir.path())?;
         list.write_all(&names.concat())?;
         list.rewind()?;
-        self.git.run_from(&[&["update-index"], options, &["-z", "--stdin"]].concat(), list)
+        self.git.run_from(&[&["update-index"], options, &["-z", "--stdin"]].concat(), list).map(drop)
     }
 }
 

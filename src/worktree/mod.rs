@@ -1,6 +1,7 @@
 //! Worktrees. Nothing here touches the submitter's index, files or branches, except `apply`.
 
 mod apply;
+pub mod branch;
 pub mod checkout;
 mod git;
 mod index;

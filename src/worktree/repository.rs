@@ -106,6 +106,17 @@ impl Repository<'_> {
         self.git.run_into(&[&diff[..], &[&change.from, &change.to]].concat(), out)
     }
 
+    /// Each file of a change, with the lines added to it and removed, unless it is binary.
+    pub fn lines_changed(&self, change: &Change) -> io::Result<Vec<(String, Option<[u64; 2]>)>> {
+        let listed = self.git.run(&["diff-tree", "-r", "-z", "--numstat", "--no-renames", &change.from, &change.to])?;
+        let entry = |entry: &str| {
+            let (added, rest) = entry.split_once('\t')?;
+            let (removed, path) = rest.split_once('\t')?;
+            Some((path.to_owned(), added.parse().ok().zip(removed.parse().ok()).map(Into::into)))
+        };
+        Ok(listed.split('\0').filter_map(entry).collect())
+    }
+
     /// Deletes the refs whose names start with `prefix`.
     pub fn delete_refs(&self, prefix: &str) -> io::Result<()> {
         let names = self.git.run(&["for-each-ref", "--format=%(refname)", prefix])?;

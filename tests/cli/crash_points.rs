@@ -153,6 +153,14 @@ fn an_undone_apply(world: &World) {
     assert_eq!(world.sh("git status --short").ok(), " M a\n D doomed\n?? mine\n?? z/new");
 }
 
+fn a_branch(world: &World) {
+    world.repository(&[("a", "first\n")]);
+    let id = submit(world, "a", "[{run: 'work true; echo second > a'}]", "--base main");
+    assert_eq!(settle(world, &id)["state"], "complete");
+    persist(world, &format!("apply {id} --branch b")).ok();
+    assert_eq!(world.sh("git rev-list --count b; git show b:a; git status --short").ok(), "2\nsecond");
+}
+
 /// The trees of a paused run are found after a restart, one with a repository in it.
 fn a_restart(world: &World) {
     world.repository(&[("file", "first\n")]);
@@ -369,7 +377,7 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let scenarios: [Scenario; 15] = [
+    let scenarios: [Scenario; 16] = [
         a_chain,
         every_construct,
         control_and_the_queue,
@@ -383,6 +391,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_tree,
         a_dialogue,
         a_peer,
+        a_branch,
         more_turns,
         an_update,
     ];

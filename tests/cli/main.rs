@@ -6,6 +6,7 @@ mod support;
 mod acp;
 mod agents;
 mod apply;
+mod branches;
 mod chains;
 mod control;
 mod costs;

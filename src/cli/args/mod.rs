@@ -54,6 +54,18 @@ pub enum Command {
         /// Only runs that are queued, running, paused, complete, failed or cancelled
         #[arg(long, value_name = "S", value_parser = parse_state)]
         state: Option<State>,
+        /// Only runs of this project
+        #[arg(long)]
+        here: bool,
+        /// Only runs submitted within this time, such as 12h
+        #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+        since: Option<Millis>,
+        /// Only runs that have ended with changes which are in neither the checkout nor a branch
+        #[arg(long)]
+        unapplied: bool,
+        /// Only runs that need you: paused, failed, asking, silent or unapplied, and not continued since
+        #[arg(long)]
+        attention: bool,
         /// How many to show [default: 20]
         #[arg(short, value_name = "N")]
         n: Option<usize>,
@@ -315,14 +327,26 @@ pub enum Command {
     },
 
     /// Print what steps changed in their worktrees, as a patch
-    #[command(after_help = examples!("cohort diff last", "cohort diff k3f --step 2.7"))]
-    Diff(Steps),
+    #[command(after_help = examples!("cohort diff last", "cohort diff k3f --step 2.7 --stat"))]
+    Diff {
+        #[command(flatten)]
+        steps: Steps,
+        /// Only the files, with the lines added and removed
+        #[arg(long)]
+        stat: bool,
+    },
 
     /// Bring those changes into the checkout, each step's whole or not at all
     ///
-    /// Exits 1 if a step conflicts. Nothing is staged or committed.
-    #[command(after_help = examples!("cohort apply last", "cohort apply k3f --step 2.1 --step 2.4"))]
-    Apply(Steps),
+    /// Exits 1 if a step conflicts. Without --branch, nothing is staged or committed.
+    #[command(after_help = examples!("cohort apply last", "cohort apply k3f --step 2.1 --step 2.4", "cohort apply k3f --branch fix-login"))]
+    Apply {
+        #[command(flatten)]
+        steps: Steps,
+        /// Commit them on a new branch instead, and touch no file [default: cohort/ID]
+        #[arg(long, value_name = "NAME")]
+        branch: Option<Option<String>>,
+    },
 
     /// Remove runs that have ended
     ///

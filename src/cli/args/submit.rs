@@ -49,9 +49,12 @@ pub struct Run {
     /// Start only once this run is complete, and fail if it ends otherwise
     #[arg(long, value_name = "ID")]
     after: Option<String>,
+    /// Start from this ref, or from this run's work, in place of your files; implies --worktree
+    #[arg(long, value_name = "REF")]
+    base: Option<String>,
     #[command(flatten)]
     common: Common,
-    /// pi, claude, codex, or one from the settings
+    /// pi, claude, codex, opencode, gemini, or one from the settings
     #[arg(long, value_name = "R", help_heading = STEP_DEFAULTS)]
     runtime: Option<String>,
     /// off, minimal, low, medium, high, xhigh or max
@@ -254,9 +257,16 @@ impl Run {
             permissions: self.permissions,
             on_slurm,
             may_ask: self.may_ask,
+            worktree: self.common.worktree || self.base.is_some(),
             ..common.defaults
         };
-        submit::Options { cwd: self.cwd.clone(), after: self.after.clone(), defaults, ..common }
+        submit::Options {
+            cwd: self.cwd.clone(),
+            after: self.after.clone(),
+            base: self.base.clone(),
+            defaults,
+            ..common
+        }
     }
 }
 

@@ -157,3 +157,20 @@ pub fn diff(context: &Context, args: &Steps, out: &mut Output) -> Result<()> {
     super::control::mention_the_rest(&changes, out);
     Ok(())
 }
+
+pub fn stat(context: &Context, args: &Steps, out: &mut Output) -> Result<()> {
+    let changes = changes::select(&context.find(&args.id)?, &args.step)?;
+    let stats =
+        changes.units.iter().map(|unit| Ok((unit, changes.stat(context, unit)?))).collect::<Result<Vec<_>>>()?;
+    if args.format.json {
+        return out
+            .json(&stats.iter().map(|(unit, files)| json!({"steps": unit.steps, "files": files})).collect::<Vec<_>>());
+    }
+    for (unit, files) in stats {
+        out.text(format_args!("# step {}\n", unit.name()))?;
+        out.lines(&tables::stat(&files))?;
+    }
+    out.flush()?;
+    super::control::mention_the_rest(&changes, out);
+    Ok(())
+}

@@ -31,7 +31,8 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Result { id, step, format } => {
             return inspect::result(&context.find(&id)?, step.as_deref(), format, out);
         }
-        Command::Apply(args) => return control::apply(context, &args, out),
+        Command::Apply { steps, branch: None } => return control::apply(context, &steps, out),
+        Command::Apply { steps, branch: Some(name) } => return control::branch(context, &steps, name.as_deref(), out),
         Command::Rm { ids, force, format } => return upkeep::remove(context, &find_all(&ids)?, force, format, out),
         Command::Reconcile { watch: true, interval, format, .. } => upkeep::watch(context, interval, format, out),
         Command::Reconcile { dry_run, take_over, format, .. } => {
@@ -40,13 +41,15 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Doctor { live, format } => return upkeep::doctor(context, live, format, out),
 
         Command::Status { id, format } => inspect::status(context, id.as_deref(), format, out),
-        Command::List { all, state, n, format } => {
-            inspect::list(context, Filter { legacy: all, state, most: n.or((!all).then_some(20)) }, format, out)
+        Command::List { all, state, here, since, unapplied, attention, n, format } => {
+            let most = n.or((!all).then_some(20));
+            inspect::list(context, Filter { legacy: all, state, here, since, unapplied, attention, most }, format, out)
         }
         Command::Logs { id, step, follow, raw, format } => {
             inspect::logs(&context.find(&id)?, step.as_deref(), follow, raw, format, out)
         }
-        Command::Diff(args) => inspect::diff(context, &args, out),
+        Command::Diff { steps, stat: false } => inspect::diff(context, &steps, out),
+        Command::Diff { steps, stat: true } => inspect::stat(context, &steps, out),
 
         Command::Cancel { ids, keep_children, format } => {
             control::cancel(context, &find_all(&ids)?, keep_children, format, out)
