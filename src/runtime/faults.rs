@@ -40,16 +40,18 @@ const RULES: &[(Class, Clue)] = &[
         "model_not_found", "model_decommissioned", "model_not_supported", "model_not_available", "invalid_model",
         "unknown_model", "deploymentnotfound",
     ])),
+    (ServerError, Code(&["overloaded_error"])),
     // One request is larger than a minute's allowance, so no wait would help.
     (ContextOverflow, Says(CLIENT, &["request too large for"])),
     (RateLimit, Code(&["usage_limit_reached", "rate_limit_exceeded", "throttlingexception"])),
     // A limit that will pass often comes with an offer to pay for more.
     (RateLimit, Says(CLIENT, &[
-        "hit your usage limit", "rate limit exceeded", "rate limit reached", "docs/rate-limits", "limit … resets",
+        "hit your usage limit", "rate limit", "docs/rate-limits", "limit … resets",
         "usage … resets", "quota … retry in",
     ])),
-    (Billing, Says(ANY, &[
-        "credit balance", "insufficient … credit", "insufficient … balance", "insufficient … fund", "out of … credit",
+    (Billing, Says(400..=500, &[
+        "credit balance", "insufficient … credit", "insufficient balance", "balance is insufficient",
+        "insufficient account balance", "insufficient … fund", "out of … credit",
         "extra usage", "more credits", "available credits", "any credits", "credits … depleted", "credit limit",
         "spending limit", "spending cap", "spend limit", "spend cap", "budget … exceeded", "exceeded … budget",
         "key limit exceeded", "specified … usage limit", "payment required", "payment method", "recharge", "top up",
@@ -70,7 +72,7 @@ const RULES: &[(Class, Clue)] = &[
     ])),
     (ServerError, Status(500..=599)),
     (ServerError, Status(408..=408)),
-    (RateLimit, Says(CLIENT, &["rate limit", "rate_limit", "usage limit", "your limit", "quota", "too many requests"])),
+    (RateLimit, Says(CLIENT, &["rate_limit", "usage limit", "your limit", "quota", "too many requests"])),
     (ContextOverflow, Says(CLIENT, &["too long", "too many … tokens", "too large for model", "model token limit"])),
     (Authentication, Says(CLIENT, &[
         "api key", "api-key", "unauthorized", "authentication", "not logged in", "/login", "token … expired",
@@ -177,6 +179,8 @@ mod tests {
             (UnavailableModel, "403 You don't have access to the model with the specified model ID."),
             (UnavailableModel, "Error: Model \"nope\" not found."),
             (Authentication, "No API key found for openai."),
+            (RateLimit, "429 This would exceed your rate limit. Add a payment method to raise it."),
+            (ServerError, "503 insufficient capacity behind the load balancer; billing is not enabled for bursts"),
             (ServerError, "504 the upstream took too long"),
             (ServerError, "529 Overloaded, and close to your limit"),
             (Class::Other, "400 'temperature' is not supported with this model"),

@@ -419,6 +419,10 @@ pub fn advice(status: &Status) -> Vec<Line> {
             let owner = if status.budget.is_set() { id.as_str() } else { "ID-ABOVE" };
             vec![(format!("resume {owner} {flag}"), "raise the cap and go on")]
         }
+        (State::Paused, Some(Reason::Provider)) => vec![
+            (format!("resume {id}"), "go on, once the account has credit"),
+            (format!("resume {id} --model M"), "go on with another model"),
+        ],
         (State::Failed, Some(Reason::Corrupt)) => Vec::new(),
         (State::Paused | State::Cancelled | State::Failed, _) => {
             logs.into_iter().chain([(format!("resume {id}"), "go on from the first unfinished step")]).collect()

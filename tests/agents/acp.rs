@@ -53,6 +53,7 @@ fn it_works_answers_and_is_continued(cli: &str) {
 fn it_cannot_write_when_it_is_read_only(cli: &str) {
     let lab = Lab::new();
     let file = lab.world.path("project/made");
+    lab.world.write("opencode.json", r#"{"permission": {"bash": "ask", "edit": "ask", "*": "allow"}}"#);
     let (write, key) = if cli == "gemini" { ("write_file", "file_path") } else { ("write", "filePath") };
     let task = format!("BASH:touch made\nTOOL:{write} {}\nSAY:tried", json!({key: file, "content": "x"}));
     lab.wait(&lab.with_text(&format!("run {cli} --permissions read-only -"), &task).ok(), 0);

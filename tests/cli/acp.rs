@@ -81,3 +81,23 @@ fn a_program_that_does_not_speak_it_fails_with_its_first_line() {
         assert_has(result["error"].as_str().unwrap(), &[runtime, "cannot be understood", line]);
     }
 }
+
+#[test]
+fn an_answer_with_a_gap_a_nameless_error_and_a_tool_used_without_leave_each_fail() {
+    let table = [
+        (r#"s/"content":{"type":"text",/"content":{/"#, "", "cannot be understood"),
+        (
+            r#"s/reply "$id" '{"sessionId":"s"}'/echo '{"id":null,"error":{"code":-32600,"message":"what"}}'/"#,
+            "",
+            "what",
+        ),
+        (r#"s/"status":"in_progress"/"status":"completed"/"#, "--permissions read-only", "not granted"),
+    ];
+    for (edit, flags, words) in table {
+        let world = live();
+        world.write("../edit", edit);
+        world.sh("sed -i -f ../edit ../bin/peer").ok();
+        let result = world.wait(&world.run(&format!("peer {flags} 'DO echo hello'")), 1);
+        assert_has(result["error"].as_str().unwrap(), &[words]);
+    }
+}

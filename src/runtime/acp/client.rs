@@ -49,14 +49,24 @@ impl Parser for Client {
                 Some(())
             }
             (Some(method), None) if method == CLIENT_METHOD_NAMES.session_update => {
-                // An update of a kind that is not known yet is passed over.
-                SessionNotification::deserialize(&line["params"]).into_iter().for_each(|it| self.update(it, emit));
+                match SessionNotification::deserialize(&line["params"]) {
+                    Ok(notification) => self.update(notification, emit),
+                    Err(_) if line["params"]["update"]["sessionUpdate"] == "agent_message_chunk" => {
+                        self.turn.lose_text(emit)
+                    }
+                    // It is of a kind that is not known yet, or that no verdict rests on.
+                    Err(_) => {}
+                }
                 Some(())
             }
             (None, Some(Value::String(id))) => match line.get("error") {
                 Some(error) => Error::deserialize(error).ok().map(|error| self.failure(id, &error, emit)),
                 None => self.response(id, &line["result"], emit),
             },
+            // It could not tell which request it is refusing.
+            (None, Some(Value::Null)) => {
+                Error::deserialize(&line["error"]).ok().map(|error| self.failure(OPEN, &error, emit))
+            }
             (Some(_), None) | (None, _) => Some(()),
         };
         if understood.is_none() {
@@ -167,6 +177,9 @@ impl Client {
             MODEL => faults::provider(status, "model_not_found", &message),
             _ => faults::provider(status, "", &message),
         };
+        if id == OPEN {
+            emit(Event::Live(Signal::Dropped(Ack::Oldest)));
+        }
         emit(Event::Live(Signal::Refused(id.to_owned(), message)));
         self.close_turn(Some(Err(fault)), emit);
     }
@@ -191,7 +204,7 @@ impl Client {
                 self.cost = usage.cost.filter(|cost| cost.currency == "USD").map(|cost| cost.amount).or(self.cost);
                 self.report_usage(emit);
             }
-            update => self.turn.update(update, emit),
+            update => self.turn.update(update, &self.brief.call, emit),
         }
     }
 

@@ -179,11 +179,13 @@ impl Cli for Acp {
 /// It only denies, so that what the user's own settings deny stays so.
 fn opencode_denials(listed: &[String]) -> (String, String) {
     let is_granted = |tools: &[&str]| listed.iter().any(|tool| tools.contains(&tool.as_str()));
-    let denied = OPENCODE_PERMISSIONS.iter().filter(|(_, tools)| !is_granted(tools)).map(|(name, _)| *name);
+    let denied = OPENCODE_PERMISSIONS.iter().filter(|(_, tools)| !is_granted(tools));
+    // The last rule that fits decides, and only a key that the user has not written is put last.
+    let denied = denied.map(|(name, _)| format!("{name}*"));
     // It names the tools of a server `server_tool`, and nothing says which of those can write.
-    let foreign = (!listed.iter().any(|tool| tools::can_edit(tool))).then_some("*_*");
+    let foreign = (!listed.iter().any(|tool| tools::can_edit(tool))).then(|| "*_*".to_owned());
     let mut rules: Map<String, Value> =
-        foreign.into_iter().chain(denied).map(|name| (name.into(), "deny".into())).collect();
+        foreign.clone().into_iter().chain(denied).map(|name| (name, "deny".into())).collect();
     rules.extend(foreign.map(|_| ("external_directory".into(), "ask".into())));
     ("OPENCODE_PERMISSION".into(), Value::from(rules).to_string())
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::task::AgentCall;
+use crate::model::tools;
 use crate::runtime::event::{self, Ack, Event, Signal};
 use crate::runtime::faults;
 
@@ -25,6 +26,10 @@ pub struct Turn {
     calls: BTreeMap<String, Call>,
     /// Its last call, if that was refused.
     refused: Option<String>,
+    /// A tool that can write, which it has used without leave.
+    trespass: Option<String>,
+    /// A piece of `text` could not be read.
+    has_gap: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -53,7 +58,17 @@ fn tools_of(kind: ToolKind) -> &'static [&'static str] {
     }
 }
 
+/// A read-only agent always has a list.
+fn is_granted(kind: ToolKind, agent: &AgentCall) -> bool {
+    agent.tools.as_ref().is_none_or(|all| all.iter().any(|tool| tools_of(kind).contains(&tool.as_str())))
+}
+
 impl Turn {
+    pub fn lose_text(&mut self, emit: &mut dyn FnMut(Event)) {
+        self.has_gap = true;
+        emit(Event::Malformed);
+    }
+
     /// The protocol has no word that a message has arrived, but work on it shows that.
     fn begin(&mut self, emit: &mut dyn FnMut(Event)) {
         if !std::mem::replace(&mut self.has_begun, true) {
@@ -61,7 +76,7 @@ impl Turn {
         }
     }
 
-    pub fn update(&mut self, update: SessionUpdate, emit: &mut dyn FnMut(Event)) {
+    pub fn update(&mut self, update: SessionUpdate, agent: &AgentCall, emit: &mut dyn FnMut(Event)) {
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 self.begin(emit);
@@ -73,19 +88,22 @@ impl Turn {
             SessionUpdate::AgentThoughtChunk(chunk) if text_of(&chunk.content).starts_with(RETRYING) => {
                 emit(Event::Retry(faults::provider(None, "", text_of(&chunk.content).trim())))
             }
-            SessionUpdate::ToolCall(call) => self.follow(call.into(), emit),
+            SessionUpdate::ToolCall(call) => self.follow(call.into(), agent, emit),
             SessionUpdate::ToolCallUpdate(change) if self.calls.contains_key(&*change.tool_call_id.0) => {
-                self.follow(change, emit)
+                self.follow(change, agent, emit)
             }
             _ => {}
         }
     }
 
-    fn follow(&mut self, ToolCallUpdate { tool_call_id, fields, .. }: ToolCallUpdate, emit: &mut dyn FnMut(Event)) {
+    fn follow(&mut self, change: ToolCallUpdate, agent: &AgentCall, emit: &mut dyn FnMut(Event)) {
+        let ToolCallUpdate { tool_call_id, fields, .. } = change;
         let id = tool_call_id.to_string();
-        if !self.calls.contains_key(&id) {
-            self.begin(emit);
+        self.begin(emit);
+        // Ticking off a list of tasks does not end an answer.
+        if !self.calls.contains_key(&id) && fields.kind != Some(ToolKind::Think) {
             self.refused = None;
+            self.has_gap = false;
             let has_replied = self.calls.is_empty().then_some(Event::Turn);
             has_replied.into_iter().chain([Event::Text(std::mem::take(&mut self.text))]).for_each(&mut *emit);
         }
@@ -96,6 +114,10 @@ impl Turn {
         // A call that is pending may not have its arguments yet.
         if fields.status != Some(ToolCallStatus::Pending) {
             show(call, emit);
+        }
+        let can_write = tools_of(call.kind).iter().any(|tool| tools::can_edit(tool));
+        if fields.status == Some(ToolCallStatus::Completed) && can_write && !is_granted(call.kind, agent) {
+            self.trespass = Some(call.name());
         }
         if matches!(fields.status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed)) {
             self.calls.remove(&id);
@@ -117,13 +139,10 @@ impl Turn {
         let (mut change, options) = (request.tool_call, request.options);
         let id = change.tool_call_id.to_string();
         change.fields.status = None;
-        self.follow(change, emit);
+        self.follow(change, agent, emit);
         let (kind, name) = self.calls.get(&id).map(|call| (call.kind, call.name())).unwrap_or_default();
-        // A read-only agent always has a list.
-        let is_allowed =
-            agent.tools.as_ref().is_none_or(|all| all.iter().any(|it| tools_of(kind).contains(&it.as_str())));
         let offered = |kind| options.iter().find(|option| option.kind == kind);
-        let allowed = offered(PermissionOptionKind::AllowOnce).filter(|_| is_allowed);
+        let allowed = offered(PermissionOptionKind::AllowOnce).filter(|_| is_granted(kind, agent));
         if allowed.is_none() {
             self.calls.remove(&id);
             self.refused = Some(name.clone());
@@ -142,7 +161,11 @@ impl Turn {
         let has_replied = (!text.is_empty()).then_some(Event::Turn);
         has_replied.into_iter().chain([Event::Text(text.clone())]).for_each(emit);
         Some(Err(match (reason, &self.refused) {
+            _ if let Some(tool) = &self.trespass => {
+                Fault::new(Reason::Exit, format!("it used {tool}, which it was not granted; its own settings let it"))
+            }
             (StopReason::Cancelled, _) => return None,
+            (StopReason::EndTurn, _) if self.has_gap => return None,
             (StopReason::EndTurn, _) if text.len() > LONGEST_ANSWER => {
                 Fault::new(Reason::SizeLimit, "its answer is longer than 10 MiB; have it write a file")
             }
