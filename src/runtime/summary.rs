@@ -77,8 +77,9 @@ pub struct Sum {
 struct Reading {
     lines: u64,
     has_had_event: bool,
-    /// The first line, and the first that is malformed, each with its number.
+    /// The first line, the first that is no JSON object, and the first malformed event, each with its number.
     first: Option<(u64, String)>,
+    noise: Option<(u64, String)>,
     malformed: Option<(u64, String)>,
 }
 
@@ -93,8 +94,10 @@ impl Reading {
         }
         let quote = || (self.lines, secrets.gist(&String::from_utf8_lossy(text), 300));
         self.first.get_or_insert_with(quote);
-        if is_malformed || !(text.starts_with(b"{") && text.ends_with(b"}")) {
+        if is_malformed {
             self.malformed.get_or_insert_with(quote);
+        } else if !(text.starts_with(b"{") && text.ends_with(b"}")) {
+            self.noise.get_or_insert_with(quote);
         }
     }
 }
@@ -232,8 +235,10 @@ impl Summary {
 
     /// What to blame if it turns out to have given no answer.
     pub fn misreading(&self) -> Option<Fault> {
-        let Reading { first, malformed, .. } = &self.sum.reading;
-        let (number, line) = first.as_ref().filter(|_| self.is_gibberish()).or(malformed.as_ref())?;
+        let Reading { first, noise, malformed, .. } = &self.sum.reading;
+        // A wrapper's chatter says nothing against an answer, even an empty one.
+        let noise = noise.as_ref().filter(|_| self.sum.outcome.is_none());
+        let (number, line) = first.as_ref().filter(|_| self.is_gibberish()).or(malformed.as_ref()).or(noise)?;
         let program = self.runtime.command.first().map_or("", |name| name.rsplit('/').next().unwrap_or(name));
         let version = self.runtime.pin.version.as_deref().unwrap_or("(version unknown)");
         let error = format!("the events of {program} {version} cannot be understood, from line {number}: {line}");

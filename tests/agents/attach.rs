@@ -10,16 +10,18 @@ struct Terminal<'a>(&'a Lab);
 impl Terminal<'_> {
     /// Attaches, and gets past the questions that a CLI asks a new user.
     fn attach<'a>(lab: &'a Lab, id: &str, shown: &str) -> Terminal<'a> {
-        let settings = r#"{"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": ["dummy"]}}"#;
+        let settings = serde_json::json!({
+            "hasCompletedOnboarding": true,
+            "customApiKeyResponses": {"approved": ["dummy"]},
+            "projects": {lab.world.path("project").to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+        });
         lab.sh(&format!("echo '{settings}' > ~/.claude.json")).ok();
         let terminal = Terminal(lab);
         terminal.tmux(&format!("new-session -d -x 120 -y 50 'cohort attach {id}; echo left-with-$?; gate end'"));
         until("the conversation is shown", || {
             let screen = terminal.tmux("capture-pane -p");
             assert!(!screen.contains("left-with"), "{screen}");
-            if screen.contains("❯ No, exit") {
-                terminal.tmux("send-keys Down");
-            } else if screen.to_lowercase().contains("trust this") {
+            if screen.to_lowercase().contains("trust this") {
                 terminal.tmux("send-keys Enter");
             }
             screen.contains(shown) && !screen.to_lowercase().contains("trust this")

@@ -318,6 +318,7 @@ fn a_stream_that_cannot_be_understood_fails_with_its_line() {
         ("codex", r#"s/"text":/"words":/"#, "agent_message"),
         ("pi", r#"s/"type":/"kind":/g"#, r#"from line 1: {"kind":"session""#),
     ];
+    step(&world, json!({"agent": "pi", "env": {"EDIT": r#"s/"text":"hello"/"text":""/g; 1i Welcome"#}}), 0);
     for (cli, edit, line) in edits {
         let failed = step(&world, json!({"agent": cli, "fallbackModels": ["plain"], "env": {"EDIT": edit}}), 1);
         assert_has(failed["error"].as_str().unwrap(), &[cli, "cannot be understood", line]);
@@ -332,9 +333,10 @@ fn an_empty_account_falls_back_or_pauses_and_is_never_waited_for() {
 
     let steps = json!([{"agent": "pi", "model": "429", "retries": 2, "env": env}]);
     let id = world.chain(&steps.to_string(), "task --wait-for-quota 8h");
-    let paused = world.wait(&id, 3);
+    world.wait(&id, 3);
+    let paused = world.status(&id);
     assert_eq!([&paused["reason"], &paused["errorClass"]], ["provider", "billing"]);
-    assert_eq!(world.status(&id)["steps"][0]["attempts"], 1);
+    assert_eq!(paused["steps"][0]["attempts"], 1);
     world.cohort(&format!("resume {id} --model plain")).ok();
     world.wait(&id, 0);
 }

@@ -207,7 +207,9 @@ impl<'a> json::Node<'a, Borrowed> for Node<'a> {
         if self.text.len() > LONGEST_QUOTED {
             return Cow::Owned(".".repeat(LONGEST_QUOTED).into());
         }
-        Cow::Owned(serde_json::from_str(self.text).unwrap_or_default())
+        let mut value: Value = serde_json::from_str(self.text).unwrap_or_default();
+        value.sort_all_objects();
+        Cow::Owned(value)
     }
 
     fn identity(&self) -> Option<NodeIdentity> {
