@@ -342,7 +342,7 @@ fn check_promises(world: &World) {
             let is_own = step["status"] == "complete"
                 && step["finally"].is_null()
                 && step["reusedFrom"].is_null()
-                && step["runtime"] != "live";
+                && !["live", "peer"].iter().any(|it| step["runtime"] == *it);
             assert!(ran <= 1 + unfinished && (ran > 0 || !is_own), "it ran {ran} times: {step}");
             unexplained -= ran;
         }

@@ -108,7 +108,11 @@ impl Turn {
             has_replied.into_iter().chain([Event::Text(std::mem::take(&mut self.text))]).for_each(&mut *emit);
         }
         let call = self.calls.entry(id.clone()).or_default();
-        call.kind = fields.kind.filter(|kind| *kind != ToolKind::Other).unwrap_or(call.kind);
+        // opencode puts this in the place of a call to a tool that it has withheld.
+        if fields.title.as_deref() == Some("invalid") && call.kind != ToolKind::Other {
+            emit(Event::Denied(call.name()));
+        }
+        call.kind = fields.kind.unwrap_or(call.kind);
         call.title = fields.title.unwrap_or(std::mem::take(&mut call.title));
         call.detail = fields.raw_input.as_ref().map_or(std::mem::take(&mut call.detail), event::detail);
         // A call that is pending may not have its arguments yet.
@@ -139,6 +143,8 @@ impl Turn {
         let (mut change, options) = (request.tool_call, request.options);
         let id = change.tool_call_id.to_string();
         change.fields.status = None;
+        // A question about where a call reaches has no kind of its own.
+        change.fields.kind.take_if(|kind| *kind == ToolKind::Other);
         self.follow(change, agent, emit);
         let (kind, name) = self.calls.get(&id).map(|call| (call.kind, call.name())).unwrap_or_default();
         let offered = |kind| options.iter().find(|option| option.kind == kind);
