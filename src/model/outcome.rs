@@ -104,7 +104,7 @@ pub enum Reason {
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     RateLimit,
-    /// The account is out of money, so waiting cannot help.
+    // The account is out of money. A doc comment here would change the shape of the published schema.
     Billing,
     Authentication,
     UnavailableModel,
