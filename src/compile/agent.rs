@@ -82,7 +82,7 @@ impl Compiler<'_> {
     }
 
     fn obstacle_to_asking(&self, call: &AgentCall, options: &Options) -> Option<&'static str> {
-        let cli = self.runtimes.get(&call.runtime).filter(|it| it.flags).and_then(|it| runtime::cli(&it.format));
+        let cli = self.runtimes.get(&call.runtime).and_then(runtime::driven);
         if options.slurm.is_some() {
             Some("it runs on a cluster")
         } else if cli.is_some_and(|cli| cli.traits().sandboxed) && call.permissions != Permissions::Full {
@@ -147,7 +147,7 @@ impl Compiler<'_> {
             Some(previous) if previous != runtime => {
                 Some(format!("the agent step before runs on {previous}, and this one on {runtime}"))
             }
-            Some(_) => self.runtimes.get(runtime).and_then(|it| match runtime::cli(&it.format).filter(|_| it.flags) {
+            Some(_) => self.runtimes.get(runtime).and_then(|it| match runtime::driven(it) {
                 None => Some(format!("the runtime {runtime} has no conversations")),
                 Some(cli) => matches!(cli.traits().protocol, Protocol::Acp { can_fork: false, .. })
                     .then(|| format!("{runtime} cannot fork a conversation")),
@@ -178,8 +178,7 @@ impl Compiler<'_> {
     pub fn fit(&mut self, call: &mut AgentCall, permissions_asked: bool) -> Result<()> {
         self.check_models(call)?;
         let runtime = self.runtimes.get(&call.runtime);
-        let cli = runtime
-            .map_or(runtime::cli(&call.runtime), |runtime| runtime::cli(&runtime.format).filter(|_| runtime.flags));
+        let cli = runtime.map_or(runtime::cli(&call.runtime), runtime::driven);
         let notes = match (cli, runtime) {
             (Some(cli), _) => {
                 let mut notes = confine(call, cli.traits().sandboxed);

@@ -135,7 +135,7 @@ fn message(context: &Context, run: &RunDir, plan: &Plan) -> String {
     let tasks: Vec<&str> =
         plans.iter().rev().map(|plan| plan.work.task.trim()).filter(|task| !task.is_empty()).collect();
     let title = plan.label.as_deref().or(tasks.first().and_then(|task| task.lines().next())).unwrap_or(&plan.work.name);
-    let secrets = context.secrets();
+    let secrets = context.secrets(&context.settings().unwrap_or_default());
     let subject = secrets.gist(title, SUBJECT_LENGTH);
     let has_agent = plan.work.tasks().last().is_some_and(|task| task.agent().is_some());
     let answer = run.result().filter(|_| has_agent).map(|result| result.output).unwrap_or_default();

@@ -62,8 +62,7 @@ impl Context {
     }
 
     /// Those in the caller's variables and in the runtimes' own.
-    pub fn secrets(&self) -> Secrets {
-        let settings = self.settings().unwrap_or_default();
+    pub fn secrets(&self, settings: &Settings) -> Secrets {
         let own = self.environ.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
         Secrets::among(own.chain(settings.runtime_variables().map(|(_, name, value)| (name, value))))
     }

@@ -64,7 +64,7 @@ pub(super) fn agent_of<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&s
 /// The CLI that holds a step's conversation.
 pub(super) fn cli_of(engine: &Engine, task: &TaskRun) -> Result<&'static dyn Cli> {
     let name = task.spec.runtime().unwrap_or_default();
-    engine.runtimes().get(name).filter(|it| it.flags).and_then(|it| runtime::cli(&it.format)).ok_or_else(|| {
+    engine.runtimes().get(name).and_then(runtime::driven).ok_or_else(|| {
         Error::new(format!("step {} runs on {name}, which has no conversations", task.id))
             .hint("`cohort fork --from ID` starts an agent with a brief of the run")
     })

@@ -186,11 +186,7 @@ fn prepare(
             ..AgentCall::default()
         };
     }
-    let cli = compiler
-        .runtimes
-        .get(&runtime)
-        .filter(|runtime| runtime.flags)
-        .and_then(|runtime| runtime::cli(&runtime.format));
+    let cli = compiler.runtimes.get(&runtime).and_then(runtime::driven);
     let same_runtime = origin.call.as_ref().is_some_and(|parent| parent.runtime == runtime);
     let session = origin.session.clone().filter(|session| {
         !request.brief && same_runtime && cli.is_some() && session.file.as_ref().is_some_and(|file| file.exists())

@@ -289,7 +289,7 @@ pub(super) fn assemble(
         rerun_of: None,
         continues: None,
         wakes_parent: false,
-        task_start: Some(context.secrets().gist(&work.task, TASK_SHOWN)).filter(|start| !start.is_empty()),
+        task_start: Some(context.secrets(settings).gist(&work.task, TASK_SHOWN)).filter(|start| !start.is_empty()),
         notes: compiler.notes,
         work,
     };

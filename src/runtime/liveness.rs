@@ -8,7 +8,7 @@ use crate::model::task::Task;
 
 /// `format` is that of its run.
 pub fn of(task: &Task, runtime: &Runtime, format: u32, environ: &Environ) -> Liveness {
-    let (Some(call), Some(cli)) = (task.agent(), super::cli(&runtime.format).filter(|_| runtime.flags)) else {
+    let (Some(call), Some(cli)) = (task.agent(), super::driven(runtime)) else {
         return Liveness::CustomRuntime;
     };
     let traits = cli.traits();

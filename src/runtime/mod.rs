@@ -32,6 +32,7 @@ use self::event::Event;
 use crate::model::Millis;
 use crate::model::fact::{Launch, Start};
 use crate::model::outcome::Fault;
+use crate::model::pin::Runtime;
 use crate::model::task::{AgentCall, Session};
 
 /// In the order that the default runtime is chosen.
@@ -49,6 +50,11 @@ pub fn built_in(name: &str) -> Option<&'static dyn Cli> {
 
 pub fn cli(format: &str) -> Option<&'static dyn Cli> {
     if format == ACP { Some(&acp::Acp::Other) } else { built_in(format) }
+}
+
+/// The CLI whose flags a runtime takes. `None` for one that runs as written.
+pub fn driven(runtime: &Runtime) -> Option<&'static dyn Cli> {
+    cli(&runtime.format).filter(|_| runtime.flags)
 }
 
 pub trait Cli: Sync {

@@ -90,7 +90,7 @@ impl Pinner {
     /// Looks a runtime's name up again. Its conversations stay where they are.
     pub fn repin(&self, runtime: &Runtime, environ: &Environ, cwd: &Path) -> Result<Pin> {
         let name = runtime.command.first().map_or("", String::as_str);
-        let pin = self.pin(name, super::cli(&runtime.format).filter(|_| runtime.flags), environ, cwd)?;
+        let pin = self.pin(name, super::driven(runtime), environ, cwd)?;
         Ok(Pin { config_dir: runtime.pin.config_dir.clone(), ..pin })
     }
 

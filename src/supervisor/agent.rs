@@ -31,7 +31,7 @@ impl Supervisor<'_> {
     ) -> Result<(), StepError> {
         let id = &launch.job;
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let cli = runtime::cli(&runtime.format).filter(|_| runtime.flags);
+        let cli = runtime::driven(runtime);
         let (tree, config_dir) = (self.in_tree(task, &job.cwd), runtime.pin.config_dir.clone().unwrap_or_default());
         let role = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).cloned().unwrap_or_default();
         let left_behind =

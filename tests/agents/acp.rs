@@ -5,23 +5,8 @@ use serde_json::json;
 use crate::lab::{Lab, model};
 use crate::support::{assert_has, each};
 
-macro_rules! for_both {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn opencode() {
-                super::$test("opencode");
-            }
-
-            #[test]
-            fn gemini() {
-                super::$test("gemini");
-            }
-        }
-    )+};
-}
-
-for_both!(
+for_each_cli!(
+    [opencode, gemini]
     it_works_answers_and_is_continued,
     it_cannot_write_when_it_is_read_only,
     it_is_steered_interrupted_and_cancelled,

@@ -2,26 +2,22 @@
 //!
 //! The CLIs and `node` must be on `PATH`; `tests/kit/install-agents` installs them.
 
-/// Makes a test for each CLI out of each function, which takes the CLI's name.
+/// Makes a test for each CLI out of each function, which takes the CLI's name. A list of CLIs may come first.
 macro_rules! for_each_cli {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
+    (@one [$($cli:ident),+] $test:ident) => {
+        mod $test {$(
             #[test]
-            fn pi() {
-                super::$test("pi");
+            fn $cli() {
+                super::$test(stringify!($cli));
             }
-
-            #[test]
-            fn claude() {
-                super::$test("claude");
-            }
-
-            #[test]
-            fn codex() {
-                super::$test("codex");
-            }
-        }
-    )+};
+        )+}
+    };
+    ($($test:ident),+ $(,)?) => {
+        for_each_cli!([pi, claude, codex] $($test),+);
+    };
+    ($clis:tt $($test:ident),+ $(,)?) => {
+        $(for_each_cli!(@one $clis $test);)+
+    };
 }
 
 mod acp;
