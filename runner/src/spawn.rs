@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
@@ -16,6 +17,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use crate::environ::Environ;
+use crate::sweep::{self, Sweep};
 use crate::{crash, linux};
 
 /// The file that is the stderr of every [`Role`], in the directory of the run that it serves.
@@ -172,4 +174,14 @@ pub fn kill_children(program: &str) {
     {
         process.signal(crate::linux::Signal::KILL);
     }
+}
+
+/// Runs `work`, and then ends every process that it started and that is still there, however it detached itself.
+pub fn leaving_nothing<T>(grace: Duration, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    linux::adopt_orphans()?;
+    let (outcome, mut sweep) = (work(), Sweep::new(grace));
+    while !sweep.pass(&sweep::below(|found| found.parent == std::process::id() as i32)) {
+        std::thread::sleep(sweep::RESCAN);
+    }
+    outcome
 }

@@ -19,6 +19,7 @@ use runner::spawn::{self, Role};
 
 use self::output::Output;
 use crate::model::error::{Error, Result};
+use crate::model::land;
 use crate::ops::Context;
 use crate::store::Home;
 
@@ -33,9 +34,13 @@ pub fn main() -> ExitCode {
         return ExitCode::from(roles::play(role));
     }
     spawn::heed_children();
-    let command = args::Cli::parse().command;
     let mut output = Output::new();
-    let outcome = context().and_then(|context| commands::execute(&context, command, &mut output));
+    let outcome = if env::args_os().nth(1).is_some_and(|argument| argument == land::SUBCOMMAND) {
+        context().and_then(|context| roles::land(&context, &mut output))
+    } else {
+        let command = args::Cli::parse().command;
+        context().and_then(|context| commands::execute(&context, command, &mut output))
+    };
     let flushed = output.flush();
     ExitCode::from(match (outcome, flushed) {
         (Err(error), _) | (Ok(_), Err(error)) if !error.closed_pipe => {

@@ -7,6 +7,9 @@ use std::path::PathBuf;
 use runner::lock::Lock;
 use runner::spawn::{self, Role};
 
+use super::output::Output;
+use crate::model::error::Result;
+use crate::ops::{Context, land};
 use crate::store::{Home, RunDir};
 use crate::supervisor;
 
@@ -42,4 +45,10 @@ fn perform(role: Role) -> io::Result<u8> {
             supervisor::supervise(&run()?, Lock::handed_over(handed.stdin)).map(|()| 0)
         }
     }
+}
+
+/// The process of a step of `cohort land`. It has a keeper like any other step's, and so is no [`Role`].
+pub fn land(context: &Context, out: &mut Output) -> Result<u8> {
+    let (has_landed, lines) = land::step::perform(context, &mut io::stderr())?;
+    out.text(lines).map(|()| u8::from(!has_landed))
 }

@@ -1,4 +1,4 @@
-//! `cohort run`, `rerun` and `continue`. The foreground is a start and then a wait: there is no second engine.
+//! `cohort run`, `rerun`, `continue` and `land`. The foreground is a start and then a wait: there is no second engine.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -8,15 +8,16 @@ use std::{process, slice, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
-use super::args::{Continue, Foreground, Rerun, Run};
+use super::args::{Continue, Foreground, Land, Rerun, Run};
 use super::output::{Output, can_redraw, wants_colour};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limit;
 use crate::model::outcome::State;
 use crate::model::status::Status;
+use crate::model::units;
 use crate::ops::submit::{self, Target};
 use crate::ops::wait::{self, Until};
-use crate::ops::{Context, continuation, rerun, result, status};
+use crate::ops::{Context, continuation, each, land, rerun, result, status};
 use crate::store::RunDir;
 use crate::ui::line::Line;
 use crate::ui::progress::Progress;
@@ -31,6 +32,12 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
         (Some(_), [task]) if args.task.is_none() && args.task_file.is_none() => Some(task),
         (Some(_), _) => return Err(Error::new("give a target and its task, or a command after `--`, and not both")),
     };
+    if let Some(file) = &args.each {
+        return match given {
+            Some(_) => Err(Error::new("--each gives the tasks, so none can follow the target")),
+            None => run_each(context, &target, file, args, out),
+        };
+    }
     let task = match (&args.task_file, given) {
         (Some(file), _) => read_text(context, file, "the task")?,
         (None, task) => argument_text(context, task.cloned().unwrap_or_default(), "the task")?,
@@ -49,6 +56,54 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
     if submitted.existing && !args.foreground.quiet {
         out.say("this key was submitted before, so nothing new was started");
     }
+    hand_over(&submitted.run, &args.foreground, out)
+}
+
+fn run_each(context: &Context, target: &Target, file: &Path, args: &Run, out: &mut Output) -> Result<u8> {
+    let place = if file.as_os_str() == "-" { "stdin".into() } else { file.to_string_lossy() };
+    let (tasks, options) = (each::tasks(&read_text(context, file, "the list")?, &place)?, args.options());
+    let (prepared, Foreground { wait, detach_after, quiet, format }) =
+        (each::prepare(context, target, &tasks, &options)?, args.foreground);
+    if args.dry_run {
+        out.warn(&prepared.plan.notes);
+        out.say(format_args!("{} would start, the first as this:", units::count(tasks.len() as u64, "run")));
+        return out
+            .report(format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
+            .map(|()| 0);
+    }
+    let submitted = each::submit(context, prepared, &tasks, &options)?;
+    submitted.iter().for_each(|one| out.warn(&one.notes));
+    let existing = submitted.iter().filter(|one| one.existing).count();
+    if existing > 0 && !quiet {
+        out.say(format_args!(
+            "{existing} of the {} had been submitted under this key before",
+            units::count(tasks.len() as u64, "task")
+        ));
+    }
+    let runs: Vec<RunDir> = submitted.into_iter().map(|one| one.run).collect();
+    if !format.json {
+        runs.iter().try_for_each(|run| out.text(format_args!("{}\n", run.id())))?;
+        out.flush()?;
+    }
+    if !wait && detach_after.is_none() {
+        let statuses = || runs.iter().map(status::observed).collect::<Vec<_>>();
+        return if format.json { out.json(&statuses()).map(|()| 0) } else { Ok(0) };
+    }
+    let waited = wait::wait(&runs, Until::All, detach_after.map(Duration::from_millis), |_| {})?;
+    let code =
+        waited.iter().map(|(status, settled)| if *settled { status.state } else { State::Running }.exit_code()).max();
+    let statuses: Vec<Status> = waited.into_iter().map(|(status, _)| status).collect();
+    if format.json {
+        out.json(&runs.iter().zip(&statuses).map(|(run, status)| result::of(run, status)).collect::<Vec<_>>())?;
+    } else if !quiet {
+        out.say_lines(&tables::runs(&statuses, runner::now()));
+    }
+    Ok(code.unwrap_or(0))
+}
+
+pub fn land(context: &Context, runs: &[RunDir], args: &Land, out: &mut Output) -> Result<u8> {
+    let submitted = land::land(context, runs, &args.options())?;
+    out.warn(&submitted.notes);
     hand_over(&submitted.run, &args.foreground, out)
 }
 
@@ -152,7 +207,10 @@ fn read_text(context: &Context, file: &Path, what: &str) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(limits.prompt_size.saturating_add(1)).read_to_end(&mut bytes).map_err(runner::durable::at(file))?;
     limits.check(Limit::PromptSize, bytes.len() as u64, what)?;
-    let text = String::from_utf8(bytes)
-        .map_err(|error| Error::new(format!("{what} is not UTF-8 text: {error}")).hint("convert it with iconv"))?;
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let line =
+            1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+        Error::new(format!("{}:{line}: {what} is not UTF-8 text", file.display())).hint("convert it with iconv")
+    })?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }

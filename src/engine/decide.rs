@@ -170,13 +170,25 @@ impl Engine {
         }
         if actions.is_empty() {
             actions.push(Action::Rest(match (end, &self.abort) {
-                (End::Complete | End::Skipped, _) => Rest::Complete,
+                (End::Complete | End::Skipped, _) => self.left_out().map_or(Rest::Complete, Rest::Failed),
                 (End::Failed(_) | End::Stopped, Some(fault)) | (End::Failed(fault), None) => {
                     Rest::Failed(fault.clone())
                 }
                 (End::Stopped, None) => Rest::Cancelled,
             }));
         }
+    }
+
+    /// A landing goes on past the runs that it leaves out, and fails at its end.
+    fn left_out(&self) -> Option<Fault> {
+        let wanted = self.graph.nodes().filter(|node| node.skipped_by().is_none()).filter_map(Node::task);
+        let mut failed = wanted.filter_map(|task| task.spec.land().zip(task.fault()));
+        let (first, fault) = failed.next()?;
+        let others = match failed.count() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        Some(Fault::new(fault.reason, format!("it left out {}{others}", first.run)))
     }
 
     /// The pause that the run is heading for. A cancelled run goes on to its end.

@@ -59,6 +59,7 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
     let mut templates: Vec<&String> = [input].into_iter().chain(options.env.values()).chain(&options.output).collect();
     let call = match call {
         Call::Shell(script) => json!({"shell": script}),
+        Call::Land(land) => json!({"land": land}),
         Call::Argv(words) => {
             templates.extend(words);
             json!({"words": words.len()})

@@ -366,6 +366,7 @@ impl Engine {
         } else if let Some(task) = self.task(&job.step) {
             match task.tree() {
                 Some(tree) => self.launched_in(&tree, &job),
+                None if task.spec.land().is_some() => {}
                 None => self.checkout = Checkout::Changed,
             }
             self.graph.begin(&job.step);

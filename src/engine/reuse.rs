@@ -254,6 +254,7 @@ impl<'a> Trial<'a> {
         });
         let from = self.old.plan.run_id.clone();
         let origin = old.reused.as_deref().map_or_else(|| (from.clone(), old.id.clone()), |(_, origin)| origin.clone());
+        verdict.verified_tree = old.verified_tree().cloned();
         Ok(Fact::Reused(Box::new(Reuse { step: task.id.clone(), from, origin, verdict, tree: tree.transpose()? })))
     }
 

@@ -17,6 +17,8 @@ pub enum Source<'a> {
     Complaint(&'a JobId),
     /// Each output under a heading.
     Joined(Vec<Member<'a>>),
+    /// One after another.
+    Series(Vec<Source<'a>>),
     /// A JSON array.
     Collected(Vec<Member<'a>>),
 }
@@ -41,6 +43,7 @@ impl Source<'_> {
             Source::Joined(members) | Source::Collected(members) => {
                 members.iter().find_map(|member| member.output.cut())
             }
+            Source::Series(parts) => parts.iter().find_map(Source::cut),
             Source::Text(_) | Source::Complaint(_) => None,
         }
     }
@@ -212,6 +215,9 @@ impl Engine {
 
     /// The output of the last step, or of the step that the run stopped at. A `finally` does not count.
     pub fn final_output(&self) -> Source<'_> {
+        if self.plan.work.is_landing() {
+            return Source::Series(self.tasks().map(TaskRun::output).collect());
+        }
         self.output_at(Point::After(self.graph.root())).unwrap_or(Source::EMPTY)
     }
 

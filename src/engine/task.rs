@@ -11,6 +11,9 @@ use crate::model::talk::{Delivery, Liveness};
 use crate::model::task::{Session, Task, Tree};
 use crate::model::{Millis, text};
 
+/// How often a step that lands is begun again after it was killed.
+const MOST_RESTARTS: u32 = 20;
+
 #[derive(Clone, Debug)]
 pub struct TaskRun {
     pub id: StepId,
@@ -392,6 +395,12 @@ impl TaskRun {
             self.held = None;
             self.feedback = self.spec.agent().map(|_| launch.job.clone());
         }
+        // The branch says how far a landing got, so it is always safe to repeat.
+        let is_restart = self.spec.land().is_some() && matches!(fault.reason, Reason::Lost | Reason::Signal);
+        if is_restart && self.retries_used < MOST_RESTARTS {
+            self.retries_used += 1;
+            return Phase::Due(None);
+        }
         if self.retries_used >= self.spec.options.retries {
             return Phase::Ended(Err(fault.clone()));
         }
@@ -462,6 +471,7 @@ impl TaskRun {
         Launch {
             messages: messages.map(|(number, _)| number).collect(),
             liveness: Liveness::default(),
+            tree: None,
             job: self.next_job(Part::Work),
             model: self.model().map(str::to_owned),
             has_fallback: self.model_index + 1 < self.models().len(),
@@ -545,6 +555,13 @@ impl TaskRun {
 
     pub fn is_complete(&self) -> bool {
         matches!(self.phase, Phase::Ended(Ok(())))
+    }
+
+    /// The git tree that its check passed on, if that was its last job.
+    pub fn verified_tree(&self) -> Option<&String> {
+        let JobRecord { launch, verdict, .. } = self.jobs.last()?;
+        let passed = verdict.as_ref().filter(|verdict| verdict.ending == Ending::Complete)?;
+        passed.verified_tree.as_ref().or(launch.tree.as_ref())
     }
 
     pub fn has_ended(&self) -> bool {

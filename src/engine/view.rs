@@ -333,6 +333,7 @@ impl Engine {
             slurm: live.and_then(|live| live.remote.clone()).or_else(|| verdicts().next_back()?.remote.clone()),
             children: around.children.iter().filter(|(step, _)| *step == task.id).map(|(_, run)| run.clone()).collect(),
             notes: step_notes(task),
+            verified_tree: task.verified_tree().cloned(),
             ..described(&task.spec)
         };
         self.add_state(&mut step, task);

@@ -5,6 +5,7 @@ use runner::attempt::{Exit, Interrupt, Outcome};
 
 use crate::model::fact::{Activity, Ending, Output, Returned, Verdict};
 use crate::model::id::Part;
+use crate::model::land::Report;
 use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::task::Task;
 use crate::model::text::{self, Secrets};
@@ -23,6 +24,8 @@ pub struct Observed<'a> {
     pub events: Option<Events>,
     /// What it gave to `cohort return`.
     pub returned: Option<&'a Returned>,
+    /// For a step that lands.
+    pub report: Option<Report>,
     /// When the run's cancel was filed.
     pub cancelled_at: Option<Millis>,
     pub now: Millis,
@@ -68,7 +71,7 @@ fn reported(returned: &Returned) -> Fault {
 
 /// The verdict, short of the output's schema, and the answer if that is not simply the job's stdout.
 pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String>) {
-    let Observed { part, task, setup, end, events, returned, cancelled_at, now } = observed;
+    let Observed { part, task, setup, end, events, returned, report, cancelled_at, now } = observed;
     let mut verdict = Verdict { ended_at: Some(now), ..Verdict::default() };
     let mut exit = None;
     verdict.ending = match end {
@@ -95,6 +98,9 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
             if let Some(returned) = returned {
                 judge_return(task, returned, &mut verdict.ending);
                 answer = Some(returned.text.clone());
+            }
+            if let Some(report) = report {
+                judge_landing(report, &mut verdict);
             }
         }
         Part::Verify => blame(&mut verdict.ending, "verify", task.options.verify.as_deref(), Some(Reason::Verify)),
@@ -271,6 +277,17 @@ fn judge_return(task: &Task, returned: &Returned, ending: &mut Ending) {
     }
 }
 
+/// Work that is on the branch has landed, however the process then ended.
+fn judge_landing(report: Report, verdict: &mut Verdict) {
+    match (report.fault, &verdict.ending) {
+        (None, _) => verdict.ending = Ending::Complete,
+        (Some(fault), Ending::Failed(Fault { reason: Reason::Exit, .. })) => verdict.ending = Ending::Failed(fault),
+        (Some(_), _) => return,
+    }
+    verdict.verified_tree = report.verified_tree;
+    verdict.notes.extend(report.notes);
+}
+
 /// Says that a failure was that of a step's helper `command`, and gives it `reason` if it ran.
 fn blame(ending: &mut Ending, role: &str, command: Option<&str>, reason: Option<Reason>) {
     if let Ending::Failed(fault) = ending {
@@ -323,6 +340,7 @@ mod tests {
             end,
             events: None,
             returned: None,
+            report: None,
             cancelled_at: None,
             now: 30,
         };

@@ -13,12 +13,12 @@ use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabiliti
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
-use self::parameters::{One, Outcome, Resume, Run, Said, Steer, Wait, Which};
+use self::parameters::{Land, One, Outcome, Resume, Run, Said, Steer, Wait, Which};
 use crate::model::error::{Error, Result};
 use crate::model::usage::Budget;
 use crate::ops::submit::{self, Options, Target};
 use crate::ops::wait::{self, Until};
-use crate::ops::{Context, Defaults, changes, continuation, control, definitions, result, resume, status, talk};
+use crate::ops::{Context, Defaults, changes, continuation, control, definitions, land, result, resume, status, talk};
 
 /// Clients give up on a call after about a minute.
 const USUAL_WAIT: f64 = 30.0;
@@ -195,6 +195,18 @@ impl Server {
                 changes::Report { error: Some(error), applications, .. } if applications.is_empty() => Err(error),
                 report => Ok(brief::applied(&changes, report)),
             }
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Merge runs' work onto a branch in order, each only if that merge passes its checks. Returns a new run's id; `wait` for it."
+    )]
+    async fn land(&self, Parameters(Land { ids, onto, verify, retries }): Parameters<Land>) -> CallToolResult {
+        self.call(move |context| {
+            let runs = ids.iter().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
+            let options = land::Options { onto, verify, retries: retries.unwrap_or(0), ..Default::default() };
+            Ok(brief::submitted(&land::land(context, &runs, &options)?))
         })
         .await
     }

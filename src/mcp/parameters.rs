@@ -108,3 +108,16 @@ pub struct Resume {
     pub max_cost: Option<f64>,
     pub max_tokens: Option<u64>,
 }
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Land {
+    /// Runs that work in worktrees, in the order that they are to land.
+    pub ids: Vec<String>,
+    /// The branch. Without it, the current one.
+    pub onto: Option<String>,
+    /// A shell command that checks each merge, in place of the runs' own checks.
+    pub verify: Option<String>,
+    /// How often a conflict or a failed check goes back to the run's agent.
+    pub retries: Option<u32>,
+}

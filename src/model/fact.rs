@@ -330,6 +330,9 @@ pub struct Launch {
     pub messages: Vec<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub liveness: Liveness,
+    /// For a check, the git tree of the files that it starts on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
 }
 
 impl Launch {
@@ -342,6 +345,7 @@ impl Launch {
             feedback: None,
             messages: Vec::new(),
             liveness: Liveness::default(),
+            tree: None,
         }
     }
 }
@@ -395,6 +399,9 @@ pub struct Verdict {
     /// When the provider said that its rate limit would pass.
     #[serde(skip_serializing_if = "is_default")]
     pub reset_at: Option<Millis>,
+    /// The git tree that was checked, where no job of this run did that: in a landing, or in a reused step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verified_tree: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

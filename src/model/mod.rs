@@ -4,6 +4,7 @@ pub mod error;
 pub mod fact;
 pub mod id;
 pub mod json;
+pub mod land;
 pub mod limits;
 pub mod outcome;
 pub mod pin;

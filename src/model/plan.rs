@@ -11,7 +11,7 @@ use super::id::{RunId, StepId};
 use super::limits::Limits;
 use super::outcome::display_as_json;
 use super::pin::Runtime;
-use super::step::Step;
+use super::step::{Node, Step};
 use super::task::{Permissions, Task};
 use super::usage::Budget;
 use super::{Millis, is_default};
@@ -109,6 +109,11 @@ impl Work {
         self.chain.iter().chain(&self.finally).flat_map(Step::tasks).collect()
     }
 
+    /// Whether it is that of `cohort land`, whose steps are all of one kind.
+    pub fn is_landing(&self) -> bool {
+        matches!(self.chain.first(), Some(Step { node: Node::Task(task), .. }) if task.land().is_some())
+    }
+
     pub fn has_trees(&self) -> bool {
         self.tasks().iter().any(|task| task.options.tree.is_some())
     }
@@ -126,6 +131,9 @@ pub struct Source {
     /// The commit that `--base` named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base: Option<String>,
+    /// The run whose work that commit is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stacked_on: Option<RunId>,
 }
 
 /// What the flags of `cohort run` give to every step that does not say otherwise.
@@ -225,7 +233,7 @@ pub struct Worktrees {
     pub base: String,
     pub setup: Option<String>,
     pub setup_timeout: Millis,
-    /// The run whose name is in its records, if it has taken over another's.
+    /// The run whose name is in its records, if it has taken over another's or was submitted with it.
     #[serde(default)]
     pub recorded_as: Option<RunId>,
 }

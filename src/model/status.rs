@@ -326,6 +326,9 @@ pub struct StepStatus {
     pub implicit: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: Option<WorktreeStatus>,
+    /// The git tree that its `verify` passed on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verified_tree: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub slurm: Option<Remote>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::land::Land;
 use super::outcome::display_as_json;
 use super::usage::Tokens;
 use super::{Millis, is_default};
@@ -28,7 +29,14 @@ impl Task {
     pub fn agent(&self) -> Option<&AgentCall> {
         match &self.call {
             Call::Agent(agent) => Some(agent),
-            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } => None,
+            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Land(_) => None,
+        }
+    }
+
+    pub fn land(&self) -> Option<&Land> {
+        match &self.call {
+            Call::Land(land) => Some(land),
+            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Agent(_) => None,
         }
     }
 
@@ -37,7 +45,7 @@ impl Task {
         match &self.call {
             Call::Agent(agent) => Some(&agent.runtime),
             Call::Pinned { runtime, .. } => Some(runtime),
-            Call::Shell(_) | Call::Argv(_) => None,
+            Call::Shell(_) | Call::Argv(_) | Call::Land(_) => None,
         }
     }
 
@@ -47,6 +55,7 @@ impl Task {
         match &self.call {
             Call::Agent(agent) => agent.name.clone(),
             Call::Shell(script) => script.clone(),
+            Call::Land(land) => format!("land {}", land.run),
             Call::Argv(argv) | Call::Pinned { argv, .. } => line(argv.iter().map(String::as_str).collect()),
         }
     }
@@ -69,6 +78,7 @@ pub enum Call {
         argv: Vec<String>,
     },
     Agent(Box<AgentCall>),
+    Land(Box<Land>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

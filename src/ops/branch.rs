@@ -1,5 +1,6 @@
 //! A run's work as commits: on a branch of its own, or under a run that is stacked on it.
 
+use std::io;
 use std::path::PathBuf;
 
 use runner::crash;
@@ -8,6 +9,7 @@ use serde::Serialize;
 use super::changes::{self, Changes};
 use super::{Context, result};
 use crate::model::error::{Error, Result};
+use crate::model::id::RunId;
 use crate::model::plan::{Plan, Worktrees};
 use crate::model::text;
 use crate::store::RunDir;
@@ -36,7 +38,7 @@ pub struct Commit {
     pub subject: String,
 }
 
-fn names(paths: &[PathBuf]) -> Vec<String> {
+pub(super) fn names(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()
 }
 
@@ -74,11 +76,11 @@ pub fn make(context: &Context, run: &RunDir, changes: &Changes, name: Option<&st
     Ok(Branch { branch, outcome, commits, files: Vec::new(), left_out })
 }
 
-/// The commit that `--base` names: a ref's, or else the tip that a run's branch would have.
-pub(super) fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<String> {
+/// The commit that `--base` names: a ref's, or else the tip that a run's branch would have, and then that run.
+pub(super) fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<(String, Option<RunId>)> {
     let git = Git::new(&context.environ, &worktrees.checkout);
     if let Some(commit) = git.resolve(&format!("{name}^{{commit}}"))?.filter(|_| !name.starts_with('-')) {
-        return Ok(commit);
+        return Ok((commit, None));
     }
     let run = context.try_find(name).ok().flatten().ok_or_else(|| {
         Error::new(format!("--base {name} names no commit and no run")).hint("`git branch` and `cohort list` show them")
@@ -93,7 +95,7 @@ pub(super) fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Resu
         return Err(Error::new(format!("the run {id} is of another repository, {}", plan.work.cwd.display())));
     }
     match commit(context, &run, &plan, &changes)? {
-        (line, None) => sync(context, &changes.git(context)).map(|()| line.tip),
+        (line, None) => sync(context, &changes.git(context)).map(|()| (line.tip, Some(id.clone()))),
         (_, Some(Entangled(files))) => Err(Error::new(format!(
             "the work of the run {id} needs changes to {} that are not its own",
             text::paths(&files)
@@ -102,7 +104,7 @@ pub(super) fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Resu
     }
 }
 
-fn commit<'a>(
+pub(super) fn commit<'a>(
     context: &'a Context,
     run: &RunDir,
     plan: &'a Plan,
@@ -116,11 +118,7 @@ fn commit<'a>(
     let mut line = Line::begin(changes.git_in_checkout(context), plan.recorded_as(), base)?;
     let message = message(context, run, plan);
     for span in changes.units.iter().flat_map(changes::Unit::spans) {
-        let added = crash::around("branch.commit", || line.add(span, &message)).map_err(|error| {
-            Error::from(error)
-                .within("its commits could not be made")
-                .hint("`git commit` needs a name, an address and any key that it signs with")
-        })?;
+        let added = crash::around("branch.commit", || line.add(span, &message)).map_err(uncommittable)?;
         if let Err(entangled) = added {
             return Ok((line, Some(entangled)));
         }
@@ -128,28 +126,52 @@ fn commit<'a>(
     if line.tip == line.start { Err(nothing()) } else { Ok((line, None)) }
 }
 
-/// The task says why, and the answer what was done. A continuation's work is that of its first run too.
-fn message(context: &Context, run: &RunDir, plan: &Plan) -> String {
+pub(super) fn uncommittable(error: io::Error) -> Error {
+    Error::from(error)
+        .within("its commits could not be made")
+        .hint("`git commit` needs a name, an address and any key that it signs with")
+}
+
+/// A plan, and those of the runs that it continues, newest first.
+pub(super) fn lineage(context: &Context, plan: &Plan) -> Vec<Plan> {
     let earlier = |plan: &Plan| context.home.run(plan.continues.as_ref()?).plan().ok();
-    let plans: Vec<Plan> = std::iter::successors(Some(plan.clone()), earlier).collect();
-    let tasks: Vec<&str> =
-        plans.iter().rev().map(|plan| plan.work.task.trim()).filter(|task| !task.is_empty()).collect();
-    let title = plan.label.as_deref().or(tasks.first().and_then(|task| task.lines().next())).unwrap_or(&plan.work.name);
-    let secrets = context.secrets(&context.settings().unwrap_or_default());
-    let subject = secrets.gist(title, SUBJECT_LENGTH);
+    std::iter::successors(Some(plan.clone()), earlier).collect()
+}
+
+/// What to tell others of a run's work. It has no secret in it.
+pub(super) struct Account {
+    pub title: String,
+    /// Oldest first, since a continuation's work is that of its first run too.
+    pub tasks: Vec<String>,
+    pub answer: Option<String>,
+}
+
+/// Each part is cut to `length`.
+pub(super) fn account(context: &Context, run: &RunDir, plan: &Plan, length: usize) -> Account {
+    let (plans, secrets) = (lineage(context, plan), context.secrets(&context.settings().unwrap_or_default()));
+    let tasks = plans.iter().rev().map(|plan| plan.work.task.trim()).filter(|task| !task.is_empty());
+    let first_line = tasks.clone().next().and_then(|task| task.lines().next());
+    let title = secrets.gist(plan.label.as_deref().or(first_line).unwrap_or(&plan.work.name), SUBJECT_LENGTH);
+    let tidy = |part: &str| text::printable(&text::clip(&secrets.hide(part.trim()), length));
     let has_agent = plan.work.tasks().last().is_some_and(|task| task.agent().is_some());
-    let answer = run.result().filter(|_| has_agent).map(|result| result.output).unwrap_or_default();
-    let body = tasks
-        .into_iter()
-        .chain([answer.trim()])
-        .map(|part| text::printable(&text::clip(&secrets.hide(part), BODY_LENGTH)));
-    let body = body.filter(|part| !part.is_empty() && *part != subject);
+    let answer = run.result().filter(|_| has_agent).map(|result| tidy(&result.output));
+    Account {
+        title: text::printable(&title),
+        tasks: tasks.map(tidy).collect(),
+        answer: answer.filter(|answer| !answer.is_empty()),
+    }
+}
+
+/// The task says why, and the answer what was done.
+pub(super) fn message(context: &Context, run: &RunDir, plan: &Plan) -> String {
+    let Account { title, tasks, answer } = account(context, run, plan, BODY_LENGTH);
+    let body = tasks.into_iter().chain(answer).filter(|part| *part != title);
     let parts: Vec<String> =
-        [subject.clone()].into_iter().chain(body).chain([format!("Cohort-Run: {}", run.id())]).collect();
+        [title.clone()].into_iter().chain(body).chain([format!("Cohort-Run: {}", run.id())]).collect();
     parts.join("\n\n")
 }
 
-fn sync(context: &Context, git: &Git) -> Result<()> {
+pub(super) fn sync(context: &Context, git: &Git) -> Result<()> {
     let scratch = tempfile::tempdir_in(context.home.cache())?;
     Ok(Repository { git: git.clone(), syncs_in: Some(scratch.path()) }.sync(worktree::recently())?)
 }

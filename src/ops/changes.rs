@@ -17,7 +17,7 @@ use crate::model::plan::Worktrees;
 use crate::model::status::WorktreeStatus;
 use crate::model::text;
 use crate::store::RunDir;
-use crate::worktree::{Applied, Checkout, Git, Recovery, Repository, UNFILTERED, checkout};
+use crate::worktree::{Applied, Checkout, Git, History, Recovery, Repository, Tree, UNFILTERED, checkout};
 
 #[derive(Debug, Serialize)]
 pub struct Application {
@@ -101,11 +101,11 @@ impl Unit {
         self.steps.iter().map(StepId::to_string).collect::<Vec<_>>().join(", ")
     }
 
-    /// Its changes, less those of an earlier run that the checkout has already.
-    fn new_to(&self, checkout: &Checkout) -> io::Result<Vec<Change>> {
+    /// Its changes, less those of an earlier run that their destination `has` already.
+    pub(super) fn new_to(&self, has: impl Fn(&[Change]) -> io::Result<bool>) -> io::Result<Vec<Change>> {
         let [whole] = &self.spans[..] else { return Ok(self.spans.clone()) };
         for handover in self.handovers.iter().rev() {
-            if checkout.contains(&[Change { to: handover.clone(), ..whole.clone() }])? {
+            if has(&[Change { to: handover.clone(), ..whole.clone() }])? {
                 return Ok(vec![Change { from: handover.clone(), ..whole.clone() }]);
             }
         }
@@ -145,6 +145,37 @@ pub fn select(run: &RunDir, selectors: &[String]) -> Result<Changes> {
     choose(run, &engine, &selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?)
 }
 
+/// All that the steps within `selectors` have done so far, with what is in their trees and not yet saved.
+pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Changes> {
+    let engine = run.load()?;
+    let named = selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?;
+    let is_named = |step: &StepId| named.is_empty() || named.iter().any(|id| step.is_within(id));
+    let mut changes = Changes { units: Vec::new(), passed_over: Vec::new(), ..choose(run, &engine, &[])? };
+    let (scratch, list_lock) = (tempfile::tempdir()?, context.home.trees_lock());
+    for (id, state) in engine.trees().filter(|(_, tree)| tree.merged.is_none()) {
+        let tree = Tree {
+            repository: Repository { git: changes.git(context), syncs_in: None },
+            run: engine.plan().recorded_as(),
+            path: &state.path,
+            checkout: &changes.worktrees.checkout,
+            scratch: scratch.path(),
+            list_lock: &list_lock,
+        };
+        let at_work = engine.tasks().rfind(|task| task.tree().as_ref() == Some(id) && task.started_at().is_some());
+        let history = History { start: &state.start, tip: &state.tip, excluded: &state.excluded };
+        let unsaved = match at_work.filter(|_| state.stage == TreeStage::Ready).map(|task| (task, tree.files(&history)))
+        {
+            Some((task, Ok(to))) => Some((&task.id, Change { from: state.tip.clone(), to, files: 0 })),
+            Some((_, Err(error))) if tree.exists() => return Err(error.into()),
+            Some((_, Err(_))) | None => None,
+        };
+        let parts = state.changes.iter().map(|(step, change)| (step, change));
+        let parts = parts.chain(unsaved.iter().map(|(step, change)| (*step, change)));
+        changes.units.extend(Unit::of(parts.filter(|(step, _)| is_named(step))));
+    }
+    Ok(changes)
+}
+
 fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
     let no_trees = || {
         Error::new(format!("the run {} used no worktree, so it has no saved changes", run.id()))
@@ -176,6 +207,12 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
     Ok(Changes { run: run.clone(), worktrees, units, every_step, notes, passed_over, kept })
 }
 
+pub struct Display {
+    pub colour: bool,
+    /// A line for the shell.
+    pub pager: Option<String>,
+}
+
 /// How much of a file a unit changes. A binary file has no lines.
 #[derive(Debug, Serialize)]
 pub struct FileStat {
@@ -194,6 +231,15 @@ impl Changes {
     pub(super) fn git_in_checkout<'a>(&self, context: &'a Context) -> Git<'a> {
         let top = &self.worktrees.checkout;
         if top.exists() { Git::new(&context.environ, top) } else { self.git(context) }
+    }
+
+    /// The commit that each unit ends at.
+    pub(super) fn ends(&self) -> Vec<&String> {
+        self.units.iter().filter_map(|unit| Some(&unit.spans.last()?.to)).collect()
+    }
+
+    pub(super) fn are_marked(&self) -> bool {
+        self.units.iter().all(|unit| unit.is_marked(&self.run))
     }
 
     pub(super) fn mark_applied(&self) -> io::Result<()> {
@@ -224,6 +270,28 @@ impl Changes {
         unit.spans.iter().try_for_each(|change| repository.write_patch(&change.from, &change.to, &file))?;
         file.rewind()?;
         Ok(file)
+    }
+
+    /// As [`Changes::patch`], for a reader: with renames, and without binary contents.
+    pub fn diff(&self, context: &Context, unit: &Unit) -> Result<File> {
+        let (repository, mut file) = (Repository { git: self.git(context), syncs_in: None }, tempfile::tempfile()?);
+        unit.spans.iter().try_for_each(|change| repository.write_diff(change, &file))?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    /// How git would show a diff on a terminal.
+    pub fn display(&self, context: &Context) -> Display {
+        let git = self.git_in_checkout(context).for_user();
+        let setting = |name| git.run(&["config", "--get", name]).ok();
+        let usual = || git.run(&["var", "GIT_PAGER"]).ok();
+        let pager = match git.run(&["config", "--type=bool-or-str", "--get", "pager.diff"]).as_deref() {
+            Ok("false") => None,
+            Ok(own) if own != "true" && context.variable("GIT_PAGER").is_none() => setting("pager.diff"),
+            Ok(_) | Err(_) => usual(),
+        };
+        let colour = git.run(&["config", "--get-colorbool", "color.diff", "true"]).is_ok_and(|said| said == "true");
+        Display { colour, pager: pager.filter(|pager| !["", "cat"].contains(&pager.as_str())) }
     }
 
     /// The start of a patch, as text.
@@ -277,7 +345,8 @@ impl Changes {
     }
 
     fn apply_unit(&self, unit: &Unit, git: &Git, checkout: &mut Checkout) -> io::Result<Application> {
-        let applied = checkout.apply(&unit.new_to(checkout)?, &self.backup())?;
+        let new = unit.new_to(|changes| checkout.contains(changes))?;
+        let applied = checkout.apply(&new, &self.backup())?;
         let submodules = matches!(applied, Applied::Submodules(_));
         let (outcome, files) = match applied {
             Applied::Files(files) if files.is_empty() => (Outcome::AlreadyApplied, files),

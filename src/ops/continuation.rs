@@ -211,8 +211,25 @@ fn variables(old: &RunDir, task: &TaskRun) -> (BTreeMap<String, String>, BTreeMa
 }
 
 impl Continuation {
+    /// Has the agent go on in other files than it left. The old run stays as it is, and so keeps its work.
+    pub(super) fn submit_with(mut self, context: &Context, tree: ReusedTree) -> Result<Submitted> {
+        let plan = &mut self.prepared.plan;
+        let worktrees = plan.worktrees.as_mut().ok_or_else(|| Error::new("its agent did not work in a worktree"))?;
+        worktrees.base = tree.origin.clone();
+        plan.notify = None;
+        Continuation { tree: Some(tree), ..self }.start(context, Vec::new(), &|_| Ok(()))
+    }
+
     /// `facts` are what else it starts with, and `fill` adds to its files.
-    pub(super) fn submit(mut self, context: &Context, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
+    pub(super) fn submit(self, context: &Context, facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
+        let handed_on: Vec<String> = self.tree.iter().flat_map(|tree| &tree.changes).map(|it| it.to.clone()).collect();
+        let (old, submitted) = (self.old.clone(), self.start(context, facts, fill)?);
+        old.mark_handed_on(handed_on)?;
+        old.mark_superseded(submitted.run.id())?;
+        Ok(submitted)
+    }
+
+    fn start(mut self, context: &Context, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
         let (plan, step) = (&mut self.prepared.plan, only_step());
         submit::settle(context, plan)?;
         let new = context.home.run(&plan.run_id);
@@ -229,7 +246,6 @@ impl Continuation {
         let (from, to) = (self.old.path().to_string_lossy(), new.path().to_string_lossy());
         plan.work.inputs.values_mut().for_each(|value| *value = value.replace(&*from, &to));
 
-        let handed_on: Vec<String> = self.tree.iter().flat_map(|tree| &tree.changes).map(|it| it.to.clone()).collect();
         if let Some((worktrees, tree)) = plan.worktrees.as_ref().zip(self.tree) {
             cwd = worktrees.relocate(&cwd, &context.home.tree(&plan.run_id, &StepId::RUN));
             rerun::keep_commits(context, plan, tree.changes.iter().map(|change| (&step, change)))?;
@@ -241,9 +257,6 @@ impl Continuation {
             }
             draft.inherit_chain_dir(&self.old).and_then(|()| fill(draft))
         };
-        let submitted = submit::start(context, self.prepared, Start { facts, fill: Some(&fill) })?;
-        self.old.mark_handed_on(handed_on)?;
-        self.old.mark_superseded(new.id())?;
-        Ok(submitted)
+        submit::start(context, self.prepared, Start { facts, fill: Some(&fill) })
     }
 }

@@ -71,6 +71,10 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
             Error::new(format!("the run {id} is a fork, and has no definition")).hint("`cohort fork` makes another")
         );
     }
+    if plan.work.is_landing() {
+        return Err(Error::new(format!("the run {id} is a landing, and has no definition"))
+            .hint(format!("`cohort resume {id}` tries again what it left out")));
+    }
     if let Some(first) = &plan.continues {
         return Err(Error::new(format!("the run {id} continues {first}, and has no definition"))
             .hint(format!("`cohort continue {id} TEXT` gives its agent another turn")));
@@ -104,6 +108,9 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         if is_lost { error.hint("the first release did not record its file; name it with --chain") } else { error }
     })?;
     prepared.plan.rerun_of = Some(id.clone());
+    if let Some(new) = &mut prepared.plan.source {
+        new.stacked_on = source.stacked_on;
+    }
     submit::settle(context, &mut prepared.plan)?;
     let same_checkout = compare_checkout(context, &engine, &mut prepared)?;
 
@@ -244,5 +251,6 @@ fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Sour
         worktree_setup: plan.worktrees.as_ref().and_then(|trees| trees.setup.clone()),
         no_sync_work: false,
         base: None,
+        stacked_on: None,
     }
 }

@@ -35,7 +35,8 @@ pub struct Options {
 /// Returns the status, and what the user should be warned of.
 pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Status, Vec<String>)> {
     let engine = run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?;
-    let Options { failed, budget, .. } = *options;
+    // What a landing has left out is all that it has left to do.
+    let (failed, budget) = (options.failed || engine.plan().work.is_landing(), options.budget);
     let mut resume = Resume { failed, budget, model: options.model.clone(), ..Resume::default() };
     check(run, &engine, &resume, options)?;
     resume.skip = options.skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;

@@ -4,17 +4,15 @@ use std::collections::HashSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Context, changes, legacy};
+use super::{Context, legacy};
 use crate::engine::Surroundings;
-use crate::model::Millis;
 use crate::model::error::Result;
 use crate::model::id::{Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, State};
-use crate::model::status::{ActivityState, Descendant, Descendants, Status};
+use crate::model::status::{Descendant, Descendants, Status};
 use crate::model::usage::Usage;
 use crate::reconcile::{self, Due, Finding};
 use crate::store::{self, LoadError, RunDir, Stall};
-use crate::worktree::checkout::project;
 
 /// How long a repair is given to show in the status.
 const REPAIR_SHOWS: Duration = Duration::from_secs(2);
@@ -164,79 +162,12 @@ pub fn unfinished(context: &Context) -> Result<Vec<Status>> {
     })
 }
 
-fn active(context: &Context, look: fn(&RunDir) -> Status) -> Result<Vec<Status>> {
+pub(super) fn active(context: &Context, look: fn(&RunDir) -> Status) -> Result<Vec<Status>> {
     context.check_home()?;
     let runs =
         context.home.active().map_err(|error| context.unusable(error))?.into_iter().map(|id| context.home.run(&id));
     let mut all: Vec<Status> = runs.filter(RunDir::exists).map(|run| look(&run)).collect();
     all.sort_by_key(|status| std::cmp::Reverse(status.started_at));
-    Ok(all)
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Filter {
-    /// Also pi-cohort's runs.
-    pub legacy: bool,
-    pub state: Option<State>,
-    /// Of the caller's project.
-    pub here: bool,
-    /// How long ago it may have been submitted.
-    pub since: Option<Millis>,
-    pub unapplied: bool,
-    pub attention: bool,
-    pub most: Option<usize>,
-}
-
-impl Filter {
-    fn is_recent(&self, status: &Status) -> bool {
-        self.since.is_none_or(|since| runner::now().saturating_sub(status.started_at) <= since)
-    }
-
-    fn admits(&self, context: &Context, status: &Status) -> bool {
-        let run = context.home.run(&status.run_id);
-        let is_unapplied = || {
-            let has_changes =
-                status.steps.iter().any(|step| step.worktree.as_ref().is_some_and(|it| it.reference.is_some()));
-            status.state.has_ended()
-                && has_changes
-                && run.load().is_ok_and(|engine| !changes::unapplied(context, &run, &engine).is_empty())
-        };
-        let needs_attention = || match status.state {
-            _ if status.superseded_by.is_some() => false,
-            State::Paused | State::Failed => true,
-            State::Queued | State::Running => {
-                status.question.is_some()
-                    || status.steps.iter().any(|step| step.activity_state == Some(ActivityState::NeedsAttention))
-            }
-            State::Complete => status.totals.failed_steps > 0 || is_unapplied(),
-            State::Cancelled => false,
-        };
-        self.state.is_none_or(|state| status.state == state)
-            && self.is_recent(status)
-            && (!self.here || context.cwd.as_deref().is_some_and(|cwd| project(cwd) == project(&status.cwd)))
-            && (!self.unapplied || is_unapplied())
-            && (!self.attention || needs_attention())
-    }
-}
-
-/// Runs, newest first. This never writes, and reads no more of the history than it returns.
-pub fn list(context: &Context, filter: Filter) -> Result<Vec<Status>> {
-    let wanted = |status: &Status| filter.admits(context, status);
-    let most = filter.most.unwrap_or(usize::MAX);
-    let mut all = match filter.state {
-        Some(state) if !state.has_ended() => active(context, observed)?.into_iter().filter(wanted).collect(),
-        Some(_) | None => newest(context)?.map(|run| observed(&run)).filter(wanted).take(most).collect::<Vec<_>>(),
-    };
-    if filter.legacy {
-        all.extend(
-            legacy::all(&context.environ)
-                .into_iter()
-                .filter(|status| !context.home.run(&status.run_id).exists())
-                .filter(wanted),
-        );
-    }
-    all.sort_by_key(|status| std::cmp::Reverse(status.started_at));
-    all.truncate(most);
     Ok(all)
 }
 

@@ -55,7 +55,7 @@ pub struct Options {
     pub defaults: Defaults,
 }
 
-const TASK_SHOWN: usize = 200;
+pub(super) const TASK_SHOWN: usize = 200;
 
 /// A run that has passed every check, and is not yet on disk.
 pub struct Prepared {
@@ -64,7 +64,7 @@ pub struct Prepared {
     pub file: Option<PathBuf>,
     /// Every file that a definition was read from.
     pub sources: Vec<PathBuf>,
-    env: Vec<u8>,
+    pub(super) env: Vec<u8>,
 }
 
 /// What a run has behind it when it is submitted.
@@ -128,9 +128,10 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         );
     }
     let mut prepared = assemble(context, compiler, work, options, lineage)?;
-    let mut base = None;
+    let (mut base, mut stacked_on) = (None, None);
     if let Some((worktrees, name)) = prepared.plan.worktrees.as_mut().zip(options.base.as_ref()) {
-        worktrees.base.clone_from(base.insert(branch::base(context, worktrees, name)?));
+        (worktrees.base, stacked_on) = branch::base(context, worktrees, name)?;
+        base = Some(worktrees.base.clone());
     } else if options.base.is_some() && !checking {
         return Err(Error::new("no step has a worktree, so --base has nothing to apply to"));
     }
@@ -146,6 +147,7 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         worktree_setup: options.worktree_setup.clone(),
         no_sync_work: options.no_sync_work,
         base,
+        stacked_on,
     });
     Ok(prepared)
 }
@@ -254,10 +256,7 @@ pub(super) fn assemble(
         limits.log_size = largest_log;
         compiler.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
     }
-    let what = || {
-        [json!(work), json!(after), json!(options.budget)].into_iter().chain(options.base.as_deref().map(Into::into))
-    };
-    let key = options.key.as_ref().map(|text| key(text, &json!(work.cwd), &what().collect()));
+    let key = options.key.as_ref().map(|text| key_of_run(text, &work, after.as_ref(), options));
     let plan = Plan {
         format: FORMAT,
         run_id: RunId::random(|below| fastrand::usize(..below)),
@@ -299,6 +298,11 @@ pub(super) fn assemble(
         sources: compiler.sources.into_inner(),
         env: context.saved_environ(settings),
     })
+}
+
+pub(super) fn key_of_run(text: &str, work: &Work, after: Option<&RunId>, options: &Options) -> Key {
+    let what = [json!(work), json!(after), json!(options.budget)].into_iter();
+    key(text, &json!(work.cwd), &what.chain(options.base.as_deref().map(Into::into)).collect())
 }
 
 /// A key is unique within `scope`, and stands for the work that `what` describes.

@@ -57,7 +57,12 @@ pub fn plan(
         compiler.note(note);
     }
     let setup_timeout = compiler.settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
-    Ok(Some(Worktrees { checkout, git_dir, base: String::new(), setup, setup_timeout, recorded_as: None }))
+    Ok(Some(Worktrees { setup, setup_timeout, ..of(checkout, git_dir) }))
+}
+
+/// With no base and no set-up.
+pub fn of(checkout: PathBuf, git_dir: PathBuf) -> Worktrees {
+    Worktrees { checkout, git_dir, base: String::new(), setup: None, setup_timeout: SETUP_TIMEOUT, recorded_as: None }
 }
 
 fn check_directory(git: &Git, dir: &Path) -> Result<()> {
@@ -103,7 +108,7 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
         let words: &[String] = match &task.call {
             Call::Shell(script) => std::slice::from_ref(script),
             Call::Argv(words) | Call::Pinned { argv: words, .. } => words,
-            Call::Agent(_) => &[],
+            Call::Agent(_) | Call::Land(_) => &[],
         };
         // A word that is just a path is moved into the tree.
         let is_script = |word: &&String| {

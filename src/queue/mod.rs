@@ -12,8 +12,10 @@ use std::io;
 
 use serde::Serialize;
 
+pub use self::ticket::Ticket;
+
 use self::seats::Seats;
-use self::ticket::{Claim, Ticket};
+use self::ticket::Claim;
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Plan;
 use crate::model::pool::RUNS;
@@ -83,6 +85,12 @@ impl Queue {
         let ticket = Ticket::of_run(plan);
         let claim = Claim { pools: vec![RUNS.into()], ancestors: plan.ancestors.clone(), ..Claim::default() };
         self.place(plan).map_or_else(|| self.write(lock, line, &ticket, &claim), |_| Ok(()))
+    }
+
+    /// Puts a new run in line, which was submitted with the run of `like`.
+    pub fn line_up(&self, lock: &QueueLock, ticket: &Ticket, like: &Plan) -> io::Result<()> {
+        let claim = Claim { pools: vec![RUNS.into()], ancestors: like.ancestors.clone(), ..Claim::default() };
+        self.write(lock, Line::Waiting, ticket, &claim)
     }
 
     /// Removes a run's own ticket.

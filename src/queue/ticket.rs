@@ -33,7 +33,7 @@ impl Ticket {
         Ticket { name, run: run.clone(), step }
     }
 
-    pub(super) fn of_run(plan: &Plan) -> Ticket {
+    pub fn of_run(plan: &Plan) -> Ticket {
         Ticket::new(plan.submitted, &plan.run_id, (!plan.ancestors.is_empty()).then_some(StepId::RUN))
     }
 

@@ -47,7 +47,7 @@ pub fn repair_alone(run: &RunDir) -> io::Result<Finding> {
     }
     let Finding::Due(due) = &finding else { return Ok(finding) };
     if *due == Due::Gone {
-        return forget(run).map(|forgotten| if forgotten { finding } else { Finding::Supervised });
+        return if forget(run)? { Ok(finding) } else { repair_alone(run) };
     }
     let Some(lock) = Lock::try_take(&run.lock_file())? else { return Ok(Finding::Supervised) };
     let fault = match due {
@@ -99,6 +99,7 @@ fn forget(run: &RunDir) -> io::Result<bool> {
     if run.exists() {
         return Ok(false);
     }
+    run.home().clear_drafts(&lock)?;
     Queue::of(run.home()).evict(&lock, run.id())?;
     run.home().mark_inactive(&lock, run.id()).map(|()| true)
 }

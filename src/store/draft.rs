@@ -6,7 +6,7 @@ use std::io;
 use runner::lock::Lock;
 use runner::{crash, durable, linux};
 
-use super::{QueueLock, RunDir, journal};
+use super::{Home, QueueLock, RunDir, journal};
 use crate::model::fact::Entry;
 use crate::model::id::RunId;
 use crate::model::plan::{Parent, Plan};
@@ -31,6 +31,8 @@ impl RunDir {
     pub fn create<T>(&self, queue: &QueueLock, draft: &Draft, meanwhile: impl FnOnce(&Lock) -> T) -> io::Result<T> {
         let hidden = self.hidden();
         let files = crash::around("submit.draft", || hidden.fill(draft))?;
+        // With every write under way first, the filesystem commits them together.
+        files.iter().for_each(linux::start_writeback);
         draft.fill.map_or(Ok(()), |fill| crash::around("submit.inherit", || fill(&hidden)))?;
         let lock = Lock::take(&hidden.lock_file())?;
         let value = meanwhile(&lock);
@@ -43,7 +45,7 @@ impl RunDir {
     }
 
     /// Returns the files that have to be synced.
-    fn fill(&self, draft: &Draft) -> io::Result<[File; 3]> {
+    pub(super) fn fill(&self, draft: &Draft) -> io::Result<[File; 3]> {
         durable::make_dirs(self.path())?;
         let files = [
             durable::write(&self.plan_file(), &serde_json::to_vec(draft.plan)?)?,
@@ -53,8 +55,6 @@ impl RunDir {
         if let Some(parent) = draft.plan.ancestors.first().filter(|_| draft.plan.wakes_parent) {
             self.add_follower(&parent.run)?;
         }
-        // With every write under way first, the filesystem commits them together.
-        files.iter().for_each(linux::start_writeback);
         // An admission that is lost with these facts is granted again.
         durable::write(&self.facts_file(), &journal::first_batch(draft.facts)?).map(|_| files)
     }
@@ -70,18 +70,23 @@ impl RunDir {
         if let Some(key) = &plan.key {
             durable::replace(&self.home().key_file(&key.slot), self.id().as_str().as_bytes())?;
         }
+        self.home().name_relatives(queue, plan, &[self.id()])?;
+        self.home().history().add(queue, plan)
+    }
+}
+
+impl Home {
+    /// Names new runs in their parent and in the run that they wait for, which are those of `plan`.
+    pub(super) fn name_relatives(&self, queue: &QueueLock, plan: &Plan, ids: &[&RunId]) -> io::Result<()> {
         if let Some(parent) = &plan.parent {
             let from_step = plan
                 .ancestors
                 .first()
                 .filter(|nearest| matches!(parent, Parent::Run { run_id } if *run_id == nearest.run));
             let step = from_step.and_then(|ancestor| ancestor.step.as_ref());
-            self.home().family(parent).add_child(queue, self.id(), step)?;
+            self.family(parent).add_children(queue, ids, step)?;
         }
-        if let Some(after) = &plan.after {
-            // Only a short cut: a reconcile finds the follower without it.
-            self.home().run(after).add_follower(self.id())?;
-        }
-        self.home().history().add(queue, plan)
+        // Only a short cut: a reconcile finds the follower without it.
+        plan.after.iter().try_for_each(|after| ids.iter().try_for_each(|id| self.run(after).add_follower(id)))
     }
 }

@@ -52,13 +52,13 @@ impl Family {
         Ok(durable::names(&self.dir.join("children"))?.iter().filter_map(parse).collect())
     }
 
-    pub(super) fn add_child(&self, _: &QueueLock, id: &RunId, step: Option<&StepId>) -> io::Result<()> {
-        let ordinal = self.entries()?.iter().map(|child| child.ordinal).max().unwrap_or(0) + 1;
-        let entry = self
-            .folder("children")?
-            .join(format!("{ordinal}_{id}_{}", step.map(StepId::to_string).unwrap_or_default()));
-        durable::create(&entry)?;
-        durable::sync_parents(&entry, 1)
+    pub(super) fn add_children(&self, _: &QueueLock, ids: &[&RunId], step: Option<&StepId>) -> io::Result<()> {
+        let first = self.entries()?.iter().map(|child| child.ordinal).max().unwrap_or(0) + 1;
+        let (folder, step) = (self.folder("children")?, step.map(StepId::to_string).unwrap_or_default());
+        for (ordinal, id) in (first..).zip(ids) {
+            durable::create(&folder.join(format!("{ordinal}_{id}_{step}")))?;
+        }
+        durable::sync(&folder)
     }
 
     pub fn children(&self) -> io::Result<Vec<Child>> {

@@ -35,17 +35,18 @@ impl History<'_> {
             .to_owned()
     }
 
-    /// The line feed comes first, so that a torn line does not spoil the next.
-    fn line(plan: &Plan) -> String {
-        format!("\n{} {}", plan.run_id, plan.submitter)
-    }
-
     /// This does not sync. A run stays in `active/` until [`History::sync`] has been called for it.
     pub fn add(&self, queue: &QueueLock, plan: &Plan) -> io::Result<()> {
+        self.add_all(queue, &[&plan.run_id], &plan.submitter)
+    }
+
+    pub(super) fn add_all(&self, queue: &QueueLock, ids: &[&RunId], submitter: &str) -> io::Result<()> {
         if !self.path.exists() {
             self.rebuild(queue)?;
         }
-        durable::append(&self.path)?.write_all(History::line(plan).as_bytes())
+        // The line feed comes first, so that a torn line does not spoil the next.
+        let lines: String = ids.iter().map(|id| format!("\n{id} {submitter}")).collect();
+        durable::append(&self.path)?.write_all(lines.as_bytes())
     }
 
     pub fn sync(&self) -> io::Result<()> {

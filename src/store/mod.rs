@@ -1,5 +1,6 @@
 //! The state directory. This is the only place that knows its paths.
 
+mod backlog;
 mod batch;
 mod draft;
 mod family;
@@ -7,6 +8,7 @@ mod front;
 mod history;
 mod inherit;
 mod journal;
+mod landing;
 mod load;
 mod output;
 mod run;
@@ -20,6 +22,7 @@ use std::path::{Path, PathBuf};
 use runner::lock::Lock;
 use runner::{crash, durable};
 
+pub use self::backlog::Backlog;
 pub use self::draft::{Draft, Fill};
 pub use self::family::{Child, Family, Message};
 pub use self::front::Front;
@@ -84,7 +87,10 @@ impl Home {
     }
 
     pub fn lock_queue(&self) -> io::Result<QueueLock> {
-        Lock::take(&self.root.join("queue/lock")).map(QueueLock)
+        let lock = Lock::take(&self.root.join("queue/lock")).map(QueueLock)?;
+        // On a full disk this is left to a later holder, since a cancel needs the lock too.
+        let _ = self.enter_backlog(&lock);
+        Ok(lock)
     }
 
     pub fn run(&self, id: &RunId) -> RunDir {
@@ -124,6 +130,7 @@ impl Home {
 
     /// Removes what killed submits left. A live submit holds the lock for as long as it has a draft.
     pub fn clear_drafts(&self, _: &QueueLock) -> io::Result<usize> {
+        durable::remove_tree(&self.backlog_draft())?;
         let drafts = self.drafts()?;
         drafts.iter().try_for_each(|id| durable::remove_tree(&self.root.join("drafts").join(id.as_str())))?;
         Ok(drafts.len())

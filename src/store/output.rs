@@ -60,7 +60,9 @@ impl RunDir {
         match source {
             Source::Job(job, Output::Stdout | Output::CutStdout) => Some(self.attempt(job).stdout()),
             Source::Job(job, Output::Answer) => Some(self.answer_file(job)),
-            Source::Text(_) | Source::Complaint(_) | Source::Joined(_) | Source::Collected(_) => None,
+            Source::Text(_) | Source::Complaint(_) | Source::Series(_) | Source::Joined(_) | Source::Collected(_) => {
+                None
+            }
         }
     }
 
@@ -83,6 +85,7 @@ impl RunDir {
                     .iter()
                     .try_for_each(|log| out.write_all(tail(log, COMPLAINT).as_bytes()))
             }
+            Source::Series(parts) => parts.iter().try_for_each(|part| self.write_output(part, out)),
             Source::Joined(members) => (1..).zip(members).try_for_each(|(number, member)| {
                 writeln!(
                     out,

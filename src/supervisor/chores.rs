@@ -23,6 +23,7 @@ pub enum Subject {
     Checkout,
     Tree(StepId),
     Diff(StepId),
+    Sight(StepId),
     Runtime(String),
 }
 

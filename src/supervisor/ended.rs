@@ -50,6 +50,7 @@ impl Supervisor<'_> {
             end,
             events: self.final_events(&mut followed)?,
             returned: task.as_ref().and_then(|task| task.returned_by(job.part)),
+            report: task.as_ref().and_then(|task| task.spec.land()).and_then(|_| self.run.report(&job)),
             cancelled_at: self.engine.cancelled_by().and_then(|request| self.run.request_time(request)),
             now: runner::now(),
         };

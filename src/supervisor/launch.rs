@@ -25,6 +25,9 @@ impl Supervisor<'_> {
             if !self.is_fit_to_run(&job, &mut checked)? {
                 break;
             }
+            if !self.add_sight(&mut launch)? {
+                continue;
+            }
             launch.liveness = self.liveness(&launch)?;
             let attempt = self.run.attempt(&job);
             // A record of a start means that facts were lost. The attempt still counts, and is judged.
@@ -41,6 +44,8 @@ impl Supervisor<'_> {
             }
         }
         if !ready.is_empty() {
+            // A landing's steps make its tree themselves.
+            self.may_have_strays |= self.plan.work.is_landing();
             self.commit()?;
         }
         for (launch, begun) in ready {

@@ -18,6 +18,7 @@ mod orders;
 mod prompt;
 mod publish;
 mod relocate;
+mod sight;
 mod sleep;
 mod slots;
 mod talk;
@@ -38,11 +39,13 @@ use runner::resources::Resources;
 use runner::{durable, overflow, resources};
 use tracing::{error, info, warn};
 
+pub use self::relocate::{Relocation, is_search_path};
 pub use self::watchdogs::{keep_watch, repair};
 
 use self::chores::{Chores, Subject};
 use self::follow::Followed;
 use self::publish::Publisher;
+use self::sight::Sights;
 use self::sleep::Sleeper;
 use self::slots::Slots;
 use self::watchdogs::Watchdogs;
@@ -146,6 +149,7 @@ struct Supervisor<'a> {
     may_have_strays: bool,
     /// The runtimes whose pins a chore has just found to hold.
     pins_checked: BTreeSet<String>,
+    sights: Sights,
     slots: Slots,
     publisher: Publisher,
     validators: Validators,
@@ -201,6 +205,7 @@ impl<'a> Supervisor<'a> {
             last_input: RefCell::default(),
             may_have_strays: true,
             pins_checked: BTreeSet::new(),
+            sights: Sights::default(),
             slots: Slots::default(),
             publisher: Publisher::new(run, &engine),
             validators: Validators::default(),
@@ -446,6 +451,7 @@ impl<'a> Supervisor<'a> {
         if self.engine.cancels_descendants() {
             self.cancel_descendants()?;
         }
+        self.sights.forget();
         self.record(Fact::Rested(rest))
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use runner::attempt::{Attempt, Job, Owner, Stdin};
 use runner::sync::Changes;
-use runner::{durable, environ};
+use runner::{durable, environ, linux};
 
 use super::Supervisor;
 use super::prompt::StepError;
@@ -18,7 +18,7 @@ use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::Pin;
 use crate::model::status::{Notice, Status};
 use crate::model::task::Call;
-use crate::model::{Millis, template, text};
+use crate::model::{Millis, land, template, text};
 use crate::runtime::{self, pin};
 use crate::worktree::{self, checkout};
 
@@ -243,6 +243,10 @@ impl Supervisor<'_> {
                 job.program = None;
                 job.argv =
                     templates.iter().map(|template| self.render_argument(template, task)).collect::<Result<_, _>>()?;
+            }
+            (Call::Land(_), _) => {
+                job.program = Some(linux::OWN_PROGRAM.into());
+                job.argv = vec!["cohort".into(), land::SUBCOMMAND.into()];
             }
             (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. }, _) => {}
         }

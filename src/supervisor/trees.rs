@@ -16,7 +16,7 @@ use crate::model::{Millis, text};
 const LEAST_GIT_GRACE: Millis = 5000;
 
 impl Supervisor<'_> {
-    fn add_git_chore(
+    pub(super) fn add_git_chore(
         &mut self,
         subject: Subject,
         work: impl FnOnce(&Workshop) -> io::Result<Vec<Fact>> + Send + 'static,
@@ -167,7 +167,14 @@ impl Supervisor<'_> {
         }
         let known = self.engine.trees().filter(|(_, tree)| tree.stage != TreeStage::Removed).map(|(id, _)| id.clone());
         let known = known.collect();
-        self.add_git_chore(Subject::Checkout, move |workshop| workshop.remove_strays(&known)).map(|()| true)
+        let is_landing = self.plan.work.is_landing();
+        let tidy = move |workshop: &Workshop| {
+            if is_landing {
+                workshop.finish_landing()?;
+            }
+            workshop.remove_strays(&known)
+        };
+        self.add_git_chore(Subject::Checkout, tidy).map(|()| true)
     }
 
     pub(super) fn close_tree(&mut self, id: StepId) -> io::Result<()> {

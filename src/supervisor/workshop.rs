@@ -21,6 +21,7 @@ use crate::model::plan::Worktrees;
 use crate::model::status::WorktreeStatus;
 use crate::model::{Millis, units};
 use crate::store::{Home, RunDir};
+use crate::worktree::land::Turn;
 use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Tree};
 
 /// With less free than this, a disk is full as far as git is concerned.
@@ -227,6 +228,16 @@ impl Workshop {
         let removed = self.with_tree(&id, |tree| lasting(crash::around("tree.remove", || tree.remove())))?;
         let kept = removed.err().map(|error| format!("it could not be removed: {error}"));
         Ok(vec![Fact::TreeClosed { tree: id, kept, salvaged: None }])
+    }
+
+    /// A step that was killed as it moved the branch may have had no further attempt. If another landing has
+    /// its turn, that one has seen to this.
+    pub fn finish_landing(&self) -> io::Result<()> {
+        let git = Git::new(&self.environ, &self.worktrees.git_dir);
+        if let Err(error) = lasting(Turn::try_take(git).and_then(|turn| turn.map(|turn| turn.recover()).transpose()))? {
+            tracing::warn!("the checkout was not brought up to date: {error}");
+        }
+        Ok(())
     }
 
     /// Removes what is left of trees that were being made when a supervisor died. The `known` ones stay.

@@ -58,6 +58,11 @@ impl Tone {
         }
     }
 
+    /// `text` must be printable.
+    pub fn paint(self, text: &str) -> String {
+        if self == Tone::Plain { text.to_owned() } else { format!("\x1b[{}m{text}\x1b[0m", self.code()) }
+    }
+
     fn code(self) -> &'static str {
         match self {
             Tone::Plain => "0",
@@ -112,10 +117,7 @@ impl Painter {
             for cell in line {
                 let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).inspect(|&left| room = left).is_some();
                 let text: String = cell.text.chars().take_while(fits).collect();
-                match self.colour && cell.tone != Tone::Plain {
-                    true => out += &format!("\x1b[{}m{text}\x1b[0m", cell.tone.code()),
-                    false => out += &text,
-                }
+                out += &if self.colour { cell.tone.paint(&text) } else { text };
             }
             out.push('\n');
         }

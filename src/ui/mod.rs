@@ -2,6 +2,8 @@
 
 pub mod line;
 pub mod mermaid;
+pub mod morning;
+pub mod patch;
 pub mod plan;
 pub mod progress;
 pub mod report;

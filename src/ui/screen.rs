@@ -373,13 +373,27 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
 
 /// The commands to type next.
 pub fn advice(status: &Status) -> Vec<Line> {
+    if status.legacy {
+        return vec![Faint.line("This run belongs to pi-cohort. It can be looked at, but not controlled.")];
+    } else if status.too_new {
+        return vec![Faint.line("This run needs a newer cohort. This one leaves it as it is.")];
+    }
+    let row = |(index, (command, why)): (usize, (String, &str))| {
+        vec![
+            Faint.cell(if index == 0 { "Next:" } else { "" }),
+            Plain.cell(format!("cohort {command}")),
+            Faint.cell(format!("# {why}")),
+        ]
+    };
+    table(next_commands(status).into_iter().enumerate().map(row).collect())
+}
+
+/// Each with what it is for.
+pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
     let id = &status.run_id;
     let logs = explained(status).first().map(|step| (format!("logs {id} --step {}", step.id), "read what it printed"));
     let mut next = match (status.state, status.cause.reason) {
-        _ if status.legacy => {
-            return vec![Faint.line("This run belongs to pi-cohort. It can be looked at, but not controlled.")];
-        }
-        _ if status.too_new => return vec![Faint.line("This run needs a newer cohort. This one leaves it as it is.")],
+        _ if status.legacy || status.too_new => return Vec::new(),
         _ if status.stale => vec![
             ("reconcile".into(), "on the host, or in the container, where it runs"),
             (format!("reconcile --take-over {id}"), "if that is gone for good"),
@@ -445,13 +459,9 @@ pub fn advice(status: &Status) -> Vec<Line> {
             (format!("diff {id}"), "see the complete steps' changes"),
             (format!("apply {id}"), "bring them into the checkout"),
         ]);
+        if status.state == State::Complete {
+            next.push((format!("land {id}"), "or check and commit them on the current branch"));
+        }
     }
-    let row = |(index, (command, why)): (usize, (String, &str))| {
-        vec![
-            Faint.cell(if index == 0 { "Next:" } else { "" }),
-            Plain.cell(format!("cohort {command}")),
-            Faint.cell(format!("# {why}")),
-        ]
-    };
-    table(next.into_iter().enumerate().map(row).collect())
+    next
 }

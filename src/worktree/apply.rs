@@ -4,7 +4,6 @@
 //! are saved under a ref, and the real index never is.
 
 use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -13,19 +12,13 @@ use runner::{crash, digest, durable, sync};
 use tempfile::TempDir;
 
 use super::checkout;
+use super::difference::{self, Difference};
 use super::git::Git;
 use super::index::{Ignoring, Index};
 use super::merge::{self, Merged};
 use super::repository::{self, Repository};
 use super::swap::{self, Edit, Kind, Recovery, Swap};
 use crate::model::fact::Change;
-
-/// So many names fit on a command line, however long each is.
-const NAMES_AT_ONCE: usize = 256;
-
-const ABSENT: &str = "000000";
-const EXECUTABLE: &str = "100755";
-const SUBMODULE: &str = "160000";
 
 #[derive(Debug, PartialEq)]
 pub enum Applied {
@@ -159,44 +152,17 @@ impl<'a> Checkout<'a> {
     fn executables(&self, changes: &[Change]) -> io::Result<HashSet<PathBuf>> {
         let mut paths = HashSet::new();
         for change in changes {
-            let made = self
-                .modes(&change.from, &change.to)?
-                .into_iter()
-                .filter(|(old, new, _)| old != new && new == EXECUTABLE);
-            paths.extend(made.map(|(_, _, path)| path));
+            let differences = difference::between(&self.git, &change.from, &change.to)?.into_iter();
+            paths.extend(differences.filter(|it| it.new.is_executable() && !it.old.is_executable()).map(|it| it.path));
         }
         Ok(paths)
     }
 
-    /// Each path that differs between two trees, after its mode in either.
-    fn modes(&self, from: &str, to: &str) -> io::Result<Vec<(String, String, PathBuf)>> {
-        // Each is `:OLD_MODE NEW_MODE OLD_OBJECT NEW_OBJECT STATUS`, and then its path.
-        let listed = self.git.list(&["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to])?;
-        let parse = |[facts, path]: &[PathBuf; 2]| {
-            let mut facts = facts.to_str()?.strip_prefix(':')?.split(' ').map(str::to_owned);
-            Some((facts.next()?, facts.next()?, path.clone()))
-        };
-        listed
-            .as_chunks()
-            .0
-            .iter()
-            .map(parse)
-            .collect::<Option<_>>()
-            .ok_or_else(|| io::Error::other("git's diff cannot be read"))
-    }
-
     /// What turns one tree's files into another's, and the submodules that differ.
     fn edits(&self, from: &str, to: &str) -> io::Result<(Vec<Edit>, Vec<PathBuf>)> {
-        let (mut edits, mut submodules) = (Vec::new(), Vec::new());
-        for (old, new, path) in self.modes(from, to)? {
-            match (old.as_str(), new.as_str()) {
-                (SUBMODULE, _) | (_, SUBMODULE) => submodules.push(path),
-                (ABSENT, _) => edits.push(Edit { path, kind: Kind::Add }),
-                (_, ABSENT) => edits.push(Edit { path, kind: Kind::Delete }),
-                _ => edits.push(Edit { path, kind: if old == new { Kind::Rewrite } else { Kind::Retype } }),
-            }
-        }
-        Ok((edits, submodules))
+        let (submodules, files): (Vec<_>, Vec<_>) =
+            difference::between(&self.git, from, to)?.into_iter().partition(Difference::is_submodule);
+        Ok((files.iter().map(Difference::edit).collect(), submodules.into_iter().map(|it| it.path).collect()))
     }
 
     /// What an earlier `apply` saved stays, as an ancestor.
@@ -245,16 +211,7 @@ impl<'a> Checkout<'a> {
         durable::remove_tree(&aside).map(|()| lost)
     }
 
-    /// Git writes them, so that filters and line endings are as in any checkout.
     fn write_aside<'e>(&self, tree: &str, edits: impl Iterator<Item = &'e Edit>) -> io::Result<()> {
-        let index = Index::of(&self.git, self.scratch.path(), tree)?;
-        let git = index.git.with_variable("GIT_ATTR_SOURCE", tree);
-        let prefix = OsString::from_iter([OsStr::new("--prefix="), self.swap.new_files().as_os_str(), OsStr::new("/")]);
-        let written: Vec<&OsStr> = edits.map(|edit| edit.path.as_os_str()).collect();
-        for names in written.chunks(NAMES_AT_ONCE) {
-            let args = [&[OsStr::new("checkout-index"), &prefix, OsStr::new("--")], names].concat();
-            crash::around("apply.write", || git.holding(&self.lock).run(&args))?;
-        }
-        Ok(())
+        difference::write_aside(&self.git.holding(&self.lock), self.scratch.path(), &self.swap, (tree, tree), edits)
     }
 }

@@ -3,10 +3,11 @@
 //! A change is measured from a record, which has the user's uncommitted files and the set-up's. Merging it
 //! onto the HEAD of that record leaves those out, and conflicts exactly where the work needs them.
 
+use std::ffi::OsString;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 
-use super::git::Git;
+use super::git::{self, Git};
 use super::merge::{self, Merged};
 use super::record;
 use crate::model::fact::Change;
@@ -16,6 +17,7 @@ use crate::model::id::RunId;
 pub struct Entangled(pub Vec<PathBuf>);
 
 /// A line of commits that is being made.
+#[derive(Clone)]
 pub struct Line<'a> {
     git: Git<'a>,
     /// The run whose name is in the records.
@@ -24,6 +26,8 @@ pub struct Line<'a> {
     /// What HEAD was at the submit.
     pub start: String,
     pub tip: String,
+    /// The tip, less a last commit that was made for what the steps left uncommitted.
+    committed: String,
     signs: bool,
 }
 
@@ -31,7 +35,55 @@ impl<'a> Line<'a> {
     pub fn begin(git: Git<'a>, run: &'a RunId, base: &str) -> io::Result<Line<'a>> {
         let start = record::head_of(&git, run, base)?;
         let signs = git.for_user().run(&["config", "--type=bool", "--default=false", "commit.gpgSign"])? == "true";
-        Ok(Line { git, run, base: base.to_owned(), tip: start.clone(), start, signs })
+        Ok(Line { git, run, base: base.to_owned(), tip: start.clone(), committed: start.clone(), start, signs })
+    }
+
+    /// Has the commits go onto `tip`, in place of what the run started from.
+    pub fn onto(self, tip: &str) -> Line<'a> {
+        Line { tip: tip.to_owned(), committed: tip.to_owned(), ..self }
+    }
+
+    /// Whether the tip has all that the run started from, by descent or by content.
+    pub fn has_start(&self) -> io::Result<bool> {
+        match self.git.run(&["merge-base", &self.start, &self.tip]) {
+            Ok(from) if from == self.start => Ok(true),
+            Ok(from) => merge::has(&self.git, &self.tip, &[Change { from, to: self.start.clone(), files: 0 }]),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// Whether `commit` has these files as they were committed when the run started.
+    pub fn has_as_at_start(&self, commit: &str, files: &[PathBuf]) -> io::Result<bool> {
+        Ok(!self.git.differing(&self.start, commit)?.iter().any(|path| files.contains(path)))
+    }
+
+    /// Several commits are joined to `base` by a merge, so that each of a branch's first parents was its tip.
+    pub fn join(&mut self, base: &str, message: &str) -> io::Result<()> {
+        if self.git.resolve(&format!("{}^", self.tip))?.as_deref() != Some(base) {
+            self.tip = self.write(&self.git.for_user(), &self.git.tree_of(&self.tip)?, &[base, &self.tip], message)?;
+        }
+        Ok(())
+    }
+
+    /// A record in which an agent finds its work as it left it: committed or not.
+    pub fn record(&self) -> io::Result<String> {
+        let (tree, head) = (self.git.tree_of(&self.tip)?, &self.committed);
+        record::make(&self.git, self.run, &tree, head, head, "The work, merged")
+    }
+
+    /// The files in which the commits after `base` leave a conflict of one of cohort's merges.
+    pub fn marked(&self, base: &str) -> io::Result<Vec<PathBuf>> {
+        let marker = "-G^(<{7}|>{7}) [0-9a-f]{40}";
+        let changed = self.git.list(&["diff-tree", "-r", "-z", "--name-only", marker, base, &self.tip])?;
+        if changed.is_empty() {
+            return Ok(changed);
+        }
+        let found = self.git.output(&["grep", "-z", "-l", "-E", "-e", &marker[2..], &self.tip])?;
+        let prefix = format!("{}:", self.tip);
+        let found = git::entries(&found.stdout);
+        let has_marker =
+            |path: &PathBuf| found.contains(&OsString::from_iter([prefix.as_ref(), path.as_os_str()]).into());
+        Ok(changed.into_iter().filter(has_marker).collect())
     }
 
     /// The files that were uncommitted at the submit.
@@ -60,6 +112,7 @@ impl<'a> Line<'a> {
                 }
             }
         }
+        self.committed = self.tip.clone();
         self.commit(&self.git.for_user(), &whole, message).map(Ok)
     }
 
@@ -83,13 +136,27 @@ impl<'a> Line<'a> {
 
     fn commit(&mut self, git: &Git, tree: &str, message: &str) -> io::Result<()> {
         if self.git.tree_of(&self.tip)? != tree {
-            let mut text = tempfile::tempfile()?;
-            writeln!(text, "{}", message.trim_end().replace('\0', ""))?;
-            text.rewind()?;
-            let sign = if self.signs { "--gpg-sign" } else { "--no-gpg-sign" };
-            self.tip = git.run_from(&["commit-tree", sign, "-p", &self.tip, tree], text)?;
+            self.tip = self.write(git, tree, &[&self.tip], message)?;
         }
         Ok(())
+    }
+
+    fn write(&self, git: &Git, tree: &str, parents: &[&str], message: &str) -> io::Result<String> {
+        let mut text = tempfile::tempfile()?;
+        writeln!(text, "{}", message.trim_end().replace('\0', ""))?;
+        text.rewind()?;
+        let mut args = vec!["commit-tree", if self.signs { "--gpg-sign" } else { "--no-gpg-sign" }, tree];
+        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+        git.run_from(&args, text)
+    }
+
+    /// Adds one commit with what differs between two git trees.
+    pub fn add_between(&mut self, from: &str, to: &str, message: &str) -> io::Result<Result<(), Entangled>> {
+        let change = Change { from: self.git.commit(from, &[], "The base of a merge")?, to: to.to_owned(), files: 0 };
+        match merge::merge(&self.git, &self.git.tree_of(&self.tip)?, &[change])? {
+            Merged::Tree(tree) => self.commit(&self.git.for_user(), &tree, message).map(Ok),
+            Merged::Conflicts(_, files) => Ok(Err(Entangled(files))),
+        }
     }
 
     /// Whether `commit` is what an earlier making of this line gave.

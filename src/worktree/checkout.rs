@@ -22,16 +22,21 @@ pub fn state_within(top: &Path, state: &Path) -> Vec<PathBuf> {
     state.strip_prefix(top).into_iter().map(Path::to_owned).collect()
 }
 
-/// A record of HEAD with the uncommitted and untracked changes. `git` is at the checkout's top.
-pub fn snapshot(git: &Git, run: &RunId, state: &Path, scratch: &Path) -> io::Result<String> {
+/// The git tree of its files, with the uncommitted and untracked changes. `git` is at the checkout's top.
+pub fn files(git: &Git, state: &Path, scratch: &Path) -> io::Result<String> {
     let index = Index::copy(git, scratch)?;
     // As in git, a file outside the sparse patterns counts once it is there.
     if is_sparse(git)? {
         index.unhide()?;
     }
     index.add_all(Ignoring::All, &state_within(git.dir(), state))?;
-    let head = git.run(&["rev-parse", "HEAD"])?;
-    record::make(git, run, &index.write_tree()?, &head, &head, "Uncommitted changes")
+    index.write_tree()
+}
+
+/// A record of those files, and of HEAD.
+pub fn snapshot(git: &Git, run: &RunId, state: &Path, scratch: &Path) -> io::Result<String> {
+    let (files, head) = (files(git, state, scratch)?, git.run(&["rev-parse", "HEAD"])?);
+    record::make(git, run, &files, &head, &head, "Uncommitted changes")
 }
 
 /// The setting itself is overridden in every command here.

@@ -98,7 +98,7 @@ impl<'a> Git<'a> {
     }
 
     /// With the user's own identity, signing and hooks.
-    pub(super) fn for_user(&self) -> Git<'a> {
+    pub fn for_user(&self) -> Git<'a> {
         Git { acts_for_user: true, ..self.clone() }
     }
 
@@ -172,7 +172,7 @@ impl<'a> Git<'a> {
         Ok(OsStr::from_bytes(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into())
     }
 
-    pub(super) fn tree_of(&self, commit: &str) -> io::Result<String> {
+    pub fn tree_of(&self, commit: &str) -> io::Result<String> {
         self.run(&["rev-parse", &format!("{commit}^{{tree}}")])
     }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -30,6 +30,27 @@ pub enum Unseen {
     Link(PathBuf),
 }
 
+/// What a tree or an index has at one path.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub mode: String,
+    pub object: String,
+}
+
+impl Entry {
+    pub fn is_absent(&self) -> bool {
+        self.mode == "000000"
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.mode == "100755"
+    }
+
+    pub fn is_submodule(&self) -> bool {
+        self.mode == "160000"
+    }
+}
+
 pub struct Index<'a> {
     /// Git with this index.
     pub git: Git<'a>,
@@ -37,7 +58,7 @@ pub struct Index<'a> {
 }
 
 impl<'a> Index<'a> {
-    fn empty(git: &Git<'a>, scratch: &Path) -> io::Result<Index<'a>> {
+    pub fn empty(git: &Git<'a>, scratch: &Path) -> io::Result<Index<'a>> {
         let dir = tempfile::Builder::new().prefix("index-").tempdir_in(scratch)?;
         Ok(Index { git: git.with_variable("GIT_INDEX_FILE", dir.path().join("index")), dir })
     }
@@ -46,7 +67,7 @@ impl<'a> Index<'a> {
     pub fn copy(git: &Git<'a>, scratch: &Path) -> io::Result<Index<'a>> {
         let index = Index::empty(git, scratch)?;
         if let Some(mut real) = durable::optional(File::open(git.path(&["--git-path", "index"])?))? {
-            let mut copy = durable::create(&index.dir.path().join("index"))?;
+            let mut copy = durable::create(&index.file())?;
             io::copy(&mut real, &mut copy)?;
             // Git compares this time with the files' to tell which of them it must read again.
             copy.set_modified(real.metadata()?.modified()?)?;
@@ -142,11 +163,27 @@ impl<'a> Index<'a> {
         Ok(())
     }
 
+    /// Sets each path to its entry. An absent one removes it.
+    pub fn set<'e>(&self, entries: impl Iterator<Item = (&'e PathBuf, &'e Entry)>) -> io::Result<()> {
+        let (removed, present): (Vec<_>, Vec<_>) = entries.partition(|(_, entry)| entry.is_absent());
+        let mut list = BufWriter::new(tempfile::tempfile_in(self.dir.path())?);
+        for (path, Entry { mode, object }) in removed.into_iter().chain(present) {
+            list.write_all(&[format!("{mode} {object}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"].concat())?;
+        }
+        let mut list = list.into_inner()?;
+        list.rewind()?;
+        self.git.run_from(&["update-index", "-z", "--index-info"], list).map(drop)
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.dir.path().join("index")
+    }
+
     pub fn write_tree(&self) -> io::Result<String> {
         self.git.run(&["write-tree"])
     }
 
-    fn update(&self, options: &[&str], paths: &[PathBuf]) -> io::Result<()> {
+    pub fn update(&self, options: &[&str], paths: &[PathBuf]) -> io::Result<()> {
         if paths.is_empty() {
             return Ok(());
         }

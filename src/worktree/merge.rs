@@ -40,6 +40,12 @@ pub fn merge(git: &Git, tree: &str, changes: &[Change]) -> io::Result<Merged> {
     Ok(Merged::Tree(tree))
 }
 
+/// Whether a commit has these changes already.
+pub fn has(git: &Git, commit: &str, changes: &[Change]) -> io::Result<bool> {
+    let tree = git.tree_of(commit)?;
+    Ok(matches!(merge(git, &tree, changes)?, Merged::Tree(merged) if merged == tree))
+}
+
 fn merge_one(git: &Git, ours: &str, change: &Change) -> io::Result<Merged> {
     let (base, theirs) = (git.tree_of(&change.from)?, git.tree_of(&change.to)?);
     if ours == base || ours == theirs {

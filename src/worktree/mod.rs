@@ -1,10 +1,12 @@
-//! Worktrees. Nothing here touches the submitter's index, files or branches, except `apply`.
+//! Worktrees. Nothing here touches the submitter's index, files or branches, except `apply`, `branch` and `land`.
 
 mod apply;
 pub mod branch;
 pub mod checkout;
+mod difference;
 mod git;
 mod index;
+pub mod land;
 mod merge;
 mod record;
 mod repository;
@@ -16,6 +18,7 @@ mod unsaved;
 
 pub use self::apply::{Applied, Checkout, UNFILTERED};
 pub use self::git::{Git, REPOSITORY_VARIABLES, syncing_variable};
+pub use self::merge::has as has_changes;
 pub use self::repository::{Repository, recently};
 pub use self::swap::Recovery;
 pub use self::tree::{History, Saved, Sealed, Tree, written_by_commits};

@@ -4,7 +4,7 @@
 //! synced, and each file is replaced by one rename. For as long as that list exists the swap is
 //! unfinished, and whoever finds the list undoes it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, ErrorKind};
@@ -48,6 +48,17 @@ pub struct List {
     /// The directories to be made, outermost first.
     dirs: Vec<OsString>,
     head: Option<String>,
+}
+
+impl List {
+    /// Has the swap fail for a file that has changed since `earlier` was begun.
+    pub fn seen_as_in(mut self, earlier: &List) -> List {
+        let seen: HashMap<&OsString, Option<Stamp>> = earlier.files.iter().map(|file| (&file.path, file.old)).collect();
+        for file in self.files.iter_mut().filter(|file| file.old.is_some()) {
+            file.old = seen.get(&file.path).copied().unwrap_or(file.old);
+        }
+        self
+    }
 }
 
 /// What became of an unfinished swap.
@@ -300,7 +311,7 @@ fn inherit_permissions(new: &Path, old: &Path, kind: Kind) -> io::Result<()> {
 }
 
 /// Holds back Ctrl-C and its kin until `work`, which is short, is done.
-fn uninterrupted<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub fn uninterrupted<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
     let before = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let outcome = work();

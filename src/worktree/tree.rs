@@ -20,6 +20,7 @@ use crate::model::text;
 /// A tree is on the state directory's filesystem, whatever is true of the user's checkout.
 const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
 
+#[derive(Clone)]
 pub struct Tree<'a> {
     pub repository: Repository<'a>,
     pub run: &'a RunId,
@@ -76,7 +77,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Where the repository keeps this tree's HEAD and index.
-    fn git_dir(&self) -> PathBuf {
+    pub(super) fn git_dir(&self) -> PathBuf {
         self.repository.dir().join("worktrees").join(self.path.file_name().unwrap_or_default())
     }
 
@@ -172,6 +173,11 @@ impl<'a> Tree<'a> {
             &files,
         )?);
         Ok(Saved { change: Some(Change { from: from.to_owned(), to, files: files.len() as u32 }), doubt, notes })
+    }
+
+    /// The git tree that would be saved now.
+    pub fn files(&self, history: &History) -> io::Result<String> {
+        Ok(self.read_files(&Index::copy(&self.git()?, self.scratch)?, history)?.tree)
     }
 
     /// A record of the tree, which is its tip if nothing has changed.

@@ -22,6 +22,7 @@ macro_rules! for_each_cli {
 
 mod acp;
 mod attach;
+mod backlog;
 mod chains;
 mod continuing;
 mod conversations;

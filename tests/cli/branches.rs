@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn repository() -> World {
+pub fn repository() -> World {
     let world = World::new();
     world.repository(&[("a", "1\n2\n3\n4\n5\n6\n7\n8\n")]);
     world
 }
 
-fn finished(world: &World, script: &str, flags: &str) -> String {
+pub fn finished(world: &World, script: &str, flags: &str) -> String {
     let id = world.chain(
         &json!([{"run": format!("cat >/dev/null; {script}"), "task": "{task}"}]).to_string(),
         &format!("--worktree {flags}"),

@@ -161,6 +161,53 @@ fn a_branch(world: &World) {
     assert_eq!(world.sh("git rev-list --count b; git show b:a; git status --short").ok(), "2\nsecond");
 }
 
+fn a_backlog(world: &World) {
+    world.write("list", "a\nb\nc\n");
+    let submit = "run --each list --key k -- work cat";
+    if world.cohort(submit).code == KILLED {
+        persist(world, "reconcile");
+        assert!([0, 3].contains(&persist(world, "list --json").json().as_array().unwrap().len()));
+    }
+    let outputs: Vec<Value> = world.cohort(submit).ok().lines().map(|id| settle(world, id)["output"].clone()).collect();
+    assert_eq!(outputs, ["a", "b", "c"]);
+}
+
+/// One run lands beside the user's edits. The other fails its check, and is mended by its agent.
+fn a_landing(world: &World) {
+    add_live_agent(world, "");
+    world.repository(&[("a", "1\n2\n3\n4\n5\n"), ("doomed", "")]);
+    let check = "test -e x -a -e y && echo DO mv y z && exit 1\nmark passed $(git rev-parse HEAD)";
+    world.program("check", &format!("#!/bin/sh\n{check}\n"));
+    let first = submit(world, "a", "[{run: 'work true; sed -i s/1/one/ a; touch x; rm -f doomed'}]", "--worktree");
+    let second = submit(world, "b", "[{agent: live, task: DO touch y}]", "--worktree");
+    [&first, &second].iter().for_each(|id| assert_eq!(settle(world, id)["state"], "complete"));
+    world.sh("sed -i s/5/mine/ a; touch staged; git add staged").ok();
+    let landing = persist(world, &format!("land {first} {second} --verify check --retries 3")).ok();
+    assert_eq!(settle(world, &landing)["state"], "complete");
+    settle_all(world);
+    let moves = world.sh("git reflog --format=%H main | head -n -1").ok();
+    assert!(moves.lines().count() == 2 && moves.lines().all(|tip| world.marks().contains(&format!("passed {tip}"))));
+    assert_eq!(world.sh("git status -s; echo * $(cat a)").ok(), " M a\nA  staged\na staged x z one 2 3 4 mine");
+    crate::landing::assert_tidy(world);
+}
+
+fn a_pull_request(world: &World) {
+    add_live_agent(world, "");
+    world.repository(&[("a", "")]);
+    world.sh("git init -q --bare ../remote; git remote add origin ../remote").ok();
+    let url = "https://example.invalid/o/r/pull/1";
+    let list = format!(r#"grep -qs opened $WORLD/marks && echo '[{{"url": "{url}"}}]' || echo []"#);
+    world.program("gh", &format!("#!/bin/sh\ncase $2 in list) {list};; create) mark opened;; esac\n"));
+    let id = submit(world, "a", "[{agent: live, task: DO touch b}]", "--worktree");
+    assert_eq!(settle(world, &id)["state"], "complete");
+    persist(world, &format!("pr {id} --branch b")).ok();
+    let next = persist(world, &format!("continue {id} 'DO touch c'")).ok();
+    settle_all(world);
+    persist(world, &format!("pr {next}")).ok();
+    assert_eq!(world.sh("cd ../remote; git rev-list --count b; git ls-tree --name-only b | xargs").ok(), "3\na b c");
+    assert_eq!(world.marks(), ["opened"]);
+}
+
 /// The trees of a paused run are found after a restart, one with a repository in it.
 fn a_restart(world: &World) {
     world.repository(&[("file", "first\n")]);
@@ -341,6 +388,7 @@ fn check_promises(world: &World) {
                 .count();
             let is_own = step["status"] == "complete"
                 && step["finally"].is_null()
+                && !step["run"].as_str().is_some_and(|run| run.starts_with("land "))
                 && step["reusedFrom"].is_null()
                 && !["live", "peer"].iter().any(|it| step["runtime"] == *it);
             assert!(ran <= 1 + unfinished && (ran > 0 || !is_own), "it ran {ran} times: {step}");
@@ -377,7 +425,7 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let scenarios: [Scenario; 16] = [
+    let scenarios: &[Scenario] = &[
         a_chain,
         every_construct,
         control_and_the_queue,
@@ -394,15 +442,21 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_branch,
         more_turns,
         an_update,
+        a_backlog,
+        a_landing,
+        a_pull_request,
     ];
+    // `CRASH_SCENARIO` plays one alone, by its place, at every point that it passes.
+    let only = std::env::var("CRASH_SCENARIO").ok().map(|index| index.parse::<usize>().unwrap());
     let (mut cases, mut seen) = (Vec::new(), BTreeSet::new());
-    for (index, scenario) in scenarios.into_iter().enumerate() {
+    for (index, &scenario) in scenarios.iter().enumerate().filter(|(index, _)| only.is_none_or(|only| only == *index)) {
         for (point, times) in play(scenario, "none", 1) {
             // Each pass of a point in the first scenario that has it, and in all of them the points that order its facts.
             if seen.insert(point.clone())
                 || point.starts_with("store.facts")
                 || point.starts_with("control.")
                 || point.starts_with("talk.")
+                || point.starts_with("apply.") && std::ptr::fn_addr_eq(scenario, a_landing as Scenario)
             {
                 cases.extend((1..=times).map(|nth| (index, point.clone(), nth)));
             }
@@ -422,6 +476,9 @@ fn a_kill_at_any_point_breaks_no_promise() {
         }
     });
 
+    if only.is_some() {
+        return;
+    }
     let mut points = BTreeSet::new();
     ["src", "runner/src"]
         .iter()

@@ -84,7 +84,7 @@ fn runs_started_over_mcp_outlive_the_server() {
     assert_eq!(
         each(&request("tools/list", json!({}))["tools"], "name"),
         json!(
-            "agents answer apply cancel continue diff logs result resume run status steer wait"
+            "agents answer apply cancel continue diff land logs result resume run status steer wait"
                 .split(' ')
                 .collect::<Vec<_>>()
         )
@@ -123,6 +123,9 @@ fn runs_started_over_mcp_outlive_the_server() {
     last("wait", json!({}));
     assert_has(last("diff", json!({}))["patches"][0]["patch"].as_str().unwrap(), &["b/two", "b/three"]);
     assert_eq!(last("apply", json!({}))["applications"][0]["files"], json!(["three", "two"]));
+    let landing =
+        call("land", json!({"ids": ["last"], "verify": "test -e three"}))["structuredContent"]["runId"].take();
+    assert_has(world.wait(landing.as_str().unwrap(), 0)["output"].as_str().unwrap(), &["landed on main"]);
     drop(input);
     assert!(server.wait().unwrap().success());
     world.open("a");
@@ -185,4 +188,25 @@ fn the_dashboard_shows_and_controls_runs_and_restores_the_terminal() {
     shows("restored");
     assert_eq!(tmux("display -p '#{alternate_on}'"), "0");
     world.open("end");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn the_dashboard_shows_a_diff_and_lands_it() {
+    let mut world = crate::branches::repository();
+    world.set("LANG", "C.UTF-8");
+    crate::branches::finished(&world, "echo added > b", "B");
+    let tmux = |command: &str| world.sh(&format!("tmux -S $WORLD/tmux {command}")).ok();
+    let shows = |text: &str| until(text, || tmux("capture-pane -p").contains(text));
+    tmux("new-session -d -x 100 -y 30 'cd /; cohort top'");
+    shows("complete");
+    tmux("send-keys d");
+    shows("\n+added");
+    tmux("send-keys d l");
+    shows("y/n");
+    tmux("send-keys y");
+    shows("land 1 run on main");
+    world.wait("last", 0);
+    tmux("send-keys q");
+    assert_eq!(world.sh("git show main:b").ok(), "added");
 }

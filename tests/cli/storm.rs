@@ -63,7 +63,7 @@ fn reply(world: &World, id: &str, more_work: bool) {
 }
 
 /// Returns once the run has ended.
-fn see_through(world: &World, all: &[(String, &str)], id: &str, unaided: bool) -> Value {
+fn see_through(world: &World, all: &[(String, Option<&str>)], id: &str, unaided: bool) -> Value {
     until("it ends", || {
         // One that waits for an answer holds its slot.
         all.iter().for_each(|(other, _)| reply(world, other, false));
@@ -79,17 +79,24 @@ fn storm(supervisors_only: bool) {
     world.program("work", WORK);
     add_live_agent(&world, "");
     world.repository(&[("file", "")]);
+    world.sh("git worktree add -q ../trunk").ok();
     world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
 
-    let (mut all, mut going, mut kills) = (Vec::new(), Vec::<String>::new(), 0);
+    let (mut all, mut going, mut kills, mut landings) = (Vec::new(), Vec::<String>::new(), 0, 0);
     while kills < wanted {
         going.retain(|id| matches!(world.status(id)["state"].as_str(), Some("queued" | "running" | "paused")));
         going.iter().for_each(|id| reply(&world, id, random.bool()));
-        if going.len() < CHAINS_AT_ONCE {
+        if going.len() < CHAINS_AT_ONCE && random.usize(..6) == 0 {
+            let work = world.chain(&format!("[{{run: 'touch landed-{landings}'}}]"), "--worktree --retries 9");
+            let landing = world.cohort(&format!("land {work} --onto trunk --verify 'sleep 0.05'")).ok();
+            going.extend([work.clone(), landing.clone()]);
+            all.extend([(work, Some("")), (landing, None)]);
+            landings += 1;
+        } else if going.len() < CHAINS_AT_ONCE {
             let (steps, output) = CHAINS[random.usize(..CHAINS.len())];
             let id = world.chain(steps, if random.bool() { "--retries 2" } else { "" });
             going.push(id.clone());
-            all.push((id, output));
+            all.push((id, Some(output)));
         }
         // Until its first keeper exists, a supervisor has nobody to notice its death.
         let guarded = |arguments: &str| {
@@ -126,14 +133,16 @@ fn storm(supervisors_only: bool) {
             world.cohort(&format!("resume {id}")).ok();
             result = see_through(&world, &all, id, false);
         }
-        assert_eq!([&result["state"], &result["output"]], ["complete", *output], "{result}");
+        assert!(result["state"] == "complete" && output.is_none_or(|output| result["output"] == output), "{result}");
     }
     world.until_quiet();
+    let landed = world.sh("cd ../trunk; git status -s; git rev-list --count main..; ls | grep landed | wc -l").ok();
+    assert_eq!(landed, format!("{landings}\n{landings}"));
     check_the_steps_own_records(&world, &all, supervisors_only);
     println!("{kills} kills over {} runs, of which {lost} needed a resume", all.len());
 }
 
-fn check_the_steps_own_records(world: &World, runs: &[(String, &str)], none_lost: bool) {
+fn check_the_steps_own_records(world: &World, runs: &[(String, Option<&str>)], none_lost: bool) {
     let mut marks: HashMap<String, usize> = HashMap::new();
     world.marks().into_iter().for_each(|mark| *marks.entry(mark).or_default() += 1);
     assert_eq!(marks.keys().find(|mark| mark.starts_with("overlap")), None);

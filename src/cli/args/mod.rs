@@ -4,7 +4,7 @@ mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Rerun, Run};
+pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Rerun, Run};
 use crate::model::Millis;
 use crate::model::outcome::State;
 use crate::model::units::parse_duration;
@@ -33,11 +33,14 @@ pub enum Command {
     /// Start a command, an agent or a chain, and print its id
     #[command(override_usage = "cohort run [OPTIONS] -- CMD [ARG...]\n       cohort run [OPTIONS] TARGET [TASK]", after_help = examples!(
         "cohort run -- make test", "cohort run scout 'Where is the retry logic?'", "git diff | cohort run --wait reviewer -",
+        "cohort run --each backlog.txt --worktree --verify 'make test' worker",
         "cohort run --max-cost 5 --worktree fix.chain.yaml 'Fix the flaky test'"
     ))]
     Run(Box<Run>),
 
-    /// Show one run, or without an id the unfinished ones
+    /// Show one run, or without an id what needs you and what is at work
+    ///
+    /// Without an id, --json prints the unfinished runs; `list --attention --json` has those that need you.
     #[command(after_help = examples!("cohort status", "cohort status k3f --json"))]
     Status {
         id: Option<String>,
@@ -334,6 +337,9 @@ pub enum Command {
         /// Only the files, with the lines added and removed
         #[arg(long)]
         stat: bool,
+        /// Take in all that the steps have done so far, while they run
+        #[arg(long)]
+        live: bool,
     },
 
     /// Bring those changes into the checkout, each step's whole or not at all
@@ -348,6 +354,28 @@ pub enum Command {
         branch: Option<Option<String>>,
     },
 
+    /// Merge runs' work onto a branch, one after another, each only if that very merge passes its checks
+    ///
+    /// This starts a run, with a step for each ID. A step waits for its run to end. One that is left out
+    /// does not stop the rest, but fails the landing. Your uncommitted changes stay as they are.
+    #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
+    Land(Box<Land>),
+    /// Push a run's branch and open a pull request with gh, or update the one that it has
+    #[command(after_help = examples!("cohort pr last", "cohort pr k3f --draft --branch fix-login"))]
+    Pr {
+        id: String,
+        /// Open it as a draft
+        #[arg(long)]
+        draft: bool,
+        /// The branch to make and push [default: cohort/ID]
+        #[arg(long, value_name = "NAME")]
+        branch: Option<String>,
+        /// The branch to merge into [default: the current one's upstream]
+        #[arg(long, value_name = "BRANCH")]
+        onto: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Remove runs that have ended
     ///
     /// Exits 1 if one is kept, and says why.

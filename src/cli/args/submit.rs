@@ -11,7 +11,7 @@ use crate::model::Millis;
 use crate::model::task::Permissions;
 use crate::model::units::parse_duration;
 use crate::model::usage::Budget;
-use crate::ops::{Defaults, submit};
+use crate::ops::{Defaults, land, submit};
 
 #[derive(Args)]
 pub struct Caps {
@@ -36,6 +36,9 @@ pub struct Run {
     /// Read the task from a file, or with - from stdin
     #[arg(long, value_name = "F", conflicts_with = "task")]
     pub task_file: Option<PathBuf>,
+    /// Start a run for each line of a file that is not blank, or with - of stdin; all or none
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "task_file"])]
+    pub each: Option<PathBuf>,
     #[command(flatten)]
     pub inputs: Inputs,
     /// Draw the plan, and start nothing
@@ -114,13 +117,55 @@ pub struct Continue {
 }
 
 #[derive(Args)]
+pub struct Land {
+    #[arg(value_name = "ID", required = true)]
+    pub ids: Vec<String>,
+    /// The branch [default: the current one]
+    #[arg(long, value_name = "BRANCH")]
+    onto: Option<String>,
+    /// Check each merge with this command, in place of the run's own checks
+    #[arg(long, value_name = "SHELL")]
+    verify: Option<String>,
+    /// Send a conflict or a failed check back to the run's agent, this many times
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+    /// Leave a run out if it has not landed this long after its step began
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    timeout: Option<Millis>,
+    /// A name to show
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Run this when the landing ends or pauses, with its status on stdin
+    #[arg(long, value_name = "SHELL")]
+    notify: Option<String>,
+    #[command(flatten)]
+    caps: Caps,
+    #[command(flatten)]
+    pub foreground: Foreground,
+}
+
+impl Land {
+    pub fn options(&self) -> land::Options {
+        land::Options {
+            onto: self.onto.clone(),
+            verify: self.verify.clone(),
+            retries: self.retries,
+            timeout: self.timeout.filter(|&millis| millis > 0),
+            label: self.label.clone(),
+            notify: self.notify.clone(),
+            budget: self.caps.budget(),
+        }
+    }
+}
+
+#[derive(Args)]
 pub struct Inputs {
     /// Give one of the chain's inputs
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_input)]
     input: Vec<(String, String)>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 pub struct Foreground {
     /// Stay attached: progress on stderr, then the final output on stdout
     #[arg(short, long)]

@@ -6,30 +6,22 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::cli::args::{Format, Steps};
+use crate::cli::args::Format;
 use crate::cli::output::Output;
 use crate::cli::run::explain;
 use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::model::{Millis, text};
-use crate::ops::changes::Unit;
+use crate::ops::list::{self, Filter};
 use crate::ops::logs::{Follower, Piece};
-use crate::ops::status::{self, Filter};
 use crate::ops::wait::{self, Until};
-use crate::ops::{Context, changes, result};
+use crate::ops::{Context, morning, result, status};
 use crate::store::RunDir;
-use crate::ui::{screen, tables};
+use crate::ui::{self, screen, tables};
 
 pub fn status(context: &Context, id: Option<&str>, format: Format, out: &mut Output) -> Result<()> {
-    let Some(id) = id else {
-        return runs(
-            status::unfinished(context)?,
-            "No run is unfinished. `cohort list` shows the others.",
-            format,
-            out,
-        );
-    };
+    let Some(id) = id else { return overview(context, format, out) };
     out.report(format, &status::status(context, id)?, |status| {
         screen::screen(
             status,
@@ -39,13 +31,21 @@ pub fn status(context: &Context, id: Option<&str>, format: Format, out: &mut Out
     })
 }
 
-pub fn list(context: &Context, filter: Filter, format: Format, out: &mut Output) -> Result<()> {
-    runs(status::list(context, filter)?, "There are no such runs.", format, out)
+fn overview(context: &Context, format: Format, out: &mut Output) -> Result<()> {
+    if format.json {
+        return out.json(&status::unfinished(context)?);
+    }
+    let lines = ui::morning::draw(&morning::morning(context)?, runner::now());
+    if lines.is_empty() {
+        out.say("No run is unfinished, and none needs you. `cohort list` shows the others.");
+    }
+    out.lines(&lines)
 }
 
-fn runs(runs: Vec<Status>, if_none: &str, format: Format, out: &mut Output) -> Result<()> {
+pub fn list(context: &Context, filter: Filter, format: Format, out: &mut Output) -> Result<()> {
+    let runs = list::list(context, filter)?;
     if runs.is_empty() && !format.json {
-        out.say(if_none);
+        out.say("There are no such runs.");
         return Ok(());
     }
     out.report(format, &runs, |runs| tables::runs(runs, runner::now()))
@@ -139,38 +139,4 @@ pub fn logs(run: &RunDir, step: Option<&str>, follow: bool, raw: bool, format: F
             }
         }
     }
-}
-
-pub fn diff(context: &Context, args: &Steps, out: &mut Output) -> Result<()> {
-    let changes = changes::select(&context.find(&args.id)?, &args.step)?;
-    if args.format.json {
-        let entry =
-            |unit: &Unit| Ok(json!({"steps": unit.steps, "patch": changes.patch_text(context, unit, u64::MAX)?}));
-        return out.json(&changes.units.iter().map(entry).collect::<Result<Vec<_>>>()?);
-    }
-    for unit in &changes.units {
-        // `git apply` passes over a line like this.
-        out.text(format_args!("# step {}\n", unit.name()))?;
-        io::copy(&mut changes.patch(context, unit)?, &mut out.stdout)?;
-    }
-    out.flush()?;
-    super::control::mention_the_rest(&changes, out);
-    Ok(())
-}
-
-pub fn stat(context: &Context, args: &Steps, out: &mut Output) -> Result<()> {
-    let changes = changes::select(&context.find(&args.id)?, &args.step)?;
-    let stats =
-        changes.units.iter().map(|unit| Ok((unit, changes.stat(context, unit)?))).collect::<Result<Vec<_>>>()?;
-    if args.format.json {
-        return out
-            .json(&stats.iter().map(|(unit, files)| json!({"steps": unit.steps, "files": files})).collect::<Vec<_>>());
-    }
-    for (unit, files) in stats {
-        out.text(format_args!("# step {}\n", unit.name()))?;
-        out.lines(&tables::stat(&files))?;
-    }
-    out.flush()?;
-    super::control::mention_the_rest(&changes, out);
-    Ok(())
 }

@@ -5,6 +5,7 @@ mod inspect;
 mod talk;
 mod tree;
 mod upkeep;
+mod work;
 
 use std::io::Write;
 
@@ -14,7 +15,7 @@ use super::{manual, run};
 use crate::catalog::chain::Chain;
 use crate::model::error::Result;
 use crate::model::status::{RunResult, Status};
-use crate::ops::status::Filter;
+use crate::ops::list::Filter;
 use crate::ops::{self, Context};
 use crate::store::RunDir;
 
@@ -31,8 +32,8 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Result { id, step, format } => {
             return inspect::result(&context.find(&id)?, step.as_deref(), format, out);
         }
-        Command::Apply { steps, branch: None } => return control::apply(context, &steps, out),
-        Command::Apply { steps, branch: Some(name) } => return control::branch(context, &steps, name.as_deref(), out),
+        Command::Apply { steps, branch: None } => return work::apply(context, &steps, out),
+        Command::Apply { steps, branch: Some(name) } => return work::branch(context, &steps, name.as_deref(), out),
         Command::Rm { ids, force, format } => return upkeep::remove(context, &find_all(&ids)?, force, format, out),
         Command::Reconcile { watch: true, interval, format, .. } => upkeep::watch(context, interval, format, out),
         Command::Reconcile { dry_run, take_over, format, .. } => {
@@ -48,8 +49,12 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Logs { id, step, follow, raw, format } => {
             inspect::logs(&context.find(&id)?, step.as_deref(), follow, raw, format, out)
         }
-        Command::Diff { steps, stat: false } => inspect::diff(context, &steps, out),
-        Command::Diff { steps, stat: true } => inspect::stat(context, &steps, out),
+        Command::Diff { steps, stat, live } => work::diff(context, &steps, stat, live, out),
+        Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
+        Command::Pr { id, draft, branch, onto, format } => {
+            let options = ops::pull_request::Options { draft, branch, onto };
+            work::pull_request(context, &context.find(&id)?, &options, format, out)
+        }
 
         Command::Cancel { ids, keep_children, format } => {
             control::cancel(context, &find_all(&ids)?, keep_children, format, out)

@@ -161,7 +161,9 @@ impl Simulation {
         let graph = &self.engine.graph;
         for node in graph.nodes().filter(|node| node.task().is_some_and(|task| !task.is_check) && !node.superseded) {
             let mut around = graph.upwards(&node.id);
-            let is_excused = around.any(|node| node.skipped_by().is_some() || node.spec.continues_on_error());
+            let is_excused = around.any(|node| {
+                node.skipped_by().is_some() || node.spec.continues_on_error() && !self.engine.plan().work.is_landing()
+            });
             assert!(is_excused || self.finished.contains(&node.id), "it is complete without step {}", node.id);
         }
     }
@@ -345,7 +347,7 @@ proptest! {
 
     #[test]
     fn any_history_settles_and_repeats_no_finished_step(
-        chain in plans::chain(),
+        chain in prop_oneof![12 => plans::chain(), 1 => plans::landing()],
         finally in plans::finally(),
         [notify, setup] in any::<[bool; 2]>(),
         history in prop::collection::vec((0..36u8, 0..1000usize), 0..250),

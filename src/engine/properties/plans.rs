@@ -5,6 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use serde_json::json;
 
+use crate::model::land::Land;
 use crate::model::plan::Plan;
 use crate::model::step::{Block, Condition, Expand, Expression, Group, Merge, Node, OnConflict, Repeat, Step};
 use crate::model::task::{AgentCall, Call, Options, Task, Tree};
@@ -136,6 +137,13 @@ pub fn step() -> impl Strategy<Value = Step> {
 
 pub fn chain() -> impl Strategy<Value = Vec<Step>> {
     list(step(), 4)
+}
+
+pub fn landing() -> impl Strategy<Value = Vec<Step>> {
+    let land = Land { run: "b".parse().unwrap(), onto: "main".into(), verify: None, retries: 0 };
+    let options = Options { continue_on_error: true, ..Options::default() };
+    let step: Step = Task { call: Call::Land(Box::new(land)), input: String::new(), options }.into();
+    (1..5usize).prop_map(move |count| vec![step.clone(); count])
 }
 
 pub fn plan(id: &str, chain: &[Step], finally: &[Step], notify: bool, setup: bool) -> Arc<Plan> {

@@ -31,6 +31,7 @@ impl Run {
         match source {
             Source::Text(text) => text.clone(),
             Source::Job(job, _) | Source::Complaint(job) => self.outputs[&job.step].clone(),
+            Source::Series(parts) => parts.iter().map(|part| self.text(part)).collect(),
             Source::Joined(members) | Source::Collected(members) => {
                 members.iter().map(|member| format!("{}({})", member.status, self.text(&member.output))).collect()
             }

@@ -9,7 +9,7 @@ use ratatui::text::{self as rich, Span};
 use ratatui::widgets::{Block, Borders, Paragraph};
 use unicode_width::UnicodeWidthChar;
 
-use super::{Pane, Top};
+use super::{Pane, Question, Top};
 use crate::model::outcome::State;
 use crate::model::units;
 use crate::model::usage::Usage;
@@ -73,12 +73,20 @@ pub fn frame(top: &mut Top, frame: &mut Frame) {
     lines.truncate(inner(transcript));
     let held = if top.scroll > 0 { " (scrolled back; End follows it again)" } else { "" };
     let title = top.following.as_ref().map_or("Output".into(), |(_, step, _)| format!("Output of step {step}{held}"));
+    let (title, lines) = match &top.diff {
+        Some(diff) => {
+            let shown = diff.lines.iter().skip(diff.top).take(inner(transcript)).cloned().collect();
+            (format!("Diff of {} (d closes it)", diff.run), shown)
+        }
+        None => (title, lines),
+    };
     pane(top, frame, transcript, Pane::Transcript, title, lines, None);
 
-    let keys = "q quit  tab pane  c cancel  p pause  r resume  a approve  x reject  n answer  s steer  i interrupt";
+    let keys = "q quit  tab pane  d diff  l land  c cancel  p pause  r resume  a approve  x reject  n answer  s steer  i interrupt";
     let last = match (&top.confirming, top.message.as_str()) {
         _ if let Some(draft) = &top.draft => Strong.line(draft.line(footer.width.into())),
-        (Some(run), _) => Caution.line(format!("Cancel {run} and everything it started? y/n")),
+        (Some((Question::Cancel, run)), _) => Caution.line(format!("Cancel {run} and everything it started? y/n")),
+        (Some((Question::Land, run)), _) => Caution.line(format!("Land {run} on its checkout's current branch? y/n")),
         (None, "") => Faint.line(keys),
         (None, message) => Caution.line(message),
     };

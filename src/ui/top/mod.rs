@@ -1,18 +1,20 @@
 //! `cohort top`: what is selected, and what the keys do.
 
+mod diff;
 mod draw;
 mod input;
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{process, slice, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::crossterm::execute;
 
+use self::diff::Diff;
 use self::input::{Draft, Purpose, Typed};
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId};
@@ -20,7 +22,7 @@ use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::ops::board::Board;
 use crate::ops::logs::Follower;
-use crate::ops::{Context, control, resume};
+use crate::ops::{Context, control, land, resume, status};
 use crate::store::RunDir;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -39,6 +41,13 @@ enum Pane {
     Transcript,
 }
 
+/// What is done only after a `y`.
+#[derive(Clone, Copy)]
+enum Question {
+    Cancel,
+    Land,
+}
+
 struct Top<'a> {
     context: &'a Context,
     board: Board,
@@ -51,8 +60,9 @@ struct Top<'a> {
     scroll: usize,
     following: Option<(RunId, StepId, Follower)>,
     transcript: String,
-    /// The run that `c` was pressed on.
-    confirming: Option<RunId>,
+    confirming: Option<(Question, RunId)>,
+    /// The selected run's diff, while it is shown in place of the transcript.
+    diff: Option<Diff>,
     /// The text that is being typed.
     draft: Option<Draft>,
     request: Option<Receiver<String>>,
@@ -74,6 +84,7 @@ pub fn show(context: &Context, colour: bool) -> Result<()> {
         following: None,
         transcript: String::new(),
         confirming: None,
+        diff: None,
         draft: None,
         request: None,
         message: String::new(),
@@ -157,6 +168,7 @@ impl Top<'_> {
     /// Brings the transcript up to date with the selection.
     fn follow(&mut self) {
         self.run = self.status().map(|status| status.run_id.clone());
+        self.diff.take_if(|diff| Some(&diff.run) != self.run.as_ref());
         let step = self.status().and_then(|status| status.steps.get(self.step())).map(|step| step.id.clone());
         let wanted = self.run.clone().zip(step);
         if self.following.as_ref().map(|(run, step, _)| (run, step)) != wanted.as_ref().map(|(run, step)| (run, step)) {
@@ -190,12 +202,26 @@ impl Top<'_> {
         let (confirmed, selected) = (self.confirming.take(), self.run.clone());
         match key.code {
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-            KeyCode::Char('y') => self.ask(confirmed, "cancelling", |context, run| {
-                Ok(control::cancel(context, std::slice::from_ref(run), false)?.remove(0))
-            }),
+            KeyCode::Char('y') => match confirmed {
+                Some((Question::Cancel, id)) => self.ask(Some(id), "cancelling", |context, run| {
+                    Ok(control::cancel(context, slice::from_ref(run), false)?.remove(0))
+                }),
+                Some((Question::Land, id)) => self.ask(Some(id), "landing", |context, run| {
+                    Ok(status::observed(&land::land_where_submitted(context, run, &Default::default())?.run))
+                }),
+                None => {}
+            },
             _ if confirmed.is_some() => {}
+            KeyCode::Char('d' | 'q') | KeyCode::Esc if self.diff.is_some() => {
+                (self.diff, self.pane) = (None, Pane::Runs)
+            }
             KeyCode::Char('q') | KeyCode::Esc => return false,
-            KeyCode::Char('c') => self.confirming = selected,
+            KeyCode::Char('c') => self.confirming = selected.map(|id| (Question::Cancel, id)),
+            KeyCode::Char('l') => self.confirming = selected.map(|id| (Question::Land, id)),
+            KeyCode::Char('d') => match selected.map(|id| Diff::read(self.context, id)).transpose() {
+                Ok(diff) => (self.diff, self.pane) = (diff, Pane::Transcript),
+                Err(error) => self.message = error.to_string(),
+            },
             KeyCode::Char('p') => self.ask(selected, "pausing", control::pause),
             KeyCode::Char('a') => self.ask(selected, "approving", control::approve),
             KeyCode::Char('r') => self.ask(selected, "resuming", |context, run| {
@@ -238,6 +264,7 @@ impl Top<'_> {
                 (self.run, self.chosen_step) = (row.map(|(_, id)| id.clone()), None);
             }
             Pane::Steps => self.chosen_step = Some(self.step().saturating_add_signed(by)),
+            Pane::Transcript if let Some(diff) = &mut self.diff => diff.travel(by),
             Pane::Transcript => self.scroll = self.scroll.saturating_add_signed(-by),
         }
     }
@@ -256,7 +283,7 @@ impl Top<'_> {
             let outcome = request(&context, &context.home.run(&id));
             answer.send(outcome.map_or_else(
                 |error| error.to_string(),
-                |status| format!("the request was made; {id} is {}", status.state),
+                |status| format!("the request was made; {} is {}", status.run_id, status.state),
             ))
         });
     }

@@ -5,6 +5,7 @@
 
 mod chains;
 mod disk;
+mod landing;
 mod oracle;
 mod round;
 

@@ -1,0 +1,108 @@
+//! Puts many new runs on disk at one stroke.
+//!
+//! They are built in `backlog.new`, whose rename to `backlog` is the moment at which all of them are submitted.
+//! Whoever holds the queue lock next moves into view any that are still there.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+use runner::{crash, durable, sync};
+
+use super::{Draft, History, Home, QueueLock, RunDir};
+use crate::model::id::RunId;
+use crate::model::plan::Plan;
+
+pub struct Backlog<'a> {
+    home: &'a Home,
+    lock: &'a QueueLock,
+    /// In order, each with the slot of its key.
+    runs: Vec<(RunId, Option<String>)>,
+    ids: HashSet<RunId>,
+    written: Vec<PathBuf>,
+}
+
+impl Home {
+    pub(super) fn backlog_draft(&self) -> PathBuf {
+        self.root.join("backlog.new")
+    }
+
+    fn backlog_dir(&self) -> PathBuf {
+        self.root.join("backlog")
+    }
+
+    pub(super) fn enter_backlog(&self, lock: &QueueLock) -> io::Result<()> {
+        let dir = self.backlog_dir();
+        if !dir.exists() {
+            return Ok(());
+        }
+        // A run in view must be marked, or no repair would find it.
+        let ids = super::ids_in(&dir)?;
+        ids.iter().try_for_each(|id| self.mark_active(lock, id))?;
+        durable::sync(&self.active_dir())?;
+        for id in &ids {
+            crash::around("backlog.enter", || fs::rename(dir.join(id.as_str()), self.run(id).path()))?;
+        }
+        durable::sync(&self.root.join("runs"))?;
+        fs::remove_dir(dir)
+    }
+}
+
+impl<'a> Backlog<'a> {
+    pub fn begin(home: &'a Home, lock: &'a QueueLock) -> io::Result<Backlog<'a>> {
+        home.enter_backlog(lock)?;
+        home.clear_drafts(lock)?;
+        durable::make_dirs(&home.backlog_draft())?;
+        Ok(Backlog { home, lock, runs: Vec::new(), ids: HashSet::new(), written: vec![home.backlog_draft()] })
+    }
+
+    pub fn has(&self, id: &RunId) -> bool {
+        self.ids.contains(id)
+    }
+
+    pub fn add(&mut self, draft: &Draft) -> io::Result<()> {
+        let id = &draft.plan.run_id;
+        // Whatever a killed submit leaves is found through this mark.
+        self.home.mark_active(self.lock, id)?;
+        self.runs.push((id.clone(), draft.plan.key.as_ref().map(|key| key.slot.clone())));
+        self.ids.insert(id.clone());
+        let run = RunDir::new(self.home.clone(), id.clone(), self.home.backlog_draft().join(id.as_str()));
+        crash::around("backlog.draft", || run.fill(draft))?;
+        self.written.extend([run.plan_file(), run.env_file(), run.status_file(), run.path().to_owned()]);
+        Ok(())
+    }
+
+    /// Once this returns, the runs are in view and survive a power cut. They differ from `like` only in their tasks.
+    pub fn commit(mut self, like: &Plan) -> io::Result<()> {
+        crash::around("backlog.index", || self.index(like))?;
+        self.written.extend([self.home.active_dir(), self.home.root.join("keys")]);
+        sync::these(&self.written)?;
+        crash::around("backlog.commit", || fs::rename(self.home.backlog_draft(), self.home.backlog_dir()))?;
+        self.runs.clear();
+        durable::sync(self.home.root())?;
+        self.home.enter_backlog(self.lock)
+    }
+
+    /// A name with no run behind it is ignored.
+    fn index(&mut self, like: &Plan) -> io::Result<()> {
+        let ids: Vec<&RunId> = self.runs.iter().map(|(id, _)| id).collect();
+        for (id, slot) in self.runs.iter().filter_map(|(id, slot)| Some((id, slot.as_ref()?))) {
+            let file = self.home.key_file(slot);
+            durable::write(&file, id.as_str().as_bytes())?;
+            self.written.push(file);
+        }
+        self.home.name_relatives(self.lock, like, &ids)?;
+        History::new(self.home).add_all(self.lock, &ids, &like.submitter)
+    }
+}
+
+/// One that was not committed leaves nothing.
+impl Drop for Backlog<'_> {
+    fn drop(&mut self) {
+        let _ = durable::remove_tree(&self.home.backlog_draft());
+        for (id, _) in &self.runs {
+            let _ = self.home.mark_inactive(self.lock, id);
+        }
+    }
+}

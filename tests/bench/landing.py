@@ -1,0 +1,68 @@
+"""The benchmark's section on a backlog: submitting a list, and landing in a large repository."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+from lab import Lab, laboratory, report, timed
+
+FILES = 50_000
+RUNS = 20
+
+
+def large_repository(lab: Lab) -> None:
+    """The lab's own folder, with its files in 500 folders, committed and packed."""
+    for number in range(FILES):
+        path = lab.root / f"src/{number // 100}/{number}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{number}\n" * 20)
+    (lab.root / ".gitignore").write_text("/*\n!/src\n")
+    (lab.root / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n[gc]\nauto = 0\n")
+    lab("git", "init", "-qb", "main")
+    lab("git", "add", "src")
+    lab("git", "commit", "-qm", "first")
+    lab("git", "gc", "-q")
+    os.sync()
+
+
+def lists() -> None:
+    times = []
+    for _ in range(5):
+        with laboratory() as lab:
+            (lab.root / "list").write_text("".join(f"task {number}\n" for number in range(1000)))
+            times.append(timed(partial(lab, "cohort", "run", "--each", "list", "--", "sleep", "100")))
+    report("`run --each` with 1,000 tasks", {"cohort": times})
+
+
+def landings() -> None:
+    with laboratory() as lab:
+        large_repository(lab)
+        (lab.root / "list").write_text("".join(f"src/{number}/{number * 100}.txt\n" for number in range(RUNS)))
+        lab("cohort", "pool", "runs", 2)
+        runs = lab("cohort", "run", "--each", "list", "--worktree", "-qw", "--", "sh", "-c", "echo new >> $(cat)")
+        branches = [lab("cohort", "apply", run, "--branch") for run in runs.split()]
+        first = lab("git", "rev-parse", "HEAD")
+
+        def check_out() -> None:
+            lab("git", "worktree", "add", "-q", "--detach", "other")
+            lab("git", "worktree", "remove", "other")
+
+        def merge() -> None:
+            for branch in branches:
+                lab("git", "merge", "-q", "--no-edit", branch)
+
+        land = partial(lab, "cohort", "land", "-qw", "--verify", "true", *runs.split())
+        times: dict[str, list[float]] = {"cohort land": [], "git merge": [], "one checkout": []}
+        for _ in range(3):
+            for name, task in zip(times, (land, merge, check_out)):
+                lab("git", "reset", "-q", "--hard", first)
+                os.sync()
+                times[name].append(timed(task))
+        beyond = [whole - one for whole, one in zip(times["cohort land"], times["one checkout"])]
+        report(f"landing {RUNS} runs among {FILES:,} files", {"beyond one checkout": beyond, **times})
+
+
+def backlog() -> None:
+    lists()
+    landings()
