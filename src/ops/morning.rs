@@ -85,6 +85,8 @@ pub fn morning(context: &Context) -> Result<Morning> {
             morning.items.push(Item { need, status, work });
         }
     }
+    // The runs of one list have the same time, and are to stay in its order.
+    morning.items.reverse();
     morning.items.sort_by_key(|item| (item.need, item.status.started_at));
     Ok(morning)
 }

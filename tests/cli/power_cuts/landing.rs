@@ -1,5 +1,6 @@
 //! Cuts around the swap of a branch and the update of its checkout, and around the submit of a list.
 
+use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ const RUNS: usize = 6;
 
 fn start_afresh(world: &World, disks: &Disks) {
     world.kill_everything();
+    fs::create_dir_all(world.path("disk2/project")).unwrap();
     world.sh("cd $WORLD; rm -rf disk1/state disk2/project marks; mkdir disk2/project").ok();
     let lines: String = (0..=RUNS).map(|line| format!("<{line}>\n-\n-\n")).collect();
     world.repository(&[("a", &lines)]);
