@@ -168,7 +168,7 @@ fn a_backlog(world: &World) {
         persist(world, "reconcile");
         assert!([0, 3].contains(&persist(world, "list --json").json().as_array().unwrap().len()));
     }
-    let outputs: Vec<Value> = world.cohort(submit).ok().lines().map(|id| settle(world, id)["output"].clone()).collect();
+    let outputs: Vec<Value> = persist(world, submit).ok().lines().map(|id| settle(world, id)["output"].clone()).collect();
     assert_eq!(outputs, ["a", "b", "c"]);
 }
 
