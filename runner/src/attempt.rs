@@ -11,10 +11,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::bell::{self, Bell};
+use crate::channel::Channel;
 use crate::durable::{self, optional, read_json};
 use crate::linux::{self, Process};
 use crate::lock::{self, Claim, Lock};
 use crate::resources::Resources;
+use crate::sandbox::Walls;
 use crate::spawn::{self, Child, Role};
 use crate::sweep::{self, Sweep};
 use crate::sync::Changes;
@@ -58,6 +60,11 @@ pub struct Job {
     /// What the log of stdout has no room for is kept for a reader all the same; see [`crate::overflow`].
     #[serde(default)]
     pub keeps_overflow: bool,
+    /// The child starts within these, or not at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub walls: Option<Walls>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub channel: Option<Channel>,
     /// Absent on another host, where locks and FIFOs mean nothing.
     pub owner: Option<Owner>,
 }
@@ -210,6 +217,11 @@ impl Attempt {
         self.0.join("child")
     }
 
+    /// Names the first process of the child's sandbox.
+    pub(crate) fn init_file(&self) -> PathBuf {
+        self.0.join("init")
+    }
+
     pub(crate) fn exit_file(&self) -> PathBuf {
         self.0.join("exit.json")
     }
@@ -333,12 +345,12 @@ impl Attempt {
     pub fn end_survivors(&self, grace: Duration) -> u32 {
         let Some(started) = self.started() else { return 0 };
         let this_boot = linux::boot_id().is_ok_and(|id| id == started.boot_id);
-        let child = self.child().filter(|_| this_boot);
+        let known = [self.child(), read_json(&self.init_file()).ok()].map(|process| process.filter(|_| this_boot));
         let mark = format!("{TOKEN_VARIABLE}={}", started.token);
         let mut sweep = Sweep::new(grace);
         // One that was found as a descendant stays a target after its parent has died.
         while !sweep.pass(&sweep::below(|found| {
-            Some(found.process) == child
+            known.contains(&Some(found.process))
                 || sweep.has_signalled(found.process)
                 || linux::has_in_environment(found.process.pid, &mark)
         })) {

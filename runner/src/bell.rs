@@ -35,8 +35,9 @@ impl Bell {
     /// Takes the notes rung since the last call.
     pub fn take(&self) -> Vec<u8> {
         let mut notes = Vec::new();
-        // An empty FIFO ends the read with "would block", after what was there has been stored.
-        let _ = (&self.0).read_to_end(&mut notes);
+        // An empty FIFO ends the read with "would block", after what was there has been stored. The
+        // limit keeps a ringer that never stops from holding the listener here.
+        let _ = (&self.0).take(1 << 20).read_to_end(&mut notes);
         notes
     }
 }

@@ -68,6 +68,14 @@ pub fn append(path: &Path) -> io::Result<File> {
     private().append(true).open(path).map_err(at(path))
 }
 
+/// Opens a file that a confined process may have replaced: by a link to one that it cannot read, or by a FIFO.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(path);
+    let plain =
+        |file: File| if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is no plain file")) };
+    file.and_then(plain).map_err(at(path))
+}
+
 /// Writes a file without syncing it, for contents that nothing needs after a power cut.
 pub fn write(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let mut file = create(path)?;
@@ -81,6 +89,25 @@ pub fn make_dirs(path: &Path) -> io::Result<()> {
 
 pub fn remove(path: &Path) -> io::Result<()> {
     optional(fs::remove_file(path)).map(drop).map_err(at(path))
+}
+
+/// Copies folders, files and links, if `from` is there. It syncs nothing.
+pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    let Some(found) = optional(from.symlink_metadata())? else { return Ok(()) };
+    if found.is_dir() {
+        make_dirs(to)?;
+        fs::read_dir(from)?
+            .try_for_each(|entry| entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()))))
+    } else if found.is_symlink() {
+        std::os::unix::fs::symlink(fs::read_link(from)?, to)
+    } else if found.is_file() {
+        let mut copy = private().mode(found.permissions().mode()).truncate(true).open(to).map_err(at(to))?;
+        io::copy(&mut open_plain(from)?, &mut copy)?;
+        // Git compares an index's time with its files'.
+        copy.set_modified(found.modified()?)
+    } else {
+        Ok(())
+    }
 }
 
 /// Removes a directory and all in it, read-only directories too.

@@ -5,6 +5,7 @@
 
 pub mod attempt;
 pub mod bell;
+pub mod channel;
 pub mod crash;
 pub mod digest;
 pub mod durable;
@@ -15,6 +16,7 @@ pub mod lock;
 pub mod overflow;
 pub mod program;
 pub mod resources;
+pub mod sandbox;
 pub mod spawn;
 pub mod sync;
 

@@ -43,6 +43,10 @@ pub fn missing_interpreter(script: &Path, interpreter: &str) -> String {
     format!("the interpreter `{}` of {} was not found{cause}", interpreter.escape_debug(), script.display())
 }
 
+pub(crate) fn unenterable(cwd: &Path, cause: &io::Error) -> io::Error {
+    io::Error::other(format!("the working directory {} cannot be entered: {cause}", cwd.display()))
+}
+
 /// The sentence for a failed `exec` of `program`, whose error number alone often misleads.
 pub(crate) fn explain(program: &Path, error: &io::Error) -> String {
     let name = program.display();

@@ -56,8 +56,20 @@ pub type Stdio<'a> = [Option<BorrowedFd<'a>>; 3];
 
 /// Without `stdio` it stays in this process's session, on its terminal.
 pub(crate) fn process(program: &Path, argv: &[OsString], environ: &Environ, stdio: Option<Stdio>) -> io::Result<Pid> {
+    process_with(program, argv, environ, stdio, &[])
+}
+
+/// The process also has the descriptors in `more`, under the numbers that they have here.
+pub(crate) fn process_with(
+    program: &Path,
+    argv: &[OsString],
+    environ: &Environ,
+    stdio: Option<Stdio>,
+    more: &[BorrowedFd],
+) -> io::Result<Pid> {
     let null = null()?;
     let mut actions = PosixSpawnFileActions::init()?;
+    more.iter().try_for_each(|kept| actions.add_dup2(kept.as_raw_fd(), kept.as_raw_fd()))?;
     for (target, source) in (0..).zip(stdio.into_iter().flatten()) {
         actions.add_dup2(source.unwrap_or(null.as_fd()).as_raw_fd(), target)?;
     }
@@ -98,9 +110,13 @@ pub fn own(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Res
 pub(crate) fn own_unreaped(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Result<Pid> {
     let mut argv: Vec<OsString> = vec!["cohort".into(), role.argument().into()];
     argv.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
+    process(Path::new(linux::OWN_PROGRAM), &argv, &own_environ(), Some(stdio))
+}
+
+/// Empty, but for a test's crash point.
+pub(crate) fn own_environ() -> Environ {
     let armed = crash::ENABLED.then(|| std::env::var_os(crash::VARIABLE)).flatten();
-    let environ = armed.map(|value| (crash::VARIABLE.into(), value)).into_iter().collect();
-    process(Path::new(linux::OWN_PROGRAM), &argv, &environ, Some(stdio))
+    armed.map(|value| (crash::VARIABLE.into(), value)).into_iter().collect()
 }
 
 /// Collects the children of [`own`] that have ended, so that they do not stay as zombies.
@@ -170,8 +186,7 @@ fn null() -> io::Result<File> {
 /// Kills this process's children that were started as `program`, and all below them.
 pub fn kill_children(program: &str) {
     let is_program = |pid| crate::linux::command_line(pid).split(|&byte| byte == 0).next() == Some(program.as_bytes());
-    for process in crate::sweep::below(|stat| stat.parent == std::process::id() as i32 && is_program(stat.process.pid))
-    {
+    for process in sweep::descendants(|stat| is_program(stat.process.pid)) {
         process.signal(crate::linux::Signal::KILL);
     }
 }
@@ -180,7 +195,8 @@ pub fn kill_children(program: &str) {
 pub fn leaving_nothing<T>(grace: Duration, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     linux::adopt_orphans()?;
     let (outcome, mut sweep) = (work(), Sweep::new(grace));
-    while !sweep.pass(&sweep::below(|found| found.parent == std::process::id() as i32)) {
+    // One look can miss a process that forks and exits.
+    while !(0..2).all(|_| sweep.pass(&sweep::descendants(|_| true))) {
         std::thread::sleep(sweep::RESCAN);
     }
     outcome

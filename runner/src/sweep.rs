@@ -40,6 +40,23 @@ pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
     found
 }
 
+/// As [`below`], for the children of this process that `is_root` picks. It reads no more of the machine than those.
+pub fn descendants(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
+    let own = std::process::id() as i32;
+    if !linux::lists_children() {
+        return below(|stat| stat.parent == own && is_root(stat));
+    }
+    let (mut pending, mut found) = (linux::children(own), Vec::new());
+    pending.retain(is_root);
+    while let Some(Stat { process, .. }) = pending.pop() {
+        if !is_ours(process.pid, &linux::command_line(process.pid)) {
+            pending.extend(linux::children(process.pid));
+            found.push(process);
+        }
+    }
+    found
+}
+
 /// Whether a process plays a [`Role`]. A name proves nothing, so it must also be this very program,
 /// or, as another release would, have the log of the run that it names as its stderr.
 fn is_ours(pid: i32, command_line: &[u8]) -> bool {
@@ -76,7 +93,8 @@ impl Sweep {
             if is_ours(process.pid, &command_line) || command_line.is_empty() && now < self.began + UNNAMED {
                 continue;
             }
-            let new = self.signalled.insert(process);
+            // A sandbox's first process ends by itself after the others, and is none of the step's.
+            let new = !linux::init::is_named_in(&command_line) && self.signalled.insert(process);
             if now >= self.kill_at {
                 process.signal(Signal::KILL);
             } else if new {

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod prospect;
+pub mod sandbox;
 mod slurm;
 
 use std::collections::HashMap;
@@ -56,6 +57,7 @@ impl Backend {
     pub fn prepare(&self, id: &JobId, mut job: Job, slurm: Option<&Slurm>) -> io::Result<()> {
         if slurm.is_some() {
             job.owner = None;
+            job.channel = None;
             job.env.push((REMOTE_VARIABLE.into(), "slurm".into()));
             job.inherit = ["SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES"].map(str::to_owned).into();
         } else {

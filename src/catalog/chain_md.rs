@@ -42,8 +42,11 @@ fn inline(path: &Path, line: usize, key: &str, text: &str) -> Result<Located> {
 }
 
 pub fn parse(path: &Path, text: &str, step_keys: &[String], warnings: &mut Vec<String>) -> Result<Located> {
-    let document =
-        front_matter::parse(path, text, &["name", "description", "package", "worktreeSetup", "syncWork", "inputs"])?;
+    let document = front_matter::parse(
+        path,
+        text,
+        &["name", "description", "package", "worktreeSetup", "syncWork", "inputs", "sandbox"],
+    )?;
     let mut fields = Vec::new();
     for field in document.iter().flat_map(|document| &document.fields) {
         if same_key(field.key, "finally") {
@@ -51,7 +54,7 @@ pub fn parse(path: &Path, text: &str, step_keys: &[String], warnings: &mut Vec<S
                 .hint("write a YAML chain that has one, and `use` this"));
         }
         let value = if same_key(field.key, "description") { field.prose() } else { field.scalar() };
-        let value = match same_key(field.key, "inputs") {
+        let value = match same_key(field.key, "inputs") || same_key(field.key, "sandbox") && value.starts_with('{') {
             true => inline(path, field.line, field.key, &value)?,
             false => Located::text(field.line, value),
         };
@@ -132,6 +135,7 @@ impl Section<'_> {
             let is_setting = match key {
                 "use" | "merge" => one_word && !value.is_empty(),
                 "with" => value.starts_with('{'),
+                _ if same_key(key, "sandbox") && value.starts_with('{') => true,
                 _ => keys.contains(&key) || one_word && !value.is_empty() && is_known && !is_common(key),
             };
             if !is_setting {
@@ -139,7 +143,9 @@ impl Section<'_> {
             }
             let value = match value {
                 list if list.starts_with('[') && key != "if" => inline(path, line, key, list)?,
-                map if map.starts_with('{') && (same_key(key, "outputSchema") || is_common(key)) => {
+                map if map.starts_with('{')
+                    && (same_key(key, "outputSchema") || same_key(key, "sandbox") || is_common(key)) =>
+                {
                     inline(path, line, key, map)?
                 }
                 // One that only starts and ends with a string is not in quotes.

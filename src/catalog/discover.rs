@@ -3,12 +3,13 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::agent::{self, Agent};
 use super::chain::{self, Chain};
-use super::{codex_agent, front_matter, read_text};
+use super::{Files, codex_agent, front_matter, read_text};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limits;
 
@@ -89,12 +90,13 @@ fn is_toml(path: &Path) -> bool {
 pub struct Catalog {
     folders: Vec<Folder>,
     limits: Limits,
+    files: Arc<dyn Files>,
     agents: OnceCell<Vec<Found<Agent>>>,
     chains: OnceCell<Vec<Found<Chain>>>,
 }
 
 impl Catalog {
-    pub fn new(places: &Places, limits: Limits) -> Catalog {
+    pub fn new(places: &Places, limits: Limits, files: Arc<dyn Files>) -> Catalog {
         let kinds = [
             (".cohort", None),
             (".pi", Some("pi")),
@@ -118,7 +120,11 @@ impl Catalog {
         }
         let codex_home = places.codex_home.clone().or_else(|| Some(places.home.as_ref()?.join(".codex")));
         folders.extend(codex_home.map(|path| Folder { path, scope: Scope::User, runtime: Some(CODEX) }));
-        Catalog { folders, limits, agents: OnceCell::new(), chains: OnceCell::new() }
+        Catalog { folders, limits, files, agents: OnceCell::new(), chains: OnceCell::new() }
+    }
+
+    pub fn text(&self, path: &Path) -> Result<String> {
+        read_text(&*self.files, path, &self.limits)
     }
 
     pub fn agents(&self) -> &[Found<Agent>] {
@@ -162,7 +168,7 @@ impl Catalog {
     }
 
     pub fn agent_file(&self, path: &Path) -> Found<Agent> {
-        let text = read_text(path, &self.limits);
+        let text = self.text(path);
         let parse = if is_toml(path) { codex_agent::parse } else { agent::parse };
         let definition = text.as_ref().map_err(Error::clone).and_then(|text| parse(path, text));
         // A broken file still holds its name, so that another agent does not quietly take its place.
@@ -185,7 +191,7 @@ impl Catalog {
     }
 
     pub fn chain_file(&self, path: &Path, (stem, format): (String, chain::Format)) -> Found<Chain> {
-        let definition = read_text(path, &self.limits).and_then(|text| chain::parse(path, &text, &stem, format));
+        let definition = self.text(path).and_then(|text| chain::parse(path, &text, &stem, format));
         let name = definition.as_ref().ok().and_then(|chain| chain.name.clone()).map_or(stem, |name| name.0);
         Found {
             name,
@@ -206,7 +212,7 @@ impl Catalog {
         let path = path.ok_or_else(|| {
             Error::new(format!("there is no skill `{name}`")).hint(format!("put it in .cohort/skills/{name}/SKILL.md"))
         })?;
-        let text = read_text(&path, &self.limits)?;
+        let text = self.text(&path)?;
         let body = front_matter::parse(&path, &text, &["name", "description"])?
             .map_or(text.as_str(), |document| document.body);
         Ok((path, body.trim().to_owned()))

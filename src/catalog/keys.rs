@@ -18,7 +18,8 @@ pub enum Level {
 pub const READ_ONLY: &str = "readonly";
 
 /// The keys without which a step would run unchecked, unbounded or with more power, and where each has its effect.
-const GUARDS: [(&str, &[Level]); 22] = [
+const GUARDS: [(&str, &[Level]); 23] = [
+    ("sandbox", &[Level::Step, Level::Chain]),
     ("if", &[Level::Step]),
     ("needs", &[Level::Step]),
     ("merge", &[Level::Step]),

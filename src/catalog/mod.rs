@@ -8,6 +8,7 @@ mod discover;
 mod front_matter;
 mod keys;
 mod located;
+pub mod sandbox;
 pub mod scalar;
 pub mod settings;
 mod tool_choice;
@@ -16,20 +17,43 @@ mod tool_choice;
 mod properties;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 pub use self::discover::{Catalog, Found, Places, Scope, is_agent_file};
 
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
 
+/// Reads the files that a caller names, with that caller's rights and in its view of the machine.
+pub trait Files: std::fmt::Debug + Send + Sync {
+    /// Up to `most` bytes of a file, or for `-` of stdin.
+    fn read(&self, path: &Path, most: u64) -> io::Result<Vec<u8>>;
+}
+
+/// For a caller that is this process.
+#[derive(Debug)]
+pub struct OwnFiles;
+
+impl OwnFiles {
+    pub fn shared() -> Arc<dyn Files> {
+        Arc::new(OwnFiles)
+    }
+}
+
+impl Files for OwnFiles {
+    fn read(&self, path: &Path, most: u64) -> io::Result<Vec<u8>> {
+        let source: Box<dyn Read> =
+            if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(most).read_to_end(&mut bytes).map(|_| bytes)
+    }
+}
+
 /// A definition's text, without a byte order mark and with plain line feeds.
-pub fn read_text(path: &Path, limits: &Limits) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(limits.definition_size.saturating_add(1)).read_to_end(&mut bytes));
-    read.map_err(runner::durable::at(path))?;
+fn read_text(files: &dyn Files, path: &Path, limits: &Limits) -> Result<String> {
+    let bytes = files.read(path, limits.definition_size.saturating_add(1)).map_err(runner::durable::at(path))?;
     limits.check(Limit::DefinitionSize, bytes.len() as u64, &path.display().to_string())?;
     let text = String::from_utf8(bytes).map_err(|error| {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();

@@ -223,7 +223,7 @@ proptest! {
     fn line_endings_and_a_byte_order_mark_change_nothing(text in definition(), ending in "\n|\r\n|\r", mark in "\u{feff}?") {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, mark + &text.replace('\n', &ending)).unwrap();
-        prop_assert_eq!(read_text(file.path(), &Limits::default()).unwrap(), text);
+        prop_assert_eq!(read_text(&super::OwnFiles, file.path(), &Limits::default()).unwrap(), text);
     }
 
     #[test]

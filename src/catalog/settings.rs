@@ -6,8 +6,9 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::sandbox::Sandbox;
 use super::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
-use super::{at, line_of, read_text};
+use super::{OwnFiles, at, line_of, read_text};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limits;
 use crate::model::task::Slurm;
@@ -29,6 +30,8 @@ pub struct Settings {
     #[serde(alias = "may_ask")]
     pub may_ask: bool,
     pub backend: Option<OnSlurm>,
+    /// Confines every step. A chain may tighten this, and never loosen it.
+    pub sandbox: Option<Sandbox>,
     pub runtimes: BTreeMap<String, RuntimeSettings>,
     pub worktree: WorktreeSettings,
     pub slurm: SlurmSettings,
@@ -114,7 +117,7 @@ impl Settings {
         if !path.exists() {
             return Ok(Settings::default());
         }
-        let text = read_text(path, &Limits::default())?;
+        let text = read_text(&OwnFiles, path, &Limits::default())?;
         // The parser's own report quotes the line, which may hold a secret.
         let settings: Settings = toml::from_str(&text).map_err(|error| {
             at(path, line_of(&text, error.span().map_or(0, |span| span.start)), error.message())

@@ -1,6 +1,7 @@
 //! The `cohort` program: a thin face over the operations.
 
 mod args;
+mod channel;
 mod commands;
 mod manual;
 mod output;
@@ -8,18 +9,20 @@ mod roles;
 mod run;
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use etcetera::BaseStrategy;
 use runner::environ::Environ;
 use runner::resources::Resources;
 use runner::spawn::{self, Role};
 
 use self::output::Output;
+use crate::catalog::OwnFiles;
 use crate::model::error::{Error, Result};
 use crate::model::land;
+use crate::model::sandbox::SERVE_SUBCOMMAND;
 use crate::ops::Context;
 use crate::store::Home;
 
@@ -33,36 +36,59 @@ pub fn main() -> ExitCode {
     if let Some(role) = env::args_os().nth(1).and_then(|argument| Role::from_argument(argument.as_encoded_bytes())) {
         return ExitCode::from(roles::play(role));
     }
+    if let Some(code) = env::args_os().nth(1).and_then(|argument| roles::help_sandbox(&argument)) {
+        return ExitCode::from(code);
+    }
     spawn::heed_children();
-    let mut output = Output::new();
-    let outcome = if env::args_os().nth(1).is_some_and(|argument| argument == land::SUBCOMMAND) {
-        context().and_then(|context| roles::land(&context, &mut output))
-    } else {
-        let command = args::Cli::parse().command;
-        context().and_then(|context| commands::execute(&context, command, &mut output))
+    let code = match env::args_os().nth(1).and_then(|argument| argument.into_string().ok()).as_deref() {
+        Some(land::SUBCOMMAND) => conclude(|out| roles::land(&context()?, out)),
+        Some(SERVE_SUBCOMMAND) => {
+            let execute = |admitted: Result<_>| {
+                conclude(|out| admitted.and_then(|(context, command)| commands::execute(&context, command, out)))
+            };
+            channel::serve(execute).map_or(REFUSED, |()| 0)
+        }
+        _ => {
+            let command = args::Cli::parse().command;
+            conclude(|out| match channel::route(&command)? {
+                Some(channel) => channel::call(&channel),
+                None => commands::execute(&context()?, command, out),
+            })
+        }
     };
+    ExitCode::from(code)
+}
+
+/// Does `work`, prints its error if it has one, and returns the exit code.
+fn conclude(work: impl FnOnce(&mut Output) -> Result<u8>) -> u8 {
+    let mut output = Output::new();
+    let outcome = work(&mut output);
     let flushed = output.flush();
-    ExitCode::from(match (outcome, flushed) {
+    match (outcome, flushed) {
         (Err(error), _) | (Ok(_), Err(error)) if !error.closed_pipe => {
             output.error(&error);
             REFUSED
         }
         (outcome, _) => outcome.unwrap_or(0),
-    })
+    }
 }
 
 fn context() -> Result<Context> {
-    let environ: Environ = env::vars_os().collect();
-    let chosen = |name: &str, default: fn(etcetera::base_strategy::Xdg) -> Option<PathBuf>| {
-        let set = env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let path = set.or_else(|| default(etcetera::base_strategy::Xdg::new().ok()?));
-        Ok::<_, Error>(
-            path::absolute(path.ok_or_else(|| Error::new("there is no home directory").hint(format!("set {name}")))?)?
-                .components()
-                .collect(),
-        )
+    context_of(env::vars_os().collect())
+}
+
+fn context_of(environ: Environ) -> Result<Context> {
+    let set = |name: &str| environ.get(OsStr::new(name)).filter(|path| !path.is_empty()).map(PathBuf::from);
+    // `name`, or else `leaf` in one of the XDG base directories.
+    let chosen = |name: &str, (base, below_home): (&str, &str), leaf: &str| -> Result<PathBuf> {
+        let in_home = || Some(set("HOME").or_else(env::home_dir)?.join(below_home));
+        let usual = || Some(set(base).filter(|base| base.is_absolute()).or_else(in_home)?.join(leaf));
+        let path = set(name)
+            .or_else(usual)
+            .ok_or_else(|| Error::new("there is no home directory").hint(format!("set {name}")))?;
+        Ok(path::absolute(path)?.components().collect())
     };
-    let root: PathBuf = chosen("COHORT_HOME", |xdg| Some(xdg.state_dir()?.join("cohort")))?;
+    let root = chosen("COHORT_HOME", ("XDG_STATE_HOME", ".local/state"), "cohort")?;
     if root.to_str().is_none() {
         return Err(Error::new(format!("the path {} is not valid UTF-8", root.display()))
             .hint("set COHORT_HOME to one that is"));
@@ -72,11 +98,13 @@ fn context() -> Result<Context> {
     spawn::set_umask(umask);
     Ok(Context {
         home: Home::at(root),
-        settings_file: chosen("COHORT_CONFIG", |xdg| Some(xdg.config_dir().join("cohort/config.toml")))
+        settings_file: chosen("COHORT_CONFIG", ("XDG_CONFIG_HOME", ".config"), "cohort/config.toml")
             .unwrap_or_default(),
         cwd: env::current_dir().ok(),
         program: env::current_exe()?,
         resources: Resources::current(),
+        files: OwnFiles::shared(),
+        bounds: None,
         environ,
         umask,
     })

@@ -1,9 +1,11 @@
 //! The hidden subcommands that cohort starts itself with.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
+use runner::linux::init;
 use runner::lock::Lock;
 use runner::spawn::{self, Role};
 
@@ -12,6 +14,7 @@ use crate::model::error::Result;
 use crate::ops::{Context, land};
 use crate::store::{Home, RunDir};
 use crate::supervisor;
+use crate::worktree::drivers;
 
 /// Returns the exit code. Stderr is the run's `runner.log`.
 pub fn play(role: Role) -> u8 {
@@ -45,6 +48,19 @@ fn perform(role: Role) -> io::Result<u8> {
             supervisor::supervise(&run()?, Lock::handed_over(handed.stdin)).map(|()| 0)
         }
     }
+}
+
+/// The first process of a sandbox, or a filter of git's that must run in one. Returns the exit code.
+pub fn help_sandbox(subcommand: &OsStr) -> Option<u8> {
+    let outcome = match subcommand.to_str()? {
+        init::SUBCOMMAND => init::run().map(|()| 0),
+        drivers::SUBCOMMAND => drivers::run(std::env::vars_os().collect(), std::env::args_os().skip(2)),
+        _ => return None,
+    };
+    Some(outcome.unwrap_or_else(|error| {
+        Output::new().say(error);
+        1
+    }))
 }
 
 /// The process of a step of `cohort land`. It has a keeper like any other step's, and so is no [`Role`].

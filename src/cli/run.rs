@@ -1,7 +1,6 @@
 //! `cohort run`, `rerun`, `continue` and `land`. The foreground is a start and then a wait: there is no second engine.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 use std::{process, slice, thread};
@@ -200,12 +199,7 @@ pub fn argument_text(context: &Context, argument: String, what: &str) -> Result<
 
 fn read_text(context: &Context, file: &Path, what: &str) -> Result<String> {
     let limits = context.settings()?.limits();
-    let source: Box<dyn Read> = match file.as_os_str() == "-" {
-        true => Box::new(io::stdin()),
-        false => Box::new(File::open(file).map_err(runner::durable::at(file))?),
-    };
-    let mut bytes = Vec::new();
-    source.take(limits.prompt_size.saturating_add(1)).read_to_end(&mut bytes).map_err(runner::durable::at(file))?;
+    let bytes = context.files.read(file, limits.prompt_size.saturating_add(1)).map_err(runner::durable::at(file))?;
     limits.check(Limit::PromptSize, bytes.len() as u64, what)?;
     let text = String::from_utf8(bytes).map_err(|error| {
         let line =

@@ -58,7 +58,8 @@ impl Compiler<'_> {
             name: agent.name,
             runtime: runtime.clone(),
         };
-        self.fit(&mut call, asked.is_some()).map_err(|error| self.place(step, "model", error))?;
+        let key = if self.sandbox().is_some_and(|sandbox| sandbox.is_offline) { "sandbox" } else { "model" };
+        self.fit(&mut call, asked.is_some()).map_err(|error| self.place(step, key, error))?;
         if let Some(obstacle) = self.obstacle_to_asking(&call, options).filter(|_| call.may_ask) {
             call.may_ask = false;
             if defaults.may_ask || step.may_ask.is_some() {
@@ -85,8 +86,6 @@ impl Compiler<'_> {
         let cli = self.runtimes.get(&call.runtime).and_then(runtime::driven);
         if options.slurm.is_some() {
             Some("it runs on a cluster")
-        } else if cli.is_some_and(|cli| cli.traits().sandboxed) && call.permissions != Permissions::Full {
-            Some("its own sandbox keeps it from the state directory below `permissions: full`")
         } else if cli.is_some() && call.tools.as_ref().is_some_and(|all| !all.iter().any(|tool| tool == tools::SHELL)) {
             Some("it has no shell")
         } else {
@@ -177,15 +176,23 @@ impl Compiler<'_> {
     /// Fits a call to its runtime, and notes whatever that cannot honour.
     pub fn fit(&mut self, call: &mut AgentCall, permissions_asked: bool) -> Result<()> {
         self.check_models(call)?;
+        if self.sandbox().is_some_and(|sandbox| sandbox.is_offline) {
+            let error =
+                Error::new(format!("`network: false` cannot apply to {}: an agent must reach its provider", call.name));
+            return Err(error.hint("set it on the commands alone; `hide` keeps files from an agent"));
+        }
         let runtime = self.runtimes.get(&call.runtime);
         let cli = runtime.map_or(runtime::cli(&call.runtime), runtime::driven);
         let notes = match (cli, runtime) {
             (Some(cli), _) => {
-                let mut notes = confine(call, cli.traits().sandboxed);
+                let mut notes = confine(call, cli.traits().sandboxed, self.sandbox().is_some());
                 notes.extend(cli.adapt(call, runtime.and_then(|runtime| runtime.pin.config_dir.as_deref())));
                 notes
             }
-            (None, Some(runtime)) => unhonoured(call, runtime, permissions_asked).into_iter().collect(),
+            (None, Some(runtime)) => {
+                let is_held = self.sandbox().is_some() && call.permissions == Permissions::ReadOnly;
+                unhonoured(call, runtime, permissions_asked && !is_held).into_iter().collect()
+            }
             (None, None) => Vec::new(),
         };
         notes.into_iter().for_each(|note| self.note(format!("{}: {note}", call.name)));
@@ -194,12 +201,14 @@ impl Compiler<'_> {
 }
 
 /// Read-only means no tool that can write. Only a sandbox makes a shell safe.
-fn confine(call: &mut AgentCall, sandboxed: bool) -> Vec<String> {
-    if call.permissions != Permissions::ReadOnly || sandboxed {
+fn confine(call: &mut AgentCall, has_own_sandbox: bool, is_confined: bool) -> Vec<String> {
+    if call.permissions != Permissions::ReadOnly || has_own_sandbox {
         return Vec::new();
     }
     let tools = call.tools.get_or_insert_with(|| tools::READING.map(str::to_owned).into());
-    let lost: Vec<String> = tools.extract_if(.., |tool| tools::can_edit(tool)).collect();
+    let lost: Vec<String> = tools
+        .extract_if(.., |tool| tools::can_edit(tool) && !(is_confined && tools::base(tool) == tools::SHELL))
+        .collect();
     (!lost.is_empty()).then(|| format!("it is read-only, so it does not get {}", lost.join(", "))).into_iter().collect()
 }
 

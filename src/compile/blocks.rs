@@ -86,6 +86,8 @@ impl Compiler<'_> {
         let inputs = std::mem::replace(&mut self.inputs, chain.input_names());
         self.sources.get_mut().push(file.clone());
         self.users.extend(self.file.replace(file));
+        self.raise_floor();
+        self.enter_sandbox_of(&chain)?;
         let place = Place { scope: Scope { has_diff: true, ..Scope::default() }, ..place };
         let block = self.list_within(step, &chain.chain, &chain.finally, place)?;
         self.file = self.users.pop();

@@ -137,6 +137,10 @@ impl Compiler<'_> {
             }
             return Ok(None);
         }
+        if self.caller.is_confined && !place.in_tree && written.as_deref().is_some_and(|word| word != "false") {
+            let error = self.at(step, "merge", "a run that is started from a sandbox cannot merge into the checkout");
+            return Err(error.hint("run it with --worktree, and take its work with `cohort diff ID | git apply`"));
+        }
         let on_conflict = match written.map(|word| Flag::parse(&word.as_str().into()).map_err(|_| word)) {
             // With nothing after it, `apply` takes each member's changes by themselves.
             None if place.in_tree && !place.is_last => OnConflict::LeaveOut,

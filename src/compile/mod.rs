@@ -12,6 +12,7 @@ mod outputs;
 mod placeholders;
 mod reviews;
 mod runtimes;
+mod sandbox;
 mod script;
 mod steps;
 mod templates;
@@ -32,6 +33,7 @@ use crate::model::error::{Error, Result, suggest};
 use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
 use crate::model::plan::{Defaults, Mode, Work};
+use crate::model::sandbox::Sandbox;
 use crate::model::step::{self, Node};
 use crate::model::task::{Call, Options, Permissions, Task};
 
@@ -42,6 +44,8 @@ pub struct Caller<'a> {
     /// Where the digests of programs are remembered.
     pub cache: PathBuf,
     pub catalog: Catalog,
+    /// It calls from within a sandbox.
+    pub is_confined: bool,
 }
 
 impl Caller<'_> {
@@ -68,6 +72,9 @@ pub struct Compiler<'a> {
     /// The chain file being resolved.
     pub file: Option<PathBuf>,
     prompts: Vec<String>,
+    sandboxes: sandbox::Sandboxes,
+    /// That of the latest confined task.
+    last_sandbox: Option<Sandbox>,
     /// The files whose `use` has led to it, outermost first.
     users: Vec<PathBuf>,
     /// Every file that a definition was read from.
@@ -93,7 +100,9 @@ pub struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     pub fn new(caller: Caller<'a>, settings: &'a Settings, defaults: &'a Defaults, cwd: PathBuf) -> Compiler<'a> {
-        Compiler {
+        let mut compiler = Compiler {
+            sandboxes: sandbox::Sandboxes::default(),
+            last_sandbox: None,
             caller,
             settings,
             defaults,
@@ -118,16 +127,24 @@ impl<'a> Compiler<'a> {
             given_agent: None,
             has_task: false,
             reads_task: false,
-        }
+        };
+        compiler.take_floor();
+        compiler
     }
 
     /// One command, taken literally, with `task` on its stdin.
     pub fn command(&mut self, argv: &[String], task: String) -> Result<Work> {
         let program = argv.first().ok_or_else(|| Error::new("there is no command after `--`"))?;
-        let runtime = self.pin_command(program)?;
+        // To pin a program is to read it and maybe to run it, out here.
+        let call = match self.caller.is_confined {
+            true => {
+                Call::Shell(format!("exec {}", shlex::try_join(argv.iter().map(String::as_str)).map_err(Error::new)?))
+            }
+            false => Call::Pinned { runtime: self.pin_command(program)?, argv: argv.to_vec() },
+        };
         self.take_inputs(&Chain::default())?;
         let options = Options { verify: self.defaults.verify.clone(), ..self.default_options()? };
-        let step = Task { call: Call::Pinned { runtime, argv: argv.to_vec() }, input: "{task}".into(), options };
+        let step = Task { call, input: "{task}".into(), options };
         self.work(crate::model::text::clip(&step.title(), 200), task, vec![step.into()], Vec::new())
     }
 
@@ -140,6 +157,7 @@ impl<'a> Compiler<'a> {
         self.sync_work = chain.sync_work.as_ref().map(|flag| flag.0);
         self.sources.get_mut().extend(self.file.clone());
         let inputs = self.take_inputs(&chain)?;
+        self.enter_sandbox_of(&chain)?;
         let top = steps::Place { is_last: self.defaults.verify.is_none(), ..steps::Place::top(self.defaults.worktree) };
         let mut all = self.list(&chain.chain, chain.finally.as_deref().unwrap_or_default(), false, top)?;
         self.verify_last(&mut all.steps)?;
@@ -158,12 +176,19 @@ impl<'a> Compiler<'a> {
         }
         let is_line = steps.iter().all(|step| step.needs.is_none());
         match steps.last_mut().filter(|last| is_line && last.condition.is_none() && !last.continues_on_error()) {
-            Some(step::Step { node: Node::Task(task), .. }) if task.options.verify.is_none() => {
+            Some(step::Step { node: Node::Task(task), .. })
+                if task.options.verify.is_none()
+                    && task.options.sandbox.is_some() == self.sandbox_of_check().is_some() =>
+            {
                 Arc::make_mut(task).options.verify = check.clone();
             }
             Some(_) | None => {
-                let options =
-                    Options { label: Some("--verify".into()), verify: check.clone(), ..self.default_options()? };
+                let options = Options {
+                    label: Some("--verify".into()),
+                    verify: check.clone(),
+                    sandbox: self.sandbox_of_check(),
+                    ..self.default_options()?
+                };
                 let task = Task { call: Call::Shell("cat".into()), input: "{previous}".into(), options };
                 let needed: HashSet<u32> =
                     steps.iter().enumerate().flat_map(|(index, step)| step.needs_at(index).to_vec()).collect();
@@ -258,6 +283,11 @@ impl<'a> Compiler<'a> {
         let agents =
             self.caller.catalog.agents().iter().filter(|found| !found.shadowed).map(|found| found.name.as_str());
         agents.chain(self.runtime_names())
+    }
+
+    fn enter_sandbox_of(&mut self, chain: &Chain) -> Result<()> {
+        let top = Step { line: chain.sandbox_line, ..Step::default() };
+        self.enter_sandbox(chain.sandbox.as_ref()).map_err(|error| self.place(&top, "sandbox", error))
     }
 
     /// An error at a key of a step.

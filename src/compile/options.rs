@@ -64,6 +64,7 @@ impl Compiler<'_> {
             keep_processes: flag(&step.keep_processes).unwrap_or(false),
             slurm: on_slurm.then(|| step.slurm.clone().unwrap_or_default().over(&self.settings.slurm)),
             reads_diff: false,
+            sandbox: self.sandbox().cloned(),
         })
     }
 
@@ -84,7 +85,10 @@ impl Compiler<'_> {
                     self.file.as_ref().and_then(|file| Some(file.parent()?.join(name))).filter(|path| path.exists());
                 let path = beside.unwrap_or_else(|| self.cwd.join(name));
                 self.sources.borrow_mut().push(path.clone());
-                let text = catalog::read_text(&path, &self.settings.limits())
+                let text = self
+                    .caller
+                    .catalog
+                    .text(&path)
                     .map_err(|error| error.hint("the path is relative to the chain file"))?;
                 catalog::chain::parse_value(&path, &text)?
             }

@@ -117,6 +117,8 @@ impl Compiler<'_> {
             let error = self.at(step, "", format!("this step is nested past the limit of {DEEPEST} levels"));
             return Err(error.hint("flatten the blocks around it"));
         }
+        let outer = self.sandboxes.clone();
+        self.enter_sandbox(step.sandbox.as_ref()).map_err(|error| self.place(step, "sandbox", error))?;
         let condition = step.condition.as_ref().map(|written| self.condition(step, written, place)).transpose()?;
         let place = Place { depth: place.depth + 1, ..place };
         let node = match self.kind(step)? {
@@ -128,6 +130,7 @@ impl Compiler<'_> {
             "steps" | "use" => Node::Block(self.block(step, place)?.into()),
             _ => Node::Task(self.task(step, place)?.into()),
         };
+        self.sandboxes = outer;
         let name = text(&step.name).filter(|_| !matches!(node, Node::Task(_) | Node::Group(_)));
         Ok(step::Step { node, needs: None, condition: condition.map(Arc::new), name })
     }
@@ -146,7 +149,12 @@ impl Compiler<'_> {
                 };
                 let options = self.options(&keys, Place { in_group: false, ..place })?;
                 options.env.values().try_for_each(|value| self.check_template(step, "env", value, place))?;
-                let options = Options { reads_diff: self.reads_diff, pools: Vec::new(), ..options };
+                let options = Options {
+                    reads_diff: self.reads_diff,
+                    pools: Vec::new(),
+                    sandbox: self.sandbox_of_check(),
+                    ..options
+                };
                 return Ok(Condition::Command(Task { call, input: "{previous}".into(), options }.into()));
             }
         };
@@ -219,7 +227,10 @@ impl Compiler<'_> {
     }
 
     pub(super) fn allow(&self, step: &Step, what: &str, allowed: &[&[&str]]) -> Result<()> {
-        let is_allowed = |key: &str| EDGE_KEYS.contains(&key) || allowed.iter().any(|keys| keys.contains(&key));
+        let is_gate = step.approve.is_some() || step.ask.is_some();
+        let is_allowed = |key: &str| {
+            EDGE_KEYS.contains(&key) || key == "sandbox" && !is_gate || allowed.iter().any(|keys| keys.contains(&key))
+        };
         match step.keys.iter().find(|(key, _)| !is_allowed(key)) {
             Some((key, _)) => Err(self
                 .at(step, key, format!("`{key}` does not apply to {what}"))
@@ -258,6 +269,7 @@ impl Compiler<'_> {
             name: None,
             label: text(&step.label),
             retries: self.defaults.retries.unwrap_or(0),
+            sandbox: self.sandbox_of_check(),
             ..self.options(step, place)?
         };
         let until = Task { call: Call::Shell(until), input: "{previous}".into(), options };
@@ -268,6 +280,7 @@ impl Compiler<'_> {
 
     pub(super) fn task(&mut self, step: &Step, place: Place) -> Result<Task> {
         let mut options = self.options(step, place)?;
+        self.last_sandbox = self.sandbox_of_check();
         self.reads_diff = false;
         // In a loop, the first step's input is the task in the first round and an output after that.
         let input = text(&step.task)

@@ -75,7 +75,7 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
             json!({"agent": agent, "prompt": prompt})
         }
     };
-    let Options { cwd, env, verify, output_schema, file_only, tree, keep_processes, .. } = options;
+    let Options { cwd, env, verify, output_schema, file_only, tree, keep_processes, sandbox, .. } = options;
     let setup = tree.and(plan.worktrees.as_ref()).map(|trees| &trees.setup);
     let dir = cwd.as_ref().unwrap_or(&plan.work.cwd);
     let definition = json!([
@@ -87,7 +87,8 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
         file_only,
         tree,
         setup,
-        keep_processes
+        keep_processes,
+        sandbox
     ]);
     let definition = crate::model::json::canonical(definition);
 

@@ -502,6 +502,7 @@ fn described(spec: &Task) -> StepStatus {
         name: spec.options.name.clone(),
         label: spec.options.label.clone(),
         phase: spec.options.phase.clone(),
+        sandboxed: spec.options.sandbox.is_some(),
         ..StepStatus::default()
     }
 }

@@ -63,6 +63,7 @@ impl Server {
                 retries: run.retries,
                 inputs: run.inputs.unwrap_or_default(),
                 worktree: run.worktree.unwrap_or(false),
+                sandbox: run.sandbox.unwrap_or(false).then(Default::default),
                 ..Defaults::default()
             };
             let budget = budget(run.max_cost, run.max_tokens)?;

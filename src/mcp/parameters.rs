@@ -32,6 +32,8 @@ pub struct Run {
     pub retries: Option<u32>,
     /// Work in a git worktree, and leave the checkout alone.
     pub worktree: Option<bool>,
+    /// Confine each step to its own directory.
+    pub sandbox: Option<bool>,
     /// In US dollars.
     pub max_cost: Option<f64>,
     pub max_tokens: Option<u64>,

@@ -11,6 +11,7 @@ use super::id::{RunId, StepId};
 use super::limits::Limits;
 use super::outcome::display_as_json;
 use super::pin::Runtime;
+use super::sandbox::{Confinement, Sandbox};
 use super::step::{Node, Step};
 use super::task::{Permissions, Task};
 use super::usage::Budget;
@@ -51,6 +52,9 @@ pub struct Plan {
     pub sync_work: bool,
     pub runtimes: BTreeMap<String, Runtime>,
     pub worktrees: Option<Worktrees>,
+    /// Present if any step has a sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<Confinement>,
     pub fork: Option<ForkContext>,
     /// Absent for a fork, and in format 1.
     #[serde(default)]
@@ -152,6 +156,8 @@ pub struct Defaults {
     pub worktree: bool,
     pub may_ask: bool,
     pub on_slurm: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Sandbox>,
     pub inputs: BTreeMap<String, String>,
 }
 

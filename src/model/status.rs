@@ -241,6 +241,9 @@ pub struct StepStatus {
     /// Its agent is at work, and takes messages meanwhile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub live: bool,
+    /// It runs in a sandbox.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandboxed: bool,
     /// This command is a loop's `until`. It is complete whatever its exit code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub until: bool,

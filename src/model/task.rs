@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::land::Land;
 use super::outcome::display_as_json;
+use super::sandbox::Sandbox;
 use super::usage::Tokens;
 use super::{Millis, is_default};
 
@@ -112,6 +113,8 @@ pub struct Options {
     /// A template of it has `{diff}`.
     #[serde(skip_serializing_if = "is_default")]
     pub reads_diff: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sandbox: Option<Sandbox>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

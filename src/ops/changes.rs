@@ -17,6 +17,7 @@ use crate::model::plan::Worktrees;
 use crate::model::status::WorktreeStatus;
 use crate::model::text;
 use crate::store::RunDir;
+use crate::supervisor::confine;
 use crate::worktree::{Applied, Checkout, Git, History, Recovery, Repository, Tree, UNFILTERED, checkout};
 
 #[derive(Debug, Serialize)]
@@ -152,9 +153,10 @@ pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Cha
     let is_named = |step: &StepId| named.is_empty() || named.iter().any(|id| step.is_within(id));
     let mut changes = Changes { units: Vec::new(), passed_over: Vec::new(), ..choose(run, &engine, &[])? };
     let (scratch, list_lock) = (tempfile::tempdir()?, context.home.trees_lock());
+    let environ = confine::guarded(engine.plan(), &context.home, context.environ.clone())?;
     for (id, state) in engine.trees().filter(|(_, tree)| tree.merged.is_none()) {
         let tree = Tree {
-            repository: Repository { git: changes.git(context), syncs_in: None },
+            repository: Repository { git: Git::new(&environ, &changes.worktrees.git_dir), syncs_in: None },
             run: engine.plan().recorded_as(),
             path: &state.path,
             checkout: &changes.worktrees.checkout,

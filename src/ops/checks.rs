@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::engine::{Engine, TaskRun};
 use crate::model::Millis;
 use crate::model::id::{JobId, Part};
+use crate::model::sandbox::Sandbox;
 use crate::model::task::Call;
 use crate::model::template::{self, INPUT_VARIABLES};
 use crate::store::RunDir;
@@ -24,6 +25,7 @@ pub struct Check {
     pub stdin: Option<PathBuf>,
     pub chain_dir: Option<PathBuf>,
     pub timeout: Option<Millis>,
+    pub sandbox: Option<Sandbox>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -90,6 +92,7 @@ fn check(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Check> {
         stdin: if task.is_check { Some(attempt.input()) } else { run.file_of(&task.output()) },
         chain_dir: Some(run.chain_dir()),
         timeout: options.timeout,
+        sandbox: options.sandbox.clone(),
         script,
         env,
     })

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use runner::attempt::TOKEN_VARIABLE;
 use runner::environ::{self, Environ};
@@ -9,21 +10,24 @@ use runner::resources::Resources;
 
 use crate::backend::REMOTE_VARIABLE;
 use crate::catalog::settings::Settings;
-use crate::catalog::{Catalog, Places};
+use crate::catalog::{Catalog, Files, Places};
 use crate::compile::{Caller, Compiler};
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId, ambiguous};
 use crate::model::plan::Defaults;
 use crate::model::plan::Parent;
+use crate::model::sandbox::{CHANNEL_VARIABLE, SANDBOX_VARIABLE};
 use crate::model::task::Session;
 use crate::model::text::Secrets;
 use crate::runtime::{self, Cli};
-use crate::store::{History, Home, RunDir};
+use crate::store::{Bounds, History, Home, RunDir};
 use crate::worktree::REPOSITORY_VARIABLES;
 use crate::worktree::checkout::project;
 
 /// What cohort sets for one step or notice, and which must not reach the runs that it submits.
-const STEP_VARIABLES: [&str; 17] = [
+const STEP_VARIABLES: [&str; 19] = [
+    CHANNEL_VARIABLE,
+    SANDBOX_VARIABLE,
     runtime::OVERRIDES_VARIABLE,
     "COHORT_OUTCOME",
     "COHORT_RUN_ID",
@@ -54,6 +58,9 @@ pub struct Context {
     pub resources: Resources,
     /// This program's path.
     pub program: PathBuf,
+    pub files: Arc<dyn Files>,
+    /// The caller is a confined step, and this process answers it from outside.
+    pub bounds: Option<Arc<Bounds>>,
 }
 
 impl Context {
@@ -85,14 +92,21 @@ impl Context {
             config_dir: self.settings_file.parent().map(Path::to_owned),
             codex_home: self.variable("CODEX_HOME").map(PathBuf::from),
         };
-        Catalog::new(&places, settings.limits())
+        Catalog::new(&places, settings.limits(), self.files.clone())
     }
 
     pub fn compiler<'a>(&'a self, settings: &'a Settings, defaults: &'a Defaults, cwd: PathBuf) -> Compiler<'a> {
         let catalog = self.catalog(&cwd, settings);
-        let caller =
-            Caller { environ: &self.environ, settings_file: &self.settings_file, cache: self.home.cache(), catalog };
-        Compiler::new(caller, settings, defaults, cwd)
+        let caller = Caller {
+            environ: &self.environ,
+            settings_file: &self.settings_file,
+            cache: self.home.cache(),
+            catalog,
+            is_confined: self.bounds.is_some(),
+        };
+        let mut compiler = Compiler::new(caller, settings, defaults, cwd);
+        self.bounds.iter().for_each(|bounds| compiler.confine_as(&bounds.sandbox));
+        compiler
     }
 
     /// Makes the state directory ready to be written to.
@@ -115,7 +129,10 @@ impl Context {
 
     /// The contents of a run's `env` file for this caller.
     pub fn saved_environ(&self, settings: &Settings) -> Vec<u8> {
-        let mut environ = self.environ.clone();
+        // This process has that of the caller's run, but as cohort's own git gets it.
+        let of_run =
+            self.bounds.as_ref().and(self.own_run()).and_then(|(run, _)| environ::read(&run.env_file(), None).ok());
+        let mut environ = of_run.unwrap_or_else(|| self.environ.clone());
         if let Some(names) = self.variable(runtime::OVERRIDES_VARIABLE) {
             let mut users =
                 self.own_run().and_then(|(run, _)| environ::read(&run.env_file(), None).ok()).unwrap_or_default();
@@ -193,6 +210,16 @@ impl Context {
         if text == "last" {
             return Ok(history.last(&self.submitter()?));
         }
+        if let Some(own) = self.reach()? {
+            let named: Vec<RunId> =
+                own.into_iter().filter(|id| id.as_str().starts_with(&text.trim().to_lowercase())).collect();
+            return match &named[..] {
+                [] => Err(Error::new(format!("`{text}` is neither this step's run nor one below it"))
+                    .hint("from a sandbox, only those can be named; `cohort children` lists them")),
+                [only] => Ok(Some(self.home.run(only))),
+                many => Err(ambiguous(text, many)),
+            };
+        }
         let Ok(id) = text.trim().to_lowercase().parse::<RunId>() else { return Ok(None) };
         let exact = self.home.run(&id);
         if exact.exists() {
@@ -203,6 +230,14 @@ impl Context {
             [only] => Ok(Some(self.home.run(only))),
             many => Err(ambiguous(text, many)),
         }
+    }
+
+    /// The only runs that a confined caller may name: its own, and those below it.
+    pub(super) fn reach(&self) -> Result<Option<Vec<RunId>>> {
+        let Some(_) = self.bounds else { return Ok(None) };
+        let (own, _) = self.own_run().ok_or_else(|| Error::new("this step's run was removed"))?;
+        let below = own.family().descendants()?.into_iter().map(|(_, run)| run);
+        Ok(Some(below.chain([own]).map(|run| run.id().clone()).collect()))
     }
 
     /// A state directory that does not exist yet is an empty one. One that cannot exist is an error.

@@ -149,6 +149,7 @@ pub(super) fn prepare(context: &Context, old: &RunDir, text: String, options: &O
         count: None,
         continue_on_error: false,
         reads_diff: false,
+        sandbox: kept.sandbox.clone().or(compiler.sandbox().cloned()),
         ..kept.clone()
     };
     let (name, label) = (call.name.clone(), options.label.clone().or(plan.label.clone()));

@@ -7,7 +7,7 @@ use nix::sys::statfs;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
-use super::{Context, Defaults, cron, definitions, submit, trial};
+use super::{Context, Defaults, cron, definitions, sandbox, submit, trial};
 use crate::catalog::settings::Settings;
 use crate::model::outcome::{Class, State};
 use crate::model::pin::Runtime;
@@ -51,6 +51,7 @@ pub fn examine(context: &Context, live: bool) -> Vec<Check> {
         Ok(settings) => {
             let absent = if context.settings_file.exists() { "" } else { " (absent, so the defaults apply)" };
             checks.push(fine("settings", format!("{}{absent}", context.settings_file.display())));
+            checks.push(confinement(context, &settings));
             checks.extend(runtimes(context, &settings));
             if live {
                 checks.extend(answers(context, &settings));
@@ -106,6 +107,17 @@ fn processes() -> Check {
     match runner::linux::check_process_control() {
         Ok(()) => fine("processes", "they can be found and ended"),
         Err(error) => amiss("processes", Level::Error, error, submit::PROCESS_CONTROL_HINT),
+    }
+}
+
+fn confinement(context: &Context, settings: &Settings) -> Check {
+    let is_required = settings.sandbox.as_ref().is_some_and(|sandbox| sandbox.rules().is_some());
+    match sandbox::try_out(context) {
+        Ok(program) => fine("sandbox", format!("it works, with {}", program.display())),
+        Err(error) => {
+            let level = if is_required { Level::Error } else { Level::Warning };
+            amiss("sandbox", level, error.message, error.hint.unwrap_or_default())
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Forks: new runs that continue an agent's conversation in the background.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::json;
 
@@ -14,13 +15,15 @@ use crate::model::fact::ReusedTree;
 use crate::model::id::{Part, RunId, StepId};
 use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
-use crate::model::plan::{ForkContext, Parent, Worktrees};
+use crate::model::plan::{ForkContext, Parent, Plan, Worktrees};
+use crate::model::sandbox::Sandbox;
 use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task};
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
 use crate::runtime::summary::{self, Summary};
 use crate::runtime::{self, Brief};
 use crate::store::RunDir;
+use crate::supervisor::confine;
 
 /// How much of the parent's task, and of each of its last outputs, a brief holds.
 const BRIEF_PART: u64 = 8 << 10;
@@ -51,10 +54,12 @@ struct Origin {
     /// The live step that they descend from.
     within: Option<(RunDir, Option<StepId>)>,
     files: Option<Files>,
+    sandbox: Option<Sandbox>,
 }
 
 /// The files of a parent that works in a worktree.
 struct Files {
+    plan: Arc<Plan>,
     worktrees: Worktrees,
     recorded_as: RunId,
     /// Where the tree is, while it is on disk, and its last save.
@@ -109,6 +114,7 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
         let cwd = submit::directory(context, options.cwd.as_deref().or(origin.cwd.as_deref()))?;
         let mut compiler = context.compiler(&settings, &options.defaults, cwd);
         compiler.inherited = lineage.runtimes.clone();
+        origin.sandbox.iter().filter(|_| context.bounds.is_none()).for_each(|sandbox| compiler.confine_as(sandbox));
         let mut one = prepare(context, compiler, request, &options, &origin, instruction, lineage)?;
         if let (Some(worktrees), Some(files), Some(base)) = (&mut one.plan.worktrees, files, &base) {
             worktrees.base = base.clone();
@@ -154,7 +160,8 @@ impl Files {
         };
         context.prepare_home()?;
         let tree = Worktrees { checkout: path.clone(), ..self.worktrees.clone() };
-        worktrees::snapshot(context, &tree, &self.recorded_as, true)
+        let environ = confine::guarded(&self.plan, &context.home, context.environ.clone())?;
+        worktrees::snapshot(&Context { environ, ..context.clone() }, &tree, &self.recorded_as, true)
     }
 }
 
@@ -284,6 +291,7 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
         let path =
             engine.tree(&task.tree()?).filter(|tree| tree.stage == TreeStage::Ready).map(|tree| tree.path.clone());
         Some(Files {
+            plan: engine.plan().clone(),
             worktrees,
             recorded_as: engine.plan().recorded_as().clone(),
             path,
@@ -305,6 +313,7 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
         within: (!engine.state().has_ended()).then(|| (run.clone(), task.map(|task| task.id.clone()))),
         files,
         call,
+        sandbox: task.or(holder).and_then(|task| task.spec.options.sandbox.clone()),
     })
 }
 

@@ -26,6 +26,7 @@ pub mod repair;
 pub mod rerun;
 pub mod result;
 pub mod resume;
+mod sandbox;
 pub mod status;
 pub mod submit;
 pub mod talk;

@@ -10,7 +10,7 @@ use runner::lock::Lock;
 use runner::{digest, linux, program};
 use serde_json::json;
 
-use super::{Context, Defaults, branch, pins, worktrees};
+use super::{Context, Defaults, branch, pins, sandbox, worktrees};
 use crate::catalog::settings::Settings;
 use crate::compile::Compiler;
 use crate::engine::{Engine, Surroundings};
@@ -141,9 +141,11 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         file.and_then(|file| std::path::absolute(file).ok())
             .map_or(name.clone(), |file| file.to_string_lossy().into_owned())
     };
+    let inherited = context.bounds.as_ref().map(|bounds| bounds.sandbox.clone());
     prepared.plan.source = Some(Source {
         target: if let Target::Named(name) = target { absolute(name) } else { String::new() },
-        defaults: options.defaults.clone(),
+        // A rerun from outside is confined as this one is.
+        defaults: Defaults { sandbox: inherited.or(options.defaults.sandbox.clone()), ..options.defaults.clone() },
         worktree_setup: options.worktree_setup.clone(),
         no_sync_work: options.no_sync_work,
         base,
@@ -230,6 +232,13 @@ pub(super) fn assemble(
             Ok(()) => {}
         }
     }
+    if context.bounds.is_some()
+        && (options.notify.is_some() || options.defaults.sandbox.as_ref().is_some_and(|flags| !flags.write.is_empty()))
+    {
+        return Err(Error::new("--notify and --sandbox-write reach outside the sandbox that this step is in")
+            .hint("`cohort wait --children` and `cohort inbox` give the results"));
+    }
+    let confinement = sandbox::plan(context, &mut compiler, &work)?;
     let setup = options.worktree_setup.clone().or(compiler.worktree_setup.take());
     if setup.as_ref().is_some_and(|setup| !setup.trim().is_empty())
         && tasks.iter().all(|task| task.options.tree.is_none())
@@ -256,7 +265,7 @@ pub(super) fn assemble(
         limits.log_size = largest_log;
         compiler.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
     }
-    let key = options.key.as_ref().map(|text| key_of_run(text, &work, after.as_ref(), options));
+    let key = options.key.as_ref().map(|text| key_of_run(context, text, &work, after.as_ref(), options));
     let plan = Plan {
         format: FORMAT,
         run_id: RunId::random(|below| fastrand::usize(..below)),
@@ -283,6 +292,7 @@ pub(super) fn assemble(
         sync_work: !options.no_sync_work && compiler.sync_work.or(settings.sync_work).unwrap_or(true),
         runtimes: compiler.runtimes,
         worktrees,
+        confinement,
         fork: None,
         source: None,
         rerun_of: None,
@@ -300,9 +310,11 @@ pub(super) fn assemble(
     })
 }
 
-pub(super) fn key_of_run(text: &str, work: &Work, after: Option<&RunId>, options: &Options) -> Key {
+pub(super) fn key_of_run(context: &Context, text: &str, work: &Work, after: Option<&RunId>, options: &Options) -> Key {
     let what = [json!(work), json!(after), json!(options.budget)].into_iter();
-    key(text, &json!(work.cwd), &what.chain(options.base.as_deref().map(Into::into)).collect())
+    // A confined step neither finds others' runs by their keys, nor takes a key from them.
+    let scope = if context.bounds.is_some() { json!([work.cwd, context.caller()]) } else { json!(work.cwd) };
+    key(text, &scope, &what.chain(options.base.as_deref().map(Into::into)).collect())
 }
 
 /// A key is unique within `scope`, and stands for the work that `what` describes.

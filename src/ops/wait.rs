@@ -31,13 +31,15 @@ pub fn named(context: &Context, ids: &[String]) -> Result<Vec<RunDir>> {
         return ids.iter().map(|id| context.find(id)).collect();
     }
     let own = context.own_run().and_then(|(run, _)| run.plan().ok());
+    let reach = context.reach()?;
     let is_own = |id: &RunId| {
         own.as_ref().is_some_and(|own| own.run_id == *id || own.ancestors.iter().any(|ancestor| ancestor.run == *id))
     };
     let going = status::unfinished(context)?
         .into_iter()
         .rev()
-        .filter(|status| !status.state.is_at_rest() && !is_own(&status.run_id));
+        .filter(|status| !status.state.is_at_rest() && !is_own(&status.run_id))
+        .filter(|status| reach.as_ref().is_none_or(|reach| reach.contains(&status.run_id)));
     Ok(going.map(|status| context.home.run(&status.run_id)).collect())
 }
 

@@ -30,7 +30,12 @@ pub fn plan(
     if tasks.is_empty() && !reads_diff {
         return Ok(None);
     }
-    let located = checkout::locate(&Git::new(&context.environ, cwd));
+    // A confined caller may have made a repository of its own, with settings that git would act on.
+    let located = match context.bounds.as_ref().map(|bounds| &bounds.checkout) {
+        None => checkout::locate(&Git::new(&context.environ, cwd)),
+        Some(Some(top)) if cwd.starts_with(top) => checkout::locate(&Git::new(&context.environ, top)),
+        Some(_) => Err(std::io::Error::other("a step in a sandbox can use only the repository of its run")),
+    };
     if let Some(error) = located.as_ref().err().filter(|_| tasks.is_empty()) {
         compiler.note(format!("{{diff}} will be empty, since git cannot record {}: {error}", cwd.display()));
         return Ok(None);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::event::{self, Ack, Event, Signal, string};
+use super::folders::{Base, Folder, Lasting};
 use super::instructions::Places;
 use super::{Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, faults, has_flag};
 use crate::model::fact::Start;
@@ -32,6 +33,30 @@ impl Cli for Claude {
             config_variable: "CLAUDE_CONFIG_DIR",
             config_default: ".claude",
             sessions_folder: Some("projects"),
+            folders: &[Folder {
+                base: Base::Config,
+                path: "",
+                lasting: Lasting::Only(&["projects/", ".credentials.json"]),
+                fresh: &[
+                    "backups",
+                    "cache",
+                    "debug",
+                    "file-history",
+                    "history.jsonl",
+                    "ide",
+                    "paste-cache",
+                    "plans",
+                    "session-env",
+                    "sessions",
+                    "shell-snapshots",
+                    "statsig",
+                    "tasks",
+                    "telemetry",
+                    "todos",
+                    "*.lock",
+                ],
+            }],
+            account_file: Some(".claude.json"),
             session_id_variable: "CLAUDE_CODE_SESSION_ID",
             session_file_variable: None,
             // Not all of `CLAUDE_CODE_*`: users set some of those themselves, a login token among them.

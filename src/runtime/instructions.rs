@@ -32,6 +32,7 @@ impl Places {
                 String::from_utf8_lossy(&text).trim()
             ))
         };
+        let files = files.filter(|file| !tree.distrusts_links || file.canonicalize().is_ok_and(|real| real == *file));
         files.filter(|file| !is_in_tree(file) && file.parent() != Some(config_dir)).filter_map(quote).collect()
     }
 

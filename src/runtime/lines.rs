@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use nix::libc::O_NONBLOCK;
 use runner::durable::optional;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +32,9 @@ impl Lines {
 
     /// Visits each new line, with the place where it ends. Once the file is `complete`, its last line needs no line feed.
     pub fn read(&mut self, path: &Path, complete: bool, visit: impl FnMut(&[u8], u64)) -> io::Result<()> {
-        let Some(mut file) = optional(File::open(path))? else { return Ok(()) };
+        let Some(mut file) = optional(File::options().read(true).custom_flags(O_NONBLOCK).open(path))? else {
+            return Ok(());
+        };
         // Only what is there now, so that a fast writer cannot keep the reader here.
         let new = file.metadata()?.len().saturating_sub(self.offset);
         file.seek(SeekFrom::Start(self.offset))?;

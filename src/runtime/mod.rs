@@ -9,6 +9,7 @@ pub mod dialogue;
 mod digests;
 pub mod event;
 mod faults;
+pub mod folders;
 mod install;
 pub mod instructions;
 pub mod kept;
@@ -126,6 +127,9 @@ pub struct Traits {
     pub config_default: &'static str,
     /// Where it keeps conversations, below its config directory, unless it can be told where.
     pub sessions_folder: Option<&'static str>,
+    pub folders: &'static [folders::Folder],
+    /// A file in the home directory that may hold a key.
+    pub account_file: Option<&'static str>,
     pub session_id_variable: &'static str,
     pub session_file_variable: Option<&'static str>,
     /// What it sets for its tools, which a step must not inherit. A final `*` matches any ending.
@@ -229,6 +233,8 @@ pub struct InTree {
     pub origin: PathBuf,
     /// What a commit writes to.
     pub git_dirs: Vec<String>,
+    /// A confined step may have put links in the checkout.
+    pub distrusts_links: bool,
 }
 
 #[derive(Debug, Default)]

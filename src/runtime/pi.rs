@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::event::{self, Ack, Event, Signal, string};
+use super::folders::{Base, Folder, Lasting};
 use super::instructions::Places;
 use super::{
     Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, faults, has_flag, has_loose_word,
@@ -31,6 +32,13 @@ impl Cli for Pi {
             config_variable: "PI_CODING_AGENT_DIR",
             config_default: ".pi/agent",
             sessions_folder: None,
+            folders: &[Folder {
+                base: Base::Config,
+                path: "",
+                lasting: Lasting::Only(&["auth.json"]),
+                fresh: &["*.lock", "*.log"],
+            }],
+            account_file: None,
             session_id_variable: "PI_SESSION_ID",
             session_file_variable: Some("PI_SESSION_FILE"),
             session_variables: &[

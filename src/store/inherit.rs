@@ -34,10 +34,10 @@ impl RunDir {
                 durable::optional(fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop)))
                     .map_err(durable::at(&from))?;
             }
-            copy_tree(&old.sessions_dir(&was.step), &self.sessions_dir(step))?;
+            durable::copy_tree(&old.sessions_dir(&was.step), &self.sessions_dir(step))?;
         }
         if !jobs.is_empty() {
-            copy_tree(&old.chain_dir(), &self.chain_dir())?;
+            durable::copy_tree(&old.chain_dir(), &self.chain_dir())?;
             let inner = stale.iter().filter_map(|file| file.strip_prefix(old.chain_dir()).ok());
             let is_own = |file: &PathBuf| {
                 file.canonicalize()
@@ -52,7 +52,7 @@ impl RunDir {
 
     /// Gives the run a copy of the `old` one's chain directory. All of its files are synced when it returns.
     pub fn inherit_chain_dir(&self, old: &RunDir) -> io::Result<()> {
-        copy_tree(&old.chain_dir(), &self.chain_dir()).and_then(|()| self.sync_all())
+        durable::copy_tree(&old.chain_dir(), &self.chain_dir()).and_then(|()| self.sync_all())
     }
 
     fn sync_all(&self) -> io::Result<()> {
@@ -61,7 +61,7 @@ impl RunDir {
 
     /// Copies a conversation's file into the run, with its first line changed.
     pub fn copy_conversation(&self, from: &Path, to: &Path, change: impl FnOnce(Vec<u8>) -> Vec<u8>) -> io::Result<()> {
-        let (mut source, mut header) = (BufReader::new(fs::File::open(from).map_err(durable::at(from))?), Vec::new());
+        let (mut source, mut header) = (BufReader::new(durable::open_plain(from)?), Vec::new());
         source.read_until(b'\n', &mut header)?;
         to.parent().map_or(Ok(()), durable::make_dirs)?;
         io::copy(&mut source, &mut durable::write(to, &change(header))?).map(drop)
@@ -113,21 +113,5 @@ impl RunDir {
     /// The latest run that repeats or continues this one.
     pub fn superseded_by(&self) -> Option<RunId> {
         fs::read_to_string(self.superseded_file()).ok()?.parse().ok()
-    }
-}
-
-/// Copies folders, files and links, if `from` is there.
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let Some(found) = durable::optional(from.symlink_metadata())? else { return Ok(()) };
-    if found.is_dir() {
-        durable::make_dirs(to)?;
-        fs::read_dir(from)?
-            .try_for_each(|entry| entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()))))
-    } else if found.is_symlink() {
-        std::os::unix::fs::symlink(fs::read_link(from)?, to)
-    } else if found.is_file() {
-        fs::copy(from, to).map(drop).map_err(durable::at(from))
-    } else {
-        Ok(())
     }
 }

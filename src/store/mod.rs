@@ -2,6 +2,7 @@
 
 mod backlog;
 mod batch;
+mod bounds;
 mod draft;
 mod family;
 mod front;
@@ -23,6 +24,7 @@ use runner::lock::Lock;
 use runner::{crash, durable};
 
 pub use self::backlog::Backlog;
+pub use self::bounds::Bounds;
 pub use self::draft::{Draft, Fill};
 pub use self::family::{Child, Family, Message};
 pub use self::front::Front;

@@ -129,6 +129,7 @@ impl Supervisor<'_> {
         Some(InTree {
             top: top.clone(),
             checkout: worktrees.checkout.clone(),
+            distrusts_links: self.plan.confinement.is_some(),
             origin: worktrees.checkout.join(cwd.strip_prefix(top).ok()?).components().collect(),
             git_dirs: git_dirs.iter().map(|dir| dir.to_string_lossy().into_owned()).collect(),
         })

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::OFlag;
-use runner::{crash, durable, sync};
+use runner::{crash, durable, linux, sandbox, sync};
 
 use super::Supervisor;
 use super::prompt::{self, StepError};
@@ -42,7 +42,8 @@ impl Supervisor<'_> {
         }
 
         let began = verdict.started_at.map(|at| UNIX_EPOCH + Duration::from_millis(at + 1));
-        let modified = path.metadata().and_then(|file| file.modified()).ok();
+        let found = if self.exposed(&path).is_some() { path.symlink_metadata() } else { path.metadata() };
+        let modified = found.ok().filter(|found| !found.is_symlink()).and_then(|file| file.modified().ok());
         if task.spec.agent().is_some() && modified.zip(began).is_some_and(|(modified, began)| modified >= began) {
             sync::these(&path.canonicalize()?.ancestors().take(2).map(Path::to_owned).collect::<Vec<_>>())?;
         } else {
@@ -50,11 +51,24 @@ impl Supervisor<'_> {
                 path.starts_with(self.run.path()) && !path.components().any(|part| part == Component::ParentDir);
             let umask = if is_state { 0o077 } else { self.plan.umask };
             let fill = |out: &mut BufWriter<File>| self.run.write_output(&Source::Job(job, output), out);
-            crash::around("supervisor.copy", || write(&path, &format!("{}-{}", self.run.id(), job.step), umask, fill))?;
+            let writer = format!("{}-{}", self.run.id(), job.step);
+            crash::around("supervisor.copy", || match self.exposed(&path) {
+                Some((top, inner)) => write_within(top, inner, &writer, umask, fill),
+                None => write(&path, &writer, umask, fill),
+            })?;
         }
         self.copies.insert(path.clone(), task.id.clone());
         verdict.saved_to = Some(path);
         Ok(())
+    }
+
+    /// The outermost folder of `path` that a confined step can write in, and the rest of it.
+    fn exposed<'p>(&self, path: &'p Path) -> Option<(&'p Path, &'p Path)> {
+        let (confinement, state) = (self.plan.confinement.as_ref()?, sandbox::real(self.run.home().root()));
+        let is_exposed =
+            |dir: &&Path| dir.canonicalize().is_ok_and(|dir| dir.starts_with(&state) || confinement.is_exposed(&dir));
+        let top = path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev().find(is_exposed)?;
+        Some((top, path.strip_prefix(top).ok()?))
     }
 }
 
@@ -86,6 +100,25 @@ fn write(
     let _ = file.set_permissions(existing.map_or(Permissions::from_mode(0o666 & !umask), |found| found.permissions()));
     durable::replace_through(&target, &draft, file, fill)?;
     new_dirs.iter().try_for_each(|dir| durable::sync_parents(dir, 1))
+}
+
+/// As [`write`], where a step may have planted links. None is followed, and one at the file's own name is replaced.
+fn write_within(
+    top: &Path,
+    inner: &Path,
+    writer: &str,
+    umask: u32,
+    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> io::Result<()> {
+    let parts = inner.parent().zip(inner.file_name()).filter(|_| !inner.iter().any(|part| part == ".git"));
+    let (folder, name) =
+        parts.ok_or_else(|| io::Error::other(format!("{} is no place for it", top.join(inner).display())))?;
+    let folder = sandbox::enter(top, folder, 0o777 & !umask)?;
+    let [draft, target] = [format!(".cohort-{writer}").as_ref(), name].map(|name| linux::path_of(&folder).join(name));
+    durable::remove(&draft)?;
+    let file = durable::private().create_new(true).open(&draft)?;
+    let _ = file.set_permissions(Permissions::from_mode(0o666 & !umask));
+    durable::replace_through(&target, &draft, file, fill)
 }
 
 /// Where the links at `path` lead, though nothing may be there yet.

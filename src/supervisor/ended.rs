@@ -63,6 +63,7 @@ impl Supervisor<'_> {
         if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
             fault.error = self.secrets.gist(&fault.error, 2000);
         }
+        self.point_to_write(&job, &mut verdict);
 
         self.note_deliveries(&followed)?;
         if job.part != Part::Attach {
@@ -113,7 +114,7 @@ impl Supervisor<'_> {
         let (activity, attempt) = (summary.activity(), self.run.attempt(&followed.launch.job));
         let file = activity.session.as_ref().and_then(|session| session.file.as_ref());
         if let Some(file) = file.filter(|file| file.starts_with(self.run.path())) {
-            let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600));
+            let _ = durable::open_plain(file).and_then(|file| file.set_permissions(fs::Permissions::from_mode(0o600)));
         }
         let stderr = store::tail(&attempt.stderr(), 2000);
         Ok(Some(Events {

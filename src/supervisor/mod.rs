@@ -6,6 +6,7 @@
 mod agent;
 mod budget;
 mod chores;
+pub mod confine;
 mod copy;
 mod data;
 mod ended;
@@ -157,7 +158,7 @@ struct Supervisor<'a> {
     copies: HashMap<PathBuf, StepId>,
     /// The last large stdin that was written, under the key of its template.
     last_input: RefCell<Option<(u64, PathBuf)>>,
-    /// The submitter's. Empty once it has been deleted.
+    /// The submitter's, as cohort's own git gets it. Empty once it has been deleted.
     environ: Environ,
     secrets: Secrets,
     /// How often each job's keeper has died before starting its child.
@@ -227,11 +228,14 @@ impl<'a> Supervisor<'a> {
     }
 
     fn read_environment(&mut self) -> io::Result<()> {
+        if !self.run.env_file().exists() {
+            return Ok(());
+        }
         let read = |scope: Option<&str>| {
             durable::optional(environ::read(&self.run.env_file(), scope)).map(Option::unwrap_or_default)
         };
         let views = self.engine.runtimes().keys().map(|runtime| read(Some(runtime))).collect::<io::Result<Vec<_>>>()?;
-        self.environ = read(None)?;
+        self.environ = confine::guarded(&self.plan, self.run.home(), read(None)?)?;
         let variables =
             views.iter().chain([&self.environ]).flatten().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
         self.secrets = Secrets::among(variables);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use runner::attempt::{Attempt, Job, Owner, Stdin};
 use runner::sync::Changes;
-use runner::{durable, environ, linux};
+use runner::{durable, environ, linux, sandbox};
 
 use super::Supervisor;
 use super::prompt::StepError;
@@ -60,6 +60,8 @@ impl Supervisor<'_> {
             work: None,
             stdin: Stdin::File,
             keeps_overflow: false,
+            walls: None,
+            channel: None,
             owner: Some(Owner {
                 lock: run.lock_file(),
                 bell: run.bell_file(),
@@ -134,7 +136,11 @@ impl Supervisor<'_> {
 
         if task.tree().is_some() && task.spec.options.cwd.is_none() {
             // Git does not carry over a directory that is empty or ignored.
-            std::fs::create_dir_all(&job.cwd)?;
+            let top = task.tree().and_then(|tree| self.engine.tree(&tree)).filter(|_| self.plan.confinement.is_some());
+            match top.and_then(|tree| Some((&tree.path, job.cwd.strip_prefix(&tree.path).ok()?))) {
+                Some((top, inner)) => sandbox::enter(top, inner, 0o777).map(drop)?,
+                None => fs::create_dir_all(&job.cwd)?,
+            }
         }
 
         match id.part {
@@ -147,6 +153,7 @@ impl Supervisor<'_> {
             Part::Work | Part::Attach | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
         }
         self.fit_environment(&mut job, task)?;
+        self.confine(&mut job, launch, task)?;
         job.work = self.plan.sync_work.then(|| self.work_of(id, task, &job.cwd));
         Ok(job)
     }

@@ -54,7 +54,9 @@ impl Supervisor<'_> {
             return self.add_git_chore(Subject::Sight(launch.job.step.clone()), look).map(|()| false);
         }
         let top = checkout::project(&self.engine.directory(task)).to_owned();
-        if !top.join(".git").exists() {
+        let is_planted =
+            self.plan.confinement.as_ref().is_some_and(|confinement| confinement.checkout.as_ref() != Some(&top));
+        if is_planted || !top.join(".git").exists() {
             return Ok(true);
         }
         let (environ, home) = (self.environ.clone(), self.run.home().clone());

@@ -80,7 +80,7 @@ impl Supervisor<'_> {
         let asked_at = self.engine.cancelled_by().and_then(|request| self.run.request_time(request))?;
         let began = self.chores.last_begun().filter(|_| self.engine.is_winding_up())?;
         if runner::now() >= asked_at.max(began) + self.plan.limits.stop_grace.max(LEAST_GIT_GRACE) {
-            runner::spawn::kill_children("git");
+            ["git", runner::sandbox::PROGRAM].into_iter().for_each(runner::spawn::kill_children);
         }
         Some(Instant::now() + Duration::from_millis(100))
     }

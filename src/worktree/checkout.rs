@@ -82,6 +82,11 @@ pub fn work_dirs(dir: &Path) -> Vec<PathBuf> {
     [top.to_owned()].into_iter().chain(common).collect()
 }
 
+/// The repository of the checkout at `top`. This does not run git.
+pub fn common_dir(top: &Path) -> PathBuf {
+    work_dirs(top).into_iter().nth(1).unwrap_or_else(|| top.join(".git"))
+}
+
 /// The git root around `dir`, or else `dir`.
 pub fn project(dir: &Path) -> &Path {
     dir.ancestors().find(|dir| dir.join(".git/HEAD").exists() || dir.join(".git").is_file()).unwrap_or(dir)

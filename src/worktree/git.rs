@@ -53,12 +53,13 @@ const SETTINGS: [&str; 12] = [
     "safe.bareRepository=all",
 ];
 
+/// The one that `git -c` sets. The other way takes `GIT_CONFIG_KEY_0`, which an agent may strip from its
+/// shell as a secret, and git does not start with half of such a pair.
+pub const SETTINGS_VARIABLE: &str = "GIT_CONFIG_PARAMETERS";
+
 /// The variable that has a step's own git commands sync what they write, given its value so far.
-///
-/// It is the one that `git -c` sets. The other way takes `GIT_CONFIG_KEY_0`, which an agent may
-/// strip from its shell as a secret, and git does not start with half of such a pair.
 pub fn syncing_variable(value_of: impl FnOnce(&str) -> Option<String>) -> (String, String) {
-    let name = "GIT_CONFIG_PARAMETERS";
+    let name = SETTINGS_VARIABLE;
     let ours = SYNCING.map(|setting| format!("'{setting}'")).join(" ");
     let value = match value_of(name).filter(|theirs| !theirs.is_empty()) {
         Some(theirs) if theirs.starts_with(&ours) => theirs,
@@ -108,6 +109,10 @@ impl<'a> Git<'a> {
         'a: 'b,
     {
         Git { lock: Some(lock), ..self.clone() }
+    }
+
+    pub(super) fn environ(&self) -> &'a Environ {
+        self.environ
     }
 
     pub fn dir(&self) -> &Path {

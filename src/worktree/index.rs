@@ -90,12 +90,24 @@ impl<'a> Index<'a> {
             let tracked = self.git.list(&with_pathspecs(&["ls-files", "-z"], "literal", left_out))?;
             self.update(&["--force-remove"], &tracked)?;
         }
-        self.git.run(&["add", "--update"])?;
+        self.add_tracked()?;
         let untracked = self.git.list(&with_pathspecs(&listing(ignoring), "exclude,literal", left_out))?;
         let (repositories, files): (Vec<_>, Vec<_>) =
             untracked.into_iter().partition(|path| path.as_os_str().as_bytes().ends_with(b"/"));
         self.update(&["--add", "--remove", "--replace"], &files)?;
         Ok(repositories)
+    }
+
+    /// `git add --update` would run git in each submodule, under settings that a step may have written.
+    fn add_tracked(&self) -> io::Result<()> {
+        let listed =
+            self.git.list(&["diff-files", "-z", "--name-status", "--ignore-submodules=dirty", "--no-renames"])?;
+        let (mut gone, mut changed) = (Vec::new(), Vec::new());
+        for [status, path] in listed.as_chunks().0 {
+            if status.as_os_str() == "D" { gone.push(path.clone()) } else { changed.push(path.clone()) }
+        }
+        self.update(&["--force-remove"], &gone)?;
+        self.update(&["--add", "--remove", "--replace"], &changed)
     }
 
     /// Takes in those of `paths` that are files in the working tree, ignored or not, and returns them.

@@ -11,8 +11,9 @@ use runner::lock::Lock;
 
 use super::git::Git;
 use super::index::{Ignoring, Index, Unseen};
+use super::loan::Loan;
 use super::repository::Repository;
-use super::{merge, record, setup, stash, unsaved};
+use super::{drivers, merge, record, setup, stash, unsaved};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::text;
@@ -183,7 +184,16 @@ impl<'a> Tree<'a> {
     /// A record of the tree, which is its tip if nothing has changed.
     fn record(&self, history: &History, subject: &str) -> io::Result<(String, Files)> {
         let git = self.git()?;
-        let files = self.read_files(&Index::copy(&git, self.scratch)?, history)?;
+        let unread = match Loan::of(self.repository.dir(), self.path).take_back(&git, self.scratch) {
+            Err(error) if durable::is_transient(&error) || error.kind() == io::ErrorKind::Interrupted => {
+                return Err(error);
+            }
+            taken => {
+                taken.err().map(|error| format!("its files are saved, but its commits could not be read: {error}"))
+            }
+        };
+        let mut files = self.read_files(&Index::copy(&git, self.scratch)?, history)?;
+        files.notes.extend(unread);
         // A new branch with no commit yet leaves HEAD nowhere.
         let head = git.resolve("HEAD")?.map_or_else(|| record::head_of(&git, self.run, history.tip), Ok)?;
         Ok((record::make(&git, self.run, &files.tree, &head, history.tip, subject)?, files))
@@ -228,7 +238,10 @@ impl<'a> Tree<'a> {
                     .run(&["rev-list", "-1", "--branches", "--glob=refs/stas[h]", "--not", "--remotes"])?
                     .is_empty())
         };
-        fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some()) && !is_untouched().unwrap_or(false)
+        // A confined step may have written its settings, which git would act on.
+        let is_trusted = drivers::walls(self.repository.git.environ()).is_none();
+        fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some())
+            && !(is_trusted && is_untouched().unwrap_or(false))
     }
 
     /// A record of `tip` with `changes` merged in, and the files that have conflict markers in it.

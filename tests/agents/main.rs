@@ -33,6 +33,7 @@ mod launch;
 mod money;
 mod pins;
 mod questions;
+mod sandbox;
 mod steering;
 #[path = "../support/mod.rs"]
 mod support;

@@ -168,7 +168,8 @@ fn a_backlog(world: &World) {
         persist(world, "reconcile");
         assert!([0, 3].contains(&persist(world, "list --json").json().as_array().unwrap().len()));
     }
-    let outputs: Vec<Value> = persist(world, submit).ok().lines().map(|id| settle(world, id)["output"].clone()).collect();
+    let outputs: Vec<Value> =
+        persist(world, submit).ok().lines().map(|id| settle(world, id)["output"].clone()).collect();
     assert_eq!(outputs, ["a", "b", "c"]);
 }
 
@@ -206,6 +207,18 @@ fn a_pull_request(world: &World) {
     persist(world, &format!("pr {next}")).ok();
     assert_eq!(world.sh("cd ../remote; git rev-list --count b; git ls-tree --name-only b | xargs").ok(), "3\na b c");
     assert_eq!(world.marks(), ["opened"]);
+}
+
+/// A confined step commits, and starts a run through its channel.
+fn a_sandbox(world: &World) {
+    world.repository(&[("a", "")]);
+    let script = "work true; test -e b || { touch b; git add b; git commit -qm mine; }; until cohort run -w --key k -- true || [ $? = 1 ]; do :; done";
+    let id = submit(world, "a", &json!([{"run": script}]).to_string(), "--worktree --sandbox-write ..");
+    assert_eq!(settle(world, &id)["state"], "complete");
+    settle_all(world);
+    persist(world, &format!("apply {id} --branch b")).ok();
+    assert_eq!(world.sh("git log --format=%s b").ok(), "mine\nfirst");
+    assert_eq!(persist(world, &format!("children {id} --json")).json().as_array().unwrap().len(), 1);
 }
 
 /// The trees of a paused run are found after a restart, one with a repository in it.
@@ -389,6 +402,7 @@ fn check_promises(world: &World) {
             let is_own = step["status"] == "complete"
                 && step["finally"].is_null()
                 && !step["run"].as_str().is_some_and(|run| run.starts_with("land "))
+                && step["run"] != "exec true"
                 && step["reusedFrom"].is_null()
                 && !["live", "peer"].iter().any(|it| step["runtime"] == *it);
             assert!(ran <= 1 + unfinished && (ran > 0 || !is_own), "it ran {ran} times: {step}");
@@ -445,7 +459,11 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_backlog,
         a_landing,
         a_pull_request,
+        a_sandbox,
     ];
+    let has_bubblewrap = which::which("bwrap").is_ok();
+    let scenarios: Vec<Scenario> =
+        scenarios.iter().copied().filter(|&scenario| has_bubblewrap || !std::ptr::fn_addr_eq(scenario, a_sandbox as Scenario)).collect();
     // `CRASH_SCENARIO` plays one alone, by its place, at every point that it passes.
     let only = std::env::var("CRASH_SCENARIO").ok().map(|index| index.parse::<usize>().unwrap());
     let (mut cases, mut seen) = (Vec::new(), BTreeSet::new());
@@ -476,7 +494,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         }
     });
 
-    if only.is_some() {
+    if only.is_some() || !has_bubblewrap {
         return;
     }
     let mut points = BTreeSet::new();

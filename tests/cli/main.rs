@@ -32,6 +32,7 @@ mod reconcile;
 mod recovery;
 mod releases;
 mod reruns;
+mod sandbox;
 mod screens;
 mod starting;
 mod storm;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::SIGKILL;
 use serde_json::Value;
 
+use crate::sandbox::OPEN;
 use crate::support::*;
 use crate::talk::add_live_agent;
 
@@ -18,7 +19,8 @@ exec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP; flock -n 9 || mark overlap $nam
 mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
 "#;
 
-const CHAINS: [(&str, &str); 7] = [
+const CHAINS: [(&str, &str); 8] = [
+    ("[{run: work}, {run: 'until cohort ask More?; do :; done; cat'}]", ".\n."),
     (
         "[{agent: peer, task: DO sleep 0.1}, {agent: live, task: DO sleep 0.1, as: w}, {approve: go, onReject: w}, {ask: How many?}, {run: work}, {run: 'until cohort ask More?; do :; done; cat'}]",
         ".\n..",
@@ -82,6 +84,7 @@ fn storm(supervisors_only: bool) {
     world.sh("git worktree add -q ../trunk").ok();
     world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
 
+    let has_bubblewrap = which::which("bwrap").is_ok();
     let (mut all, mut going, mut kills, mut landings) = (Vec::new(), Vec::<String>::new(), 0, 0);
     while kills < wanted {
         going.retain(|id| matches!(world.status(id)["state"].as_str(), Some("queued" | "running" | "paused")));
@@ -94,7 +97,10 @@ fn storm(supervisors_only: bool) {
             landings += 1;
         } else if going.len() < CHAINS_AT_ONCE {
             let (steps, output) = CHAINS[random.usize(..CHAINS.len())];
-            let id = world.chain(steps, if random.bool() { "--retries 2" } else { "" });
+            let retries = if random.bool() { "--retries 2" } else { "" };
+            // The stand-ins for agents are in the source tree, which a sandbox may not show.
+            let sandbox = if random.usize(..3) == 0 && has_bubblewrap && !steps.contains("agent") { OPEN } else { "" };
+            let id = world.chain(steps, &format!("{retries} {sandbox}"));
             going.push(id.clone());
             all.push((id, Some(output)));
         }

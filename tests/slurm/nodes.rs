@@ -45,3 +45,16 @@ fn a_state_directory_that_the_node_cannot_see_is_an_error() {
         assert!(cluster.marks().is_empty());
     });
 }
+
+#[test]
+fn a_step_is_confined_on_its_node_or_does_not_run() {
+    on_cluster(|cluster| {
+        let result = cluster.wait(&cluster.chain("- {run: touch here; mark ran, sandbox: true}", ""), 1);
+        assert_has(error(&result), &["denied a write"]);
+        cluster.sh("rm here; mkdir ../tools; cp $(command -v bwrap) ../tools; ln -s ../tools/bwrap ../bin").ok();
+        cluster.give_nodes_a_view("mount -t tmpfs none tools");
+        let result = cluster.wait(&cluster.chain("- {run: touch here, sandbox: true}", ""), 1);
+        assert_has(error(&result), &["is not on this machine", "install the package"]);
+        assert!(cluster.marks().is_empty() && !cluster.path("project/here").exists());
+    });
+}

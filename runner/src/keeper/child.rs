@@ -4,13 +4,19 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::feed::Feed;
 use crate::attempt::{Attempt, Job, Outcome, Stdin, TOKEN_VARIABLE};
-use crate::linux::{self, Process};
+use crate::channel::Door;
+use crate::environ::Environ;
+use crate::linux::{self, Process, bubblewrap};
 use crate::log::Log;
+use crate::sandbox::{Command, Walls};
+use crate::spawn::Stdio;
 use crate::{crash, digest, durable, environ, program, resources, spawn};
 
 pub struct Child {
@@ -18,6 +24,9 @@ pub struct Child {
     /// Stdout and stderr.
     pub outputs: [Output; 2],
     pub feed: Option<Feed>,
+    /// One in a sandbox is no child of the keeper's, and its end is reported here.
+    pub reports: Option<UnixStream>,
+    pub door: Option<Door>,
 }
 
 /// The child writes to a pipe and not to the log itself, which `> /dev/stderr` would truncate.
@@ -52,32 +61,66 @@ fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::
     environ.insert(TOKEN_VARIABLE.into(), job.token.as_str().into());
     environ.insert("PWD".into(), job.cwd.clone().into());
 
-    std::env::set_current_dir(&job.cwd).map_err(|error| {
-        io::Error::other(format!("the working directory {} cannot be entered: {error}", job.cwd.display()))
-    })?;
-    let name = job.argv.first().map_or("", String::as_str);
-    let path = job.program.clone().map_or_else(|| program::find(name, &environ, &job.cwd), Ok);
-    let path = path.map_err(io::Error::other)?;
-    let argv: Vec<OsString> = job.argv.iter().map(Into::into).collect();
+    let marks = Environ::from([(TOKEN_VARIABLE.into(), job.token.as_str().into())]);
+    let door = job.channel.as_ref().map(|channel| Door::open(channel, &marks)).transpose()?;
     let piped = [input.as_ref().map(File::as_fd), Some(stdout_end.as_fd()), Some(stderr_end.as_fd())];
     let stdio = (job.stdin != Stdin::Terminal).then_some(piped);
-
     spawn::set_umask(job.umask);
     if job.owner.is_some() && job.stdin != Stdin::Terminal {
         job.resources.assume();
     }
-    let pid = crash::around("keeper.spawn", || spawn::process(&path, &argv, &environ, stdio));
+    let started = crash::around("keeper.spawn", || match &job.walls {
+        Some(walls) => {
+            spawn_confined(attempt, job, walls, environ, stdio, &marks).map(|(main, reports)| (main, Some(reports)))
+        }
+        None => spawn_plain(job, &environ, stdio).map(|main| (main, None)),
+    });
     resources::lift();
     spawn::set_umask(0o077);
     let _ = std::env::set_current_dir("/");
-    let pid = pid.map_err(|error| io::Error::other(program::explain(&path, &error)))?.as_raw();
+    // From here on the child exists, so nothing may fail.
+    let (process, reports) = started?;
+    note(&attempt.child_file(), process);
+    Ok(Child { process, outputs: [stdout, stderr], feed, reports, door })
+}
 
-    // From here on the child exists, so nothing may fail. The token finds it if this file is missing.
-    let process = linux::stat(pid).map_or(Process { pid, start_ticks: 0 }, |stat| stat.process);
-    if let Ok(record) = serde_json::to_vec(&process) {
-        let _ = durable::write(&attempt.child_file(), &record);
-    }
-    Ok(Child { process, outputs: [stdout, stderr], feed })
+fn spawn_plain(job: &Job, environ: &Environ, stdio: Option<Stdio>) -> io::Result<Process> {
+    std::env::set_current_dir(&job.cwd).map_err(|error| program::unenterable(&job.cwd, &error))?;
+    let name = job.argv.first().map_or("", String::as_str);
+    let path =
+        job.program.clone().map_or_else(|| program::find(name, environ, &job.cwd), Ok).map_err(io::Error::other)?;
+    let argv: Vec<OsString> = job.argv.iter().map(Into::into).collect();
+    let pid = spawn::process(&path, &argv, environ, stdio);
+    let pid = pid.map_err(|error| io::Error::other(program::explain(&path, &error)))?.as_raw();
+    Ok(linux::stat(pid).map_or(Process { pid, start_ticks: 0 }, |stat| stat.process))
+}
+
+/// On a terminal too it gets a session of its own, or it could type into the shell that it was started from.
+fn spawn_confined(
+    attempt: &Attempt,
+    job: &Job,
+    walls: &Walls,
+    environ: Environ,
+    stdio: Option<Stdio>,
+    marks: &Environ,
+) -> io::Result<(Process, UnixStream)> {
+    let command = Command {
+        program: job.program.clone(),
+        argv: job.argv.iter().map(Into::into).collect(),
+        environ: environ.into_iter().collect(),
+        cwd: job.cwd.clone(),
+        input: (job.stdin == Stdin::File).then(|| attempt.input()),
+    };
+    let terminal = (io::stdin(), io::stdout(), io::stderr());
+    let stdio = stdio.unwrap_or([terminal.0.as_fd(), terminal.1.as_fd(), terminal.2.as_fd()].map(Some));
+    let confined = bubblewrap::start(walls, command, stdio, marks)?;
+    note(&attempt.init_file(), confined.init);
+    Ok((confined.main, confined.reports))
+}
+
+/// The token finds a process if this file is missing.
+fn note(file: &Path, process: Process) {
+    let _ = serde_json::to_vec(&process).map(|record| durable::write(file, &record));
 }
 
 fn output(log: Log) -> io::Result<(Output, OwnedFd)> {

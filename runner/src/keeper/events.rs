@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,8 @@ use super::child::{Child, Output};
 use super::feed::Feed;
 use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
 use crate::bell::{self, Bell};
-use crate::linux;
+use crate::channel::Door;
+use crate::linux::{self, bubblewrap};
 use crate::lock::Claim;
 use crate::log::Log;
 use crate::watchdog::Watchdog;
@@ -38,6 +40,8 @@ pub struct Events {
     may_be_waiting: bool,
     feed: Option<Feed>,
     main: Option<i32>,
+    reports: Option<UnixStream>,
+    door: Option<Door>,
     outcome: Option<Outcome>,
     has_children: bool,
     outputs: Vec<Output>,
@@ -68,6 +72,8 @@ impl Events {
             feed: None,
             owner,
             main: None,
+            reports: None,
+            door: None,
             outcome: None,
             has_children: false,
             outputs: Vec::new(),
@@ -80,7 +86,9 @@ impl Events {
     }
 
     pub fn follow(&mut self, child: Child) {
-        self.main = Some(child.process.pid);
+        self.main = child.reports.is_none().then_some(child.process.pid);
+        self.reports = child.reports.inspect(|reports| _ = reports.set_nonblocking(true));
+        self.door = child.door;
         self.has_children = true;
         self.outputs = child.outputs.into();
         self.feed = child.feed;
@@ -101,13 +109,16 @@ impl Events {
 
         let pipe = |index: usize| self.outputs.get(index)?.pipe.as_ref().map(File::as_fd);
         let alarm = self.watchdog.as_ref().map(Watchdog::alarm);
-        let sources = [pipe(0), pipe(1), Some(self.signals.as_fd()), self.bell.as_ref().map(Bell::as_fd), alarm];
+        let (reports, door) = (self.reports.as_ref().map(UnixStream::as_fd), self.door.as_ref().map(Door::as_fd));
+        let sources =
+            [pipe(0), pipe(1), Some(self.signals.as_fd()), self.bell.as_ref().map(Bell::as_fd), alarm, reports, door];
         let mut polled: Vec<PollFd> = sources.iter().flatten().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         polled.extend(self.feed.as_ref().and_then(Feed::busy_pipe).map(|fd| PollFd::new(fd, PollFlags::POLLOUT)));
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
         let _ = ppoll(&mut polled, timeout, None);
         let mut results = polled.iter().map(|fd| fd.any() == Some(true));
-        let [stdout, stderr, signal, bell, alarm] = sources.map(|fd| fd.is_some() && results.next() == Some(true));
+        let [stdout, stderr, signal, bell, alarm, report, knock] =
+            sources.map(|fd| fd.is_some() && results.next() == Some(true));
         let has_room = results.next() == Some(true);
 
         // Once output is lost, whoever feeds the child cannot tell when to stop.
@@ -121,9 +132,10 @@ impl Events {
         if behind {
             self.outputs.iter_mut().flat_map(|output| &mut output.log).for_each(Log::flush);
         }
-        if signal {
+        if signal || report {
             self.read_signals();
         }
+        self.door.iter().filter(|_| knock).for_each(Door::answer);
         if bell || self.stop_file.is_some() {
             self.read_requests();
         }
@@ -194,6 +206,10 @@ impl Events {
                 other => break self.has_children = other.is_ok(),
             }
         }
+        if let Some(outcome) = self.reports.as_ref().and_then(bubblewrap::outcome) {
+            self.outcome = Some(outcome);
+            self.reports = None;
+        }
         if self.watchdog.take_if(|watchdog| watchdog.is_unwanted()).is_some() {
             self.interrupt.get_or_insert(Interrupt::Stop);
         }
@@ -238,7 +254,9 @@ impl Events {
 
     /// Sends further output to other logs, and stops announcing it.
     pub fn redirect(&mut self, open: impl Fn(&str) -> Option<Log>) {
-        (self.owner, self.stop_file) = (None, None);
+        self.owner = None;
+        self.stop_file = None;
+        self.door = None;
         for (output, name) in self.outputs.iter_mut().zip(["stdout", "stderr"]) {
             output.log = output.pipe.as_ref().and_then(|_| open(name));
         }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use self::events::Events;
 use crate::attempt::{Attempt, Exit, Interrupt, Job, Outcome, Started};
 use crate::bell::Bell;
-use crate::linux::{self, Process};
+use crate::linux;
 use crate::lock::Lock;
 use crate::log::Log;
 use crate::spawn::Handed;
@@ -155,19 +155,17 @@ fn end_processes(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
         events.wait(Some(until));
     }
     let mut sweep = Sweep::new(Duration::from_millis(job.grace_ms));
-    let keeper = std::process::id() as i32;
-    let descendants = || -> Vec<Process> { sweep::below(|found| found.parent == keeper) };
     let mut empty_scans = 0;
     // A subreaper with no children has no descendants, which spares the common case a scan. One
     // that only has spared children scans twice, since a scan can miss a process that forks and exits.
     while events.has_children() && empty_scans < 2 {
         let began = Instant::now();
-        if sweep.pass(&descendants()) {
+        if sweep.pass(&sweep::descendants(|_| true)) {
             empty_scans += 1;
             continue;
         }
         empty_scans = 0;
-        // A scan reads every process on the machine. Where that is slow, the signalled need the time more.
+        // Where a scan is slow, the signalled need the time more.
         let until = Instant::now() + (4 * began.elapsed()).clamp(sweep::RESCAN, SLOWEST_RESCAN);
         while events.has_children() && Instant::now() < until {
             events.wait(Some(until));

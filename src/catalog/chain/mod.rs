@@ -82,8 +82,9 @@ pub fn parse(path: &Path, text: &str, stem: &str, format: Format) -> Result<Chai
     }
     let mut fields = reader.known(fields, Level::Chain)?;
     let finally = take(&mut fields, "finally");
-    let inputs_line = fields.iter().find(|(key, _)| key == "inputs").map_or(1, |(_, inputs)| inputs.line);
-    let mut chain = Chain { inputs_line, ..reader.typed(fields)? };
+    let line_of = |wanted: &str| fields.iter().find(|(key, _)| key == wanted).map_or(1, |(_, value)| value.line);
+    let (inputs_line, sandbox_line) = (line_of("inputs"), line_of("sandbox"));
+    let mut chain = Chain { inputs_line, sandbox_line, ..reader.typed(fields)? };
     chain.chain = reader.steps(steps, "chain")?;
     chain.finally = finally.map(|steps| reader.steps(steps, "finally")).transpose()?;
     let name = chain.name.take().map_or(stem.to_owned(), |name| name.0);

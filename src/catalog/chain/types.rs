@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::catalog::sandbox::Sandbox;
 use crate::catalog::scalar::{
     Conversation, Count, Destination, Duration, Fails, FileOnly, Flag, Names, OnSlurm, Permissions, Text, Thinking,
     Words,
@@ -26,6 +27,8 @@ pub struct Chain {
     pub worktree_setup: Option<Text>,
     /// `false` leaves the steps' files unsynced, so a power cut can lose finished work.
     pub sync_work: Option<Flag>,
+    /// Confines every step.
+    pub sandbox: Option<Sandbox>,
     #[serde(default)]
     #[schemars(!default, length(min = 1))]
     pub chain: Vec<Step>,
@@ -35,6 +38,8 @@ pub struct Chain {
     pub inputs: Option<BTreeMap<String, Option<Input>>>,
     #[serde(skip)]
     pub inputs_line: usize,
+    #[serde(skip)]
+    pub sandbox_line: usize,
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
@@ -142,6 +147,8 @@ pub struct Step {
     pub continue_on_error: Option<Flag>,
     /// Leave background processes running when the step ends.
     pub keep_processes: Option<Flag>,
+    /// Confines it, or every step in it.
+    pub sandbox: Option<Sandbox>,
     pub backend: Option<OnSlurm>,
     pub slurm: Option<SlurmSettings>,
 

@@ -1,6 +1,6 @@
 //! The arguments of the commands that start runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use super::Format;
 use crate::catalog::scalar;
 use crate::model::Millis;
+use crate::model::sandbox::Sandbox;
 use crate::model::task::Permissions;
 use crate::model::units::parse_duration;
 use crate::model::usage::Budget;
@@ -245,6 +246,12 @@ pub struct Common {
     /// Work in a git worktree, and save the changes for `diff` and `apply`
     #[arg(long, help_heading = STEP_DEFAULTS)]
     worktree: bool,
+    /// Confine each step: it writes only in its own directory, and sees no credentials
+    #[arg(long, help_heading = STEP_DEFAULTS)]
+    sandbox: bool,
+    /// Let confined steps write here too, as for a build's cache; implies --sandbox
+    #[arg(long, value_name = "PATH", help_heading = STEP_DEFAULTS)]
+    sandbox_write: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -268,6 +275,7 @@ impl Caps {
 impl Common {
     pub fn options(&self) -> submit::Options {
         let (timeout, idle_timeout, retries, worktree) = (self.timeout, self.idle_timeout, self.retries, self.worktree);
+        let write = BTreeSet::from_iter(self.sandbox_write.clone());
         submit::Options {
             label: self.label.clone(),
             key: self.key.clone(),
@@ -282,6 +290,7 @@ impl Common {
                 idle_timeout,
                 retries,
                 pools: self.pool.clone(),
+                sandbox: (self.sandbox || !write.is_empty()).then(|| Sandbox { write, ..Sandbox::default() }),
                 worktree,
                 ..Defaults::default()
             },

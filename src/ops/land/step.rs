@@ -19,6 +19,7 @@ use crate::ops::checks::{self, Check};
 use crate::ops::{Context, branch};
 use crate::reconcile::site;
 use crate::store::RunDir;
+use crate::supervisor::confine;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::land::{LandingTree, Moved, Turn, find_checkout};
 use crate::worktree::{self, Git, Repository, Tree};
@@ -33,6 +34,7 @@ struct Step<'a> {
     job: &'a JobId,
     land: &'a Land,
     tree: &'a Tree<'a>,
+    confined: Option<&'a Plan>,
     log: &'a mut (dyn Write + Send),
     notes: Vec<String>,
 }
@@ -73,16 +75,27 @@ pub fn perform(context: &Context, log: &mut (dyn Write + Send)) -> Result<(bool,
     let land = job.step.split().and_then(|(_, index)| plan.work.tasks().get(index)?.land()).ok_or_else(misplaced)?;
     let worktrees = plan.worktrees.as_ref().ok_or_else(misplaced)?;
     let (home, scratch) = (&context.home, landing.scratch_dir(&job.step));
+    let confined = work::confined(&plan, &home.run(&land.run));
+    let environ = confine::guarded(confined.as_ref().unwrap_or(&plan), home, context.environ.clone())?;
     let tree = Tree {
-        repository: Repository { git: Git::new(&context.environ, &worktrees.git_dir), syncs_in: Some(landing.path()) },
+        repository: Repository { git: Git::new(&environ, &worktrees.git_dir), syncs_in: Some(landing.path()) },
         run: landing.id(),
         path: &home.tree(landing.id(), &StepId::RUN),
         checkout: &worktrees.checkout,
         scratch: &scratch,
         list_lock: &home.trees_lock(),
     };
-    let mut step =
-        Step { context, landing: &landing, plan: &plan, job: &job, land, tree: &tree, log, notes: Vec::new() };
+    let mut step = Step {
+        context,
+        landing: &landing,
+        plan: &plan,
+        job: &job,
+        land,
+        tree: &tree,
+        confined: confined.as_ref(),
+        log,
+        notes: Vec::new(),
+    };
     let outcome = step.see_through().unwrap_or_else(|error| Err(Fault::new(Reason::Exit, error)));
     let (line, report) = match outcome {
         Ok((line, verified_tree)) => {
@@ -361,7 +374,8 @@ impl<'a> Step<'a> {
         checks: &[Check],
         worktrees: &Worktrees,
     ) -> Result<Option<(Fault, Option<String>)>> {
-        let shell = Shell { context: self.context, checkout: &worktrees.checkout, grace: self.plan.limits.stop_grace };
+        let shell =
+            Shell { context: self.context, worktrees, grace: self.plan.limits.stop_grace, confined: self.confined };
         if let Some(script) = &worktrees.setup {
             let set_up = Check { script: script.clone(), timeout: Some(worktrees.setup_timeout), ..Check::default() };
             if let Err(Failure { cause, .. }) = tree.set_up(|top| shell.run(&set_up, top, self.log))? {

@@ -8,7 +8,8 @@ use crate::model::error::{Error, Result};
 use crate::model::fact::{Change, ReusedTree};
 use crate::model::id::StepId;
 use crate::model::outcome::State;
-use crate::model::task::Permissions;
+use crate::model::plan::Plan;
+use crate::model::task::{Permissions, Task};
 use crate::ops::wait::{self, Until};
 use crate::ops::{Context, continuation};
 use crate::queue::Queue;
@@ -20,6 +21,14 @@ const LOOK_AT_QUEUE_EVERY: Duration = Duration::from_secs(2);
 pub fn heirs(run: &RunDir) -> impl Iterator<Item = RunDir> {
     let next = |run: &RunDir| run.superseded_by().map(|id| run.home().run(&id)).filter(RunDir::exists);
     std::iter::successors(next(run), next)
+}
+
+/// The plan of a run that `landing` names and that has a sandbox. `own` comes first, if it has one.
+pub fn confined(landing: &Plan, own: &RunDir) -> Option<Plan> {
+    let named = landing.work.tasks().into_iter().filter_map(Task::land).map(|land| own.home().run(&land.run));
+    let mut runs =
+        [own.clone()].into_iter().chain(named).flat_map(|run| heirs(&run).chain([run.clone()]).collect::<Vec<_>>());
+    runs.find_map(|run| run.plan().ok().filter(|plan| plan.confinement.is_some()))
 }
 
 pub fn unfinished(run: &RunDir, state: State) -> Error {

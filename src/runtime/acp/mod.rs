@@ -12,6 +12,7 @@ use agent_client_protocol_schema::v1::{
 use serde_json::{Map, Value, json};
 
 use self::client::{Client, HELLO, request};
+use super::folders::{Base, Folder, Lasting};
 use super::instructions::Places;
 use super::{ACP, Brief, Cli, Invocation, Order, Parser, Place, Protocol, Traits, has_flag, read_settings, withhold};
 use crate::model::task::AgentCall;
@@ -31,6 +32,8 @@ const OTHER: Traits = Traits {
     config_variable: "HOME",
     config_default: "",
     sessions_folder: None,
+    folders: &[],
+    account_file: None,
     session_id_variable: "",
     session_file_variable: None,
     session_variables: &[],
@@ -55,6 +58,32 @@ const OPENCODE: Traits = Traits {
     config_variable: "XDG_DATA_HOME",
     config_default: ".local/share",
     sessions_folder: Some("opencode"),
+    folders: &[
+        Folder {
+            base: Base::Config,
+            path: "opencode",
+            lasting: Lasting::AllButFresh,
+            fresh: &["bin", "repos", "snapshot"],
+        },
+        Folder {
+            base: Base::Named("XDG_CONFIG_HOME", ".config"),
+            path: "opencode",
+            lasting: Lasting::Only(&[]),
+            fresh: &[],
+        },
+        Folder {
+            base: Base::Named("XDG_CACHE_HOME", ".cache"),
+            path: "opencode",
+            lasting: Lasting::Only(&[]),
+            fresh: &[],
+        },
+        Folder {
+            base: Base::Named("XDG_STATE_HOME", ".local/state"),
+            path: "opencode",
+            lasting: Lasting::Only(&[]),
+            fresh: &["locks"],
+        },
+    ],
     reports_cost: true,
     instructions: Places { names: &[&["AGENTS.md"]], above_repository: false },
     ..OTHER
@@ -66,6 +95,12 @@ const GEMINI: Traits = Traits {
     tested: Some([0, 72, 0]),
     config_variable: "GEMINI_CLI_HOME",
     sessions_folder: Some(".gemini/tmp"),
+    folders: &[Folder {
+        base: Base::Config,
+        path: ".gemini",
+        lasting: Lasting::Only(&["tmp/", "oauth_creds.json", "google_accounts.json"]),
+        fresh: &["history", "projects.json", "*.lock"],
+    }],
     reports_tokens: true,
     ..OTHER
 };

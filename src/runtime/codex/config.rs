@@ -13,7 +13,10 @@ pub struct Config(toml::Table);
 impl Config {
     /// Codex itself reports a file that cannot be read.
     pub fn read(dir: &Path) -> Config {
-        Config(fs::read_to_string(dir.join("config.toml")).ok().and_then(|text| text.parse().ok()).unwrap_or_default())
+        let file = Some(dir.join("config.toml")).filter(|file| file.is_file());
+        Config(
+            file.and_then(|file| fs::read_to_string(file).ok()).and_then(|text| text.parse().ok()).unwrap_or_default(),
+        )
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {

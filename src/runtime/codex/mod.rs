@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use self::config::Config;
 use self::events::Events;
+use super::folders::{Base, Folder, Lasting};
 use super::instructions::Places;
 use super::{
     Brief, Cli, Invocation, Mode, Order, Parser, Place, Protocol, Traits, entries, has_flag, has_loose_word,
@@ -34,6 +35,25 @@ impl Cli for Codex {
             config_variable: "CODEX_HOME",
             config_default: ".codex",
             sessions_folder: Some("sessions"),
+            folders: &[Folder {
+                base: Base::Config,
+                path: "",
+                lasting: Lasting::Only(&["sessions/", "auth.json"]),
+                fresh: &[
+                    "*.sqlite*",
+                    "*.jsonl",
+                    "*lock*",
+                    "*tmp",
+                    "app-server*",
+                    "cache",
+                    "installation_id",
+                    "log",
+                    "models_cache.json",
+                    "shell_snapshots",
+                    "version.json",
+                ],
+            }],
+            account_file: None,
             session_id_variable: "CODEX_THREAD_ID",
             session_file_variable: None,
             session_variables: &[

@@ -45,7 +45,8 @@ fn land_through_cuts(world: &World, disks: &mut Disks, random: &mut Rng, ids: &s
     disks.sync();
     let id = world.cohort(&format!("land {ids} --verify 'mark $(git rev-parse HEAD)'")).ok();
     let mut cuts = 0;
-    while world.cohort(&format!("status {id} --json")).json()["endedAt"].is_null() {
+    // Each cut may cost a step an attempt, and it has only so many.
+    while world.cohort(&format!("status {id} --json")).json()["endedAt"].is_null() && cuts < 12 {
         // The move is over too soon for a random moment to fall in it often.
         until("the branch is about to move", || {
             world.path("project/.git/cohort-land-move").exists() || world.processes().is_empty()

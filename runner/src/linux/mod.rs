@@ -1,9 +1,12 @@
-//! Everything that only Linux has: `/proc`, pidfds, subreapers and a few raw calls.
+//! Everything that only Linux has: `/proc`, pidfds, subreapers, namespaces and a few raw calls.
+
+pub mod bubblewrap;
+pub mod init;
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::libc;
@@ -16,6 +19,11 @@ pub(crate) use rustix::process::Signal;
 
 /// This very program, even after its file was replaced or deleted.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// [`OWN_PROGRAM`] as another process can name it, for as long as this one lives.
+pub fn own_program_for_others() -> String {
+    format!("/proc/{}/exe", std::process::id())
+}
 
 /// The kernel gives the first pid namespace this inode. It sees the processes of all others.
 pub const ROOT_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -47,11 +55,38 @@ pub(crate) fn stat(pid: i32) -> Option<Stat> {
     })
 }
 
-/// Every live process. The per-task `children` files would be cheaper, but not all kernels have them.
+/// Every live process.
 pub(crate) fn processes() -> Vec<Stat> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter_map(stat).filter(|stat| !stat.dead).collect()
+}
+
+/// Whether the kernel lists each thread's children, as it does if it was built with `CONFIG_PROC_CHILDREN`.
+pub(crate) fn lists_children() -> bool {
+    Path::new("/proc/thread-self/children").exists()
+}
+
+/// The live children of a process, oldest first. One that forks or exits meanwhile can hide another.
+pub(crate) fn children(pid: i32) -> Vec<Stat> {
+    if !lists_children() {
+        return processes().into_iter().filter(|stat| stat.parent == pid).collect();
+    }
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: Vec<String> =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let found = lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|child| stat(child.parse().ok()?));
+    found.filter(|child| child.parent == pid && !child.dead).collect()
+}
+
+/// A path that leads to an open file or directory, whatever is renamed or replaced meanwhile.
+pub fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// A handle on what is at `path`, which needs no right to read it.
+fn handle(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_PATH).open(path)
 }
 
 /// Empty for a process that is in the middle of `exec` or of exiting.

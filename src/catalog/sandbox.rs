@@ -1,0 +1,52 @@
+//! `sandbox`, as a chain or the settings write it.
+
+use schemars::JsonSchema;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::scalar::{Flag, Names};
+
+/// `true`, or the rules that differ from those of `true`.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Sandbox {
+    Flag(Flag),
+    Rules(Rules),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rules {
+    /// More paths that it can write.
+    pub write: Option<Names>,
+    /// More paths that it does not see.
+    pub hide: Option<Names>,
+    /// `false` cuts a command off.
+    pub network: Option<Flag>,
+}
+
+impl Sandbox {
+    /// `None` for `false`.
+    pub fn rules(&self) -> Option<Rules> {
+        match self {
+            Sandbox::Flag(Flag(is_on)) => is_on.then(Rules::default),
+            Sandbox::Rules(rules) => Some(rules.clone()),
+        }
+    }
+}
+
+/// By hand, so that an error names the key at fault and a key's letter case does not count.
+impl<'de> Deserialize<'de> for Sandbox {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Sandbox, D::Error> {
+        match Value::deserialize(source)? {
+            Value::Object(rules) => {
+                let rules: Value = rules.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect();
+                Rules::deserialize(rules).map(Sandbox::Rules).map_err(D::Error::custom)
+            }
+            other => Flag::parse(&other)
+                .map(Sandbox::Flag)
+                .map_err(|_| D::Error::custom("give true, false, or any of `write`, `hide` and `network`")),
+        }
+    }
+}

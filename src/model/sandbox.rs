@@ -1,0 +1,50 @@
+//! How steps are confined.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// Names the folder of a step's channel. The commands that change runs then go through that.
+pub const CHANNEL_VARIABLE: &str = "COHORT_CHANNEL";
+/// Set in a confined step, which does not see the state directory.
+pub const SANDBOX_VARIABLE: &str = "COHORT_SANDBOX";
+/// The hidden subcommand that answers one call on a channel.
+pub const SERVE_SUBCOMMAND: &str = "__serve";
+
+/// One step's. Its paths are absolute.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Sandbox {
+    pub write: BTreeSet<PathBuf>,
+    pub hide: BTreeSet<PathBuf>,
+    pub is_offline: bool,
+    /// Its directory is read-only, whatever its own `permissions` say.
+    pub is_read_only: bool,
+}
+
+/// What a submit found for the sandboxes of a run, before any of its steps could change that.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Confinement {
+    pub bubblewrap: PathBuf,
+    /// The settings, which may hold keys.
+    pub settings_file: PathBuf,
+    /// The top of the checkout around the run's directory. No other repository is trusted.
+    pub checkout: Option<PathBuf>,
+    /// What unconfined programs act on: git's own files, the agents' settings, and the run's definitions.
+    pub locked: BTreeSet<PathBuf>,
+    /// The places outside worktrees that some step can write, as they were named and with their links resolved.
+    pub writable: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Confinement {
+    pub fn real<'a>(&'a self, named: &'a Path) -> &'a Path {
+        self.writable.get(named).map_or(named, PathBuf::as_path)
+    }
+
+    /// Whether a step could have put something at this real path.
+    pub fn is_exposed(&self, path: &Path) -> bool {
+        self.writable.values().any(|place| path.starts_with(place))
+    }
+}

@@ -1,0 +1,190 @@
+//! The part of a keeper's orders that confines its child, and that opens a channel out.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use runner::attempt::Job;
+use runner::channel::Channel;
+use runner::durable;
+use runner::environ::{self, Environ};
+use runner::sandbox::{Access, Walls, real};
+
+use super::Supervisor;
+use super::orders::variable;
+use crate::backend::sandbox::Cell;
+use crate::engine::TaskRun;
+use crate::model::fact::{Ending, Launch, Verdict};
+use crate::model::id::{JobId, Part};
+use crate::model::pin::Runtime;
+use crate::model::plan::Plan;
+use crate::model::sandbox::{CHANNEL_VARIABLE, Confinement, SANDBOX_VARIABLE, SERVE_SUBCOMMAND, Sandbox};
+use crate::model::task::Permissions;
+use crate::runtime;
+use crate::store::{self, Bounds, Home};
+use crate::worktree::loan::{self, Loan};
+use crate::worktree::{self, checkout, drivers};
+
+/// How much of each log is searched for a denied write.
+const SEARCHED: u64 = 64 << 10;
+
+pub const DENIED_WRITE: &str = "the sandbox denied a write; `write` under `sandbox`, or --sandbox-write, grants a path";
+
+/// Whether a program has printed the error of a write to a read-only place.
+pub fn tells_of_denied_write(printed: &str) -> bool {
+    printed.contains("EROFS") || printed.to_lowercase().contains("read-only file system")
+}
+
+/// `environ` for the git that works on what the steps of `plan` have written.
+pub fn guarded(plan: &Plan, home: &Home, environ: Environ) -> io::Result<Environ> {
+    let Some(confinement) = &plan.confinement else { return Ok(environ) };
+    let tasks = plan.work.tasks();
+    let all = || tasks.iter().filter_map(|task| task.options.sandbox.as_ref());
+    let sandbox = Sandbox {
+        hide: all().flat_map(|sandbox| sandbox.hide.clone()).collect(),
+        is_offline: all().any(|sandbox| sandbox.is_offline),
+        ..Sandbox::default()
+    };
+    let repository = plan.worktrees.as_ref().map(|trees| trees.git_dir.clone());
+    let repository = repository.or_else(|| confinement.checkout.as_deref().map(checkout::common_dir));
+    let needs = repository.iter().map(PathBuf::as_path).collect();
+    let walls =
+        Cell { confinement, sandbox: &sandbox, home, environ: &environ, dir: None, agent: None, needs }.walls()?;
+    drivers::guard(environ, repository.as_deref(), walls, confinement, home.root())
+}
+
+impl Supervisor<'_> {
+    pub(super) fn confine(&self, job: &mut Job, launch: &Launch, task: &TaskRun) -> io::Result<()> {
+        let id = &launch.job;
+        let tree = task.tree().and_then(|tree| self.engine.tree(&tree)).map(|tree| real(&tree.path));
+        let loan = self.plan.worktrees.as_ref().zip(tree.as_ref()).map(|(trees, tree)| Loan::of(&trees.git_dir, tree));
+        let Some((sandbox, confinement)) = task.spec.options.sandbox.as_ref().zip(self.plan.confinement.as_ref())
+        else {
+            loan.map_or(Ok(()), |loan| loan.end())?;
+            return self.serve_own_sandbox(job, launch, task, tree);
+        };
+        let sandbox = Sandbox { is_read_only: sandbox.is_read_only || self.only_reads(id, task), ..sandbox.clone() };
+        let mut walls = self.walls(job, launch, task, &sandbox, confinement, tree.as_deref())?;
+        loan.map_or(Ok(()), |loan| loan.lend(&mut walls))?;
+        let before =
+            job.env.iter().rfind(|(name, _)| name == worktree::SETTINGS_VARIABLE).map(|(_, value)| value.clone());
+        let before =
+            before
+                .or(runtime::variable(&environ::read(&job.env_file, None)?, worktree::SETTINGS_VARIABLE)
+                    .map(str::to_owned));
+        let settings = before.map_or(loan::SETTINGS.to_owned(), |before| format!("{before} {}", loan::SETTINGS));
+        job.env.extend([variable(worktree::SETTINGS_VARIABLE, settings), variable(SANDBOX_VARIABLE, 1)]);
+        job.walls = Some(walls.clone());
+        self.open_channel(job, id, Bounds { sandbox, walls, checkout: tree.or(confinement.checkout.clone()) })
+    }
+
+    /// Its check and its set-up are commands, and may build.
+    fn only_reads(&self, id: &JobId, task: &TaskRun) -> bool {
+        let is_agents = matches!(id.part, Part::Work | Part::Attach);
+        is_agents && task.spec.agent().is_some_and(|agent| agent.permissions == Permissions::ReadOnly)
+    }
+
+    fn runtime_of(&self, id: &JobId, task: &TaskRun) -> Option<&Runtime> {
+        self.engine.runtimes().get(task.spec.runtime()?).filter(|_| matches!(id.part, Part::Work | Part::Attach))
+    }
+
+    /// An agent whose own sandbox keeps its shell from the state directory gets a channel too. The runs that it
+    /// starts are confined to where it could write.
+    fn serve_own_sandbox(
+        &self,
+        job: &mut Job,
+        launch: &Launch,
+        task: &TaskRun,
+        tree: Option<PathBuf>,
+    ) -> io::Result<()> {
+        let cli = self.runtime_of(&launch.job, task).and_then(runtime::driven);
+        let is_held = task.spec.agent().is_some_and(|agent| agent.permissions != Permissions::Full);
+        if !(is_held && cli.is_some_and(|cli| cli.traits().sandboxed) && self.plan.format > 1) {
+            return Ok(());
+        }
+        let sandbox = Sandbox { is_read_only: self.only_reads(&launch.job, task), ..Sandbox::default() };
+        let mut walls = Walls::new(PathBuf::new(), true);
+        let dir = real(&job.cwd);
+        walls.set(&dir, Access::Write);
+        [".git", ".codex", ".agents"].iter().for_each(|name| walls.set(dir.join(name), Access::Locked));
+        [self.run.chain_dir(), self.run.scratch_dir(&task.id)]
+            .iter()
+            .for_each(|dir| walls.set(real(dir), Access::Write));
+        let checkout = tree.or(Some(checkout::project(&dir).to_owned()).filter(|top| top.join(".git").exists()));
+        self.open_channel(job, &launch.job, Bounds { sandbox, walls, checkout })
+    }
+
+    fn open_channel(&self, job: &mut Job, id: &JobId, bounds: Bounds) -> io::Result<()> {
+        let dir = self.run.channel_dir(id);
+        durable::make_dirs(&dir)?;
+        self.run.write_bounds(id, &bounds)?;
+        job.env.push(variable(CHANNEL_VARIABLE, dir.display()));
+        let attempt = self.run.attempt(id).dir().to_string_lossy().into_owned();
+        job.channel = Some(Channel { dir, server: vec![SERVE_SUBCOMMAND.into(), attempt] });
+        Ok(())
+    }
+
+    fn walls(
+        &self,
+        job: &Job,
+        launch: &Launch,
+        task: &TaskRun,
+        sandbox: &Sandbox,
+        confinement: &Confinement,
+        tree: Option<&Path>,
+    ) -> io::Result<Walls> {
+        let (id, run, home) = (&launch.job, &self.run, self.run.home());
+        let (environ, runtime) = (environ::read(&job.env_file, job.env_scope.as_deref())?, self.runtime_of(id, task));
+        let dir =
+            tree.unwrap_or_else(|| confinement.real(task.spec.options.cwd.as_ref().unwrap_or(&self.plan.work.cwd)));
+        let pinned = runtime.into_iter().flat_map(|runtime| runtime.pin.files()).map(|file| file.path.as_path());
+        let trees =
+            self.plan.worktrees.iter().flat_map(|trees| [&trees.checkout, &trees.git_dir]).map(PathBuf::as_path);
+        let own = runtime::variable(&environ, "COHORT_BIN").map(Path::new);
+        let cell = Cell {
+            confinement,
+            sandbox,
+            home,
+            environ: &environ,
+            dir: Some((dir, if sandbox.is_read_only { Access::Read } else { Access::Write })),
+            agent: runtime
+                .and_then(|runtime| Some((runtime::cli(&runtime.format)?, runtime.pin.config_dir.as_deref()))),
+            needs: pinned.chain(trees).chain(own).chain([self.plan.work.cwd.as_path(), home.root()]).collect(),
+        };
+        let mut walls = cell.walls()?;
+        if let Some((trees, tree)) = self.plan.worktrees.as_ref().zip(tree) {
+            let twins = sandbox.hide.iter().filter_map(|path| path.strip_prefix(&trees.checkout).ok());
+            twins.for_each(|inner| walls.set(tree.join(inner), Access::Hidden));
+        }
+        // Links below the state directory are a step's work, and are not resolved.
+        let root = real(home.root());
+        let mut show = |path: PathBuf, access| {
+            path.strip_prefix(home.root()).map_or((), |inner| walls.set(root.join(inner), access))
+        };
+        let source = launch.start.session().and_then(|session| session.file.clone());
+        let source = source.filter(|file| !file.starts_with(run.sessions_dir(&id.step)));
+        let read = [
+            run.attempt(id).input(),
+            run.system_prompt_file(id),
+            run.diff_file(&id.step),
+            run.channel_dir(id),
+            home.kept(),
+        ];
+        read.into_iter().chain(source).for_each(|path| show(path, Access::Read));
+        [run.chain_dir(), run.scratch_dir(&id.step), run.sessions_dir(&id.step)]
+            .into_iter()
+            .for_each(|dir| show(dir, Access::Write));
+        Ok(walls)
+    }
+
+    /// Adds the likely cause to the error of a confined job that has met a read-only place.
+    pub(super) fn point_to_write(&self, job: &JobId, verdict: &mut Verdict) {
+        let (Ending::Failed(fault), Some(task)) = (&mut verdict.ending, self.engine.task(&job.step)) else { return };
+        let attempt = self.run.attempt(job);
+        let was_denied = || {
+            [attempt.stderr(), attempt.stdout()].iter().any(|log| tells_of_denied_write(&store::tail(log, SEARCHED)))
+        };
+        if job.part != Part::Notice && task.spec.options.sandbox.is_some() && was_denied() {
+            fault.error += &format!("; {DENIED_WRITE}");
+        }
+    }
+}

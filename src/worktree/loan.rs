@@ -1,0 +1,149 @@
+//! Lets a confined step commit in its worktree, though it can write nothing of the repository.
+//!
+//! It is lent a copy of the tree's HEAD and index, and a store for new objects, mounted where git expects the
+//! real ones. Whatever it leaves there is read only by a git in a sandbox, which hands over a pack.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use runner::attempt::Outcome;
+use runner::sandbox::{self, Access, Command, Walls, real};
+use runner::{crash, durable};
+
+use super::drivers;
+use super::git::{Git, REPOSITORY_VARIABLES};
+use crate::model::text;
+
+/// What makes a tree's git folder what it is. A step keeps its own logs, merge state and submodules beside them.
+const LENT: [&str; 7] = ["HEAD", "index", "commondir", "gitdir", "config.worktree", "reftable", "git-crypt"];
+
+/// Inside, there is no key to sign with, and the repository cannot be tidied.
+pub const SETTINGS: &str = "'commit.gpgSign=false' 'tag.gpgSign=false' 'gc.auto=0' 'maintenance.auto=false'";
+
+/// Prints HEAD and the staged tree on one line, and then a pack of what those have beyond the commit `$1`.
+const HAND_OVER: &str = r#"set -e
+git() { command git -c core.fsmonitor=false -c core.hooksPath=/dev/null "$@"; }
+head=$(git rev-parse --quiet --verify 'HEAD^{commit}' || echo "$1")
+staged=$(git write-tree 2>/dev/null || git rev-parse "$head^{tree}")
+echo "$head $staged"
+printf '%s\n' "$head" "$staged" "^$1" | git pack-objects --quiet --revs --local --stdout"#;
+
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct Loan {
+    /// Real paths: the repository's common directory, and the tree's own within it.
+    repository: PathBuf,
+    git_dir: PathBuf,
+}
+
+impl Loan {
+    pub fn of(repository: &Path, tree: &Path) -> Loan {
+        let repository = real(repository);
+        Loan { git_dir: repository.join("worktrees").join(tree.file_name().unwrap_or_default()), repository }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.git_dir.join("cohort-loan").join(name)
+    }
+
+    /// While this file exists, the copy is ahead of the real HEAD and index.
+    fn mark(&self) -> PathBuf {
+        self.path("out")
+    }
+
+    /// For a job that is about to start in the tree. Other confined ones may be at work there.
+    pub fn lend(&self, walls: &mut Walls) -> io::Result<()> {
+        if !self.mark().exists() {
+            crash::around("loan.lend", || self.copy())?;
+        }
+        self.mount(walls);
+        Ok(())
+    }
+
+    /// For a job that is not confined. All that the copy held has been taken back by then.
+    pub fn end(&self) -> io::Result<()> {
+        durable::remove(&self.mark())
+    }
+
+    fn copy(&self) -> io::Result<()> {
+        if !self.path("objects").exists() {
+            durable::make_dirs(&self.path("objects.new/info"))?;
+            durable::write(
+                &self.path("objects.new/info/alternates"),
+                self.path("shared").as_os_str().as_encoded_bytes(),
+            )?;
+            fs::rename(self.path("objects.new"), self.path("objects"))?;
+        }
+        durable::make_dirs(&self.path("git"))?;
+        // Each is made outside, since what is in its way may be a link.
+        let (draft, remove) =
+            (self.path("draft"), |path: &Path| durable::remove(path).or_else(|_| durable::remove_tree(path)));
+        for name in LENT.iter().filter(|name| self.git_dir.join(name).symlink_metadata().is_ok()) {
+            let lent = self.path("git").join(name);
+            remove(&draft)?;
+            durable::copy_tree(&self.git_dir.join(name), &draft)?;
+            remove(&lent)?;
+            fs::rename(&draft, lent)?;
+        }
+        durable::create(&self.mark()).map(drop)
+    }
+
+    fn mount(&self, walls: &mut Walls) {
+        walls.show(self.path("git"), self.git_dir.clone(), Access::Write);
+        walls.show(self.path("objects"), self.repository.join("objects"), Access::Write);
+        walls.show(self.repository.join("objects"), self.path("shared"), Access::Read);
+        walls.set(self.repository.join("lfs"), Access::Write);
+    }
+
+    /// Gives the real HEAD and index what the steps did to the copy. `git` is in the tree.
+    pub(super) fn take_back(&self, git: &Git, scratch: &Path) -> io::Result<()> {
+        if !self.mark().exists() {
+            return Ok(());
+        }
+        let known = git.run(&["rev-parse", "HEAD"])?;
+        let mut handed = self.hand_over(git, &known, scratch)?;
+        let mut line = String::new();
+        BufReader::new((&handed).take(200)).read_line(&mut line)?;
+        let is_id = |id: &str| id.len() == known.len() && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let ids = line.trim_end().split_once(' ').filter(|(head, staged)| is_id(head) && is_id(staged));
+        let (head, staged) = ids.ok_or_else(|| io::Error::other("its git named no commit"))?;
+        handed.seek(SeekFrom::Start(line.len() as u64))?;
+        crash::around("loan.take-back", || {
+            git.run_from(&["unpack-objects", "-q", "--strict"], handed)?;
+            if head != known {
+                git.run(&["update-ref", "--no-deref", "HEAD", &format!("{head}^{{commit}}")])?;
+            }
+            git.run(&["read-tree", "--reset", staged]).map(drop)
+        })
+    }
+
+    fn hand_over(&self, git: &Git, known: &str, scratch: &Path) -> io::Result<File> {
+        let mut walls =
+            drivers::walls(git.environ()).ok_or_else(|| io::Error::other("there is no sandbox to read them in"))?;
+        let cwd = real(git.dir());
+        walls.set(&cwd, Access::Read);
+        walls.unset.extend(REPOSITORY_VARIABLES.map(str::to_owned));
+        self.mount(&mut walls);
+        let argv = ["sh", "-c", HAND_OVER, "sh", known].map(OsString::from).into();
+        let environ = git.environ().clone().into_iter().collect();
+        let command = Command { program: Some("/bin/sh".into()), argv, environ, cwd, input: None };
+        let [mut handed, mut said] = [tempfile::tempfile_in(scratch)?, tempfile::tempfile_in(scratch)?];
+        let outcome = sandbox::run(&walls, command, [None, Some(handed.as_fd()), Some(said.as_fd())], Some(PATIENCE))?;
+        handed.rewind()?;
+        said.rewind()?;
+        match outcome {
+            Some(Outcome::Code(0)) => Ok(handed),
+            Some(Outcome::Signal(number)) => {
+                Err(io::Error::new(io::ErrorKind::Interrupted, format!("git was killed by signal {number}")))
+            }
+            Some(_) => {
+                Err(io::Error::other(format!("git: {}", text::gist(&io::read_to_string(said.take(4096))?, 600))))
+            }
+            None => Err(io::Error::other("git did not finish")),
+        }
+    }
+}
