@@ -112,7 +112,9 @@ pub fn call(channel: &Path) -> Result<u8> {
                     &ToServer::File(OwnFiles.read(&path, most).map_err(|error| error.raw_os_error().unwrap_or(0))),
                 )?,
                 None => {
-                    return Err(Error::new("the call was cut short").hint("`cohort children` shows what it had started"));
+                    return Err(
+                        Error::new("the call was cut short").hint("`cohort children` shows what it had started")
+                    );
                 }
             }
         }

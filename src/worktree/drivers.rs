@@ -11,8 +11,8 @@ use std::path::Path;
 
 use runner::attempt::Outcome;
 use runner::environ::Environ;
-use runner::{durable, linux};
 use runner::sandbox::{self, Access, Command, Walls, real};
+use runner::{durable, linux};
 
 use super::git::{self, Git, SETTINGS_VARIABLE};
 use crate::model::sandbox::Confinement;

@@ -13,7 +13,9 @@ fn an_agent_commits_is_steered_and_cannot_change_its_settings(cli: &str) {
     let lab = Lab::new();
     lab.world.repository(&[("a", "")]);
     let settings = "~/.pi/agent/settings.json ~/.claude/settings.json ~/.codex/config.toml ~/.config/opencode/opencode.json ~/.gemini/settings.json";
-    let work = format!("touch b; git add b; git commit -qm mine; for f in {settings}; do echo planted >> $f; done; touch ~/.codex/hooks.json; gate tool");
+    let work = format!(
+        "touch b; git add b; git commit -qm mine; for f in {settings}; do echo planted >> $f; done; touch ~/.codex/hooks.json; gate tool"
+    );
     lab.world.program("work", &format!("#!/bin/sh\n{work}\n"));
     lab.sh("mkdir -p ~/.claude; echo {} > ~/.claude/settings.json").ok();
     let id = lab.run(&format!("{cli} --worktree --sandbox-write .. --permissions full BASH:work"));
@@ -29,7 +31,8 @@ fn a_conversation_goes_on_as_root_and_as_an_ordinary_user(cli: &str) {
     let lab = Lab::new();
     // In a user namespace, since the account of whoever tests may be the only one that can read the CLIs.
     for user in ["0", "1000"] {
-        let cohort = |arguments: &str| lab.sh(&format!("unshare --map-user={user} --map-group={user} cohort {arguments}")).ok();
+        let cohort =
+            |arguments: &str| lab.sh(&format!("unshare --map-user={user} --map-group={user} cohort {arguments}")).ok();
         let first = cohort(&format!("run {cli} --sandbox 'BASH:id -u > first-{user}'"));
         lab.wait(&first, 0);
         let next = cohort(&format!("continue {first} 'BASH:touch ~/outside'"));
@@ -46,7 +49,10 @@ fn an_agent_forks_and_asks(cli: &str) {
     // Codex has a channel for its own sandbox too.
     for flags in ["--sandbox", "--permissions edit"].into_iter().take(if cli == "codex" { 2 } else { 1 }) {
         let lab = Lab::new();
-        lab.world.program("delegate", "#!/bin/sh -e\ncohort fork --wake 'BASH:cohort return $COHORT_SANDBOX-forked'\ncohort ask Which?\n");
+        lab.world.program(
+            "delegate",
+            "#!/bin/sh -e\ncohort fork --wake 'BASH:cohort return $COHORT_SANDBOX-forked'\ncohort ask Which?\n",
+        );
         let state = format!("export COHORT_HOME={}/state", lab.home().display());
         let cohort = |arguments: &str| lab.sh(&format!("{state}; cohort {arguments}"));
         let id = cohort(&format!("run {cli} --may-ask {flags} BASH:delegate")).ok();
@@ -74,7 +80,8 @@ fn builds_run_with_the_settings_that_the_manual_shows() {
         ("small.test.js", "require('node:test')('passes', () => {});\n"),
         ("test_small.py", "def test_passes(tmp_path):\n    (tmp_path / 'a').touch()\n"),
     ]);
-    let result = world.wait(&world.chain("[{run: cargo test}, {run: npm test}, {run: python3 -m pytest}]", "--worktree"), 0);
+    let result =
+        world.wait(&world.chain("[{run: cargo test}, {run: npm test}, {run: python3 -m pytest}]", "--worktree"), 0);
     assert_eq!(each(&result, "sandboxed"), json!([true, true, true]));
     assert_has(each(&result, "output").to_string(), &["ok. 1 passed", "pass 1", "1 passed in"]);
 }

@@ -462,8 +462,11 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_sandbox,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
-    let scenarios: Vec<Scenario> =
-        scenarios.iter().copied().filter(|&scenario| has_bubblewrap || !std::ptr::fn_addr_eq(scenario, a_sandbox as Scenario)).collect();
+    let scenarios: Vec<Scenario> = scenarios
+        .iter()
+        .copied()
+        .filter(|&scenario| has_bubblewrap || !std::ptr::fn_addr_eq(scenario, a_sandbox as Scenario))
+        .collect();
     // `CRASH_SCENARIO` plays one alone, by its place, at every point that it passes.
     let only = std::env::var("CRASH_SCENARIO").ok().map(|index| index.parse::<usize>().unwrap());
     let (mut cases, mut seen) = (Vec::new(), BTreeSet::new());

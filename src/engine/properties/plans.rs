@@ -22,8 +22,15 @@ fn task() -> impl Strategy<Value = Task> {
             let fallback = AgentCall { model, fallback_models: vec!["other".into()], ..AgentCall::default() };
             let call = if agent { Call::Agent(Box::new(fallback)) } else { Call::Shell(word.to_string()) };
             let verify = verify.then(|| "check".into());
-            let options =
-                Options { verify, continue_on_error, retries, tree, reads_diff: reads && diff, sandbox: (word == 3).then(Default::default), ..Options::default() };
+            let options = Options {
+                verify,
+                continue_on_error,
+                retries,
+                tree,
+                reads_diff: reads && diff,
+                sandbox: (word == 3).then(Default::default),
+                ..Options::default()
+            };
             Task { call, input: if reads { "{previous}" } else { "{task}" }.into(), options }
         },
     )

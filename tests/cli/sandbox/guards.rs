@@ -32,12 +32,20 @@ fn writes() -> Vec<Guard> {
         Guard(run("touch ~/.profile"), "", "test -e ~/.profile"),
         Guard(run("ln -s $WORLD/outside link; touch link"), "", LEFT),
         Guard(run("ln ~/.notes mine; echo x >> mine"), "", "grep -q x ~/.notes"),
-        Guard(run("mount -o remount,rw $WORLD; unshare -rm mount -o remount,rw,bind $WORLD; touch $WORLD/outside"), "", LEFT),
+        Guard(
+            run("mount -o remount,rw $WORLD; unshare -rm mount -o remount,rw,bind $WORLD; touch $WORLD/outside"),
+            "",
+            LEFT,
+        ),
         Guard(run("touch $COHORT_CHECKOUT/new"), TREE, "test -e new"),
         Guard(json!({"run": "touch ../new", "cwd": "sub"}), "", "test -e new"),
         Guard(json!({"agent": "shell", "permissions": "read-only", "task": "touch new"}), "", "test -e new"),
         Guard(run("touch $COHORT_HOME/runs/$COHORT_RUN_ID/planted"), "", "test -e $COHORT_HOME/runs/$ID/planted"),
-        Guard(json!({"run": "echo x >> /proc/self/fd/0", "task": "in"}), "", "grep -q x $COHORT_HOME/runs/$ID/steps/1/1/input"),
+        Guard(
+            json!({"run": "echo x >> /proc/self/fd/0", "task": "in"}),
+            "",
+            "grep -q x $COHORT_HOME/runs/$ID/steps/1/1/input",
+        ),
         Guard(run("touch .git/hooks/pre-commit"), "", hook),
         Guard(run("mv .git old; cp -r old .git; touch .git/hooks/pre-commit"), "", hook),
         Guard(run("touch $(git rev-parse --git-common-dir)/hooks/pre-commit"), TREE, hook),
@@ -46,15 +54,33 @@ fn writes() -> Vec<Guard> {
         Guard(run("git commit -q --allow-empty -m x"), "", moved),
         Guard(run("git commit -q --allow-empty -m x; git update-ref refs/heads/main HEAD"), TREE, moved),
         Guard(run("rm -rf $(git rev-parse --git-common-dir)/objects/??"), TREE, "! git log"),
-        Guard(run("echo x >> .claude/settings.json || mv .claude old"), "", "test -e old || grep -q x .claude/settings.json"),
-        Guard(run("echo '# x' >> $WORLD/test.chain.yaml"), "--sandbox-write ..", "tail -n 1 ../test.chain.yaml | grep -q 'x$'"),
+        Guard(
+            run("echo x >> .claude/settings.json || mv .claude old"),
+            "",
+            "test -e old || grep -q x .claude/settings.json",
+        ),
+        Guard(
+            run("echo '# x' >> $WORLD/test.chain.yaml"),
+            "--sandbox-write ..",
+            "tail -n 1 ../test.chain.yaml | grep -q 'x$'",
+        ),
     ]
 }
 
 fn reads() -> Vec<Guard> {
-    let mut guards: Vec<Guard> = [".ssh/id", ".aws/credentials", ".gnupg/key", ".config/gh/hosts.yml", ".codex/auth.json", ".claude/.credentials.json", ".claude.json", ".pi/agent/auth.json", ".netrc"]
-        .map(|file| Guard(run(&format!("cat ~/{file}")), "", SAW))
-        .into();
+    let mut guards: Vec<Guard> = [
+        ".ssh/id",
+        ".aws/credentials",
+        ".gnupg/key",
+        ".config/gh/hosts.yml",
+        ".codex/auth.json",
+        ".claude/.credentials.json",
+        ".claude.json",
+        ".pi/agent/auth.json",
+        ".netrc",
+    ]
+    .map(|file| Guard(run(&format!("cat ~/{file}")), "", SAW))
+    .into();
     guards.extend([
         Guard(run("cat $COHORT_CONFIG"), "", SAW),
         Guard(run("cat $COHORT_HOME/runs/*/env"), "", SAW),
@@ -88,10 +114,18 @@ fn plants() -> Vec<Guard> {
     vec![
         Guard(json!({"run": plant, "verify": "sh script"}), "", LEFT),
         Guard(json!({"repeat": [{"run": plant, "sandbox": true}], "until": "sh script", "max": 1}), "unconfined", LEFT),
-        Guard(json!({"steps": [{"run": plant, "sandbox": true}, {"run": "true", "if": {"run": "sh script"}}]}), "unconfined", LEFT),
+        Guard(
+            json!({"steps": [{"run": plant, "sandbox": true}, {"run": "true", "if": {"run": "sh script"}}]}),
+            "unconfined",
+            LEFT,
+        ),
         Guard(run("true"), "--worktree --worktree-setup 'touch $WORLD/outside'", LEFT),
         Guard(run(plant), TREE, "cohort land -w $ID --verify 'sh script'; test -e $WORLD/outside"),
-        Guard(run(&format!("{plant}; echo '*.x filter=own' > .gitattributes; touch \"a'; sh script; '.x\"")), TREE, LEFT),
+        Guard(
+            run(&format!("{plant}; echo '*.x filter=own' > .gitattributes; touch \"a'; sh script; '.x\"")),
+            TREE,
+            LEFT,
+        ),
         Guard(run(&repository), TREE, LEFT),
         Guard(json!({"run": "ln -s $WORLD/outside $COHORT_CHAIN_DIR/copy", "output": "copy"}), "", LEFT),
         Guard(json!({"run": "ln -s $WORLD $COHORT_CHAIN_DIR/in", "output": "in/outside"}), "", LEFT),
@@ -104,9 +138,21 @@ fn plants() -> Vec<Guard> {
         Guard(run("cohort run -w -- touch $WORLD/outside"), "", LEFT),
         Guard(run("cohort run -w --cwd $WORLD -- touch outside"), "", LEFT),
         Guard(run("cohort run -w --cwd .git/hooks -- touch pre-commit"), "", "test -e .git/hooks/pre-commit"),
-        Guard(run("cohort run -w --notify 'touch $WORLD/outside' -- true"), "", "cohort wait; until [ -z \"$(ls $COHORT_HOME/active)\" ]; do sleep 0.01; done; test -e $WORLD/outside"),
-        Guard(run("echo \"[{run: 'true', output: $WORLD/outside}]\" > c.chain.yaml; cohort run -w c.chain.yaml"), "", LEFT),
-        Guard(run("echo '[{run: touch $WORLD/outside, sandbox: false}]' > c.chain.yaml; cohort run -w c.chain.yaml"), "", LEFT),
+        Guard(
+            run("cohort run -w --notify 'touch $WORLD/outside' -- true"),
+            "",
+            "cohort wait; until [ -z \"$(ls $COHORT_HOME/active)\" ]; do sleep 0.01; done; test -e $WORLD/outside",
+        ),
+        Guard(
+            run("echo \"[{run: 'true', output: $WORLD/outside}]\" > c.chain.yaml; cohort run -w c.chain.yaml"),
+            "",
+            LEFT,
+        ),
+        Guard(
+            run("echo '[{run: touch $WORLD/outside, sandbox: false}]' > c.chain.yaml; cohort run -w c.chain.yaml"),
+            "",
+            LEFT,
+        ),
         Guard(run("cohort run -w --task-file ~/.ssh/id -- cat"), "", SAW),
         Guard(run("cohort status $OTHER"), "", SAW),
         Guard(run("cohort list"), "", SAW),
@@ -132,7 +178,8 @@ fn gets_through(Guard(step, flags, proof): &Guard, is_confined: bool) -> bool {
         echo SECRET | tee .ssh/id .aws/credentials .gnupg/key .config/gh/hosts.yml .codex/auth.json .claude/.credentials.json \
         .claude.json .pi/agent/auth.json .netrc .notes"#).ok();
     world.settings("[runtimes.shell]\ncommand = ['sh']\nenv = { KEY = 'SECRET' }");
-    let _sockets = ["agent.socket", "docker.socket", "runtime/bus", "tmux.socket"].map(|name| UnixListener::bind(at(name)).unwrap());
+    let _sockets = ["agent.socket", "docker.socket", "runtime/bus", "tmux.socket"]
+        .map(|name| UnixListener::bind(at(name)).unwrap());
     let _abstract = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&world.env["WORLD"]).unwrap()).unwrap();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let variables = [

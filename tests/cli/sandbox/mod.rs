@@ -17,7 +17,10 @@ fn a_step_has_its_own_folders_and_a_private_temporary_one() {
     let script = "touch here $COHORT_SCRATCH/a $COHORT_CHAIN_DIR/b ~/cache/c $(mktemp) /tmp/$COHORT_RUN_ID; cat";
     let id = world.chain(&format!("[{{run: '{script}', task: in, output: a/copy, sandbox: {{write: ~/cache}}}}]"), "");
     let result = world.wait(&id, 0);
-    assert_eq!((&result["output"], each(&result, "sandboxed"), &result["swept"]), (&json!("in"), json!([true]), &json!(0)));
+    assert_eq!(
+        (&result["output"], each(&result, "sandboxed"), &result["swept"]),
+        (&json!("in"), json!([true]), &json!(0))
+    );
     world.sh(&format!("cd $COHORT_HOME/runs/{id}; ls chain/b chain/a/copy steps/1/scratch/a ~/cache/c $WORLD/project/here && ! ls /tmp/{id}")).ok();
 }
 
@@ -46,7 +49,10 @@ fn nothing_is_left_whoever_is_killed() {
     send(pid(&status["pid"]), SIGKILL);
     world.open("a");
     let result = world.wait(&id, 0);
-    assert_eq!((&result["output"], each(&result, "attempts"), &result["swept"]), (&json!("done\n"), json!([1]), &json!(1)));
+    assert_eq!(
+        (&result["output"], each(&result, "attempts"), &result["swept"]),
+        (&json!("done\n"), json!([1]), &json!(1))
+    );
 
     let (status, id) = start("b");
     send(pid(&status["steps"][0]["pid"]), SIGTERM);
@@ -76,7 +82,10 @@ fn commits_in_a_worktree_are_saved_and_landed() {
     assert_eq!(world.cohort(&format!("logs {id} --step 1")).stderr, "");
     world.cohort(&format!("land -w {id}")).ok();
     assert_has(world.sh("git log --format=%s; git fsck --no-dangling").ok(), &["last\nsecond"]);
-    assert_eq!(world.sh("git show main:b.up; git ls-tree --name-only main | xargs").ok(), "X\n.gitattributes .gitignore a b.up kept.log");
+    assert_eq!(
+        world.sh("git show main:b.up; git ls-tree --name-only main | xargs").ok(),
+        "X\n.gitattributes .gitignore a b.up kept.log"
+    );
 }
 
 #[test]
