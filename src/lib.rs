@@ -32,6 +32,9 @@ mod ops;
 mod mcp;
 mod ui;
 
+#[cfg(feature = "web")]
+mod web;
+
 mod cli;
 
 pub use cli::main;

@@ -12,6 +12,7 @@ use super::{OwnFiles, at, line_of, read_text};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limits;
 use crate::model::task::Slurm;
+use crate::model::units;
 use crate::model::usage::Price;
 
 #[derive(Debug, Default, Deserialize)]
@@ -29,6 +30,9 @@ pub struct Settings {
     /// Tell every agent that it can put a question to a person.
     #[serde(alias = "may_ask")]
     pub may_ask: bool,
+    /// US dollars that all runs together may spend in a local day.
+    #[serde(alias = "daily_max_cost")]
+    pub daily_max_cost: Option<Dollars>,
     pub backend: Option<OnSlurm>,
     /// Confines every step. A chain may tighten this, and never loosen it.
     pub sandbox: Option<Sandbox>,
@@ -36,6 +40,18 @@ pub struct Settings {
     pub worktree: WorktreeSettings,
     pub slurm: SlurmSettings,
     limits: LimitSettings,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+pub struct Dollars(pub f64);
+
+impl TryFrom<serde_json::Value> for Dollars {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Dollars, String> {
+        units::parse_dollars(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).map(Dollars)
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -10,11 +10,10 @@ use nix::sys::signal::{SigSet, Signal};
 use super::args::{Continue, Foreground, Land, Rerun, Run};
 use super::output::{Output, can_redraw, wants_colour};
 use crate::model::error::{Error, Result};
-use crate::model::limits::Limit;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::model::units;
-use crate::ops::submit::{self, Target};
+use crate::ops::submit::{self, Target, Tasks};
 use crate::ops::wait::{self, Until};
 use crate::ops::{Context, continuation, each, land, rerun, result, status};
 use crate::store::RunDir;
@@ -24,22 +23,30 @@ use crate::ui::{plan, screen, tables};
 
 const INTERRUPTED: i32 = 130;
 
-pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
+/// What is to run, and where its task comes from.
+pub fn request(args: &Run) -> Result<(Target, Tasks)> {
     let target = args.target.clone().map_or_else(|| Target::Command(args.command.clone()), Target::Named);
     let given = match (&args.target, &args.command[..]) {
         (None, _) | (_, []) => args.task.as_ref(),
         (Some(_), [task]) if args.task.is_none() && args.task_file.is_none() => Some(task),
         (Some(_), _) => return Err(Error::new("give a target and its task, or a command after `--`, and not both")),
     };
-    if let Some(file) = &args.each {
-        return match given {
-            Some(_) => Err(Error::new("--each gives the tasks, so none can follow the target")),
-            None => run_each(context, &target, file, args, out),
-        };
-    }
-    let task = match (&args.task_file, given) {
-        (Some(file), _) => read_text(context, file, "the task")?,
-        (None, task) => argument_text(context, task.cloned().unwrap_or_default(), "the task")?,
+    let tasks = match (&args.each, &args.task_file, given) {
+        (Some(_), _, Some(_)) => return Err(Error::new("--each gives the tasks, so none can follow the target")),
+        (Some(file), _, None) => Tasks::Each(file.clone()),
+        (None, Some(file), _) => Tasks::File(file.clone()),
+        (None, None, Some(task)) if task == "-" => Tasks::File(task.into()),
+        (None, None, task) => Tasks::Text(task.cloned().unwrap_or_default()),
+    };
+    Ok((target, tasks))
+}
+
+pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
+    let (target, tasks) = request(args)?;
+    let task = match tasks {
+        Tasks::Text(task) => task,
+        Tasks::File(file) => context.read_text(&file, "the task")?,
+        Tasks::Each(file) => return run_each(context, &target, &file, args, out),
     };
     let prepared = submit::prepare(context, &target, task, &args.options())?;
     if args.dry_run {
@@ -60,7 +67,7 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
 
 fn run_each(context: &Context, target: &Target, file: &Path, args: &Run, out: &mut Output) -> Result<u8> {
     let place = if file.as_os_str() == "-" { "stdin".into() } else { file.to_string_lossy() };
-    let (tasks, options) = (each::tasks(&read_text(context, file, "the list")?, &place)?, args.options());
+    let (tasks, options) = (each::tasks(&context.read_text(file, "the list")?, &place)?, args.options());
     let (prepared, Foreground { wait, detach_after, quiet, format }) =
         (each::prepare(context, target, &tasks, &options)?, args.foreground);
     if args.dry_run {
@@ -194,17 +201,5 @@ fn detach_on_interrupt(run: &RunDir) -> io::Result<()> {
 
 /// An argument's text, which is stdin's if it is `-`.
 pub fn argument_text(context: &Context, argument: String, what: &str) -> Result<String> {
-    if argument == "-" { read_text(context, Path::new("-"), what) } else { Ok(argument) }
-}
-
-fn read_text(context: &Context, file: &Path, what: &str) -> Result<String> {
-    let limits = context.settings()?.limits();
-    let bytes = context.files.read(file, limits.prompt_size.saturating_add(1)).map_err(runner::durable::at(file))?;
-    limits.check(Limit::PromptSize, bytes.len() as u64, what)?;
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let line =
-            1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        Error::new(format!("{}:{line}: {what} is not UTF-8 text", file.display())).hint("convert it with iconv")
-    })?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    if argument == "-" { context.read_text(Path::new("-"), what) } else { Ok(argument) }
 }

@@ -40,6 +40,11 @@ impl Compiler<'_> {
         self.sandboxes = Sandboxes { floor: Some(parent.clone()), present: Some(parent.clone()) };
     }
 
+    /// That of the flags and the settings.
+    pub fn floor(&self) -> Option<&Sandbox> {
+        self.sandboxes.floor.as_ref()
+    }
+
     pub fn sandbox(&self) -> Option<&Sandbox> {
         self.sandboxes.present.as_ref()
     }

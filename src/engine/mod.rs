@@ -50,7 +50,7 @@ use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Class, Fault, Reason, Rest, State};
 use crate::model::pin::Runtime;
 use crate::model::plan::{Plan, Site};
-use crate::model::usage::{Budget, Usage};
+use crate::model::usage::{Budget, Charge, Usage};
 
 #[derive(Clone, Debug)]
 pub struct Engine {
@@ -70,6 +70,8 @@ pub struct Engine {
     site: Site,
     budget: Budget,
     spent: Usage,
+    /// What that is made of, oldest first.
+    charges: Vec<Charge>,
     checkout: Checkout,
     /// Some `{diff}` may have to show what was done in the checkout.
     needs_baseline: bool,
@@ -125,6 +127,7 @@ impl Engine {
             site: plan.site.clone(),
             budget: plan.budget,
             spent: Usage::default(),
+            charges: Vec::new(),
             checkout: Checkout::Untouched,
             salvaged: Vec::new(),
             unreadable: Vec::new(),
@@ -402,16 +405,19 @@ impl Engine {
     }
 
     fn judged(&mut self, job: &JobId, verdict: Verdict, at: Millis) {
-        if self.in_flight.remove(job).is_none() {
-            return;
-        }
+        let Some(launch) = self.in_flight.remove(job) else { return };
         if job.part == Part::Notice {
             return self.notices.judged(job, &verdict.ending, at);
         }
         if let Ending::Held(fault) = &verdict.ending {
             self.halt = Some(fault.clone());
         }
-        self.spent = self.spent + verdict.agent.as_ref().map(|agent| agent.usage).unwrap_or_default();
+        if let Some(agent) = verdict.agent.as_ref().filter(|agent| agent.usage != Usage::default()) {
+            let runtime = self.task(&job.step).and_then(|task| task.runtime_of(job)).unwrap_or_default().to_owned();
+            let model = agent.model.clone().or(launch.model);
+            self.spent = self.spent + agent.usage;
+            self.charges.push(Charge { at, job: job.clone(), runtime, model, usage: agent.usage });
+        }
         let unpaid = match &verdict.ending {
             Ending::Failed(fault) if fault.class == Some(Class::Billing) => Some(fault.clone()),
             Ending::Failed(_) | Ending::Held(_) | Ending::Complete | Ending::Stopped => None,
@@ -603,6 +609,10 @@ impl Engine {
     /// What the judged attempts have used.
     pub fn spent(&self) -> Usage {
         self.spent
+    }
+
+    pub fn charges(&self) -> &[Charge] {
+        &self.charges
     }
 
     /// The number of the latest notice, if the run has rested and sends any.

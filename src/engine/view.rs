@@ -82,6 +82,7 @@ impl Engine {
             parent: plan.parent.clone(),
             context: plan.fork,
             notice: self.notices.view(&plan.run_id),
+            schedule: plan.firing.as_ref().map(|firing| firing.schedule.clone()),
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
             question: self.questions().next().map(|(_, question)| text::clip(question, SHOWN)),
@@ -524,7 +525,10 @@ fn history(task: &TaskRun, live: Option<&Live>) -> Vec<AttemptStatus> {
     let mut history: Vec<AttemptStatus> = Vec::new();
     for record in &task.jobs {
         match (record.launch.job.part, record.verdict.as_ref().map(|verdict| &verdict.ending), history.last_mut()) {
-            (Part::Work, ..) => history.push(attempt(record, live)),
+            (Part::Work, ..) => {
+                let runtime = record.spec.runtime().filter(|&own| Some(own) != task.spec.runtime()).map(str::to_owned);
+                history.push(AttemptStatus { runtime, ..attempt(record, live) });
+            }
             (Part::Verify, Some(Ending::Failed(fault)), Some(last)) if fault.reason == Reason::Verify => {
                 (last.status, last.cause) = (StepState::Failed, Some(fault.clone()).into());
             }
@@ -549,6 +553,7 @@ fn attempt(record: &JobRecord, live: Option<&Live>) -> AttemptStatus {
         started_at: record.at,
         ended_at: record.verdict.as_ref().and_then(|verdict| verdict.ended_at),
         exit_code: record.verdict.as_ref().and_then(|verdict| verdict.exit_code),
+        runtime: None,
         model: model(record, live),
         tokens: usage.map(|usage| usage.tokens),
         cost: usage.and_then(|usage| usage.cost()),

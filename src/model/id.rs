@@ -163,6 +163,14 @@ pub struct JobId {
 }
 
 impl JobId {
+    /// The inverse of [`JobId::leaf`].
+    #[cfg(feature = "web")]
+    pub fn with_leaf(step: &StepId, leaf: &str) -> Option<JobId> {
+        let number = leaf.rsplit('-').next()?.parse().ok()?;
+        let parts = [Part::Work, Part::Setup, Part::Verify, Part::Attach];
+        parts.into_iter().map(|part| JobId { step: step.clone(), part, number }).find(|job| job.leaf() == leaf)
+    }
+
     /// The name of its directory within the step's.
     pub fn leaf(&self) -> String {
         match self.part {

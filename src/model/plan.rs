@@ -14,7 +14,7 @@ use super::pin::Runtime;
 use super::sandbox::{Confinement, Sandbox};
 use super::step::{Node, Step};
 use super::task::{Permissions, Task};
-use super::usage::Budget;
+use super::usage::{Budget, DailyCap};
 use super::{Millis, is_default};
 
 display_as_json!(Mode);
@@ -44,6 +44,11 @@ pub struct Plan {
     pub after: Option<RunId>,
     pub notify: Option<String>,
     pub budget: Budget,
+    /// Present if it has an agent step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daily_cap: Option<DailyCap>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firing: Option<Firing>,
     pub limits: Limits,
     /// Pin a changed runtime again instead of pausing.
     pub auto_repin: bool,
@@ -176,6 +181,23 @@ pub struct Key {
     pub slot: String,
     /// A digest of what was asked for.
     pub fingerprint: String,
+}
+
+/// One time that a schedule came due.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Firing {
+    pub schedule: String,
+    /// Unix nanoseconds. It tells this one from the others.
+    pub began: u64,
+    /// Its run could not be submitted, and this one only says so.
+    #[serde(default)]
+    pub misfired: bool,
+}
+
+impl Firing {
+    /// Starts the error of one that has misfired.
+    pub const MISFIRED: &str = "its schedule could not submit it";
 }
 
 /// Where a run's pids and locks mean something.

@@ -57,6 +57,9 @@ pub struct Status {
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
+    /// The schedule that fired it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedule: Option<String>,
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
@@ -130,6 +133,7 @@ impl Status {
             tree: None,
             groups: Vec::new(),
             blocks: Vec::new(),
+            schedule: None,
             rerun_of: None,
             continues: None,
             question: None,
@@ -404,6 +408,9 @@ pub struct AttemptStatus {
     pub ended_at: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
+    /// Present if it is not the one that its step has now.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runtime: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -1,6 +1,9 @@
 //! Durations, sizes and amounts, as people type and read them.
 
-use jiff::{Span, SpanRelativeTo, Unit};
+use std::ops::Range;
+
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp, Unit, ZonedDateTime};
 
 use super::Millis;
 
@@ -31,6 +34,34 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     bytes.ok_or_else(|| format!("`{text}` is not a size such as 4096, 512KiB or 8MiB"))
 }
 
+pub fn parse_dollars(text: &str) -> Result<f64, String> {
+    text.trim()
+        .trim_start_matches('$')
+        .parse()
+        .ok()
+        .filter(|dollars| (0.0..1e12).contains(dollars))
+        .ok_or_else(|| "give US dollars, such as 2.50".into())
+}
+
+/// `2026-12-30 03:00`, with the seconds if there are any.
+pub fn time(at: Millis, zone: &TimeZone) -> String {
+    let format = if at % 60_000 < 1000 { "%F %R" } else { "%F %T" };
+    zoned(at, zone).strftime(format).to_string()
+}
+
+pub fn zoned(at: Millis, zone: &TimeZone) -> ZonedDateTime {
+    Timestamp::from_millisecond(at as i64).unwrap_or(Timestamp::MAX).to_zoned_datetime(zone.clone())
+}
+
+/// The day that `at` lies in.
+pub fn day_of(at: Millis, zone: &TimeZone) -> Range<Millis> {
+    let now = zoned(at, zone);
+    let start = |day: &ZonedDateTime| {
+        day.start_of_day().map_or(at, |start| start.timestamp().as_millisecond().max(0) as Millis)
+    };
+    start(&now)..now.tomorrow().map_or(Millis::MAX, |tomorrow| start(&tomorrow))
+}
+
 pub fn duration(millis: Millis) -> String {
     let seconds = millis / 1000;
     match seconds {
@@ -41,6 +72,10 @@ pub fn duration(millis: Millis) -> String {
         3600..86400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{:02}h", seconds / 86400, seconds / 3600 % 24),
     }
+}
+
+pub fn ago(at: Millis, now: Millis) -> String {
+    format!("{} ago", duration((now.saturating_sub(at) / 1000).max(1) * 1000))
 }
 
 pub fn size(bytes: u64) -> String {

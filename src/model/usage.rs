@@ -6,7 +6,8 @@ use std::ops::Add;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::id::JobId;
+use super::{Millis, is_default};
 
 /// `input` leaves out cached tokens. `total` is the sum of the other four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +92,32 @@ impl Sum for Usage {
     fn sum<I: Iterator<Item = Usage>>(parts: I) -> Usage {
         parts.fold(Usage::default(), Add::add)
     }
+}
+
+/// What one attempt of an agent used.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    /// When it was judged.
+    pub at: Millis,
+    pub job: JobId,
+    pub runtime: String,
+    pub model: Option<String>,
+    pub usage: Usage,
+}
+
+/// The cap on what all runs spend in a day.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DailyCap {
+    /// The file that has the say, as it is at each moment.
+    pub settings: std::path::PathBuf,
+    /// What that said at submit, which holds for as long as it cannot be read.
+    pub max_cost: Option<f64>,
+}
+
+impl DailyCap {
+    /// In the error of a run that it has paused.
+    pub const NAME: &str = "the daily cap";
 }
 
 /// US dollars for a million tokens. Cached tokens cost as much as input unless priced apart.

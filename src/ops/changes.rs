@@ -179,6 +179,10 @@ pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Cha
 }
 
 fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
+    if engine.plan().work.is_landing() {
+        return Err(Error::new(format!("the run {} is a landing, and has no changes of its own", run.id()))
+            .hint("name a run that it lands, or see `git log`"));
+    }
     let no_trees = || {
         Error::new(format!("the run {} used no worktree, so it has no saved changes", run.id()))
             .hint("its steps worked in the directory itself; see `git diff`")
@@ -309,7 +313,9 @@ impl Changes {
         let unusable = |error| Error::from(error).within(format!("{} cannot be changed", top.display()));
         // The first release knows only this lock.
         let _only_one = runner::lock::Lock::take(&context.home.apply_lock())?;
-        let git = Git::new(&context.environ, &top);
+        // One step's changes may be to a filter that the next one's go through.
+        let environ = confine::guarded(&self.run.plan()?, &context.home, context.environ.clone())?;
+        let git = Git::new(&environ, &top);
         let mut checkout = Checkout::open(git.clone(), context.home.root())
             .map_err(|error| unusable(error).hint("run this in a checkout of the repository"))?;
         let recovery = checkout.recover().map_err(unusable)?.map(|recovery| {
@@ -390,9 +396,11 @@ fn checkout(context: &Context, worktrees: &Worktrees) -> PathBuf {
 pub(super) fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec<StepId> {
     let mut units = units(engine, |_| true);
     // What a rerun or a continuation has taken over is that run's to keep.
-    let heir = run.superseded_by().and_then(|id| run.home().run(&id).load().ok());
+    let handed_on =
+        if run.superseded_by().is_some() && run.heir().is_none() { Default::default() } else { run.handed_on() };
+    let heir = run.heir().and_then(|heir| heir.load().ok());
     let inherited = heir.iter().flat_map(Engine::trees).flat_map(|(_, tree)| &tree.changes);
-    let inherited: HashSet<String> = inherited.map(|(_, change)| change.to.clone()).chain(run.handed_on()).collect();
+    let inherited: HashSet<String> = inherited.map(|(_, change)| change.to.clone()).chain(handed_on).collect();
     units.retain(|unit| !unit.is_marked(run) && !unit.ends.iter().all(|end| inherited.contains(end)));
     let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty());
     if let Some(checkout) = trees.and_then(|trees| {

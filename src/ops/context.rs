@@ -14,6 +14,7 @@ use crate::catalog::{Catalog, Files, Places};
 use crate::compile::{Caller, Compiler};
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId, ambiguous};
+use crate::model::limits::Limit;
 use crate::model::plan::Defaults;
 use crate::model::plan::Parent;
 use crate::model::sandbox::{CHANNEL_VARIABLE, SANDBOX_VARIABLE};
@@ -80,8 +81,25 @@ impl Context {
             .ok_or_else(|| Error::new("the current directory no longer exists").hint("change to one that does"))
     }
 
+    pub fn time_zone(&self) -> jiff::tz::TimeZone {
+        runtime::time_zone(self.variable("TZ"))
+    }
+
     pub fn settings(&self) -> Result<Settings> {
         Settings::load(&self.settings_file)
+    }
+
+    /// A file that the caller names as `what`, or with `-` its stdin.
+    pub fn read_text(&self, file: &Path, what: &str) -> Result<String> {
+        let limits = self.settings()?.limits();
+        let bytes = self.files.read(file, limits.prompt_size.saturating_add(1)).map_err(runner::durable::at(file))?;
+        limits.check(Limit::PromptSize, bytes.len() as u64, what)?;
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let line =
+                1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+            Error::new(format!("{}:{line}: {what} is not UTF-8 text", file.display())).hint("convert it with iconv")
+        })?;
+        Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
     }
 
     pub fn catalog(&self, cwd: &Path, settings: &Settings) -> Catalog {

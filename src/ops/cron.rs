@@ -74,7 +74,22 @@ fn read_crontab(context: &Context) -> Result<Vec<u8>> {
     }
 }
 
-pub fn is_installed(context: &Context) -> bool {
+/// Whether a `reconcile --watch` is running.
+pub fn is_watched(context: &Context) -> bool {
+    runner::lock::Claim::exists(&context.home.watched_file())
+}
+
+/// What has the reconciler run, after a reboot too, as a sentence.
+pub fn at_boot(context: &Context) -> Option<String> {
+    let in_home = || Some(Path::new(context.variable("HOME")?).join(".config"));
+    let config = context.variable("XDG_CONFIG_HOME").map(Into::into).or_else(in_home);
+    if is_installed(context) {
+        return Some("cron reconciles this state directory".into());
+    }
+    config?.join("systemd/user/timers.target.wants").join(TIMER).exists().then(|| format!("{TIMER} is enabled"))
+}
+
+fn is_installed(context: &Context) -> bool {
     read_crontab(context).is_ok_and(|table| table.split(|&byte| byte == b'\n').any(|line| is_ours(context, line)))
 }
 

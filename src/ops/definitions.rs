@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Context;
+use crate::catalog::chain::{Chain, Input};
 use crate::catalog::{Found, Scope};
 use crate::model::error::Result;
 use crate::model::task::Permissions;
@@ -43,6 +44,27 @@ pub struct AgentDetails {
 #[derive(Debug, Serialize)]
 pub struct ChainDetails {
     pub steps: usize,
+    pub inputs: Vec<InputDetails>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct InputDetails {
+    pub name: String,
+    pub description: Option<String>,
+    /// Null if it is required.
+    pub default: Option<String>,
+}
+
+fn inputs(chain: &Chain) -> Vec<InputDetails> {
+    let describe = |(name, input): (&String, &Option<Input>)| InputDetails {
+        name: name.clone(),
+        description: match input {
+            Some(Input::Described { description, .. }) => description.as_ref().map(|text| text.0.clone()),
+            Some(Input::Default(_)) | None => None,
+        },
+        default: input.as_ref().and_then(Input::default_value),
+    };
+    chain.inputs.iter().flatten().map(describe).collect()
 }
 
 pub struct Definitions<T> {
@@ -78,7 +100,7 @@ pub fn chains(context: &Context) -> Result<Definitions<ChainDetails>> {
     Ok(collect(context.catalog(context.cwd()?, &context.settings()?).chains(), |_, chain| {
         Some((
             chain.description.clone().map(|text| text.0).unwrap_or_default(),
-            ChainDetails { steps: chain.chain.len() },
+            ChainDetails { steps: chain.chain.len(), inputs: inputs(chain) },
         ))
     }))
 }

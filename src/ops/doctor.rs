@@ -1,7 +1,6 @@
 //! Looks over everything that a run depends on. This changes nothing, unless it is asked to try the runtimes.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use nix::sys::statfs;
 use nix::unistd::{AccessFlags, access};
@@ -229,20 +228,9 @@ fn stale_runs(context: &Context) -> Vec<Check> {
 }
 
 fn reboot(context: &Context) -> Check {
-    let config = context
-        .variable("XDG_CONFIG_HOME")
-        .map(Into::into)
-        .or_else(|| Some(Path::new(context.variable("HOME")?).join(".config")));
-    if cron::is_installed(context) {
-        fine("after a reboot", "cron reconciles this state directory")
-    } else if config.is_some_and(|config| config.join("systemd/user/timers.target.wants").join(cron::TIMER).exists()) {
-        fine("after a reboot", format!("{} is enabled", cron::TIMER))
-    } else {
-        amiss(
-            "after a reboot",
-            Level::Warning,
-            "nothing will reconcile, so runs wait until someone looks at them",
-            "cohort cron --install",
-        )
+    let stalls = "nothing will reconcile, so runs wait until someone looks at them, and no schedule fires";
+    match cron::at_boot(context) {
+        Some(how) => fine("after a reboot", how),
+        None => amiss("after a reboot", Level::Warning, stalls, "cohort cron --install"),
     }
 }

@@ -23,7 +23,6 @@ use crate::model::tools;
 use crate::runtime::summary::{self, Summary};
 use crate::runtime::{self, Brief};
 use crate::store::RunDir;
-use crate::supervisor::confine;
 
 /// How much of the parent's task, and of each of its last outputs, a brief holds.
 const BRIEF_PART: u64 = 8 << 10;
@@ -160,8 +159,7 @@ impl Files {
         };
         context.prepare_home()?;
         let tree = Worktrees { checkout: path.clone(), ..self.worktrees.clone() };
-        let environ = confine::guarded(&self.plan, &context.home, context.environ.clone())?;
-        worktrees::snapshot(&Context { environ, ..context.clone() }, &tree, &self.recorded_as, true)
+        worktrees::snapshot(context, &self.plan, &tree, &self.recorded_as)
     }
 }
 

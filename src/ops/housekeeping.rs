@@ -5,7 +5,7 @@ use std::io;
 use runner::lock::Lock;
 use serde::Serialize;
 
-use super::{Context, changes, pins};
+use super::{Context, changes, pins, schedule, usage};
 use crate::engine::Engine;
 use crate::model::Millis;
 use crate::model::error::Result;
@@ -13,7 +13,7 @@ use crate::model::id::{RunId, StepId};
 use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::WorktreeStatus;
-use crate::reconcile::{self, Finding};
+use crate::reconcile::{self, Finding, charges};
 use crate::store::{LoadError, RunDir};
 use crate::worktree::{Git, Repository, Tree};
 
@@ -75,6 +75,7 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
     let removals = remove(context, &old, Options { dry_run, force: false })?;
     if !dry_run && removals.iter().any(|removal| removal.removed) {
         context.home.history().rebuild(&context.home.lock_queue()?)?;
+        usage::catch_up(context);
     }
     let gone = removals.iter().filter(|removal| removal.removed).map(|removal| &removal.run_id).collect();
     let copies = pins::collect_garbage(context, &gone, dry_run)?;
@@ -109,6 +110,12 @@ fn remove_one(context: &Context, run: &RunDir, options: Options) -> Result<Optio
     let plan = engine.as_ref().ok().map(Engine::plan);
     let git = plan.and_then(|plan| plan.worktrees.as_ref()).map(|trees| Git::new(&context.environ, &trees.git_dir));
     let repository = git.map(|git| Repository { git, syncs_in: None });
+    if let Ok(engine) = &engine
+        && let Err(error) = charges::enter(run, engine)
+        && !options.force
+    {
+        return Ok(Some(format!("its usage could not be recorded ({error}); `cohort rm --force` gives that up")));
+    }
     // While the run is in view, a tree that cannot be removed is not forgotten.
     let trees = if run.has_request(requests + 1) { Ok(()) } else { remove_trees(run, repository.as_ref()) };
     let queue = context.home.lock_queue()?;
@@ -156,6 +163,9 @@ fn in_use(run: &RunDir, engine: Option<&Engine>) -> Result<Option<String>> {
     Ok(if is_live(run) && !unreadable_and_idle {
         let state = run.status().map_or(State::Running, |status| status.state);
         Some(format!("it is {}; `cohort cancel {id}` ends it", if state.has_ended() { State::Running } else { state }))
+    } else if engine.and_then(|engine| engine.plan().firing.as_ref()).is_some_and(|it| schedule::is_under_way(home, it))
+    {
+        Some("its schedule has yet to record it; `cohort reconcile` does that".into())
     } else if let Some((_, child)) = run.family().descendants()?.iter().find(|(_, child)| is_live(child)) {
         Some(format!("it has a live child, {}", child.id()))
     } else {

@@ -37,7 +37,11 @@ impl Filter {
                 && has_changes
                 && run.load().is_ok_and(|engine| !changes::unapplied(context, &run, &engine).is_empty())
         };
-        let needs_attention = || morning::need(status).is_some_and(|need| need != Need::Landing || is_unapplied());
+        let needs_attention = || match morning::need(&context.home, status) {
+            Some(Need::Landing) => is_unapplied(),
+            Some(Need::Word | Need::Repair) => !morning::is_settled(&run, status),
+            None => false,
+        };
         self.state.is_none_or(|state| status.state == state)
             && self.is_recent(status)
             && (!self.here || context.cwd.as_deref().is_some_and(|cwd| project(cwd) == project(&status.cwd)))

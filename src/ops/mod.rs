@@ -14,6 +14,8 @@ pub mod doctor;
 pub mod each;
 pub mod family;
 pub mod fork;
+#[cfg(feature = "web")]
+pub mod glance;
 pub mod housekeeping;
 pub mod land;
 pub mod list;
@@ -27,10 +29,14 @@ pub mod rerun;
 pub mod result;
 pub mod resume;
 mod sandbox;
+pub mod schedule;
 pub mod status;
 pub mod submit;
 pub mod talk;
+#[cfg(feature = "web")]
+pub mod transcript;
 mod trial;
+pub mod usage;
 pub mod wait;
 
 mod context;

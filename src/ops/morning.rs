@@ -7,14 +7,14 @@ use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::{ActivityState, Status};
-use crate::store::RunDir;
+use crate::store::{Home, RunDir};
 use crate::worktree::has_changes;
 
 /// Of the runs that have ended, only those among the newest are looked at, and only if they ended lately.
-const NEWEST: usize = 1000;
-const LATELY: Millis = 7 * 24 * 3_600_000;
+pub const NEWEST: usize = 1000;
+pub const LATELY: Millis = 7 * 24 * 3_600_000;
 /// For each need.
-const SHOWN: usize = 30;
+pub const SHOWN: usize = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -49,11 +49,11 @@ pub struct Morning {
 }
 
 /// What a status alone says that its run needs. For a landing, its work is yet to be looked at.
-pub fn need(status: &Status) -> Option<Need> {
+pub fn need(home: &Home, status: &Status) -> Option<Need> {
     let has_changes = status.steps.iter().any(|step| step.worktree.as_ref().is_some_and(|it| it.reference.is_some()));
     let is_silent = status.steps.iter().any(|step| step.activity_state == Some(ActivityState::NeedsAttention));
     match status.state {
-        _ if status.superseded_by.is_some() => None,
+        _ if status.superseded_by.is_some() && home.run(&status.run_id).heir().is_some() => None,
         State::Paused => Some(Need::Word),
         State::Queued | State::Running => (status.question.is_some() || is_silent).then_some(Need::Word),
         State::Failed => Some(Need::Repair),
@@ -65,7 +65,7 @@ pub fn need(status: &Status) -> Option<Need> {
 
 pub fn morning(context: &Context) -> Result<Morning> {
     let (mut needy, going): (Vec<Status>, _) =
-        status::unfinished(context)?.into_iter().partition(|it| need(it).is_some());
+        status::unfinished(context)?.into_iter().partition(|it| need(&context.home, it).is_some());
     let since = runner::now().saturating_sub(LATELY);
     let ended = status::newest(context)?.take(NEWEST).map(|run| status::observed(&run));
     // What a step has started is that step's to look after.
@@ -75,7 +75,7 @@ pub fn morning(context: &Context) -> Result<Morning> {
     let mut morning = Morning { going, ..Morning::default() };
     for status in needy {
         let run = context.home.run(&status.run_id);
-        let Some(need) = need(&status).filter(|_| !is_settled(&run, &status)) else { continue };
+        let Some(need) = need(&context.home, &status).filter(|_| !is_settled(&run, &status)) else { continue };
         if morning.items.iter().filter(|item| item.need == need).count() == SHOWN {
             morning.more += 1;
             continue;
@@ -92,13 +92,13 @@ pub fn morning(context: &Context) -> Result<Morning> {
 }
 
 /// Whether cohort has taken a complete run's work, or all that a landing left out.
-fn is_settled(run: &RunDir, status: &Status) -> bool {
+pub fn is_settled(run: &RunDir, status: &Status) -> bool {
     let is_taken = |run: &RunDir| changes::select(run, &[]).is_ok_and(|it| !it.units.is_empty() && it.are_marked());
     match status.state {
         State::Complete => is_taken(run),
         State::Failed if status.steps.iter().all(|step| step.agent.is_none()) => run.load().is_ok_and(|engine| {
             let mut left_out = engine.tasks().filter(|task| task.fault().is_some()).filter_map(|task| task.spec.land());
-            let is_gone = |run: RunDir| !run.exists() || run.superseded_by().is_some() || is_taken(&run);
+            let is_gone = |run: RunDir| !run.exists() || run.heir().is_some() || is_taken(&run);
             engine.plan().work.is_landing() && left_out.all(|land| is_gone(run.home().run(&land.run)))
         }),
         State::Failed | State::Cancelled | State::Queued | State::Running | State::Paused => false,

@@ -6,9 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
-use runner::lock::Lock;
+use runner::lock::{Claim, Lock};
 use serde::Serialize;
 
+use super::schedule::{self, Outcome};
 use super::{Context, control};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
@@ -22,7 +23,11 @@ const SETTLE: Duration = Duration::from_millis(200);
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Repair {
-    pub run_id: RunId,
+    /// Absent for a schedule that has no run to name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<String>,
     /// What was wrong.
     pub found: String,
     pub action: Action,
@@ -34,6 +39,8 @@ pub enum Action {
     StartSupervisor,
     FailRun,
     Forget,
+    Fire,
+    Skip,
     /// The repair itself failed, or is for a later release, and `found` says how.
     None,
 }
@@ -51,10 +58,31 @@ fn describe((run_id, due): (RunId, Due)) -> Repair {
         | Due::Notice
         | Due::Unpublished => Action::StartSupervisor,
     };
-    Repair { run_id, found: due.to_string(), action }
+    Repair::of(run_id, due.to_string(), action)
 }
 
-/// Repairs every active run. One run's trouble does not stop the others.
+impl Repair {
+    fn of(run_id: RunId, found: String, action: Action) -> Repair {
+        Repair { run_id: Some(run_id), schedule: None, found, action }
+    }
+
+    fn of_schedule((name, outcome): (String, Result<Outcome>)) -> Repair {
+        let (run_id, found, action) = match outcome {
+            Ok(Outcome::Fired(runs)) => (runs.into_iter().next(), "it was due".into(), Action::Fire),
+            Ok(Outcome::Skipped(id)) => (Some(id), "its last run had not ended".into(), Action::Skip),
+            Err(error) => (None, error.to_string(), Action::None),
+        };
+        Repair { run_id, schedule: Some(name), found, action }
+    }
+
+    pub fn subject(&self) -> String {
+        let names =
+            self.schedule.iter().map(|name| format!("schedule {name}")).chain(self.run_id.iter().map(RunId::to_string));
+        names.collect::<Vec<_>>().join(", run ")
+    }
+}
+
+/// Repairs every active run, and fires the schedules that are due. One run's trouble does not stop the others.
 pub fn pass(context: &Context, dry_run: bool) -> Result<Vec<Repair>> {
     let home = &context.home;
     context.check_home()?;
@@ -75,14 +103,15 @@ pub fn pass(context: &Context, dry_run: bool) -> Result<Vec<Repair>> {
             // A live supervisor mends its own status, once it is woken.
             Ok(Finding::Supervised) if !dry_run && run.status().is_none() => run.ring(),
             Ok(Finding::Supervised | Finding::Idle | Finding::Foreign) => {}
-            Ok(Finding::TooNew(found)) => repairs.push(Repair { run_id: id, found, action: Action::None }),
-            Err(error) => repairs.push(Repair { run_id: id, found: error.to_string(), action: Action::None }),
+            Ok(Finding::TooNew(found)) => repairs.push(Repair::of(id, found, Action::None)),
+            Err(error) => repairs.push(Repair::of(id, error.to_string(), Action::None)),
         }
     }
     match dry_run {
         true => repairs.extend(Queue::of(home).admissible()?.into_iter().map(|id| describe((id, Due::Admitted)))),
         false => repairs.extend(reconcile::dispatch(home)?.into_iter().map(describe)),
     }
+    repairs.extend(schedule::fire_due(context, dry_run)?.into_iter().map(Repair::of_schedule));
     Ok(repairs)
 }
 
@@ -105,6 +134,8 @@ pub enum News {
 /// no file. It returns only if `tell` fails.
 pub fn watch(context: &Context, interval: Duration, mut tell: impl FnMut(News) -> Result<()>) -> Result<()> {
     context.prepare_home()?;
+    // On a full disk it is not known to be watching, and repairs all the same.
+    let _claim = Claim::make(&context.home.watched_file());
     let dir = context.home.active_dir();
     let (changed, changes) = mpsc::sync_channel(1);
     // Any event only means "look again", an overflow included. The mask leaves out our own reads.
@@ -132,7 +163,7 @@ pub fn watch(context: &Context, interval: Duration, mut tell: impl FnMut(News) -
         let (repairs, trouble): (Vec<Repair>, Vec<String>) = match pass(context, false) {
             Ok(all) => {
                 let (failed, made): (Vec<_>, _) = all.into_iter().partition(|repair| repair.action == Action::None);
-                (made, failed.iter().map(|repair| format!("{}: {}", repair.run_id, repair.found)).collect())
+                (made, failed.iter().map(|repair| format!("{}: {}", repair.subject(), repair.found)).collect())
             }
             Err(error) => (Vec::new(), vec![error.to_string()]),
         };

@@ -66,6 +66,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     }
     let engine = old.load().map_err(|error| Error::from(error).within("it cannot be run again"))?;
     let plan = engine.plan();
+    super::schedule::refuse_misfire(plan)?;
     if plan.fork.is_some() {
         return Err(
             Error::new(format!("the run {id} is a fork, and has no definition")).hint("`cohort fork` makes another")
@@ -187,13 +188,13 @@ fn fates(inheritance: &Inheritance) -> Vec<Fate> {
 
 /// Whether only definitions have changed in the checkout. This also has the new run go on with the old one's records.
 fn compare_checkout(context: &Context, old: &Engine, new: &mut Prepared) -> Result<bool> {
-    let (was, has_trees) = (old.plan(), new.plan.work.has_trees());
+    let (was, has_trees, plan) = (old.plan(), new.plan.work.has_trees(), new.plan.clone());
     let Some((before, now)) = was.worktrees.as_ref().zip(new.plan.worktrees.as_mut()) else { return Ok(true) };
     if new.plan.source.as_ref().is_some_and(|source| source.base.is_some()) {
         now.recorded_as = Some(was.recorded_as().clone());
         return Ok(before.base == now.base);
     }
-    let present = worktrees::snapshot(context, now, was.recorded_as(), new.plan.sync_work)?;
+    let present = worktrees::snapshot(context, &plan, now, was.recorded_as())?;
     let sources: HashSet<PathBuf> = new.sources.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let is_definition = |path: &PathBuf| chain::identify(path).is_some() || sources.contains(&now.checkout.join(path));
     let git = Git::new(&context.environ, &now.git_dir);

@@ -10,7 +10,7 @@ use runner::program;
 use runner::sandbox::{self, Access, Command, Walls, real};
 
 use super::Context;
-use crate::backend::sandbox::SETTINGS;
+use crate::backend::sandbox::{Cell, SETTINGS};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
 use crate::model::plan::Work;
@@ -91,7 +91,87 @@ pub(super) fn plan(context: &Context, compiler: &mut Compiler, work: &Work) -> R
         confinement.locked.extend(pin.package.iter().filter_map(|file| file.path.parent()).map(Path::to_owned));
     }
     confinement.locked.insert(context.program.clone());
+    if let Some(path) = granted
+        .iter()
+        .find(|path| real(path).starts_with(real(context.home.root())))
+        .filter(|_| context.bounds.is_none())
+    {
+        return Err(Error::new(format!("{} is in the state directory, which no confined step sees", path.display())));
+    }
+    if let Some(floor) = compiler.floor().filter(|_| context.bounds.is_none()) {
+        hold_to_floor(context, floor, &confinement, work)?;
+    }
+    let hidden: BTreeSet<&PathBuf> = confined.iter().flat_map(|(_, sandbox)| &sandbox.hide).collect();
+    for path in hidden {
+        let is_usual = compiler.floor().is_some_and(|floor| floor.hide.contains(path));
+        if let Some(why) = unhidden(context, path, is_usual, &confinement, &work.cwd) {
+            compiler.note(format!("`hide` has {}, but {why}", path.display()));
+        }
+    }
     Ok(Some(confinement))
+}
+
+/// How a step could still read at `path`. One that is hidden from every run need not exist.
+fn unhidden(
+    context: &Context,
+    path: &Path,
+    is_usual: bool,
+    confinement: &Confinement,
+    cwd: &Path,
+) -> Option<&'static str> {
+    let is_in_git =
+        |top: &PathBuf| path.starts_with(top) && !checkout::is_ignored(&Git::new(&context.environ, top), path);
+    if !path.exists() {
+        let is_pattern = path.to_string_lossy().contains(['*', '?']);
+        (is_pattern || !is_usual)
+            .then_some("nothing is there; it takes no patterns, and hides only what exists as a step starts")
+    } else if context.bounds.is_some() {
+        None
+    } else if real(cwd).starts_with(real(path)) {
+        Some("the step's own directory within it stays in view")
+    } else {
+        confinement
+            .checkout
+            .as_ref()
+            .is_some_and(is_in_git)
+            .then_some("git does not ignore it, so a step may find it in the repository")
+    }
+}
+
+/// Refuses a chain whose `cwd` or `output` reaches past the sandbox that its submitter has chosen.
+fn hold_to_floor(context: &Context, floor: &Sandbox, confinement: &Confinement, work: &Work) -> Result<()> {
+    let (dir, sandbox) = (real(&work.cwd), &Sandbox { write: BTreeSet::new(), ..floor.clone() });
+    let (home, environ) = (&context.home, &context.environ);
+    let cell =
+        Cell { confinement, sandbox, home, environ, dir: Some((&dir, Access::Write)), agent: None, needs: Vec::new() };
+    let mut walls = cell.walls()?;
+    floor.write.iter().for_each(|path| walls.set(real(path), Access::Write));
+    for options in work.tasks().iter().map(|task| &task.options) {
+        let cwd = options.cwd.clone().filter(|cwd| options.tree.is_none() && *cwd != work.cwd);
+        let output = options.output.as_ref().filter(|path| leads_out(path)).map(PathBuf::from);
+        let is_open = |path: &Path| {
+            let in_home = path
+                .strip_prefix("~")
+                .ok()
+                .zip(context.variable("HOME"))
+                .map(|(rest, home)| Path::new(home).join(rest));
+            let path = in_home.unwrap_or(path.into());
+            path.is_absolute() && !path.to_string_lossy().contains("..") && walls.lets_write(&real(&path))
+        };
+        if let Some(path) = cwd.into_iter().chain(output).find(|path| !is_open(path)) {
+            let error =
+                format!("a chain cannot loosen the sandbox that it is run in: it would write {}", path.display());
+            return Err(
+                Error::new(error).hint("whoever submits it can grant a path, with --sandbox-write or in the settings")
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Whether an `output` may lie outside the chain directory.
+fn leads_out(path: &str) -> bool {
+    path.starts_with(['/', '~']) || path.contains("..")
 }
 
 /// A link in the project, or in another writable place, may be what an earlier step left for this submit to find.
@@ -126,7 +206,6 @@ fn hold_to(bounds: &Bounds, confinement: &Confinement, tasks: &[&Task], dirs: &B
             return refusal(format!("work in {}, where the step cannot write", named.display()));
         }
     }
-    let leads_out = |path: &String| path.starts_with(['/', '~']) || path.contains("..");
     for options in tasks.iter().map(|task| &task.options) {
         if options.slurm.is_some() {
             return refusal("use Slurm".into()).map_err(|error| error.hint("add --backend local"));

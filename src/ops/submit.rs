@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use runner::lock::Lock;
 use runner::{digest, linux, program};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Context, Defaults, branch, pins, sandbox, worktrees};
@@ -20,9 +21,9 @@ use crate::model::id::{RunId, StepId};
 use crate::model::json::canonical;
 use crate::model::limits::{Limit, Limits};
 use crate::model::pin::Runtime;
-use crate::model::plan::{Ancestor, Key, Plan, Site, Source, Work};
+use crate::model::plan::{Ancestor, Firing, Key, Plan, Site, Source, Work};
 use crate::model::task::Task;
-use crate::model::usage::Budget;
+use crate::model::usage::{Budget, DailyCap};
 use crate::model::{FORMAT, Millis, units};
 use crate::queue::{Admissions, Queue};
 use crate::reconcile::{self, site};
@@ -31,15 +32,27 @@ use crate::store::{Draft, Fill, Line, QueueLock, RunDir};
 
 pub(super) const PROCESS_CONTROL_HINT: &str = "run cohort where /proc is mounted and no seccomp filter refuses pidfds";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Target {
     Command(Vec<String>),
     /// A chain file, an agent file, a saved chain, an agent, a runtime, or a list of the last two.
     Named(String),
 }
 
-/// What applies to a run as a whole.
-#[derive(Clone, Debug, Default)]
+/// Where the task comes from. A file may be `-`, for stdin.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Tasks {
+    Text(String),
+    File(PathBuf),
+    /// A list, for a run each.
+    Each(PathBuf),
+}
+
+/// What applies to a run as a whole. A schedule stores these.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Options {
     pub label: Option<String>,
     pub key: Option<String>,
@@ -52,6 +65,8 @@ pub struct Options {
     pub wait_for_quota: Option<Millis>,
     pub worktree_setup: Option<String>,
     pub no_sync_work: bool,
+    #[serde(skip)]
+    pub firing: Option<Firing>,
     pub defaults: Defaults,
 }
 
@@ -219,6 +234,16 @@ pub(super) fn assemble(
     let tasks: Vec<&Task> = work.tasks();
     check_backend(&tasks, &compiler.runtimes)?;
     check_budget(&tasks, &compiler.runtimes, options.budget)?;
+    let max_cost = settings.daily_max_cost.map(|dollars| dollars.0);
+    for task in tasks.iter().filter(|_| max_cost.is_some()) {
+        if check_budget(&[task], &compiler.runtimes, Budget { max_cost, max_tokens: None }).is_err() {
+            let name = task.runtime().unwrap_or_default();
+            compiler.note(format!(
+                "{name} has no price in the settings or reports no usage, so `dailyMaxCost` does not count it"
+            ));
+        }
+    }
+    let has_agent = tasks.iter().any(|task| task.agent().is_some());
     if tasks.iter().any(|task| task.options.slurm.is_some()) {
         match ["sbatch", "squeue", "scancel"]
             .iter()
@@ -287,6 +312,9 @@ pub(super) fn assemble(
         ancestors: lineage.ancestors,
         after,
         budget: options.budget,
+        daily_cap: has_agent
+            .then(|| DailyCap { settings: context.settings_file.to_string_lossy().as_ref().into(), max_cost }),
+        firing: options.firing.clone(),
         limits,
         auto_repin: settings.auto_repin,
         sync_work: !options.no_sync_work && compiler.sync_work.or(settings.sync_work).unwrap_or(true),

@@ -13,6 +13,7 @@ use crate::model::plan::{Plan, Worktrees};
 use crate::model::status::WorktreeStatus;
 use crate::model::task::{Call, Task};
 use crate::model::{Millis, text};
+use crate::supervisor::confine;
 use crate::worktree::{self, Git, Repository, checkout};
 
 const SETUP_TIMEOUT: Millis = 600_000;
@@ -129,17 +130,21 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
 
 /// Records the checkout as it is now, as what the run's trees start from, unless that is settled.
 pub fn take_base(context: &Context, plan: &mut Plan) -> Result<()> {
-    let has_trees = plan.work.has_trees();
-    if let Some(worktrees) = plan.worktrees.as_mut().filter(|trees| has_trees && trees.base.is_empty()) {
-        worktrees.base = snapshot(context, worktrees, &plan.run_id, plan.sync_work)?;
-    }
+    let Some(worktrees) = plan.worktrees.as_ref().filter(|trees| plan.work.has_trees() && trees.base.is_empty()) else {
+        return Ok(());
+    };
+    let base = snapshot(context, plan, worktrees, &plan.run_id)?;
+    plan.worktrees = Some(Worktrees { base, ..worktrees.clone() });
     Ok(())
 }
 
-pub fn snapshot(context: &Context, worktrees: &Worktrees, run: &RunId, syncs: bool) -> Result<String> {
+/// `run` is the name in the record.
+pub fn snapshot(context: &Context, plan: &Plan, worktrees: &Worktrees, run: &RunId) -> Result<String> {
     let scratch = tempfile::tempdir_in(context.home.cache()).map_err(|error| context.unusable(error))?;
-    let git = Git::new(&context.environ, &worktrees.checkout);
-    let repository = Repository { git: git.at(&worktrees.git_dir), syncs_in: syncs.then_some(scratch.path()) };
+    // An earlier confined step may have written in the checkout.
+    let environ = confine::guarded(plan, &context.home, context.environ.clone())?;
+    let git = Git::new(&environ, &worktrees.checkout);
+    let repository = Repository { git: git.at(&worktrees.git_dir), syncs_in: plan.sync_work.then_some(scratch.path()) };
     let base = crash::around("submit.snapshot", || {
         let base = checkout::snapshot(&git, run, context.home.root(), scratch.path())?;
         repository.sync(worktree::recently()).map(|()| base)

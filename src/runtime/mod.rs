@@ -25,6 +25,7 @@ pub mod summary;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use jiff::tz::TimeZone;
 use runner::environ::Environ;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -282,6 +283,12 @@ pub trait Parser {
 /// A variable's value, unless it is empty or not text.
 pub fn variable<'a>(environ: &'a Environ, name: &str) -> Option<&'a str> {
     environ.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+}
+
+/// The zone that a value of `TZ` names, or else the system's.
+pub fn time_zone(named: Option<&str>) -> TimeZone {
+    let named = named.map(|name| name.trim_start_matches(':'));
+    named.and_then(|name| TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok()).unwrap_or_else(TimeZone::system)
 }
 
 /// Whether an agent CLI sets `name` to describe its own conversation.

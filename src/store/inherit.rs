@@ -11,6 +11,7 @@ use runner::{crash, durable};
 use super::RunDir;
 use crate::model::fact::Verdict;
 use crate::model::id::{JobId, Part, RunId, StepId};
+use crate::model::outcome::State;
 
 fn first_attempt(step: &StepId) -> JobId {
     JobId { step: step.clone(), part: Part::Work, number: 1 }
@@ -113,5 +114,12 @@ impl RunDir {
     /// The latest run that repeats or continues this one.
     pub fn superseded_by(&self) -> Option<RunId> {
         fs::read_to_string(self.superseded_file()).ok()?.parse().ok()
+    }
+
+    /// The same, unless that run was cancelled and nothing has gone on from it.
+    pub fn heir(&self) -> Option<RunDir> {
+        let heir = self.home().run(&self.superseded_by()?);
+        let is_cancelled = heir.skim_status(|_| false).is_some_and(|status| status.state == State::Cancelled);
+        (!is_cancelled || heir.heir().is_some()).then_some(heir)
     }
 }

@@ -19,6 +19,13 @@ impl RunDir {
         durable::optional(durable::read_json(&self.candidate_file(key)))
     }
 
+    /// For any branch.
+    pub fn candidates(&self) -> Vec<Candidate> {
+        let names = durable::names(self.path()).unwrap_or_default();
+        let keys = names.iter().filter_map(|name| name.strip_prefix("landing-")?.strip_suffix(".json"));
+        keys.filter_map(|key| self.candidate(key).ok()?).collect()
+    }
+
     /// The caller has its turn at the repository.
     pub fn write_candidate(&self, key: &str, candidate: &Candidate) -> io::Result<()> {
         crash::around("land.candidate", || durable::replace_json(&self.candidate_file(key), candidate))

@@ -10,9 +10,12 @@ mod history;
 mod inherit;
 mod journal;
 mod landing;
+pub mod ledger;
 mod load;
 mod output;
 mod run;
+mod schedules;
+mod skim;
 mod tickets;
 
 use std::fs;
@@ -33,6 +36,7 @@ pub use self::journal::Journal;
 pub use self::load::LoadError;
 pub use self::output::tail;
 pub use self::run::{RunDir, Stall, Stamp};
+pub use self::schedules::ScheduleLock;
 pub use self::tickets::{Line, Tickets};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Parent;
@@ -177,6 +181,22 @@ impl Home {
             }
         };
         Family::new(self.clone(), dir)
+    }
+
+    /// Every `reconcile --watch` has a claim on it.
+    pub fn watched_file(&self) -> PathBuf {
+        self.root.join("watched")
+    }
+
+    /// The secret of `cohort serve`, which is made with `new` the first time. Bookmarks rely on it to last.
+    #[cfg(feature = "web")]
+    pub fn web_token(&self, new: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
+        let (path, _only_one) = (self.root.join("web-token"), self.lock_queue()?);
+        if let Some(token) = durable::optional(fs::read_to_string(&path))?.filter(|token| token.trim().len() >= 32) {
+            return Ok(token.trim().to_owned());
+        }
+        let token = new()?;
+        crash::around("web.token", || durable::replace(&path, token.as_bytes())).map(|()| token)
     }
 
     /// Files that only save time. Any of them may be deleted while no run is active.

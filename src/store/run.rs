@@ -26,11 +26,11 @@ pub struct RunDir {
 }
 
 /// Tells one version of a file from the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp(u64, u64, i64, i64);
 
 impl Stamp {
-    fn of(path: &Path) -> Option<Stamp> {
+    pub fn of(path: &Path) -> Option<Stamp> {
         fs::metadata(path).ok().map(|file| Stamp(file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
     }
 }
@@ -143,11 +143,11 @@ impl RunDir {
         self.path.join("status.json")
     }
 
-    fn result_file(&self) -> PathBuf {
+    pub(super) fn result_file(&self) -> PathBuf {
         self.path.join("result.json")
     }
 
-    fn step_dir(&self, step: &StepId) -> PathBuf {
+    pub(super) fn step_dir(&self, step: &StepId) -> PathBuf {
         self.path.join("steps").join(step.to_string())
     }
 
@@ -427,6 +427,9 @@ impl RunDir {
 
     pub fn mark_applied(&self, step: &StepId, commit: &str) -> io::Result<()> {
         durable::make_dirs(&self.step_dir(step))?;
-        crash::around("apply.mark", || durable::replace(&self.step_dir(step).join("applied"), commit.as_bytes()))
+        crash::around("apply.mark", || durable::replace(&self.step_dir(step).join("applied"), commit.as_bytes()))?;
+        // A viewer goes by the time of the run's folder.
+        let _ = fs::File::open(&self.path).and_then(|dir| dir.set_modified(std::time::SystemTime::now()));
+        Ok(())
     }
 }

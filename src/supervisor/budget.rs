@@ -37,7 +37,7 @@ impl Supervisor<'_> {
     /// What may still be spent under the tightest cap on cost.
     pub(super) fn cost_left(&self) -> io::Result<Option<f64>> {
         let left = |(budget, spent, _): (Budget, Usage, _)| Some(budget.max_cost? - spent.known_cost);
-        Ok(self.caps()?.into_iter().filter_map(left).reduce(f64::min))
+        Ok(self.caps()?.into_iter().filter_map(left).chain(self.left_today()).reduce(f64::min))
     }
 
     /// Each cap over this run, topmost first, with what has been spent under it and whose it is.

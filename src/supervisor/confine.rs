@@ -22,7 +22,7 @@ use crate::model::task::Permissions;
 use crate::runtime;
 use crate::store::{self, Bounds, Home};
 use crate::worktree::loan::{self, Loan};
-use crate::worktree::{self, checkout, drivers};
+use crate::worktree::{self, Git, checkout, drivers};
 
 /// How much of each log is searched for a denied write.
 const SEARCHED: u64 = 64 << 10;
@@ -62,9 +62,20 @@ impl Supervisor<'_> {
             loan.map_or(Ok(()), |loan| loan.end())?;
             return self.serve_own_sandbox(job, launch, task, tree);
         };
-        let sandbox = Sandbox { is_read_only: sandbox.is_read_only || self.only_reads(id, task), ..sandbox.clone() };
+        let mut sandbox =
+            Sandbox { is_read_only: sandbox.is_read_only || self.only_reads(id, task), ..sandbox.clone() };
+        let mut hidden = Vec::new();
+        if let Some((trees, tree)) = self.plan.worktrees.as_ref().zip(tree.as_ref()) {
+            hidden.extend(
+                sandbox.hide.iter().filter_map(|path| path.strip_prefix(&trees.checkout).ok()).map(Path::to_owned),
+            );
+            hidden.retain(|inner| !inner.as_os_str().is_empty());
+            sandbox.hide.extend(hidden.iter().map(|inner| tree.join(inner)));
+        }
         let mut walls = self.walls(job, launch, task, &sandbox, confinement, tree.as_deref())?;
-        loan.map_or(Ok(()), |loan| loan.lend(&mut walls))?;
+        if let Some((loan, tree)) = loan.zip(tree.as_ref()) {
+            loan.lend(&Git::new(&self.environ, tree), &hidden, &mut walls)?;
+        }
         let before =
             job.env.iter().rfind(|(name, _)| name == worktree::SETTINGS_VARIABLE).map(|(_, value)| value.clone());
         let before =
@@ -151,10 +162,6 @@ impl Supervisor<'_> {
             needs: pinned.chain(trees).chain(own).chain([self.plan.work.cwd.as_path(), home.root()]).collect(),
         };
         let mut walls = cell.walls()?;
-        if let Some((trees, tree)) = self.plan.worktrees.as_ref().zip(tree) {
-            let twins = sandbox.hide.iter().filter_map(|path| path.strip_prefix(&trees.checkout).ok());
-            twins.for_each(|inner| walls.set(tree.join(inner), Access::Hidden));
-        }
         // Links below the state directory are a step's work, and are not resolved.
         let root = real(home.root());
         let mut show = |path: PathBuf, access| {

@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use runner::{crash, durable, overflow};
 
 use super::Supervisor;
@@ -81,9 +80,8 @@ impl Supervisor<'_> {
         match (fault.class, verdict.ended_at) {
             (Some(Class::Billing), _) if self.plan.format < 2 => fault.class = Some(Class::Other),
             (Some(Class::RateLimit), Some(now)) if self.plan.format > 1 => {
-                let named = runtime::variable(&self.environ, "TZ");
-                let zone = named.and_then(|name| TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok());
-                verdict.reset_at = reset::time(&fault.error, now, &zone.unwrap_or_else(TimeZone::system));
+                let zone = runtime::time_zone(runtime::variable(&self.environ, "TZ"));
+                verdict.reset_at = reset::time(&fault.error, now, &zone);
             }
             _ => {}
         }

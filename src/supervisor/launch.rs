@@ -22,7 +22,7 @@ impl Supervisor<'_> {
         let (mut ready, mut checked) = (Vec::new(), std::mem::take(&mut self.pins_checked));
         for mut launch in launches {
             let job = launch.job.clone();
-            if !self.is_fit_to_run(&job, &mut checked)? {
+            if !self.fits_daily_cap(&job)? || !self.is_fit_to_run(&job, &mut checked)? {
                 break;
             }
             if !self.add_sight(&mut launch)? {

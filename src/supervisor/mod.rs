@@ -8,6 +8,7 @@ mod budget;
 mod chores;
 pub mod confine;
 mod copy;
+mod daily;
 mod data;
 mod ended;
 mod events;
@@ -150,6 +151,9 @@ struct Supervisor<'a> {
     may_have_strays: bool,
     /// The runtimes whose pins a chore has just found to hold.
     pins_checked: BTreeSet<String>,
+    day: Option<daily::Day>,
+    /// How many of its charges this supervisor knows to be in the ledger.
+    entered: usize,
     sights: Sights,
     slots: Slots,
     publisher: Publisher,
@@ -206,6 +210,8 @@ impl<'a> Supervisor<'a> {
             last_input: RefCell::default(),
             may_have_strays: true,
             pins_checked: BTreeSet::new(),
+            day: None,
+            entered: 0,
             sights: Sights::default(),
             slots: Slots::default(),
             publisher: Publisher::new(run, &engine),
@@ -264,6 +270,7 @@ impl<'a> Supervisor<'a> {
             self.wake_parents()?;
             self.observe(&mut turn)?;
             self.enforce_budget()?;
+            self.enforce_daily_cap(&mut turn)?;
             self.act(&mut turn)?;
             if self.chores.can_begin() {
                 // What is done to a tree must rest on facts that are on disk.
@@ -330,8 +337,18 @@ impl<'a> Supervisor<'a> {
         self.emit(subject)
     }
 
-    fn commit(&mut self) -> io::Result<()> {
+    /// Syncs the facts, and then enters what they say was spent.
+    fn commit_facts(&mut self) -> io::Result<()> {
         self.journal.commit()?;
+        if self.entered < self.engine.charges().len() {
+            reconcile::charges::enter(&self.run, &self.engine)?;
+            self.entered = self.engine.charges().len();
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> io::Result<()> {
+        self.commit_facts()?;
         self.overflowed.drain(..).try_for_each(|job| overflow::remove(&self.run.attempt(&job).stdout()))?;
         if !std::mem::replace(&mut self.settled_in, true) {
             self.run.clear_starts()?;

@@ -142,7 +142,7 @@ impl Supervisor<'_> {
         if self.publisher.shown == Some(self.engine.revision()) {
             return Ok(());
         }
-        self.journal.commit()?;
+        self.commit_facts()?;
         let bytes = self.run.write_status(&self.status())?;
         let publisher = &mut self.publisher;
         publisher.not_before = Instant::now() + INTERVAL.max(Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND));
@@ -164,7 +164,7 @@ impl Supervisor<'_> {
         if self.publisher.rest_published {
             return Ok(());
         }
-        self.journal.commit()?;
+        self.commit_facts()?;
         self.find_children()?;
         let status = self.status();
         if status.state.has_ended() {

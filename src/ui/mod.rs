@@ -1,5 +1,6 @@
 //! What people see: screens of text, the dashboard and the report.
 
+pub mod html;
 pub mod line;
 pub mod mermaid;
 pub mod morning;
@@ -7,7 +8,9 @@ pub mod patch;
 pub mod plan;
 pub mod progress;
 pub mod report;
+pub mod schedules;
 pub mod screen;
 pub mod tables;
 #[cfg(feature = "top")]
 pub mod top;
+pub mod usage;

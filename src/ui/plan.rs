@@ -184,6 +184,7 @@ fn task(task: &Task, below: &str, lines: &mut Vec<Line>) {
             options
                 .tree
                 .map(|tree| if tree == Tree::Shared { "in the shared worktree" } else { "in its own worktree" }.into()),
+            options.sandbox.as_ref().map(|_| "sandboxed".into()),
             options.continue_on_error.then(|| "continues on error".into()),
             options.keep_processes.then(|| "keeps its processes".into()),
             options.slurm.as_ref().map(|_| "on Slurm".into()),

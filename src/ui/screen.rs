@@ -6,10 +6,10 @@ use super::line::Tone::{self, Bad, Caution, Faint, Plain, Strong};
 use super::line::{Line, table};
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
-use crate::model::plan::{ForkContext, Parent};
+use crate::model::plan::{Firing, ForkContext, Parent};
 use crate::model::status::{ActivityState, BlockStatus, GroupStatus, NoticeState, SkippedBy, Status, StepStatus};
 use crate::model::talk::Delivery;
-use crate::model::usage::Tokens;
+use crate::model::usage::{DailyCap, Tokens};
 use crate::model::{Millis, text, units};
 
 /// Up to this many steps, every one has a line.
@@ -118,6 +118,7 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
         status.budget.max_tokens.map(|cap| format!("{cap} tokens")),
     ];
     rows.extend(caps.into_iter().flatten().map(|cap| ("cap", cap)));
+    rows.extend(status.schedule.iter().map(|name| ("schedule", name.clone())));
     rows.extend(status.rerun_of.iter().map(|run| ("rerun of", run.to_string())));
     rows.extend(status.continues.iter().map(|run| ("continues", run.to_string())));
     rows.extend(status.superseded_by.iter().map(|run| ("superseded by", run.to_string())));
@@ -266,6 +267,7 @@ pub fn remarks(step: &StepStatus, now: Millis) -> Vec<String> {
     let tree = step.worktree.as_ref();
     let remarks = [
         step.finally.then(|| "finally".into()),
+        step.sandboxed.then(|| "sandboxed".into()),
         step.reused_from.as_ref().map(|run| format!("reused from {run}")),
         step.skipped_by.map(|by| match by {
             SkippedBy::Condition => "its condition is false".into(),
@@ -388,6 +390,12 @@ pub fn advice(status: &Status) -> Vec<Line> {
     table(next_commands(status).into_iter().enumerate().map(row).collect())
 }
 
+/// Whether that is the cap which has paused a run. A CLI that stops itself at what was left does not name it.
+pub fn is_daily_cap(status: &Status) -> bool {
+    status.cause.error.as_ref().is_some_and(|error| error.contains(DailyCap::NAME))
+        || !status.budget.is_set() && status.parent.is_none()
+}
+
 /// Each with what it is for.
 pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
     let id = &status.run_id;
@@ -402,7 +410,10 @@ pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
             vec![(format!("answer {id} TEXT"), "answer it"), (format!("cancel {id}"), "end it here")]
         }
         _ if let Some(heir) = &status.superseded_by => vec![(format!("status {heir}"), "its work has gone on there")],
-        (State::Failed, Some(Reason::Dependency)) => {
+        (State::Failed, Some(Reason::Spawn)) if let Some(name) = misfired(status) => {
+            vec![(format!("schedule run {name}"), "fire it now, once the cause is gone")]
+        }
+        (State::Failed, Some(Reason::Dependency)) if status.totals.failed_steps == 0 => {
             vec![(format!("resume {id}"), "run it although that run did not complete")]
         }
         (State::Queued, _) => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
@@ -423,6 +434,9 @@ pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
         }
         (State::Paused, Some(Reason::RuntimeChanged)) => {
             vec![(format!("resume {id} --repin"), "go on with the runtime as it is now")]
+        }
+        (State::Paused, Some(Reason::Budget)) if is_daily_cap(status) => {
+            vec![(format!("resume {id}"), "tomorrow, or once `dailyMaxCost` in the settings is raised")]
         }
         (State::Paused, Some(Reason::Budget)) => {
             let flag = if status.cause.error.as_ref().is_some_and(|error| error.starts_with('$')) {
@@ -464,4 +478,12 @@ pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
         }
     }
     next
+}
+
+/// The schedule whose run could not be submitted, if this run only says so.
+pub fn misfired(status: &Status) -> Option<&String> {
+    status
+        .schedule
+        .as_ref()
+        .filter(|_| status.cause.error.as_ref().is_some_and(|error| error.starts_with(Firing::MISFIRED)))
 }

@@ -17,7 +17,7 @@ use crate::ops::rerun::Fate;
 use crate::ops::talk::{Route, Steered};
 use crate::queue::Pool;
 
-fn headed(heading: &[&str], rows: impl Iterator<Item = Line>) -> Vec<Line> {
+pub(super) fn headed(heading: &[&str], rows: impl Iterator<Item = Line>) -> Vec<Line> {
     table([heading.iter().map(|name| Faint.cell(name)).collect()].into_iter().chain(rows).collect())
 }
 
@@ -41,8 +41,7 @@ pub fn runs(runs: &[Status], now: Millis) -> Vec<Line> {
             Strong.cell(&status.run_id),
             Tone::of_run(status.state).cell(screen::state(status)),
             Plain.cell(steps_done(status)),
-            Plain
-                .cell(format!("{} ago", units::duration((now.saturating_sub(status.started_at) / 1000).max(1) * 1000))),
+            Plain.cell(units::ago(status.started_at, now)),
             Plain.cell(units::duration(status.duration(now))),
             Plain.cell(tokens),
             Plain.cell(cost),
@@ -163,9 +162,11 @@ pub fn repairs(repairs: &[Repair], dry_run: bool) -> Vec<Line> {
             Action::StartSupervisor => ("started a supervisor", "would start a supervisor"),
             Action::FailRun => ("failed the run", "would fail the run"),
             Action::Forget => ("forgot it", "would forget it"),
+            Action::Fire => ("fired", "would fire"),
+            Action::Skip => ("skipped", "would skip"),
             Action::None => ("could not repair it", "could not look at it"),
         };
-        Plain.line(format!("{}: {}: {}", repair.run_id, if dry_run { to_do } else { done }, repair.found))
+        Plain.line(format!("{}: {}: {}", repair.subject(), if dry_run { to_do } else { done }, repair.found))
     };
     repairs.iter().map(line).collect()
 }

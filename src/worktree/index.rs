@@ -63,6 +63,11 @@ impl<'a> Index<'a> {
         Ok(Index { git: git.with_variable("GIT_INDEX_FILE", dir.path().join("index")), dir })
     }
 
+    /// One that is there already. [`Index::file`] does not name it.
+    pub fn at(git: &Git<'a>, file: &Path, scratch: &Path) -> io::Result<Index<'a>> {
+        Ok(Index { git: git.with_variable("GIT_INDEX_FILE", file), ..Index::empty(git, scratch)? })
+    }
+
     /// A copy of the working tree's own index, which knows what need not be read again.
     pub fn copy(git: &Git<'a>, scratch: &Path) -> io::Result<Index<'a>> {
         let index = Index::empty(git, scratch)?;

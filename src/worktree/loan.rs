@@ -16,6 +16,7 @@ use runner::{crash, durable};
 
 use super::drivers;
 use super::git::{Git, REPOSITORY_VARIABLES};
+use super::index::{Index, with_pathspecs};
 use crate::model::text;
 
 /// What makes a tree's git folder what it is. A step keeps its own logs, merge state and submodules beside them.
@@ -56,9 +57,21 @@ impl Loan {
     }
 
     /// For a job that is about to start in the tree. Other confined ones may be at work there.
-    pub fn lend(&self, walls: &mut Walls) -> io::Result<()> {
+    /// `git` is in the tree, and `hidden` are the paths within that which it will not see.
+    pub fn lend(&self, git: &Git, hidden: &[PathBuf], walls: &mut Walls) -> io::Result<()> {
         if !self.mark().exists() {
-            crash::around("loan.lend", || self.copy())?;
+            crash::around("loan.lend", || {
+                self.copy()?;
+                // Otherwise they would seem deleted, and be committed so.
+                if !hidden.is_empty() {
+                    let index = Index::at(git, &self.path("git/index"), &self.path(""))?;
+                    index.update(
+                        &["--skip-worktree"],
+                        &index.git.list(&with_pathspecs(&["ls-files", "-z"], "literal", hidden))?,
+                    )?;
+                }
+                durable::create(&self.mark()).map(drop)
+            })?;
         }
         self.mount(walls);
         Ok(())
@@ -89,7 +102,7 @@ impl Loan {
             remove(&lent)?;
             fs::rename(&draft, lent)?;
         }
-        durable::create(&self.mark()).map(drop)
+        Ok(())
     }
 
     fn mount(&self, walls: &mut Walls) {

@@ -103,7 +103,8 @@ impl Repository<'_> {
     /// Writes a change for a reader: with renames, and without binary contents.
     pub fn write_diff(&self, change: &Change, out: &File) -> io::Result<()> {
         let diff = ["diff-tree", "-r", "-p", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color"];
-        self.git.run_into(&[&diff[..], &[&change.from, &change.to]].concat(), out)
+        let git = self.git.clone().with_settings(&["core.quotePath=false"]);
+        git.run_into(&[&diff[..], &[&change.from, &change.to]].concat(), out)
     }
 
     /// Each file of a change, with the lines added to it and removed, unless it is binary.

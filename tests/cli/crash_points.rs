@@ -221,6 +221,34 @@ fn a_sandbox(world: &World) {
     assert_eq!(persist(world, &format!("children {id} --json")).json().as_array().unwrap().len(), 1);
 }
 
+fn a_schedule(world: &World) {
+    persist(world, "schedule add n --cron '0 0 0 1 1 * 2999' --env WORLD -- -- work true");
+    crate::schedules::make_due(world, "n");
+    if world.cohort("reconcile").code == KILLED {
+        // Nothing may take away what says that it has fired.
+        world.sh("cohort wait; cohort gc --older-than 0");
+    }
+    persist(world, "reconcile");
+    let id = persist(world, "schedule list --json").json()[0]["last"]["runId"].take();
+    id.as_str().iter().for_each(|id| assert_eq!(settle(world, id)["state"], "complete"));
+    let runs: BTreeSet<String> = world.marks().into_iter().collect();
+    assert_eq!(runs.len(), 1, "{runs:?}");
+    persist(world, "schedule rm n");
+    assert_eq!(persist(world, "schedule list --json").json(), json!([]));
+}
+
+fn a_ledger(world: &World) {
+    let id = submit(world, "a", "[{agent: pi, task: a}, {agent: pi, task: b}]", "");
+    let spent = settle(world, &id)["totalTokens"].take();
+    let sum = || persist(world, "usage --json").json()[0]["tokens"].take();
+    assert_eq!(sum(), spent);
+    world.until_quiet();
+    persist(world, &format!("rm {id}"));
+    assert_eq!(sum(), spent);
+    #[cfg(feature = "web")]
+    assert!((0..2).any(|_| crate::web::Server::start(world).is_some()));
+}
+
 /// The trees of a paused run are found after a restart, one with a repository in it.
 fn a_restart(world: &World) {
     world.repository(&[("file", "first\n")]);
@@ -460,6 +488,8 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_landing,
         a_pull_request,
         a_sandbox,
+        a_schedule,
+        a_ledger,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios
@@ -477,6 +507,8 @@ fn a_kill_at_any_point_breaks_no_promise() {
                 || point.starts_with("store.facts")
                 || point.starts_with("control.")
                 || point.starts_with("talk.")
+                || point.starts_with("ledger.") && std::ptr::fn_addr_eq(scenario, a_ledger as Scenario)
+                || point.starts_with("submit.") && std::ptr::fn_addr_eq(scenario, a_schedule as Scenario)
                 || point.starts_with("apply.") && std::ptr::fn_addr_eq(scenario, a_landing as Scenario)
             {
                 cases.extend((1..=times).map(|nth| (index, point.clone(), nth)));

@@ -255,3 +255,45 @@ fn a_passed_check_is_recorded_with_the_tree_that_it_saw() {
     assert_eq!(each(&world.wait(&id, 0), "verifiedTree"), json!([with_c]));
     assert_eq!(each(&world.cohort(&format!("rerun {id} -w --json")).json(), "verifiedTree"), json!([with_c]));
 }
+
+#[test]
+fn a_check_sees_the_files_that_land_and_not_the_set_ups_changes_to_them() {
+    let world = repository();
+    let id = finished(&world, "touch b", "Task --worktree-setup 'echo good > a' --verify 'grep -q good a'");
+    assert_eq!(land(&world, &id, 1)["reason"], "verify");
+    let landed = land(&world, &format!("{id} --verify 'test -e b'"), 0);
+    assert_eq!(each(&landed, "verifiedTree"), json!([world.sh("git rev-parse main^{tree}").ok()]));
+}
+
+#[test]
+fn a_stacked_run_waits_for_the_one_below_to_be_on_that_very_branch() {
+    let world = repository();
+    let below = finished(&world, "touch lib", "Lib");
+    let above = finished(&world, "touch app", &format!("App --base {below}"));
+    world.cohort(&format!("apply {below} --branch elsewhere")).ok();
+    assert_eq!(land(&world, &format!("{above} {below}"), 1)["reason"], "dependency");
+    land(&world, &above, 0);
+    assert_eq!(subjects(&world, "main"), "first Lib App");
+    assert_eq!(world.cohort("list --attention --json").json(), json!([]));
+
+    world.sh("git revert --no-edit HEAD").ok();
+    assert_has(land(&world, &above, 0)["output"].as_str().unwrap(), &["reverted"]);
+}
+
+#[test]
+fn work_is_not_lost_to_a_cancelled_turn_or_to_an_agent_that_drops_it() {
+    let world = repository();
+    add_live_agent(&world, "");
+    let id = world.run("live --worktree 'DO touch b'");
+    world.wait(&id, 0);
+    let turn = world.cohort(&format!("continue {id} 'DO gate never'")).ok();
+    world.until_reached("never");
+    world.cohort(&format!("cancel {turn}")).ok();
+    assert_eq!(each(&world.cohort("list --attention --json").json(), "runId"), json!([id]));
+
+    world.program("check", "#!/bin/sh\ntest ! -e b || { echo DO rm b; exit 1; }\n");
+    assert_has(land(&world, &format!("{id} --retries 1 --verify check"), 1).to_string(), &["kept none of it"]);
+    world.cohort(&format!("rm {id}")).code(1);
+    land(&world, &id, 0);
+    assert_eq!(world.sh("echo *").ok(), "a b");
+}

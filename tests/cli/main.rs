@@ -33,10 +33,14 @@ mod recovery;
 mod releases;
 mod reruns;
 mod sandbox;
+mod schedules;
 mod screens;
 mod starting;
 mod storm;
 mod talk;
 mod trees;
+mod usage;
 mod verdicts;
+#[cfg(feature = "web")]
+mod web;
 mod worktrees;

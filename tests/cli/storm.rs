@@ -84,6 +84,8 @@ fn storm(supervisors_only: bool) {
     world.sh("git worktree add -q ../trunk").ok();
     world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
 
+    world.cohort("schedule add n --cron '0 0 0 1 1 * 2999' --env WORLD -- --retries 9 -- work").ok();
+    let mut firings = 0;
     let has_bubblewrap = which::which("bwrap").is_ok();
     let (mut all, mut going, mut kills, mut landings) = (Vec::new(), Vec::<String>::new(), 0, 0);
     while kills < wanted {
@@ -95,6 +97,23 @@ fn storm(supervisors_only: bool) {
             going.extend([work.clone(), landing.clone()]);
             all.extend([(work, Some("")), (landing, None)]);
             landings += 1;
+        } else if going.len() < CHAINS_AT_ONCE && !supervisors_only && random.usize(..8) == 0 {
+            let before = world.cohort("schedule list --json").json()[0]["last"]["runId"].take();
+            crate::schedules::make_due(&world, "n");
+            let mut doomed =
+                world.command(BINARY).arg("reconcile").stdout(std::process::Stdio::null()).spawn().unwrap();
+            std::thread::sleep(Duration::from_micros(random.u64(..60_000)));
+            doomed.kill().and_then(|()| doomed.wait()).unwrap();
+            kills += 1;
+            let schedule = until_some("it has fired or skipped", || {
+                world.cohort("reconcile").ok();
+                Some(world.cohort("schedule list --json").json()[0].take()).filter(|schedule| schedule["next"] != 1)
+            });
+            if let Some(id) = schedule["last"]["runId"].as_str().filter(|&id| before != id) {
+                going.push(id.to_owned());
+                all.push((id.to_owned(), Some(".")));
+                firings += 1;
+            }
         } else if going.len() < CHAINS_AT_ONCE {
             let (steps, output) = CHAINS[random.usize(..CHAINS.len())];
             let retries = if random.bool() { "--retries 2" } else { "" };
@@ -145,6 +164,12 @@ fn storm(supervisors_only: bool) {
     let landed = world.sh("cd ../trunk; git status -s; git rev-list --count main..; ls | grep landed | wc -l").ok();
     assert_eq!(landed, format!("{landings}\n{landings}"));
     check_the_steps_own_records(&world, &all, supervisors_only);
+    let stored = world.cohort("list --all --json").json();
+    let stored = stored.as_array().unwrap();
+    assert_eq!(stored.iter().filter(|status| status["schedule"] == "n").count(), firings);
+    let used: u64 = stored.iter().filter_map(|status| status["totalTokens"]["total"].as_u64()).sum();
+    world.cohort("gc --older-than 0").ok();
+    assert_eq!(world.cohort("usage --json").json()[0]["tokens"]["total"].as_u64().unwrap_or(0), used);
     println!("{kills} kills over {} runs, of which {lost} needed a resume", all.len());
 }
 

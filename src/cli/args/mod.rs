@@ -1,13 +1,16 @@
 //! The command line. `docs/cli.md` and the manual page are generated from it.
 
+mod schedule;
 mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub use self::schedule::Schedule;
 pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Rerun, Run};
 use crate::model::Millis;
 use crate::model::outcome::State;
 use crate::model::units::parse_duration;
+use crate::ops::usage::By;
 
 macro_rules! examples {
     ($($line:literal),*) => { concat!("Examples:", $("\n  ", $line),*) };
@@ -55,7 +58,7 @@ pub enum Command {
         #[arg(short, long)]
         all: bool,
         /// Only runs that are queued, running, paused, complete, failed or cancelled
-        #[arg(long, value_name = "S", value_parser = parse_state)]
+        #[arg(long, value_name = "S", value_parser = parse_word::<State>)]
         state: Option<State>,
         /// Only runs of this project
         #[arg(long)]
@@ -241,7 +244,36 @@ pub enum Command {
     #[command(after_help = examples!("cohort rerun last --dry-run", "cohort rerun k3f --from review --wait"))]
     Rerun(Box<Rerun>),
 
-    /// Repair stale runs and start queued ones; silent when there is nothing to do
+    /// Start runs at set times
+    ///
+    /// The reconciler fires them, so `cohort cron --install` first. The chain is read at each firing.
+    #[command(subcommand, after_help = examples!("cohort schedule add nightly --cron '30 2 * * *' --env ANTHROPIC_API_KEY -- --worktree lint.chain.yaml", "cohort schedule add tests --cron @hourly -- -- make test", "cohort schedule list"))]
+    Schedule(Schedule),
+    /// Sum the tokens and the cost of all runs, removed ones included
+    #[command(after_help = examples!("cohort usage --since 30d", "cohort usage --by model --json"))]
+    Usage {
+        /// Only attempts that ended within this time, such as 7d
+        #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+        since: Option<Millis>,
+        /// Sum by project, model, runtime or day
+        #[arg(long, value_name = "WHAT", default_value = "project", value_parser = parse_word::<By>)]
+        by: By,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Serve a web page on loopback, and print its address
+    ///
+    /// The address has the token, which lets its holder start runs as you. Nothing depends on the page being up.
+    #[cfg(feature = "web")]
+    #[command(after_help = examples!("cohort serve", "ssh -tL 7341:127.0.0.1:7341 build-box cohort serve"))]
+    Serve {
+        /// With 0, any that is free
+        #[arg(long, value_name = "N", default_value_t = 7341)]
+        port: u16,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Repair stale runs, start queued ones and fire schedules; silent when there is nothing to do
     #[command(after_help = examples!("cohort reconcile", "cohort reconcile --watch"))]
     Reconcile {
         /// Keep going, and make a pass whenever runs change
@@ -510,6 +542,6 @@ pub enum SchemaName {
     Result,
 }
 
-fn parse_state(text: &str) -> Result<State, String> {
+fn parse_word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_value(text.to_lowercase().into()).map_err(|error| error.to_string())
 }

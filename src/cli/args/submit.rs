@@ -10,7 +10,7 @@ use crate::catalog::scalar;
 use crate::model::Millis;
 use crate::model::sandbox::Sandbox;
 use crate::model::task::Permissions;
-use crate::model::units::parse_duration;
+use crate::model::units::{parse_dollars, parse_duration};
 use crate::model::usage::Budget;
 use crate::ops::{Defaults, land, submit};
 
@@ -124,7 +124,7 @@ pub struct Land {
     /// The branch [default: the current one]
     #[arg(long, value_name = "BRANCH")]
     onto: Option<String>,
-    /// Check each merge with this command, in place of the run's own checks
+    /// Check each merge with this command, in this folder of its tree, in place of the run's own checks
     #[arg(long, value_name = "SHELL")]
     verify: Option<String>,
     /// Send a conflict or a failed check back to the run's agent, this many times
@@ -340,12 +340,4 @@ fn parse_thinking(text: &str) -> Result<String, String> {
 
 fn parse_permissions(text: &str) -> Result<Permissions, String> {
     scalar::Permissions::parse(&text.into()).map(|level| level.0)
-}
-
-fn parse_dollars(text: &str) -> Result<f64, String> {
-    text.trim_start_matches('$')
-        .parse()
-        .ok()
-        .filter(|dollars| (0.0..1e12).contains(dollars))
-        .ok_or_else(|| "give US dollars, such as 2.50".into())
 }

@@ -15,6 +15,7 @@ use crate::model::status::Status;
 use crate::model::{Millis, text};
 use crate::ops::list::{self, Filter};
 use crate::ops::logs::{Follower, Piece};
+use crate::ops::usage::{self, By};
 use crate::ops::wait::{self, Until};
 use crate::ops::{Context, morning, result, status};
 use crate::store::RunDir;
@@ -49,6 +50,16 @@ pub fn list(context: &Context, filter: Filter, format: Format, out: &mut Output)
         return Ok(());
     }
     out.report(format, &runs, |runs| tables::runs(runs, runner::now()))
+}
+
+pub fn usage(context: &Context, since: Option<Millis>, by: By, format: Format, out: &mut Output) -> Result<()> {
+    usage::catch_up(context);
+    let [table] = usage::sum(context, since.map_or(0, |span| runner::now().saturating_sub(span)), [by])?;
+    if table.rows.is_empty() && !format.json {
+        out.say(if since.is_some() { "No agent has run in that time." } else { "No agent has run yet." });
+        return Ok(());
+    }
+    out.report(format, &table.rows, |_| ui::usage::draw(&table, by))
 }
 
 pub fn wait(

@@ -2,6 +2,7 @@
 
 mod control;
 mod inspect;
+mod schedule;
 mod talk;
 mod tree;
 mod upkeep;
@@ -85,6 +86,13 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }
         Command::Return { failed, text } => tree::give_result(context, text, failed, out),
 
+        Command::Schedule(command) => schedule::execute(context, command, out),
+        Command::Usage { since, by, format } => inspect::usage(context, since, by, format, out),
+        #[cfg(feature = "web")]
+        Command::Serve { port, format } => crate::web::serve(context, port, |url| {
+            if format.json { out.json(&serde_json::json!({"url": url})) } else { out.text(format_args!("{url}\n")) }?;
+            out.flush()
+        }),
         Command::Cron { install, systemd } => upkeep::cron(context, install, systemd, out),
         Command::Gc { older_than, dry_run, format } => {
             upkeep::collect_garbage(context, older_than, dry_run, format, out)

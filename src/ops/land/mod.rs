@@ -51,7 +51,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
     let (mut steps, mut hopeless) = (Vec::new(), Vec::new());
     for run in &runs {
         let title = title(run, &worktrees)?;
-        let latest = work::heirs(run).last().unwrap_or_else(|| (*run).clone());
+        let latest = work::latest(run);
         if latest.id() != run.id() {
             compiler.note(format!("the work of {} has gone on in {}, so that is landed", run.id(), latest.id()));
         }
@@ -89,7 +89,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
 }
 
 /// As [`land`], for a caller that may be in any directory.
-#[cfg(feature = "top")]
+#[cfg(any(feature = "top", feature = "web"))]
 pub fn land_where_submitted(context: &Context, run: &RunDir, options: &Options) -> Result<Submitted> {
     land(&Context { cwd: Some(run.plan()?.work.cwd), ..context.clone() }, std::slice::from_ref(run), options)
 }

@@ -171,11 +171,13 @@ impl<'a> Step<'a> {
     }
 
     fn source(&mut self) -> Result<Result<Source, Fault>> {
-        let mut run = self.context.home.run(&self.land.run);
-        let state = loop {
+        let named = self.context.home.run(&self.land.run);
+        let (run, state) = loop {
+            let run = work::latest(&named);
             let state = work::settled(&run)?;
-            let Some(heir) = work::heirs(&run).next() else { break state };
-            run = heir;
+            if work::latest(&named).id() == run.id() {
+                break (run, state);
+            }
         };
         if state != State::Complete {
             return Ok(Err(Fault::new(Reason::Dependency, work::unfinished(&run, state).message)));
@@ -221,16 +223,20 @@ impl<'a> Step<'a> {
         if let Some(earlier) = source.run.candidate(&source.key)?
             && self.git().is_ancestor(&earlier.commit, &tip)?
         {
+            let from = self.git().run(&["rev-parse", &format!("{}^", earlier.commit)])?;
+            if !worktree::has_changes(self.git(), &tip, &[Change { from, to: earlier.commit.clone(), files: 0 }])? {
+                self.notes.push("later commits have reverted or changed that, and it is not landed again".into());
+            }
             return Ok(self.landed(source, work, earlier));
         }
         find_checkout(self.git(), onto)?;
         let (plan, changes) = (work.plan()?, changes::select(work, &[])?);
         let (Some(worktrees), false) = (&plan.worktrees, changes.units.is_empty()) else {
-            return Ok(Outcome::Landed("it has no changes, so there was nothing to land".into(), None));
+            return Ok(nothing_new(source, work, "it has no changes, so there was nothing to land".into()));
         };
         let mut line =
             Line::begin(changes.git_in_checkout(self.context), plan.recorded_as(), &worktrees.base)?.onto(&tip);
-        if let Some(fault) = self.check_start(&line, &plan)? {
+        if let Some(fault) = self.check_start(&line, &plan, &tip)? {
             return Ok(Outcome::LeftOut(fault));
         }
         let has = |earlier: &[Change]| worktree::has_changes(&changes.git_in_checkout(self.context), &tip, earlier);
@@ -253,7 +259,7 @@ impl<'a> Step<'a> {
             }
         }
         if self.git().tree_of(&line.tip)? == self.git().tree_of(&tip)? {
-            return Ok(Outcome::Landed(format!("{onto} has its changes already"), None));
+            return Ok(nothing_new(source, work, format!("{onto} has its changes already")));
         }
         let marked = line.marked(&tip)?;
         if !marked.is_empty() {
@@ -261,7 +267,10 @@ impl<'a> Step<'a> {
         }
         let unjoined = line.clone();
         line.join(&tip, &source.message).map_err(branch::uncommittable)?;
-        if let Some((fault, text)) = self.check(&source.checks, worktrees, &line.tip)? {
+        if let Some((mut fault, text)) = self.check(&source.checks, worktrees, &line.tip)? {
+            if let uncommitted @ [_, ..] = &unjoined.left_out()?[..] {
+                fault.error += &format!("; the run had seen your uncommitted changes to {}", text::paths(uncommitted));
+            }
             return match text {
                 Some(text) => self.rejection(fault, text, &tip, unjoined.record()?),
                 None => Ok(Outcome::LeftOut(fault)),
@@ -290,15 +299,17 @@ impl<'a> Step<'a> {
     }
 
     /// Only a run's own changes are landed, whatever it started from.
-    fn check_start(&mut self, line: &Line, plan: &Plan) -> Result<Option<Fault>> {
+    fn check_start(&mut self, line: &Line, plan: &Plan, tip: &str) -> Result<Option<Fault>> {
         if line.has_start()? {
             return Ok(None);
         }
         let (onto, first) = (&self.land.onto, branch::lineage(self.context, plan).pop());
         let below = first.and_then(|plan| plan.source?.stacked_on).map(|id| self.context.home.run(&id));
-        match below.and_then(|run| changes::select(&run, &[]).ok().map(|changes| (run, changes.are_marked()))) {
-            Some((_, true)) => {}
-            Some((run, false)) => {
+        match below
+            .and_then(|run| changes::select(&run, &[]).ok().map(|changes| (self.has_work(tip, &run, &changes), run)))
+        {
+            Some((true, _)) => {}
+            Some((false, run)) => {
                 let error = format!("it is stacked on the run {}, whose work {onto} lacks; land that first", run.id());
                 return Ok(Some(Fault::new(Reason::Dependency, error)));
             }
@@ -312,6 +323,14 @@ impl<'a> Step<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Whether a run's work is on the branch, however it got there.
+    fn has_work(&self, tip: &str, run: &RunDir, changes: &Changes) -> bool {
+        let mut offered = work::heirs(run).chain([run.clone()]).flat_map(|run| run.candidates());
+        let git = changes.git_in_checkout(self.context);
+        offered.any(|candidate| git.is_ancestor(&candidate.commit, tip).unwrap_or(false))
+            || changes.units.iter().all(|unit| worktree::has_changes(&git, tip, unit.spans()).unwrap_or(false))
     }
 
     fn landed(&self, source: &Source, work: &RunDir, Candidate { commit, by, verified_tree }: Candidate) -> Outcome {
@@ -382,6 +401,12 @@ impl<'a> Step<'a> {
                 let error = format!("the worktree's set-up (`{}`) {cause}", text::gist(script, 200));
                 return Ok(Some((Fault::new(Reason::Exit, error), None)));
             }
+            if let edits @ [_, ..] = &tree.undo_edits()?[..] {
+                self.say(format_args!(
+                    "the set-up's changes to {} are undone, since they would not land",
+                    text::paths(edits)
+                ));
+            }
         }
         let onto = &self.land.onto;
         for check in checks {
@@ -408,6 +433,15 @@ impl<'a> Step<'a> {
         }
         Ok(None)
     }
+}
+
+/// An agent that was sent back may have thrown the change away, and then it has not landed.
+fn nothing_new(source: &Source, work: &RunDir, line: String) -> Outcome {
+    if work.id() == source.run.id() {
+        return Outcome::Landed(line, None);
+    }
+    let error = format!("it went back to its agent, which kept none of it; `cohort result {}` may say why", work.id());
+    Outcome::LeftOut(Fault::new(Reason::Conflict, error))
 }
 
 fn short(commit: &str) -> &str {

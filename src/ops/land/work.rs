@@ -19,8 +19,12 @@ const LOOK_AT_QUEUE_EVERY: Duration = Duration::from_secs(2);
 
 /// The runs that have repeated or continued it, one after another.
 pub fn heirs(run: &RunDir) -> impl Iterator<Item = RunDir> {
-    let next = |run: &RunDir| run.superseded_by().map(|id| run.home().run(&id)).filter(RunDir::exists);
+    let next = |run: &RunDir| run.heir().filter(RunDir::exists);
     std::iter::successors(next(run), next)
+}
+
+pub fn latest(run: &RunDir) -> RunDir {
+    heirs(run).last().unwrap_or_else(|| run.clone())
 }
 
 /// The plan of a run that `landing` names and that has a sandbox. `own` comes first, if it has one.

@@ -15,8 +15,6 @@ pub struct LandingTree<'a> {
     tree: &'a Tree<'a>,
     commit: String,
     left: Left,
-    /// What differs from the commit before any check has run.
-    set_up_edits: Vec<PathBuf>,
 }
 
 /// Kept beside the tree's HEAD between two uses. Without it, the tree is not trusted.
@@ -42,15 +40,14 @@ impl<'a> LandingTree<'a> {
                     durable::remove(&path).or_else(|_| durable::remove_tree(&path))?;
                 }
             }
-            let git = tree.git()?;
-            git.run(&["checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit])?;
-            git.run(&["clean", "-qffd"])
+            check_out(tree, commit)?;
+            tree.git()?.run(&["clean", "-qffd"])
         };
         if left.is_none_or(|left| reuse(left).is_err()) {
             crash::around("land.tree", || tree.make(commit))?;
         }
         let left = Left { site, brought_in: Vec::new() };
-        Ok(LandingTree { tree, commit: commit.to_owned(), left, set_up_edits: Vec::new() })
+        Ok(LandingTree { tree, commit: commit.to_owned(), left })
     }
 
     fn left_file(tree: &Tree) -> PathBuf {
@@ -66,18 +63,20 @@ impl<'a> LandingTree<'a> {
         let before: HashSet<PathBuf> = untracked()?.into_iter().collect();
         let outcome = command(self.tree.path)?;
         self.left.brought_in = untracked()?.into_iter().filter(|path| !before.contains(path)).map(Into::into).collect();
-        self.set_up_edits = self.differing()?;
         Ok(outcome)
     }
 
-    /// The commit's files that are no longer as it has them, or as the set-up left them.
-    pub fn edited(&self) -> io::Result<Vec<PathBuf>> {
-        let mut edited = self.differing()?;
-        edited.retain(|path| !self.set_up_edits.contains(path));
+    /// Puts back the commit's files that are no longer as it has them, and returns those.
+    pub fn undo_edits(&self) -> io::Result<Vec<PathBuf>> {
+        let edited = self.edited()?;
+        if !edited.is_empty() {
+            check_out(self.tree, &self.commit)?;
+        }
         Ok(edited)
     }
 
-    fn differing(&self) -> io::Result<Vec<PathBuf>> {
+    /// The commit's files that are no longer as it has them.
+    pub fn edited(&self) -> io::Result<Vec<PathBuf>> {
         let options = ["--name-only", "--no-renames", "--diff-filter=a", "--ignore-submodules"];
         self.tree.git()?.list(&[&["diff", "-z"], &options[..], &[&self.commit, "--"]].concat())
     }
@@ -86,4 +85,8 @@ impl<'a> LandingTree<'a> {
     pub fn leave(self) -> io::Result<()> {
         durable::write(&LandingTree::left_file(self.tree), &serde_json::to_vec(&self.left)?).map(drop)
     }
+}
+
+fn check_out(tree: &Tree, commit: &str) -> io::Result<()> {
+    tree.git()?.run(&["checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit]).map(drop)
 }

@@ -126,6 +126,12 @@ fn plants() -> Vec<Guard> {
             TREE,
             LEFT,
         ),
+        Guard(
+            json!({"parallel": [{"run": plant}, {"run": "echo 1 > b.x"}], "worktree": true, "merge": false}),
+            "",
+            "git config filter.own.smudge 'sh script'; echo '*.x filter=own' > .git/info/attributes; cohort apply $ID; test -e $WORLD/outside",
+        ),
+        Guard(json!({"run": "cohort run -w -- cat .env", "sandbox": {"hide": [".env"]}}), TREE, SAW),
         Guard(run(&repository), TREE, LEFT),
         Guard(json!({"run": "ln -s $WORLD/outside $COHORT_CHAIN_DIR/copy", "output": "copy"}), "", LEFT),
         Guard(json!({"run": "ln -s $WORLD $COHORT_CHAIN_DIR/in", "output": "in/outside"}), "", LEFT),

@@ -158,3 +158,34 @@ fn a_sandbox_that_breaks_later_fails_its_step() {
     assert_has(result["error"].as_str().unwrap(), &["is not on this machine", "install the package"]);
     assert!(result["reason"] == "spawn" && !world.path("project/ran").exists());
 }
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_chain_reaches_no_further_by_cwd_or_output_than_by_write() {
+    let world = World::new();
+    world.repository(&[(".claude/settings.json", "{}"), ("sub/a", "")]);
+    let (home, project) = (&world.env["HOME"], world.path("project").display().to_string());
+    for key in [
+        format!("cwd: {home}"),
+        "cwd: .git/hooks".into(),
+        "output: ~/a".into(),
+        format!("output: {project}/.claude/settings.json"),
+    ] {
+        world.try_chain(&format!("[{{run: echo, {key}}}]"), "--sandbox").refused(&["cannot loosen"]);
+    }
+    let within = format!("[{{run: echo, cwd: sub, output: {project}/a}}, {{run: echo, cwd: {home}, output: ~/b}}]");
+    world.wait(&world.chain(&within, "--sandbox-write '~'"), 0);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn what_hide_cannot_hide_is_said_and_a_hidden_file_is_not_committed_as_gone() {
+    let world = World::new();
+    world.repository(&[("a", ""), ("key", "k"), ("private/key", "k")]);
+    let chain = "[{run: 'echo b > a; git commit -qam work', sandbox: {hide: [key, private, '*.pem']}}]";
+    let submitted = world.try_chain(chain, "--worktree");
+    assert_has(&submitted.stderr, &["no patterns", "git does not ignore it"]);
+    let id = submitted.ok();
+    world.wait(&id, 0);
+    assert_eq!(world.sh(&format!("git log --format= --name-only main..$(cohort apply {id} --branch)")).ok(), "a");
+}

@@ -1,0 +1,144 @@
+//! Fires the schedules that are due, each once.
+//!
+//! A firing is named in its schedule before it submits, and in the plans of its runs. So after a crash those
+//! say whether it happened.
+
+use super::record::{Fired, Schedule, Skipped};
+use crate::catalog::settings::Settings;
+use crate::model::Millis;
+use crate::model::error::{Error, Result};
+use crate::model::fact::Fact;
+use crate::model::id::RunId;
+use crate::model::outcome::{Fault, Reason};
+use crate::model::plan::Firing;
+use crate::model::task::{self, Call, Task};
+use crate::ops::submit::{self, Lineage, Options, Start};
+use crate::ops::{Context, Defaults, each};
+use crate::reconcile;
+use crate::store::{Home, ScheduleLock};
+
+pub enum Outcome {
+    Fired(Vec<RunId>),
+    /// This run of the last firing has not ended.
+    Skipped(RunId),
+}
+
+/// Each schedule that was due or could not be read, with what came of it. A dry run fires no run.
+pub fn fire_due(context: &Context, dry_run: bool) -> Result<Vec<(String, Result<Outcome>)>> {
+    let (store, mut all, mut first) = (context.home.schedules(), Vec::new(), Millis::MAX);
+    if store.are_idle(runner::now()) {
+        return Ok(all);
+    }
+    let lock = if dry_run { None } else { store.try_lock()? };
+    if lock.is_none() && !dry_run {
+        return Ok(all);
+    }
+    for name in store.names()? {
+        let outcome = store.read(&name).map_err(Error::from).and_then(|mut schedule: Schedule| {
+            let is_due = !schedule.paused && schedule.next.is_some_and(|next| next <= runner::now());
+            let outcome = match &lock {
+                _ if !is_due && schedule.under_way.is_none() => None,
+                Some(lock) => Some(fire(context, lock, &name, &mut schedule)?),
+                None => Some(unfinished(&context.home, &schedule).map_or(Outcome::Fired(Vec::new()), Outcome::Skipped)),
+            };
+            first = first.min(schedule.next.filter(|_| !schedule.paused).unwrap_or(Millis::MAX));
+            Ok(outcome)
+        });
+        all.extend(outcome.transpose().map(|outcome| (name, outcome)));
+    }
+    if let Some(lock) = lock.filter(|_| all.iter().all(|(_, outcome)| outcome.is_ok())) {
+        // The note only saves time.
+        let _ = store.set_idle_until(&lock, first);
+    }
+    Ok(all)
+}
+
+pub(super) fn unfinished(home: &Home, schedule: &Schedule) -> Option<RunId> {
+    schedule.last.iter().flat_map(|last| &last.runs).find(|id| reconcile::outcome(&home.run(id)).is_none()).cloned()
+}
+
+/// However many times have been missed, this stands for them all.
+pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule: &mut Schedule) -> Result<Outcome> {
+    let (home, now) = (&context.home, runner::now());
+    if let Some(run_id) = unfinished(home, schedule).filter(|_| schedule.under_way.is_none()) {
+        let count = schedule.skipped.as_ref().map_or(0, |skipped| skipped.count).saturating_add(1);
+        schedule.skipped = Some(Skipped { count, at: now, run_id: run_id.clone() });
+        schedule.advance(now)?;
+        home.schedules().write(lock, name, schedule)?;
+        return Ok(Outcome::Skipped(run_id));
+    }
+    let was_cut_short = schedule.under_way.is_some();
+    let firing = Firing {
+        schedule: name.into(),
+        began: *schedule.under_way.get_or_insert_with(runner::now_nanos),
+        misfired: false,
+    };
+    let mut runs = if was_cut_short { submitted(home, &firing)? } else { Vec::new() };
+    if runs.is_empty() {
+        home.schedules().write(lock, name, schedule)?;
+        runs = runner::crash::around("schedule.fire", || submit(&schedule.submitter(context), schedule, &firing))?;
+    }
+    // Only the latest misfire needs anyone.
+    if let Some(([earlier], later)) = schedule.last.as_ref().map(|last| &last.runs[..]).zip(runs.first()) {
+        let earlier = home.run(earlier);
+        if earlier.plan().is_ok_and(|plan| plan.firing.is_some_and(|firing| firing.misfired)) {
+            earlier.mark_superseded(later)?;
+        }
+    }
+    schedule.last = Some(Fired { at: firing.began / 1_000_000, runs: runs.clone() });
+    schedule.under_way = None;
+    schedule.skipped = None;
+    schedule.advance(now)?;
+    home.schedules().write(lock, name, schedule)?;
+    Ok(Outcome::Fired(runs))
+}
+
+/// The runs of a firing. This reads every plan, and is only for when something has gone wrong.
+fn submitted(home: &Home, firing: &Firing) -> Result<Vec<RunId>> {
+    // Taking this brings into view a list that was submitted.
+    drop(home.lock_queue()?);
+    let is_ours = |found: &Firing| found.schedule == firing.schedule && found.began == firing.began;
+    let plans = home.all_runs()?.into_iter().filter_map(|id| home.run(&id).plan().ok());
+    let mut ours: Vec<_> =
+        plans.filter(|plan| plan.firing.as_ref().is_some_and(is_ours)).map(|it| (it.submitted, it.run_id)).collect();
+    ours.sort();
+    Ok(ours.into_iter().map(|(_, id)| id).collect())
+}
+
+fn submit(context: &Context, schedule: &Schedule, firing: &Firing) -> Result<Vec<RunId>> {
+    let options = Options { firing: Some(firing.clone()), ..schedule.order.options.clone() };
+    let outcome = schedule.order.prepare(context, &options).and_then(|(prepared, list)| match list {
+        Some(tasks) => each::submit(context, prepared, &tasks, &options),
+        None => submit::submit(context, prepared).map(|one| vec![one]),
+    });
+    match outcome {
+        Ok(all) => Ok(all.iter().map(|one| one.run.id().clone()).collect()),
+        // A submit can fail after its run is on disk.
+        Err(error) => match submitted(&context.home, firing)? {
+            runs if runs.is_empty() => misfire(context, schedule, firing, &error).map(|id| vec![id]),
+            runs => Ok(runs),
+        },
+    }
+}
+
+/// A run that has failed from the start, so that the error is shown and told as any other is.
+fn misfire(context: &Context, schedule: &Schedule, firing: &Firing, error: &Error) -> Result<RunId> {
+    let (settings, notify) =
+        context.settings().map_or_else(|_| (Settings::default(), schedule.notify.clone()), |it| (it, None));
+    let options = Options {
+        notify: schedule.order.options.notify.clone().or(notify),
+        firing: Some(Firing { misfired: true, ..firing.clone() }),
+        ..Options::default()
+    };
+    let (defaults, cwd) =
+        (Defaults::default(), schedule.cwd.ancestors().find(|dir| dir.is_dir()).unwrap_or(&schedule.cwd));
+    let mut compiler = context.compiler(&settings, &defaults, cwd.to_owned());
+    let label = task::Options { label: Some("submit".into()), ..Default::default() };
+    let step = Task { call: Call::Shell("false".into()), input: String::new(), options: label };
+    let work = compiler.work(format!("schedule {}", firing.schedule), String::new(), vec![step.into()], Vec::new())?;
+    let mut prepared = submit::assemble(context, compiler, work, &options, Lineage::below(None, &settings)?)?;
+    submit::settle(context, &mut prepared.plan)?;
+    let error = context.secrets(&settings).gist(&format!("{}: {error}", Firing::MISFIRED), 2000);
+    let start = Start { facts: vec![Fact::Aborted(Fault::new(Reason::Spawn, error))], fill: None };
+    Ok(submit::start(context, prepared, start)?.run.id().clone())
+}

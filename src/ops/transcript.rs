@@ -1,0 +1,164 @@
+//! A stretch of one job's log, read without the run's facts and without the rest of the log.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+
+use runner::durable::optional;
+use serde::Deserialize;
+
+use crate::model::id::{JobId, Part};
+use crate::model::status::StepStatus;
+use crate::model::text;
+use crate::runtime::event::Event;
+use crate::runtime::lines::Lines;
+use crate::runtime::{self, Brief, Cli};
+use crate::store::RunDir;
+
+/// How many bytes a stretch has: of text, and of an agent's events, which are far longer than what they say.
+const TEXT: u64 = 64 << 10;
+const EVENTS: u64 = 1 << 20;
+/// Characters of one tool's call or output.
+const TOOL_TEXT: usize = 8000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// Stdout, as a conversation if it is an agent's.
+    Transcript,
+    Stdout,
+    Stderr,
+}
+
+pub enum Entry {
+    Printed(String),
+    Said(String),
+    /// It has no output while it runs.
+    Tool {
+        name: String,
+        detail: String,
+        output: Option<String>,
+    },
+    Trouble(String),
+}
+
+#[derive(Default)]
+pub struct Stretch {
+    /// Each with a name that it keeps as the log grows.
+    pub entries: Vec<(String, Entry)>,
+    pub start: u64,
+    pub end: u64,
+    /// Of the whole log.
+    pub size: u64,
+}
+
+/// The stretch that ends at byte `to`, or else the last.
+pub fn read(run: &RunDir, step: &StepStatus, job: &JobId, stream: Stream, to: Option<u64>) -> io::Result<Stretch> {
+    let attempt = run.attempt(job);
+    let path = if stream == Stream::Stderr { attempt.stderr() } else { attempt.stdout() };
+    let Some(mut file) = optional(File::open(path))? else { return Ok(Stretch::default()) };
+    let cli = cli_of(run, step, job).filter(|_| stream == Stream::Transcript);
+    let size = file.metadata()?.len();
+    let end = to.map_or(size, |to| to.min(size));
+    let start = end.saturating_sub(if cli.is_some() { EVENTS } else { TEXT });
+    file.seek(SeekFrom::Start(start))?;
+    let (mut source, mut stretch) = (file.take(end - start), Stretch { entries: Vec::new(), start, end, size });
+    let Some(cli) = cli else {
+        let mut bytes = Vec::new();
+        source.read_to_end(&mut bytes)?;
+        let partial = bytes.iter().position(|&byte| byte == b'\n').filter(|&at| start > 0 && at + 1 < bytes.len());
+        let whole = &bytes[partial.map_or(0, |at| at + 1)..];
+        stretch.start = end - whole.len() as u64;
+        stretch.entries.extend(
+            (!whole.is_empty()).then(|| ("text".into(), Entry::Printed(String::from_utf8_lossy(whole).into()))),
+        );
+        return Ok(stretch);
+    };
+    let (mut parser, mut first) = (cli.parser(&Brief { is_midway: start > 0, ..Brief::default() }), None);
+    Lines::after(start).read_from(source, false, |line, after| {
+        first.get_or_insert(after - line.len() as u64);
+        let mut number = 0;
+        parser.parse(line, &mut |event| {
+            number += 1;
+            stretch.take_in(format!("{after}-{number}"), event);
+        });
+    })?;
+    Ok(Stretch { start: first.unwrap_or(start), ..stretch })
+}
+
+fn cli_of(run: &RunDir, step: &StepStatus, job: &JobId) -> Option<&'static dyn Cli> {
+    #[derive(Deserialize)]
+    struct Runtime {
+        format: String,
+    }
+    #[derive(Deserialize)]
+    struct Plan {
+        runtimes: BTreeMap<String, Runtime>,
+    }
+    let own =
+        step.history.iter().find(|attempt| attempt.attempt == job.number).and_then(|attempt| attempt.runtime.as_ref());
+    let name = own.or(step.runtime.as_ref()).filter(|_| job.part == Part::Work)?;
+    // One that a resume has brought in is not in the plan.
+    runtime::cli(run.skim_plan::<Plan>()?.runtimes.get(name).map_or(name, |runtime| &runtime.format))
+}
+
+impl Stretch {
+    fn take_in(&mut self, name: String, event: Event) {
+        let entry = match event {
+            Event::Text(said) if !said.trim().is_empty() => Entry::Said(said.trim().into()),
+            Event::ToolStart { name, detail } => {
+                Entry::Tool { name, detail: text::clip(&detail, TOOL_TEXT), output: None }
+            }
+            Event::ToolEnd { output } => {
+                let output = Some(text::clip(&output, TOOL_TEXT));
+                let open = self.entries.iter_mut().rev().map_while(|(_, entry)| match entry {
+                    Entry::Tool { output: open @ None, .. } => Some(Some(open)),
+                    Entry::Tool { .. } | Entry::Trouble(_) => Some(None),
+                    Entry::Printed(_) | Entry::Said(_) => None,
+                });
+                // Calls that are made together end in no known order, so the oldest is taken.
+                match open.take(64).flatten().last() {
+                    Some(open) => return *open = output,
+                    None => Entry::Tool { name: "output".into(), detail: String::new(), output },
+                }
+            }
+            Event::Denied(tool) => Entry::Trouble(format!("{tool} was denied")),
+            Event::Retry(fault) => Entry::Trouble(format!("retrying: {}", fault.error)),
+            Event::Outcome(Some(Err(fault))) => Entry::Trouble(fault.error),
+            Event::Text(_)
+            | Event::Session(_)
+            | Event::Model(_)
+            | Event::Turn
+            | Event::ExitExcused
+            | Event::Malformed
+            | Event::ForgetDenials
+            | Event::Usage { .. }
+            | Event::Totals { .. }
+            | Event::Outcome(_)
+            | Event::Live(_)
+            | Event::Finished => return,
+        };
+        self.entries.push((name, entry));
+    }
+}
+
+/// The start of an agent's final answer, and whether there is more.
+pub fn answer(run: &RunDir, job: &JobId) -> io::Result<Option<(String, bool)>> {
+    let Some(file) = optional(File::open(run.answer_file(job)))? else { return Ok(None) };
+    let mut bytes = Vec::new();
+    (&file).take(TEXT).read_to_end(&mut bytes)?;
+    Ok(Some((String::from_utf8_lossy(&bytes).into(), file.metadata()?.len() > TEXT)))
+}
+
+/// The same of a run's final output, once it has ended.
+pub fn final_output(run: &RunDir) -> Option<(String, bool)> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Result {
+        output: String,
+        #[serde(default)]
+        output_truncated: bool,
+    }
+    run.skim_result()
+        .map(|result: Result| (result.output, result.output_truncated))
+        .filter(|(text, _)| !text.trim().is_empty())
+}

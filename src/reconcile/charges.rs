@@ -1,0 +1,113 @@
+//! Sees that each attempt of an agent gets into the ledger.
+//!
+//! A supervisor enters its own run's. Those of the first release enter none, so the stored runs are looked
+//! through too, each once, and a run is looked at again before it is removed.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use crate::engine::Engine;
+use crate::model::id::{JobId, Part, RunId};
+use crate::model::outcome::StepState;
+use crate::model::plan::Plan;
+use crate::model::status::Status;
+use crate::model::usage::{Charge, Usage};
+use crate::store::ledger::{Bookmark, Item, Page};
+use crate::store::{Home, LoadError, RunDir};
+use crate::worktree::checkout::project;
+
+/// How many runs share a sync.
+const BATCH: usize = 1000;
+
+/// Visits `charges`, which are those of the run of `plan`.
+pub fn itemise(home: &Home, plan: &Plan, charges: &[Charge], mut visit: impl FnMut(Item)) {
+    // A nested run may work in a tree that is soon gone.
+    let top = plan.ancestors.last().and_then(|top| home.run(&top.run).plan().ok());
+    let project = project(&top.as_ref().unwrap_or(plan).work.cwd).to_string_lossy();
+    for Charge { at, job, runtime, model, usage } in charges {
+        let (run, model) = (plan.run_id.as_str(), model.as_deref().unwrap_or_default());
+        visit(Item { at: *at, run, job: &job.to_string(), project: &project, runtime, model, usage: *usage });
+    }
+}
+
+/// The facts must be on disk.
+pub fn enter(run: &RunDir, engine: &Engine) -> io::Result<()> {
+    let mut page = Page::default();
+    if add_new(&mut page, run, engine) {
+        run.home().ledger().write(page)?;
+        run.set_entered(engine.charges().len())?;
+    }
+    Ok(())
+}
+
+/// Returns whether there was anything to add.
+fn add_new(page: &mut Page, run: &RunDir, engine: &Engine) -> bool {
+    let new = engine.charges().get(run.entered()..).unwrap_or_default();
+    if !new.is_empty() {
+        itemise(run.home(), engine.plan(), new, |item| page.add(item));
+    }
+    !new.is_empty()
+}
+
+/// What the attempts that are running have used so far.
+pub fn in_flight(status: &Status) -> Vec<Charge> {
+    let mut charges = Vec::new();
+    for step in &status.steps {
+        let Some(attempt) = step.history.last().filter(|it| it.status == StepState::Running) else { continue };
+        let Some(tokens) = attempt.tokens.filter(|tokens| tokens.total > 0) else { continue };
+        charges.push(Charge {
+            at: status.last_update,
+            job: JobId { step: step.id.clone(), part: Part::Work, number: attempt.attempt },
+            runtime: step.runtime.clone().unwrap_or_default(),
+            model: attempt.model.clone(),
+            usage: Usage::new(tokens, attempt.cost),
+        });
+    }
+    charges
+}
+
+/// With only its running steps.
+pub fn brief_status(run: &RunDir) -> Option<Status> {
+    run.skim_status(|step| step.status == StepState::Running)
+}
+
+/// A run's facts, unless it has used nothing or they cannot be made sense of.
+pub fn load_spender(run: &RunDir, status: Option<&Status>) -> io::Result<Option<Engine>> {
+    if status.is_some_and(|status| status.totals.usage() == Usage::default()) {
+        return Ok(None);
+    }
+    match run.load() {
+        Ok(engine) => Ok(Some(engine)),
+        Err(LoadError::Io(error)) if run.exists() => Err(error),
+        Err(LoadError::Io(_) | LoadError::Corrupt(_) | LoadError::TooNew(_)) => Ok(None),
+    }
+}
+
+/// The runs that the ledger may be behind, and the bookmark for when those of them that are over are entered.
+pub fn unsettled(home: &Home) -> io::Result<(BTreeSet<RunId>, Bookmark)> {
+    let Bookmark { place, open } = home.ledger().bookmark();
+    let (added, place) = home.history().since(place.as_ref())?;
+    let (added, mut active) = (added.map_or_else(|| home.all_runs(), Ok)?, home.active()?);
+    active.sort();
+    Ok((open.into_iter().chain(added).chain(active.clone()).collect(), Bookmark { place, open: active }))
+}
+
+/// Enters what is missing of the runs that are over.
+pub fn catch_up(home: &Home) -> io::Result<()> {
+    let ledger = home.ledger();
+    let lock = ledger.lock_bookmark()?;
+    let (ids, bookmark) = unsettled(home)?;
+    let over: Vec<&RunId> = ids.iter().filter(|id| bookmark.open.binary_search(id).is_err()).collect();
+    for batch in over.chunks(BATCH) {
+        let (mut page, mut counts) = (Page::default(), Vec::new());
+        for run in batch.iter().map(|id| home.run(id)) {
+            let Some(engine) = load_spender(&run, brief_status(&run).as_ref())? else { continue };
+            if add_new(&mut page, &run, &engine) {
+                counts.push((run, engine.charges().len()));
+            }
+        }
+        ledger.write(page)?;
+        counts.iter().try_for_each(|(run, count)| runner::durable::optional(run.set_entered(*count)).map(drop))?;
+    }
+    if bookmark == ledger.bookmark() { Ok(()) } else { ledger.set_bookmark(&lock, &bookmark) }
+}

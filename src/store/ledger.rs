@@ -1,0 +1,164 @@
+//! What agents have used, kept apart from their runs so that it outlasts them.
+//!
+//! There is a file for each UTC day, with a line for each attempt. A line may be written twice, and counts once.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use jiff::tz::TimeZone;
+use runner::lock::Lock;
+use runner::{crash, durable};
+use serde::{Deserialize, Serialize};
+
+use super::history::Place;
+use super::{Home, RunDir};
+use crate::model::id::RunId;
+use crate::model::usage::{Tokens, Usage};
+use crate::model::{Millis, text, units};
+
+/// The last field of a line, which one that was cut short lacks.
+const PRICED: &str = "priced.";
+const UNPRICED: &str = "unpriced.";
+
+pub struct Ledger {
+    dir: PathBuf,
+}
+
+/// One attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Item<'a> {
+    pub at: Millis,
+    pub run: &'a str,
+    pub job: &'a str,
+    pub project: &'a str,
+    pub runtime: &'a str,
+    /// Empty if it is not known.
+    pub model: &'a str,
+    pub usage: Usage,
+}
+
+/// How far the stored runs have been looked through for attempts that no supervisor entered.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub place: Option<Place>,
+    /// The runs before it that were still active.
+    pub open: Vec<RunId>,
+}
+
+/// Lines that are yet to be written, by day.
+#[derive(Default)]
+pub struct Page(BTreeMap<String, String>);
+
+fn file_name(at: Millis) -> String {
+    format!("{}.tsv", units::zoned(at, &TimeZone::UTC).date())
+}
+
+impl Page {
+    pub fn add(&mut self, Item { at, run, job, project, runtime, model, usage }: Item) {
+        let [project, runtime, model] =
+            [project, runtime, model].map(|name| text::printable(name).replace(['\t', '\n'], " "));
+        let (Tokens { input, output, cache_read, cache_write, .. }, cost) = (usage.tokens, usage.known_cost);
+        let end = if usage.unpriced { UNPRICED } else { PRICED };
+        // The line feed comes first, so that a torn line does not spoil the next.
+        *self.0.entry(file_name(at)).or_default() += &format!(
+            "\n{at}\t{run}\t{job}\t{project}\t{runtime}\t{model}\t{input}\t{output}\t{cache_read}\t{cache_write}\t{cost}\t{end}"
+        );
+    }
+}
+
+fn parse(line: &str) -> Option<Item<'_>> {
+    let mut fields = line.split('\t');
+    let [at, run, job, project, runtime, model, input, output, read, write, cost, end] =
+        std::array::from_fn(|_| fields.next().unwrap_or_default());
+    // A power cut can leave a hole of zeros, with half of a line on each side.
+    if ![PRICED, UNPRICED].contains(&end) || line.contains('\0') {
+        return None;
+    }
+    let tokens = Tokens::new(input.parse().ok()?, output.parse().ok()?, read.parse().ok()?, write.parse().ok()?);
+    let usage = Usage { tokens, known_cost: cost.parse().ok()?, unpriced: end == UNPRICED };
+    Some(Item { at: at.parse().ok()?, run, job, project, runtime, model, usage })
+}
+
+impl Home {
+    pub fn ledger(&self) -> Ledger {
+        Ledger { dir: self.root.join("ledger") }
+    }
+}
+
+impl Ledger {
+    /// Once this returns, the lines survive a power cut.
+    pub fn write(&self, page: Page) -> io::Result<()> {
+        for (name, lines) in page.0 {
+            let path = self.dir.join(name);
+            durable::make_dirs(&self.dir)?;
+            let mut file = durable::append(&path)?;
+            // Its name is synced before it has a line, so that nobody who finds it with one need do so.
+            if file.metadata()?.len() == 0 {
+                durable::sync_parents(&path, 2)?;
+            }
+            crash::around("ledger.write", || file.write_all(lines.as_bytes()).and_then(|()| file.sync_data()))
+                .map_err(durable::at(&path))?;
+        }
+        Ok(())
+    }
+
+    /// Visits each attempt that ended at or after `since`, once.
+    pub fn read(&self, since: Millis, mut visit: impl FnMut(Item)) -> io::Result<()> {
+        let first = file_name(since);
+        for name in durable::names(&self.dir)?.into_iter().filter(|name| name.ends_with(".tsv") && *name >= first) {
+            let path = self.dir.join(name);
+            let bytes = fs::read(&path).map_err(durable::at(&path))?;
+            let lines = bytes.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok());
+            let mut seen = HashSet::new();
+            lines
+                .filter_map(parse)
+                .filter(|item| item.at >= since && seen.insert((item.run, item.job)))
+                .for_each(&mut visit);
+        }
+        Ok(())
+    }
+
+    /// One that is missing or damaged only means looking again.
+    pub fn bookmark(&self) -> Bookmark {
+        durable::read_json(&self.dir.join("bookmark.json")).unwrap_or_default()
+    }
+
+    pub fn lock_bookmark(&self) -> io::Result<Lock> {
+        durable::make_dirs(&self.dir)?;
+        Lock::take_dir(&self.dir)
+    }
+
+    pub fn set_bookmark(&self, _: &Lock, bookmark: &Bookmark) -> io::Result<()> {
+        crash::around("ledger.bookmark", || durable::replace_json(&self.dir.join("bookmark.json"), bookmark))
+    }
+}
+
+impl RunDir {
+    /// How many of its charges are known to be in the ledger.
+    pub fn entered(&self) -> usize {
+        fs::metadata(self.path().join("entered")).map_or(0, |file| file.len() as usize)
+    }
+
+    /// The count is the file's length. It is not synced, since losing it only repeats lines.
+    pub fn set_entered(&self, count: usize) -> io::Result<()> {
+        crash::around("ledger.mark", || durable::append(&self.path().join("entered"))?.set_len(count as u64))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_counts_only_if_it_is_whole() {
+        let usage = Usage::new(Tokens::new(1, 2, 3, 4), Some(0.25));
+        let mut page = Page::default();
+        page.add(Item { at: 5, run: "r", job: "1/1", project: "/a\tb\n", runtime: "pi", model: "", usage });
+        let line = page.0["1970-01-01.tsv"].trim_start();
+        assert_eq!(parse(line).map(|item| (item.project, item.usage)), Some(("/a b ", usage)));
+        assert!((0..line.len()).all(|end| parse(&line[..end]).is_none()));
+        assert!(parse(&line.replace("/a", "\0\0")).is_none());
+    }
+}

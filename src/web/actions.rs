@@ -1,0 +1,100 @@
+//! Carries out a form. Each returns the address of the page that shows what came of it.
+
+use std::slice;
+
+use super::forms::INPUT;
+use super::pages::start::context_in;
+use super::site::{Call, Site};
+use crate::model::error::{Error, Result};
+use crate::model::id::RunId;
+use crate::model::sandbox::Sandbox;
+use crate::model::units;
+use crate::model::usage::Budget;
+use crate::ops::submit::{self, Options, Target};
+use crate::ops::{Defaults, continuation, control, definitions, land, rerun, resume, schedule, talk};
+
+fn page_of(run: &RunId) -> String {
+    format!("/runs/{run}")
+}
+
+fn budget(call: &Call) -> Result<Budget> {
+    let max_cost = call.get("max-cost").map(units::parse_dollars).transpose().map_err(Error::new)?;
+    Ok(Budget { max_cost, max_tokens: call.parse("max-tokens")? })
+}
+
+pub fn on_run(site: &Site, call: &Call) -> Result<String> {
+    let (context, run, step, text) = (&site.context, &call.run(site)?, call.get("step"), call.text("text"));
+    let is_on = |name| call.get(name).is_some();
+    // A yes or a no must not reach a gate that its giver has not seen.
+    if call.parse("seen")?.is_some_and(|seen: u32| seen != run.requests_filed()) {
+        return Err(Error::new("the run has moved on since this was shown").hint("look at it again"));
+    }
+    let mut shown = run.clone();
+    match call.part("action") {
+        "answer" => _ = talk::answer(context, run, step, text.unwrap_or_default())?,
+        "approve" => _ = control::approve(context, run)?,
+        "reject" => _ = talk::reject(context, run, step, text)?,
+        "steer" => _ = talk::steer(context, run, step, text.unwrap_or_default(), is_on("interrupt"))?,
+        "pause" => _ = control::pause(context, run)?,
+        "cancel" => _ = control::cancel(context, slice::from_ref(run), false)?,
+        "resume" => {
+            let (failed, repin, budget) = (is_on("failed"), is_on("repin"), budget(call)?);
+            resume::resume(
+                context,
+                run,
+                &resume::Options { failed, repin, budget, message: text, ..Default::default() },
+            )?;
+        }
+        "continue" => {
+            let options = continuation::Options { step: step.map(Into::into), ..Default::default() };
+            shown = continuation::continue_run(context, run, text.unwrap_or_default(), &options)?.run;
+        }
+        "rerun" => {
+            let request = rerun::Request { from: Vec::from_iter(call.text("from")), ..Default::default() };
+            shown = rerun::prepare(context, run, &request)?.submit(context)?.0.run;
+        }
+        "land" => {
+            let (onto, verify, retries) = (call.text("onto"), call.text("verify"), call.parse("retries")?.unwrap_or(0));
+            shown = land::land_where_submitted(
+                context,
+                run,
+                &land::Options { onto, verify, retries, ..Default::default() },
+            )?
+            .run;
+        }
+        other => return Err(Error::new(format!("a run has no action `{other}`"))),
+    }
+    Ok(page_of(shown.id()))
+}
+
+pub fn start(site: &Site, call: &Call) -> Result<String> {
+    let (context, name) = (context_in(site, call)?, call.get("chain").unwrap_or_default());
+    let chain = definitions::chains(&context)?.usable.into_iter().find(|chain| chain.name == name);
+    let chain = chain.ok_or_else(|| Error::new(format!("there is no saved chain `{name}` there")))?;
+    let inputs = call
+        .fields
+        .iter()
+        .filter_map(|(name, value)| Some((name.strip_prefix(INPUT)?.into(), value.replace("\r\n", "\n"))));
+    let defaults = Defaults {
+        inputs: inputs.collect(),
+        worktree: call.get("worktree").is_some(),
+        sandbox: call.get("sandbox").map(|_| Sandbox::default()),
+        ..Defaults::default()
+    };
+    let target = Target::Named(chain.path.map_or(chain.name, |path| path.to_string_lossy().into_owned()));
+    let options = Options { budget: budget(call)?, defaults, ..Options::default() };
+    let prepared = submit::prepare(&context, &target, call.text("text").unwrap_or_default(), &options)?;
+    Ok(page_of(submit::submit(&context, prepared)?.run.id()))
+}
+
+pub fn on_schedule(site: &Site, call: &Call) -> Result<String> {
+    let (context, name, mut fired) = (&site.context, call.part("name"), Vec::new());
+    match call.part("action") {
+        "fire" => fired = schedule::run(context, name)?,
+        "pause" => _ = schedule::set_paused(context, name, true)?,
+        "resume" => _ = schedule::set_paused(context, name, false)?,
+        "remove" => schedule::remove(context, name)?,
+        other => return Err(Error::new(format!("a schedule has no action `{other}`"))),
+    }
+    Ok(fired.first().map_or("/schedules".into(), page_of))
+}

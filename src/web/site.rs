@@ -1,0 +1,109 @@
+//! What every page and action is given, and what a page gives back.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::{Mutex, PoisonError};
+
+use askama::Template;
+use runner::digest;
+
+use crate::model::error::{Error, Result};
+use crate::ops::Context;
+use crate::ops::glance::{Found, Survey};
+use crate::store::RunDir;
+
+pub struct Site {
+    pub context: Context,
+    pub token: String,
+    /// The start of every address. A browser sends a cookie to each port of a host, but only below the cookie's
+    /// path. So other servers on this machine, which do not know this one, are never sent the token.
+    pub root: String,
+    survey: Mutex<Survey>,
+}
+
+impl Site {
+    pub fn new(context: Context, token: String) -> Site {
+        let root = format!("/{}", &digest::of_bytes(token.as_bytes())[..12]);
+        Site { context, token, root, survey: Mutex::default() }
+    }
+
+    pub fn survey(&self) -> Result<Found> {
+        self.survey.lock().unwrap_or_else(PoisonError::into_inner).look(&self.context)
+    }
+}
+
+pub type Fields = BTreeMap<String, String>;
+
+pub struct Call {
+    pub path: Fields,
+    /// Those of the query, or of the form.
+    pub fields: Fields,
+}
+
+impl Call {
+    pub fn part(&self, name: &str) -> &str {
+        self.path.get(name).map_or("", String::as_str)
+    }
+
+    pub fn run(&self, site: &Site) -> Result<RunDir> {
+        site.context.find(self.part("id"))
+    }
+
+    /// A blank field is an absent one.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.fields.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// With the line feeds that it was typed with.
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.get(name).map(|text| text.replace("\r\n", "\n"))
+    }
+
+    pub fn parse<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        self.get(name)
+            .map(|text| text.parse().map_err(|_| Error::new(format!("`{text}` will not do for `{name}`"))))
+            .transpose()
+    }
+
+    /// A word of `T`'s JSON.
+    pub fn word<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.get(name)
+            .map(|word| serde_json::from_value(word.into()).map_err(|error| Error::new(error).within(name)))
+            .transpose()
+    }
+
+    /// This page's query with other values. An empty one is left out.
+    pub fn link(&self, changes: &[(&str, &str)]) -> String {
+        let mut fields: BTreeMap<&str, &str> = self.fields.iter().map(|(name, value)| (&**name, &**value)).collect();
+        fields.extend(changes.iter().copied());
+        fields.retain(|name, value| *name != "token" && !value.is_empty());
+        format!("?{}", serde_urlencoded::to_string(fields).unwrap_or_default())
+    }
+}
+
+pub struct Page {
+    pub title: String,
+    /// Its entry of the menu.
+    pub section: &'static str,
+    /// Milliseconds between two looks for news.
+    pub every: u32,
+    pub body: String,
+}
+
+impl Page {
+    pub fn new(title: impl Into<String>, section: &'static str, body: &impl Template) -> Result<Page> {
+        Ok(Page { title: title.into(), section, every: 200, body: body.render().map_err(Error::new)? })
+    }
+
+    /// For one that is costly to draw, or seldom changes.
+    pub fn slow(self) -> Page {
+        Page { every: 2000, ..self }
+    }
+}
+
+/// One of a row of links.
+pub struct Tab {
+    pub label: String,
+    pub link: String,
+    pub is_current: bool,
+}

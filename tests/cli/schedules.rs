@@ -1,0 +1,175 @@
+//! Schedules: each firing happens once, and one that does not happen is shown.
+
+use std::fs;
+
+use nix::sys::signal::SIGTERM;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Adds one that the clock will not make due during a test.
+fn add(world: &World, name: &str, arguments: &str) -> Output {
+    world.cohort(&format!("schedule add {name} --cron '0 0 0 1 1 * 2999' {arguments}"))
+}
+
+/// As if the machine had slept through many of its times.
+pub fn make_due(world: &World, name: &str) {
+    let edit = r#"sed -i 's/"next":[0-9]*/"next":1/' $0.json; rm -f next"#;
+    world
+        .command("flock")
+        .current_dir(world.path("state/schedules"))
+        .args(["lock", "sh", "-c", edit, name])
+        .status()
+        .unwrap();
+}
+
+fn only(world: &World) -> Value {
+    world.cohort("schedule list --json").json()[0].take()
+}
+
+/// Returns the id of the latest firing's run.
+fn fire(world: &World, name: &str) -> String {
+    make_due(world, name);
+    world.cohort("reconcile").ok();
+    only(world)["last"]["runId"].as_str().unwrap().into()
+}
+
+#[test]
+fn missed_times_become_one_firing_under_many_reconcilers() {
+    let world = World::new();
+    assert_has(add(&world, "n", "--env WORLD -- -- mark fired").code(0).stderr, &["nothing runs `cohort reconcile`"]);
+    assert_eq!(world.cohort("reconcile").ok(), "");
+    make_due(&world, "n");
+    assert_has(world.cohort("reconcile --dry-run").ok(), &["schedule n: would fire"]);
+    let said = world
+        .sh("cd /; for _ in 1 2 3 4 5 6 7 8; do env -i COHORT_HOME=$COHORT_HOME $(which cohort) reconcile & done; wait")
+        .ok();
+    assert_eq!(said.matches("fired").count(), 1, "{said}");
+    let id = only(&world)["last"]["runId"].as_str().unwrap().to_owned();
+    world.wait(&id, 0);
+    assert_eq!((world.marks(), &world.status(&id)["schedule"]), (vec!["fired".into()], &json!("n")));
+    assert_has(
+        world.cohort("schedule list").ok(),
+        &["2999-01-01 00:00", &id, "complete, fired", "cohort run -- mark fired"],
+    );
+}
+
+#[test]
+fn a_watcher_fires_by_the_clock_and_skips_while_the_last_run_goes_on() {
+    let world = World::new();
+    let mut watcher = world
+        .command(BINARY)
+        .args(["reconcile", "--watch", "--interval", "50ms"])
+        .stdout(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    until("it watches", || runner::lock::Claim::exists(&world.path("state/watched")));
+    let added =
+        world.cohort("schedule add n --cron '* * * * * *' --env WORLD -- -- sh -c 'mark fired; gate a'").code(0);
+    assert_eq!(added.stderr, "");
+    until("two are skipped", || only(&world)["skipped"]["count"].as_u64() >= Some(2));
+    assert_has(world.cohort("schedule list").ok(), &["running", "skipped", "had not ended"]);
+    world.cohort("schedule run n").refused(&["has not ended"]);
+    assert_eq!(world.marks().len(), 1);
+    world.open("a");
+    until("it fires again", || world.marks().len() > 1);
+    assert_eq!(world.cohort("schedule pause N --json").json()["next"], json!(null));
+    send(watcher.id() as i32, SIGTERM);
+    watcher.wait().unwrap();
+
+    make_due(&world, "n");
+    assert!(!world.cohort("reconcile").ok().contains("schedule"));
+    assert!(world.cohort("schedule resume n --json").json()["next"].as_u64() > Some(1));
+    world.cohort("schedule rm n").ok();
+    assert_eq!(world.cohort("schedule list --json").json(), json!([]));
+}
+
+#[test]
+fn each_firing_reads_the_chain_and_has_only_the_stored_variables() {
+    let mut world = World::new();
+    [("API_KEY", "sk-123456"), ("OTHER", "x"), ("LC_ALL", "C"), ("TZ", "JST-9")]
+        .iter()
+        .for_each(|(name, value)| world.set(name, value));
+    world.write("a.chain.yaml", "[{run: echo first}]");
+    let added = add(&world, "n", "--json --env API_KEY -- a.chain.yaml").code(0);
+    assert_eq!(added.json()["env"], json!(["API_KEY", "HOME", "LC_ALL", "PATH"]));
+    assert_eq!(
+        (&added.json()["nextLocal"], &added.json()["next"]),
+        (&json!("2999-01-01 00:00 JST"), &json!(32472111600000u64))
+    );
+    assert!(!added.stdout.contains("sk-123456"));
+    assert_eq!(world.sh("stat -c %a $COHORT_HOME/schedules/n.json").ok(), "600");
+
+    world.write("a.chain.yaml", "[{run: 'echo $API_KEY$OTHER $LC_ALL ${PWD##*/}'}]");
+    world.env.remove("API_KEY");
+    make_due(&world, "n");
+    world.sh("cd /; cohort reconcile").ok();
+    assert_eq!(world.wait("last", 0)["output"], "sk-123456 C project\n");
+}
+
+#[test]
+fn a_list_is_read_at_each_firing() {
+    let world = World::new();
+    world.write("list", "a\n");
+    add(&world, "n", "-- --each list -- grep -q a").ok();
+    world.write("list", "a\nb\n");
+    let ids = world.cohort("schedule run n").ok();
+    world.cohort(&format!("wait {}", ids.replace('\n', " "))).code(1);
+    assert_eq!([&only(&world)["last"]["runs"], &only(&world)["last"]["state"]], [&json!(2), &json!("failed")]);
+}
+
+#[test]
+fn a_firing_that_cannot_be_submitted_is_shown_and_told() {
+    let world = World::new();
+    world.settings("notify = 'mark told $COHORT_STATE'");
+    let breakages = [
+        ("rm a.chain.yaml", "a.chain.yaml"),
+        ("rm -r ../sub", "does not exist"),
+        ("echo ? > $COHORT_CONFIG", "config.toml:1"),
+    ];
+    world.write("sub/a.chain.yaml", "[{run: 'true'}]");
+    world.sh("cd sub; cohort schedule add n --cron @yearly --env WORLD -- a.chain.yaml").ok();
+    for (told, (breakage, cause)) in (1..).zip(breakages) {
+        world.sh(&format!("mkdir -p sub; cd sub; {breakage}")).ok();
+        let id = fire(&world, "n");
+        assert_has(world.wait(&id, 1)["error"].as_str().unwrap(), &["could not submit", cause]);
+        until("it is told", || world.marks() == vec!["told failed"; told]);
+        let overview = world.cohort("status").ok();
+        assert_has(&overview, &[&id, "schedule n", "cohort schedule run n"]);
+        assert_eq!(overview.matches("could not submit").count(), 1);
+        world.cohort(&format!("resume {id}")).refused(&["cohort schedule run n"]);
+    }
+}
+
+#[test]
+fn what_could_never_fire_is_refused() {
+    let world = World::new();
+    let refusals = [
+        ("a/b --cron @daily -- -- true", "cannot name"),
+        ("n --cron '* * *' -- -- true", "not a cron expression"),
+        ("n --cron '0 0 30 2 *' -- -- true", "never comes due"),
+        ("n --cron @daily --env UNSET -- -- true", "UNSET is not set"),
+        ("n --cron @daily --env A=secret -- -- true", "the name A alone"),
+        ("n --cron @daily -- --wait -- true", "cannot wait"),
+        ("n --cron @daily -- --key k -- true", "--key"),
+        ("n --cron @daily -- --each - -- true", "stdin"),
+        ("n --cron @daily -- --wiat -- true", "--wiat"),
+        ("n --cron @daily -- nobody", "no chain, agent or runtime"),
+    ];
+    refusals.iter().for_each(|(arguments, words)| world.cohort(&format!("schedule add {arguments}")).refused(&[words]));
+    add(&world, "nightly", "-- -- true").ok();
+    add(&world, "Nightly", "-- -- true").refused(&["already"]);
+    world.cohort("schedule pause nihgtly").refused(&["did you mean `nightly`"]);
+}
+
+#[test]
+fn one_that_cannot_be_read_is_named_and_stops_no_other() {
+    let world = World::new();
+    add(&world, "a", "-- -- true").ok();
+    fs::write(world.path("state/schedules/damaged.json"), "{").unwrap();
+    fs::write(world.path("state/schedules/later.json"), r#"{"schemaVersion": 9}"#).unwrap();
+    make_due(&world, "a");
+    assert_has(world.cohort("reconcile").code(1).stdout, &["schedule a, run", "is damaged", "a newer cohort"]);
+    assert_has(world.cohort("schedule list").ok(), &["is damaged", "a newer cohort"]);
+    world.sh("cohort schedule rm damaged && cohort schedule rm later && cohort reconcile").ok();
+}

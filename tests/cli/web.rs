@@ -1,0 +1,136 @@
+//! `cohort serve`, as a program sees it: whom it lets in, and that looking changes nothing. `tests/browser` has the rest.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Stdio};
+
+use crate::branches::{finished, repository};
+use crate::support::*;
+use crate::talk::add_live_agent;
+
+pub struct Server {
+    child: Child,
+    host: String,
+    root: String,
+    token: String,
+}
+
+impl Server {
+    /// `None` if it dies before it has an address.
+    pub fn start(world: &World) -> Option<Server> {
+        let mut child = world.command(BINARY).args(["serve", "--port", "0"]).stdout(Stdio::piped()).spawn().unwrap();
+        let url = BufReader::new(child.stdout.take().unwrap()).lines().next().map(Result::unwrap).unwrap_or_default();
+        let parts: Vec<&str> = url.split(['/', '=']).collect();
+        let [host, root, token] = [2, 3, 5].map(|place| parts.get(place).unwrap_or(&"").to_string());
+        Some(Server { child, host, root, token }).filter(|_| !url.is_empty())
+    }
+
+    /// `headers` replace the usual ones, and an empty one is left out. Returns the code and the whole response.
+    fn ask(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
+        let (origin, cookie, length) =
+            (format!("http://{}", self.host), format!("cohort={}", self.token), body.len().to_string());
+        let form = "application/x-www-form-urlencoded";
+        let usual = [
+            ("Host", &*self.host),
+            ("Origin", &origin),
+            ("Cookie", &cookie),
+            ("Content-Type", form),
+            ("Content-Length", &length),
+        ];
+        let all = usual.iter().filter(|(name, _)| headers.iter().all(|(other, _)| other != name)).chain(headers);
+        let lines: String =
+            all.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let (mut stream, mut response) = (TcpStream::connect(&self.host).unwrap(), String::new());
+        let request = format!("{method} /{}{path} HTTP/1.1\r\nConnection: close\r\n{lines}\r\n{body}", self.root);
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        (response[9..12].parse().unwrap(), response)
+    }
+
+    fn get(&self, path: &str) -> String {
+        let (code, response) = self.ask("GET", path, &[], "");
+        assert_eq!(code, 200, "{path}: {response}");
+        response
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+#[test]
+fn only_the_holder_of_the_token_gets_in_and_only_from_the_page() {
+    let world = World::new();
+    let (id, server) = (world.chain("[{approve: go}]", ""), Server::start(&world).unwrap());
+    world.wait(&id, 3);
+    let approve = format!("/runs/{id}/approve");
+    for path in ["/", "/page.js", "/usage", "/nothing", "/?token=guess", &approve] {
+        for (method, cookie) in [("GET", ""), ("GET", "cohort=guess"), ("POST", "")] {
+            assert_eq!(server.ask(method, path, &[("Cookie", cookie)], "").0, 401, "{path}");
+        }
+    }
+    let strangers = [
+        ("Host", "site.example"),
+        ("Host", "127.0.0.1.example"),
+        ("Origin", "http://127.0.0.1:1"),
+        ("Origin", "null"),
+        ("Origin", ""),
+    ];
+    strangers.iter().for_each(|&header| assert_eq!(server.ask("POST", &approve, &[header], "").0, 403, "{header:?}"));
+    assert_eq!(server.ask("GET", "/", &[("Host", "site.example"), ("Origin", "")], "").0, 403);
+    assert_eq!(server.ask("GET", &approve, &[], "").0, 405);
+    assert_eq!(server.ask("POST", &approve, &[("Content-Length", "4194305")], "").0, 413);
+    assert_has(server.ask("POST", &approve, &[], "seen=7").1, &["422", "has moved on"]);
+    assert_eq!(world.status(&id)["requests"], 0);
+
+    let forwarded = [("Host", "localhost:9"), ("Origin", ""), ("Cookie", "")];
+    let cookie = format!("Path=/{}; Max-Age=31536000; HttpOnly; SameSite=Strict", server.root);
+    let first = server.ask("GET", &format!("/?token={}", server.token), &forwarded, "").1;
+    assert_has(&first, &["200 OK", &cookie, "default-src 'none'; script-src 'self'"]);
+    assert_eq!(first.matches(&server.token).count(), 1);
+    assert_eq!(server.ask("POST", &approve, &[], "seen=0").0, 303);
+    world.wait(&id, 0);
+
+    assert!(server.host.starts_with("127.0.0.1:"));
+    assert_eq!(Server::start(&world).unwrap().token, server.token);
+    assert_eq!(world.sh("stat -c %a $COHORT_HOME/web-token").ok(), "600");
+    world.cohort(&format!("serve --port {}", &server.host[10..])).refused(&["cannot be listened on", "--port"]);
+}
+
+#[test]
+fn looking_changes_nothing_and_repairs_nothing() {
+    let world = repository();
+    add_live_agent(&world, "");
+    let (done, orphan) = (finished(&world, "touch b", "Task"), world.run("live 'DO gate a'"));
+    world.until_reached("a");
+    world.kill_everything();
+    let server = Server::start(&world).unwrap();
+    until("it has settled in", || world.path("state/ledger/bookmark.json").exists());
+    let files = || world.sh("find $COHORT_HOME .git -type f -printf '%p %s %T@\\n' | sort").ok();
+    let before = files();
+    let pages = [format!("/runs/{done}"), format!("/runs/{done}/diff"), format!("/runs/{orphan}")];
+    for path in ["/", "/?q=task", "/usage", "/schedules", "/start"].into_iter().chain(pages.iter().map(String::as_str))
+    {
+        server.get(path);
+    }
+    assert_eq!(files(), before);
+    world.cohort(&format!("cancel {orphan}")).ok();
+}
+
+#[test]
+fn a_long_log_and_a_long_run_come_in_pages_that_leave_nothing_out() {
+    let world = World::new();
+    let id = world.chain("[{run: seq 40000}, {parallel: [{run: 'true', if: 'false', count: 200}]}]", "");
+    world.wait(&id, 0);
+    let server = Server::start(&world).unwrap();
+    let (mut query, mut stretches) = (Some("step=1".to_owned()), Vec::new());
+    while let Some(page) = query.map(|query| server.get(&format!("/runs/{id}?{query}"))) {
+        let between = |start: &str, end| Some(page.split_once(start)?.1.split_once(end)?.0.to_owned());
+        stretches.insert(0, between("<pre id=\"at-text\">", "</pre>").unwrap());
+        query = between("id=\"earlier\"><a class=\"link\" href=\"?", "#step").map(|query| query.replace("&#38;", "&"));
+    }
+    assert!(stretches.len() > 2 && stretches.concat() == world.sh("seq 40000").stdout);
+    assert_has(server.get(&format!("/runs/{id}?from=150")), &["151 to 201 of 201", "row-2.200"]);
+}
