@@ -126,7 +126,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
             None => draft.set(key, field),
         };
         let about = |what| at(path, field.line, format!("`{key}`: {what}"));
-        taken.map_err(|error| about(error).hint("docs/agents.md describes each key"))?;
+        taken.map_err(|error| about(error).hint("`cohort docs agents` describes each key"))?;
         draft.agent.warnings.extend(draft.tools.notes.drain(..).map(|note| about(note).to_string()));
     }
 

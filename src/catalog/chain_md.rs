@@ -191,7 +191,7 @@ impl Section<'_> {
                 continue;
             }
             let warning = at(path, line, format!("`{key}` is part of the task's text here, and not a setting"));
-            let advice = "settings go right below the heading, unindented and spelt as in docs/chains.md";
+            let advice = "settings go right below the heading, unindented and spelt as in `cohort docs chains`";
             if !is_leading {
                 if is_lowercase && settings.contains(&key) && keys::is_guard(key) {
                     warnings.push(warning.hint(advice).to_string());

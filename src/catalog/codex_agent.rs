@@ -286,7 +286,7 @@ fn refuse_slip(key: &str) -> Result<()> {
     match short.or_else(|| near_miss(key, LIMITS).filter(|near| !same_key(&format!("{near}s"), key))) {
         Some(near) => Err(unknown.hint(format!("did you mean `{near}`?"))),
         None if keys::guards_agent(key) || ["enabled_tools", "disabled_tools"].contains(&key) => {
-            Err(unknown.hint("use a Markdown agent file, which docs/agents.md describes"))
+            Err(unknown.hint("use a Markdown agent file, which `cohort docs agents` describes"))
         }
         None => Ok(()),
     }

@@ -20,6 +20,14 @@ const BUILT_IN: [&str; 4] = [
     include_str!("builtin/reviewer.md"),
 ];
 
+const BUILT_IN_CHAINS: [(&str, &str); 5] = [
+    ("backlog", include_str!("../../fixtures/chains/backlog.chain.yaml")),
+    ("fix-lints", include_str!("../../fixtures/chains/fix-lints.chain.yaml")),
+    ("review", include_str!("../../fixtures/chains/review.chain.yaml")),
+    ("survey", include_str!("../../fixtures/chains/survey.chain.yaml")),
+    ("until-green", include_str!("../../fixtures/chains/until-green.chain.yaml")),
+];
+
 /// Deep enough for any layout in use, and an end to loops of links.
 const DEEPEST: u32 = 4;
 
@@ -148,14 +156,31 @@ impl Catalog {
 
     pub fn chains(&self) -> &[Found<Chain>] {
         self.chains.get_or_init(|| {
-            let files = self.files(&["chains", "agents"]);
-            mark_shadowed(
-                files
-                    .filter_map(|(folder, path)| {
-                        Some(Found { scope: folder.scope, ..self.chain_file(&path, chain::identify(&path)?) })
-                    })
-                    .collect(),
-            )
+            let saved = self.files(&["chains", "agents"]).filter_map(|(folder, path)| {
+                Some(Found { scope: folder.scope, ..self.chain_file(&path, chain::identify(&path)?) })
+            });
+            mark_shadowed(saved.collect())
+        })
+    }
+
+    /// The chains that come with the program. Whatever else has one's name comes first.
+    pub fn built_in_chains(&self) -> impl Iterator<Item = &'static str> {
+        BUILT_IN_CHAINS
+            .iter()
+            .map(|(name, _)| *name)
+            .filter(|name| self.chain(name).is_none() && self.agent(name).is_none())
+    }
+
+    pub fn built_in_chain(&self, name: &str) -> Option<Found<Chain>> {
+        let (name, text) = BUILT_IN_CHAINS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        let definition = chain::parse(Path::new("built-in"), text, name, chain::Format::Yaml);
+        Some(Found {
+            name: (*name).into(),
+            path: None,
+            scope: Scope::Builtin,
+            home_runtime: None,
+            shadowed: false,
+            definition,
         })
     }
 

@@ -137,7 +137,7 @@ impl Settings {
         // The parser's own report quotes the line, which may hold a secret.
         let settings: Settings = toml::from_str(&text).map_err(|error| {
             at(path, line_of(&text, error.span().map_or(0, |span| span.start)), error.message())
-                .hint("docs/settings.md lists every setting")
+                .hint("`cohort docs settings` lists every setting")
         })?;
         for (name, runtime) in &settings.runtimes {
             let header = text.find(&format!("runtimes.{name}")).unwrap_or(0);

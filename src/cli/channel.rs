@@ -67,7 +67,9 @@ enum Need {
 fn need(command: &Command) -> Need {
     use Command::*;
     match command {
-        Agents(_) | Chains(_) | Check { .. } | Schema { .. } | Completions { .. } | Man { .. } => Need::Nothing,
+        Agents(_) | Chains(_) | Check { .. } | Schema { .. } | Completions { .. } | Man { .. } | Docs { .. } => {
+            Need::Nothing
+        }
         Status { id: Some(_), .. } | Wait { .. } | Result { .. } | Logs { .. } | Children { .. } | Diff { .. } => {
             Need::Reading
         }

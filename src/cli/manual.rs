@@ -1,4 +1,4 @@
-//! The manual, generated from the command line's own definition.
+//! The manual: its pages, and the reference that is generated from the command line's own definition.
 
 use std::io::{self, Write};
 
@@ -6,9 +6,11 @@ use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 
 use super::args::Cli;
+use super::help;
+use crate::model::error::{Error, Result, suggest};
 
 fn commands() -> (Command, Vec<Command>) {
-    let mut root = Cli::command().disable_help_subcommand(true);
+    let mut root = help::grouped(Cli::command()).disable_help_subcommand(true);
     root.build();
     let subcommands = root.get_subcommands().cloned().collect();
     (root, subcommands)
@@ -52,8 +54,59 @@ pub fn markdown(out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-pub fn completions(shell: clap_complete::Shell) -> Vec<u8> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "cohort", &mut script);
-    script
+/// Those of `docs/` that a user needs, so that an installed program stands alone.
+pub const PAGES: [(&str, &str); 15] = [
+    ("runs", include_str!("../../docs/runs.md")),
+    ("chains", include_str!("../../docs/chains.md")),
+    ("agents", include_str!("../../docs/agents.md")),
+    ("talking", include_str!("../../docs/talking.md")),
+    ("worktrees", include_str!("../../docs/worktrees.md")),
+    ("landing", include_str!("../../docs/landing.md")),
+    ("sandbox", include_str!("../../docs/sandbox.md")),
+    ("unattended", include_str!("../../docs/unattended.md")),
+    ("web", include_str!("../../docs/web.md")),
+    ("trees", include_str!("../../docs/trees.md")),
+    ("slurm", include_str!("../../docs/slurm.md")),
+    ("settings", include_str!("../../docs/settings.md")),
+    ("guarantees", include_str!("../../docs/guarantees.md")),
+    ("state", include_str!("../../docs/state.md")),
+    ("performance", include_str!("../../docs/performance.md")),
+];
+
+/// One page, or without a name the list of them.
+pub fn page(name: Option<&str>) -> Result<String> {
+    let title = |text: &'static str| text.lines().next().unwrap_or_default().trim_start_matches("# ");
+    let Some(name) = name else {
+        return Ok(PAGES.map(|(name, text)| format!("{name:13}{}\n", title(text))).concat());
+    };
+    let found = PAGES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim_end_matches(".md")));
+    let unknown = || Error::new(format!("there is no page `{name}`")).hint(suggest(name, PAGES.map(|(name, _)| name)));
+    found.map(|(_, text)| (*text).to_owned()).ok_or_else(unknown)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    /// Each `cohort` command of each example, in the manual and in the help.
+    #[test]
+    fn every_command_that_is_shown_can_be_parsed() {
+        let pages = PAGES.iter().map(|(_, text)| *text).chain([include_str!("../../README.md")]);
+        let blocks = pages.flat_map(|page| page.split("```")).filter_map(|block| block.strip_prefix("sh\n"));
+        let help =
+            include_str!("../../docs/cli.md").split("Examples:\n").skip(1).filter_map(|rest| rest.split("```").next());
+        let mut count = 0;
+        for line in blocks.chain(help).flat_map(str::lines) {
+            let words = shlex::split(&line.replace("$(cat ids)", "ID").replace("; ", " ; ")).expect(line);
+            for command in words.split(|word| ["|", "&&", ";", ">"].contains(&word.as_str())) {
+                if command.first().is_some_and(|word| word == "cohort") {
+                    Cli::try_parse_from(command).map(drop).unwrap_or_else(|error| panic!("{line}: {error}"));
+                    count += 1;
+                }
+            }
+        }
+        assert!(count > 100, "{count}");
+    }
 }

@@ -3,6 +3,8 @@
 mod args;
 mod channel;
 mod commands;
+mod complete;
+mod help;
 mod manual;
 mod output;
 mod roles;
@@ -13,7 +15,6 @@ use std::ffi::OsStr;
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
 use runner::environ::Environ;
 use runner::resources::Resources;
 use runner::spawn::{self, Role};
@@ -49,7 +50,8 @@ pub fn main() -> ExitCode {
             channel::serve(execute).map_or(REFUSED, |()| 0)
         }
         _ => {
-            let command = args::Cli::parse().command;
+            complete::answer(context);
+            let command = help::parse();
             conclude(|out| match channel::route(&command)? {
                 Some(channel) => channel::call(&channel),
                 None => commands::execute(&context()?, command, out),

@@ -104,7 +104,7 @@ impl Compiler<'_> {
         let path = path.or_else(|| chain::named_in(beside, name));
         match path.and_then(|path| Some(catalog.chain_file(&path, chain::identify_any(&path)?))) {
             Some(found) => Ok(found),
-            None => catalog.chain(name).cloned().ok_or_else(|| {
+            None => catalog.chain(name).cloned().or_else(|| catalog.built_in_chain(name)).ok_or_else(|| {
                 let known = catalog.chains().iter().map(|found| found.name.as_str());
                 Error::new(format!("there is no chain called `{name}`")).hint(suggest(name, known))
             }),

@@ -245,7 +245,7 @@ impl<'a> Compiler<'a> {
                 None if self.caller.catalog.agent(target).is_some() || self.is_runtime(target) => {
                     return Ok(self.of_agents([target]));
                 }
-                None => return Err(self.unknown_target(target)),
+                None => self.caller.catalog.built_in_chain(target).ok_or_else(|| self.unknown_target(target))?,
             },
         };
         self.file = found.path;
@@ -276,7 +276,10 @@ impl<'a> Compiler<'a> {
             return error.hint(format!("to run it as a command, put `--` before it: cohort run -- {target}"));
         }
         let chains = self.caller.catalog.chains().iter().map(|found| found.name.as_str());
-        error.hint(suggest(target, chains.chain(self.agent_names())))
+        error.hint(suggest(
+            target,
+            chains.chain(self.agent_names()).chain(self.caller.catalog.built_in_chains().map(|name| -> &str { name })),
+        ))
     }
 
     fn agent_names(&self) -> impl Iterator<Item = &str> {

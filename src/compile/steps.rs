@@ -234,7 +234,7 @@ impl Compiler<'_> {
         match step.keys.iter().find(|(key, _)| !is_allowed(key)) {
             Some((key, _)) => Err(self
                 .at(step, key, format!("`{key}` does not apply to {what}"))
-                .hint("docs/chains.md lists the keys of each kind of step")),
+                .hint("`cohort docs chains` lists the keys of each kind of step")),
             None => Ok(()),
         }
     }

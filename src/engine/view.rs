@@ -8,6 +8,7 @@ use super::{Engine, TreeStage};
 use crate::model::fact::{Activity, Ending};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State, StepState};
+use crate::model::plan::Mode;
 use crate::model::status::{
     ActivityState, AttemptStatus, BlockStatus, GroupStatus, Remote, SkippedBy, Status, StepStatus, Totals,
     WorktreeStatus,
@@ -443,9 +444,10 @@ impl Engine {
                 TreeStage::AwaitingSetup | TreeStage::Ready | TreeStage::Suspect(_) | TreeStage::Removed => None,
             },
         });
-        let is_over = self.state().has_ended() || task.has_ended();
-        let could_edit = task.spec.agent().is_none_or(|agent| agent.permissions != Permissions::ReadOnly);
-        if could_edit && files == Some(0) && tree.doubt.is_none() && !task.is_check && is_over {
+        // Most commands are there to check, and not to change.
+        let is_alone = self.plan.work.mode == Mode::Single;
+        let could_edit = task.spec.agent().map_or(is_alone, |agent| agent.permissions != Permissions::ReadOnly);
+        if could_edit && files == Some(0) && tree.doubt.is_none() && task.is_complete() {
             step.notes.push("no changes: it could edit but changed nothing".into());
         }
     }

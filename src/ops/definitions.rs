@@ -19,7 +19,7 @@ pub struct Listing<T> {
     #[serde(flatten)]
     pub details: T,
     pub scope: Scope,
-    /// Absent for a built-in agent.
+    /// Absent for a built-in one.
     pub path: Option<PathBuf>,
     /// The files of the same name that it takes precedence over.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -97,7 +97,9 @@ pub fn agents(context: &Context) -> Result<Definitions<AgentDetails>> {
 }
 
 pub fn chains(context: &Context) -> Result<Definitions<ChainDetails>> {
-    Ok(collect(context.catalog(context.cwd()?, &context.settings()?).chains(), |_, chain| {
+    let catalog = context.catalog(context.cwd()?, &context.settings()?);
+    let built_in = catalog.built_in_chains().filter_map(|name| catalog.built_in_chain(name));
+    Ok(collect(&catalog.chains().iter().cloned().chain(built_in).collect::<Vec<_>>(), |_, chain| {
         Some((
             chain.description.clone().map(|text| text.0).unwrap_or_default(),
             ChainDetails { steps: chain.chain.len(), inputs: inputs(chain) },

@@ -2,7 +2,6 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use nix::sys::statfs;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
@@ -73,7 +72,7 @@ fn state_directory(context: &Context) -> Check {
     let foreign = root.metadata().is_ok_and(|found| found.uid() != nix::unistd::geteuid().as_raw());
     if !nearest.is_dir() || access(nearest, AccessFlags::W_OK | AccessFlags::X_OK).is_err() || foreign {
         amiss(name, Level::Error, format!("{} cannot be written", root.display()), elsewhere)
-    } else if statfs::statfs(nearest).is_ok_and(|found| found.filesystem_type() == statfs::TMPFS_MAGIC) {
+    } else if runner::linux::is_in_memory(nearest) {
         amiss(
             name,
             Level::Warning,

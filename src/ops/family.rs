@@ -17,6 +17,8 @@ use crate::store::{Child, Message};
 /// A longer result or message is delivered as its start and the command for the rest.
 const WHOLE: usize = 2000;
 const SUMMARY: usize = 600;
+/// How many results and messages go into an agent's context at once.
+const BATCH: usize = 50;
 
 /// A line of the ledger.
 #[derive(Debug, Serialize)]
@@ -95,24 +97,26 @@ impl Body {
     }
 }
 
-/// Hands the undelivered results and messages to `deliver` in one batch, and marks them once that
+/// Hands the oldest undelivered results and messages to `deliver`, with how many are left, and marks them once that
 /// has succeeded. So a crash may repeat a batch, and never loses one.
-pub fn inbox(context: &Context, parent: &Parent, deliver: impl FnOnce(&[Delivery]) -> Result<()>) -> Result<()> {
+pub fn inbox(context: &Context, parent: &Parent, deliver: impl FnOnce(&[Delivery], usize) -> Result<()>) -> Result<()> {
     let family = context.home.family(parent);
     let ended: Vec<ChildStatus> = children(context, parent)?
         .into_iter()
         .filter(|child| child.status.state.has_ended() && !child.delivered)
         .collect();
     if ended.is_empty() && family.message_numbers()?.is_empty() {
-        return deliver(&[]);
+        return deliver(&[], 0);
     }
     context.prepare_home()?;
     let lock = family.lock_inbox()?;
     let delivered = family.delivered()?;
     let (mut batch, mut receipts) = (Vec::new(), Vec::new());
-    for ChildStatus { ordinal, status, .. } in
-        ended.into_iter().filter(|child| !delivered.contains(&receipt(&child.status)))
-    {
+    let results: Vec<_> = ended.into_iter().filter(|child| !delivered.contains(&receipt(&child.status))).collect();
+    let mut numbers = family.message_numbers()?;
+    numbers.retain(|number| !delivered.contains(&number.to_string()));
+    let waiting = results.len() + numbers.len();
+    for ChildStatus { ordinal, status, .. } in results.into_iter().take(BATCH) {
         let output = result::of(&context.home.run(&status.run_id), &status).output;
         receipts.push(receipt(&status));
         batch.push(Delivery::Result {
@@ -129,7 +133,7 @@ pub fn inbox(context: &Context, parent: &Parent, deliver: impl FnOnce(&[Delivery
         Parent::Run { run_id } => format!(" {run_id}"),
         Parent::Conversation { .. } => String::new(),
     };
-    for number in family.message_numbers()?.into_iter().filter(|number| !delivered.contains(&number.to_string())) {
+    for number in numbers.into_iter().take(BATCH - batch.len()) {
         let message = family.message(number)?;
         receipts.push(number.to_string());
         batch.push(Delivery::Message {
@@ -137,7 +141,7 @@ pub fn inbox(context: &Context, parent: &Parent, deliver: impl FnOnce(&[Delivery
             body: Body::new(&message.text, format!("cohort inbox{owner} --message {number}")),
         });
     }
-    deliver(&batch)?;
+    deliver(&batch, waiting - batch.len())?;
     if receipts.is_empty() { Ok(()) } else { Ok(family.mark_delivered(&lock, receipts)?) }
 }
 

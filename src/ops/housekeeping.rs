@@ -1,5 +1,6 @@
 //! Removes runs, but never one that is live or that holds work nobody has taken.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use runner::lock::Lock;
@@ -14,7 +15,8 @@ use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::WorktreeStatus;
 use crate::reconcile::{self, Finding, charges};
-use crate::store::{LoadError, RunDir};
+use crate::store::garbage::{self, Leftovers};
+use crate::store::{Home, LoadError, RunDir};
 use crate::worktree::{Git, Repository, Tree};
 
 #[derive(Debug, Serialize)]
@@ -25,6 +27,8 @@ pub struct Removal {
     /// Why it was kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The room that it took, if it is removed.
+    pub bytes: u64,
 }
 
 #[derive(Debug, Default)]
@@ -32,6 +36,9 @@ pub struct Garbage {
     pub runs: Vec<Removal>,
     /// How many kept copies of programs were removed.
     pub copies: usize,
+    pub leftovers: Leftovers,
+    /// The room that all of it took.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,8 +53,14 @@ pub fn remove(context: &Context, runs: &[RunDir], options: Options) -> Result<Ve
         context.prepare_home()?;
     }
     let removals = runs.iter().filter(|run| run.exists()).map(|run| {
+        let size = garbage::room(run.path());
         let reason = remove_one(context, run, options).unwrap_or_else(|error| Some(error.to_string()));
-        Removal { run_id: run.id().clone(), removed: reason.is_none(), reason }
+        Removal {
+            run_id: run.id().clone(),
+            removed: reason.is_none(),
+            bytes: if reason.is_none() { size } else { 0 },
+            reason,
+        }
     });
     let removals = removals.collect();
     if !options.dry_run {
@@ -57,7 +70,7 @@ pub fn remove(context: &Context, runs: &[RunDir], options: Options) -> Result<Ve
 }
 
 /// Removes the runs that ended at least `older_than` ago, and reports the others of that age. Then it
-/// removes the kept programs that no run is left to need.
+/// removes all else that no run is left to need.
 pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> Result<Garbage> {
     context.check_home()?;
     if !context.home.exists() {
@@ -78,8 +91,26 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
         usage::catch_up(context);
     }
     let gone = removals.iter().filter(|removal| removal.removed).map(|removal| &removal.run_id).collect();
-    let copies = pins::collect_garbage(context, &gone, dry_run)?;
-    Ok(Garbage { runs: removals, copies })
+    let (copies, of_copies) = pins::collect_garbage(context, &gone, dry_run)?;
+    let (leftovers, of_leftovers) = clear_leftovers(&context.home, cutoff, &gone, dry_run)?;
+    let bytes = removals.iter().map(|removal| removal.bytes).sum::<u64>() + of_copies + of_leftovers;
+    Ok(Garbage { runs: removals, copies, leftovers, bytes })
+}
+
+/// Also returns the room that they took.
+fn clear_leftovers(home: &Home, cutoff: Millis, gone: &BTreeSet<&RunId>, dry_run: bool) -> Result<(Leftovers, u64)> {
+    let find = || home.leftovers(cutoff, |id| gone.contains(id));
+    // Submits wait for the lock, so the room is measured without it.
+    let mut leftovers = find()?;
+    let bytes = leftovers.paths().map(|path| garbage::room(path)).sum();
+    if !dry_run && leftovers.paths().next().is_some() {
+        let lock = home.lock_queue()?;
+        leftovers = find()?;
+        home.discard(&lock, &leftovers)?;
+        drop(lock);
+        home.empty_trash()?;
+    }
+    Ok((leftovers, bytes))
 }
 
 /// Returns the reason if the run is kept.

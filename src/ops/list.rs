@@ -9,6 +9,9 @@ use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::worktree::checkout::project;
 
+/// After a restart, each run that goes on is in the history again, among newer ones. This many in a row are passed over.
+const OUT_OF_ORDER: usize = 10_000;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Filter {
     /// Also pi-cohort's runs.
@@ -56,7 +59,19 @@ pub fn list(context: &Context, filter: Filter) -> Result<Vec<Status>> {
     let most = filter.most.unwrap_or(usize::MAX);
     let mut all = match filter.state {
         Some(state) if !state.has_ended() => active(context, observed)?.into_iter().filter(wanted).collect(),
-        Some(_) | None => newest(context)?.map(|run| observed(&run)).filter(wanted).take(most).collect::<Vec<_>>(),
+        Some(_) | None => {
+            let mut old_in_a_row = 0;
+            let may_be_recent = |status: &Status| {
+                old_in_a_row = if filter.is_recent(status) { 0 } else { old_in_a_row + 1 };
+                old_in_a_row <= OUT_OF_ORDER
+            };
+            newest(context)?
+                .map(|run| observed(&run))
+                .take_while(may_be_recent)
+                .filter(wanted)
+                .take(most)
+                .collect::<Vec<_>>()
+        }
     };
     if filter.legacy {
         all.extend(

@@ -17,6 +17,7 @@ pub mod fork;
 #[cfg(feature = "web")]
 pub mod glance;
 pub mod housekeeping;
+pub mod init;
 pub mod land;
 pub mod list;
 pub mod logs;

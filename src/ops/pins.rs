@@ -10,7 +10,7 @@ use crate::model::id::RunId;
 use crate::model::pin::Runtime;
 use crate::runtime::kept::{self, Copies, Hold};
 use crate::runtime::pin::Pinner;
-use crate::store::{LoadError, RunDir};
+use crate::store::{LoadError, RunDir, garbage};
 
 /// Keeps the agent CLIs among `runtimes`, with a note for each that cannot be kept.
 ///
@@ -37,10 +37,10 @@ pub(super) fn loss(context: &Context, runtime: &Runtime, cwd: &Path) -> Option<S
     change.or_else(|| pinner.switch(&runtime.pin, environ, cwd))
 }
 
-/// Removes the copies that no run needs but those that are `gone`, and counts them.
+/// Removes the copies that no run needs but those that are `gone`, and counts them and their bytes.
 ///
 /// Any stored run may need its copies, since even a complete one can be continued.
-pub(super) fn collect_garbage(context: &Context, gone: &BTreeSet<&RunId>, dry_run: bool) -> io::Result<usize> {
+pub(super) fn collect_garbage(context: &Context, gone: &BTreeSet<&RunId>, dry_run: bool) -> io::Result<(usize, u64)> {
     let copies = copies(context);
     let unneeded = || {
         let mut names = copies.names()?;
@@ -58,8 +58,11 @@ pub(super) fn collect_garbage(context: &Context, gone: &BTreeSet<&RunId>, dry_ru
         Ok(names)
     };
     // Submits wait while copies are removed, so the first look is taken without the lock.
-    let count = unneeded()?.len();
-    if dry_run || count == 0 && !copies.has_draft() { Ok(count) } else { copies.remove(unneeded) }
+    let names = unneeded()?;
+    let bytes = names.iter().map(|name| garbage::room(&copies.dir.join(name))).sum();
+    let count =
+        if dry_run || names.is_empty() && !copies.has_draft() { names.len() } else { copies.remove(unneeded)? };
+    Ok((count, bytes))
 }
 
 fn needed_by(run: &RunDir) -> Result<Vec<String>, LoadError> {

@@ -19,11 +19,9 @@ use self::ticket::Claim;
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Plan;
 use crate::model::pool::RUNS;
-use crate::store::{Front, Home, Line, QueueLock, Tickets};
+use crate::store::{Home, Line, QueueLock, Tickets};
 
 const RUNS_LIMIT: u32 = 32;
-/// How many top-level runs of a long line are noted, so that it is read once for that many and not for each.
-const FRONT: usize = 128;
 
 /// A step that wants slots.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,8 +44,6 @@ struct Choice {
     granted: Vec<(Ticket, Claim)>,
     /// As in [`Admissions`].
     blocking: Vec<RunId>,
-    /// A top-level run found no room, so none behind it would.
-    runs_full: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,13 +58,11 @@ pub struct Pool {
 
 pub struct Queue {
     tickets: Tickets,
-    /// It names the oldest top-level runs that wait, and every waiter of another kind.
-    front: Front,
 }
 
 impl Queue {
     pub fn of(home: &Home) -> Queue {
-        Queue { tickets: home.tickets(), front: home.front() }
+        Queue { tickets: home.tickets() }
     }
 
     /// Where a run's own ticket is.
@@ -100,17 +94,14 @@ impl Queue {
 
     /// Removes every ticket of a run whose plan is not at hand.
     pub fn evict(&self, lock: &QueueLock, run: &RunId) -> io::Result<()> {
-        self.owned_by(run, self.waiting()?)?
-            .iter()
-            .try_for_each(|(line, ticket)| self.tickets.remove(lock, *line, &ticket.name))
+        self.owned_by(run)?.iter().try_for_each(|(line, ticket)| self.tickets.remove(lock, *line, &ticket.name))
     }
 
     /// Makes the tickets of a run's steps match `wants`. Stating the whole set each time means that
     /// a supervisor which takes over needs no memory of what the last one held.
     pub fn claim(&self, lock: &QueueLock, plan: &Plan, wants: &BTreeMap<StepId, Want>) -> io::Result<()> {
         let mut missing = wants.clone();
-        let waiting = self.front.read(lock).map_or_else(|| self.waiting(), Ok)?;
-        for (line, ticket) in self.owned_by(&plan.run_id, waiting)? {
+        for (line, ticket) in self.owned_by(&plan.run_id)? {
             let Some(step) = ticket.step() else { continue };
             let fits =
                 |want: &Want| want.pools == self.read(line, &ticket).pools && (line == Line::Held || !want.running);
@@ -145,17 +136,7 @@ impl Queue {
 
     /// Admits every waiter that has room, oldest first.
     pub fn admit(&self, lock: &QueueLock) -> io::Result<Admissions> {
-        let mut choice = self.choose(&self.front.read(lock).unwrap_or_default())?;
-        // The note leaves out only newer top-level runs. If one that it names has to wait, so have they.
-        if !choice.runs_full {
-            let waiting = self.waiting()?;
-            choice = self.choose(&waiting)?;
-            if choice.runs_full {
-                let (top, others): (Vec<&str>, Vec<&str>) =
-                    waiting.iter().map(String::as_str).partition(|name| Ticket::names_top(name));
-                self.front.replace(lock, &[&top[..top.len().min(FRONT)], &others].concat());
-            }
-        }
+        let choice = self.choose()?;
         choice.granted.iter().try_for_each(|(ticket, claim)| self.grant(lock, ticket, claim))?;
         let admitted = choice.granted.into_iter().map(|(ticket, _)| ticket.run).collect();
         Ok(Admissions { admitted, blocking: choice.blocking })
@@ -181,29 +162,26 @@ impl Queue {
 
     /// The runs that [`Queue::admit`] would let go ahead. This writes nothing.
     pub fn admissible(&self) -> io::Result<Vec<RunId>> {
-        Ok(self.choose(&self.waiting()?)?.granted.into_iter().map(|(ticket, _)| ticket.run).collect())
+        Ok(self.choose()?.granted.into_iter().map(|(ticket, _)| ticket.run).collect())
     }
 
-    /// The names of the waiting tickets, oldest first.
-    fn waiting(&self) -> io::Result<BTreeSet<String>> {
-        self.tickets.names(Line::Waiting).map(BTreeSet::from_iter)
-    }
-
-    /// Decides among those of `names` that are waiting. This writes nothing.
-    fn choose(&self, names: &BTreeSet<String>) -> io::Result<Choice> {
-        let mut choice = Choice::default();
+    /// Decides among the waiters, oldest first. This writes nothing.
+    fn choose(&self) -> io::Result<Choice> {
+        let (mut choice, mut names) = (Choice::default(), self.tickets.names(Line::Waiting)?);
+        names.sort_unstable();
         if names.is_empty() {
             return Ok(choice);
         }
-        let (mut seats, mut blocked) = (self.seats()?, false);
+        // Once a top-level run finds no room, none behind it would.
+        let (mut seats, mut blocked, mut runs_full) = (self.seats()?, false, false);
         for name in names {
-            if choice.runs_full && Ticket::names_top(name) {
+            if runs_full && Ticket::names_top(&name) {
                 continue;
             }
-            let Some(ticket) = self.waiter(name) else { continue };
+            let Some(ticket) = Ticket::parse(name) else { continue };
             let claim = self.read(Line::Waiting, &ticket);
             let Some(borrowed) = seats.fit(&claim, |pool| self.limit(pool)) else {
-                choice.runs_full |= ticket.is_top();
+                runs_full |= ticket.is_top();
                 blocked = true;
                 continue;
             };
@@ -215,10 +193,6 @@ impl Queue {
             choice.blocking = seats.runs();
         }
         Ok(choice)
-    }
-
-    fn waiter(&self, name: &str) -> Option<Ticket> {
-        self.tickets.has(Line::Waiting, name).then(|| Ticket::parse(name.into()))?
     }
 
     fn grant(&self, lock: &QueueLock, ticket: &Ticket, claim: &Claim) -> io::Result<()> {
@@ -267,12 +241,12 @@ impl Queue {
         Ok(self.tickets.names(line)?.into_iter().filter(|name| wanted(name)).filter_map(Ticket::parse).collect())
     }
 
-    /// A run's tickets, among the held and those of `waiting`.
-    fn owned_by(&self, run: &RunId, waiting: BTreeSet<String>) -> io::Result<Vec<(Line, Ticket)>> {
-        let mark = format!("_{run}_");
-        let held = self.line(Line::Held, |name| name.contains(&mark))?.into_iter().map(|ticket| (Line::Held, ticket));
-        let waiting = waiting.iter().filter(|name| name.contains(&mark)).filter_map(|name| self.waiter(name));
-        Ok(held.chain(waiting.map(|ticket| (Line::Waiting, ticket))).collect())
+    fn owned_by(&self, run: &RunId) -> io::Result<Vec<(Line, Ticket)>> {
+        let (mark, mut owned) = (format!("_{run}_"), Vec::new());
+        for line in [Line::Held, Line::Waiting] {
+            owned.extend(self.line(line, |name| name.contains(&mark))?.into_iter().map(|ticket| (line, ticket)));
+        }
+        Ok(owned)
     }
 
     fn read(&self, line: Line, ticket: &Ticket) -> Claim {
@@ -283,11 +257,6 @@ impl Queue {
     }
 
     fn write(&self, lock: &QueueLock, line: Line, ticket: &Ticket, claim: &Claim) -> io::Result<()> {
-        // A run that is resumed, or has waited for another, goes back to its old place.
-        let is_behind = |name: &String| Ticket::names_top(name) && *name > ticket.name;
-        if line == Line::Waiting && (!ticket.is_top() || self.front.read(lock).iter().flatten().any(is_behind)) {
-            self.front.add(lock, &ticket.name)?;
-        }
         let body = if ticket.is_top() { Vec::new() } else { serde_json::to_vec(claim)? };
         self.tickets.write(lock, line, &ticket.name, &body)
     }

@@ -5,7 +5,7 @@ mod batch;
 mod bounds;
 mod draft;
 mod family;
-mod front;
+pub mod garbage;
 mod history;
 mod inherit;
 mod journal;
@@ -30,7 +30,6 @@ pub use self::backlog::Backlog;
 pub use self::bounds::Bounds;
 pub use self::draft::{Draft, Fill};
 pub use self::family::{Child, Family, Message};
-pub use self::front::Front;
 pub use self::history::History;
 pub use self::journal::Journal;
 pub use self::load::LoadError;
@@ -168,10 +167,6 @@ impl Home {
         Tickets::new(&self.root)
     }
 
-    pub fn front(&self) -> Front {
-        Front::new(&self.root)
-    }
-
     pub fn family(&self, parent: &Parent) -> Family {
         let dir = match parent {
             Parent::Run { run_id } => self.run(run_id).path().to_owned(),
@@ -207,6 +202,11 @@ impl Home {
     /// Copies of pinned programs. It is made with the first of them.
     pub fn kept(&self) -> PathBuf {
         self.root.join("kept")
+    }
+
+    /// The files of worktrees that are done with. Any may be taken away at any time, by a rename.
+    pub fn spares(&self) -> PathBuf {
+        self.root.join("spares")
     }
 
     /// Kept short, since sockets and some build tools fail in long paths.

@@ -62,6 +62,7 @@ use crate::model::plan::{Plan, Site};
 use crate::model::text::Secrets;
 use crate::reconcile::{self, Finding, site};
 use crate::store::{Journal, RunDir};
+use crate::worktree::Spares;
 
 const STORAGE_RETRY: Duration = Duration::from_millis(500);
 /// The most keepers started between two looks at the requests.
@@ -147,6 +148,7 @@ struct Supervisor<'a> {
     /// Verdicts that wait for another chore to be done with their tree.
     unconcluded: Vec<(JobId, Verdict)>,
     git_lock: GitLock,
+    spares: Option<Arc<Spares>>,
     /// An earlier supervisor may have been making a tree.
     may_have_strays: bool,
     /// The runtimes whose pins a chore has just found to hold.
@@ -207,6 +209,7 @@ impl<'a> Supervisor<'a> {
             chores: Chores::new(run.bell_file()),
             unconcluded: Vec::new(),
             git_lock: GitLock::default(),
+            spares: workshop::spares(run, &plan)?,
             last_input: RefCell::default(),
             may_have_strays: true,
             pins_checked: BTreeSet::new(),

@@ -34,6 +34,7 @@ impl Supervisor<'_> {
             environ: self.environ.clone(),
             syncs: self.plan.sync_work,
             lock: self.git_lock.clone(),
+            spares: self.spares.clone(),
         };
         self.chores.add(subject, move || work(&workshop));
         Ok(())

@@ -17,12 +17,13 @@ use crate::engine::Worktree;
 use crate::model::fact::{Change, Fact};
 use crate::model::id::{RunId, StepId};
 use crate::model::outcome::{Fault, Reason};
-use crate::model::plan::Worktrees;
+use crate::model::plan::{Plan, Worktrees};
 use crate::model::status::WorktreeStatus;
 use crate::model::{Millis, units};
+use crate::reconcile::site;
 use crate::store::{Home, RunDir};
 use crate::worktree::land::Turn;
-use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Tree};
+use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Spares, Tree};
 
 /// With less free than this, a disk is full as far as git is concerned.
 const NO_ROOM: u64 = 1 << 20;
@@ -35,6 +36,8 @@ pub struct Workshop {
     pub environ: Environ,
     pub syncs: bool,
     pub lock: GitLock,
+    /// `None` if a process may outlive its step, and so go on writing in its tree.
+    pub spares: Option<Arc<Spares>>,
 }
 
 /// The run's git lock, taken by the first chore. It may have to wait for a dead supervisor's git.
@@ -63,6 +66,13 @@ pub struct Save {
     pub since: Millis,
     /// Later steps would go on without whatever is not saved.
     pub is_followed: bool,
+}
+
+pub fn spares(run: &RunDir, plan: &Plan) -> io::Result<Option<Arc<Spares>>> {
+    if plan.worktrees.is_none() || plan.work.tasks().iter().any(|task| task.options.keep_processes) {
+        return Ok(None);
+    }
+    Ok(Some(Spares { dir: run.home().spares(), site: site::here(run.home())?, umask: plan.umask }.into()))
 }
 
 pub fn history(tree: &Worktree) -> History<'_> {
@@ -140,8 +150,10 @@ impl Workshop {
     }
 
     pub fn make(&self, Make { step, tree: id, commit, was_kept, setup_edits }: Make) -> io::Result<Vec<Fact>> {
-        let make =
-            |tree: &Tree| tree.before_setup(&commit, &setup_edits).and_then(|start| tree.make(&start).map(|()| start));
+        let make = |tree: &Tree| {
+            tree.before_setup(&commit, &setup_edits)
+                .and_then(|start| tree.make(&start, self.spares.as_deref()).map(|()| start))
+        };
         let made = self.with_tree(&id, |tree| match (was_kept && tree.path.exists(), tree.exists()) {
             (true, true) => Ok(Ok(commit.clone())),
             (true, false) => {
@@ -225,7 +237,11 @@ impl Workshop {
     }
 
     pub fn remove(&self, id: StepId) -> io::Result<Vec<Fact>> {
-        let removed = self.with_tree(&id, |tree| lasting(crash::around("tree.remove", || tree.remove())))?;
+        let removed = self.with_tree(&id, |tree| {
+            // Whatever is not kept is removed.
+            let _ = self.spares.as_ref().map(|spares| spares.keep(tree));
+            lasting(crash::around("tree.remove", || tree.remove()))
+        })?;
         let kept = removed.err().map(|error| format!("it could not be removed: {error}"));
         Ok(vec![Fact::TreeClosed { tree: id, kept, salvaged: None }])
     }

@@ -113,11 +113,16 @@ impl Painter {
     pub fn paint(&self, lines: &[Line]) -> String {
         let mut out = String::new();
         for line in lines {
-            let mut room = self.width.unwrap_or(usize::MAX);
+            let whole: usize = line.iter().map(|cell| cell.text.width()).sum();
+            let cut_to = self.width.filter(|&width| whole > width);
+            let mut room = cut_to.map_or(usize::MAX, |width| width.saturating_sub(1));
             for cell in line {
                 let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).inspect(|&left| room = left).is_some();
                 let text: String = cell.text.chars().take_while(fits).collect();
                 out += &if self.colour { cell.tone.paint(&text) } else { text };
+            }
+            if cut_to.is_some() {
+                out.push('…');
             }
             out.push('\n');
         }

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
-use super::line::{Line, Painter, Tone};
+use super::line::{Line, Painter, Tone, table};
 use super::screen;
 use crate::model::id::StepId;
-use crate::model::outcome::StepState;
-use crate::model::status::Status;
+use crate::model::outcome::{State, StepState};
+use crate::model::status::{Status, StepStatus};
 use crate::model::{Millis, text, units};
 
 const REDRAW: Millis = 100;
+/// With fewer columns, models and tokens are left out and titles are cut, so that states, times and costs show.
+const WIDE: usize = 110;
 
 pub enum Progress {
     /// A block of lines, drawn over itself.
@@ -38,8 +40,13 @@ impl Progress {
                     .map_or((80, 24), |(width, height)| (width.0, height.0));
                 let waiting = status.waiting_for.iter().map(|what| Tone::Faint.line(format!("  waits for {what}")));
                 let waiting = waiting.chain(question(status));
-                let lines =
-                    [screen::headline(status, now)].into_iter().chain(waiting).chain(screen::steps(status, now));
+                let (headline, steps) = match usize::from(width) {
+                    WIDE.. => {
+                        (screen::headline(status, now), screen::steps(status, |step| screen::step_row(step, now)))
+                    }
+                    width => narrow(status, width, now),
+                };
+                let lines = [headline].into_iter().chain(waiting).chain(steps);
                 let lines: Vec<Line> = lines.take(usize::from(height).saturating_sub(2).max(1)).collect();
                 let back = Some(std::mem::replace(drawn, lines.len()))
                     .filter(|&up| up > 0)
@@ -56,6 +63,9 @@ impl Progress {
                     .filter(|_| version.is_none())
                     .map(|what| Tone::Plain.line(format!("queued: it waits for {what}")));
                 let mut lines: Vec<Line> = waiting.collect();
+                // Why the run has failed is said next.
+                let is_explained =
+                    |step: &StepStatus| status.state == State::Failed && step.status == StepState::Failed;
                 *version = Some((status.revision, status.last_update));
                 lines.extend(question(status).filter(|_| *asked != status.question));
                 asked.clone_from(&status.question);
@@ -72,7 +82,7 @@ impl Progress {
                         let details: String = time
                             .into_iter()
                             .chain(spent)
-                            .chain(screen::remarks(step, now))
+                            .chain(screen::remarks(step, now).into_iter().filter(|_| !is_explained(step)))
                             .map(|detail| format!(", {detail}"))
                             .collect();
                         lines.push(Tone::Plain.line(format!(
@@ -95,4 +105,26 @@ impl Progress {
 fn question(status: &Status) -> Option<Line> {
     let question = text::gist(status.question.as_ref().filter(|_| !status.state.is_at_rest())?, 300);
     Some(Tone::Caution.line(format!("it waits for `cohort answer {} TEXT`: {question}", status.run_id)))
+}
+
+/// The headline and the steps.
+fn narrow(status: &Status, width: usize, now: Millis) -> (Line, Vec<Line>) {
+    let title = |title: &str| Tone::Plain.cell(text::gist(title, width.saturating_sub(40).clamp(8, 32)));
+    let cost = |cost: Option<f64>| {
+        Tone::Faint.cell(cost.filter(|&cost| cost > 0.0).map(|cost| units::cost(Some(cost))).unwrap_or_default())
+    };
+    let headline = vec![
+        Tone::Strong.cell(&status.run_id),
+        Tone::of_run(status.state).cell(status.state),
+        title(status.title()),
+        Tone::Faint.cell(units::duration(status.duration(now))),
+        cost(status.totals.total_cost),
+    ];
+    let row = |step: &StepStatus| {
+        let mut row = screen::step_row(step, now);
+        row[1] = title(step.title());
+        row.splice(4..6, [cost(step.cost)]);
+        row
+    };
+    (table(vec![headline]).remove(0), screen::steps(status, row))
 }

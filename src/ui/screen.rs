@@ -44,7 +44,7 @@ pub fn failures(status: &Status) -> Vec<&StepId> {
 pub fn screen(status: &Status, complaints: &[(StepId, String)], now: Millis) -> Vec<Line> {
     let sections = [
         [vec![headline(status, now)], facts(status, now)].concat(),
-        steps(status, now),
+        steps(status, |step| step_row(step, now)),
         messages(status),
         tree(status),
         trouble(status, complaints),
@@ -58,8 +58,7 @@ pub fn spending(tokens: Tokens, cost: Option<f64>) -> String {
     let cached = tokens.cache_read + tokens.cache_write;
     let cached = if cached > 0 { format!(" ({} cached)", units::tokens(cached)) } else { String::new() };
     match (tokens.total, cost) {
-        (0, Some(_)) => String::new(),
-        (0, None) => units::cost(None),
+        (0, _) => String::new(),
         (total, _) => format!("{} tokens{cached}, {}", units::tokens(total), units::cost(cost)),
     }
 }
@@ -155,7 +154,7 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
 }
 
 /// A line for each step, or in a long run for those worth a look.
-pub fn steps(status: &Status, now: Millis) -> Vec<Line> {
+pub fn steps(status: &Status, step_row: impl Fn(&StepStatus) -> Line) -> Vec<Line> {
     let mut rows = Vec::new();
     let headings = status.groups.iter().map(|group| (&group.id, group_row(group)));
     let headings: BTreeMap<_, _> =
@@ -199,7 +198,7 @@ pub fn steps(status: &Status, now: Millis) -> Vec<Line> {
             if at_an_end {
                 flush(&mut hidden, &mut rows);
             }
-            rows.push(step_row(step, now));
+            rows.push(step_row(step));
         } else {
             hidden.push(step.status);
         }
@@ -362,8 +361,11 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
     lines.extend(questions(status));
     for step in explained(status) {
         lines.extend((!is_named(status, step)).then(|| Bad.line(accusation(step))));
-        let said: Vec<&str> =
+        let mut said: Vec<&str> =
             complaints.iter().filter(|(id, _)| *id == step.id).flat_map(|(_, text)| text.lines()).collect();
+        let is_quoted =
+            |line: &str| line.len() > 8 && step.cause.error.as_ref().is_some_and(|error| error.contains(line.trim()));
+        said.retain(|line| !is_quoted(line));
         lines.extend(
             said[said.len().saturating_sub(TAIL_LINES)..]
                 .iter()

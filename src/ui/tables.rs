@@ -11,7 +11,7 @@ use crate::ops::changes::{Application, FileStat, Outcome};
 use crate::ops::definitions::{AgentDetails, ChainDetails, Listing};
 use crate::ops::doctor::{Check, Level};
 use crate::ops::family::{ChildStatus, Delivery};
-use crate::ops::housekeeping::Removal;
+use crate::ops::housekeeping::{Garbage, Removal};
 use crate::ops::repair::{Action, Repair};
 use crate::ops::rerun::Fate;
 use crate::ops::talk::{Route, Steered};
@@ -29,7 +29,7 @@ pub fn steps_done(status: &Status) -> String {
 /// The tokens and the cost, both blank where no agent has used any.
 pub fn usage(status: &Status) -> [String; 2] {
     match (status.totals.total_tokens.total, status.totals.total_cost) {
-        (0, Some(_)) => Default::default(),
+        (0, _) => Default::default(),
         (tokens, cost) => [units::tokens(tokens), cost.map_or("unknown".into(), |_| units::cost(cost))],
     }
 }
@@ -195,6 +195,28 @@ pub fn removals(removals: &[Removal], dry_run: bool) -> Vec<Line> {
         None => Plain.line(format!("{} {}", if dry_run { "would remove" } else { "removed" }, removal.run_id)),
     };
     removals.iter().map(line).collect()
+}
+
+/// What `gc` has removed besides runs, and the room that it has freed.
+pub fn garbage(garbage: &Garbage, dry_run: bool) -> String {
+    let (remove, free) = if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
+    let (left, copies) =
+        (&garbage.leftovers, if garbage.copies == 1 { "copy of an agent CLI" } else { "copies of agent CLIs" });
+    let counts = [
+        (left.conversations.len(), "conversation"),
+        (left.caches.len(), "cached file"),
+        (left.spares.len(), "spare worktree"),
+    ];
+    let counts =
+        counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| units::count(count as u64, what));
+    let all: Vec<String> =
+        (garbage.copies > 0).then(|| format!("{} kept {copies}", garbage.copies)).into_iter().chain(counts).collect();
+    let size = units::size(garbage.bytes);
+    match &all[..] {
+        [] if garbage.bytes == 0 => "there is nothing to remove".into(),
+        [] => format!("{free} {size}"),
+        all => format!("{remove} {} that no run needs, and {free} {size} in all", all.join(", ")),
+    }
 }
 
 pub fn checks(checks: &[Check]) -> Vec<Line> {

@@ -13,6 +13,7 @@ use super::git::Git;
 use super::index::{Ignoring, Index, Unseen};
 use super::loan::Loan;
 use super::repository::Repository;
+use super::spare::Spares;
 use super::{drivers, merge, record, setup, stash, unsaved};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
@@ -83,16 +84,25 @@ impl<'a> Tree<'a> {
     }
 
     /// Checks `commit` out, detached, so that no branch is made. Whatever is at the path goes.
-    pub fn make(&self, commit: &str) -> io::Result<()> {
-        self.remove()?;
-        let began = runner::now();
+    pub fn make(&self, commit: &str, spares: Option<&Spares>) -> io::Result<()> {
         let head = record::head_of(&self.repository.git, self.run, commit)?;
-        self.register(&head)?;
-        // Git refuses to work anywhere in a repository that has an empty file among these.
-        self.repository.sync(began)?;
-
-        let git = self.git()?;
-        git.run(&["read-tree", "--reset", "-u", "--no-recurse-submodules", commit])?;
+        let start_empty = || {
+            self.remove()?;
+            let began = runner::now();
+            self.register(&head)?;
+            // Git refuses to work anywhere in a repository that has an empty file among these.
+            self.repository.sync(began)
+        };
+        start_empty()?;
+        let is_filled = match spares.map_or(Ok(false), |spares| spares.fill(self, commit)) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => start_empty().map(|()| false),
+            outcome => outcome,
+        };
+        let (is_filled, git) = (is_filled?, self.git()?);
+        if !is_filled {
+            git.run(&["read-tree", "--reset", "-u", "--no-recurse-submodules", commit])?;
+        }
+        spares.map_or(Ok(()), |spares| spares.note(self, commit))?;
         if head != commit {
             git.run(&["read-tree", "--reset", &head])?;
         }

@@ -1,7 +1,5 @@
 //! What a run costs, counted in system calls and not in time. The benchmark has the times.
 
-use std::time::Instant;
-
 use crate::support::*;
 
 /// Runs a script under strace. Returns each call with its pid, and its paths relative to the state directory.
@@ -101,20 +99,4 @@ fn a_step_whose_work_cannot_be_synced_is_not_complete() {
     let result = world.sh(script).code(1).json();
     assert_eq!(result["reason"], "storage");
     assert_has(result["error"].as_str().unwrap(), &["could not be written to the disk", "Input/output error"]);
-}
-
-#[test]
-#[ignore = "needs strace"]
-fn a_long_line_is_not_read_whole_for_each_run_that_joins_it_leaves_it_or_takes_a_slot() {
-    let world = World::new();
-    world.cohort("pool runs 1").ok();
-    world.cohort("pool p 1").ok();
-    let submit = "for i in $(seq 1 2 600); do cohort run -- mark $i; cohort run --pool p -- mark $((i + 1)); done";
-    let script = &format!("cohort run -- gate slot; {submit}; : > $WORLD/slot.open");
-    let (began, calls) = (Instant::now(), traced(&world, "getdents64", script));
-    assert_eq!(world.marks(), (1..=600).map(|number| number.to_string()).collect::<Vec<_>>());
-    // Only a reading that goes to the end is told that there are no more entries.
-    let whole = calls.iter().filter(|(_, call)| call.contains("</queue/waiting>") && call.ends_with("= 0")).count();
-    // It is also read once a second, and a few times for the last run.
-    assert!((1..20 + began.elapsed().as_secs() as usize).contains(&whole), "{whole}");
 }

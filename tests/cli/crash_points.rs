@@ -237,6 +237,24 @@ fn a_schedule(world: &World) {
     assert_eq!(persist(world, "schedule list --json").json(), json!([]));
 }
 
+fn a_spare(world: &World) {
+    crate::spares::large(world);
+    for key in ["a", "b"] {
+        let id = submit(
+            world,
+            key,
+            "[{run: 'work true; touch ignored-$COHORT_RUN_ID; { ls ignored*; cat */*; } | wc -l'}]",
+            "--worktree",
+        );
+        assert_eq!(settle(world, &id)["output"], "1001\n");
+    }
+    world.until_quiet();
+    persist(world, "gc").ok();
+    assert_eq!(world.sh("git worktree list | wc -l; ls $COHORT_HOME/spares").stdout, "1\n");
+    persist(world, "init").ok();
+    assert_has(world.read(".cohort/chains/change.chain.yaml"), &["agent: reviewer"]);
+}
+
 fn a_ledger(world: &World) {
     let id = submit(world, "a", "[{agent: pi, task: a}, {agent: pi, task: b}]", "");
     let spent = settle(world, &id)["totalTokens"].take();
@@ -490,6 +508,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_sandbox,
         a_schedule,
         a_ledger,
+        a_spare,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios
@@ -507,6 +526,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
                 || point.starts_with("store.facts")
                 || point.starts_with("control.")
                 || point.starts_with("talk.")
+                || point.starts_with("spare.")
                 || point.starts_with("ledger.") && std::ptr::fn_addr_eq(scenario, a_ledger as Scenario)
                 || point.starts_with("submit.") && std::ptr::fn_addr_eq(scenario, a_schedule as Scenario)
                 || point.starts_with("apply.") && std::ptr::fn_addr_eq(scenario, a_landing as Scenario)

@@ -1,4 +1,4 @@
-//! The chains that are shipped to be copied.
+//! The chains that come with the program.
 
 use std::fs;
 
@@ -6,10 +6,6 @@ use serde_json::json;
 
 use crate::agents::{call, replaying};
 use crate::support::*;
-
-fn example(name: &str) -> String {
-    fixture(&format!("chains/{name}.chain.yaml"))
-}
 
 /// The run must fail in its first step, with these words, and no agent may have been paid.
 #[track_caller]
@@ -28,12 +24,12 @@ fn every_example_submits_without_a_warning() {
     let yaml = readme.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
     world.repository(&[("fix.chain.yaml", yaml)]);
     let submits = [
-        example("survey"),
-        example("backlog") + " --worktree --input area=src",
-        example("fix-lints") + " --max-cost 20",
-        example("until-green") + " --worktree task",
-        example("review") + " task",
-        "fix.chain.yaml --worktree --max-cost 5 task".into(),
+        "survey",
+        "backlog --worktree --input area=src",
+        "fix-lints --max-cost 20",
+        "until-green --worktree task",
+        "review task",
+        "fix.chain.yaml --worktree --max-cost 5 task",
     ];
     for arguments in submits {
         let said = world.cohort(&format!("run --dry-run {arguments}")).code(0).stderr;
@@ -46,20 +42,20 @@ fn every_example_submits_without_a_warning() {
 fn fix_lints_is_green_only_if_the_linter_ran() {
     let mut world = replaying();
     world.repository(&[("a.txt", "bad\n")]);
-    let chain = example("fix-lints");
-    fails_at_once(&world, &chain, "set LINT");
+    let chain = "fix-lints";
+    fails_at_once(&world, chain, "set LINT");
     world.set("LINT", "lint");
-    fails_at_once(&world, &chain, "set TEST");
+    fails_at_once(&world, chain, "set TEST");
     world.set("TEST", "true");
     world.set("LINT", "no-such-linter");
-    fails_at_once(&world, &chain, "exited with 127");
+    fails_at_once(&world, chain, "exited with 127");
     world.set("LINT", "lint");
     for crash in ["echo Traceback >&2; exit 1", "echo a.txt:1: bad; exit 2", "kill -KILL $$"] {
         world.program("lint", &format!("#!/bin/sh\n{crash}\n"));
-        fails_at_once(&world, &chain, "the linter did not run properly");
+        fails_at_once(&world, chain, "the linter did not run properly");
     }
     world.set("LINT", "true");
-    assert_eq!(world.wait(&world.run(&chain), 0)["output"], "[]");
+    assert_eq!(world.wait(&world.run(chain), 0)["output"], "[]");
 }
 
 #[test]
@@ -67,12 +63,12 @@ fn review_sees_new_files_and_leaves_the_index_alone() {
     let mut world = replaying();
     world.repository(&[("sub/a.txt", "old\n"), (".gitignore", "ignored\n")]);
     world.set("COHORT_HOME", world.path("project/state").display());
-    fails_at_once(&world, &example("review"), "no changes to review");
+    fails_at_once(&world, "review", "no changes to review");
     world.write("new file.txt", "fresh\n");
     world.write("ignored", "private\n");
     world.sh("git init -q nested").ok();
     let index = fs::read(world.path("project/.git/index")).unwrap();
-    world.wait(&world.run(&format!("--cwd sub {}", example("review"))), 0);
+    world.wait(&world.run("--cwd sub review"), 0);
     let prompt = call(&world, "2.1-1").1;
     assert_has(&prompt, &["new file.txt", "+fresh"]);
     assert_eq!(prompt.matches("diff --git").count(), 1);
@@ -82,9 +78,9 @@ fn review_sees_new_files_and_leaves_the_index_alone() {
 #[test]
 fn until_green_needs_its_tests_before_it_plans() {
     let mut world = replaying();
-    let arguments = example("until-green") + " 'add a flag'";
-    fails_at_once(&world, &arguments, "set TEST");
+    let arguments = "until-green 'add a flag'";
+    fails_at_once(&world, arguments, "set TEST");
     world.set("TEST", "true");
-    assert_eq!(each(&world.wait(&world.run(&arguments), 0), "agent"), json!([null, "planner", "worker", null]));
+    assert_eq!(each(&world.wait(&world.run(arguments), 0), "agent"), json!([null, "planner", "worker", null]));
     assert_eq!(call(&world, "2-1").1, "add a flag");
 }

@@ -72,3 +72,20 @@ fn the_doctor_gives_each_finding_its_fix() {
     world.settings("nonsense");
     assert_has(world.cohort("doctor").code(1).stdout, &["config.toml:1"]);
 }
+
+#[test]
+fn gc_clears_the_conversations_and_caches_that_no_run_needs_and_says_how_much() {
+    let world = World::new();
+    let from = |session: &str, command: &str| {
+        world.sh(&format!("CLAUDECODE=1 CLAUDE_CODE_SESSION_ID={session} cohort {command}"))
+    };
+    from("done", "run -w -- head -c 3000000 /dev/urandom").code(0);
+    from("unread", "run -w -- cohort send parent hello").code(0);
+    world.until_quiet();
+    world.sh("cd $COHORT_HOME/cache; echo x > 1-2; mkdir .tmp-in-use").ok();
+    assert_has(world.cohort("gc").stderr, &["nothing to remove"]);
+    assert_has(world.cohort("gc --older-than 0 --dry-run").stderr, &["would remove 1 conversation, ", "would free 3."]);
+    assert_has(world.cohort("gc --older-than 0").stderr, &["removed 1 conversation, ", "cached file", "freed 3."]);
+    assert_eq!(world.sh("ls -A $COHORT_HOME/cache").ok(), ".tmp-in-use");
+    assert_has(from("unread", "inbox").ok(), &["hello"]);
+}

@@ -4,10 +4,6 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// Run in `queue/`, this leaves a note of the front that is whole and a minute old.
-const AGE_THE_NOTE: &str = "sed -e 1d -e \"2c$(date -d '1 minute ago' +%s000)\" draft > $WORLD/body; \
-    sha256sum < $WORLD/body | cut -c -64 | cat - $WORLD/body > draft";
-
 /// A world whose one slot is held until the gate `slot` opens.
 fn full() -> (World, String) {
     let world = World::new();
@@ -192,48 +188,22 @@ fn a_queued_run_keeps_its_own_submitters_resource_limits() {
 }
 
 #[test]
-fn a_long_line_stays_in_order_whatever_the_note_of_its_front_says() {
-    for note in ["kept", "short of lines", "cut off", "behind"] {
-        let (world, _) = full();
-        let submit = "cohort run -- sh -c 'gate first; mark 1'; for i in $(seq 2 50); do cohort run -- mark $i; done";
-        let ids: Vec<String> = world.sh(submit).ok().lines().map(str::to_owned).collect();
-        world.cohort(&format!("cancel {} {}", ids[2], ids[4])).ok();
-        world.open("slot");
-        world.until_reached("first");
-        world.cohort(&format!("cancel {}", ids[1])).ok();
-        world.cohort(&format!("resume {}", ids[2])).ok();
-        until("only the holder has processes", || {
-            world.processes().iter().all(|(_, arguments)| !arguments.contains(" __") || arguments.contains(&ids[0]))
-        });
-        let edit = match note {
-            "kept" => ":".into(),
-            // These are dated now, so that only the digest can give them away.
-            "short of lines" => "sed -i -e 3,20d -e \"2c$(date +%s%3N)\" draft".into(),
-            "cut off" => "sed -i \"2c$(date +%s%3N)\" draft; truncate -s 500 draft".into(),
-            // As if a release that keeps no note had put the resumed run back in line.
-            _ => format!("sed -i /{}/d draft; {AGE_THE_NOTE}", ids[2]),
-        };
-        world.sh(&format!("set -e; cd $COHORT_HOME/queue; {edit}; : > $WORLD/first.open")).ok();
-        world.until_state(&ids[49], "complete");
-        let expected = (1..=50).filter(|number| ![2, 5].contains(number));
-        assert_eq!(world.marks(), expected.map(|number| number.to_string()).collect::<Vec<_>>());
-    }
-}
-
-#[test]
-fn an_old_note_of_the_front_is_removed_and_does_not_grow() {
+fn a_resumed_run_goes_back_to_its_place_in_a_long_line() {
     let (world, _) = full();
-    let ids = ["-- gate first", "-- true"].map(|arguments| world.run(arguments));
+    let submit = "cohort run -- sh -c 'gate first; mark 1'; for i in $(seq 2 50); do cohort run -- mark $i; done";
+    let ids: Vec<String> = world.sh(submit).ok().lines().map(str::to_owned).collect();
+    world.cohort(&format!("cancel {} {}", ids[2], ids[4])).ok();
     world.open("slot");
     world.until_reached("first");
-    world.cohort("pool runs 0").ok();
+    world.cohort(&format!("cancel {}", ids[1])).ok();
+    world.cohort(&format!("resume {}", ids[2])).ok();
+    until("only the holder has processes", || {
+        world.processes().iter().all(|(_, arguments)| !arguments.contains(" __") || arguments.contains(&ids[0]))
+    });
     world.open("first");
-    world.cohort(&format!("wait {}", ids.join(" "))).ok();
-    until("nothing is running", || world.processes().is_empty());
-    world.sh(&format!("set -e; cd $COHORT_HOME/queue; {AGE_THE_NOTE}")).ok();
-    world.cohort("pool gpu 1").ok();
-    world.wait(&world.chain("[{run: 'true', pool: gpu}]", ""), 0);
-    assert_eq!(world.sh("find $COHORT_HOME/queue -name 'draft*'").ok(), "");
+    world.until_state(&ids[49], "complete");
+    let expected = (1..=50).filter(|number| ![2, 5].contains(number));
+    assert_eq!(world.marks(), expected.map(|number| number.to_string()).collect::<Vec<_>>());
 }
 
 #[test]

@@ -179,3 +179,13 @@ fn a_failed_notice_is_retried_until_it_succeeds_and_not_after() {
     assert_eq!(world.marks(), vec![format!("{id}-1 kept"); 3]);
     assert_eq!(fs::read_dir(world.path("state/active")).unwrap().count(), 0);
 }
+
+#[test]
+fn a_full_inbox_comes_in_batches_that_say_how_many_are_left() {
+    let world = World::new();
+    let id = world.run("-- true");
+    world.sh(&format!("for n in $(seq 53); do cohort send {id} $n || exit; done")).ok();
+    let first = world.cohort(&format!("inbox {id}")).ok();
+    assert!(first.matches("<cohort-message").count() == 50 && first.contains("[3 more are waiting"), "{first}");
+    assert_eq!(each(&world.cohort(&format!("inbox {id} --json")).json(), "text"), json!(["51", "52", "53"]));
+}

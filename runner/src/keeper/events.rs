@@ -8,9 +8,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::libc;
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 
@@ -20,6 +19,7 @@ use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
 use crate::bell::{self, Bell};
 use crate::channel::Door;
 use crate::linux::{self, bubblewrap};
+use crate::linux::{SfdFlags, SignalFd, ppoll};
 use crate::lock::Claim;
 use crate::log::Log;
 use crate::watchdog::Watchdog;

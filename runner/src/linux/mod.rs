@@ -10,11 +10,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::libc;
-use nix::sys::prctl;
+use nix::sys::{prctl, statfs};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use nix::poll::ppoll;
+pub(crate) use nix::sys::signalfd::{SfdFlags, SignalFd};
 pub(crate) use rustix::process::Signal;
 
 /// This very program, even after its file was replaced or deleted.
@@ -159,7 +161,7 @@ pub(crate) fn unwritten_bytes() -> Option<u64> {
 }
 
 /// Syncs the whole filesystem that holds `file`.
-pub(crate) fn sync_filesystem(file: &File) -> io::Result<()> {
+pub fn sync_filesystem(file: &File) -> io::Result<()> {
     Ok(rustix::fs::syncfs(file)?)
 }
 
@@ -209,4 +211,14 @@ pub(crate) fn widen_pipe(pipe: &File, bytes: usize) {
 pub(crate) fn punch_hole(file: &File, length: u64) {
     use rustix::fs::FallocateFlags;
     let _ = rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, length);
+}
+
+/// Whether a reboot would erase what is there.
+pub fn is_in_memory(path: &Path) -> bool {
+    statfs::statfs(path).is_ok_and(|found| found.filesystem_type() == statfs::TMPFS_MAGIC)
+}
+
+/// The bytes that the names of a file's extended attributes take, those of access lists included.
+pub fn attributes_size(path: &Path) -> usize {
+    rustix::fs::llistxattr(path, &mut [0u8; 0][..]).unwrap_or(0)
 }

@@ -67,7 +67,7 @@ pub fn parse(path: &Path, text: &str, stem: &str, format: Format) -> Result<Chai
         Format::Markdown => chain_md::parse(path, text, &reader.step_keys, &mut reader.warnings)?,
     };
     let not_a_chain = at(path, root.line.max(1), "this is not a chain: it has no `chain` list of steps")
-        .hint("docs/chains.md shows the format");
+        .hint("`cohort docs chains` shows the format");
     let mut fields = match root.shape {
         Shape::Map(fields) => fields,
         Shape::List(_) => vec![("chain".into(), root)],
@@ -233,7 +233,7 @@ impl Reader<'_> {
                 || at(self.path, 1, error),
                 |(key, line, error)| at(self.path, line, format!("`{key}`: {error}")),
             );
-            error.hint("docs/chains.md describes each key")
+            error.hint("`cohort docs chains` describes each key")
         })
     }
 }

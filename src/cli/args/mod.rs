@@ -21,9 +21,7 @@ macro_rules! examples {
 /// The outcome on disk is true after any crash, finished work never runs twice, and nothing is left
 /// running. An ID is a full run id, a unique prefix, or `last`.
 #[derive(Parser)]
-#[command(name = "cohort", version, after_help = examples!(
-    "cohort run -- make test", "cohort run scout,planner,worker 'Add a --verbose flag'", "cohort status last"
-))]
+#[command(name = "cohort", version, after_help = "`cohort COMMAND --help` has its flags and more examples.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -103,6 +101,7 @@ pub enum Command {
     /// Print a run's whole final output, and exit as `wait` does
     #[command(after_help = examples!("cohort result last", "cohort result k3f --step 2.7"))]
     Result {
+        #[arg(default_value = "last")]
         id: String,
         /// A step's id or its `as` name
         #[arg(long, value_name = "S")]
@@ -114,6 +113,7 @@ pub enum Command {
     /// Print what a run's steps printed; for agents, as a transcript
     #[command(after_help = examples!("cohort logs last --follow", "cohort logs k3f --step plan --raw"))]
     Logs {
+        #[arg(default_value = "last")]
         id: String,
         /// A step's id or its `as` name
         #[arg(long, value_name = "S")]
@@ -176,7 +176,7 @@ pub enum Command {
         interrupt: bool,
     },
 
-    /// Start a new run in which an agent of one that has ended takes one more turn
+    /// Give the agent of a run that has ended one more turn, in a new run
     ///
     /// It has that agent's conversation, files, tools and check.
     #[command(after_help = examples!("cohort continue last 'Nearly right; also fix the docs'", "cohort continue k3f --step fix --wait 'Add a test'"))]
@@ -238,7 +238,7 @@ pub enum Command {
         format: Format,
     },
 
-    /// Start a new run from the definitions as they are now, reusing the finished steps that still hold
+    /// Run again from the definitions as they are now, reusing what holds
     ///
     /// A paused run is cancelled first.
     #[command(after_help = examples!("cohort rerun last --dry-run", "cohort rerun k3f --from review --wait"))]
@@ -273,7 +273,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Repair stale runs, start queued ones and fire schedules; silent when there is nothing to do
+    /// Repair stale runs, start queued ones and fire schedules
     #[command(after_help = examples!("cohort reconcile", "cohort reconcile --watch"))]
     Reconcile {
         /// Keep going, and make a pass whenever runs change
@@ -329,7 +329,7 @@ pub enum Command {
         format: Format,
     },
 
-    /// Print the undelivered results and messages, and mark them delivered
+    /// Print up to 50 undelivered results and messages, and mark them delivered
     #[command(after_help = examples!("cohort wait --children; cohort inbox"))]
     Inbox {
         id: Option<String>,
@@ -364,8 +364,13 @@ pub enum Command {
     /// Print what steps changed in their worktrees, as a patch
     #[command(after_help = examples!("cohort diff last", "cohort diff k3f --step 2.7 --stat"))]
     Diff {
+        #[arg(default_value = "last")]
+        id: String,
+        /// A step's id or its `as` name; without one, the complete steps
+        #[arg(long, value_name = "S")]
+        step: Vec<String>,
         #[command(flatten)]
-        steps: Steps,
+        format: Format,
         /// Only the files, with the lines added and removed
         #[arg(long)]
         stat: bool,
@@ -374,7 +379,7 @@ pub enum Command {
         live: bool,
     },
 
-    /// Bring those changes into the checkout, each step's whole or not at all
+    /// Bring a run's changes into your files, each step's whole or not at all
     ///
     /// Exits 1 if a step conflicts. Without --branch, nothing is staged or committed.
     #[command(after_help = examples!("cohort apply last", "cohort apply k3f --step 2.1 --step 2.4", "cohort apply k3f --branch fix-login"))]
@@ -386,13 +391,13 @@ pub enum Command {
         branch: Option<Option<String>>,
     },
 
-    /// Merge runs' work onto a branch, one after another, each only if that very merge passes its checks
+    /// Merge runs' work onto a branch, each only if the merge passes its checks
     ///
     /// This starts a run, with a step for each ID. A step waits for its run to end. One that is left out
     /// does not stop the rest, but fails the landing. Your uncommitted changes stay as they are.
     #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
     Land(Box<Land>),
-    /// Push a run's branch and open a pull request with gh, or update the one that it has
+    /// Push a run's branch, and open or update its pull request with gh
     #[command(after_help = examples!("cohort pr last", "cohort pr k3f --draft --branch fix-login"))]
     Pr {
         id: String,
@@ -422,7 +427,7 @@ pub enum Command {
         format: Format,
     },
 
-    /// Remove old runs, and say which were kept and why
+    /// Remove old runs, and the conversations and caches that no run needs
     #[command(after_help = examples!("cohort gc", "cohort gc --older-than 1d --dry-run"))]
     Gc {
         /// Remove runs that ended at least this long ago
@@ -488,7 +493,13 @@ pub enum Command {
     #[command(after_help = examples!("cohort completions bash > ~/.local/share/bash-completion/completions/cohort"))]
     Completions { shell: clap_complete::Shell },
 
-    /// Print the manual page
+    /// Print a page of the manual, or list them
+    #[command(after_help = examples!("cohort docs", "cohort docs chains | less"))]
+    Docs { page: Option<String> },
+    /// Write a first chain for this project, and a settings file; no file is replaced
+    #[command(after_help = examples!("cohort init"))]
+    Init(Format),
+    /// Print the reference of all commands, as a man page
     #[command(after_help = examples!("cohort man > ~/.local/share/man/man1/cohort.1", "cohort man | man -l -"))]
     Man {
         /// As Markdown instead of roff

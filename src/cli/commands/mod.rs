@@ -8,11 +8,9 @@ mod tree;
 mod upkeep;
 mod work;
 
-use std::io::Write;
-
-use super::args::{Command, SchemaName};
+use super::args::{Command, SchemaName, Steps};
 use super::output::Output;
-use super::{manual, run};
+use super::{complete, manual, run};
 use crate::catalog::chain::Chain;
 use crate::model::error::Result;
 use crate::model::status::{RunResult, Status};
@@ -50,7 +48,9 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Logs { id, step, follow, raw, format } => {
             inspect::logs(&context.find(&id)?, step.as_deref(), follow, raw, format, out)
         }
-        Command::Diff { steps, stat, live } => work::diff(context, &steps, stat, live, out),
+        Command::Diff { id, step, stat, live, format } => {
+            work::diff(context, &Steps { id, step, format }, stat, live, out)
+        }
         Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
         Command::Pr { id, draft, branch, onto, format } => {
             let options = ops::pull_request::Options { draft, branch, onto };
@@ -114,7 +114,9 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Report { id } => crate::ui::report::write(context, &context.find(&id)?, &mut out.stdout),
         #[cfg(feature = "mcp")]
         Command::Mcp => crate::mcp::serve(context),
-        Command::Completions { shell } => Ok(out.stdout.write_all(&manual::completions(shell))?),
+        Command::Completions { shell } => Ok(complete::script(shell, &mut out.stdout)?),
+        Command::Docs { page } => out.text(manual::page(page.as_deref())?),
+        Command::Init(format) => upkeep::init(context, format, out),
         Command::Man { markdown } => {
             Ok(if markdown { manual::markdown(&mut out.stdout) } else { manual::roff(&mut out.stdout) }?)
         }

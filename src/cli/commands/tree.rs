@@ -46,11 +46,17 @@ pub fn inbox(
     if let Some(number) = message {
         return out.text(family::message(context, &parent, number)?);
     }
-    family::inbox(context, &parent, |batch| {
+    family::inbox(context, &parent, |batch, left| {
         match (format.json, batch) {
             (true, _) => out.json(&batch)?,
             (false, []) => {}
             (false, _) => out.text(tables::inbox(batch))?,
+        }
+        let more = format!("{left} more are waiting; `cohort inbox` again gives the next");
+        match format.json {
+            _ if left == 0 => {}
+            true => out.say(more),
+            false => out.text(format_args!("\n[{more}]\n"))?,
         }
         out.flush()
     })

@@ -12,9 +12,9 @@ use crate::ops::definitions::{Definitions, Listing};
 use crate::ops::doctor::{self, Level};
 use crate::ops::housekeeping::{self, Options};
 use crate::ops::repair::{self, Action, News};
-use crate::ops::{Context, cron, submit};
+use crate::ops::{Context, cron, init, submit};
 use crate::store::RunDir;
-use crate::ui::line::Line;
+use crate::ui::line::{Line, Tone};
 use crate::ui::{plan, tables};
 
 pub fn reconcile(
@@ -71,10 +71,9 @@ pub fn collect_garbage(
 ) -> Result<()> {
     let garbage = housekeeping::collect_garbage(context, older_than, dry_run)?;
     out.report(format, &garbage.runs, |removals| tables::removals(removals, dry_run))?;
-    if garbage.copies > 0 && !format.json {
-        let verb = if dry_run { "would remove" } else { "removed" };
-        let what = if garbage.copies == 1 { "copy of an agent CLI" } else { "copies of agent CLIs" };
-        out.say(format_args!("{verb} {} kept {what} that no run needs", garbage.copies));
+    if !format.json {
+        out.flush()?;
+        out.say(tables::garbage(&garbage, dry_run));
     }
     Ok(())
 }
@@ -88,9 +87,6 @@ pub fn definitions<T: Serialize>(
     out.warn(&found.broken);
     if !found.disabled.is_empty() && !format.json {
         out.say(format_args!("disabled: {}", found.disabled.join(", ")));
-    }
-    if found.usable.is_empty() && !format.json {
-        out.say("none were found; they live in .cohort/chains, in the project or beside your settings");
     }
     out.report(format, &found.usable, |usable| draw(usable))
 }
@@ -108,4 +104,12 @@ pub fn doctor(context: &Context, live: bool, format: Format, out: &mut Output) -
     let checks = doctor::examine(context, live);
     out.report(format, &checks, |checks| tables::checks(checks))?;
     Ok(checks.iter().any(|check| check.level == Level::Error).into())
+}
+
+pub fn init(context: &Context, format: Format, out: &mut Output) -> Result<()> {
+    let line = |file: &init::Written| {
+        Tone::Plain.line(format!("{} {}", if file.created { "wrote" } else { "kept your own" }, file.path.display()))
+    };
+    let next = Tone::Faint.line("Next: cohort run --worktree change 'What is to be done'");
+    out.report(format, &init::init(context)?, |files| files.iter().map(line).chain([next]).collect())
 }

@@ -5,7 +5,7 @@ use askama::Template;
 use super::runs::{self, Row};
 use crate::model::error::Result;
 use crate::model::id::{JobId, Part, RunId, StepId};
-use crate::model::outcome::StepState;
+use crate::model::outcome::{Reason, StepState};
 use crate::model::plan::Parent;
 use crate::model::status::{Status, StepStatus};
 use crate::model::{text, units};
@@ -27,6 +27,8 @@ struct Run<'a> {
     root: &'a str,
     head: Head,
     status: &'a Status,
+    /// Unless a form says it.
+    cause: Option<&'a String>,
     facts: Vec<(&'static str, String)>,
     relatives: Vec<(&'static str, &'a RunId)>,
     graph: Option<Graph<'a>>,
@@ -104,7 +106,9 @@ fn look(run: &RunDir, call: &Call) -> Result<(Glance, Window)> {
             StepState::Failed => 2,
             _ => u8::from(step.attempts > 0 || step.reused_from.is_some()),
         };
-        if window.focus.as_ref().is_none_or(|(best, _)| rank > *best || rank == 1 && *best == 1) {
+        if rank == 1 && window.focus.as_ref().is_some_and(|(best, _)| *best == 1)
+            || rank > window.focus.as_ref().map_or(0, |(best, _)| *best)
+        {
             window.focus = Some((rank, step.clone()));
         }
     });
@@ -141,6 +145,11 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let page = Run {
         root: &site.root,
         head: Head::of(site, &status, false),
+        cause: status
+            .cause
+            .error
+            .as_ref()
+            .filter(|_| !matches!(status.cause.reason, Some(Reason::Question | Reason::Approval))),
         facts: html::facts(&status, &site.context.time_zone(), now),
         relatives: relatives.into_iter().filter_map(|(name, id)| Some((name, id?))).collect(),
         graph: plan.map(|plan| graph::lay_out(&plan.work, &window.steps)),

@@ -70,6 +70,7 @@ pub fn row(site: &Site, Glance { status, steps, done }: &Glance, work: Option<&W
     let minutes = runner::now().saturating_sub(status.started_at) / 60_000;
     let details = [
         work.map(morning::size),
+        status.schedule.as_ref().map(|name| format!("schedule {name}")),
         status.cwd.file_name().map(|name| name.to_string_lossy().into_owned()),
         (*steps > 1).then(|| format!("{done}/{steps} steps")),
         Some(cost).filter(|cost| cost.starts_with('$')),

@@ -44,7 +44,7 @@ impl<'a> LandingTree<'a> {
             tree.git()?.run(&["clean", "-qffd"])
         };
         if left.is_none_or(|left| reuse(left).is_err()) {
-            crash::around("land.tree", || tree.make(commit))?;
+            crash::around("land.tree", || tree.make(commit, None))?;
         }
         let left = Left { site, brought_in: Vec::new() };
         Ok(LandingTree { tree, commit: commit.to_owned(), left })

@@ -1,0 +1,90 @@
+//! What the state directory has besides runs, and that no run needs.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use runner::{crash, durable};
+
+use super::{Family, Home, QueueLock};
+use crate::model::Millis;
+use crate::model::id::RunId;
+
+/// A submit's scratch folder in the cache is never in use for this long.
+const ABANDONED: Millis = 24 * 3_600_000;
+
+#[derive(Debug, Default)]
+pub struct Leftovers {
+    /// Of interactive agents whose runs are all gone, and that have been given all their messages.
+    pub conversations: Vec<PathBuf>,
+    pub caches: Vec<PathBuf>,
+    pub spares: Vec<PathBuf>,
+}
+
+/// The room that deleting `path` would give back. A file that has another name keeps its own.
+pub fn room(path: &Path) -> u64 {
+    let (mut pending, mut bytes) = (vec![path.to_owned()], 0);
+    while let Some(path) = pending.pop() {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        if found.is_dir() {
+            pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+        if found.is_dir() || found.nlink() == 1 {
+            bytes += found.blocks() * 512;
+        }
+    }
+    bytes
+}
+
+fn inside(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(durable::names(dir)?.into_iter().map(|name| dir.join(name)).collect())
+}
+
+fn is_older(path: &Path, cutoff: Millis) -> bool {
+    path.symlink_metadata().is_ok_and(|found| (found.mtime() as Millis).saturating_mul(1000) <= cutoff)
+}
+
+impl Leftovers {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.conversations.iter().chain(&self.caches).chain(&self.spares)
+    }
+}
+
+impl Home {
+    /// Conversations and cached files count from `cutoff` back, and the runs that are `gone` as removed.
+    pub fn leftovers(&self, cutoff: Millis, gone: impl Fn(&RunId) -> bool) -> io::Result<Leftovers> {
+        let mut conversations = Vec::new();
+        for dir in inside(&self.root.join("conversations"))? {
+            let family = Family::new(self.clone(), dir.clone());
+            let delivered = family.delivered()?;
+            if family.children()?.iter().all(|child| gone(child.run.id()))
+                && family.message_numbers()?.iter().all(|number| delivered.contains(&number.to_string()))
+                && inside(&dir)?.iter().all(|part| is_older(part, cutoff))
+            {
+                conversations.push(dir);
+            }
+        }
+        let is_idle = self.active()?.is_empty();
+        let mut caches = inside(&self.cache())?;
+        caches.retain(|path| match path.file_name().unwrap_or_default().as_encoded_bytes() {
+            [b'.', ..] => is_older(path, runner::now().saturating_sub(ABANDONED)),
+            // A cluster's job that is still waiting will run this.
+            name if name.starts_with(b"keeper") => is_idle && is_older(path, cutoff),
+            _ => is_older(path, cutoff),
+        });
+        Ok(Leftovers { conversations, caches, spares: inside(&self.spares())? })
+    }
+
+    /// Takes them out of view. [`Home::empty_trash`] then deletes them.
+    pub fn discard(&self, _: &QueueLock, leftovers: &Leftovers) -> io::Result<()> {
+        for path in leftovers.paths() {
+            // As with runs, the first folder to go becomes the trash itself.
+            let place =
+                if self.trash().exists() { self.trash().join(runner::now_nanos().to_string()) } else { self.trash() };
+            let discard = || if path.is_dir() { fs::rename(path, place) } else { fs::remove_file(path) };
+            durable::optional(crash::around("remove.leftover", discard))?;
+        }
+        Ok(())
+    }
+}
