@@ -20,7 +20,6 @@ const SUMMARY: usize = 600;
 /// How many results and messages go into an agent's context at once.
 const BATCH: usize = 50;
 
-/// A line of the ledger.
 #[derive(Debug, Serialize)]
 pub struct ChildStatus {
     pub ordinal: u32,

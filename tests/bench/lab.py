@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 REPO = Path(__file__).resolve().parents[2]
-COHORT = str(REPO / "target/release/cohort")
+PROFILE = os.environ.get("PROFILE", "release")
+COHORT = str(REPO / "target" / PROFILE / "cohort")
 Task = Callable[[], object]
 
 

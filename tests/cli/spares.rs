@@ -56,7 +56,7 @@ fn a_spare_becomes_what_a_checkout_would_write_or_is_not_used() {
     large(&world);
     run(&world, "true");
     let changes = [
-        "git rm -qr a; echo new > b/1; git commit -qam next; echo mine > c/1; touch untracked",
+        "git mv a f; echo new > b/1; git commit -qam next; echo mine > c/1; touch untracked",
         "echo 'b/* text eol=crlf' > .gitattributes",
         "git config core.autocrlf true",
     ];
