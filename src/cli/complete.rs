@@ -1,5 +1,6 @@
 //! Completions. The shell's script calls this program back, so they know the runs, agents and chains.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 
@@ -13,6 +14,7 @@ use super::manual::PAGES;
 use crate::model::error::Result;
 use crate::model::text;
 use crate::ops::{Context, definitions, status};
+use crate::runtime::CLIS;
 
 const VARIABLE: &str = "COHORT_COMPLETE";
 /// Only this many of the newest runs are looked through.
@@ -45,6 +47,7 @@ fn teach(command: Command, context: fn() -> Result<Context>) -> Command {
             (_, "id" | "ids" | "after" | "take_over") | ("fork", "from") => (runs, false),
             (_, "target" | "chain") => (targets, true),
             ("rm" | "pause" | "resume" | "run", "name") => (schedules, false),
+            (_, "runtime") => (runtimes, false),
             ("docs", "page") => (|_| Ok(PAGES.map(|(name, _)| (name.into(), String::new())).into()), false),
             _ => return argument,
         };
@@ -57,7 +60,8 @@ fn teach(command: Command, context: fn() -> Result<Context>) -> Command {
             all
         }))
     };
-    command.mut_args(teach_argument).mut_subcommands(|inner| teach(inner, context))
+    // An alias would be offered in place of its command.
+    command.visible_alias(None).mut_args(teach_argument).mut_subcommands(|inner| teach(inner, context))
 }
 
 /// In a list such as `scout,pl`, it is the last name that is completed.
@@ -88,4 +92,10 @@ fn targets(context: &Context) -> Result<Vec<(String, String)>> {
 
 fn schedules(context: &Context) -> Result<Vec<(String, String)>> {
     Ok(context.home.schedules().names()?.into_iter().map(|name| (name, String::new())).collect())
+}
+
+fn runtimes(context: &Context) -> Result<Vec<(String, String)>> {
+    let mut names: BTreeSet<String> = context.settings()?.runtimes.into_keys().collect();
+    names.extend(CLIS.map(|cli| cli.name().to_owned()));
+    Ok(names.into_iter().map(|name| (name, String::new())).collect())
 }

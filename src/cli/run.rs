@@ -68,8 +68,7 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
 fn run_each(context: &Context, target: &Target, file: &Path, args: &Run, out: &mut Output) -> Result<u8> {
     let place = if file.as_os_str() == "-" { "stdin".into() } else { file.to_string_lossy() };
     let (tasks, options) = (each::tasks(&context.read_text(file, "the list")?, &place)?, args.options());
-    let (prepared, Foreground { wait, detach_after, quiet, format }) =
-        (each::prepare(context, target, &tasks, &options)?, args.foreground);
+    let (prepared, Foreground { quiet, format, .. }) = (each::prepare(context, target, &tasks, &options)?, args.foreground);
     if args.dry_run {
         out.warn(&prepared.plan.notes);
         out.say(format_args!("{} would start, the first as this:", units::count(tasks.len() as u64, "run")));
@@ -86,7 +85,11 @@ fn run_each(context: &Context, target: &Target, file: &Path, args: &Run, out: &m
             units::count(tasks.len() as u64, "task")
         ));
     }
-    let runs: Vec<RunDir> = submitted.into_iter().map(|one| one.run).collect();
+    hand_over_all(&submitted.into_iter().map(|one| one.run).collect::<Vec<_>>(), &args.foreground, out)
+}
+
+pub fn hand_over_all(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<u8> {
+    let Foreground { wait, detach_after, quiet, format } = *args;
     if !format.json {
         runs.iter().try_for_each(|run| out.text(format_args!("{}\n", run.id())))?;
         out.flush()?;
@@ -95,7 +98,7 @@ fn run_each(context: &Context, target: &Target, file: &Path, args: &Run, out: &m
         let statuses = || runs.iter().map(status::observed).collect::<Vec<_>>();
         return if format.json { out.json(&statuses()).map(|()| 0) } else { Ok(0) };
     }
-    let waited = wait::wait(&runs, Until::All, detach_after.map(Duration::from_millis), |_| {})?;
+    let waited = wait::wait(runs, Until::All, detach_after.map(Duration::from_millis), |_| {})?;
     let code =
         waited.iter().map(|(status, settled)| if *settled { status.state } else { State::Running }.exit_code()).max();
     let statuses: Vec<Status> = waited.into_iter().map(|(status, _)| status).collect();
@@ -137,7 +140,7 @@ pub fn continue_run(context: &Context, args: &Continue, out: &mut Output) -> Res
     hand_over(&submitted.run, &args.foreground, out)
 }
 
-fn hand_over(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
+pub fn hand_over(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
     if args.wait || args.detach_after.is_some() {
         return watch(run, args, out);
     }

@@ -611,6 +611,10 @@ impl Engine {
         self.spent
     }
 
+    pub fn abort_fault(&self) -> Option<&Fault> {
+        self.abort.as_ref()
+    }
+
     pub fn charges(&self) -> &[Charge] {
         &self.charges
     }

@@ -8,7 +8,6 @@ use super::{Engine, TreeStage};
 use crate::model::fact::{Activity, Ending};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State, StepState};
-use crate::model::plan::Mode;
 use crate::model::status::{
     ActivityState, AttemptStatus, BlockStatus, GroupStatus, Remote, SkippedBy, Status, StepStatus, Totals,
     WorktreeStatus,
@@ -445,8 +444,7 @@ impl Engine {
             },
         });
         // Most commands are there to check, and not to change.
-        let is_alone = self.plan.work.mode == Mode::Single;
-        let could_edit = task.spec.agent().map_or(is_alone, |agent| agent.permissions != Permissions::ReadOnly);
+        let could_edit = task.spec.agent().is_some_and(|agent| agent.permissions != Permissions::ReadOnly);
         if could_edit && files == Some(0) && tree.doubt.is_none() && task.is_complete() {
             step.notes.push("no changes: it could edit but changed nothing".into());
         }

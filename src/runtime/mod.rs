@@ -287,8 +287,12 @@ pub fn variable<'a>(environ: &'a Environ, name: &str) -> Option<&'a str> {
 
 /// The zone that a value of `TZ` names, or else the system's.
 pub fn time_zone(named: Option<&str>) -> TimeZone {
-    let named = named.map(|name| name.trim_start_matches(':'));
-    named.and_then(|name| TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok()).unwrap_or_else(TimeZone::system)
+    named.and_then(named_zone).unwrap_or_else(TimeZone::system)
+}
+
+pub fn named_zone(name: &str) -> Option<TimeZone> {
+    let name = name.trim_start_matches(':');
+    TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok()
 }
 
 /// Whether an agent CLI sets `name` to describe its own conversation.

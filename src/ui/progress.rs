@@ -75,10 +75,7 @@ impl Progress {
                     if seen.insert(step.id.clone(), (step.status, step.attempts)) != Some((step.status, step.attempts))
                     {
                         let time = step.duration_ms.map(units::duration);
-                        let spent = step
-                            .tokens
-                            .map(|tokens| screen::spending(tokens, step.cost))
-                            .filter(|spent| !spent.is_empty());
+                        let spent = Some(screen::spending_of(step)).filter(|spent| !spent.is_empty());
                         let details: String = time
                             .into_iter()
                             .chain(spent)

@@ -63,6 +63,12 @@ pub fn spending(tokens: Tokens, cost: Option<f64>) -> String {
     }
 }
 
+/// The same for a step. That a cost is unknown is said once, of the run.
+pub fn spending_of(step: &StepStatus) -> String {
+    let said = step.tokens.map(|tokens| spending(tokens, step.cost)).unwrap_or_default();
+    said.trim_end_matches(&units::cost(None)).trim_end_matches(", ").to_owned()
+}
+
 pub fn state(status: &Status) -> String {
     let mark = if status.stale {
         " (stale)"
@@ -243,7 +249,7 @@ pub fn step_row(step: &StepStatus, now: Millis) -> Line {
         tone.cell(step.status),
         Plain.cell(step.duration(now).map(units::duration).unwrap_or_default()),
         Faint.cell(step.model.as_deref().unwrap_or_default()),
-        Faint.cell(step.tokens.map(|tokens| spending(tokens, step.cost)).unwrap_or_default()),
+        Faint.cell(spending_of(step)),
         if silent || !step.denials.is_empty() { Caution } else { Plain }.cell(remarks(step, now).join("; ")),
     ]
 }

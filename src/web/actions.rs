@@ -25,7 +25,7 @@ fn budget(call: &Call) -> Result<Budget> {
 pub fn on_run(site: &Site, call: &Call) -> Result<String> {
     let (context, run, step, text) = (&site.context, &call.run(site)?, call.get("step"), call.text("text"));
     let is_on = |name| call.get(name).is_some();
-    // A yes or a no must not reach a gate that its giver has not seen.
+    // An answer must not reach a question that its giver has not seen.
     if call.parse("seen")?.is_some_and(|seen: u32| seen != run.requests_filed()) {
         return Err(Error::new("the run has moved on since this was shown").hint("look at it again"));
     }

@@ -1,5 +1,6 @@
 //! The forms that a page offers. `pieces.html` draws them, and `actions` carries them out.
 
+use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
 use crate::model::status::{Status, StepStatus};
 use crate::model::text;
@@ -61,6 +62,11 @@ fn message(label: &str) -> Field {
     Field { is_required: true, ..field(Kind::Text, "text", label) }
 }
 
+/// What was typed for one question must not turn up under the next.
+fn subject(step: &StepId, question: &str) -> String {
+    format!("{step}-{}", &runner::digest::of_bytes(question.as_bytes())[..8])
+}
+
 /// A choice of step, where there is more than one.
 fn among<'a>(steps: impl Iterator<Item = &'a StepStatus>, usual: Option<&str>) -> Option<Field> {
     let named = |step: &StepStatus| (step.id.to_string(), format!("{} {}", step.id, text::gist(step.title(), 50)));
@@ -89,27 +95,29 @@ pub fn of_run(status: &Status) -> Vec<Form> {
     if let Some(name) = screen::misfired(status) {
         return vec![fire(name)];
     }
-    let mut forms = Vec::new();
+    let (mut forms, seen) = (Vec::new(), || hidden("seen", status.requests));
     for (step, question) in status.steps.iter().filter_map(|step| Some((step, step.question.as_ref()?))) {
-        let answer = form("Answer", Manner::Awaited, question).with([hidden("step", &step.id), message("Your answer")]);
-        forms.push(Form { subject: step.id.to_string(), ..answer });
+        let answer = form("Answer", Manner::Awaited, question).with([seen(), hidden("step", &step.id), message("Your answer")]);
+        forms.push(Form { subject: subject(&step.id, question), ..answer });
     }
-    let gate = status.steps.iter().find_map(|step| step.approve.as_ref().filter(|_| step.status == StepState::Paused));
-    let gate = gate.or(status.cause.error.as_ref().filter(|_| status.cause.reason == Some(Reason::Approval)));
-    if let Some(question) = gate.filter(|_| !status.state.has_ended()) {
-        let seen = || hidden("seen", status.requests);
+    let open = status.steps.iter().filter(|step| step.status == StepState::Paused);
+    let whole = status.cause.error.as_ref().filter(|_| status.cause.reason == Some(Reason::Approval));
+    let gate = open.filter_map(|step| Some((step.id.clone(), step.approve.as_ref()?))).next();
+    if let Some((step, question)) = gate.or(whole.map(|it| (StepId::RUN, it))).filter(|_| !status.state.has_ended()) {
         let rejects = "The work goes back to its agent if the chain says so. Otherwise the run fails.";
-        forms.push(form("Approve", Manner::Awaited, question).with([seen()]));
-        forms.push(form("Reject", Manner::Destructive, rejects).with([seen(), field(Kind::Text, "text", "Reason")]));
+        let approve = form("Approve", Manner::Awaited, question).with([seen()]);
+        let reject = form("Reject", Manner::Destructive, rejects).with([seen(), field(Kind::Text, "text", "Reason")]);
+        forms.extend([approve, reject].map(|form| Form { subject: subject(&step, question), ..form }));
     }
-    if !status.state.has_ended() && status.steps.iter().any(is_unfinished_agent) {
-        let at_work = status.steps.iter().filter(|step| step.agent.is_some() && step.status == StepState::Running);
-        let interrupt = field(Kind::Tick, "interrupt", "Stop what it is doing first");
-        forms.push(
-            form("Steer", Manner::Folded, "")
-                .with(among(at_work, None))
-                .with([message("Message to the agent"), interrupt]),
-        );
+    let agents = || status.steps.iter().filter(|step| is_unfinished_agent(step) && !status.state.has_ended());
+    let at_work = || agents().filter(|step| step.status == StepState::Running);
+    if let Some(first) = at_work().next().or_else(|| agents().next()) {
+        let (subject, to, label) = match among(at_work(), None) {
+            Some(choice) => (String::new(), choice, "Message to the agent".into()),
+            None => (first.id.to_string(), hidden("step", &first.id), format!("Message to the agent of step {}", first.id)),
+        };
+        let fields = [to, message(&label), field(Kind::Tick, "interrupt", "Stop what it is doing first")];
+        forms.push(Form { subject, ..form("Steer", Manner::Folded, "").with(fields) });
     }
     if status.state == State::Complete
         && status.steps.iter().any(|step| has_changes(step) && step.status == StepState::Complete)

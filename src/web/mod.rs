@@ -54,6 +54,7 @@ fn routes(site: Arc<Site>) -> Router {
     let (unknown, style): (Stamp, _) = (|_, _| None, [html::STYLE, include_str!("assets/style.css")].concat());
     let all = [
         ("/", page(pages::runs::draw, unknown)),
+        ("", get(async |State(site): State<Arc<Site>>| Redirect::to(&format!("{}/", site.root)))),
         ("/runs/{id}", page(pages::run::draw, pages::run::stamp)),
         ("/runs/{id}/diff", page(pages::diff::draw, pages::diff::stamp)),
         ("/runs/{id}/{action}", action(actions::on_run)),

@@ -5,12 +5,15 @@
 //! the next commit, from the index as it was before any step ran.
 
 use std::collections::HashSet;
-use std::fs::{self, Metadata};
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use runner::lock::Lock;
+use runner::sandbox::real;
 use runner::{crash, digest, durable, linux};
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +21,7 @@ use super::git::Git;
 use super::tree::Tree;
 use crate::model::plan::Site;
 
-/// A smaller tree is checked out before anyone could notice. This is the index of about 800 files.
+/// A smaller tree is checked out before anyone could notice. This is the index of about 900 files.
 const SMALLEST_INDEX: u64 = 64 << 10;
 const MOST_FOR_A_REPOSITORY: usize = 4;
 /// Whatever the user's settings say, git is to notice a file that is not the one that it wrote.
@@ -39,15 +42,17 @@ struct Origin {
     /// Its files are not synced, so a restart spoils them.
     site: Site,
     folders: Look,
+    /// What a filter wrote may depend on its run, so these are not kept.
+    filtered: Vec<OsString>,
 }
 
 /// What a folder has besides its entries.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Look(u32, u32, u32, usize);
+struct Look(u32, u32, u32, (usize, u32));
 
 impl Look {
     fn of(path: &Path, found: &Metadata) -> Look {
-        Look(found.mode(), found.uid(), found.gid(), linux::attributes_size(path))
+        Look(found.mode(), found.uid(), found.gid(), linux::extras(path))
     }
 }
 
@@ -117,7 +122,11 @@ impl Spares {
             return Ok(());
         }
         let folders = Look::of(tree.path, &fs::metadata(tree.path)?);
-        let origin = Origin { commit: commit.into(), settings: self.settings(tree)?, site: self.site.clone(), folders };
+        let git = tree.git()?;
+        let has_filters = git.output(&["config", "--get-regexp", r"^filter\."])?.status.success();
+        let filtered = if has_filters { git.list(&["ls-files", "-z", "--", ":(exclude,attr:!filter)"])? } else { Vec::new() };
+        let filtered = filtered.into_iter().map(Into::into).collect();
+        let origin = Origin { commit: commit.into(), settings: self.settings(tree)?, site: self.site.clone(), folders, filtered };
         durable::make_dirs(&papers)?;
         durable::copy_tree(&index, &papers.join("index"))?;
         durable::write(&papers.join("origin"), &serde_json::to_vec(&origin)?).map(drop)
@@ -130,16 +139,21 @@ impl Spares {
             return Ok(());
         }
         let origin: Origin = durable::read_json(&papers.join("origin"))?;
-        let files = first_files(&tree.repository.git, &papers.join("index"))?;
+        let mut files = first_files(&tree.repository.git, &papers.join("index"))?;
+        origin.filtered.iter().for_each(|file| _ = files.remove(Path::new(file)));
         let scrub = Scrub { files, made: changed_at(&fs::metadata(papers.join("origin"))?), folders: origin.folders };
         // As in a removal, this goes first.
         fs::remove_file(tree.path.join(".git"))?;
-        if crash::around("spare.scrub", || scrub.folder(tree.path, Path::new("")))? {
-            fs::rename(papers, tree.path.join(".git"))?;
+        // Once it is moved, no process can enter it. One that has would go with it into the next run.
+        let draft = papers.with_added_extension("files");
+        fs::rename(tree.path, &draft)?;
+        let is_free = !linux::is_occupied(&[real(tree.path), real(&draft)]);
+        if is_free && crash::around("spare.scrub", || scrub.folder(&draft, Path::new(""))).unwrap_or(false) {
+            fs::rename(papers, draft.join(".git"))?;
             durable::make_dirs(&self.dir)?;
-            crash::around("spare.keep", || self.places(tree).any(|spare| fs::rename(tree.path, spare).is_ok()));
+            crash::around("spare.keep", || self.places(tree).any(|spare| fs::rename(&draft, spare).is_ok()));
         }
-        Ok(())
+        durable::remove_tree(&draft)
     }
 }
 
@@ -170,6 +184,7 @@ impl Scrub {
                 false => fs::remove_file(entry.path())?,
             }
         }
+        File::open(path)?.set_modified(SystemTime::now())?;
         Ok(has_any)
     }
 }

@@ -95,6 +95,23 @@ job("a person answers, rejects and approves, and the graph follows", async (worl
   assert.deepEqual([world.cohort("result", id), world.sh("echo *")], ["blue", "a reworked"]);
 });
 
+job("what is meant for one question or gate does not reach the next", async (world, page) => {
+  const id = world.chain([{ run: "cohort ask First?; cohort ask Second?" }, { approve: "Test?" }, { approve: "Ship?" }]);
+  await world.visit(`runs/${id}`);
+  await page.getByLabel("Your answer").fill("yes");
+  world.cohort("answer", id, "no");
+  await page.locator(".prompt", { hasText: "Second?" }).waitFor();
+  assert.deepEqual([await page.getByLabel("Your answer").inputValue(), await page.getByLabel("The run moved on").inputValue()], ["", "yes"]);
+  world.cohort("answer", id, "no");
+  await button(page, "Approve").click();
+  // This looks at the button in the frame in which it appears.
+  const isHeld = await page.waitForFunction(() => {
+    const form = document.querySelector("form[aria-label=Approve]");
+    return form?.textContent.includes("Ship?") && String(form.querySelector("button").disabled);
+  });
+  assert.equal(await isHeld.jsonValue(), "true");
+});
+
 job("a run is cancelled only after a yes, and is resumed and run again", async (world, page) => {
   const id = world.chain([{ run: "echo >> once" }, { run: "gate a" }]);
   await world.visit(`runs/${id}`);

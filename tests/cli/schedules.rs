@@ -139,6 +139,7 @@ fn a_firing_that_cannot_be_submitted_is_shown_and_told() {
         assert_eq!(overview.matches("could not submit").count(), 1);
         world.cohort(&format!("resume {id}")).refused(&["cohort schedule run n"]);
     }
+    world.cohort("schedule run n").refused(&["could not submit"]);
 }
 
 #[test]
@@ -154,10 +155,13 @@ fn what_could_never_fire_is_refused() {
         ("n --cron @daily -- --key k -- true", "--key"),
         ("n --cron @daily -- --each - -- true", "stdin"),
         ("n --cron @daily -- --wiat -- true", "--wiat"),
+        ("n --cron @daily -- true", "-- -- make test"),
         ("n --cron @daily -- nobody", "no chain, agent or runtime"),
     ];
     refusals.iter().for_each(|(arguments, words)| world.cohort(&format!("schedule add {arguments}")).refused(&[words]));
-    add(&world, "nightly", "-- -- true").ok();
+    world.sh("TZ=Europe/Berln cohort schedule add n --cron @daily -- -- true").refused(&["no known time zone"]);
+    add(&world, "nightly", "-- -- echo hi").ok();
+    assert_eq!(world.cohort("schedule run nightly --wait").ok(), "hi");
     add(&world, "Nightly", "-- -- true").refused(&["already"]);
     world.cohort("schedule pause nihgtly").refused(&["did you mean `nightly`"]);
 }
@@ -172,4 +176,18 @@ fn one_that_cannot_be_read_is_named_and_stops_no_other() {
     assert_has(world.cohort("reconcile").code(1).stdout, &["schedule a, run", "is damaged", "a newer cohort"]);
     assert_has(world.cohort("schedule list").ok(), &["is damaged", "a newer cohort"]);
     world.sh("cohort schedule rm damaged && cohort schedule rm later && cohort reconcile").ok();
+}
+
+#[test]
+fn a_run_that_the_daily_cap_has_paused_goes_on_at_a_later_days_firing() {
+    let world = World::new();
+    crate::talk::add_live_agent(&world, crate::usage::PRICE);
+    world.sh("sed -i '1i dailyMaxCost = 0' $COHORT_CONFIG").ok();
+    add(&world, "n", "-- live task").ok();
+    let id = fire(&world, "n");
+    assert_eq!(world.wait(&id, 3)["reason"], "budget");
+    world.until_quiet();
+    world.sh(&format!(r#"sed -i 1d $COHORT_CONFIG; sed -i 's/"lastUpdate":[0-9]*/"lastUpdate":1/' $COHORT_HOME/runs/{id}/status.json"#)).ok();
+    assert_eq!(fire(&world, "n"), id);
+    world.wait(&id, 0);
 }

@@ -75,3 +75,18 @@ fn a_spare_becomes_what_a_checkout_would_write_or_is_not_used() {
     world.wait(&world.chain("[{run: 'true', keepProcesses: true}]", "--worktree"), 0);
     assert_eq!(spares(&world), "0");
 }
+
+#[test]
+fn neither_a_process_nor_what_a_filter_wrote_goes_on_into_the_next_run() {
+    let mut world = World::new();
+    large(&world);
+    world.sh("git config filter.who.smudge 'cat; echo $WHO'; git config filter.who.clean 'head -n 1'; echo 'a/1 filter=who' > .gitattributes").ok();
+    for who in ["first", "second"] {
+        world.set("WHO", who);
+        assert_eq!((run(&world, "tail -n 1 a/1"), spares(&world)), (format!("{who}\n"), "1".into()));
+    }
+    let parent = world.chain("[{run: 'cohort run -- gate child; until test -e $WORLD/child.reached; do sleep 0.01; done'}]", "--worktree");
+    world.wait(&parent, 0);
+    assert_eq!(spares(&world), "0");
+    world.open("child");
+}

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use nix::libc;
 use nix::sys::{prctl, statfs};
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::fs::{AtFlags, CWD, IFlags, StatxFlags, statx};
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
@@ -218,7 +218,18 @@ pub fn is_in_memory(path: &Path) -> bool {
     statfs::statfs(path).is_ok_and(|found| found.filesystem_type() == statfs::TMPFS_MAGIC)
 }
 
-/// The bytes that the names of a file's extended attributes take, those of access lists included.
-pub fn attributes_size(path: &Path) -> usize {
-    rustix::fs::llistxattr(path, &mut [0u8; 0][..]).unwrap_or(0)
+/// What a folder has besides its mode: the size of its extended attributes' names, and the flags of `chattr`.
+pub fn extras(path: &Path) -> (usize, u32) {
+    let chosen = IFlags::APPEND | IFlags::IMMUTABLE | IFlags::NODUMP | IFlags::NOATIME | IFlags::SYNC | IFlags::DIRSYNC;
+    let flags = File::open(path).ok().and_then(|dir| rustix::fs::ioctl_getflags(dir).ok());
+    (rustix::fs::llistxattr(path, &mut [0u8; 0][..]).unwrap_or(0), flags.map_or(0, |flags| (flags & chosen).bits()))
+}
+
+/// Whether any process works in one of these real folders, or has something open there.
+pub fn is_occupied(folders: &[PathBuf]) -> bool {
+    let leads_in = |link: PathBuf| fs::read_link(link).is_ok_and(|path| folders.iter().any(|dir| path.starts_with(dir)));
+    processes().iter().map(|stat| PathBuf::from(format!("/proc/{}", stat.process.pid))).any(|process| {
+        let open = fs::read_dir(process.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
+        open.chain([process.join("cwd")]).any(leads_in)
+    })
 }

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 
-use super::Format;
+use super::{Foreground, Format};
 
 #[derive(Subcommand)]
 pub enum Schedule {
@@ -18,11 +18,16 @@ pub enum Schedule {
     /// Fire one again, from its next time on
     Resume(Named),
     /// Fire one now, and print its run's id
-    Run(Named),
+    Run {
+ name: String,
+ #[command(flatten)]
+ foreground: Foreground,
+ },
 }
 
 #[derive(Args)]
 pub struct Add {
+    /// What to call it: letters, digits, `-`, `_` and `.`
     pub name: String,
     /// Minute, hour, day, month and weekday in local time, such as '30 2 * * mon-fri', or @daily
     #[arg(long, value_name = "EXPR")]

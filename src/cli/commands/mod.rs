@@ -86,7 +86,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }
         Command::Return { failed, text } => tree::give_result(context, text, failed, out),
 
-        Command::Schedule(command) => schedule::execute(context, command, out),
+        Command::Schedule(command) => return schedule::execute(context, command, out),
         Command::Usage { since, by, format } => inspect::usage(context, since, by, format, out),
         #[cfg(feature = "web")]
         Command::Serve { port, format } => crate::web::serve(context, port, |url| {

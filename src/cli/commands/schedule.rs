@@ -10,13 +10,18 @@ use crate::cli::run;
 use crate::model::error::{Error, Result};
 use crate::ops::schedule::{self, Listing, Order};
 use crate::ops::submit::Tasks;
-use crate::ops::{Context, status};
+use crate::ops::Context;
 use crate::ui::schedules;
 
-pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result<()> {
+const SECOND_DASHES: &str = "after `--` comes what would follow `cohort run`, so a command needs a second: -- -- make test";
+
+pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result<u8> {
     match command {
         Schedule::Add(args) => {
-            let (added, notes) = schedule::add(context, &args.name, &args.cron, &args.env, order(args.args)?)?;
+            let (added, notes) = schedule::add(context, &args.name, &args.cron, &args.env, order(args.args)?).map_err(|error| {
+                let is_command = error.hint.as_ref().is_some_and(|hint| hint.contains("cohort run -- "));
+                if is_command { error.hint(SECOND_DASHES) } else { error }
+            })?;
             out.warn(&notes);
             show(&added, args.format, out)
         }
@@ -24,7 +29,7 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
             let all = schedule::list(context)?;
             if all.is_empty() && !format.json {
                 out.say("There is no schedule. `cohort schedule add` makes one.");
-                return Ok(());
+                return Ok(0);
             }
             if all.iter().any(|one| one.next.is_some()) && !format.json {
                 out.warn(schedule::unattended(context).as_slice());
@@ -40,14 +45,14 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
         }
         Schedule::Pause(one) => show(&schedule::set_paused(context, &one.name, true)?, one.format, out),
         Schedule::Resume(one) => show(&schedule::set_paused(context, &one.name, false)?, one.format, out),
-        Schedule::Run(one) => {
-            let runs = schedule::run(context, &one.name)?;
-            match one.format.json {
-                true => out.json(&runs.iter().map(|id| status::observed(&context.home.run(id))).collect::<Vec<_>>()),
-                false => runs.iter().try_for_each(|id| out.text(format_args!("{id}\n"))),
-            }
+        Schedule::Run { name, foreground } => {
+            return match &schedule::run(context, &name)?.iter().map(|id| context.home.run(id)).collect::<Vec<_>>()[..] {
+                [only] => run::hand_over(only, &foreground, out),
+                all => run::hand_over_all(all, &foreground, out),
+            };
         }
     }
+    .map(|()| 0)
 }
 
 fn show(one: &Listing, format: Format, out: &mut Output) -> Result<()> {
@@ -55,12 +60,11 @@ fn show(one: &Listing, format: Format, out: &mut Output) -> Result<()> {
 }
 
 fn order(args: Vec<String>) -> Result<Order> {
-    let hint = "after `--` comes what would follow `cohort run`, so a command needs a second: -- -- make test";
     let parsed =
         Cli::try_parse_from(["cohort", "run"].into_iter().chain(args.iter().map(String::as_str))).map_err(|error| {
-            Error::new(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")).hint(hint)
+            Error::new(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")).hint(SECOND_DASHES)
         })?;
-    let Command::Run(run) = parsed.command else { return Err(Error::new(hint)) };
+    let Command::Run(run) = parsed.command else { return Err(Error::new(SECOND_DASHES)) };
     let ((target, tasks), options) = (run::request(&run)?, run.options());
     let unfit = [
         (run.foreground.wait || run.foreground.detach_after.is_some(), "wait for its run"),

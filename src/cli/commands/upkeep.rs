@@ -71,10 +71,8 @@ pub fn collect_garbage(
 ) -> Result<()> {
     let garbage = housekeeping::collect_garbage(context, older_than, dry_run)?;
     out.report(format, &garbage.runs, |removals| tables::removals(removals, dry_run))?;
-    if !format.json {
-        out.flush()?;
-        out.say(tables::garbage(&garbage, dry_run));
-    }
+    out.flush()?;
+    out.say(tables::garbage(&garbage, dry_run));
     Ok(())
 }
 

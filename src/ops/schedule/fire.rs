@@ -5,20 +5,23 @@
 
 use super::record::{Fired, Schedule, Skipped};
 use crate::catalog::settings::Settings;
-use crate::model::Millis;
 use crate::model::error::{Error, Result};
-use crate::model::fact::Fact;
+use crate::model::fact::{Fact, Request, Resume};
 use crate::model::id::RunId;
-use crate::model::outcome::{Fault, Reason};
+use crate::model::outcome::{Fault, Reason, State};
 use crate::model::plan::Firing;
+use crate::model::status::Status;
 use crate::model::task::{self, Call, Task};
+use crate::model::usage::DailyCap;
+use crate::model::{Millis, units};
 use crate::ops::submit::{self, Lineage, Options, Start};
 use crate::ops::{Context, Defaults, each};
 use crate::reconcile;
 use crate::store::{Home, ScheduleLock};
 
 pub enum Outcome {
-    Fired(Vec<RunId>),
+    /// With the error, if its run only says that it could not be submitted.
+    Fired(Vec<RunId>, Option<String>),
     /// This run of the last firing has not ended.
     Skipped(RunId),
 }
@@ -39,7 +42,7 @@ pub fn fire_due(context: &Context, dry_run: bool) -> Result<Vec<(String, Result<
             let outcome = match &lock {
                 _ if !is_due && schedule.under_way.is_none() => None,
                 Some(lock) => Some(fire(context, lock, &name, &mut schedule)?),
-                None => Some(unfinished(&context.home, &schedule).map_or(Outcome::Fired(Vec::new()), Outcome::Skipped)),
+                None => Some(unfinished(&context.home, &schedule).map_or(Outcome::Fired(Vec::new(), None), Outcome::Skipped)),
             };
             first = first.min(schedule.next.filter(|_| !schedule.paused).unwrap_or(Millis::MAX));
             Ok(outcome)
@@ -61,6 +64,7 @@ pub(super) fn unfinished(home: &Home, schedule: &Schedule) -> Option<RunId> {
 pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule: &mut Schedule) -> Result<Outcome> {
     let (home, now) = (&context.home, runner::now());
     if let Some(run_id) = unfinished(home, schedule).filter(|_| schedule.under_way.is_none()) {
+        carry_on_after_cap(home, schedule)?;
         let count = schedule.skipped.as_ref().map_or(0, |skipped| skipped.count).saturating_add(1);
         schedule.skipped = Some(Skipped { count, at: now, run_id: run_id.clone() });
         schedule.advance(now)?;
@@ -90,7 +94,33 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
     schedule.skipped = None;
     schedule.advance(now)?;
     home.schedules().write(lock, name, schedule)?;
-    Ok(Outcome::Fired(runs))
+    let error = misfire_of(home, &runs);
+    Ok(Outcome::Fired(runs, error))
+}
+
+/// Otherwise one costly day would stop a schedule for good.
+fn carry_on_after_cap(home: &Home, schedule: &Schedule) -> Result<()> {
+    let today = units::day_of(runner::now(), &schedule.zone()).start;
+    let was_capped = |status: Status| {
+        status.state == State::Paused
+            && status.last_update < today
+            && status.cause.reason == Some(Reason::Budget)
+            && (!status.budget.is_set() || status.cause.error.is_some_and(|error| error.contains(DailyCap::NAME)))
+    };
+    for run in schedule.last.iter().flat_map(|last| &last.runs).map(|id| home.run(id)) {
+        if run.skim_status(|_| false).is_some_and(was_capped) {
+            reconcile::request(&run, &Request::Resume(Resume::default()), None)?;
+        }
+    }
+    Ok(())
+}
+
+/// Why these runs of a firing are not the ones that were meant.
+fn misfire_of(home: &Home, runs: &[RunId]) -> Option<String> {
+    let run = home.run(runs.first()?);
+    run.plan().ok()?.firing.filter(|firing| firing.misfired)?;
+    // A queued one has no error in its status yet.
+    run.load().ok()?.abort_fault().map(|fault| fault.error.clone())
 }
 
 /// The runs of a firing. This reads every plan, and is only for when something has gone wrong.

@@ -20,6 +20,7 @@ use crate::model::outcome::State;
 use crate::model::plan::{Firing, Plan};
 use crate::model::text::Secrets;
 use crate::model::{Millis, units};
+use crate::runtime;
 use crate::store::{Home, ScheduleLock};
 
 const MOST_SCHEDULES: usize = 1000;
@@ -69,6 +70,9 @@ pub fn add(
     if !(name.len() <= 64 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_plain)) {
         return Err(Error::new(format!("`{name}` cannot name a schedule"))
             .hint("use up to 64 letters, digits, `-`, `_` and `.`, with a letter or a digit first"));
+    }
+    if let Some(zone) = context.variable("TZ").filter(|&zone| !zone.contains("/localtime") && runtime::named_zone(zone).is_none()) {
+        return Err(Error::new(format!("TZ is `{zone}`, which is no known time zone")).hint("use a name such as Europe/Berlin"));
     }
     let mut schedule = Schedule {
         cron: cron.split_whitespace().collect::<Vec<_>>().join(" "),
@@ -220,7 +224,8 @@ pub fn run(context: &Context, name: &str) -> Result<Vec<RunId>> {
     };
     fire::unfinished(&context.home, &schedule).map_or(Ok(()), |id| Err(busy(id)))?;
     match fire::fire(context, &lock, &name, &mut schedule)? {
-        Outcome::Fired(runs) => Ok(runs),
+        Outcome::Fired(_, Some(error)) => Err(Error::new(error)),
+Outcome::Fired(runs, None) => Ok(runs),
         Outcome::Skipped(id) => Err(busy(id)),
     }
 }

@@ -66,7 +66,14 @@ async function refresh() {
   const log = main.querySelector(".log");
   const wasAtEnd = !log || log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   document.title = page.title;
+  const known = new Set(main.querySelectorAll(".actions > form button"));
   update(main, fresh);
+  // The second half of a double click must not land on a button that has just taken the first one's place.
+  for (const button of main.querySelectorAll(".actions > form button")) {
+    if (known.has(button)) continue;
+    button.setAttribute("disabled", "");
+    setTimeout(() => button.removeAttribute("disabled"), 1000);
+  }
   if (wasAtEnd || !log.isConnected) showEndOfLog();
   restoreDrafts();
 }
@@ -213,4 +220,6 @@ if (address.searchParams.has("token")) {
 }
 restoreDrafts();
 showEndOfLog();
+const box = main.querySelector(".graph a.running, .graph a.paused, .graph a[aria-current]");
+box?.closest(".wide")?.scrollTo(box.getBoundingClientRect().right - main.getBoundingClientRect().right + 120, 0);
 void watch();

@@ -10,6 +10,7 @@ use crate::model::plan::Parent;
 use crate::model::status::{Status, StepStatus};
 use crate::model::{text, units};
 use crate::ops::glance::{self, Glance};
+use crate::ops::morning;
 use crate::ops::transcript::{self, Entry, Stream, Stretch};
 use crate::store::{RunDir, Stamp};
 use crate::ui::html::{self, Timeline};
@@ -30,6 +31,8 @@ struct Run<'a> {
     /// Unless a form says it.
     cause: Option<&'a String>,
     facts: Vec<(&'static str, String)>,
+    /// Its changes were landed or applied.
+    is_taken: bool,
     relatives: Vec<(&'static str, &'a RunId)>,
     graph: Option<Graph<'a>>,
     /// For a long run: which of its steps are in the timeline, and the links to others.
@@ -151,6 +154,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
             .as_ref()
             .filter(|_| !matches!(status.cause.reason, Some(Reason::Question | Reason::Approval))),
         facts: html::facts(&status, &site.context.time_zone(), now),
+        is_taken: steps <= SHOWN && status.steps.iter().any(glance::has_changes) && morning::is_settled(&run, &status),
         relatives: relatives.into_iter().filter_map(|(name, id)| Some((name, id?))).collect(),
         graph: plan.map(|plan| graph::lay_out(&plan.work, &window.steps)),
         extent: match window.steps.len() {
