@@ -68,7 +68,8 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
 fn run_each(context: &Context, target: &Target, file: &Path, args: &Run, out: &mut Output) -> Result<u8> {
     let place = if file.as_os_str() == "-" { "stdin".into() } else { file.to_string_lossy() };
     let (tasks, options) = (each::tasks(&context.read_text(file, "the list")?, &place)?, args.options());
-    let (prepared, Foreground { quiet, format, .. }) = (each::prepare(context, target, &tasks, &options)?, args.foreground);
+    let (prepared, Foreground { quiet, format, .. }) =
+        (each::prepare(context, target, &tasks, &options)?, args.foreground);
     if args.dry_run {
         out.warn(&prepared.plan.notes);
         out.say(format_args!("{} would start, the first as this:", units::count(tasks.len() as u64, "run")));

@@ -97,7 +97,8 @@ pub fn of_run(status: &Status) -> Vec<Form> {
     }
     let (mut forms, seen) = (Vec::new(), || hidden("seen", status.requests));
     for (step, question) in status.steps.iter().filter_map(|step| Some((step, step.question.as_ref()?))) {
-        let answer = form("Answer", Manner::Awaited, question).with([seen(), hidden("step", &step.id), message("Your answer")]);
+        let answer =
+            form("Answer", Manner::Awaited, question).with([seen(), hidden("step", &step.id), message("Your answer")]);
         forms.push(Form { subject: subject(&step.id, question), ..answer });
     }
     let open = status.steps.iter().filter(|step| step.status == StepState::Paused);
@@ -114,7 +115,9 @@ pub fn of_run(status: &Status) -> Vec<Form> {
     if let Some(first) = at_work().next().or_else(|| agents().next()) {
         let (subject, to, label) = match among(at_work(), None) {
             Some(choice) => (String::new(), choice, "Message to the agent".into()),
-            None => (first.id.to_string(), hidden("step", &first.id), format!("Message to the agent of step {}", first.id)),
+            None => {
+                (first.id.to_string(), hidden("step", &first.id), format!("Message to the agent of step {}", first.id))
+            }
         };
         let fields = [to, message(&label), field(Kind::Tick, "interrupt", "Stop what it is doing first")];
         forms.push(Form { subject, ..form("Steer", Manner::Folded, "").with(fields) });

@@ -124,9 +124,16 @@ impl Spares {
         let folders = Look::of(tree.path, &fs::metadata(tree.path)?);
         let git = tree.git()?;
         let has_filters = git.output(&["config", "--get-regexp", r"^filter\."])?.status.success();
-        let filtered = if has_filters { git.list(&["ls-files", "-z", "--", ":(exclude,attr:!filter)"])? } else { Vec::new() };
+        let filtered =
+            if has_filters { git.list(&["ls-files", "-z", "--", ":(exclude,attr:!filter)"])? } else { Vec::new() };
         let filtered = filtered.into_iter().map(Into::into).collect();
-        let origin = Origin { commit: commit.into(), settings: self.settings(tree)?, site: self.site.clone(), folders, filtered };
+        let origin = Origin {
+            commit: commit.into(),
+            settings: self.settings(tree)?,
+            site: self.site.clone(),
+            folders,
+            filtered,
+        };
         durable::make_dirs(&papers)?;
         durable::copy_tree(&index, &papers.join("index"))?;
         durable::write(&papers.join("origin"), &serde_json::to_vec(&origin)?).map(drop)

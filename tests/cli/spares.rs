@@ -85,7 +85,10 @@ fn neither_a_process_nor_what_a_filter_wrote_goes_on_into_the_next_run() {
         world.set("WHO", who);
         assert_eq!((run(&world, "tail -n 1 a/1"), spares(&world)), (format!("{who}\n"), "1".into()));
     }
-    let parent = world.chain("[{run: 'cohort run -- gate child; until test -e $WORLD/child.reached; do sleep 0.01; done'}]", "--worktree");
+    let parent = world.chain(
+        "[{run: 'cohort run -- gate child; until test -e $WORLD/child.reached; do sleep 0.01; done'}]",
+        "--worktree",
+    );
     world.wait(&parent, 0);
     assert_eq!(spares(&world), "0");
     world.open("child");

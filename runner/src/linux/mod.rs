@@ -227,7 +227,8 @@ pub fn extras(path: &Path) -> (usize, u32) {
 
 /// Whether any process works in one of these real folders, or has something open there.
 pub fn is_occupied(folders: &[PathBuf]) -> bool {
-    let leads_in = |link: PathBuf| fs::read_link(link).is_ok_and(|path| folders.iter().any(|dir| path.starts_with(dir)));
+    let leads_in =
+        |link: PathBuf| fs::read_link(link).is_ok_and(|path| folders.iter().any(|dir| path.starts_with(dir)));
     processes().iter().map(|stat| PathBuf::from(format!("/proc/{}", stat.process.pid))).any(|process| {
         let open = fs::read_dir(process.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
         open.chain([process.join("cwd")]).any(leads_in)

@@ -19,10 +19,10 @@ pub enum Schedule {
     Resume(Named),
     /// Fire one now, and print its run's id
     Run {
- name: String,
- #[command(flatten)]
- foreground: Foreground,
- },
+        name: String,
+        #[command(flatten)]
+        foreground: Foreground,
+    },
 }
 
 #[derive(Args)]

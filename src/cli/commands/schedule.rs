@@ -8,20 +8,22 @@ use crate::cli::args::{Cli, Command, Format, Schedule};
 use crate::cli::output::Output;
 use crate::cli::run;
 use crate::model::error::{Error, Result};
+use crate::ops::Context;
 use crate::ops::schedule::{self, Listing, Order};
 use crate::ops::submit::Tasks;
-use crate::ops::Context;
 use crate::ui::schedules;
 
-const SECOND_DASHES: &str = "after `--` comes what would follow `cohort run`, so a command needs a second: -- -- make test";
+const SECOND_DASHES: &str =
+    "after `--` comes what would follow `cohort run`, so a command needs a second: -- -- make test";
 
 pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result<u8> {
     match command {
         Schedule::Add(args) => {
-            let (added, notes) = schedule::add(context, &args.name, &args.cron, &args.env, order(args.args)?).map_err(|error| {
-                let is_command = error.hint.as_ref().is_some_and(|hint| hint.contains("cohort run -- "));
-                if is_command { error.hint(SECOND_DASHES) } else { error }
-            })?;
+            let (added, notes) =
+                schedule::add(context, &args.name, &args.cron, &args.env, order(args.args)?).map_err(|error| {
+                    let is_command = error.hint.as_ref().is_some_and(|hint| hint.contains("cohort run -- "));
+                    if is_command { error.hint(SECOND_DASHES) } else { error }
+                })?;
             out.warn(&notes);
             show(&added, args.format, out)
         }
@@ -62,7 +64,8 @@ fn show(one: &Listing, format: Format, out: &mut Output) -> Result<()> {
 fn order(args: Vec<String>) -> Result<Order> {
     let parsed =
         Cli::try_parse_from(["cohort", "run"].into_iter().chain(args.iter().map(String::as_str))).map_err(|error| {
-            Error::new(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")).hint(SECOND_DASHES)
+            Error::new(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+                .hint(SECOND_DASHES)
         })?;
     let Command::Run(run) = parsed.command else { return Err(Error::new(SECOND_DASHES)) };
     let ((target, tasks), options) = (run::request(&run)?, run.options());

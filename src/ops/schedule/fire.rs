@@ -42,7 +42,9 @@ pub fn fire_due(context: &Context, dry_run: bool) -> Result<Vec<(String, Result<
             let outcome = match &lock {
                 _ if !is_due && schedule.under_way.is_none() => None,
                 Some(lock) => Some(fire(context, lock, &name, &mut schedule)?),
-                None => Some(unfinished(&context.home, &schedule).map_or(Outcome::Fired(Vec::new(), None), Outcome::Skipped)),
+                None => Some(
+                    unfinished(&context.home, &schedule).map_or(Outcome::Fired(Vec::new(), None), Outcome::Skipped),
+                ),
             };
             first = first.min(schedule.next.filter(|_| !schedule.paused).unwrap_or(Millis::MAX));
             Ok(outcome)

@@ -71,8 +71,12 @@ pub fn add(
         return Err(Error::new(format!("`{name}` cannot name a schedule"))
             .hint("use up to 64 letters, digits, `-`, `_` and `.`, with a letter or a digit first"));
     }
-    if let Some(zone) = context.variable("TZ").filter(|&zone| !zone.contains("/localtime") && runtime::named_zone(zone).is_none()) {
-        return Err(Error::new(format!("TZ is `{zone}`, which is no known time zone")).hint("use a name such as Europe/Berlin"));
+    if let Some(zone) =
+        context.variable("TZ").filter(|&zone| !zone.contains("/localtime") && runtime::named_zone(zone).is_none())
+    {
+        return Err(
+            Error::new(format!("TZ is `{zone}`, which is no known time zone")).hint("use a name such as Europe/Berlin")
+        );
     }
     let mut schedule = Schedule {
         cron: cron.split_whitespace().collect::<Vec<_>>().join(" "),
@@ -225,7 +229,7 @@ pub fn run(context: &Context, name: &str) -> Result<Vec<RunId>> {
     fire::unfinished(&context.home, &schedule).map_or(Ok(()), |id| Err(busy(id)))?;
     match fire::fire(context, &lock, &name, &mut schedule)? {
         Outcome::Fired(_, Some(error)) => Err(Error::new(error)),
-Outcome::Fired(runs, None) => Ok(runs),
+        Outcome::Fired(runs, None) => Ok(runs),
         Outcome::Skipped(id) => Err(busy(id)),
     }
 }
