@@ -369,8 +369,8 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
         lines.extend((!is_named(status, step)).then(|| Bad.line(accusation(step))));
         let mut said: Vec<&str> =
             complaints.iter().filter(|(id, _)| *id == step.id).flat_map(|(_, text)| text.lines()).collect();
-        let is_quoted =
-            |line: &str| line.len() > 8 && step.cause.error.as_ref().is_some_and(|error| error.contains(line.trim()));
+        let quotes = || step.cause.error.iter().flat_map(|error| error.lines());
+        let is_quoted = |line: &str| line.len() > 8 && quotes().any(|quote| quote.ends_with(line.trim()));
         said.retain(|line| !is_quoted(line));
         lines.extend(
             said[said.len().saturating_sub(TAIL_LINES)..]

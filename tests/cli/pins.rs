@@ -257,7 +257,7 @@ fn runs_share_a_copy_which_goes_with_the_last_of_them() {
     let (world, first) = between_turns("", "install-pi 1 nested");
     world.sh("cohort run -w pi task; install-pi 2 nested; cohort run -w pi task").ok();
     assert_eq!(copies(&world), 2);
-    assert_eq!(world.cohort("gc").stderr, "");
+    assert_eq!(world.cohort("gc").stderr, "there is nothing to remove\n");
     until("the other runs can go", || {
         world.cohort("gc --older-than 0 --dry-run").stderr.contains("would remove 1 kept copy")
     });

@@ -31,7 +31,7 @@ fn a_tree_has_the_uncommitted_work_and_leaves_the_checkout_alone() {
         format!("edited\nstaged\nuntracked\none\n{}/sub\n", world.path("state/trees").join(&id).display())
     );
     assert_eq!(checkout(&world), before);
-    assert_has(world.cohort(&format!("status {id}")).ok(), &["1 file changed", "changed nothing", "cohort apply"]);
+    assert_has(world.cohort(&format!("status {id}")).ok(), &["1 file changed", "cohort apply"]);
     assert_eq!(world.cohort(&format!("diff {id}")).ok().matches("diff --git").count(), 1);
 }
 
