@@ -91,13 +91,16 @@ impl Repository<'_> {
 
     /// Makes many refs at once, durably, for commits that are on disk.
     pub fn create_refs(&self, refs: &BTreeMap<String, String>) -> io::Result<()> {
-        let (mut orders, began) = (tempfile::tempfile()?, runner::now());
-        orders.write_all(
-            refs.iter().map(|(name, commit)| format!("update {name} {commit}\n")).collect::<String>().as_bytes(),
-        )?;
-        orders.rewind()?;
-        self.git.run_from(&["update-ref", "--stdin"], orders)?;
+        let began = runner::now();
+        self.update_refs(refs.iter().map(|(name, commit)| format!("update {name} {commit}\n")).collect())?;
         self.sync(began)
+    }
+
+    fn update_refs(&self, orders: String) -> io::Result<()> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(orders.as_bytes())?;
+        file.rewind()?;
+        self.git.run_from(&["update-ref", "--stdin"], file).map(drop)
     }
 
     /// Writes a change for a reader: with renames, and without binary contents.
@@ -118,10 +121,12 @@ impl Repository<'_> {
         Ok(listed.split('\0').filter_map(entry).collect())
     }
 
-    /// Deletes the refs whose names start with `prefix`.
+    /// Deletes the refs in the folder `prefix`, which nobody may be writing.
     pub fn delete_refs(&self, prefix: &str) -> io::Result<()> {
-        let names = self.git.run(&["for-each-ref", "--format=%(refname)", prefix])?;
-        names.lines().try_for_each(|name| self.git.run(&["update-ref", "-d", name]).map(drop))
+        // This takes the loose ones, and any lock that a killed git left on one.
+        durable::remove_tree(&self.dir().join(prefix))?;
+        let packed = self.git.run(&["for-each-ref", "--format=%(refname)", prefix])?;
+        self.update_refs(packed.lines().map(|name| format!("delete {name}\n")).collect())
     }
 
     /// Writes a change as a patch that `git apply` takes, binary files included.

@@ -51,8 +51,9 @@ fn a_failed_steps_commits_and_binary_files_survive_hostile_settings_and_gc() {
     assert_has(world.cohort(&format!("apply {id}")).code(0).stderr, &["did not complete"]);
     world.cohort(&format!("apply {id} --step 1")).ok();
     assert_eq!(world.sh("cat c; od -An -to1 data.bin; ls").ok(), "committed \n 000 001 377\nc\ndata.bin\nsub");
+    world.write(&format!(".git/refs/cohort/{id}/run.lock"), "left by a power cut");
     assert_has(world.cohort("gc --older-than 0").ok(), &["removed"]);
-    assert_eq!(world.sh("git for-each-ref refs/cohort").ok(), "");
+    assert_eq!(world.sh("git for-each-ref refs/cohort; find .git/ -name '*.lock'").ok(), "");
 }
 
 #[test]

@@ -79,6 +79,8 @@ fn through_power_cuts_each_change_lands_once_and_checked() {
                 world.sh("git fsck --no-dangling; git status -s; grep -c done a").ok(),
                 " M a\nA  s\n?? list\n6"
             );
+            // A cut may fall while a submit writes this ref, which nothing writes again.
+            world.sh("rm -f .git/refs/cohort/*/run.lock").ok();
             assert_tidy(&world);
         }
         println!("{filesystem}: {cuts} cuts of lists and landings");
