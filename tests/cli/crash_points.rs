@@ -233,6 +233,10 @@ fn a_schedule(world: &World) {
     id.as_str().iter().for_each(|id| assert_eq!(settle(world, id)["state"], "complete"));
     let runs: BTreeSet<String> = world.marks().into_iter().collect();
     assert_eq!(runs.len(), 1, "{runs:?}");
+    if world.cohort("list --json").json() == json!([]) {
+        // The firing was on record, and so `gc` could take its run.
+        fs::remove_file(world.path("marks")).unwrap();
+    }
     persist(world, "schedule rm n");
     assert_eq!(persist(world, "schedule list --json").json(), json!([]));
 }
