@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from lab import Lab, laboratory, report, timed
+from lab import COHORT, Lab, laboratory, report, timed
 
 FILES = 50_000
 RUNS = 20
@@ -41,7 +41,7 @@ def landings() -> None:
         (lab.root / "list").write_text("".join(f"src/{number}/{number * 100}.txt\n" for number in range(RUNS)))
         lab("cohort", "pool", "runs", 2)
         runs = lab("cohort", "run", "--each", "list", "--worktree", "-qw", "--", "sh", "-c", "echo new >> $(cat)")
-        branches = [lab("cohort", "apply", run, "--branch") for run in runs.split()]
+        branches = [lab("sh", "-c", f"{COHORT} apply {run} --branch 2>/dev/null") for run in runs.split()]
         first = lab("git", "rev-parse", "HEAD")
 
         def check_out() -> None:
