@@ -173,7 +173,7 @@ impl Catalog {
 
     pub fn built_in_chain(&self, name: &str) -> Option<Found<Chain>> {
         let (name, text) = BUILT_IN_CHAINS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
-        let definition = chain::parse(Path::new("built-in"), text, name, chain::Format::Yaml);
+        let definition = chain::parse(Path::new("built-in"), text, name, chain::Format::Yaml, &Limits::default());
         Some(Found {
             name: (*name).into(),
             path: None,
@@ -216,7 +216,7 @@ impl Catalog {
     }
 
     pub fn chain_file(&self, path: &Path, (stem, format): (String, chain::Format)) -> Found<Chain> {
-        let definition = self.text(path).and_then(|text| chain::parse(path, &text, &stem, format));
+        let definition = self.text(path).and_then(|text| chain::parse(path, &text, &stem, format, &self.limits));
         let name = definition.as_ref().ok().and_then(|chain| chain.name.clone()).map_or(stem, |name| name.0);
         Found {
             name,

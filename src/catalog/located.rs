@@ -19,6 +19,8 @@ use crate::model::error::{Error, Result};
 const MOST_NODES: usize = 500_000;
 /// How much of that may stand within anchors, which is where an alias bomb grows.
 const MOST_ANCHORED: usize = 200_000;
+/// How deeply JSON may nest.
+const DEEPEST: usize = 127;
 
 #[derive(Debug)]
 pub struct Located {
@@ -53,17 +55,19 @@ impl Located {
 pub fn json(path: &Path, text: &str) -> Result<Located> {
     let invalid = |error: serde_json::Error| at(path, error.line().max(1), format!("this is not valid JSON: {error}"));
     let hint = "JSON allows no comments and no trailing commas; a .chain.yaml file does";
-    // Building a value first bounds the depth, which the raw reading does not.
-    serde_json::from_str::<Value>(text).map_err(|error| invalid(error).hint(hint))?;
+    let root = serde_json::from_str(text).map_err(|error| invalid(error).hint(hint))?;
     let breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let line = |raw: &RawValue| {
         breaks.partition_point(|&offset| offset < raw.get().as_ptr() as usize - text.as_ptr() as usize) + 1
     };
-    from_raw(path, serde_json::from_str(text).map_err(invalid)?, &line)
+    from_raw(path, root, 0, &line)
 }
 
-fn from_raw(path: &Path, raw: &RawValue, line_of: &dyn Fn(&RawValue) -> usize) -> Result<Located> {
+fn from_raw(path: &Path, raw: &RawValue, depth: usize, line_of: &dyn Fn(&RawValue) -> usize) -> Result<Located> {
     let line = line_of(raw);
+    if depth > DEEPEST {
+        return Err(at(path, line, "this JSON is nested too deeply").hint("flatten it"));
+    }
     let shape: Shape<&RawValue> = serde_json::from_str(raw.get()).map_err(|error| at(path, line, error))?;
     if let Shape::Map(fields) = &shape {
         let mut keys = HashSet::new();
@@ -71,7 +75,7 @@ fn from_raw(path: &Path, raw: &RawValue, line_of: &dyn Fn(&RawValue) -> usize) -
             return Err(at(path, line_of(value), format!("duplicate key `{key}`")).hint("remove one of them"));
         }
     }
-    Ok(Located { line, shape: shape.try_map(|inner| from_raw(path, inner, line_of))? })
+    Ok(Located { line, shape: shape.try_map(|inner| from_raw(path, inner, depth + 1, line_of))? })
 }
 
 pub fn yaml(path: &Path, text: &str) -> Result<Located> {
@@ -141,12 +145,17 @@ impl<T> Shape<T> {
     fn try_map<U>(self, mut convert: impl FnMut(T) -> Result<U>) -> Result<Shape<U>> {
         Ok(match self {
             Shape::Scalar(value, spelling) => Shape::Scalar(value, spelling),
-            Shape::List(items) => Shape::List(items.into_iter().map(convert).collect::<Result<_>>()?),
+            Shape::List(items) => Shape::List(tight(items.into_iter().map(convert))?),
             Shape::Map(fields) => {
-                Shape::Map(fields.into_iter().map(|(key, value)| Ok((key, convert(value)?))).collect::<Result<_>>()?)
+                Shape::Map(tight(fields.into_iter().map(|(key, value)| convert(value).map(|value| (key, value))))?)
             }
         })
     }
+}
+
+/// Collects with no room to spare. In a file of many small maps, that room would be most of the memory.
+fn tight<T, E>(items: impl Iterator<Item = Result<T, E>>) -> Result<Vec<T>, E> {
+    items.collect::<Result<Box<[T]>, E>>().map(Vec::from)
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Shape<T> {
@@ -179,10 +188,10 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ShapeVisitor<T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape<T>, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Shape::List)
+        tight(std::iter::from_fn(|| items.next_element().transpose())).map(Shape::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Shape<T>, A::Error> {
-        std::iter::from_fn(|| fields.next_entry().transpose()).collect::<Result<_, _>>().map(Shape::Map)
+        tight(std::iter::from_fn(|| fields.next_entry().transpose())).map(Shape::Map)
     }
 }

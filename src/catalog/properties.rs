@@ -193,7 +193,7 @@ proptest! {
     fn a_chain_is_read_or_refused_with_a_line(lines in prop::collection::vec(line(), 0..10), fenced: bool) {
         let text = format!("{}{}", if fenced { "---\nname: a\n---\n" } else { "" }, lines.join("\n"));
         for format in [Format::Json, Format::Yaml, Format::Markdown] {
-            match chain::parse(Path::new("c"), &text, "c", format) {
+            match chain::parse(Path::new("c"), &text, "c", format, &Default::default()) {
                 Ok(chain) => prop_assert!(!chain.chain.is_empty()),
                 Err(error) => prop_assert!(error.message.split(':').nth(1).is_some_and(|line| line.parse::<u32>().is_ok()), "{error}"),
             }
@@ -203,7 +203,7 @@ proptest! {
     #[test]
     fn a_refusal_names_a_line_of_the_file(text in definition()) {
         let path = Path::new("f");
-        for error in [agent::parse(path, &text).err(), chain::parse(path, &text, "f", Format::Markdown).err()].iter().flatten() {
+        for error in [agent::parse(path, &text).err(), chain::parse(path, &text, "f", Format::Markdown, &Default::default()).err()].iter().flatten() {
             prop_assert!(names_a_line(&error.message, &text), "{error}");
         }
     }
@@ -239,7 +239,7 @@ proptest! {
         tasks in prop::collection::vec("Do( it|\n\nthen|\n### a|\n```\n## a\n```\nso|\n~~~~\n~~~\n## a\n~~~~\nso|\n```a```| ## é){0,4}", 1..4),
     ) {
         let text: String = tasks.iter().map(|task| format!("## scout\nmodel: m\n\n{task}\n\n")).collect();
-        let chain = chain::parse(Path::new("f"), &text, "f", Format::Markdown).unwrap();
+        let chain = chain::parse(Path::new("f"), &text, "f", Format::Markdown, &Default::default()).unwrap();
         let found: Vec<String> = chain.chain.iter().filter_map(|step| step.task.clone()).map(|task| task.0).collect();
         prop_assert_eq!(found, tasks);
     }
@@ -266,7 +266,7 @@ fn work(text: &str) -> i64 {
     };
     let start = used();
     let _ = agent::parse(Path::new("f"), text);
-    let _ = chain::parse(Path::new("f"), text, "f", Format::Markdown);
+    let _ = chain::parse(Path::new("f"), text, "f", Format::Markdown, &Default::default());
     template::split(text, Scope::default());
     used() - start
 }

@@ -1,5 +1,6 @@
 //! Waits for runs to come to rest, and repairs them meanwhile.
 
+use std::collections::HashSet;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,6 +18,8 @@ const FIRST_LOOK: Duration = Duration::from_millis(5);
 const SLOWEST_LOOK: Duration = Duration::from_millis(200);
 /// How often the runs that this one may be waiting for are repaired.
 const WIDER_REPAIR: Duration = Duration::from_secs(1);
+/// With very many runs it is less often, so that a wait sleeps this many times as long as it repairs.
+const REST_FACTOR: u32 = 20;
 const MOST_LOCK_WATCHERS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,16 +81,25 @@ pub fn wait(
     let (freed, frees) = mpsc::channel();
     let (mut pause, mut widen_at) = (FIRST_LOOK, Instant::now() + WIDER_REPAIR / 10);
     loop {
-        let widen = widen_at <= Instant::now();
-        if widen {
-            widen_at = Instant::now() + WIDER_REPAIR;
-        }
+        let began = Instant::now();
+        let widen = widen_at <= began;
+        let mut going = Vec::new();
         for (rank, (index, one)) in awaited.iter_mut().enumerate().filter(|(_, one)| !one.settled).enumerate() {
-            one.look((until == Until::All || rank < MOST_LOCK_WATCHERS).then_some((index, &freed)), widen)?;
-            one.status.iter().for_each(&mut progress);
-            if until == Until::All && !one.settled {
-                break;
+            let is_near = until == Until::All || rank < MOST_LOCK_WATCHERS;
+            if one.refresh()? || is_near || widen {
+                one.look(is_near.then_some((index, &freed)))?;
             }
+            one.status.iter().for_each(&mut progress);
+            if !one.settled {
+                going.push(one.run);
+                if until == Until::All {
+                    break;
+                }
+            }
+        }
+        if widen {
+            repair_around(&going);
+            widen_at = Instant::now() + WIDER_REPAIR.max(began.elapsed() * REST_FACTOR);
         }
         let done = match until {
             Until::All => awaited.iter().all(|one| one.settled),
@@ -112,7 +124,8 @@ fn is_final(run: &RunDir, status: &Status) -> bool {
 }
 
 impl Awaited<'_> {
-    fn look(&mut self, watcher: Option<(usize, &Sender<usize>)>, widen: bool) -> Result<()> {
+    /// Reads the status if it has changed. Returns whether the run may be at rest.
+    fn refresh(&mut self) -> Result<bool> {
         let run = self.run;
         if !run.exists() {
             return Err(Error::new(format!("the run {} was removed", run.id())));
@@ -124,6 +137,11 @@ impl Awaited<'_> {
         if self.status.is_none() {
             run.ring();
         }
+        Ok(self.status.as_ref().is_none_or(|status| status.state.is_at_rest()))
+    }
+
+    fn look(&mut self, watcher: Option<(usize, &Sender<usize>)>) -> Result<()> {
+        let run = self.run;
         let finding = if self.watched { Finding::Supervised } else { reconcile::repair(run).or_else(tolerate)? };
         if let Finding::TooNew(cause) = finding {
             return Err(LoadError::TooNew(cause).into());
@@ -140,26 +158,7 @@ impl Awaited<'_> {
             let watch = move || (runner::lock::wait_until_free(&lock), freed.send(index));
             self.watched = thread::Builder::new().stack_size(64 << 10).spawn(watch).is_ok();
         }
-        if widen {
-            self.repair_around();
-        }
         Ok(())
-    }
-
-    /// Repairs what the run may be waiting for: the holders of slots, its dependencies, its descendants.
-    fn repair_around(&self) {
-        let home = self.run.home();
-        let _ = reconcile::dispatch(home);
-        self.run.family().descendants().unwrap_or_default().iter().for_each(|(_, run)| _ = reconcile::repaired(run));
-        let dependency = |run: &RunDir| {
-            run.status()
-                .filter(|status| status.state == State::Queued)
-                .and(run.plan().ok()?.after)
-                .map(|id| home.run(&id))
-        };
-        std::iter::successors(dependency(self.run), dependency)
-            .take(10_000)
-            .for_each(|run| _ = reconcile::repaired(&run));
     }
 
     fn conclude(self) -> (Status, bool) {
@@ -171,6 +170,23 @@ impl Awaited<'_> {
                 (status, settled)
             }
         }
+    }
+}
+
+/// Repairs what these runs may be waiting for, once each: the holders of slots, dependencies, descendants.
+fn repair_around(runs: &[&RunDir]) {
+    let Some(home) = runs.first().map(|run| run.home()) else { return };
+    let _ = reconcile::dispatch(home);
+    let dependency = |run: &RunDir| {
+        let after = run.status().filter(|status| status.state == State::Queued).and(run.plan().ok()?.after);
+        after.map(|id| home.run(&id))
+    };
+    let mut seen: HashSet<RunId> = runs.iter().map(|run| run.id().clone()).collect();
+    for run in runs {
+        run.family().descendants().unwrap_or_default().iter().for_each(|(_, run)| _ = reconcile::repaired(run));
+        std::iter::successors(dependency(run), dependency)
+            .take_while(|run| seen.insert(run.id().clone()))
+            .for_each(|run| _ = reconcile::repaired(&run));
     }
 }
 

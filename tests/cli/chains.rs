@@ -148,6 +148,10 @@ fn each_limit_is_refused_by_name_and_can_be_raised() {
     world.cohort("run pi --task-file task").refused(&["8 MiB", "promptSize"]);
     world.sh("yes | cohort run pi -").refused(&["promptSize"]);
     world.try_chain("[{run: a, count: 10001}]", "").refused(&["10000 steps"]);
+    world.write("long.chain.json", json!(vec![json!({"run": "a"}); 100_000]).to_string());
+    world.sh("ulimit -d 65536; cohort check long.chain.json").refused(&["long.chain.json:1", "10000 steps"]);
+    world.write("deep.chain.json", "[".repeat(100_000) + &"]".repeat(100_000));
+    world.cohort("check deep.chain.json").refused(&["deep.chain.json:1", "too deeply"]);
     world
         .try_chain("[{repeat: [{repeat: [{run: a}], until: b, max: 4000000000}], until: b, max: 4000000000}]", "")
         .refused(&["`steps`"]);

@@ -100,3 +100,18 @@ fn a_step_whose_work_cannot_be_synced_is_not_complete() {
     assert_eq!(result["reason"], "storage");
     assert_has(result["error"].as_str().unwrap(), &["could not be written to the disk", "Input/output error"]);
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_wait_for_a_line_of_runs_reads_its_front_no_more_than_its_end() {
+    let world = World::new();
+    let mut line = vec![world.run("-- gate a")];
+    for _ in 0..30 {
+        line.push(world.run(&format!("--after {} -- true", line[line.len() - 1])));
+    }
+    let calls = traced(&world, "open", "cohort wait --any --timeout 1 || [ $? = 124 ]");
+    let opened = |id: &str| calls.iter().filter(|(_, call)| call.contains(&format!("/runs/{id}/plan.json"))).count();
+    assert!(opened(&line[30]) > 0 && opened(&line[1]) <= opened(&line[30]) + 2);
+    world.open("a");
+    world.wait(&line[30], 0);
+}

@@ -15,6 +15,7 @@ use super::located::{self, Located, Shape};
 use super::scalar::Text;
 use super::{at, chain_md, same_key};
 use crate::model::error::{Result, nearest};
+use crate::model::limits::{Limit, Limits};
 
 /// How many unknown keys are named. The rest are counted.
 const MOST_UNKNOWN: usize = 20;
@@ -58,9 +59,16 @@ pub fn identify(path: &Path) -> Option<(String, Format)> {
 }
 
 /// The chain comes back with its full name set; `stem` is the name it has if it gives none.
-pub fn parse(path: &Path, text: &str, stem: &str, format: Format) -> Result<Chain> {
-    let mut reader =
-        Reader { path, chain_keys: keys_of::<Chain>(), step_keys: keys_of::<Step>(), warnings: Vec::new(), unknown: 0 };
+pub fn parse(path: &Path, text: &str, stem: &str, format: Format, limits: &Limits) -> Result<Chain> {
+    let mut reader = Reader {
+        path,
+        chain_keys: keys_of::<Chain>(),
+        step_keys: keys_of::<Step>(),
+        warnings: Vec::new(),
+        unknown: 0,
+        limits,
+        listed: 0,
+    };
     let root = match format {
         Format::Json => located::json(path, text)?,
         Format::Yaml => located::yaml(path, text)?,
@@ -117,12 +125,24 @@ struct Reader<'a> {
     warnings: Vec<String>,
     /// How many unknown keys there have been.
     unknown: usize,
+    limits: &'a Limits,
+    /// How many entries the lists of steps have had.
+    listed: u64,
 }
 
 impl Reader<'_> {
     fn steps(&mut self, list: Located, key: &str) -> Result<Vec<Step>> {
         match list.shape {
-            Shape::List(steps) if !steps.is_empty() => steps.into_iter().map(|step| self.step(step)).collect(),
+            Shape::List(steps) if !steps.is_empty() => {
+                // A step takes far more memory than its text. Half may be groups, which the exact count leaves out.
+                self.listed += steps.len() as u64;
+                self.limits.check(
+                    Limit::Steps,
+                    self.listed / 2,
+                    &format!("{}:{}: this chain", self.path.display(), list.line),
+                )?;
+                steps.into_iter().map(|step| self.step(step)).collect()
+            }
             _ => Err(at(self.path, list.line, format!("`{key}` must be a list of at least one step"))
                 .hint("a step looks like {agent: scout} or {run: make}")),
         }

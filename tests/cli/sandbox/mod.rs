@@ -81,7 +81,7 @@ fn commits_in_a_worktree_are_saved_and_landed() {
     assert_eq!(result["output"], "third\nsecond\nfirst\n");
     assert_eq!(world.cohort(&format!("logs {id} --step 1")).stderr, "");
     world.cohort(&format!("land -w {id}")).ok();
-    assert_has(world.sh("git log --format=%s; git fsck --no-dangling").ok(), &["last\nsecond"]);
+    assert_has(world.sh("git log --topo-order --format=%s; git fsck --no-dangling").ok(), &["last\nsecond"]);
     assert_eq!(
         world.sh("git show main:b.up; git ls-tree --name-only main | xargs").ok(),
         "X\n.gitattributes .gitignore a b.up kept.log"
