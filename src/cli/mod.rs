@@ -67,7 +67,7 @@ fn conclude(work: impl FnOnce(&mut Output) -> Result<u8>) -> u8 {
     let outcome = work(&mut output);
     let flushed = output.flush();
     match (outcome, flushed) {
-        (Err(error), _) | (Ok(_), Err(error)) if !error.closed_pipe => {
+        (Err(error), _) | (Ok(_), Err(error)) if !error.is_closed_pipe() => {
             output.error(&error);
             REFUSED
         }

@@ -171,7 +171,7 @@ fn watch(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
         false => result::write_output(run, &status, &mut out.stdout).map_err(Error::from).and_then(|()| out.flush()),
     };
     explain(run, &status, out);
-    printed.or_else(|error| if error.closed_pipe { Ok(()) } else { Err(error) }).map(|()| status.state.exit_code())
+    printed.or_else(|error| if error.is_closed_pipe() { Ok(()) } else { Err(error) }).map(|()| status.state.exit_code())
 }
 
 /// Says on stderr why a run did not complete, and what to do about it.

@@ -8,17 +8,27 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub message: String,
     pub hint: Option<String>,
-    /// The reader went away, which is nothing to report.
-    pub closed_pipe: bool,
+    /// That of the failed call, if one is the cause.
+    pub kind: Option<io::ErrorKind>,
 }
 
 impl Error {
     pub fn new(message: impl fmt::Display) -> Error {
-        Error { message: message.to_string(), hint: None, closed_pipe: false }
+        Error { message: message.to_string(), hint: None, kind: None }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Error {
         Error { hint: Some(hint.into()), ..self }
+    }
+
+    /// The reader went away, which is nothing to report.
+    pub fn is_closed_pipe(&self) -> bool {
+        self.kind == Some(io::ErrorKind::BrokenPipe)
+    }
+
+    /// A helper such as git was killed, so the same call may well succeed.
+    pub fn is_interruption(&self) -> bool {
+        self.kind == Some(io::ErrorKind::Interrupted)
     }
 
     /// Says where the fault lies, such as `chain.yaml:7`.
@@ -36,10 +46,10 @@ impl fmt::Display for Error {
 
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Error {
-        let error = Error::new(&cause);
+        let error = Error { kind: Some(cause.kind()), ..Error::new(&cause) };
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.hint("free some space, then try again"),
-            kind => Error { closed_pipe: kind == io::ErrorKind::BrokenPipe, ..error },
+            _ => error,
         }
     }
 }

@@ -127,9 +127,11 @@ pub(super) fn commit<'a>(
 }
 
 pub(super) fn uncommittable(error: io::Error) -> Error {
-    Error::from(error)
-        .within("its commits could not be made")
-        .hint("`git commit` needs a name, an address and any key that it signs with")
+    let error = Error::from(error).within("its commits could not be made");
+    if error.is_interruption() || error.hint.is_some() {
+        return error;
+    }
+    error.hint("`git commit` needs a name, an address and any key that it signs with")
 }
 
 /// A plan, and those of the runs that it continues, newest first.

@@ -297,3 +297,19 @@ fn work_is_not_lost_to_a_cancelled_turn_or_to_an_agent_that_drops_it() {
     land(&world, &id, 0);
     assert_eq!(world.sh("echo *").ok(), "a b");
 }
+
+#[test]
+fn a_landing_outlasts_a_killed_git() {
+    let world = repository();
+    let id = finished(&world, "touch x", "X");
+    let git = which::which("git").unwrap();
+    let dying = r#"case "$*" in
+        *commit-tree*) mkdir $WORLD/committing 2>/dev/null && kill -9 $$;;
+        *'update-ref -m'*) mkdir $WORLD/moving 2>/dev/null && touch $WORLD/project/.git/refs/heads/main.lock && kill -9 $$;;
+    esac"#;
+    world.program("git", &format!("#!/bin/sh\n{dying}\nexec {} \"$@\"\n", git.display()));
+    world.cohort(&format!("land -w {id} --verify true")).ok();
+    assert!(world.path("committing").exists() && world.path("moving").exists());
+    assert_eq!(world.sh("git log -1 --format=%s; git status -s; ls x").ok(), "X\nx");
+    assert_tidy(&world);
+}

@@ -47,7 +47,8 @@ const CHAINS: [(&str, &str); 8] = [
 
 /// Until its `exec`, a keeper's child looks like the keeper, so now and then a kill hits a step itself.
 fn was_killed(outcome: &Value) -> bool {
-    outcome["reason"] == "lost" || outcome["error"].as_str().is_some_and(|error| error.ends_with("killed by SIGKILL"))
+    let says = |key: &str, text| outcome[key].as_str().is_some_and(|said| said.contains(text));
+    outcome["reason"] == "lost" || says("error", "killed by SIGKILL") || says("output", "`) was killed by signal 9")
 }
 
 /// Gives a run what it waits for. With `more_work`, its agent is sent back or steered.
@@ -65,10 +66,10 @@ fn reply(world: &World, id: &str, more_work: bool) {
 }
 
 /// Returns once the run has ended.
-fn see_through(world: &World, all: &[(String, Option<&str>)], id: &str, unaided: bool) -> Value {
+fn see_through(world: &World, going: &[String], id: &str, unaided: bool) -> Value {
     until("it ends", || {
         // One that waits for an answer holds its slot.
-        all.iter().for_each(|(other, _)| reply(world, other, false));
+        going.iter().map(String::as_str).chain([id]).for_each(|other| reply(world, other, false));
         let status = if unaided { world.status(id) } else { world.cohort(&format!("status {id} --json")).json() };
         status["endedAt"].is_number()
     });
@@ -152,11 +153,11 @@ fn storm(supervisors_only: bool) {
 
     let mut lost = 0;
     for (id, output) in &all {
-        let mut result = see_through(&world, &all, id, supervisors_only);
+        let mut result = see_through(&world, &going, id, supervisors_only);
         if was_killed(&result) && !supervisors_only {
             lost += 1;
             world.cohort(&format!("resume {id}")).ok();
-            result = see_through(&world, &all, id, false);
+            result = see_through(&world, &going, id, false);
         }
         assert!(result["state"] == "complete" && output.is_none_or(|output| result["output"] == output), "{result}");
     }

@@ -26,6 +26,8 @@ use crate::worktree::{self, Git, Repository, Tree};
 
 /// How often the branch may move under a check before the step gives up.
 const MOST_MERGES: usize = 10;
+/// How often the step begins again because its git was killed.
+const MOST_RESTARTS: usize = 3;
 
 struct Step<'a> {
     context: &'a Context,
@@ -96,7 +98,13 @@ pub fn perform(context: &Context, log: &mut (dyn Write + Send)) -> Result<(bool,
         log,
         notes: Vec::new(),
     };
-    let outcome = step.see_through().unwrap_or_else(|error| Err(Fault::new(Reason::Exit, error)));
+    let mut outcome = step.see_through();
+    for _ in 0..MOST_RESTARTS {
+        if outcome.as_ref().is_err_and(Error::is_interruption) {
+            outcome = step.see_through();
+        }
+    }
+    let outcome = outcome.unwrap_or_else(|error| Err(Fault::new(Reason::Exit, error)));
     let (line, report) = match outcome {
         Ok((line, verified_tree)) => {
             let notes = [line.clone()].into_iter().chain(step.notes.clone()).collect();

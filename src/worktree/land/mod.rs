@@ -77,6 +77,9 @@ impl<'a> Turn<'a> {
         uninterrupted(|| {
             crash::around("land.note", || durable::replace_json(&self.note_file(), &planned))?;
             let moved = self.carry_out(&planned, reason);
+            if moved.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
+                self.drop_ref_locks(&planned)?;
+            }
             // After an error the note stays only if there is something left to do.
             if moved.is_ok() || !self.has_happened(&planned)? {
                 self.close(&planned)?;
