@@ -154,7 +154,13 @@ fn storm(supervisors_only: bool) {
     let mut lost = 0;
     for (id, output) in &all {
         let mut result = see_through(&world, &going, id, supervisors_only);
-        if was_killed(&result) && !supervisors_only {
+        // A landing's own error only says what it left out.
+        let cause = if output.is_none() && result["results"][0]["reason"] == "signal" {
+            &result["results"][0]
+        } else {
+            &result
+        };
+        if was_killed(cause) && !supervisors_only {
             lost += 1;
             world.cohort(&format!("resume {id}")).ok();
             result = see_through(&world, &going, id, false);
