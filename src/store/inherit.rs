@@ -108,7 +108,7 @@ impl RunDir {
     }
 
     pub fn clear_superseded(&self) -> io::Result<()> {
-        durable::remove(&self.superseded_file())
+        crash::around("rerun.unmark", || durable::remove(&self.superseded_file()))
     }
 
     /// The latest run that repeats or continues this one.
