@@ -112,6 +112,10 @@ impl Journal {
         encode(entry, &mut self.pending.0)
     }
 
+    pub fn has_pending_facts(&self) -> bool {
+        !self.pending.0.is_empty()
+    }
+
     pub fn has_no_events(&self) -> io::Result<bool> {
         Ok(self.events.metadata()?.len() == 0)
     }

@@ -342,7 +342,12 @@ impl<'a> Supervisor<'a> {
 
     /// Syncs the facts, and then enters what they say was spent.
     fn commit_facts(&mut self) -> io::Result<()> {
+        let is_progress = self.journal.has_pending_facts();
         self.journal.commit()?;
+        // With no new fact it has shown nothing yet: what follows may be what kills each supervisor.
+        if is_progress {
+            self.settle_in()?;
+        }
         if self.entered < self.engine.charges().len() {
             reconcile::charges::enter(&self.run, &self.engine)?;
             self.entered = self.engine.charges().len();
@@ -353,6 +358,11 @@ impl<'a> Supervisor<'a> {
     fn commit(&mut self) -> io::Result<()> {
         self.commit_facts()?;
         self.overflowed.drain(..).try_for_each(|job| overflow::remove(&self.run.attempt(&job).stdout()))?;
+        self.settle_in()
+    }
+
+    /// Ends the row of failed starts.
+    fn settle_in(&mut self) -> io::Result<()> {
         if !std::mem::replace(&mut self.settled_in, true) {
             self.run.clear_starts()?;
         }

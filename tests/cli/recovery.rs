@@ -286,3 +286,40 @@ fn a_stranger_who_holds_the_bell_open_does_not_hide_a_supervisors_death() {
     world.open("a");
     world.until_state(&id, "complete");
 }
+
+/// A run whose only step has ended unjudged, and whose last `count` supervisors never got to work.
+fn after_failed_starts(world: &World, count: usize) -> String {
+    let id = world.chain("[{run: 'mark ran; gate a; echo kept'}]", "");
+    world.stop_together(&[pid(&world.until_running(&id, 0)["pid"])]);
+    world.open("a");
+    until("the step has ended", || world.run_file(&id, "steps/1/1/exit.json").exists());
+    world.kill_everything();
+    (0..count).for_each(|_| reconcile_with_crash(world, "reconcile.supervisor.before"));
+    id
+}
+
+fn reconcile_with_crash(world: &World, point: &str) {
+    let tally = tempfile::tempdir_in(world.path("tmp")).unwrap();
+    world.sh(&format!("COHORT_CRASH='{}|{point}|1' cohort reconcile", tally.path().display()));
+    world.until_quiet();
+    assert!(tally.path().join(point).exists(), "{point} was not reached");
+}
+
+#[test]
+fn ten_failed_starts_in_a_row_fail_a_run_and_a_resume_repeats_nothing() {
+    let world = World::new();
+    let id = after_failed_starts(&world, 10);
+    assert_eq!(world.wait(&id, 1)["reason"], "supervisor");
+    world.cohort(&format!("resume {id}")).ok();
+    assert_eq!(world.wait(&id, 0)["output"], "kept\n");
+    assert_eq!(world.marks(), ["ran"]);
+}
+
+#[test]
+fn a_supervisor_that_synced_a_verdict_is_no_failed_start() {
+    let world = World::new();
+    let id = after_failed_starts(&world, 9);
+    reconcile_with_crash(&world, "store.result.before");
+    assert_eq!(world.wait(&id, 0)["output"], "kept\n");
+    assert_eq!(world.marks(), ["ran"]);
+}

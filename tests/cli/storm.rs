@@ -11,6 +11,9 @@ use crate::support::*;
 use crate::talk::add_live_agent;
 
 const CHAINS_AT_ONCE: usize = 6;
+/// Ten failed starts in a row rightly fail a run, and on a slow machine the storm would cause that many.
+/// It holds off from here, which leaves room for a start that is counted between a look and a kill.
+const MOST_FAILED_STARTS: u64 = 8;
 
 /// Records its start and its end, and passes its input on with a dot added.
 const WORK: &str = r#"#!/bin/sh
@@ -49,6 +52,10 @@ const CHAINS: [(&str, &str); 8] = [
 fn was_killed(outcome: &Value) -> bool {
     let says = |key: &str, text| outcome[key].as_str().is_some_and(|said| said.contains(text));
     outcome["reason"] == "lost" || says("error", "killed by SIGKILL") || says("output", "`) was killed by signal 9")
+}
+
+fn is_near_giving_up(world: &World, id: &str) -> bool {
+    std::fs::metadata(world.run_file(id, "starts")).is_ok_and(|count| count.len() >= MOST_FAILED_STARTS)
 }
 
 /// Gives a run what it waits for. With `more_work`, its agent is sent back or steered.
@@ -142,6 +149,9 @@ fn storm(supervisors_only: bool) {
         victims.retain(|(pid, arguments)| arguments_now(*pid) == *arguments);
         random.shuffle(&mut victims);
         for (pid, _) in victims.into_iter().take(random.usize(1..=6)) {
+            if going.iter().any(|id| is_near_giving_up(&world, id)) {
+                break;
+            }
             send(pid, SIGKILL);
             kills += 1;
         }
