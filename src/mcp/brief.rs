@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::model::error::Result;
 use crate::model::outcome::StepState;
-use crate::model::status::{Status, StepResult};
+use crate::model::result::StepResult;
+use crate::model::status::Status;
 use crate::ops::changes::{Changes, Outcome, Report};
 use crate::ops::logs::Follower;
 use crate::ops::submit::Submitted;

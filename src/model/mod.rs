@@ -10,6 +10,7 @@ pub mod outcome;
 pub mod pin;
 pub mod plan;
 pub mod pool;
+pub mod result;
 pub mod sandbox;
 pub mod status;
 pub mod step;

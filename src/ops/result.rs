@@ -8,7 +8,8 @@ use crate::engine::Engine;
 use crate::model::error::{Error, Result};
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
-use crate::model::status::{RunResult, Status, StepResult};
+use crate::model::result::{RunResult, StepResult};
+use crate::model::status::Status;
 use crate::reconcile;
 use crate::store::RunDir;
 

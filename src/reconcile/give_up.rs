@@ -8,7 +8,8 @@ use runner::lock::Lock;
 
 use crate::model::limits::Limits;
 use crate::model::outcome::{Fault, State, StepState};
-use crate::model::status::{Cause, RunResult, Status};
+use crate::model::result::RunResult;
+use crate::model::status::{Cause, Status};
 use crate::queue::Queue;
 use crate::store::RunDir;
 

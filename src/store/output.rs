@@ -11,7 +11,8 @@ use super::RunDir;
 use crate::engine::{Engine, Member, Source};
 use crate::model::fact::Output;
 use crate::model::outcome::StepState;
-use crate::model::status::{RunResult, Status};
+use crate::model::result::RunResult;
+use crate::model::status::Status;
 
 /// How much of each stream goes back to an agent when a check fails.
 const COMPLAINT: u64 = 16 << 10;

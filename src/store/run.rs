@@ -15,7 +15,8 @@ use super::{Family, Home, LoadError, QueueLock, ids_in};
 use crate::model::fact::{Request, Seat};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::plan::{Parent, Plan};
-use crate::model::status::{RunResult, Status};
+use crate::model::result::RunResult;
+use crate::model::status::Status;
 use crate::model::{FORMAT, Millis};
 
 #[derive(Clone, Debug)]

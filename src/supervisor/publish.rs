@@ -9,7 +9,8 @@ use super::Supervisor;
 use crate::engine::{Engine, Surroundings};
 use crate::model::id::{RunId, StepId};
 use crate::model::outcome::State;
-use crate::model::status::{RunResult, Status};
+use crate::model::result::RunResult;
+use crate::model::status::Status;
 use crate::reconcile;
 use crate::store::{RunDir, Stamp};
 
