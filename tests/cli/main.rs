@@ -16,6 +16,7 @@ mod definitions;
 mod examples;
 mod faces;
 mod first_steps;
+mod foreign_agents;
 mod formats;
 mod graphs;
 mod groups;
