@@ -13,7 +13,7 @@ use crate::talk::add_live_agent;
 const CHAINS_AT_ONCE: usize = 6;
 /// Ten failed starts in a row rightly fail a run, and on a slow machine the storm would cause that many.
 /// It holds off from here, which leaves room for a start that is counted between a look and a kill.
-const MOST_FAILED_STARTS: u64 = 8;
+const HOLD_OFF_AT: u64 = 8;
 
 /// Records its start and its end, and passes its input on with a dot added.
 const WORK: &str = r#"#!/bin/sh
@@ -55,7 +55,7 @@ fn was_killed(outcome: &Value) -> bool {
 }
 
 fn is_near_giving_up(world: &World, id: &str) -> bool {
-    std::fs::metadata(world.run_file(id, "starts")).is_ok_and(|count| count.len() >= MOST_FAILED_STARTS)
+    std::fs::metadata(world.run_file(id, "starts")).is_ok_and(|count| count.len() >= HOLD_OFF_AT)
 }
 
 /// Gives a run what it waits for. With `more_work`, its agent is sent back or steered.
