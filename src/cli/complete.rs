@@ -13,7 +13,8 @@ use super::args::Cli;
 use super::manual::PAGES;
 use crate::model::error::Result;
 use crate::model::text;
-use crate::ops::{Context, definitions, status};
+use crate::ops::Context;
+use crate::ops::query::{definitions, status};
 use crate::runtime::CLIS;
 
 const VARIABLE: &str = "COHORT_COMPLETE";

@@ -11,7 +11,8 @@ use runner::spawn::{self, Role};
 
 use super::output::Output;
 use crate::model::error::Result;
-use crate::ops::{Context, land};
+use crate::ops::Context;
+use crate::ops::deliver::land;
 use crate::store::{Home, RunDir};
 use crate::supervisor;
 use crate::worktree::drivers;

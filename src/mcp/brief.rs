@@ -6,10 +6,11 @@ use crate::model::error::Result;
 use crate::model::outcome::StepState;
 use crate::model::result::StepResult;
 use crate::model::status::Status;
-use crate::ops::changes::{Changes, Outcome, Report};
-use crate::ops::logs::Follower;
+use crate::ops::Context;
+use crate::ops::deliver::changes::{Changes, Outcome, Report};
+use crate::ops::query::logs::Follower;
+use crate::ops::query::{result, status};
 use crate::ops::submit::Submitted;
-use crate::ops::{Context, result, status};
 use crate::store::RunDir;
 
 /// How much output a result holds, over all its steps. `outputFile` has all of it.

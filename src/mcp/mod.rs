@@ -16,9 +16,13 @@ use serde_json::{Value, json};
 use self::parameters::{Land, One, Outcome, Resume, Run, Said, Steer, Wait, Which};
 use crate::model::error::{Error, Result};
 use crate::model::usage::Budget;
+use crate::ops::control::{self, resume, talk};
+use crate::ops::deliver::{changes, land};
+use crate::ops::query::wait::{self, Until};
+use crate::ops::query::{definitions, result, status};
+use crate::ops::submit::continuation;
 use crate::ops::submit::{self, Options, Target};
-use crate::ops::wait::{self, Until};
-use crate::ops::{Context, Defaults, changes, continuation, control, definitions, land, result, resume, status, talk};
+use crate::ops::{Context, Defaults};
 
 /// Clients give up on a call after about a minute.
 const USUAL_WAIT: f64 = 30.0;

@@ -213,7 +213,7 @@ impl Context {
         self.try_find(text)?.ok_or_else(|| match text {
             "last" => Error::new("no run has been submitted from this project")
                 .hint("`cohort list` shows the runs of every project"),
-            _ if super::legacy::find(&self.environ, text).is_ok_and(|found| found.is_some()) => {
+            _ if crate::ops::query::legacy::find(&self.environ, text).is_ok_and(|found| found.is_some()) => {
                 Error::new(format!("the run `{text}` belongs to pi-cohort"))
                     .hint("only `status` and `list --all` work on it")
             }
@@ -222,7 +222,7 @@ impl Context {
         })
     }
 
-    pub(super) fn try_find(&self, text: &str) -> Result<Option<RunDir>> {
+    pub fn try_find(&self, text: &str) -> Result<Option<RunDir>> {
         self.check_home()?;
         let history = self.home.history();
         if text == "last" {
@@ -251,7 +251,7 @@ impl Context {
     }
 
     /// The only runs that a confined caller may name: its own, and those below it.
-    pub(super) fn reach(&self) -> Result<Option<Vec<RunId>>> {
+    pub fn reach(&self) -> Result<Option<Vec<RunId>>> {
         let Some(_) = self.bounds else { return Ok(None) };
         let (own, _) = self.own_run().ok_or_else(|| Error::new("this step's run was removed"))?;
         let below = own.family().descendants()?.into_iter().map(|(_, run)| run);
@@ -259,7 +259,7 @@ impl Context {
     }
 
     /// A state directory that does not exist yet is an empty one. One that cannot exist is an error.
-    pub(super) fn check_home(&self) -> Result<()> {
+    pub fn check_home(&self) -> Result<()> {
         runner::durable::optional(self.home.active_dir().metadata()).map(drop).map_err(|error| self.unusable(error))
     }
 }

@@ -4,8 +4,8 @@ use super::line::Tone::{self, Bad, Caution, Faint, Good, Plain, Strong};
 use super::line::{Line, table};
 use super::{screen, tables};
 use crate::model::{Millis, text, units};
-use crate::ops::checks::Standing;
-use crate::ops::morning::{Item, Morning, Need, Work};
+use crate::ops::deliver::checks::Standing;
+use crate::ops::query::morning::{Item, Morning, Need, Work};
 
 pub fn heading(need: Need) -> &'static str {
     match need {

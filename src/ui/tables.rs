@@ -7,14 +7,14 @@ use crate::engine::reuse::Obstacle;
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::model::{Millis, talk, text, units};
-use crate::ops::changes::{Application, FileStat, Outcome};
-use crate::ops::definitions::{AgentDetails, ChainDetails, Listing};
-use crate::ops::doctor::{Check, Level};
-use crate::ops::family::{ChildStatus, Delivery};
-use crate::ops::housekeeping::{Garbage, Removal};
-use crate::ops::repair::{Action, Repair};
-use crate::ops::rerun::Fate;
-use crate::ops::talk::{Route, Steered};
+use crate::ops::control::family::{ChildStatus, Delivery};
+use crate::ops::control::talk::{Route, Steered};
+use crate::ops::deliver::changes::{Application, FileStat, Outcome};
+use crate::ops::query::definitions::{AgentDetails, ChainDetails, Listing};
+use crate::ops::submit::rerun::Fate;
+use crate::ops::upkeep::doctor::{Check, Level};
+use crate::ops::upkeep::housekeeping::{Garbage, Removal};
+use crate::ops::upkeep::repair::{Action, Repair};
 use crate::queue::Pool;
 
 pub(super) fn headed(heading: &[&str], rows: impl Iterator<Item = Line>) -> Vec<Line> {

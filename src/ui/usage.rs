@@ -4,7 +4,7 @@ use super::line::Line;
 use super::line::Tone::{self, Plain, Strong};
 use super::tables::headed;
 use crate::model::units;
-use crate::ops::usage::{By, Row, Table};
+use crate::ops::query::usage::{By, Row, Table};
 
 pub fn heading(by: By) -> &'static str {
     match by {

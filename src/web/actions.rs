@@ -10,8 +10,12 @@ use crate::model::id::RunId;
 use crate::model::sandbox::Sandbox;
 use crate::model::units;
 use crate::model::usage::Budget;
+use crate::ops::control::{self, resume, talk};
+use crate::ops::deliver::land;
+use crate::ops::query::definitions;
 use crate::ops::submit::{self, Options, Target};
-use crate::ops::{Defaults, continuation, control, definitions, land, rerun, resume, schedule, talk};
+use crate::ops::submit::{continuation, rerun};
+use crate::ops::{Defaults, schedule};
 
 fn page_of(run: &RunId) -> String {
     format!("/runs/{run}")

@@ -4,8 +4,8 @@ use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
 use crate::model::status::{Status, StepStatus};
 use crate::model::text;
-use crate::ops::definitions::{ChainDetails, Listing};
-use crate::ops::glance::{has_changes, is_unfinished_agent};
+use crate::ops::query::definitions::{ChainDetails, Listing};
+use crate::ops::query::glance::{has_changes, is_unfinished_agent};
 use crate::ops::schedule;
 use crate::ui::screen;
 

@@ -21,7 +21,8 @@ use axum::{Router, middleware};
 
 use self::site::{Call, Fields, Page, Site};
 use crate::model::error::{Error, Result};
-use crate::ops::{Context, usage};
+use crate::ops::Context;
+use crate::ops::query::usage;
 use crate::ui::html;
 
 /// How many requests are worked on at once, which bounds the memory that they take.

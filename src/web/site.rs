@@ -9,7 +9,7 @@ use runner::digest;
 
 use crate::model::error::{Error, Result};
 use crate::ops::Context;
-use crate::ops::glance::{Found, Survey};
+use crate::ops::query::glance::{Found, Survey};
 use crate::store::RunDir;
 
 pub struct Site {

@@ -10,7 +10,7 @@ pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Reru
 use crate::model::Millis;
 use crate::model::outcome::State;
 use crate::model::units::parse_duration;
-use crate::ops::usage::By;
+use crate::ops::query::usage::By;
 
 macro_rules! examples {
     ($($line:literal),*) => { concat!("Examples:", $("\n  ", $line),*) };

@@ -12,7 +12,8 @@ use crate::model::sandbox::Sandbox;
 use crate::model::task::Permissions;
 use crate::model::units::{parse_dollars, parse_duration};
 use crate::model::usage::Budget;
-use crate::ops::{Defaults, land, submit};
+use crate::ops::deliver::land;
+use crate::ops::{Defaults, submit};
 
 #[derive(Args)]
 pub struct Caps {

@@ -5,7 +5,8 @@ use crate::cli::output::Output;
 use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::status::Status;
-use crate::ops::{Context, control, pools};
+use crate::ops::upkeep::pools;
+use crate::ops::{Context, control};
 use crate::store::RunDir;
 use crate::ui::{screen, tables};
 

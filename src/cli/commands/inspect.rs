@@ -13,11 +13,12 @@ use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::model::{Millis, text};
-use crate::ops::list::{self, Filter};
-use crate::ops::logs::{Follower, Piece};
-use crate::ops::usage::{self, By};
-use crate::ops::wait::{self, Until};
-use crate::ops::{Context, morning, result, status};
+use crate::ops::Context;
+use crate::ops::query::list::{self, Filter};
+use crate::ops::query::logs::{Follower, Piece};
+use crate::ops::query::usage::{self, By};
+use crate::ops::query::wait::{self, Until};
+use crate::ops::query::{morning, result, status};
 use crate::store::RunDir;
 use crate::ui::{self, screen, tables};
 

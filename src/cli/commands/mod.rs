@@ -15,7 +15,7 @@ use crate::catalog::chain::Chain;
 use crate::model::error::Result;
 use crate::model::result::RunResult;
 use crate::model::status::Status;
-use crate::ops::list::Filter;
+use crate::ops::query::list::Filter;
 use crate::ops::{self, Context};
 use crate::store::RunDir;
 
@@ -54,7 +54,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }
         Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
         Command::Pr { id, draft, branch, onto, format } => {
-            let options = ops::pull_request::Options { draft, branch, onto };
+            let options = ops::deliver::pull_request::Options { draft, branch, onto };
             work::pull_request(context, &context.find(&id)?, &options, format, out)
         }
 
@@ -67,8 +67,9 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }
         Command::Resume { id, repin, failed, skip, model, runtime, message, caps, format } => {
             let message = message.map(|text| run::argument_text(context, text, "the message")).transpose()?;
-            let options = ops::resume::Options { failed, repin, skip, model, runtime, message, budget: caps.budget() };
-            let (status, notes) = ops::resume::resume(context, &context.find(&id)?, &options)?;
+            let options =
+                ops::control::resume::Options { failed, repin, skip, model, runtime, message, budget: caps.budget() };
+            let (status, notes) = ops::control::resume::resume(context, &context.find(&id)?, &options)?;
             out.warn(&notes);
             control::acknowledge(&status, format, out)
         }
@@ -82,7 +83,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Children { id, format } => tree::children(context, id.as_deref(), format, out),
         Command::Inbox { id, message, format } => tree::inbox(context, id.as_deref(), message, format, out),
         Command::Send { id, text } => {
-            ops::family::send(context, &id, run::argument_text(context, text, "the message")?)
+            ops::control::family::send(context, &id, run::argument_text(context, text, "the message")?)
                 .map(|warning| out.warn(warning.as_slice()))
         }
         Command::Return { failed, text } => tree::give_result(context, text, failed, out),
@@ -99,10 +100,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             upkeep::collect_garbage(context, older_than, dry_run, format, out)
         }
         Command::Agents(format) => {
-            upkeep::definitions(ops::definitions::agents(context)?, crate::ui::tables::agents, format, out)
+            upkeep::definitions(ops::query::definitions::agents(context)?, crate::ui::tables::agents, format, out)
         }
         Command::Chains(format) => {
-            upkeep::definitions(ops::definitions::chains(context)?, crate::ui::tables::chains, format, out)
+            upkeep::definitions(ops::query::definitions::chains(context)?, crate::ui::tables::chains, format, out)
         }
         Command::Check { target, mermaid, format } => upkeep::check(context, &target, mermaid, format, out),
         Command::Schema { name } => out.json(&match name {

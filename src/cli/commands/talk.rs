@@ -10,8 +10,10 @@ use crate::cli::args::{Format, Said};
 use crate::cli::output::Output;
 use crate::cli::run::{argument_text, explain};
 use crate::model::error::{Error, Result};
-use crate::ops::wait::{self, Until};
-use crate::ops::{Context, attach, status, talk};
+use crate::ops::Context;
+use crate::ops::control::{attach, talk};
+use crate::ops::query::status;
+use crate::ops::query::wait::{self, Until};
 use crate::ui::tables;
 
 pub fn steer(context: &Context, said: Said, interrupt: bool, out: &mut Output) -> Result<()> {

@@ -4,7 +4,10 @@ use crate::cli::args::{Fork, ForkContext, Format};
 use crate::cli::output::Output;
 use crate::cli::run::argument_text;
 use crate::model::error::Result;
-use crate::ops::{Context, control, family, fork, status};
+use crate::ops::Context;
+use crate::ops::control::{self, family};
+use crate::ops::query::status;
+use crate::ops::submit::fork;
 use crate::ui::tables;
 
 pub fn fork(context: &Context, args: &Fork, out: &mut Output) -> Result<()> {

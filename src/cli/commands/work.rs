@@ -10,8 +10,9 @@ use crate::cli::args::{Format, Steps};
 use crate::cli::output::{Output, wants_colour};
 use crate::model::error::Result;
 use crate::model::{text, units};
-use crate::ops::changes::{self, Application, Changes, Display, Outcome, Report, Unit};
-use crate::ops::{Context, branch, pull_request};
+use crate::ops::Context;
+use crate::ops::deliver::changes::{self, Application, Changes, Display, Outcome, Report, Unit};
+use crate::ops::deliver::{branch, pull_request};
 use crate::store::RunDir;
 use crate::ui::{patch, tables};
 

@@ -14,8 +14,9 @@ use crate::model::status::Status;
 use crate::model::task::{self, Call, Task};
 use crate::model::usage::DailyCap;
 use crate::model::{Millis, units};
+use crate::ops::submit::each;
 use crate::ops::submit::{self, Lineage, Options, Start};
-use crate::ops::{Context, Defaults, each};
+use crate::ops::{Context, Defaults};
 use crate::reconcile;
 use crate::store::{Home, ScheduleLock};
 

@@ -1,5 +1,6 @@
 //! Schedules: runs that the reconciler submits at the times of a cron expression.
 
+pub mod cron;
 mod fire;
 mod record;
 mod times;
@@ -12,14 +13,14 @@ use serde::Serialize;
 pub use self::fire::{Outcome, fire_due};
 use self::record::{Fired, Schedule};
 pub use self::record::{Order, Skipped};
-use super::submit::{Target, Tasks};
-use super::{Context, cron};
 use crate::model::error::{Error, Result, suggest};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::plan::{Firing, Plan};
 use crate::model::text::Secrets;
 use crate::model::{Millis, units};
+use crate::ops::Context;
+use crate::ops::submit::{Target, Tasks};
 use crate::runtime;
 use crate::store::{Home, ScheduleLock};
 
@@ -235,12 +236,12 @@ pub fn run(context: &Context, name: &str) -> Result<Vec<RunId>> {
 }
 
 /// Whether only a firing's runs say that it has happened.
-pub(super) fn is_under_way(home: &Home, firing: &Firing) -> bool {
+pub fn is_under_way(home: &Home, firing: &Firing) -> bool {
     home.schedules().read(&firing.schedule).is_ok_and(|schedule: Schedule| schedule.under_way == Some(firing.began))
 }
 
 /// A misfire has nothing to carry on with, or to repeat.
-pub(super) fn refuse_misfire(plan: &Plan) -> Result<()> {
+pub fn refuse_misfire(plan: &Plan) -> Result<()> {
     match plan.firing.as_ref().filter(|firing| firing.misfired) {
         Some(Firing { schedule, .. }) => {
             Err(Error::new(format!("the run {} only says that a firing failed", plan.run_id))

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::model::Millis;
 use crate::model::error::Result;
 use crate::model::id::RunId;
+use crate::ops::Context;
+use crate::ops::submit::each;
 use crate::ops::submit::{self, Options, Prepared, Target, Tasks};
-use crate::ops::{Context, each};
 use crate::runtime;
 
 /// What each firing submits.

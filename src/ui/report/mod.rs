@@ -12,8 +12,10 @@ use crate::model::error::Result;
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::model::text;
-use crate::ops::logs::Follower;
-use crate::ops::{Context, changes, result, status};
+use crate::ops::Context;
+use crate::ops::deliver::changes;
+use crate::ops::query::logs::Follower;
+use crate::ops::query::{result, status};
 use crate::store::RunDir;
 
 /// How much of one transcript or diff the page holds, and of all of either kind together.

@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Read};
 
 use crate::model::error::Result;
 use crate::model::id::RunId;
-use crate::ops::{Context, changes};
+use crate::ops::Context;
+use crate::ops::deliver::changes;
 use crate::ui::line::{Line, Tone};
 use crate::ui::patch;
 

@@ -6,7 +6,9 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::model::error::Result;
 use crate::model::id::{RunId, StepId};
 use crate::model::status::Status;
-use crate::ops::{Context, status, talk};
+use crate::ops::Context;
+use crate::ops::control::talk;
+use crate::ops::query::status;
 use crate::store::RunDir;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -20,9 +20,12 @@ use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId};
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
-use crate::ops::board::Board;
-use crate::ops::logs::Follower;
-use crate::ops::{Context, control, land, resume, status};
+use crate::ops::Context;
+use crate::ops::control::{self, resume};
+use crate::ops::deliver::land;
+use crate::ops::query::board::Board;
+use crate::ops::query::logs::Follower;
+use crate::ops::query::status;
 use crate::store::RunDir;
 
 const REFRESH: Duration = Duration::from_secs(1);

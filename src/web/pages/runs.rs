@@ -7,10 +7,10 @@ use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::model::{Millis, text, units};
-use crate::ops::checks::Standing;
-use crate::ops::glance::{self, Glance};
-use crate::ops::morning::{Need, Work};
-use crate::ops::status;
+use crate::ops::deliver::checks::Standing;
+use crate::ops::query::glance::{self, Glance};
+use crate::ops::query::morning::{Need, Work};
+use crate::ops::query::status;
 use crate::ui::{morning, screen, tables};
 use crate::web::site::{Call, Page, Site};
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use askama::Template;
 
 use crate::model::error::{Error, Result};
-use crate::ops::definitions::{self, ChainDetails, Definitions};
-use crate::ops::{Context, status};
+use crate::ops::Context;
+use crate::ops::query::definitions::{self, ChainDetails, Definitions};
+use crate::ops::query::status;
 use crate::web::forms::{self, Form, Kind, Manner};
 use crate::web::site::{Call, Page, Site};
 

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 
 use crate::model::error::{Error, Result};
 use crate::model::{Millis, units};
-use crate::ops::usage::{self, By, Row, Table};
+use crate::ops::query::usage::{self, By, Row, Table};
 use crate::ui::usage as words;
 use crate::web::site::{Call, Page, Site, Tab};
 

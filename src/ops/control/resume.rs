@@ -1,0 +1,238 @@
+//! Carries a run on from its first unfinished step, with whatever is to be different.
+
+use std::collections::BTreeMap;
+
+use runner::environ;
+
+use crate::engine::{Engine, TaskRun};
+use crate::model::error::{Error, Result};
+use crate::model::fact::{Request, Resume, Switch};
+use crate::model::id::StepId;
+use crate::model::outcome::{Reason, State};
+use crate::model::pin::{Pin, Runtime};
+use crate::model::status::Status;
+use crate::model::talk::{self, Steer};
+use crate::model::task::{self, AgentCall, Call, Task};
+use crate::model::usage::Budget;
+use crate::ops::query::result;
+use crate::ops::submit::{self, pins};
+use crate::ops::{Context, Defaults, control};
+use crate::reconcile;
+use crate::runtime::pin::Pinner;
+use crate::store::RunDir;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Also try again the steps that failed under `continueOnError`.
+    pub failed: bool,
+    /// Look the runtimes up again.
+    pub repin: bool,
+    pub skip: Vec<String>,
+    pub model: Option<String>,
+    pub runtime: Option<String>,
+    pub message: Option<String>,
+    pub budget: Budget,
+}
+
+/// Returns the status, and what the user should be warned of.
+pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Status, Vec<String>)> {
+    let engine = run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?;
+    crate::ops::schedule::refuse_misfire(engine.plan())?;
+    // What a landing has left out is all that it has left to do.
+    let (failed, budget) = (options.failed || engine.plan().work.is_landing(), options.budget);
+    let mut resume = Resume { failed, budget, model: options.model.clone(), ..Resume::default() };
+    check(run, &engine, &resume, options)?;
+    resume.skip = options.skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
+    resume.message = options.message.as_ref().map(|text| message(&engine, &resume, text)).transpose()?;
+    let mut notes = Vec::new();
+    match &options.runtime {
+        Some(name) => resume.switch = Some(Box::new(switch(context, &engine, name, options, &mut notes)?)),
+        None => submit::check_budget(&engine.plan().work.tasks(), engine.runtimes(), budget)?,
+    }
+    if options.repin {
+        resume.pins = new_pins(context, run, &engine)?;
+    }
+    let _hold = pins::keep(context, &new_runtimes(&engine, &resume), &mut notes);
+    // A run that is only paused keeps its submitter's environment. One that could end before it
+    // reads this request must be sent one all the same.
+    let env = match std::fs::read(run.env_file()) {
+        Ok(own) if !engine.state().has_ended() => own,
+        _ => context.saved_environ(&context.settings()?),
+    };
+    run.clear_starts()?;
+    run.clear_superseded()?;
+    let status = control::request(context, run, &Request::Resume(resume), Some(&env))?;
+    for (_, below) in run.family().descendants()?.iter().filter(|_| budget.is_set()) {
+        if below
+            .status()
+            .is_some_and(|status| status.state == State::Paused && status.cause.reason == Some(Reason::Budget))
+        {
+            reconcile::request(below, &Request::Resume(Resume::default()), None)?;
+        }
+    }
+    Ok((status, notes))
+}
+
+fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> Result<()> {
+    let id = run.id();
+    if !engine.has_work_for(resume) && !run.has_request(engine.requests() + 1) {
+        let hint = match engine.has_work_for(&Resume { failed: true, ..Resume::default() }) {
+            true => format!("`cohort resume {id} --failed` tries its failed steps again"),
+            false if options.message.is_some() => format!("`cohort continue {id} TEXT` gives its agent another turn"),
+            false => "finished work is never run twice".into(),
+        };
+        return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
+    }
+    check_heir(run)?;
+    if engine.is_in_finally() && engine.rest().is_none() {
+        return Err(Error::new(format!("the run {id} is in its `finally`"))
+            .hint(format!("`cohort wait {id}`, and then resume it")));
+    }
+    if options.model.as_ref().is_some_and(|model| model.is_empty() || model.starts_with('-')) {
+        return Err(Error::new("--model needs the name of a model"));
+    }
+    let is_plain = matches!(
+        options,
+        Options { failed: false, repin: false, skip, model: None, runtime: None, message: None, budget }
+            if skip.is_empty() && !budget.is_set()
+    );
+    match engine.rest().and_then(|rest| rest.fault()).filter(|_| is_plain).map(|fault| fault.reason) {
+        Some(Reason::Approval) => Err(Error::new(format!("the run {id} is waiting for approval"))
+            .hint(format!("give it with `cohort approve {id}`"))),
+        Some(Reason::Question) => Err(Error::new(format!("the run {id} is waiting for an answer"))
+            .hint(format!("give it with `cohort answer {id} TEXT`"))),
+        Some(_) | None => Ok(()),
+    }
+}
+
+/// A run goes on after a continuation of it, if that has ended and has left its work where the run will see it.
+fn check_heir(run: &RunDir) -> Result<()> {
+    let Some(heir) = run.superseded_by().map(|heir| run.home().run(&heir)).filter(RunDir::exists) else {
+        return Ok(());
+    };
+    let (id, heir_id, engine) = (run.id(), heir.id(), heir.load()?);
+    let handed_on = run.handed_on();
+    let has_own_changes = engine.trees().flat_map(|(_, tree)| &tree.changes).any(|(_, it)| !handed_on.contains(&it.to));
+    let hint = if engine.plan().continues.is_none() {
+        format!("resume that one, or `cohort rerun {id}`")
+    } else if !engine.state().has_ended() {
+        format!("`cohort wait {heir_id}`, and try again")
+    } else if has_own_changes {
+        format!("later steps would not see its changes; `cohort apply {heir_id}`, and then `cohort rerun {id}`")
+    } else {
+        return check_heir(&heir);
+    };
+    Err(Error::new(format!("the work of the run {id} has gone on as {heir_id}")).hint(hint))
+}
+
+/// Refuses a run that is at work, with `hint`.
+fn require_rest(engine: &Engine, hint: String) -> Result<()> {
+    let error = || Error::new(format!("the run {} is {}", engine.plan().run_id, engine.state())).hint(hint);
+    engine.rest().map(drop).ok_or_else(error)
+}
+
+fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
+    let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
+    control::refuse_first_format(engine, "skipped steps", "rerun")?;
+    require_rest(engine, format!("`cohort pause {id}` first"))?;
+    if !engine.can_skip(&step) {
+        return Err(Error::new(format!("step {step} is over, so there is nothing to skip"))
+            .hint(format!("`cohort status {id}` shows the steps")));
+    }
+    Ok(step)
+}
+
+/// It goes to the agents that were cut short, or else to the next one.
+fn message(engine: &Engine, resume: &Resume, text: &str) -> Result<Steer> {
+    let id = &engine.plan().run_id;
+    talk::check(text, "the message")?;
+    control::refuse_first_format(engine, "messages", "continue")?;
+    require_rest(engine, format!("`cohort steer {id} TEXT` reaches an agent at work"))?;
+    let is_left = |task: &&TaskRun| {
+        engine.would_resume(task, resume.failed) && !resume.skip.iter().any(|skipped| task.id.is_within(skipped))
+    };
+    let left = || engine.tasks().filter(is_left);
+    let mut steps: Vec<StepId> =
+        left().filter(|task| task.started_at().is_some()).map(|task| task.id.clone()).collect();
+    if steps.is_empty() {
+        steps.push(left().next().map(|task| task.id.clone()).ok_or_else(|| {
+            Error::new(format!("the run {id} has no agent step left, so nobody would get the message"))
+                .hint(format!("`cohort continue {id} TEXT` gives an agent that has finished another turn"))
+        })?);
+    }
+    Ok(Steer { steps, text: text.to_owned(), interrupt: false })
+}
+
+/// Models and arguments are in one CLI's own terms, so they stay behind.
+fn switch(
+    context: &Context,
+    engine: &Engine,
+    name: &str,
+    options: &Options,
+    notes: &mut Vec<String>,
+) -> Result<Switch> {
+    let (plan, id) = (engine.plan(), &engine.plan().run_id);
+    control::refuse_first_format(engine, "change of runtime", "rerun")?;
+    require_rest(engine, format!("`cohort pause {id}` first"))?;
+    let written: Vec<&Task> = plan.work.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
+    if written.is_empty() {
+        return Err(Error::new(format!("the run {id} has no agent step, so --runtime has nothing to apply to")));
+    }
+    let (settings, defaults) = (context.settings()?, Defaults::default());
+    let mut compiler = context.compiler(&settings, &defaults, plan.work.cwd.clone());
+    compiler.inherited = engine.runtimes().clone();
+    let name = compiler.choose_runtime(Some(name.to_owned()), None)?;
+    let mut calls = BTreeMap::new();
+    for (task, old) in written.iter().filter_map(|task| Some((task, task.agent()?))) {
+        let mut call = old.clone();
+        if old.runtime != name {
+            call = AgentCall { runtime: name.clone(), model: options.model.clone(), provider: None, ..call };
+            call.fallback_models.clear();
+            call.args.clear();
+            if matches!(call.context, task::Context::Fork(_) | task::Context::Continued(_)) {
+                call.context = task::Context::Fresh;
+                compiler.note(format!("{}: its earlier conversation cannot go with it to {name}", call.name));
+            }
+            if old.model.is_some() && call.model.is_none() || !old.fallback_models.is_empty() || !old.args.is_empty() {
+                compiler.note(format!(
+                    "{}: its models and arguments were for {}, and are left out",
+                    call.name, old.runtime
+                ));
+            }
+            compiler.fit(&mut call, false)?;
+        }
+        let switched = Task { call: Call::Agent(Box::new(call.clone())), ..(*task).clone() };
+        submit::check_backend(&[&switched], &compiler.runtimes)?;
+        submit::check_budget(&[&switched], &compiler.runtimes, options.budget.or(engine.budget()))?;
+        calls.insert(old.digest(), call);
+    }
+    notes.append(&mut compiler.notes);
+    let runtime = compiler.runtimes.remove(&name).ok_or_else(|| Error::new(format!("{name} could not be pinned")))?;
+    Ok(Switch { name, runtime, calls })
+}
+
+/// Each name is looked up as the caller would, or else as the submitter would.
+fn new_pins(context: &Context, run: &RunDir, engine: &Engine) -> Result<BTreeMap<String, Pin>> {
+    let (pinner, cwd) = (Pinner { cache: context.home.cache() }, &engine.plan().work.cwd);
+    let repin = |(name, runtime): (&String, &Runtime)| {
+        let own = environ::read(&run.env_file(), Some(name)).ok();
+        let as_submitter = |error| own.as_ref().and_then(|own| pinner.repin(runtime, own, cwd).ok()).ok_or(error);
+        let mut pin = pinner.repin(runtime, &context.environ, cwd).or_else(as_submitter).map_err(|error: Error| {
+            error.within(format!("the runtime {name} cannot be pinned again")).hint("install it, then try again")
+        })?;
+        // A shim goes by the environment of the steps, and that stays the submitter's.
+        if let Some(own) = own.filter(|_| pin.is_indirect() && !engine.state().has_ended()) {
+            pinner.identify(&mut pin, runtime.flags, &own, cwd);
+        }
+        Ok((name.clone(), pin))
+    };
+    engine.runtimes().iter().map(repin).collect()
+}
+
+/// The runtimes that `resume` pins.
+fn new_runtimes(engine: &Engine, resume: &Resume) -> BTreeMap<String, Runtime> {
+    let repinned = engine.runtimes().iter().filter_map(|(name, runtime)| {
+        Some((name.clone(), Runtime { pin: resume.pins.get(name)?.clone(), ..runtime.clone() }))
+    });
+    repinned.chain(resume.switch.as_ref().map(|to| (to.name.clone(), to.runtime.clone()))).collect()
+}

@@ -1,0 +1,268 @@
+//! Reads a run's logs as they grow. An agent's events become a transcript.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use runner::durable::optional;
+
+use crate::engine::{Engine, TaskRun};
+use crate::model::error::Result;
+use crate::model::id::{JobId, Part, StepId};
+use crate::model::talk::{Delivery, SHOWN};
+use crate::model::text;
+use crate::ops::query::result::step_id;
+use crate::runtime::event::Event;
+use crate::runtime::lines::Lines;
+use crate::runtime::{self, Brief, Parser};
+use crate::store::{RunDir, Stamp};
+
+/// How many lines of a tool's output a transcript shows.
+const TOOL_LINES: usize = 8;
+
+pub enum Piece<'a> {
+    /// What follows belongs to this job. A lone job has no heading.
+    Heading(&'a str),
+    Stdout(&'a [u8]),
+    Stderr(&'a [u8]),
+    Transcript(&'a str),
+}
+
+pub type Sink<'a> = dyn FnMut(&JobId, Piece) -> io::Result<()> + 'a;
+
+pub struct Follower {
+    run: RunDir,
+    within: StepId,
+    raw: bool,
+    /// Read only this much from the end of each log.
+    tail: Option<u64>,
+    engine: Engine,
+    stamp: Option<Stamp>,
+    open: Vec<Reading>,
+    seen: HashSet<JobId>,
+    current: Option<JobId>,
+    /// The state in which each step's messages were last shown.
+    told: HashMap<(StepId, usize), Delivery>,
+}
+
+/// A message to show, at this place in its job's stdout.
+struct Remark {
+    offset: u64,
+    line: String,
+}
+
+struct Reading {
+    job: JobId,
+    heading: String,
+    events: Option<(Box<dyn Parser>, Lines)>,
+    /// How far stdout and stderr have been read.
+    offsets: [u64; 2],
+}
+
+impl Follower {
+    /// `step` is an id or an `as` name. With `raw`, agents' events come as they were printed.
+    pub fn new(run: &RunDir, step: Option<&str>, raw: bool, tail: Option<u64>) -> Result<Follower> {
+        let (stamp, engine) = (run.facts_stamp(), run.load()?);
+        let within = step.map_or(Ok(StepId::RUN), |step| step_id(&engine, run, step))?;
+        Ok(Follower {
+            run: run.clone(),
+            within,
+            raw,
+            tail,
+            engine,
+            stamp,
+            open: Vec::new(),
+            seen: HashSet::new(),
+            current: None,
+            told: HashMap::new(),
+        })
+    }
+
+    /// Passes on what is new, and says whether there may be more later.
+    pub fn poll(&mut self, sink: &mut Sink) -> io::Result<bool> {
+        let stamp = self.run.facts_stamp();
+        if stamp != self.stamp {
+            (self.stamp, self.engine) = (stamp, self.run.load()?);
+        }
+        let tasks = || self.engine.tasks_within(&self.within);
+        let new = tasks()
+            .flat_map(|task| task.jobs().map(move |(job, _)| (task, job)))
+            .filter(|(_, job)| !self.seen.contains(job));
+        let new: Vec<Reading> = new.map(|(task, job)| self.begin(task, job)).collect();
+        let headed = self.seen.len() + new.len() > 1 || tasks().nth(1).is_some();
+        let ended = self.engine.task(&self.within).is_some_and(TaskRun::has_ended);
+        self.seen.extend(new.iter().map(|reading| reading.job.clone()));
+
+        let mut remarks = self.new_remarks();
+        for mut reading in std::mem::take(&mut self.open).into_iter().chain(new) {
+            let complete = !self.engine.in_flight().contains_key(&reading.job);
+            let (job, heading) = (reading.job.clone(), reading.heading.clone());
+            reading.read(&self.run, complete, remarks.remove(&job).unwrap_or_default(), &mut |piece| {
+                if self.current.replace(job.clone()).as_ref() != Some(&job) && headed {
+                    sink(&job, Piece::Heading(&heading))?;
+                }
+                sink(&job, piece)
+            })?;
+            self.open.extend((!complete).then_some(reading));
+        }
+        for (job, remark) in remarks.iter().flat_map(|(job, all)| all.iter().map(move |remark| (job, remark))) {
+            sink(job, Piece::Transcript(&remark.line))?;
+        }
+        Ok(!ended && (self.engine.rest().is_none() || self.run.has_request(self.engine.requests() + 1)))
+    }
+
+    /// The messages whose state is news. One that has no place in a transcript comes at the end of its step's.
+    fn new_remarks(&mut self) -> BTreeMap<JobId, VecDeque<Remark>> {
+        let mut remarks: BTreeMap<JobId, VecDeque<Remark>> = BTreeMap::new();
+        for task in self.engine.tasks_within(&self.within).filter(|_| !self.raw) {
+            for (number, message) in task.talk.messages.iter().enumerate() {
+                if self.told.insert((task.id.clone(), number), message.state) == Some(message.state) {
+                    continue;
+                }
+                let first = JobId { step: task.id.clone(), part: Part::Work, number: 1 };
+                let last = task.jobs().next_back().map_or(first, |(job, _)| job.clone());
+                let (job, offset) = message.place.clone().unwrap_or((last, u64::MAX));
+                let said = text::clip(message.text.trim_end(), SHOWN).replace('\n', "\n  ");
+                let line = format!("» message to step {} ({}): {said}\n", task.id, message.state);
+                let all = remarks.entry(job).or_default();
+                all.insert(all.partition_point(|earlier| earlier.offset <= offset), Remark { offset, line });
+            }
+        }
+        remarks
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.run.facts_stamp() != self.stamp
+    }
+
+    fn begin(&self, task: &TaskRun, job: &JobId) -> Reading {
+        let runtime =
+            task.runtime_of(job).filter(|_| task.spec.agent().is_some() && job.part == Part::Work && !self.raw);
+        let runtime = runtime.and_then(|name| self.engine.runtimes().get(name));
+        let attempt = self.run.attempt(job);
+        let skip =
+            |log: &Path| self.tail.zip(log.metadata().ok()).map_or(0, |(tail, log)| log.len().saturating_sub(tail));
+        let offsets = [skip(&attempt.stdout()), skip(&attempt.stderr())];
+        let part = match job.part {
+            Part::Setup => ", set-up".into(),
+            Part::Verify => ", verify".into(),
+            Part::Attach => ", attached".into(),
+            Part::Work | Part::Notice if job.number > 1 => format!(", attempt {}", job.number),
+            Part::Work | Part::Notice => String::new(),
+        };
+        let brief = Brief {
+            call: task.spec.agent().cloned().unwrap_or_default(),
+            is_midway: offsets[0] > 0,
+            ..Brief::default()
+        };
+        Reading {
+            job: job.clone(),
+            heading: format!("step {}{part}: {}", job.step, text::gist(&task.spec.title(), 60)),
+            events: runtime
+                .and_then(|runtime| runtime::cli(&runtime.format))
+                .map(|cli| (cli.parser(&brief), Lines::after(offsets[0]))),
+            offsets,
+        }
+    }
+}
+
+impl Reading {
+    fn read(
+        &mut self,
+        run: &RunDir,
+        complete: bool,
+        mut remarks: VecDeque<Remark>,
+        sink: &mut dyn FnMut(Piece) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let attempt = run.attempt(&self.job);
+        match &mut self.events {
+            None => copy_new(&attempt.stdout(), &mut self.offsets[0], &mut |bytes| sink(Piece::Stdout(bytes)))?,
+            Some((parser, lines)) => {
+                let mut outcome = Ok(());
+                let mut say = |text: &str| {
+                    if outcome.is_ok() {
+                        outcome = sink(Piece::Transcript(text));
+                    }
+                };
+                lines.read(&attempt.stdout(), complete, |line, offset| {
+                    while let Some(remark) = remarks.pop_front_if(|remark| remark.offset <= offset) {
+                        say(&remark.line);
+                    }
+                    parser.parse(line, &mut |event| narrate(event).iter().for_each(|text| say(text)));
+                })?;
+                outcome?;
+            }
+        }
+        remarks.iter().try_for_each(|remark| sink(Piece::Transcript(&remark.line)))?;
+        copy_new(&attempt.stderr(), &mut self.offsets[1], &mut |bytes| sink(Piece::Stderr(bytes)))
+    }
+}
+
+fn copy_new(log: &Path, offset: &mut u64, sink: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    let Some(mut file) = optional(File::open(log))? else { return Ok(()) };
+    let new = file.metadata()?.len().saturating_sub(*offset);
+    file.seek(SeekFrom::Start(*offset))?;
+    let (mut file, mut buffer) = (file.take(new), vec![0; new.min(1 << 16) as usize]);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        *offset += count as u64;
+        sink(&buffer[..count])?;
+    }
+    Ok(())
+}
+
+/// An event as lines of a transcript.
+fn narrate(event: Event) -> Option<String> {
+    match event {
+        Event::Text(said) if !said.trim().is_empty() => Some(format!("{}\n", said.trim_end())),
+        Event::ToolStart { name, detail } => Some(format!("→ {name} {}\n", text::gist(&detail, 300))),
+        Event::ToolEnd { output } => {
+            let hidden = output.lines().count().saturating_sub(TOOL_LINES);
+            let lines = output
+                .lines()
+                .take(TOOL_LINES)
+                .map(|line| text::clip(line, 300))
+                .chain((hidden > 0).then(|| format!("… {hidden} more lines")));
+            Some(lines.map(|line| format!("  │ {line}\n")).collect())
+        }
+        Event::Denied(tool) => Some(format!("! {tool} was denied\n")),
+        Event::Retry(fault) => Some(format!("! retrying: {}\n", fault.error)),
+        Event::Outcome(Some(Err(fault))) => Some(format!("! {}\n", fault.error)),
+        Event::Text(_)
+        | Event::Session(_)
+        | Event::Model(_)
+        | Event::Turn
+        | Event::ExitExcused
+        | Event::Malformed
+        | Event::ForgetDenials
+        | Event::Usage { .. }
+        | Event::Totals { .. }
+        | Event::Outcome(_)
+        | Event::Live(_)
+        | Event::Finished => None,
+    }
+}
+
+impl Follower {
+    /// Appends what is new to `text`, and keeps only its last `most` bytes.
+    pub fn append_to(&mut self, text: &mut String, most: usize) -> io::Result<bool> {
+        self.poll(&mut |_, piece| {
+            match piece {
+                Piece::Heading(heading) => {
+                    *text +=
+                        &format!("{}── {heading} ──\n", if text.is_empty() || text.ends_with('\n') { "" } else { "\n" })
+                }
+                Piece::Stdout(bytes) | Piece::Stderr(bytes) => *text += &String::from_utf8_lossy(bytes),
+                Piece::Transcript(lines) => *text += lines,
+            }
+            text.drain(..text.ceil_char_boundary(text.len().saturating_sub(most)));
+            Ok(())
+        })
+    }
+
+    /// Starts over on another step of the same run, without reading its facts again.
+    pub fn turn_to(&mut self, step: StepId) {
+        (self.within, self.open, self.seen, self.current) = (step, Vec::new(), HashSet::new(), None);
+        self.told.clear();
+    }
+}

@@ -1,0 +1,217 @@
+//! What a submit checks and records for a run whose steps are confined.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use runner::attempt::Outcome;
+use runner::linux::bubblewrap::HOW_TO_INSTALL;
+use runner::program;
+use runner::sandbox::{self, Access, Command, Walls, real};
+
+use crate::backend::sandbox::{Cell, SETTINGS};
+use crate::compile::Compiler;
+use crate::model::error::{Error, Result};
+use crate::model::plan::Work;
+use crate::model::sandbox::{Confinement, Sandbox};
+use crate::model::task::Task;
+use crate::ops::Context;
+use crate::store::Bounds;
+use crate::worktree::{Git, checkout};
+
+/// Finds bubblewrap, and starts a process with it.
+pub fn try_out(context: &Context) -> Result<PathBuf> {
+    let program = find(context)?;
+    let argv = ["sh", "-c", ""].map(Into::into).into();
+    let command = Command { program: Some("/bin/sh".into()), argv, cwd: "/".into(), ..Command::default() };
+    match sandbox::run(&Walls::new(program.clone(), false), command, [None; 3], Some(Duration::from_secs(60))) {
+        Ok(Some(Outcome::Code(0))) => Ok(program),
+        Ok(outcome) => Err(Error::new(format!("a trial of the sandbox ended with {outcome:?}"))),
+        Err(error) => Err(match error.to_string().rsplit_once("; ") {
+            Some((cause, fix)) => Error::new(cause).hint(fix),
+            None => error.into(),
+        }),
+    }
+}
+
+fn find(context: &Context) -> Result<PathBuf> {
+    let found = program::find(sandbox::PROGRAM, &context.environ, Path::new("/")).map(|found| real(&found));
+    found.map_err(|missing| Error::new(format!("the sandbox needs bubblewrap, and {missing}")).hint(HOW_TO_INSTALL))
+}
+
+/// `None` if no step of `work` has a sandbox.
+pub fn plan(context: &Context, compiler: &mut Compiler, work: &Work) -> Result<Option<Confinement>> {
+    let tasks = work.tasks();
+    let confined: Vec<(&Task, &Sandbox)> =
+        tasks.iter().filter_map(|task| Some((*task, task.options.sandbox.as_ref()?))).collect();
+    if confined.is_empty() {
+        return Ok(None);
+    }
+    let dirs: BTreeSet<&PathBuf> = confined
+        .iter()
+        .filter(|(task, _)| task.options.tree.is_none())
+        .map(|(task, _)| task.options.cwd.as_ref().unwrap_or(&work.cwd))
+        .collect();
+    let granted: BTreeSet<&PathBuf> = confined.iter().flat_map(|(_, sandbox)| &sandbox.write).collect();
+    let writable: BTreeMap<PathBuf, PathBuf> = dirs.union(&granted).map(|&path| (path.clone(), real(path))).collect();
+    let top = checkout::project(&work.cwd);
+    writable.iter().try_for_each(|(named, real)| check_place(named, real, top, &writable))?;
+    let mut confinement =
+        Confinement { settings_file: context.settings_file.clone(), writable, ..Confinement::default() };
+
+    let is_all_remote = confined.iter().all(|(task, _)| task.options.slurm.is_some() && task.options.tree.is_none());
+    let found = if is_all_remote {
+        find(context).or_else(|_| Ok(Path::new("/usr/bin").join(sandbox::PROGRAM)))
+    } else {
+        try_out(context)
+    };
+    match found {
+        Ok(program) if confinement.is_exposed(&program) => {
+            let error = Error::new(format!("a step could replace {}, which is what confines it", program.display()));
+            return Err(error.hint("run it in another directory, or take that folder out of `write` and PATH"));
+        }
+        Ok(program) => confinement.bubblewrap = program,
+        Err(error) if compiler.checking => compiler.note(error.to_string()),
+        Err(error) => return Err(error),
+    }
+    if let Some(bounds) = &context.bounds {
+        hold_to(bounds, &confinement, &tasks, &dirs)?;
+        confinement.checkout = bounds.checkout.clone();
+        confinement.locked.extend(bounds.walls.paths_with(Access::Locked).cloned());
+    } else if top.join(".git").exists() {
+        confinement.checkout = Some(top.to_owned());
+        confinement.locked.extend(gits_own(&Git::new(&context.environ, top)));
+    }
+    let home = context.variable("HOME").map(Path::new);
+    for dir in dirs.into_iter().map(PathBuf::as_path).chain([top]).chain(home) {
+        confinement.locked.extend(SETTINGS.map(|name| dir.join(name)));
+    }
+    confinement.locked.extend(compiler.sources.borrow().iter().map(|file| real(&work.cwd.join(file))));
+    for pin in compiler.runtimes.values().filter(|runtime| runtime.flags).map(|runtime| &runtime.pin) {
+        confinement.locked.extend(pin.package.iter().filter_map(|file| file.path.parent()).map(Path::to_owned));
+    }
+    confinement.locked.insert(context.program.clone());
+    if let Some(path) = granted
+        .iter()
+        .find(|path| real(path).starts_with(real(context.home.root())))
+        .filter(|_| context.bounds.is_none())
+    {
+        return Err(Error::new(format!("{} is in the state directory, which no confined step sees", path.display())));
+    }
+    if let Some(floor) = compiler.floor().filter(|_| context.bounds.is_none()) {
+        hold_to_floor(context, floor, &confinement, work)?;
+    }
+    let hidden: BTreeSet<&PathBuf> = confined.iter().flat_map(|(_, sandbox)| &sandbox.hide).collect();
+    for path in hidden {
+        let is_usual = compiler.floor().is_some_and(|floor| floor.hide.contains(path));
+        if let Some(why) = unhidden(context, path, is_usual, &confinement, &work.cwd) {
+            compiler.note(format!("`hide` has {}, but {why}", path.display()));
+        }
+    }
+    Ok(Some(confinement))
+}
+
+/// How a step could still read at `path`. One that is hidden from every run need not exist.
+fn unhidden(
+    context: &Context,
+    path: &Path,
+    is_usual: bool,
+    confinement: &Confinement,
+    cwd: &Path,
+) -> Option<&'static str> {
+    let is_in_git =
+        |top: &PathBuf| path.starts_with(top) && !checkout::is_ignored(&Git::new(&context.environ, top), path);
+    if !path.exists() {
+        let is_pattern = path.to_string_lossy().contains(['*', '?']);
+        (is_pattern || !is_usual)
+            .then_some("nothing is there; it takes no patterns, and hides only what exists as a step starts")
+    } else if context.bounds.is_some() {
+        None
+    } else if real(cwd).starts_with(real(path)) {
+        Some("the step's own directory within it stays in view")
+    } else {
+        confinement
+            .checkout
+            .as_ref()
+            .is_some_and(is_in_git)
+            .then_some("git does not ignore it, so a step may find it in the repository")
+    }
+}
+
+/// Refuses a chain whose `cwd` or `output` reaches past the sandbox that its submitter has chosen.
+fn hold_to_floor(context: &Context, floor: &Sandbox, confinement: &Confinement, work: &Work) -> Result<()> {
+    let (dir, sandbox) = (real(&work.cwd), &Sandbox { write: BTreeSet::new(), ..floor.clone() });
+    let (home, environ) = (&context.home, &context.environ);
+    let cell =
+        Cell { confinement, sandbox, home, environ, dir: Some((&dir, Access::Write)), agent: None, needs: Vec::new() };
+    let mut walls = cell.walls()?;
+    floor.write.iter().for_each(|path| walls.set(real(path), Access::Write));
+    for options in work.tasks().iter().map(|task| &task.options) {
+        let cwd = options.cwd.clone().filter(|cwd| options.tree.is_none() && *cwd != work.cwd);
+        let output = options.output.as_ref().filter(|path| leads_out(path)).map(PathBuf::from);
+        let is_open = |path: &Path| {
+            let in_home = path
+                .strip_prefix("~")
+                .ok()
+                .zip(context.variable("HOME"))
+                .map(|(rest, home)| Path::new(home).join(rest));
+            let path = in_home.unwrap_or(path.into());
+            path.is_absolute() && !path.to_string_lossy().contains("..") && walls.lets_write(&real(&path))
+        };
+        if let Some(path) = cwd.into_iter().chain(output).find(|path| !is_open(path)) {
+            let error =
+                format!("a chain cannot loosen the sandbox that it is run in: it would write {}", path.display());
+            return Err(
+                Error::new(error).hint("whoever submits it can grant a path, with --sandbox-write or in the settings")
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Whether an `output` may lie outside the chain directory.
+fn leads_out(path: &str) -> bool {
+    path.starts_with(['/', '~']) || path.contains("..")
+}
+
+/// A link in the project, or in another writable place, may be what an earlier step left for this submit to find.
+fn check_place(named: &Path, real: &Path, top: &Path, writable: &BTreeMap<PathBuf, PathBuf>) -> Result<()> {
+    if real.parent().is_none() {
+        return Err(Error::new("a step that can write all of / has no sandbox").hint("name a folder, or run it in one"));
+    }
+    let mut outer = writable.iter().map(|(named, real)| (named.as_path(), real.as_path())).chain([(top, top)]);
+    match outer.any(|(outer, outer_real)| named.strip_prefix(outer).is_ok_and(|rest| outer_real.join(rest) != real)) {
+        true => Err(Error::new(format!("{} is reached through a link, which a step could have made", named.display()))
+            .hint(format!("if {} is meant, name that", real.display()))),
+        false => Ok(()),
+    }
+}
+
+/// What git acts on in a checkout, besides `.git`.
+fn gits_own(git: &Git) -> Vec<PathBuf> {
+    let hooks =
+        git.for_user().run(&["rev-parse", "--path-format=absolute", "--git-path", "hooks"]).ok().map(PathBuf::from);
+    let origins = git.run(&["config", "-z", "--list", "--show-origin", "--name-only"]).unwrap_or_default();
+    let files = origins.split('\0').filter_map(|origin| origin.strip_prefix("file:")).map(|file| git.dir().join(file));
+    let submodules = checkout::submodules(git).into_iter().map(|path| git.dir().join(path).join(".git"));
+    files.chain(hooks).chain(submodules).chain([checkout::common_dir(git.dir())]).collect()
+}
+
+/// Refuses a run that would reach further than the step that starts it.
+fn hold_to(bounds: &Bounds, confinement: &Confinement, tasks: &[&Task], dirs: &BTreeSet<&PathBuf>) -> Result<()> {
+    let refusal = |what: String| Err(Error::new(format!("a run that is started from a sandbox cannot {what}")));
+    for (named, real) in &confinement.writable {
+        let is_only_read = bounds.sandbox.is_read_only && dirs.contains(named) && bounds.walls.shows(real);
+        if !bounds.walls.lets_write(real) && !is_only_read {
+            return refusal(format!("work in {}, where the step cannot write", named.display()));
+        }
+    }
+    for options in tasks.iter().map(|task| &task.options) {
+        if options.slurm.is_some() {
+            return refusal("use Slurm".into()).map_err(|error| error.hint("add --backend local"));
+        } else if let Some(path) = options.output.as_ref().filter(|path| leads_out(path)) {
+            return refusal(format!("have its `output` at {path}, outside its chain directory"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! What a submit checks and records for a run whose steps have worktrees.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use runner::crash;
+
+use crate::compile::Compiler;
+use crate::model::error::{Error, Result};
+use crate::model::id::{RunId, StepId};
+use crate::model::plan::{Plan, Worktrees};
+use crate::model::status::WorktreeStatus;
+use crate::model::task::{Call, Task};
+use crate::model::{Millis, text};
+use crate::ops::Context;
+use crate::supervisor::confine;
+use crate::worktree::{self, Git, Repository, checkout};
+
+const SETUP_TIMEOUT: Millis = 600_000;
+
+/// The repository, if any task needs a worktree or a `{diff}`. Its base is left for [`take_base`].
+pub fn plan(
+    context: &Context,
+    compiler: &mut Compiler,
+    tasks: &[&Task],
+    cwd: &Path,
+    setup: Option<String>,
+) -> Result<Option<Worktrees>> {
+    let reads_diff = tasks.iter().any(|task| task.options.reads_diff);
+    let tasks: Vec<&Task> = tasks.iter().copied().filter(|task| task.options.tree.is_some()).collect();
+    if tasks.is_empty() && !reads_diff {
+        return Ok(None);
+    }
+    // A confined caller may have made a repository of its own, with settings that git would act on.
+    let located = match context.bounds.as_ref().map(|bounds| &bounds.checkout) {
+        None => checkout::locate(&Git::new(&context.environ, cwd)),
+        Some(Some(top)) if cwd.starts_with(top) => checkout::locate(&Git::new(&context.environ, top)),
+        Some(_) => Err(std::io::Error::other("a step in a sandbox can use only the repository of its run")),
+    };
+    if let Some(error) = located.as_ref().err().filter(|_| tasks.is_empty()) {
+        compiler.note(format!("{{diff}} will be empty, since git cannot record {}: {error}", cwd.display()));
+        return Ok(None);
+    }
+    let (checkout, git_dir) = located.map_err(|error| {
+        Error::new(format!("a worktree cannot be made from {}: {error}", cwd.display()))
+            .hint("run it in a git repository with at least one commit")
+    })?;
+    if checkout::state_within(&checkout, context.home.root()).iter().any(|inner| inner.as_os_str().is_empty()) {
+        if tasks.is_empty() {
+            compiler.note("{diff} will be empty, since the state directory is the checkout itself".into());
+            return Ok(None);
+        }
+        let error =
+            Error::new("the state directory is the checkout itself, so a worktree would hold other runs' secrets");
+        return Err(error.hint("set COHORT_HOME to a directory of its own"));
+    }
+    let git = Git::new(&context.environ, &checkout);
+    let dirs: BTreeSet<&Path> = tasks.iter().map(|task| task.options.cwd.as_deref().unwrap_or(cwd)).collect();
+    dirs.into_iter().try_for_each(|dir| check_directory(&git, dir))?;
+
+    let setup = setup.filter(|command| !command.trim().is_empty());
+    for note in notes(compiler, &git, &tasks, setup.as_deref()).into_iter().filter(|_| !tasks.is_empty()) {
+        compiler.note(note);
+    }
+    let setup_timeout = compiler.settings.worktree.setup_timeout.as_ref().map_or(SETUP_TIMEOUT, |time| time.0);
+    Ok(Some(Worktrees { setup, setup_timeout, ..of(checkout, git_dir) }))
+}
+
+/// With no base and no set-up.
+pub fn of(checkout: PathBuf, git_dir: PathBuf) -> Worktrees {
+    Worktrees { checkout, git_dir, base: String::new(), setup: None, setup_timeout: SETUP_TIMEOUT, recorded_as: None }
+}
+
+fn check_directory(git: &Git, dir: &Path) -> Result<()> {
+    let real = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    if !real.starts_with(git.dir()) {
+        let error = format!("a step with a worktree has the `cwd` {}, outside {}", dir.display(), git.dir().display());
+        return Err(Error::new(error).hint("give it a directory within the repository"));
+    }
+    if checkout::is_ignored_dir(git, &real)? {
+        let error =
+            format!("git ignores {}, so nothing that a step did there in a worktree would be saved", dir.display());
+        return Err(Error::new(error).hint("run it in a directory that git tracks, or without a worktree"));
+    }
+    Ok(())
+}
+
+/// What the trees will lack, and what will reach out of them.
+fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -> Vec<String> {
+    let mut notes = Vec::new();
+    let submodules = checkout::submodules(git);
+    if !submodules.is_empty() && !setup.is_some_and(|setup| setup.contains("submodule")) {
+        notes.push(format!(
+            "a worktree has empty folders for the submodules {}; --worktree-setup 'git submodule update --init' fills them",
+            text::paths(&submodules)
+        ));
+    }
+
+    let commands = tasks.iter().filter(|task| task.agent().is_none()).filter_map(|task| task.runtime());
+    let programs = commands.filter_map(|name| compiler.runtimes.get(name)).map(|runtime| &runtime.pin.program.path);
+    let ignored: Vec<PathBuf> =
+        programs.filter(|path| path.starts_with(git.dir()) && checkout::is_ignored(git, path)).cloned().collect();
+    if !ignored.is_empty() {
+        notes
+            .push(format!("git ignores {}, so the checkout's copy runs and not the worktree's", text::paths(&ignored)));
+    }
+
+    let top = git.dir().to_string_lossy();
+    let names_checkout = |script: &str| {
+        let continues_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        script.split(&*top).skip(1).any(|rest| !rest.starts_with(continues_name))
+    };
+    let scripts = tasks.iter().flat_map(|task| {
+        let words: &[String] = match &task.call {
+            Call::Shell(script) => std::slice::from_ref(script),
+            Call::Argv(words) | Call::Pinned { argv: words, .. } => words,
+            Call::Agent(_) | Call::Land(_) => &[],
+        };
+        // A word that is just a path is moved into the tree.
+        let is_script = |word: &&String| {
+            matches!(task.call, Call::Shell(_)) || word.contains([' ', '<', '>']) && !word.starts_with(&*top)
+        };
+        words.iter().filter(is_script).chain(&task.options.verify)
+    });
+    if scripts.into_iter().any(|script| names_checkout(script)) {
+        notes.push(format!("a line for the shell names {top}, which is your checkout and not the step's worktree"));
+    }
+    notes
+}
+
+/// Records the checkout as it is now, as what the run's trees start from, unless that is settled.
+pub fn take_base(context: &Context, plan: &mut Plan) -> Result<()> {
+    let Some(worktrees) = plan.worktrees.as_ref().filter(|trees| plan.work.has_trees() && trees.base.is_empty()) else {
+        return Ok(());
+    };
+    let base = snapshot(context, plan, worktrees, &plan.run_id)?;
+    plan.worktrees = Some(Worktrees { base, ..worktrees.clone() });
+    Ok(())
+}
+
+/// `run` is the name in the record.
+pub fn snapshot(context: &Context, plan: &Plan, worktrees: &Worktrees, run: &RunId) -> Result<String> {
+    let scratch = tempfile::tempdir_in(context.home.cache()).map_err(|error| context.unusable(error))?;
+    // An earlier confined step may have written in the checkout.
+    let environ = confine::guarded(plan, &context.home, context.environ.clone())?;
+    let git = Git::new(&environ, &worktrees.checkout);
+    let repository = Repository { git: git.at(&worktrees.git_dir), syncs_in: plan.sync_work.then_some(scratch.path()) };
+    let base = crash::around("submit.snapshot", || {
+        let base = checkout::snapshot(&git, run, context.home.root(), scratch.path())?;
+        repository.sync(worktree::recently()).map(|()| base)
+    });
+    base.map_err(|error| {
+        Error::new(format!("the checkout could not be recorded: {error}"))
+            .hint("`git add --all --dry-run` shows the cause")
+    })
+}
+
+/// Git keeps a loose commit for two weeks, so this matters only to a run that waits longer.
+pub fn keep_base(context: &Context, plan: &Plan) {
+    if let Some(worktrees) = plan.worktrees.as_ref().filter(|trees| !trees.base.is_empty()) {
+        let reference = WorktreeStatus::reference(&plan.run_id, &StepId::RUN);
+        let _ = Git::new(&context.environ, &worktrees.checkout).run(&["update-ref", &reference, &worktrees.base]);
+    }
+}
