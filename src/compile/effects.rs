@@ -2,7 +2,7 @@
 
 use super::{Compiler, script};
 use crate::catalog::chain::Step;
-use crate::model::plan::Work;
+use crate::model::plan::Workflow;
 use crate::model::step::{self, Group, Node, Repeat};
 use crate::model::task::{AgentCall, Context, Permissions, Task};
 use crate::model::template::{self, Scope};
@@ -14,10 +14,10 @@ const OWN_VARIABLES: [&str; 6] =
 
 impl Compiler<'_> {
     /// A flag has an effect if some step ends up with its value.
-    pub(super) fn note_idle_flags(&mut self, work: &Work) {
+    pub(super) fn note_idle_flags(&mut self, workflow: &Workflow) {
         let defaults = self.defaults;
-        let tasks = work.tasks();
-        let written: Vec<&Task> = work.chain.iter().chain(&work.finally).flat_map(without_checks).collect();
+        let tasks = workflow.tasks();
+        let written: Vec<&Task> = workflow.chain.iter().chain(&workflow.finally).flat_map(without_checks).collect();
         let agents: Vec<&AgentCall> = tasks.iter().filter_map(|task| task.agent()).collect();
         let no_task = |has_it: &dyn Fn(&Task) -> bool| !tasks.iter().any(|task| has_it(task));
         // A chain with no agent at all has a note of its own.

@@ -32,7 +32,7 @@ use crate::catalog::{self, Catalog, Found};
 use crate::model::error::{Error, Result, suggest};
 use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
-use crate::model::plan::{Defaults, Mode, Work};
+use crate::model::plan::{Defaults, Mode, Workflow};
 use crate::model::sandbox::Sandbox;
 use crate::model::step::{self, Node};
 use crate::model::task::{Call, Options, Permissions, Task};
@@ -133,7 +133,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// One command, taken literally, with `task` on its stdin.
-    pub fn command(&mut self, argv: &[String], task: String) -> Result<Work> {
+    pub fn command(&mut self, argv: &[String], task: String) -> Result<Workflow> {
         let program = argv.first().ok_or_else(|| Error::new("there is no command after `--`"))?;
         // To pin a program is to read it and maybe to run it, out here.
         let call = match self.caller.is_confined {
@@ -145,11 +145,11 @@ impl<'a> Compiler<'a> {
         self.take_inputs(&Chain::default())?;
         let options = Options { verify: self.defaults.verify.clone(), ..self.default_options()? };
         let step = Task { call, input: "{task}".into(), options };
-        self.work(crate::model::text::clip(&step.title(), 200), task, vec![step.into()], Vec::new())
+        self.workflow(crate::model::text::clip(&step.title(), 200), task, vec![step.into()], Vec::new())
     }
 
     /// A chain file, an agent file, a saved chain, an agent, a runtime, or a list of the last two.
-    pub fn target(&mut self, target: &str, task: String) -> Result<Work> {
+    pub fn target(&mut self, target: &str, task: String) -> Result<Workflow> {
         let chain = self.find_chain(target)?;
         self.has_task = !task.trim().is_empty();
         chain.warnings.iter().for_each(|warning| self.note(warning.clone()));
@@ -161,9 +161,10 @@ impl<'a> Compiler<'a> {
         let top = steps::Place { is_last: self.defaults.verify.is_none(), ..steps::Place::top(self.defaults.worktree) };
         let mut all = self.list(&chain.chain, chain.finally.as_deref().unwrap_or_default(), false, top)?;
         self.verify_last(&mut all.steps)?;
-        let work = self.work(chain.name.map_or(target.to_owned(), |name| name.0), task, all.steps, all.finally)?;
-        self.note_idle_flags(&work);
-        Ok(Work { inputs, ..work })
+        let workflow =
+            self.workflow(chain.name.map_or(target.to_owned(), |name| name.0), task, all.steps, all.finally)?;
+        self.note_idle_flags(&workflow);
+        Ok(Workflow { inputs, ..workflow })
     }
 
     /// With no agent that can edit, `--verify` checks the last step. If that may not come last, or may not
@@ -204,13 +205,13 @@ impl<'a> Compiler<'a> {
         self.options(&Step::default(), steps::Place::top(self.defaults.worktree))
     }
 
-    pub fn work(
+    pub fn workflow(
         &mut self,
         name: String,
         task: String,
         chain: Vec<step::Step>,
         finally: Vec<step::Step>,
-    ) -> Result<Work> {
+    ) -> Result<Workflow> {
         let steps = chain.iter().chain(&finally).map(step::Step::most_steps).fold(0, u64::saturating_add);
         self.settings.limits().check(Limit::Steps, steps, &format!("a chain of up to {steps} steps"))?;
         let mode = match &chain[..] {
@@ -218,7 +219,7 @@ impl<'a> Compiler<'a> {
             [step::Step { node: Node::Group(_), .. }] => Mode::Parallel,
             _ => Mode::Chain,
         };
-        Ok(Work {
+        Ok(Workflow {
             mode,
             name,
             cwd: self.cwd.clone(),

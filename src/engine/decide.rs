@@ -356,7 +356,7 @@ impl Engine {
         let mut siblings = parent.children.begun.iter().filter_map(|&index| self.graph.child(parent, index).task());
         task.is_queued()
             && parent.group().is_some()
-            && self.plan.work.wait_for_quota.is_some()
+            && self.plan.workflow.wait_for_quota.is_some()
             && siblings.any(TaskRun::awaits_quota)
     }
 

@@ -53,7 +53,8 @@ impl Graph {
             switched: BTreeMap::new(),
             events: VecDeque::new(),
         };
-        let root = Block { steps: plan.work.chain.clone(), finally: plan.work.finally.clone(), ..Block::default() };
+        let root =
+            Block { steps: plan.workflow.chain.clone(), finally: plan.workflow.finally.clone(), ..Block::default() };
         graph.add(StepId::RUN, step::Node::Block(root.into()).into(), Place::default());
         graph
     }

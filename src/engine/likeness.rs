@@ -69,7 +69,7 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
         }
         Call::Agent(agent) => {
             templates.extend(&agent.reads);
-            let prompt = agent.system_prompt.and_then(|index| plan.work.prompts.get(index));
+            let prompt = agent.system_prompt.and_then(|index| plan.workflow.prompts.get(index));
             let agent =
                 AgentCall { system_prompt: None, fallback_models: Vec::new(), provider: None, ..(**agent).clone() };
             json!({"agent": agent, "prompt": prompt})
@@ -77,7 +77,7 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
     };
     let Options { cwd, env, verify, output_schema, file_only, tree, keep_processes, sandbox, .. } = options;
     let setup = tree.and(plan.worktrees.as_ref()).map(|trees| &trees.setup);
-    let dir = cwd.as_ref().unwrap_or(&plan.work.cwd);
+    let dir = cwd.as_ref().unwrap_or(&plan.workflow.cwd);
     let definition = json!([
         call,
         dir,

@@ -110,7 +110,7 @@ impl Engine {
         let mut graph = Graph::new(&plan);
         graph.start();
         graph.settle();
-        let tasks = plan.work.tasks();
+        let tasks = plan.workflow.tasks();
         Engine {
             graph,
             trees: Trees::default(),
@@ -423,7 +423,7 @@ impl Engine {
             Ending::Failed(_) | Ending::Held(_) | Ending::Complete | Ending::Stopped => None,
         };
         let patience =
-            self.plan.work.wait_for_quota.map(|most| Patience { most, counts_attempts: self.plan.format < 2 });
+            self.plan.workflow.wait_for_quota.map(|most| Patience { most, counts_attempts: self.plan.format < 2 });
         self.update(&job.step, |task| task.judged(verdict, at, patience));
         if let Some(fault) = unpaid.filter(|_| self.task(&job.step).is_some_and(TaskRun::is_out_of_models)) {
             self.halt = Some(Fault { error: format!("step {}: {}", job.step, fault.error), ..fault });
@@ -531,7 +531,7 @@ impl Engine {
 
     /// The directory that a task runs in, or will.
     pub fn directory(&self, task: &TaskRun) -> PathBuf {
-        let dir = task.spec.options.cwd.as_ref().unwrap_or(&self.plan.work.cwd);
+        let dir = task.spec.options.cwd.as_ref().unwrap_or(&self.plan.workflow.cwd);
         match (&self.plan.worktrees, task.tree().and_then(|id| self.tree(&id))) {
             (Some(worktrees), Some(tree)) => worktrees.relocate(dir, &tree.path),
             _ => dir.clone(),

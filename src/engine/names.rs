@@ -81,7 +81,7 @@ impl Engine {
             values.iter().map(|(name, value)| (name.as_str(), Input::Text(value)))
         }
         match self.graph.upwards(step).skip(1).find_map(|node| Some((used(node)?, &node.id))) {
-            None => texts(&self.plan.work.inputs).collect(),
+            None => texts(&self.plan.workflow.inputs).collect(),
             Some((used, block)) => {
                 let given = used.with.iter().map(|(name, template)| (name.as_str(), Input::Template(template, block)));
                 texts(&used.defaults).chain(given).collect()
@@ -232,7 +232,7 @@ impl Engine {
                 std::mem::discriminant(&piece).hash(&mut hasher);
                 match piece {
                     Piece::Text(text) => text.hash(&mut hasher),
-                    Piece::Task => self.plan.work.task.hash(&mut hasher),
+                    Piece::Task => self.plan.workflow.task.hash(&mut hasher),
                     Piece::ChainDir | Piece::Diff => {}
                     Piece::Previous => self
                         .graph
@@ -273,7 +273,7 @@ impl Engine {
     fn hash_output(&self, point: Point, hasher: &mut DefaultHasher) {
         let givers = self.givers(point);
         if givers.is_empty() {
-            self.plan.work.task.hash(hasher);
+            self.plan.workflow.task.hash(hasher);
         }
         for giver in givers {
             (giver.after.lineage, giver.group().map(|group| group.spec.collect.is_some())).hash(hasher);

@@ -358,5 +358,5 @@ impl<'a> Trial<'a> {
 /// Whether a step is in the run's own `finally`, which belongs to one ending.
 fn is_final(engine: &Engine, step: &StepId) -> bool {
     let top = step.and_ancestors().filter_map(|id| id.split()).find(|(parent, _)| *parent == StepId::RUN);
-    top.is_some_and(|(_, index)| index >= engine.plan.work.chain.len())
+    top.is_some_and(|(_, index)| index >= engine.plan.workflow.chain.len())
 }

@@ -159,7 +159,7 @@ impl Engine {
     }
 
     fn task_text(&self) -> Source<'_> {
-        Source::Text(self.plan.work.task.clone())
+        Source::Text(self.plan.workflow.task.clone())
     }
 
     /// `{previous}`. Before any step has an output, it is the task.
@@ -215,7 +215,7 @@ impl Engine {
 
     /// The output of the last step, or of the step that the run stopped at. A `finally` does not count.
     pub fn final_output(&self) -> Source<'_> {
-        if self.plan.work.is_landing() {
+        if self.plan.workflow.is_landing() {
             return Source::Series(self.tasks().map(TaskRun::output).collect());
         }
         self.output_at(Point::After(self.graph.root())).unwrap_or(Source::EMPTY)

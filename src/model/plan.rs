@@ -76,7 +76,8 @@ pub struct Plan {
     pub task_start: Option<String>,
     /// What the submitter was warned of.
     pub notes: Vec<String>,
-    pub work: Work,
+    #[serde(rename = "work")]
+    pub workflow: Workflow,
 }
 
 fn by_default() -> bool {
@@ -97,7 +98,7 @@ impl Plan {
 /// What was asked for. Two submits under one key must agree on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Work {
+pub struct Workflow {
     pub mode: Mode,
     pub name: String,
     pub cwd: PathBuf,
@@ -112,7 +113,7 @@ pub struct Work {
     pub wait_for_quota: Option<Millis>,
 }
 
-impl Work {
+impl Workflow {
     /// Every task written in it, once each.
     pub fn tasks(&self) -> Vec<&Task> {
         self.chain.iter().chain(&self.finally).flat_map(Step::tasks).collect()

@@ -23,7 +23,7 @@ const BATCH: usize = 1000;
 pub fn itemise(home: &Home, plan: &Plan, charges: &[Charge], mut visit: impl FnMut(Item)) {
     // A nested run may work in a tree that is soon gone.
     let top = plan.ancestors.last().and_then(|top| home.run(&top.run).plan().ok());
-    let project = project(&top.as_ref().unwrap_or(plan).work.cwd).to_string_lossy();
+    let project = project(&top.as_ref().unwrap_or(plan).workflow.cwd).to_string_lossy();
     for Charge { at, job, runtime, model, usage } in charges {
         let (run, model) = (plan.run_id.as_str(), model.as_deref().unwrap_or_default());
         visit(Item { at: *at, run, job: &job.to_string(), project: &project, runtime, model, usage: *usage });

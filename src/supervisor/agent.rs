@@ -33,7 +33,8 @@ impl Supervisor<'_> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let cli = runtime::driven(runtime);
         let (tree, config_dir) = (self.in_tree(task, &job.cwd), runtime.pin.config_dir.clone().unwrap_or_default());
-        let role = call.system_prompt.and_then(|index| self.plan.work.prompts.get(index)).cloned().unwrap_or_default();
+        let role =
+            call.system_prompt.and_then(|index| self.plan.workflow.prompts.get(index)).cloned().unwrap_or_default();
         let left_behind =
             cli.zip(tree.as_ref()).map(|(cli, tree)| cli.traits().instructions.left_behind(tree, &config_dir));
         let system_prompt = role + &left_behind.unwrap_or_default();

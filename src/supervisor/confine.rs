@@ -37,7 +37,7 @@ pub fn tells_of_denied_write(printed: &str) -> bool {
 /// `environ` for the git that works on what the steps of `plan` have written.
 pub fn guarded(plan: &Plan, home: &Home, environ: Environ) -> io::Result<Environ> {
     let Some(confinement) = &plan.confinement else { return Ok(environ) };
-    let tasks = plan.work.tasks();
+    let tasks = plan.workflow.tasks();
     let all = || tasks.iter().filter_map(|task| task.options.sandbox.as_ref());
     let sandbox = Sandbox {
         hide: all().flat_map(|sandbox| sandbox.hide.clone()).collect(),
@@ -146,7 +146,7 @@ impl Supervisor<'_> {
         let (id, run, home) = (&launch.job, &self.run, self.run.home());
         let (environ, runtime) = (environ::read(&job.env_file, job.env_scope.as_deref())?, self.runtime_of(id, task));
         let dir =
-            tree.unwrap_or_else(|| confinement.real(task.spec.options.cwd.as_ref().unwrap_or(&self.plan.work.cwd)));
+            tree.unwrap_or_else(|| confinement.real(task.spec.options.cwd.as_ref().unwrap_or(&self.plan.workflow.cwd)));
         let pinned = runtime.into_iter().flat_map(|runtime| runtime.pin.files()).map(|file| file.path.as_path());
         let trees =
             self.plan.worktrees.iter().flat_map(|trees| [&trees.checkout, &trees.git_dir]).map(PathBuf::as_path);
@@ -159,7 +159,7 @@ impl Supervisor<'_> {
             dir: Some((dir, if sandbox.is_read_only { Access::Read } else { Access::Write })),
             agent: runtime
                 .and_then(|runtime| Some((runtime::cli(&runtime.format)?, runtime.pin.config_dir.as_deref()))),
-            needs: pinned.chain(trees).chain(own).chain([self.plan.work.cwd.as_path(), home.root()]).collect(),
+            needs: pinned.chain(trees).chain(own).chain([self.plan.workflow.cwd.as_path(), home.root()]).collect(),
         };
         let mut walls = cell.walls()?;
         // Links below the state directory are a step's work, and are not resolved.

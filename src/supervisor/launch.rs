@@ -45,7 +45,7 @@ impl Supervisor<'_> {
         }
         if !ready.is_empty() {
             // A landing's steps make its tree themselves.
-            self.may_have_strays |= self.plan.work.is_landing();
+            self.may_have_strays |= self.plan.workflow.is_landing();
             self.commit()?;
         }
         for (launch, begun) in ready {
@@ -111,7 +111,7 @@ fn check_pin(
 ) -> io::Result<Option<Fact>> {
     let (pinner, pin) = (Pinner { cache: run.home().cache() }, &runtime.pin);
     let copies = Copies { dir: run.home().kept(), cache: run.home().cache() };
-    let (environ, cwd) = (environ::read(&run.env_file(), Some(&name))?, &plan.work.cwd);
+    let (environ, cwd) = (environ::read(&run.env_file(), Some(&name))?, &plan.workflow.cwd);
     let uses_program = files.contains(&pin.program);
     let switch = || uses_program.then(|| pinner.switch(pin, &environ, cwd)).flatten();
     let repinned = || {

@@ -78,7 +78,7 @@ impl Supervisor<'_> {
         let question = || status.question.as_ref().map(|question| format!(": it asks: {question}"));
         let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).or_else(question).unwrap_or_default();
         let summary = format!("{} {} ({}){cause}", status.run_id, status.state, text::gist(status.title(), 80));
-        let mut job = self.shell_job(id, self.plan.notify.as_deref().unwrap_or_default(), &self.plan.work.cwd);
+        let mut job = self.shell_job(id, self.plan.notify.as_deref().unwrap_or_default(), &self.plan.workflow.cwd);
         job.timeout_ms = Some(NOTICE_TIMEOUT);
         job.env.extend([
             variable("COHORT_STATE", status.state),

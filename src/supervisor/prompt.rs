@@ -125,7 +125,7 @@ impl Supervisor<'_> {
         let engine = &self.engine;
         let source = match piece {
             Piece::Text(text) => Source::Text(text.to_owned()),
-            Piece::Task => Source::Text(self.plan.work.task.clone()),
+            Piece::Task => Source::Text(self.plan.workflow.task.clone()),
             Piece::ChainDir => Source::Text(self.run.chain_dir().to_string_lossy().into_owned()),
             Piece::Previous => engine.previous(step),
             Piece::Until => engine.until(step),

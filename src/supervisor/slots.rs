@@ -56,7 +56,7 @@ impl Supervisor<'_> {
     fn tell_queue(&mut self, wants: &BTreeMap<StepId, Want>) -> io::Result<()> {
         let told = Some(wants.iter().map(|(step, want)| (step.clone(), want.pools.clone())).collect());
         let uses_pools =
-            || self.plan.work.tasks().iter().any(|task| task.agent().is_some() || !task.options.pools.is_empty());
+            || self.plan.workflow.tasks().iter().any(|task| task.agent().is_some() || !task.options.pools.is_empty());
         if self.slots.0 == told || self.slots.0.is_none() && !uses_pools() {
             self.slots.0 = told;
             return Ok(());

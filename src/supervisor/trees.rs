@@ -168,7 +168,7 @@ impl Supervisor<'_> {
         }
         let known = self.engine.trees().filter(|(_, tree)| tree.stage != TreeStage::Removed).map(|(id, _)| id.clone());
         let known = known.collect();
-        let is_landing = self.plan.work.is_landing();
+        let is_landing = self.plan.workflow.is_landing();
         let tidy = move |workshop: &Workshop| {
             if is_landing {
                 workshop.finish_landing()?;

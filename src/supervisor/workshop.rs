@@ -69,7 +69,7 @@ pub struct Save {
 }
 
 pub fn spares(run: &RunDir, plan: &Plan) -> io::Result<Option<Arc<Spares>>> {
-    if plan.worktrees.is_none() || plan.work.tasks().iter().any(|task| task.options.keep_processes) {
+    if plan.worktrees.is_none() || plan.workflow.tasks().iter().any(|task| task.options.keep_processes) {
         return Ok(None);
     }
     Ok(Some(Spares { dir: run.home().spares(), site: site::here(run.home())?, umask: plan.umask }.into()))

@@ -3,13 +3,13 @@
 use std::fmt::Write;
 
 use super::plan::{condition, heading};
-use crate::model::plan::Work;
+use crate::model::plan::Workflow;
 use crate::model::step::{Node, Step};
 use crate::model::text;
 
-pub fn draw(work: &Work) -> String {
+pub fn draw(workflow: &Workflow) -> String {
     let mut chart = String::from("flowchart TD\n");
-    list(&work.chain, &work.finally, "s", 1, &mut chart);
+    list(&workflow.chain, &workflow.finally, "s", 1, &mut chart);
     chart
 }
 

@@ -12,13 +12,16 @@ use crate::model::{text, units};
 pub fn draw(plan: &Plan, file: Option<&Path>) -> Vec<Line> {
     let from = file.map(|file| format!("  from {}", file.display())).unwrap_or_default();
     let mut lines = vec![
-        vec![Strong.cell(text::gist(&plan.work.name, 100)), Faint.cell(from)],
-        Faint.line(format!("in {}", plan.work.cwd.display())),
+        vec![Strong.cell(text::gist(&plan.workflow.name, 100)), Faint.cell(from)],
+        Faint.line(format!("in {}", plan.workflow.cwd.display())),
     ];
     lines.extend(
-        plan.work.inputs.iter().map(|(name, value)| Faint.line(format!("input {name}: {}", text::gist(value, 100)))),
+        plan.workflow
+            .inputs
+            .iter()
+            .map(|(name, value)| Faint.line(format!("input {name}: {}", text::gist(value, 100)))),
     );
-    list(&plan.work.chain, &plan.work.finally, "", "", &mut lines);
+    list(&plan.workflow.chain, &plan.workflow.finally, "", "", &mut lines);
     let pins = plan.runtimes.iter().map(|(name, runtime)| {
         let version = runtime.pin.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
         format!("pins {name}{version} at {}", runtime.pin.program.path.display())
@@ -27,7 +30,7 @@ pub fn draw(plan: &Plan, file: Option<&Path>) -> Vec<Line> {
         plan.after.as_ref().map(|run| format!("starts after the run {run}")),
         plan.budget.max_cost.map(|cap| format!("pauses past ${cap}")),
         plan.budget.max_tokens.map(|cap| format!("pauses past {cap} tokens")),
-        plan.work.wait_for_quota.map(|most| format!("waits up to {} for quota", units::duration(most))),
+        plan.workflow.wait_for_quota.map(|most| format!("waits up to {} for quota", units::duration(most))),
         plan.worktrees
             .as_ref()
             .and_then(|trees| trees.setup.as_ref())

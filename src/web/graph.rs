@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::id::StepId;
-use crate::model::plan::Work;
+use crate::model::plan::Workflow;
 use crate::model::status::StepStatus;
 use crate::model::step::{Node, Step};
 
@@ -34,9 +34,9 @@ struct Walk<'a> {
 type Ends = BTreeSet<usize>;
 
 /// `rows` are all of the run's.
-pub fn lay_out<'a>(work: &Work, rows: &'a [StepStatus]) -> Graph<'a> {
+pub fn lay_out<'a>(workflow: &Workflow, rows: &'a [StepStatus]) -> Graph<'a> {
     let mut walk = Walk { rows, needs: Vec::new() };
-    walk.list(&StepId::RUN, &work.chain, &work.finally, Ends::new());
+    walk.list(&StepId::RUN, &workflow.chain, &workflow.finally, Ends::new());
     // Each step's column and row, and how many steps each column has.
     let (mut cells, mut heights) = (Vec::<(usize, usize)>::new(), Vec::<usize>::new());
     for (_, needs) in &walk.needs {

@@ -95,7 +95,7 @@ pub fn check(context: &Context, target: &str, as_mermaid: bool, format: Format, 
     let prepared = submit::check(context, target, &submit::Options::default())?;
     out.warn(&prepared.plan.notes);
     if as_mermaid {
-        return out.text(format_args!("{}", crate::ui::mermaid::draw(&prepared.plan.work)));
+        return out.text(format_args!("{}", crate::ui::mermaid::draw(&prepared.plan.workflow)));
     }
     out.report(format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
 }

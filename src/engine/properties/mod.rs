@@ -52,7 +52,7 @@ struct Simulation {
 impl Drop for Simulation {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            println!("plan {}\n{}", json!(self.engine.plan().work), self.journal.join("\n"));
+            println!("plan {}\n{}", json!(self.engine.plan().workflow), self.journal.join("\n"));
         }
     }
 }
@@ -162,7 +162,8 @@ impl Simulation {
         for node in graph.nodes().filter(|node| node.task().is_some_and(|task| !task.is_check) && !node.superseded) {
             let mut around = graph.upwards(&node.id);
             let is_excused = around.any(|node| {
-                node.skipped_by().is_some() || node.spec.continues_on_error() && !self.engine.plan().work.is_landing()
+                node.skipped_by().is_some()
+                    || node.spec.continues_on_error() && !self.engine.plan().workflow.is_landing()
             });
             assert!(is_excused || self.finished.contains(&node.id), "it is complete without step {}", node.id);
         }

@@ -177,14 +177,14 @@ pub fn send(context: &Context, to: &str, text: String) -> Result<Option<String>>
 
 /// An agent reads an inbox only if it was told of one. A command may do anything.
 fn unread(engine: &Engine) -> Option<String> {
-    let (work, id) = (&engine.plan().work, &engine.plan().run_id);
+    let (workflow, id) = (&engine.plan().workflow, &engine.plan().run_id);
     if engine.state().has_ended() {
         return Some(format!(
             "the run {id} has ended, so none of its steps will read its inbox; `cohort steer` reaches an agent at work, and `cohort continue {id} TEXT` one that has finished"
         ));
     }
-    let agents: Vec<&Task> = work.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
-    let mut told = work.prompts.iter().chain([&work.task]).chain(agents.iter().map(|task| &task.input));
+    let agents: Vec<&Task> = workflow.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
+    let mut told = workflow.prompts.iter().chain([&workflow.task]).chain(agents.iter().map(|task| &task.input));
     let is_command_at_work = engine.tasks().any(|task| task.spec.agent().is_none() && task.running().is_some());
     (!agents.is_empty() && !is_command_at_work && !told.any(|text| text.contains("inbox"))).then(|| {
         format!("no agent of the run {id} was told to read its inbox; `cohort steer {id} TEXT` reaches one at work")

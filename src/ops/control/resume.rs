@@ -39,7 +39,7 @@ pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Sta
     let engine = run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?;
     crate::ops::schedule::refuse_misfire(engine.plan())?;
     // What a landing has left out is all that it has left to do.
-    let (failed, budget) = (options.failed || engine.plan().work.is_landing(), options.budget);
+    let (failed, budget) = (options.failed || engine.plan().workflow.is_landing(), options.budget);
     let mut resume = Resume { failed, budget, model: options.model.clone(), ..Resume::default() };
     check(run, &engine, &resume, options)?;
     resume.skip = options.skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
@@ -47,7 +47,7 @@ pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Sta
     let mut notes = Vec::new();
     match &options.runtime {
         Some(name) => resume.switch = Some(Box::new(switch(context, &engine, name, options, &mut notes)?)),
-        None => submit::check_budget(&engine.plan().work.tasks(), engine.runtimes(), budget)?,
+        None => submit::check_budget(&engine.plan().workflow.tasks(), engine.runtimes(), budget)?,
     }
     if options.repin {
         resume.pins = new_pins(context, run, &engine)?;
@@ -174,12 +174,12 @@ fn switch(
     let (plan, id) = (engine.plan(), &engine.plan().run_id);
     control::refuse_first_format(engine, "change of runtime", "rerun")?;
     require_rest(engine, format!("`cohort pause {id}` first"))?;
-    let written: Vec<&Task> = plan.work.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
+    let written: Vec<&Task> = plan.workflow.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
     if written.is_empty() {
         return Err(Error::new(format!("the run {id} has no agent step, so --runtime has nothing to apply to")));
     }
     let (settings, defaults) = (context.settings()?, Defaults::default());
-    let mut compiler = context.compiler(&settings, &defaults, plan.work.cwd.clone());
+    let mut compiler = context.compiler(&settings, &defaults, plan.workflow.cwd.clone());
     compiler.inherited = engine.runtimes().clone();
     let name = compiler.choose_runtime(Some(name.to_owned()), None)?;
     let mut calls = BTreeMap::new();
@@ -213,7 +213,7 @@ fn switch(
 
 /// Each name is looked up as the caller would, or else as the submitter would.
 fn new_pins(context: &Context, run: &RunDir, engine: &Engine) -> Result<BTreeMap<String, Pin>> {
-    let (pinner, cwd) = (Pinner { cache: context.home.cache() }, &engine.plan().work.cwd);
+    let (pinner, cwd) = (Pinner { cache: context.home.cache() }, &engine.plan().workflow.cwd);
     let repin = |(name, runtime): (&String, &Runtime)| {
         let own = environ::read(&run.env_file(), Some(name)).ok();
         let as_submitter = |error| own.as_ref().and_then(|own| pinner.repin(runtime, own, cwd).ok()).ok_or(error);

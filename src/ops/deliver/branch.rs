@@ -93,7 +93,7 @@ pub fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<(Str
     }
     let (plan, changes) = (run.plan()?, changes::select(&run, &[])?);
     if changes.git(context).dir() != worktrees.git_dir {
-        return Err(Error::new(format!("the run {id} is of another repository, {}", plan.work.cwd.display())));
+        return Err(Error::new(format!("the run {id} is of another repository, {}", plan.workflow.cwd.display())));
     }
     match commit(context, &run, &plan, &changes)? {
         (line, None) => sync(context, &changes.git(context)).map(|()| (line.tip, Some(id.clone()))),
@@ -152,11 +152,11 @@ pub struct Account {
 /// Each part is cut to `length`.
 pub fn account(context: &Context, run: &RunDir, plan: &Plan, length: usize) -> Account {
     let (plans, secrets) = (lineage(context, plan), context.secrets(&context.settings().unwrap_or_default()));
-    let tasks = plans.iter().rev().map(|plan| plan.work.task.trim()).filter(|task| !task.is_empty());
+    let tasks = plans.iter().rev().map(|plan| plan.workflow.task.trim()).filter(|task| !task.is_empty());
     let first_line = tasks.clone().next().and_then(|task| task.lines().next());
-    let title = secrets.gist(plan.label.as_deref().or(first_line).unwrap_or(&plan.work.name), SUBJECT_LENGTH);
+    let title = secrets.gist(plan.label.as_deref().or(first_line).unwrap_or(&plan.workflow.name), SUBJECT_LENGTH);
     let tidy = |part: &str| text::printable(&text::clip(&secrets.hide(part.trim()), length));
-    let has_agent = plan.work.tasks().last().is_some_and(|task| task.agent().is_some());
+    let has_agent = plan.workflow.tasks().last().is_some_and(|task| task.agent().is_some());
     let answer = run.result().filter(|_| has_agent).map(|result| tidy(&result.output));
     Account {
         title: text::printable(&title),

@@ -179,7 +179,7 @@ pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Cha
 }
 
 fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
-    if engine.plan().work.is_landing() {
+    if engine.plan().workflow.is_landing() {
         return Err(Error::new(format!("the run {} is a landing, and has no changes of its own", run.id()))
             .hint("name a run that it lands, or see `git log`"));
     }
@@ -187,7 +187,8 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
         Error::new(format!("the run {} used no worktree, so it has no saved changes", run.id()))
             .hint("its steps worked in the directory itself; see `git diff`")
     };
-    let worktrees = engine.plan().worktrees.clone().filter(|_| engine.plan().work.has_trees()).ok_or_else(no_trees)?;
+    let worktrees =
+        engine.plan().worktrees.clone().filter(|_| engine.plan().workflow.has_trees()).ok_or_else(no_trees)?;
     let units = match named {
         [] => units(engine, |step| engine.is_complete(step)),
         _ => engine

@@ -75,11 +75,12 @@ fn check(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Check> {
         }
         None => run.attempt(task.jobs().next_back()?.0),
     };
-    let inputs = plan.work.inputs.iter().map(|(name, value)| (template::input_variable(name), value.clone()));
+    let inputs = plan.workflow.inputs.iter().map(|(name, value)| (template::input_variable(name), value.clone()));
     let mut env: BTreeMap<String, String> = options.env.clone().into_iter().chain(inputs).collect();
     // Its job has the templates filled in.
     if let Ok(job) = attempt.job() {
-        let depth = options.cwd.as_ref().unwrap_or(&plan.work.cwd).strip_prefix(checkout).ok()?.components().count();
+        let depth =
+            options.cwd.as_ref().unwrap_or(&plan.workflow.cwd).strip_prefix(checkout).ok()?.components().count();
         let tree = job.cwd.ancestors().nth(depth)?.to_string_lossy();
         let is_own = |name: &String| {
             options.env.contains_key(name) || name.starts_with(INPUT_VARIABLES) || name == "COHORT_ITEM"
@@ -88,7 +89,7 @@ fn check(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Check> {
         env.extend(own.map(|(name, value)| (name, value.replace(&*tree, &checkout.to_string_lossy()))));
     }
     Some(Check {
-        cwd: options.cwd.as_ref().unwrap_or(&plan.work.cwd).strip_prefix(checkout).ok()?.to_owned(),
+        cwd: options.cwd.as_ref().unwrap_or(&plan.workflow.cwd).strip_prefix(checkout).ok()?.to_owned(),
         stdin: if task.is_check { Some(attempt.input()) } else { run.file_of(&task.output()) },
         chain_dir: Some(run.chain_dir()),
         timeout: options.timeout,

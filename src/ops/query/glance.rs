@@ -147,7 +147,7 @@ impl Known {
         let is_settled = || status.state == State::Complete && morning::is_settled(run, status);
         let is_landing = status.state == State::Failed
             && glance.steps <= LONGEST_LANDING
-            && run.plan().is_ok_and(|plan| plan.work.is_landing());
+            && run.plan().is_ok_and(|plan| plan.workflow.is_landing());
         // Its heir may yet be cancelled.
         let could_need = status.superseded_by.is_some() || morning::need(run.home(), status).is_some();
         let is_over = status.state.has_ended()

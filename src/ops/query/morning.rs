@@ -101,7 +101,7 @@ pub fn is_settled(run: &RunDir, status: &Status) -> bool {
         State::Failed if status.steps.iter().all(|step| step.agent.is_none()) => run.load().is_ok_and(|engine| {
             let mut left_out = engine.tasks().filter(|task| task.fault().is_some()).filter_map(|task| task.spec.land());
             let is_gone = |run: RunDir| !run.exists() || run.heir().is_some() || is_taken(&run);
-            engine.plan().work.is_landing() && left_out.all(|land| is_gone(run.home().run(&land.run)))
+            engine.plan().workflow.is_landing() && left_out.all(|land| is_gone(run.home().run(&land.run)))
         }),
         State::Failed | State::Cancelled | State::Queued | State::Running | State::Paused => false,
     }

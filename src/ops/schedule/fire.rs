@@ -168,8 +168,9 @@ fn misfire(context: &Context, schedule: &Schedule, firing: &Firing, error: &Erro
     let mut compiler = context.compiler(&settings, &defaults, cwd.to_owned());
     let label = task::Options { label: Some("submit".into()), ..Default::default() };
     let step = Task { call: Call::Shell("false".into()), input: String::new(), options: label };
-    let work = compiler.work(format!("schedule {}", firing.schedule), String::new(), vec![step.into()], Vec::new())?;
-    let mut prepared = submit::assemble(context, compiler, work, &options, Lineage::below(None, &settings)?)?;
+    let workflow =
+        compiler.workflow(format!("schedule {}", firing.schedule), String::new(), vec![step.into()], Vec::new())?;
+    let mut prepared = submit::assemble(context, compiler, workflow, &options, Lineage::below(None, &settings)?)?;
     submit::settle(context, &mut prepared.plan)?;
     let error = context.secrets(&settings).gist(&format!("{}: {error}", Firing::MISFIRED), 2000);
     let start = Start { facts: vec![Fact::Aborted(Fault::new(Reason::Spawn, error))], fill: None };

@@ -112,20 +112,20 @@ pub fn prepare(context: &Context, old: &RunDir, text: String, options: &Options)
 
     let (settings, defaults, tree) = (context.settings()?, Defaults::default(), engine.work_around(task));
     let lineage = Lineage::below(context.own_run(), &settings)?;
-    let mut compiler = context.compiler(&settings, &defaults, submit::directory(context, Some(&plan.work.cwd))?);
+    let mut compiler = context.compiler(&settings, &defaults, submit::directory(context, Some(&plan.workflow.cwd))?);
     let mut call = task.spec.agent().cloned().unwrap_or_default();
     // The version that it was pinned to may be gone, but its conversation is where it was.
     if let Some(mut runtime) = engine.runtimes().get(&call.runtime).cloned() {
         let pinner = Pinner { cache: context.home.cache() };
-        if let Some(change) = pins::loss(context, &runtime, &plan.work.cwd) {
-            runtime.pin = pinner.repin(&runtime, &context.environ, &plan.work.cwd)?;
+        if let Some(change) = pins::loss(context, &runtime, &plan.workflow.cwd) {
+            runtime.pin = pinner.repin(&runtime, &context.environ, &plan.workflow.cwd)?;
             compiler.note(format!("{change}, so {} is pinned as it is now", call.runtime));
         }
         compiler.runtimes.insert(call.runtime.clone(), runtime);
     }
     notes(old, &engine, task).into_iter().for_each(|note| compiler.note(note));
 
-    let mut role = call.system_prompt.and_then(|index| plan.work.prompts.get(index)).cloned().unwrap_or_default();
+    let mut role = call.system_prompt.and_then(|index| plan.workflow.prompts.get(index)).cloned().unwrap_or_default();
     if task.tree().is_some() && !call.replace_prompt {
         role +=
             "\n\nThe project has moved to the current directory since this conversation began. Use no path of before.";
@@ -156,20 +156,20 @@ pub fn prepare(context: &Context, old: &RunDir, text: String, options: &Options)
     };
     let (name, label) = (call.name.clone(), options.label.clone().or(plan.label.clone()));
     let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options: step_options };
-    let mut work = compiler.work(name, text, vec![step.into()], Vec::new())?;
-    work.inputs = inputs;
+    let mut workflow = compiler.workflow(name, text, vec![step.into()], Vec::new())?;
+    workflow.inputs = inputs;
     let run_options = submit::Options {
         label,
         notify: plan.notify.clone(),
         budget: options.budget.or(engine.budget()),
-        wait_for_quota: plan.work.wait_for_quota,
+        wait_for_quota: plan.workflow.wait_for_quota,
         worktree_setup: Some(
             plan.worktrees.as_ref().filter(|_| tree.is_some()).and_then(|it| it.setup.clone()).unwrap_or_default(),
         ),
         no_sync_work: !plan.sync_work,
         ..submit::Options::default()
     };
-    let mut prepared = submit::assemble(context, compiler, work, &run_options, lineage)?;
+    let mut prepared = submit::assemble(context, compiler, workflow, &run_options, lineage)?;
     prepared.plan.continues = Some(id.clone());
     if let Some((worktrees, tree)) = prepared.plan.worktrees.as_mut().zip(tree.as_ref()) {
         worktrees.base = tree.origin.clone();
@@ -239,15 +239,15 @@ impl Continuation {
         let file = self.session.file.take_if(|file| file.starts_with(context.home.root()));
         let copy = |run: &RunDir| Some(run.sessions_dir(&step).join(file.as_ref()?.file_name()?));
         let session = Session { file: copy(&new).or(self.session.file), ..self.session };
-        let mut cwd = plan.work.cwd.clone();
-        if let Some(task) = plan.work.chain.first_mut().and_then(|step| step.task_mut()) {
+        let mut cwd = plan.workflow.cwd.clone();
+        if let Some(task) = plan.workflow.chain.first_mut().and_then(|step| step.task_mut()) {
             cwd = task.options.cwd.clone().unwrap_or(cwd);
             if let Call::Agent(call) = &mut task.call {
                 call.context = task::Context::Continued(session);
             }
         }
         let (from, to) = (self.old.path().to_string_lossy(), new.path().to_string_lossy());
-        plan.work.inputs.values_mut().for_each(|value| *value = value.replace(&*from, &to));
+        plan.workflow.inputs.values_mut().for_each(|value| *value = value.replace(&*from, &to));
 
         if let Some((worktrees, tree)) = plan.worktrees.as_ref().zip(self.tree) {
             cwd = worktrees.relocate(&cwd, &context.home.tree(&plan.run_id, &StepId::RUN));

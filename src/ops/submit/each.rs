@@ -66,10 +66,10 @@ pub fn submit(
     let (mut all, mut tickets, mut seen, mut last) = (Vec::new(), Vec::new(), HashMap::new(), None);
     for (submitted, task) in (now..).zip(tasks) {
         let mut plan = Plan { submitted, task_start: Some(secrets.gist(task, TASK_SHOWN)), ..model.clone() };
-        plan.work.task.clone_from(task);
+        plan.workflow.task.clone_from(task);
         let copy: u32 = *seen.entry(task).and_modify(|copies| *copies += 1).or_insert(1);
         let key = options.key.as_ref().map(|key| format!("{key}/{}/{copy}", &digest::of_bytes(task.as_bytes())[..16]));
-        plan.key = key.map(|key| submit::key_of_run(context, &key, &plan.work, plan.after.as_ref(), options));
+        plan.key = key.map(|key| submit::key_of_run(context, &key, &plan.workflow, plan.after.as_ref(), options));
         if let Some(run) = submit::same_key(context, &lock, &plan)? {
             all.push(Submitted { run, existing: true, notes: Vec::new() });
             continue;

@@ -218,10 +218,10 @@ fn prepare(
 
     let task = format!("{}\n\n{instruction}", briefing(context, session.is_some(), defaults.worktree, &origin.brief));
     let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options: compiler.default_options()? };
-    let work = compiler.work("fork".into(), task, vec![step.into()], Vec::new())?;
+    let workflow = compiler.workflow("fork".into(), task, vec![step.into()], Vec::new())?;
     let label = request.options.label.clone().or_else(|| Some(text::gist(instruction, 60)));
     let mut prepared =
-        submit::assemble(context, compiler, work, &Options { label, key: None, ..options.clone() }, lineage)?;
+        submit::assemble(context, compiler, workflow, &Options { label, key: None, ..options.clone() }, lineage)?;
     prepared.plan.fork = Some(if session.is_some() { ForkContext::Fork } else { ForkContext::Brief });
     Ok(prepared)
 }
@@ -298,11 +298,11 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
         })
     });
     let dir = holder.and_then(|task| task.spec.options.cwd.clone()).filter(|dir| dir.exists());
-    let dir = dir.unwrap_or(engine.plan().work.cwd.clone());
+    let dir = dir.unwrap_or(engine.plan().workflow.cwd.clone());
     Ok(Origin {
         system_prompt: call
             .as_ref()
-            .and_then(|call| engine.plan().work.prompts.get(call.system_prompt?))
+            .and_then(|call| engine.plan().workflow.prompts.get(call.system_prompt?))
             .cloned()
             .unwrap_or_default(),
         runtime: call.as_ref().and_then(|call| engine.runtimes().get(&call.runtime)).cloned(),
@@ -327,10 +327,10 @@ pub fn live_session(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Ses
 }
 
 fn brief(run: &RunDir, engine: &Engine) -> Result<String> {
-    let work = &engine.plan().work;
-    let mut brief = format!("It is the run {} ({}), in {}.\n", run.id(), work.name, work.cwd.display());
-    if !work.task.trim().is_empty() {
-        brief += &format!("\nIts task:\n{}\n", text::clip(work.task.trim(), BRIEF_PART as usize));
+    let workflow = &engine.plan().workflow;
+    let mut brief = format!("It is the run {} ({}), in {}.\n", run.id(), workflow.name, workflow.cwd.display());
+    if !workflow.task.trim().is_empty() {
+        brief += &format!("\nIts task:\n{}\n", text::clip(workflow.task.trim(), BRIEF_PART as usize));
     }
     let mut ended: Vec<&TaskRun> = engine.tasks().rev().filter(|task| task.has_ended()).take(BRIEF_STEPS).collect();
     ended.reverse();

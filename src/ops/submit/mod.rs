@@ -28,7 +28,7 @@ use crate::model::id::{RunId, StepId};
 use crate::model::json::canonical;
 use crate::model::limits::{Limit, Limits};
 use crate::model::pin::Runtime;
-use crate::model::plan::{Ancestor, Firing, Key, Plan, Site, Source, Work};
+use crate::model::plan::{Ancestor, Firing, Key, Plan, Site, Source, Workflow};
 use crate::model::task::Task;
 use crate::model::usage::{Budget, DailyCap};
 use crate::model::{FORMAT, Millis, units};
@@ -101,9 +101,9 @@ pub struct Start<'a> {
 impl Prepared {
     /// What would run, without what only a real submit settles.
     pub fn outline(&self) -> serde_json::Value {
-        let Plan { work, runtimes, budget, after, notes, .. } = &self.plan;
+        let Plan { workflow, runtimes, budget, after, notes, .. } = &self.plan;
         let pins: BTreeMap<_, _> = runtimes.iter().map(|(name, runtime)| (name, &runtime.pin)).collect();
-        json!({"name": work.name, "file": self.file.as_ref().map(|file| file.to_string_lossy()), "mode": work.mode, "cwd": work.cwd, "chain": work.chain, "finally": work.finally, "inputs": work.inputs, "runtimes": pins, "budget": budget, "after": after, "notes": notes})
+        json!({"name": workflow.name, "file": self.file.as_ref().map(|file| file.to_string_lossy()), "mode": workflow.mode, "cwd": workflow.cwd, "chain": workflow.chain, "finally": workflow.finally, "inputs": workflow.inputs, "runtimes": pins, "budget": budget, "after": after, "notes": notes})
     }
 }
 
@@ -131,7 +131,7 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
     let lineage = Lineage::below(context.own_run(), &settings)?;
     let mut compiler = context.compiler(&settings, &options.defaults, directory(context, options.cwd.as_deref())?);
     (compiler.checking, compiler.inherited) = (checking, lineage.runtimes.clone());
-    let work = match target {
+    let workflow = match target {
         Target::Command(argv) => compiler.command(argv, task)?,
         Target::Named(name) => compiler.target(name, task)?,
     };
@@ -142,16 +142,16 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         || thinking.is_some()
         || options.defaults.may_ask
         || options.wait_for_quota.is_some();
-    if for_agents && !work.tasks().into_iter().any(|task| task.agent().is_some()) {
+    if for_agents && !workflow.tasks().into_iter().any(|task| task.agent().is_some()) {
         compiler.note("there is no agent step, so --runtime, --model, --thinking, --permissions, --may-ask and --wait-for-quota have nothing to apply to".into());
     }
-    if options.budget.is_set() && !work.tasks().into_iter().any(|task| task.agent().is_some()) {
+    if options.budget.is_set() && !workflow.tasks().into_iter().any(|task| task.agent().is_some()) {
         compiler.note(
             "there is no agent step, so --max-cost and --max-tokens count only the runs that its commands submit"
                 .into(),
         );
     }
-    let mut prepared = assemble(context, compiler, work, options, lineage)?;
+    let mut prepared = assemble(context, compiler, workflow, options, lineage)?;
     let (mut base, mut stacked_on) = (None, None);
     if let Some((worktrees, name)) = prepared.plan.worktrees.as_mut().zip(options.base.as_ref()) {
         (worktrees.base, stacked_on) = branch::base(context, worktrees, name)?;
@@ -220,7 +220,7 @@ impl Lineage {
                 let error = Error::new(format!("the agent {} allows a nesting depth of {most} below it", agent.name));
                 return Err(error.hint("raise `maxSubagentDepth` in its file"));
             }
-            let used = engine.plan().work.tasks().into_iter().filter_map(Task::agent);
+            let used = engine.plan().workflow.tasks().into_iter().filter_map(Task::agent);
             for (name, runtime) in used.filter_map(|agent| engine.runtimes().get_key_value(&agent.runtime)) {
                 lineage.runtimes.entry(name.clone()).or_insert_with(|| runtime.clone());
             }
@@ -234,13 +234,13 @@ impl Lineage {
 pub fn assemble(
     context: &Context,
     mut compiler: Compiler,
-    mut work: Work,
+    mut workflow: Workflow,
     options: &Options,
     lineage: Lineage,
 ) -> Result<Prepared> {
     let settings = compiler.settings;
-    work.wait_for_quota = options.wait_for_quota.filter(|&millis| millis > 0);
-    let tasks: Vec<&Task> = work.tasks();
+    workflow.wait_for_quota = options.wait_for_quota.filter(|&millis| millis > 0);
+    let tasks: Vec<&Task> = workflow.tasks();
     check_backend(&tasks, &compiler.runtimes)?;
     check_budget(&tasks, &compiler.runtimes, options.budget)?;
     let max_cost = settings.daily_max_cost.map(|dollars| dollars.0);
@@ -256,7 +256,7 @@ pub fn assemble(
     if tasks.iter().any(|task| task.options.slurm.is_some()) {
         match ["sbatch", "squeue", "scancel"]
             .iter()
-            .try_for_each(|tool| program::find(tool, &context.environ, &work.cwd).map(drop))
+            .try_for_each(|tool| program::find(tool, &context.environ, &workflow.cwd).map(drop))
         {
             Err(missing) if compiler.checking => compiler.note(format!("Slurm is not installed here: {missing}")),
             Err(missing) => {
@@ -272,7 +272,7 @@ pub fn assemble(
         return Err(Error::new("--notify and --sandbox-write reach outside the sandbox that this step is in")
             .hint("`cohort wait --children` and `cohort inbox` give the results"));
     }
-    let confinement = sandbox::plan(context, &mut compiler, &work)?;
+    let confinement = sandbox::plan(context, &mut compiler, &workflow)?;
     let setup = options.worktree_setup.clone().or(compiler.worktree_setup.take());
     if setup.as_ref().is_some_and(|setup| !setup.trim().is_empty())
         && tasks.iter().all(|task| task.options.tree.is_none())
@@ -281,7 +281,7 @@ pub fn assemble(
             .note("no step has a worktree, so the worktree's set-up will not run; --worktree gives them one".into());
     }
     let setup = setup.or(settings.worktree.setup.clone());
-    let worktrees = match worktrees::plan(context, &mut compiler, &tasks, &work.cwd, setup) {
+    let worktrees = match worktrees::plan(context, &mut compiler, &tasks, &workflow.cwd, setup) {
         Err(error) if compiler.checking => {
             compiler.note(error.to_string());
             None
@@ -299,7 +299,7 @@ pub fn assemble(
         limits.log_size = largest_log;
         compiler.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
     }
-    let key = options.key.as_ref().map(|text| key_of_run(context, text, &work, after.as_ref(), options));
+    let key = options.key.as_ref().map(|text| key_of_run(context, text, &workflow, after.as_ref(), options));
     let plan = Plan {
         format: FORMAT,
         run_id: RunId::random(|below| fastrand::usize(..below)),
@@ -335,9 +335,9 @@ pub fn assemble(
         rerun_of: None,
         continues: None,
         wakes_parent: false,
-        task_start: Some(context.secrets(settings).gist(&work.task, TASK_SHOWN)).filter(|start| !start.is_empty()),
+        task_start: Some(context.secrets(settings).gist(&workflow.task, TASK_SHOWN)).filter(|start| !start.is_empty()),
         notes: compiler.notes,
-        work,
+        workflow,
     };
     Ok(Prepared {
         plan,
@@ -347,10 +347,10 @@ pub fn assemble(
     })
 }
 
-pub fn key_of_run(context: &Context, text: &str, work: &Work, after: Option<&RunId>, options: &Options) -> Key {
-    let what = [json!(work), json!(after), json!(options.budget)].into_iter();
+pub fn key_of_run(context: &Context, text: &str, workflow: &Workflow, after: Option<&RunId>, options: &Options) -> Key {
+    let what = [json!(workflow), json!(after), json!(options.budget)].into_iter();
     // A confined step neither finds others' runs by their keys, nor takes a key from them.
-    let scope = if context.bounds.is_some() { json!([work.cwd, context.caller()]) } else { json!(work.cwd) };
+    let scope = if context.bounds.is_some() { json!([workflow.cwd, context.caller()]) } else { json!(workflow.cwd) };
     key(text, &scope, &what.chain(options.base.as_deref().map(Into::into)).collect())
 }
 

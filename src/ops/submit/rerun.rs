@@ -74,7 +74,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
             Error::new(format!("the run {id} is a fork, and has no definition")).hint("`cohort fork` makes another")
         );
     }
-    if plan.work.is_landing() {
+    if plan.workflow.is_landing() {
         return Err(Error::new(format!("the run {id} is a landing, and has no definition"))
             .hint(format!("`cohort resume {id}` tries again what it left out")));
     }
@@ -88,24 +88,24 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     }
     let mut source = plan.source.clone().unwrap_or_else(|| infer_source(context, plan, &mut notes));
     source.defaults.inputs.extend(request.inputs.clone());
-    let target = match (&request.chain, plan.work.tasks().first().map(|task| &task.call)) {
+    let target = match (&request.chain, plan.workflow.tasks().first().map(|task| &task.call)) {
         (Some(chain), _) => Target::Named(chain.clone()),
         (None, Some(Call::Pinned { argv, .. })) => Target::Command(argv.clone()),
         (None, _) => Target::Named(source.target.clone()),
     };
     let options = Options {
         label: plan.label.clone(),
-        cwd: Some(plan.work.cwd.clone()),
+        cwd: Some(plan.workflow.cwd.clone()),
         notify: plan.notify.clone(),
         budget: engine.budget(),
-        wait_for_quota: plan.work.wait_for_quota,
+        wait_for_quota: plan.workflow.wait_for_quota,
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,
         base: source.base,
         defaults: source.defaults,
         ..Options::default()
     };
-    let mut prepared = submit::prepare(context, &target, plan.work.task.clone(), &options).map_err(|error| {
+    let mut prepared = submit::prepare(context, &target, plan.workflow.task.clone(), &options).map_err(|error| {
         let is_lost =
             plan.source.is_none() && request.chain.is_none() && error.message.starts_with("there is no chain");
         if is_lost { error.hint("the first release did not record its file; name it with --chain") } else { error }
@@ -190,7 +190,7 @@ fn fates(inheritance: &Inheritance) -> Vec<Fate> {
 
 /// Whether only definitions have changed in the checkout. This also has the new run go on with the old one's records.
 fn compare_checkout(context: &Context, old: &Engine, new: &mut Prepared) -> Result<bool> {
-    let (was, has_trees, plan) = (old.plan(), new.plan.work.has_trees(), new.plan.clone());
+    let (was, has_trees, plan) = (old.plan(), new.plan.workflow.has_trees(), new.plan.clone());
     let Some((before, now)) = was.worktrees.as_ref().zip(new.plan.worktrees.as_mut()) else { return Ok(true) };
     if new.plan.source.as_ref().is_some_and(|source| source.base.is_some()) {
         now.recorded_as = Some(was.recorded_as().clone());
@@ -229,7 +229,7 @@ fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Sour
         let first = values.next()?;
         values.all(|value| value == first).then_some(first)
     }
-    let (work, tasks) = (&plan.work, plan.work.tasks());
+    let (workflow, tasks) = (&plan.workflow, plan.workflow.tasks());
     let agents: Vec<&AgentCall> = tasks.iter().copied().filter_map(Task::agent).collect();
     let defaults = Defaults {
         runtime: common(agents.iter().map(|agent| agent.runtime.clone())),
@@ -246,10 +246,10 @@ fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Sour
     notes.push(
         "the first release did not record this run's flags, so what all of its steps had in common is kept".into(),
     );
-    let dirs = [Some(&work.cwd), context.cwd.as_ref()].into_iter().flatten().map(PathBuf::as_path);
-    let file = dirs.into_iter().find_map(|dir: &Path| chain::named_in(dir, &work.name));
+    let dirs = [Some(&workflow.cwd), context.cwd.as_ref()].into_iter().flatten().map(PathBuf::as_path);
+    let file = dirs.into_iter().find_map(|dir: &Path| chain::named_in(dir, &workflow.name));
     Source {
-        target: file.map_or_else(|| work.name.clone(), |file| file.to_string_lossy().into_owned()),
+        target: file.map_or_else(|| workflow.name.clone(), |file| file.to_string_lossy().into_owned()),
         defaults,
         worktree_setup: plan.worktrees.as_ref().and_then(|trees| trees.setup.clone()),
         no_sync_work: false,

@@ -12,7 +12,7 @@ use runner::sandbox::{self, Access, Command, Walls, real};
 use crate::backend::sandbox::{Cell, SETTINGS};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
-use crate::model::plan::Work;
+use crate::model::plan::Workflow;
 use crate::model::sandbox::{Confinement, Sandbox};
 use crate::model::task::Task;
 use crate::ops::Context;
@@ -40,8 +40,8 @@ fn find(context: &Context) -> Result<PathBuf> {
 }
 
 /// `None` if no step of `work` has a sandbox.
-pub fn plan(context: &Context, compiler: &mut Compiler, work: &Work) -> Result<Option<Confinement>> {
-    let tasks = work.tasks();
+pub fn plan(context: &Context, compiler: &mut Compiler, workflow: &Workflow) -> Result<Option<Confinement>> {
+    let tasks = workflow.tasks();
     let confined: Vec<(&Task, &Sandbox)> =
         tasks.iter().filter_map(|task| Some((*task, task.options.sandbox.as_ref()?))).collect();
     if confined.is_empty() {
@@ -50,11 +50,11 @@ pub fn plan(context: &Context, compiler: &mut Compiler, work: &Work) -> Result<O
     let dirs: BTreeSet<&PathBuf> = confined
         .iter()
         .filter(|(task, _)| task.options.tree.is_none())
-        .map(|(task, _)| task.options.cwd.as_ref().unwrap_or(&work.cwd))
+        .map(|(task, _)| task.options.cwd.as_ref().unwrap_or(&workflow.cwd))
         .collect();
     let granted: BTreeSet<&PathBuf> = confined.iter().flat_map(|(_, sandbox)| &sandbox.write).collect();
     let writable: BTreeMap<PathBuf, PathBuf> = dirs.union(&granted).map(|&path| (path.clone(), real(path))).collect();
-    let top = checkout::project(&work.cwd);
+    let top = checkout::project(&workflow.cwd);
     writable.iter().try_for_each(|(named, real)| check_place(named, real, top, &writable))?;
     let mut confinement =
         Confinement { settings_file: context.settings_file.clone(), writable, ..Confinement::default() };
@@ -86,7 +86,7 @@ pub fn plan(context: &Context, compiler: &mut Compiler, work: &Work) -> Result<O
     for dir in dirs.into_iter().map(PathBuf::as_path).chain([top]).chain(home) {
         confinement.locked.extend(SETTINGS.map(|name| dir.join(name)));
     }
-    confinement.locked.extend(compiler.sources.borrow().iter().map(|file| real(&work.cwd.join(file))));
+    confinement.locked.extend(compiler.sources.borrow().iter().map(|file| real(&workflow.cwd.join(file))));
     for pin in compiler.runtimes.values().filter(|runtime| runtime.flags).map(|runtime| &runtime.pin) {
         confinement.locked.extend(pin.package.iter().filter_map(|file| file.path.parent()).map(Path::to_owned));
     }
@@ -99,12 +99,12 @@ pub fn plan(context: &Context, compiler: &mut Compiler, work: &Work) -> Result<O
         return Err(Error::new(format!("{} is in the state directory, which no confined step sees", path.display())));
     }
     if let Some(floor) = compiler.floor().filter(|_| context.bounds.is_none()) {
-        hold_to_floor(context, floor, &confinement, work)?;
+        hold_to_floor(context, floor, &confinement, workflow)?;
     }
     let hidden: BTreeSet<&PathBuf> = confined.iter().flat_map(|(_, sandbox)| &sandbox.hide).collect();
     for path in hidden {
         let is_usual = compiler.floor().is_some_and(|floor| floor.hide.contains(path));
-        if let Some(why) = unhidden(context, path, is_usual, &confinement, &work.cwd) {
+        if let Some(why) = unhidden(context, path, is_usual, &confinement, &workflow.cwd) {
             compiler.note(format!("`hide` has {}, but {why}", path.display()));
         }
     }
@@ -139,15 +139,15 @@ fn unhidden(
 }
 
 /// Refuses a chain whose `cwd` or `output` reaches past the sandbox that its submitter has chosen.
-fn hold_to_floor(context: &Context, floor: &Sandbox, confinement: &Confinement, work: &Work) -> Result<()> {
-    let (dir, sandbox) = (real(&work.cwd), &Sandbox { write: BTreeSet::new(), ..floor.clone() });
+fn hold_to_floor(context: &Context, floor: &Sandbox, confinement: &Confinement, workflow: &Workflow) -> Result<()> {
+    let (dir, sandbox) = (real(&workflow.cwd), &Sandbox { write: BTreeSet::new(), ..floor.clone() });
     let (home, environ) = (&context.home, &context.environ);
     let cell =
         Cell { confinement, sandbox, home, environ, dir: Some((&dir, Access::Write)), agent: None, needs: Vec::new() };
     let mut walls = cell.walls()?;
     floor.write.iter().for_each(|path| walls.set(real(path), Access::Write));
-    for options in work.tasks().iter().map(|task| &task.options) {
-        let cwd = options.cwd.clone().filter(|cwd| options.tree.is_none() && *cwd != work.cwd);
+    for options in workflow.tasks().iter().map(|task| &task.options) {
+        let cwd = options.cwd.clone().filter(|cwd| options.tree.is_none() && *cwd != workflow.cwd);
         let output = options.output.as_ref().filter(|path| leads_out(path)).map(PathBuf::from);
         let is_open = |path: &Path| {
             let in_home = path

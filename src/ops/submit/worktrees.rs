@@ -130,7 +130,8 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
 
 /// Records the checkout as it is now, as what the run's trees start from, unless that is settled.
 pub fn take_base(context: &Context, plan: &mut Plan) -> Result<()> {
-    let Some(worktrees) = plan.worktrees.as_ref().filter(|trees| plan.work.has_trees() && trees.base.is_empty()) else {
+    let Some(worktrees) = plan.worktrees.as_ref().filter(|trees| plan.workflow.has_trees() && trees.base.is_empty())
+    else {
         return Ok(());
     };
     let base = snapshot(context, plan, worktrees, &plan.run_id)?;

@@ -156,7 +156,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
         facts: html::facts(&status, &site.context.time_zone(), now),
         is_taken: steps <= SHOWN && status.steps.iter().any(glance::has_changes) && morning::is_settled(&run, &status),
         relatives: relatives.into_iter().filter_map(|(name, id)| Some((name, id?))).collect(),
-        graph: plan.map(|plan| graph::lay_out(&plan.work, &window.steps)),
+        graph: plan.map(|plan| graph::lay_out(&plan.workflow, &window.steps)),
         extent: match window.steps.len() {
             0 => "no such step".into(),
             count => format!("{} to {} of {}", from + 1, from + count, window.matching),

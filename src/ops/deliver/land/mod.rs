@@ -76,7 +76,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
     hopeless.into_iter().for_each(|error| compiler.note(error.message));
 
     let name = format!("land {} on {onto}", units::count(runs.len() as u64, "run"));
-    let work = compiler.work(name, String::new(), steps, Vec::new())?;
+    let work = compiler.workflow(name, String::new(), steps, Vec::new())?;
     let run_options = submit::Options {
         label: options.label.clone(),
         notify: options.notify.clone(),
@@ -94,7 +94,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
 /// As [`land`], for a caller that may be in any directory.
 #[cfg(any(feature = "top", feature = "web"))]
 pub fn land_where_submitted(context: &Context, run: &RunDir, options: &Options) -> Result<Submitted> {
-    land(&Context { cwd: Some(run.plan()?.work.cwd), ..context.clone() }, std::slice::from_ref(run), options)
+    land(&Context { cwd: Some(run.plan()?.workflow.cwd), ..context.clone() }, std::slice::from_ref(run), options)
 }
 
 fn target(git: &Git, asked: Option<&str>) -> Result<String> {
@@ -116,14 +116,14 @@ fn target(git: &Git, asked: Option<&str>) -> Result<String> {
 /// Refuses a run that could never be landed in this repository.
 fn title(run: &RunDir, here: &Worktrees) -> Result<String> {
     let (id, plan) = (run.id(), run.plan()?);
-    match plan.worktrees.as_ref().filter(|_| plan.work.has_trees()) {
+    match plan.worktrees.as_ref().filter(|_| plan.workflow.has_trees()) {
         None => Err(Error::new(format!("the run {id} used no worktree, so it has no changes to land"))
             .hint("its steps worked in the directory itself; --worktree keeps their work apart")),
         Some(own) if own.git_dir != here.git_dir => {
             Err(Error::new(format!("the run {id} is of another repository, {}", own.checkout.display()))
                 .hint("land it from there"))
         }
-        Some(_) => Ok(text::gist(plan.label.as_ref().or(plan.task_start.as_ref()).unwrap_or(&plan.work.name), 80)),
+        Some(_) => Ok(text::gist(plan.label.as_ref().or(plan.task_start.as_ref()).unwrap_or(&plan.workflow.name), 80)),
     }
 }
 

@@ -80,7 +80,7 @@ impl Shell<'_> {
         let Some((plan, confinement)) = self.confined.and_then(|plan| Some((plan, plan.confinement.as_ref()?))) else {
             return Ok(None);
         };
-        let of_run = || plan.work.tasks().into_iter().rev().find_map(|task| task.options.sandbox.as_ref());
+        let of_run = || plan.workflow.tasks().into_iter().rev().find_map(|task| task.options.sandbox.as_ref());
         let sandbox =
             check.sandbox.as_ref().or_else(of_run).ok_or_else(|| io::Error::other("its run has no sandbox"))?;
         let (home, environ, top) = (&self.context.home, &self.context.environ, real(tree));

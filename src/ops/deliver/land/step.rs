@@ -75,7 +75,8 @@ pub fn perform(context: &Context, log: &mut (dyn Write + Send)) -> Result<(bool,
     let Some((landing, Some(step))) = context.own_run() else { return Err(misplaced()) };
     let number = context.variable("COHORT_ATTEMPT").and_then(|number| number.parse().ok()).ok_or_else(misplaced)?;
     let (plan, job) = (landing.plan()?, JobId { step, part: Part::Work, number });
-    let land = job.step.split().and_then(|(_, index)| plan.work.tasks().get(index)?.land()).ok_or_else(misplaced)?;
+    let land =
+        job.step.split().and_then(|(_, index)| plan.workflow.tasks().get(index)?.land()).ok_or_else(misplaced)?;
     let worktrees = plan.worktrees.as_ref().ok_or_else(misplaced)?;
     let (home, scratch) = (&context.home, landing.scratch_dir(&job.step));
     let confined = work::confined(&plan, &home.run(&land.run));
@@ -197,7 +198,8 @@ impl<'a> Step<'a> {
         }
         let checks = match &self.land.verify {
             Some(script) => {
-                let cwd = self.plan.work.cwd.strip_prefix(self.tree.checkout).map(PathBuf::from).unwrap_or_default();
+                let cwd =
+                    self.plan.workflow.cwd.strip_prefix(self.tree.checkout).map(PathBuf::from).unwrap_or_default();
                 vec![Check { script: script.clone(), cwd, ..Check::default() }]
             }
             None => checks::of(&run),

@@ -30,7 +30,7 @@ pub fn latest(run: &RunDir) -> RunDir {
 
 /// The plan of a run that `landing` names and that has a sandbox. `own` comes first, if it has one.
 pub fn confined(landing: &Plan, own: &RunDir) -> Option<Plan> {
-    let named = landing.work.tasks().into_iter().filter_map(Task::land).map(|land| own.home().run(&land.run));
+    let named = landing.workflow.tasks().into_iter().filter_map(Task::land).map(|land| own.home().run(&land.run));
     let mut runs =
         [own.clone()].into_iter().chain(named).flat_map(|run| heirs(&run).chain([run.clone()]).collect::<Vec<_>>());
     runs.find_map(|run| run.plan().ok().filter(|plan| plan.confinement.is_some()))
@@ -52,7 +52,7 @@ pub fn settled(run: &RunDir) -> Result<State> {
         }
         // A child borrows its landing's slot, but another run cannot.
         let (queue, plan) = (Queue::of(home), run.plan()?);
-        let is_landing = |id| home.run(id).plan().is_ok_and(|plan| plan.work.is_landing());
+        let is_landing = |id| home.run(id).plan().is_ok_and(|plan| plan.workflow.is_landing());
         let _admissions_wait = home.lock_queue()?;
         if plan.ancestors.is_empty()
             && queue.place(&plan) == Some(Line::Waiting)
