@@ -135,7 +135,7 @@ impl Engine {
     }
 
     fn owes_checkout(&self) -> bool {
-        self.checkout == Checkout::Changed && self.plan.worktrees.is_some() && self.plan.format > 1
+        self.checkout == Checkout::Changed && self.plan.worktrees.is_some()
     }
 
     pub fn need(&self, now: Millis) -> Need {

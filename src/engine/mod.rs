@@ -42,7 +42,6 @@ pub use self::view::{Live, Surroundings};
 use self::graph::Graph;
 use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
-use self::quota::Patience;
 use self::trees::{Destination, Trees};
 use crate::model::Millis;
 use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
@@ -382,7 +381,7 @@ impl Engine {
     }
 
     fn launched_in(&mut self, tree: &StepId, job: &JobId) {
-        // The first release knows no suspicion, and may have carried the run on.
+        // Stored facts can have a launch in a suspect tree, which shows that the tree was accepted.
         self.update_tree(tree, |tree| {
             if let TreeStage::Suspect(_) = tree.stage {
                 tree.stage = if job.part == Part::Setup { TreeStage::AwaitingSetup } else { TreeStage::Ready };
@@ -422,8 +421,7 @@ impl Engine {
             Ending::Failed(fault) if fault.class == Some(Class::Billing) => Some(fault.clone()),
             Ending::Failed(_) | Ending::Held(_) | Ending::Complete | Ending::Stopped => None,
         };
-        let patience =
-            self.plan.workflow.wait_for_quota.map(|most| Patience { most, counts_attempts: self.plan.format < 2 });
+        let patience = self.plan.workflow.wait_for_quota;
         self.update(&job.step, |task| task.judged(verdict, at, patience));
         if let Some(fault) = unpaid.filter(|_| self.task(&job.step).is_some_and(TaskRun::is_out_of_models)) {
             self.halt = Some(Fault { error: format!("step {}: {}", job.step, fault.error), ..fault });

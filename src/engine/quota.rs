@@ -7,31 +7,17 @@ pub(super) fn backoff(first: Millis, times: u32, most: Millis) -> Millis {
     (first << times.min(20)).min(most)
 }
 
-/// What `--wait-for-quota` allows.
-#[derive(Clone, Copy, Debug)]
-pub struct Patience {
-    pub most: Millis,
-    /// In format 1 the attempts between the waits count too, and its facts must replay as they were written.
-    pub counts_attempts: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Waits {
-    first_at: Millis,
     count: u32,
     total: Millis,
 }
 
 impl Waits {
-    pub fn begin(now: Millis) -> Waits {
-        Waits { first_at: now, count: 0, total: 0 }
-    }
-
     /// When the next wait ends, if there is patience left. It does not end before `reset_at` unless that runs out.
-    pub fn next(&mut self, now: Millis, reset_at: Millis, patience: Patience) -> Option<Millis> {
-        let used = if patience.counts_attempts { now.saturating_sub(self.first_at) } else { self.total };
+    pub fn next(&mut self, now: Millis, reset_at: Millis, patience: Millis) -> Option<Millis> {
         let wanted = backoff(2_000, self.count, 600_000).max(reset_at.saturating_sub(now));
-        let wait = wanted.min(patience.most.saturating_sub(used));
+        let wait = wanted.min(patience.saturating_sub(self.total));
         self.count += 1;
         self.total += wait;
         (wait > 0).then_some(now + wait)
@@ -44,7 +30,8 @@ mod tests {
 
     #[test]
     fn only_waiting_counts_and_a_reset_time_is_kept_to() {
-        let (mut waits, patience) = (Waits::begin(0), Patience { most: 60_000, counts_attempts: false });
+        let mut waits = Waits::default();
+        let patience = 60_000;
         assert_eq!(waits.next(0, 0, patience), Some(2_000));
         assert_eq!(waits.next(1_000_000, 1_050_000, patience), Some(1_050_000));
         assert_eq!(waits.next(2_000_000, 9_000_000, patience), Some(2_008_000));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::quota::{Patience, Waits, backoff};
+use super::quota::{Waits, backoff};
 use super::talk::Talk;
 use crate::model::fact::{Change, Ending, Item, Launch, Returned, Reuse, Start, Verdict};
 use crate::model::id::{JobId, Part, RunId, StepId};
@@ -216,7 +216,7 @@ impl TaskRun {
         }
     }
 
-    pub(super) fn judged(&mut self, verdict: Verdict, at: Millis, patience: Option<Patience>) {
+    pub(super) fn judged(&mut self, verdict: Verdict, at: Millis, patience: Option<Millis>) {
         let Some(launch) = self.jobs.last().map(|record| record.launch.clone()) else { return };
         if launch.job.part == Part::Work {
             self.follow_conversation(&launch, &verdict);
@@ -366,7 +366,7 @@ impl TaskRun {
         fault: &Fault,
         reset_at: Option<Millis>,
         at: Millis,
-        patience: Option<Patience>,
+        patience: Option<Millis>,
     ) -> Phase {
         if fault.reason == Reason::Provider {
             if fault.class == Some(Class::RateLimit) {
@@ -378,7 +378,7 @@ impl TaskRun {
             }
             self.model_index = 0;
             if let Some((reset_at, patience)) = self.limited_until.take().zip(patience)
-                && let Some(until) = self.quota.get_or_insert(Waits::begin(at)).next(at, reset_at, patience)
+                && let Some(until) = self.quota.get_or_insert_default().next(at, reset_at, patience)
             {
                 return Phase::Due(Some(Delay { until, for_quota: true }));
             }

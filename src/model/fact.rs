@@ -23,7 +23,6 @@ pub struct Entry {
 }
 
 /// A release passes over a field that it does not know, and stands back from a fact that it does not.
-/// A run of format 1 must be given no new kind of fact or request: the first release would fail it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Fact {

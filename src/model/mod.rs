@@ -25,8 +25,8 @@ pub mod usage;
 /// The version of a status and a result. Fields are only ever added to them.
 pub const SCHEMA_VERSION: u32 = 1;
 
-/// The format of a new run's plan and facts. A run keeps the one that it was submitted in.
-pub const FORMAT: u32 = 2;
+/// The format of a run's plan and facts. `store/migrate` converts the earlier ones.
+pub const FORMAT: u32 = 3;
 
 /// Unix milliseconds, or a span of them.
 pub type Millis = u64;

@@ -61,7 +61,7 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confinement: Option<Confinement>,
     pub fork: Option<ForkContext>,
-    /// Absent for a fork, and in format 1.
+    /// Absent for a run that has no definition, such as a fork.
     #[serde(default)]
     pub source: Option<Source>,
     #[serde(default)]
@@ -144,6 +144,9 @@ pub struct Source {
     /// The run whose work that commit is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stacked_on: Option<RunId>,
+    /// It was not recorded at submit but worked out from the steps, so `target` is only the workflow's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inferred: bool,
 }
 
 /// What the flags of `cohort run` give to every step that does not say otherwise.

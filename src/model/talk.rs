@@ -92,7 +92,7 @@ impl Liveness {
     pub fn obstacle(self) -> Option<&'static str> {
         Some(match self {
             Liveness::Live => return None,
-            Liveness::OlderRelease => "an older release submitted it",
+            Liveness::OlderRelease => "an older release started it",
             Liveness::Cluster => "it runs on Slurm",
             Liveness::CustomRuntime => "its runtime has no live mode",
             Liveness::TurnedOff => "the settings give its runtime `live = false`",

@@ -1,9 +1,8 @@
 //! Sees that each attempt of an agent gets into the ledger.
 //!
-//! A supervisor enters its own run's. Those of the first release enter none, so the stored runs are looked
-//! through too, each once, and a run is looked at again before it is removed.
+//! A supervisor enters its own run's, and a run is looked at again before it is removed. Runs from before
+//! there was a ledger are imported once.
 
-use std::collections::BTreeSet;
 use std::io;
 
 use crate::engine::Engine;
@@ -12,7 +11,7 @@ use crate::model::outcome::StepState;
 use crate::model::plan::Plan;
 use crate::model::status::Status;
 use crate::model::usage::{Charge, Usage};
-use crate::store::ledger::{Bookmark, Item, Page};
+use crate::store::ledger::{Item, Page};
 use crate::store::{Home, LoadError, RunDir};
 use crate::worktree::checkout::project;
 
@@ -83,31 +82,36 @@ pub fn load_spender(run: &RunDir, status: Option<&Status>) -> io::Result<Option<
     }
 }
 
-/// The runs that the ledger may be behind, and the bookmark for when those of them that are over are entered.
-pub fn unsettled(home: &Home) -> io::Result<(BTreeSet<RunId>, Bookmark)> {
-    let Bookmark { place, open } = home.ledger().bookmark();
-    let (added, place) = home.history().since(place.as_ref())?;
-    let (added, mut active) = (added.map_or_else(|| home.all_runs(), Ok)?, home.active()?);
-    active.sort();
-    Ok((open.into_iter().chain(added).chain(active.clone()).collect(), Bookmark { place, open: active }))
+/// The runs that may have used more than the ledger says.
+pub fn unsettled(home: &Home) -> io::Result<Vec<RunId>> {
+    if home.ledger().has_imported() { home.active() } else { home.all_runs() }
 }
 
-/// Enters what is missing of the runs that are over.
-pub fn catch_up(home: &Home) -> io::Result<()> {
+/// Enters what is missing of every stored run, unless that has been done. It changes no run.
+pub fn import(home: &Home) -> io::Result<()> {
     let ledger = home.ledger();
-    let lock = ledger.lock_bookmark()?;
-    let (ids, bookmark) = unsettled(home)?;
-    let over: Vec<&RunId> = ids.iter().filter(|id| bookmark.open.binary_search(id).is_err()).collect();
-    for batch in over.chunks(BATCH) {
-        let (mut page, mut counts) = (Page::default(), Vec::new());
+    if ledger.has_imported() {
+        return Ok(());
+    }
+    // An older release's supervisor may enter nothing, so the import waits until the last of them is done.
+    for run in home.active()?.iter().map(|id| home.run(id)) {
+        if run.has_old_format()? && brief_status(&run).is_none_or(|status| !status.state.is_at_rest()) {
+            return Ok(());
+        }
+    }
+    for batch in home.all_runs()?.chunks(BATCH) {
+        let mut page = Page::default();
         for run in batch.iter().map(|id| home.run(id)) {
-            let Some(engine) = load_spender(&run, brief_status(&run).as_ref())? else { continue };
-            if add_new(&mut page, &run, &engine) {
-                counts.push((run, engine.charges().len()));
+            let status = brief_status(&run);
+            // The newest facts of a run at work may not be on disk yet, and its supervisor enters them.
+            if status.as_ref().is_some_and(|status| !status.state.is_at_rest()) {
+                continue;
+            }
+            if let Some(engine) = load_spender(&run, status.as_ref())? {
+                add_new(&mut page, &run, &engine);
             }
         }
         ledger.write(page)?;
-        counts.iter().try_for_each(|(run, count)| runner::durable::optional(run.set_entered(*count)).map(drop))?;
     }
-    if bookmark == ledger.bookmark() { Ok(()) } else { ledger.set_bookmark(&lock, &bookmark) }
+    ledger.mark_imported()
 }

@@ -15,6 +15,10 @@ use crate::store::RunDir;
 
 pub fn fail_run(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
     end_processes(run);
+    // Its last supervisor may have died between a verdict and the ledger. `rm` tries again.
+    if let Ok(engine) = run.load() {
+        let _ = super::charges::enter(run, &engine);
+    }
     let requests = run.requests_filed();
     run.preserve_corrupt();
     let mut status = run.status().unwrap_or_else(|| Status::bare(run.id().clone(), State::Failed, runner::now()));

@@ -79,6 +79,9 @@ pub fn inspect(run: &RunDir) -> io::Result<Finding> {
         Err(LoadError::TooNew(cause)) => return Ok(Finding::TooNew(cause)),
         Err(LoadError::Io(error)) => return Err(error),
     };
+    if run.has_old_keeper(&engine)? {
+        return Ok(Finding::Supervised);
+    }
     Ok(match due(run, &engine, status.as_ref()) {
         None => Finding::Idle,
         // Pids matter only where there are processes, or could be.

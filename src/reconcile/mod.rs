@@ -7,8 +7,8 @@
 pub mod charges;
 mod give_up;
 mod inspect;
-mod relay;
 pub mod site;
+mod upgrade;
 
 use std::collections::HashSet;
 use std::io::{self, PipeWriter};
@@ -19,7 +19,7 @@ use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
 pub use self::inspect::{Due, Finding, closed, inspect, outcome, was_given_up};
-pub use self::relay::{watch_older_holders, watch_older_runs};
+pub use self::upgrade::require_current_format;
 use crate::model::fact::Request;
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};
@@ -151,12 +151,14 @@ pub fn repair_after(run: &RunDir) -> io::Result<()> {
     for other in holders.chain(run.family().descendants()?.into_iter().map(|(_, below)| below)) {
         repaired(&other);
     }
-    watch_older_holders(home);
     Ok(())
 }
 
 /// Files a request and sees that it will be read. Returns its number.
 pub fn request(run: &RunDir, request: &Request, env: Option<&[u8]>) -> io::Result<u32> {
+    if !run.can_take(request)? {
+        require_current_format(run)?;
+    }
     let number = run.file_request(&run.home().lock_queue()?, request, env)?;
     crash::around("control.ring", || run.ring());
     repair(run).map(|_| number)

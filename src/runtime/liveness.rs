@@ -6,8 +6,7 @@ use crate::model::pin::Runtime;
 use crate::model::talk::Liveness;
 use crate::model::task::Task;
 
-/// `format` is that of its run.
-pub fn of(task: &Task, runtime: &Runtime, format: u32, environ: &Environ) -> Liveness {
+pub fn of(task: &Task, runtime: &Runtime, environ: &Environ) -> Liveness {
     let (Some(call), Some(cli)) = (task.agent(), super::driven(runtime)) else {
         return Liveness::CustomRuntime;
     };
@@ -19,7 +18,6 @@ pub fn of(task: &Task, runtime: &Runtime, format: u32, environ: &Environ) -> Liv
         .is_some_and(|version| super::version_numbers(version)[..] >= traits.live_since[..]);
     match runtime.live {
         _ if traits.is_acp() => Liveness::Live,
-        _ if format < 2 => Liveness::OlderRelease,
         _ if task.options.slurm.is_some() => Liveness::Cluster,
         Some(false) => Liveness::TurnedOff,
         None if !is_recent => Liveness::Version,
@@ -55,7 +53,7 @@ mod tests {
             let pin = json!({"path": "/x", "sha256": "", "foundAt": "/x", "version": version});
             let runtime = json!({"command": ["x"], "format": format, "flags": true, "prices": {}, "pin": pin});
             let runtime = serde_json::from_value(runtime).unwrap();
-            assert_eq!(of(&task, &runtime, 2, &Environ::new()), expected, "{format} {version:?} {args:?}");
+            assert_eq!(of(&task, &runtime, &Environ::new()), expected, "{format} {version:?} {args:?}");
         }
     }
 }

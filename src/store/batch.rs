@@ -2,7 +2,7 @@
 //!
 //! A batch is begun only once the one before it is on disk. So a power cut can spoil the last batch
 //! alone, by cutting it short or leaving holes of zeros in it, and nothing depends on that batch yet.
-//! From format 2, the last line of a batch ends in `"batch":"OFFSET:SUM"`: where the batch starts, and
+//! The last line of a batch ends in `"batch":"OFFSET:SUM"`: where the batch starts, and
 //! a checksum of it. That tells such a batch from damage to one that was synced.
 
 use std::io::{self, BufRead};
@@ -65,7 +65,7 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"))
 }
 
-fn parse(text: &[u8], line: usize) -> Result<Entry, Flaw> {
+pub fn parse(text: &[u8], line: usize) -> Result<Entry, Flaw> {
     #[derive(Deserialize)]
     #[expect(dead_code, reason = "only its shape is checked")]
     struct AnyEntry {
@@ -115,21 +115,6 @@ fn check_last(rest: &[u8], offset: u64, first_line: usize) -> Result<(), Flaw> {
             cause: "the batch that starts there does not match its checksum".into(),
         }),
     }
-}
-
-/// As [`read`], for format 1, in which only the very last line can be told to be unsynced.
-pub fn read_unsealed(mut reader: impl BufRead, mut visit: impl FnMut(Entry)) -> Result<u64, Flaw> {
-    let (mut length, mut text) = (0, Vec::new());
-    for line in 1.. {
-        text.clear();
-        reader.read_until(b'\n', &mut text).map_err(Flaw::Io)?;
-        if !text.ends_with(b"\n") || text.contains(&0) && reader.fill_buf().map_err(Flaw::Io)?.is_empty() {
-            break;
-        }
-        visit(parse(&text, line)?);
-        length += text.len() as u64;
-    }
-    Ok(length)
 }
 
 #[cfg(test)]
@@ -186,6 +171,5 @@ mod tests {
         assert!(matches!(count(&sealed), Err(Flaw::Unknown { line: 3 })));
         let unsealed = [&journal(&[&[FACT]]).0, LATER.as_bytes()].concat();
         assert!(matches!(count(&unsealed), Err(Flaw::Unknown { line: 2 })));
-        assert!(matches!(read_unsealed([FACT, LATER].concat().as_bytes(), drop), Err(Flaw::Unknown { line: 2 })));
     }
 }

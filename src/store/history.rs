@@ -8,23 +8,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use runner::{digest, durable};
-use serde::{Deserialize, Serialize};
 
 use super::{Home, QueueLock, RunDir};
 use crate::model::id::RunId;
 use crate::model::plan::{Parent, Plan};
 
 const BLOCK: u64 = 8 << 10;
-/// The submitter of a run whose plan could not be read when the index was rebuilt, as by an older release.
+/// The submitter of a run whose plan could not be read when the index was rebuilt.
 const UNKNOWN: &str = "-";
-
-/// An end that the index once had.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    length: u64,
-    /// Its last bytes, by which one that was rebuilt since is told.
-    end: String,
-}
 
 pub struct History<'a> {
     home: &'a Home,
@@ -108,21 +99,6 @@ impl History<'_> {
         lines.filter_map(|line| {
             line.split_once(' ').and_then(|(id, submitter)| Some((id.parse().ok()?, submitter.to_owned())))
         })
-    }
-
-    /// The runs that were added since `place`, if that can be told, and the present end.
-    pub fn since(&self, place: Option<&Place>) -> io::Result<(Option<Vec<RunId>>, Option<Place>)> {
-        let Some(file) = durable::optional(File::open(&self.path))? else { return Ok((None, None)) };
-        let read = |start: u64, end: u64| {
-            let mut bytes = vec![0; (end - start) as usize];
-            file.read_exact_at(&mut bytes, start).map(|()| String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let at = |length: u64| read(length.saturating_sub(256), length).map(|end| Place { length, end });
-        let now = at(file.metadata()?.len())?;
-        let added = place.filter(|&place| at(place.length).is_ok_and(|found| found == *place));
-        let added = added.map(|place| read(place.length, now.length)).transpose()?;
-        let ids = |lines: String| lines.lines().filter_map(|line| line.split_once(' ')?.0.parse().ok()).collect();
-        Ok((added.map(ids), Some(now)))
     }
 
     /// The newest run of a submitter.

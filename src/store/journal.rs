@@ -12,10 +12,11 @@ use std::sync::Arc;
 use runner::{crash, durable};
 use serde::Serialize;
 
-use super::batch::{self, Flaw};
-use super::{LoadError, RunDir};
+use super::migrate::{Migration, Stored};
+use super::{LoadError, RunDir, batch};
 use crate::engine::Engine;
 use crate::model::fact::Entry;
+use crate::model::plan::Plan;
 
 fn encode(line: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
     serde_json::to_writer(&mut *out, line)?;
@@ -31,41 +32,42 @@ pub(super) fn first_batch(entries: &[Entry]) -> io::Result<Vec<u8>> {
     Ok(lines)
 }
 
-fn is_sealed(engine: &Engine) -> bool {
-    engine.plan().format >= 2
+/// Facts that are all synced at once, as a batch each, so that a hole among them is never taken for a power cut.
+pub(super) fn separate_batches(entries: &[Entry]) -> io::Result<Vec<u8>> {
+    let mut file = Vec::new();
+    for entry in entries {
+        let mut line = Vec::new();
+        encode(entry, &mut line)?;
+        batch::seal(&mut line, file.len() as u64);
+        file.append(&mut line);
+    }
+    Ok(file)
 }
 
 impl RunDir {
     /// The run as its facts have it.
     pub fn load(&self) -> Result<Engine, LoadError> {
-        self.replay().map(|(engine, _)| engine)
+        match self.read_plan()? {
+            Stored::Current(plan) => self.replay(plan).map(|(engine, _)| engine),
+            Stored::Converted(plan, format) => self.load_converted(plan, format),
+        }
     }
 
     /// Also returns the length of the whole batches.
-    fn replay(&self) -> Result<(Engine, u64), LoadError> {
-        let mut engine = Engine::new(Arc::new(self.plan()?));
-        let path = self.facts_file();
-        let Some(file) = durable::optional(File::open(&path)).map_err(durable::at(&path))? else {
-            self.check_present()?;
-            return Ok((engine, 0));
-        };
-        let length = match is_sealed(&engine) {
-            true => batch::read(BufReader::new(file), |entry| engine.apply(entry)),
-            false => batch::read_unsealed(BufReader::new(file), |entry| engine.apply(entry)),
-        };
-        match length {
-            Ok(length) => Ok((engine, length)),
-            Err(Flaw::Damaged { line, cause }) => {
-                Err(LoadError::corrupt(&path, format!("line {line} is corrupt: {cause}")))
-            }
-            Err(Flaw::Unknown { line }) => Err(LoadError::too_new(&path, format!("line {line} is an unknown fact"))),
-            Err(Flaw::Io(error)) => Err(durable::at(&path)(error).into()),
-        }
+    fn replay(&self, plan: Plan) -> Result<(Engine, u64), LoadError> {
+        let mut engine = Engine::new(Arc::new(plan));
+        let Some(file) = self.open_facts()? else { return Ok((engine, 0)) };
+        let length = batch::read(BufReader::new(file), |entry| engine.apply(entry))
+            .map_err(|flaw| LoadError::of_facts(&self.facts_file(), flaw))?;
+        Ok((engine, length))
     }
 
     /// Loads the run for its lock's holder, who alone may add to it.
     pub fn open_journal(&self) -> Result<(Engine, Journal), LoadError> {
-        let (engine, length) = self.replay()?;
+        if self.migrate()? == Migration::InUse {
+            return Err(io::Error::other("an older cohort is still at work on this run").into());
+        }
+        let (engine, length) = self.replay(self.plan()?)?;
         let path = self.facts_file();
         let facts = durable::append(&path)?;
         let is_torn = facts.metadata()?.len() > length;
@@ -78,8 +80,7 @@ impl RunDir {
             facts.sync_data().map_err(durable::at(&path))?;
         }
         let events = open_events(&self.path().join("events.jsonl"))?;
-        let journal =
-            Journal { run: self.clone(), facts, events, sealed: is_sealed(&engine), pending: Default::default() };
+        let journal = Journal { run: self.clone(), facts, events, pending: Default::default() };
         Ok((engine, journal))
     }
 }
@@ -102,7 +103,6 @@ pub struct Journal {
     run: RunDir,
     facts: File,
     events: File,
-    sealed: bool,
     /// Lines for the facts and for the events.
     pending: (Vec<u8>, Vec<u8>),
 }
@@ -130,9 +130,7 @@ impl Journal {
         if !facts.is_empty() {
             // Otherwise they may rest on files that only seemed to be missing.
             self.run.check_present()?;
-            if self.sealed {
-                batch::seal(&mut facts, self.facts.metadata()?.len());
-            }
+            batch::seal(&mut facts, self.facts.metadata()?.len());
             crash::around("store.facts", || self.facts.write_all(&facts).and_then(|()| self.facts.sync_data()))
                 .map_err(durable::at(&self.run.facts_file()))?;
         }

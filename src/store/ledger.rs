@@ -8,13 +8,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
-use runner::lock::Lock;
 use runner::{crash, durable};
-use serde::{Deserialize, Serialize};
 
-use super::history::Place;
 use super::{Home, RunDir};
-use crate::model::id::RunId;
 use crate::model::usage::{Tokens, Usage};
 use crate::model::{Millis, text, units};
 
@@ -37,14 +33,6 @@ pub struct Item<'a> {
     /// Empty if it is not known.
     pub model: &'a str,
     pub usage: Usage,
-}
-
-/// How far the stored runs have been looked through for attempts that no supervisor entered.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
-    pub place: Option<Place>,
-    /// The runs before it that were still active.
-    pub open: Vec<RunId>,
 }
 
 /// Lines that are yet to be written, by day.
@@ -120,18 +108,15 @@ impl Ledger {
         Ok(())
     }
 
-    /// One that is missing or damaged only means looking again.
-    pub fn bookmark(&self) -> Bookmark {
-        durable::read_json(&self.dir.join("bookmark.json")).unwrap_or_default()
+    /// Whether the runs that were stored before there was a ledger have been taken in.
+    pub fn has_imported(&self) -> bool {
+        self.dir.join("imported").exists()
     }
 
-    pub fn lock_bookmark(&self) -> io::Result<Lock> {
+    /// The mark is not synced, since losing it only repeats lines.
+    pub fn mark_imported(&self) -> io::Result<()> {
         durable::make_dirs(&self.dir)?;
-        Lock::take_dir(&self.dir)
-    }
-
-    pub fn set_bookmark(&self, _: &Lock, bookmark: &Bookmark) -> io::Result<()> {
-        crash::around("ledger.bookmark", || durable::replace_json(&self.dir.join("bookmark.json"), bookmark))
+        crash::around("ledger.imported", || durable::append(&self.dir.join("imported")).map(drop))
     }
 }
 

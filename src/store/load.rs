@@ -3,6 +3,9 @@
 use std::path::Path;
 use std::{fmt, io};
 
+use runner::durable;
+
+use super::batch::Flaw;
 use crate::model::error::Error;
 
 #[derive(Debug)]
@@ -18,6 +21,14 @@ pub enum LoadError {
 impl LoadError {
     pub(super) fn corrupt(path: &Path, cause: impl fmt::Display) -> LoadError {
         LoadError::Corrupt(format!("{}: {cause}", path.display()))
+    }
+
+    pub(super) fn of_facts(path: &Path, flaw: Flaw) -> LoadError {
+        match flaw {
+            Flaw::Damaged { line, cause } => LoadError::corrupt(path, format!("line {line} is corrupt: {cause}")),
+            Flaw::Unknown { line } => LoadError::too_new(path, format!("line {line} is an unknown fact")),
+            Flaw::Io(error) => durable::at(path)(error).into(),
+        }
     }
 
     pub(super) fn too_new(path: &Path, what: impl fmt::Display) -> LoadError {

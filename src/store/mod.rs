@@ -12,6 +12,7 @@ mod journal;
 mod landing;
 pub mod ledger;
 mod load;
+mod migrate;
 mod output;
 mod run;
 mod schedules;
@@ -33,6 +34,7 @@ pub use self::family::{Child, Family, Message};
 pub use self::history::History;
 pub use self::journal::Journal;
 pub use self::load::LoadError;
+pub use self::migrate::Migration;
 pub use self::output::tail;
 pub use self::run::{RunDir, Stall, Stamp};
 pub use self::schedules::ScheduleLock;
@@ -230,11 +232,6 @@ impl Home {
     /// Git is not safe against two processes adding or removing worktrees at once.
     pub fn trees_lock(&self) -> PathBuf {
         self.root.join("trees/lock")
-    }
-
-    /// Two merges into one checkout must not interleave.
-    pub fn apply_lock(&self) -> PathBuf {
-        self.root.join("trees/apply.lock")
     }
 
     /// The worktrees that a run has on disk, found without its facts.

@@ -1,23 +1,23 @@
 //! One run's directory.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use runner::attempt::Attempt;
 use runner::durable::{self, optional, read_json};
 use runner::{bell, crash, lock, resources, spawn};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::migrate::Stored;
 use super::{Family, Home, LoadError, QueueLock, ids_in};
+use crate::model::Millis;
 use crate::model::fact::{Request, Seat};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::plan::{Parent, Plan};
 use crate::model::result::RunResult;
 use crate::model::status::Status;
-use crate::model::{FORMAT, Millis};
 
 #[derive(Clone, Debug)]
 pub struct RunDir {
@@ -88,11 +88,6 @@ impl RunDir {
     /// How the hidden subcommands are told which run they serve.
     pub fn arguments(&self) -> [String; 2] {
         [self.home.root().to_string_lossy().into_owned(), self.id.to_string()]
-    }
-
-    /// Held by the watchdog that stands in for a supervisor of the first release.
-    pub fn relay_lock(&self) -> PathBuf {
-        self.path.join("relay.lock")
     }
 
     pub fn lock_file(&self) -> PathBuf {
@@ -211,33 +206,10 @@ impl RunDir {
             .collect()
     }
 
+    /// In today's format, whichever it is stored in.
     pub fn plan(&self) -> Result<Plan, LoadError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Version {
-            schema_version: u32,
-        }
-        let path = self.plan_file();
-        let Some(bytes) = optional(fs::read(&path)).map_err(durable::at(&path))? else {
-            self.check_present()?;
-            return Err(LoadError::corrupt(&path, "it is missing"));
-        };
-        let plan = serde_json::from_slice::<Plan>(&bytes);
-        let format = match &plan {
-            Ok(plan) => Some(plan.format),
-            Err(_) => serde_json::from_slice::<Version>(&bytes).ok().map(|found| found.schema_version),
-        };
-        match format {
-            Some(format) if format > FORMAT => Err(LoadError::too_new(&path, format_args!("it has format {format}"))),
-            Some(_) | None => plan.map_err(|error| LoadError::corrupt(&path, error)),
-        }
-    }
-
-    /// Whether its processes may be the first release's, as told without reading the whole plan.
-    pub fn has_first_format(&self) -> bool {
-        const START: &[u8] = br#"{"schemaVersion":1,"#;
-        let mut start = [0; START.len()];
-        fs::File::open(self.plan_file()).and_then(|mut plan| plan.read_exact(&mut start)).is_ok() && start == START
+        let (Stored::Current(plan) | Stored::Converted(plan, _)) = self.read_plan()?;
+        Ok(plan)
     }
 
     /// `None` if it is missing or corrupt.

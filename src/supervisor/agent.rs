@@ -51,7 +51,7 @@ impl Supervisor<'_> {
         };
         // A live agent waits for the reply to some of what it prints.
         job.owner.iter_mut().for_each(|owner| owner.ring_every_ms = if mode == Mode::Live { 20 } else { 50 });
-        job.keeps_overflow = self.plan.format > 1 && runtime::cli(&runtime.format).is_some();
+        job.keeps_overflow = runtime::cli(&runtime.format).is_some();
 
         let own_args = runtime
             .command

@@ -109,7 +109,7 @@ impl Supervisor<'_> {
     ) -> io::Result<()> {
         let cli = self.runtime_of(&launch.job, task).and_then(runtime::driven);
         let is_held = task.spec.agent().is_some_and(|agent| agent.permissions != Permissions::Full);
-        if !(is_held && cli.is_some_and(|cli| cli.traits().sandboxed) && self.plan.format > 1) {
+        if !(is_held && cli.is_some_and(|cli| cli.traits().sandboxed)) {
             return Ok(());
         }
         let sandbox = Sandbox { is_read_only: self.only_reads(&launch.job, task), ..Sandbox::default() };

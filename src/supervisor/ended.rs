@@ -74,16 +74,12 @@ impl Supervisor<'_> {
         self.conclude(job, verdict)
     }
 
-    /// Notes when a rate limit will pass. Format 1 has no place for that, and no word for `billing`.
+    /// Notes when a rate limit will pass.
     fn read_limit(&self, verdict: &mut Verdict) {
-        let Ending::Failed(fault) = &mut verdict.ending else { return };
-        match (fault.class, verdict.ended_at) {
-            (Some(Class::Billing), _) if self.plan.format < 2 => fault.class = Some(Class::Other),
-            (Some(Class::RateLimit), Some(now)) if self.plan.format > 1 => {
-                let zone = runtime::time_zone(runtime::variable(&self.environ, "TZ"));
-                verdict.reset_at = reset::time(&fault.error, now, &zone);
-            }
-            _ => {}
+        let Ending::Failed(fault) = &verdict.ending else { return };
+        if let (Some(Class::RateLimit), Some(now)) = (fault.class, verdict.ended_at) {
+            let zone = runtime::time_zone(runtime::variable(&self.environ, "TZ"));
+            verdict.reset_at = reset::time(&fault.error, now, &zone);
         }
     }
 

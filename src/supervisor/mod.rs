@@ -497,9 +497,6 @@ impl<'a> Supervisor<'a> {
             reconcile::retire(&self.run, self.engine.requests())?;
         }
         self.watchdogs.dismiss();
-        if self.engine.state() == State::Queued {
-            reconcile::watch_older_holders(self.run.home());
-        }
         info!(state = %self.engine.state(), "leaving");
         Ok(())
     }

@@ -23,7 +23,7 @@ impl Supervisor<'_> {
         };
         let mut environ = environ::read(&self.run.env_file(), name)?;
         environ.extend(task.spec.options.env.iter().map(|(name, value)| (name.into(), value.into())));
-        Ok(liveness::of(&task.spec, runtime, self.plan.format, &environ))
+        Ok(liveness::of(&task.spec, runtime, &environ))
     }
 
     /// Call this once the job's events have been caught up with.

@@ -27,7 +27,7 @@ use crate::ui::html;
 
 /// How many requests are worked on at once, which bounds the memory that they take.
 const WORKERS: usize = 4;
-/// Between two times that the ledger takes in new runs, which a page never has it do.
+/// How often the supervisors that forms have started are reaped, once they have ended.
 const UPKEEP: Duration = Duration::from_secs(60);
 
 /// Gives `announce` the address once it is listening, and returns only on an error.
@@ -41,8 +41,8 @@ pub fn serve(context: &Context, port: u16, announce: impl FnOnce(&str) -> Result
     let upkept = site.clone();
     thread::Builder::new().spawn(move || {
         let _ = upkept.survey();
+        usage::import(&upkept.context);
         loop {
-            usage::catch_up(&upkept.context);
             thread::sleep(UPKEEP);
             runner::spawn::reap();
         }

@@ -290,17 +290,15 @@ fn a_restart(world: &World) {
     assert_eq!(world.sh(salvaged).ok(), "unsaved\n1");
 }
 
-/// A run waits for one in the first release's format.
+/// A paused run is put back in format 1, so that approving it migrates it.
 fn an_older_run(world: &World) {
-    world.cohort("pool runs 1").ok();
-    let older = submit(world, "a", "[{approve: go}, {run: work gate a}]", "");
-    assert_eq!(settle(world, &older)["reason"], "approval");
-    world.sh(&format!(r#"sed -i 's/"schemaVersion":2/"schemaVersion":1/' $COHORT_HOME/runs/{older}/plan.json"#)).ok();
-    persist(world, &format!("approve {older}"));
-    until_with_repairs(world, &older, |status| status["steps"][1]["pid"].is_number());
-    let id = submit(world, "b", "[{run: work echo b}]", "");
-    world.open("a");
-    assert_eq!([&older, &id].map(|id| settle(world, id)["state"].clone()), ["complete"; 2]);
+    let id = submit(world, "a", "[{run: work echo one}, {approve: go}, {run: work cat}]", "");
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    world.until_quiet();
+    crate::formats::put_in_format_1(world, &id);
+    persist(world, &format!("approve {id}"));
+    assert_eq!(settle(world, &id)["output"], "one\n");
+    crate::formats::assert_migrated(world, &id);
 }
 
 fn deaths(world: &World) {

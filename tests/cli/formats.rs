@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
+const FORMAT: u64 = 3;
 const GATED: &str = "[{run: mark one}, {approve: go}, {run: mark two}]";
 
 fn paused(world: &World) -> String {
@@ -22,6 +23,24 @@ fn contents(world: &World, id: &str) -> String {
             "cd $COHORT_HOME/runs/{id}; find . -type f ! -name runner.log ! -name starts -exec cksum {{}} + | sort"
         ))
         .ok()
+}
+
+/// For a test that needs a run of its own making in an old format.
+pub fn put_in_format_1(world: &World, id: &str) {
+    let plan = r#"sed -i 's/"schemaVersion":[0-9]*/"schemaVersion":1/' plan.json"#;
+    let facts = r#"sed -i 's/,"batch":"[^"]*"}$/}/' facts.jsonl"#;
+    world.sh(&format!("cd $COHORT_HOME/runs/{id} && {plan} && {facts}")).ok();
+}
+
+pub fn stored_format(world: &World, id: &str) -> u64 {
+    let plan: Value = serde_json::from_slice(&fs::read(world.run_file(id, "plan.json")).unwrap()).unwrap();
+    plan["schemaVersion"].as_u64().unwrap()
+}
+
+#[track_caller]
+pub fn assert_migrated(world: &World, id: &str) {
+    assert_eq!(stored_format(world, id), FORMAT);
+    assert!(!world.run_file(id, "facts.migrated").exists());
 }
 
 #[test]
@@ -55,7 +74,7 @@ fn whatever_a_later_release_wrote_this_one_stands_back_and_says_so() {
     let later = [
         r#"echo '{"at":1,"fact":{"teleported":{}}}' >> facts.jsonl"#,
         r#"echo '{"teleport":"far"}' > request-1"#,
-        r#"sed -i 's/"schemaVersion":2/"schemaVersion":3/' plan.json"#,
+        r#"sed -i 's/"schemaVersion":3/"schemaVersion":4/' plan.json"#,
     ];
     for change in later {
         let id = paused(&world);

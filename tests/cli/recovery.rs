@@ -208,11 +208,11 @@ fn a_run_from_elsewhere_or_from_the_future_is_left_alone() {
     let world = World::new();
     let (id, _) = mid_chain(&world, "--retries 1");
     world.kill_everything();
-    edit_json(world.run_file(&id, "plan.json"), |plan| plan["schemaVersion"] = 3.into());
+    edit_json(world.run_file(&id, "plan.json"), |plan| plan["schemaVersion"] = 4.into());
     assert_has(world.cohort("reconcile").code(1).stdout, &["needs a newer cohort"]);
     edit_json(world.run_file(&id, "plan.json"), |plan| {
         (plan["schemaVersion"], plan["site"]["host"], plan["site"]["bootId"]) =
-            (2.into(), "other".into(), "other".into());
+            (3.into(), "other".into(), "other".into());
     });
     assert_eq!(world.cohort("reconcile").ok(), "");
     assert_eq!(world.cohort(&format!("status {id} --json")).json()["stale"], true);

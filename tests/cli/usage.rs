@@ -40,8 +40,8 @@ fn each_attempt_counts_once_whatever_becomes_of_its_run() {
     let by_model = json!([["n", 2, 480, 4.0], ["m", 1, 120, 1.0]]);
     assert_eq!(sums(&world, "--by model"), by_model);
     world.until_quiet();
-    // As after a power cut that took the marks and the bookmark.
-    world.sh("cd $COHORT_HOME; rm runs/*/entered ledger/bookmark.json").ok();
+    // As after a power cut that took the marks.
+    world.sh("cd $COHORT_HOME; rm runs/*/entered ledger/imported").ok();
     assert_eq!(sums(&world, "--by Model"), by_model);
     world.sh(&format!("cohort rm {first} && cohort gc --older-than 0 && test -z \"$(ls $COHORT_HOME/runs)\"")).ok();
     assert_eq!(sums(&world, "--by model"), by_model);

@@ -107,7 +107,7 @@ fn looking_changes_nothing_and_repairs_nothing() {
     world.until_reached("a");
     world.kill_everything();
     let server = Server::start(&world).unwrap();
-    until("it has settled in", || world.path("state/ledger/bookmark.json").exists());
+    until("it has settled in", || world.path("state/ledger/imported").exists());
     let files = || world.sh("find $COHORT_HOME .git -type f -printf '%p %s %T@\\n' | sort").ok();
     let before = files();
     let pages = [format!("/runs/{done}"), format!("/runs/{done}/diff"), format!("/runs/{orphan}")];

@@ -54,7 +54,7 @@ pub fn list(context: &Context, filter: Filter, format: Format, out: &mut Output)
 }
 
 pub fn usage(context: &Context, since: Option<Millis>, by: By, format: Format, out: &mut Output) -> Result<()> {
-    usage::catch_up(context);
+    usage::import(context);
     let [table] = usage::sum(context, since.map_or(0, |span| runner::now().saturating_sub(span)), [by])?;
     if table.rows.is_empty() && !format.json {
         out.say(if since.is_some() { "No agent has run in that time." } else { "No agent has run yet." });

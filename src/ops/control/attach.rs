@@ -50,7 +50,6 @@ pub fn begin(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Atta
         return Ok(Attachment { run: submitted.run, notes: submitted.notes, seat, held });
     }
     let engine = talk::expected(run)?;
-    control::refuse_first_format(&engine, "way to hand a step over", "attach")?;
     let seat = Seat { step: choose(run, &engine, step)?.id.clone(), number };
     let held = occupy(run, &seat)?;
     control::file(context, run, &Request::Attach(seat.clone()), None)?;

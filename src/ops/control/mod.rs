@@ -141,13 +141,3 @@ pub fn file(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8
     }
     Ok(number)
 }
-
-/// Refuses `what` on a run whose format has no such request. `instead` is the command that can help.
-pub fn refuse_first_format(engine: &Engine, what: &str, instead: &str) -> Result<()> {
-    let id = &engine.plan().run_id;
-    match engine.plan().format {
-        ..2 => Err(Error::new(format!("an older release submitted the run {id}, in format 1, which has no {what}"))
-            .hint(format!("once it has ended, `cohort {instead} {id}` takes its work into a run that has"))),
-        2.. => Ok(()),
-    }
-}

@@ -133,7 +133,6 @@ fn require_rest(engine: &Engine, hint: String) -> Result<()> {
 
 fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
     let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
-    control::refuse_first_format(engine, "skipped steps", "rerun")?;
     require_rest(engine, format!("`cohort pause {id}` first"))?;
     if !engine.can_skip(&step) {
         return Err(Error::new(format!("step {step} is over, so there is nothing to skip"))
@@ -146,7 +145,6 @@ fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
 fn message(engine: &Engine, resume: &Resume, text: &str) -> Result<Steer> {
     let id = &engine.plan().run_id;
     talk::check(text, "the message")?;
-    control::refuse_first_format(engine, "messages", "continue")?;
     require_rest(engine, format!("`cohort steer {id} TEXT` reaches an agent at work"))?;
     let is_left = |task: &&TaskRun| {
         engine.would_resume(task, resume.failed) && !resume.skip.iter().any(|skipped| task.id.is_within(skipped))
@@ -172,7 +170,6 @@ fn switch(
     notes: &mut Vec<String>,
 ) -> Result<Switch> {
     let (plan, id) = (engine.plan(), &engine.plan().run_id);
-    control::refuse_first_format(engine, "change of runtime", "rerun")?;
     require_rest(engine, format!("`cohort pause {id}` first"))?;
     let written: Vec<&Task> = plan.workflow.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
     if written.is_empty() {

@@ -13,7 +13,7 @@ use crate::model::id::{Part, StepId};
 use crate::model::status::Status;
 use crate::model::talk::{self, Delivery, MOST_MESSAGES, QuestionId, Reply, Steer};
 use crate::ops::Context;
-use crate::ops::control::{self, refuse_first_format};
+use crate::ops::control;
 use crate::ops::query::result;
 use crate::reconcile;
 use crate::store::RunDir;
@@ -134,7 +134,6 @@ pub fn steer(
     talk::check(&text, "the message")?;
     let engine = expected(run)?;
     let tasks = listeners(run, &engine, step)?;
-    refuse_first_format(&engine, "live agents", "continue")?;
     if let Some(task) = tasks.iter().find(|task| task.talk.seat.is_some()) {
         return Err(Error::new(format!("someone is attached to step {}", task.id)).hint("say it there, or leave first"));
     }
@@ -164,7 +163,6 @@ pub fn ask(context: &Context, text: String, print: impl FnOnce(&str) -> Result<(
     };
     talk::check(&text, "the question")?;
     let engine = run.load()?;
-    refuse_first_format(&engine, "questions", "rerun")?;
     let job = engine.task(&step).and_then(TaskRun::running);
     let _waiting = job.map(|job| crash::around("talk.clocks", || run.attempt(job).stop_clocks())).transpose()?;
     let filed = control::file(context, &run, &Request::Ask { step: step.clone(), text: text.clone() }, None)?;
@@ -228,7 +226,6 @@ pub fn reject(context: &Context, run: &RunDir, step: Option<&str>, text: Option<
             .hint(format!("`cohort status {}` shows where the run is", run.id())));
     }
     let gate = gate.ok_or_else(|| control::not_at_gate(&engine))?;
-    refuse_first_format(&engine, "rejections, though it can be cancelled", "rerun")?;
     let unexplained =
         if engine.sends_back(&gate) { "Your work was rejected. Look it over, and improve it." } else { "" };
     let reply = Reply::Rejection(text.unwrap_or(unexplained.into()));

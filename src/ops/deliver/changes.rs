@@ -312,8 +312,6 @@ impl Changes {
     pub fn apply(&self, context: &Context) -> Result<Report> {
         let top = checkout(context, &self.worktrees);
         let unusable = |error| Error::from(error).within(format!("{} cannot be changed", top.display()));
-        // The first release knows only this lock.
-        let _only_one = runner::lock::Lock::take(&context.home.apply_lock())?;
         // One step's changes may be to a filter that the next one's go through.
         let environ = confine::guarded(&self.run.plan()?, &context.home, context.environ.clone())?;
         let git = Git::new(&environ, &top);

@@ -97,10 +97,10 @@ impl Tally {
     }
 }
 
-/// Has the ledger take in the stored runs. [`sum`] is right without this, and quicker with it.
-pub fn catch_up(context: &Context) {
+/// Has the ledger take in the stored runs, once. [`sum`] is right without this, and quicker with it.
+pub fn import(context: &Context) {
     if context.home.exists() && context.prepare_home().is_ok() {
-        let _ = charges::catch_up(&context.home);
+        let _ = charges::import(&context.home);
     }
 }
 
@@ -111,7 +111,7 @@ pub fn sum<const N: usize>(context: &Context, since: Millis, by: [By; N]) -> Res
     let mut tallies = by.map(|by| Tally { by, sums: BTreeMap::new(), zone: zone.clone(), day: Default::default() });
     let mut add = |item: Item| tallies.iter_mut().filter(|_| item.at >= since).for_each(|tally| tally.add(item));
     let mut counted = HashSet::new();
-    for id in charges::unsettled(home)?.0 {
+    for id in charges::unsettled(home)? {
         let run = home.run(&id);
         // The status is read first, so an attempt that ends meanwhile is among the facts.
         let status = charges::brief_status(&run);

@@ -96,8 +96,6 @@ pub fn submit(
         reconcile::repaired(run);
     }
     reconcile::dispatch(home)?;
-    reconcile::watch_older_holders(home);
-    reconcile::watch_older_runs(home, &model.after);
     model.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
     if let Some(first) = all.iter_mut().find(|one| !one.existing) {
         first.notes.clone_from(&model.notes);

@@ -17,10 +17,10 @@ use crate::model::sandbox::Sandbox;
 use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task};
 use crate::model::text::{self, Secrets};
 use crate::model::tools;
+use crate::ops::Context;
 use crate::ops::query::result::step_id;
 use crate::ops::submit::{self, Lineage, Options, Prepared, Submitted};
 use crate::ops::submit::{pins, worktrees};
-use crate::ops::{Context, control};
 use crate::runtime::summary::{self, Summary};
 use crate::runtime::{self, Brief};
 use crate::store::RunDir;
@@ -146,7 +146,7 @@ fn check_wakeable(parent: &Parent, within: Option<&(RunDir, Option<StepId>)>) ->
     let Some((run, Some(step))) = within.filter(|(run, _)| is_parent(run)) else { return Err(refusal()) };
     let engine = run.load()?;
     let task = engine.task(step).filter(|task| engine.can_hear(task)).ok_or_else(refusal)?;
-    control::refuse_first_format(&engine, "--wake", "rerun")?;
+    crate::reconcile::require_current_format(run)?;
     match task.spec.runtime().and_then(|name| engine.runtimes().get(name)).is_some_and(|runtime| runtime.flags) {
         true => Ok(()),
         false => Err(Error { message: "--wake needs a parent whose runtime has conversations".into(), ..refusal() }),

@@ -174,6 +174,7 @@ fn resolve(context: &Context, target: &Target, task: String, options: &Options, 
         no_sync_work: options.no_sync_work,
         base,
         stacked_on,
+        inferred: false,
     });
     Ok(prepared)
 }
@@ -480,10 +481,6 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8], Start { fa
     if matches!(supervised, Ok(false)) {
         // Unlock, look again: it may have been admitted or cancelled while it was locked.
         reconcile::repaired(run);
-    }
-    reconcile::watch_older_runs(home, admissions.blocking.iter().chain(&plan.after));
-    if plan.after.is_some() {
-        reconcile::watch_older_holders(home);
     }
     // The run itself has been seen to.
     admissions.admitted.retain(|id| *id != plan.run_id);

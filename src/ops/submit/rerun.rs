@@ -1,7 +1,7 @@
 //! A new run from the definitions as they are now, which takes over the finished work that still holds.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -13,9 +13,9 @@ use crate::model::error::{Error, Result};
 use crate::model::fact::{Change, Fact};
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
-use crate::model::plan::{Defaults, Plan, Source};
+use crate::model::plan::Plan;
 use crate::model::status::WorktreeStatus;
-use crate::model::task::{AgentCall, Call, Task, Tree};
+use crate::model::task::Call;
 use crate::model::text;
 use crate::ops::query::result;
 use crate::ops::submit::worktrees;
@@ -86,7 +86,14 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     if let Some(heir) = old.superseded_by().filter(|_| !old.handed_on().is_empty()) {
         notes.push(format!("what the run {heir} has changed since is not in this one, unless it was applied"));
     }
-    let mut source = plan.source.clone().unwrap_or_else(|| infer_source(context, plan, &mut notes));
+    let mut source = plan.source.clone().ok_or_else(|| Error::new(format!("the run {id} has no definition")))?;
+    if source.inferred {
+        notes.push("this run's flags were not recorded, so what all of its steps had in common is kept".into());
+        let mut dirs = [Some(&plan.workflow.cwd), context.cwd.as_ref()].into_iter().flatten();
+        if let Some(file) = dirs.find_map(|dir| chain::named_in(dir, &source.target)) {
+            source.target = file.to_string_lossy().into_owned();
+        }
+    }
     source.defaults.inputs.extend(request.inputs.clone());
     let target = match (&request.chain, plan.workflow.tasks().first().map(|task| &task.call)) {
         (Some(chain), _) => Target::Named(chain.clone()),
@@ -106,9 +113,8 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         ..Options::default()
     };
     let mut prepared = submit::prepare(context, &target, plan.workflow.task.clone(), &options).map_err(|error| {
-        let is_lost =
-            plan.source.is_none() && request.chain.is_none() && error.message.starts_with("there is no chain");
-        if is_lost { error.hint("the first release did not record its file; name it with --chain") } else { error }
+        let is_lost = source.inferred && request.chain.is_none() && error.message.starts_with("there is no chain");
+        if is_lost { error.hint("its file was not recorded; name it with --chain") } else { error }
     })?;
     prepared.plan.rerun_of = Some(id.clone());
     if let Some(new) = &mut prepared.plan.source {
@@ -221,39 +227,4 @@ pub fn keep_commits<'a>(
     let git = Git::new(&context.environ, &worktrees.git_dir);
     let repository = Repository { git, syncs_in: plan.sync_work.then_some(scratch.path()) };
     Ok(runner::crash::around("rerun.refs", || repository.create_refs(&refs.collect()))?)
-}
-
-/// Format 1 has no source. What all of its steps agree on is taken for a flag.
-fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Source {
-    fn common<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
-        let first = values.next()?;
-        values.all(|value| value == first).then_some(first)
-    }
-    let (workflow, tasks) = (&plan.workflow, plan.workflow.tasks());
-    let agents: Vec<&AgentCall> = tasks.iter().copied().filter_map(Task::agent).collect();
-    let defaults = Defaults {
-        runtime: common(agents.iter().map(|agent| agent.runtime.clone())),
-        model: common(agents.iter().map(|agent| agent.model.clone())).flatten(),
-        permissions: common(agents.iter().map(|agent| agent.permissions)),
-        timeout: common(tasks.iter().map(|task| task.options.timeout)).flatten(),
-        idle_timeout: common(tasks.iter().map(|task| task.options.idle_timeout)).flatten(),
-        retries: common(tasks.iter().map(|task| task.options.retries)).filter(|&retries| retries > 0),
-        pools: common(tasks.iter().map(|task| task.options.pools.clone())).unwrap_or_default(),
-        worktree: tasks.iter().any(|task| task.options.tree == Some(Tree::Shared)),
-        on_slurm: common(tasks.iter().map(|task| task.options.slurm.is_some())).filter(|&on_slurm| on_slurm),
-        ..Defaults::default()
-    };
-    notes.push(
-        "the first release did not record this run's flags, so what all of its steps had in common is kept".into(),
-    );
-    let dirs = [Some(&workflow.cwd), context.cwd.as_ref()].into_iter().flatten().map(PathBuf::as_path);
-    let file = dirs.into_iter().find_map(|dir: &Path| chain::named_in(dir, &workflow.name));
-    Source {
-        target: file.map_or_else(|| workflow.name.clone(), |file| file.to_string_lossy().into_owned()),
-        defaults,
-        worktree_setup: plan.worktrees.as_ref().and_then(|trees| trees.setup.clone()),
-        no_sync_work: false,
-        base: None,
-        stacked_on: None,
-    }
 }

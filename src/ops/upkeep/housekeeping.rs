@@ -14,7 +14,6 @@ use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::WorktreeStatus;
 use crate::ops::deliver::changes;
-use crate::ops::query::usage;
 use crate::ops::submit::pins;
 use crate::ops::{Context, schedule};
 use crate::reconcile::{self, Finding, charges};
@@ -93,7 +92,6 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
     let removals = remove(context, &old, Options { dry_run, force: false })?;
     if !dry_run && removals.iter().any(|removal| removal.removed) {
         context.home.history().rebuild(&context.home.lock_queue()?)?;
-        usage::catch_up(context);
     }
     let gone = removals.iter().filter(|removal| removal.removed).map(|removal| &removal.run_id).collect();
     let (copies, of_copies) = pins::collect_garbage(context, &gone, dry_run)?;
