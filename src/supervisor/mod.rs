@@ -194,7 +194,7 @@ impl Turn {
 impl<'a> Supervisor<'a> {
     fn open(run: &RunDir, watchdogs: &'a mut Watchdogs) -> io::Result<Supervisor<'a>> {
         // Listen first and read second, so that nothing slips in between.
-        let sleeper = Sleeper::new(&run.bell_file())?;
+        let sleeper = Sleeper::new(run)?;
         let (engine, journal) = run.open_journal()?;
         let plan = engine.plan().clone();
         // Worktrees are the user's files. Everything of cohort's own is created with an explicit mode.

@@ -1,11 +1,11 @@
-//! The supervisor's one place to sleep. It wakes for its bell, a keeper's death or a deadline.
+//! The supervisor's one place to sleep. It wakes for its bell, a keeper's death, a deadline, or the
+//! loss of its run's directory.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use runner::bell::Bell;
 use tokio::io::Interest;
@@ -14,24 +14,29 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::Notify;
 
 use super::chores;
+use crate::store::RunDir;
 
 /// Descriptors that are not to be spent on lifelines: the supervisor's own, and those of its chores.
 const RESERVED: u64 = 32 + 8 * chores::MOST_AT_ONCE as u64;
+/// Nobody can ring a bell that has been deleted or unmounted, so its path is looked at this often. A file watch
+/// would not do: a user has only about a hundred, and may have thousands of runs.
+const CHECK_PRESENCE_EVERY: Duration = Duration::from_secs(4);
 
 pub struct Sleeper {
     // Declared before the runtime that it is registered with, so that it is dropped first.
     rung: Receiver,
     bell: Bell,
+    run: RunDir,
     deaths: Arc<Notify>,
     runtime: Runtime,
 }
 
 impl Sleeper {
-    pub fn new(bell: &Path) -> io::Result<Sleeper> {
+    pub fn new(run: &RunDir) -> io::Result<Sleeper> {
         let runtime = runtime::Builder::new_current_thread().enable_all().max_io_events_per_tick(64).build()?;
-        let bell = Bell::listen(bell)?;
+        let bell = Bell::listen(&run.bell_file())?;
         let rung = runtime.block_on(async { Receiver::from_owned_fd_unchecked(bell.as_fd().try_clone_to_owned()?) })?;
-        Ok(Sleeper { rung, bell, deaths: Arc::default(), runtime })
+        Ok(Sleeper { rung, bell, run: run.clone(), deaths: Arc::default(), runtime })
     }
 
     /// Forgets the rings so far. Call it before looking at what they could be about.
@@ -61,9 +66,19 @@ impl Sleeper {
                 // Tokio reports readiness until a read has said "would block".
                 Ok(()) = self.rung.readable() => while self.rung.try_read(&mut [0; 512]).is_ok_and(|count| count > 0) {},
                 () = self.deaths.notified() => {}
+                () = self.run_is_gone() => {}
                 () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => {}
             }
         });
         runner::spawn::reap();
+    }
+
+    async fn run_is_gone(&self) {
+        loop {
+            tokio::time::sleep(CHECK_PRESENCE_EVERY).await;
+            if !self.run.exists() {
+                return;
+            }
+        }
     }
 }

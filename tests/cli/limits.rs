@@ -1,7 +1,9 @@
 //! Whatever the machine refuses, the status is true, names the cause, and nothing is left running.
 
 use std::fs;
+use std::time::Instant;
 
+use runner::spawn::Role;
 use serde_json::json;
 
 use crate::support::*;
@@ -103,6 +105,33 @@ fn the_limits_on_file_size_and_processor_time_are_named() {
     let printed = world.sh("ulimit -f 2000; cohort run -w --json -- seq 1000000").code(0);
     assert_eq!(printed.json()["results"][0]["logCut"], true);
     assert_has(printed.stderr, &["`ulimit -f` lowers `logSize`"]);
+}
+
+#[test]
+fn every_process_ends_once_the_state_directory_is_deleted() {
+    let world = World::new();
+    world.cohort("pool p 1").ok();
+    let holder = world.run("--pool p -- gate never");
+    world.until_reached("never");
+    let waits_for_pool = world.run("--pool p -- true");
+    let waits_after_step = world.chain("[{run: 'true'}, {run: 'true', pool: p}]", "");
+    let waits_to_retry = world.run("--retries 100 -- false");
+    world.run(&format!("--after {holder} -- true"));
+    world.until_status(&waits_for_pool, |status| status["steps"][0]["status"] == "queued");
+    world.until_status(&waits_after_step, |status| status["steps"][1]["status"] == "queued");
+    world.until_status(&waits_to_retry, |status| status["steps"][0]["status"] == "queued");
+    let supervisor = pid(&world.status(&waits_for_pool)["pid"]);
+    for role in [Role::Supervisor, Role::Watchdog, Role::Keeper] {
+        until(role.argument(), || world.processes().iter().any(|(_, arguments)| arguments.contains(role.argument())));
+    }
+
+    // A rename first, so that no process sees a directory that is half deleted, and leaves without its grace.
+    let deleted_at = Instant::now();
+    world.sh("mv $COHORT_HOME ../deleted && rm -r ../deleted").ok();
+    until("the supervisor has ended", || !is_alive(supervisor));
+    assert!(deleted_at.elapsed() >= runner::durable::LONGEST_ABSENCE);
+    world.until_quiet();
+    assert!(!world.path("state").exists());
 }
 
 #[test]
