@@ -1,5 +1,6 @@
 //! Stored runs: damage is told from a power cut and from a later release's work, and every format opens.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use serde_json::{Value, json};
@@ -120,36 +121,161 @@ fn a_damaged_request_is_passed_over_and_the_status_says_so() {
     assert_has(world.status(&id)["notes"].to_string(), &["request 1 was damaged"]);
 }
 
-#[test]
-fn a_state_directory_of_each_format_opens_whole() {
-    for format in 1..=2 {
-        let world = World::new();
-        world.sh(&format!("cp -r {} $COHORT_HOME", fixture(&format!("state-{format}")))).ok();
-        let runs = world.cohort("list --json").json();
-        assert_eq!(each(&runs, "label"), json!(["paused", "cancelled", "failed", "complete"]));
-        for run in runs.as_array().unwrap() {
-            let id = run["runId"].as_str().unwrap();
-            assert_eq!(run["state"], run["label"]);
-            fs::remove_file(world.run_file(id, "status.json")).unwrap();
-        }
-        // With the views gone, the same must follow from the plans and the facts.
-        for (stored, rebuilt) in
-            runs.as_array().unwrap().iter().zip(world.cohort("list --json").json().as_array().unwrap())
-        {
-            for field in ["state", "reason", "steps", "totalTokens", "totalCost", "runtimes"] {
-                assert_eq!(stored[field], rebuilt[field], "{field}");
-            }
-        }
-        let complete = runs[3]["runId"].as_str().unwrap();
-        assert_eq!(world.cohort(&format!("result {complete}")).ok(), "hello");
-        assert_eq!(
-            each(&world.cohort(&format!("result {complete} --step each")).json(), "output"),
-            json!(["a\n", "b\n"])
-        );
+/// A world whose state directory is the sample that `tests/kit/write-state` had a release of `format` write.
+fn sample(format: u64) -> World {
+    let world = World::new();
+    world.sh(&format!("cp -r {} $COHORT_HOME", fixture(&format!("state-{format}")))).ok();
+    world
+}
 
-        let paused = runs[0]["runId"].as_str().unwrap();
+/// The id of each run, by its label.
+fn labelled(world: &World) -> BTreeMap<String, String> {
+    let runs = world.cohort("list --json").json();
+    let text = |run: &Value, field: &str| run[field].as_str().unwrap().to_owned();
+    runs.as_array().unwrap().iter().map(|run| (text(run, "label"), text(run, "runId"))).collect()
+}
+
+#[test]
+fn a_state_directory_of_each_format_opens_whole_and_reading_changes_no_run() {
+    for format in 1..=FORMAT {
+        let world = sample(format);
+        let all_files = || world.sh("cd $COHORT_HOME/runs; find . -type f -exec cksum {} + | sort").ok();
+        let before = all_files();
+        let ids = labelled(&world);
+        let mut expected = BTreeMap::from([
+            ("complete", "complete"),
+            ("failed", "failed"),
+            ("limited", "failed"),
+            ("cancelled", "cancelled"),
+            ("paused", "paused"),
+        ]);
+        if format > 1 {
+            expected.extend(["continued", "landed", "landing", "scheduled"].map(|label| (label, "complete")));
+        }
+        assert!(ids.keys().eq(expected.keys()), "{ids:?}");
+        for (label, id) in &ids {
+            assert_eq!(stored_format(&world, id), format);
+            assert_eq!(world.cohort(&format!("status {id} --json")).json()["state"], expected[label.as_str()]);
+            assert_has(world.cohort(&format!("status {id}")).stdout, &[id]);
+            world.cohort(&format!("logs {id}")).ok();
+        }
+
+        let complete = &ids["complete"];
+        assert_eq!(world.cohort(&format!("result {complete}")).ok(), "hello");
+        let members = world.cohort(&format!("result {complete} --step each")).json();
+        assert_eq!(each(&members, "output"), json!(["a\n", "b\n"]));
+        assert_eq!(world.cohort(&format!("result {} --json", ids["failed"])).json()["reason"], "exit");
+        let logs = world.cohort(&format!("logs {}", ids["failed"]));
+        assert_has(logs.stdout + &logs.stderr, &["before the failure", "why"]);
+        if format > 1 {
+            assert_eq!(world.cohort(&format!("result {}", ids["landed"])).ok(), "two");
+            assert_has(world.cohort(&format!("result {}", ids["landing"])).ok(), &["landed", "main"]);
+        }
+
+        // The first `usage` imports the runs, and the second reads the ledger alone. One run was removed.
+        let tokens = if format > 1 { json!([360, 120]) } else { json!([120]) };
+        for _ in 0..2 {
+            assert_eq!(each(&each(&world.cohort("usage --by runtime --json").json(), "tokens"), "total"), tokens);
+        }
+        assert_eq!(world.cohort("reconcile").ok(), "");
+        assert_eq!(all_files(), before);
+    }
+}
+
+#[test]
+fn the_facts_of_each_format_give_the_status_that_their_release_did() {
+    for format in 1..=FORMAT {
+        let world = sample(format);
+        for (label, id) in labelled(&world) {
+            let stored = world.status(&id);
+            fs::remove_file(world.run_file(&id, "status.json")).unwrap();
+            let check = |rebuilt: Value| {
+                for field in ["state", "reason", "error", "steps", "totalTokens", "totalCost", "runtimes"] {
+                    assert_eq!(stored[field], rebuilt[field], "{field} of {label} in format {format}");
+                }
+            };
+            check(world.cohort(&format!("status {id} --json")).json());
+            // Writing the status again is a change, so the run is migrated for it.
+            world.cohort(&format!("reconcile --take-over {id}"));
+            world.until_quiet();
+            assert_migrated(&world, &id);
+            check(world.status(&id));
+        }
+    }
+}
+
+#[test]
+fn the_paused_and_failed_runs_of_each_format_go_on_to_their_end() {
+    for format in 1..=FORMAT {
+        let mut world = sample(format);
+        let ids = labelled(&world);
+        let paused = &ids["paused"];
         world.cohort(&format!("approve {paused}")).ok();
+        // The sample is from another host.
         world.cohort(&format!("reconcile --take-over {paused}"));
         assert_eq!(world.wait(paused, 0)["output"], "before the gate\n");
+
+        let failed = &ids["failed"];
+        world.set("FIXED", "yes");
+        world.cohort(&format!("resume {failed}")).ok();
+        let result = world.wait(failed, 0);
+        assert_eq!(result["output"], "before the failure\n");
+        assert_eq!(each(&result, "attempts"), json!([1, 3]));
+
+        // The release of format 1 had no `--skip`.
+        let cancelled = &ids["cancelled"];
+        world.cohort(&format!("resume {cancelled} --skip 1")).ok();
+        assert_eq!(each(&world.wait(cancelled, 0), "status"), json!(["skipped"]));
+
+        [paused, failed, cancelled].iter().for_each(|id| assert_migrated(&world, id));
+        assert_eq!(stored_format(&world, &ids["complete"]), format);
     }
+}
+
+#[test]
+fn a_stored_schedule_is_listed_and_fires() {
+    for format in 2..=FORMAT {
+        let world = sample(format);
+        let last = || world.cohort("schedule list --json").json()[0]["last"]["runId"].as_str().unwrap().to_owned();
+        let earlier = last();
+        assert_eq!(earlier, labelled(&world)["scheduled"]);
+        crate::schedules::make_due(&world, "yearly");
+        world.cohort("reconcile").ok();
+        assert_ne!(last(), earlier);
+        assert_eq!(world.wait(&last(), 0)["output"], "fired\n");
+    }
+}
+
+#[test]
+fn a_run_reads_the_same_after_a_kill_at_any_point_of_its_migration() {
+    for point in ["facts.before", "facts.after", "plan.after", "finish.before", "finish.after"] {
+        let mut world = sample(1);
+        let ids = labelled(&world);
+        let id = &ids["limited"];
+        let stored = world.status(id);
+        fs::create_dir(world.path("tally")).unwrap();
+        world.set("COHORT_CRASH", format!("{}|migrate.{point}|1", world.path("tally").display()));
+        // The command itself migrates the run, since the old release would pass over `--skip`.
+        world.cohort(&format!("resume {id} --skip 1")).code(137);
+
+        // This replays the facts. The new plan with the old facts would have none, and so an agent yet to run.
+        world.cohort(&format!("steer {id} hello")).refused(&["no agent that is running or yet to run"]);
+        fs::remove_file(world.run_file(id, "status.json")).unwrap();
+        world.cohort(&format!("wait {id}")).code(1);
+        world.until_quiet();
+        assert_eq!(world.status(id)["steps"], stored["steps"], "{point}");
+        assert_migrated(&world, id);
+    }
+}
+
+#[test]
+fn a_damaged_run_of_an_old_format_is_failed_and_its_files_are_kept() {
+    let world = World::new();
+    let id = paused(&world);
+    put_in_format_1(&world, &id);
+    world.sh(&format!("sed -i '2s/{{/x/' $COHORT_HOME/runs/{id}/facts.jsonl")).ok();
+    let facts = fs::read(world.run_file(&id, "facts.jsonl")).unwrap();
+    assert_has(world.cohort("reconcile").ok(), &["failed the run", "line 2 is corrupt"]);
+    assert_eq!(stored_format(&world, &id), 1);
+    assert_eq!(fs::read(world.run_file(&id, "facts.jsonl")).unwrap(), facts);
 }

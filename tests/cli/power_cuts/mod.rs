@@ -6,6 +6,7 @@
 mod chains;
 mod disk;
 mod landing;
+mod migration;
 mod oracle;
 mod round;
 
