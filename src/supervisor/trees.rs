@@ -131,7 +131,7 @@ impl Supervisor<'_> {
     }
 
     /// For a step that has a verdict, or none to come, and is not saved: its keeper never started it, the
-    /// machine went down, or the first release judged it.
+    /// machine went down, or its verdict was stored without a save, as in format 1.
     pub(super) fn save_changes(&mut self, step: StepId) -> io::Result<()> {
         let task = self.engine.task(&step);
         // What a check leaves behind is no more trusted than a lost attempt's work.
