@@ -1,134 +1,102 @@
-//! Starts a keeper here or on a cluster, and tells whether it is still at work.
+//! Starts each keeper on the backend that its plan names, and tells whether it is still at work.
 //!
-//! This is the only place that knows the difference.
+//! To add a backend, implement [`Backend`] in a module here, and give it a variant of [`BackendSpec`].
 
-mod cluster;
-mod prospect;
+mod interface;
+mod local;
 pub mod sandbox;
 mod slurm;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use runner::attempt::{Attempt, Job, Remains};
-use runner::{crash, resources};
-use tracing::warn;
+use runner::attempt::Job;
 
-use self::cluster::Cluster;
+use self::interface::Backend;
+pub use self::interface::{End, REMOTE_VARIABLE};
+use self::local::Local;
+use self::slurm::Slurm;
+use crate::model::backend::BackendSpec;
 use crate::model::id::JobId;
-use crate::model::outcome::Fault;
 use crate::model::status::Remote;
-use crate::model::task::Slurm;
 use crate::store::RunDir;
 
-/// Set in a step that runs on another host, where the state directory's locks mean nothing.
-pub const REMOTE_VARIABLE: &str = "COHORT_REMOTE";
-
-/// How a keeper's work came to an end.
-#[derive(Debug)]
-pub enum End {
-    Exited(Box<runner::attempt::Exit>),
-    /// Its outcome is unknown. This many of its processes were found and ended.
-    Lost(u32),
-    /// Nothing ran.
-    Void,
-    /// Nothing ran, and nothing would if it were asked again in the same way.
-    Unstartable(Fault),
-    /// Its outcome is unknown, and it may still be running.
-    Vanished(Fault),
+/// The programs that a backend needs on the submitter's `PATH`.
+pub fn required_programs(spec: &BackendSpec) -> &'static [&'static str] {
+    match spec {
+        BackendSpec::Local => &[],
+        BackendSpec::Slurm(_) => &slurm::PROGRAMS,
+    }
 }
 
-/// The keepers of one run.
-pub struct Backend {
+/// The backends of one run. Each call goes to the one that the plan names, or that tracks the job.
+pub struct Backends {
     run: RunDir,
-    grace: Duration,
-    local: HashMap<JobId, Attempt>,
-    cluster: Cluster,
+    local: Local,
+    slurm: Slurm,
 }
 
-impl Backend {
-    pub fn new(run: &RunDir, grace: Duration) -> Backend {
-        Backend { run: run.clone(), grace, local: HashMap::new(), cluster: Cluster::new(run) }
+impl Backends {
+    pub fn new(run: &RunDir, grace: Duration) -> Backends {
+        Backends { run: run.clone(), local: Local::new(run, grace), slurm: Slurm::new(run) }
     }
 
-    /// Writes a keeper's orders. They are written as for this host, and fitted here to another.
-    pub fn prepare(&self, id: &JobId, mut job: Job, slurm: Option<&Slurm>) -> io::Result<()> {
-        if slurm.is_some() {
-            job.owner = None;
-            job.channel = None;
-            job.env.push((REMOTE_VARIABLE.into(), "slurm".into()));
-            job.inherit = ["SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES"].map(str::to_owned).into();
-        } else {
-            // The supervisor has just checked these, with the help of a cache that only holds here.
-            job.required.clear();
+    fn named(&mut self, spec: &BackendSpec) -> &mut dyn Backend {
+        match spec {
+            BackendSpec::Local => &mut self.local,
+            BackendSpec::Slurm(_) => &mut self.slurm,
         }
+    }
+
+    fn all(&mut self) -> [&mut dyn Backend; 2] {
+        [&mut self.local, &mut self.slurm]
+    }
+
+    fn tracking(&mut self, id: &JobId) -> Option<&mut dyn Backend> {
+        self.all().into_iter().find(|backend| backend.tracks(id))
+    }
+
+    /// Writes a keeper's orders.
+    pub fn prepare(&mut self, id: &JobId, mut job: Job, spec: &BackendSpec) -> io::Result<()> {
+        self.named(spec).adapt(&mut job);
         self.run.attempt(id).write_job(&job)
     }
 
-    /// Starts a prepared job, and returns what [`Backend::adopt`] does.
-    pub fn start(&mut self, id: &JobId, slurm: Option<&Slurm>) -> io::Result<Option<File>> {
-        let attempt = self.run.attempt(id);
-        match slurm {
-            None => match crash::around("supervisor.keeper", || attempt.start_keeper()) {
-                // The attempt is void, as if its keeper had met the limit itself.
-                Err(error) if resources::limit_met(&error).is_some() => warn!("{}", resources::explain(&error)),
-                Err(error) => return Err(error),
-                Ok(_) => {}
-            },
-            Some(_) => self.cluster.name_job(id, &attempt)?,
-        }
-        Ok(self.adopt(id, slurm))
+    /// Starts a prepared job, and adopts it.
+    pub fn start(&mut self, id: &JobId, spec: &BackendSpec) -> io::Result<Option<File>> {
+        self.named(spec).start(id)?;
+        Ok(self.adopt(id, spec))
     }
 
-    /// Takes up a job that may have been started. A keeper here comes with its lifeline; one on
-    /// the cluster is looked after by [`Backend::tick`].
-    pub fn adopt(&mut self, id: &JobId, slurm: Option<&Slurm>) -> Option<File> {
-        let attempt = self.run.attempt(id);
-        let Some(request) = slurm else { return self.local.entry(id.clone()).or_insert(attempt).lifeline() };
-        self.cluster.adopt(id, attempt, request);
-        None
+    /// Tracks a job that may have been started. Returns its keeper's lifeline, if it has one on this host.
+    pub fn adopt(&mut self, id: &JobId, spec: &BackendSpec) -> Option<File> {
+        match spec {
+            BackendSpec::Local => self.local.adopt(id, &()),
+            BackendSpec::Slurm(request) => self.slurm.adopt(id, request),
+        }
     }
 
     pub fn stop(&mut self, id: &JobId) -> io::Result<()> {
-        match self.local.get(id) {
-            Some(attempt) => crash::around("supervisor.stop", || attempt.stop()),
-            None => self.cluster.stop(id)?,
-        }
-        Ok(())
+        self.tracking(id).map_or(Ok(()), |backend| backend.stop(id))
     }
 
-    /// Does what is due for remote jobs, and says when to call again.
+    /// Does the polling that is due, and says when to call again.
     pub fn tick(&mut self) -> Option<Instant> {
-        self.cluster.tick()
+        self.all().into_iter().filter_map(Backend::tick).min()
     }
 
     /// `None` while the keeper is at work. Once this has given an end, the job is forgotten.
     pub fn end(&mut self, id: &JobId) -> io::Result<Option<End>> {
-        let Some(attempt) = self.local.get(id) else { return self.cluster.end(id) };
-        if attempt.is_kept()? {
-            if attempt.lifeline().is_some() {
-                return Ok(None);
-            }
-            // A dying process lets go of its bell and its lock in no fixed order.
-            attempt.wait_for_keeper()?;
-        }
-        let end = match attempt.remains()? {
-            Remains::Exited(exit) => End::Exited(Box::new(exit)),
-            Remains::Lost => End::Lost(crash::around("supervisor.sweep", || attempt.end_survivors(self.grace))),
-            Remains::Void => self.run.check_present().map(|()| End::Void)?,
-        };
-        self.local.remove(id);
-        Ok(Some(end))
+        self.tracking(id).map_or(Ok(None), |backend| backend.end(id))
+    }
+
+    pub fn remote(&mut self, id: &JobId) -> Option<Remote> {
+        self.tracking(id)?.remote(id)
     }
 
     /// Whether a keeper on this host would notice the supervisor's death.
     pub fn has_local_keeper(&self) -> bool {
-        !self.local.is_empty()
-    }
-
-    pub fn remote(&self, id: &JobId) -> Option<Remote> {
-        self.cluster.view(id)
+        self.local.has_jobs()
     }
 }

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::sandbox::Sandbox;
 use super::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
 use super::{OwnFiles, at, line_of, read_text};
+use crate::model::backend::SlurmRequest;
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limits;
-use crate::model::task::Slurm;
 use crate::model::units;
 use crate::model::usage::Price;
 
@@ -93,9 +93,9 @@ pub struct SlurmSettings {
 
 impl SlurmSettings {
     /// This request, with `general` filling its gaps.
-    pub fn over(&self, general: &SlurmSettings) -> Slurm {
+    pub fn over(&self, general: &SlurmSettings) -> SlurmRequest {
         let (own, general) = (self.clone(), general.clone());
-        Slurm {
+        SlurmRequest {
             partition: own.partition.or(general.partition).map(|text| text.0),
             cpus: own.cpus.or(general.cpus).map(|count| count.0),
             memory: own.memory.or(general.memory).map(|size| size.0),

@@ -84,7 +84,7 @@ impl Compiler<'_> {
 
     fn obstacle_to_asking(&self, call: &AgentCall, options: &Options) -> Option<&'static str> {
         let cli = self.runtimes.get(&call.runtime).and_then(runtime::driven);
-        if options.slurm.is_some() {
+        if options.backend.is_remote() {
             Some("it runs on a cluster")
         } else if cli.is_some() && call.tools.as_ref().is_some_and(|all| !all.iter().any(|tool| tool == tools::SHELL)) {
             Some("it has no shell")

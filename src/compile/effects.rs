@@ -43,7 +43,10 @@ impl Compiler<'_> {
             ("retries", defaults.retries.is_some_and(|count| written.iter().all(|task| task.options.retries != count))),
             ("pool", defaults.pools.iter().any(|pool| no_task(&|task| task.options.pools.contains(pool)))),
             ("worktree", defaults.worktree && written.iter().all(|task| task.options.tree.is_none())),
-            ("backend", defaults.on_slurm.is_some_and(|slurm| no_task(&|task| task.options.slurm.is_some() == slurm))),
+            (
+                "backend",
+                defaults.on_slurm.is_some_and(|slurm| no_task(&|task| task.options.backend.is_remote() == slurm)),
+            ),
         ];
         for (flag, is_idle) in flags {
             if is_idle {
@@ -59,7 +62,7 @@ impl Compiler<'_> {
         let options = &task.options;
         let is_own = |key: &str| step.keys.iter().any(|(given, _)| given == key);
         let is_local_by_choice = self.defaults.on_slurm.is_some() && !(is_own("backend") && is_own("slurm"));
-        if step.slurm.is_some() && options.slurm.is_none() && !is_local_by_choice {
+        if step.slurm.is_some() && !options.backend.is_remote() && !is_local_by_choice {
             self.note(
                 "a step has `slurm` keys but runs here; `backend: slurm` or --backend slurm sends it to the cluster"
                     .into(),

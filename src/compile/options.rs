@@ -62,7 +62,7 @@ impl Compiler<'_> {
             }),
             continue_on_error: flag(&step.continue_on_error).unwrap_or(false),
             keep_processes: flag(&step.keep_processes).unwrap_or(false),
-            slurm: on_slurm.then(|| step.slurm.clone().unwrap_or_default().over(&self.settings.slurm)),
+            backend: on_slurm.then(|| step.slurm.clone().unwrap_or_default().over(&self.settings.slurm)).into(),
             reads_diff: false,
             sandbox: self.sandbox().cloned(),
         })

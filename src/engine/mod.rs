@@ -274,7 +274,7 @@ impl Engine {
         }
         // A job on a cluster goes on through this host's restart, in a tree that is not on its disk.
         let remote =
-            self.jobs().filter_map(|job| self.task(&job.step)).filter(|task| task.spec.options.slurm.is_some());
+            self.jobs().filter_map(|job| self.task(&job.step)).filter(|task| task.spec.options.backend.is_remote());
         let spared: Vec<StepId> = remote.filter_map(TaskRun::tree).collect();
         for (id, tree) in &mut self.trees.0 {
             if matches!(tree.stage, TreeStage::AwaitingSetup | TreeStage::Ready) && !spared.contains(id) {

@@ -1,5 +1,6 @@
 //! Plan, fact, status and result types. Nothing here does I/O.
 
+pub mod backend;
 pub mod error;
 pub mod fact;
 pub mod id;

@@ -93,7 +93,7 @@ impl Liveness {
         Some(match self {
             Liveness::Live => return None,
             Liveness::OlderRelease => "an older release submitted it",
-            Liveness::Cluster => "it runs on Slurm",
+            Liveness::Cluster => "it runs on a cluster",
             Liveness::CustomRuntime => "its runtime has no live mode",
             Liveness::TurnedOff => "the settings give its runtime `live = false`",
             Liveness::Version => "its CLI is not known to be new enough; `live = true` in the settings says that it is",

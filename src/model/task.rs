@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::backend::BackendSpec;
 use super::land::Land;
 use super::outcome::display_as_json;
 use super::sandbox::Sandbox;
@@ -108,8 +109,8 @@ pub struct Options {
     pub tree: Option<Tree>,
     pub continue_on_error: bool,
     pub keep_processes: bool,
-    /// Without it, the step runs on this host.
-    pub slurm: Option<Slurm>,
+    #[serde(rename = "slurm")]
+    pub backend: BackendSpec,
     /// A template of it has `{diff}`.
     #[serde(skip_serializing_if = "is_default")]
     pub reads_diff: bool,
@@ -123,18 +124,6 @@ pub enum Tree {
     /// That of the nearest block around it that has one, or else the run's.
     Shared,
     Own,
-}
-
-/// What a job asks of the cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Slurm {
-    pub partition: Option<String>,
-    pub cpus: Option<u32>,
-    /// In bytes.
-    pub memory: Option<u64>,
-    pub time: Option<Millis>,
-    pub args: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

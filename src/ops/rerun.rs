@@ -238,7 +238,7 @@ fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Sour
         retries: common(tasks.iter().map(|task| task.options.retries)).filter(|&retries| retries > 0),
         pools: common(tasks.iter().map(|task| task.options.pools.clone())).unwrap_or_default(),
         worktree: tasks.iter().any(|task| task.options.tree == Some(Tree::Shared)),
-        on_slurm: common(tasks.iter().map(|task| task.options.slurm.is_some())).filter(|&on_slurm| on_slurm),
+        on_slurm: common(tasks.iter().map(|task| task.options.backend.is_remote())).filter(|&on_slurm| on_slurm),
         ..Defaults::default()
     };
     notes.push(

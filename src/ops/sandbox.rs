@@ -59,7 +59,8 @@ pub(super) fn plan(context: &Context, compiler: &mut Compiler, work: &Work) -> R
     let mut confinement =
         Confinement { settings_file: context.settings_file.clone(), writable, ..Confinement::default() };
 
-    let is_all_remote = confined.iter().all(|(task, _)| task.options.slurm.is_some() && task.options.tree.is_none());
+    let is_all_remote =
+        confined.iter().all(|(task, _)| task.options.backend.is_remote() && task.options.tree.is_none());
     let found = if is_all_remote {
         find(context).or_else(|_| Ok(Path::new("/usr/bin").join(sandbox::PROGRAM)))
     } else {
@@ -207,8 +208,8 @@ fn hold_to(bounds: &Bounds, confinement: &Confinement, tasks: &[&Task], dirs: &B
         }
     }
     for options in tasks.iter().map(|task| &task.options) {
-        if options.slurm.is_some() {
-            return refusal("use Slurm".into()).map_err(|error| error.hint("add --backend local"));
+        if options.backend.is_remote() {
+            return refusal(format!("use {}", options.backend)).map_err(|error| error.hint("add --backend local"));
         } else if let Some(path) = options.output.as_ref().filter(|path| leads_out(path)) {
             return refusal(format!("have its `output` at {path}, outside its chain directory"));
         }

@@ -244,14 +244,14 @@ pub(super) fn assemble(
         }
     }
     let has_agent = tasks.iter().any(|task| task.agent().is_some());
-    if tasks.iter().any(|task| task.options.slurm.is_some()) {
-        match ["sbatch", "squeue", "scancel"]
+    if let Some(remote) = tasks.iter().map(|task| &task.options.backend).find(|backend| backend.is_remote()) {
+        match crate::backend::required_programs(remote)
             .iter()
             .try_for_each(|tool| program::find(tool, &context.environ, &work.cwd).map(drop))
         {
-            Err(missing) if compiler.checking => compiler.note(format!("Slurm is not installed here: {missing}")),
+            Err(missing) if compiler.checking => compiler.note(format!("{remote} is not installed here: {missing}")),
             Err(missing) => {
-                return Err(Error::new(format!("Slurm is not installed here: {missing}"))
+                return Err(Error::new(format!("{remote} is not installed here: {missing}"))
                     .hint("submit from a login node, or use --backend local"));
             }
             Ok(()) => {}
@@ -356,9 +356,9 @@ pub(super) fn check_backend(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime
     let is_acp = |name: &&str| {
         runtimes.get(*name).and_then(|it| runtime::cli(&it.format)).is_some_and(|it| it.traits().is_acp())
     };
-    let remote = tasks.iter().filter(|task| task.options.slurm.is_some());
+    let remote = tasks.iter().filter(|task| task.options.backend.is_remote());
     match remote.filter_map(|task| Some(task.agent()?.runtime.as_str())).find(is_acp) {
-        Some(name) => Err(Error::new(format!("{name} is an ACP agent, so it cannot run on Slurm"))
+        Some(name) => Err(Error::new(format!("{name} is an ACP agent, so it cannot run on a cluster"))
             .hint("give that step `backend: local`")),
         None => Ok(()),
     }

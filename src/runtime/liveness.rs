@@ -20,7 +20,7 @@ pub fn of(task: &Task, runtime: &Runtime, format: u32, environ: &Environ) -> Liv
     match runtime.live {
         _ if traits.is_acp() => Liveness::Live,
         _ if format < 2 => Liveness::OlderRelease,
-        _ if task.options.slurm.is_some() => Liveness::Cluster,
+        _ if task.options.backend.is_remote() => Liveness::Cluster,
         Some(false) => Liveness::TurnedOff,
         None if !is_recent => Liveness::Version,
         None if !cli.takes_live(runtime.command.get(1..).unwrap_or_default()) => Liveness::Arguments,

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use super::{Supervisor, Turn};
 use crate::engine::{Live, TaskRun};
 use crate::judge::stop::{self, Progress, Stop};
+use crate::model::backend::BackendSpec;
 use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::Reason;
 use crate::model::talk::Liveness;
-use crate::model::task::Slurm;
 use crate::runtime::Brief;
 use crate::runtime::dialogue::Dialogue;
 use crate::runtime::summary::Summary;
@@ -43,21 +43,19 @@ impl Followed {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn slurm_request(&self, job: &JobId) -> Option<Slurm> {
-        self.engine
-            .task(&job.step)
-            .filter(|_| !matches!(job.part, Part::Notice | Part::Attach))?
-            .spec
-            .options
-            .slurm
-            .clone()
+    /// A notice and a person's turn run on this host, whatever their step's backend is.
+    pub(super) fn backend_of(&self, job: &JobId) -> BackendSpec {
+        match self.engine.task(&job.step) {
+            Some(task) if !matches!(job.part, Part::Notice | Part::Attach) => task.spec.options.backend.clone(),
+            Some(_) | None => BackendSpec::Local,
+        }
     }
 
     /// Takes up what an earlier supervisor launched.
     pub(super) fn adopt_jobs(&mut self) -> io::Result<()> {
         for launch in self.engine.in_flight().values().cloned().collect::<Vec<_>>() {
             tracing::info!(job = %launch.job, "adopting");
-            let lifeline = self.backend.adopt(&launch.job, self.slurm_request(&launch.job).as_ref());
+            let lifeline = self.backend.adopt(&launch.job, &self.backend_of(&launch.job));
             // The last one may have died between adding to its stdin and telling it so.
             self.run.attempt(&launch.job).ring();
             self.follow(launch, lifeline)?;

@@ -49,12 +49,12 @@ impl Supervisor<'_> {
             self.commit()?;
         }
         for (launch, begun) in ready {
-            let slurm = self.slurm_request(&launch.job);
+            let backend = self.backend_of(&launch.job);
             // The keeper of a person's turn is their own `cohort attach`.
             let lifeline = if begun || launch.job.part == Part::Attach {
-                self.backend.adopt(&launch.job, slurm.as_ref())
+                self.backend.adopt(&launch.job, &backend)
             } else {
-                self.backend.start(&launch.job, slurm.as_ref())?
+                self.backend.start(&launch.job, &backend)?
             };
             self.follow(launch, lifeline)?;
         }

@@ -52,7 +52,7 @@ use self::sleep::Sleeper;
 use self::slots::Slots;
 use self::watchdogs::Watchdogs;
 use self::workshop::GitLock;
-use crate::backend::Backend;
+use crate::backend::Backends;
 use crate::engine::{Action, Engine};
 use crate::judge::schema::Validators;
 use crate::model::fact::{Entry, Fact, Request, Verdict};
@@ -140,7 +140,7 @@ struct Supervisor<'a> {
     plan: Arc<Plan>,
     engine: Engine,
     journal: Journal,
-    backend: Backend,
+    backend: Backends,
     followed: BTreeMap<JobId, Followed>,
     sleeper: Sleeper,
     watchdogs: &'a mut Watchdogs,
@@ -203,7 +203,7 @@ impl<'a> Supervisor<'a> {
         resources::lift();
         let mut supervisor = Supervisor {
             run: run.clone(),
-            backend: Backend::new(run, Duration::from_millis(plan.limits.stop_grace)),
+            backend: Backends::new(run, Duration::from_millis(plan.limits.stop_grace)),
             followed: BTreeMap::new(),
             watchdogs,
             chores: Chores::new(run.bell_file()),

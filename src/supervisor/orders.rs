@@ -26,7 +26,7 @@ const NOTICE_TIMEOUT: Millis = 60_000;
 const SMALL_INPUT: u64 = 1024;
 
 impl Supervisor<'_> {
-    pub(super) fn prepare(&self, launch: &Launch, attempt: &Attempt) -> Result<(), StepError> {
+    pub(super) fn prepare(&mut self, launch: &Launch, attempt: &Attempt) -> Result<(), StepError> {
         let id = &launch.job;
         durable::remove_tree(attempt.dir())?;
         durable::make_dirs(attempt.dir())?;
@@ -34,7 +34,7 @@ impl Supervisor<'_> {
             Some(task) => self.step_job(launch, task, attempt)?,
             None => self.notice_job(id, attempt)?,
         };
-        Ok(self.backend.prepare(id, job, self.slurm_request(id).as_ref())?)
+        Ok(self.backend.prepare(id, job, &self.backend_of(id))?)
     }
 
     /// The orders that every job starts from: `script`, run by the shell in `cwd`.
@@ -211,7 +211,7 @@ impl Supervisor<'_> {
         }
         // An attempt may build on what a lost one left unsynced.
         let since = task.started_at().unwrap_or_else(runner::now);
-        let shared_in = self.slurm_request(id).is_none().then(|| self.run.path().to_owned());
+        let shared_in = (!self.backend_of(id).is_remote()).then(|| self.run.path().to_owned());
         Changes { dirs, since, shared_in }
     }
 

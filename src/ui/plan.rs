@@ -187,7 +187,7 @@ fn task(task: &Task, below: &str, lines: &mut Vec<Line>) {
             options.sandbox.as_ref().map(|_| "sandboxed".into()),
             options.continue_on_error.then(|| "continues on error".into()),
             options.keep_processes.then(|| "keeps its processes".into()),
-            options.slurm.as_ref().map(|_| "on Slurm".into()),
+            options.backend.is_remote().then(|| format!("on {}", options.backend)),
         ]
         .into_iter()
         .flatten(),

@@ -15,14 +15,16 @@ use runner::lock::Lock;
 use runner::spawn::Role;
 use runner::{crash, durable, linux, resources};
 
-use super::prospect::{self, Prospect};
-use crate::model::task::Slurm;
+use super::failure::{self, FailureKind};
+use crate::model::backend::SlurmRequest;
 use crate::model::text;
 use crate::store::RunDir;
 
+pub const PROGRAMS: [&str; 3] = ["sbatch", "squeue", "scancel"];
+
 /// What `squeue` says of a job.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Row {
+pub struct QueueRow {
     pub id: String,
     pub state: String,
     pub node: String,
@@ -30,10 +32,11 @@ pub struct Row {
     pub reason: String,
 }
 
+/// A command that failed, or a reason why a job cannot start.
 #[derive(Clone)]
-pub struct Trouble {
-    pub prospect: Prospect,
-    pub words: String,
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
 }
 
 pub struct Client {
@@ -41,7 +44,7 @@ pub struct Client {
     cache: PathBuf,
 }
 
-impl Row {
+impl QueueRow {
     pub fn has_ended(&self) -> bool {
         let ended = [
             "BOOT_FAIL",
@@ -63,19 +66,19 @@ impl Row {
     }
 
     /// `None` unless it is pending for a reason that its turn will not cure.
-    pub fn prospect(&self) -> Option<Prospect> {
-        prospect::of_pending(&self.reason, &self.partitions).filter(|_| self.state == "PENDING")
+    pub fn failure_kind(&self) -> Option<FailureKind> {
+        if self.state == "PENDING" { failure::of_pending(&self.reason, &self.partitions) } else { None }
     }
 }
 
-impl Trouble {
-    fn hopeless(words: impl ToString) -> Trouble {
-        Trouble { prospect: Prospect::Hopeless, words: words.to_string() }
+impl Failure {
+    fn permanent(message: impl ToString) -> Failure {
+        Failure { kind: FailureKind::Permanent, message: message.to_string() }
     }
 
-    /// Says what the words are about.
-    pub fn within(self, what: &str) -> Trouble {
-        Trouble { words: format!("{what}: {}", self.words), ..self }
+    /// Says what the message is about.
+    pub fn context(self, what: &str) -> Failure {
+        Failure { message: format!("{what}: {}", self.message), ..self }
     }
 }
 
@@ -99,24 +102,25 @@ impl Client {
         Client { environ, cache: run.home().cache() }
     }
 
-    fn run(&self, program: &str, args: &[OsString], stdin: Stdio) -> Result<String, Trouble> {
+    fn run(&self, program: &str, args: &[OsString], stdin: Stdio) -> Result<String, Failure> {
         let output = Command::new(program).args(args).env_clear().envs(&self.environ).stdin(stdin).output();
-        let output = output.map_err(|error| Trouble {
-            prospect: if resources::limit_met(&error).is_some() { Prospect::Doubtful } else { Prospect::Hopeless },
-            words: format!("`{program}` could not be started: {error}"),
+        let output = output.map_err(|error| Failure {
+            kind: if resources::limit_met(&error).is_some() { FailureKind::Transient } else { FailureKind::Permanent },
+            message: format!("`{program}` could not be started: {error}"),
         })?;
         let stderr = String::from_utf8_lossy(&output.stderr);
         match output.status.code() {
             Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            Some(_) => Err(Trouble { prospect: prospect::of_failure(&stderr), words: complaint(&stderr) }),
-            None => {
-                Err(Trouble { prospect: Prospect::Doubtful, words: format!("`{program}` ended by {}", output.status) })
-            }
+            Some(_) => Err(Failure { kind: failure::of_command(&stderr), message: summarize_stderr(&stderr) }),
+            None => Err(Failure {
+                kind: FailureKind::Transient,
+                message: format!("`{program}` ended by {}", output.status),
+            }),
         }
     }
 
     /// One query for all of `names`. Jobs are matched by name, since a killed controller reuses ids.
-    pub fn query(&self, names: &[&str]) -> Result<HashMap<String, Row>, Trouble> {
+    pub fn query(&self, names: &[&str]) -> Result<HashMap<String, QueueRow>, Failure> {
         if names.is_empty() {
             return Ok(HashMap::new());
         }
@@ -130,10 +134,10 @@ impl Client {
                 continue;
             };
             // Of two jobs with one name only one gets to run the attempt, and the other ends at once.
-            if rows.get(name).is_none_or(Row::has_ended) {
+            if rows.get(name).is_none_or(QueueRow::has_ended) {
                 rows.insert(
                     name.to_owned(),
-                    Row {
+                    QueueRow {
                         id: id.into(),
                         state: state.into(),
                         node: node.into(),
@@ -147,12 +151,18 @@ impl Client {
     }
 
     /// Returns the job's id. `sbatch` shares `lock`, so one that outlives its supervisor is waited for.
-    pub fn submit(&self, name: &str, attempt: &Attempt, request: &Slurm, lock: &Lock) -> Result<String, Trouble> {
+    pub fn submit(
+        &self,
+        name: &str,
+        attempt: &Attempt,
+        request: &SlurmRequest,
+        lock: &Lock,
+    ) -> Result<String, Failure> {
         let log = log_file(attempt);
-        durable::append(&log).map_err(Trouble::hopeless)?;
-        let keeper = self.shared_program().map_err(Trouble::hopeless)?;
+        durable::append(&log).map_err(Failure::permanent)?;
+        let keeper = self.shared_program().map_err(Failure::permanent)?;
         let quote =
-            |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from).map_err(Trouble::hopeless);
+            |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from).map_err(Failure::permanent);
         // A short job can be over before any query has seen its node.
         let note_node = format!("umask 077; echo \"$SLURMD_NODENAME\" > {}", quote(&node_file(attempt))?);
         let keep = format!("exec {} {} {}", quote(&keeper)?, Role::Keeper.argument(), quote(attempt.dir())?);
@@ -172,16 +182,16 @@ impl Client {
         args.push(format!("--output={}", log.to_string_lossy().replace('%', "%%")));
         args.extend([format!("--job-name={name}"), format!("--wrap={script}")]);
 
-        let stdin = lock.as_fd().try_clone_to_owned().map_err(Trouble::hopeless)?;
+        let stdin = lock.as_fd().try_clone_to_owned().map_err(Failure::permanent)?;
         let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
         let printed = crash::around("slurm.sbatch", || self.run("sbatch", &args, stdin.into()))?;
         // A site's submit filter may print lines of its own first.
         let id = printed.lines().next_back().and_then(|line| line.trim().split(';').next());
         let id = id.filter(|id| id.parse::<u64>().is_ok());
-        id.map(str::to_owned).ok_or_else(|| Trouble::hopeless("`sbatch` printed no job id"))
+        id.map(str::to_owned).ok_or_else(|| Failure::permanent("`sbatch` printed no job id"))
     }
 
-    pub fn cancel(&self, ids: &[&str]) -> Result<(), Trouble> {
+    pub fn cancel(&self, ids: &[&str]) -> Result<(), Failure> {
         if !ids.is_empty() {
             self.run("scancel", &ids.iter().map(Into::into).collect::<Vec<_>>(), Stdio::null())?;
         }
@@ -210,7 +220,7 @@ impl Client {
 }
 
 /// A command's stderr on one line. Its last line is the verdict, which no banner may crowd out.
-fn complaint(stderr: &str) -> String {
+fn summarize_stderr(stderr: &str) -> String {
     match stderr.trim().rsplit_once('\n') {
         Some((before, last)) => format!("{} {}", text::gist(before, 400), text::gist(last, 200)),
         None => text::gist(stderr, 400),
