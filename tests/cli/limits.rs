@@ -205,50 +205,16 @@ fn gc_needs_no_free_inode() {
     assert_eq!(with_own_mounts(&World::new(), script).ok(), "2\nroom");
 }
 
-/// Writes `list.json`, which is 7 MB of text and would be 600 MB as a tree of values.
-fn write_long_list(world: &World) {
-    world.write("list.json", format!("[{}]", vec![r#"{"a":1}"#; 900_000].join(",")));
-}
-
-/// A figure such as `VmRSS` of a process.
-fn megabytes(pid: i32, name: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(name)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
-}
-
 #[test]
-fn a_large_output_is_checked_in_little_memory_which_is_given_back() {
-    let strings = json!({"items": {"type": "string"}});
-    let table = [
-        (json!({"items": {"type": "object"}}), "", "complete"),
-        (json!({"type": "object"}), "", "failed"),
-        (json!({"anyOf": [strings, {"type": "null"}]}), "", "failed"),
-        (json!({"type": "array"}), "; echo not JSON", "failed"),
-    ];
-    for (schema, more, verdict) in table {
-        let world = World::new();
-        write_long_list(&world);
-        let print = json!({"run": format!("gate before; cat list.json{more}"), "outputSchema": schema});
-        let id = world.chain(&json!([{"parallel": [print, {"run": "gate after"}]}]).to_string(), "");
-        let supervisor = pid(&world.until_running(&id, 1)["pid"]);
-        let before = megabytes(supervisor, "VmRSS");
-        world.open("before");
-        let status = world.until_status(&id, |status| status["steps"][0]["durationMs"].is_number());
-        assert_eq!(status["steps"][0]["status"], verdict);
-        let peak = megabytes(supervisor, "VmHWM");
-        let after = megabytes(supervisor, "VmRSS");
-        assert!(peak < before + 35 && after < before + 15, "{schema}: {before}, then {peak}, then {after} MB");
-        world.cohort(&format!("cancel {id}")).ok();
-    }
-}
-
-#[test]
-fn a_list_that_would_take_too_much_memory_is_refused_before_it_is_built() {
+fn json_past_its_limit_is_refused_before_it_is_parsed() {
     let world = World::new();
-    write_long_list(&world);
-    let list = "{run: cat list.json, as: list, outputSchema: {type: array}}";
-    world.write("c.chain.yaml", format!("[{list}, {{expand: {{from: {{output: list}}}}, parallel: {{run: 'true'}}}}]"));
-    let id = world.sh("ulimit -v 400000; cohort run c.chain.yaml").ok();
-    assert_has(world.wait(&id, 1)["error"].as_str().unwrap(), &["past the limit of 225 MiB for parsed JSON"]);
+    // This is 7 MB of text, and would be 600 MB as a tree of values.
+    world.write("list.json", format!("[{}]", vec![r#"{"a":1}"#; 900_000].join(",")));
+    let checked = "[{run: cat list.json, outputSchema: {type: array}}]";
+    let expanded = "[{run: cat list.json, as: list}, {expand: {from: {output: list}}, parallel: {run: 'true'}}]";
+    for steps in [checked, expanded] {
+        world.write("c.chain.yaml", steps);
+        let id = world.sh("ulimit -v 400000; cohort run c.chain.yaml").ok();
+        assert_has(world.wait(&id, 1)["error"].as_str().unwrap(), &["past the limit of 4 MiB for JSON"]);
+    }
 }
