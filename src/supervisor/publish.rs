@@ -18,24 +18,14 @@ use crate::store::{RunDir, Stamp};
 const INTERVAL: Duration = Duration::from_millis(40);
 /// A large status is written less often, so that its bytes grow with time and not with steps squared.
 const BYTES_A_SECOND: f64 = 1e6;
-/// While facts keep coming, a large status waits until each has paid for this many of its bytes.
-const BYTES_A_FACT: u64 = 400;
-const SMALL: u64 = 64 << 10;
-/// It is written all the same after this long with no new fact, or after this long in all.
-const LULL: Duration = Duration::from_millis(300);
-const LONGEST_BEHIND: Duration = Duration::from_secs(10);
 /// How long a write waits for the pids of steps that have just been launched.
-const PATIENCE: Duration = Duration::from_millis(500);
+const PID_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Publisher {
     /// The revision that the status on disk is known to show in full.
     shown: Option<u64>,
     not_before: Instant,
     stale_since: Option<Instant>,
-    /// The revision by which the last write is paid for.
-    paid_by: u64,
-    /// The latest revision, and when that was first seen.
-    latest: (u64, Instant),
     /// The present rest has been published and cleaned up after.
     rest_published: bool,
     children: Vec<(StepId, RunId)>,
@@ -48,13 +38,10 @@ impl Publisher {
         if engine.revision() > 1 || run.status().is_none() {
             run.preserve_corrupt();
         }
-        let not_before = Instant::now() + INTERVAL;
         Publisher {
             shown: None,
-            not_before,
+            not_before: Instant::now() + INTERVAL,
             stale_since: None,
-            paid_by: 0,
-            latest: (0, not_before),
             rest_published: false,
             children: Vec::new(),
             stamp: None,
@@ -69,7 +56,6 @@ impl Publisher {
     /// Someone is waiting to see the next status.
     pub fn hurry(&mut self) {
         self.not_before = Instant::now();
-        self.paid_by = 0;
         self.rest_published = false;
     }
 }
@@ -99,29 +85,19 @@ impl Supervisor<'_> {
         if !settled || self.publisher.shown == Some(self.engine.revision()) {
             return Ok(None);
         }
-        let (now, publisher) = (Instant::now(), &mut self.publisher);
-        let stale_since = *publisher.stale_since.get_or_insert(now);
+        let now = Instant::now();
+        let stale_since = *self.publisher.stale_since.get_or_insert(now);
         let pids_due = self
             .followed
             .values()
             .any(|followed| !followed.has_ended && followed.live.pid.is_none() && followed.live.remote.is_none());
-        let revision = self.engine.revision();
-        if publisher.latest.0 != revision {
-            publisher.latest = (revision, now);
+        let due = self.publisher.not_before.max(if pids_due { stale_since + PID_WAIT } else { now });
+        if due > now {
+            return Ok(Some(due));
         }
-        let affordable = if revision < publisher.paid_by {
-            (publisher.latest.1 + LULL).min(stale_since + LONGEST_BEHIND)
-        } else {
-            now
-        };
-        match publisher.not_before.max(affordable).max(if pids_due { stale_since + PATIENCE } else { now }) {
-            due if due > now => Ok(Some(due)),
-            _ => {
-                // Whoever reads the pid may kill it.
-                self.watchdogs.arrange(self.backend.has_local_keeper());
-                self.publish_now().map(|()| None)
-            }
-        }
+        // Whoever reads the pid may kill it.
+        self.watchdogs.arrange(self.backend.has_local_keeper());
+        self.publish_now().map(|()| None)
     }
 
     fn find_children(&mut self) -> io::Result<()> {
@@ -147,8 +123,8 @@ impl Supervisor<'_> {
         let bytes = self.run.write_status(&self.status())?;
         let publisher = &mut self.publisher;
         publisher.not_before = Instant::now() + INTERVAL.max(Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND));
-        publisher.paid_by = self.engine.revision() + bytes.saturating_sub(SMALL) / BYTES_A_FACT;
-        (publisher.shown, publisher.stale_since) = (Some(self.engine.revision()), None);
+        publisher.shown = Some(self.engine.revision());
+        publisher.stale_since = None;
         if std::mem::replace(&mut publisher.stamp, self.run.status_stamp()).is_none() {
             self.run.set_stall(None);
         }
