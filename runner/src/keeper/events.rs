@@ -24,7 +24,10 @@ use crate::lock::Claim;
 use crate::log::Log;
 use crate::watchdog::Watchdog;
 
-const CHUNK: usize = 256 << 10;
+/// What a pipe holds, unless its writer enlarges it.
+const CHUNK: usize = 64 << 10;
+/// The most that a writer without privilege can enlarge a pipe to.
+const LARGEST_PIPE: usize = 1 << 20;
 /// How often a full disk is tried again, and how often a remote keeper looks for its stop file.
 const SLOW_TICK: Duration = Duration::from_millis(500);
 /// The most time spent on pipes that something outside the tree keeps filling.
@@ -160,10 +163,6 @@ impl Events {
         let Some(mut pipe) = slot.as_ref() else { return false };
         match pipe.read(&mut self.buffer) {
             Ok(count @ 1..) => {
-                // A pipe that was found full, at its default size, has a fast writer.
-                if count == 64 << 10 {
-                    linux::widen_pipe(pipe, 4 * CHUNK);
-                }
                 log.iter_mut().for_each(|log| log.write(&self.buffer[..count]));
                 self.last_output = Instant::now();
                 self.unannounced = true;
@@ -179,10 +178,10 @@ impl Events {
     pub fn drain(&mut self) {
         for index in 0..self.outputs.len() {
             let until = Instant::now() + DRAIN;
-            // A pipe holds at most four chunks, so these many always come from the tree itself.
-            let mut owed = 4;
+            // This much may be the tree's own output, so it is read however long that takes.
+            let mut owed = LARGEST_PIPE / CHUNK;
             while (owed > 0 || Instant::now() < until) && self.pump(index) {
-                owed -= 1;
+                owed = owed.saturating_sub(1);
             }
         }
         self.read_signals();

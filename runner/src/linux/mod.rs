@@ -202,11 +202,6 @@ pub fn start_writeback(file: &File) {
     unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
-/// Enlarges a pipe. The per-user quota may refuse, which only costs speed.
-pub(crate) fn widen_pipe(pipe: &File, bytes: usize) {
-    let _ = nix::fcntl::fcntl(pipe, nix::fcntl::FcntlArg::F_SETPIPE_SZ(bytes as i32));
-}
-
 /// Frees the blocks of a file's first `length` bytes. A filesystem that cannot keeps them.
 pub(crate) fn punch_hole(file: &File, length: u64) {
     use rustix::fs::FallocateFlags;
