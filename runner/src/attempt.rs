@@ -16,7 +16,7 @@ use crate::durable::{self, optional, read_json};
 use crate::linux::{self, Process};
 use crate::lock::{self, Claim, Lock};
 use crate::resources::Resources;
-use crate::sandbox::Walls;
+use crate::sandbox::SandboxPolicy;
 use crate::spawn::{self, Child, Role};
 use crate::sweep::{self, Sweep};
 use crate::sync::Changes;
@@ -60,9 +60,9 @@ pub struct Job {
     /// What the log of stdout has no room for is kept for a reader all the same; see [`crate::overflow`].
     #[serde(default)]
     pub keeps_overflow: bool,
-    /// The child starts within these, or not at all.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub walls: Option<Walls>,
+    /// The child starts under this policy, or not at all.
+    #[serde(rename = "walls", default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<SandboxPolicy>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub channel: Option<Channel>,
     /// Absent on another host, where locks and FIFOs mean nothing.

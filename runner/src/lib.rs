@@ -21,6 +21,7 @@ pub mod spawn;
 pub mod sync;
 
 mod log;
+mod role;
 mod sweep;
 mod watchdog;
 

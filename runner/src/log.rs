@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::attempt::Stream;
-use crate::{durable, linux, overflow};
+use crate::{durable, linux};
 
 /// How much output waits in memory for room on the disk before the rest is dropped.
 const BACKLOG: usize = 8 << 20;
@@ -55,8 +55,9 @@ impl Log {
         })
     }
 
-    pub fn with_overflow(path: &Path, limit: u64) -> io::Result<Log> {
-        Ok(Log { overflow_path: Some(overflow::file_of(path)), ..Log::create(path, limit)? })
+    /// Also writes all that follows the head to the file at `path`.
+    pub fn with_overflow(self, path: PathBuf) -> Log {
+        Log { overflow_path: Some(path), ..self }
     }
 
     /// Never fails and never waits: the writer at the other end must not be held up.

@@ -8,8 +8,9 @@ use std::io;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rustix::process::{getpriority_process, setpriority_process};
 use serde::{Deserialize, Serialize};
+
+use crate::linux;
 
 const KINDS: [(&str, Resource); 8] = [
     ("as", Resource::RLIMIT_AS),
@@ -33,7 +34,7 @@ impl Resources {
     pub fn current() -> Resources {
         let limit =
             |(name, kind): &(&str, Resource)| getrlimit(*kind).ok().map(|(soft, hard)| (name.to_string(), soft, hard));
-        Resources { nice: getpriority_process(None).unwrap_or(0), limits: KINDS.iter().filter_map(limit).collect() }
+        Resources { nice: linux::priority().unwrap_or(0), limits: KINDS.iter().filter_map(limit).collect() }
     }
 
     /// The hard limit on the size of a file, which holds for logs too.
@@ -43,7 +44,7 @@ impl Resources {
 
     /// Takes these on. A hard limit is never lowered, so that this can be undone.
     pub fn assume(&self) {
-        let _ = setpriority_process(None, self.nice);
+        let _ = linux::set_priority(self.nice);
         for (name, soft, hard) in &self.limits {
             let Some(&(_, kind)) = KINDS.iter().find(|(known, _)| known == name) else { continue };
             if let Some((_, ceiling)) = getrlimit(kind).ok().filter(|now| *now != (*soft, *hard)) {

@@ -17,39 +17,9 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use crate::environ::Environ;
+pub use crate::role::{LOG_NAME, Role};
 use crate::sweep::{self, Sweep};
 use crate::{crash, linux};
-
-/// The file that is the stderr of every [`Role`], in the directory of the run that it serves.
-pub const LOG_NAME: &str = "runner.log";
-
-/// The hidden subcommands that this program starts itself with. A process running one belongs to
-/// a run of its own, so no sweep touches it or anything below it.
-///
-/// A release spares only the roles that it knows, so a new one would be ended by older keepers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Supervisor,
-    Keeper,
-    Repair,
-    Watchdog,
-}
-
-impl Role {
-    pub fn argument(self) -> &'static str {
-        match self {
-            Role::Supervisor => "__supervise",
-            Role::Keeper => "__keep",
-            Role::Repair => "__wake",
-            Role::Watchdog => "__sentry",
-        }
-    }
-
-    pub fn from_argument(argument: &[u8]) -> Option<Role> {
-        let all = [Role::Supervisor, Role::Keeper, Role::Repair, Role::Watchdog];
-        all.into_iter().find(|role| role.argument().as_bytes() == argument)
-    }
-}
 
 /// Stdin, stdout and stderr. `None` is `/dev/null`.
 pub type Stdio<'a> = [Option<BorrowedFd<'a>>; 3];
@@ -185,16 +155,17 @@ fn null() -> io::Result<File> {
 
 /// Kills this process's children that were started as `program`, and all below them.
 pub fn kill_children(program: &str) {
-    let is_program = |pid| crate::linux::command_line(pid).split(|&byte| byte == 0).next() == Some(program.as_bytes());
+    let is_program = |pid| linux::command_line(pid).split(|&byte| byte == 0).next() == Some(program.as_bytes());
     for process in sweep::descendants(|stat| is_program(stat.process.pid)) {
-        process.signal(crate::linux::Signal::KILL);
+        process.signal(Signal::SIGKILL);
     }
 }
 
 /// Runs `work`, and then ends every process that it started and that is still there, however it detached itself.
 pub fn leaving_nothing<T>(grace: Duration, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     linux::adopt_orphans()?;
-    let (outcome, mut sweep) = (work(), Sweep::new(grace));
+    let outcome = work();
+    let mut sweep = Sweep::new(grace);
     // One look can miss a process that forks and exits.
     while !(0..2).all(|_| sweep.pass(&sweep::descendants(|_| true))) {
         std::thread::sleep(sweep::RESCAN);

@@ -5,8 +5,10 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use crate::linux::{self, Process, Signal, Stat};
-use crate::spawn::{LOG_NAME, Role};
+use nix::sys::signal::Signal;
+
+use crate::linux::{self, Process, Stat};
+use crate::role::{self, LOG_NAME, Role};
 
 /// How often a sweep looks for processes that were born since it last looked.
 pub const RESCAN: Duration = Duration::from_millis(20);
@@ -46,7 +48,8 @@ pub fn descendants(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
     if !linux::lists_children() {
         return below(|stat| stat.parent == own && is_root(stat));
     }
-    let (mut pending, mut found) = (linux::children(own), Vec::new());
+    let mut pending = linux::children(own);
+    let mut found = Vec::new();
     pending.retain(is_root);
     while let Some(Stat { process, .. }) = pending.pop() {
         if !is_ours(process.pid, &linux::command_line(process.pid)) {
@@ -94,12 +97,12 @@ impl Sweep {
                 continue;
             }
             // A sandbox's first process ends by itself after the others, and is none of the step's.
-            let new = !linux::init::is_named_in(&command_line) && self.signalled.insert(process);
+            let new = !role::is_sandbox_init(&command_line) && self.signalled.insert(process);
             if now >= self.kill_at {
-                process.signal(Signal::KILL);
+                process.signal(Signal::SIGKILL);
             } else if new {
-                process.signal(Signal::TERM);
-                process.signal(Signal::CONT);
+                process.signal(Signal::SIGTERM);
+                process.signal(Signal::SIGCONT);
             }
         }
         self.left = alive.len();

@@ -1,10 +1,10 @@
-//! The walls around a confined process: what it can write, and what it does not see.
+//! Builds the policy of a confined process: what it can write, and what it does not see.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use runner::environ::Environ;
-use runner::sandbox::{self, Access, Walls, real};
+use runner::sandbox::{self, Access, SandboxPolicy, real};
 
 use crate::model::sandbox::{Confinement, Sandbox};
 use crate::runtime::{Cli, folders, variable};
@@ -56,7 +56,7 @@ const CONFIGURED_CREDENTIALS: [&str; 10] = [
 ];
 
 /// Each names a socket or a credential, which is hidden. The variable is unset.
-const WAYS_OUT: [&str; 17] = [
+const SOCKET_AND_CREDENTIAL_VARIABLES: [&str; 17] = [
     "SSH_AUTH_SOCK",
     "DBUS_SESSION_BUS_ADDRESS",
     "DOCKER_HOST",
@@ -113,7 +113,7 @@ pub const SETTINGS: [&str; 17] = [
 ];
 
 /// One process that is to be confined.
-pub struct Cell<'a> {
+pub struct ConfinedProcess<'a> {
     pub confinement: &'a Confinement,
     pub sandbox: &'a Sandbox,
     pub home: &'a Home,
@@ -127,45 +127,46 @@ pub struct Cell<'a> {
     pub needs: Vec<&'a Path>,
 }
 
-impl Cell<'_> {
+impl ConfinedProcess<'_> {
     /// What is said last of a path holds. So `write` opens what is closed by default, and `hide` closes anything.
-    pub fn walls(&self) -> io::Result<Walls> {
-        let mut walls = Walls::new(self.confinement.bubblewrap.clone(), !self.sandbox.is_offline);
-        walls.unset = WAYS_OUT.iter().chain(&UNSET).map(ToString::to_string).collect();
-        self.replace_temporary_folders(&mut walls);
+    pub fn policy(&self) -> io::Result<SandboxPolicy> {
+        let mut policy = SandboxPolicy::new(self.confinement.bubblewrap.clone(), !self.sandbox.is_offline);
+        policy.unset = SOCKET_AND_CREDENTIAL_VARIABLES.iter().chain(&UNSET).map(ToString::to_string).collect();
+        self.replace_temporary_folders(&mut policy);
         if let Some((dir, access)) = self.dir {
-            walls.set(dir, access);
-            walls.set(dir.join(".git"), Access::Locked);
+            policy.set(dir, access);
+            policy.set(dir.join(".git"), Access::Locked);
         }
-        self.confinement.locked.iter().for_each(|path| walls.set(path, Access::Locked));
-        self.credentials().for_each(|path| walls.set(path, Access::Hidden));
-        folders::hide_others(self.agent.map(|(cli, _)| cli), self.environ, &mut walls);
-        self.agent.map_or(Ok(()), |(cli, config_dir)| folders::open(cli, config_dir, self.environ, &mut walls))?;
+        self.confinement.locked.iter().for_each(|path| policy.set(path, Access::Locked));
+        self.credentials().for_each(|path| policy.set(path, Access::Hidden));
+        folders::hide_others(self.agent.map(|(cli, _)| cli), self.environ, &mut policy);
+        self.agent.map_or(Ok(()), |(cli, config_dir)| folders::open(cli, config_dir, self.environ, &mut policy))?;
         for path in self.sandbox.write.iter().map(|named| self.confinement.real(named)) {
             if !path.exists() {
                 sandbox::enter(Path::new("/"), path.strip_prefix("/").unwrap_or(path), 0o777)?;
             }
-            walls.set(path, Access::Write);
+            policy.set(path, Access::Write);
         }
-        self.sandbox.hide.iter().for_each(|path| walls.set(path, Access::Hidden));
-        walls.set(self.home.root(), Access::Hidden);
-        walls.set(&self.confinement.settings_file, Access::Hidden);
-        Ok(walls)
+        self.sandbox.hide.iter().for_each(|path| policy.set(path, Access::Hidden));
+        policy.set(self.home.root(), Access::Hidden);
+        policy.set(&self.confinement.settings_file, Access::Hidden);
+        Ok(policy)
     }
 
     /// Most sockets are in these two. What the process needs from them is shown again.
-    fn replace_temporary_folders(&self, walls: &mut Walls) {
-        let (temporary, running) = (real(Path::new("/tmp")), real(Path::new("/run")));
-        walls.set(&temporary, Access::Private);
-        walls.set(&running, Access::Hidden);
+    fn replace_temporary_folders(&self, policy: &mut SandboxPolicy) {
+        let temporary = real(Path::new("/tmp"));
+        let running = real(Path::new("/run"));
+        policy.set(&temporary, Access::Private);
+        policy.set(&running, Access::Hidden);
         let own = |name| variable(self.environ, name).into_iter().flat_map(|list| list.split(':')).map(Path::new);
         let needs =
             own("PATH").chain(own("HOME")).chain(self.needs.iter().copied()).chain(self.dir.map(|(dir, _)| dir));
         for path in needs.flat_map(|path| [path.to_owned(), real(path)]).chain([real(Path::new("/etc/resolv.conf"))]) {
             if let Some(entry) = path.strip_prefix(&temporary).ok().and_then(|inner| inner.iter().next()) {
-                walls.show(real(&temporary.join(entry)), temporary.join(entry), Access::Read);
+                policy.show(real(&temporary.join(entry)), temporary.join(entry), Access::Read);
             } else if path.starts_with(&running) && path != running {
-                walls.show(real(&path), path, Access::Read);
+                policy.show(real(&path), path, Access::Read);
             }
         }
     }
@@ -175,7 +176,10 @@ impl Cell<'_> {
         let below = |dir: PathBuf, names: &'static [&str]| names.iter().map(move |name| dir.join(name));
         let configs = [dir("HOME").map(|home| home.join(".config")), dir("XDG_CONFIG_HOME")].into_iter().flatten();
         let tmux = dir("TMUX_TMPDIR").map(|dir| dir.join(format!("tmux-{}", nix::unistd::getuid())));
-        let named = WAYS_OUT.into_iter().filter_map(|name| variable(self.environ, name)).flat_map(paths_in);
+        let named = SOCKET_AND_CREDENTIAL_VARIABLES
+            .into_iter()
+            .filter_map(|name| variable(self.environ, name))
+            .flat_map(paths_in);
         let in_home = dir("HOME").into_iter().flat_map(move |home| below(home, &CREDENTIALS));
         let cargo =
             dir("CARGO_HOME").into_iter().flat_map(move |home| below(home, &["credentials", "credentials.toml"]));

@@ -7,10 +7,10 @@ use std::time::Duration;
 use runner::attempt::Outcome;
 use runner::linux::bubblewrap::HOW_TO_INSTALL;
 use runner::program;
-use runner::sandbox::{self, Access, Command, Walls, real};
+use runner::sandbox::{self, Access, Command, SandboxPolicy, real};
 
 use super::Context;
-use crate::backend::sandbox::{Cell, SETTINGS};
+use crate::backend::sandbox::{ConfinedProcess, SETTINGS};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
 use crate::model::plan::Work;
@@ -24,7 +24,7 @@ pub(super) fn try_out(context: &Context) -> Result<PathBuf> {
     let program = find(context)?;
     let argv = ["sh", "-c", ""].map(Into::into).into();
     let command = Command { program: Some("/bin/sh".into()), argv, cwd: "/".into(), ..Command::default() };
-    match sandbox::run(&Walls::new(program.clone(), false), command, [None; 3], Some(Duration::from_secs(60))) {
+    match sandbox::run(&SandboxPolicy::new(program.clone(), false), command, [None; 3], Some(Duration::from_secs(60))) {
         Ok(Some(Outcome::Code(0))) => Ok(program),
         Ok(outcome) => Err(Error::new(format!("a trial of the sandbox ended with {outcome:?}"))),
         Err(error) => Err(match error.to_string().rsplit_once("; ") {
@@ -143,9 +143,16 @@ fn unhidden(
 fn hold_to_floor(context: &Context, floor: &Sandbox, confinement: &Confinement, work: &Work) -> Result<()> {
     let (dir, sandbox) = (real(&work.cwd), &Sandbox { write: BTreeSet::new(), ..floor.clone() });
     let (home, environ) = (&context.home, &context.environ);
-    let cell =
-        Cell { confinement, sandbox, home, environ, dir: Some((&dir, Access::Write)), agent: None, needs: Vec::new() };
-    let mut walls = cell.walls()?;
+    let cell = ConfinedProcess {
+        confinement,
+        sandbox,
+        home,
+        environ,
+        dir: Some((&dir, Access::Write)),
+        agent: None,
+        needs: Vec::new(),
+    };
+    let mut walls = cell.policy()?;
     floor.write.iter().for_each(|path| walls.set(real(path), Access::Write));
     for options in work.tasks().iter().map(|task| &task.options) {
         let cwd = options.cwd.clone().filter(|cwd| options.tree.is_none() && *cwd != work.cwd);

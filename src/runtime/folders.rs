@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use runner::durable;
 use runner::environ::Environ;
-use runner::sandbox::{Access, Walls, real};
+use runner::sandbox::{Access, SandboxPolicy, real};
 
 use super::{CLIS, Cli, variable};
 
@@ -59,52 +59,52 @@ impl Folder {
         self.fresh.iter().any(fits)
     }
 
-    fn open(&self, dir: &Path, walls: &mut Walls) -> io::Result<()> {
+    fn open(&self, dir: &Path, policy: &mut SandboxPolicy) -> io::Result<()> {
         durable::make_dirs(dir)?;
         let Lasting::Only(lasting) = self.lasting else {
-            walls.set(dir, Access::Write);
+            policy.set(dir, Access::Write);
             for fresh in self.fresh.iter().map(|name| dir.join(name)) {
                 durable::make_dirs(&fresh)?;
-                walls.set(fresh, Access::Private);
+                policy.set(fresh, Access::Private);
             }
             return Ok(());
         };
         lasting.iter().filter(|name| name.ends_with('/')).try_for_each(|name| durable::make_dirs(&dir.join(name)))?;
-        walls.set(dir, Access::Private);
+        policy.set(dir, Access::Private);
         for name in durable::names(dir)?.iter().filter(|name| !self.is_fresh(name)) {
             let lasts = lasting.iter().any(|lasting| lasting.trim_end_matches('/') == name);
-            walls.show(real(&dir.join(name)), dir.join(name), if lasts { Access::Write } else { Access::Read });
+            policy.show(real(&dir.join(name)), dir.join(name), if lasts { Access::Write } else { Access::Read });
         }
         Ok(())
     }
 }
 
 /// Hides the logins and conversations of every CLI but `own`.
-pub fn hide_others(own: Option<&dyn Cli>, environ: &Environ, walls: &mut Walls) {
+pub fn hide_others(own: Option<&dyn Cli>, environ: &Environ, policy: &mut SandboxPolicy) {
     let home: Environ =
         environ.iter().filter(|(name, _)| *name == "HOME").map(|(name, home)| (name.clone(), home.clone())).collect();
     for cli in CLIS.into_iter().filter(|cli| own.is_none_or(|own| own.name() != cli.name())) {
         let config_dirs = [cli.config_dir(environ), cli.config_dir(&home)];
         for folder in cli.traits().folders.iter().filter(|folder| matches!(folder.base, Base::Config)) {
             for dir in config_dirs.iter().filter_map(|config_dir| folder.locate(config_dir.as_deref(), environ)) {
-                walls.set(&dir, Access::Hidden);
-                DEFINITIONS.iter().for_each(|name| walls.show(real(&dir.join(name)), dir.join(name), Access::Read));
+                policy.set(&dir, Access::Hidden);
+                DEFINITIONS.iter().for_each(|name| policy.show(real(&dir.join(name)), dir.join(name), Access::Read));
             }
         }
         for (home, file) in variable(environ, "HOME").into_iter().zip(cli.traits().account_file) {
-            walls.set(Path::new(home).join(file), Access::Hidden);
+            policy.set(Path::new(home).join(file), Access::Hidden);
         }
     }
 }
 
 /// Gives `cli` what it needs. `config_dir` is its pin's.
-pub fn open(cli: &dyn Cli, config_dir: Option<&Path>, environ: &Environ, walls: &mut Walls) -> io::Result<()> {
+pub fn open(cli: &dyn Cli, config_dir: Option<&Path>, environ: &Environ, policy: &mut SandboxPolicy) -> io::Result<()> {
     let config_dir = config_dir.map(Path::to_owned).or_else(|| cli.config_dir(environ));
     for folder in cli.traits().folders {
-        folder.locate(config_dir.as_deref(), environ).map_or(Ok(()), |dir| folder.open(&dir, walls))?;
+        folder.locate(config_dir.as_deref(), environ).map_or(Ok(()), |dir| folder.open(&dir, policy))?;
     }
     for (home, file) in variable(environ, "HOME").into_iter().zip(cli.traits().account_file) {
-        walls.set(Path::new(home).join(file), Access::Locked);
+        policy.set(Path::new(home).join(file), Access::Locked);
     }
     Ok(())
 }

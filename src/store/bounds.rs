@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use runner::attempt::Attempt;
 use runner::durable;
-use runner::sandbox::Walls;
+use runner::sandbox::SandboxPolicy;
 use serde::{Deserialize, Serialize};
 
 use super::RunDir;
@@ -18,7 +18,7 @@ const FILE: &str = "bounds.json";
 pub struct Bounds {
     /// No step of a run that it starts has a looser one.
     pub sandbox: Sandbox,
-    pub walls: Walls,
+    pub walls: SandboxPolicy,
     /// The one checkout that its runs may make worktrees of. It cannot have written that one's settings.
     pub checkout: Option<PathBuf>,
 }

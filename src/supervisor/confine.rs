@@ -7,11 +7,11 @@ use runner::attempt::Job;
 use runner::channel::Channel;
 use runner::durable;
 use runner::environ::{self, Environ};
-use runner::sandbox::{Access, Walls, real};
+use runner::sandbox::{Access, SandboxPolicy, real};
 
 use super::Supervisor;
 use super::orders::variable;
-use crate::backend::sandbox::Cell;
+use crate::backend::sandbox::ConfinedProcess;
 use crate::engine::TaskRun;
 use crate::model::fact::{Ending, Launch, Verdict};
 use crate::model::id::{JobId, Part};
@@ -47,9 +47,10 @@ pub fn guarded(plan: &Plan, home: &Home, environ: Environ) -> io::Result<Environ
     let repository = plan.worktrees.as_ref().map(|trees| trees.git_dir.clone());
     let repository = repository.or_else(|| confinement.checkout.as_deref().map(checkout::common_dir));
     let needs = repository.iter().map(PathBuf::as_path).collect();
-    let walls =
-        Cell { confinement, sandbox: &sandbox, home, environ: &environ, dir: None, agent: None, needs }.walls()?;
-    drivers::guard(environ, repository.as_deref(), walls, confinement, home.root())
+    let policy =
+        ConfinedProcess { confinement, sandbox: &sandbox, home, environ: &environ, dir: None, agent: None, needs }
+            .policy()?;
+    drivers::guard(environ, repository.as_deref(), policy, confinement, home.root())
 }
 
 impl Supervisor<'_> {
@@ -72,9 +73,9 @@ impl Supervisor<'_> {
             hidden.retain(|inner| !inner.as_os_str().is_empty());
             sandbox.hide.extend(hidden.iter().map(|inner| tree.join(inner)));
         }
-        let mut walls = self.walls(job, launch, task, &sandbox, confinement, tree.as_deref())?;
+        let mut policy = self.sandbox_policy(job, launch, task, &sandbox, confinement, tree.as_deref())?;
         if let Some((loan, tree)) = loan.zip(tree.as_ref()) {
-            loan.lend(&Git::new(&self.environ, tree), &hidden, &mut walls)?;
+            loan.lend(&Git::new(&self.environ, tree), &hidden, &mut policy)?;
         }
         let before =
             job.env.iter().rfind(|(name, _)| name == worktree::SETTINGS_VARIABLE).map(|(_, value)| value.clone());
@@ -84,8 +85,8 @@ impl Supervisor<'_> {
                     .map(str::to_owned));
         let settings = before.map_or(loan::SETTINGS.to_owned(), |before| format!("{before} {}", loan::SETTINGS));
         job.env.extend([variable(worktree::SETTINGS_VARIABLE, settings), variable(SANDBOX_VARIABLE, 1)]);
-        job.walls = Some(walls.clone());
-        self.open_channel(job, id, Bounds { sandbox, walls, checkout: tree.or(confinement.checkout.clone()) })
+        job.sandbox = Some(policy.clone());
+        self.open_channel(job, id, Bounds { sandbox, walls: policy, checkout: tree.or(confinement.checkout.clone()) })
     }
 
     /// Its check and its set-up are commands, and may build.
@@ -113,15 +114,15 @@ impl Supervisor<'_> {
             return Ok(());
         }
         let sandbox = Sandbox { is_read_only: self.only_reads(&launch.job, task), ..Sandbox::default() };
-        let mut walls = Walls::new(PathBuf::new(), true);
+        let mut policy = SandboxPolicy::new(PathBuf::new(), true);
         let dir = real(&job.cwd);
-        walls.set(&dir, Access::Write);
-        [".git", ".codex", ".agents"].iter().for_each(|name| walls.set(dir.join(name), Access::Locked));
+        policy.set(&dir, Access::Write);
+        [".git", ".codex", ".agents"].iter().for_each(|name| policy.set(dir.join(name), Access::Locked));
         [self.run.chain_dir(), self.run.scratch_dir(&task.id)]
             .iter()
-            .for_each(|dir| walls.set(real(dir), Access::Write));
+            .for_each(|dir| policy.set(real(dir), Access::Write));
         let checkout = tree.or(Some(checkout::project(&dir).to_owned()).filter(|top| top.join(".git").exists()));
-        self.open_channel(job, &launch.job, Bounds { sandbox, walls, checkout })
+        self.open_channel(job, &launch.job, Bounds { sandbox, walls: policy, checkout })
     }
 
     fn open_channel(&self, job: &mut Job, id: &JobId, bounds: Bounds) -> io::Result<()> {
@@ -134,7 +135,7 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    fn walls(
+    fn sandbox_policy(
         &self,
         job: &Job,
         launch: &Launch,
@@ -142,7 +143,7 @@ impl Supervisor<'_> {
         sandbox: &Sandbox,
         confinement: &Confinement,
         tree: Option<&Path>,
-    ) -> io::Result<Walls> {
+    ) -> io::Result<SandboxPolicy> {
         let (id, run, home) = (&launch.job, &self.run, self.run.home());
         let (environ, runtime) = (environ::read(&job.env_file, job.env_scope.as_deref())?, self.runtime_of(id, task));
         let dir =
@@ -151,7 +152,7 @@ impl Supervisor<'_> {
         let trees =
             self.plan.worktrees.iter().flat_map(|trees| [&trees.checkout, &trees.git_dir]).map(PathBuf::as_path);
         let own = runtime::variable(&environ, "COHORT_BIN").map(Path::new);
-        let cell = Cell {
+        let process = ConfinedProcess {
             confinement,
             sandbox,
             home,
@@ -161,11 +162,11 @@ impl Supervisor<'_> {
                 .and_then(|runtime| Some((runtime::cli(&runtime.format)?, runtime.pin.config_dir.as_deref()))),
             needs: pinned.chain(trees).chain(own).chain([self.plan.work.cwd.as_path(), home.root()]).collect(),
         };
-        let mut walls = cell.walls()?;
+        let mut policy = process.policy()?;
         // Links below the state directory are a step's work, and are not resolved.
         let root = real(home.root());
         let mut show = |path: PathBuf, access| {
-            path.strip_prefix(home.root()).map_or((), |inner| walls.set(root.join(inner), access))
+            path.strip_prefix(home.root()).map_or((), |inner| policy.set(root.join(inner), access))
         };
         let source = launch.start.session().and_then(|session| session.file.clone());
         let source = source.filter(|file| !file.starts_with(run.sessions_dir(&id.step)));
@@ -180,7 +181,7 @@ impl Supervisor<'_> {
         [run.chain_dir(), run.scratch_dir(&id.step), run.sessions_dir(&id.step)]
             .into_iter()
             .for_each(|dir| show(dir, Access::Write));
-        Ok(walls)
+        Ok(policy)
     }
 
     /// Adds the likely cause to the error of a confined job that has met a read-only place.

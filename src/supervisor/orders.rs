@@ -60,7 +60,7 @@ impl Supervisor<'_> {
             work: None,
             stdin: Stdin::File,
             keeps_overflow: false,
-            walls: None,
+            sandbox: None,
             channel: None,
             owner: Some(Owner {
                 lock: run.lock_file(),

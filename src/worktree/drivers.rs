@@ -11,21 +11,21 @@ use std::path::Path;
 
 use runner::attempt::Outcome;
 use runner::environ::Environ;
-use runner::sandbox::{self, Access, Command, Walls, real};
+use runner::sandbox::{self, Access, Command, SandboxPolicy, real};
 use runner::{durable, linux};
 
 use super::git::{self, Git, SETTINGS_VARIABLE};
 use crate::model::sandbox::Confinement;
 
-/// The hidden subcommand that runs a driver's command line, with its arguments, in the [`walls`] of its environment.
+/// The hidden subcommand that runs a driver's command line, with its arguments, in the [`policy`] of its environment.
 pub const SUBCOMMAND: &str = "__driver";
-const WALLS_VARIABLE: &str = "COHORT_WALLS";
+const POLICY_VARIABLE: &str = "COHORT_WALLS";
 
 /// The environment for git in a run with a sandbox. It holds for as long as this process lives.
 pub fn guard(
     mut environ: Environ,
     repository: Option<&Path>,
-    mut walls: Walls,
+    mut policy: SandboxPolicy,
     confinement: &Confinement,
     state: &Path,
 ) -> io::Result<Environ> {
@@ -37,7 +37,7 @@ pub fn guard(
         *path = std::env::join_paths(safe).map_err(io::Error::other)?;
     }
     let Some(repository) = repository else { return Ok(environ) };
-    walls.set(real(&repository.join("lfs")), Access::Write);
+    policy.set(real(&repository.join("lfs")), Access::Write);
     let pattern = r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver)$";
     let listed = durable::optional(Git::new(&environ, repository).output(&["config", "-z", "--get-regexp", pattern]))?;
     let mut settings = environ.get(OsStr::new(SETTINGS_VARIABLE)).cloned().unwrap_or_default();
@@ -51,32 +51,32 @@ pub fn guard(
         }
     }
     environ.insert(SETTINGS_VARIABLE.into(), settings);
-    environ.insert(WALLS_VARIABLE.into(), serde_json::to_string(&walls)?.into());
+    environ.insert(POLICY_VARIABLE.into(), serde_json::to_string(&policy)?.into());
     Ok(environ)
 }
 
 /// Those that [`guard`] was given.
-pub fn walls(environ: &Environ) -> Option<Walls> {
-    serde_json::from_slice(environ.get(OsStr::new(WALLS_VARIABLE))?.as_bytes()).ok()
+pub fn policy(environ: &Environ) -> Option<SandboxPolicy> {
+    serde_json::from_slice(environ.get(OsStr::new(POLICY_VARIABLE))?.as_bytes()).ok()
 }
 
 /// Runs a line for the shell, with its arguments, where git has started this process. Returns its exit code.
 pub fn run(mut environ: Environ, mut line: impl Iterator<Item = OsString>) -> io::Result<u8> {
-    let (mut walls, script) =
-        walls(&environ).zip(line.next()).ok_or_else(|| io::Error::other("this subcommand is for cohort's own use"))?;
+    let (mut policy, script) =
+        policy(&environ).zip(line.next()).ok_or_else(|| io::Error::other("this subcommand is for cohort's own use"))?;
     let cwd = std::env::current_dir()?;
     // A merge driver leaves its result in a file here. The checkout's own files are not a step's to change.
     let files: Vec<OsString> = line.collect();
-    walls.set(&cwd, Access::Read);
+    policy.set(&cwd, Access::Read);
     let is_for_merge =
         |name: &&OsString| name.as_bytes().starts_with(b".merge_file_") && !name.as_bytes().contains(&b'/');
-    files.iter().filter(is_for_merge).for_each(|name| walls.set(cwd.join(name), Access::Write));
-    environ.remove(OsStr::new(WALLS_VARIABLE));
+    files.iter().filter(is_for_merge).for_each(|name| policy.set(cwd.join(name), Access::Write));
+    environ.remove(OsStr::new(POLICY_VARIABLE));
     let argv = ["sh".into(), "-c".into(), script, "sh".into()].into_iter().chain(files).collect();
     let command =
         Command { program: Some("/bin/sh".into()), argv, environ: environ.into_iter().collect(), cwd, input: None };
     let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
-    match sandbox::run(&walls, command, [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()].map(Some), None)? {
+    match sandbox::run(&policy, command, [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()].map(Some), None)? {
         Some(Outcome::Code(code)) => Ok(code as u8),
         _ => Err(io::Error::other("a filter or a merge driver was killed")),
     }

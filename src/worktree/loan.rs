@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use runner::attempt::Outcome;
-use runner::sandbox::{self, Access, Command, Walls, real};
+use runner::sandbox::{self, Access, Command, SandboxPolicy, real};
 use runner::{crash, durable};
 
 use super::drivers;
@@ -58,7 +58,7 @@ impl Loan {
 
     /// For a job that is about to start in the tree. Other confined ones may be at work there.
     /// `git` is in the tree, and `hidden` are the paths within that which it will not see.
-    pub fn lend(&self, git: &Git, hidden: &[PathBuf], walls: &mut Walls) -> io::Result<()> {
+    pub fn lend(&self, git: &Git, hidden: &[PathBuf], policy: &mut SandboxPolicy) -> io::Result<()> {
         if !self.mark().exists() {
             crash::around("loan.lend", || {
                 self.copy()?;
@@ -73,7 +73,7 @@ impl Loan {
                 durable::create(&self.mark()).map(drop)
             })?;
         }
-        self.mount(walls);
+        self.mount(policy);
         Ok(())
     }
 
@@ -105,11 +105,11 @@ impl Loan {
         Ok(())
     }
 
-    fn mount(&self, walls: &mut Walls) {
-        walls.show(self.path("git"), self.git_dir.clone(), Access::Write);
-        walls.show(self.path("objects"), self.repository.join("objects"), Access::Write);
-        walls.show(self.repository.join("objects"), self.path("shared"), Access::Read);
-        walls.set(self.repository.join("lfs"), Access::Write);
+    fn mount(&self, policy: &mut SandboxPolicy) {
+        policy.show(self.path("git"), self.git_dir.clone(), Access::Write);
+        policy.show(self.path("objects"), self.repository.join("objects"), Access::Write);
+        policy.show(self.repository.join("objects"), self.path("shared"), Access::Read);
+        policy.set(self.repository.join("lfs"), Access::Write);
     }
 
     /// Gives the real HEAD and index what the steps did to the copy. `git` is in the tree.
@@ -135,17 +135,17 @@ impl Loan {
     }
 
     fn hand_over(&self, git: &Git, known: &str, scratch: &Path) -> io::Result<File> {
-        let mut walls =
-            drivers::walls(git.environ()).ok_or_else(|| io::Error::other("there is no sandbox to read them in"))?;
+        let mut policy =
+            drivers::policy(git.environ()).ok_or_else(|| io::Error::other("there is no sandbox to read them in"))?;
         let cwd = real(git.dir());
-        walls.set(&cwd, Access::Read);
-        walls.unset.extend(REPOSITORY_VARIABLES.map(str::to_owned));
-        self.mount(&mut walls);
+        policy.set(&cwd, Access::Read);
+        policy.unset.extend(REPOSITORY_VARIABLES.map(str::to_owned));
+        self.mount(&mut policy);
         let argv = ["sh", "-c", HAND_OVER, "sh", known].map(OsString::from).into();
         let environ = git.environ().clone().into_iter().collect();
         let command = Command { program: Some("/bin/sh".into()), argv, environ, cwd, input: None };
         let [mut handed, mut said] = [tempfile::tempfile_in(scratch)?, tempfile::tempfile_in(scratch)?];
-        let outcome = sandbox::run(&walls, command, [None, Some(handed.as_fd()), Some(said.as_fd())], Some(PATIENCE))?;
+        let outcome = sandbox::run(&policy, command, [None, Some(handed.as_fd()), Some(said.as_fd())], Some(PATIENCE))?;
         handed.rewind()?;
         said.rewind()?;
         match outcome {

@@ -3,6 +3,7 @@
 mod apply;
 pub mod branch;
 pub mod checkout;
+mod create;
 mod difference;
 pub mod drivers;
 mod git;

@@ -41,18 +41,18 @@ struct Origin {
     settings: String,
     /// Its files are not synced, so a restart spoils them.
     site: Site,
-    folders: Look,
+    folders: Attributes,
     /// What a filter wrote may depend on its run, so these are not kept.
     filtered: Vec<OsString>,
 }
 
 /// What a folder has besides its entries.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Look(u32, u32, u32, (usize, u32));
+struct Attributes(u32, u32, u32, (usize, u32));
 
-impl Look {
-    fn of(path: &Path, found: &Metadata) -> Look {
-        Look(found.mode(), found.uid(), found.gid(), linux::extras(path))
+impl Attributes {
+    fn of(path: &Path, found: &Metadata) -> Attributes {
+        Attributes(found.mode(), found.uid(), found.gid(), linux::extras(path))
     }
 }
 
@@ -60,8 +60,9 @@ fn changed_at(found: &Metadata) -> (i64, i64) {
     (found.ctime(), found.ctime_nsec())
 }
 
+/// Where a tree's [`Origin`] and first index wait until it becomes a spare.
 /// A new supervisor empties the scratch folder, so only one that has made a tree keeps it.
-fn papers(tree: &Tree) -> PathBuf {
+fn origin_dir(tree: &Tree) -> PathBuf {
     tree.scratch.join("made").join(tree.path.file_name().unwrap_or_default())
 }
 
@@ -116,12 +117,13 @@ impl Spares {
 
     /// Notes that `tree` has just been given the files of `commit`.
     pub(super) fn note(&self, tree: &Tree, commit: &str) -> io::Result<()> {
-        let (papers, index) = (papers(tree), tree.git_dir().join("index"));
-        durable::remove_tree(&papers)?;
+        let origin_dir = origin_dir(tree);
+        let index = tree.git_dir().join("index");
+        durable::remove_tree(&origin_dir)?;
         if fs::metadata(&index)?.len() < SMALLEST_INDEX {
             return Ok(());
         }
-        let folders = Look::of(tree.path, &fs::metadata(tree.path)?);
+        let folders = Attributes::of(tree.path, &fs::metadata(tree.path)?);
         let git = tree.git()?;
         let has_filters = git.output(&["config", "--get-regexp", r"^filter\."])?.status.success();
         let filtered =
@@ -134,29 +136,30 @@ impl Spares {
             folders,
             filtered,
         };
-        durable::make_dirs(&papers)?;
-        durable::copy_tree(&index, &papers.join("index"))?;
-        durable::write(&papers.join("origin"), &serde_json::to_vec(&origin)?).map(drop)
+        durable::make_dirs(&origin_dir)?;
+        durable::copy_tree(&index, &origin_dir.join("index"))?;
+        durable::write(&origin_dir.join("origin"), &serde_json::to_vec(&origin)?).map(drop)
     }
 
     /// Makes a spare of a tree that is about to be removed, if there is room. After an error, it is half removed.
     pub fn keep(&self, tree: &Tree) -> io::Result<()> {
-        let papers = papers(tree);
-        if !papers.join("origin").exists() || !tree.exists() || self.places(tree).all(|spare| spare.exists()) {
+        let origin_dir = origin_dir(tree);
+        if !origin_dir.join("origin").exists() || !tree.exists() || self.places(tree).all(|spare| spare.exists()) {
             return Ok(());
         }
-        let origin: Origin = durable::read_json(&papers.join("origin"))?;
-        let mut files = first_files(&tree.repository.git, &papers.join("index"))?;
+        let origin: Origin = durable::read_json(&origin_dir.join("origin"))?;
+        let mut files = first_files(&tree.repository.git, &origin_dir.join("index"))?;
         origin.filtered.iter().for_each(|file| _ = files.remove(Path::new(file)));
-        let scrub = Scrub { files, made: changed_at(&fs::metadata(papers.join("origin"))?), folders: origin.folders };
+        let scrub =
+            Scrub { files, made: changed_at(&fs::metadata(origin_dir.join("origin"))?), folders: origin.folders };
         // As in a removal, this goes first.
         fs::remove_file(tree.path.join(".git"))?;
         // Once it is moved, no process can enter it. One that has would go with it into the next run.
-        let draft = papers.with_added_extension("files");
+        let draft = origin_dir.with_added_extension("files");
         fs::rename(tree.path, &draft)?;
         let is_free = !linux::is_occupied(&[real(tree.path), real(&draft)]);
         if is_free && crash::around("spare.scrub", || scrub.folder(&draft, Path::new(""))).unwrap_or(false) {
-            fs::rename(papers, draft.join(".git"))?;
+            fs::rename(origin_dir, draft.join(".git"))?;
             durable::make_dirs(&self.dir)?;
             crash::around("spare.keep", || self.places(tree).any(|spare| fs::rename(&draft, spare).is_ok()));
         }
@@ -171,14 +174,14 @@ fn first_files(git: &Git, index: &Path) -> io::Result<HashSet<PathBuf>> {
 struct Scrub {
     files: HashSet<PathBuf>,
     made: (i64, i64),
-    folders: Look,
+    folders: Attributes,
 }
 
 impl Scrub {
     /// Deletes all in `path` that is not as git left it. Returns false if nothing of it is to stay.
     fn folder(&self, path: &Path, name: &Path) -> io::Result<bool> {
         // Git's own paths are far shorter. This bounds the recursion.
-        if Look::of(path, &path.symlink_metadata()?) != self.folders || name.components().count() > 256 {
+        if Attributes::of(path, &path.symlink_metadata()?) != self.folders || name.components().count() > 256 {
             return Ok(false);
         }
         let mut has_any = false;

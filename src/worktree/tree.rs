@@ -1,9 +1,8 @@
-//! One of a run's worktrees: making it, saving what was done in it, and removing it.
+//! One of a run's worktrees: saving what was done in it, and removing it.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use runner::durable;
@@ -13,7 +12,6 @@ use super::git::Git;
 use super::index::{Ignoring, Index, Unseen};
 use super::loan::Loan;
 use super::repository::Repository;
-use super::spare::Spares;
 use super::{drivers, merge, record, setup, stash, unsaved};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
@@ -83,52 +81,7 @@ impl<'a> Tree<'a> {
         self.repository.dir().join("worktrees").join(self.path.file_name().unwrap_or_default())
     }
 
-    /// Checks `commit` out, detached, so that no branch is made. Whatever is at the path goes.
-    pub fn make(&self, commit: &str, spares: Option<&Spares>) -> io::Result<()> {
-        let head = record::head_of(&self.repository.git, self.run, commit)?;
-        let start_empty = || {
-            self.remove()?;
-            let began = runner::now();
-            self.register(&head)?;
-            // Git refuses to work anywhere in a repository that has an empty file among these.
-            self.repository.sync(began)
-        };
-        start_empty()?;
-        let is_filled = match spares.map_or(Ok(false), |spares| spares.fill(self, commit)) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => start_empty().map(|()| false),
-            outcome => outcome,
-        };
-        let (is_filled, git) = (is_filled?, self.git()?);
-        if !is_filled {
-            git.run(&["read-tree", "--reset", "-u", "--no-recurse-submodules", commit])?;
-        }
-        spares.map_or(Ok(()), |spares| spares.note(self, commit))?;
-        if head != commit {
-            git.run(&["read-tree", "--reset", &head])?;
-        }
-        self.compare_stash(&git).map(drop)
-    }
-
-    fn register(&self, head: &str) -> io::Result<()> {
-        let add = ["worktree", "add", "--quiet", "--detach", "--no-checkout"].map(OsStr::new);
-        let lock = Lock::take(self.list_lock)?;
-        self.repository.mend_worktree_list()?;
-        self.repository.git.holding(&lock).run(&[&add[..], &[self.path.as_os_str(), head.as_ref()]].concat())?;
-        drop(lock);
-
-        // With `extensions.worktreeConfig`, a new tree is as bare and as sparse as the main one.
-        durable::append(&self.git_dir().join("config.worktree"))?
-            .write_all(b"[core]\n\tbare = false\n\tsparseCheckout = false\n")?;
-        // git-crypt looks for its keys beside each tree's own HEAD.
-        let own = self.repository.git.at(self.checkout).path(&["--git-dir"]);
-        let mut keys = own.iter().map(PathBuf::as_path).chain([self.repository.dir()]).map(|dir| dir.join("git-crypt"));
-        match keys.find(|keys| keys.exists()) {
-            Some(keys) => std::os::unix::fs::symlink(keys, self.git_dir().join("git-crypt")),
-            None => Ok(()),
-        }
-    }
-
-    fn compare_stash(&self, git: &Git) -> io::Result<Vec<String>> {
+    pub(super) fn compare_stash(&self, git: &Git) -> io::Result<Vec<String>> {
         stash::compare(git, &self.git_dir().join("cohort-stash"))
     }
 
@@ -249,7 +202,7 @@ impl<'a> Tree<'a> {
                     .is_empty())
         };
         // A confined step may have written its settings, which git would act on.
-        let is_trusted = drivers::walls(self.repository.git.environ()).is_none();
+        let is_trusted = drivers::policy(self.repository.git.environ()).is_none();
         fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some())
             && !(is_trusted && is_untouched().unwrap_or(false))
     }

@@ -15,7 +15,7 @@ use crate::channel::Door;
 use crate::environ::Environ;
 use crate::linux::{self, Process, bubblewrap};
 use crate::log::Log;
-use crate::sandbox::{Command, Walls};
+use crate::sandbox::{Command, SandboxPolicy};
 use crate::spawn::Stdio;
 use crate::{crash, digest, durable, environ, program, resources, spawn};
 
@@ -69,9 +69,9 @@ fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::
     if job.owner.is_some() && job.stdin != Stdin::Terminal {
         job.resources.assume();
     }
-    let started = crash::around("keeper.spawn", || match &job.walls {
-        Some(walls) => {
-            spawn_confined(attempt, job, walls, environ, stdio, &marks).map(|(main, reports)| (main, Some(reports)))
+    let started = crash::around("keeper.spawn", || match &job.sandbox {
+        Some(policy) => {
+            spawn_confined(attempt, job, policy, environ, stdio, &marks).map(|(main, reports)| (main, Some(reports)))
         }
         None => spawn_plain(job, &environ, stdio).map(|main| (main, None)),
     });
@@ -99,7 +99,7 @@ fn spawn_plain(job: &Job, environ: &Environ, stdio: Option<Stdio>) -> io::Result
 fn spawn_confined(
     attempt: &Attempt,
     job: &Job,
-    walls: &Walls,
+    policy: &SandboxPolicy,
     environ: Environ,
     stdio: Option<Stdio>,
     marks: &Environ,
@@ -113,7 +113,7 @@ fn spawn_confined(
     };
     let terminal = (io::stdin(), io::stdout(), io::stderr());
     let stdio = stdio.unwrap_or([terminal.0.as_fd(), terminal.1.as_fd(), terminal.2.as_fd()].map(Some));
-    let confined = bubblewrap::start(walls, command, stdio, marks)?;
+    let confined = bubblewrap::start(policy, command, stdio, marks)?;
     note(&attempt.init_file(), confined.init);
     Ok((confined.main, confined.reports))
 }

@@ -11,14 +11,13 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
-use rustix::process::{WaitOptions, wait};
 
 use super::child::{Child, Output};
 use super::feed::Feed;
 use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
 use crate::bell::{self, Bell};
 use crate::channel::Door;
-use crate::linux::{self, bubblewrap};
+use crate::linux::{self, Blocking, Reaped, bubblewrap};
 use crate::linux::{SfdFlags, SignalFd, ppoll};
 use crate::lock::Claim;
 use crate::log::Log;
@@ -194,11 +193,10 @@ impl Events {
             }
         }
         loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => {
-                    let (pid, code) = (pid.as_raw_nonzero().get(), status.exit_status());
+            match linux::reap_any(Blocking::No) {
+                Ok(Some(Reaped { pid, code, signal })) => {
                     if self.main.take_if(|main| *main == pid).is_some() {
-                        self.outcome = code.map(Outcome::Code).or(status.terminating_signal().map(Outcome::Signal));
+                        self.outcome = code.map(Outcome::Code).or(signal.map(Outcome::Signal));
                     }
                     self.watchdog.iter_mut().for_each(|watchdog| watchdog.reaped(Pid::from_raw(pid), code));
                 }

@@ -19,7 +19,7 @@ use crate::lock::Lock;
 use crate::log::Log;
 use crate::spawn::Handed;
 use crate::sweep::{self, Sweep};
-use crate::{crash, durable, now};
+use crate::{crash, durable, now, overflow};
 
 /// How long helpers such as a `tee` get to finish by themselves after the main process.
 const COURTESY: Duration = Duration::from_millis(100);
@@ -60,8 +60,11 @@ fn keep(attempt: &Attempt, job: &Job, lock: Lock, bell: Option<Bell>) -> io::Res
     }
 
     // Before the claim, so that a full disk makes a void attempt and not a failed one.
-    let create_stdout = if job.keeps_overflow { Log::with_overflow } else { Log::create };
-    let logs = [create_stdout(&attempt.stdout(), job.log_limit)?, Log::create(&attempt.stderr(), job.log_limit)?];
+    let mut stdout = Log::create(&attempt.stdout(), job.log_limit)?;
+    if job.keeps_overflow {
+        stdout = stdout.with_overflow(overflow::file_of(&attempt.stdout()));
+    }
+    let logs = [stdout, Log::create(&attempt.stderr(), job.log_limit)?];
     let started_at = now();
     crash::around("keeper.started", || claim(attempt, job, started_at))?;
     let mut exit = Exit {

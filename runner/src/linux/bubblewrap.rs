@@ -1,4 +1,4 @@
-//! Has bubblewrap put up walls, and starts an [`init`] within them.
+//! Has bubblewrap set up a sandbox, and starts an [`init`] in it.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -18,7 +18,8 @@ use super::init::{self, Orders, Report};
 use crate::attempt::Outcome;
 use crate::durable::{self, optional};
 use crate::environ::Environ;
-use crate::sandbox::{Access, Command, Place, Walls};
+use crate::sandbox::command::Command;
+use crate::sandbox::policy::{Access, Place, SandboxPolicy};
 use crate::spawn::{self, Stdio};
 
 pub const PROGRAM: &str = "bwrap";
@@ -34,8 +35,8 @@ pub(crate) struct Confined {
 }
 
 /// Starts `command` for a subreaper, whose child the init becomes. What the main process leaves running goes on.
-pub(crate) fn start(walls: &Walls, command: Command, stdio: Stdio, marks: &Environ) -> io::Result<Confined> {
-    let (bubblewrap, reports) = launch(walls, command, stdio, marks, true)?;
+pub(crate) fn start(policy: &SandboxPolicy, command: Command, stdio: Stdio, marks: &Environ) -> io::Result<Confined> {
+    let (bubblewrap, reports) = launch(policy, command, stdio, marks, true)?;
     let first = |parent: i32| super::children(parent).first().map(|stat| stat.process);
     // A quick command is gone by now.
     let init = first(bubblewrap.as_raw()).unwrap_or(Process { pid: bubblewrap.as_raw(), start_ticks: 0 });
@@ -45,12 +46,17 @@ pub(crate) fn start(walls: &Walls, command: Command, stdio: Stdio, marks: &Envir
     Ok(Confined { init, main, reports })
 }
 
-/// Runs `command` to its end, and with it all that it started. `None` if `patience` ran out first.
-pub fn run(walls: &Walls, command: Command, stdio: Stdio, patience: Option<Duration>) -> io::Result<Option<Outcome>> {
-    let (bubblewrap, reports) = launch(walls, command, stdio, &Environ::new(), false)?;
-    let outcome = reports.set_read_timeout(patience).ok().and_then(|()| outcome(&reports));
+/// Runs `command` to its end, and with it all that it started. `None` if `timeout` ran out first.
+pub fn run(
+    policy: &SandboxPolicy,
+    command: Command,
+    stdio: Stdio,
+    timeout: Option<Duration>,
+) -> io::Result<Option<Outcome>> {
+    let (bubblewrap, reports) = launch(policy, command, stdio, &Environ::new(), false)?;
+    let outcome = reports.set_read_timeout(timeout).ok().and_then(|()| outcome(&reports));
     // The kernel ends the init only after all the others, and bubblewrap waits for that.
-    super::children(bubblewrap.as_raw()).iter().for_each(|init| init.process.signal(super::Signal::KILL));
+    super::children(bubblewrap.as_raw()).iter().for_each(|init| init.process.signal(Signal::SIGKILL));
     let _ = waitpid(bubblewrap, None);
     Ok(outcome)
 }
@@ -71,41 +77,47 @@ fn end(bubblewrap: Pid) {
 
 /// Returns once the command runs. Its environment goes to the init alone: bubblewrap itself is not confined.
 fn launch(
-    walls: &Walls,
+    policy: &SandboxPolicy,
     mut command: Command,
     stdio: Stdio,
     marks: &Environ,
     lingers: bool,
 ) -> io::Result<(Pid, UnixStream)> {
-    let mut line = Line { argv: vec![PROGRAM.into()], files: Vec::new() };
-    line.add(["--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL"]);
+    let mut arguments = Arguments { argv: vec![PROGRAM.into()], files: Vec::new() };
+    arguments.add(["--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL"]);
     if nix::unistd::geteuid().is_root() {
         // Without it, root cannot make the user namespace of an agent's own sandbox.
-        line.add(["--cap-add", "CAP_SETFCAP"]);
+        arguments.add(["--cap-add", "CAP_SETFCAP"]);
     }
-    line.add((!walls.network).then_some("--unshare-net"));
-    line.add((!lingers).then_some("--die-with-parent"));
-    line.add(["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--chdir", "/"]);
-    line.mount(walls)?;
+    arguments.add((!policy.network).then_some("--unshare-net"));
+    arguments.add((!lingers).then_some("--die-with-parent"));
+    arguments.add(["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--chdir", "/"]);
+    arguments.mount(policy)?;
     let own = super::handle(Path::new(super::OWN_PROGRAM))?;
-    line.add([super::path_of(&own).as_os_str(), init::SUBCOMMAND.as_ref()]);
+    arguments.add([super::path_of(&own).as_os_str(), init::SUBCOMMAND.as_ref()]);
 
     let streams = stdio.map(|stream| stream.map(|stream| stream.try_clone_to_owned()).transpose());
     let streams: Vec<Option<OwnedFd>> = streams.into_iter().collect::<io::Result<_>>()?;
-    let kept: Vec<_> =
-        line.files.iter().chain([&own]).map(File::as_fd).chain(streams.iter().flatten().map(OwnedFd::as_fd)).collect();
+    let kept: Vec<_> = arguments
+        .files
+        .iter()
+        .chain([&own])
+        .map(File::as_fd)
+        .chain(streams.iter().flatten().map(OwnedFd::as_fd))
+        .collect();
     let (reports, theirs) = UnixStream::pair()?;
     let ends = Some([Some(theirs.as_fd()), None, Some(theirs.as_fd())]);
-    let pid =
-        spawn::process_with(&walls.program, &line.argv, marks, ends, &kept).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => {
-                refusal(&format!("{} is not on this machine", walls.program.display()), HOW_TO_INSTALL)
-            }
-            _ => durable::at(&walls.program)(error),
-        })?;
+    let pid = spawn::process_with(&policy.program, &arguments.argv, marks, ends, &kept).map_err(|error| match error
+        .kind()
+    {
+        io::ErrorKind::NotFound => {
+            refusal(&format!("{} is not on this machine", policy.program.display()), HOW_TO_INSTALL)
+        }
+        _ => durable::at(&policy.program)(error),
+    })?;
     drop(theirs);
 
-    command.environ.retain(|(name, _)| !walls.unset.iter().any(|unset| name == unset.as_str()));
+    command.environ.retain(|(name, _)| !policy.unset.iter().any(|unset| name == unset.as_str()));
     let stdio = [0, 1, 2].map(|index| streams[index].as_ref().map(AsRawFd::as_raw_fd));
     // If this fails, what bubblewrap has said tells why.
     let _ = serde_json::to_vec(&Orders { command, stdio, lingers }).map(|orders| (&reports).write_all(&orders));
@@ -152,12 +164,12 @@ fn fix(said: &str) -> String {
 }
 
 /// Bubblewrap's arguments, and the descriptors that they name.
-struct Line {
+struct Arguments {
     argv: Vec<OsString>,
     files: Vec<File>,
 }
 
-impl Line {
+impl Arguments {
     fn add<S: AsRef<OsStr>>(&mut self, words: impl IntoIterator<Item = S>) {
         self.argv.extend(words.into_iter().map(|word| word.as_ref().to_owned()));
     }
@@ -178,9 +190,11 @@ impl Line {
         Ok(())
     }
 
-    fn mount(&mut self, walls: &Walls) -> io::Result<()> {
-        let (mut around, mut pinned, mut hidden) = (Vec::<(&Path, Access)>::new(), BTreeSet::new(), Vec::new());
-        for (path, Place { access, source }) in &walls.places {
+    fn mount(&mut self, policy: &SandboxPolicy) -> io::Result<()> {
+        let mut around: Vec<(&Path, Access)> = Vec::new();
+        let mut pinned = BTreeSet::new();
+        let mut hidden = Vec::new();
+        for (path, Place { access, source }) in &policy.places {
             while around.pop_if(|(outer, _)| !path.starts_with(outer)).is_some() {}
             let (outer, outer_access) = around.last().copied().unwrap_or((Path::new("/"), Access::Read));
             let source = source.as_ref().unwrap_or(path);

@@ -7,18 +7,17 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use landlock::{Ruleset, RulesetAttr, RulesetError, Scope};
 use nix::libc;
 use nix::sys::prctl;
-use rustix::io::Errno;
-use rustix::process::{WaitOptions, wait};
 use serde::{Deserialize, Serialize};
 
+use super::Blocking;
 use crate::attempt::Outcome;
 use crate::environ::Environ;
-use crate::sandbox::Command;
+pub use crate::role::INIT_SUBCOMMAND as SUBCOMMAND;
+use crate::sandbox::command::Command;
 use crate::{durable, program, resources, spawn};
-
-pub const SUBCOMMAND: &str = "__init";
 
 /// All of its stdin, which is a socket.
 #[derive(Serialize, Deserialize)]
@@ -40,7 +39,8 @@ pub(super) enum Report {
 impl Report {
     /// The next report, or else whatever was written in its place. This reads no further.
     pub fn read(mut socket: &UnixStream) -> io::Result<Result<Report, String>> {
-        let (mut line, mut byte) = (Vec::new(), [0]);
+        let mut line = Vec::new();
+        let mut byte = [0];
         while byte != *b"\n" {
             match socket.read_exact(&mut byte) {
                 Ok(()) => line.extend(byte),
@@ -55,10 +55,6 @@ impl Report {
     fn send(&self) {
         let _ = serde_json::to_string(self).map(|line| io::stderr().write_all(format!("{line}\n").as_bytes()));
     }
-}
-
-pub(crate) fn is_named_in(command_line: &[u8]) -> bool {
-    command_line.split(|&byte| byte == 0).nth(1) == Some(SUBCOMMAND.as_bytes())
 }
 
 /// It must be all that `main` does.
@@ -76,16 +72,16 @@ pub fn run() -> io::Result<()> {
     };
     Report::Started.send();
     loop {
-        match wait(WaitOptions::empty()) {
-            Ok(Some((pid, status))) if pid.as_raw_nonzero().get() == main => {
-                let outcome =
-                    status.exit_status().map(Outcome::Code).or(status.terminating_signal().map(Outcome::Signal));
+        match super::reap_any(Blocking::Yes) {
+            Ok(Some(child)) if child.pid == main => {
+                let outcome = child.code.map(Outcome::Code).or(child.signal.map(Outcome::Signal));
                 Report::Ended(outcome.unwrap_or(Outcome::Unknown)).send();
                 if !lingers {
                     return Ok(());
                 }
             }
-            Ok(_) | Err(Errno::INTR) => {}
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(_) => return Ok(()),
         }
     }
@@ -101,7 +97,9 @@ fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<i32> {
     // The others are of the same user, and could otherwise trace this one or open its descriptors.
     prctl::set_dumpable(false)?;
     super::set_name();
-    keep_from_abstract_sockets();
+    block_abstract_sockets().map_err(|error| {
+        io::Error::other(format!("the sandbox could not be set up: Landlock failed to block abstract sockets: {error}"))
+    })?;
 
     let Command { program, argv, environ, cwd, input } = command;
     std::env::set_current_dir(&cwd).map_err(|error| program::unenterable(&cwd, &error))?;
@@ -109,7 +107,8 @@ fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<i32> {
         Some(path) => durable::optional(File::open(path))?.map(OwnedFd::from),
         None => stdin,
     };
-    let (environ, name) = (Environ::from_iter(environ), argv.first().cloned().unwrap_or_default());
+    let environ = Environ::from_iter(environ);
+    let name = argv.first().cloned().unwrap_or_default();
     let path =
         program.map_or_else(|| program::find(&name.to_string_lossy(), &environ, &cwd), Ok).map_err(io::Error::other)?;
     let stdio = [&stdin, &stdout, &stderr].map(|stream| stream.as_ref().map(OwnedFd::as_fd));
@@ -117,17 +116,8 @@ fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<i32> {
     Ok(pid.map_err(|error| io::Error::other(program::explain(&path, &error)))?.as_raw())
 }
 
-/// Such a socket has no path that could be hidden. Before Linux 6.12, or without Landlock, they stay in reach.
-fn keep_from_abstract_sockets() {
-    const SCOPE_ABSTRACT_UNIX_SOCKET: u64 = 1;
-    // The rules for files, those for the network, and the scopes.
-    let ruleset: [u64; 3] = [0, 0, SCOPE_ABSTRACT_UNIX_SOCKET];
-    // SAFETY: the first call reads `ruleset` within its size, and the second takes plain integers. The
-    // descriptor is closed on `exec`.
-    unsafe {
-        let rules = libc::syscall(libc::SYS_landlock_create_ruleset, &raw const ruleset, size_of_val(&ruleset), 0);
-        if rules >= 0 {
-            libc::syscall(libc::SYS_landlock_restrict_self, rules, 0);
-        }
-    }
+/// An abstract socket has no path that could be hidden. A kernel that cannot block them (one before 6.12, or without
+/// Landlock) is no error, and they stay in reach. A kernel that can and then refuses is one.
+fn block_abstract_sockets() -> Result<(), RulesetError> {
+    Ruleset::default().scope(Scope::AbstractUnixSocket)?.create()?.restrict_self().map(drop)
 }

@@ -1,23 +1,26 @@
 //! Everything that only Linux has: `/proc`, pidfds, subreapers, namespaces and a few raw calls.
+//!
+//! This is the only file that uses `rustix`, for the calls that `nix` lacks.
 
 pub mod bubblewrap;
 pub mod init;
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
+use nix::sys::signal::Signal;
 use nix::sys::{prctl, statfs};
 use rustix::fs::{AtFlags, CWD, IFlags, StatxFlags, statx};
-use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use nix::poll::ppoll;
 pub(crate) use nix::sys::signalfd::{SfdFlags, SignalFd};
-pub(crate) use rustix::process::Signal;
 
 /// This very program, even after its file was replaced or deleted.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
@@ -111,15 +114,60 @@ pub fn check_process_control() -> io::Result<()> {
     let unusable = |what: &str, cause: io::Error| {
         io::Error::other(format!("processes could not be ended from here, since {what}: {cause}"))
     };
-    let own = getpid();
+    let own = nix::unistd::getpid();
     let listed = fs::read_dir("/proc").and_then(|mut entries| entries.next().transpose());
     let link = listed.and_then(|_| fs::read("/proc/self/stat")).and_then(|_| fs::read_link("/proc/self"));
-    if link.map_err(|cause| unusable("/proc cannot be read", cause))? != Path::new(&own.as_raw_nonzero().to_string()) {
+    if link.map_err(|cause| unusable("/proc cannot be read", cause))? != Path::new(&own.to_string()) {
         return Err(unusable("/proc is not this process's", io::Error::other("it belongs to another pid namespace")));
     }
-    let handle = pidfd_open(own, PidfdFlags::empty()).map_err(|cause| unusable("pidfd_open fails", cause.into()))?;
+    let handle = open_pidfd(own.as_raw()).map_err(|cause| unusable("pidfd_open fails", cause))?;
     // It means nothing to a process that is running.
-    pidfd_send_signal(handle, Signal::CONT).map_err(|cause| unusable("pidfd_send_signal fails", cause.into()))
+    signal_pidfd(&handle, Signal::SIGCONT).map_err(|cause| unusable("pidfd_send_signal fails", cause))
+}
+
+fn open_pidfd(pid: i32) -> io::Result<OwnedFd> {
+    Ok(pidfd_open(Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?, PidfdFlags::empty())?)
+}
+
+fn signal_pidfd(pidfd: &OwnedFd, signal: Signal) -> io::Result<()> {
+    let signal = rustix::process::Signal::from_named_raw(signal as i32).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok(pidfd_send_signal(pidfd, signal)?)
+}
+
+/// A child that has ended, with its exit code or the signal that killed it.
+pub(crate) struct Reaped {
+    pub pid: i32,
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+pub(crate) enum Blocking {
+    Yes,
+    No,
+}
+
+/// Reaps any one child. `None` if none has ended yet, and an error if there are none.
+///
+/// The `wait` of `nix` would lose the status of a child that a real-time signal killed.
+pub(crate) fn reap_any(blocking: Blocking) -> io::Result<Option<Reaped>> {
+    let options = match blocking {
+        Blocking::Yes => WaitOptions::empty(),
+        Blocking::No => WaitOptions::NOHANG,
+    };
+    Ok(rustix::process::wait(options)?.map(|(pid, status)| Reaped {
+        pid: pid.as_raw_nonzero().get(),
+        code: status.exit_status(),
+        signal: status.terminating_signal(),
+    }))
+}
+
+/// This process's nice value.
+pub(crate) fn priority() -> io::Result<i32> {
+    Ok(rustix::process::getpriority_process(None)?)
+}
+
+pub(crate) fn set_priority(nice: i32) -> io::Result<()> {
+    Ok(rustix::process::setpriority_process(None, nice)?)
 }
 
 pub(crate) fn has_in_environment(pid: i32, entry: &str) -> bool {
@@ -130,11 +178,11 @@ pub(crate) fn has_in_environment(pid: i32, entry: &str) -> bool {
 impl Process {
     /// Signals this process and never another: the pidfd is opened first and checked second.
     pub(crate) fn signal(self, signal: Signal) {
-        let Some(Ok(handle)) = Pid::from_raw(self.pid).map(|pid| pidfd_open(pid, PidfdFlags::empty())) else {
+        let Ok(handle) = open_pidfd(self.pid) else {
             return;
         };
         if stat(self.pid).is_some_and(|now| now.process == self) {
-            let _ = pidfd_send_signal(handle, signal);
+            let _ = signal_pidfd(&handle, signal);
         }
     }
 }
@@ -162,7 +210,7 @@ pub(crate) fn unwritten_bytes() -> Option<u64> {
 
 /// Syncs the whole filesystem that holds `file`.
 pub fn sync_filesystem(file: &File) -> io::Result<()> {
-    Ok(rustix::fs::syncfs(file)?)
+    Ok(nix::unistd::syncfs(file)?)
 }
 
 pub fn pid_namespace() -> io::Result<u64> {
@@ -204,8 +252,9 @@ pub fn start_writeback(file: &File) {
 
 /// Frees the blocks of a file's first `length` bytes. A filesystem that cannot keeps them.
 pub(crate) fn punch_hole(file: &File, length: u64) {
-    use rustix::fs::FallocateFlags;
-    let _ = rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, length);
+    if let Ok(length) = length.try_into() {
+        let _ = fallocate(file, FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length);
+    }
 }
 
 /// Whether a reboot would erase what is there.

@@ -14,10 +14,10 @@ use std::time::Duration;
 
 use runner::attempt::Outcome;
 use runner::environ::Environ;
-use runner::sandbox::{self, Access, Walls, real};
+use runner::sandbox::{self, Access, SandboxPolicy, real};
 use runner::{crash, durable, spawn};
 
-use crate::backend::sandbox::Cell;
+use crate::backend::sandbox::ConfinedProcess;
 use crate::model::plan::{Plan, Worktrees};
 use crate::model::sandbox::SANDBOX_VARIABLE;
 use crate::model::{Millis, units};
@@ -76,7 +76,7 @@ impl Shell<'_> {
         })
     }
 
-    fn walls(&self, check: &Check, tree: &Path) -> io::Result<Option<Walls>> {
+    fn walls(&self, check: &Check, tree: &Path) -> io::Result<Option<SandboxPolicy>> {
         let Some((plan, confinement)) = self.confined.and_then(|plan| Some((plan, plan.confinement.as_ref()?))) else {
             return Ok(None);
         };
@@ -85,9 +85,16 @@ impl Shell<'_> {
             check.sandbox.as_ref().or_else(of_run).ok_or_else(|| io::Error::other("its run has no sandbox"))?;
         let (home, environ, top) = (&self.context.home, &self.context.environ, real(tree));
         let needs = vec![&*self.worktrees.checkout, &self.worktrees.git_dir, home.root()];
-        let mut walls =
-            Cell { confinement, sandbox, home, environ, dir: Some((&top, Access::Write)), agent: None, needs }
-                .walls()?;
+        let mut walls = ConfinedProcess {
+            confinement,
+            sandbox,
+            home,
+            environ,
+            dir: Some((&top, Access::Write)),
+            agent: None,
+            needs,
+        }
+        .policy()?;
         let twins = sandbox.hide.iter().filter_map(|path| path.strip_prefix(&self.worktrees.checkout).ok());
         twins.for_each(|inner| walls.set(top.join(inner), Access::Hidden));
         check.stdin.iter().chain(&check.chain_dir).for_each(|path| walls.set(real(path), Access::Read));
@@ -135,7 +142,7 @@ fn run_plain(
 }
 
 fn run_confined(
-    walls: &Walls,
+    walls: &SandboxPolicy,
     check: &Check,
     mut environ: Environ,
     cwd: &Path,
