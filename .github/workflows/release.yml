@@ -21,7 +21,7 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: .ci/package dist
       - name: Check that the tag is the version
-        run: test "$(target/dist/cohort --version)" = "cohort ${GITHUB_REF_NAME#v}"
+        run: test "$(target/release/cohort --version)" = "cohort ${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

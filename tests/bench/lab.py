@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any
 
 REPO = Path(__file__).resolve().parents[2]
-PROFILE = os.environ.get("PROFILE", "release")
-COHORT = str(REPO / "target" / PROFILE / "cohort")
+COHORT = str(REPO / "target" / "release" / "cohort")
 Task = Callable[[], object]
 
 
