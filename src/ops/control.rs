@@ -30,7 +30,7 @@ pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool) -> Result
     let told: Vec<&RunDir> = runs.iter().filter(live).collect();
     // All are told before any is woken, or a queued one could take the slot that another frees.
     let lock = context.home.lock_queue()?;
-    told.iter().try_for_each(|run| run.file_request(&lock, &request, None).map(drop))?;
+    RunDir::file_request_with_each(&told, &lock, &request)?;
     drop(lock);
     let mut reachable = Vec::new();
     for run in told {

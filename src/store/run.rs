@@ -1,5 +1,6 @@
 //! One run's directory.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -18,6 +19,14 @@ use crate::model::plan::{Parent, Plan};
 use crate::model::result::RunResult;
 use crate::model::status::Status;
 use crate::model::{FORMAT, Millis};
+
+/// A sync of the whole filesystem waits for every other writer, so fewer requests than this are synced one by one.
+const FEWEST_TO_SHARE_A_SYNC: usize = 4;
+
+/// A cancel is an empty file, which even a full disk has room for.
+fn request_body(request: &Request) -> io::Result<Vec<u8>> {
+    Ok(if matches!(request, Request::Cancel) { Vec::new() } else { serde_json::to_vec(request)? })
+}
 
 #[derive(Clone, Debug)]
 pub struct RunDir {
@@ -320,10 +329,39 @@ impl RunDir {
             Some(env) => crash::around("control.env", || durable::replace(&self.request_env_file(number), env))?,
             None => durable::remove(&self.request_env_file(number))?,
         }
-        // A cancel is an empty file, which even a full disk has room for.
-        let body = if matches!(request, Request::Cancel) { Vec::new() } else { serde_json::to_vec(request)? };
+        let body = request_body(request)?;
         crash::around("control.request", || durable::replace(&self.request_file(number), &body))?;
         Ok(number)
+    }
+
+    /// Files the same request with each of `runs`. Many share one sync of the filesystem.
+    pub fn file_request_with_each(runs: &[&RunDir], queue: &QueueLock, request: &Request) -> io::Result<()> {
+        if runs.len() < FEWEST_TO_SHARE_A_SYNC {
+            return runs.iter().try_for_each(|run| run.file_request(queue, request, None).map(drop));
+        }
+        let root = runs[0].home.root();
+        let filesystem = fs::File::open(root).map_err(durable::at(root))?;
+        let sync = || runner::linux::sync_filesystem(&filesystem).map_err(durable::at(root));
+        let draft = |file: &Path| file.with_added_extension("new");
+        let body = request_body(request)?;
+        // A request must not reach the disk before its body, or before the mark that has its run looked at.
+        let must_sync_first = !body.is_empty() || runs.iter().any(|run| !run.home.is_active(&run.id));
+        let mut files = BTreeSet::new();
+        for run in runs {
+            let number = run.requests_filed() + 1;
+            let file = run.request_file(number);
+            run.home.mark_active(queue, &run.id)?;
+            durable::remove(&run.request_env_file(number))?;
+            durable::write(&draft(&file), &body)?;
+            files.insert(file);
+        }
+        if must_sync_first {
+            sync()?;
+        }
+        for file in &files {
+            crash::around("control.batch-request", || fs::rename(draft(file), file)).map_err(durable::at(file))?;
+        }
+        crash::around("control.batch-sync", sync)
     }
 
     pub fn request(&self, number: u32) -> Result<Option<Request>, LoadError> {

@@ -68,6 +68,31 @@ fn each_sync_comes_before_what_depends_on_it_and_there_are_no_others() {
 
 #[test]
 #[ignore = "needs strace"]
+fn a_cancel_of_many_runs_syncs_once_and_before_it_wakes_any() {
+    // With `--keep-children` a request has a body, which must be on disk before its name is.
+    for (flags, expected) in [("", "rename sync wake"), ("--keep-children", "sync rename sync wake")] {
+        let world = World::new();
+        let ids: Vec<String> = (0..12).map(|_| world.run("-- gate never")).collect();
+        ids.iter().for_each(|id| _ = world.until_running(id, 0));
+        let script = format!("exec cohort cancel {flags} {}", ids.join(" "));
+        let calls = traced(&world, "fsync|fdatasync|syncfs|sync$|rename|write", &script);
+        let command = &calls[0].0;
+        let describe = |call: &str| match call.split('(').next()? {
+            "fsync" | "fdatasync" | "syncfs" | "sync" => Some("sync"),
+            name if name.starts_with("rename") => Some("rename"),
+            "write" if call.contains("/bell>") => Some("wake"),
+            _ => None,
+        };
+        let own = calls.iter().filter(|(pid, _)| pid == command);
+        let mut story: Vec<&str> = own.filter_map(|(_, call)| describe(call)).collect();
+        story.dedup_by(|next, last| next == last && *last != "sync");
+        assert_eq!(story.join(" "), expected);
+        ids.iter().for_each(|id| assert_eq!(world.status(id)["state"], "cancelled"));
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
 fn work_is_synced_unless_that_is_turned_off_by_name() {
     let world = World::new();
     world.write("on.chain.yaml", "{syncWork: true, chain: [{run: echo > made}]}");

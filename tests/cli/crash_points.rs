@@ -104,6 +104,14 @@ fn control_and_the_queue(world: &World) {
     assert_eq!(settle(world, &holder)["state"], "complete");
 }
 
+/// Enough runs are cancelled together that their requests share a sync.
+fn a_mass_cancel(world: &World) {
+    let ids = ["a", "b", "c", "d"].map(|key| submit(world, key, "[{approve: go}, {run: work true}]", ""));
+    ids.iter().for_each(|id| assert_eq!(settle(world, id)["reason"], "approval"));
+    persist(world, &format!("cancel {}", ids.join(" "))).ok();
+    ids.iter().for_each(|id| assert_eq!(settle(world, id)["state"], "cancelled"));
+}
+
 fn worktrees(world: &World) {
     world.repository(&[("file", "first\n"), ("doomed", "")]);
     let steps = "[{run: 'work true; echo second > file'}, {run: 'work true; cat file extra > new; rm -f doomed', worktree: true}]";
@@ -513,6 +521,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_schedule,
         a_ledger,
         a_spare,
+        a_mass_cancel,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios
