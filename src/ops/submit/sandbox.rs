@@ -7,9 +7,9 @@ use std::time::Duration;
 use runner::attempt::Outcome;
 use runner::linux::bubblewrap::HOW_TO_INSTALL;
 use runner::program;
-use runner::sandbox::{self, Access, Command, Walls, real};
+use runner::sandbox::{self, Access, Command, SandboxPolicy, real};
 
-use crate::backend::sandbox::{Cell, SETTINGS};
+use crate::backend::sandbox::{ConfinedProcess, SETTINGS};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
 use crate::model::plan::Workflow;
@@ -24,7 +24,7 @@ pub fn try_out(context: &Context) -> Result<PathBuf> {
     let program = find(context)?;
     let argv = ["sh", "-c", ""].map(Into::into).into();
     let command = Command { program: Some("/bin/sh".into()), argv, cwd: "/".into(), ..Command::default() };
-    match sandbox::run(&Walls::new(program.clone(), false), command, [None; 3], Some(Duration::from_secs(60))) {
+    match sandbox::run(&SandboxPolicy::new(program.clone(), false), command, [None; 3], Some(Duration::from_secs(60))) {
         Ok(Some(Outcome::Code(0))) => Ok(program),
         Ok(outcome) => Err(Error::new(format!("a trial of the sandbox ended with {outcome:?}"))),
         Err(error) => Err(match error.to_string().rsplit_once("; ") {
@@ -59,7 +59,8 @@ pub fn plan(context: &Context, compiler: &mut Compiler, workflow: &Workflow) -> 
     let mut confinement =
         Confinement { settings_file: context.settings_file.clone(), writable, ..Confinement::default() };
 
-    let is_all_remote = confined.iter().all(|(task, _)| task.options.slurm.is_some() && task.options.tree.is_none());
+    let is_all_remote =
+        confined.iter().all(|(task, _)| task.options.backend.is_remote() && task.options.tree.is_none());
     let found = if is_all_remote {
         find(context).or_else(|_| Ok(Path::new("/usr/bin").join(sandbox::PROGRAM)))
     } else {
@@ -142,9 +143,16 @@ fn unhidden(
 fn hold_to_floor(context: &Context, floor: &Sandbox, confinement: &Confinement, workflow: &Workflow) -> Result<()> {
     let (dir, sandbox) = (real(&workflow.cwd), &Sandbox { write: BTreeSet::new(), ..floor.clone() });
     let (home, environ) = (&context.home, &context.environ);
-    let cell =
-        Cell { confinement, sandbox, home, environ, dir: Some((&dir, Access::Write)), agent: None, needs: Vec::new() };
-    let mut walls = cell.walls()?;
+    let cell = ConfinedProcess {
+        confinement,
+        sandbox,
+        home,
+        environ,
+        dir: Some((&dir, Access::Write)),
+        agent: None,
+        needs: Vec::new(),
+    };
+    let mut walls = cell.policy()?;
     floor.write.iter().for_each(|path| walls.set(real(path), Access::Write));
     for options in workflow.tasks().iter().map(|task| &task.options) {
         let cwd = options.cwd.clone().filter(|cwd| options.tree.is_none() && *cwd != workflow.cwd);
@@ -207,8 +215,8 @@ fn hold_to(bounds: &Bounds, confinement: &Confinement, tasks: &[&Task], dirs: &B
         }
     }
     for options in tasks.iter().map(|task| &task.options) {
-        if options.slurm.is_some() {
-            return refusal("use Slurm".into()).map_err(|error| error.hint("add --backend local"));
+        if options.backend.is_remote() {
+            return refusal(format!("use {}", options.backend)).map_err(|error| error.hint("add --backend local"));
         } else if let Some(path) = options.output.as_ref().filter(|path| leads_out(path)) {
             return refusal(format!("have its `output` at {path}, outside its chain directory"));
         }
