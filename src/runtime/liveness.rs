@@ -18,7 +18,7 @@ pub fn of(task: &Task, runtime: &Runtime, environ: &Environ) -> Liveness {
         .is_some_and(|version| super::version_numbers(version)[..] >= traits.live_since[..]);
     match runtime.live {
         _ if traits.is_acp() => Liveness::Live,
-        _ if task.options.slurm.is_some() => Liveness::Cluster,
+        _ if task.options.backend.is_remote() => Liveness::Cluster,
         Some(false) => Liveness::TurnedOff,
         None if !is_recent => Liveness::Version,
         None if !cli.takes_live(runtime.command.get(1..).unwrap_or_default()) => Liveness::Arguments,
