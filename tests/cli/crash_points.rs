@@ -21,6 +21,9 @@ type Scenario = fn(&World);
 
 const KILLED: i32 = 137;
 
+/// How the names of the points start that only [`a_sandbox`] reaches.
+const SANDBOX_POINTS: [&str; 2] = ["loan.", "keeper.serve"];
+
 /// Runs a command again if it is the one that gets killed.
 fn persist(world: &World, arguments: &str) -> Output {
     let first = world.cohort(arguments);
@@ -562,7 +565,8 @@ fn a_kill_at_any_point_breaks_no_promise() {
         }
     });
 
-    if only.is_some() || !has_bubblewrap {
+    if only.is_some() {
+        say_skipped("the check that every crash point is reached, since CRASH_SCENARIO is set");
         return;
     }
     let mut points = BTreeSet::new();
@@ -571,7 +575,13 @@ fn a_kill_at_any_point_breaks_no_promise() {
         .for_each(|dir| points_in_the_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join(dir), &mut points));
     // The suite that has a cluster covers these.
     points.retain(|point| !point.starts_with("slurm."));
-    let killed = killed.into_inner().unwrap();
+    let mut killed = killed.into_inner().unwrap();
+    if !has_bubblewrap {
+        say_skipped(&format!("the crash points {SANDBOX_POINTS:?}, since bubblewrap is not installed"));
+        let is_checked = |point: &String| !SANDBOX_POINTS.iter().any(|start| point.starts_with(start));
+        points.retain(is_checked);
+        killed.retain(is_checked);
+    }
     assert_eq!(points.symmetric_difference(&killed).collect::<Vec<_>>(), [""; 0], "these were never reached");
     println!("{total} kills at {} points", points.len());
 }

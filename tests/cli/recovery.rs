@@ -53,13 +53,19 @@ fn a_supervisor_that_is_killed_between_steps_is_replaced() {
 }
 
 #[test]
-fn a_run_survives_an_upgrade_of_cohort() {
+fn a_run_keeps_its_own_program_when_another_is_installed_in_its_place() {
     let world = World::new();
     world.write("c.chain.yaml", "[{run: gate a}, {run: echo done}]");
-    let id = world.sh(&format!("cp {BINARY} old && ./old run c.chain.yaml && rm old")).ok();
-    send(pid(&world.until_running(&id, 0)["pid"]), SIGKILL);
+    world.program("upgrade", "#!/bin/sh\nmark upgrade \"$@\"\nexit 1\n");
+    let id = world.sh(&format!("cp {BINARY} installed && ./installed run c.chain.yaml")).ok();
+    let supervisor = pid(&world.until_running(&id, 0)["pid"]);
+    world.sh("mv $WORLD/bin/upgrade installed").ok();
+    send(supervisor, SIGKILL);
     world.open("a");
+    // No command is run meanwhile, so the next supervisor and keeper can only be the program that was replaced.
     world.until_state(&id, "complete");
+    assert_eq!(world.wait(&id, 0)["output"], "done\n");
+    assert_eq!(world.marks(), [""; 0]);
 }
 
 #[test]

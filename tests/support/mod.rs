@@ -66,6 +66,11 @@ pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
     }
 }
 
+/// Reports a part of a test that did not run. The harness would hide what `eprintln!` prints in a test that passes.
+pub fn say_skipped(what: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {what}\n").as_bytes()).unwrap();
+}
+
 pub fn is_alive(pid: i32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat"))
         .is_ok_and(|stat| !stat.rsplit(") ").next().unwrap().starts_with(['Z', 'X']))

@@ -107,7 +107,8 @@ cohort return "$(cohort ask Which?)""#;
     assert_eq!(world.wait(&id, 0)["output"], "blue");
     assert_has(world.read("inbox") + &world.read("made") + &world.read("code"), &["from-stdin", "hello", "1\n"]);
     let children = world.cohort(&format!("children {id} --json")).json();
-    assert!(children.as_array().unwrap().iter().all(|child| child["steps"][0]["sandboxed"] == true), "{children}");
+    let sandboxed: Vec<_> = children.as_array().unwrap().iter().map(|child| each(child, "sandboxed")).collect();
+    assert_eq!(sandboxed, [json!([true]), json!([true])], "{children}");
 }
 
 #[test]
@@ -157,6 +158,19 @@ fn a_sandbox_that_breaks_later_fails_its_step() {
     let result = world.wait(&id, 1);
     assert_has(result["error"].as_str().unwrap(), &["is not on this machine", "install the package"]);
     assert!(result["reason"] == "spawn" && !world.path("project/ran").exists());
+}
+
+#[test]
+#[ignore = "needs bubblewrap, strace, and Linux 6.12 with Landlock"]
+fn a_kernel_without_landlock_runs_the_step_and_a_failure_of_landlock_does_not() {
+    let world = World::new();
+    let run = |fault: &str| {
+        world.sh(&format!("strace -qqf -o /dev/null -e inject={fault} cohort run -wq {OPEN} -- mark ran"))
+    };
+    run("landlock_restrict_self:error=E2BIG").refused(&["Landlock failed", "Argument list too long"]);
+    assert!(world.marks().is_empty());
+    run("landlock_create_ruleset:error=ENOSYS").ok();
+    assert_eq!(world.marks(), ["ran"]);
 }
 
 #[test]
