@@ -11,14 +11,14 @@ use super::args::{Continue, Foreground, Land, Rerun, Run};
 use super::output::{Output, can_redraw, wants_colour};
 use crate::model::error::{Error, Result};
 use crate::model::outcome::State;
+use crate::model::spec::Tasks;
 use crate::model::status::Status;
 use crate::model::units;
 use crate::ops::Context;
 use crate::ops::deliver::land;
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::{result, status};
-use crate::ops::submit::{self, Target, Tasks};
-use crate::ops::submit::{continuation, each, rerun};
+use crate::ops::submit::{self, continuation, rerun};
 use crate::store::RunDir;
 use crate::ui::line::Line;
 use crate::ui::progress::Progress;
@@ -26,68 +26,33 @@ use crate::ui::{plan, screen, tables};
 
 const INTERRUPTED: i32 = 130;
 
-/// What is to run, and where its task comes from.
-pub fn request(args: &Run) -> Result<(Target, Tasks)> {
-    let target = args.target.clone().map_or_else(|| Target::Command(args.command.clone()), Target::Named);
-    let given = match (&args.target, &args.command[..]) {
-        (None, _) | (_, []) => args.task.as_ref(),
-        (Some(_), [task]) if args.task.is_none() && args.task_file.is_none() => Some(task),
-        (Some(_), _) => return Err(Error::new("give a target and its task, or a command after `--`, and not both")),
-    };
-    let tasks = match (&args.each, &args.task_file, given) {
-        (Some(_), _, Some(_)) => return Err(Error::new("--each gives the tasks, so none can follow the target")),
-        (Some(file), _, None) => Tasks::Each(file.clone()),
-        (None, Some(file), _) => Tasks::File(file.clone()),
-        (None, None, Some(task)) if task == "-" => Tasks::File(task.into()),
-        (None, None, task) => Tasks::Text(task.cloned().unwrap_or_default()),
-    };
-    Ok((target, tasks))
-}
-
 pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
-    let (target, tasks) = request(args)?;
-    let task = match tasks {
-        Tasks::Text(task) => task,
-        Tasks::File(file) => context.read_text(&file, "the task")?,
-        Tasks::Each(file) => return run_each(context, &target, &file, args, out),
-    };
-    let prepared = submit::prepare(context, &target, task, &args.options())?;
+    let spec = args.spec()?;
+    let is_list = matches!(spec.tasks, Tasks::Each(_));
+    let Foreground { quiet, format, .. } = args.foreground;
     if args.dry_run {
-        out.warn(&prepared.plan.notes);
-        return out
-            .report(args.foreground.format, &prepared.outline(), |_| {
-                plan::draw(&prepared.plan, prepared.file.as_deref())
-            })
-            .map(|()| 0);
+        let preview = submit::prepare(context, spec)?.preview(context);
+        out.warn(&preview.plan.notes);
+        if is_list {
+            out.say(format_args!("{} would start, the first as this:", units::count(preview.runs as u64, "run")));
+        }
+        out.report(format, &preview.outline(), |_| plan::draw(&preview.plan, preview.file.as_deref()))?;
+        return Ok(0);
     }
-    let submitted = submit::submit(context, prepared)?;
-    out.warn(&submitted.notes);
-    if submitted.existing && !args.foreground.quiet {
-        out.say("this key was submitted before, so nothing new was started");
+    if !is_list {
+        let submitted = submit::submit_one(context, spec)?;
+        out.warn(&submitted.notes);
+        if submitted.existing && !quiet {
+            out.say("this key was submitted before, so nothing new was started");
+        }
+        return hand_over(&submitted.run, &args.foreground, out);
     }
-    hand_over(&submitted.run, &args.foreground, out)
-}
-
-fn run_each(context: &Context, target: &Target, file: &Path, args: &Run, out: &mut Output) -> Result<u8> {
-    let place = if file.as_os_str() == "-" { "stdin".into() } else { file.to_string_lossy() };
-    let (tasks, options) = (each::tasks(&context.read_text(file, "the list")?, &place)?, args.options());
-    let (prepared, Foreground { quiet, format, .. }) =
-        (each::prepare(context, target, &tasks, &options)?, args.foreground);
-    if args.dry_run {
-        out.warn(&prepared.plan.notes);
-        out.say(format_args!("{} would start, the first as this:", units::count(tasks.len() as u64, "run")));
-        return out
-            .report(format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
-            .map(|()| 0);
-    }
-    let submitted = each::submit(context, prepared, &tasks, &options)?;
+    let submitted = submit::submit(context, spec)?;
     submitted.iter().for_each(|one| out.warn(&one.notes));
     let existing = submitted.iter().filter(|one| one.existing).count();
     if existing > 0 && !quiet {
-        out.say(format_args!(
-            "{existing} of the {} had been submitted under this key before",
-            units::count(tasks.len() as u64, "task")
-        ));
+        let tasks = units::count(submitted.len() as u64, "task");
+        out.say(format_args!("{existing} of the {tasks} had been submitted under this key before"));
     }
     hand_over_all(&submitted.into_iter().map(|one| one.run).collect::<Vec<_>>(), &args.foreground, out)
 }

@@ -13,16 +13,14 @@ use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabiliti
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
-use self::parameters::{Land, One, Outcome, Resume, Run, Said, Steer, Wait, Which};
+use self::parameters::{Land, One, Outcome, Resume, Run, Said, Steer, Wait, Which, budget};
 use crate::model::error::{Error, Result};
-use crate::model::usage::Budget;
+use crate::ops::Context;
 use crate::ops::control::{self, resume, talk};
 use crate::ops::deliver::{changes, land};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::{definitions, result, status};
-use crate::ops::submit::continuation;
-use crate::ops::submit::{self, Options, Target};
-use crate::ops::{Context, Defaults};
+use crate::ops::submit::{self, continuation};
 
 /// Clients give up on a call after about a minute.
 const USUAL_WAIT: f64 = 30.0;
@@ -53,38 +51,7 @@ impl Server {
         description = "Start an agent, a chain or a command in the background. Returns the run's id at once; the run outlives this conversation."
     )]
     async fn run(&self, Parameters(run): Parameters<Run>) -> CallToolResult {
-        self.call(move |context| {
-            let target = match (run.target, run.command) {
-                (Some(name), None) => Target::Named(name),
-                (None, Some(argv)) if !argv.is_empty() => Target::Command(argv),
-                _ => return Err(Error::new("give either `target` or `command`")),
-            };
-            let defaults = Defaults {
-                runtime: run.runtime,
-                model: run.model,
-                permissions: run.permissions.map(|level| level.0),
-                timeout: run.timeout.map(|limit| limit.0),
-                retries: run.retries,
-                inputs: run.inputs.unwrap_or_default(),
-                worktree: run.worktree.unwrap_or(false),
-                sandbox: run.sandbox.unwrap_or(false).then(Default::default),
-                ..Defaults::default()
-            };
-            let budget = budget(run.max_cost, run.max_tokens)?;
-            let options = Options {
-                label: run.label,
-                key: run.key,
-                cwd: run.cwd,
-                after: run.after,
-                budget,
-                defaults,
-                ..Options::default()
-            };
-            let submitted =
-                submit::submit(context, submit::prepare(context, &target, run.task.unwrap_or_default(), &options)?)?;
-            Ok(brief::submitted(&submitted))
-        })
-        .await
+        self.call(move |context| Ok(brief::submitted(&submit::submit_one(context, run.spec()?)?))).await
     }
 
     #[tool(description = "Show a run's state and its steps.", annotations(read_only_hint = true))]
@@ -225,13 +192,6 @@ impl Server {
             Ok(json!({"agents": definitions::agents(context)?.usable, "chains": definitions::chains(context)?.usable}))
         })
         .await
-    }
-}
-
-fn budget(max_cost: Option<f64>, max_tokens: Option<u64>) -> Result<Budget> {
-    match max_cost {
-        Some(..0.0) => Err(Error::new("`maxCost` cannot be negative")),
-        Some(_) | None => Ok(Budget { max_cost, max_tokens }),
     }
 }
 

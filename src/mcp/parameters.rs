@@ -6,6 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::scalar;
+use crate::model::error::{Error, Result};
+use crate::model::plan::Defaults;
+use crate::model::sandbox::Sandbox;
+use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
+use crate::model::usage::Budget;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -37,6 +42,78 @@ pub struct Run {
     /// In US dollars.
     pub max_cost: Option<f64>,
     pub max_tokens: Option<u64>,
+    /// Start from this ref, or from this run's work, in place of the checkout. Implies `worktree`.
+    pub base: Option<String>,
+    /// A shell command that runs when the run ends or pauses, with its status on stdin.
+    pub notify: Option<String>,
+    /// When every model is rate limited, keep trying for up to this long.
+    pub wait_for_quota: Option<scalar::Duration>,
+    /// A shell command that prepares each new worktree.
+    pub worktree_setup: Option<String>,
+    /// Do not sync the steps' files: quicker, but a power cut can lose finished work.
+    pub no_sync_work: Option<bool>,
+    pub thinking: Option<scalar::Thinking>,
+    /// End an attempt that prints nothing for this long.
+    pub idle_timeout: Option<scalar::Duration>,
+    /// A shell command that checks each agent that can edit, or with no such agent the chain's end.
+    pub verify: Option<String>,
+    /// The pools in which each step takes a slot.
+    pub pool: Option<Vec<String>>,
+    /// Tell the agents that they can ask a question, which `answer` answers.
+    pub may_ask: Option<bool>,
+    pub backend: Option<scalar::OnSlurm>,
+    /// More paths that confined steps can write. Implies `sandbox`.
+    pub sandbox_write: Option<Vec<PathBuf>>,
+}
+
+impl Run {
+    /// Every field is named, so that a new option does not compile until it has a parameter.
+    pub fn spec(self) -> Result<RunSpec> {
+        let target = match (self.target, self.command) {
+            (Some(name), None) => Target::Named(name),
+            (None, Some(argv)) if !argv.is_empty() => Target::Command(argv),
+            _ => return Err(Error::new("give either `target` or `command`")),
+        };
+        let write = self.sandbox_write.unwrap_or_default();
+        let is_confined = self.sandbox.unwrap_or(false) || !write.is_empty();
+        let defaults = Defaults {
+            runtime: self.runtime,
+            model: self.model,
+            thinking: self.thinking.map(|level| level.0.into()),
+            permissions: self.permissions.map(|level| level.0),
+            timeout: self.timeout.map(|limit| limit.0),
+            idle_timeout: self.idle_timeout.map(|limit| limit.0),
+            retries: self.retries,
+            verify: self.verify,
+            pools: self.pool.unwrap_or_default(),
+            worktree: self.worktree.unwrap_or(false),
+            may_ask: self.may_ask.unwrap_or(false),
+            on_slurm: self.backend.map(|backend| backend.0),
+            sandbox: is_confined.then(|| Sandbox { write: write.into_iter().collect(), ..Sandbox::default() }),
+            inputs: self.inputs.unwrap_or_default(),
+        };
+        let options = Options {
+            label: self.label,
+            key: self.key,
+            cwd: self.cwd,
+            after: self.after,
+            base: self.base,
+            notify: self.notify,
+            budget: budget(self.max_cost, self.max_tokens)?,
+            wait_for_quota: self.wait_for_quota.map(|limit| limit.0),
+            worktree_setup: self.worktree_setup,
+            no_sync_work: self.no_sync_work.unwrap_or(false),
+            defaults,
+        };
+        Ok(RunSpec { target, tasks: Tasks::Text(self.task.unwrap_or_default()), options, origin: Origin::User })
+    }
+}
+
+pub fn budget(max_cost: Option<f64>, max_tokens: Option<u64>) -> Result<Budget> {
+    match max_cost {
+        Some(..0.0) => Err(Error::new("`maxCost` cannot be negative")),
+        Some(_) | None => Ok(Budget { max_cost, max_tokens }),
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -12,6 +12,7 @@ pub mod plan;
 pub mod pool;
 pub mod result;
 pub mod sandbox;
+pub mod spec;
 pub mod status;
 pub mod step;
 pub mod talk;

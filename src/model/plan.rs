@@ -136,6 +136,9 @@ pub struct Source {
     /// A name, or an absolute path. Empty for a command.
     pub target: String,
     pub defaults: Defaults,
+    /// The sandbox of the flags and the settings together. A rerun keeps it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Sandbox>,
     pub worktree_setup: Option<String>,
     pub no_sync_work: bool,
     /// The commit that `--base` named.

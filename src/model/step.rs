@@ -84,10 +84,6 @@ impl Step {
         first.iter().chain(second)
     }
 
-    pub fn task_mut(&mut self) -> Option<&mut Task> {
-        if let Node::Task(task) = &mut self.node { Some(Arc::make_mut(task)) } else { None }
-    }
-
     pub fn condition_task(&self) -> Option<&Arc<Task>> {
         match self.condition.as_deref()? {
             Condition::Command(task) => Some(task),

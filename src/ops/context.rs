@@ -14,7 +14,7 @@ use crate::catalog::{Catalog, Files, Places};
 use crate::compile::{Caller, Compiler};
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId, ambiguous};
-use crate::model::limits::Limit;
+use crate::model::limits::{Limit, Limits};
 use crate::model::plan::Defaults;
 use crate::model::plan::Parent;
 use crate::model::sandbox::{CHANNEL_VARIABLE, SANDBOX_VARIABLE};
@@ -91,7 +91,11 @@ impl Context {
 
     /// A file that the caller names as `what`, or with `-` its stdin.
     pub fn read_text(&self, file: &Path, what: &str) -> Result<String> {
-        let limits = self.settings()?.limits();
+        self.read_text_within(&self.settings()?.limits(), file, what)
+    }
+
+    /// As [`Context::read_text`], for a caller that has read the settings.
+    pub fn read_text_within(&self, limits: &Limits, file: &Path, what: &str) -> Result<String> {
         let bytes = self.files.read(file, limits.prompt_size.saturating_add(1)).map_err(runner::durable::at(file))?;
         limits.check(Limit::PromptSize, bytes.len() as u64, what)?;
         let text = String::from_utf8(bytes).map_err(|error| {

@@ -3,7 +3,6 @@
 //! They are built in `backlog.new`, whose rename to `backlog` is the moment at which all of them are submitted.
 //! Whoever holds the queue lock next moves into view any that are still there.
 
-use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::PathBuf;
@@ -19,7 +18,6 @@ pub struct Backlog<'a> {
     lock: &'a QueueLock,
     /// In order, each with the slot of its key.
     runs: Vec<(RunId, Option<String>)>,
-    ids: HashSet<RunId>,
     written: Vec<PathBuf>,
 }
 
@@ -54,11 +52,7 @@ impl<'a> Backlog<'a> {
         home.enter_backlog(lock)?;
         home.clear_drafts(lock)?;
         durable::make_dirs(&home.backlog_draft())?;
-        Ok(Backlog { home, lock, runs: Vec::new(), ids: HashSet::new(), written: vec![home.backlog_draft()] })
-    }
-
-    pub fn has(&self, id: &RunId) -> bool {
-        self.ids.contains(id)
+        Ok(Backlog { home, lock, runs: Vec::new(), written: vec![home.backlog_draft()] })
     }
 
     pub fn add(&mut self, draft: &Draft) -> io::Result<()> {
@@ -66,7 +60,6 @@ impl<'a> Backlog<'a> {
         // Whatever a killed submit leaves is found through this mark.
         self.home.mark_active(self.lock, id)?;
         self.runs.push((id.clone(), draft.plan.key.as_ref().map(|key| key.slot.clone())));
-        self.ids.insert(id.clone());
         let run = RunDir::new(self.home.clone(), id.clone(), self.home.backlog_draft().join(id.as_str()));
         crash::around("backlog.draft", || run.fill(draft))?;
         self.written.extend([run.plan_file(), run.env_file(), run.status_file(), run.path().to_owned()]);

@@ -8,13 +8,13 @@ use super::site::{Call, Site};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::sandbox::Sandbox;
+use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
 use crate::model::units;
 use crate::model::usage::Budget;
 use crate::ops::control::{self, resume, talk};
 use crate::ops::deliver::land;
 use crate::ops::query::definitions;
-use crate::ops::submit::{self, Options, Target};
-use crate::ops::submit::{continuation, rerun};
+use crate::ops::submit::{self, continuation, rerun};
 use crate::ops::{Defaults, schedule};
 
 fn page_of(run: &RunId) -> String {
@@ -83,12 +83,34 @@ pub fn start(site: &Site, call: &Call) -> Result<String> {
         inputs: inputs.collect(),
         worktree: call.get("worktree").is_some(),
         sandbox: call.get("sandbox").map(|_| Sandbox::default()),
-        ..Defaults::default()
+        runtime: None,
+        model: None,
+        thinking: None,
+        permissions: None,
+        timeout: None,
+        idle_timeout: None,
+        retries: None,
+        verify: None,
+        pools: Vec::new(),
+        may_ask: false,
+        on_slurm: None,
     };
     let target = Target::Named(chain.path.map_or(chain.name, |path| path.to_string_lossy().into_owned()));
-    let options = Options { budget: budget(call)?, defaults, ..Options::default() };
-    let prepared = submit::prepare(&context, &target, call.text("text").unwrap_or_default(), &options)?;
-    Ok(page_of(submit::submit(&context, prepared)?.run.id()))
+    let options = Options {
+        budget: budget(call)?,
+        defaults,
+        label: None,
+        key: None,
+        cwd: None,
+        after: None,
+        base: None,
+        notify: None,
+        wait_for_quota: None,
+        worktree_setup: None,
+        no_sync_work: false,
+    };
+    let tasks = Tasks::Text(call.text("text").unwrap_or_default());
+    Ok(page_of(submit::submit_one(&context, RunSpec { target, tasks, options, origin: Origin::User })?.run.id()))
 }
 
 pub fn on_schedule(site: &Site, call: &Call) -> Result<String> {

@@ -13,7 +13,9 @@ fn it_answers_and_what_it_does_not_report_is_unknown() {
     let result = world.wait(&id, 0);
     assert_eq!((&result["output"], &result["totalCost"]), (&json!("hello"), &Value::Null));
     assert_has(world.cohort(&format!("logs {id}")).ok(), &["→ bash sh", "hello"]);
-    world.cohort(&format!("continue {id} more")).refused(&["never saved"]);
+    let next = world.cohort(&format!("continue {id} -w 'DO echo more'")).code(0);
+    assert_has(next.stderr, &["never saved", "starts a new one"]);
+    assert_eq!(next.stdout.trim(), "more");
     assert_has(world.cohort("run -w --model other peer task").code(1).stderr, &["no choice of model", "{model}"]);
 }
 

@@ -9,6 +9,7 @@ mod apply;
 mod backlog;
 mod branches;
 mod chains;
+mod continuations;
 mod control;
 mod costs;
 mod crash_points;

@@ -8,12 +8,14 @@ use clap::{Args, ValueEnum};
 use super::Format;
 use crate::catalog::scalar;
 use crate::model::Millis;
+use crate::model::error::{Error, Result};
 use crate::model::sandbox::Sandbox;
+use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
 use crate::model::task::Permissions;
 use crate::model::units::{parse_dollars, parse_duration};
 use crate::model::usage::Budget;
+use crate::ops::Defaults;
 use crate::ops::deliver::land;
-use crate::ops::{Defaults, submit};
 
 #[derive(Args)]
 pub struct Caps {
@@ -274,10 +276,10 @@ impl Caps {
 }
 
 impl Common {
-    pub fn options(&self) -> submit::Options {
-        let (timeout, idle_timeout, retries, worktree) = (self.timeout, self.idle_timeout, self.retries, self.worktree);
+    /// The options that only `run` has are left unset.
+    pub fn options(&self) -> Options {
         let write = BTreeSet::from_iter(self.sandbox_write.clone());
-        submit::Options {
+        Options {
             label: self.label.clone(),
             key: self.key.clone(),
             notify: self.notify.clone(),
@@ -287,40 +289,70 @@ impl Common {
             no_sync_work: self.no_sync_work,
             defaults: Defaults {
                 model: self.model.clone(),
-                timeout,
-                idle_timeout,
-                retries,
+                timeout: self.timeout,
+                idle_timeout: self.idle_timeout,
+                retries: self.retries,
                 pools: self.pool.clone(),
                 sandbox: (self.sandbox || !write.is_empty()).then(|| Sandbox { write, ..Sandbox::default() }),
-                worktree,
+                worktree: self.worktree,
                 ..Defaults::default()
             },
-            ..submit::Options::default()
+            ..Options::default()
         }
     }
 }
 
 impl Run {
-    pub fn options(&self) -> submit::Options {
+    pub fn spec(&self) -> Result<RunSpec> {
+        let target = self.target.clone().map_or_else(|| Target::Command(self.command.clone()), Target::Named);
+        let given = match (&self.target, &self.command[..]) {
+            (None, _) | (_, []) => self.task.as_ref(),
+            (Some(_), [task]) if self.task.is_none() && self.task_file.is_none() => Some(task),
+            (Some(_), _) => {
+                return Err(Error::new("give a target and its task, or a command after `--`, and not both"));
+            }
+        };
+        let tasks = match (&self.each, &self.task_file, given) {
+            (Some(_), _, Some(_)) => return Err(Error::new("--each gives the tasks, so none can follow the target")),
+            (Some(file), _, None) => Tasks::Each(file.clone()),
+            (None, Some(file), _) => Tasks::File(file.clone()),
+            (None, None, Some(task)) if task == "-" => Tasks::File(task.into()),
+            (None, None, task) => Tasks::Text(task.cloned().unwrap_or_default()),
+        };
+        Ok(RunSpec { target, tasks, options: self.options(), origin: Origin::User })
+    }
+
+    /// Every field is named, so that a new option does not compile until it has a flag.
+    fn options(&self) -> Options {
         let common = self.common.options();
-        let on_slurm = self.backend.map(|backend| backend == Backend::Slurm);
         let defaults = Defaults {
             runtime: self.runtime.clone(),
+            model: common.defaults.model,
             thinking: self.thinking.clone(),
-            verify: self.verify.clone().filter(|check| !check.trim().is_empty()),
-            inputs: self.inputs.values(),
             permissions: self.permissions,
-            on_slurm,
+            timeout: common.defaults.timeout,
+            idle_timeout: common.defaults.idle_timeout,
+            retries: common.defaults.retries,
+            verify: self.verify.clone(),
+            pools: common.defaults.pools,
+            worktree: common.defaults.worktree,
             may_ask: self.may_ask,
-            worktree: self.common.worktree || self.base.is_some(),
-            ..common.defaults
+            on_slurm: self.backend.map(|backend| backend == Backend::Slurm),
+            sandbox: common.defaults.sandbox,
+            inputs: self.inputs.values(),
         };
-        submit::Options {
+        Options {
+            label: common.label,
+            key: common.key,
             cwd: self.cwd.clone(),
             after: self.after.clone(),
             base: self.base.clone(),
+            notify: common.notify,
+            budget: common.budget,
+            wait_for_quota: common.wait_for_quota,
+            worktree_setup: common.worktree_setup,
+            no_sync_work: common.no_sync_work,
             defaults,
-            ..common
         }
     }
 }

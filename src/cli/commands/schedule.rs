@@ -8,9 +8,9 @@ use crate::cli::args::{Cli, Command, Format, Schedule};
 use crate::cli::output::Output;
 use crate::cli::run;
 use crate::model::error::{Error, Result};
+use crate::model::spec::{RunSpec, Tasks};
 use crate::ops::Context;
 use crate::ops::schedule::{self, Listing, Order};
-use crate::ops::submit::Tasks;
 use crate::ui::schedules;
 
 const SECOND_DASHES: &str =
@@ -68,7 +68,7 @@ fn order(args: Vec<String>) -> Result<Order> {
                 .hint(SECOND_DASHES)
         })?;
     let Command::Run(run) = parsed.command else { return Err(Error::new(SECOND_DASHES)) };
-    let ((target, tasks), options) = (run::request(&run)?, run.options());
+    let RunSpec { target, tasks, options, .. } = run.spec()?;
     let unfit = [
         (run.foreground.wait || run.foreground.detach_after.is_some(), "wait for its run"),
         (run.foreground.format.json || run.dry_run, "print anything, as --json and --dry-run do"),

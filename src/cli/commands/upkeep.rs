@@ -92,12 +92,12 @@ pub fn definitions<T: Serialize>(
 }
 
 pub fn check(context: &Context, target: &str, as_mermaid: bool, format: Format, out: &mut Output) -> Result<()> {
-    let prepared = submit::check(context, target, &submit::Options::default())?;
-    out.warn(&prepared.plan.notes);
+    let preview = submit::check(context, target)?.preview(context);
+    out.warn(&preview.plan.notes);
     if as_mermaid {
-        return out.text(format_args!("{}", crate::ui::mermaid::draw(&prepared.plan.workflow)));
+        return out.text(format_args!("{}", crate::ui::mermaid::draw(&preview.plan.workflow)));
     }
-    out.report(format, &prepared.outline(), |_| plan::draw(&prepared.plan, prepared.file.as_deref()))
+    out.report(format, &preview.outline(), |_| plan::draw(&preview.plan, preview.file.as_deref()))
 }
 
 pub fn doctor(context: &Context, live: bool, format: Format, out: &mut Output) -> Result<u8> {

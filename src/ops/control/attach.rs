@@ -45,6 +45,10 @@ pub fn begin(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Atta
         let engine = run.load()?;
         check_terminal(&engine, agent_of(run, &engine, step)?)?;
         let continuation = continuation::prepare(context, run, String::new(), &options)?;
+        if !continuation.has_conversation() {
+            return Err(Error::new("the step's conversation was never saved, or has been deleted")
+                .hint(format!("`cohort continue {} TEXT` has its agent go on in a new one", run.id())));
+        }
         let submitted = continuation.submit(context, vec![Fact::Seated(seat.clone())], &fill)?;
         let held = held.take().ok_or_else(|| Error::new("the new run was made without a place for the terminal"))?;
         return Ok(Attachment { run: submitted.run, notes: submitted.notes, seat, held });

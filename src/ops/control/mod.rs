@@ -14,6 +14,7 @@ use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Returned};
 use crate::model::id::Part;
 use crate::model::limits::{Limit, Limits};
+use crate::model::plan::{Firing, Plan};
 use crate::model::status::Status;
 use crate::ops::Context;
 use crate::ops::query::status;
@@ -149,5 +150,16 @@ pub fn refuse_first_format(engine: &Engine, what: &str, instead: &str) -> Result
         ..2 => Err(Error::new(format!("an older release submitted the run {id}, in format 1, which has no {what}"))
             .hint(format!("once it has ended, `cohort {instead} {id}` takes its work into a run that has"))),
         2.. => Ok(()),
+    }
+}
+
+/// A misfire has nothing to carry on with, or to repeat.
+pub fn refuse_misfire(plan: &Plan) -> Result<()> {
+    match plan.firing.as_ref().filter(|firing| firing.misfired) {
+        Some(Firing { schedule, .. }) => {
+            Err(Error::new(format!("the run {} only says that a firing failed", plan.run_id))
+                .hint(format!("`cohort schedule run {schedule}` fires it now")))
+        }
+        None => Ok(()),
     }
 }

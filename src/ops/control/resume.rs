@@ -37,7 +37,7 @@ pub struct Options {
 /// Returns the status, and what the user should be warned of.
 pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Status, Vec<String>)> {
     let engine = run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?;
-    crate::ops::schedule::refuse_misfire(engine.plan())?;
+    control::refuse_misfire(engine.plan())?;
     // What a landing has left out is all that it has left to do.
     let (failed, budget) = (options.failed || engine.plan().workflow.is_landing(), options.budget);
     let mut resume = Resume { failed, budget, model: options.model.clone(), ..Resume::default() };

@@ -10,12 +10,12 @@ use crate::model::fact::{Fact, Request, Resume};
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason, State};
 use crate::model::plan::Firing;
+use crate::model::spec::{CompiledWorkflow, Options, Origin, RunSpec, Target, Tasks};
 use crate::model::status::Status;
 use crate::model::task::{self, Call, Task};
 use crate::model::usage::DailyCap;
 use crate::model::{Millis, units};
-use crate::ops::submit::each;
-use crate::ops::submit::{self, Lineage, Options, Start};
+use crate::ops::submit::{self, Seed};
 use crate::ops::{Context, Defaults};
 use crate::reconcile;
 use crate::store::{Home, ScheduleLock};
@@ -139,12 +139,7 @@ fn submitted(home: &Home, firing: &Firing) -> Result<Vec<RunId>> {
 }
 
 fn submit(context: &Context, schedule: &Schedule, firing: &Firing) -> Result<Vec<RunId>> {
-    let options = Options { firing: Some(firing.clone()), ..schedule.order.options.clone() };
-    let outcome = schedule.order.prepare(context, &options).and_then(|(prepared, list)| match list {
-        Some(tasks) => each::submit(context, prepared, &tasks, &options),
-        None => submit::submit(context, prepared).map(|one| vec![one]),
-    });
-    match outcome {
+    match submit::submit(context, schedule.order.spec(Origin::Schedule(firing.clone()))) {
         Ok(all) => Ok(all.iter().map(|one| one.run.id().clone()).collect()),
         // A submit can fail after its run is on disk.
         Err(error) => match submitted(&context.home, firing)? {
@@ -156,23 +151,27 @@ fn submit(context: &Context, schedule: &Schedule, firing: &Firing) -> Result<Vec
 
 /// A run that has failed from the start, so that the error is shown and told as any other is.
 fn misfire(context: &Context, schedule: &Schedule, firing: &Firing, error: &Error) -> Result<RunId> {
-    let (settings, notify) =
-        context.settings().map_or_else(|_| (Settings::default(), schedule.notify.clone()), |it| (it, None));
-    let options = Options {
-        notify: schedule.order.options.notify.clone().or(notify),
-        firing: Some(Firing { misfired: true, ..firing.clone() }),
-        ..Options::default()
-    };
-    let (defaults, cwd) =
-        (Defaults::default(), schedule.cwd.ancestors().find(|dir| dir.is_dir()).unwrap_or(&schedule.cwd));
+    let settings = context.settings().unwrap_or_else(|_| {
+        let mut usual = Settings::default();
+        usual.notify = schedule.notify.clone();
+        usual
+    });
+    let defaults = Defaults::default();
+    let cwd = schedule.cwd.ancestors().find(|dir| dir.is_dir()).unwrap_or(&schedule.cwd);
     let mut compiler = context.compiler(&settings, &defaults, cwd.to_owned());
     let label = task::Options { label: Some("submit".into()), ..Default::default() };
     let step = Task { call: Call::Shell("false".into()), input: String::new(), options: label };
     let workflow =
         compiler.workflow(format!("schedule {}", firing.schedule), String::new(), vec![step.into()], Vec::new())?;
-    let mut prepared = submit::assemble(context, compiler, workflow, &options, Lineage::below(None, &settings)?)?;
-    submit::settle(context, &mut prepared.plan)?;
+    let compiled = CompiledWorkflow { workflow, runtimes: compiler.runtimes, worktrees: None, notes: Vec::new() };
+    let spec = RunSpec {
+        target: Target::Compiled(Box::new(compiled)),
+        tasks: Tasks::Text(String::new()),
+        options: Options { notify: schedule.order.options.notify.clone(), ..Options::default() },
+        origin: Origin::Misfire(firing.clone()),
+    };
+    let settled = submit::prepare_with(context, &settings, spec)?.settle(context)?;
     let error = context.secrets(&settings).gist(&format!("{}: {error}", Firing::MISFIRED), 2000);
-    let start = Start { facts: vec![Fact::Aborted(Fault::new(Reason::Spawn, error))], fill: None };
-    Ok(submit::start(context, prepared, start)?.run.id().clone())
+    let seed = Seed { facts: vec![Fact::Aborted(Fault::new(Reason::Spawn, error))], fill: None };
+    Ok(submit::commit_one(context, settled, seed)?.run.id().clone())
 }

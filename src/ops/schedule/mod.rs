@@ -17,10 +17,11 @@ use crate::model::error::{Error, Result, suggest};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::plan::{Firing, Plan};
+use crate::model::spec::{Origin, Target, Tasks};
 use crate::model::text::Secrets;
 use crate::model::{Millis, units};
 use crate::ops::Context;
-use crate::ops::submit::{Target, Tasks};
+use crate::ops::submit;
 use crate::runtime;
 use crate::store::{Home, ScheduleLock};
 
@@ -120,8 +121,9 @@ fn try_out(context: &Context, schedule: &mut Schedule) -> Result<Vec<String>> {
     if let Tasks::File(file) | Tasks::Each(file) = &mut schedule.order.tasks {
         *file = schedule.cwd.join(&*file);
     }
-    let (prepared, _) = schedule.order.prepare(&schedule.submitter(context), &schedule.order.options)?;
-    let Plan { source, notes, .. } = prepared.plan;
+    let submitter = schedule.submitter(context);
+    let prepared = submit::prepare(&submitter, schedule.order.spec(Origin::User))?;
+    let Plan { source, notes, .. } = prepared.preview(&submitter).plan;
     if let (Target::Named(target), Some(source)) = (&mut schedule.order.target, source) {
         *target = source.target;
     }
@@ -238,15 +240,4 @@ pub fn run(context: &Context, name: &str) -> Result<Vec<RunId>> {
 /// Whether only a firing's runs say that it has happened.
 pub fn is_under_way(home: &Home, firing: &Firing) -> bool {
     home.schedules().read(&firing.schedule).is_ok_and(|schedule: Schedule| schedule.under_way == Some(firing.began))
-}
-
-/// A misfire has nothing to carry on with, or to repeat.
-pub fn refuse_misfire(plan: &Plan) -> Result<()> {
-    match plan.firing.as_ref().filter(|firing| firing.misfired) {
-        Some(Firing { schedule, .. }) => {
-            Err(Error::new(format!("the run {} only says that a firing failed", plan.run_id))
-                .hint(format!("`cohort schedule run {schedule}` fires it now")))
-        }
-        None => Ok(()),
-    }
 }

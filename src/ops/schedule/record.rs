@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::model::Millis;
 use crate::model::error::Result;
 use crate::model::id::RunId;
+use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
 use crate::ops::Context;
-use crate::ops::submit::each;
-use crate::ops::submit::{self, Options, Prepared, Target, Tasks};
 use crate::runtime;
 
-/// What each firing submits.
+/// What each firing submits: a spec without its origin.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     /// As they were typed, for people.
@@ -88,16 +87,7 @@ impl Schedule {
 }
 
 impl Order {
-    /// Reads the definitions and pins the runtimes. Returns the tasks too, if they are a list.
-    pub(super) fn prepare(&self, context: &Context, options: &Options) -> Result<(Prepared, Option<Vec<String>>)> {
-        let task = match &self.tasks {
-            Tasks::Text(text) => text.clone(),
-            Tasks::File(file) => context.read_text(file, "the task")?,
-            Tasks::Each(file) => {
-                let tasks = each::tasks(&context.read_text(file, "the list")?, &file.to_string_lossy())?;
-                return Ok((each::prepare(context, &self.target, &tasks, options)?, Some(tasks)));
-            }
-        };
-        Ok((submit::prepare(context, &self.target, task, options)?, None))
+    pub(super) fn spec(&self, origin: Origin) -> RunSpec {
+        RunSpec { target: self.target.clone(), tasks: self.tasks.clone(), options: self.options.clone(), origin }
     }
 }

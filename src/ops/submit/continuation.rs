@@ -5,21 +5,30 @@ use std::io;
 
 use runner::attempt::Job;
 
+use super::commit::{Seed, Submitted, commit_one};
+use super::continued_agent::conversation_copy;
+pub use super::continued_agent::only_step;
+use super::worktrees;
 use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Fact, ReusedTree};
 use crate::model::id::{Part, StepId};
 use crate::model::outcome::State;
-use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task, Tree};
+use crate::model::plan::Plan;
+use crate::model::spec::{self, ContinuedAgent, Origin, RunSpec, Target, Tasks};
+use crate::model::task::{self, AgentCall, Permissions, Session, Tree};
 use crate::model::usage::Budget;
 use crate::model::{talk, template, text};
 use crate::ops::query::result;
-use crate::ops::submit::{self, Lineage, Prepared, Start, Submitted};
-use crate::ops::submit::{pins, rerun};
-use crate::ops::{Context, Defaults, control};
-use crate::runtime::pin::Pinner;
+use crate::ops::{Context, control};
 use crate::runtime::{self, Cli};
 use crate::store::{Fill, RunDir};
+
+/// Ends the system prompt of an agent whose conversation goes on in a new worktree.
+const MOVED: &str =
+    "The project has moved to the current directory since this conversation began. Use no path of before.";
+/// How many bytes of its earlier task an agent is told when its conversation is gone.
+const EARLIER_TASK_SHOWN: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -29,19 +38,14 @@ pub struct Options {
     pub budget: Budget,
 }
 
-/// A continuation that has passed every check.
+/// All that a continuation takes from the run before it.
 pub struct Continuation {
     old: RunDir,
-    prepared: Prepared,
-    tree: Option<ReusedTree>,
-    /// The conversation as the old run has it.
-    session: Session,
+    agent: ContinuedAgent,
+    text: String,
+    options: spec::Options,
+    origin: spec::Continuation,
     cli: &'static dyn Cli,
-}
-
-/// The one step of a continuation.
-pub fn only_step() -> StepId {
-    StepId::RUN.child(0)
 }
 
 pub fn continue_run(context: &Context, run: &RunDir, text: String, options: &Options) -> Result<Submitted> {
@@ -91,7 +95,8 @@ pub fn prepare(context: &Context, old: &RunDir, text: String, options: &Options)
         }));
     }
     let engine = old.load()?;
-    let (plan, task) = (engine.plan(), agent_of(old, &engine, options.step.as_deref())?);
+    let plan = engine.plan();
+    let task = agent_of(old, &engine, options.step.as_deref())?;
     if let Some(heir) = attached_as(old, task.session()) {
         return prepare(context, &heir, text, &Options { step: None, ..options.clone() })
             .map_err(|error| error.within(format!("someone has attached to the run {id}, as {}", heir.id())));
@@ -105,42 +110,27 @@ pub fn prepare(context: &Context, old: &RunDir, text: String, options: &Options)
     let is_saved =
         |session: &&Session| session.dir.is_some() || session.file.as_ref().is_some_and(|file| file.is_file());
     let session = task.session().filter(is_saved).cloned();
-    let session = session.ok_or_else(|| {
-        Error::new(format!("the conversation of step {} was never saved, or has been deleted", task.id))
-            .hint(format!("`cohort resume {id}` or `cohort rerun {id}` starts the step again"))
-    })?;
-
-    let (settings, defaults, tree) = (context.settings()?, Defaults::default(), engine.work_around(task));
-    let lineage = Lineage::below(context.own_run(), &settings)?;
-    let mut compiler = context.compiler(&settings, &defaults, submit::directory(context, Some(&plan.workflow.cwd))?);
-    let mut call = task.spec.agent().cloned().unwrap_or_default();
-    // The version that it was pinned to may be gone, but its conversation is where it was.
-    if let Some(mut runtime) = engine.runtimes().get(&call.runtime).cloned() {
-        let pinner = Pinner { cache: context.home.cache() };
-        if let Some(change) = pins::loss(context, &runtime, &plan.workflow.cwd) {
-            runtime.pin = pinner.repin(&runtime, &context.environ, &plan.workflow.cwd)?;
-            compiler.note(format!("{change}, so {} is pinned as it is now", call.runtime));
-        }
-        compiler.runtimes.insert(call.runtime.clone(), runtime);
+    let tree = engine.work_around(task);
+    let mut notes = notes(old, &engine, task);
+    let mut text = text;
+    if session.is_none() {
+        notes.push(format!(
+            "the conversation of step {} was never saved, or has been deleted, so the agent starts a new one and is told its earlier task",
+            task.id
+        ));
+        text = with_earlier_task(&text, plan, task);
     }
-    notes(old, &engine, task).into_iter().for_each(|note| compiler.note(note));
 
-    let mut role = call.system_prompt.and_then(|index| plan.workflow.prompts.get(index)).cloned().unwrap_or_default();
-    if task.tree().is_some() && !call.replace_prompt {
-        role +=
-            "\n\nThe project has moved to the current directory since this conversation began. Use no path of before.";
+    let call = task.spec.agent().cloned().unwrap_or_default();
+    let earlier_prompt = call.system_prompt.and_then(|index| plan.workflow.prompts.get(index));
+    // The run before may be a continuation too, and so have the notice already.
+    let mut system_prompt =
+        earlier_prompt.map(|prompt| prompt.replace(MOVED, "").trim().to_owned()).unwrap_or_default();
+    if task.tree().is_some() && !call.replace_prompt && session.is_some() {
+        system_prompt = format!("{system_prompt}\n\n{MOVED}");
     }
     let model = options.model.clone().or(task.model().map(str::to_owned));
-    call = AgentCall {
-        model,
-        system_prompt: compiler.store_prompt(role.trim()),
-        reads: Vec::new(),
-        progress: false,
-        ..call
-    };
-    compiler.check_models(&call)?;
     let (env, inputs) = variables(old, task);
-    let kept = &task.spec.options;
     let step_options = task::Options {
         env,
         tree: tree.as_ref().map(|_| Tree::Shared),
@@ -151,31 +141,50 @@ pub fn prepare(context: &Context, old: &RunDir, text: String, options: &Options)
         count: None,
         continue_on_error: false,
         reads_diff: false,
-        sandbox: kept.sandbox.clone().or(compiler.sandbox().cloned()),
-        ..kept.clone()
+        ..task.spec.options.clone()
     };
-    let (name, label) = (call.name.clone(), options.label.clone().or(plan.label.clone()));
-    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options: step_options };
-    let mut workflow = compiler.workflow(name, text, vec![step.into()], Vec::new())?;
-    workflow.inputs = inputs;
-    let run_options = submit::Options {
-        label,
+    let agent = ContinuedAgent {
+        runtime: engine.runtimes().get(&call.runtime).cloned(),
+        call: AgentCall { model, reads: Vec::new(), progress: false, ..call },
+        system_prompt,
+        session,
+        options: step_options,
+        inputs,
+        run_dir: old.path().to_owned(),
+        notes,
+    };
+    let setup = tree.as_ref().and(plan.worktrees.as_ref()).and_then(|worktrees| worktrees.setup.clone());
+    let run_options = spec::Options {
+        label: options.label.clone().or(plan.label.clone()),
+        cwd: Some(plan.workflow.cwd.clone()),
         notify: plan.notify.clone(),
         budget: options.budget.or(engine.budget()),
         wait_for_quota: plan.workflow.wait_for_quota,
-        worktree_setup: Some(
-            plan.worktrees.as_ref().filter(|_| tree.is_some()).and_then(|it| it.setup.clone()).unwrap_or_default(),
-        ),
+        // An empty one keeps that of the settings out.
+        worktree_setup: Some(setup.unwrap_or_default()),
         no_sync_work: !plan.sync_work,
-        ..submit::Options::default()
+        ..spec::Options::default()
     };
-    let mut prepared = submit::assemble(context, compiler, workflow, &run_options, lineage)?;
-    prepared.plan.continues = Some(id.clone());
-    if let Some((worktrees, tree)) = prepared.plan.worktrees.as_mut().zip(tree.as_ref()) {
-        worktrees.base = tree.origin.clone();
-        worktrees.recorded_as = Some(plan.recorded_as().clone());
-    }
-    Ok(Continuation { old: old.clone(), prepared, tree, session, cli })
+    let origin = spec::Continuation { of: id.clone(), recorded_as: plan.recorded_as().clone(), tree };
+    Ok(Continuation { old: old.clone(), agent, text, options: run_options, origin, cli })
+}
+
+/// The message for an agent that has lost its conversation. What the person said comes first, since a status shows
+/// the start of it.
+fn with_earlier_task(message: &str, plan: &Plan, task: &TaskRun) -> String {
+    let overall = plan.workflow.task.trim();
+    let earlier = match task.spec.input.trim() {
+        "" | "{task}" | "{previous}" => overall.to_owned(),
+        own if own.contains("{task}") => own.replace("{task}", overall),
+        own => format!("{overall}\n\n{own}"),
+    };
+    let earlier = text::clip(earlier.trim(), EARLIER_TASK_SHOWN);
+    let quoted: Vec<String> = earlier.lines().map(|line| format!("> {line}")).collect();
+    format!(
+        "{message}\n\nThis follows up on a task that you worked on in a conversation that is gone. \
+         The files in the current directory hold your work so far. The task was:\n\n{}",
+        quoted.join("\n")
+    )
 }
 
 fn notes(old: &RunDir, engine: &Engine, task: &TaskRun) -> Vec<String> {
@@ -200,7 +209,8 @@ fn notes(old: &RunDir, engine: &Engine, task: &TaskRun) -> Vec<String> {
 fn variables(old: &RunDir, task: &TaskRun) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
     let job = task.jobs().rfind(|(job, _)| matches!(job.part, Part::Work | Part::Attach));
     let had = job.and_then(|(job, _)| old.attempt(job).job().ok()).map(|job: Job| job.env).unwrap_or_default();
-    let (mut env, mut inputs) = (task.spec.options.env.clone(), BTreeMap::new());
+    let mut env = task.spec.options.env.clone();
+    let mut inputs = BTreeMap::new();
     for (name, value) in had {
         if let Some(input) = name.strip_prefix(template::INPUT_VARIABLES) {
             inputs.insert(input.to_lowercase(), value);
@@ -214,52 +224,51 @@ fn variables(old: &RunDir, task: &TaskRun) -> (BTreeMap<String, String>, BTreeMa
 }
 
 impl Continuation {
+    /// Whether the agent goes on in its own conversation, and not in a new one.
+    pub fn has_conversation(&self) -> bool {
+        self.agent.session.is_some()
+    }
+
     /// Has the agent go on in other files than it left. The old run stays as it is, and so keeps its work.
-    pub fn submit_with(mut self, context: &Context, tree: ReusedTree) -> Result<Submitted> {
-        let plan = &mut self.prepared.plan;
-        let worktrees = plan.worktrees.as_mut().ok_or_else(|| Error::new("its agent did not work in a worktree"))?;
-        worktrees.base = tree.origin.clone();
-        plan.notify = None;
-        Continuation { tree: Some(tree), ..self }.start(context, Vec::new(), &|_| Ok(()))
-    }
-
-    /// `facts` are what else it starts with, and `fill` adds to its files.
-    pub fn submit(self, context: &Context, facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
-        let handed_on: Vec<String> = self.tree.iter().flat_map(|tree| &tree.changes).map(|it| it.to.clone()).collect();
-        let (old, submitted) = (self.old.clone(), self.start(context, facts, fill)?);
-        old.mark_handed_on(handed_on)?;
-        old.mark_superseded(submitted.run.id())?;
-        Ok(submitted)
-    }
-
-    fn start(mut self, context: &Context, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
-        let (plan, step) = (&mut self.prepared.plan, only_step());
-        submit::settle(context, plan)?;
-        let new = context.home.run(&plan.run_id);
-        let file = self.session.file.take_if(|file| file.starts_with(context.home.root()));
-        let copy = |run: &RunDir| Some(run.sessions_dir(&step).join(file.as_ref()?.file_name()?));
-        let session = Session { file: copy(&new).or(self.session.file), ..self.session };
-        let mut cwd = plan.workflow.cwd.clone();
-        if let Some(task) = plan.workflow.chain.first_mut().and_then(|step| step.task_mut()) {
-            cwd = task.options.cwd.clone().unwrap_or(cwd);
-            if let Call::Agent(call) = &mut task.call {
-                call.context = task::Context::Continued(session);
-            }
+    pub fn submit_with(self, context: &Context, tree: ReusedTree) -> Result<Submitted> {
+        if self.origin.tree.is_none() {
+            return Err(Error::new("its agent did not work in a worktree"));
         }
-        let (from, to) = (self.old.path().to_string_lossy(), new.path().to_string_lossy());
-        plan.workflow.inputs.values_mut().for_each(|value| *value = value.replace(&*from, &to));
+        let origin = Origin::Repair(spec::Continuation { tree: Some(tree), ..self.origin.clone() });
+        self.start(context, origin, Vec::new(), &|_| Ok(()))
+    }
 
-        if let Some((worktrees, tree)) = plan.worktrees.as_ref().zip(self.tree) {
-            cwd = worktrees.relocate(&cwd, &context.home.tree(&plan.run_id, &StepId::RUN));
-            rerun::keep_commits(context, plan, tree.changes.iter().map(|change| (&step, change)))?;
-            facts.insert(0, Fact::Inherited { step: step.clone(), tree });
+    /// `facts` are what else the run starts with, and `fill` adds to its files.
+    pub fn submit(self, context: &Context, facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
+        let origin = Origin::Continuation(self.origin.clone());
+        self.start(context, origin, facts, fill)
+    }
+
+    fn start(self, context: &Context, origin: Origin, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
+        let Continuation { old, agent, text, options, cli, .. } = self;
+        let tree = origin.continuation().and_then(|continuation| continuation.tree.clone());
+        let session = agent.session.clone();
+        let step_cwd = agent.options.cwd.clone();
+        let spec =
+            RunSpec { target: Target::ContinuedAgent(Box::new(agent)), tasks: Tasks::Text(text), options, origin };
+        let settled = super::prepare::prepare(context, spec)?.settle(context)?;
+
+        let plan = settled.plan(context);
+        let mut cwd = step_cwd.unwrap_or(plan.workflow.cwd.clone());
+        if let Some((repository, tree)) = plan.worktrees.as_ref().zip(tree) {
+            let step = only_step();
+            cwd = repository.relocate(&cwd, &context.home.tree(&plan.run_id, &StepId::RUN));
+            worktrees::keep_commits(context, &plan, tree.changes.iter().map(|change| (&step, change)))?;
+            facts.insert(0, Fact::Inherited { step, tree });
         }
         let fill = |draft: &RunDir| -> io::Result<()> {
-            if let Some((from, to)) = file.as_ref().zip(copy(draft)) {
-                draft.copy_conversation(from, &to, |header| self.cli.move_header(header, &cwd))?;
+            if let Some(session) = &session
+                && let Some((from, to)) = session.file.as_ref().zip(conversation_copy(draft, session))
+            {
+                draft.copy_conversation(from, &to, |header| cli.move_header(header, &cwd))?;
             }
-            draft.inherit_chain_dir(&self.old).and_then(|()| fill(draft))
+            draft.inherit_chain_dir(&old).and_then(|()| fill(draft))
         };
-        submit::start(context, self.prepared, Start { facts, fill: Some(&fill) })
+        commit_one(context, settled, Seed { facts, fill: Some(&fill) })
     }
 }

@@ -3,26 +3,22 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::json;
-
-use crate::compile::Compiler;
+use super::commit::{Submitted, commit};
+use super::prepare::prepare_with;
+use super::worktrees;
 use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
 use crate::model::fact::ReusedTree;
-use crate::model::id::{Part, RunId, StepId};
+use crate::model::id::Part;
 use crate::model::limits::Limit;
-use crate::model::pin::Runtime;
-use crate::model::plan::{ForkContext, Parent, Plan, Worktrees};
-use crate::model::sandbox::Sandbox;
-use crate::model::task::{self, AgentCall, Call, Permissions, Session, Task};
+use crate::model::plan::{Ancestor, Parent, Plan, Worktrees};
+use crate::model::spec::{Fork, ForkBase, ForkedAgent, Options, Origin, RunSpec, Target, Tasks};
+use crate::model::task::{AgentCall, Session};
 use crate::model::text::{self, Secrets};
-use crate::model::tools;
 use crate::ops::query::result::step_id;
-use crate::ops::submit::{self, Lineage, Options, Prepared, Submitted};
-use crate::ops::submit::{pins, worktrees};
 use crate::ops::{Context, control};
+use crate::runtime::Brief;
 use crate::runtime::summary::{self, Summary};
-use crate::runtime::{self, Brief};
 use crate::store::RunDir;
 
 /// How much of the parent's task, and of each of its last outputs, a brief holds.
@@ -42,32 +38,27 @@ pub struct Request {
     pub options: Options,
 }
 
-/// What the forks are copies of.
+/// What the forks take from their parent.
 #[derive(Default)]
-struct Origin {
-    call: Option<AgentCall>,
-    system_prompt: String,
-    runtime: Option<Runtime>,
-    session: Option<Session>,
-    brief: String,
+struct Inherited {
+    agent: ForkedAgent,
+    /// The parent's directory, unless the caller is in it.
     cwd: Option<PathBuf>,
-    /// The live step that they descend from.
-    within: Option<(RunDir, Option<StepId>)>,
+    /// The live step that the forks descend from.
+    within: Option<Ancestor>,
     files: Option<Files>,
-    sandbox: Option<Sandbox>,
 }
 
 /// The files of a parent that works in a worktree.
 struct Files {
     plan: Arc<Plan>,
     worktrees: Worktrees,
-    recorded_as: RunId,
     /// Where the tree is, while it is on disk, and its last save.
     path: Option<PathBuf>,
     saved: ReusedTree,
 }
 
-/// Every fork is checked before the first is submitted.
+/// Submits all of the forks or none.
 pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
     let settings = context.settings()?;
     let count = request.instructions.len() as u64;
@@ -83,7 +74,7 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
     let parent = context
         .parent(request.from.as_deref())
         .map_err(|error| if request.from.is_none() { error.hint("name a run with --from") } else { error })?;
-    let origin = match &parent {
+    let inherited = match &parent {
         Parent::Run { run_id } => of_run(context, &context.home.run(run_id), request.step.as_deref())?,
         Parent::Conversation { .. } if request.step.is_some() => {
             return Err(Error::new("--step needs a run").hint("name one with --from"));
@@ -91,60 +82,53 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
         Parent::Conversation { .. } => of_conversation(context),
     };
 
-    let within = own.clone().or(origin.within.clone());
+    let within = own.map(|(run, step)| Ancestor { run: run.id().clone(), step }).or(inherited.within);
     if request.wake {
-        check_wakeable(&parent, within.as_ref())?;
+        check_wakeable(context, &parent, within.as_ref())?;
     }
-    // A parent's tree goes when its step ends, so only a fork that it waits for can share it.
-    let files =
-        origin.files.as_ref().filter(|_| !request.wake || origin.cwd.is_some() || request.options.defaults.worktree);
+    let worktree = request.options.defaults.worktree;
+    let is_outside = inherited.cwd.is_some();
     let mut options = request.options.clone();
-    if let Some(files) = files {
+    options.cwd = options.cwd.or(inherited.cwd);
+    let mut base = None;
+    // A parent's tree goes when its step ends, so only a fork that it waits for can share it.
+    let shares_tree = request.wake && !is_outside && !worktree;
+    if let Some(files) = inherited.files
+        && !shares_tree
+    {
         options.defaults.worktree = true;
         options.worktree_setup = options.worktree_setup.or(files.worktrees.setup.clone());
-    }
-    // From inside the tree, it is the checkout like any other.
-    let files = files.filter(|_| origin.cwd.is_some());
-    let base = files.map(|files| files.commit(context)).transpose()?;
-
-    let mut prepared = Vec::new();
-    for (index, instruction) in request.instructions.iter().enumerate() {
-        settings.limits().check(Limit::PromptSize, instruction.len() as u64, "the instruction")?;
-        let lineage = Lineage::below(within.clone(), &settings)?;
-        let cwd = submit::directory(context, options.cwd.as_deref().or(origin.cwd.as_deref()))?;
-        let mut compiler = context.compiler(&settings, &options.defaults, cwd);
-        compiler.inherited = lineage.runtimes.clone();
-        origin.sandbox.iter().filter(|_| context.bounds.is_none()).for_each(|sandbox| compiler.confine_as(sandbox));
-        let mut one = prepare(context, compiler, request, &options, &origin, instruction, lineage)?;
-        if let (Some(worktrees), Some(files), Some(base)) = (&mut one.plan.worktrees, files, &base) {
-            worktrees.base = base.clone();
-            worktrees.recorded_as = Some(files.recorded_as.clone());
+        // For a caller inside the tree, it is the checkout like any other.
+        if is_outside {
+            base = Some(ForkBase { commit: files.commit(context)?, recorded_as: files.plan.recorded_as().clone() });
         }
-        one.plan.wakes_parent = request.wake;
-        let what = json!([request.instructions, request.step, request.brief, request.options.defaults.worktree]);
-        one.plan.key = request.options.key.as_ref().map(|key| submit::key(key, &json!([parent, index]), &what));
-        one.plan.parent = Some(parent.clone());
-        prepared.push(one);
     }
-    context.prepare_home()?;
-    let lock = context.home.lock_queue()?;
-    let existing =
-        prepared.iter().map(|one| submit::same_key(context, &lock, &one.plan)).collect::<Result<Vec<_>>>()?;
-    prepared.first().map_or(Ok(()), |one| {
-        submit::check_tree(context, &one.plan, existing.iter().filter(|run| run.is_none()).count() as u64)
-    })?;
-    drop(lock);
-    prepared.into_iter().map(|one| submit::submit(context, one)).collect()
+    let agent = ForkedAgent { brief_only: request.brief, may_edit: worktree, ..inherited.agent };
+    let spec = RunSpec {
+        target: Target::ForkedAgent(Box::new(agent)),
+        tasks: Tasks::List(request.instructions.clone()),
+        options,
+        origin: Origin::Fork(Fork {
+            parent,
+            within,
+            wakes_parent: request.wake,
+            base,
+            step: request.step.clone(),
+            brief: request.brief,
+            worktree,
+        }),
+    };
+    commit(context, prepare_with(context, &settings, spec)?.settle(context)?)
 }
 
-fn check_wakeable(parent: &Parent, within: Option<&(RunDir, Option<StepId>)>) -> Result<()> {
+fn check_wakeable(context: &Context, parent: &Parent, within: Option<&Ancestor>) -> Result<()> {
     let refusal = || {
         Error::new("--wake needs a parent that is an agent step at work")
             .hint("without it, `cohort wait --children` and `cohort inbox` give the results")
     };
-    let is_parent = |run: &RunDir| matches!(parent, Parent::Run { run_id } if run_id == run.id());
-    let Some((run, Some(step))) = within.filter(|(run, _)| is_parent(run)) else { return Err(refusal()) };
-    let engine = run.load()?;
+    let is_parent = |within: &&Ancestor| matches!(parent, Parent::Run { run_id } if *run_id == within.run);
+    let Some(Ancestor { run, step: Some(step) }) = within.filter(is_parent) else { return Err(refusal()) };
+    let engine = context.home.run(run).load()?;
     let task = engine.task(step).filter(|task| engine.can_hear(task)).ok_or_else(refusal)?;
     control::refuse_first_format(&engine, "--wake", "rerun")?;
     match task.spec.runtime().and_then(|name| engine.runtimes().get(name)).is_some_and(|runtime| runtime.flags) {
@@ -160,119 +144,28 @@ impl Files {
         };
         context.prepare_home()?;
         let tree = Worktrees { checkout: path.clone(), ..self.worktrees.clone() };
-        worktrees::snapshot(context, &self.plan, &tree, &self.recorded_as)
+        worktrees::snapshot(context, &self.plan, &tree, self.plan.recorded_as())
     }
 }
 
-/// `options` are those of the `request`, with the worktree that the parent's own may call for.
-fn prepare(
-    context: &Context,
-    mut compiler: Compiler,
-    request: &Request,
-    options: &Options,
-    origin: &Origin,
-    instruction: &str,
-    lineage: Lineage,
-) -> Result<Prepared> {
-    let defaults = &request.options.defaults;
-    let mut call = origin.call.clone().unwrap_or_default();
-    // A parent that ended long ago may have been pinned to a version that is gone.
-    if let Some(runtime) =
-        origin.runtime.clone().filter(|runtime| pins::loss(context, runtime, &compiler.cwd).is_none())
-    {
-        compiler.inherited.insert(call.runtime.clone(), runtime);
-    }
-    let runtime = compiler
-        .choose_runtime(defaults.runtime.clone().or(origin.call.as_ref().map(|call| call.runtime.clone())), None)?;
-    if runtime != call.runtime {
-        call = AgentCall {
-            runtime: runtime.clone(),
-            tools: call.tools,
-            permissions: call.permissions,
-            ..AgentCall::default()
-        };
-    }
-    let cli = compiler.runtimes.get(&runtime).and_then(runtime::driven);
-    let same_runtime = origin.call.as_ref().is_some_and(|parent| parent.runtime == runtime);
-    let session = origin.session.clone().filter(|session| {
-        !request.brief && same_runtime && cli.is_some() && session.file.as_ref().is_some_and(|file| file.exists())
-    });
-    if session.is_none() && !request.brief {
-        compiler.note("there is no conversation that could be forked, so it was given a brief".into());
-    }
-
-    call = AgentCall {
-        name: "fork".into(),
-        model: defaults.model.clone().or(call.model),
-        system_prompt: compiler.store_prompt(&origin.system_prompt),
-        reads: Vec::new(),
-        progress: false,
-        may_ask: false,
-        context: session.clone().map_or(task::Context::Fresh, task::Context::Fork),
-        ..call
-    };
-    if let Some(cli) = cli.filter(|_| !defaults.worktree) {
-        withhold_editing(&mut call, cli.traits().sandboxed);
-    }
-    compiler.fit(&mut call, false)?;
-
-    let task = format!("{}\n\n{instruction}", briefing(context, session.is_some(), defaults.worktree, &origin.brief));
-    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options: compiler.default_options()? };
-    let workflow = compiler.workflow("fork".into(), task, vec![step.into()], Vec::new())?;
-    let label = request.options.label.clone().or_else(|| Some(text::gist(instruction, 60)));
-    let mut prepared =
-        submit::assemble(context, compiler, workflow, &Options { label, key: None, ..options.clone() }, lineage)?;
-    prepared.plan.fork = Some(if session.is_some() { ForkContext::Fork } else { ForkContext::Brief });
-    Ok(prepared)
-}
-
-/// It shares its parent's files. It keeps a shell, if its parent had one, to run checks and `cohort return`.
-fn withhold_editing(call: &mut AgentCall, sandboxed: bool) {
-    let harmless = |tool: &String| !tools::can_edit(tool) || tools::base(tool) == tools::SHELL;
-    call.tools = Some(call.tools.take().unwrap_or_else(tools::usual).into_iter().filter(harmless).collect());
-    call.permissions = if sandboxed { Permissions::ReadOnly } else { call.permissions.min(Permissions::Edit) };
-}
-
-fn briefing(context: &Context, forked: bool, worktree: bool, brief: &str) -> String {
-    let cohort = context.program.to_string_lossy();
-    let cohort = shlex::try_quote(&cohort).unwrap_or_default();
-    let origin = if forked {
-        "You are now a background fork of the conversation above; the original goes on without you."
-    } else {
-        "You are a background helper."
-    };
-    let files = match worktree {
-        true => "You work in a git worktree of your own, the current directory; your changes there are saved.",
-        false => "Others are using the project's files, so do not change them.",
-    };
-    let brief = if forked || brief.is_empty() {
-        String::new()
-    } else {
-        format!("\n\nWhat is known of your parent's work:\n{brief}")
-    };
-    format!(
-        "{origin} Do only the job below, and do not fork. {files} Scratch files go in $COHORT_SCRATCH. Nobody can answer questions. \
-         Finish with `{cohort} return \"RESULT\"`, adding --failed if you could not do it; otherwise your last reply is your result.{brief}\n\nYour job:"
-    )
-}
-
-fn of_conversation(context: &Context) -> Origin {
-    let Some((cli, session)) = context.conversation() else { return Origin::default() };
+fn of_conversation(context: &Context) -> Inherited {
+    let Some((cli, session)) = context.conversation() else { return Inherited::default() };
     let model = session.file.as_ref().and_then(|file| summary::last_model(cli, file));
     let brief = session
         .file
         .as_ref()
         .map(|file| format!("Its conversation is recorded in {}.", file.display()))
         .unwrap_or_default();
-    Origin {
+    let agent = ForkedAgent {
         call: Some(AgentCall { runtime: cli.name().into(), model, ..AgentCall::default() }),
         session: Some(session),
         brief,
-        ..Origin::default()
-    }
+        ..ForkedAgent::default()
+    };
+    Inherited { agent, ..Inherited::default() }
 }
 
-fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin> {
+fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Inherited> {
     let engine = run.load()?;
     let own_step = context.own_run().filter(|(own, _)| own.id() == run.id()).map(|(_, step)| step);
     let named = step.map(|step| step_id(&engine, run, step)).transpose()?.or(own_step.clone().flatten());
@@ -289,17 +182,11 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
     let files = holder.zip(engine.plan().worktrees.clone()).and_then(|(task, worktrees)| {
         let path =
             engine.tree(&task.tree()?).filter(|tree| tree.stage == TreeStage::Ready).map(|tree| tree.path.clone());
-        Some(Files {
-            plan: engine.plan().clone(),
-            worktrees,
-            recorded_as: engine.plan().recorded_as().clone(),
-            path,
-            saved: engine.work_around(task)?,
-        })
+        Some(Files { plan: engine.plan().clone(), worktrees, path, saved: engine.work_around(task)? })
     });
     let dir = holder.and_then(|task| task.spec.options.cwd.clone()).filter(|dir| dir.exists());
     let dir = dir.unwrap_or(engine.plan().workflow.cwd.clone());
-    Ok(Origin {
+    let agent = ForkedAgent {
         system_prompt: call
             .as_ref()
             .and_then(|call| engine.plan().workflow.prompts.get(call.system_prompt?))
@@ -308,11 +195,16 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Origin>
         runtime: call.as_ref().and_then(|call| engine.runtimes().get(&call.runtime)).cloned(),
         session: task.and_then(|task| live_session(run, &engine, task).or(task.session().cloned())),
         brief: brief(run, &engine)?,
-        cwd: own_step.is_none().then_some(dir),
-        within: (!engine.state().has_ended()).then(|| (run.clone(), task.map(|task| task.id.clone()))),
-        files,
         call,
         sandbox: task.or(holder).and_then(|task| task.spec.options.sandbox.clone()),
+        ..ForkedAgent::default()
+    };
+    let within = Ancestor { run: run.id().clone(), step: task.map(|task| task.id.clone()) };
+    Ok(Inherited {
+        agent,
+        cwd: own_step.is_none().then_some(dir),
+        within: (!engine.state().has_ended()).then_some(within),
+        files,
     })
 }
 

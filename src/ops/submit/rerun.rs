@@ -6,23 +6,27 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::commit::{Seed, Submitted, commit_one};
+use super::plan::Settled;
+use super::prepare::prepare_with;
+use super::worktrees;
 use crate::catalog::chain;
+use crate::catalog::settings::Settings;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
 use crate::engine::{Engine, Surroundings, TaskRun};
 use crate::model::error::{Error, Result};
-use crate::model::fact::{Change, Fact};
+use crate::model::fact::Fact;
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
 use crate::model::plan::{Defaults, Plan, Source};
-use crate::model::status::WorktreeStatus;
+use crate::model::sandbox::Sandbox;
+use crate::model::spec::{self, Options, Origin, RunSpec, Target, Tasks};
 use crate::model::task::{AgentCall, Call, Task, Tree};
 use crate::model::text;
 use crate::ops::query::result;
-use crate::ops::submit::worktrees;
-use crate::ops::submit::{self, Options, Prepared, Start, Submitted, Target};
 use crate::ops::{Context, control};
 use crate::store::RunDir;
-use crate::worktree::{Git, Repository};
+use crate::worktree::Git;
 
 #[derive(Default)]
 pub struct Request {
@@ -48,7 +52,8 @@ pub struct Fate {
 
 pub struct Rerun {
     old: RunDir,
-    prepared: Prepared,
+    settled: Settled,
+    plan: Arc<Plan>,
     from: Vec<StepId>,
     /// Only definitions have changed in the checkout since the old run left it.
     same_checkout: bool,
@@ -68,7 +73,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     }
     let engine = old.load().map_err(|error| Error::from(error).within("it cannot be run again"))?;
     let plan = engine.plan();
-    crate::ops::schedule::refuse_misfire(plan)?;
+    control::refuse_misfire(plan)?;
     if plan.fork.is_some() {
         return Err(
             Error::new(format!("the run {id} is a fork, and has no definition")).hint("`cohort fork` makes another")
@@ -93,8 +98,12 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         (None, Some(Call::Pinned { argv, .. })) => Target::Command(argv.clone()),
         (None, _) => Target::Named(source.target.clone()),
     };
+    let settings = context.settings()?;
+    let sandbox = kept_sandbox(&source, &settings);
     let options = Options {
         label: plan.label.clone(),
+        key: None,
+        after: None,
         cwd: Some(plan.workflow.cwd.clone()),
         notify: plan.notify.clone(),
         budget: engine.budget(),
@@ -102,38 +111,52 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,
         base: source.base,
-        defaults: source.defaults,
-        ..Options::default()
+        defaults: Defaults { sandbox, ..source.defaults },
     };
-    let mut prepared = submit::prepare(context, &target, plan.workflow.task.clone(), &options).map_err(|error| {
+    let origin = Origin::Rerun(spec::Rerun {
+        of: id.clone(),
+        recorded_as: plan.worktrees.as_ref().map(|_| plan.recorded_as().clone()),
+        stacked_on: source.stacked_on,
+    });
+    let spec = RunSpec { target, tasks: Tasks::Text(plan.workflow.task.clone()), options, origin };
+    let prepared = prepare_with(context, &settings, spec).map_err(|error| {
         let is_lost =
             plan.source.is_none() && request.chain.is_none() && error.message.starts_with("there is no chain");
         if is_lost { error.hint("the first release did not record its file; name it with --chain") } else { error }
     })?;
-    prepared.plan.rerun_of = Some(id.clone());
-    if let Some(new) = &mut prepared.plan.source {
-        new.stacked_on = source.stacked_on;
-    }
-    submit::settle(context, &mut prepared.plan)?;
-    let same_checkout = compare_checkout(context, &engine, &mut prepared)?;
+    let settled = prepared.settle(context)?;
+    let new_plan = Arc::new(settled.plan(context));
+    let same_checkout = is_same_checkout(context, &engine, &new_plan, &settled.0.definition_files)?;
 
-    let new = Engine::new(Arc::new(prepared.plan.clone()));
+    let new = Engine::new(new_plan.clone());
     // The members of a fan-out are not in the new plan yet.
     let step = |selector: &String| match new.select(selector) {
         Some((id, _)) => Ok(id),
         None => result::step_id(&engine, old, selector),
     };
     let from = request.from.iter().map(step).collect::<Result<_>>()?;
-    Ok(Rerun { old: old.clone(), prepared, from, same_checkout, notes })
+    Ok(Rerun { old: old.clone(), settled, plan: new_plan, from, same_checkout, notes })
+}
+
+/// The sandbox that the old run had from its flags and its settings, which today's settings cannot take away.
+fn kept_sandbox(source: &Source, settings: &Settings) -> Option<Sandbox> {
+    let flags = &source.defaults.sandbox;
+    let Some(old) = source.sandbox.clone() else { return flags.clone() };
+    if settings.sandbox.as_ref().and_then(|sandbox| sandbox.rules()).is_none() {
+        return Some(old);
+    }
+    // Today's settings say what they grant, so a path that was taken out of them is no longer writable.
+    let write = flags.as_ref().map(|flags| flags.write.clone()).unwrap_or_default();
+    Some(Sandbox { write, ..old })
 }
 
 impl Rerun {
     fn inherit(&self) -> Result<Inheritance> {
-        Ok(reuse::inherit(&self.old.load()?, &Arc::new(self.prepared.plan.clone()), &self.from, self.same_checkout))
+        Ok(reuse::inherit(&self.old.load()?, &self.plan, &self.from, self.same_checkout))
     }
 
     pub fn warnings(&self) -> &[String] {
-        &self.prepared.plan.notes
+        &self.plan.notes
     }
 
     pub fn fates(&self) -> Result<Vec<Fate>> {
@@ -151,8 +174,9 @@ impl Rerun {
         }
         let inheritance = self.inherit()?;
         let stale = stale_copies(&self.old.load()?, &inheritance);
-        let (fates, Inheritance { engine, mut facts, jobs, .. }) = (fates(&inheritance), inheritance);
-        let new = context.home.run(&self.prepared.plan.run_id);
+        let fates = fates(&inheritance);
+        let Inheritance { engine, mut facts, jobs, .. } = inheritance;
+        let new = context.home.run(&self.plan.run_id);
         for fact in &mut facts {
             if let Fact::Reused(reuse) = fact
                 && let Some(job) = jobs.get(&reuse.step)
@@ -161,10 +185,9 @@ impl Rerun {
             }
         }
         let changes = engine.trees().flat_map(|(_, tree)| &tree.changes);
-        keep_commits(context, engine.plan(), changes.map(|(step, change)| (step, change)))?;
+        worktrees::keep_commits(context, engine.plan(), changes.map(|(step, change)| (step, change)))?;
         let fill = |draft: &RunDir| draft.inherit(&self.old, &jobs, &stale);
-        let submitted = submit::start(context, self.prepared, Start { facts, fill: Some(&fill) })?;
-        self.old.mark_superseded(new.id())?;
+        let submitted = commit_one(context, self.settled, Seed { facts, fill: Some(&fill) })?;
         Ok((submitted, fates))
     }
 }
@@ -188,39 +211,22 @@ fn fates(inheritance: &Inheritance) -> Vec<Fate> {
     fates.collect()
 }
 
-/// Whether only definitions have changed in the checkout. This also has the new run go on with the old one's records.
-fn compare_checkout(context: &Context, old: &Engine, new: &mut Prepared) -> Result<bool> {
-    let (was, has_trees, plan) = (old.plan(), new.plan.workflow.has_trees(), new.plan.clone());
-    let Some((before, now)) = was.worktrees.as_ref().zip(new.plan.worktrees.as_mut()) else { return Ok(true) };
-    if new.plan.source.as_ref().is_some_and(|source| source.base.is_some()) {
-        now.recorded_as = Some(was.recorded_as().clone());
+/// Whether only definitions have changed in the checkout since the old run left it.
+fn is_same_checkout(context: &Context, old: &Engine, new: &Plan, definition_files: &[PathBuf]) -> Result<bool> {
+    let Some((before, now)) = old.plan().worktrees.as_ref().zip(new.worktrees.as_ref()) else { return Ok(true) };
+    if new.source.as_ref().is_some_and(|source| source.base.is_some()) {
         return Ok(before.base == now.base);
     }
-    let present = worktrees::snapshot(context, &plan, now, was.recorded_as())?;
-    let sources: HashSet<PathBuf> = new.sources.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    // A run that only reads `{diff}` has no base.
+    let present = match new.workflow.has_trees() {
+        true => now.base.clone(),
+        false => worktrees::snapshot(context, new, now, new.recorded_as())?,
+    };
+    let sources: HashSet<PathBuf> = definition_files.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let is_definition = |path: &PathBuf| chain::identify(path).is_some() || sources.contains(&now.checkout.join(path));
     let git = Git::new(&context.environ, &now.git_dir);
     let is_alike = |known: &String| git.differing(known, &present).is_ok_and(|paths| paths.iter().all(is_definition));
-    let is_same = before.git_dir == now.git_dir && old.known_checkout().is_some_and(is_alike);
-    if has_trees {
-        now.base = present;
-    }
-    now.recorded_as = Some(was.recorded_as().clone());
-    Ok(is_same)
-}
-
-/// Puts the reused work under the new run's refs, so that the old run can be removed.
-pub fn keep_commits<'a>(
-    context: &Context,
-    plan: &Plan,
-    changes: impl Iterator<Item = (&'a StepId, &'a Change)>,
-) -> Result<()> {
-    let Some(worktrees) = &plan.worktrees else { return Ok(()) };
-    let refs = changes.map(|(step, change)| (WorktreeStatus::reference(&plan.run_id, step), change.to.clone()));
-    let scratch = tempfile::tempdir_in(context.home.cache())?;
-    let git = Git::new(&context.environ, &worktrees.git_dir);
-    let repository = Repository { git, syncs_in: plan.sync_work.then_some(scratch.path()) };
-    Ok(runner::crash::around("rerun.refs", || repository.create_refs(&refs.collect()))?)
+    Ok(before.git_dir == now.git_dir && old.known_checkout().is_some_and(is_alike))
 }
 
 /// Format 1 has no source. What all of its steps agree on is taken for a flag.
@@ -255,5 +261,6 @@ fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Sour
         no_sync_work: false,
         base: None,
         stacked_on: None,
+        sandbox: None,
     }
 }

@@ -7,6 +7,7 @@ use runner::crash;
 
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
+use crate::model::fact::Change;
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::{Plan, Worktrees};
 use crate::model::status::WorktreeStatus;
@@ -18,7 +19,7 @@ use crate::worktree::{self, Git, Repository, checkout};
 
 const SETUP_TIMEOUT: Millis = 600_000;
 
-/// The repository, if any task needs a worktree or a `{diff}`. Its base is left for [`take_base`].
+/// The repository, if any task needs a worktree or a `{diff}`. It has no base yet.
 pub fn plan(
     context: &Context,
     compiler: &mut Compiler,
@@ -128,18 +129,7 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
     notes
 }
 
-/// Records the checkout as it is now, as what the run's trees start from, unless that is settled.
-pub fn take_base(context: &Context, plan: &mut Plan) -> Result<()> {
-    let Some(worktrees) = plan.worktrees.as_ref().filter(|trees| plan.workflow.has_trees() && trees.base.is_empty())
-    else {
-        return Ok(());
-    };
-    let base = snapshot(context, plan, worktrees, &plan.run_id)?;
-    plan.worktrees = Some(Worktrees { base, ..worktrees.clone() });
-    Ok(())
-}
-
-/// `run` is the name in the record.
+/// Records the checkout as it is now, in a commit that has the name of `run`.
 pub fn snapshot(context: &Context, plan: &Plan, worktrees: &Worktrees, run: &RunId) -> Result<String> {
     let scratch = tempfile::tempdir_in(context.home.cache()).map_err(|error| context.unusable(error))?;
     // An earlier confined step may have written in the checkout.
@@ -162,4 +152,18 @@ pub fn keep_base(context: &Context, plan: &Plan) {
         let reference = WorktreeStatus::reference(&plan.run_id, &StepId::RUN);
         let _ = Git::new(&context.environ, &worktrees.checkout).run(&["update-ref", &reference, &worktrees.base]);
     }
+}
+
+/// Puts the reused work under the new run's refs, so that the old run can be removed.
+pub fn keep_commits<'a>(
+    context: &Context,
+    plan: &Plan,
+    changes: impl Iterator<Item = (&'a StepId, &'a Change)>,
+) -> Result<()> {
+    let Some(worktrees) = &plan.worktrees else { return Ok(()) };
+    let refs = changes.map(|(step, change)| (WorktreeStatus::reference(&plan.run_id, step), change.to.clone()));
+    let scratch = tempfile::tempdir_in(context.home.cache())?;
+    let git = Git::new(&context.environ, &worktrees.git_dir);
+    let repository = Repository { git, syncs_in: plan.sync_work.then_some(scratch.path()) };
+    Ok(runner::crash::around("rerun.refs", || repository.create_refs(&refs.collect()))?)
 }

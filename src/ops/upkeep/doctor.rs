@@ -197,8 +197,7 @@ fn definitions(context: &Context) -> Vec<Check> {
         return Vec::new();
     };
     let paths = chains.usable.iter().filter_map(|chain| chain.path.as_deref()?.to_str());
-    let unresolved =
-        paths.filter_map(|path| submit::check(context, path, &Default::default()).err()).map(|error| error.to_string());
+    let unresolved = paths.filter_map(|path| submit::check(context, path).err()).map(|error| error.to_string());
     let broken = agents.broken.into_iter().chain(chains.broken).chain(unresolved);
     let checks: Vec<Check> = broken
         .map(|error| amiss("definitions", Level::Warning, error, "correct the file; `cohort check FILE` tests it"))

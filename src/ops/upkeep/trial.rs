@@ -4,10 +4,11 @@ use std::path::Path;
 
 use crate::model::Millis;
 use crate::model::error::{Error, Result};
+use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
 use crate::model::status::Status;
 use crate::model::task::Permissions;
 use crate::ops::query::wait::{self, Until};
-use crate::ops::submit::{self, Options, Target};
+use crate::ops::submit;
 use crate::ops::upkeep::housekeeping;
 use crate::ops::{Context, Defaults};
 use crate::store::RunDir;
@@ -27,9 +28,13 @@ pub fn start(context: &Context, runtime: &str, dir: &Path) -> Result<RunDir> {
         ..Defaults::default()
     };
     let options = Options { label: Some("doctor".into()), cwd: Some(dir.into()), defaults, ..Options::default() };
-    let mut prepared = submit::prepare(&context, &Target::Named(runtime.into()), "Say ok.".into(), &options)?;
-    prepared.plan.notify = None;
-    Ok(submit::submit(&context, prepared)?.run)
+    let spec = RunSpec {
+        target: Target::Named(runtime.into()),
+        tasks: Tasks::Text("Say ok.".into()),
+        options,
+        origin: Origin::Trial,
+    };
+    Ok(submit::submit_one(&context, spec)?.run)
 }
 
 pub fn finish(context: &Context, run: RunDir) -> Result<Status> {

@@ -189,3 +189,25 @@ fn what_hide_cannot_hide_is_said_and_a_hidden_file_is_not_committed_as_gone() {
     world.wait(&id, 0);
     assert_eq!(world.sh(&format!("git log --format= --name-only main..$(cohort apply {id} --branch)")).ok(), "a");
 }
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_rerun_keeps_the_sandbox_of_the_settings_but_not_a_path_that_they_no_longer_grant() {
+    let world = World::new();
+    world.settings("sandbox = { write = '~/cache' }");
+    let first = world.run("-- sh -c 'touch ~/cache/a; touch ~/outside; false'");
+    world.wait(&first, 1);
+    world.sh("rm ~/cache/a").ok();
+
+    world.settings("");
+    let second = world.cohort(&format!("rerun {first}")).ok();
+    assert_eq!(each(&world.wait(&second, 1), "sandboxed"), json!([true]));
+    world.sh("rm ~/cache/a && ! ls ~/outside").ok();
+    let third = world.cohort(&format!("rerun {second}")).ok();
+    assert_eq!(each(&world.wait(&third, 1), "sandboxed"), json!([true]));
+    world.sh("rm ~/cache/a").ok();
+
+    world.settings("sandbox = true");
+    world.wait(&world.cohort(&format!("rerun {first}")).ok(), 1);
+    world.sh("! ls ~/cache/a && ! ls ~/outside").ok();
+}

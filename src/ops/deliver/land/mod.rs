@@ -10,13 +10,14 @@ use crate::model::error::{Error, Result};
 use crate::model::land::Land;
 use crate::model::outcome::State;
 use crate::model::plan::Worktrees;
+use crate::model::spec::{self, CompiledWorkflow, Origin, RunSpec, Target, Tasks};
 use crate::model::task::{self, Call, Task};
 use crate::model::usage::Budget;
 use crate::model::{Millis, text, units};
 use crate::ops::deliver::{branch, changes, checks};
 use crate::ops::query::result;
 use crate::ops::submit::worktrees;
-use crate::ops::submit::{self, Lineage, Submitted};
+use crate::ops::submit::{self, Submitted};
 use crate::ops::{Context, Defaults};
 use crate::store::RunDir;
 use crate::worktree::{Git, checkout, land};
@@ -76,8 +77,8 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
     hopeless.into_iter().for_each(|error| compiler.note(error.message));
 
     let name = format!("land {} on {onto}", units::count(runs.len() as u64, "run"));
-    let work = compiler.workflow(name, String::new(), steps, Vec::new())?;
-    let run_options = submit::Options {
+    let workflow = compiler.workflow(name, String::new(), steps, Vec::new())?;
+    let run_options = spec::Options {
         label: options.label.clone(),
         notify: options.notify.clone(),
         budget: options.budget,
@@ -85,10 +86,13 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
         no_sync_work: true,
         ..Default::default()
     };
-    let lineage = Lineage::below(context.own_run(), &settings)?;
-    let mut prepared = submit::assemble(context, compiler, work, &run_options, lineage)?;
-    prepared.plan.worktrees = Some(worktrees);
-    submit::submit(context, prepared)
+    let compiled =
+        CompiledWorkflow { workflow, runtimes: compiler.runtimes, worktrees: Some(worktrees), notes: compiler.notes };
+    let target = Target::Compiled(Box::new(compiled));
+    submit::submit_one(
+        context,
+        RunSpec { target, tasks: Tasks::Text(String::new()), options: run_options, origin: Origin::Landing },
+    )
 }
 
 /// As [`land`], for a caller that may be in any directory.

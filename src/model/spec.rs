@@ -1,0 +1,227 @@
+//! A request for runs. Every way to start one makes a [`RunSpec`], and a plan is made from nothing else.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+use super::fact::ReusedTree;
+use super::id::RunId;
+use super::pin::Runtime;
+use super::plan::{Ancestor, Defaults, Firing, Parent, Workflow, Worktrees};
+use super::sandbox::Sandbox;
+use super::task::{self, AgentCall, Session};
+use super::usage::Budget;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub target: Target,
+    pub tasks: Tasks,
+    pub options: Options,
+    pub origin: Origin,
+}
+
+/// What is to run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Command(Vec<String>),
+    /// A chain file, an agent file, a saved chain, an agent, a runtime, or a list of the last two.
+    Named(String),
+    ContinuedAgent(Box<ContinuedAgent>),
+    ForkedAgent(Box<ForkedAgent>),
+    Compiled(Box<CompiledWorkflow>),
+}
+
+/// Where the task comes from. A file may be `-`, for stdin.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Tasks {
+    Text(String),
+    File(PathBuf),
+    /// A run for each line of a file.
+    Each(PathBuf),
+    /// A run for each text.
+    List(Vec<String>),
+}
+
+/// The options of `cohort run`.
+///
+/// The command line, MCP and the web form each build this and its [`Defaults`] with no `..`, and the reuse key takes
+/// them apart the same way. So a new option does not compile until all four know it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Options {
+    pub label: Option<String>,
+    pub key: Option<String>,
+    pub cwd: Option<PathBuf>,
+    pub after: Option<String>,
+    /// A ref or a run, which the worktrees start from in place of the checkout.
+    pub base: Option<String>,
+    pub notify: Option<String>,
+    pub budget: Budget,
+    pub wait_for_quota: Option<Millis>,
+    pub worktree_setup: Option<String>,
+    pub no_sync_work: bool,
+    pub defaults: Defaults,
+}
+
+/// Why a run is started, with what it takes from the runs before it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    /// Someone asked for it: on the command line, through MCP or on the web page.
+    User,
+    Schedule(Firing),
+    /// A firing whose runs could not be submitted. This run fails at once, to report that.
+    Misfire(Firing),
+    Rerun(Rerun),
+    /// `continue` or `attach`. The new run takes the old one's work over.
+    Continuation(Continuation),
+    /// A landing has sent the work back to its agent. The old run stays as it is, and so keeps its work.
+    Repair(Continuation),
+    Fork(Fork),
+    Landing,
+    /// A prompt that `doctor --live` sends to a runtime.
+    Trial,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rerun {
+    pub of: RunId,
+    /// The name in the old run's saved commits, if it has a repository.
+    pub recorded_as: Option<RunId>,
+    /// The run whose work `--base` named.
+    pub stacked_on: Option<RunId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Continuation {
+    pub of: RunId,
+    /// The name in the old run's saved commits.
+    pub recorded_as: RunId,
+    /// The files that the agent goes on in, if it works in a worktree.
+    pub tree: Option<ReusedTree>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fork {
+    pub parent: Parent,
+    /// The live step that the forks descend from.
+    pub within: Option<Ancestor>,
+    /// The results go into the conversation of the parent step, which does not end before.
+    pub wakes_parent: bool,
+    /// The parent's files, if it works in a worktree that the forks cannot share.
+    pub base: Option<ForkBase>,
+    /// `--step`, `--context brief` and `--worktree` as they were given, for the reuse key.
+    pub step: Option<String>,
+    pub brief: bool,
+    pub worktree: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ForkBase {
+    pub commit: String,
+    /// The name in that commit.
+    pub recorded_as: RunId,
+}
+
+/// An agent step of an earlier run, which is to take one more turn.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContinuedAgent {
+    pub call: AgentCall,
+    pub system_prompt: String,
+    /// As the earlier run pinned it.
+    pub runtime: Option<Runtime>,
+    /// Where the earlier run has the conversation. Without one, the agent starts a new one.
+    pub session: Option<Session>,
+    pub options: task::Options,
+    /// Paths in these that lead into `run_dir` are moved to the new run's directory.
+    pub inputs: BTreeMap<String, String>,
+    pub run_dir: PathBuf,
+    /// What the submitter is to be warned of.
+    pub notes: Vec<String>,
+}
+
+/// The agent that forks are copies of. A parent that has none leaves most of this empty.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ForkedAgent {
+    pub call: Option<AgentCall>,
+    pub system_prompt: String,
+    pub runtime: Option<Runtime>,
+    pub session: Option<Session>,
+    pub sandbox: Option<Sandbox>,
+    /// What a fork is told of its parent if it does not get the conversation.
+    pub brief: String,
+    /// The forks get the brief even if the conversation could be copied.
+    pub brief_only: bool,
+    /// The forks keep the tools that edit, since each has a worktree for its changes.
+    pub may_edit: bool,
+}
+
+/// A workflow that cohort itself has put together, such as a landing's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CompiledWorkflow {
+    pub workflow: Workflow,
+    /// The pins that its steps name.
+    pub runtimes: BTreeMap<String, Runtime>,
+    /// Its repository. Without one, that is found from the steps, as for any workflow.
+    pub worktrees: Option<Worktrees>,
+    /// What the submitter is to be warned of.
+    pub notes: Vec<String>,
+}
+
+impl Origin {
+    pub fn continuation(&self) -> Option<&Continuation> {
+        match self {
+            Origin::Continuation(continuation) | Origin::Repair(continuation) => Some(continuation),
+            _ => None,
+        }
+    }
+
+    pub fn rerun(&self) -> Option<&Rerun> {
+        if let Origin::Rerun(rerun) = self { Some(rerun) } else { None }
+    }
+
+    pub fn fork(&self) -> Option<&Fork> {
+        if let Origin::Fork(fork) = self { Some(fork) } else { None }
+    }
+
+    pub fn firing(&self) -> Option<Firing> {
+        match self {
+            Origin::Schedule(firing) => Some(firing.clone()),
+            Origin::Misfire(firing) => Some(Firing { misfired: true, ..firing.clone() }),
+            _ => None,
+        }
+    }
+
+    /// The commit that the worktrees start from, if an earlier run's files decide that.
+    pub fn base(&self) -> Option<&String> {
+        let of_fork = self.fork().and_then(|fork| fork.base.as_ref()).map(|base| &base.commit);
+        let of_continuation = self.continuation().and_then(|it| it.tree.as_ref()).map(|tree| &tree.origin);
+        of_fork.or(of_continuation)
+    }
+
+    /// The earlier run whose name the new one's saved commits carry, so that they form one line with its own.
+    pub fn recorded_as(&self) -> Option<&RunId> {
+        match self {
+            Origin::Rerun(rerun) => rerun.recorded_as.as_ref(),
+            Origin::Continuation(it) | Origin::Repair(it) => it.tree.as_ref().and(Some(&it.recorded_as)),
+            Origin::Fork(fork) => fork.base.as_ref().map(|base| &base.recorded_as),
+            Origin::User | Origin::Schedule(_) | Origin::Misfire(_) | Origin::Landing | Origin::Trial => None,
+        }
+    }
+
+    /// Whether the run sends a notice. The end of a repair or a trial is reported by whoever waits for it.
+    pub fn notifies(&self) -> bool {
+        !matches!(self, Origin::Repair(_) | Origin::Trial)
+    }
+}

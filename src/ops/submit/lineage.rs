@@ -1,0 +1,56 @@
+//! The ancestors of a new run, with the pins and the limits that they hand down.
+
+use std::collections::BTreeMap;
+
+use crate::catalog::settings::Settings;
+use crate::model::error::{Error, Result};
+use crate::model::limits::{Limit, Limits};
+use crate::model::pin::Runtime;
+use crate::model::plan::Ancestor;
+use crate::model::spec::Origin;
+use crate::model::task::Task;
+use crate::ops::Context;
+
+/// What a new run takes from the runs above it.
+pub struct Lineage {
+    pub ancestors: Vec<Ancestor>,
+    pub runtimes: BTreeMap<String, Runtime>,
+    pub limits: Limits,
+}
+
+impl Lineage {
+    /// Refuses a run that would be nested too deeply.
+    pub fn of(context: &Context, origin: &Origin, settings: &Settings) -> Result<Lineage> {
+        let parent = match origin {
+            Origin::Fork(fork) => fork.within.clone(),
+            // A misfire must be submitted whatever refused the firing.
+            Origin::Misfire(_) => None,
+            _ => context.own_run().map(|(run, step)| Ancestor { run: run.id().clone(), step }),
+        };
+        let mut lineage = Lineage { ancestors: Vec::new(), runtimes: BTreeMap::new(), limits: settings.limits() };
+        let Some(parent) = parent else { return Ok(lineage) };
+        let above = context.home.run(&parent.run).plan()?.ancestors;
+        lineage.ancestors = [vec![parent], above].concat();
+        for (levels, ancestor) in (1..).zip(&lineage.ancestors) {
+            let Ok(engine) = context.home.run(&ancestor.run).load() else { continue };
+            // A step cannot lift the limits of its tree by pointing at other settings.
+            let above = engine.plan().limits;
+            lineage.limits.depth = lineage.limits.depth.min(above.depth);
+            lineage.limits.tree_runs = lineage.limits.tree_runs.min(above.tree_runs);
+            let agent = ancestor.step.as_ref().and_then(|step| engine.task(step)?.spec.agent());
+            if let Some((agent, most)) =
+                agent.and_then(|agent| Some((agent, agent.max_depth.filter(|&most| levels > most)?)))
+            {
+                let error = Error::new(format!("the agent {} allows a nesting depth of {most} below it", agent.name));
+                return Err(error.hint("raise `maxSubagentDepth` in its file"));
+            }
+            let used = engine.plan().workflow.tasks().into_iter().filter_map(Task::agent);
+            for (name, runtime) in used.filter_map(|agent| engine.runtimes().get_key_value(&agent.runtime)) {
+                lineage.runtimes.entry(name.clone()).or_insert_with(|| runtime.clone());
+            }
+        }
+        let depth = lineage.ancestors.len() as u64;
+        lineage.limits.check(Limit::Depth, depth, &format!("a run at depth {depth}"))?;
+        Ok(lineage)
+    }
+}

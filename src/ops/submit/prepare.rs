@@ -1,0 +1,228 @@
+//! Checks a spec against the settings, the definitions and the machine. No run is changed.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::key::Keys;
+use super::lineage::Lineage;
+use super::plan::Prepared;
+use super::{sandbox, target, tasks, validate, worktrees};
+use crate::catalog::settings::Settings;
+use crate::compile::Compiler;
+use crate::model::error::{Error, Result};
+use crate::model::id::RunId;
+use crate::model::plan::{Defaults, Site, Source, Workflow, Worktrees};
+use crate::model::sandbox::Sandbox;
+use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
+use crate::model::units;
+use crate::model::usage::DailyCap;
+use crate::ops::Context;
+use crate::ops::deliver::branch;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Run,
+    /// The workflow is only to be looked at, so it needs no task and no installed runtime.
+    Check,
+}
+
+pub fn prepare(context: &Context, spec: RunSpec) -> Result<Prepared> {
+    prepare_with(context, &context.settings()?, spec)
+}
+
+/// As [`prepare`], for a caller that has read the settings to make the spec.
+pub fn prepare_with(context: &Context, settings: &Settings, spec: RunSpec) -> Result<Prepared> {
+    resolve(context, settings, spec, Purpose::Run)
+}
+
+/// As [`prepare`], for `cohort check`.
+pub fn check(context: &Context, target: &str) -> Result<Prepared> {
+    let spec = RunSpec {
+        target: Target::Named(target.into()),
+        tasks: Tasks::Text(String::new()),
+        options: Options::default(),
+        origin: Origin::User,
+    };
+    resolve(context, &context.settings()?, spec, Purpose::Check)
+}
+
+fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: Purpose) -> Result<Prepared> {
+    normalize(&mut spec.options);
+    let options = &spec.options;
+    let tasks = tasks::read(context, &settings.limits(), &spec.tasks)?;
+    let ids = free_ids(context, tasks.len());
+    let lineage = Lineage::of(context, &spec.origin, settings)?;
+    let cwd = match &spec.target {
+        Target::Compiled(ready) => ready.workflow.cwd.clone(),
+        _ => validate::directory(context, options.cwd.as_deref())?,
+    };
+    let mut compiler = context.compiler(settings, &options.defaults, cwd);
+    compiler.checking = purpose == Purpose::Check;
+    compiler.inherited = lineage.runtimes;
+    let floor = compiler.floor().cloned();
+
+    // The runs differ only in their tasks, so the first is compiled for all.
+    let compiled = target::compile(context, &mut compiler, &spec, &context.home.run(&ids[0]), &tasks[0])?;
+    let workflow = &compiled.workflow;
+    validate::check_workflow(context, &mut compiler, workflow, options)?;
+    let confinement = sandbox::plan(context, &mut compiler, workflow)?;
+    let mut worktrees = repository(context, &mut compiler, &spec, workflow)?;
+    let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
+    if lineage.ancestors.iter().any(|ancestor| Some(&ancestor.run) == after.as_ref()) {
+        compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
+    }
+    let mut limits = lineage.limits;
+    // A log that is cut is a little longer than its limit.
+    let largest_log = context.resources.largest_file() / 8 * 7;
+    if largest_log < limits.log_size {
+        limits.log_size = largest_log;
+        compiler.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
+    }
+
+    let named_base = named_base(context, worktrees.as_ref(), options)?;
+    if let Some(worktrees) = &mut worktrees {
+        if let Some(commit) = named_base.as_ref().map(|base| &base.commit).or(spec.origin.base()) {
+            worktrees.base.clone_from(commit);
+        }
+        // Runs that are submitted together share one snapshot of the checkout, which has the first one's name.
+        let shared = if ids.len() > 1 { ids.first() } else { None };
+        if let Some(name) = spec.origin.recorded_as().or(shared) {
+            worktrees.recorded_as = Some(name.clone());
+        }
+    }
+    let definition_files = compiler.sources.take();
+    let has_agent = workflow.tasks().into_iter().any(|task| task.agent().is_some());
+    Ok(Prepared {
+        keys: Keys::new(context, &spec, &tasks),
+        source: source(context, &spec, &definition_files, floor, named_base),
+        notify: notify(settings, &spec, lineage.ancestors.is_empty()),
+        daily_cap: has_agent.then(|| DailyCap {
+            settings: context.settings_file.to_string_lossy().as_ref().into(),
+            max_cost: settings.daily_max_cost.map(|dollars| dollars.0),
+        }),
+        site: Site::default(),
+        submitter: context.submitter().unwrap_or_default(),
+        caller: context.caller(),
+        ancestors: lineage.ancestors,
+        auto_repin: settings.auto_repin,
+        sync_work: !options.no_sync_work && compiler.sync_work.or(settings.sync_work).unwrap_or(true),
+        secrets: context.secrets(settings),
+        env: context.saved_environ(settings),
+        runtimes: compiler.runtimes,
+        notes: compiler.notes,
+        file: compiler.file,
+        definition_files,
+        after,
+        limits,
+        worktrees,
+        confinement,
+        compiled,
+        ids,
+        tasks,
+        spec,
+    })
+}
+
+/// Applies the rules between options here, so that every face has the same ones.
+fn normalize(options: &mut Options) {
+    options.defaults.worktree |= options.base.is_some();
+    options.defaults.verify.take_if(|check| check.trim().is_empty());
+}
+
+/// Ids that no run has now. The commit looks again, under its lock.
+fn free_ids(context: &Context, count: usize) -> Vec<RunId> {
+    let mut ids = HashSet::new();
+    while ids.len() < count {
+        let id = RunId::random(|below| fastrand::usize(..below));
+        if !context.home.run(&id).exists() {
+            ids.insert(id);
+        }
+    }
+    ids.into_iter().collect()
+}
+
+fn repository(
+    context: &Context,
+    compiler: &mut Compiler,
+    spec: &RunSpec,
+    workflow: &Workflow,
+) -> Result<Option<Worktrees>> {
+    if let Target::Compiled(ready) = &spec.target
+        && ready.worktrees.is_some()
+    {
+        return Ok(ready.worktrees.clone());
+    }
+    let setup = spec.options.worktree_setup.clone().or(compiler.worktree_setup.take());
+    if setup.as_ref().is_some_and(|setup| !setup.trim().is_empty()) && !workflow.has_trees() {
+        compiler
+            .note("no step has a worktree, so the worktree's set-up will not run; --worktree gives them one".into());
+    }
+    let setup = setup.or(compiler.settings.worktree.setup.clone());
+    match worktrees::plan(context, compiler, &workflow.tasks(), &workflow.cwd, setup) {
+        Err(error) if compiler.checking => {
+            compiler.note(error.to_string());
+            Ok(None)
+        }
+        found => found,
+    }
+}
+
+/// What `--base` names.
+struct NamedBase {
+    commit: String,
+    /// The run whose work that commit is.
+    run: Option<RunId>,
+}
+
+fn named_base(context: &Context, worktrees: Option<&Worktrees>, options: &Options) -> Result<Option<NamedBase>> {
+    let Some(name) = &options.base else { return Ok(None) };
+    let worktrees = worktrees.ok_or_else(|| Error::new("no step has a worktree, so --base has nothing to apply to"))?;
+    let (commit, run) = branch::base(context, worktrees, name)?;
+    Ok(Some(NamedBase { commit, run }))
+}
+
+fn notify(settings: &Settings, spec: &RunSpec, is_top: bool) -> Option<String> {
+    if !spec.origin.notifies() {
+        return None;
+    }
+    // A nested run is heard of through its parent, so the default notice is for top runs only.
+    let usual = if is_top { settings.notify.clone() } else { None };
+    spec.options.notify.clone().or(usual).filter(|command| !command.trim().is_empty())
+}
+
+/// What a rerun compiles again. Only a command and a named target have a definition.
+fn source(
+    context: &Context,
+    spec: &RunSpec,
+    definition_files: &[PathBuf],
+    floor: Option<Sandbox>,
+    base: Option<NamedBase>,
+) -> Option<Source> {
+    let target = match &spec.target {
+        Target::Command(_) => String::new(),
+        // A path must lead to the same file from anywhere.
+        Target::Named(name) if definition_files.iter().any(|file| file == Path::new(name)) => {
+            std::path::absolute(name).map_or(name.clone(), |file| file.to_string_lossy().into_owned())
+        }
+        Target::Named(name) => name.clone(),
+        Target::ContinuedAgent(_) | Target::ForkedAgent(_) | Target::Compiled(_) => return None,
+    };
+    let options = &spec.options;
+    let callers_sandbox = context.bounds.as_ref().map(|bounds| bounds.sandbox.clone());
+    Some(Source {
+        target,
+        // A rerun from outside is confined as this one is.
+        defaults: Defaults {
+            sandbox: callers_sandbox.or(options.defaults.sandbox.clone()),
+            ..options.defaults.clone()
+        },
+        sandbox: floor,
+        worktree_setup: options.worktree_setup.clone(),
+        no_sync_work: options.no_sync_work,
+        stacked_on: match spec.origin.rerun() {
+            Some(rerun) => rerun.stacked_on.clone(),
+            None => base.as_ref().and_then(|base| base.run.clone()),
+        },
+        base: base.map(|base| base.commit),
+    })
+}

@@ -1,0 +1,148 @@
+//! Refuses a run whose options could not be honoured, and warns of options that would do nothing.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use runner::program;
+
+use crate::compile::Compiler;
+use crate::model::error::{Error, Result};
+use crate::model::pin::Runtime;
+use crate::model::plan::{Defaults, Workflow};
+use crate::model::spec::Options;
+use crate::model::task::Task;
+use crate::model::usage::Budget;
+use crate::ops::Context;
+use crate::runtime::{self, Traits};
+
+/// The real path of the directory that a run is to work in.
+pub fn directory(context: &Context, asked: Option<&Path>) -> Result<PathBuf> {
+    let dir = asked.map_or_else(
+        || context.cwd().map(Path::to_owned),
+        |dir| Ok(context.cwd.clone().unwrap_or_default().join(dir)),
+    )?;
+    let real = fs::canonicalize(&dir).ok().filter(|real| real.is_dir());
+    let real = real.ok_or_else(|| {
+        Error::new(format!("the directory {} does not exist", dir.display()))
+            .hint("create it, or choose another with --cwd")
+    })?;
+    match real.to_str() {
+        Some(_) => Ok(real),
+        None => Err(Error::new(format!("the name of the directory {} is not valid UTF-8", real.display()))
+            .hint("choose another with --cwd")),
+    }
+}
+
+pub fn note_unused_options(compiler: &mut Compiler, workflow: &Workflow, options: &Options) {
+    if workflow.tasks().into_iter().any(|task| task.agent().is_some()) {
+        return;
+    }
+    let Defaults { runtime, model, permissions, thinking, may_ask, .. } = &options.defaults;
+    let for_agents = runtime.is_some()
+        || model.is_some()
+        || permissions.is_some()
+        || thinking.is_some()
+        || *may_ask
+        || options.wait_for_quota.is_some();
+    if for_agents {
+        compiler.note("there is no agent step, so --runtime, --model, --thinking, --permissions, --may-ask and --wait-for-quota have nothing to apply to".into());
+    }
+    if options.budget.is_set() {
+        compiler.note(
+            "there is no agent step, so --max-cost and --max-tokens count only the runs that its commands submit"
+                .into(),
+        );
+    }
+}
+
+pub fn check_workflow(
+    context: &Context,
+    compiler: &mut Compiler,
+    workflow: &Workflow,
+    options: &Options,
+) -> Result<()> {
+    let tasks = workflow.tasks();
+    check_backend(&tasks, &compiler.runtimes)?;
+    check_budget(&tasks, &compiler.runtimes, options.budget)?;
+    note_uncounted_costs(compiler, &tasks);
+    if tasks.iter().any(|task| task.options.slurm.is_some()) {
+        check_slurm(context, compiler, &workflow.cwd)?;
+    }
+    let grants_writes = options.defaults.sandbox.as_ref().is_some_and(|flags| !flags.write.is_empty());
+    if context.bounds.is_some() && (options.notify.is_some() || grants_writes) {
+        return Err(Error::new("--notify and --sandbox-write reach outside the sandbox that this step is in")
+            .hint("`cohort wait --children` and `cohort inbox` give the results"));
+    }
+    Ok(())
+}
+
+fn note_uncounted_costs(compiler: &mut Compiler, tasks: &[&Task]) {
+    let Some(dollars) = compiler.settings.daily_max_cost else { return };
+    let daily = Budget { max_cost: Some(dollars.0), max_tokens: None };
+    for task in tasks {
+        if check_budget(&[task], &compiler.runtimes, daily).is_err() {
+            let name = task.runtime().unwrap_or_default();
+            compiler.note(format!(
+                "{name} has no price in the settings or reports no usage, so `dailyMaxCost` does not count it"
+            ));
+        }
+    }
+}
+
+fn check_slurm(context: &Context, compiler: &mut Compiler, cwd: &Path) -> Result<()> {
+    let mut tools = ["sbatch", "squeue", "scancel"].into_iter();
+    let Some(missing) = tools.find_map(|tool| program::find(tool, &context.environ, cwd).err()) else { return Ok(()) };
+    let message = format!("Slurm is not installed here: {missing}");
+    if !compiler.checking {
+        return Err(Error::new(message).hint("submit from a login node, or use --backend local"));
+    }
+    compiler.note(message);
+    Ok(())
+}
+
+/// An ACP agent must be talked to while it runs, and only a keeper on this host can do that.
+pub fn check_backend(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>) -> Result<()> {
+    let is_acp = |name: &&str| {
+        runtimes.get(*name).and_then(|it| runtime::cli(&it.format)).is_some_and(|it| it.traits().is_acp())
+    };
+    let remote = tasks.iter().filter(|task| task.options.slurm.is_some());
+    match remote.filter_map(|task| Some(task.agent()?.runtime.as_str())).find(is_acp) {
+        Some(name) => Err(Error::new(format!("{name} is an ACP agent, so it cannot run on Slurm"))
+            .hint("give that step `backend: local`")),
+        None => Ok(()),
+    }
+}
+
+/// A cap is refused where it could not be kept.
+pub fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>, budget: Budget) -> Result<()> {
+    if !budget.is_set() {
+        return Ok(());
+    }
+    for agent in tasks.iter().filter_map(|task| task.agent()) {
+        let name = &agent.runtime;
+        let Some(runtime) = runtimes.get(name) else { continue };
+        let Some(cli) = runtime::cli(&runtime.format) else {
+            let error = Error::new(format!(
+                "the runtime {name} reports no usage and so has no price, and --max-cost and --max-tokens cannot be kept"
+            ));
+            return Err(error.hint("bound it with --timeout instead"));
+        };
+        let Traits { reports_tokens, reports_cost, .. } = *cli.traits();
+        if !reports_tokens && (budget.max_tokens.is_some() || !reports_cost) {
+            let error = Error::new(format!("the cap cannot be kept: {name} is not known to report all of its tokens"));
+            return Err(
+                error.hint(format!("bound it with {} instead", if reports_cost { "--max-cost" } else { "--timeout" }))
+            );
+        }
+        let mut models =
+            [agent.model.as_deref()].into_iter().chain(agent.fallback_models.iter().map(|model| Some(model.as_str())));
+        if budget.max_cost.is_some() && !reports_cost && models.any(|model| runtime.price(model).is_none()) {
+            let error = Error::new(format!(
+                "--max-cost cannot be kept: {name} reports no cost, and the settings give it no price"
+            ));
+            return Err(error.hint(format!("add `price = {{ input = 1.25, output = 10 }}` (dollars a million tokens) under [runtimes.{name}], or use --max-tokens")));
+        }
+    }
+    Ok(())
+}
