@@ -10,6 +10,7 @@ use super::scalar::{self, Count, Destination, Flag, Forks, Thinking};
 use super::tool_choice::ToolChoice;
 use super::{at, same_key};
 use crate::model::error::{Result, near_miss};
+use crate::model::hint::{Verb, hint};
 use crate::model::task::Permissions;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -126,7 +127,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Agent> {
             None => draft.set(key, field),
         };
         let about = |what| at(path, field.line, format!("`{key}`: {what}"));
-        taken.map_err(|error| about(error).hint("`cohort docs agents` describes each key"))?;
+        taken.map_err(|error| about(error).hint(hint![Verb::Docs.on("agents"), " describes each key"]))?;
         draft.agent.warnings.extend(draft.tools.notes.drain(..).map(|note| about(note).to_string()));
     }
 

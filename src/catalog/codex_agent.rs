@@ -13,6 +13,7 @@ use super::agent::Agent;
 use super::scalar::{self, Thinking};
 use super::{at, keys, line_of, same_key};
 use crate::model::error::{Error, Result, near_miss};
+use crate::model::hint::{Verb, hint};
 use crate::model::task::Permissions;
 use crate::model::tools;
 
@@ -262,7 +263,7 @@ impl Draft<'_> {
         let name = keys[..depth].join(".");
         if self.warned.insert(name.clone()) {
             let warning = at(self.path, line, format!("`{name}` has no effect in cohort"));
-            self.agent.warnings.push(Error { hint, ..warning }.to_string());
+            self.agent.warnings.push(Error { hint: hint.map(Into::into), ..warning }.to_string());
             self.agent.ignored.push(name);
         }
     }
@@ -286,7 +287,7 @@ fn refuse_slip(key: &str) -> Result<()> {
     match short.or_else(|| near_miss(key, LIMITS).filter(|near| !same_key(&format!("{near}s"), key))) {
         Some(near) => Err(unknown.hint(format!("did you mean `{near}`?"))),
         None if keys::guards_agent(key) || ["enabled_tools", "disabled_tools"].contains(&key) => {
-            Err(unknown.hint("use a Markdown agent file, which `cohort docs agents` describes"))
+            Err(unknown.hint(hint!["use a Markdown agent file, which ", Verb::Docs.on("agents"), " describes"]))
         }
         None => Ok(()),
     }

@@ -10,6 +10,7 @@ use super::sandbox::Sandbox;
 use super::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
 use super::{OwnFiles, at, line_of, read_text};
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Verb, hint};
 use crate::model::limits::Limits;
 use crate::model::task::Slurm;
 use crate::model::units;
@@ -137,7 +138,7 @@ impl Settings {
         // The parser's own report quotes the line, which may hold a secret.
         let settings: Settings = toml::from_str(&text).map_err(|error| {
             at(path, line_of(&text, error.span().map_or(0, |span| span.start)), error.message())
-                .hint("`cohort docs settings` lists every setting")
+                .hint(hint![Verb::Docs.on("settings"), " lists every setting"])
         })?;
         for (name, runtime) in &settings.runtimes {
             let header = text.find(&format!("runtimes.{name}")).unwrap_or(0);

@@ -81,6 +81,6 @@ impl Output {
 
     pub fn error(&self, error: &Error) {
         self.say(format_args!("error: {}", text::clip(&error.message, 4000)));
-        error.hint.iter().for_each(|hint| self.say(format_args!("hint: {}", text::clip(hint, 2000))));
+        error.hint.iter().for_each(|hint| self.say(format_args!("hint: {}", text::clip(&hint.to_string(), 2000))));
     }
 }

@@ -5,6 +5,8 @@ use crate::catalog::agent::Agent;
 use crate::catalog::chain::Step;
 use crate::catalog::scalar::Origin;
 use crate::model::error::{Error, Result, suggest};
+use crate::model::hint::{Hint, hint};
+use crate::model::option::SpecOption;
 use crate::model::pin::Runtime;
 use crate::model::task::{AgentCall, Context, Options, Permissions};
 use crate::model::tools;
@@ -75,8 +77,11 @@ impl Compiler<'_> {
         let is_codex = self.runtimes.get(runtime).map_or(runtime == "codex", |it| it.flags && it.format == "codex");
         match agent.codex_limits.first() {
             Some(limit) if !is_codex => {
-                Err(Error::new(format!("{runtime} cannot hold `{}` to its `{limit}`", agent.name))
-                    .hint("run it with `--runtime codex`"))
+                Err(Error::new(format!("{runtime} cannot hold `{}` to its `{limit}`", agent.name)).hint(hint![
+                    "run it with `",
+                    Hint::OptionValue(SpecOption::Runtime, "codex"),
+                    "`"
+                ]))
             }
             Some(_) | None => Ok(agent.codex_limits.iter().map(|limit| format!("--config={limit}")).collect()),
         }

@@ -8,6 +8,7 @@ use super::steps::{Place, text};
 use crate::catalog::chain::{self, Chain, Step};
 use crate::catalog::{self, Found};
 use crate::model::error::{Error, Result, suggest};
+use crate::model::hint::{Hint, hint};
 use crate::model::step::{Block, Used};
 use crate::model::template::{self, Scope};
 
@@ -66,12 +67,12 @@ impl Compiler<'_> {
             let place = Place { scope: Scope { has_diff: false, ..place.scope }, ..place };
             self.check_template(step, "with", template, place)?;
         }
-        let given = |name: &str| format!("give it as with: {{{name}: VALUE}}");
+        let given = |name: &str| Hint::Text(format!("give it as with: {{{name}: VALUE}}"));
         let defaults = defaults_for(&chain, &file, &with, given).map_err(|error| match error {
             Refusal::Declared(error) => error,
             Refusal::Given(error) => self.place(step, "with", error),
         })?;
-        chain.warnings.iter().for_each(|warning| self.note(warning.clone()));
+        self.note_warnings_of(&chain);
         if chain.worktree_setup.is_some() || chain.sync_work.is_some() {
             self.warn(
                 step,
@@ -124,7 +125,7 @@ impl Compiler<'_> {
             given.entry(name.clone()).or_insert("(required)".into());
         }
         let file = self.file.clone().unwrap_or_default();
-        match defaults_for(chain, &file, &given, |name| format!("give it as --input {name}=VALUE")) {
+        match defaults_for(chain, &file, &given, |name| hint!["give it as ", Hint::Input(name.into())]) {
             Ok(defaults) => Ok(given.into_iter().chain(defaults).collect()),
             Err(Refusal::Declared(error)) => Err(error),
             Err(Refusal::Given(error)) if self.file.is_none() => Err(error),
@@ -146,7 +147,7 @@ fn defaults_for(
     chain: &Chain,
     file: &Path,
     given: &BTreeMap<String, String>,
-    how: impl Fn(&str) -> String,
+    how: impl Fn(&str) -> Hint,
 ) -> Result<BTreeMap<String, String>, Refusal> {
     let names = chain.input_names();
     let mut variables = HashMap::new();

@@ -9,6 +9,8 @@ use super::{Compiler, outputs};
 use crate::catalog::chain::{self, Step};
 use crate::catalog::scalar::{Count, Flag, Text};
 use crate::model::error::Result;
+use crate::model::hint::hint;
+use crate::model::option::SpecOption;
 use crate::model::step::{self, CONFLICTS, Expand, Group, Merge, Node, OnConflict};
 use crate::model::task::{Permissions, Task};
 use crate::model::template::{self, Scope};
@@ -139,7 +141,11 @@ impl Compiler<'_> {
         }
         if self.caller.is_confined && !place.in_tree && written.as_deref().is_some_and(|word| word != "false") {
             let error = self.at(step, "merge", "a run that is started from a sandbox cannot merge into the checkout");
-            return Err(error.hint("run it with --worktree, and take its work with `cohort diff ID | git apply`"));
+            return Err(error.hint(hint![
+                "run it with ",
+                SpecOption::Worktree,
+                ", and take its work with `cohort diff ID | git apply`"
+            ]));
         }
         let on_conflict = match written.map(|word| Flag::parse(&word.as_str().into()).map_err(|_| word)) {
             // With nothing after it, `apply` takes each member's changes by themselves.

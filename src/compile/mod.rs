@@ -29,7 +29,8 @@ use crate::catalog::chain::{self, Chain, Step};
 use crate::catalog::scalar::Text;
 use crate::catalog::settings::Settings;
 use crate::catalog::{self, Catalog, Found};
-use crate::model::error::{Error, Result, suggest};
+use crate::model::error::{Error, ErrorKind, Result, suggest};
+use crate::model::hint::{Hint, Verb, hint};
 use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
 use crate::model::plan::{Defaults, Mode, Workflow};
@@ -67,6 +68,8 @@ pub struct Compiler<'a> {
     pub notes: Vec<String>,
     /// Every note so far, shown or not.
     noted: HashSet<String>,
+    /// The notes about unknown keys, which may explain why a step has nothing to do.
+    unknown_key_notes: HashSet<String>,
     pub worktree_setup: Option<String>,
     pub sync_work: Option<bool>,
     /// The chain file being resolved.
@@ -112,6 +115,7 @@ impl<'a> Compiler<'a> {
             runtimes: BTreeMap::new(),
             notes: Vec::new(),
             noted: HashSet::new(),
+            unknown_key_notes: HashSet::new(),
             worktree_setup: None,
             sync_work: None,
             file: None,
@@ -152,7 +156,7 @@ impl<'a> Compiler<'a> {
     pub fn target(&mut self, target: &str, task: String) -> Result<Workflow> {
         let chain = self.find_chain(target)?;
         self.has_task = !task.trim().is_empty();
-        chain.warnings.iter().for_each(|warning| self.note(warning.clone()));
+        self.note_warnings_of(&chain);
         self.worktree_setup = steps::text(&chain.worktree_setup);
         self.sync_work = chain.sync_work.as_ref().map(|flag| flag.0);
         self.sources.get_mut().extend(self.file.clone());
@@ -250,9 +254,7 @@ impl<'a> Compiler<'a> {
             },
         };
         self.file = found.path;
-        found.definition.map_err(|error| {
-            if error.hint.is_none() { error.hint("`cohort chains` lists the saved chains") } else { error }
-        })
+        found.definition.map_err(|error| error.or_hint(hint![Verb::Chains, " lists the saved chains"]))
     }
 
     /// Each agent after the first is told the task, what the one before said, and what has changed.
@@ -271,10 +273,11 @@ impl<'a> Compiler<'a> {
     }
 
     fn unknown_target(&self, target: &str) -> Error {
-        let error = Error::new(format!("there is no chain, agent or runtime called `{target}`"));
+        let error =
+            Error::of_kind(ErrorKind::UnknownTarget, format!("there is no chain, agent or runtime called `{target}`"));
         let first_word = target.split_whitespace().next().unwrap_or(target);
         if runner::program::find(first_word, self.caller.environ, &self.cwd).is_ok() {
-            return error.hint(format!("to run it as a command, put `--` before it: cohort run -- {target}"));
+            return error.hint(Hint::AsCommand(target.into()));
         }
         let chains = self.caller.catalog.chains().iter().map(|found| found.name.as_str());
         error.hint(suggest(
@@ -301,6 +304,6 @@ impl<'a> Compiler<'a> {
 
     /// Places an error from elsewhere at a key of a step.
     fn place(&self, step: &Step, key: &str, error: Error) -> Error {
-        Error { hint: error.hint, ..self.at(step, key, error.message) }
+        Error { message: self.at(step, key, &error.message).message, ..error }
     }
 }

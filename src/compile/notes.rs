@@ -1,7 +1,7 @@
 //! What the submitter is warned of.
 
 use super::Compiler;
-use crate::catalog::chain::Step;
+use crate::catalog::chain::{Chain, Step};
 
 const MOST_NOTES: usize = 40;
 
@@ -18,6 +18,11 @@ impl Compiler<'_> {
         self.notes.truncate(MOST_NOTES);
         let rest = self.noted.len() - MOST_NOTES;
         self.notes.push(format!("warnings not shown: {rest} more; fix those above to see them"));
+    }
+
+    pub(super) fn note_warnings_of(&mut self, chain: &Chain) {
+        chain.warnings.iter().for_each(|warning| self.note(warning.clone()));
+        self.unknown_key_notes.extend(chain.unknown_key_warnings.iter().cloned());
     }
 
     /// A note at a key of a step.

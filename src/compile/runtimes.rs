@@ -7,6 +7,8 @@ use runner::program;
 
 use super::Compiler;
 use crate::model::error::{Error, Result, suggest};
+use crate::model::hint::{Hint, hint};
+use crate::model::option::SpecOption;
 use crate::model::pin::Runtime;
 use crate::runtime::pin::Pinner;
 use crate::runtime::{self, CLIS, Protocol};
@@ -37,7 +39,8 @@ impl Compiler<'_> {
                     "no agent runtime is installed: none of {} is on PATH",
                     CLIS.map(|cli| cli.name()).join(", ")
                 ));
-                return Err(error.hint("install one, or define a runtime in the settings and pass --runtime"));
+                return Err(error
+                    .hint(hint!["install one, or define a runtime in the settings and pass ", SpecOption::Runtime]));
             }
         };
         if let Some(home) = home.filter(|home| named.is_none() && *home != name) {
@@ -137,15 +140,13 @@ impl Compiler<'_> {
             ));
         }
         let command = self.command_of(name);
-        let pin =
-            self.pinner()
-                .pin(&command[0], cli.filter(|_| flags && format != runtime::ACP), &self.environ_of(name), &self.cwd)
-                .map_err(|error| {
-                    let hint = error.hint.clone().unwrap_or_else(|| {
-                        format!("install it, or set `command` under [runtimes.{name}] in the settings")
-                    });
-                    error.within(format!("the runtime {name} cannot be used")).hint(hint)
-                })?;
+        let pin = self
+            .pinner()
+            .pin(&command[0], cli.filter(|_| flags && format != runtime::ACP), &self.environ_of(name), &self.cwd)
+            .map_err(|error| {
+                let hint = format!("install it, or set `command` under [runtimes.{name}] in the settings");
+                error.within(format!("the runtime {name} cannot be used")).or_hint(hint)
+            })?;
         let prices =
             own.prices.into_iter().chain(own.price.map(|price| (Runtime::ANY_MODEL.to_owned(), price))).collect();
         Ok(Runtime { command, format, flags, live: own.live, prices, pin })
@@ -155,10 +156,7 @@ impl Compiler<'_> {
     pub(super) fn pin_command(&mut self, program: &str) -> Result<String> {
         let pin =
             self.pinner().pin(program, None, self.caller.environ, &self.cwd).map_err(|error| match error.hint {
-                None if program.contains(' ') => error.hint(format!(
-                    "a line for the shell needs one: cohort run -- sh -c {}",
-                    shlex::try_quote(program).unwrap_or_default()
-                )),
+                None if program.contains(' ') => error.hint(Hint::InShell(program.into())),
                 None => error.hint("check its name, its permissions and your PATH"),
                 Some(_) => error,
             })?;

@@ -10,6 +10,8 @@ use super::Compiler;
 use crate::catalog::sandbox::{self, Rules};
 use crate::catalog::scalar::Names;
 use crate::model::error::{Error, Result};
+use crate::model::hint::hint;
+use crate::model::option::SpecOption;
 use crate::model::sandbox::Sandbox;
 
 #[derive(Clone, Default)]
@@ -65,7 +67,11 @@ impl Compiler<'_> {
         let next = written.rules().map(|rules| self.overlaid(self.sandbox().cloned().unwrap_or_default(), &rules));
         if let Some(loosened) = self.sandboxes.floor.as_ref().and_then(|floor| loosening(floor, next.as_ref())) {
             let error = Error::new(format!("a chain cannot loosen the sandbox that it is run in: {loosened}"));
-            return Err(error.hint("whoever submits it can grant a path, with --sandbox-write or in the settings"));
+            return Err(error.hint(hint![
+                "whoever submits it can grant a path, with ",
+                SpecOption::SandboxWrite,
+                " or in the settings"
+            ]));
         }
         self.sandboxes.present = next;
         Ok(())

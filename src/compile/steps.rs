@@ -7,6 +7,7 @@ use crate::catalog::chain::{If, Run, Step};
 use crate::catalog::scalar::Text;
 use crate::judge::condition;
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Verb, hint};
 use crate::model::limits::Limit;
 use crate::model::step::{self, Block, Condition, Node, Repeat};
 use crate::model::task::{Call, Context, Options, Permissions, Task};
@@ -172,7 +173,7 @@ impl Compiler<'_> {
     fn gate(&self, step: &Step, place: Place) -> Result<Node> {
         let question = text(&step.approve).unwrap_or_default();
         self.allow(step, "an `approve` step", &[&["approve", "as", "onReject"]])?;
-        let shown = |error: Error| error.hint("`cohort result` shows the output that is waiting at a gate");
+        let shown = |error: Error| error.hint(hint![Verb::Result, " shows the output that is waiting at a gate"]);
         self.refuse_placeholders(step, "approve", &question, place.scope).map_err(shown)?;
         Ok(Node::Approve(question))
     }
@@ -210,7 +211,7 @@ impl Compiler<'_> {
                 let slips: String = self
                     .notes
                     .iter()
-                    .filter(|note| note.contains("unknown key"))
+                    .filter(|note| self.unknown_key_notes.contains(*note))
                     .map(|note| format!("\n{note}"))
                     .collect();
                 Err(self
@@ -234,7 +235,7 @@ impl Compiler<'_> {
         match step.keys.iter().find(|(key, _)| !is_allowed(key)) {
             Some((key, _)) => Err(self
                 .at(step, key, format!("`{key}` does not apply to {what}"))
-                .hint("`cohort docs chains` lists the keys of each kind of step")),
+                .hint(hint![Verb::Docs.on("chains"), " lists the keys of each kind of step"])),
             None => Ok(()),
         }
     }

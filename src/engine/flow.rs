@@ -508,7 +508,7 @@ fn finally_brake(brake: Brake) -> Brake {
 }
 
 fn failed_at(step: &StepId, fault: &Fault) -> End {
-    End::Failed(Fault { error: format!("step {step}: {}", fault.error), ..fault.clone() })
+    End::Failed(fault.passed_on_from(step))
 }
 
 /// The end of a node that waits for something of its own: its condition, its items or its merge.

@@ -426,7 +426,7 @@ impl Engine {
             self.plan.workflow.wait_for_quota.map(|most| Patience { most, counts_attempts: self.plan.format < 2 });
         self.update(&job.step, |task| task.judged(verdict, at, patience));
         if let Some(fault) = unpaid.filter(|_| self.task(&job.step).is_some_and(TaskRun::is_out_of_models)) {
-            self.halt = Some(Fault { error: format!("step {}: {}", job.step, fault.error), ..fault });
+            self.halt = Some(fault.passed_on_from(&job.step));
         }
         self.graph.touch(&job.step);
     }

@@ -83,6 +83,7 @@ impl Engine {
             context: plan.fork,
             notice: self.notices.view(&plan.run_id),
             schedule: plan.firing.as_ref().map(|firing| firing.schedule.clone()),
+            misfired: plan.firing.as_ref().is_some_and(|firing| firing.misfired),
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
             question: self.questions().next().map(|(_, question)| text::clip(question, SHOWN)),
@@ -239,27 +240,25 @@ impl Engine {
             group.members().map(|index| self.summary_of(self.graph.child(node, index))).collect();
         let count = |state| states.iter().filter(|&&member| member == state).count() as u32;
         let is_dropped = node.skip && self.graph.unmerged(node).next().is_some();
-        if is_dropped {
-            rows.notes.push(format!("{} {}, whose merge was skipped on request", GroupStatus::LEFT_OUT, node.id));
-        }
+        let unmerged_because = match &group.left_out {
+            Some(files) => Some(format!("which conflict in {files}; `merge` on the group chooses what happens")),
+            None => is_dropped.then(|| "whose merge was skipped on request".to_owned()),
+        };
+        let merge_note =
+            unmerged_because.map(|why| format!("later steps did not see the changes of step {}, {why}", node.id));
+        rows.notes.extend(merge_note.clone());
         let status = GroupStatus {
             id: node.id.clone(),
             label: group.spec.label.clone(),
             concurrency: group.spec.concurrency,
             waiting_for: self.unmet_needs(node),
-            merged: if group.left_out.is_some() || is_dropped { Some(false) } else { group.has_merged.then_some(true) },
+            merged: if merge_note.is_some() { Some(false) } else { group.has_merged.then_some(true) },
+            merge_note,
             total: states.len() as u32,
             running: count(StepState::Running),
             complete: count(StepState::Complete),
             failed: count(StepState::Failed),
         };
-        if let Some(files) = &group.left_out {
-            rows.notes.push(format!(
-                "{} {}, which conflict in {files}; `merge` on the group chooses what happens",
-                GroupStatus::LEFT_OUT,
-                node.id
-            ));
-        }
         if status.failed == status.total && node.passes() {
             rows.notes.push(format!("every task of step {} failed, and the run went on without them", node.id));
         }

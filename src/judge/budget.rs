@@ -1,20 +1,22 @@
 //! Whether a run, or one above it, has spent past a cap.
 
 use crate::model::id::RunId;
-use crate::model::outcome::{Fault, Reason};
+use crate::model::outcome::{Cap, Fault};
 use crate::model::usage::{Budget, Usage};
 
 /// The fault of `run`, if `spent` breaks the caps of `owner`, which is that run or one above it.
 pub fn breach(budget: Budget, spent: Usage, owner: &RunId, run: &RunId) -> Option<Fault> {
-    let error = match (budget.max_cost, budget.max_tokens) {
-        (Some(cap), _) if spent.known_cost > cap => format!("${} spent, past the cap of ${cap}", spent.known_cost),
-        (_, Some(cap)) if spent.tokens.total > cap => {
-            format!("{} tokens used, past the cap of {cap}", spent.tokens.total)
-        }
-        _ => return None,
-    };
     let whose = if owner == run { String::new() } else { format!(" of the run {owner} above it") };
-    Some(Fault::new(Reason::Budget, error + &whose))
+    match (budget.max_cost, budget.max_tokens) {
+        (Some(cap), _) if spent.known_cost > cap => {
+            Some(Fault::past_cap(Cap::Cost, format!("${} spent, past the cap of ${cap}{whose}", spent.known_cost)))
+        }
+        (_, Some(cap)) if spent.tokens.total > cap => Some(Fault::past_cap(
+            Cap::Tokens,
+            format!("{} tokens used, past the cap of {cap}{whose}", spent.tokens.total),
+        )),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -85,6 +85,60 @@ pub fn submitted(Submitted { run, existing, notes }: &Submitted) -> Value {
     json!({"runId": run.id(), "state": status::observed(run).state, "existing": existing, "warnings": notes})
 }
 
+/// The outcome of a run that the call which submitted it has waited for.
+pub fn awaited(Submitted { run, existing, notes }: &Submitted) -> Value {
+    let mut value = outcome(run, &result::current(run));
+    value["existing"] = (*existing).into();
+    value["warnings"] = json!(notes);
+    value
+}
+
+/// The runs of a list, in the order of its tasks.
+pub fn submitted_list(all: &[Submitted]) -> Value {
+    let row = |one: &Submitted| json!({"runId": one.run.id(), "state": status::observed(&one.run).state, "existing": one.existing});
+    let (runs, omitted) = rows(all, row);
+    let warnings: Vec<&String> = all.iter().flat_map(|one| &one.notes).collect();
+    json!({"runs": runs, "runsOmitted": omitted, "warnings": warnings})
+}
+
+/// What tells runs apart in a list. `status` has the rest.
+pub fn runs(all: &[Status]) -> Value {
+    let row = |status: &Status| {
+        let mut row = json!({
+            "runId": status.run_id,
+            "state": status.state,
+            "name": status.name,
+            "label": status.label,
+            "task": status.task,
+            "cwd": status.cwd.to_string_lossy(),
+            "startedAt": status.started_at,
+            "reason": status.cause.reason,
+            "error": status.cause.error,
+            "question": status.question,
+            "supersededBy": status.superseded_by,
+        });
+        row.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        row
+    };
+    let (runs, omitted) = rows(all, row);
+    json!({"runs": runs, "runsOmitted": omitted})
+}
+
+/// The first rows that fit in a result, and how many do not.
+fn rows<T>(all: &[T], row: impl Fn(&T) -> Value) -> (Vec<Value>, usize) {
+    let mut listed = Vec::new();
+    let mut bytes = 0;
+    for entry in all.iter().map(row) {
+        bytes += entry.to_string().len();
+        if bytes > MOST_BYTES && !listed.is_empty() {
+            break;
+        }
+        listed.push(entry);
+    }
+    let omitted = all.len() - listed.len();
+    (listed, omitted)
+}
+
 /// Where a request has left a run.
 pub fn state(status: &Status, warnings: &[String]) -> Value {
     json!({"runId": status.run_id, "state": status.state, "question": status.question, "warnings": warnings})

@@ -4,6 +4,7 @@
 
 mod brief;
 mod parameters;
+mod wording;
 
 use std::slice;
 use std::time::Duration;
@@ -13,13 +14,14 @@ use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabiliti
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
-use self::parameters::{Land, One, Outcome, Resume, Run, Said, Steer, Wait, Which, budget};
+use self::parameters::{Land, List, One, Outcome, PullRequest, Resume, Run, Said, Steer, Wait, Which, budget};
 use crate::model::error::{Error, Result};
+use crate::model::spec::Tasks;
 use crate::ops::Context;
 use crate::ops::control::{self, resume, talk};
-use crate::ops::deliver::{changes, land};
+use crate::ops::deliver::{changes, land, pull_request};
 use crate::ops::query::wait::{self, Until};
-use crate::ops::query::{definitions, result, status};
+use crate::ops::query::{definitions, list, result, status};
 use crate::ops::submit::{self, continuation};
 
 /// Clients give up on a call after about a minute.
@@ -51,7 +53,7 @@ impl Server {
         description = "Start an agent, a chain or a command in the background. Returns the run's id at once; the run outlives this conversation."
     )]
     async fn run(&self, Parameters(run): Parameters<Run>) -> CallToolResult {
-        self.call(move |context| Ok(brief::submitted(&submit::submit_one(context, run.spec()?)?))).await
+        self.call(move |context| start(context, run)).await
     }
 
     #[tool(description = "Show a run's state and its steps.", annotations(read_only_hint = true))]
@@ -61,6 +63,14 @@ impl Server {
             None => Ok(json!({"runs": status::unfinished(context)?})),
         })
         .await
+    }
+
+    #[tool(
+        description = "Find runs, newest first, by their state and by what they need.",
+        annotations(read_only_hint = true)
+    )]
+    async fn list(&self, Parameters(asked): Parameters<List>) -> CallToolResult {
+        self.call(move |context| Ok(brief::runs(&list::list(context, asked.filter())?))).await
     }
 
     #[tool(
@@ -184,6 +194,17 @@ impl Server {
     }
 
     #[tool(
+        description = "Push a run's work as a branch, and open or update its pull request on GitHub. Returns the address."
+    )]
+    async fn pr(&self, Parameters(PullRequest { id, draft, branch, onto }): Parameters<PullRequest>) -> CallToolResult {
+        self.call(move |context| {
+            let options = pull_request::Options { draft: draft.unwrap_or(false), branch, onto };
+            Ok(json!(pull_request::open(context, &context.find(&id)?, &options)?))
+        })
+        .await
+    }
+
+    #[tool(
         description = "List the agents and saved chains that `run` takes as its target.",
         annotations(read_only_hint = true)
     )]
@@ -195,6 +216,29 @@ impl Server {
     }
 }
 
+fn start(context: &Context, run: Run) -> Result<Value> {
+    let is_dry = run.dry_run.unwrap_or(false);
+    let seconds = run.detach_after.as_ref().map(|time| time.0 as f64 / 1000.0);
+    let seconds = seconds.or(run.wait.unwrap_or(false).then_some(USUAL_WAIT));
+    let patience = seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_WAIT)));
+    let spec = run.spec()?;
+    if is_dry {
+        let preview = submit::prepare(context, spec)?.preview(context);
+        return Ok(json!({"runs": preview.runs, "plan": preview.outline()}));
+    }
+    let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_));
+    let submitted = submit::submit(context, spec)?;
+    if patience.is_some() {
+        let runs: Vec<_> = submitted.iter().map(|one| one.run.clone()).collect();
+        wait::wait(&runs, Until::All, patience, |_| {})?;
+    }
+    Ok(match &submitted[..] {
+        [only] if !is_list && patience.is_some() => brief::awaited(only),
+        [only] if !is_list => brief::submitted(only),
+        all => brief::submitted_list(all),
+    })
+}
+
 impl Server {
     /// The operations block, so each runs on a thread. A refusal is a result that the model can read.
     async fn call(&self, operation: impl FnOnce(&Context) -> Result<Value> + Send + 'static) -> CallToolResult {
@@ -203,7 +247,7 @@ impl Server {
         runner::spawn::reap();
         match outcome.unwrap_or_else(|error| Err(Error::new(error))) {
             Ok(value) => CallToolResult::structured(value),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.word(&wording::Tools))]),
         }
     }
 }

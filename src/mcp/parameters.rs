@@ -7,10 +7,12 @@ use serde::Deserialize;
 
 use crate::catalog::scalar;
 use crate::model::error::{Error, Result};
+use crate::model::outcome::State;
 use crate::model::plan::Defaults;
 use crate::model::sandbox::Sandbox;
 use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
 use crate::model::usage::Budget;
+use crate::ops::query::list::Filter;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -21,6 +23,18 @@ pub struct Run {
     pub command: Option<Vec<String>>,
     /// What the agent is to do. A command gets it on stdin.
     pub task: Option<String>,
+    /// A file that holds the task.
+    pub task_file: Option<PathBuf>,
+    /// A file with a task on each line, for a run each: all of them or none.
+    pub each: Option<PathBuf>,
+    /// As `each`, with the tasks given here.
+    pub tasks: Option<Vec<String>>,
+    /// Check it and return its plan, and start nothing.
+    pub dry_run: Option<bool>,
+    /// Wait up to 30 seconds, and return what the tool `wait` would.
+    pub wait: Option<bool>,
+    /// As `wait`, for this long: 10m at most.
+    pub detach_after: Option<scalar::Duration>,
     /// The chain's inputs.
     pub inputs: Option<std::collections::BTreeMap<String, String>>,
     pub label: Option<String>,
@@ -74,6 +88,20 @@ impl Run {
             (None, Some(argv)) if !argv.is_empty() => Target::Command(argv),
             _ => return Err(Error::new("give either `target` or `command`")),
         };
+        // Stdin carries the protocol, so neither `-` nor a pipe can be read.
+        if let Some(file) =
+            self.task_file.iter().chain(&self.each).find(|file| file.as_os_str() == "-" || !file.is_file())
+        {
+            return Err(Error::new(format!("there is no plain file {}", file.display()))
+                .hint("`task` and `tasks` take the text itself"));
+        }
+        let tasks = match (self.task, self.task_file, self.each, self.tasks) {
+            (task, None, None, None) => Tasks::Text(task.unwrap_or_default()),
+            (None, Some(file), None, None) => Tasks::File(file),
+            (None, None, Some(file), None) => Tasks::Each(file),
+            (None, None, None, Some(texts)) => Tasks::List(texts),
+            _ => return Err(Error::new("give only one of `task`, `taskFile`, `each` and `tasks`")),
+        };
         let write = self.sandbox_write.unwrap_or_default();
         let is_confined = self.sandbox.unwrap_or(false) || !write.is_empty();
         let defaults = Defaults {
@@ -105,7 +133,7 @@ impl Run {
             no_sync_work: self.no_sync_work.unwrap_or(false),
             defaults,
         };
-        Ok(RunSpec { target, tasks: Tasks::Text(self.task.unwrap_or_default()), options, origin: Origin::User })
+        Ok(RunSpec { target, tasks, options, origin: Origin::User })
     }
 }
 
@@ -199,4 +227,52 @@ pub struct Land {
     pub verify: Option<String>,
     /// How often a conflict or a failed check goes back to the run's agent.
     pub retries: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    /// Every run, pi-cohort's included.
+    pub all: Option<bool>,
+    /// Only runs in this state.
+    pub state: Option<State>,
+    /// Only runs of this project.
+    pub here: Option<bool>,
+    /// Only runs submitted within this time, such as `12h`.
+    pub since: Option<scalar::Duration>,
+    /// Only runs that have ended with changes which are in neither the checkout nor a branch.
+    pub unapplied: Option<bool>,
+    /// Only runs that need someone: paused, failed, asking, silent or unapplied, and not continued since.
+    pub attention: Option<bool>,
+    /// How many to return: 20 unless `all` is set.
+    pub limit: Option<usize>,
+}
+
+impl List {
+    pub fn filter(self) -> Filter {
+        const USUAL_LIMIT: usize = 20;
+        let all = self.all.unwrap_or(false);
+        Filter {
+            legacy: all,
+            state: self.state,
+            here: self.here.unwrap_or(false),
+            since: self.since.map(|span| span.0),
+            unapplied: self.unapplied.unwrap_or(false),
+            attention: self.attention.unwrap_or(false),
+            most: self.limit.or((!all).then_some(USUAL_LIMIT)),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PullRequest {
+    /// A run id, a unique prefix of one, or `last`.
+    pub id: String,
+    /// Open it as a draft.
+    pub draft: Option<bool>,
+    /// The branch to make and push. Without it, `cohort/ID`.
+    pub branch: Option<String>,
+    /// The branch to merge into. Without it, the current one's upstream.
+    pub onto: Option<String>,
 }

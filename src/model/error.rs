@@ -2,33 +2,63 @@
 
 use std::{fmt, io};
 
+use super::hint::{CommandLine, Face, Hint};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
+    pub kind: ErrorKind,
+    /// The cause, for a person. Code decides from the kind, and never from this.
     pub message: String,
-    pub hint: Option<String>,
-    /// That of the failed call, if one is the cause.
-    pub kind: Option<io::ErrorKind>,
+    pub hint: Option<Hint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// What was asked for cannot be done, for a reason that no caller has to tell from others.
+    Refused,
+    /// The target of a run names no chain, agent or runtime.
+    UnknownTarget,
+    /// A call to the system or a helper such as git has failed.
+    Io(io::ErrorKind),
 }
 
 impl Error {
     pub fn new(message: impl fmt::Display) -> Error {
-        Error { message: message.to_string(), hint: None, kind: None }
+        Error::of_kind(ErrorKind::Refused, message)
     }
 
-    pub fn hint(self, hint: impl Into<String>) -> Error {
+    pub fn of_kind(kind: ErrorKind, message: impl fmt::Display) -> Error {
+        Error { kind, message: message.to_string(), hint: None }
+    }
+
+    /// Plain advice is text. One that names a command or an option is made with [`hint!`](super::hint::hint).
+    pub fn hint(self, hint: impl Into<Hint>) -> Error {
         Error { hint: Some(hint.into()), ..self }
+    }
+
+    /// Gives it this hint unless it has one.
+    pub fn or_hint(self, hint: impl Into<Hint>) -> Error {
+        if self.hint.is_some() { self } else { self.hint(hint) }
+    }
+
+    /// The cause and the hint on one line, in the words of `face`.
+    pub fn word(&self, face: &dyn Face) -> String {
+        match &self.hint {
+            Some(hint) => format!("{}; {}", self.message, hint.word(face)),
+            None => self.message.clone(),
+        }
     }
 
     /// The reader went away, which is nothing to report.
     pub fn is_closed_pipe(&self) -> bool {
-        self.kind == Some(io::ErrorKind::BrokenPipe)
+        self.kind == ErrorKind::Io(io::ErrorKind::BrokenPipe)
     }
 
     /// A helper such as git was killed, so the same call may well succeed.
     pub fn is_interruption(&self) -> bool {
-        self.kind == Some(io::ErrorKind::Interrupted)
+        self.kind == ErrorKind::Io(io::ErrorKind::Interrupted)
     }
 
     /// Says where the fault lies, such as `chain.yaml:7`.
@@ -39,14 +69,13 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.message)?;
-        self.hint.iter().try_for_each(|hint| write!(out, "; {hint}"))
+        out.write_str(&self.word(&CommandLine))
     }
 }
 
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Error {
-        let error = Error { kind: Some(cause.kind()), ..Error::new(&cause) };
+        let error = Error::of_kind(ErrorKind::Io(cause.kind()), &cause);
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.hint("free some space, then try again"),
             _ => error,

@@ -2,10 +2,12 @@
 
 pub mod error;
 pub mod fact;
+pub mod hint;
 pub mod id;
 pub mod json;
 pub mod land;
 pub mod limits;
+pub mod option;
 pub mod outcome;
 pub mod pin;
 pub mod plan;

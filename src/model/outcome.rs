@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::id::StepId;
+
 /// Shows an enum's unit variants under their JSON names.
 macro_rules! display_as_json {
     ($($name:ty),*) => {$(
@@ -114,6 +116,15 @@ pub enum Class {
     Other,
 }
 
+/// The cap behind a pause whose reason is `budget`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cap {
+    Cost,
+    Tokens,
+    Daily,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
     pub reason: Reason,
@@ -121,11 +132,26 @@ pub struct Fault {
     pub error: String,
     #[serde(rename = "errorClass", default, skip_serializing_if = "Option::is_none")]
     pub class: Option<Class>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cap: Option<Cap>,
+    /// The step whose failure this one passes on.
+    #[serde(rename = "errorStep", default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<StepId>,
 }
 
 impl Fault {
     pub fn new(reason: Reason, error: impl fmt::Display) -> Fault {
-        Fault { reason, error: error.to_string(), class: None }
+        Fault { reason, error: error.to_string(), class: None, cap: None, step: None }
+    }
+
+    pub fn past_cap(cap: Cap, error: impl fmt::Display) -> Fault {
+        Fault { cap: Some(cap), ..Fault::new(Reason::Budget, error) }
+    }
+
+    /// This fault of `step`, as that of what the step is in.
+    pub fn passed_on_from(&self, step: &StepId) -> Fault {
+        let first = self.step.as_ref().unwrap_or(step);
+        Fault { error: format!("step {step}: {}", self.error), step: Some(first.clone()), ..self.clone() }
     }
 
     pub fn unsynced(cause: impl fmt::Display) -> Fault {

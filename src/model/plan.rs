@@ -199,11 +199,6 @@ pub struct Firing {
     pub misfired: bool,
 }
 
-impl Firing {
-    /// Starts the error of one that has misfired.
-    pub const MISFIRED: &str = "its schedule could not submit it";
-}
-
 /// Where a run's pids and locks mean something.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

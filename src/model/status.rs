@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::id::{RunId, StepId};
-use super::outcome::{Class, Fault, Reason, State, StepState};
+use super::outcome::{Cap, Class, Fault, Reason, State, StepState};
 use super::pin::Pin;
 use super::plan::{ForkContext, Mode, Parent};
 use super::talk::MessageStatus;
@@ -59,6 +59,9 @@ pub struct Status {
     /// The schedule that fired it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedule: Option<String>,
+    /// Its schedule could not submit the runs of a firing, and this run only says why.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub misfired: bool,
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
@@ -133,6 +136,7 @@ impl Status {
             groups: Vec::new(),
             blocks: Vec::new(),
             schedule: None,
+            misfired: false,
             rerun_of: None,
             continues: None,
             question: None,
@@ -172,6 +176,12 @@ pub struct Cause {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub error_class: Option<Class>,
+    /// The cap that was reached, if the reason is `budget` and cohort itself stopped the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cap: Option<Cap>,
+    /// The step whose failure the error passes on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error_step: Option<StepId>,
 }
 
 impl From<Option<Fault>> for Cause {
@@ -180,6 +190,8 @@ impl From<Option<Fault>> for Cause {
             reason: Some(fault.reason),
             error: Some(fault.error),
             error_class: fault.class,
+            cap: fault.cap,
+            error_step: fault.step,
         })
     }
 }
@@ -431,6 +443,9 @@ pub struct GroupStatus {
     /// Whether its members' changes reached later steps, once that was tried.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merged: Option<bool>,
+    /// Why they did not. It is among the run's notes too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge_note: Option<String>,
     pub total: u32,
     pub running: u32,
     pub complete: u32,
@@ -531,9 +546,4 @@ impl WorktreeStatus {
     pub fn references(run: &RunId) -> String {
         format!("refs/cohort/{run}/")
     }
-}
-
-impl GroupStatus {
-    /// Starts the run's note of a group whose `merged` is false.
-    pub const LEFT_OUT: &str = "later steps did not see the changes of step";
 }

@@ -13,6 +13,7 @@ use crate::catalog::settings::Settings;
 use crate::catalog::{Catalog, Files, Places};
 use crate::compile::{Caller, Compiler};
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::{RunId, StepId, ambiguous};
 use crate::model::limits::{Limit, Limits};
 use crate::model::plan::Defaults;
@@ -143,10 +144,9 @@ impl Context {
     }
 
     pub fn unusable(&self, cause: io::Error) -> Error {
-        let error =
-            Error::from(cause).within(format!("the state directory {} cannot be used", self.home.root().display()));
-        let hint = error.hint.clone().unwrap_or_else(|| "set COHORT_HOME to a directory that you can write to".into());
-        error.hint(hint)
+        Error::from(cause)
+            .within(format!("the state directory {} cannot be used", self.home.root().display()))
+            .or_hint("set COHORT_HOME to a directory that you can write to")
     }
 
     /// The contents of a run's `env` file for this caller.
@@ -216,13 +216,13 @@ impl Context {
     pub fn find(&self, text: &str) -> Result<RunDir> {
         self.try_find(text)?.ok_or_else(|| match text {
             "last" => Error::new("no run has been submitted from this project")
-                .hint("`cohort list` shows the runs of every project"),
+                .hint(hint![Verb::List, " shows the runs of every project"]),
             _ if crate::ops::query::legacy::find(&self.environ, text).is_ok_and(|found| found.is_some()) => {
                 Error::new(format!("the run `{text}` belongs to pi-cohort"))
                     .hint("only `status` and `list --all` work on it")
             }
             _ => Error::new(format!("there is no run `{text}` in {}", self.home.root().display()))
-                .hint("`cohort list` shows the runs"),
+                .hint(hint![Verb::List, " shows the runs"]),
         })
     }
 

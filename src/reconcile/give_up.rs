@@ -23,7 +23,7 @@ pub fn fail_run(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
     match run.result() {
         // It ended before the damage was done, and that outcome is still true.
         Some(result) => {
-            status.cause = Cause { reason: result.reason, error: result.error, error_class: None };
+            status.cause = Cause { reason: result.reason, error: result.error, ..Cause::default() };
             status.steps = result.results.into_iter().map(|result| result.step).collect();
             (status.state, status.cwd, status.totals, status.runtimes) =
                 (result.state, result.cwd, result.totals, result.runtimes);

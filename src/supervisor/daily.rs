@@ -8,7 +8,7 @@ use super::{Supervisor, Turn};
 use crate::catalog::settings::Settings;
 use crate::model::fact::Fact;
 use crate::model::id::{JobId, Part};
-use crate::model::outcome::{Fault, Reason};
+use crate::model::outcome::{Cap, Fault};
 use crate::model::usage::DailyCap;
 use crate::model::{Millis, units};
 use crate::queue::Queue;
@@ -66,7 +66,7 @@ impl Supervisor<'_> {
         let Some((left, cap)) = left.zip(self.day.as_ref().and_then(|day| day.cap)) else { return Ok(false) };
         let error =
             format!("all runs have spent {} today, and {} is ${cap}", units::cost(Some(cap - left)), DailyCap::NAME);
-        self.record(Fact::Halted(Fault::new(Reason::Budget, error)))?;
+        self.record(Fact::Halted(Fault::past_cap(Cap::Daily, error)))?;
         // The others go by this run's status.
         self.publish_now()?;
         Queue::of(self.run.home()).holders()?.iter().for_each(|id| self.run.home().run(id).ring());

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::line::Tone::{self, Bad, Caution, Faint, Plain, Strong};
 use super::line::{Line, table};
 use crate::model::id::StepId;
-use crate::model::outcome::{Reason, State, StepState};
-use crate::model::plan::{Firing, ForkContext, Parent};
+use crate::model::outcome::{Cap, Reason, State, StepState};
+use crate::model::plan::{ForkContext, Parent};
 use crate::model::status::{ActivityState, BlockStatus, GroupStatus, NoticeState, SkippedBy, Status, StepStatus};
 use crate::model::talk::Delivery;
-use crate::model::usage::{DailyCap, Tokens};
+use crate::model::usage::Tokens;
 use crate::model::{Millis, text, units};
 
 /// Up to this many steps, every one has a line.
@@ -33,7 +33,7 @@ fn accusation(step: &StepStatus) -> String {
 
 /// Whether the run's own error already tells of this step.
 fn is_named(status: &Status, step: &StepStatus) -> bool {
-    status.cause.error.as_ref().is_some_and(|error| error.ends_with(&accusation(step)))
+    status.cause.error_step.as_ref() == Some(&step.id)
 }
 
 /// The steps whose stderr [`screen`] would like to show.
@@ -87,7 +87,7 @@ pub fn state(status: &Status) -> String {
 
 /// The notes of groups whose changes later steps did not see.
 pub fn left_out(status: &Status) -> Vec<&String> {
-    status.notes.iter().filter(|note| note.starts_with(GroupStatus::LEFT_OUT)).collect()
+    status.groups.iter().filter_map(|group| group.merge_note.as_ref()).collect()
 }
 
 pub fn title_and_question(status: &Status, chars: usize) -> String {
@@ -400,8 +400,10 @@ pub fn advice(status: &Status) -> Vec<Line> {
 
 /// Whether that is the cap which has paused a run. A CLI that stops itself at what was left does not name it.
 pub fn is_daily_cap(status: &Status) -> bool {
-    status.cause.error.as_ref().is_some_and(|error| error.contains(DailyCap::NAME))
-        || !status.budget.is_set() && status.parent.is_none()
+    match status.cause.cap {
+        Some(cap) => cap == Cap::Daily,
+        None => !status.budget.is_set() && status.parent.is_none(),
+    }
 }
 
 /// Each with what it is for.
@@ -447,10 +449,10 @@ pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
             vec![(format!("resume {id}"), "tomorrow, or once `dailyMaxCost` in the settings is raised")]
         }
         (State::Paused, Some(Reason::Budget)) => {
-            let flag = if status.cause.error.as_ref().is_some_and(|error| error.starts_with('$')) {
-                "--max-cost USD"
-            } else {
-                "--max-tokens N"
+            let flag = match status.cause.cap {
+                Some(Cap::Tokens) => "--max-tokens N",
+                None if status.budget.max_cost.is_none() && status.budget.max_tokens.is_some() => "--max-tokens N",
+                Some(Cap::Cost | Cap::Daily) | None => "--max-cost USD",
             };
             let owner = if status.budget.is_set() { id.as_str() } else { "ID-ABOVE" };
             vec![(format!("resume {owner} {flag}"), "raise the cap and go on")]
@@ -490,8 +492,5 @@ pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
 
 /// The schedule whose run could not be submitted, if this run only says so.
 pub fn misfired(status: &Status) -> Option<&String> {
-    status
-        .schedule
-        .as_ref()
-        .filter(|_| status.cause.error.as_ref().is_some_and(|error| error.starts_with(Firing::MISFIRED)))
+    if status.misfired { status.schedule.as_ref() } else { None }
 }

@@ -2,28 +2,20 @@
 
 use std::slice;
 
-use super::forms::INPUT;
 use super::pages::start::context_in;
 use super::site::{Call, Site};
+use super::start_form::{self, budget};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
-use crate::model::sandbox::Sandbox;
-use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
-use crate::model::units;
-use crate::model::usage::Budget;
+use crate::model::spec::{Origin, RunSpec, Target, Tasks};
 use crate::ops::control::{self, resume, talk};
 use crate::ops::deliver::land;
 use crate::ops::query::definitions;
+use crate::ops::schedule;
 use crate::ops::submit::{self, continuation, rerun};
-use crate::ops::{Defaults, schedule};
 
 fn page_of(run: &RunId) -> String {
     format!("/runs/{run}")
-}
-
-fn budget(call: &Call) -> Result<Budget> {
-    let max_cost = call.get("max-cost").map(units::parse_dollars).transpose().map_err(Error::new)?;
-    Ok(Budget { max_cost, max_tokens: call.parse("max-tokens")? })
 }
 
 pub fn on_run(site: &Site, call: &Call) -> Result<String> {
@@ -75,40 +67,8 @@ pub fn start(site: &Site, call: &Call) -> Result<String> {
     let (context, name) = (context_in(site, call)?, call.get("chain").unwrap_or_default());
     let chain = definitions::chains(&context)?.usable.into_iter().find(|chain| chain.name == name);
     let chain = chain.ok_or_else(|| Error::new(format!("there is no saved chain `{name}` there")))?;
-    let inputs = call
-        .fields
-        .iter()
-        .filter_map(|(name, value)| Some((name.strip_prefix(INPUT)?.into(), value.replace("\r\n", "\n"))));
-    let defaults = Defaults {
-        inputs: inputs.collect(),
-        worktree: call.get("worktree").is_some(),
-        sandbox: call.get("sandbox").map(|_| Sandbox::default()),
-        runtime: None,
-        model: None,
-        thinking: None,
-        permissions: None,
-        timeout: None,
-        idle_timeout: None,
-        retries: None,
-        verify: None,
-        pools: Vec::new(),
-        may_ask: false,
-        on_slurm: None,
-    };
     let target = Target::Named(chain.path.map_or(chain.name, |path| path.to_string_lossy().into_owned()));
-    let options = Options {
-        budget: budget(call)?,
-        defaults,
-        label: None,
-        key: None,
-        cwd: None,
-        after: None,
-        base: None,
-        notify: None,
-        wait_for_quota: None,
-        worktree_setup: None,
-        no_sync_work: false,
-    };
+    let options = start_form::options(call)?;
     let tasks = Tasks::Text(call.text("text").unwrap_or_default());
     Ok(page_of(submit::submit_one(&context, RunSpec { target, tasks, options, origin: Origin::User })?.run.id()))
 }

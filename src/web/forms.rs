@@ -4,7 +4,6 @@ use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
 use crate::model::status::{Status, StepStatus};
 use crate::model::text;
-use crate::ops::query::definitions::{ChainDetails, Listing};
 use crate::ops::query::glance::{has_changes, is_unfinished_agent};
 use crate::ops::schedule;
 use crate::ui::screen;
@@ -19,6 +18,8 @@ pub struct Form {
     /// The question that it answers, or what it will do.
     pub prompt: String,
     pub fields: Vec<Field>,
+    /// Those that are seldom needed, behind "More options".
+    pub folded_fields: Vec<Field>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,11 +51,11 @@ pub enum Kind {
     Choice(Vec<(String, String)>),
 }
 
-fn field(kind: Kind, name: &str, label: &str) -> Field {
+pub fn field(kind: Kind, name: &str, label: &str) -> Field {
     Field { name: name.into(), label: label.into(), kind, value: String::new(), is_required: false }
 }
 
-fn hidden(name: &str, value: impl ToString) -> Field {
+pub fn hidden(name: &str, value: impl ToString) -> Field {
     Field { value: value.to_string(), ..field(Kind::Hidden, name, "") }
 }
 
@@ -77,12 +78,20 @@ fn among<'a>(steps: impl Iterator<Item = &'a StepStatus>, usual: Option<&str>) -
 
 impl Form {
     /// Its label in lower case is the last part of its address.
-    fn new(owner: &str, label: &str, manner: Manner, prompt: &str) -> Form {
+    pub fn new(owner: &str, label: &str, manner: Manner, prompt: &str) -> Form {
         let address = format!("{owner}/{}", label.to_lowercase());
-        Form { address, subject: String::new(), label: label.into(), manner, prompt: prompt.into(), fields: Vec::new() }
+        Form {
+            address,
+            subject: String::new(),
+            label: label.into(),
+            manner,
+            prompt: prompt.into(),
+            fields: Vec::new(),
+            folded_fields: Vec::new(),
+        }
     }
 
-    fn with(mut self, fields: impl IntoIterator<Item = Field>) -> Form {
+    pub fn with(mut self, fields: impl IntoIterator<Item = Field>) -> Form {
         self.fields.extend(fields);
         self
     }
@@ -201,24 +210,4 @@ pub fn of_schedule(schedule: &schedule::Listing) -> Vec<Form> {
             remove,
         ],
     }
-}
-
-/// Starts the names of the fields that are a chain's inputs.
-pub const INPUT: &str = "input-";
-
-pub fn start(chain: &Listing<ChainDetails>, dir: &str) -> Form {
-    let inputs = chain.details.inputs.iter().map(|input| {
-        let label = input.description.as_ref().map_or(input.name.clone(), |what| format!("{}: {what}", input.name));
-        let value = input.default.clone().unwrap_or_default();
-        let kind = if value.contains('\n') { Kind::Text } else { Kind::Line };
-        Field { value, is_required: input.default.is_none(), ..field(kind, &format!("{INPUT}{}", input.name), &label) }
-    });
-    let form = Form { subject: chain.name.clone(), ..Form::new("", "Start", Manner::Awaited, "") };
-    form.with([hidden("dir", dir), hidden("chain", &chain.name), field(Kind::Text, "text", "Task")]).with(inputs).with(
-        [
-            field(Kind::Line, "max-cost", "Cap in US dollars"),
-            field(Kind::Tick, "worktree", "Work in a worktree"),
-            field(Kind::Tick, "sandbox", "Confine its steps"),
-        ],
-    )
 }

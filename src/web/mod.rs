@@ -6,6 +6,8 @@ mod graph;
 mod guard;
 mod pages;
 mod site;
+mod start_form;
+mod wording;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -142,5 +144,5 @@ fn action(act: fn(&Site, &Call) -> Result<String>) -> MethodRouter<Arc<Site>> {
 async fn on_a_thread(work: impl FnOnce() -> Result<Response> + Send + 'static) -> Response {
     let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(io::Error::from(error).into()));
     runner::spawn::reap();
-    outcome.unwrap_or_else(|error| (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()).into_response())
+    outcome.unwrap_or_else(|error| (StatusCode::UNPROCESSABLE_ENTITY, error.word(&wording::Buttons)).into_response())
 }

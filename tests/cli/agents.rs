@@ -207,6 +207,8 @@ fn a_budget_stops_a_working_agent_and_a_resume_continues_its_conversation() {
     world.until_quiet();
     assert!(world.marks().is_empty());
 
+    assert_eq!(world.status(&id)["cap"], "tokens");
+    assert_has(world.cohort(&format!("status {id}")).stdout, &[&format!("resume {id} --max-tokens N")]);
     world.cohort(&format!("resume {id} --max-tokens 1000 --model plain")).ok();
     assert_eq!(world.wait(&id, 0)["totalTokens"]["total"], 240);
     let (arguments, stdin) = call(&world, "1-2");

@@ -84,7 +84,7 @@ fn runs_started_over_mcp_outlive_the_server() {
     assert_eq!(
         each(&request("tools/list", json!({}))["tools"], "name"),
         json!(
-            "agents answer apply cancel continue diff land logs result resume run status steer wait"
+            "agents answer apply cancel continue diff land list logs pr result resume run status steer wait"
                 .split(' ')
                 .collect::<Vec<_>>()
         )

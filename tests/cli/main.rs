@@ -25,7 +25,11 @@ mod housekeeping;
 mod isolation;
 mod landing;
 mod limits;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod merges;
+#[cfg(any(feature = "mcp", feature = "web"))]
+mod options;
 mod pins;
 mod power_cuts;
 mod processes;

@@ -117,3 +117,19 @@ fn a_missing_gh_or_remote_is_named_before_anything_is_made() {
     world.cohort(&format!("pr {id}")).refused(&["no remote"]);
     assert_eq!(world.sh("git branch").ok(), "* main");
 }
+
+#[test]
+#[cfg(feature = "mcp")]
+#[ignore = "needs gh"]
+fn a_pull_request_is_opened_over_mcp() {
+    let (world, pulls) = with_github();
+    world.sh("git push -q origin main:next").ok();
+    let id = world.run("--worktree -- touch new");
+    world.wait(&id, 0);
+    let mut client = crate::mcp::Client::start(&world);
+    let opened = client.call("pr", json!({"id": id, "draft": true, "branch": "topic", "onto": "next"}));
+    let pull = pulls.lock().unwrap()[0].clone();
+    let fields = ["url", "baseRefName", "headRefName", "draft"].map(|name| pull[name].clone());
+    assert_eq!(json!(fields), json!([opened["url"], "next", "topic", true]));
+    world.sh("git -C ../remote cat-file -e topic:new").ok();
+}

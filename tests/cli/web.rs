@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::process::{Child, Stdio};
 
 use crate::branches::{finished, repository};
+use crate::options::EVERY_FLAG;
 use crate::support::*;
 use crate::talk::add_live_agent;
 
@@ -133,4 +134,49 @@ fn a_long_log_and_a_long_run_come_in_pages_that_leave_nothing_out() {
     }
     assert!(stretches.len() > 2 && stretches.concat() == world.sh("seq 40000").stdout);
     assert_has(server.get(&format!("/runs/{id}?from=150")), &["151 to 201 of 201", "row-2.200"]);
+}
+
+#[test]
+fn the_start_form_has_every_option_and_makes_the_same_plan_as_the_command_line() {
+    let world = crate::talk::live();
+    let first = world.for_every_option();
+    let server = Server::start(&world).unwrap();
+    let page = server.get("/start?chain=options");
+    let has_no_field = ["task-file", "each", "dry-run", "wait", "detach-after", "cwd", "input"];
+    for flag in world.flags("run").iter().filter(|flag| !has_no_field.contains(&flag.as_str())) {
+        assert_has(&page, &[&format!("name=\"{flag}\"")]);
+    }
+    assert_has(&page, &["value=\"xhigh\"", "value=\"read-only\"", "value=\"slurm\""]);
+
+    let by_flags = world.run(&format!("options task --after {first} {EVERY_FLAG}"));
+    let form = format!(
+        "chain=options&text=task&input-area=api&after={first}&label=All&base=HEAD&notify=true&max-cost=2.5\
+         &max-tokens=9000&wait-for-quota=2m&worktree-setup=touch+ready&no-sync-work=on&runtime=live&model=small\
+         &thinking=low&permissions=edit&timeout=5m&idle-timeout=4m&retries=2&verify=test+-e+ready&pool=one%0D%0Atwo\
+         &may-ask=on&backend=local"
+    );
+    assert_has(server.ask("POST", "/start", &[], &format!("{form}&key=k")).1, &[&format!("/runs/{by_flags}")]);
+    let (code, response) = server.ask("POST", "/start", &[], &form);
+    assert_eq!(code, 303, "{response}");
+    let by_form = response.split("/runs/").nth(1).unwrap().lines().next().unwrap();
+    assert_ne!(by_form, by_flags);
+    assert_eq!(world.options_in_plan(by_form), world.options_in_plan(&by_flags));
+    world.cohort(&format!("wait {by_flags} {by_form}")).ok();
+}
+
+#[test]
+fn a_hint_names_buttons_and_fields() {
+    let world = World::new();
+    world.write(
+        ".cohort/chains/a.chain.yaml",
+        "{inputs: {area: {required: true}}, chain: [{run: 'echo {inputs.area}'}]}",
+    );
+    let id = world.chain("[{approve: go}]", "");
+    world.wait(&id, 3);
+    let server = Server::start(&world).unwrap();
+    let approve = format!("“Approve” on the page of the run {id}");
+    assert_has(server.ask("POST", &format!("/runs/{id}/resume"), &[], "").1, &[&approve]);
+    assert_has(server.ask("POST", "/start", &[], "chain=a").1, &["the field “area”"]);
+    assert_has(server.ask("POST", "/start", &[], "chain=a&timeout=soon").1, &["Timeout: "]);
+    assert_has(server.ask("GET", "/runs/nosuchid", &[], "").1, &["the Runs page shows the runs"]);
 }

@@ -123,8 +123,23 @@ fn launch(
     Err(error)
 }
 
+/// Why the sandbox could not be set up, and what to do about it. It travels inside an [`io::Error`].
+#[derive(Debug)]
+pub struct SetupError {
+    pub message: String,
+    pub fix: String,
+}
+
+impl std::fmt::Display for SetupError {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}; {}", self.message, self.fix)
+    }
+}
+
+impl std::error::Error for SetupError {}
+
 fn refusal(cause: &str, fix: &str) -> io::Error {
-    io::Error::other(format!("the sandbox could not be set up: {cause}; {fix}"))
+    io::Error::other(SetupError { message: format!("the sandbox could not be set up: {cause}"), fix: fix.into() })
 }
 
 /// What to do on this system about bubblewrap's complaint.

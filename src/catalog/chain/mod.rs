@@ -15,6 +15,7 @@ use super::located::{self, Located, Shape};
 use super::scalar::Text;
 use super::{at, chain_md, same_key};
 use crate::model::error::{Result, nearest};
+use crate::model::hint::{Verb, hint};
 use crate::model::limits::{Limit, Limits};
 
 /// How many unknown keys are named. The rest are counted.
@@ -65,6 +66,7 @@ pub fn parse(path: &Path, text: &str, stem: &str, format: Format, limits: &Limit
         chain_keys: keys_of::<Chain>(),
         step_keys: keys_of::<Step>(),
         warnings: Vec::new(),
+        unknown_key_warnings: Vec::new(),
         unknown: 0,
         limits,
         listed: 0,
@@ -75,7 +77,7 @@ pub fn parse(path: &Path, text: &str, stem: &str, format: Format, limits: &Limit
         Format::Markdown => chain_md::parse(path, text, &reader.step_keys, &mut reader.warnings)?,
     };
     let not_a_chain = at(path, root.line.max(1), "this is not a chain: it has no `chain` list of steps")
-        .hint("`cohort docs chains` shows the format");
+        .hint(hint![Verb::Docs.on("chains"), " shows the format"]);
     let mut fields = match root.shape {
         Shape::Map(fields) => fields,
         Shape::List(_) => vec![("chain".into(), root)],
@@ -105,6 +107,7 @@ pub fn parse(path: &Path, text: &str, stem: &str, format: Format, limits: &Limit
         ));
     }
     chain.warnings = reader.warnings;
+    chain.unknown_key_warnings = reader.unknown_key_warnings;
     Ok(chain)
 }
 
@@ -123,6 +126,7 @@ struct Reader<'a> {
     chain_keys: Vec<String>,
     step_keys: Vec<String>,
     warnings: Vec<String>,
+    unknown_key_warnings: Vec<String>,
     /// How many unknown keys there have been.
     unknown: usize,
     limits: &'a Limits,
@@ -236,6 +240,7 @@ impl Reader<'_> {
         } else if let Some(near) = nearest(written, self.keys_at(level).iter().map(String::as_str)) {
             warning = warning.hint(format!("did you mean `{near}`?"));
         }
+        self.unknown_key_warnings.push(warning.to_string());
         self.warnings.push(warning.to_string());
         Ok(())
     }
@@ -253,7 +258,7 @@ impl Reader<'_> {
                 || at(self.path, 1, error),
                 |(key, line, error)| at(self.path, line, format!("`{key}`: {error}")),
             );
-            error.hint("`cohort docs chains` describes each key")
+            error.hint(hint![Verb::Docs.on("chains"), " describes each key"])
         })
     }
 }

@@ -42,6 +42,9 @@ pub struct Chain {
     pub sandbox_line: usize,
     #[serde(skip)]
     pub warnings: Vec<String>,
+    /// Those of the warnings that are about an unknown key.
+    #[serde(skip)]
+    pub unknown_key_warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

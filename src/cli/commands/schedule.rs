@@ -8,6 +8,7 @@ use crate::cli::args::{Cli, Command, Format, Schedule};
 use crate::cli::output::Output;
 use crate::cli::run;
 use crate::model::error::{Error, Result};
+use crate::model::hint::Hint;
 use crate::model::spec::{RunSpec, Tasks};
 use crate::ops::Context;
 use crate::ops::schedule::{self, Listing, Order};
@@ -21,7 +22,7 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
         Schedule::Add(args) => {
             let (added, notes) =
                 schedule::add(context, &args.name, &args.cron, &args.env, order(args.args)?).map_err(|error| {
-                    let is_command = error.hint.as_ref().is_some_and(|hint| hint.contains("cohort run -- "));
+                    let is_command = matches!(error.hint, Some(Hint::AsCommand(_) | Hint::InShell(_)));
                     if is_command { error.hint(SECOND_DASHES) } else { error }
                 })?;
             out.warn(&notes);

@@ -13,6 +13,7 @@ use runner::{crash, durable, keeper};
 use crate::engine::{Engine, TaskRun};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Ending, Fact, Request, Seat};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::{Part, StepId};
 use crate::model::outcome::Fault;
 use crate::ops::Context;
@@ -44,10 +45,10 @@ pub fn begin(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Atta
         let fill = |draft: &RunDir| occupy(draft, &seat).map(|occupied| held.set(Some(occupied)));
         let engine = run.load()?;
         check_terminal(&engine, agent_of(run, &engine, step)?)?;
-        let continuation = continuation::prepare(context, run, String::new(), &options)?;
+        let continuation = continuation::prepare(run, String::new(), &options)?;
         if !continuation.has_conversation() {
             return Err(Error::new("the step's conversation was never saved, or has been deleted")
-                .hint(format!("`cohort continue {} TEXT` has its agent go on in a new one", run.id())));
+                .hint(hint![Verb::Continue.on(run.id()), " has its agent go on in a new one"]));
         }
         let submitted = continuation.submit(context, vec![Fact::Seated(seat.clone())], &fill)?;
         let held = held.take().ok_or_else(|| Error::new("the new run was made without a place for the terminal"))?;
@@ -64,7 +65,7 @@ pub fn begin(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Atta
 fn check_terminal(engine: &Engine, task: &TaskRun) -> Result<()> {
     match cli_of(engine, task)?.traits().is_acp() {
         true => Err(Error::new(format!("step {} runs over ACP, which has no terminal interface", task.id))
-            .hint("`cohort steer` and `cohort continue` reach it")),
+            .hint(hint![Verb::Steer, " and ", Verb::Continue, " reach it"])),
         false => Ok(()),
     }
 }
@@ -82,8 +83,11 @@ fn choose<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) -> Resul
     let (id, step) = (run.id(), &task.id);
     check_terminal(engine, task)?;
     if let Some(obstacle) = engine.obstacle_to_attach(task) {
-        return Err(Error::new(format!("step {step} cannot be taken over: {obstacle}"))
-            .hint(format!("try again when the run has ended; `cohort status {id}` shows where it is")));
+        return Err(Error::new(format!("step {step} cannot be taken over: {obstacle}")).hint(hint![
+            "try again when the run has ended; ",
+            Verb::Status.on(id),
+            " shows where it is"
+        ]));
     }
     let session = fork::live_session(run, engine, task).or(task.session().cloned());
     match session.and_then(|session| session.file) {
@@ -112,7 +116,7 @@ impl Attachment {
                         engine.task(&seat.step).and_then(TaskRun::fault).cloned().or(rest.and_then(|it| it.fault()));
                     let cause = fault.map_or("it has moved on".into(), |fault| fault.error);
                     Err(Error::new(format!("step {} was not handed over: {cause}", seat.step))
-                        .hint(format!("`cohort status {}` shows where it is", run.id())))
+                        .hint(hint![Verb::Status.on(run.id()), " shows where it is"]))
                 }
             }
         })?;

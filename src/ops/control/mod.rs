@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use crate::engine::Engine;
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Returned};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::Part;
 use crate::model::limits::{Limit, Limits};
 use crate::model::plan::{Firing, Plan};
@@ -98,8 +99,8 @@ pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
 pub fn not_at_gate(engine: &Engine) -> Error {
     let id = &engine.plan().run_id;
     Error::new(format!("the run {id} is not waiting for approval")).hint(match engine.questions().next() {
-        Some(_) => format!("it has a question: `cohort answer {id} TEXT`"),
-        None => format!("`cohort status {id}` shows where it is"),
+        Some(_) => hint!["it has a question: ", Verb::Answer.on(id)],
+        None => hint![Verb::Status.on(id), " shows where it is"],
     })
 }
 
@@ -158,7 +159,7 @@ pub fn refuse_misfire(plan: &Plan) -> Result<()> {
     match plan.firing.as_ref().filter(|firing| firing.misfired) {
         Some(Firing { schedule, .. }) => {
             Err(Error::new(format!("the run {} only says that a firing failed", plan.run_id))
-                .hint(format!("`cohort schedule run {schedule}` fires it now")))
+                .hint(hint![Verb::FireSchedule.on(schedule), " fires it now"]))
         }
         None => Ok(()),
     }

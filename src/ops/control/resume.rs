@@ -7,6 +7,7 @@ use runner::environ;
 use crate::engine::{Engine, TaskRun};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Resume, Switch};
+use crate::model::hint::{Hint, Verb, hint};
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State};
 use crate::model::pin::{Pin, Runtime};
@@ -77,8 +78,8 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     let id = run.id();
     if !engine.has_work_for(resume) && !run.has_request(engine.requests() + 1) {
         let hint = match engine.has_work_for(&Resume { failed: true, ..Resume::default() }) {
-            true => format!("`cohort resume {id} --failed` tries its failed steps again"),
-            false if options.message.is_some() => format!("`cohort continue {id} TEXT` gives its agent another turn"),
+            true => hint![Verb::ResumeFailed.on(id), " tries its failed steps again"],
+            false if options.message.is_some() => hint![Verb::Continue.on(id), " gives its agent another turn"],
             false => "finished work is never run twice".into(),
         };
         return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
@@ -86,7 +87,7 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     check_heir(run)?;
     if engine.is_in_finally() && engine.rest().is_none() {
         return Err(Error::new(format!("the run {id} is in its `finally`"))
-            .hint(format!("`cohort wait {id}`, and then resume it")));
+            .hint(hint![Verb::Wait.on(id), ", and then resume it"]));
     }
     if options.model.as_ref().is_some_and(|model| model.is_empty() || model.starts_with('-')) {
         return Err(Error::new("--model needs the name of a model"));
@@ -98,9 +99,9 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     );
     match engine.rest().and_then(|rest| rest.fault()).filter(|_| is_plain).map(|fault| fault.reason) {
         Some(Reason::Approval) => Err(Error::new(format!("the run {id} is waiting for approval"))
-            .hint(format!("give it with `cohort approve {id}`"))),
+            .hint(hint!["give it with ", Verb::Approve.on(id)])),
         Some(Reason::Question) => Err(Error::new(format!("the run {id} is waiting for an answer"))
-            .hint(format!("give it with `cohort answer {id} TEXT`"))),
+            .hint(hint!["give it with ", Verb::Answer.on(id)])),
         Some(_) | None => Ok(()),
     }
 }
@@ -114,11 +115,11 @@ fn check_heir(run: &RunDir) -> Result<()> {
     let handed_on = run.handed_on();
     let has_own_changes = engine.trees().flat_map(|(_, tree)| &tree.changes).any(|(_, it)| !handed_on.contains(&it.to));
     let hint = if engine.plan().continues.is_none() {
-        format!("resume that one, or `cohort rerun {id}`")
+        hint!["resume that one, or ", Verb::Rerun.on(id)]
     } else if !engine.state().has_ended() {
-        format!("`cohort wait {heir_id}`, and try again")
+        hint![Verb::Wait.on(heir_id), ", and try again"]
     } else if has_own_changes {
-        format!("later steps would not see its changes; `cohort apply {heir_id}`, and then `cohort rerun {id}`")
+        hint!["later steps would not see its changes; ", Verb::Apply.on(heir_id), ", and then ", Verb::Rerun.on(id)]
     } else {
         return check_heir(&heir);
     };
@@ -126,7 +127,7 @@ fn check_heir(run: &RunDir) -> Result<()> {
 }
 
 /// Refuses a run that is at work, with `hint`.
-fn require_rest(engine: &Engine, hint: String) -> Result<()> {
+fn require_rest(engine: &Engine, hint: Hint) -> Result<()> {
     let error = || Error::new(format!("the run {} is {}", engine.plan().run_id, engine.state())).hint(hint);
     engine.rest().map(drop).ok_or_else(error)
 }
@@ -134,10 +135,10 @@ fn require_rest(engine: &Engine, hint: String) -> Result<()> {
 fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
     let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
     control::refuse_first_format(engine, "skipped steps", "rerun")?;
-    require_rest(engine, format!("`cohort pause {id}` first"))?;
+    require_rest(engine, hint![Verb::Pause.on(id), " first"])?;
     if !engine.can_skip(&step) {
         return Err(Error::new(format!("step {step} is over, so there is nothing to skip"))
-            .hint(format!("`cohort status {id}` shows the steps")));
+            .hint(hint![Verb::Status.on(id), " shows the steps"]));
     }
     Ok(step)
 }
@@ -147,7 +148,7 @@ fn message(engine: &Engine, resume: &Resume, text: &str) -> Result<Steer> {
     let id = &engine.plan().run_id;
     talk::check(text, "the message")?;
     control::refuse_first_format(engine, "messages", "continue")?;
-    require_rest(engine, format!("`cohort steer {id} TEXT` reaches an agent at work"))?;
+    require_rest(engine, hint![Verb::Steer.on(id), " reaches an agent at work"])?;
     let is_left = |task: &&TaskRun| {
         engine.would_resume(task, resume.failed) && !resume.skip.iter().any(|skipped| task.id.is_within(skipped))
     };
@@ -157,7 +158,7 @@ fn message(engine: &Engine, resume: &Resume, text: &str) -> Result<Steer> {
     if steps.is_empty() {
         steps.push(left().next().map(|task| task.id.clone()).ok_or_else(|| {
             Error::new(format!("the run {id} has no agent step left, so nobody would get the message"))
-                .hint(format!("`cohort continue {id} TEXT` gives an agent that has finished another turn"))
+                .hint(hint![Verb::Continue.on(id), " gives an agent that has finished another turn"])
         })?);
     }
     Ok(Steer { steps, text: text.to_owned(), interrupt: false })
@@ -173,7 +174,7 @@ fn switch(
 ) -> Result<Switch> {
     let (plan, id) = (engine.plan(), &engine.plan().run_id);
     control::refuse_first_format(engine, "change of runtime", "rerun")?;
-    require_rest(engine, format!("`cohort pause {id}` first"))?;
+    require_rest(engine, hint![Verb::Pause.on(id), " first"])?;
     let written: Vec<&Task> = plan.workflow.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
     if written.is_empty() {
         return Err(Error::new(format!("the run {id} has no agent step, so --runtime has nothing to apply to")));

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::engine::{Asker, Engine, TaskRun};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Entry, Fact, Request};
+use crate::model::hint::{Hint, Verb, hint};
 use crate::model::id::{Part, StepId};
 use crate::model::status::Status;
 use crate::model::talk::{self, Delivery, MOST_MESSAGES, QuestionId, Reply, Steer};
@@ -72,11 +73,11 @@ pub fn until<T>(run: &RunDir, mut look: impl FnMut(&Engine) -> Result<Option<T>>
 fn nobody_listens(engine: &Engine, why: &str) -> Error {
     let id = &engine.plan().run_id;
     Error::new(why).hint(match engine.state().has_ended() {
-        true => format!("`cohort continue {id} TEXT` gives its agent another turn"),
+        true => hint![Verb::Continue.on(id), " gives its agent another turn"],
         false if engine.gate().is_some_and(|gate| engine.sends_back(gate)) => {
-            format!("`cohort reject {id} TEXT` sends its work back")
+            hint![Verb::Reject.on(id), " sends its work back"]
         }
-        false => format!("once the run has ended, `cohort continue {id} TEXT` gives its agent another turn"),
+        false => hint!["once the run has ended, ", Verb::Continue.on(id), " gives its agent another turn"],
     })
 }
 
@@ -101,7 +102,7 @@ fn listeners<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) -> Re
 
 pub fn choose_one<'a>(problem: &str, steps: impl Iterator<Item = &'a StepId>) -> Error {
     let steps: Vec<String> = steps.take(12).map(StepId::to_string).collect();
-    Error::new(problem).hint(format!("choose with --step: {}", steps.join(", ")))
+    Error::new(problem).hint(hint!["choose with ", Hint::Step, ": ", steps.join(", ")])
 }
 
 fn route(task: &TaskRun, interrupt: bool) -> Result<Route> {
@@ -110,7 +111,7 @@ fn route(task: &TaskRun, interrupt: bool) -> Result<Route> {
     }
     if task.running().is_some_and(|job| job.part == Part::Verify) && task.session().is_none() {
         return Err(Error::new(format!("the agent of step {} has finished, and has no conversation", task.id))
-            .hint("`cohort fork --from ID` starts an agent with a brief of the run"));
+            .hint(hint![Verb::ForkFrom, " starts an agent with a brief of the run"]));
     }
     let Some(launch) = task.running_launch().filter(|launch| launch.job.part == Part::Work) else {
         return Ok(Route::NextAttempt);
@@ -119,7 +120,7 @@ fn route(task: &TaskRun, interrupt: bool) -> Result<Route> {
         None => Ok(Route::Live),
         Some(_) if interrupt => Ok(Route::Restart),
         Some(why) => Err(Error::new(format!("step {} is not live, since {why}", task.id))
-            .hint("--interrupt stops its attempt, and has the next one go on with the message")),
+            .hint(hint![Hint::Interrupt, " stops its attempt, and has the next one go on with the message"])),
     }
 }
 
@@ -194,8 +195,8 @@ pub fn answer(context: &Context, run: &RunDir, step: Option<&str>, text: String)
         [] => {
             let place = step.map_or(format!("the run {id}"), |_| format!("step {within}"));
             return Err(Error::new(format!("{place} has no open question")).hint(match engine.gate() {
-                Some(_) => format!("it waits for `cohort approve {id}` or `cohort reject {id}`"),
-                None => format!("`cohort status {id}` shows where it is"),
+                Some(_) => hint!["it waits for ", Verb::Approve.on(id), " or ", Verb::Reject.on(id)],
+                None => hint![Verb::Status.on(id), " shows where it is"],
             }));
         }
     };
@@ -225,7 +226,7 @@ pub fn reject(context: &Context, run: &RunDir, step: Option<&str>, text: Option<
     let gate = gates.find(|gate| gate.is_within(&within)).filter(|_| !engine.state().has_ended());
     if step.is_some() && gate.is_none() {
         return Err(Error::new(format!("step {within} is not waiting at a gate"))
-            .hint(format!("`cohort status {}` shows where the run is", run.id())));
+            .hint(hint![Verb::Status.on(run.id()), " shows where the run is"]));
     }
     let gate = gate.ok_or_else(|| control::not_at_gate(&engine))?;
     refuse_first_format(&engine, "rejections, though it can be cancelled", "rerun")?;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use crate::engine::Engine;
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
 use crate::model::result::{RunResult, StepResult};
@@ -67,8 +68,11 @@ pub fn select(run: &RunDir, status: &Status, selector: &str) -> Result<Selected>
 
 pub fn step_id(engine: &Engine, run: &RunDir, selector: &str) -> Result<StepId> {
     engine.select(selector).map(|(id, _)| id).ok_or_else(|| {
-        Error::new(format!("the run {} has no step `{selector}`", run.id()))
-            .hint(format!("give an id such as 2 or 2.7, or an `as` name; `cohort status {}` lists them", run.id()))
+        Error::new(format!("the run {} has no step `{selector}`", run.id())).hint(hint![
+            "give an id such as 2 or 2.7, or an `as` name; ",
+            Verb::Status.on(run.id()),
+            " lists them"
+        ])
     })
 }
 

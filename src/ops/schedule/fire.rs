@@ -8,12 +8,11 @@ use crate::catalog::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Fact, Request, Resume};
 use crate::model::id::RunId;
-use crate::model::outcome::{Fault, Reason, State};
+use crate::model::outcome::{Cap, Fault, Reason, State};
 use crate::model::plan::Firing;
 use crate::model::spec::{CompiledWorkflow, Options, Origin, RunSpec, Target, Tasks};
 use crate::model::status::Status;
 use crate::model::task::{self, Call, Task};
-use crate::model::usage::DailyCap;
 use crate::model::{Millis, units};
 use crate::ops::submit::{self, Seed};
 use crate::ops::{Context, Defaults};
@@ -108,7 +107,7 @@ fn carry_on_after_cap(home: &Home, schedule: &Schedule) -> Result<()> {
         status.state == State::Paused
             && status.last_update < today
             && status.cause.reason == Some(Reason::Budget)
-            && (!status.budget.is_set() || status.cause.error.is_some_and(|error| error.contains(DailyCap::NAME)))
+            && (!status.budget.is_set() || status.cause.cap == Some(Cap::Daily))
     };
     for run in schedule.last.iter().flat_map(|last| &last.runs).map(|id| home.run(id)) {
         if run.skim_status(|_| false).is_some_and(was_capped) {
@@ -171,7 +170,7 @@ fn misfire(context: &Context, schedule: &Schedule, firing: &Firing, error: &Erro
         origin: Origin::Misfire(firing.clone()),
     };
     let settled = submit::prepare_with(context, &settings, spec)?.settle(context)?;
-    let error = context.secrets(&settings).gist(&format!("{}: {error}", Firing::MISFIRED), 2000);
+    let error = context.secrets(&settings).gist(&format!("its schedule could not submit it: {error}"), 2000);
     let seed = Seed { facts: vec![Fact::Aborted(Fault::new(Reason::Spawn, error))], fill: None };
     Ok(submit::commit_one(context, settled, seed)?.run.id().clone())
 }

@@ -14,6 +14,7 @@ pub use self::fire::{Outcome, fire_due};
 use self::record::{Fired, Schedule};
 pub use self::record::{Order, Skipped};
 use crate::model::error::{Error, Result, suggest};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::plan::{Firing, Plan};
@@ -106,7 +107,7 @@ pub fn add(
     let (lock, names) = (store.lock()?, store.names()?);
     if names.iter().any(|taken| taken.eq_ignore_ascii_case(name)) {
         return Err(Error::new(format!("there is a schedule `{name}` already"))
-            .hint(format!("`cohort schedule rm {name}` removes it")));
+            .hint(hint![Verb::RemoveSchedule.on(name), " removes it"]));
     }
     if names.len() >= MOST_SCHEDULES {
         return Err(Error::new(format!("there is the limit of {MOST_SCHEDULES} schedules already")));
@@ -227,7 +228,7 @@ pub fn run(context: &Context, name: &str) -> Result<Vec<RunId>> {
     let (lock, name) = open(context, name)?;
     let mut schedule = context.home.schedules().read(&name)?;
     let busy = |id: RunId| {
-        Error::new(format!("its last run, {id}, has not ended")).hint(format!("`cohort status {id}` shows it"))
+        Error::new(format!("its last run, {id}, has not ended")).hint(hint![Verb::Status.on(id), " shows it"])
     };
     fire::unfinished(&context.home, &schedule).map_or(Ok(()), |id| Err(busy(id)))?;
     match fire::fire(context, &lock, &name, &mut schedule)? {

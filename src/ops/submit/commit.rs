@@ -10,6 +10,7 @@ use super::{pins, worktrees};
 use crate::engine::{Engine, Surroundings};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Entry, Fact};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::RunId;
 use crate::model::limits::Limit;
 use crate::model::plan::Plan;
@@ -165,7 +166,7 @@ fn same_key(context: &Context, lock: &QueueLock, plan: &Plan) -> Result<Option<R
     if run.plan().ok().and_then(|earlier| earlier.key).is_some_and(|earlier| earlier.fingerprint != key.fingerprint) {
         let error =
             Error::new(format!("the key `{}` belongs to the run {}, which has a different plan", key.text, run.id()));
-        return Err(error.hint(format!("choose another key, or remove that run with `cohort rm {}`", run.id())));
+        return Err(error.hint(hint!["choose another key, or remove that run with ", Verb::Remove.on(run.id())]));
     }
     Ok(Some(run))
 }

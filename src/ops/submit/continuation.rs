@@ -12,6 +12,7 @@ use super::worktrees;
 use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Fact, ReusedTree};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::{Part, StepId};
 use crate::model::outcome::State;
 use crate::model::plan::Plan;
@@ -50,7 +51,7 @@ pub struct Continuation {
 
 pub fn continue_run(context: &Context, run: &RunDir, text: String, options: &Options) -> Result<Submitted> {
     talk::check(&text, "the message")?;
-    prepare(context, run, text, options)?.submit(context, Vec::new(), &|_| Ok(()))
+    prepare(run, text, options)?.submit(context, Vec::new(), &|_| Ok(()))
 }
 
 /// The agent step that `selector` names, or else the one that began last.
@@ -63,7 +64,7 @@ pub fn agent_of<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) ->
         .ok_or_else(|| {
             let place = selector.map_or(format!("the run {}", run.id()), |_| format!("step {within}"));
             Error::new(format!("no agent has run in {place}, so there is no conversation"))
-                .hint(format!("`cohort status {}` shows its steps", run.id()))
+                .hint(hint![Verb::Status.on(run.id()), " shows its steps"])
         })
 }
 
@@ -72,7 +73,7 @@ pub fn cli_of(engine: &Engine, task: &TaskRun) -> Result<&'static dyn Cli> {
     let name = task.spec.runtime().unwrap_or_default();
     engine.runtimes().get(name).and_then(runtime::driven).ok_or_else(|| {
         Error::new(format!("step {} runs on {name}, which has no conversations", task.id))
-            .hint("`cohort fork --from ID` starts an agent with a brief of the run")
+            .hint(hint![Verb::ForkFrom, " starts an agent with a brief of the run"])
     })
 }
 
@@ -84,28 +85,28 @@ fn attached_as(run: &RunDir, session: Option<&Session>) -> Option<RunDir> {
     (task.session()?.id == session?.id).then_some(heir)
 }
 
-pub fn prepare(context: &Context, old: &RunDir, text: String, options: &Options) -> Result<Continuation> {
+pub fn prepare(old: &RunDir, text: String, options: &Options) -> Result<Continuation> {
     let id = old.id();
     control::refuse_too_new(old)?;
     let state = result::current(old).state;
     if !state.has_ended() {
         return Err(Error::new(format!("the run {id} is {state}")).hint(match state {
-            State::Paused => format!("`cohort resume {id} -m TEXT` carries it on; or cancel it, and then continue"),
-            _ => format!("`cohort steer {id} TEXT` reaches an agent at work"),
+            State::Paused => hint![Verb::ResumeWithMessage.on(id), " carries it on; or cancel it, and then continue"],
+            _ => hint![Verb::Steer.on(id), " reaches an agent at work"],
         }));
     }
     let engine = old.load()?;
     let plan = engine.plan();
     let task = agent_of(old, &engine, options.step.as_deref())?;
     if let Some(heir) = attached_as(old, task.session()) {
-        return prepare(context, &heir, text, &Options { step: None, ..options.clone() })
+        return prepare(&heir, text, &Options { step: None, ..options.clone() })
             .map_err(|error| error.within(format!("someone has attached to the run {id}, as {}", heir.id())));
     }
     let cli = cli_of(&engine, task)?;
     if cli.traits().is_acp() && task.tree().is_some() {
         let name = task.spec.runtime().unwrap_or_default();
         return Err(Error::new(format!("{name} cannot take a conversation out of the worktree that it began in"))
-            .hint(format!("`cohort fork --from {id} TEXT` starts an agent with its files and a brief of the run")));
+            .hint(hint![Verb::ForkFrom.on(id), " starts an agent with its files and a brief of the run"]));
     }
     let is_saved =
         |session: &&Session| session.dir.is_some() || session.file.as_ref().is_some_and(|file| file.is_file());

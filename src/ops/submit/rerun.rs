@@ -14,8 +14,9 @@ use crate::catalog::chain;
 use crate::catalog::settings::Settings;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
 use crate::engine::{Engine, Surroundings, TaskRun};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::fact::Fact;
+use crate::model::hint::{Verb, hint};
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
 use crate::model::plan::{Defaults, Plan, Source};
@@ -67,25 +68,22 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     control::refuse_too_new(old)?;
     let state = result::current(old).state;
     if !state.is_at_rest() {
-        return Err(
-            Error::new(format!("the run {id} is {state}")).hint(format!("wait for it, or `cohort cancel {id}`"))
-        );
+        return Err(Error::new(format!("the run {id} is {state}")).hint(hint!["wait for it, or ", Verb::Cancel.on(id)]));
     }
     let engine = old.load().map_err(|error| Error::from(error).within("it cannot be run again"))?;
     let plan = engine.plan();
     control::refuse_misfire(plan)?;
     if plan.fork.is_some() {
-        return Err(
-            Error::new(format!("the run {id} is a fork, and has no definition")).hint("`cohort fork` makes another")
-        );
+        return Err(Error::new(format!("the run {id} is a fork, and has no definition"))
+            .hint(hint![Verb::Fork, " makes another"]));
     }
     if plan.workflow.is_landing() {
         return Err(Error::new(format!("the run {id} is a landing, and has no definition"))
-            .hint(format!("`cohort resume {id}` tries again what it left out")));
+            .hint(hint![Verb::Resume.on(id), " tries again what it left out"]));
     }
     if let Some(first) = &plan.continues {
         return Err(Error::new(format!("the run {id} continues {first}, and has no definition"))
-            .hint(format!("`cohort continue {id} TEXT` gives its agent another turn")));
+            .hint(hint![Verb::Continue.on(id), " gives its agent another turn"]));
     }
     let mut notes = Vec::new();
     if let Some(heir) = old.superseded_by().filter(|_| !old.handed_on().is_empty()) {
@@ -120,8 +118,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     });
     let spec = RunSpec { target, tasks: Tasks::Text(plan.workflow.task.clone()), options, origin };
     let prepared = prepare_with(context, &settings, spec).map_err(|error| {
-        let is_lost =
-            plan.source.is_none() && request.chain.is_none() && error.message.starts_with("there is no chain");
+        let is_lost = plan.source.is_none() && request.chain.is_none() && error.kind == ErrorKind::UnknownTarget;
         if is_lost { error.hint("the first release did not record its file; name it with --chain") } else { error }
     })?;
     let settled = prepared.settle(context)?;
@@ -169,8 +166,9 @@ impl Rerun {
             control::cancel(context, std::slice::from_ref(&self.old), false)?;
         }
         if !result::current(&self.old).state.has_ended() {
-            return Err(Error::new(format!("the run {id} has not ended yet"))
-                .hint(format!("`cohort wait {id}`, and try again")));
+            return Err(
+                Error::new(format!("the run {id} has not ended yet")).hint(hint![Verb::Wait.on(id), ", and try again"])
+            );
         }
         let inheritance = self.inherit()?;
         let stale = stale_copies(&self.old.load()?, &inheritance);

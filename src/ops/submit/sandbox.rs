@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use runner::attempt::Outcome;
-use runner::linux::bubblewrap::HOW_TO_INSTALL;
+use runner::linux::bubblewrap::{HOW_TO_INSTALL, SetupError};
 use runner::program;
 use runner::sandbox::{self, Access, Command, Walls, real};
 
 use crate::backend::sandbox::{Cell, SETTINGS};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Hint, hint};
+use crate::model::option::SpecOption;
 use crate::model::plan::Workflow;
 use crate::model::sandbox::{Confinement, Sandbox};
 use crate::model::task::Task;
@@ -27,9 +29,9 @@ pub fn try_out(context: &Context) -> Result<PathBuf> {
     match sandbox::run(&Walls::new(program.clone(), false), command, [None; 3], Some(Duration::from_secs(60))) {
         Ok(Some(Outcome::Code(0))) => Ok(program),
         Ok(outcome) => Err(Error::new(format!("a trial of the sandbox ended with {outcome:?}"))),
-        Err(error) => Err(match error.to_string().rsplit_once("; ") {
-            Some((cause, fix)) => Error::new(cause).hint(fix),
-            None => error.into(),
+        Err(error) => Err(match error.downcast::<SetupError>() {
+            Ok(SetupError { message, fix }) => Error::new(message).hint(fix),
+            Err(error) => error.into(),
         }),
     }
 }
@@ -161,9 +163,11 @@ fn hold_to_floor(context: &Context, floor: &Sandbox, confinement: &Confinement, 
         if let Some(path) = cwd.into_iter().chain(output).find(|path| !is_open(path)) {
             let error =
                 format!("a chain cannot loosen the sandbox that it is run in: it would write {}", path.display());
-            return Err(
-                Error::new(error).hint("whoever submits it can grant a path, with --sandbox-write or in the settings")
-            );
+            return Err(Error::new(error).hint(hint![
+                "whoever submits it can grant a path, with ",
+                SpecOption::SandboxWrite,
+                " or in the settings"
+            ]));
         }
     }
     Ok(())
@@ -208,7 +212,8 @@ fn hold_to(bounds: &Bounds, confinement: &Confinement, tasks: &[&Task], dirs: &B
     }
     for options in tasks.iter().map(|task| &task.options) {
         if options.slurm.is_some() {
-            return refusal("use Slurm".into()).map_err(|error| error.hint("add --backend local"));
+            return refusal("use Slurm".into())
+                .map_err(|error| error.hint(hint!["add ", Hint::OptionValue(SpecOption::Backend, "local")]));
         } else if let Some(path) = options.output.as_ref().filter(|path| leads_out(path)) {
             return refusal(format!("have its `output` at {path}, outside its chain directory"));
         }

@@ -8,6 +8,8 @@ use runner::program;
 
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Hint, hint};
+use crate::model::option::SpecOption;
 use crate::model::pin::Runtime;
 use crate::model::plan::{Defaults, Workflow};
 use crate::model::spec::Options;
@@ -25,12 +27,12 @@ pub fn directory(context: &Context, asked: Option<&Path>) -> Result<PathBuf> {
     let real = fs::canonicalize(&dir).ok().filter(|real| real.is_dir());
     let real = real.ok_or_else(|| {
         Error::new(format!("the directory {} does not exist", dir.display()))
-            .hint("create it, or choose another with --cwd")
+            .hint(hint!["create it, or choose another with ", SpecOption::Cwd])
     })?;
     match real.to_str() {
         Some(_) => Ok(real),
         None => Err(Error::new(format!("the name of the directory {} is not valid UTF-8", real.display()))
-            .hint("choose another with --cwd")),
+            .hint(hint!["choose another with ", SpecOption::Cwd])),
     }
 }
 
@@ -95,7 +97,8 @@ fn check_slurm(context: &Context, compiler: &mut Compiler, cwd: &Path) -> Result
     let Some(missing) = tools.find_map(|tool| program::find(tool, &context.environ, cwd).err()) else { return Ok(()) };
     let message = format!("Slurm is not installed here: {missing}");
     if !compiler.checking {
-        return Err(Error::new(message).hint("submit from a login node, or use --backend local"));
+        return Err(Error::new(message)
+            .hint(hint!["submit from a login node, or use ", Hint::OptionValue(SpecOption::Backend, "local")]));
     }
     compiler.note(message);
     Ok(())
@@ -126,14 +129,16 @@ pub fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>, budge
             let error = Error::new(format!(
                 "the runtime {name} reports no usage and so has no price, and --max-cost and --max-tokens cannot be kept"
             ));
-            return Err(error.hint("bound it with --timeout instead"));
+            return Err(error.hint(hint!["bound it with ", SpecOption::Timeout, " instead"]));
         };
         let Traits { reports_tokens, reports_cost, .. } = *cli.traits();
         if !reports_tokens && (budget.max_tokens.is_some() || !reports_cost) {
             let error = Error::new(format!("the cap cannot be kept: {name} is not known to report all of its tokens"));
-            return Err(
-                error.hint(format!("bound it with {} instead", if reports_cost { "--max-cost" } else { "--timeout" }))
-            );
+            return Err(error.hint(hint![
+                "bound it with ",
+                if reports_cost { SpecOption::MaxCost } else { SpecOption::Timeout },
+                " instead"
+            ]));
         }
         let mut models =
             [agent.model.as_deref()].into_iter().chain(agent.fallback_models.iter().map(|model| Some(model.as_str())));
@@ -141,7 +146,7 @@ pub fn check_budget(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>, budge
             let error = Error::new(format!(
                 "--max-cost cannot be kept: {name} reports no cost, and the settings give it no price"
             ));
-            return Err(error.hint(format!("add `price = {{ input = 1.25, output = 10 }}` (dollars a million tokens) under [runtimes.{name}], or use --max-tokens")));
+            return Err(error.hint(hint![format!("add `price = {{ input = 1.25, output = 10 }}` (dollars a million tokens) under [runtimes.{name}], or use "), SpecOption::MaxTokens]));
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
 use crate::catalog::settings::Settings;
+use crate::model::error::Error;
 use crate::model::outcome::{Class, State};
 use crate::model::pin::Runtime;
 use crate::model::status::Status;
@@ -42,6 +43,10 @@ fn fine(name: &str, detail: impl ToString) -> Check {
     Check { name: name.into(), level: Level::Ok, detail: detail.to_string(), fix: None }
 }
 
+fn failed(name: &str, level: Level, error: Error) -> Check {
+    amiss(name, level, error.message, error.hint.map(|hint| hint.to_string()).unwrap_or_default())
+}
+
 fn amiss(name: &str, level: Level, detail: impl ToString, fix: impl ToString) -> Check {
     Check { level, fix: Some(fix.to_string()), ..fine(name, detail) }
 }
@@ -60,9 +65,7 @@ pub fn examine(context: &Context, live: bool) -> Vec<Check> {
             }
             checks.extend(definitions(context));
         }
-        Err(error) => {
-            checks.push(amiss("settings", Level::Error, error.message, error.hint.unwrap_or("correct the file".into())))
-        }
+        Err(error) => checks.push(failed("settings", Level::Error, error.or_hint("correct the file"))),
     }
     checks.extend(stale_runs(context));
     checks.push(reboot(context));
@@ -118,7 +121,7 @@ fn confinement(context: &Context, settings: &Settings) -> Check {
         Ok(program) => fine("sandbox", format!("it works, with {}", program.display())),
         Err(error) => {
             let level = if is_required { Level::Error } else { Level::Warning };
-            amiss("sandbox", level, error.message, error.hint.unwrap_or_default())
+            failed("sandbox", level, error)
         }
     }
 }
@@ -141,7 +144,7 @@ fn runtimes(context: &Context, settings: &Settings) -> Vec<Check> {
             format!("{} at {}", runtime.pin.version.as_deref().unwrap_or("found"), runtime.pin.program.path.display()),
         ),
         Err(_) if !wanted(name) && !compiler.is_installed(name) => fine(&format!("runtime {name}"), "not installed"),
-        Err(error) => amiss(&format!("runtime {name}"), Level::Warning, error.message, error.hint.unwrap_or_default()),
+        Err(error) => failed(&format!("runtime {name}"), Level::Warning, error),
     };
     compiler.runtime_names().map(check).collect()
 }
@@ -165,7 +168,7 @@ fn answers(context: &Context, settings: &Settings) -> Vec<Check> {
     let trials: Vec<_> = installed.map(|name| (name, trial::start(context, name, dir.path()))).collect();
     let check = |(name, run): (&str, Result<_, _>)| match run.and_then(|run| trial::finish(context, run)) {
         Ok(status) => answer(name, &status),
-        Err(error) => amiss(&format!("answer of {name}"), Level::Error, error.message, error.hint.unwrap_or_default()),
+        Err(error) => failed(&format!("answer of {name}"), Level::Error, error),
     };
     trials.into_iter().map(check).collect()
 }

@@ -10,14 +10,17 @@ pub mod usage;
 use askama::Template;
 
 use super::site::Page;
+use super::wording::Buttons;
 use crate::model::error::{Error, Result};
 
 #[derive(Template)]
 #[template(path = "error.html", config = "src/ui/html/askama.toml")]
 struct Failure<'a> {
-    error: &'a Error,
+    message: &'a str,
+    hint: Option<String>,
 }
 
 pub fn error(error: &Error) -> Result<Page> {
-    Page::new("Not found", "", &Failure { error }).map(Page::slow)
+    let hint = error.hint.as_ref().map(|hint| hint.word(&Buttons));
+    Page::new("Not found", "", &Failure { message: &error.message, hint }).map(Page::slow)
 }

@@ -8,8 +8,9 @@ use crate::model::error::{Error, Result};
 use crate::ops::Context;
 use crate::ops::query::definitions::{self, ChainDetails, Definitions};
 use crate::ops::query::status;
-use crate::web::forms::{self, Form, Kind, Manner};
+use crate::web::forms::{Form, Kind, Manner};
 use crate::web::site::{Call, Page, Site};
+use crate::web::start_form;
 
 #[derive(Template)]
 #[template(path = "start.html", config = "src/ui/html/askama.toml")]
@@ -47,6 +48,6 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     dirs.sort();
     dirs.dedup();
     let chosen = chains.usable.iter().find(|chain| Some(chain.name.as_str()) == call.get("chain"));
-    let chosen = chosen.map(|chain| forms::start(chain, &dir));
+    let chosen = chosen.map(|chain| start_form::form(chain, &dir));
     Page::new("Start a chain", "start", &Start { root: &site.root, call, dir, dirs, chains, chosen }).map(Page::slow)
 }

@@ -83,5 +83,5 @@ pub fn hand_back(context: &Context, run: &RunDir, text: String, files: Change) -
     let options = continuation::Options { step: Some(author.id.to_string()), ..Default::default() };
     let tree =
         ReusedTree { origin: files.from.clone(), changes: vec![files], setup_edits: None, handovers: Vec::new() };
-    Ok(continuation::prepare(context, run, text, &options)?.submit_with(context, tree)?.run)
+    Ok(continuation::prepare(run, text, &options)?.submit_with(context, tree)?.run)
 }

@@ -1,0 +1,81 @@
+//! Words a hint as tools and their parameters.
+
+use serde_json::json;
+
+use crate::model::hint::{CommandLine, Face, Verb};
+use crate::model::option::SpecOption;
+
+pub struct Tools;
+
+impl Face for Tools {
+    fn command(&self, verb: Verb, subject: Option<&str>) -> String {
+        let tool = match verb {
+            Verb::Answer => "answer",
+            Verb::Apply => "apply",
+            Verb::Cancel => "cancel",
+            Verb::Chains => "agents",
+            Verb::Continue => "continue",
+            Verb::List => "list",
+            Verb::Result => "result",
+            Verb::Resume | Verb::ResumeFailed | Verb::ResumeWithMessage => "resume",
+            Verb::Status => "status",
+            Verb::Steer => "steer",
+            Verb::Wait => "wait",
+            // A gate is there for a person to decide.
+            Verb::Approve | Verb::Reject => return format!("a person's {}", CommandLine.command(verb, subject)),
+            Verb::Docs
+            | Verb::FireSchedule
+            | Verb::Fork
+            | Verb::ForkFrom
+            | Verb::Pause
+            | Verb::Remove
+            | Verb::RemoveSchedule
+            | Verb::Rerun => return format!("{} in a shell", CommandLine.command(verb, subject)),
+        };
+        let Some(id) = subject else { return format!("the tool `{tool}`") };
+        let arguments = match verb {
+            Verb::Answer | Verb::Continue | Verb::Steer => json!({"id": id, "text": "TEXT"}),
+            Verb::ResumeFailed => json!({"id": id, "failed": true}),
+            Verb::ResumeWithMessage => json!({"id": id, "message": "TEXT"}),
+            _ => json!({"id": id}),
+        };
+        format!("`{tool} {arguments}`")
+    }
+
+    fn option(&self, option: SpecOption, value: Option<&str>) -> String {
+        match value {
+            Some(value) => format!("\"{}\": \"{value}\"", parameter(option)),
+            None => format!("`{}`", parameter(option)),
+        }
+    }
+
+    fn input(&self, name: &str) -> String {
+        format!("\"{}\": {}", parameter(SpecOption::Input), json!({name: "VALUE"}))
+    }
+
+    fn step(&self) -> &'static str {
+        "`step`"
+    }
+
+    fn interrupt(&self) -> &'static str {
+        "`interrupt`"
+    }
+
+    fn as_command(&self, _: &str) -> String {
+        "to run it as a command, give its words as `command`, in place of `target`".into()
+    }
+
+    fn in_shell(&self, line: &str) -> String {
+        format!("a line for the shell needs one: \"command\": {}", json!(["sh", "-c", line]))
+    }
+}
+
+/// The parameter of `run` is the flag in camel case.
+fn parameter(option: SpecOption) -> String {
+    if option == SpecOption::Input {
+        return "inputs".into();
+    }
+    let mut words = option.name().split('-');
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |name, word| name + &word[..1].to_uppercase() + &word[1..])
+}

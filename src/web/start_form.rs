@@ -1,0 +1,155 @@
+//! The form that starts a saved chain: a field for each option of `cohort run`, and the options that they give.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+
+use super::forms::{Field, Form, Kind, Manner, field, hidden};
+use super::site::Call;
+use crate::catalog::scalar;
+use crate::model::Millis;
+use crate::model::error::{Error, Result};
+use crate::model::option::SpecOption;
+use crate::model::plan::Defaults;
+use crate::model::sandbox::Sandbox;
+use crate::model::spec::Options;
+use crate::model::units;
+use crate::model::usage::Budget;
+use crate::ops::query::definitions::{ChainDetails, Listing};
+
+/// Starts the names of the fields that are a chain's inputs.
+const INPUT: &str = "input-";
+
+/// The options that are in view. The rest are folded away.
+const USUAL: [SpecOption; 3] = [SpecOption::MaxCost, SpecOption::Worktree, SpecOption::Sandbox];
+
+pub fn form(chain: &Listing<ChainDetails>, dir: &str) -> Form {
+    let inputs = chain.details.inputs.iter().map(|input| {
+        let label = input.description.as_ref().map_or(input.name.clone(), |what| format!("{}: {what}", input.name));
+        let value = input.default.clone().unwrap_or_default();
+        let kind = if value.contains('\n') { Kind::Text } else { Kind::Line };
+        Field { value, is_required: input.default.is_none(), ..field(kind, &format!("{INPUT}{}", input.name), &label) }
+    });
+    let others = SpecOption::ALL.iter().copied().filter(|option| !USUAL.contains(option));
+    let form = Form {
+        subject: chain.name.clone(),
+        folded_fields: others.filter_map(field_of).collect(),
+        ..Form::new("", "Start", Manner::Awaited, "")
+    };
+    form.with([hidden("dir", dir), hidden("chain", &chain.name), field(Kind::Text, "text", "Task")])
+        .with(inputs)
+        .with(USUAL.into_iter().filter_map(field_of))
+}
+
+pub fn label(option: SpecOption) -> &'static str {
+    match option {
+        SpecOption::Label => "A name to show",
+        SpecOption::Key => "Key, so that a second start does nothing",
+        SpecOption::Cwd => "Directory",
+        SpecOption::After => "A run that must complete first",
+        SpecOption::Base => "A ref or a run to start from",
+        SpecOption::Notify => "Command for when it ends or pauses",
+        SpecOption::MaxCost => "Cap in US dollars",
+        SpecOption::MaxTokens => "Most tokens",
+        SpecOption::WaitForQuota => "Longest wait for a rate limit",
+        SpecOption::WorktreeSetup => "Command that prepares a worktree",
+        SpecOption::NoSyncWork => "Do not sync the steps' files",
+        SpecOption::Runtime => "Runtime",
+        SpecOption::Model => "Model",
+        SpecOption::Thinking => "Thinking",
+        SpecOption::Permissions => "Permissions",
+        SpecOption::Timeout => "Timeout",
+        SpecOption::IdleTimeout => "Longest silence",
+        SpecOption::Retries => "Retries",
+        SpecOption::Verify => "Command that checks the work",
+        SpecOption::Pool => "Pools, one on each line",
+        SpecOption::Worktree => "Work in a worktree",
+        SpecOption::MayAsk => "Agents may ask questions",
+        SpecOption::Backend => "Backend",
+        SpecOption::Sandbox => "Confine its steps",
+        SpecOption::SandboxWrite => "Paths that confined steps may write, one on each line",
+        SpecOption::Input => "Inputs",
+    }
+}
+
+fn field_of(option: SpecOption) -> Option<Field> {
+    let kind = match option {
+        // The page chooses the directory first, and each input has a field of its own.
+        SpecOption::Cwd | SpecOption::Input => return None,
+        SpecOption::NoSyncWork | SpecOption::Worktree | SpecOption::MayAsk | SpecOption::Sandbox => Kind::Tick,
+        SpecOption::Pool | SpecOption::SandboxWrite => Kind::Text,
+        SpecOption::Thinking => choice::<scalar::Thinking>(),
+        SpecOption::Permissions => choice::<scalar::Permissions>(),
+        SpecOption::Backend => choice::<scalar::OnSlurm>(),
+        _ => Kind::Line,
+    };
+    Some(field(kind, option.name(), label(option)))
+}
+
+/// A choice among the words that `T` is read from, or of none.
+fn choice<T: schemars::JsonSchema>() -> Kind {
+    let schema = T::json_schema(&mut schemars::SchemaGenerator::default());
+    let words = schema.get("enum").and_then(|words| words.as_array()).into_iter().flatten();
+    let words = words.filter_map(|word| word.as_str()).map(|word| (word.to_owned(), word.to_owned()));
+    Kind::Choice([(String::new(), "the default".into())].into_iter().chain(words).collect())
+}
+
+/// Every field is named, so that a new option does not compile until the form gives it.
+pub fn options(call: &Call) -> Result<Options> {
+    let text = |option: SpecOption| call.text(option.name());
+    let is_on = |option: SpecOption| call.get(option.name()).is_some();
+    let lines = |option: SpecOption| -> Vec<String> {
+        let text = text(option).unwrap_or_default();
+        text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+    };
+    let inputs = call.fields.iter().filter_map(|(name, value)| Some((name.strip_prefix(INPUT)?, value)));
+    let write: BTreeSet<PathBuf> = lines(SpecOption::SandboxWrite).into_iter().map(PathBuf::from).collect();
+    let is_confined = is_on(SpecOption::Sandbox) || !write.is_empty();
+    let defaults = Defaults {
+        runtime: text(SpecOption::Runtime),
+        model: text(SpecOption::Model),
+        thinking: read::<scalar::Thinking>(call, SpecOption::Thinking)?.map(|level| level.0.into()),
+        permissions: read::<scalar::Permissions>(call, SpecOption::Permissions)?.map(|level| level.0),
+        timeout: duration(call, SpecOption::Timeout)?,
+        idle_timeout: duration(call, SpecOption::IdleTimeout)?,
+        retries: read::<scalar::Count>(call, SpecOption::Retries)?.map(|count| count.0),
+        verify: text(SpecOption::Verify),
+        pools: lines(SpecOption::Pool),
+        worktree: is_on(SpecOption::Worktree),
+        may_ask: is_on(SpecOption::MayAsk),
+        on_slurm: read::<scalar::OnSlurm>(call, SpecOption::Backend)?.map(|backend| backend.0),
+        sandbox: is_confined.then(|| Sandbox { write, ..Sandbox::default() }),
+        inputs: inputs.map(|(name, value)| (name.into(), value.replace("\r\n", "\n"))).collect(),
+    };
+    Ok(Options {
+        label: text(SpecOption::Label),
+        key: text(SpecOption::Key),
+        // The caller's context is in the directory that the page has chosen.
+        cwd: None,
+        after: text(SpecOption::After),
+        base: text(SpecOption::Base),
+        notify: text(SpecOption::Notify),
+        budget: budget(call)?,
+        wait_for_quota: duration(call, SpecOption::WaitForQuota)?,
+        worktree_setup: text(SpecOption::WorktreeSetup),
+        no_sync_work: is_on(SpecOption::NoSyncWork),
+        defaults,
+    })
+}
+
+/// The caps of this form, or of the one that resumes a run.
+pub fn budget(call: &Call) -> Result<Budget> {
+    let max_cost = call.get(SpecOption::MaxCost.name()).map(units::parse_dollars).transpose().map_err(Error::new)?;
+    Ok(Budget { max_cost, max_tokens: call.parse(SpecOption::MaxTokens.name())? })
+}
+
+fn read<T: DeserializeOwned>(call: &Call, option: SpecOption) -> Result<Option<T>> {
+    let parse =
+        |text: &str| serde_json::from_value(text.into()).map_err(|error| Error::new(error).within(label(option)));
+    call.get(option.name()).map(parse).transpose()
+}
+
+fn duration(call: &Call, option: SpecOption) -> Result<Option<Millis>> {
+    Ok(read::<scalar::Duration>(call, option)?.map(|time| time.0))
+}

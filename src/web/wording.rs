@@ -1,0 +1,62 @@
+//! Words a hint as the pages' buttons and fields.
+
+use super::start_form;
+use crate::model::hint::{CommandLine, Face, Verb};
+use crate::model::option::SpecOption;
+
+pub struct Buttons;
+
+impl Face for Buttons {
+    fn command(&self, verb: Verb, subject: Option<&str>) -> String {
+        let run = subject.map_or("the run".into(), |id| format!("the run {id}"));
+        let button = match verb {
+            Verb::Answer => "Answer",
+            Verb::Approve => "Approve",
+            Verb::Cancel => "Cancel",
+            Verb::Continue => "Continue",
+            Verb::Pause => "Pause",
+            Verb::Reject => "Reject",
+            Verb::Rerun => "Rerun",
+            Verb::Resume | Verb::ResumeFailed | Verb::ResumeWithMessage => "Resume",
+            Verb::Steer => "Steer",
+            Verb::FireSchedule => return "“Fire” on the Schedules page".into(),
+            Verb::RemoveSchedule => return "“Remove” on the Schedules page".into(),
+            Verb::Chains => return "the Start page".into(),
+            Verb::List => return "the Runs page".into(),
+            Verb::Result | Verb::Status => return format!("the page of {run}"),
+            Verb::Wait => return format!("wait for {run}"),
+            Verb::Apply | Verb::Docs | Verb::Fork | Verb::ForkFrom | Verb::Remove => {
+                return format!("{} in a terminal", CommandLine.command(verb, subject));
+            }
+        };
+        format!("“{button}” on the page of {run}")
+    }
+
+    fn option(&self, option: SpecOption, value: Option<&str>) -> String {
+        let label = start_form::label(option);
+        match value {
+            Some(value) => format!("“{value}” as “{label}”"),
+            None => format!("“{label}”"),
+        }
+    }
+
+    fn input(&self, name: &str) -> String {
+        format!("the field “{name}”")
+    }
+
+    fn step(&self) -> &'static str {
+        "“Step”"
+    }
+
+    fn interrupt(&self) -> &'static str {
+        "“Stop what it is doing first”"
+    }
+
+    fn as_command(&self, target: &str) -> String {
+        format!("a command is started from a terminal: cohort run -- {target}")
+    }
+
+    fn in_shell(&self, line: &str) -> String {
+        CommandLine.in_shell(line)
+    }
+}
