@@ -14,6 +14,7 @@ use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Returned};
 use crate::model::id::Part;
 use crate::model::limits::{Limit, Limits};
+use crate::model::plan::{Firing, Plan};
 use crate::model::status::Status;
 use crate::ops::Context;
 use crate::ops::query::status;
@@ -140,4 +141,15 @@ pub fn file(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8
         thread::sleep(Duration::from_millis(3));
     }
     Ok(number)
+}
+
+/// A misfire has nothing to carry on with, or to repeat.
+pub fn refuse_misfire(plan: &Plan) -> Result<()> {
+    match plan.firing.as_ref().filter(|firing| firing.misfired) {
+        Some(Firing { schedule, .. }) => {
+            Err(Error::new(format!("the run {} only says that a firing failed", plan.run_id))
+                .hint(format!("`cohort schedule run {schedule}` fires it now")))
+        }
+        None => Ok(()),
+    }
 }
