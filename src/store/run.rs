@@ -1,23 +1,32 @@
 //! One run's directory.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use runner::attempt::Attempt;
 use runner::durable::{self, optional, read_json};
 use runner::{bell, crash, lock, resources, spawn};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::migrate::Stored;
 use super::{Family, Home, LoadError, QueueLock, ids_in};
+use crate::model::Millis;
 use crate::model::fact::{Request, Seat};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::plan::{Parent, Plan};
 use crate::model::result::RunResult;
 use crate::model::status::Status;
-use crate::model::{FORMAT, Millis};
+
+/// A sync of the whole filesystem waits for every other writer, so fewer requests than this are synced one by one.
+const FEWEST_TO_SHARE_A_SYNC: usize = 4;
+
+/// A cancel is an empty file, which even a full disk has room for.
+fn request_body(request: &Request) -> io::Result<Vec<u8>> {
+    Ok(if matches!(request, Request::Cancel) { Vec::new() } else { serde_json::to_vec(request)? })
+}
 
 #[derive(Clone, Debug)]
 pub struct RunDir {
@@ -88,11 +97,6 @@ impl RunDir {
     /// How the hidden subcommands are told which run they serve.
     pub fn arguments(&self) -> [String; 2] {
         [self.home.root().to_string_lossy().into_owned(), self.id.to_string()]
-    }
-
-    /// Held by the watchdog that stands in for a supervisor of the first release.
-    pub fn relay_lock(&self) -> PathBuf {
-        self.path.join("relay.lock")
     }
 
     pub fn lock_file(&self) -> PathBuf {
@@ -211,33 +215,10 @@ impl RunDir {
             .collect()
     }
 
+    /// In today's format, whichever it is stored in.
     pub fn plan(&self) -> Result<Plan, LoadError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Version {
-            schema_version: u32,
-        }
-        let path = self.plan_file();
-        let Some(bytes) = optional(fs::read(&path)).map_err(durable::at(&path))? else {
-            self.check_present()?;
-            return Err(LoadError::corrupt(&path, "it is missing"));
-        };
-        let plan = serde_json::from_slice::<Plan>(&bytes);
-        let format = match &plan {
-            Ok(plan) => Some(plan.format),
-            Err(_) => serde_json::from_slice::<Version>(&bytes).ok().map(|found| found.schema_version),
-        };
-        match format {
-            Some(format) if format > FORMAT => Err(LoadError::too_new(&path, format_args!("it has format {format}"))),
-            Some(_) | None => plan.map_err(|error| LoadError::corrupt(&path, error)),
-        }
-    }
-
-    /// Whether its processes may be the first release's, as told without reading the whole plan.
-    pub fn has_first_format(&self) -> bool {
-        const START: &[u8] = br#"{"schemaVersion":1,"#;
-        let mut start = [0; START.len()];
-        fs::File::open(self.plan_file()).and_then(|mut plan| plan.read_exact(&mut start)).is_ok() && start == START
+        let (Stored::Current(plan) | Stored::Converted(plan, _)) = self.read_plan()?;
+        Ok(plan)
     }
 
     /// `None` if it is missing or corrupt.
@@ -320,10 +301,39 @@ impl RunDir {
             Some(env) => crash::around("control.env", || durable::replace(&self.request_env_file(number), env))?,
             None => durable::remove(&self.request_env_file(number))?,
         }
-        // A cancel is an empty file, which even a full disk has room for.
-        let body = if matches!(request, Request::Cancel) { Vec::new() } else { serde_json::to_vec(request)? };
+        let body = request_body(request)?;
         crash::around("control.request", || durable::replace(&self.request_file(number), &body))?;
         Ok(number)
+    }
+
+    /// Files the same request with each of `runs`. Many share one sync of the filesystem.
+    pub fn file_request_with_each(runs: &[&RunDir], queue: &QueueLock, request: &Request) -> io::Result<()> {
+        if runs.len() < FEWEST_TO_SHARE_A_SYNC {
+            return runs.iter().try_for_each(|run| run.file_request(queue, request, None).map(drop));
+        }
+        let root = runs[0].home.root();
+        let filesystem = fs::File::open(root).map_err(durable::at(root))?;
+        let sync = || runner::linux::sync_filesystem(&filesystem).map_err(durable::at(root));
+        let draft = |file: &Path| file.with_added_extension("new");
+        let body = request_body(request)?;
+        // A request must not reach the disk before its body, or before the mark that has its run looked at.
+        let must_sync_first = !body.is_empty() || runs.iter().any(|run| !run.home.is_active(&run.id));
+        let mut files = BTreeSet::new();
+        for run in runs {
+            let number = run.requests_filed() + 1;
+            let file = run.request_file(number);
+            run.home.mark_active(queue, &run.id)?;
+            durable::remove(&run.request_env_file(number))?;
+            durable::write(&draft(&file), &body)?;
+            files.insert(file);
+        }
+        if must_sync_first {
+            sync()?;
+        }
+        for file in &files {
+            crash::around("control.batch-request", || fs::rename(draft(file), file)).map_err(durable::at(file))?;
+        }
+        crash::around("control.batch-sync", sync)
     }
 
     pub fn request(&self, number: u32) -> Result<Option<Request>, LoadError> {

@@ -38,7 +38,7 @@ pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool) -> Result
     let told: Vec<&RunDir> = runs.iter().filter(live).collect();
     // All are told before any is woken, or a queued one could take the slot that another frees.
     let lock = context.home.lock_queue()?;
-    told.iter().try_for_each(|run| run.file_request(&lock, &request, None).map(drop))?;
+    RunDir::file_request_with_each(&told, &lock, &request)?;
     drop(lock);
     let mut reachable = Vec::new();
     for run in told {
@@ -142,16 +142,6 @@ pub fn file(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8
         thread::sleep(Duration::from_millis(3));
     }
     Ok(number)
-}
-
-/// Refuses `what` on a run whose format has no such request. `instead` is the command that can help.
-pub fn refuse_first_format(engine: &Engine, what: &str, instead: &str) -> Result<()> {
-    let id = &engine.plan().run_id;
-    match engine.plan().format {
-        ..2 => Err(Error::new(format!("an older release submitted the run {id}, in format 1, which has no {what}"))
-            .hint(format!("once it has ended, `cohort {instead} {id}` takes its work into a run that has"))),
-        2.. => Ok(()),
-    }
 }
 
 /// A misfire has nothing to carry on with, or to repeat.

@@ -139,8 +139,6 @@ fn write_many(context: &Context, lock: QueueLock, prepared: &Prepared) -> Result
         reconcile::repaired(run);
     }
     reconcile::dispatch(home)?;
-    reconcile::watch_older_holders(home);
-    reconcile::watch_older_runs(home, &first.after);
     first.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
     Ok(all)
 }
@@ -201,10 +199,6 @@ fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8], Seed { fac
     if matches!(supervised, Ok(false)) {
         // Unlock, look again: it may have been admitted or cancelled while it was locked.
         reconcile::repaired(run);
-    }
-    reconcile::watch_older_runs(home, admissions.blocking.iter().chain(&plan.after));
-    if plan.after.is_some() {
-        reconcile::watch_older_holders(home);
     }
     // The run itself has been seen to.
     admissions.admitted.retain(|id| *id != plan.run_id);

@@ -15,8 +15,8 @@ use crate::model::plan::{Ancestor, Parent, Plan, Worktrees};
 use crate::model::spec::{Fork, ForkBase, ForkedAgent, Options, Origin, RunSpec, Target, Tasks};
 use crate::model::task::{AgentCall, Session};
 use crate::model::text::{self, Secrets};
+use crate::ops::Context;
 use crate::ops::query::result::step_id;
-use crate::ops::{Context, control};
 use crate::runtime::Brief;
 use crate::runtime::summary::{self, Summary};
 use crate::store::RunDir;
@@ -130,7 +130,7 @@ fn check_wakeable(context: &Context, parent: &Parent, within: Option<&Ancestor>)
     let Some(Ancestor { run, step: Some(step) }) = within.filter(is_parent) else { return Err(refusal()) };
     let engine = context.home.run(run).load()?;
     let task = engine.task(step).filter(|task| engine.can_hear(task)).ok_or_else(refusal)?;
-    control::refuse_first_format(&engine, "--wake", "rerun")?;
+    crate::reconcile::require_current_format(&context.home.run(run))?;
     match task.spec.runtime().and_then(|name| engine.runtimes().get(name)).is_some_and(|runtime| runtime.flags) {
         true => Ok(()),
         false => Err(Error { message: "--wake needs a parent whose runtime has conversations".into(), ..refusal() }),

@@ -224,5 +224,6 @@ fn source(
             None => base.as_ref().and_then(|base| base.run.clone()),
         },
         base: base.map(|base| base.commit),
+        inferred: false,
     })
 }

@@ -1,7 +1,7 @@
 //! A new run from the definitions as they are now, which takes over the finished work that still holds.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -22,7 +22,7 @@ use crate::model::outcome::{State, StepState};
 use crate::model::plan::{Defaults, Plan, Source};
 use crate::model::sandbox::Sandbox;
 use crate::model::spec::{self, Options, Origin, RunSpec, Target, Tasks};
-use crate::model::task::{AgentCall, Call, Task, Tree};
+use crate::model::task::Call;
 use crate::model::text;
 use crate::ops::query::result;
 use crate::ops::{Context, control};
@@ -89,7 +89,14 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     if let Some(heir) = old.superseded_by().filter(|_| !old.handed_on().is_empty()) {
         notes.push(format!("what the run {heir} has changed since is not in this one, unless it was applied"));
     }
-    let mut source = plan.source.clone().unwrap_or_else(|| infer_source(context, plan, &mut notes));
+    let mut source = plan.source.clone().ok_or_else(|| Error::new(format!("the run {id} has no definition")))?;
+    if source.inferred {
+        notes.push("this run's flags were not recorded, so what all of its steps had in common is kept".into());
+        let mut dirs = [Some(&plan.workflow.cwd), context.cwd.as_ref()].into_iter().flatten();
+        if let Some(file) = dirs.find_map(|dir| chain::named_in(dir, &source.target)) {
+            source.target = file.to_string_lossy().into_owned();
+        }
+    }
     source.defaults.inputs.extend(request.inputs.clone());
     let target = match (&request.chain, plan.workflow.tasks().first().map(|task| &task.call)) {
         (Some(chain), _) => Target::Named(chain.clone()),
@@ -118,8 +125,8 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     });
     let spec = RunSpec { target, tasks: Tasks::Text(plan.workflow.task.clone()), options, origin };
     let prepared = prepare_with(context, &settings, spec).map_err(|error| {
-        let is_lost = plan.source.is_none() && request.chain.is_none() && error.kind == ErrorKind::UnknownTarget;
-        if is_lost { error.hint("the first release did not record its file; name it with --chain") } else { error }
+        let is_lost = source.inferred && request.chain.is_none() && error.kind == ErrorKind::UnknownTarget;
+        if is_lost { error.hint("its file was not recorded; name it with --chain") } else { error }
     })?;
     let settled = prepared.settle(context)?;
     let new_plan = Arc::new(settled.plan(context));
@@ -225,40 +232,4 @@ fn is_same_checkout(context: &Context, old: &Engine, new: &Plan, definition_file
     let git = Git::new(&context.environ, &now.git_dir);
     let is_alike = |known: &String| git.differing(known, &present).is_ok_and(|paths| paths.iter().all(is_definition));
     Ok(before.git_dir == now.git_dir && old.known_checkout().is_some_and(is_alike))
-}
-
-/// Format 1 has no source. What all of its steps agree on is taken for a flag.
-fn infer_source(context: &Context, plan: &Plan, notes: &mut Vec<String>) -> Source {
-    fn common<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
-        let first = values.next()?;
-        values.all(|value| value == first).then_some(first)
-    }
-    let (workflow, tasks) = (&plan.workflow, plan.workflow.tasks());
-    let agents: Vec<&AgentCall> = tasks.iter().copied().filter_map(Task::agent).collect();
-    let defaults = Defaults {
-        runtime: common(agents.iter().map(|agent| agent.runtime.clone())),
-        model: common(agents.iter().map(|agent| agent.model.clone())).flatten(),
-        permissions: common(agents.iter().map(|agent| agent.permissions)),
-        timeout: common(tasks.iter().map(|task| task.options.timeout)).flatten(),
-        idle_timeout: common(tasks.iter().map(|task| task.options.idle_timeout)).flatten(),
-        retries: common(tasks.iter().map(|task| task.options.retries)).filter(|&retries| retries > 0),
-        pools: common(tasks.iter().map(|task| task.options.pools.clone())).unwrap_or_default(),
-        worktree: tasks.iter().any(|task| task.options.tree == Some(Tree::Shared)),
-        on_slurm: common(tasks.iter().map(|task| task.options.slurm.is_some())).filter(|&on_slurm| on_slurm),
-        ..Defaults::default()
-    };
-    notes.push(
-        "the first release did not record this run's flags, so what all of its steps had in common is kept".into(),
-    );
-    let dirs = [Some(&workflow.cwd), context.cwd.as_ref()].into_iter().flatten().map(PathBuf::as_path);
-    let file = dirs.into_iter().find_map(|dir: &Path| chain::named_in(dir, &workflow.name));
-    Source {
-        target: file.map_or_else(|| workflow.name.clone(), |file| file.to_string_lossy().into_owned()),
-        defaults,
-        worktree_setup: plan.worktrees.as_ref().and_then(|trees| trees.setup.clone()),
-        no_sync_work: false,
-        base: None,
-        stacked_on: None,
-        sandbox: None,
-    }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use runner::program;
 
 use crate::compile::Compiler;
+use crate::model::backend::BackendSpec;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Hint, hint};
 use crate::model::option::SpecOption;
@@ -68,8 +69,8 @@ pub fn check_workflow(
     check_backend(&tasks, &compiler.runtimes)?;
     check_budget(&tasks, &compiler.runtimes, options.budget)?;
     note_uncounted_costs(compiler, &tasks);
-    if tasks.iter().any(|task| task.options.slurm.is_some()) {
-        check_slurm(context, compiler, &workflow.cwd)?;
+    if let Some(remote) = tasks.iter().map(|task| &task.options.backend).find(|backend| backend.is_remote()) {
+        check_installed(context, compiler, remote, &workflow.cwd)?;
     }
     let grants_writes = options.defaults.sandbox.as_ref().is_some_and(|flags| !flags.write.is_empty());
     if context.bounds.is_some() && (options.notify.is_some() || grants_writes) {
@@ -92,10 +93,10 @@ fn note_uncounted_costs(compiler: &mut Compiler, tasks: &[&Task]) {
     }
 }
 
-fn check_slurm(context: &Context, compiler: &mut Compiler, cwd: &Path) -> Result<()> {
-    let mut tools = ["sbatch", "squeue", "scancel"].into_iter();
+fn check_installed(context: &Context, compiler: &mut Compiler, backend: &BackendSpec, cwd: &Path) -> Result<()> {
+    let mut tools = crate::backend::required_programs(backend).iter();
     let Some(missing) = tools.find_map(|tool| program::find(tool, &context.environ, cwd).err()) else { return Ok(()) };
-    let message = format!("Slurm is not installed here: {missing}");
+    let message = format!("{backend} is not installed here: {missing}");
     if !compiler.checking {
         return Err(Error::new(message)
             .hint(hint!["submit from a login node, or use ", Hint::OptionValue(SpecOption::Backend, "local")]));
@@ -109,9 +110,9 @@ pub fn check_backend(tasks: &[&Task], runtimes: &BTreeMap<String, Runtime>) -> R
     let is_acp = |name: &&str| {
         runtimes.get(*name).and_then(|it| runtime::cli(&it.format)).is_some_and(|it| it.traits().is_acp())
     };
-    let remote = tasks.iter().filter(|task| task.options.slurm.is_some());
+    let remote = tasks.iter().filter(|task| task.options.backend.is_remote());
     match remote.filter_map(|task| Some(task.agent()?.runtime.as_str())).find(is_acp) {
-        Some(name) => Err(Error::new(format!("{name} is an ACP agent, so it cannot run on Slurm"))
+        Some(name) => Err(Error::new(format!("{name} is an ACP agent, so it cannot run on a cluster"))
             .hint("give that step `backend: local`")),
         None => Ok(()),
     }
