@@ -131,6 +131,9 @@ pub struct Exit {
     pub unkillable: u32,
     pub stdout: Stream,
     pub stderr: Stream,
+    /// The child and its descendants read nothing of a stdin that was a file.
+    #[serde(default)]
+    pub ignored_input: bool,
     /// Why its work could not be synced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsynced: Option<String>,
@@ -192,6 +195,10 @@ impl Attempt {
         &self.0
     }
 
+    pub fn job_file(&self) -> PathBuf {
+        self.0.join("job.json")
+    }
+
     /// The child's stdin, if the file exists.
     pub fn input(&self) -> PathBuf {
         self.0.join("input")
@@ -203,10 +210,6 @@ impl Attempt {
 
     pub fn stderr(&self) -> PathBuf {
         self.0.join("stderr.log")
-    }
-
-    fn job_file(&self) -> PathBuf {
-        self.0.join("job.json")
     }
 
     pub(crate) fn started_file(&self) -> PathBuf {

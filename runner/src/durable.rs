@@ -195,3 +195,8 @@ pub fn names(dir: &Path) -> io::Result<Vec<String>> {
     }
     Ok(names)
 }
+
+/// Whether nothing has been read through `file`, or through a descriptor that shares its offset.
+pub fn is_unread(mut file: &File) -> bool {
+    io::Seek::stream_position(&mut file).is_ok_and(|offset| offset == 0)
+}

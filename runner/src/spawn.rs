@@ -8,7 +8,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
@@ -18,7 +17,7 @@ use nix::unistd::Pid;
 
 use crate::environ::Environ;
 pub use crate::role::{LOG_NAME, Role};
-use crate::sweep::{self, Sweep};
+use crate::sweep;
 use crate::{crash, linux};
 
 /// Stdin, stdout and stderr. `None` is `/dev/null`.
@@ -159,16 +158,4 @@ pub fn kill_children(program: &str) {
     for process in sweep::descendants(|stat| is_program(stat.process.pid)) {
         process.signal(Signal::SIGKILL);
     }
-}
-
-/// Runs `work`, and then ends every process that it started and that is still there, however it detached itself.
-pub fn leaving_nothing<T>(grace: Duration, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    linux::adopt_orphans()?;
-    let outcome = work();
-    let mut sweep = Sweep::new(grace);
-    // One look can miss a process that forks and exits.
-    while !(0..2).all(|_| sweep.pass(&sweep::descendants(|_| true))) {
-        std::thread::sleep(sweep::RESCAN);
-    }
-    outcome
 }

@@ -42,7 +42,7 @@ pub fn main() -> ExitCode {
     }
     spawn::heed_children();
     let code = match env::args_os().nth(1).and_then(|argument| argument.into_string().ok()).as_deref() {
-        Some(land::SUBCOMMAND) => conclude(|out| roles::land(&context()?, out)),
+        Some(land::SEND_BACK_SUBCOMMAND) => conclude(|out| roles::send_back(&context()?, out)),
         Some(SERVE_SUBCOMMAND) => {
             let execute = |admitted: Result<_>| {
                 conclude(|out| admitted.and_then(|(context, command)| commands::execute(&context, command, out)))

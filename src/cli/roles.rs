@@ -64,8 +64,8 @@ pub fn help_sandbox(subcommand: &OsStr) -> Option<u8> {
     }))
 }
 
-/// The process of a step of `cohort land`. It has a keeper like any other step's, and so is no [`Role`].
-pub fn land(context: &Context, out: &mut Output) -> Result<u8> {
-    let (has_landed, lines) = land::step::perform(context, &mut io::stderr())?;
-    out.text(lines).map(|()| u8::from(!has_landed))
+/// A step of a landing. It has a keeper like any other step's, and so is no [`Role`].
+pub fn send_back(context: &Context, out: &mut Output) -> Result<u8> {
+    let repair = land::send_back::perform(context)?;
+    out.text(format!("its agent tries again in the run {repair}\n")).map(|()| 0)
 }

@@ -17,7 +17,7 @@ use crate::model::units;
 use crate::ops::Context;
 use crate::ops::deliver::land;
 use crate::ops::query::wait::{self, Until};
-use crate::ops::query::{result, status};
+use crate::ops::query::{result, status, work_cache};
 use crate::ops::submit::{self, continuation, rerun};
 use crate::store::RunDir;
 use crate::ui::line::Line;
@@ -45,7 +45,7 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
         if submitted.existing && !quiet {
             out.say("this key was submitted before, so nothing new was started");
         }
-        return hand_over(&submitted.run, &args.foreground, out);
+        return hand_over(context, &submitted.run, &args.foreground, out);
     }
     let submitted = submit::submit(context, spec)?;
     submitted.iter().for_each(|one| out.warn(&one.notes));
@@ -82,7 +82,7 @@ pub fn hand_over_all(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Re
 pub fn land(context: &Context, runs: &[RunDir], args: &Land, out: &mut Output) -> Result<u8> {
     let submitted = land::land(context, runs, &args.options())?;
     out.warn(&submitted.notes);
-    hand_over(&submitted.run, &args.foreground, out)
+    hand_over(context, &submitted.run, &args.foreground, out)
 }
 
 pub fn rerun(context: &Context, args: &Rerun, out: &mut Output) -> Result<u8> {
@@ -97,7 +97,7 @@ pub fn rerun(context: &Context, args: &Rerun, out: &mut Output) -> Result<u8> {
     if !args.foreground.quiet {
         out.say(tables::reuse_summary(&fates));
     }
-    hand_over(&submitted.run, &args.foreground, out)
+    hand_over(context, &submitted.run, &args.foreground, out)
 }
 
 pub fn continue_run(context: &Context, args: &Continue, out: &mut Output) -> Result<u8> {
@@ -106,12 +106,12 @@ pub fn continue_run(context: &Context, args: &Continue, out: &mut Output) -> Res
     let text = argument_text(context, args.text.clone(), "the message")?;
     let submitted = continuation::continue_run(context, &context.find(&args.id)?, text, &options)?;
     out.warn(&submitted.notes);
-    hand_over(&submitted.run, &args.foreground, out)
+    hand_over(context, &submitted.run, &args.foreground, out)
 }
 
-pub fn hand_over(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
+pub fn hand_over(context: &Context, run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
     if args.wait || args.detach_after.is_some() {
-        return watch(run, args, out);
+        return watch(context, run, args, out);
     }
     announce(run, args, out).map(|()| 0)
 }
@@ -120,7 +120,7 @@ fn announce(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<()> {
     if args.format.json { out.json(&status::observed(run)) } else { out.text(format_args!("{}\n", run.id())) }
 }
 
-fn watch(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
+fn watch(context: &Context, run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
     detach_on_interrupt(run)?;
     if !args.quiet {
         out.say(format_args!("run {}", run.id()));
@@ -138,19 +138,19 @@ fn watch(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
         true => out.json(&result::of(run, &status)),
         false => result::write_output(run, &status, &mut out.stdout).map_err(Error::from).and_then(|()| out.flush()),
     };
-    explain(run, &status, out);
+    explain(context, run, &status, out);
     printed.or_else(|error| if error.is_closed_pipe() { Ok(()) } else { Err(error) }).map(|()| status.state.exit_code())
 }
 
 /// Says on stderr why a run did not complete, and what to do about it.
-pub fn explain(run: &RunDir, status: &Status, out: &Output) {
+pub fn explain(context: &Context, run: &RunDir, status: &Status, out: &Output) {
     screen::left_out(status).iter().for_each(|note| out.say(note));
     if status.state != State::Complete {
         out.say_lines(
             &[
                 vec![Line::new()],
                 screen::trouble(status, &status::complaints(run, &screen::failures(status))),
-                screen::advice(status),
+                screen::advice(&work_cache::with_work(context, status.clone())),
             ]
             .concat(),
         );

@@ -1,8 +1,9 @@
 //! What the facts call for next. This looks at the ready set, and never at the whole plan.
 
 use super::flow::is_braked;
+use super::landing::LandAction;
 use super::node::{Brake, End, Kind, Node, Progress};
-use super::task::{Phase, TaskRun, Wait};
+use super::task::{Pending, Phase, TaskRun};
 use super::trees::Destination;
 use super::{Checkout, Engine, TreeStage, trees};
 use crate::model::fact::{Change, Launch, ReusedTree};
@@ -21,7 +22,8 @@ const MOST_QUEUED: usize = 8;
 /// `Await`s are answered later, and are asked for again until then.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    AwaitDependency(RunId),
+    /// Wait with no process and no slot, until one of these is over.
+    Await(Vec<Wait>),
     AwaitAdmission,
     AwaitForks,
     Expand(StepId),
@@ -42,9 +44,27 @@ pub enum Action {
     Save(StepId),
     Merge(Merge),
     CloseTree(StepId),
+    Land(LandAction),
     /// Record what the run has made of the checkout, so that a rerun can tell that from later edits.
     LeaveCheckout,
     Rest(Rest),
+}
+
+/// A wait for another run. That run rings when it rests, and the reconciler sees to a deadline and to a crash.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    /// The step that waits, or [`StepId::RUN`] for `--after`.
+    pub step: StepId,
+    pub run: RunId,
+    pub until: Until,
+    pub deadline: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    Ended,
+    /// It has ended, or is paused.
+    Rested,
 }
 
 /// What a `{diff}` shows.
@@ -89,7 +109,7 @@ pub struct Decision {
 #[derive(Debug, PartialEq)]
 pub enum Need {
     Nothing,
-    Dependency(RunId),
+    OtherRuns(Vec<Wait>),
     Slot,
     Supervisor,
 }
@@ -142,9 +162,19 @@ impl Engine {
         match &self.next(now).actions[..] {
             _ if !self.in_flight.is_empty() => Need::Supervisor,
             [] if self.rest.is_some() => Need::Nothing,
-            [Action::AwaitDependency(run)] => Need::Dependency(run.clone()),
+            [Action::Await(waits)] if self.queued_since.is_some() => Need::OtherRuns(waits.clone()),
             [Action::AwaitAdmission] => Need::Slot,
             _ => Need::Supervisor,
+        }
+    }
+
+    /// The other runs that it waits for.
+    pub fn waits(&self) -> Vec<Wait> {
+        match self.plan.after.clone() {
+            Some(run) if !self.released && self.graph.root().brake == Brake::Off => {
+                vec![Wait { step: StepId::RUN, run, until: Until::Ended, deadline: None }]
+            }
+            Some(_) | None => self.awaited_by_landing(),
         }
     }
 
@@ -161,6 +191,9 @@ impl Engine {
     fn wind_up(&self, end: &End, decision: &mut Decision) {
         let actions = &mut decision.actions;
         actions.extend(self.jobs().cloned().map(Action::Stop));
+        if actions.is_empty() {
+            actions.extend(self.owed_by_landing().map(Action::Land));
+        }
         if actions.is_empty() {
             actions.extend(self.unsaved.iter().cloned().map(Action::Save));
         }
@@ -197,16 +230,19 @@ impl Engine {
     }
 
     fn carry_on(&self, now: Millis, decision: &mut Decision) {
-        if let Some(after) =
-            self.plan.after.as_ref().filter(|_| !self.released && self.graph.root().brake == Brake::Off)
-        {
-            let waiting = Action::AwaitDependency(after.clone());
+        if !self.released && self.graph.root().brake == Brake::Off {
+            let waiting = Action::Await(self.waits());
             return decision
                 .actions
                 .push(self.pause().map_or(waiting, |fault| Action::Rest(Rest::Paused(fault.clone()))));
         }
         for node in self.ready(false) {
             self.attend(node, now, decision);
+        }
+        if let Some(owed) = self.owed_by_landing() {
+            decision.add(Action::Land(owed));
+        } else if let Some(next) = self.next_in_landing() {
+            self.start(decision, |_| Some(Action::Land(next)));
         }
         if !decision.actions.is_empty() || decision.wake_at.is_some() || self.jobs().next().is_some() {
             return;
@@ -218,6 +254,7 @@ impl Engine {
             (Some(fault), _) => Action::Rest(Rest::Paused(fault.clone())),
             (None, _) if decision.wants_slot => Action::AwaitAdmission,
             (None, Some(fault)) => Action::Rest(Rest::Paused(fault)),
+            (None, None) if let waits @ [_, ..] = &self.waits()[..] => Action::Await(waits.to_vec()),
             (None, None) => Action::Rest(Rest::Failed(Fault::new(Reason::Corrupt, "its steps wait for one another"))),
         });
     }
@@ -317,14 +354,19 @@ impl Engine {
                 Action::CloseTree(node.id.clone())
             });
         }
+        if task.land.is_some() {
+            return;
+        }
         let seat = task.talk.seat.filter(|_| halt.is_none_or(|halt| halt.reason != Reason::RuntimeChanged));
         match (seat, task.waits_for()) {
             (Some(_), _) if self.queued_since.is_some() => return decision.has_guest = true,
             (Some(_), _) => {
                 return self.step_forward(task, decision).into_iter().for_each(|action| decision.add(action));
             }
-            (None, Some(Wait::Forks)) if halt.is_none() => return self.start(decision, |_| Some(Action::AwaitForks)),
-            (None, Some(Wait::Answer)) if halt.is_none() => return,
+            (None, Some(Pending::Forks)) if halt.is_none() => {
+                return self.start(decision, |_| Some(Action::AwaitForks));
+            }
+            (None, Some(Pending::Answer)) if halt.is_none() => return,
             (None, Some(_) | None) => {}
         }
         let lets_finish = |halt: &Fault| matches!(halt.reason, Reason::Requested | Reason::Budget);

@@ -257,6 +257,13 @@ impl Graph {
         self.node_mut(&id).base = Some(base);
     }
 
+    /// Adds a step below one of a landing's. It is ready at once.
+    pub(super) fn add_helper(&mut self, id: StepId, spec: Step) {
+        self.add(id.clone(), spec, Place { is_helper: true, ..Place::default() });
+        self.activate(&id, Default::default(), Default::default());
+        self.begin(&id);
+    }
+
     /// Gives a list a `finally` that has not run, in place of the one that has.
     pub(super) fn renew_finally(&mut self, id: &StepId) {
         let Kind::List(list) = &mut self.node_mut(id).kind else { return };

@@ -10,6 +10,7 @@ mod decide;
 pub mod expand;
 mod flow;
 mod graph;
+pub mod landing;
 mod likeness;
 mod names;
 mod node;
@@ -17,6 +18,7 @@ mod notice;
 mod quota;
 mod requests;
 pub mod reuse;
+mod saved;
 mod source;
 mod talk;
 mod talking;
@@ -31,7 +33,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
+pub use self::decide::{Action, Changed, Conflicts, Merge, Need, Until, Wait};
 pub use self::names::Input;
 pub use self::source::{Member, Source};
 pub use self::talking::Asker;
@@ -40,6 +42,7 @@ pub use self::trees::{TreeStage, Worktree};
 pub use self::view::{Live, Surroundings};
 
 use self::graph::Graph;
+use self::landing::Landing;
 use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
 use self::trees::{Destination, Trees};
@@ -65,6 +68,7 @@ pub struct Engine {
     /// Jobs that were launched and not yet judged.
     in_flight: BTreeMap<JobId, Launch>,
     notices: Notices,
+    landing: Landing,
     runtimes: BTreeMap<String, Runtime>,
     site: Site,
     budget: Budget,
@@ -122,6 +126,7 @@ impl Engine {
                 && tasks.iter().any(|task| task.options.tree.is_none()),
             in_flight: BTreeMap::new(),
             notices: Notices::default(),
+            landing: Landing::default(),
             runtimes: plan.runtimes.clone(),
             site: plan.site.clone(),
             budget: plan.budget,
@@ -152,6 +157,8 @@ impl Engine {
             Fact::Requested(request) => self.take_request(request, at),
             Fact::Released => self.released = true,
             Fact::Admitted => self.queued_ms += self.queued_since.take().map_or(0, |since| at.saturating_sub(since)),
+            Fact::Parked => _ = self.queued_since.get_or_insert(at),
+            Fact::Landing(fact) => self.take_landing_fact(fact, at),
             Fact::Queued { step } => {
                 self.graph.begin(&step);
                 self.update(&step, |task| task.queue(at));
@@ -227,6 +234,8 @@ impl Engine {
             Fact::Rested(rest) => self.rested(rest, at),
         }
         self.graph.settle();
+        self.advance_landing();
+        self.graph.settle();
     }
 
     fn abort(&mut self, fault: Fault) {
@@ -256,6 +265,7 @@ impl Engine {
                 });
             }
         }
+        self.landing_rested();
         self.rest = Some((rest, at));
         self.queued_since = Some(at);
         for step in self.queued.clone() {
@@ -270,6 +280,9 @@ impl Engine {
         self.site = site;
         if !restarted {
             return;
+        }
+        if self.plan.workflow.is_landing() {
+            return self.landing_restarted();
         }
         // A job on a cluster goes on through this host's restart, in a tree that is not on its disk.
         let remote =
@@ -368,7 +381,7 @@ impl Engine {
         } else if let Some(task) = self.task(&job.step) {
             match task.tree() {
                 Some(tree) => self.launched_in(&tree, &job),
-                None if task.spec.land().is_some() => {}
+                None if self.plan.workflow.is_landing() => {}
                 None => self.checkout = Checkout::Changed,
             }
             self.graph.begin(&job.step);
@@ -424,7 +437,7 @@ impl Engine {
         let patience = self.plan.workflow.wait_for_quota;
         self.update(&job.step, |task| task.judged(verdict, at, patience));
         if let Some(fault) = unpaid.filter(|_| self.task(&job.step).is_some_and(TaskRun::is_out_of_models)) {
-            self.halt = Some(Fault { error: format!("step {}: {}", job.step, fault.error), ..fault });
+            self.halt = Some(fault.passed_on_from(&job.step));
         }
         self.graph.touch(&job.step);
     }

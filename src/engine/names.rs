@@ -192,7 +192,7 @@ impl Engine {
                     }
                     Point::After(node) if seen.insert((&node.id, true)) => pending.push(match &node.kind {
                         _ if node.skipped_by().is_some() => Point::Before(node),
-                        Kind::Task(task) if task.is_check => Point::Before(node),
+                        Kind::Task(task) if task.is_check || task.spec.check().is_some() => Point::Before(node),
                         Kind::Task(_) | Kind::Group(_) if wanted(node) => return Some(node),
                         Kind::Gate { .. } if node.question().is_some() && wanted(node) => return Some(node),
                         Kind::Task(_) | Kind::Group(_) | Kind::Gate { .. } => Point::Before(node),

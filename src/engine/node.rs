@@ -74,6 +74,8 @@ pub struct Place {
     pub tree: StepId,
     pub item: Option<Arc<Item>>,
     pub in_finally: bool,
+    /// It was added below a step of a landing, whose row in the status speaks for it.
+    pub is_helper: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

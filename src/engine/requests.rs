@@ -62,7 +62,8 @@ impl Engine {
 
     /// Whether `resume` would do anything. On a complete run, only `--failed` can.
     pub fn has_work_for(&self, resume: &Resume) -> bool {
-        let has_failed = |node: &Node| !node.superseded && matches!(node.end(), Some(End::Failed(_)));
+        let has_failed =
+            |node: &Node| !node.superseded && !node.place.is_helper && matches!(node.end(), Some(End::Failed(_)));
         self.state() != State::Complete || resume.failed && self.graph.nodes().any(has_failed)
     }
 
@@ -80,7 +81,8 @@ impl Engine {
             self.switch(*switch);
         }
         // Steps are never started again beside the `finally` that cleans up after them.
-        if !self.graph.is_in_finally() {
+        // Nor are a landing's, beside the checks that are at work below them.
+        if !self.graph.is_in_finally() && (at_rest || !self.plan.workflow.is_landing()) {
             self.graph.events.clear();
             self.graph.reopen(&StepId::RUN, resume.failed && at_rest, resume.model.as_deref());
             // A task that had failed has its question and its forks again.

@@ -255,6 +255,7 @@ impl<'a> Trial<'a> {
         let from = self.old.plan.run_id.clone();
         let origin = old.reused.as_deref().map_or_else(|| (from.clone(), old.id.clone()), |(_, origin)| origin.clone());
         verdict.verified_tree = old.verified_tree().cloned();
+        verdict.ignored_input = old.check_ignored_input();
         Ok(Fact::Reused(Box::new(Reuse { step: task.id.clone(), from, origin, verdict, tree: tree.transpose()? })))
     }
 

@@ -52,6 +52,10 @@ impl Source<'_> {
 impl TaskRun {
     /// What its last attempt produced. An agent that failed has no output: an error is not an answer.
     pub fn output(&self) -> Source<'_> {
+        if let Some((land, spec)) = self.land.as_ref().filter(|land| land.outcome().is_some()).zip(self.spec.land()) {
+            let lines: String = land.lines().iter().map(|line| format!("{}: {line}\n", spec.run)).collect();
+            return Source::Text(text::printable(&lines));
+        }
         let output = self.last_attempt().and_then(|(job, verdict)| Some(Source::Job(job, verdict.output?)));
         output.unwrap_or(Source::EMPTY)
     }
@@ -216,7 +220,7 @@ impl Engine {
     /// The output of the last step, or of the step that the run stopped at. A `finally` does not count.
     pub fn final_output(&self) -> Source<'_> {
         if self.plan.workflow.is_landing() {
-            return Source::Series(self.tasks().map(TaskRun::output).collect());
+            return Source::Series(self.tasks().filter(|task| task.land.is_some()).map(TaskRun::output).collect());
         }
         self.output_at(Point::After(self.graph.root())).unwrap_or(Source::EMPTY)
     }

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use super::landing::{LandRun, LandStage};
 use super::quota::{Waits, backoff};
 use super::talk::Talk;
 use crate::model::fact::{Change, Ending, Item, Launch, Returned, Reuse, Start, Verdict};
 use crate::model::id::{JobId, Part, RunId, StepId};
+use crate::model::land::LandOutcome;
 use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::talk::{Delivery, Liveness};
-use crate::model::task::{Session, Task, Tree};
+use crate::model::task::{Call, Session, Task, Tree};
 use crate::model::{Millis, text};
 
-/// How often a step that lands is begun again after it was killed.
+/// How often a landing's own process is begun again after it was killed.
 const MOST_RESTARTS: u32 = 20;
 
 #[derive(Clone, Debug)]
@@ -21,6 +23,8 @@ pub struct TaskRun {
     /// As the plan has it, before any `resume --runtime`.
     pub(super) written: Arc<Task>,
     pub talk: Talk,
+    /// Present for a step of a landing.
+    pub land: Option<Box<LandRun>>,
     /// Its conversation of the round before has the task, and is only told why the work was rejected.
     pub follows_up: bool,
     /// How far it had got when it was kept from ending, since its conversation has more to come.
@@ -83,7 +87,7 @@ enum Reached {
 
 /// What a task that is between two turns waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wait {
+pub(super) enum Pending {
     Answer,
     Forks,
 }
@@ -111,6 +115,7 @@ impl TaskRun {
                 Tree::Own => id.clone(),
             }),
             reused: None,
+            land: spec.land().map(|_| Box::default()),
             id,
             written: spec.clone(),
             spec,
@@ -157,6 +162,15 @@ impl TaskRun {
         self.queued_since = None;
         self.phase = Phase::Ended(Err(fault));
         self.talk.close();
+    }
+
+    pub(super) fn end_landing(&mut self, outcome: LandOutcome, notes: Vec<String>, at: Millis) {
+        let Some(land) = &mut self.land else { return };
+        self.phase = Phase::Ended(if let LandOutcome::LeftOut(fault) = &outcome { Err(fault.clone()) } else { Ok(()) });
+        land.stage = LandStage::Ended(outcome);
+        land.notes.extend(notes);
+        land.began_at.get_or_insert(at);
+        land.ended_at = Some(at);
     }
 
     pub(super) fn launched(&mut self, launch: Launch, at: Millis) {
@@ -320,11 +334,11 @@ impl TaskRun {
         }
     }
 
-    pub(super) fn waits_for(&self) -> Option<Wait> {
+    pub(super) fn waits_for(&self) -> Option<Pending> {
         match self.phase {
             Phase::Due(_) if self.held.is_none() || self.talk.is_due() => None,
-            Phase::Due(_) if self.talk.open_question().is_some() => Some(Wait::Answer),
-            Phase::Due(_) => self.talk.awaited().next().map(|_| Wait::Forks),
+            Phase::Due(_) if self.talk.open_question().is_some() => Some(Pending::Answer),
+            Phase::Due(_) => self.talk.awaited().next().map(|_| Pending::Forks),
             Phase::Waiting | Phase::Running | Phase::Ended(_) => None,
         }
     }
@@ -395,8 +409,9 @@ impl TaskRun {
             self.held = None;
             self.feedback = self.spec.agent().map(|_| launch.job.clone());
         }
-        // The branch says how far a landing got, so it is always safe to repeat.
-        let is_restart = self.spec.land().is_some() && matches!(fault.reason, Reason::Lost | Reason::Signal);
+        // A landing's own process finds out how far it got, so it is always safe to repeat.
+        let is_restart = matches!(self.spec.call, Call::Land(_) | Call::SendBack)
+            && matches!(fault.reason, Reason::Lost | Reason::Signal);
         if is_restart && self.retries_used < MOST_RESTARTS {
             self.retries_used += 1;
             return Phase::Due(None);
@@ -416,7 +431,10 @@ impl TaskRun {
 
     pub(super) fn reopen(&mut self, tolerated: bool, model: Option<&str>) {
         match &self.phase {
-            Phase::Ended(Err(_)) if tolerated || !self.spec.options.continue_on_error => self.phase = Phase::Waiting,
+            Phase::Ended(Err(_)) if tolerated || !self.spec.options.continue_on_error => {
+                self.phase = Phase::Waiting;
+                self.land.iter_mut().for_each(|land| land.reset());
+            }
             Phase::Ended(_) => return,
             Phase::Due(_) => self.phase = Phase::Due(None),
             Phase::Waiting | Phase::Running => {}
@@ -461,7 +479,7 @@ impl TaskRun {
                 ..Launch::plain(self.next_job(Part::Attach))
             };
         }
-        if self.verifying {
+        if self.is_verifying() {
             return Launch::plain(self.next_job(Part::Verify));
         }
         let start = self.conversation.clone().map(Start::Resume).or_else(|| origin().map(Start::Fork));
@@ -564,6 +582,12 @@ impl TaskRun {
         passed.verified_tree.as_ref().or(launch.tree.as_ref())
     }
 
+    /// Whether its check has passed without reading its stdin.
+    pub fn check_ignored_input(&self) -> bool {
+        let last = self.jobs.last().and_then(|record| record.verdict.as_ref());
+        self.is_complete() && last.is_some_and(|verdict| verdict.ending == Ending::Complete && verdict.ignored_input)
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended(_))
     }
@@ -579,7 +603,7 @@ impl TaskRun {
         }
     }
 
-    pub(super) fn check_failed(&self) -> bool {
+    pub fn check_failed(&self) -> bool {
         self.is_check
             && self.is_complete()
             && self.last_attempt().is_some_and(|(_, verdict)| verdict.ending != Ending::Complete)
@@ -610,7 +634,7 @@ impl TaskRun {
     }
 
     pub(super) fn is_verifying(&self) -> bool {
-        self.verifying
+        self.verifying || self.spec.check().is_some()
     }
 
     /// Its provider has refused it, so starting its siblings would only add to the refusals.

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::node::{End, Kind, Node, Progress};
-use super::task::{JobRecord, Phase, TaskRun, Wait};
-use super::{Engine, TreeStage};
+use super::task::{JobRecord, Pending, Phase, TaskRun};
+use super::{Engine, Need, TreeStage};
 use crate::model::fact::{Activity, Ending};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State, StepState};
@@ -35,6 +35,8 @@ pub struct Surroundings<'a> {
     pub pid: Option<i32>,
     pub live: HashMap<&'a JobId, &'a Live>,
     pub children: Vec<(StepId, RunId)>,
+    /// It is a landing, and another has the repository's landing lock.
+    pub awaits_other_landing: bool,
 }
 
 #[derive(Default)]
@@ -52,9 +54,9 @@ impl Engine {
         let Rows { steps, groups, blocks, notes } = self.rows(around);
         let in_flight: Usage =
             around.live.values().flat_map(|live| &live.activity).map(|activity| activity.usage).sum();
-        let waiting_for = match &plan.after {
-            Some(after) if !self.released => format!("run {after}"),
-            _ => "a slot in the pool runs".into(),
+        let waiting_for = || match self.need(around.now) {
+            Need::OtherRuns(waits) => waits.first().map(|first| format!("run {}", first.run)).unwrap_or_default(),
+            Need::Slot | Need::Supervisor | Need::Nothing => "a slot in the pool runs".into(),
         };
         Status {
             schema_version: SCHEMA_VERSION,
@@ -71,7 +73,7 @@ impl Engine {
             last_update: around.now,
             ended_at: self.rest.as_ref().filter(|_| state.has_ended()).map(|&(_, at)| at),
             queued_ms: self.queued_ms,
-            waiting_for: (state == State::Queued).then_some(waiting_for),
+            waiting_for: (state == State::Queued).then(waiting_for),
             runtimes: self.runtimes.iter().map(|(name, runtime)| (name.clone(), runtime.pin.clone())).collect(),
             totals: Totals {
                 failed_steps: steps.iter().filter(|step| step.status == StepState::Failed).count() as u32,
@@ -83,10 +85,14 @@ impl Engine {
             context: plan.fork,
             notice: self.notices.view(&plan.run_id),
             schedule: plan.firing.as_ref().map(|firing| firing.schedule.clone()),
+            misfired: plan.firing.as_ref().is_some_and(|firing| firing.misfired),
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
             question: self.questions().next().map(|(_, question)| text::clip(question, SHOWN)),
             superseded_by: None,
+            work: None,
+            dismissed: false,
+            has_source: false,
             notes: self.notes().into_iter().chain(notes).collect(),
             revision: self.revision(),
             requests: self.requests,
@@ -122,7 +128,7 @@ impl Engine {
         let mut rows = Rows::default();
         // The outermost skipped step that the present one is within.
         let mut skipping: Option<(&StepId, SkippedBy)> = None;
-        for node in self.graph.nodes().filter(|node| !node.superseded) {
+        for node in self.graph.nodes().filter(|node| !node.superseded && !node.place.is_helper) {
             skipping =
                 skipping.filter(|(outer, _)| node.id.is_within(outer)).or_else(|| Some((&node.id, node.skipped_by()?)));
             let skipped_by = skipping.map(|(_, by)| by);
@@ -239,27 +245,25 @@ impl Engine {
             group.members().map(|index| self.summary_of(self.graph.child(node, index))).collect();
         let count = |state| states.iter().filter(|&&member| member == state).count() as u32;
         let is_dropped = node.skip && self.graph.unmerged(node).next().is_some();
-        if is_dropped {
-            rows.notes.push(format!("{} {}, whose merge was skipped on request", GroupStatus::LEFT_OUT, node.id));
-        }
+        let unmerged_because = match &group.left_out {
+            Some(files) => Some(format!("which conflict in {files}; `merge` on the group chooses what happens")),
+            None => is_dropped.then(|| "whose merge was skipped on request".to_owned()),
+        };
+        let merge_note =
+            unmerged_because.map(|why| format!("later steps did not see the changes of step {}, {why}", node.id));
+        rows.notes.extend(merge_note.clone());
         let status = GroupStatus {
             id: node.id.clone(),
             label: group.spec.label.clone(),
             concurrency: group.spec.concurrency,
             waiting_for: self.unmet_needs(node),
-            merged: if group.left_out.is_some() || is_dropped { Some(false) } else { group.has_merged.then_some(true) },
+            merged: if merge_note.is_some() { Some(false) } else { group.has_merged.then_some(true) },
+            merge_note,
             total: states.len() as u32,
             running: count(StepState::Running),
             complete: count(StepState::Complete),
             failed: count(StepState::Failed),
         };
-        if let Some(files) = &group.left_out {
-            rows.notes.push(format!(
-                "{} {}, which conflict in {files}; `merge` on the group chooses what happens",
-                GroupStatus::LEFT_OUT,
-                node.id
-            ));
-        }
         if status.failed == status.total && node.passes() {
             rows.notes.push(format!("every task of step {} failed, and the run went on without them", node.id));
         }
@@ -302,7 +306,7 @@ impl Engine {
         step
     }
 
-    fn step(&self, task: &TaskRun, around: &Surroundings) -> StepStatus {
+    pub(super) fn step(&self, task: &TaskRun, around: &Surroundings) -> StepStatus {
         let live = task.running().and_then(|job| around.live.get(job)).copied();
         let verdicts = || task.jobs.iter().flat_map(|record| &record.verdict);
         let last = task
@@ -315,7 +319,7 @@ impl Engine {
             id: task.id.clone(),
             until: task.is_check,
             key: task.item.as_ref().map(|item| text::clip(&item.key, 200)),
-            attempts: task.records(Part::Work).count() as u32,
+            attempts: task.records(if task.spec.check().is_some() { Part::Verify } else { Part::Work }).count() as u32,
             exit_code: last.and_then(|verdict| verdict.exit_code),
             signal: last.and_then(|verdict| verdict.signal),
             pid: live.and_then(|live| live.pid),
@@ -332,7 +336,12 @@ impl Engine {
             log_cut: last.is_some_and(|verdict| verdict.log_cut),
             implicit: self.plan.fork.is_some() && task.is_complete() && task.returned.is_none(),
             slurm: live.and_then(|live| live.remote.clone()).or_else(|| verdicts().next_back()?.remote.clone()),
-            children: around.children.iter().filter(|(step, _)| *step == task.id).map(|(_, run)| run.clone()).collect(),
+            children: around
+                .children
+                .iter()
+                .filter(|(step, _)| step.is_within(&task.id))
+                .map(|(_, run)| run.clone())
+                .collect(),
             notes: step_notes(task),
             verified_tree: task.verified_tree().cloned(),
             ..described(&task.spec)
@@ -345,6 +354,9 @@ impl Engine {
         }
         if task.spec.agent().is_some() || step.attempts > 1 {
             step.history = history(task, live);
+        }
+        if let Some(land) = &task.land {
+            self.add_landing(&mut step, land, around);
         }
         if let Some((from, _)) = task.reused.as_deref() {
             step = StepStatus {
@@ -387,8 +399,8 @@ impl Engine {
                 (StepState::Cancelled, Some(Fault::new(Reason::Dependency, "stopped because another step failed")))
             }
             (Phase::Due(_), None) if let Some(wait) = task.waits_for() => {
-                step.waiting_for = (wait == Wait::Forks).then(|| "its forks".into());
-                (if wait == Wait::Forks { StepState::Running } else { StepState::Paused }, None)
+                step.waiting_for = (wait == Pending::Forks).then(|| "its forks".into());
+                (if wait == Pending::Forks { StepState::Running } else { StepState::Paused }, None)
             }
             (Phase::Due(Some(delay)), None) => {
                 step.waiting_for = Some(if delay.for_quota { "quota" } else { "a retry" }.into());

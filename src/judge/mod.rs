@@ -1,10 +1,13 @@
 //! Policy: what the supervisor saw, to what follows from it. Nothing here reads a clock or a file.
 
+pub mod actions;
+pub mod batch;
 pub mod budget;
 pub mod condition;
 pub mod prompt;
 pub mod schema;
 pub mod stop;
 mod verdict;
+pub mod work;
 
 pub use self::verdict::{Events, Observed, ProcessEnd, verdict};

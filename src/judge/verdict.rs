@@ -5,7 +5,6 @@ use runner::attempt::{Exit, Interrupt, Outcome};
 
 use crate::model::fact::{Activity, Ending, Output, Returned, Verdict};
 use crate::model::id::Part;
-use crate::model::land::Report;
 use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::task::Task;
 use crate::model::text::{self, Secrets};
@@ -24,8 +23,6 @@ pub struct Observed<'a> {
     pub events: Option<Events>,
     /// What it gave to `cohort return`.
     pub returned: Option<&'a Returned>,
-    /// For a step that lands.
-    pub report: Option<Report>,
     /// When the run's cancel was filed.
     pub cancelled_at: Option<Millis>,
     pub now: Millis,
@@ -71,7 +68,7 @@ fn reported(returned: &Returned) -> Fault {
 
 /// The verdict, short of the output's schema, and the answer if that is not simply the job's stdout.
 pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String>) {
-    let Observed { part, task, setup, end, events, returned, report, cancelled_at, now } = observed;
+    let Observed { part, task, setup, end, events, returned, cancelled_at, now } = observed;
     let mut verdict = Verdict { ended_at: Some(now), ..Verdict::default() };
     let mut exit = None;
     verdict.ending = match end {
@@ -88,6 +85,11 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
     };
     let Some(task) = task else { return (verdict, None) };
 
+    let was_terminated = exit.as_ref().is_some_and(|exit| exit.interrupt == Some(Interrupt::Terminated));
+    if let (Ending::Failed(fault), true) = (&mut verdict.ending, was_terminated && task.check().is_some()) {
+        // A shutdown says nothing of the work that was being checked.
+        fault.reason = Reason::Lost;
+    }
     let mut answer = None;
     if let Some(returned) = returned.filter(|returned| returned.failed && part != Part::Work) {
         verdict.ending.spoil(reported(returned));
@@ -99,16 +101,11 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
                 judge_return(task, returned, &mut verdict.ending);
                 answer = Some(returned.text.clone());
             }
-            if let Some(report) = report {
-                judge_landing(report, &mut verdict);
-            }
         }
         Part::Verify => blame(&mut verdict.ending, "verify", task.options.verify.as_deref(), Some(Reason::Verify)),
         Part::Setup => blame(&mut verdict.ending, "the worktree's set-up", setup, None),
         // Closing the terminal is one way to leave.
-        Part::Attach if exit.as_ref().is_some_and(|exit| exit.interrupt == Some(Interrupt::Terminated)) => {
-            verdict.ending = Ending::Complete
-        }
+        Part::Attach if was_terminated => verdict.ending = Ending::Complete,
         Part::Attach => {
             if let Ending::Failed(fault) = &mut verdict.ending {
                 fault.error = format!("its terminal interface: {}", fault.error);
@@ -132,6 +129,7 @@ fn copy_facts(exit: &Exit, verdict: &mut Verdict) {
     verdict.started_at = Some(exit.started_at);
     verdict.ended_at = Some(exit.ended_at);
     verdict.swept = exit.swept;
+    verdict.ignored_input = exit.ignored_input;
     match exit.outcome {
         Outcome::Code(code) => verdict.exit_code = Some(code),
         Outcome::Signal(number) => verdict.signal = Some(number),
@@ -277,17 +275,6 @@ fn judge_return(task: &Task, returned: &Returned, ending: &mut Ending) {
     }
 }
 
-/// Work that is on the branch has landed, however the process then ended.
-fn judge_landing(report: Report, verdict: &mut Verdict) {
-    match (report.fault, &verdict.ending) {
-        (None, _) => verdict.ending = Ending::Complete,
-        (Some(fault), Ending::Failed(Fault { reason: Reason::Exit, .. })) => verdict.ending = Ending::Failed(fault),
-        (Some(_), _) => return,
-    }
-    verdict.verified_tree = report.verified_tree;
-    verdict.notes.extend(report.notes);
-}
-
 /// Says that a failure was that of a step's helper `command`, and gives it `reason` if it ran.
 fn blame(ending: &mut Ending, role: &str, command: Option<&str>, reason: Option<Reason>) {
     if let Ending::Failed(fault) = ending {
@@ -316,6 +303,7 @@ mod tests {
             unkillable: 0,
             stdout,
             stderr,
+            ignored_input: false,
             unsynced: None,
         }
     }
@@ -340,7 +328,6 @@ mod tests {
             end,
             events: None,
             returned: None,
-            report: None,
             cancelled_at: None,
             now: 30,
         };

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::wording;
 use crate::model::error::Result;
 use crate::model::outcome::StepState;
 use crate::model::result::StepResult;
@@ -9,7 +10,8 @@ use crate::model::status::Status;
 use crate::ops::Context;
 use crate::ops::deliver::changes::{Changes, Outcome, Report};
 use crate::ops::query::logs::Follower;
-use crate::ops::query::{result, status};
+use crate::ops::query::overview::{Overview, Section};
+use crate::ops::query::{result, status, work_cache};
 use crate::ops::submit::Submitted;
 use crate::store::RunDir;
 
@@ -20,7 +22,8 @@ const MOST_STEPS: usize = 50;
 const MOST_BYTES: usize = 64 << 10;
 
 /// A run's result, with what a person would be shown beside it.
-pub fn outcome(run: &RunDir, status: &Status) -> Value {
+pub fn outcome(context: &Context, run: &RunDir, status: Status) -> Value {
+    let status = &work_cache::with_work(context, status);
     let mut result = result::of(run, status);
     result.output_truncated |= result.output.len() > OUTPUT_HEAD;
     result.output.truncate(result.output.floor_char_boundary(OUTPUT_HEAD));
@@ -39,6 +42,10 @@ pub fn outcome(run: &RunDir, status: &Status) -> Value {
     if let Some(question) = &status.question {
         value["question"] = question.as_str().into();
     }
+    if let Some(work) = &status.work {
+        value["work"] = json!(work);
+    }
+    value["next"] = json!(wording::next(status));
     value["stderr"] = complaints.collect();
     value["changes"] = changed
         .take(100)
@@ -83,6 +90,89 @@ pub fn steps(run: &RunDir, results: Vec<StepResult>) -> Value {
 
 pub fn submitted(Submitted { run, existing, notes }: &Submitted) -> Value {
     json!({"runId": run.id(), "state": status::observed(run).state, "existing": existing, "warnings": notes})
+}
+
+/// The outcome of a run that the call which submitted it has waited for.
+pub fn awaited(context: &Context, Submitted { run, existing, notes }: &Submitted) -> Value {
+    let mut value = outcome(context, run, result::current(run));
+    value["existing"] = (*existing).into();
+    value["warnings"] = json!(notes);
+    value
+}
+
+/// The runs of a list, in the order of its tasks.
+pub fn submitted_list(all: &[Submitted]) -> Value {
+    let row = |one: &Submitted| json!({"runId": one.run.id(), "state": status::observed(&one.run).state, "existing": one.existing});
+    let (runs, omitted) = rows(all, row);
+    let warnings: Vec<&String> = all.iter().flat_map(|one| &one.notes).collect();
+    json!({"runs": runs, "runsOmitted": omitted, "warnings": warnings})
+}
+
+/// A whole status, and what can be done with its run.
+pub fn status(status: &Status) -> Value {
+    let mut value = json!(status);
+    value["next"] = json!(wording::next(status));
+    value
+}
+
+pub fn runs(all: &[Status]) -> Value {
+    let (runs, omitted) = rows(all, row);
+    json!({"runs": runs, "runsOmitted": omitted})
+}
+
+/// What needs someone, beside the `unfinished` runs.
+pub fn overview(Overview(groups): &Overview, unfinished: &[Status]) -> Value {
+    let needy = groups.iter().filter(|group| group.section != Section::AtWork);
+    let all: Vec<_> = needy.clone().flat_map(|group| group.rows.iter().map(|row| (group.section, row))).collect();
+    let (attention, cut) = rows(&all, |(section, one)| {
+        let mut value = row(&one.summary.status);
+        value["section"] = json!(section);
+        value["next"] = json!(wording::next(&one.summary.status));
+        value
+    });
+    let omitted = cut + needy.map(|group| group.more).sum::<usize>();
+    let mut value = json!({"attention": attention, "attentionOmitted": omitted, "runs": unfinished});
+    if omitted > 0 {
+        value["note"] =
+            format!("{omitted} more need attention: `list {}`", json!({"attention": true, "all": true})).into();
+    }
+    value
+}
+
+/// What tells runs apart in a list. `status` has the rest.
+fn row(status: &Status) -> Value {
+    let mut row = json!({
+        "runId": status.run_id,
+        "state": status.state,
+        "name": status.name,
+        "label": status.label,
+        "task": status.task,
+        "cwd": status.cwd.to_string_lossy(),
+        "startedAt": status.started_at,
+        "reason": status.cause.reason,
+        "error": status.cause.error,
+        "question": status.question,
+        "supersededBy": status.superseded_by,
+        "work": status.work,
+        "dismissed": status.dismissed.then_some(true),
+    });
+    row.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    row
+}
+
+/// The first rows that fit in a result, and how many do not.
+fn rows<T>(all: &[T], row: impl Fn(&T) -> Value) -> (Vec<Value>, usize) {
+    let mut listed = Vec::new();
+    let mut bytes = 0;
+    for entry in all.iter().map(row) {
+        bytes += entry.to_string().len();
+        if bytes > MOST_BYTES && !listed.is_empty() {
+            break;
+        }
+        listed.push(entry);
+    }
+    let omitted = all.len() - listed.len();
+    (listed, omitted)
 }
 
 /// Where a request has left a run.

@@ -4,6 +4,7 @@
 
 mod brief;
 mod parameters;
+mod wording;
 
 use std::slice;
 use std::time::Duration;
@@ -13,13 +14,15 @@ use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabiliti
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
-use self::parameters::{Land, One, Outcome, Resume, Run, Said, Steer, Wait, Which, budget};
+use self::parameters::{Dismiss, Land, List, One, Outcome, PullRequest, Resume, Run, Said, Steer, Wait, Which, budget};
 use crate::model::error::{Error, Result};
+use crate::model::spec::Tasks;
 use crate::ops::Context;
-use crate::ops::control::{self, resume, talk};
-use crate::ops::deliver::{changes, land};
+use crate::ops::control::{self, dismiss, resume, talk};
+use crate::ops::deliver::{changes, land, pull_request};
 use crate::ops::query::wait::{self, Until};
-use crate::ops::query::{definitions, result, status};
+use crate::ops::query::work_cache::WorkCache;
+use crate::ops::query::{definitions, list, overview, result, status};
 use crate::ops::submit::{self, continuation};
 
 /// Clients give up on a call after about a minute.
@@ -51,16 +54,32 @@ impl Server {
         description = "Start an agent, a chain or a command in the background. Returns the run's id at once; the run outlives this conversation."
     )]
     async fn run(&self, Parameters(run): Parameters<Run>) -> CallToolResult {
-        self.call(move |context| Ok(brief::submitted(&submit::submit_one(context, run.spec()?)?))).await
+        self.call(move |context| start(context, run)).await
     }
 
-    #[tool(description = "Show a run's state and its steps.", annotations(read_only_hint = true))]
+    #[tool(
+        description = "Show a run's state, its steps, its `work` and what can be done `next`. Without an id: all that needs `attention`, and the unfinished `runs`.",
+        annotations(read_only_hint = true)
+    )]
     async fn status(&self, Parameters(Which { id }): Parameters<Which>) -> CallToolResult {
         self.call(move |context| match id {
-            Some(id) => Ok(json!(status::status(context, &id)?)),
-            None => Ok(json!({"runs": status::unfinished(context)?})),
+            Some(id) => Ok(brief::status(&status::status(context, &id)?)),
+            None => {
+                let overview = overview::repaired(context)?;
+                let mut unfinished = status::unfinished(context)?;
+                WorkCache::default().add_to(context, &mut unfinished);
+                Ok(brief::overview(&overview, &unfinished))
+            }
         })
         .await
+    }
+
+    #[tool(
+        description = "Find runs, newest first, by their state and by what they need.",
+        annotations(read_only_hint = true)
+    )]
+    async fn list(&self, Parameters(asked): Parameters<List>) -> CallToolResult {
+        self.call(move |context| Ok(brief::runs(&list::list(context, asked.filter())?))).await
     }
 
     #[tool(
@@ -71,7 +90,7 @@ impl Server {
         self.call(move |context| {
             let (run, bound) = (context.find(&id)?, timeout_seconds.unwrap_or(USUAL_WAIT).clamp(0.0, LONGEST_WAIT));
             wait::wait(slice::from_ref(&run), Until::All, Some(Duration::from_secs_f64(bound)), |_| {})?;
-            Ok(brief::outcome(&run, &result::current(&run)))
+            Ok(brief::outcome(context, &run, result::current(&run)))
         })
         .await
     }
@@ -86,7 +105,7 @@ impl Server {
             let status = result::current(&run);
             match step {
                 Some(step) => Ok(brief::steps(&run, result::select(&run, &status, &step)?.results(&run)?)),
-                None => Ok(brief::outcome(&run, &status)),
+                None => Ok(brief::outcome(context, &run, status)),
             }
         })
         .await
@@ -174,11 +193,49 @@ impl Server {
     #[tool(
         description = "Merge runs' work onto a branch in order, each only if that merge passes its checks. Returns a new run's id; `wait` for it."
     )]
-    async fn land(&self, Parameters(Land { ids, onto, verify, retries }): Parameters<Land>) -> CallToolResult {
+    async fn land(&self, Parameters(asked): Parameters<Land>) -> CallToolResult {
+        self.call(move |context| {
+            let Land { ids, ready, exact, one_by_one, onto, verify, retries } = asked;
+            let runs = ids.iter().flatten().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
+            let options = land::Options {
+                onto,
+                verify,
+                retries: retries.unwrap_or(0),
+                ready: ready.unwrap_or(false),
+                exact: exact.unwrap_or(false),
+                one_by_one: one_by_one.unwrap_or(false),
+                ..Default::default()
+            };
+            if runs.is_empty() && !options.ready {
+                return Err(Error::new("give `ids`, or `ready`"));
+            }
+            Ok(brief::submitted(&land::land(context, &runs, &options)?))
+        })
+        .await
+    }
+
+    #[tool(description = "Take work that is not wanted, or a failed run, out of view. Nothing is deleted or stopped.")]
+    async fn dismiss(&self, Parameters(Dismiss { ids, message, undo }): Parameters<Dismiss>) -> CallToolResult {
         self.call(move |context| {
             let runs = ids.iter().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
-            let options = land::Options { onto, verify, retries: retries.unwrap_or(0), ..Default::default() };
-            Ok(brief::submitted(&land::land(context, &runs, &options)?))
+            let done = match (undo.unwrap_or(false), message) {
+                _ if runs.is_empty() => return Err(Error::new("give at least one run in `ids`")),
+                (true, Some(_)) => return Err(Error::new("give only one of `message` and `undo`")),
+                (true, None) => dismiss::restore(context, &runs)?,
+                (false, why) => dismiss::dismiss(context, &runs, why.as_deref())?,
+            };
+            Ok(json!({"runs": done}))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Push a run's work as a branch, and open or update its pull request on GitHub. Returns the address."
+    )]
+    async fn pr(&self, Parameters(PullRequest { id, draft, branch, onto }): Parameters<PullRequest>) -> CallToolResult {
+        self.call(move |context| {
+            let options = pull_request::Options { draft: draft.unwrap_or(false), branch, onto };
+            Ok(json!(pull_request::open(context, &context.find(&id)?, &options)?))
         })
         .await
     }
@@ -195,6 +252,29 @@ impl Server {
     }
 }
 
+fn start(context: &Context, run: Run) -> Result<Value> {
+    let is_dry = run.dry_run.unwrap_or(false);
+    let seconds = run.detach_after.as_ref().map(|time| time.0 as f64 / 1000.0);
+    let seconds = seconds.or(run.wait.unwrap_or(false).then_some(USUAL_WAIT));
+    let patience = seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_WAIT)));
+    let spec = run.spec()?;
+    if is_dry {
+        let preview = submit::prepare(context, spec)?.preview(context);
+        return Ok(json!({"runs": preview.runs, "plan": preview.outline()}));
+    }
+    let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_));
+    let submitted = submit::submit(context, spec)?;
+    if patience.is_some() {
+        let runs: Vec<_> = submitted.iter().map(|one| one.run.clone()).collect();
+        wait::wait(&runs, Until::All, patience, |_| {})?;
+    }
+    Ok(match &submitted[..] {
+        [only] if !is_list && patience.is_some() => brief::awaited(context, only),
+        [only] if !is_list => brief::submitted(only),
+        all => brief::submitted_list(all),
+    })
+}
+
 impl Server {
     /// The operations block, so each runs on a thread. A refusal is a result that the model can read.
     async fn call(&self, operation: impl FnOnce(&Context) -> Result<Value> + Send + 'static) -> CallToolResult {
@@ -203,7 +283,7 @@ impl Server {
         runner::spawn::reap();
         match outcome.unwrap_or_else(|error| Err(Error::new(error))) {
             Ok(value) => CallToolResult::structured(value),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.word(&wording::Tools))]),
         }
     }
 }

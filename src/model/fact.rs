@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::id::{JobId, RunId, StepId};
+use super::land::LandingFact;
 use super::outcome::{Fault, Rest};
 use super::pin::{Pin, Runtime};
 use super::plan::Site;
+pub use super::span::Change;
 use super::talk::{Liveness, QuestionId, Reply, Steer};
 use super::task::{AgentCall, Session};
 use super::usage::{Budget, Usage};
@@ -32,6 +34,9 @@ pub enum Fact {
     Released,
     /// The run got a slot in the pool `runs`.
     Admitted,
+    /// The run has given its slot up, since it only waits for other runs.
+    Parked,
+    Landing(LandingFact),
     /// A step began to wait for a slot.
     Queued {
         step: StepId,
@@ -301,15 +306,6 @@ pub struct Item {
     pub value: Value,
 }
 
-/// A stretch of work in a worktree, as two commits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    pub from: String,
-    pub to: String,
-    /// How many files differ between the start of the step's work and `to`.
-    pub files: u32,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
@@ -398,7 +394,10 @@ pub struct Verdict {
     /// When the provider said that its rate limit would pass.
     #[serde(skip_serializing_if = "is_default")]
     pub reset_at: Option<Millis>,
-    /// The git tree that was checked, where no job of this run did that: in a landing, or in a reused step.
+    /// It read nothing of its stdin.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored_input: bool,
+    /// The git tree that was checked, where no job of this run did that: in a reused step.
     #[serde(skip_serializing_if = "is_default")]
     pub verified_tree: Option<String>,
 }

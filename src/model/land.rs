@@ -1,48 +1,221 @@
-//! A step that lands one run's work on a branch, and what came of it.
+//! A landing: its steps, each of which stands for one piece of work, and the facts of its progress.
+
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::id::{RunId, StepId};
-use super::outcome::Fault;
+use super::check::Check;
+use super::id::{JobId, RunId, StepId};
+use super::outcome::{Fault, Reason};
+use super::sandbox::Sandbox;
+use super::span::{Change, Unit};
+use super::work::{Concern, ConcernKind, Ends};
+use super::{Millis, is_default};
 
-/// The hidden subcommand that is the step's process.
-pub const SUBCOMMAND: &str = "__land";
+/// The hidden subcommand that sends a piece of work back to its agent.
+pub const SEND_BACK_SUBCOMMAND: &str = "__send-back";
 
+/// The step that lands one piece of work. It has no process: the set-ups and checks are steps below it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Land {
+    /// The run that the user named.
     pub run: RunId,
+    /// Its piece of work, unless it is that work's first run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub work: Option<RunId>,
     /// The branch, without `refs/heads/`.
     pub onto: String,
-    /// In place of the run's own checks.
+    /// In place of the work's own checks.
     pub verify: Option<String>,
     /// How often the work may go back to its agent.
     pub retries: u32,
+    /// The named run lands, and not the work's head.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exact: bool,
+    /// It is checked in a batch of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alone: bool,
+    /// `--ready` has chosen it, so a later run of its work has to be verified too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub only_verified: bool,
 }
 
-/// What the step's process tells its supervisor.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+impl Land {
+    pub fn work_id(&self) -> &RunId {
+        self.work.as_ref().unwrap_or(&self.run)
+    }
+}
+
+/// All that a landing needs of a finished run, so that the run's directory is not read again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
-    /// Why the run was left out.
-    pub fault: Option<Fault>,
-    pub verified_tree: Option<String>,
+pub struct Candidate {
+    pub work: RunId,
+    pub run: RunId,
+    /// It has to be its work's head for as long as it is being landed.
+    pub is_head: bool,
+    pub is_repair: bool,
+    /// How many requests the run had had. A later one may have changed its work.
+    pub requests: u32,
+    /// The run whose name is in the records of its trees, and the record that they started from.
+    pub recorded_as: RunId,
+    pub base: String,
+    pub units: Vec<Unit>,
+    pub ends: Ends,
+    pub message: String,
+    pub setup: Option<Setup>,
+    pub checks: Vec<Check>,
+    pub sandbox: Option<Sandbox>,
+    pub stacked_on: Option<RunId>,
     pub notes: Vec<String>,
 }
 
-/// A commit that is about to become the branch's tip. The branch says whether it did.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Candidate {
-    pub commit: String,
-    /// The landing and its step.
-    pub by: (RunId, StepId),
-    pub verified_tree: Option<String>,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub script: String,
+    pub timeout: Millis,
 }
 
-/// What `cohort pr` last put on a branch for a run.
+/// Pieces of work that are merged one after another, and checked together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Batch {
+    /// Where the branch stood.
+    pub tip: String,
+    /// What it is to move to, and that commit's git tree.
+    pub commit: String,
+    pub tree: String,
+    pub members: Vec<BatchMember>,
+    pub suites: Vec<Suite>,
+    /// For a batch of one, the files that its agent is given if a check fails.
+    pub files: Option<Change>,
+    /// For a batch of one, the uncommitted files that its run saw and the merge lacks.
+    pub uncommitted: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BatchMember {
+    pub step: StepId,
+    /// The commit that brings its work in.
+    pub commit: String,
+    pub notes: Vec<String>,
+}
+
+/// The checks that share a set-up and one fresh checkout of the batch's commit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suite {
+    pub setup: Option<Setup>,
+    pub checks: Vec<Check>,
+}
+
+/// Why a piece of work cannot land as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rejection {
+    pub reason: Reason,
+    pub concern: Concern,
+    /// Present if its agent could mend that.
+    pub feedback: Option<Feedback>,
+    /// If it is a repair, it is no better than the work that it was to repair.
+    pub discards_repair: bool,
+}
+
+impl Rejection {
+    pub fn new(reason: Reason, kind: ConcernKind, text: impl Into<String>) -> Rejection {
+        Rejection { reason, concern: Concern::new(kind, text), feedback: None, discards_repair: false }
+    }
+
+    pub fn in_files(mut self, files: &[PathBuf]) -> Rejection {
+        self.concern.files = files.iter().take(200).map(|file| file.to_string_lossy().into_owned()).collect();
+        self
+    }
+
+    pub fn fault(&self) -> Fault {
+        Fault::new(self.reason, &self.concern.text)
+    }
+}
+
+/// What an agent is given when its work goes back to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Feedback {
+    /// From the branch's tip to the files that it is to go on with.
+    pub files: Change,
+    pub cause: FeedbackCause,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FeedbackCause {
+    Conflict,
+    /// A merge driver kept the branch's side of some files.
+    Dropped,
+    /// This job of the landing failed.
+    Check(JobId),
+}
+
+/// How a step of a landing ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum LandOutcome {
+    /// This landing has put it on the branch. `verified_tree` is the git tree that its checks passed on.
+    Landed {
+        summary: String,
+        verified_tree: Option<String>,
+    },
+    /// The branch had it already.
+    Present {
+        summary: String,
+    },
+    Dismissed,
+    LeftOut(Fault),
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Proposal {
-    pub branch: String,
-    /// The git tree of the work alone, whatever else the branch has got since.
-    pub work: String,
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum LandingFact {
+    /// The run that has a step's work is not finished.
+    Awaits {
+        step: StepId,
+        run: RunId,
+    },
+    /// That run has come to rest, or the work has a new head, so the step looks again.
+    WorkChanged {
+        step: StepId,
+    },
+    Taken {
+        step: StepId,
+        candidate: Box<Candidate>,
+    },
+    Merged(Box<Batch>),
+    /// The landing's tree holds the batch's commit, for its next suite.
+    CheckedOut {
+        path: PathBuf,
+    },
+    /// The branch cannot move until the user's git is done.
+    Blocked {
+        cause: String,
+    },
+    /// The batch will not be published.
+    Abandoned(Abandonment),
+    Rejected {
+        step: StepId,
+        rejection: Box<Rejection>,
+    },
+    Ended {
+        step: StepId,
+        outcome: LandOutcome,
+        notes: Vec<String>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Abandonment {
+    /// Its members are merged again, less any that the following facts settle.
+    Withdrawn,
+    /// The branch had moved.
+    Overtaken,
+    /// Some member would overwrite the user's changes, so each half is tried by itself.
+    InTheWay,
 }

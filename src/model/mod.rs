@@ -1,18 +1,23 @@
 //! Plan, fact, status and result types. Nothing here does I/O.
 
+pub mod account;
 pub mod backend;
+pub mod check;
 pub mod error;
 pub mod fact;
+pub mod hint;
 pub mod id;
 pub mod json;
 pub mod land;
 pub mod limits;
+pub mod option;
 pub mod outcome;
 pub mod pin;
 pub mod plan;
 pub mod pool;
 pub mod result;
 pub mod sandbox;
+pub mod span;
 pub mod spec;
 pub mod status;
 pub mod step;
@@ -23,6 +28,7 @@ pub mod text;
 pub mod tools;
 pub mod units;
 pub mod usage;
+pub mod work;
 
 /// The version of a status and a result. Fields are only ever added to them.
 pub const SCHEMA_VERSION: u32 = 1;

@@ -1,7 +1,6 @@
 //! `plan.json`: everything that was decided at submit. Later edits to the sources do not reach it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -15,6 +14,7 @@ use super::sandbox::{Confinement, Sandbox};
 use super::step::{Node, Step};
 use super::task::{Permissions, Task};
 use super::usage::{Budget, DailyCap};
+use super::work::{Confined, Work};
 use super::{Millis, is_default};
 
 display_as_json!(Mode);
@@ -76,6 +76,8 @@ pub struct Plan {
     pub task_start: Option<String>,
     /// What the submitter was warned of.
     pub notes: Vec<String>,
+    #[serde(rename = "pieceOfWork", default)]
+    pub work: Work,
     #[serde(rename = "work")]
     pub workflow: Workflow,
 }
@@ -88,6 +90,29 @@ impl Plan {
     /// The run whose name is in the commits that record this one's trees.
     pub fn recorded_as(&self) -> &RunId {
         self.worktrees.as_ref().and_then(|trees| trees.recorded_as.as_ref()).unwrap_or(&self.run_id)
+    }
+
+    /// The id of its piece of work, which is that of the work's first run.
+    pub fn work_id(&self) -> &RunId {
+        self.work.first.as_ref().map_or(&self.run_id, |first| &first.id)
+    }
+
+    /// The start of the task of its work's first run, with no secret in it.
+    pub fn first_task(&self) -> Option<&String> {
+        self.work.first.as_ref().map_or(self.task_start.as_ref(), |first| first.task.as_ref())
+    }
+
+    /// What people have asked of its work, oldest first. What a landing tells an agent is not among that.
+    pub fn tasks_so_far(&self) -> Vec<&str> {
+        let own = self.work.repairs.is_none().then_some(&self.workflow.task);
+        self.work.earlier_tasks.iter().chain(own).map(|task| task.trim()).filter(|task| !task.is_empty()).collect()
+    }
+
+    /// How its work is confined: as its last confined step is, or else as the runs before it were.
+    pub fn confined(&self) -> Option<Confined> {
+        let own = self.workflow.tasks().into_iter().rev().find_map(|task| task.options.sandbox.clone());
+        let own = own.zip(self.confinement.clone()).map(|(sandbox, confinement)| Confined { sandbox, confinement });
+        own.or_else(|| self.work.confined.clone())
     }
 
     pub fn submitted_at(&self) -> Millis {
@@ -200,11 +225,6 @@ pub struct Firing {
     /// Its run could not be submitted, and this one only says so.
     #[serde(default)]
     pub misfired: bool,
-}
-
-impl Firing {
-    /// Starts the error of one that has misfired.
-    pub const MISFIRED: &str = "its schedule could not submit it";
 }
 
 /// Where a run's pids and locks mean something.

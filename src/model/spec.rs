@@ -10,9 +10,10 @@ use super::fact::ReusedTree;
 use super::id::RunId;
 use super::pin::Runtime;
 use super::plan::{Ancestor, Defaults, Firing, Parent, Workflow, Worktrees};
-use super::sandbox::Sandbox;
+use super::sandbox::{Confinement, Sandbox};
 use super::task::{self, AgentCall, Session};
 use super::usage::Budget;
+use super::work::Work;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunSpec {
@@ -79,7 +80,7 @@ pub enum Origin {
     Rerun(Rerun),
     /// `continue` or `attach`. The new run takes the old one's work over.
     Continuation(Continuation),
-    /// A landing has sent the work back to its agent. The old run stays as it is, and so keeps its work.
+    /// A landing has sent the work back to its agent.
     Repair(Continuation),
     Fork(Fork),
     Landing,
@@ -95,6 +96,7 @@ pub struct Rerun {
     pub recorded_as: Option<RunId>,
     /// The run whose work `--base` named.
     pub stacked_on: Option<RunId>,
+    pub work: Work,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,6 +107,8 @@ pub struct Continuation {
     pub recorded_as: RunId,
     /// The files that the agent goes on in, if it works in a worktree.
     pub tree: Option<ReusedTree>,
+    /// Its checks name paths in the old run's directory.
+    pub work: Work,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -145,6 +149,8 @@ pub struct ContinuedAgent {
     /// Paths in these that lead into `run_dir` are moved to the new run's directory.
     pub inputs: BTreeMap<String, String>,
     pub run_dir: PathBuf,
+    /// The top of the checkout, if its run has worktrees.
+    pub checkout: PathBuf,
     /// What the submitter is to be warned of.
     pub notes: Vec<String>,
 }
@@ -175,6 +181,8 @@ pub struct CompiledWorkflow {
     pub runtimes: BTreeMap<String, Runtime>,
     /// Its repository. Without one, that is found from the steps, as for any workflow.
     pub worktrees: Option<Worktrees>,
+    /// What its sandboxes reach. Without it, that is found from the steps too.
+    pub confinement: Option<Confinement>,
     /// What the submitter is to be warned of.
     pub notes: Vec<String>,
 }
@@ -185,6 +193,11 @@ impl Origin {
             Origin::Continuation(continuation) | Origin::Repair(continuation) => Some(continuation),
             _ => None,
         }
+    }
+
+    /// What the new run has of the earlier runs of its piece of work.
+    pub fn work(&self) -> Option<&Work> {
+        self.continuation().map(|it| &it.work).or(self.rerun().map(|it| &it.work))
     }
 
     pub fn rerun(&self) -> Option<&Rerun> {

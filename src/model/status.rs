@@ -7,12 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::id::{RunId, StepId};
-use super::outcome::{Class, Fault, Reason, State, StepState};
+use super::outcome::{Cap, Class, Fault, Reason, State, StepState};
 use super::pin::Pin;
 use super::plan::{ForkContext, Mode, Parent};
 use super::talk::MessageStatus;
 use super::text::Secrets;
 use super::usage::{Budget, Tokens, Usage};
+use super::work::WorkStatus;
 use super::{Millis, SCHEMA_VERSION, is_default};
 
 /// The state of a run. Times are Unix milliseconds.
@@ -59,6 +60,9 @@ pub struct Status {
     /// The schedule that fired it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedule: Option<String>,
+    /// Its schedule could not submit the runs of a firing, and this run only says why.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub misfired: bool,
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
@@ -68,6 +72,15 @@ pub struct Status {
     /// The latest run that repeats or continues this one. Only in the output of commands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded_by: Option<RunId>,
+    /// The piece of work that a run with a worktree belongs to. Only in the output of commands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub work: Option<WorkStatus>,
+    /// It has been taken out of view. Only in the output of commands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dismissed: bool,
+    /// It was compiled from a definition, and so can be rerun. It is filled in together with `work`.
+    #[serde(skip)]
+    pub has_source: bool,
     /// For a fork, what it was given of its parent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub context: Option<ForkContext>,
@@ -133,10 +146,14 @@ impl Status {
             groups: Vec::new(),
             blocks: Vec::new(),
             schedule: None,
+            misfired: false,
             rerun_of: None,
             continues: None,
             question: None,
             superseded_by: None,
+            work: None,
+            dismissed: false,
+            has_source: false,
             steps: Vec::new(),
         }
     }
@@ -150,6 +167,17 @@ impl Status {
         for text in of_steps.chain(&mut self.question).chain(&mut self.cause.error) {
             *text = secrets.hide(text);
         }
+    }
+
+    /// Whether it has failed, or has completed without some of its steps.
+    pub fn has_failure(&self) -> bool {
+        self.state == State::Failed || self.state == State::Complete && self.totals.failed_steps > 0
+    }
+
+    /// Whether it waits for an approval, even while other steps run.
+    pub fn has_open_gate(&self) -> bool {
+        !self.state.has_ended()
+            && (self.cause.reason == Some(Reason::Approval) || self.steps.iter().any(StepStatus::is_open_gate))
     }
 
     pub fn title(&self) -> &str {
@@ -172,6 +200,12 @@ pub struct Cause {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub error_class: Option<Class>,
+    /// The cap that was reached, if the reason is `budget` and cohort itself stopped the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cap: Option<Cap>,
+    /// The step whose failure the error passes on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error_step: Option<StepId>,
 }
 
 impl From<Option<Fault>> for Cause {
@@ -180,6 +214,8 @@ impl From<Option<Fault>> for Cause {
             reason: Some(fault.reason),
             error: Some(fault.error),
             error_class: fault.class,
+            cap: fault.cap,
+            error_step: fault.step,
         })
     }
 }
@@ -347,6 +383,23 @@ pub struct StepStatus {
 }
 
 impl StepStatus {
+    pub fn has_changes(&self) -> bool {
+        self.worktree.as_ref().is_some_and(|tree| tree.reference.is_some())
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.activity_state == Some(ActivityState::NeedsAttention)
+    }
+
+    pub fn is_open_gate(&self) -> bool {
+        self.approve.is_some() && self.status == StepState::Paused
+    }
+
+    pub fn is_unfinished_agent(&self) -> bool {
+        self.agent.is_some()
+            && matches!(self.status, StepState::Pending | StepState::Queued | StepState::Running | StepState::Paused)
+    }
+
     pub fn title(&self) -> &str {
         [&self.label, &self.agent, &self.run, &self.approve, &self.ask]
             .into_iter()
@@ -431,6 +484,9 @@ pub struct GroupStatus {
     /// Whether its members' changes reached later steps, once that was tried.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merged: Option<bool>,
+    /// Why they did not. It is among the run's notes too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge_note: Option<String>,
     pub total: u32,
     pub running: u32,
     pub complete: u32,
@@ -531,9 +587,4 @@ impl WorktreeStatus {
     pub fn references(run: &RunId) -> String {
         format!("refs/cohort/{run}/")
     }
-}
-
-impl GroupStatus {
-    /// Starts the run's note of a group whose `merged` is false.
-    pub const LEFT_OUT: &str = "later steps did not see the changes of step";
 }

@@ -1,7 +1,5 @@
 //! What people and steps say to one another while a run goes on.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,14 +1,14 @@
 //! One process of a plan: an agent or a command, and how it is run.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::backend::BackendSpec;
+use super::check::Check;
 use super::land::Land;
 use super::outcome::display_as_json;
 use super::sandbox::Sandbox;
@@ -31,15 +31,34 @@ impl Task {
     pub fn agent(&self) -> Option<&AgentCall> {
         match &self.call {
             Call::Agent(agent) => Some(agent),
-            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Land(_) => None,
+            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Check(_) | Call::Land(_) | Call::SendBack => {
+                None
+            }
         }
     }
 
     pub fn land(&self) -> Option<&Land> {
-        match &self.call {
-            Call::Land(land) => Some(land),
-            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Agent(_) => None,
-        }
+        if let Call::Land(land) = &self.call { Some(land) } else { None }
+    }
+
+    pub fn check(&self) -> Option<&Check> {
+        if let Call::Check(check) = &self.call { Some(check) } else { None }
+    }
+
+    /// The step that runs `check` in the shared tree of a run whose checkout is `checkout`.
+    pub fn of_check(check: Check, checkout: &Path) -> Task {
+        let options = Options {
+            verify: Some(check.script.clone()),
+            cwd: Some(checkout.join(&check.cwd).components().collect()),
+            timeout: check.timeout,
+            idle_timeout: check.idle_timeout,
+            pools: check.pools.clone(),
+            backend: check.backend.clone(),
+            sandbox: check.sandbox.clone(),
+            tree: Some(Tree::Shared),
+            ..Options::default()
+        };
+        Task { call: Call::Check(Box::new(check)), input: String::new(), options }
     }
 
     /// The name of the pinned runtime that it runs on.
@@ -47,7 +66,7 @@ impl Task {
         match &self.call {
             Call::Agent(agent) => Some(&agent.runtime),
             Call::Pinned { runtime, .. } => Some(runtime),
-            Call::Shell(_) | Call::Argv(_) | Call::Land(_) => None,
+            Call::Shell(_) | Call::Argv(_) | Call::Check(_) | Call::Land(_) | Call::SendBack => None,
         }
     }
 
@@ -57,6 +76,8 @@ impl Task {
         match &self.call {
             Call::Agent(agent) => agent.name.clone(),
             Call::Shell(script) => script.clone(),
+            Call::Check(check) => check.script.clone(),
+            Call::SendBack => "send the work back to its agent".into(),
             Call::Land(land) => format!("land {}", land.run),
             Call::Argv(argv) | Call::Pinned { argv, .. } => line(argv.iter().map(String::as_str).collect()),
         }
@@ -80,7 +101,11 @@ pub enum Call {
         argv: Vec<String>,
     },
     Agent(Box<AgentCall>),
+    /// A check of earlier work. It has no attempt of its own, and runs as a `verify` does.
+    Check(Box<Check>),
     Land(Box<Land>),
+    /// The job of a landing that submits a repair.
+    SendBack,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -156,6 +181,10 @@ pub struct AgentCall {
 }
 
 impl AgentCall {
+    pub fn may_edit(&self) -> bool {
+        self.permissions != Permissions::ReadOnly
+    }
+
     pub fn digest(&self) -> String {
         runner::digest::of_bytes(super::json::canonical(serde_json::json!(self)).as_bytes())
     }

@@ -27,7 +27,7 @@ pub fn fail_run(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
     match run.result() {
         // It ended before the damage was done, and that outcome is still true.
         Some(result) => {
-            status.cause = Cause { reason: result.reason, error: result.error, error_class: None };
+            status.cause = Cause { reason: result.reason, error: result.error, ..Cause::default() };
             status.steps = result.results.into_iter().map(|result| result.step).collect();
             (status.state, status.cwd, status.totals, status.runtimes) =
                 (result.state, result.cwd, result.totals, result.runtimes);
@@ -51,7 +51,7 @@ pub fn fail_run(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
     run.write_status(&status)?;
     Queue::of(run.home()).evict(&run.home().lock_queue()?, run.id())?;
     super::wake_followers(run)?;
-    super::retire(run, requests)?;
+    super::retire(run, run.plan().ok().as_ref(), requests)?;
     drop(lock);
     if run.has_request(requests + 1) { super::repair_alone(run).map(drop) } else { Ok(()) }
 }

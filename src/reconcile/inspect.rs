@@ -4,11 +4,11 @@ use std::fmt;
 use std::io;
 
 use super::site;
-use crate::engine::{Engine, Need};
+use crate::engine::{Engine, Need, Until, Wait};
 use crate::model::outcome::{Reason, State};
 use crate::model::status::Status;
 use crate::queue::Queue;
-use crate::store::{Line, LoadError, RunDir};
+use crate::store::{Home, Line, LoadError, RunDir};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
@@ -121,12 +121,24 @@ fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
             Some(Line::Waiting) => unpublished,
             None => Some(Due::Unqueued),
         },
-        Need::Dependency(id) => outcome(&run.home().run(&id)).map(|_| Due::DependencyEnded).or(unpublished),
+        Need::OtherRuns(waits) if waits.iter().any(|wait| is_over(run.home(), wait)) => Some(Due::DependencyEnded),
+        // Its supervisor died before it gave the slot up.
+        Need::OtherRuns(_) if place.is_some() => Some(Due::Unpublished),
+        Need::OtherRuns(_) => unpublished,
         Need::Nothing => {
             let open = !run.has_result() || !engine.has_unsettled_notice() && run.home().is_active(run.id());
             (place.is_some() || engine.state().has_ended() && open).then_some(Due::Unpublished).or(unpublished)
         }
     }
+}
+
+pub fn is_over(home: &Home, wait: &Wait) -> bool {
+    let run = home.run(&wait.run);
+    let has_come = match wait.until {
+        Until::Ended => outcome(&run).is_some(),
+        Until::Rested => run.state().is_none_or(State::is_at_rest),
+    };
+    has_come || wait.deadline.is_some_and(|deadline| deadline <= runner::now())
 }
 
 /// How a run ended, for those who wait for it. One that was removed counts as failed.

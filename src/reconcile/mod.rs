@@ -18,13 +18,14 @@ use runner::lock::Lock;
 use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
-pub use self::inspect::{Due, Finding, closed, inspect, outcome, was_given_up};
+pub use self::inspect::{Due, Finding, closed, inspect, is_over, outcome, was_given_up};
 pub use self::upgrade::require_current_format;
 use crate::model::fact::Request;
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};
+use crate::model::plan::Plan;
 use crate::queue::{Admissions, Queue};
-use crate::store::{self, Home, RunDir};
+use crate::store::{self, Home, QueueLock, RunDir};
 
 /// A run whose supervisors die this many times in a row before getting to work is failed.
 const MOST_FAILED_STARTS: u64 = 10;
@@ -156,12 +157,26 @@ pub fn repair_after(run: &RunDir) -> io::Result<()> {
 
 /// Files a request and sees that it will be read. Returns its number.
 pub fn request(run: &RunDir, request: &Request, env: Option<&[u8]>) -> io::Result<u32> {
+    request_after(run, request, env, |_| Ok(()))
+}
+
+/// As [`request`], if `prepare` succeeds. Nothing is submitted and no other request is filed between the two.
+pub fn request_after<E: From<io::Error>>(
+    run: &RunDir,
+    request: &Request,
+    env: Option<&[u8]>,
+    prepare: impl FnOnce(&QueueLock) -> Result<(), E>,
+) -> Result<u32, E> {
     if !run.can_take(request)? {
         require_current_format(run)?;
     }
-    let number = run.file_request(&run.home().lock_queue()?, request, env)?;
+    let lock = run.home().lock_queue()?;
+    prepare(&lock)?;
+    let number = run.file_request(&lock, request, env)?;
+    drop(lock);
     crash::around("control.ring", || run.ring());
-    repair(run).map(|_| number)
+    repair(run)?;
+    Ok(number)
 }
 
 /// Wakes those who wait for a run that has ended.
@@ -173,10 +188,14 @@ pub fn wake_followers(run: &RunDir) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes an ended run off the active list, unless a request has come that was not read.
-pub fn retire(run: &RunDir, requests_read: u32) -> io::Result<()> {
+/// Takes an ended run off the active list, unless a request has come that was not read. A run in a worktree
+/// stays in view through its work's mark.
+pub fn retire(run: &RunDir, plan: Option<&Plan>, requests_read: u32) -> io::Result<()> {
     run.home().history().sync()?;
     let lock = run.home().lock_queue()?;
+    if let Some(plan) = plan.filter(|plan| plan.workflow.has_trees()) {
+        run.home().mark_open(&lock, plan.work_id())?;
+    }
     run.delete_orphaned_env(&lock)?;
     if run.has_request(requests_read + 1) { Ok(()) } else { run.home().mark_inactive(&lock, run.id()) }
 }

@@ -59,6 +59,11 @@ impl RunDir {
         durable::write(&self.facts_file(), &journal::first_batch(draft.facts)?).map(|_| files)
     }
 
+    /// Has `follower` woken when this run rests, unless this one has been removed.
+    pub fn follow(&self, _: &QueueLock, follower: &RunId) -> io::Result<()> {
+        if self.exists() { crash::around("land.follow", || self.add_follower(follower)) } else { Ok(()) }
+    }
+
     fn add_follower(&self, follower: &RunId) -> io::Result<()> {
         let followers = self.path().join("followers");
         durable::make_dirs(&followers)?;

@@ -68,6 +68,11 @@ impl Family {
         Ok(children)
     }
 
+    /// The last run that `step` has submitted.
+    pub fn child_of(&self, step: &StepId) -> io::Result<Option<RunDir>> {
+        Ok(self.children()?.into_iter().rfind(|child| child.step.as_ref() == Some(step)).map(|child| child.run))
+    }
+
     /// Every run below, depth first, each with its depth: 1 for a child.
     pub fn descendants(&self) -> io::Result<Vec<(u32, RunDir)>> {
         let (mut found, mut seen) = (Vec::new(), HashSet::new());

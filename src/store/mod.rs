@@ -3,13 +3,14 @@
 mod backlog;
 mod batch;
 mod bounds;
+mod checks;
 mod draft;
 mod family;
+mod follow_up;
 pub mod garbage;
 mod history;
 mod inherit;
 mod journal;
-mod landing;
 pub mod ledger;
 mod load;
 mod migrate;
@@ -18,6 +19,7 @@ mod run;
 mod schedules;
 mod skim;
 mod tickets;
+mod work;
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -29,8 +31,10 @@ use runner::{crash, durable};
 
 pub use self::backlog::Backlog;
 pub use self::bounds::Bounds;
+pub use self::checks::{CheckInput, HeldCheck};
 pub use self::draft::{Draft, Fill};
 pub use self::family::{Child, Family, Message};
+pub use self::follow_up::work_of_rerun;
 pub use self::history::History;
 pub use self::journal::Journal;
 pub use self::load::LoadError;
@@ -39,6 +43,7 @@ pub use self::output::tail;
 pub use self::run::{RunDir, Stall, Stamp};
 pub use self::schedules::ScheduleLock;
 pub use self::tickets::{Line, Tickets};
+pub use self::work::{StoredWork, WorkVersion};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Parent;
 

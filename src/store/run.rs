@@ -18,6 +18,7 @@ use crate::model::fact::{Request, Seat};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::plan::{Parent, Plan};
 use crate::model::result::RunResult;
+use crate::model::span::Unit;
 use crate::model::status::Status;
 
 /// A sync of the whole filesystem waits for every other writer, so fewer requests than this are synced one by one.
@@ -434,6 +435,11 @@ impl RunDir {
     /// The commit of a step's changes that was last applied.
     pub fn applied(&self, step: &StepId) -> Option<String> {
         fs::read_to_string(self.step_dir(step).join("applied")).ok()
+    }
+
+    /// Whether every step of `unit` was applied as it is now.
+    pub fn is_applied(&self, unit: &Unit) -> bool {
+        unit.parts().all(|(step, end)| self.applied(step).as_ref() == Some(end))
     }
 
     pub fn mark_applied(&self, step: &StepId, commit: &str) -> io::Result<()> {

@@ -21,9 +21,10 @@ pub const MOST_AT_ONCE: usize = 4;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     Checkout,
+    Landing,
     Tree(StepId),
     Diff(StepId),
-    Sight(StepId),
+    CheckedTree(StepId),
     Runtime(String),
 }
 

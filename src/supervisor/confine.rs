@@ -178,7 +178,7 @@ impl Supervisor<'_> {
             home.kept(),
         ];
         read.into_iter().chain(source).for_each(|path| show(path, Access::Read));
-        [run.chain_dir(), run.scratch_dir(&id.step), run.sessions_dir(&id.step)]
+        [run.chain_dir_of(task.spec.check()), run.scratch_dir(&id.step), run.sessions_dir(&id.step)]
             .into_iter()
             .for_each(|dir| show(dir, Access::Write));
         Ok(policy)

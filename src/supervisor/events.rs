@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Supervisor;
 use crate::model::fact::{Conflict, Ending, Fact, Request};
 use crate::model::id::{JobId, Part, StepId};
+use crate::model::land::{LandOutcome, LandingFact};
 use crate::model::outcome::Fault;
 use crate::model::talk::Reply;
 
@@ -75,6 +76,8 @@ pub fn subject(fact: &Fact) -> Subject {
             event("message.delivered", json!({"step": job.step, "attempt": job.number, "message": message + 1}))
         }
         Fact::Woken { step, forks, .. } => event("step.woken", json!({"step": step, "forks": forks})),
+        Fact::Parked => event("run.queued", json!({})),
+        Fact::Landing(fact) => of_landing(fact).map(|(kind, fields)| (kind.to_owned(), fields)),
         Fact::Released
         | Fact::Replied { .. }
         | Fact::Inherited { .. }
@@ -96,6 +99,28 @@ pub fn subject(fact: &Fact) -> Subject {
     let judged =
         if let Fact::Judged { job, .. } = fact { Some(job).filter(|job| job.part != Part::Notice) } else { None };
     Subject(told, judged.map(|job| job.step.clone()))
+}
+
+fn of_landing(fact: &LandingFact) -> Option<(&'static str, Value)> {
+    Some(match fact {
+        LandingFact::Merged(batch) => {
+            let steps: Vec<&StepId> = batch.members.iter().map(|member| &member.step).collect();
+            ("batch.merged", json!({"steps": steps, "commit": batch.commit}))
+        }
+        LandingFact::Rejected { step, rejection } => {
+            ("step.rejected", merge(json!({"step": step}), json!(rejection.fault())))
+        }
+        LandingFact::Ended { step, outcome: LandOutcome::LeftOut(fault), .. } => {
+            ("step.failed", merge(json!({"step": step}), json!(fault)))
+        }
+        LandingFact::Ended { step, .. } => ("step.complete", json!({"step": step})),
+        LandingFact::Awaits { .. }
+        | LandingFact::WorkChanged { .. }
+        | LandingFact::Taken { .. }
+        | LandingFact::CheckedOut { .. }
+        | LandingFact::Blocked { .. }
+        | LandingFact::Abandoned(_) => return None,
+    })
 }
 
 /// The fields of both objects, less the null ones.

@@ -25,7 +25,7 @@ impl Supervisor<'_> {
             if !self.fits_daily_cap(&job)? || !self.is_fit_to_run(&job, &mut checked)? {
                 break;
             }
-            if !self.add_sight(&mut launch)? {
+            if !self.add_checked_tree(&mut launch)? {
                 continue;
             }
             launch.liveness = self.liveness(&launch)?;
@@ -44,8 +44,6 @@ impl Supervisor<'_> {
             }
         }
         if !ready.is_empty() {
-            // A landing's steps make its tree themselves.
-            self.may_have_strays |= self.plan.workflow.is_landing();
             self.commit()?;
         }
         for (launch, begun) in ready {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use runner::{crash, durable};
 
-use super::workshop::{Workshop, history, lasting, persist};
+use super::tree_ops::{TreeOps, history, lasting, persist};
 use crate::engine::{Changed, Conflicts, Merge, Worktree};
 use crate::model::fact::{Change, Conflict, Fact, Merged, MergedInto};
 use crate::model::id::StepId;
@@ -22,7 +22,7 @@ enum Outcome {
     Conflicts(String, Vec<PathBuf>),
 }
 
-impl Workshop {
+impl TreeOps {
     /// `on_disk` is the tree to merge into, if it is more than its commits.
     pub fn merge(&self, merge: Merge, on_disk: Option<Worktree>) -> io::Result<Vec<Fact>> {
         let id = merge.into.as_ref().map_or(StepId::RUN, |(tree, _)| tree.clone());

@@ -5,6 +5,7 @@
 
 mod agent;
 mod budget;
+mod checked_tree;
 mod chores;
 pub mod confine;
 mod copy;
@@ -14,19 +15,20 @@ mod ended;
 mod events;
 mod follow;
 mod forks;
+mod landing;
 mod launch;
 mod merging;
 mod orders;
 mod prompt;
 mod publish;
 mod relocate;
-mod sight;
 mod sleep;
 mod slots;
 mod talk;
+mod tree_ops;
 mod trees;
+mod waits;
 mod watchdogs;
-mod workshop;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -41,23 +43,23 @@ use runner::resources::Resources;
 use runner::{durable, overflow, resources};
 use tracing::{error, info, warn};
 
-pub use self::relocate::{Relocation, is_search_path};
 pub use self::watchdogs::{keep_watch, repair};
 
+use self::checked_tree::CheckedTrees;
 use self::chores::{Chores, Subject};
 use self::follow::Followed;
+use self::landing::LandingLock;
 use self::publish::Publisher;
-use self::sight::Sights;
 use self::sleep::Sleeper;
 use self::slots::Slots;
+use self::tree_ops::GitLock;
 use self::watchdogs::Watchdogs;
-use self::workshop::GitLock;
 use crate::backend::Backends;
 use crate::engine::{Action, Engine};
 use crate::judge::schema::Validators;
 use crate::model::fact::{Entry, Fact, Request, Verdict};
 use crate::model::id::{JobId, RunId, StepId};
-use crate::model::outcome::{Fault, Reason, Rest, State};
+use crate::model::outcome::{Rest, State};
 use crate::model::plan::{Plan, Site};
 use crate::model::text::Secrets;
 use crate::reconcile::{self, Finding, site};
@@ -148,6 +150,7 @@ struct Supervisor<'a> {
     /// Verdicts that wait for another chore to be done with their tree.
     unconcluded: Vec<(JobId, Verdict)>,
     git_lock: GitLock,
+    landing_lock: LandingLock,
     spares: Option<Arc<Spares>>,
     /// An earlier supervisor may have been making a tree.
     may_have_strays: bool,
@@ -156,7 +159,7 @@ struct Supervisor<'a> {
     day: Option<daily::Day>,
     /// How many of its charges this supervisor knows to be in the ledger.
     entered: usize,
-    sights: Sights,
+    checked_trees: CheckedTrees,
     slots: Slots,
     publisher: Publisher,
     validators: Validators,
@@ -194,7 +197,7 @@ impl Turn {
 impl<'a> Supervisor<'a> {
     fn open(run: &RunDir, watchdogs: &'a mut Watchdogs) -> io::Result<Supervisor<'a>> {
         // Listen first and read second, so that nothing slips in between.
-        let sleeper = Sleeper::new(&run.bell_file())?;
+        let sleeper = Sleeper::new(run)?;
         let (engine, journal) = run.open_journal()?;
         let plan = engine.plan().clone();
         // Worktrees are the user's files. Everything of cohort's own is created with an explicit mode.
@@ -209,13 +212,14 @@ impl<'a> Supervisor<'a> {
             chores: Chores::new(run.bell_file()),
             unconcluded: Vec::new(),
             git_lock: GitLock::default(),
-            spares: workshop::spares(run, &plan)?,
+            landing_lock: LandingLock::default(),
+            spares: tree_ops::spares(run, &plan)?,
             last_input: RefCell::default(),
             may_have_strays: true,
             pins_checked: BTreeSet::new(),
             day: None,
             entered: 0,
-            sights: Sights::default(),
+            checked_trees: CheckedTrees::default(),
             slots: Slots::default(),
             publisher: Publisher::new(run, &engine),
             validators: Validators::default(),
@@ -269,6 +273,8 @@ impl<'a> Supervisor<'a> {
             }
             let mut turn = Turn::default();
             self.collect_chores()?;
+            self.release_landing_lock();
+            self.end_waits(&mut turn)?;
             self.find_forks()?;
             self.wake_parents()?;
             self.observe(&mut turn)?;
@@ -433,7 +439,7 @@ impl<'a> Supervisor<'a> {
         let mut launches = Vec::new();
         for action in decision.actions {
             match action {
-                Action::AwaitDependency(id) => turn.parked = !self.check_dependency(&id)?,
+                Action::Await(waits) => turn.parked = self.park(&waits)?,
                 Action::AwaitAdmission => turn.parked = !self.seek_admission()?,
                 // Each rings when it ends.
                 Action::AwaitForks => {}
@@ -449,6 +455,7 @@ impl<'a> Supervisor<'a> {
                 Action::Stop(job) => self.stop(&job, turn)?,
                 Action::Save(step) => self.save_changes(step)?,
                 Action::CloseTree(tree) => self.close_tree(tree)?,
+                Action::Land(action) => self.land(action)?,
                 // The engine does not know of a tree that is being made.
                 Action::Rest(_) if !self.chores.is_idle() => {}
                 Action::Rest(rest) => self.come_to_rest(rest)?,
@@ -465,18 +472,6 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// Says whether the wait is over.
-    fn check_dependency(&mut self, id: &RunId) -> io::Result<bool> {
-        let other = self.run.home().run(id);
-        let Some(state) = reconcile::outcome(&other) else { return Ok(false) };
-        let fate = if other.exists() { state.to_string() } else { "removed".into() };
-        self.record(match state {
-            State::Complete => Fact::Released,
-            _ => Fact::Aborted(Fault::new(Reason::Dependency, format!("the run {id}, which it waited for, is {fate}"))),
-        })?;
-        Ok(true)
-    }
-
     fn come_to_rest(&mut self, rest: Rest) -> io::Result<()> {
         if self.remove_strays()? {
             return Ok(());
@@ -485,7 +480,7 @@ impl<'a> Supervisor<'a> {
         if self.engine.cancels_descendants() {
             self.cancel_descendants()?;
         }
-        self.sights.forget();
+        self.checked_trees.forget();
         self.record(Fact::Rested(rest))
     }
 
@@ -494,7 +489,7 @@ impl<'a> Supervisor<'a> {
         self.publish_now()?;
         if self.engine.state().has_ended() && !self.engine.has_unsettled_notice() {
             self.run.delete_env(self.engine.requests())?;
-            reconcile::retire(&self.run, self.engine.requests())?;
+            reconcile::retire(&self.run, Some(&self.plan), self.engine.requests())?;
         }
         self.watchdogs.dismiss();
         info!(state = %self.engine.state(), "leaving");

@@ -90,7 +90,7 @@ impl Supervisor<'_> {
 
     fn step_job(&self, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<Job, StepError> {
         let (id, options) = (&launch.job, &task.spec.options);
-        let (chain_dir, scratch) = (self.run.chain_dir(), self.run.scratch_dir(&id.step));
+        let (chain_dir, scratch) = (self.run.chain_dir_of(task.spec.check()), self.run.scratch_dir(&id.step));
         durable::make_dirs(&chain_dir)?;
         durable::make_dirs(&scratch)?;
 
@@ -109,6 +109,11 @@ impl Supervisor<'_> {
             } else {
                 self.render_argument(value, task)?
             };
+            job.env.insert(0, variable(name, value));
+        }
+        // These are no templates: the run that the check is from has filled them in.
+        for (name, value) in task.spec.check().iter().flat_map(|check| &check.env) {
+            let value = if relocate::is_search_path(name) { value.clone() } else { self.relocate(value, task) };
             job.env.insert(0, variable(name, value));
         }
         let attempt_number =
@@ -134,7 +139,7 @@ impl Supervisor<'_> {
                 .map(|worktrees| variable("COHORT_CHECKOUT", worktrees.checkout.display())),
         );
 
-        if task.tree().is_some() && task.spec.options.cwd.is_none() {
+        if task.tree().is_some() && (options.cwd.is_none() || task.spec.check().is_some()) {
             // Git does not carry over a directory that is empty or ignored.
             let top = task.tree().and_then(|tree| self.engine.tree(&tree)).filter(|_| self.plan.confinement.is_some());
             match top.and_then(|tree| Some((&tree.path, job.cwd.strip_prefix(&tree.path).ok()?))) {
@@ -148,6 +153,12 @@ impl Supervisor<'_> {
                 job.cwd =
                     task.tree().and_then(|tree| self.engine.tree(&tree)).map_or(job.cwd, |tree| tree.path.clone());
                 (job.timeout_ms, job.idle_timeout_ms) = (worktrees.map(|worktrees| worktrees.setup_timeout), None);
+            }
+            Part::Verify if let Some(check) = task.spec.check() => {
+                let mut input = durable::create(&attempt.input())?;
+                if let Some(file) = &check.input {
+                    io::copy(&mut durable::open_plain(&self.run.path().join(file))?, &mut input)?;
+                }
             }
             Part::Verify => self.run.write_output(&task.output(), &mut durable::create(&attempt.input())?)?,
             Part::Work | Part::Attach | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
@@ -251,11 +262,11 @@ impl Supervisor<'_> {
                 job.argv =
                     templates.iter().map(|template| self.render_argument(template, task)).collect::<Result<_, _>>()?;
             }
-            (Call::Land(_), _) => {
+            (Call::SendBack, _) => {
                 job.program = Some(linux::OWN_PROGRAM.into());
-                job.argv = vec!["cohort".into(), land::SUBCOMMAND.into()];
+                job.argv = vec!["cohort".into(), land::SEND_BACK_SUBCOMMAND.into()];
             }
-            (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. }, _) => {}
+            (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. } | Call::Check(_) | Call::Land(_), _) => {}
         }
         self.write_input(task, &attempt.input())
     }

@@ -67,6 +67,7 @@ impl Supervisor<'_> {
             pid: Some(std::process::id() as i32),
             live: self.followed.iter().map(|(job, followed)| (job, &followed.live)).collect(),
             children: self.publisher.children.clone(),
+            awaits_other_landing: self.landing_lock.is_awaited(),
         });
         status.hide(&self.secrets);
         status

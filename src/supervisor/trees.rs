@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Supervisor;
 use super::chores::Subject;
-use super::workshop::{Make, Save, Workshop};
+use super::tree_ops::{Make, Save, TreeOps};
 use crate::engine::{Changed, Merge, TaskRun, TreeStage};
 use crate::model::fact::{Ending, Fact, Verdict};
 use crate::model::id::{JobId, Part, StepId};
@@ -19,7 +19,7 @@ impl Supervisor<'_> {
     pub(super) fn add_git_chore(
         &mut self,
         subject: Subject,
-        work: impl FnOnce(&Workshop) -> io::Result<Vec<Fact>> + Send + 'static,
+        work: impl FnOnce(&TreeOps) -> io::Result<Vec<Fact>> + Send + 'static,
     ) -> io::Result<()> {
         if self.chores.has(&subject) {
             return Ok(());
@@ -27,16 +27,17 @@ impl Supervisor<'_> {
         let Some(worktrees) = self.plan.worktrees.clone() else {
             return self.record(Fact::Aborted(Fault::new(Reason::Corrupt, "the plan has no repository")));
         };
-        let workshop = Workshop {
+        let tree_ops = TreeOps {
             run: self.run.clone(),
             recorded_as: self.plan.recorded_as().clone(),
             worktrees,
             environ: self.environ.clone(),
-            syncs: self.plan.sync_work,
+            // A landing's checks leave no work to sync, but its commits are work.
+            syncs: self.plan.sync_work || self.plan.workflow.is_landing(),
             lock: self.git_lock.clone(),
             spares: self.spares.clone(),
         };
-        self.chores.add(subject, move || work(&workshop));
+        self.chores.add(subject, move || work(&tree_ops));
         Ok(())
     }
 
@@ -49,23 +50,23 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn snapshot(&mut self, stage: StepId) -> io::Result<()> {
-        self.add_git_chore(Subject::Checkout, |workshop| workshop.snapshot(stage))
+        self.add_git_chore(Subject::Checkout, |tree_ops| tree_ops.snapshot(stage))
     }
 
     pub(super) fn leave_checkout(&mut self) -> io::Result<()> {
-        self.add_git_chore(Subject::Checkout, Workshop::leave_checkout)
+        self.add_git_chore(Subject::Checkout, TreeOps::leave_checkout)
     }
 
     pub(super) fn diff(&mut self, step: StepId, changed: Changed) -> io::Result<()> {
         let is_for_agent = self.engine.task(&step).is_some_and(|task| task.spec.agent().is_some());
-        self.add_git_chore(Subject::Diff(step.clone()), move |workshop| workshop.diff(step, &changed, is_for_agent))
+        self.add_git_chore(Subject::Diff(step.clone()), move |tree_ops| tree_ops.diff(step, &changed, is_for_agent))
     }
 
     pub(super) fn merge(&mut self, merge: Merge) -> io::Result<()> {
         let id = merge.into.as_ref().map(|(tree, _)| tree.clone());
         let on_disk =
             id.as_ref().and_then(|id| self.engine.tree(id)).filter(|tree| tree.stage != TreeStage::Removed).cloned();
-        self.add_git_chore(id.map_or(Subject::Checkout, Subject::Tree), |workshop| workshop.merge(merge, on_disk))
+        self.add_git_chore(id.map_or(Subject::Checkout, Subject::Tree), |tree_ops| tree_ops.merge(merge, on_disk))
     }
 
     pub(super) fn make_tree(&mut self, step: StepId, tree: StepId, commit: String) -> io::Result<()> {
@@ -73,7 +74,7 @@ impl Supervisor<'_> {
         let earlier: Vec<_> =
             tree.and_ancestors().map(|id| self.engine.tree(&id).and_then(|tree| tree.setup_edits.clone())).collect();
         let make = Make { step, tree, commit, was_kept, setup_edits: earlier.into_iter().flatten().collect() };
-        self.add_git_chore(Subject::Tree(make.tree.clone()), |workshop| workshop.make(make))
+        self.add_git_chore(Subject::Tree(make.tree.clone()), |tree_ops| tree_ops.make(make))
     }
 
     /// Ends the git of a cancelled run once it has had the time that a step gets: a filter may hang.
@@ -92,7 +93,7 @@ impl Supervisor<'_> {
         let Some((task, save)) = task.and_then(|task| self.plan_save(&task).map(|save| (task, save))) else {
             return self.record(Fact::judged(job, verdict));
         };
-        if self.is_suspect(&task) {
+        if self.is_suspect(&task) && !self.plan.workflow.is_landing() {
             // A check that passed did so on work that was saved before it began.
             if verdict.ending == Ending::Complete && job.part != Part::Verify {
                 let error = "the machine went down before the work in its worktree was saved";
@@ -106,9 +107,10 @@ impl Supervisor<'_> {
             return Ok(());
         }
         match job.part {
-            Part::Setup if verdict.ending == Ending::Complete => self.add_git_chore(subject, move |workshop| {
+            _ if self.plan.workflow.is_landing() => self.conclude_in_landing(job, verdict),
+            Part::Setup if verdict.ending == Ending::Complete => self.add_git_chore(subject, move |tree_ops| {
                 let mut facts = Vec::new();
-                match workshop.seal(save.tree, &save.state, save.since)? {
+                match tree_ops.seal(save.tree, &save.state, save.since)? {
                     Ok((ready, notes)) => {
                         facts.push(ready);
                         verdict.notes.extend(notes);
@@ -119,8 +121,8 @@ impl Supervisor<'_> {
                 Ok(facts)
             }),
             Part::Setup | Part::Notice => self.record(Fact::judged(job, verdict)),
-            Part::Work | Part::Verify | Part::Attach => self.add_git_chore(subject, move |workshop| {
-                let (saved, safe) = workshop.save(save)?;
+            Part::Work | Part::Verify | Part::Attach => self.add_git_chore(subject, move |tree_ops| {
+                let (saved, safe) = tree_ops.save(save)?;
                 match safe {
                     Ok(notes) => verdict.notes.extend(notes),
                     Err(fault) => verdict.ending.spoil(fault),
@@ -131,14 +133,14 @@ impl Supervisor<'_> {
     }
 
     /// For a step that has a verdict, or none to come, and is not saved: its keeper never started it, the
-    /// machine went down, or the first release judged it.
+    /// machine went down, or its verdict was stored without a save, as in format 1.
     pub(super) fn save_changes(&mut self, step: StepId) -> io::Result<()> {
-        let task = self.engine.task(&step);
+        let task = self.engine.task(&step).filter(|_| !self.plan.workflow.is_landing());
         // What a check leaves behind is no more trusted than a lost attempt's work.
         let is_salvage = |task: &TaskRun| self.is_suspect(task) && (task.changes.is_some() || !task.is_complete());
         match task.filter(|task| !is_salvage(task)).and_then(|task| self.plan_save(task)) {
             Some(save) => {
-                self.add_git_chore(Subject::Tree(save.tree.clone()), |workshop| Ok(vec![workshop.save(save)?.0]))
+                self.add_git_chore(Subject::Tree(save.tree.clone()), |tree_ops| Ok(vec![tree_ops.save(save)?.0]))
             }
             None => self.record(Fact::Saved { step, change: None, doubt: None }),
         }
@@ -169,11 +171,11 @@ impl Supervisor<'_> {
         let known = self.engine.trees().filter(|(_, tree)| tree.stage != TreeStage::Removed).map(|(id, _)| id.clone());
         let known = known.collect();
         let is_landing = self.plan.workflow.is_landing();
-        let tidy = move |workshop: &Workshop| {
+        let tidy = move |tree_ops: &TreeOps| {
             if is_landing {
-                workshop.finish_landing()?;
+                tree_ops.finish_landing()?;
             }
-            workshop.remove_strays(&known)
+            tree_ops.remove_strays(&known)
         };
         self.add_git_chore(Subject::Checkout, tidy).map(|()| true)
     }
@@ -181,14 +183,15 @@ impl Supervisor<'_> {
     pub(super) fn close_tree(&mut self, id: StepId) -> io::Result<()> {
         let subject = Subject::Tree(id.clone());
         self.evict_forks(&id)?;
-        match self.engine.tree(&id).cloned() {
+        // A landing's tree holds no work.
+        match self.engine.tree(&id).filter(|_| !self.plan.workflow.is_landing()).cloned() {
             Some(state) if let TreeStage::Suspect(number) = state.stage => {
-                self.add_git_chore(subject, move |workshop| workshop.salvage(id, &state, number))
+                self.add_git_chore(subject, move |tree_ops| tree_ops.salvage(id, &state, number))
             }
             Some(state) if state.doubt.is_some() && state.path.exists() => {
                 self.record(Fact::TreeClosed { tree: id, kept: state.doubt, salvaged: None })
             }
-            Some(_) | None => self.add_git_chore(subject, |workshop| workshop.remove(id)),
+            Some(_) | None => self.add_git_chore(subject, |tree_ops| tree_ops.remove(id)),
         }
     }
 }

@@ -3,7 +3,8 @@
 pub mod html;
 pub mod line;
 pub mod mermaid;
-pub mod morning;
+pub mod next;
+pub mod overview;
 pub mod patch;
 pub mod plan;
 pub mod progress;
@@ -14,3 +15,4 @@ pub mod tables;
 #[cfg(feature = "top")]
 pub mod top;
 pub mod usage;
+pub mod work;

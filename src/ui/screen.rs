@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use super::line::Tone::{self, Bad, Caution, Faint, Plain, Strong};
 use super::line::{Line, table};
+use super::{next, work};
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
-use crate::model::plan::{Firing, ForkContext, Parent};
+use crate::model::plan::{ForkContext, Parent};
 use crate::model::status::{ActivityState, BlockStatus, GroupStatus, NoticeState, SkippedBy, Status, StepStatus};
 use crate::model::talk::Delivery;
-use crate::model::usage::{DailyCap, Tokens};
+use crate::model::usage::Tokens;
 use crate::model::{Millis, text, units};
 
 /// Up to this many steps, every one has a line.
@@ -33,7 +34,7 @@ fn accusation(step: &StepStatus) -> String {
 
 /// Whether the run's own error already tells of this step.
 fn is_named(status: &Status, step: &StepStatus) -> bool {
-    status.cause.error.as_ref().is_some_and(|error| error.ends_with(&accusation(step)))
+    status.cause.error_step.as_ref() == Some(&step.id)
 }
 
 /// The steps whose stderr [`screen`] would like to show.
@@ -76,6 +77,8 @@ pub fn state(status: &Status) -> String {
         " (legacy)"
     } else if status.question.is_some() {
         " (asks)"
+    } else if status.state == State::Running && status.has_open_gate() {
+        " (at a gate)"
     } else {
         ""
     };
@@ -87,12 +90,13 @@ pub fn state(status: &Status) -> String {
 
 /// The notes of groups whose changes later steps did not see.
 pub fn left_out(status: &Status) -> Vec<&String> {
-    status.notes.iter().filter(|note| note.starts_with(GroupStatus::LEFT_OUT)).collect()
+    status.groups.iter().filter_map(|group| group.merge_note.as_ref()).collect()
 }
 
 pub fn title_and_question(status: &Status, chars: usize) -> String {
     let question = status.question.as_ref().map(|question| format!(": {}", text::gist(question, chars)));
-    let title = status.label.as_ref().or(status.task.as_ref()).unwrap_or(&status.name);
+    let first_task = status.work.as_ref().filter(|work| work.head == status.run_id).and_then(|work| work.task.as_ref());
+    let title = status.label.as_ref().or(first_task).or(status.task.as_ref()).unwrap_or(&status.name);
     text::gist(title, chars) + &question.unwrap_or_default()
 }
 
@@ -109,6 +113,18 @@ pub fn headline(status: &Status, now: Millis) -> Line {
 
 fn facts(status: &Status, now: Millis) -> Vec<Line> {
     let mut rows = vec![("directory", status.cwd.display().to_string())];
+    if let Some(own) = &status.work {
+        let place = if own.head == status.run_id { String::new() } else { format!(", in the run {}", own.head) };
+        rows.push(("work", work::phrase(own).1 + &place));
+        rows.extend(own.task.iter().filter(|_| own.id != status.run_id).map(|task| ("first task", task.clone())));
+        // The run's own error is given below.
+        let concerns = work::concerns(own).into_iter().filter(|concern| status.cause.error.as_ref() != Some(concern));
+        rows.extend(concerns.map(|concern| ("because", concern)));
+        rows.extend(own.commit.iter().map(|commit| ("commit", commit.clone())));
+        rows.extend(own.pull_request.iter().map(|url| ("pull request", url.clone())));
+    } else if status.dismissed {
+        rows.push(("work", "dismissed".into()));
+    }
     rows.extend(status.waiting_for.iter().map(|what| ("waits for", what.clone())));
     rows.extend((status.queued_ms >= 1000).then(|| ("queued", units::duration(status.queued_ms))));
     for (name, pin) in &status.runtimes {
@@ -395,103 +411,5 @@ pub fn advice(status: &Status) -> Vec<Line> {
             Faint.cell(format!("# {why}")),
         ]
     };
-    table(next_commands(status).into_iter().enumerate().map(row).collect())
-}
-
-/// Whether that is the cap which has paused a run. A CLI that stops itself at what was left does not name it.
-pub fn is_daily_cap(status: &Status) -> bool {
-    status.cause.error.as_ref().is_some_and(|error| error.contains(DailyCap::NAME))
-        || !status.budget.is_set() && status.parent.is_none()
-}
-
-/// Each with what it is for.
-pub fn next_commands(status: &Status) -> Vec<(String, &'static str)> {
-    let id = &status.run_id;
-    let logs = explained(status).first().map(|step| (format!("logs {id} --step {}", step.id), "read what it printed"));
-    let mut next = match (status.state, status.cause.reason) {
-        _ if status.legacy || status.too_new => return Vec::new(),
-        _ if status.stale => vec![
-            ("reconcile".into(), "on the host, or in the container, where it runs"),
-            (format!("reconcile --take-over {id}"), "if that is gone for good"),
-        ],
-        _ if status.question.is_some() && status.cause.reason != Some(Reason::Approval) => {
-            vec![(format!("answer {id} TEXT"), "answer it"), (format!("cancel {id}"), "end it here")]
-        }
-        _ if let Some(heir) = &status.superseded_by => vec![(format!("status {heir}"), "its work has gone on there")],
-        (State::Failed, Some(Reason::Spawn)) if let Some(name) = misfired(status) => {
-            vec![(format!("schedule run {name}"), "fire it now, once the cause is gone")]
-        }
-        (State::Failed, Some(Reason::Dependency)) if status.totals.failed_steps == 0 => {
-            vec![(format!("resume {id}"), "run it although that run did not complete")]
-        }
-        (State::Queued, _) => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
-        (State::Running, _) => {
-            let steer =
-                status.steps.iter().any(|step| step.live).then(|| (format!("steer {id} TEXT"), "correct its agent"));
-            [(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")]
-                .into_iter()
-                .chain(steer)
-                .collect()
-        }
-        (State::Paused, Some(Reason::Approval)) => {
-            vec![
-                (format!("approve {id}"), "go on"),
-                (format!("reject {id} TEXT"), "say no"),
-                (format!("cancel {id}"), "end it here"),
-            ]
-        }
-        (State::Paused, Some(Reason::RuntimeChanged)) => {
-            vec![(format!("resume {id} --repin"), "go on with the runtime as it is now")]
-        }
-        (State::Paused, Some(Reason::Budget)) if is_daily_cap(status) => {
-            vec![(format!("resume {id}"), "tomorrow, or once `dailyMaxCost` in the settings is raised")]
-        }
-        (State::Paused, Some(Reason::Budget)) => {
-            let flag = if status.cause.error.as_ref().is_some_and(|error| error.starts_with('$')) {
-                "--max-cost USD"
-            } else {
-                "--max-tokens N"
-            };
-            let owner = if status.budget.is_set() { id.as_str() } else { "ID-ABOVE" };
-            vec![(format!("resume {owner} {flag}"), "raise the cap and go on")]
-        }
-        (State::Paused, Some(Reason::Provider)) => vec![
-            (format!("resume {id}"), "go on, once the account has credit"),
-            (format!("resume {id} --model M"), "go on with another model"),
-        ],
-        (State::Failed, Some(Reason::Corrupt)) => Vec::new(),
-        (State::Paused | State::Cancelled | State::Failed, _) => {
-            logs.into_iter().chain([(format!("resume {id}"), "go on from the first unfinished step")]).collect()
-        }
-        (State::Complete, _) => {
-            let again = logs.map(|_| (format!("resume {id} --failed"), "try the failed steps again"));
-            [(format!("result {id}"), "print the final output")].into_iter().chain(again).collect()
-        }
-    };
-    let is_last_word = status.state.has_ended() && status.superseded_by.is_none();
-    if is_last_word && status.steps.iter().any(|step| step.session_file.is_some()) {
-        next.push((format!("continue {id} TEXT"), "give its agent another turn"));
-    }
-    if status.state.is_at_rest()
-        && status.steps.iter().any(|step| {
-            step.status == StepState::Complete && step.worktree.as_ref().is_some_and(|tree| tree.reference.is_some())
-        })
-    {
-        next.extend([
-            (format!("diff {id}"), "see the complete steps' changes"),
-            (format!("apply {id}"), "bring them into the checkout"),
-        ]);
-        if status.state == State::Complete {
-            next.push((format!("land {id}"), "or check and commit them on the current branch"));
-        }
-    }
-    next
-}
-
-/// The schedule whose run could not be submitted, if this run only says so.
-pub fn misfired(status: &Status) -> Option<&String> {
-    status
-        .schedule
-        .as_ref()
-        .filter(|_| status.cause.error.as_ref().is_some_and(|error| error.starts_with(Firing::MISFIRED)))
+    table(next::commands(status).into_iter().enumerate().map(row).collect())
 }

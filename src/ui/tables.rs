@@ -2,15 +2,17 @@
 
 use super::line::Tone::{self, Bad, Caution, Faint, Good, Plain, Strong};
 use super::line::{Line, table};
-use super::screen;
+use super::{screen, work};
 use crate::engine::reuse::Obstacle;
 use crate::model::outcome::StepState;
 use crate::model::status::Status;
 use crate::model::{Millis, talk, text, units};
+use crate::ops::control::dismiss::Dismissed;
 use crate::ops::control::family::{ChildStatus, Delivery};
 use crate::ops::control::talk::{Route, Steered};
 use crate::ops::deliver::changes::{Application, FileStat, Outcome};
 use crate::ops::query::definitions::{AgentDetails, ChainDetails, Listing};
+use crate::ops::query::summary::RunSummary;
 use crate::ops::submit::rerun::Fate;
 use crate::ops::upkeep::doctor::{Check, Level};
 use crate::ops::upkeep::housekeeping::{Garbage, Removal};
@@ -35,12 +37,23 @@ pub fn usage(status: &Status) -> [String; 2] {
 }
 
 pub fn runs(runs: &[Status], now: Millis) -> Vec<Line> {
-    let row = |status: &Status| {
+    run_table(runs.iter().map(|status| (status, steps_done(status))).collect(), now)
+}
+
+pub fn summaries<'a>(runs: impl Iterator<Item = &'a RunSummary>, now: Millis) -> Vec<Line> {
+    run_table(runs.map(|run| (&run.status, format!("{}/{}", run.done, run.steps))).collect(), now)
+}
+
+fn run_table(runs: Vec<(&Status, String)>, now: Millis) -> Vec<Line> {
+    let has_work = runs.iter().any(|(status, _)| !work::column(status).1.is_empty());
+    let row = |(status, steps): (&Status, String)| {
         let [tokens, cost] = usage(status);
+        let (tone, work) = work::column(status);
         vec![
             Strong.cell(&status.run_id),
             Tone::of_run(status.state).cell(screen::state(status)),
-            Plain.cell(steps_done(status)),
+            tone.cell(work),
+            Plain.cell(steps),
             Plain.cell(units::ago(status.started_at, now)),
             Plain.cell(units::duration(status.duration(now))),
             Plain.cell(tokens),
@@ -48,7 +61,8 @@ pub fn runs(runs: &[Status], now: Millis) -> Vec<Line> {
             Plain.cell(screen::title_and_question(status, 60)),
         ]
     };
-    headed(&["ID", "STATE", "STEPS", "SUBMITTED", "TIME", "TOKENS", "COST", "NAME"], runs.iter().map(row))
+    let work = if has_work { "WORK" } else { "" };
+    headed(&["ID", "STATE", work, "STEPS", "SUBMITTED", "TIME", "TOKENS", "COST", "NAME"], runs.into_iter().map(row))
 }
 
 pub fn stat(files: &[FileStat]) -> Vec<Line> {
@@ -195,6 +209,11 @@ pub fn removals(removals: &[Removal], dry_run: bool) -> Vec<Line> {
         None => Plain.line(format!("{} {}", if dry_run { "would remove" } else { "removed" }, removal.run_id)),
     };
     removals.iter().map(line).collect()
+}
+
+pub fn dismissals(all: &[Dismissed]) -> Vec<Line> {
+    let word = |one: &Dismissed| if one.dismissed { "dismissed" } else { "restored" };
+    all.iter().map(|one| Plain.line(format!("{} {}", word(one), one.run_id))).collect()
 }
 
 /// What `gc` has removed besides runs, and the room that it has freed.

@@ -1,13 +1,13 @@
 //! The forms that a page offers. `pieces.html` draws them, and `actions` carries them out.
 
+use crate::judge::actions;
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
 use crate::model::status::{Status, StepStatus};
 use crate::model::text;
-use crate::ops::query::definitions::{ChainDetails, Listing};
-use crate::ops::query::glance::{has_changes, is_unfinished_agent};
+use crate::model::work::WorkAction;
 use crate::ops::schedule;
-use crate::ui::screen;
+use crate::ui::next;
 
 pub struct Form {
     /// Below the root.
@@ -19,6 +19,8 @@ pub struct Form {
     /// The question that it answers, or what it will do.
     pub prompt: String,
     pub fields: Vec<Field>,
+    /// Those that are seldom needed, behind "More options".
+    pub folded_fields: Vec<Field>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,11 +52,11 @@ pub enum Kind {
     Choice(Vec<(String, String)>),
 }
 
-fn field(kind: Kind, name: &str, label: &str) -> Field {
+pub fn field(kind: Kind, name: &str, label: &str) -> Field {
     Field { name: name.into(), label: label.into(), kind, value: String::new(), is_required: false }
 }
 
-fn hidden(name: &str, value: impl ToString) -> Field {
+pub fn hidden(name: &str, value: impl ToString) -> Field {
     Field { value: value.to_string(), ..field(Kind::Hidden, name, "") }
 }
 
@@ -77,113 +79,139 @@ fn among<'a>(steps: impl Iterator<Item = &'a StepStatus>, usual: Option<&str>) -
 
 impl Form {
     /// Its label in lower case is the last part of its address.
-    fn new(owner: &str, label: &str, manner: Manner, prompt: &str) -> Form {
-        let address = format!("{owner}/{}", label.to_lowercase());
-        Form { address, subject: String::new(), label: label.into(), manner, prompt: prompt.into(), fields: Vec::new() }
+    pub fn new(owner: &str, label: &str, manner: Manner, prompt: &str) -> Form {
+        let address = format!("{owner}/{}", label.to_lowercase().replace(' ', "-"));
+        Form {
+            address,
+            subject: String::new(),
+            label: label.into(),
+            manner,
+            prompt: prompt.into(),
+            fields: Vec::new(),
+            folded_fields: Vec::new(),
+        }
     }
 
-    fn with(mut self, fields: impl IntoIterator<Item = Field>) -> Form {
+    pub fn with(mut self, fields: impl IntoIterator<Item = Field>) -> Form {
         self.fields.extend(fields);
         self
     }
 }
 
-/// What can be done with a run as it is now.
+/// A form for each action of a run. If it has a worktree, it must be its work's head.
 pub fn of_run(status: &Status) -> Vec<Form> {
-    let owner = format!("/runs/{}", status.run_id);
-    let form = |label, manner, prompt: &str| Form::new(&owner, label, manner, prompt);
-    if let Some(name) = screen::misfired(status) {
-        return vec![fire(name)];
-    }
-    let (mut forms, seen) = (Vec::new(), || hidden("seen", status.requests));
-    for (step, question) in status.steps.iter().filter_map(|step| Some((step, step.question.as_ref()?))) {
-        let answer =
-            form("Answer", Manner::Awaited, question).with([seen(), hidden("step", &step.id), message("Your answer")]);
-        forms.push(Form { subject: subject(&step.id, question), ..answer });
-    }
-    let open = status.steps.iter().filter(|step| step.status == StepState::Paused);
-    let whole = status.cause.error.as_ref().filter(|_| status.cause.reason == Some(Reason::Approval));
-    let gate = open.filter_map(|step| Some((step.id.clone(), step.approve.as_ref()?))).next();
-    if let Some((step, question)) = gate.or(whole.map(|it| (StepId::RUN, it))).filter(|_| !status.state.has_ended()) {
-        let rejects = "The work goes back to its agent if the chain says so. Otherwise the run fails.";
-        let approve = form("Approve", Manner::Awaited, question).with([seen()]);
-        let reject = form("Reject", Manner::Destructive, rejects).with([seen(), field(Kind::Text, "text", "Reason")]);
-        forms.extend([approve, reject].map(|form| Form { subject: subject(&step, question), ..form }));
-    }
-    let agents = || status.steps.iter().filter(|step| is_unfinished_agent(step) && !status.state.has_ended());
-    let at_work = || agents().filter(|step| step.status == StepState::Running);
-    if let Some(first) = at_work().next().or_else(|| agents().next()) {
-        let (subject, to, label) = match among(at_work(), None) {
-            Some(choice) => (String::new(), choice, "Message to the agent".into()),
-            None => {
-                (first.id.to_string(), hidden("step", &first.id), format!("Message to the agent of step {}", first.id))
-            }
-        };
-        let fields = [to, message(&label), field(Kind::Tick, "interrupt", "Stop what it is doing first")];
-        forms.push(Form { subject, ..form("Steer", Manner::Folded, "").with(fields) });
-    }
-    if status.state == State::Complete
-        && status.steps.iter().any(|step| has_changes(step) && step.status == StepState::Complete)
-    {
-        forms.push(
-            form("Land", Manner::Destructive, "Its work is committed on the branch, if that merge passes its checks.")
-                .with([
-                    field(Kind::Line, "onto", "Branch, if not the current one"),
-                    field(Kind::Line, "verify", "Check, in place of its own"),
-                    field(Kind::Line, "retries", "Times that it may go back to its agent"),
-                ]),
-        );
-    }
-    let talkers = || status.steps.iter().filter(|step| step.session_id.is_some());
-    if status.state.has_ended() && talkers().next().is_some() {
-        let prompt = "A new run, in which its agent takes one more turn.";
-        forms.push(
-            form("Continue", Manner::Folded, prompt)
-                .with(among(talkers(), Some("the last")))
-                .with([message("Message to the agent")]),
-        );
-    }
-    forms.extend(
-        resume_fields(status)
-            .map(|fields| form("Resume", Manner::Folded, "It goes on from its first unfinished step.").with(fields)),
-    );
-    if status.state.is_at_rest() && status.continues.is_none() && status.context.is_none() {
-        let prompt =
-            "A new run from the definitions as they are now, which reuses what still holds. A paused run is cancelled.";
-        forms.push(form("Rerun", Manner::Destructive, prompt).with([field(
-            Kind::Line,
-            "from",
-            "A step to run again in any case",
-        )]));
-    }
-    if !status.state.is_at_rest() {
-        forms.push(form("Pause", Manner::Direct, ""));
-    }
-    if !status.state.has_ended() {
-        forms.push(form("Cancel", Manner::Destructive, "This ends the run and everything that it has started."));
-    }
-    forms
+    let own = actions::of(status).into_iter().flat_map(|action| of_action(action, status));
+    next::misfired(status).map(|name| fire(name)).into_iter().chain(own).collect()
 }
 
-/// `None` if a resume is not what the run needs.
-fn resume_fields(status: &Status) -> Option<Vec<Field>> {
-    let own = match (status.state, status.cause.reason) {
-        (State::Queued | State::Running, _) | (_, Some(Reason::Approval | Reason::Question | Reason::Corrupt)) => {
-            return None;
+fn of_action(action: WorkAction, status: &Status) -> Vec<Form> {
+    let owner = format!("/runs/{}", status.run_id);
+    let form = |label, manner, prompt: &str| Form::new(&owner, label, manner, prompt);
+    let seen = || hidden("seen", status.requests);
+    let landing = |retries: &str| {
+        [
+            field(Kind::Line, "onto", "Branch, if not the current one"),
+            field(Kind::Line, "verify", "Check, in place of its own"),
+            Field { value: retries.into(), ..field(Kind::Line, "retries", "Times that it may go back to its agent") },
+        ]
+    };
+    vec![match action {
+        // It is the Changes tab.
+        WorkAction::Diff => return Vec::new(),
+        WorkAction::Answer => {
+            let asking = status.steps.iter().filter_map(|step| Some((&step.id, step.question.as_ref()?)));
+            let answer = |(step, question): (&StepId, &String)| {
+                let fields = [seen(), hidden("step", step), message("Your answer")];
+                Form { subject: subject(step, question), ..form("Answer", Manner::Awaited, question).with(fields) }
+            };
+            return asking.map(answer).collect();
         }
-        (State::Complete, _) if status.totals.failed_steps == 0 => return None,
+        WorkAction::Approve => {
+            let (step, question) = gate(status);
+            Form { subject: subject(&step, question), ..form("Approve", Manner::Awaited, question).with([seen()]) }
+        }
+        WorkAction::Reject => {
+            let (step, question) = gate(status);
+            let prompt = "The work goes back to its agent if the chain says so. Otherwise the run fails.";
+            let reject =
+                form("Reject", Manner::Destructive, prompt).with([seen(), field(Kind::Text, "text", "Reason")]);
+            Form { subject: subject(&step, question), ..reject }
+        }
+        WorkAction::Steer => steer(form("Steer", Manner::Folded, ""), status),
+        WorkAction::Pause => form("Pause", Manner::Direct, ""),
+        WorkAction::Cancel => {
+            form("Cancel", Manner::Destructive, "This ends the run and everything that it has started.")
+        }
+        WorkAction::Resume => {
+            form("Resume", Manner::Folded, "It goes on from its first unfinished step.").with(resume_fields(status))
+        }
+        WorkAction::Continue => form("Continue", Manner::Folded, "A new run, in which its agent takes one more turn.")
+            .with(among(status.steps.iter().filter(|step| step.session_id.is_some()), Some("the last")))
+            .with([message("Message to the agent")]),
+        WorkAction::Rerun => {
+            let prompt = "A new run from the definitions as they are now, which reuses what still holds. \
+                          A paused run is cancelled.";
+            let from = field(Kind::Line, "from", "A step to run again in any case");
+            form("Rerun", Manner::Destructive, prompt).with([from])
+        }
+        WorkAction::Land => {
+            let prompt = "Its work is committed on the branch, if that merge passes its checks.";
+            form("Land", Manner::Destructive, prompt).with(landing(""))
+        }
+        WorkAction::SendBack => {
+            let prompt = "Its agent is asked to mend the conflict or the failed check, and then the work lands.";
+            form("Send back", Manner::Destructive, prompt).with(landing("1"))
+        }
+        WorkAction::Apply => {
+            form("Apply", Manner::Destructive, "Its changes go into the checkout. Nothing is staged or committed.")
+        }
+        WorkAction::Pr => {
+            let prompt = "Its work is pushed as a branch, and its pull request is opened or updated.";
+            let fields =
+                [field(Kind::Line, "onto", "Base, if not the usual one"), field(Kind::Tick, "draft", "As a draft")];
+            Form { address: format!("{owner}/pr"), ..form("Propose", Manner::Destructive, prompt).with(fields) }
+        }
+        WorkAction::Dismiss => form("Dismiss", Manner::Folded, "It leaves the overview. Nothing is deleted.")
+            .with([field(Kind::Line, "text", "Why, if you want it noted")]),
+        WorkAction::Restore => form("Restore", Manner::Direct, ""),
+    }]
+}
+
+/// The first open gate and its question. A whole run can wait for approval too.
+fn gate(status: &Status) -> (StepId, &str) {
+    match status.steps.iter().find(|step| step.is_open_gate()) {
+        Some(step) => (step.id.clone(), step.approve.as_deref().unwrap_or_default()),
+        None => (StepId::RUN, status.cause.error.as_deref().unwrap_or_default()),
+    }
+}
+
+fn steer(form: Form, status: &Status) -> Form {
+    let agents = || status.steps.iter().filter(|step| step.is_unfinished_agent());
+    let at_work = || agents().filter(|step| step.status == StepState::Running);
+    let (subject, to, label) = match (among(at_work(), None), at_work().chain(agents()).next()) {
+        (None, Some(StepStatus { id, .. })) => {
+            (id.to_string(), Some(hidden("step", id)), format!("Message to the agent of step {id}"))
+        }
+        (choice, _) => (String::new(), choice, "Message to the agent".into()),
+    };
+    let fields = [message(&label), field(Kind::Tick, "interrupt", "Stop what it is doing first")];
+    Form { subject, ..form.with(to).with(fields) }
+}
+
+fn resume_fields(status: &Status) -> Vec<Field> {
+    let mut fields = match (status.state, status.cause.reason) {
         (State::Complete, _) => vec![hidden("failed", "on")],
         (_, Some(Reason::RuntimeChanged)) => vec![field(Kind::Tick, "repin", "Accept the runtimes as they are now")],
-        (_, Some(Reason::Budget)) if !screen::is_daily_cap(status) => {
-            vec![
-                field(Kind::Line, "max-cost", "New cap in US dollars"),
-                field(Kind::Line, "max-tokens", "New cap in tokens"),
-            ]
-        }
-        (State::Paused | State::Failed | State::Cancelled, _) => Vec::new(),
+        (_, Some(Reason::Budget)) if !next::is_daily_cap(status) => vec![
+            field(Kind::Line, "max-cost", "New cap in US dollars"),
+            field(Kind::Line, "max-tokens", "New cap in tokens"),
+        ],
+        _ => Vec::new(),
     };
-    let has_agent = status.steps.iter().any(|step| step.agent.is_some());
-    Some(own.into_iter().chain(has_agent.then(|| field(Kind::Text, "text", "Message to the agent, if any"))).collect())
+    if status.steps.iter().any(|step| step.agent.is_some()) {
+        fields.push(field(Kind::Text, "text", "Message to the agent, if any"));
+    }
+    fields
 }
 
 fn fire(schedule: &str) -> Form {
@@ -201,24 +229,4 @@ pub fn of_schedule(schedule: &schedule::Listing) -> Vec<Form> {
             remove,
         ],
     }
-}
-
-/// Starts the names of the fields that are a chain's inputs.
-pub const INPUT: &str = "input-";
-
-pub fn start(chain: &Listing<ChainDetails>, dir: &str) -> Form {
-    let inputs = chain.details.inputs.iter().map(|input| {
-        let label = input.description.as_ref().map_or(input.name.clone(), |what| format!("{}: {what}", input.name));
-        let value = input.default.clone().unwrap_or_default();
-        let kind = if value.contains('\n') { Kind::Text } else { Kind::Line };
-        Field { value, is_required: input.default.is_none(), ..field(kind, &format!("{INPUT}{}", input.name), &label) }
-    });
-    let form = Form { subject: chain.name.clone(), ..Form::new("", "Start", Manner::Awaited, "") };
-    form.with([hidden("dir", dir), hidden("chain", &chain.name), field(Kind::Text, "text", "Task")]).with(inputs).with(
-        [
-            field(Kind::Line, "max-cost", "Cap in US dollars"),
-            field(Kind::Tick, "worktree", "Work in a worktree"),
-            field(Kind::Tick, "sandbox", "Confine its steps"),
-        ],
-    )
 }

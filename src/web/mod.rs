@@ -6,6 +6,8 @@ mod graph;
 mod guard;
 mod pages;
 mod site;
+mod start_form;
+mod wording;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use axum::{Router, middleware};
 use self::site::{Call, Fields, Page, Site};
 use crate::model::error::{Error, Result};
 use crate::ops::Context;
+use crate::ops::query::overview;
 use crate::ops::query::usage;
 use crate::ui::html;
 
@@ -40,7 +43,7 @@ pub fn serve(context: &Context, port: u16, announce: impl FnOnce(&str) -> Result
     let site = Arc::new(Site::new(context.clone(), context.home.web_token(guard::new_token)?));
     let upkept = site.clone();
     thread::Builder::new().spawn(move || {
-        let _ = upkept.survey();
+        let _ = upkept.overview(overview::SHOWN);
         usage::import(&upkept.context);
         loop {
             thread::sleep(UPKEEP);
@@ -142,5 +145,5 @@ fn action(act: fn(&Site, &Call) -> Result<String>) -> MethodRouter<Arc<Site>> {
 async fn on_a_thread(work: impl FnOnce() -> Result<Response> + Send + 'static) -> Response {
     let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(io::Error::from(error).into()));
     runner::spawn::reap();
-    outcome.unwrap_or_else(|error| (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()).into_response())
+    outcome.unwrap_or_else(|error| (StatusCode::UNPROCESSABLE_ENTITY, error.word(&wording::Buttons)).into_response())
 }

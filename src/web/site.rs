@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use askama::Template;
 use runner::digest;
 
 use crate::model::error::{Error, Result};
+use crate::model::status::Status;
 use crate::ops::Context;
-use crate::ops::query::glance::{Found, Survey};
-use crate::store::RunDir;
+use crate::ops::query::overview::{Overview, Scanner};
+use crate::ops::query::status;
+use crate::store::{RunDir, Stamp};
 
 pub struct Site {
     pub context: Context,
@@ -18,17 +20,41 @@ pub struct Site {
     /// The start of every address. A browser sends a cookie to each port of a host, but only below the cookie's
     /// path. So other servers on this machine, which do not know this one, are never sent the token.
     pub root: String,
-    survey: Mutex<Survey>,
+    scanner: Mutex<Scanner>,
 }
 
 impl Site {
     pub fn new(context: Context, token: String) -> Site {
         let root = format!("/{}", &digest::of_bytes(token.as_bytes())[..12]);
-        Site { context, token, root, survey: Mutex::default() }
+        Site { context, token, root, scanner: Mutex::default() }
     }
 
-    pub fn survey(&self) -> Result<Found> {
-        self.survey.lock().unwrap_or_else(PoisonError::into_inner).look(&self.context)
+    pub fn overview(&self, most: usize) -> Result<Overview> {
+        self.scanner().scan(&self.context, most)
+    }
+
+    /// Fills in `work` and `dismissed`.
+    pub fn add_work<'a>(&self, runs: impl IntoIterator<Item = &'a mut Status>) {
+        self.scanner().works.add_to(&self.context, runs);
+    }
+
+    /// A run's status with its work. This repairs nothing.
+    pub fn status(&self, run: &RunDir) -> Status {
+        let mut status = status::last_published(run);
+        self.add_work([&mut status]);
+        status
+    }
+
+    /// Stands for all that a run's pages show of it and its work. `None` while another run of the work goes on.
+    pub fn stamp(&self, run: &RunDir) -> Option<String> {
+        let stamps = [Stamp::of(run.path()), run.status_stamp()];
+        let work = self.scanner().works.get(&self.context, vec![run.work().ok()?]).pop()?;
+        let is_elsewhere = work.stored.unfinished().is_some_and(|(other, _)| other.id() != run.id());
+        (!is_elsewhere).then(|| format!("{:?}", (stamps, &work.stored.record, &work.version, &work.status)))
+    }
+
+    fn scanner(&self) -> MutexGuard<'_, Scanner> {
+        self.scanner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

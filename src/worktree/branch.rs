@@ -101,8 +101,8 @@ impl<'a> Line<'a> {
         let [first, last] = [&change.from, &change.to].map(|record| record::head_of(&self.git, self.run, record));
         let (first, last) = (first?, last?);
         // A commit lacks what was uncommitted when the change began, which only the user's own work may be.
-        let began_clean = merge::merge(&self.git, &before, &[Change { to: first.clone(), ..change.clone() }])?;
-        if matches!(began_clean, Merged::Tree(tree) if tree == before) {
+        let began_clean = || merge::has(&self.git, &self.tip, &[Change { to: first.clone(), ..change.clone() }]);
+        if first != last && began_clean()? {
             for commit in self.git.run(&["rev-list", "--reverse", "--first-parent", &last, "--not", &first])?.lines() {
                 // One that needs an uncommitted file which a later one does without goes in with that one.
                 if let Merged::Tree(tree) =

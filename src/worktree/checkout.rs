@@ -91,3 +91,8 @@ pub fn common_dir(top: &Path) -> PathBuf {
 pub fn project(dir: &Path) -> &Path {
     dir.ancestors().find(|dir| dir.join(".git/HEAD").exists() || dir.join(".git").is_file()).unwrap_or(dir)
 }
+
+/// The branch that is checked out. `None` is a detached HEAD.
+pub fn branch(git: &Git) -> Option<String> {
+    git.run(&["branch", "--show-current"]).ok().filter(|name| !name.is_empty())
+}

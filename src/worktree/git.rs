@@ -1,5 +1,6 @@
 //! Runs the `git` program so that the user's settings cannot change what is recorded.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -8,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::{Mutex, PoisonError};
 
 use runner::durable;
 use runner::environ::Environ;
@@ -52,6 +54,10 @@ const SETTINGS: [&str; 12] = [
     "index.sparse=false",
     "safe.bareRepository=all",
 ];
+
+/// The tree of each commit that has been asked about. Half of a landing's git commands would ask again.
+static TREES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+const MOST_TREES: usize = 4096;
 
 /// The one that `git -c` sets. The other way takes `GIT_CONFIG_KEY_0`, which an agent may strip from its
 /// shell as a secret, and git does not start with half of such a pair.
@@ -178,11 +184,43 @@ impl<'a> Git<'a> {
     }
 
     pub fn tree_of(&self, commit: &str) -> io::Result<String> {
-        self.run(&["rev-parse", &format!("{commit}^{{tree}}")])
+        let known = || TREES.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(tree) = known().get(commit) {
+            return Ok(tree.clone());
+        }
+        let tree = self.run(&["rev-parse", &format!("{commit}^{{tree}}")])?;
+        // Only a whole id always names the same object.
+        if commit.len() == tree.len() && commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            let mut known = known();
+            if known.len() >= MOST_TREES {
+                known.clear();
+            }
+            known.insert(commit.to_owned(), tree.clone());
+        }
+        Ok(tree)
     }
 
     pub fn is_ancestor(&self, older: &str, newer: &str) -> io::Result<bool> {
         Ok(older == newer || self.output(&["merge-base", "--is-ancestor", older, newer])?.status.success())
+    }
+
+    /// Whether any file of `commit` holds `text`.
+    pub fn has_text(&self, commit: &str, text: &str) -> io::Result<bool> {
+        let output = self.output(&["grep", "--quiet", "--fixed-strings", "-e", text, commit])?;
+        match output.status.code() {
+            Some(code @ (0 | 1)) => Ok(code == 0),
+            _ => Err(failure(&output)),
+        }
+    }
+
+    /// Whether a branch, a remote's branch or a tag leads to `commit`.
+    pub fn is_on_a_branch(&self, commit: &str) -> io::Result<bool> {
+        let places = ["refs/heads", "refs/remotes", "refs/tags"];
+        match self.run(&[&["for-each-ref", "--count=1", "--contains", commit], &places[..]].concat()) {
+            Ok(found) => Ok(!found.is_empty()),
+            // Git has pruned the commit, unless the repository itself is amiss.
+            Err(_) => self.run(&["rev-parse", "--git-dir"]).map(|_| false),
+        }
     }
 
     /// The files that differ between two commits or trees.

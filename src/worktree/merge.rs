@@ -1,6 +1,6 @@
 //! Has git merge saved changes into a tree. This touches no file and no index.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::PathBuf;
 
@@ -18,14 +18,56 @@ pub enum Merged {
 
 /// The files in which `change` could still be made to `tree`, line by line and whatever a merge driver would say.
 pub fn lacking(git: &Git, tree: &str, change: &Change) -> io::Result<Vec<PathBuf>> {
-    let no_attributes = git.run(&["hash-object", "-t", "tree", "/dev/null"])?;
-    // Before 2.40, git reads attributes only from the files around it.
-    let plain = git.at(&git.path(&["--git-common-dir"])?).with_variable("GIT_ATTR_SOURCE", no_attributes);
-    let (merged, conflicts) = match merge_one(&plain, tree, change)? {
+    let (merged, conflicts) = match merge_one(&without_drivers(git)?, tree, change)? {
         Merged::Tree(merged) => (merged, HashSet::new()),
         Merged::Conflicts(merged, conflicts) => (merged, conflicts.into_iter().collect()),
     };
     Ok(git.differing(tree, &merged)?.into_iter().filter(|path| !conflicts.contains(path)).collect())
+}
+
+fn without_drivers<'a>(git: &Git<'a>) -> io::Result<Git<'a>> {
+    let no_attributes = git.run(&["hash-object", "-t", "tree", "/dev/null"])?;
+    // Before 2.40, git reads attributes only from the files around it.
+    Ok(git.at(&git.path(&["--git-common-dir"])?).with_variable("GIT_ATTR_SOURCE", no_attributes))
+}
+
+pub fn has_drivers(git: &Git) -> io::Result<bool> {
+    Ok(git.output(&["config", "--get-regexp", r"^merge\..*\.driver$"])?.status.success())
+}
+
+/// The files that `changes` would change in the commit `before`, or conflict in, and that a merge driver has
+/// left as they were in the commit `after`.
+pub fn dropped(git: &Git, before: &str, after: &str, changes: &[Change]) -> io::Result<Vec<PathBuf>> {
+    let plain = without_drivers(git)?;
+    let mut tree = git.tree_of(before)?;
+    let mut wanted = BTreeSet::new();
+    for change in changes {
+        tree = match merge_one(&plain, &tree, change)? {
+            Merged::Tree(tree) => tree,
+            Merged::Conflicts(tree, files) => {
+                wanted.extend(files);
+                tree
+            }
+        };
+    }
+    wanted.extend(git.differing(before, &tree)?);
+    git.differing(before, after)?.iter().for_each(|changed| _ = wanted.remove(changed));
+    Ok(wanted.into_iter().collect())
+}
+
+/// Whether `changes` leave every file as they found it.
+pub fn are_nil(git: &Git, changes: &[Change]) -> io::Result<bool> {
+    for change in changes {
+        if git.tree_of(&change.from)? != git.tree_of(&change.to)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// As [`has`], but not by the word of a merge driver that keeps the commit's side.
+pub fn has_whole(git: &Git, commit: &str, changes: &[Change]) -> io::Result<bool> {
+    Ok(has(git, commit, changes)? && (!has_drivers(git)? || dropped(git, commit, commit, changes)?.is_empty()))
 }
 
 /// `git` is in the checkout, whose attributes name the merge drivers.

@@ -10,6 +10,7 @@ mod git;
 mod index;
 pub mod land;
 pub mod loan;
+mod lookups;
 mod merge;
 mod record;
 mod repository;
@@ -22,7 +23,8 @@ mod unsaved;
 
 pub use self::apply::{Applied, Checkout, UNFILTERED};
 pub use self::git::{Git, REPOSITORY_VARIABLES, SETTINGS_VARIABLE, syncing_variable};
-pub use self::merge::has as has_changes;
+pub use self::lookups::Lookups;
+pub use self::merge::{are_nil, dropped, has as has_changes, has_drivers, has_whole};
 pub use self::repository::{Repository, recently};
 pub use self::spare::Spares;
 pub use self::swap::Recovery;

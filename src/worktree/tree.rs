@@ -17,6 +17,8 @@ use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::text;
 
+/// A file in the git directory of each of cohort's trees, with the stash as it was last seen.
+pub(super) const STASH_LIST: &str = "cohort-stash";
 /// A tree is on the state directory's filesystem, whatever is true of the user's checkout.
 const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
 
@@ -82,7 +84,7 @@ impl<'a> Tree<'a> {
     }
 
     pub(super) fn compare_stash(&self, git: &Git) -> io::Result<Vec<String>> {
-        stash::compare(git, &self.git_dir().join("cohort-stash"))
+        stash::compare(git, &self.git_dir().join(STASH_LIST))
     }
 
     /// Records the tree after its set-up command, so that what that brought in is no step's work.

@@ -44,23 +44,31 @@ def landings() -> None:
         branches = [lab("sh", "-c", f"{COHORT} apply {run} --branch 2>/dev/null") for run in runs.split()]
         first = lab("git", "rev-parse", "HEAD")
 
-        def check_out() -> None:
-            lab("git", "worktree", "add", "-q", "--detach", "other")
-            lab("git", "worktree", "remove", "other")
-
         def merge() -> None:
             for branch in branches:
                 lab("git", "merge", "-q", "--no-edit", branch)
 
-        land = partial(lab, "cohort", "land", "-qw", "--verify", "true", *runs.split())
-        times: dict[str, list[float]] = {"cohort land": [], "git merge": [], "one checkout": []}
+        def land(check: str) -> int:
+            """Returns how often the check ran."""
+            log = lab.root / "checks"
+            log.write_text("")
+            lab("sh", "-c", '"$@" 2>/dev/null; test $? -le 1', "sh", COHORT, "land", "-qw", "--verify",
+                f"echo >> {log}; {check}", *runs.split())
+            return len(log.read_text())
+
+        times: dict[str, list[float]] = {"cohort land": [], "git merge": []}
+        checks = []
         for _ in range(3):
-            for name, task in zip(times, (land, merge, check_out)):
+            for name, task in zip(times, (lambda: checks.append(land("true")), merge)):
                 lab("git", "reset", "-q", "--hard", first)
                 os.sync()
                 times[name].append(timed(task))
-        beyond = [whole - one for whole, one in zip(times["cohort land"], times["one checkout"])]
-        report(f"landing {RUNS} runs among {FILES:,} files", {"beyond one checkout": beyond, **times})
+                assert len(lab("git", "diff", "--name-only", first, "HEAD").split()) == RUNS
+        report(f"landing {RUNS} runs among {FILES:,} files", times)
+        lab("git", "reset", "-q", "--hard", first)
+        with_bad = land("! grep -q new src/0/0.txt")
+        assert len(lab("git", "diff", "--name-only", first, "HEAD").split()) == RUNS - 1
+        print(f"checks for {RUNS} runs: {max(checks)} if all are good, {with_bad} if the first is bad")
 
 
 def backlog() -> None:

@@ -63,7 +63,7 @@ fn bare_status_says_what_needs_a_person_until_it_is_seen_to() {
     let good = finished(&world, "sed -i '1d;2s/2/two/' a; echo 1 > b", "Good --verify true");
     let stale = finished(&world, "touch c", "Stale --verify 'touch d'");
     let bare = finished(&world, "touch e", "Bare");
-    finished(&world, "true", "Idle");
+    let idle = finished(&world, "true", "Idle");
     let screen = world.cohort("status").ok().split_whitespace().collect::<Vec<_>>().join(" ");
     assert_has(
         &screen,
@@ -71,17 +71,19 @@ fn bare_status_says_what_needs_a_person_until_it_is_seen_to() {
             &format!("Waiting for you {asking} Choose asks: Which one? cohort answer {asking} TEXT"),
             &format!("Failed {failed} Broken step 1: exited with code 1 cohort logs {failed}"),
             &format!(
-                "Ready to land {good} 2 files +2 -2 verified Good {stale} 2 files +0 -0 changed since its check Stale {bare} 1 file +0 -0 unverified Bare"
+                "Ready to land {good} 2 files +2 -2 verified Good {stale} 2 files +0 -0 changed since its check Stale `touch d` has not run on its last files {bare} 1 file +0 -0 unverified Bare it has no check"
             ),
             &format!("cohort land {good} {stale} {bare}"),
         ],
     );
-    assert!(!screen.contains("Idle"));
+    assert_has(&screen, &[&format!("Changed nothing {idle} Idle")]);
     assert_eq!(each(&world.cohort("status --json").json(), "runId"), json!([asking]));
 
     world.cohort(&format!("land -w {good} {bare} --verify 'test ! -e e'")).code(1);
-    assert_has(world.cohort("status").ok(), &[&format!("it left out {bare}")]);
-    world.sh(&format!("cohort cancel {asking} && cohort rm {failed} && cohort apply {bare}")).ok();
+    assert_has(world.cohort("status").ok(), &[&format!("Left out\n  {bare}")]);
+    world
+        .sh(&format!("cohort cancel {asking} && cohort rm {failed} && cohort apply {bare} && cohort dismiss {idle}"))
+        .ok();
     world.sh(&format!("cohort diff {stale} | git apply --index && git commit -qm 'By hand'")).ok();
     assert_has(world.cohort("status").code(0).stderr, &["none needs you"]);
 }

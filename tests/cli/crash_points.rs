@@ -21,6 +21,9 @@ type Scenario = fn(&World);
 
 const KILLED: i32 = 137;
 
+/// How the names of the points start that only [`a_sandbox`] reaches.
+const SANDBOX_POINTS: [&str; 2] = ["loan.", "keeper.serve"];
+
 /// Runs a command again if it is the one that gets killed.
 fn persist(world: &World, arguments: &str) -> Output {
     let first = world.cohort(arguments);
@@ -198,6 +201,79 @@ fn a_landing(world: &World) {
     assert!(moves.lines().count() == 2 && moves.lines().all(|tip| world.marks().contains(&format!("passed {tip}"))));
     assert_eq!(world.sh("git status -s; echo * $(cat a)").ok(), " M a\nA  staged\na staged x z one 2 3 4 mine");
     crate::landing::assert_tidy(world);
+}
+
+/// A landing waits for one of its runs, and lands both with one check after a set-up.
+fn a_batch(world: &World) {
+    world.repository(&[("a", "")]);
+    let flags = "--worktree --worktree-setup true --verify 'mark passed $(git rev-parse HEAD) $(ls)'";
+    let first = submit(world, "a", "[{run: 'work true; touch x'}]", flags);
+    assert_eq!(settle(world, &first)["state"], "complete");
+    let holder = submit(world, "b", "[{approve: go}]", "");
+    let second = submit(world, "c", "[{run: 'work true; touch y'}]", &format!("{flags} --after {holder}"));
+    let landing = persist(world, &format!("land {second} {first}")).ok();
+    until_with_repairs(world, &landing, |status| status["waitingFor"] == format!("run {second}"));
+    settle(world, &holder);
+    persist(world, &format!("approve {holder}"));
+    settle(world, &second);
+    // If that run was lost meanwhile, it is left out until the landing is resumed.
+    if settle(world, &landing)["reason"] == "dependency" {
+        persist(world, &format!("resume {landing}"));
+    }
+    assert_eq!(settle(world, &landing)["state"], "complete");
+    settle_all(world);
+    let tip = world.sh("git rev-parse main").ok();
+    assert!(world.marks().contains(&format!("passed {tip} a x y")));
+    assert_eq!(world.sh("git status -s; git rev-list --count main").ok(), "3");
+    for id in [first, second] {
+        let work = &persist(world, &format!("status {id} --json")).json()["work"];
+        assert_eq!((&work["state"], &work["verified"]), (&json!("landed"), &json!(true)));
+    }
+    crate::landing::assert_tidy(world);
+}
+
+/// Work that format 2 has continued keeps its identity through the import, a continuation, a dismissal and `gc`.
+fn a_piece_of_work(world: &World) {
+    add_live_agent(world, "");
+    world.repository(&[("a", "")]);
+    let work = |id: &str| persist(world, &format!("status {id} --json")).json()["work"].take();
+    let go_on = |first: &str, file: &str| {
+        let before = work(first)["head"].take();
+        // A command that was killed may have made its run.
+        while work(first)["head"] == before {
+            world.cohort(&format!("continue {first} 'DO touch {file}'"));
+        }
+        let head = persist(world, "list --json").json()[0]["runId"].as_str().unwrap().to_owned();
+        assert_eq!(settle(world, &head)["state"], "complete");
+        head
+    };
+    let first = submit(world, "a", "[{agent: live, task: DO touch b}]", "--worktree");
+    settle(world, &first);
+    let second = go_on(&first, "c");
+    until("repair has nothing to do", || {
+        world.until_quiet();
+        persist(world, "reconcile").stdout.is_empty()
+    });
+    for id in [&first, &second] {
+        let file = world.run_file(id, "plan.json");
+        let mut plan: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        plan["schemaVersion"] = json!(2);
+        plan.as_object_mut().unwrap().remove("pieceOfWork");
+        fs::write(file, plan.to_string()).unwrap();
+    }
+    fs::write(world.run_file(&first, "superseded"), &second).unwrap();
+    world.sh("rm -r $COHORT_HOME/work").ok();
+
+    let third = go_on(&first, "d");
+    persist(world, "gc --older-than 0").ok();
+    assert_eq!((&work(&third)["id"], &work(&third)["state"]), (&json!(first), &json!("ready")));
+    assert_has(world.cohort(&format!("diff {third} --stat")).ok(), &["b", "c", "d"]);
+    persist(world, &format!("dismiss {third}")).ok();
+    persist(world, &format!("dismiss {third} --undo")).ok();
+    assert_has(persist(world, "status").ok(), &[&third]);
+    persist(world, &format!("dismiss {third}")).ok();
+    persist(world, "gc --older-than 0").ok();
+    assert_eq!(persist(world, "list --json").json(), json!([]));
 }
 
 fn a_pull_request(world: &World) {
@@ -520,6 +596,8 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_ledger,
         a_spare,
         a_mass_cancel,
+        a_batch,
+        a_piece_of_work,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios
@@ -537,6 +615,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
                 || point.starts_with("store.facts")
                 || point.starts_with("control.")
                 || point.starts_with("talk.")
+                || point.starts_with("work.") && std::ptr::fn_addr_eq(scenario, a_piece_of_work as Scenario)
                 || point.starts_with("spare.")
                 || point.starts_with("ledger.") && std::ptr::fn_addr_eq(scenario, a_ledger as Scenario)
                 || point.starts_with("submit.") && std::ptr::fn_addr_eq(scenario, a_schedule as Scenario)
@@ -560,7 +639,8 @@ fn a_kill_at_any_point_breaks_no_promise() {
         }
     });
 
-    if only.is_some() || !has_bubblewrap {
+    if only.is_some() {
+        say_skipped("the check that every crash point is reached, since CRASH_SCENARIO is set");
         return;
     }
     let mut points = BTreeSet::new();
@@ -569,7 +649,13 @@ fn a_kill_at_any_point_breaks_no_promise() {
         .for_each(|dir| points_in_the_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join(dir), &mut points));
     // The suite that has a cluster covers these.
     points.retain(|point| !point.starts_with("slurm."));
-    let killed = killed.into_inner().unwrap();
+    let mut killed = killed.into_inner().unwrap();
+    if !has_bubblewrap {
+        say_skipped(&format!("the crash points {SANDBOX_POINTS:?}, since bubblewrap is not installed"));
+        let is_checked = |point: &String| !SANDBOX_POINTS.iter().any(|start| point.starts_with(start));
+        points.retain(is_checked);
+        killed.retain(is_checked);
+    }
     assert_eq!(points.symmetric_difference(&killed).collect::<Vec<_>>(), [""; 0], "these were never reached");
     println!("{total} kills at {} points", points.len());
 }

@@ -10,11 +10,11 @@ use crate::talk::add_live_agent;
 const APART: &str = "--verify '! { test -e x && test -e y; }'";
 
 #[track_caller]
-fn land(world: &World, arguments: &str, code: i32) -> Value {
+pub fn land(world: &World, arguments: &str, code: i32) -> Value {
     world.wait(&world.cohort(&format!("land {arguments}")).ok(), code)
 }
 
-fn subjects(world: &World, branch: &str) -> String {
+pub fn subjects(world: &World, branch: &str) -> String {
     world.sh(&format!("git log --first-parent --reverse --format=%s {branch} | xargs")).ok()
 }
 
@@ -31,7 +31,7 @@ fn what_conflicts_or_fails_together_is_left_out_and_the_rest_goes_on() {
     let work = [("touch x", "X"), ("touch y", "Y"), ("sed -i s/1/one/ a", "One"), ("sed -i s/1/uno/ a", "Uno")];
     let [x, y, one, uno] = work.map(|(script, task)| finished(&world, script, &format!("{task} {APART}")));
     let bare = finished(&world, "touch b", "Bare");
-    let landed = world.cohort(&format!("land -w {x} {y} {one} {uno} {bare}")).code(1);
+    let landed = world.cohort(&format!("land -w --one-by-one {x} {y} {one} {uno} {bare}")).code(1);
     assert_has(
         &landed.stdout,
         &["verified by `! {", "its check", "conflicts with main in a", "unverified: it has no check"],
@@ -110,7 +110,7 @@ fn two_landings_take_turns_and_a_cancelled_one_lands_nothing() {
     let first = world.cohort(&format!("land {x} --verify 'gate x'")).ok();
     world.until_reached("x");
     let second = world.cohort(&format!("land {y} --verify 'mark $(ls)'")).ok();
-    until("it waits", || world.cohort(&format!("logs {second}")).stderr.contains("has its turn"));
+    world.until_status(&second, |status| status["steps"][0]["waitingFor"] == "another landing in this repository");
     world.open("x");
     [first, second].iter().for_each(|id| _ = world.wait(id, 0));
     assert_eq!(world.marks(), ["a x y"]);
@@ -123,13 +123,13 @@ fn two_landings_take_turns_and_a_cancelled_one_lands_nothing() {
 }
 
 #[test]
-fn one_tree_keeps_a_cache_and_nothing_else_from_check_to_check() {
+fn a_check_finds_nothing_that_an_earlier_one_has_left() {
     let world = repository();
     world.sh("printf 'cache\\ndeps\\n' > .gitignore; git add -A; git commit -qm ignore").ok();
     let ids = ["b", "c", "d"].map(|name| finished(&world, &format!("touch {name}"), "--worktree-setup 'mkdir deps'"));
     let check = "mark $(ls); touch cache litter; setsid sleep 1000 & test ! -e d || echo 9 >> a";
-    let result = land(&world, &format!("{} --verify '{check}'", ids.join(" ")), 1);
-    assert_eq!(world.marks(), ["a b deps", "a b c cache deps", "a b c cache d deps"]);
+    let result = land(&world, &format!("{} --one-by-one --verify '{check}'", ids.join(" ")), 1);
+    assert_eq!(world.marks(), ["a b deps", "a b c deps", "a b c d deps"]);
     assert_has(result["results"][2]["error"].as_str().unwrap(), &["changed a, so it did not pass"]);
 }
 
@@ -189,19 +189,16 @@ fn a_landing_waits_for_its_runs_and_takes_their_latest_work() {
 }
 
 #[test]
-fn a_landing_does_not_wait_for_a_run_that_needs_its_slot() {
+fn a_landing_gives_its_slot_to_a_run_that_it_waits_for() {
     let world = repository();
     world.cohort("pool runs 1").ok();
-    let first = world.run("--worktree -- sh -c 'gate a; touch b'");
-    let second = world.chain("[{approve: go}, {run: touch c}]", "--worktree");
+    let first = finished(&world, "touch b", "B");
+    let holder = world.run("-- gate a");
+    let second = world.run(&format!("--worktree --after {holder} -- touch c"));
+    let landing = world.cohort(&format!("land {first} {second} --verify true")).ok();
     world.open("a");
-    world.wait(&second, 3);
-    let landing = world.cohort(&format!("land {first} {second} --verify 'gate check'")).ok();
-    world.until_reached("check");
-    world.sh(&format!("cohort approve {second}")).ok();
-    world.open("check");
-    assert_has(world.wait(&landing, 1)["output"].as_str().unwrap(), &["waits for a slot"]);
-    world.wait(&second, 0);
+    world.wait(&landing, 0);
+    assert_eq!(world.sh("echo *").ok(), "a b c");
 }
 
 #[test]
@@ -271,8 +268,8 @@ fn a_stacked_run_waits_for_the_one_below_to_be_on_that_very_branch() {
     let below = finished(&world, "touch lib", "Lib");
     let above = finished(&world, "touch app", &format!("App --base {below}"));
     world.cohort(&format!("apply {below} --branch elsewhere")).ok();
-    assert_eq!(land(&world, &format!("{above} {below}"), 1)["reason"], "dependency");
-    land(&world, &above, 0);
+    assert_eq!(land(&world, &above, 1)["reason"], "dependency");
+    land(&world, &format!("{above} {below}"), 0);
     assert_eq!(subjects(&world, "main"), "first Lib App");
     assert_eq!(world.cohort("list --attention --json").json(), json!([]));
 

@@ -7,6 +7,7 @@ mod acp;
 mod agents;
 mod apply;
 mod backlog;
+mod batches;
 mod branches;
 mod chains;
 mod continuations;
@@ -24,8 +25,15 @@ mod groups;
 mod housekeeping;
 mod isolation;
 mod landing;
+mod landing_checks;
+mod landing_git;
 mod limits;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod merges;
+#[cfg(any(feature = "mcp", feature = "web"))]
+mod options;
+mod overview;
 mod pins;
 mod power_cuts;
 mod processes;
@@ -41,10 +49,12 @@ mod screens;
 mod spares;
 mod starting;
 mod storm;
+mod taking_back;
 mod talk;
 mod trees;
 mod usage;
 mod verdicts;
 #[cfg(feature = "web")]
 mod web;
+mod work;
 mod worktrees;

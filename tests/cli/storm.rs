@@ -100,11 +100,13 @@ fn storm(supervisors_only: bool) {
         going.retain(|id| matches!(world.status(id)["state"].as_str(), Some("queued" | "running" | "paused")));
         going.iter().for_each(|id| reply(&world, id, random.bool()));
         if going.len() < CHAINS_AT_ONCE && random.usize(..6) == 0 {
-            let work = world.chain(&format!("[{{run: 'touch landed-{landings}'}}]"), "--worktree --retries 9");
-            let landing = world.cohort(&format!("land {work} --onto trunk --verify 'sleep 0.05'")).ok();
-            going.extend([work.clone(), landing.clone()]);
-            all.extend([(work, Some("")), (landing, None)]);
-            landings += 1;
+            let batch = [0, 1].map(|index| {
+                world.chain(&format!("[{{run: 'touch landed-{}'}}]", landings + index), "--worktree --retries 9")
+            });
+            let landing = world.cohort(&format!("land {} --onto trunk --verify 'sleep 0.05'", batch.join(" "))).ok();
+            going.extend(batch.iter().chain([&landing]).cloned());
+            all.extend(batch.map(|work| (work, Some(""))).into_iter().chain([(landing, None)]));
+            landings += 2;
         } else if going.len() < CHAINS_AT_ONCE && !supervisors_only && random.usize(..8) == 0 {
             let before = world.cohort("schedule list --json").json()[0]["last"]["runId"].take();
             crate::schedules::make_due(&world, "n");
@@ -164,13 +166,7 @@ fn storm(supervisors_only: bool) {
     let mut lost = 0;
     for (id, output) in &all {
         let mut result = see_through(&world, &going, id, supervisors_only);
-        // A landing's own error only says what it left out.
-        let cause = if output.is_none() && result["results"][0]["reason"] == "signal" {
-            &result["results"][0]
-        } else {
-            &result
-        };
-        if was_killed(cause) && !supervisors_only {
+        if was_killed(&result) && !supervisors_only {
             lost += 1;
             world.cohort(&format!("resume {id}")).ok();
             result = see_through(&world, &going, id, false);

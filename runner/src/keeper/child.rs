@@ -24,6 +24,8 @@ pub struct Child {
     /// Stdout and stderr.
     pub outputs: [Output; 2],
     pub feed: Option<Feed>,
+    /// Its stdin, if that is a file whose offset it shares with the keeper.
+    pub input: Option<File>,
     /// One in a sandbox is no child of the keeper's, and its end is reported here.
     pub reports: Option<UnixStream>,
     pub door: Option<Door>,
@@ -81,7 +83,8 @@ fn spawn_child(attempt: &Attempt, job: &Job, [stdout, stderr]: [Log; 2]) -> io::
     // From here on the child exists, so nothing may fail.
     let (process, reports) = started?;
     note(&attempt.child_file(), process);
-    Ok(Child { process, outputs: [stdout, stderr], feed, reports, door })
+    let input = if job.stdin == Stdin::File && reports.is_none() { input } else { None };
+    Ok(Child { process, outputs: [stdout, stderr], input, feed, reports, door })
 }
 
 fn spawn_plain(job: &Job, environ: &Environ, stdio: Option<Stdio>) -> io::Result<Process> {

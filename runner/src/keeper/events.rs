@@ -41,6 +41,9 @@ pub struct Events {
     waiting_file: PathBuf,
     may_be_waiting: bool,
     feed: Option<Feed>,
+    input: Option<std::fs::File>,
+    /// What a sandbox has reported of its stdin.
+    ignored_input: bool,
     main: Option<i32>,
     reports: Option<UnixStream>,
     door: Option<Door>,
@@ -74,6 +77,8 @@ impl Events {
             feed: None,
             owner,
             main: None,
+            input: None,
+            ignored_input: false,
             reports: None,
             door: None,
             outcome: None,
@@ -94,6 +99,7 @@ impl Events {
         self.has_children = true;
         self.outputs = child.outputs.into();
         self.feed = child.feed;
+        self.input = child.input;
         self.last_output = Instant::now();
         self.unannounced = true;
         // The first ring comes early, for the pid, but not so early that a quick child needs two.
@@ -203,8 +209,9 @@ impl Events {
                 other => break self.has_children = other.is_ok(),
             }
         }
-        if let Some(outcome) = self.reports.as_ref().and_then(bubblewrap::outcome) {
-            self.outcome = Some(outcome);
+        if let Some(ended) = self.reports.as_ref().and_then(bubblewrap::ending) {
+            self.outcome = Some(ended.outcome);
+            self.ignored_input = ended.ignored_input;
             self.reports = None;
         }
         if self.watchdog.take_if(|watchdog| watchdog.is_unwanted()).is_some() {
@@ -283,6 +290,10 @@ impl Events {
     pub fn take_interrupt_now(&mut self) -> Option<Interrupt> {
         self.read_requests();
         self.take_interrupt()
+    }
+
+    pub fn ignored_input(&self) -> bool {
+        self.input.as_ref().map_or(self.ignored_input, crate::durable::is_unread)
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

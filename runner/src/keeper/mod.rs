@@ -76,6 +76,7 @@ fn keep(attempt: &Attempt, job: &Job, lock: Lock, bell: Option<Bell>) -> io::Res
         unkillable: 0,
         stdout: Default::default(),
         stderr: Default::default(),
+        ignored_input: false,
         unsynced: None,
     };
     match child::start(attempt, job, logs) {
@@ -91,6 +92,7 @@ fn keep(attempt: &Attempt, job: &Job, lock: Lock, bell: Option<Bell>) -> io::Res
             // In a shutdown the child gets its TERM too, and may well exit 0 before the keeper has read its own.
             exit.interrupt = exit.interrupt.or(events.interrupt().filter(|&pending| pending == Interrupt::Terminated));
             exit.outcome = events.outcome().unwrap_or(Outcome::Unknown);
+            exit.ignored_input = events.ignored_input();
         }
         Err(outcome) => exit.outcome = outcome,
     }

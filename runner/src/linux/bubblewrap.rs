@@ -14,7 +14,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use super::Process;
-use super::init::{self, Orders, Report};
+use super::init::{self, Ended, Orders, Report};
 use crate::attempt::Outcome;
 use crate::durable::{self, optional};
 use crate::environ::Environ;
@@ -54,7 +54,7 @@ pub fn run(
     timeout: Option<Duration>,
 ) -> io::Result<Option<Outcome>> {
     let (bubblewrap, reports) = launch(policy, command, stdio, &Environ::new(), false)?;
-    let outcome = reports.set_read_timeout(timeout).ok().and_then(|()| outcome(&reports));
+    let outcome = reports.set_read_timeout(timeout).ok().and_then(|()| ending(&reports)).map(|ended| ended.outcome);
     // The kernel ends the init only after all the others, and bubblewrap waits for that.
     super::children(bubblewrap.as_raw()).iter().for_each(|init| init.process.signal(Signal::SIGKILL));
     let _ = waitpid(bubblewrap, None);
@@ -62,11 +62,13 @@ pub fn run(
 }
 
 /// How the main process ended. `None` if the read timed out or would block.
-pub(crate) fn outcome(reports: &UnixStream) -> Option<Outcome> {
+pub(crate) fn ending(reports: &UnixStream) -> Option<Ended> {
     match Report::read(reports).ok()? {
-        Ok(Report::Ended(outcome)) => Some(outcome),
+        Ok(Report::Ended(ended)) => Some(ended),
         // Only KILL ends an init, and that takes all the others with it.
-        Ok(Report::Started) | Err(_) => Some(Outcome::Signal(Signal::SIGKILL as i32)),
+        Ok(Report::Started) | Err(_) => {
+            Some(Ended { outcome: Outcome::Signal(Signal::SIGKILL as i32), ignored_input: false })
+        }
     }
 }
 
@@ -124,7 +126,7 @@ fn launch(
     let _ = reports.shutdown(std::net::Shutdown::Write);
     let error = match Report::read(&reports) {
         Ok(Ok(Report::Started)) => return Ok((pid, reports)),
-        Ok(Ok(Report::Ended(Outcome::NotStarted(cause)))) => io::Error::other(cause),
+        Ok(Ok(Report::Ended(Ended { outcome: Outcome::NotStarted(cause), .. }))) => io::Error::other(cause),
         Ok(Err(said)) if !said.trim().is_empty() => refusal(said.trim(), &fix(&said)),
         Ok(Ok(Report::Ended(_)) | Err(_)) => {
             refusal("bubblewrap ended without a word", "try `bwrap --ro-bind / / true`")
@@ -135,8 +137,23 @@ fn launch(
     Err(error)
 }
 
+/// Why the sandbox could not be set up, and what to do about it. It travels inside an [`io::Error`].
+#[derive(Debug)]
+pub struct SetupError {
+    pub message: String,
+    pub fix: String,
+}
+
+impl std::fmt::Display for SetupError {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}; {}", self.message, self.fix)
+    }
+}
+
+impl std::error::Error for SetupError {}
+
 fn refusal(cause: &str, fix: &str) -> io::Error {
-    io::Error::other(format!("the sandbox could not be set up: {cause}; {fix}"))
+    io::Error::other(SetupError { message: format!("the sandbox could not be set up: {cause}"), fix: fix.into() })
 }
 
 /// What to do on this system about bubblewrap's complaint.

@@ -33,7 +33,14 @@ pub(super) struct Orders {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     Started,
-    Ended(Outcome),
+    Ended(Ended),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ended {
+    pub outcome: Outcome,
+    /// Nothing was read of the file that was its stdin.
+    pub ignored_input: bool,
 }
 
 impl Report {
@@ -63,10 +70,11 @@ pub fn run() -> io::Result<()> {
         return Err(io::Error::other("this subcommand is for cohort's own use"));
     }
     let Orders { command, stdio, lingers } = serde_json::from_reader(io::stdin().lock())?;
-    let main = match start(command, stdio) {
-        Ok(main) => main,
+    let (main, stdin) = match start(command, stdio) {
+        Ok(started) => started,
         Err(error) => {
-            Report::Ended(Outcome::NotStarted(resources::explain(&error))).send();
+            Report::Ended(Ended { outcome: Outcome::NotStarted(resources::explain(&error)), ignored_input: false })
+                .send();
             return Ok(());
         }
     };
@@ -75,7 +83,8 @@ pub fn run() -> io::Result<()> {
         match super::reap_any(Blocking::Yes) {
             Ok(Some(child)) if child.pid == main => {
                 let outcome = child.code.map(Outcome::Code).or(child.signal.map(Outcome::Signal));
-                Report::Ended(outcome.unwrap_or(Outcome::Unknown)).send();
+                let ignored_input = stdin.as_ref().is_some_and(durable::is_unread);
+                Report::Ended(Ended { outcome: outcome.unwrap_or(Outcome::Unknown), ignored_input }).send();
                 if !lingers {
                     return Ok(());
                 }
@@ -87,7 +96,8 @@ pub fn run() -> io::Result<()> {
     }
 }
 
-fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<i32> {
+/// Returns the main process, and its stdin if that is a file.
+fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<(i32, Option<File>)> {
     for inherited in durable::names(Path::new("/proc/self/fd"))?.iter().filter_map(|name| name.parse::<RawFd>().ok()) {
         // SAFETY: the call takes plain integers, and fails for the descriptor that the listing had.
         unsafe { libc::fcntl(inherited, libc::F_SETFD, libc::FD_CLOEXEC) };
@@ -103,6 +113,7 @@ fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<i32> {
 
     let Command { program, argv, environ, cwd, input } = command;
     std::env::set_current_dir(&cwd).map_err(|error| program::unenterable(&cwd, &error))?;
+    let is_file = input.is_some();
     let stdin = match input {
         Some(path) => durable::optional(File::open(path))?.map(OwnedFd::from),
         None => stdin,
@@ -113,7 +124,8 @@ fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<i32> {
         program.map_or_else(|| program::find(&name.to_string_lossy(), &environ, &cwd), Ok).map_err(io::Error::other)?;
     let stdio = [&stdin, &stdout, &stderr].map(|stream| stream.as_ref().map(OwnedFd::as_fd));
     let pid = spawn::process(&path, &argv, &environ, Some(stdio));
-    Ok(pid.map_err(|error| io::Error::other(program::explain(&path, &error)))?.as_raw())
+    let pid = pid.map_err(|error| io::Error::other(program::explain(&path, &error)))?;
+    Ok((pid.as_raw(), if is_file { stdin.map(File::from) } else { None }))
 }
 
 /// An abstract socket has no path that could be hidden. A kernel that cannot block them (one before 6.12, or without

@@ -67,7 +67,7 @@ pub enum Command {
         /// Only runs that have ended with changes which are in neither the checkout nor a branch
         #[arg(long)]
         unapplied: bool,
-        /// Only runs that need you: paused, failed, asking, silent or unapplied, and not continued since
+        /// Only runs that need you: paused, asking, silent or failed, and work that is not landed, applied or dismissed
         #[arg(long)]
         attention: bool,
         /// How many to show [default: 20]
@@ -410,6 +410,23 @@ pub enum Command {
         /// The branch to merge into [default: the current one's upstream]
         #[arg(long, value_name = "BRANCH")]
         onto: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Take a piece of work out of view, without landing it
+    ///
+    /// Any of its runs names it. A landing passes over it, and `gc` may then remove its runs and their changes.
+    /// A run that is still at work goes on; `cohort cancel` stops it.
+    #[command(after_help = examples!("cohort dismiss k3f -m 'Done by hand'", "cohort dismiss k3f --undo"))]
+    Dismiss {
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+        /// Say why
+        #[arg(short, long, value_name = "WHY", conflicts_with = "undo")]
+        message: Option<String>,
+        /// Bring it back into view
+        #[arg(long)]
+        undo: bool,
         #[command(flatten)]
         format: Format,
     },

@@ -122,8 +122,18 @@ pub struct Continue {
 
 #[derive(Args)]
 pub struct Land {
-    #[arg(value_name = "ID", required = true)]
+    /// Any run of a piece of work names it
+    #[arg(value_name = "ID", required_unless_present = "ready")]
     pub ids: Vec<String>,
+    /// Land all of this repository's work that is ready and verified
+    #[arg(long, conflicts_with = "exact")]
+    ready: bool,
+    /// Land the named runs themselves, and not later runs of their work
+    #[arg(long)]
+    exact: bool,
+    /// Check each piece of work by itself, and not all that are ready together
+    #[arg(long)]
+    one_by_one: bool,
     /// The branch [default: the current one]
     #[arg(long, value_name = "BRANCH")]
     onto: Option<String>,
@@ -133,7 +143,7 @@ pub struct Land {
     /// Send a conflict or a failed check back to the run's agent, this many times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
-    /// Leave a run out if it has not landed this long after its step began
+    /// Wait this long at most for a run to finish, and for each set-up and check
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     timeout: Option<Millis>,
     /// A name to show
@@ -154,6 +164,9 @@ impl Land {
             onto: self.onto.clone(),
             verify: self.verify.clone(),
             retries: self.retries,
+            ready: self.ready,
+            exact: self.exact,
+            one_by_one: self.one_by_one,
             timeout: self.timeout.filter(|&millis| millis > 0),
             label: self.label.clone(),
             notify: self.notify.clone(),

@@ -18,7 +18,8 @@ use crate::ops::query::list::{self, Filter};
 use crate::ops::query::logs::{Follower, Piece};
 use crate::ops::query::usage::{self, By};
 use crate::ops::query::wait::{self, Until};
-use crate::ops::query::{morning, result, status};
+use crate::ops::query::work_cache::WorkCache;
+use crate::ops::query::{overview, result, status};
 use crate::store::RunDir;
 use crate::ui::{self, screen, tables};
 
@@ -35,9 +36,11 @@ pub fn status(context: &Context, id: Option<&str>, format: Format, out: &mut Out
 
 fn overview(context: &Context, format: Format, out: &mut Output) -> Result<()> {
     if format.json {
-        return out.json(&status::unfinished(context)?);
+        let mut runs = status::unfinished(context)?;
+        WorkCache::default().add_to(context, &mut runs);
+        return out.json(&runs);
     }
-    let lines = ui::morning::draw(&morning::morning(context)?, runner::now());
+    let lines = ui::overview::draw(context, &overview::repaired(context)?, runner::now());
     if lines.is_empty() {
         out.say("No run is unfinished, and none needs you. `cohort list` shows the others.");
     }
@@ -89,7 +92,7 @@ pub fn wait(
     }
     if let (false, [(status, true)]) = (format.json, &waited[..]) {
         let _ = out.flush();
-        explain(&context.home.run(&status.run_id), status, out);
+        explain(context, &context.home.run(&status.run_id), status, out);
     }
     Ok(waited.iter().map(code).max().unwrap_or(0))
 }
@@ -112,7 +115,11 @@ pub fn result(run: &RunDir, step: Option<&str>, format: Format, out: &mut Output
     }
     if !format.json && state.is_at_rest() && state != State::Complete {
         let _ = out.flush();
-        out.say_lines(&screen::trouble(&status, &[]));
+        // Any other run's result is the failed step's own output.
+        let is_landing = run.plan().is_ok_and(|plan| plan.workflow.is_landing());
+        let mut failures = if is_landing { screen::failures(&status) } else { Vec::new() };
+        failures.retain(|step| selected.as_ref().is_none_or(|selected| step.is_within(&selected.id)));
+        out.say_lines(&screen::trouble(&status, &status::complaints(run, &failures)));
     }
     Ok(state.exit_code())
 }

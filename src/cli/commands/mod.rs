@@ -34,6 +34,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }
         Command::Apply { steps, branch: None } => return work::apply(context, &steps, out),
         Command::Apply { steps, branch: Some(name) } => return work::branch(context, &steps, name.as_deref(), out),
+        Command::Dismiss { ids, undo: true, format, .. } => work::restore(context, &find_all(&ids)?, format, out),
+        Command::Dismiss { ids, message, format, .. } => {
+            work::dismiss(context, &find_all(&ids)?, message.as_deref(), format, out)
+        }
         Command::Rm { ids, force, format } => return upkeep::remove(context, &find_all(&ids)?, force, format, out),
         Command::Reconcile { watch: true, interval, format, .. } => upkeep::watch(context, interval, format, out),
         Command::Reconcile { dry_run, take_over, format, .. } => {

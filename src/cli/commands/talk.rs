@@ -69,7 +69,7 @@ pub fn attach(context: &Context, id: &str, step: Option<&str>, format: Format, o
     }
     out.say(format_args!("what you did is saved as the run {}, which continues {}", run.id(), old.id()));
     let (status, _) = wait::wait(slice::from_ref(&run), Until::All, None, |_| {})?.remove(0);
-    explain(&run, &status, out);
+    explain(context, &run, &status, out);
     if format.json { out.json(&status) } else { out.text(format_args!("{}\n", run.id())) }
         .map(|()| status.state.exit_code())
 }

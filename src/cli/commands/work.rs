@@ -9,9 +9,11 @@ use serde_json::json;
 use crate::cli::args::{Format, Steps};
 use crate::cli::output::{Output, wants_colour};
 use crate::model::error::Result;
+use crate::model::span::Unit;
 use crate::model::{text, units};
 use crate::ops::Context;
-use crate::ops::deliver::changes::{self, Application, Changes, Display, Outcome, Report, Unit};
+use crate::ops::control::dismiss;
+use crate::ops::deliver::changes::{self, Application, Changes, Display, Outcome, Report};
 use crate::ops::deliver::{branch, pull_request};
 use crate::store::RunDir;
 use crate::ui::{patch, tables};
@@ -161,4 +163,12 @@ fn mention_the_rest(changes: &Changes, out: &Output) {
             steps.join(", ")
         ));
     }
+}
+
+pub fn dismiss(context: &Context, runs: &[RunDir], why: Option<&str>, format: Format, out: &mut Output) -> Result<()> {
+    out.report(format, &dismiss::dismiss(context, runs, why)?, |all| tables::dismissals(all))
+}
+
+pub fn restore(context: &Context, runs: &[RunDir], format: Format, out: &mut Output) -> Result<()> {
+    out.report(format, &dismiss::restore(context, runs)?, |all| tables::dismissals(all))
 }

@@ -1,6 +1,7 @@
 //! Any graph, under any order of verdicts, crashes and requests, comes to one settled state. No step
 //! starts before its needs or runs twice, a `finally` runs once for each ending, and no failure ends green.
 
+mod landing;
 mod plans;
 mod rerun;
 mod talk;
@@ -80,7 +81,8 @@ impl Simulation {
             return decision.wake_at.map(|at| self.now = at).is_some();
         };
         let fact = match action {
-            Action::AwaitDependency(_) => Fact::Released,
+            Action::Await(_) => Fact::Released,
+            Action::Land(_) => unreachable!("a landing has a simulation of its own"),
             Action::AwaitAdmission => Fact::Admitted,
             Action::AwaitForks => {
                 let parent = self.engine.parents().find(|task| task.waits_for().is_some()).unwrap();
@@ -161,10 +163,7 @@ impl Simulation {
         let graph = &self.engine.graph;
         for node in graph.nodes().filter(|node| node.task().is_some_and(|task| !task.is_check) && !node.superseded) {
             let mut around = graph.upwards(&node.id);
-            let is_excused = around.any(|node| {
-                node.skipped_by().is_some()
-                    || node.spec.continues_on_error() && !self.engine.plan().workflow.is_landing()
-            });
+            let is_excused = around.any(|node| node.skipped_by().is_some() || node.spec.continues_on_error());
             assert!(is_excused || self.finished.contains(&node.id), "it is complete without step {}", node.id);
         }
     }
@@ -348,7 +347,7 @@ proptest! {
 
     #[test]
     fn any_history_settles_and_repeats_no_finished_step(
-        chain in prop_oneof![12 => plans::chain(), 1 => plans::landing()],
+        chain in plans::chain(),
         finally in plans::finally(),
         [notify, setup] in any::<[bool; 2]>(),
         history in prop::collection::vec((0..36u8, 0..1000usize), 0..250),

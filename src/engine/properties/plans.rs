@@ -146,11 +146,26 @@ pub fn chain() -> impl Strategy<Value = Vec<Step>> {
     list(step(), 4)
 }
 
-pub fn landing() -> impl Strategy<Value = Vec<Step>> {
-    let land = Land { run: "b".parse().unwrap(), onto: "main".into(), verify: None, retries: 0 };
-    let options = Options { continue_on_error: true, ..Options::default() };
-    let step: Step = Task { call: Call::Land(Box::new(land)), input: String::new(), options }.into();
-    (1..5usize).prop_map(move |count| vec![step.clone(); count])
+pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
+    let step = |index| {
+        let run = format!("w{index}").parse().unwrap();
+        let land = Land {
+            run,
+            work: None,
+            onto: "main".into(),
+            verify: None,
+            retries,
+            exact: false,
+            alone,
+            only_verified: false,
+        };
+        let options = Options { continue_on_error: true, ..Options::default() };
+        Step {
+            needs: Some([].into()),
+            ..Task { call: Call::Land(Box::new(land)), input: String::new(), options }.into()
+        }
+    };
+    (0..count).map(step).collect()
 }
 
 pub fn plan(id: &str, chain: &[Step], finally: &[Step], notify: bool, setup: bool) -> Arc<Plan> {

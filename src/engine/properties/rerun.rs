@@ -71,7 +71,7 @@ impl Run {
             files: 1,
         };
         match action {
-            Action::AwaitDependency(_) | Action::AwaitForks | Action::Stop(_) | Action::Refuse(..) => {
+            Action::Await(_) | Action::Land(_) | Action::AwaitForks | Action::Stop(_) | Action::Refuse(..) => {
                 unreachable!("each job ends at once")
             }
             Action::AwaitAdmission => Fact::Admitted,

@@ -2,6 +2,7 @@
 //! supervisor is alive.
 
 pub mod attach;
+pub mod dismiss;
 pub mod family;
 pub mod resume;
 pub mod talk;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use crate::engine::Engine;
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Returned};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::Part;
 use crate::model::limits::{Limit, Limits};
 use crate::model::plan::{Firing, Plan};
@@ -20,7 +22,7 @@ use crate::ops::Context;
 use crate::ops::query::status;
 use crate::ops::query::wait::{self, Until};
 use crate::reconcile::{self, Finding};
-use crate::store::{LoadError, RunDir, Stall};
+use crate::store::{LoadError, QueueLock, RunDir, Stall};
 
 /// How long a command waits to see its request take effect. The request stands in any case.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -98,8 +100,8 @@ pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
 pub fn not_at_gate(engine: &Engine) -> Error {
     let id = &engine.plan().run_id;
     Error::new(format!("the run {id} is not waiting for approval")).hint(match engine.questions().next() {
-        Some(_) => format!("it has a question: `cohort answer {id} TEXT`"),
-        None => format!("`cohort status {id}` shows where it is"),
+        Some(_) => hint!["it has a question: ", Verb::Answer.on(id)],
+        None => hint![Verb::Status.on(id), " shows where it is"],
     })
 }
 
@@ -132,9 +134,20 @@ pub fn request(context: &Context, run: &RunDir, request: &Request, env: Option<&
 
 /// The same, and returns its number.
 pub fn file(context: &Context, run: &RunDir, request: &Request, env: Option<&[u8]>) -> Result<u32> {
+    file_after(context, run, request, env, |_| Ok(()))
+}
+
+/// As [`file`], if `prepare` succeeds. Nothing is submitted and no other request is filed between the two.
+fn file_after(
+    context: &Context,
+    run: &RunDir,
+    request: &Request,
+    env: Option<&[u8]>,
+    prepare: impl FnOnce(&QueueLock) -> Result<()>,
+) -> Result<u32> {
     context.prepare_home()?;
     refuse_too_new(run)?;
-    let number = reconcile::request(run, request, env)?;
+    let number = reconcile::request_after(run, request, env, prepare)?;
     let until = Instant::now() + PATIENCE;
     let unread = || run.status().is_none_or(|status| status.requests < number);
     while unread() && Instant::now() < until && is_within_reach(run)? {
@@ -148,7 +161,7 @@ pub fn refuse_misfire(plan: &Plan) -> Result<()> {
     match plan.firing.as_ref().filter(|firing| firing.misfired) {
         Some(Firing { schedule, .. }) => {
             Err(Error::new(format!("the run {} only says that a firing failed", plan.run_id))
-                .hint(format!("`cohort schedule run {schedule}` fires it now")))
+                .hint(hint![Verb::FireSchedule.on(schedule), " fires it now"]))
         }
         None => Ok(()),
     }

@@ -7,6 +7,7 @@ use runner::environ;
 use crate::engine::{Engine, TaskRun};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Request, Resume, Switch};
+use crate::model::hint::{Hint, Verb, hint};
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State};
 use crate::model::pin::{Pin, Runtime};
@@ -14,12 +15,13 @@ use crate::model::status::Status;
 use crate::model::talk::{self, Steer};
 use crate::model::task::{self, AgentCall, Call, Task};
 use crate::model::usage::Budget;
-use crate::ops::query::result;
+use crate::model::work::{Member, Role};
+use crate::ops::query::{result, status};
 use crate::ops::submit::{self, pins};
 use crate::ops::{Context, Defaults, control};
 use crate::reconcile;
 use crate::runtime::pin::Pinner;
-use crate::store::RunDir;
+use crate::store::{QueueLock, RunDir, StoredWork};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -60,8 +62,8 @@ pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Sta
         _ => context.saved_environ(&context.settings()?),
     };
     run.clear_starts()?;
-    run.clear_superseded()?;
-    let status = control::request(context, run, &Request::Resume(resume), Some(&env))?;
+    control::file_after(context, run, &Request::Resume(resume), Some(&env), |lock| make_last(run, lock))?;
+    let status = status::observed(run);
     for (_, below) in run.family().descendants()?.iter().filter(|_| budget.is_set()) {
         if below
             .status()
@@ -77,16 +79,16 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     let id = run.id();
     if !engine.has_work_for(resume) && !run.has_request(engine.requests() + 1) {
         let hint = match engine.has_work_for(&Resume { failed: true, ..Resume::default() }) {
-            true => format!("`cohort resume {id} --failed` tries its failed steps again"),
-            false if options.message.is_some() => format!("`cohort continue {id} TEXT` gives its agent another turn"),
+            true => hint![Verb::ResumeFailed.on(id), " tries its failed steps again"],
+            false if options.message.is_some() => hint![Verb::Continue.on(id), " gives its agent another turn"],
             false => "finished work is never run twice".into(),
         };
         return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
     }
-    check_heir(run)?;
+    refuse_superseded(run, &run.work()?)?;
     if engine.is_in_finally() && engine.rest().is_none() {
         return Err(Error::new(format!("the run {id} is in its `finally`"))
-            .hint(format!("`cohort wait {id}`, and then resume it")));
+            .hint(hint![Verb::Wait.on(id), ", and then resume it"]));
     }
     if options.model.as_ref().is_some_and(|model| model.is_empty() || model.starts_with('-')) {
         return Err(Error::new("--model needs the name of a model"));
@@ -98,45 +100,56 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     );
     match engine.rest().and_then(|rest| rest.fault()).filter(|_| is_plain).map(|fault| fault.reason) {
         Some(Reason::Approval) => Err(Error::new(format!("the run {id} is waiting for approval"))
-            .hint(format!("give it with `cohort approve {id}`"))),
+            .hint(hint!["give it with ", Verb::Approve.on(id)])),
         Some(Reason::Question) => Err(Error::new(format!("the run {id} is waiting for an answer"))
-            .hint(format!("give it with `cohort answer {id} TEXT`"))),
+            .hint(hint!["give it with ", Verb::Answer.on(id)])),
         Some(_) | None => Ok(()),
     }
 }
 
-/// A run goes on after a continuation of it, if that has ended and has left its work where the run will see it.
-fn check_heir(run: &RunDir) -> Result<()> {
-    let Some(heir) = run.superseded_by().map(|heir| run.home().run(&heir)).filter(RunDir::exists) else {
-        return Ok(());
+/// A run goes on after continuations of it, if those have ended and have changed no file.
+fn refuse_superseded(run: &RunDir, work: &StoredWork) -> Result<()> {
+    let id = run.id();
+    let Some(Member { run: later, role, .. }) = work.obstacle_to_resume(id) else { return Ok(()) };
+    let hint = match (run.home().run(later).state(), role) {
+        (None, _) => hint![Verb::Rerun.on(id), " runs it again"],
+        (Some(_), Role::First | Role::Rerun) => hint!["resume that one, or ", Verb::Rerun.on(id)],
+        (Some(state), _) if !state.has_ended() => hint![Verb::Wait.on(later), ", and try again"],
+        (Some(_), Role::Continuation | Role::Repair) => {
+            hint!["later steps would not see its changes; ", Verb::Apply.on(later), ", and then ", Verb::Rerun.on(id)]
+        }
     };
-    let (id, heir_id, engine) = (run.id(), heir.id(), heir.load()?);
-    let handed_on = run.handed_on();
-    let has_own_changes = engine.trees().flat_map(|(_, tree)| &tree.changes).any(|(_, it)| !handed_on.contains(&it.to));
-    let hint = if engine.plan().continues.is_none() {
-        format!("resume that one, or `cohort rerun {id}`")
-    } else if !engine.state().has_ended() {
-        format!("`cohort wait {heir_id}`, and try again")
-    } else if has_own_changes {
-        format!("later steps would not see its changes; `cohort apply {heir_id}`, and then `cohort rerun {id}`")
-    } else {
-        return check_heir(&heir);
+    Err(Error::new(format!("the work of the run {id} has gone on as {later}")).hint(hint))
+}
+
+/// Makes it the run that its piece of work goes on in.
+fn make_last(run: &RunDir, lock: &QueueLock) -> Result<()> {
+    let mut work = run.work()?;
+    refuse_superseded(run, &work)?;
+    let Some(own) = work.record.position(run.id()) else {
+        return Err(Error::new(format!("the run {} was removed just now", run.id())));
     };
-    Err(Error::new(format!("the work of the run {id} has gone on as {heir_id}")).hint(hint))
+    let mut member = Member { rejected: false, ..work.record.runs[own].clone() };
+    member.has_stood |=
+        member.role == Role::Rerun && run.state().is_some_and(State::has_ended) && !work.is_void(&member);
+    if work.record.runs.last() != Some(&member) || work.record.dismissal.is_some() {
+        work.put_last(lock, member)?;
+    }
+    Ok(())
 }
 
 /// Refuses a run that is at work, with `hint`.
-fn require_rest(engine: &Engine, hint: String) -> Result<()> {
+fn require_rest(engine: &Engine, hint: Hint) -> Result<()> {
     let error = || Error::new(format!("the run {} is {}", engine.plan().run_id, engine.state())).hint(hint);
     engine.rest().map(drop).ok_or_else(error)
 }
 
 fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
     let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
-    require_rest(engine, format!("`cohort pause {id}` first"))?;
+    require_rest(engine, hint![Verb::Pause.on(id), " first"])?;
     if !engine.can_skip(&step) {
         return Err(Error::new(format!("step {step} is over, so there is nothing to skip"))
-            .hint(format!("`cohort status {id}` shows the steps")));
+            .hint(hint![Verb::Status.on(id), " shows the steps"]));
     }
     Ok(step)
 }
@@ -145,7 +158,7 @@ fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
 fn message(engine: &Engine, resume: &Resume, text: &str) -> Result<Steer> {
     let id = &engine.plan().run_id;
     talk::check(text, "the message")?;
-    require_rest(engine, format!("`cohort steer {id} TEXT` reaches an agent at work"))?;
+    require_rest(engine, hint![Verb::Steer.on(id), " reaches an agent at work"])?;
     let is_left = |task: &&TaskRun| {
         engine.would_resume(task, resume.failed) && !resume.skip.iter().any(|skipped| task.id.is_within(skipped))
     };
@@ -155,7 +168,7 @@ fn message(engine: &Engine, resume: &Resume, text: &str) -> Result<Steer> {
     if steps.is_empty() {
         steps.push(left().next().map(|task| task.id.clone()).ok_or_else(|| {
             Error::new(format!("the run {id} has no agent step left, so nobody would get the message"))
-                .hint(format!("`cohort continue {id} TEXT` gives an agent that has finished another turn"))
+                .hint(hint![Verb::Continue.on(id), " gives an agent that has finished another turn"])
         })?);
     }
     Ok(Steer { steps, text: text.to_owned(), interrupt: false })
@@ -170,7 +183,7 @@ fn switch(
     notes: &mut Vec<String>,
 ) -> Result<Switch> {
     let (plan, id) = (engine.plan(), &engine.plan().run_id);
-    require_rest(engine, format!("`cohort pause {id}` first"))?;
+    require_rest(engine, hint![Verb::Pause.on(id), " first"])?;
     let written: Vec<&Task> = plan.workflow.tasks().into_iter().filter(|task| task.agent().is_some()).collect();
     if written.is_empty() {
         return Err(Error::new(format!("the run {id} has no agent step, so --runtime has nothing to apply to")));

@@ -7,18 +7,17 @@ use runner::crash;
 use serde::Serialize;
 
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Verb, hint};
 use crate::model::id::RunId;
+use crate::model::option::SpecOption;
 use crate::model::plan::{Plan, Worktrees};
-use crate::model::text;
+use crate::model::{account, text};
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes};
 use crate::ops::query::result;
 use crate::store::RunDir;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::{self, Git, Repository};
-
-const SUBJECT_LENGTH: usize = 72;
-const BODY_LENGTH: usize = 2000;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,8 +42,17 @@ pub fn names(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()
 }
 
-/// Makes the branch `name`, or else `cohort/ID`. A branch that exists is never moved.
+/// `apply --branch`.
 pub fn make(context: &Context, run: &RunDir, changes: &Changes, name: Option<&str>) -> Result<Branch> {
+    let branch = create(context, run, changes, name)?;
+    if branch.outcome != changes::Outcome::Conflict {
+        crash::around("branch.mark", || changes.mark_applied())?;
+    }
+    Ok(branch)
+}
+
+/// Makes the branch `name`, or else `cohort/ID`. A branch that exists is never moved.
+pub fn create(context: &Context, run: &RunDir, changes: &Changes, name: Option<&str>) -> Result<Branch> {
     let (plan, branch) = (run.plan()?, name.map_or_else(|| format!("cohort/{}", run.id()), str::to_owned));
     let (git, reference) = (changes.git(context), format!("refs/heads/{branch}"));
     if branch.starts_with('-') || git.run(&["check-ref-format", &reference]).is_err() {
@@ -72,7 +80,6 @@ pub fn make(context: &Context, run: &RunDir, changes: &Changes, name: Option<&st
         crash::around("branch.name", || line.name(&branch))?;
         sync(context, &git)?;
     }
-    crash::around("branch.mark", || changes.mark_applied())?;
     let commits = line.commits()?.into_iter().map(|(id, subject)| Commit { id, subject }).collect();
     Ok(Branch { branch, outcome, commits, files: Vec::new(), left_out })
 }
@@ -84,12 +91,16 @@ pub fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<(Str
         return Ok((commit, None));
     }
     let run = context.try_find(name).ok().flatten().ok_or_else(|| {
-        Error::new(format!("--base {name} names no commit and no run")).hint("`git branch` and `cohort list` show them")
+        Error::new(format!("--base {name} names no commit and no run")).hint(hint![
+            "`git branch` and ",
+            Verb::List,
+            " show them"
+        ])
     })?;
     let (id, state) = (run.id(), result::current(&run).state);
     if !state.has_ended() {
         return Err(Error::new(format!("the run {id} is {state}, so its work is not settled"))
-            .hint(format!("`cohort wait {id}` first")));
+            .hint(hint![Verb::Wait.on(id), " first"]));
     }
     let (plan, changes) = (run.plan()?, changes::select(&run, &[])?);
     if changes.git(context).dir() != worktrees.git_dir {
@@ -101,7 +112,7 @@ pub fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<(Str
             "the work of the run {id} needs changes to {} that are not its own",
             text::paths(&files)
         ))
-        .hint(format!("`cohort apply {id}`, and submit without --base"))),
+        .hint(hint![Verb::Apply.on(id), ", and submit without ", SpecOption::Base])),
     }
 }
 
@@ -118,7 +129,7 @@ pub fn commit<'a>(
     let base = &plan.worktrees.as_ref().ok_or_else(nothing)?.base;
     let mut line = Line::begin(changes.git_in_checkout(context), plan.recorded_as(), base)?;
     let message = message(context, run, plan);
-    for span in changes.units.iter().flat_map(changes::Unit::spans) {
+    for span in changes.units.iter().flat_map(|unit| &unit.spans) {
         let added = crash::around("branch.commit", || line.add(span, &message)).map_err(uncommittable)?;
         if let Err(entangled) = added {
             return Ok((line, Some(entangled)));
@@ -135,43 +146,9 @@ pub fn uncommittable(error: io::Error) -> Error {
     error.hint("`git commit` needs a name, an address and any key that it signs with")
 }
 
-/// A plan, and those of the runs that it continues, newest first.
-pub fn lineage(context: &Context, plan: &Plan) -> Vec<Plan> {
-    let earlier = |plan: &Plan| context.home.run(plan.continues.as_ref()?).plan().ok();
-    std::iter::successors(Some(plan.clone()), earlier).collect()
-}
-
-/// What to tell others of a run's work. It has no secret in it.
-pub struct Account {
-    pub title: String,
-    /// Oldest first, since a continuation's work is that of its first run too.
-    pub tasks: Vec<String>,
-    pub answer: Option<String>,
-}
-
-/// Each part is cut to `length`.
-pub fn account(context: &Context, run: &RunDir, plan: &Plan, length: usize) -> Account {
-    let (plans, secrets) = (lineage(context, plan), context.secrets(&context.settings().unwrap_or_default()));
-    let tasks = plans.iter().rev().map(|plan| plan.workflow.task.trim()).filter(|task| !task.is_empty());
-    let first_line = tasks.clone().next().and_then(|task| task.lines().next());
-    let title = secrets.gist(plan.label.as_deref().or(first_line).unwrap_or(&plan.workflow.name), SUBJECT_LENGTH);
-    let tidy = |part: &str| text::printable(&text::clip(&secrets.hide(part.trim()), length));
-    let has_agent = plan.workflow.tasks().last().is_some_and(|task| task.agent().is_some());
-    let answer = run.result().filter(|_| has_agent).map(|result| tidy(&result.output));
-    Account {
-        title: text::printable(&title),
-        tasks: tasks.map(tidy).collect(),
-        answer: answer.filter(|answer| !answer.is_empty()),
-    }
-}
-
-/// The task says why, and the answer what was done.
 pub fn message(context: &Context, run: &RunDir, plan: &Plan) -> String {
-    let Account { title, tasks, answer } = account(context, run, plan, BODY_LENGTH);
-    let body = tasks.into_iter().chain(answer).filter(|part| *part != title);
-    let parts: Vec<String> =
-        [title.clone()].into_iter().chain(body).chain([format!("Cohort-Run: {}", run.id())]).collect();
-    parts.join("\n\n")
+    let secrets = context.secrets(&context.settings().unwrap_or_default());
+    account::commit_message(plan, run.answer(plan).as_deref(), &secrets)
 }
 
 pub fn sync(context: &Context, git: &Git) -> Result<()> {

@@ -1,17 +1,17 @@
 //! Shows and applies what steps changed in their worktrees.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::engine::{Engine, TaskRun, TreeStage, Worktree};
+use crate::engine::{Engine, TaskRun, TreeStage};
 use crate::model::error::{Error, Result};
-use crate::model::fact::Change;
 use crate::model::id::StepId;
 use crate::model::plan::Worktrees;
+use crate::model::span::{self, Change, Unit};
 use crate::model::status::WorktreeStatus;
 use crate::model::text;
 use crate::ops::Context;
@@ -48,17 +48,6 @@ pub enum Outcome {
     Conflict,
 }
 
-/// Changes that go into the checkout together or not at all.
-pub struct Unit {
-    /// One step, or those that built on one another in the run's shared tree.
-    pub steps: Vec<StepId>,
-    spans: Vec<Change>,
-    /// For each of the steps, the commit that its part ends at.
-    ends: Vec<String>,
-    /// Where the work stood when earlier runs handed it on, oldest first.
-    handovers: Vec<String>,
-}
-
 /// The saved changes of some of a run's steps.
 pub struct Changes {
     run: RunDir,
@@ -73,66 +62,9 @@ pub struct Changes {
     pub kept: Vec<PathBuf>,
 }
 
-impl Unit {
-    /// Joins the stretches that follow one another, so that a file made and later deleted is no change.
-    fn of<'a>(parts: impl IntoIterator<Item = (&'a StepId, &'a Change)>) -> Option<Unit> {
-        let (mut spans, mut ends) = (Vec::<Change>::new(), BTreeMap::new());
-        for (step, change) in parts {
-            match spans.last_mut() {
-                Some(last) if last.to == change.from || ends.get(step) == Some(&last.to) => last.to = change.to.clone(),
-                Some(_) | None => spans.push(change.clone()),
-            }
-            ends.insert(step.clone(), change.to.clone());
-        }
-        let (steps, ends) = ends.into_iter().unzip();
-        (!spans.is_empty()).then_some(Unit { steps, spans, ends, handovers: Vec::new() })
-    }
-
-    fn of_task(task: &TaskRun) -> Option<Unit> {
-        let spans = task.changes.clone()?;
-        Some(Unit { steps: vec![task.id.clone()], ends: vec![spans.last()?.to.clone()], spans, handovers: Vec::new() })
-    }
-
-    pub fn spans(&self) -> &[Change] {
-        &self.spans
-    }
-
-    /// The steps as people read them: `2`, or `1, 2`.
-    pub fn name(&self) -> String {
-        self.steps.iter().map(StepId::to_string).collect::<Vec<_>>().join(", ")
-    }
-
-    /// Its changes, less those of an earlier run that their destination `has` already.
-    pub fn new_to(&self, has: impl Fn(&[Change]) -> io::Result<bool>) -> io::Result<Vec<Change>> {
-        let [whole] = &self.spans[..] else { return Ok(self.spans.clone()) };
-        for handover in self.handovers.iter().rev() {
-            if has(&[Change { to: handover.clone(), ..whole.clone() }])? {
-                return Ok(vec![Change { from: handover.clone(), ..whole.clone() }]);
-            }
-        }
-        Ok(self.spans.clone())
-    }
-
-    fn is_marked(&self, run: &RunDir) -> bool {
-        self.steps.iter().zip(&self.ends).all(|(step, end)| run.applied(step).as_ref() == Some(end))
-    }
-}
-
-/// The run's tree up to the last step in it that is `wanted`, and then each other tree whose owner is. A tree
-/// that its group has merged is part of another, or of the checkout.
-fn units(engine: &Engine, wanted: impl Fn(&StepId) -> bool) -> Vec<Unit> {
-    let unit = |(id, tree): (&StepId, &Worktree)| {
-        let mut length = if wanted(id) && tree.merged.is_none() { tree.changes.len() } else { 0 };
-        if *id == StepId::RUN {
-            // A step that changed nothing still passed with all that came before it in the tree.
-            let passed = engine.tasks().rfind(|task| task.tree() == Some(StepId::RUN) && wanted(&task.id));
-            let counts = |step: &StepId| wanted(step) || passed.is_some_and(|passed| engine.follows(&passed.id, step));
-            length = tree.changes.iter().rposition(|(step, _)| counts(step)).map_or(0, |last| last + 1);
-        }
-        let unit = Unit::of(tree.changes[..length].iter().map(|(step, change)| (step, change)))?;
-        Some(Unit { handovers: tree.handovers.clone(), ..unit })
-    };
-    engine.trees().filter_map(unit).collect()
+fn unit_of(task: &TaskRun) -> Option<Unit> {
+    let spans = task.changes.clone()?;
+    Some(Unit { steps: vec![task.id.clone()], step_ends: vec![spans.last()?.to.clone()], spans, handovers: Vec::new() })
 }
 
 /// Each step's own changes, complete or not.
@@ -190,24 +122,20 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
     let worktrees =
         engine.plan().worktrees.clone().filter(|_| engine.plan().workflow.has_trees()).ok_or_else(no_trees)?;
     let units = match named {
-        [] => units(engine, |step| engine.is_complete(step)),
-        _ => engine
-            .tasks()
-            .filter(|task| named.iter().any(|id| task.id.is_within(id)))
-            .filter_map(Unit::of_task)
-            .collect(),
+        [] => engine.complete_units(),
+        _ => engine.tasks().filter(|task| named.iter().any(|id| task.id.is_within(id))).filter_map(unit_of).collect(),
     };
     let taken: HashSet<&StepId> = units.iter().flat_map(|unit| &unit.steps).collect();
     let is_merged = |task: &TaskRun| task.tree().and_then(|id| engine.tree(&id)?.merged).is_some();
     let is_left = |task: &&TaskRun| named.is_empty() && !taken.contains(&task.id) && !is_merged(task);
-    let left = engine.tasks().filter(is_left).filter_map(Unit::of_task);
+    let left = engine.tasks().filter(is_left).filter_map(unit_of);
     let passed_over = left.flat_map(|unit| unit.steps).collect();
     let kept = engine
         .trees()
         .filter(|(_, tree)| matches!(tree.stage, TreeStage::Kept(_)))
         .map(|(_, tree)| tree.path.clone())
         .collect();
-    let every_step = engine.tasks().filter_map(Unit::of_task).collect();
+    let every_step = engine.tasks().filter_map(unit_of).collect();
     let notes_of =
         |task: &TaskRun| task.jobs().flat_map(|(_, verdict)| verdict).flat_map(|it| it.notes.clone()).collect();
     let notes = engine.tasks().map(|task| (task.id.clone(), notes_of(task))).collect();
@@ -240,17 +168,8 @@ impl Changes {
         if top.exists() { Git::new(&context.environ, top) } else { self.git(context) }
     }
 
-    /// The commit that each unit ends at.
-    pub fn ends(&self) -> Vec<&String> {
-        self.units.iter().filter_map(|unit| Some(&unit.spans.last()?.to)).collect()
-    }
-
-    pub fn are_marked(&self) -> bool {
-        self.units.iter().all(|unit| unit.is_marked(&self.run))
-    }
-
     pub fn mark_applied(&self) -> io::Result<()> {
-        let mut parts = self.units.iter().flat_map(|unit| unit.steps.iter().zip(&unit.ends));
+        let mut parts = self.units.iter().flat_map(|unit| unit.parts());
         parts.try_for_each(|(step, end)| self.run.mark_applied(step, end))
     }
 
@@ -358,14 +277,14 @@ impl Changes {
         let (outcome, files) = match applied {
             Applied::Files(files) if files.is_empty() => (Outcome::AlreadyApplied, files),
             Applied::Files(files) => (Outcome::Applied, files),
-            Applied::Overruled(_) if unit.is_marked(&self.run) => (Outcome::AlreadyApplied, Vec::new()),
+            Applied::Overruled(_) if self.run.is_applied(unit) => (Outcome::AlreadyApplied, Vec::new()),
             Applied::Conflicts(_) if self.is_built_over(unit, git, checkout)? => (Outcome::AlreadyApplied, Vec::new()),
             Applied::Conflicts(files) | Applied::Overruled(files) | Applied::Submodules(files) => {
                 (Outcome::Conflict, files)
             }
         };
         if outcome != Outcome::Conflict {
-            unit.steps.iter().zip(&unit.ends).try_for_each(|(step, end)| self.run.mark_applied(step, end))?;
+            unit.parts().try_for_each(|(step, end)| self.run.mark_applied(step, end))?;
         }
         let files = files.iter().map(|file| file.to_string_lossy().into_owned()).collect();
         Ok(Application { steps: unit.steps.clone(), outcome, files, submodules })
@@ -373,8 +292,8 @@ impl Changes {
 
     /// Whether a unit that was applied conflicts only because the checkout also has later steps' work on top of it.
     fn is_built_over(&self, unit: &Unit, git: &Git, checkout: &Checkout) -> io::Result<bool> {
-        let Some(last) = unit.spans.last().filter(|_| unit.is_marked(&self.run)) else { return Ok(false) };
-        let applied = self.every_step.iter().filter(|later| later.is_marked(&self.run));
+        let Some(last) = unit.spans.last().filter(|_| self.run.is_applied(unit)) else { return Ok(false) };
+        let applied = self.every_step.iter().filter(|later| self.run.is_applied(later));
         for later in applied.flat_map(|later| &later.spans) {
             let both = Change { to: later.to.clone(), ..last.clone() };
             if git.is_ancestor(&last.to, &later.from)? && checkout.contains(&[both])? {
@@ -391,28 +310,38 @@ fn checkout(context: &Context, worktrees: &Worktrees) -> PathBuf {
     (!worktrees.checkout.exists()).then(callers).flatten().unwrap_or_else(|| worktrees.checkout.clone())
 }
 
-/// The steps whose changes were neither applied by cohort nor are in the checkout by another route.
+/// The steps whose changes are nowhere else: not landed, proposed or applied, and not kept by another run of the work.
 pub fn unapplied(context: &Context, run: &RunDir, engine: &Engine) -> Vec<StepId> {
-    let mut units = units(engine, |_| true);
-    // What a rerun or a continuation has taken over is that run's to keep.
-    let handed_on =
-        if run.superseded_by().is_some() && run.heir().is_none() { Default::default() } else { run.handed_on() };
-    let heir = run.heir().and_then(|heir| heir.load().ok());
-    let inherited = heir.iter().flat_map(Engine::trees).flat_map(|(_, tree)| &tree.changes);
-    let inherited: HashSet<String> = inherited.map(|(_, change)| change.to.clone()).chain(handed_on).collect();
-    units.retain(|unit| !unit.is_marked(run) && !unit.ends.iter().all(|end| inherited.contains(end)));
-    let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty());
+    let mut units = engine.units(|_| true);
+    if units.is_empty() {
+        return Vec::new();
+    }
+    let mut taken = BTreeSet::new();
+    if let Ok(work) = run.work() {
+        taken = work.kept_by_others(run.id());
+        let complete = engine.complete_units();
+        let ends = span::ends(&complete);
+        let git = engine.plan().worktrees.as_ref().map(|trees| Git::new(&context.environ, &trees.git_dir));
+        let is_kept = |commit: &str| git.as_ref().is_none_or(|git| git.is_on_a_branch(commit).unwrap_or(true));
+        let has_landed = work.record.landings.iter().any(|landed| landed.ends == ends && is_kept(&landed.commit));
+        if has_landed || work.record.proposal.is_some_and(|proposal| proposal.ends == ends) {
+            taken.extend(complete.into_iter().flat_map(|unit| unit.step_ends));
+        }
+    }
+    let is_left = |(step, end): &(&StepId, &String)| run.applied(step).as_ref() != Some(end) && !taken.contains(*end);
+    units.retain(|unit| unit.parts().any(|part| is_left(&part)));
+    // The checkout says nothing of work that began on another commit.
+    let has_own_base = engine.plan().source.as_ref().is_some_and(|source| source.base.is_some());
+    let trees = engine.plan().worktrees.as_ref().filter(|_| !units.is_empty() && !has_own_base);
     if let Some(checkout) = trees.and_then(|trees| {
         Checkout::open(Git::new(&context.environ, &checkout(context, trees)), context.home.root()).ok()
     }) {
         // The checkout is about to be their only copy.
-        let is_safe =
-            |unit: &Unit| checkout.contains(&unit.spans).unwrap_or(false) && checkout.sync(&unit.spans).is_ok();
+        let is_safe = |unit: &Unit| {
+            let new = unit.new_to(|earlier| checkout.contains(earlier));
+            new.and_then(|new| Ok(checkout.contains(&new)? && checkout.sync(&new).is_ok())).unwrap_or(false)
+        };
         units.retain(|unit| !is_safe(unit));
     }
-    let parts = units.into_iter().flat_map(|unit| unit.steps.into_iter().zip(unit.ends));
-    parts
-        .filter(|(step, end)| run.applied(step).as_ref() != Some(end) && !inherited.contains(end))
-        .map(|(step, _)| step)
-        .collect()
+    units.iter().flat_map(Unit::parts).filter(is_left).map(|(step, _)| step.clone()).collect()
 }

@@ -7,16 +7,17 @@ use std::process::Command;
 use runner::{crash, program};
 use serde::{Deserialize, Serialize};
 
+use crate::judge::work::Checked;
+use crate::model::account::Account;
 use crate::model::error::{Error, Result};
-use crate::model::land::Proposal;
+use crate::model::hint::{Verb, hint};
 use crate::model::plan::Plan;
-use crate::model::usage::Usage;
-use crate::model::{text, units};
+use crate::model::work::Proposal;
+use crate::model::{span, text, units};
 use crate::ops::Context;
-use crate::ops::deliver::branch::{self, Account};
+use crate::ops::deliver::branch;
 use crate::ops::deliver::changes::{self, Changes};
-use crate::ops::deliver::checks::{self, Standing};
-use crate::ops::query::{result, status};
+use crate::ops::query::{result, work};
 use crate::store::RunDir;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::{Git, REPOSITORY_VARIABLES};
@@ -50,10 +51,21 @@ struct Gh<'a> {
     dir: &'a Path,
 }
 
-pub fn open(context: &Context, run: &RunDir, options: &Options) -> Result<PullRequest> {
+/// It proposes the head of the piece of work that `named` is a run of.
+pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<PullRequest> {
+    let work = named.work()?;
+    let run = &work.head().map_or(named.clone(), |head| work.run(head));
+    if !run.exists() {
+        // An earlier run would take the later one's changes off the branch.
+        return Err(Error::new(format!(
+            "the work of {} went on in the run {}, which is removed",
+            named.id(),
+            run.id()
+        )));
+    }
     let (id, state) = (run.id(), result::current(run).state);
     if !state.has_ended() {
-        return Err(Error::new(format!("the run {id} is {state}")).hint(format!("`cohort wait {id}` first")));
+        return Err(Error::new(format!("the run {id} is {state}")).hint(hint![Verb::Wait.on(id), " first"]));
     }
     let (plan, changes) = (run.plan()?, changes::select(run, &[])?);
     let git = changes.git_in_checkout(context).for_user();
@@ -62,9 +74,16 @@ pub fn open(context: &Context, run: &RunDir, options: &Options) -> Result<PullRe
             .hint(format!("install it from https://cli.github.com, or push what `cohort apply {id} --branch` makes"))
     })?;
     let (gh, (remote, upstream)) = (Gh { context, program, dir: git.dir() }, destination(&git)?);
-    let (line, branch) = update_branch(context, run, &plan, &changes, options)?;
+    let (line, proposal) = update_branch(context, run, &plan, &changes, options)?;
+    let record =
+        |proposal: Proposal| context.home.update_work(plan.work_id(), |record| record.proposal = Some(proposal));
+    record(proposal.clone())?;
+    let branch = proposal.branch.clone();
 
     let mut warnings = Vec::new();
+    if run.id() != named.id() {
+        warnings.push(format!("the work of {} is in the run {id}, so that is proposed", named.id()));
+    }
     let left_out = line.left_out()?;
     if !left_out.is_empty() {
         warnings.push(format!(
@@ -86,8 +105,9 @@ pub fn open(context: &Context, run: &RunDir, options: &Options) -> Result<PullRe
                 .hint(format!("the work is on the branch {branch}; put that right, and repeat this command"))
         })?;
 
-    let account = branch::account(context, run, &plan, PART_LENGTH);
-    let body = body(context, run, &plan, &changes, &account)?;
+    let secrets = context.secrets(&context.settings()?);
+    let account = Account::of(&plan, run.answer(&plan).as_deref(), &secrets, PART_LENGTH);
+    let body = body(context, run, &account, !left_out.is_empty())?;
     let published = crash::around("pr.open", || match gh.find(&branch)? {
         Some(url) => gh.edit(&url, &body).map(|()| (url, true)),
         None => gh
@@ -96,6 +116,7 @@ pub fn open(context: &Context, run: &RunDir, options: &Options) -> Result<PullRe
     });
     let (url, updated) =
         published.map_err(|error| error.hint(format!("{branch} is pushed; `gh auth status` checks the login")))?;
+    record(Proposal { url: Some(url.clone()), is_published: true, ..proposal })?;
     Ok(PullRequest { url, branch, remote, updated, warnings })
 }
 
@@ -131,23 +152,25 @@ fn update_branch<'a>(
     plan: &'a Plan,
     changes: &Changes,
     options: &Options,
-) -> Result<(Line<'a>, String)> {
+) -> Result<(Line<'a>, Proposal)> {
     let entangled = |Entangled(files), whose: &str| {
         Error::new(format!("the work conflicts with {whose} to {}", text::paths(&files)))
-            .hint(format!("`cohort apply {}` brings it into your files", run.id()))
+            .hint(hint![Verb::Apply.on(run.id()), " brings it into your files"])
     };
     let (mut line, conflict) = branch::commit(context, run, plan, changes)?;
     conflict.map_or(Ok(()), |files| Err(entangled(files, "your uncommitted or other changes")))?;
     let git = changes.git(context).for_user();
-    let earlier = branch::lineage(context, plan).into_iter().find_map(|plan| context.home.run(&plan.run_id).proposal());
+    let earlier = run.work()?.record.proposal;
     let earlier = earlier.filter(|it| options.branch.as_ref().is_none_or(|name| *name == it.branch));
     let name = earlier.as_ref().map(|it| it.branch.clone()).or(options.branch.clone());
     let tip = earlier.as_ref().map(|it| git.resolve(&format!("refs/heads/{}", it.branch))).transpose()?.flatten();
-    let work = git.tree_of(&line.tip)?;
-    let name = match earlier.zip(tip) {
+    let (tree, ends) = (git.tree_of(&line.tip)?, span::ends(&changes.units));
+    let url = earlier.as_ref().and_then(|earlier| earlier.url.clone());
+    let is_published = earlier.as_ref().is_some_and(|earlier| earlier.is_published && earlier.ends == ends);
+    let branch = match earlier.zip(tip) {
         Some((earlier, tip)) => {
             line = line.onto(&tip);
-            let added = line.add_between(&earlier.work, &work, &branch::message(context, run, plan));
+            let added = line.add_between(&earlier.tree, &tree, &branch::message(context, run, plan));
             added.map_err(branch::uncommittable)?.map_err(|files| entangled(files, "the branch's other commits"))?;
             if line.tip != tip {
                 branch::sync(context, &git)?;
@@ -156,40 +179,33 @@ fn update_branch<'a>(
                 })?;
                 branch::sync(context, &git)?;
             }
-            changes.mark_applied()?;
             earlier.branch
         }
-        None => branch::make(context, run, changes, name.as_deref())?.branch,
+        None => branch::create(context, run, changes, name.as_deref())?.branch,
     };
-    run.write_proposal(&Proposal { branch: name.clone(), work })?;
-    Ok((line, name))
+    Ok((line, Proposal { ends, branch, tree, url, is_published }))
 }
 
-fn body(context: &Context, run: &RunDir, plan: &Plan, changes: &Changes, account: &Account) -> Result<String> {
+fn body(context: &Context, run: &RunDir, account: &Account, saw_uncommitted: bool) -> Result<String> {
     // In a fence, an `@name` notifies nobody and a `fixes #1` closes nothing.
     let fenced = |text: &str| {
         let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
         format!("{fence}text\n{text}\n{fence}")
     };
     let secrets = context.secrets(&context.settings()?);
-    let scripts: Vec<String> = checks::of(run).iter().take(20).map(|check| secrets.gist(&check.script, 300)).collect();
-    let git = changes.git(context);
-    let saw_uncommitted =
-        !Line::begin(git.clone(), plan.recorded_as(), plan.worktrees.as_ref().map_or("", |it| &it.base))?
-            .left_out()?
-            .is_empty();
-    let checked = match checks::standing(&git, &run.load()?, &changes.ends()) {
-        Standing::Unverified => "Unverified: no check has passed.".to_owned(),
-        Standing::Verified if !saw_uncommitted => format!("Passed on this work:\n\n{}", fenced(&scripts.join("\n"))),
-        Standing::Verified | Standing::Outdated => {
-            format!(
-                "Unverified: these passed, but on other files than this branch has.\n\n{}",
-                fenced(&scripts.join("\n"))
-            )
+    let engine = run.load()?;
+    let scripts: Vec<String> =
+        work::checks(run, &engine).iter().take(20).map(|held| secrets.gist(&held.check.script, 300)).collect();
+    let scripts = fenced(&scripts.join("\n"));
+    let checked = match work::checked(context, run, &engine) {
+        Checked::NoCheck => "Unverified: it has no check.".to_owned(),
+        Checked::Failed(script) => format!("Unverified: this did not pass.\n\n{}", fenced(&script)),
+        Checked::Passed if !saw_uncommitted => format!("Passed on this work:\n\n{scripts}"),
+        Checked::Passed | Checked::Outdated(_) => {
+            format!("Unverified: not all of these have passed on the files that this branch has.\n\n{scripts}")
         }
     };
-    let runs = branch::lineage(context, plan).into_iter().map(|plan| context.home.run(&plan.run_id));
-    let usage: Usage = runs.map(|run| status::observed(&run).totals.usage()).sum();
+    let usage = engine.plan().work.spent + engine.spent();
     let cost = format!(
         "{}, {} tokens, in the cohort run `{}`.",
         units::cost(usage.cost()),

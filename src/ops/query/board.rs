@@ -1,4 +1,4 @@
-//! The active and recent runs, kept up to date at little cost for a viewer that looks every second.
+//! The active and recent runs and all that need a person, kept up to date at little cost for a viewer that looks every second.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,6 +8,7 @@ use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::Status;
 use crate::ops::Context;
+use crate::ops::query::overview::{Scanner, Section};
 use crate::ops::query::status;
 use crate::ops::upkeep::pools;
 use crate::queue::Pool;
@@ -21,6 +22,9 @@ pub struct Board {
     statuses: HashMap<RunId, (Option<Stamp>, Status)>,
     active: Option<BTreeSet<RunId>>,
     recent: Vec<RunId>,
+    scanner: Scanner,
+    /// The runs that need a person, however old.
+    pub needy: BTreeSet<RunId>,
     /// Each run with its depth in its tree: running trees first, and newest first.
     pub rows: Vec<(usize, RunId)>,
     pub pools: Vec<Pool>,
@@ -28,7 +32,9 @@ pub struct Board {
 
 impl Board {
     /// Reads again only the statuses that have changed, and repairs the runs that should be running.
-    pub fn refresh(&mut self, context: &Context) -> Result<()> {
+    ///
+    /// The `selected` run stays, so that a dismissal can be taken back.
+    pub fn refresh(&mut self, context: &Context, selected: Option<&RunId>) -> Result<()> {
         let home = &context.home;
         let active = Some(BTreeSet::from_iter(home.active()?));
         let mut changed = active != self.active;
@@ -44,8 +50,13 @@ impl Board {
             );
             self.active = active;
         }
+        let groups = self.scanner.scan(context, usize::MAX)?.0.into_iter();
+        let rows = groups.filter(|group| group.section != Section::AtWork).flat_map(|group| group.rows);
+        let needy: BTreeSet<RunId> = rows.map(|row| row.summary.status.run_id).collect();
+        changed |= needy != self.needy;
+        self.needy = needy;
         let mut known = std::mem::take(&mut self.statuses);
-        for id in self.active.iter().flatten().chain(&self.recent) {
+        for id in self.active.iter().flatten().chain(&self.recent).chain(&self.needy).chain(selected) {
             let run = home.run(id);
             let stamp = run.status_stamp();
             if self.statuses.contains_key(id) || stamp.is_none() && !run.exists() {
@@ -60,12 +71,20 @@ impl Board {
             }
             self.statuses.insert(id.clone(), entry);
         }
+        // The state of an unfinished run's work adds nothing to its row.
+        let ended = self.statuses.values_mut().map(|(_, status)| status).filter(|status| status.state.has_ended());
+        self.scanner.works.add_to(context, ended);
         if changed || !known.is_empty() {
             self.arrange();
         }
         self.pools = pools::show(context, None)?;
         runner::spawn::reap();
         Ok(())
+    }
+
+    /// Gives a run its `work`, which says what can be done with it.
+    pub fn add_work(&mut self, context: &Context, id: &RunId) {
+        self.scanner.works.add_to(context, self.statuses.get_mut(id).map(|(_, status)| status));
     }
 
     fn arrange(&mut self) {

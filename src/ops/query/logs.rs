@@ -11,6 +11,7 @@ use crate::engine::{Engine, TaskRun};
 use crate::model::error::Result;
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::talk::{Delivery, SHOWN};
+use crate::model::task::Call;
 use crate::model::text;
 use crate::ops::query::result::step_id;
 use crate::runtime::event::Event;
@@ -85,12 +86,13 @@ impl Follower {
         if stamp != self.stamp {
             (self.stamp, self.engine) = (stamp, self.run.load()?);
         }
-        let tasks = || self.engine.tasks_within(&self.within);
-        let new = tasks()
-            .flat_map(|task| task.jobs().map(move |(job, _)| (task, job)))
+        let tasks = tasks_shown(&self.engine, &self.within);
+        let new = tasks
+            .iter()
+            .flat_map(|task| task.jobs().map(move |(job, _)| (*task, job)))
             .filter(|(_, job)| !self.seen.contains(job));
         let new: Vec<Reading> = new.map(|(task, job)| self.begin(task, job)).collect();
-        let headed = self.seen.len() + new.len() > 1 || tasks().nth(1).is_some();
+        let headed = self.seen.len() + new.len() > 1 || tasks.len() > 1;
         let ended = self.engine.task(&self.within).is_some_and(TaskRun::has_ended);
         self.seen.extend(new.iter().map(|reading| reading.job.clone()));
 
@@ -148,6 +150,7 @@ impl Follower {
             Part::Setup => ", set-up".into(),
             Part::Verify => ", verify".into(),
             Part::Attach => ", attached".into(),
+            Part::Work if self.engine.plan().workflow.is_landing() => format!(", {}", role_in_landing(task)),
             Part::Work | Part::Notice if job.number > 1 => format!(", attempt {}", job.number),
             Part::Work | Part::Notice => String::new(),
         };
@@ -164,6 +167,38 @@ impl Follower {
                 .map(|cli| (cli.parser(&brief), Lines::after(offsets[0]))),
             offsets,
         }
+    }
+}
+
+/// The tasks whose logs are those of the step `id`.
+///
+/// A landing's step has no process itself. The set-ups and checks of a batch are below its first member, and
+/// count for all the members.
+fn tasks_shown<'a>(engine: &'a Engine, id: &'a StepId) -> Vec<&'a TaskRun> {
+    let mut tasks: Vec<&TaskRun> = engine.tasks_within(id).collect();
+    if engine.plan().workflow.is_landing() {
+        let shared = engine.land_run(id).into_iter().flat_map(|land| &land.suites).filter(|suite| !suite.is_within(id));
+        tasks.extend(shared.flat_map(|suite| engine.tasks_within(suite)));
+        tasks.sort_by_key(|task| task.started_at());
+    }
+    tasks
+}
+
+/// The jobs that have run for a step of a landing, oldest first, each with a name. Any other run has none.
+#[cfg(feature = "web")]
+pub fn jobs_of_landing(run: &RunDir, step: &StepId) -> Vec<(JobId, String)> {
+    let is_landing = run.plan().is_ok_and(|plan| plan.workflow.is_landing());
+    let Some(engine) = is_landing.then(|| run.load().ok()).flatten() else { return Vec::new() };
+    let jobs = tasks_shown(&engine, step).into_iter().flat_map(|task| task.jobs().map(move |(job, _)| (task, job)));
+    jobs.map(|(task, job)| (job.clone(), format!("{} {}", role_in_landing(task), task.id))).collect()
+}
+
+/// What one of the hidden steps of a landing is for.
+fn role_in_landing(task: &TaskRun) -> &'static str {
+    match task.spec.call {
+        Call::Check(_) => "verify",
+        Call::SendBack => "send-back",
+        _ => "set-up",
     }
 }
 

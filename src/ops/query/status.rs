@@ -11,7 +11,7 @@ use crate::model::outcome::{Fault, Reason, State};
 use crate::model::status::{Descendant, Descendants, Status};
 use crate::model::usage::Usage;
 use crate::ops::Context;
-use crate::ops::query::legacy;
+use crate::ops::query::{legacy, work_cache};
 use crate::reconcile::{self, Due, Finding};
 use crate::store::{self, LoadError, RunDir, Stall};
 
@@ -27,7 +27,7 @@ pub fn status(context: &Context, id: &str) -> Result<Status> {
             None => context.find(id)?,
         },
     };
-    let mut status = repaired(&run);
+    let mut status = work_cache::with_work(context, repaired(&run));
     let descendants = run.family().descendants()?;
     if !descendants.is_empty() {
         let below: Vec<(u32, Status)> = descendants.iter().map(|(depth, run)| (*depth, repaired(run))).collect();
@@ -48,7 +48,8 @@ pub fn status(context: &Context, id: &str) -> Result<Status> {
         });
         // A child can be submitted after the status was last written.
         for child in run.family().children()? {
-            let step = status.steps.iter_mut().find(|step| child.step.as_ref() == Some(&step.id));
+            let step =
+                status.steps.iter_mut().find(|step| child.step.as_ref().is_some_and(|own| own.is_within(&step.id)));
             step.into_iter()
                 .filter(|step| !step.children.contains(child.run.id()))
                 .for_each(|step| step.children.push(child.run.id().clone()));
@@ -59,7 +60,8 @@ pub fn status(context: &Context, id: &str) -> Result<Status> {
 
 /// A run's status, after starting a supervisor if it needs one.
 pub fn repaired(run: &RunDir) -> Status {
-    Status { superseded_by: run.superseded_by(), ..after_repair(run) }
+    let status = after_repair(run);
+    Status { superseded_by: run.superseded_by(&status), ..status }
 }
 
 fn after_repair(run: &RunDir) -> Status {
@@ -98,7 +100,15 @@ fn after_repair(run: &RunDir) -> Status {
 
 /// A run's status, with nothing written. A run that needs a supervisor is marked as stale.
 pub fn observed(run: &RunDir) -> Status {
-    Status { superseded_by: run.superseded_by(), ..found(run) }
+    let status = found(run);
+    Status { superseded_by: run.superseded_by(&status), ..status }
+}
+
+/// As [`observed`] but cheaper, since it does not ask whether the run has a supervisor.
+#[cfg(feature = "web")]
+pub fn last_published(run: &RunDir) -> Status {
+    let status = run.status().unwrap_or_else(|| found(run));
+    Status { superseded_by: run.superseded_by(&status), ..status }
 }
 
 fn found(run: &RunDir) -> Status {
@@ -193,10 +203,13 @@ pub fn newest(context: &Context) -> Result<impl Iterator<Item = RunDir>> {
 pub fn complaints(run: &RunDir, steps: &[&StepId]) -> Vec<(StepId, String)> {
     let Some(engine) = (!steps.is_empty()).then(|| run.load().ok()).flatten() else { return Vec::new() };
     let complaint = |step: &StepId| {
-        let (job, _) = engine.task(step)?.jobs().rfind(|(_, verdict)| verdict.is_some())?;
+        let own = || engine.task(step)?.jobs().rfind(|(_, verdict)| verdict.is_some()).map(|(job, _)| job);
+        let land = engine.land_run(step);
+        let job = land.map_or_else(own, |land| land.failed_job.as_ref())?;
         let attempt = run.attempt(job);
+        let is_check = job.part == Part::Verify || land.is_some();
         // Test runners report on stdout.
-        let stdout = if job.part == Part::Verify { store::tail(&attempt.stdout(), 1000) } else { String::new() };
+        let stdout = if is_check { store::tail(&attempt.stdout(), 1000) } else { String::new() };
         let text = stdout + &store::tail(&attempt.stderr(), 2000);
         (!text.trim().is_empty()).then(|| (step.clone(), text))
     };

@@ -179,17 +179,23 @@ impl Awaited<'_> {
 fn repair_around(runs: &[&RunDir]) {
     let Some(home) = runs.first().map(|run| run.home()) else { return };
     let _ = reconcile::dispatch(home);
-    let dependency = |run: &RunDir| {
-        let after = run.status().filter(|status| status.state == State::Queued).and(run.plan().ok()?.after);
-        after.map(|id| home.run(&id))
-    };
     let mut seen: HashSet<RunId> = runs.iter().map(|run| run.id().clone()).collect();
     for run in runs {
         run.family().descendants().unwrap_or_default().iter().for_each(|(_, run)| _ = reconcile::repaired(run));
-        std::iter::successors(dependency(run), dependency)
-            .take_while(|run| seen.insert(run.id().clone()))
-            .for_each(|run| _ = reconcile::repaired(&run));
+        let mut pending = awaited(run);
+        while let Some(id) = pending.pop() {
+            if seen.insert(id.clone()) {
+                reconcile::repaired(&home.run(&id));
+                pending.extend(awaited(&home.run(&id)));
+            }
+        }
     }
+}
+
+/// The runs that a queued run waits for.
+fn awaited(run: &RunDir) -> Vec<RunId> {
+    let engine = run.status().filter(|status| status.state == State::Queued).and_then(|_| run.load().ok());
+    engine.iter().flat_map(|engine| engine.waits()).map(|wait| wait.run).collect()
 }
 
 /// A caller that may not write, as in a sandbox or on a full disk, can still wait.

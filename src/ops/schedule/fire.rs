@@ -8,12 +8,12 @@ use crate::catalog::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Fact, Request, Resume};
 use crate::model::id::RunId;
-use crate::model::outcome::{Fault, Reason, State};
+use crate::model::outcome::{Cap, Fault, Reason, State};
 use crate::model::plan::Firing;
 use crate::model::spec::{CompiledWorkflow, Options, Origin, RunSpec, Target, Tasks};
 use crate::model::status::Status;
 use crate::model::task::{self, Call, Task};
-use crate::model::usage::DailyCap;
+use crate::model::work::Dismissal;
 use crate::model::{Millis, units};
 use crate::ops::submit::{self, Seed};
 use crate::ops::{Context, Defaults};
@@ -89,7 +89,9 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
     if let Some(([earlier], later)) = schedule.last.as_ref().map(|last| &last.runs[..]).zip(runs.first()) {
         let earlier = home.run(earlier);
         if earlier.plan().is_ok_and(|plan| plan.firing.is_some_and(|firing| firing.misfired)) {
-            earlier.mark_superseded(later)?;
+            let dismissal =
+                Dismissal { at: runner::now(), why: Some(format!("its schedule has fired again, as {later}")) };
+            home.update_work(earlier.id(), |record| record.dismissal = Some(dismissal))?;
         }
     }
     schedule.last = Some(Fired { at: firing.began / 1_000_000, runs: runs.clone() });
@@ -108,7 +110,7 @@ fn carry_on_after_cap(home: &Home, schedule: &Schedule) -> Result<()> {
         status.state == State::Paused
             && status.last_update < today
             && status.cause.reason == Some(Reason::Budget)
-            && (!status.budget.is_set() || status.cause.error.is_some_and(|error| error.contains(DailyCap::NAME)))
+            && (!status.budget.is_set() || status.cause.cap == Some(Cap::Daily))
     };
     for run in schedule.last.iter().flat_map(|last| &last.runs).map(|id| home.run(id)) {
         if run.skim_status(|_| false).is_some_and(was_capped) {
@@ -163,7 +165,13 @@ fn misfire(context: &Context, schedule: &Schedule, firing: &Firing, error: &Erro
     let step = Task { call: Call::Shell("false".into()), input: String::new(), options: label };
     let workflow =
         compiler.workflow(format!("schedule {}", firing.schedule), String::new(), vec![step.into()], Vec::new())?;
-    let compiled = CompiledWorkflow { workflow, runtimes: compiler.runtimes, worktrees: None, notes: Vec::new() };
+    let compiled = CompiledWorkflow {
+        workflow,
+        runtimes: compiler.runtimes,
+        worktrees: None,
+        confinement: None,
+        notes: Vec::new(),
+    };
     let spec = RunSpec {
         target: Target::Compiled(Box::new(compiled)),
         tasks: Tasks::Text(String::new()),
@@ -171,7 +179,7 @@ fn misfire(context: &Context, schedule: &Schedule, firing: &Firing, error: &Erro
         origin: Origin::Misfire(firing.clone()),
     };
     let settled = submit::prepare_with(context, &settings, spec)?.settle(context)?;
-    let error = context.secrets(&settings).gist(&format!("{}: {error}", Firing::MISFIRED), 2000);
-    let seed = Seed { facts: vec![Fact::Aborted(Fault::new(Reason::Spawn, error))], fill: None };
+    let error = context.secrets(&settings).gist(&format!("its schedule could not submit it: {error}"), 2000);
+    let seed = Seed { facts: vec![Fact::Aborted(Fault::new(Reason::Spawn, error))], ..Seed::default() };
     Ok(submit::commit_one(context, settled, seed)?.run.id().clone())
 }

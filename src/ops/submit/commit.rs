@@ -6,25 +6,26 @@ use std::sync::Arc;
 use runner::lock::Lock;
 
 use super::plan::{Prepared, Settled};
+use super::succession::Succession;
 use super::{pins, worktrees};
 use crate::engine::{Engine, Surroundings};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Entry, Fact};
-use crate::model::id::RunId;
+use crate::model::hint::{Verb, hint};
 use crate::model::limits::Limit;
 use crate::model::plan::Plan;
-use crate::model::spec::Origin;
 use crate::model::status::Status;
 use crate::ops::Context;
 use crate::queue::{Admissions, Queue, Ticket};
 use crate::reconcile;
 use crate::store::{Backlog, Draft, Fill, Line, QueueLock, RunDir};
 
-/// The facts and the files that a run has when it is submitted.
+/// The facts and the files that a run has when it is submitted, and its place in an earlier run's piece of work.
 #[derive(Default)]
 pub struct Seed<'a> {
     pub facts: Vec<Fact>,
     pub fill: Option<Fill<'a>>,
+    pub succession: Option<Succession>,
 }
 
 #[derive(Debug)]
@@ -59,34 +60,13 @@ fn write(context: &Context, mut prepared: Prepared, seed: Seed) -> Result<Vec<Su
         _ => write_many(context, lock, &prepared)?,
     };
     if let Some(first) = all.iter_mut().find(|one| !one.existing) {
-        mark_predecessor(context, &prepared.spec.origin, first.run.id())?;
         first.notes = prepared.notes;
     }
     Ok(all)
 }
 
-/// Records in an earlier run that `successor` has taken its place.
-fn mark_predecessor(context: &Context, origin: &Origin, successor: &RunId) -> io::Result<()> {
-    match origin {
-        Origin::Rerun(rerun) => context.home.run(&rerun.of).mark_superseded(successor),
-        Origin::Continuation(continuation) => {
-            let old = context.home.run(&continuation.of);
-            let changes = continuation.tree.iter().flat_map(|tree| &tree.changes);
-            old.mark_handed_on(changes.map(|change| change.to.clone()).collect())?;
-            old.mark_superseded(successor)
-        }
-        Origin::User
-        | Origin::Schedule(_)
-        | Origin::Misfire(_)
-        | Origin::Repair(_)
-        | Origin::Fork(_)
-        | Origin::Landing
-        | Origin::Trial => Ok(()),
-    }
-}
-
 /// A single run is admitted before it is written, so that its supervisor starts while the disk is busy.
-fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, seed: Seed) -> Result<Submitted> {
+fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, mut seed: Seed) -> Result<Submitted> {
     let plan = Arc::new(prepared.plan(context, 0, runner::now_nanos()));
     if let Some(run) = same_key(context, &lock, &plan)? {
         drop(lock);
@@ -95,6 +75,7 @@ fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, seed: Seed
     }
     check_tree(context, &plan, 1)?;
     let run = free_place(context, &plan)?;
+    seed.succession.take().map_or(Ok(()), |succession| succession.record(&lock, run.id()))?;
     enter(&run, lock, &plan, &prepared.env, seed).map_err(|error| context.unusable(error))?;
     worktrees::keep_base(context, &plan);
     Ok(Submitted { run, existing: false, notes: Vec::new() })
@@ -163,7 +144,7 @@ fn same_key(context: &Context, lock: &QueueLock, plan: &Plan) -> Result<Option<R
     if run.plan().ok().and_then(|earlier| earlier.key).is_some_and(|earlier| earlier.fingerprint != key.fingerprint) {
         let error =
             Error::new(format!("the key `{}` belongs to the run {}, which has a different plan", key.text, run.id()));
-        return Err(error.hint(format!("choose another key, or remove that run with `cohort rm {}`", run.id())));
+        return Err(error.hint(hint!["choose another key, or remove that run with ", Verb::Remove.on(run.id())]));
     }
     Ok(Some(run))
 }
@@ -175,7 +156,13 @@ fn check_tree(context: &Context, plan: &Plan, more: u64) -> Result<()> {
     plan.limits.check(Limit::TreeRuns, size, &format!("a tree of {size} runs"))
 }
 
-fn enter(run: &RunDir, lock: QueueLock, plan: &Arc<Plan>, env: &[u8], Seed { facts, fill }: Seed) -> io::Result<()> {
+fn enter(
+    run: &RunDir,
+    lock: QueueLock,
+    plan: &Arc<Plan>,
+    env: &[u8],
+    Seed { facts, fill, .. }: Seed,
+) -> io::Result<()> {
     let home = run.home();
     let queue = Queue::of(home);
     home.clear_drafts(&lock)?;

@@ -1,34 +1,30 @@
-//! A new run in which one agent of an ended run goes on, with its conversation, files, tools and check.
+//! A new run in which one agent of an ended run goes on, with its conversation and with all that its work has.
 
-use std::collections::BTreeMap;
 use std::io;
 
-use runner::attempt::Job;
-
 use super::commit::{Seed, Submitted, commit_one};
-use super::continued_agent::conversation_copy;
 pub use super::continued_agent::only_step;
+use super::continued_agent::{self, conversation_copy};
+use super::handover::{Handover, Predecessor};
+use super::succession::{self, Succession};
 use super::worktrees;
 use crate::engine::{Engine, TaskRun, TreeStage};
+use crate::model::check::Check;
 use crate::model::error::{Error, Result};
-use crate::model::fact::{Fact, ReusedTree};
-use crate::model::id::{Part, StepId};
+use crate::model::fact::Fact;
+use crate::model::hint::{Verb, hint};
+use crate::model::id::StepId;
 use crate::model::outcome::State;
-use crate::model::plan::Plan;
+use crate::model::span::Change;
 use crate::model::spec::{self, ContinuedAgent, Origin, RunSpec, Target, Tasks};
-use crate::model::task::{self, AgentCall, Permissions, Session, Tree};
-use crate::model::usage::Budget;
-use crate::model::{talk, template, text};
+use crate::model::task::{AgentCall, Session};
+use crate::model::usage::{Budget, Usage};
+use crate::model::work::Role;
+use crate::model::{talk, text};
 use crate::ops::query::result;
 use crate::ops::{Context, control};
 use crate::runtime::{self, Cli};
-use crate::store::{Fill, RunDir};
-
-/// Ends the system prompt of an agent whose conversation goes on in a new worktree.
-const MOVED: &str =
-    "The project has moved to the current directory since this conversation began. Use no path of before.";
-/// How many bytes of its earlier task an agent is told when its conversation is gone.
-const EARLIER_TASK_SHOWN: usize = 32 << 10;
+use crate::store::{CheckInput, Fill, RunDir, StoredWork, WorkVersion};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -38,19 +34,46 @@ pub struct Options {
     pub budget: Budget,
 }
 
-/// All that a continuation takes from the run before it.
+/// All that a continuation takes from the runs before it.
 pub struct Continuation {
+    /// The run that has the files.
     old: RunDir,
     agent: ContinuedAgent,
     text: String,
     options: spec::Options,
-    origin: spec::Continuation,
+    origin: Origin,
+    inputs: Vec<CheckInput>,
+    /// Without one, the new run is a piece of work of its own.
+    succession: Option<Succession>,
     cli: &'static dyn Cli,
+}
+
+/// The agent step that goes on.
+struct ContinuedStep<'a> {
+    run: &'a RunDir,
+    engine: &'a Engine,
+    task: &'a TaskRun,
 }
 
 pub fn continue_run(context: &Context, run: &RunDir, text: String, options: &Options) -> Result<Submitted> {
     talk::check(&text, "the message")?;
     prepare(context, run, text, options)?.submit(context, Vec::new(), &|_| Ok(()))
+}
+
+/// Has the last agent of `run` that could edit go on in `files`, which are its work as a landing has merged it.
+pub fn repair(context: &Context, run: &RunDir, text: String, files: Change) -> Result<Submitted> {
+    let work = run.work()?;
+    let (version, engine) = (work.version(), run.load()?);
+    let task = engine.author().ok_or_else(|| Error::new("no agent with a conversation wrote it"))?;
+    let continued = ContinuedStep { run, engine: &engine, task };
+    let predecessor = Predecessor { run, engine: &engine, task: Some(task), own_check: continued.check() };
+    let version = work.is_head(run.id()).then_some(version);
+    let handover = predecessor.hand_back(files);
+    continued.go_on(&predecessor, handover, version, text, &Options::default())?.submit(
+        context,
+        Vec::new(),
+        &|_| Ok(()),
+    )
 }
 
 /// The agent step that `selector` names, or else the one that began last.
@@ -63,7 +86,7 @@ pub fn agent_of<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) ->
         .ok_or_else(|| {
             let place = selector.map_or(format!("the run {}", run.id()), |_| format!("step {within}"));
             Error::new(format!("no agent has run in {place}, so there is no conversation"))
-                .hint(format!("`cohort status {}` shows its steps", run.id()))
+                .hint(hint![Verb::Status.on(run.id()), " shows its steps"])
         })
 }
 
@@ -72,155 +95,154 @@ pub fn cli_of(engine: &Engine, task: &TaskRun) -> Result<&'static dyn Cli> {
     let name = task.spec.runtime().unwrap_or_default();
     engine.runtimes().get(name).and_then(runtime::driven).ok_or_else(|| {
         Error::new(format!("step {} runs on {name}, which has no conversations", task.id))
-            .hint("`cohort fork --from ID` starts an agent with a brief of the run")
+            .hint(hint![Verb::ForkFrom, " starts an agent with a brief of the run"])
     })
 }
 
 /// The run in which a person has taken over this step's conversation since, if there is one.
-fn attached_as(run: &RunDir, session: Option<&Session>) -> Option<RunDir> {
-    let heir = run.home().run(&run.superseded_by()?);
-    let engine = heir.load().ok().filter(|engine| engine.plan().continues.is_some())?;
+fn attached_as(work: &StoredWork, run: &RunDir, session: Option<&Session>) -> Option<RunDir> {
+    let successor = run.home().run(work.record.successor_of(run.id())?);
+    let engine = successor.load().ok().filter(|engine| engine.plan().continues.is_some())?;
     let task = engine.task(&only_step())?;
-    (task.session()?.id == session?.id).then_some(heir)
+    (task.session()?.id == session?.id).then_some(successor)
 }
 
-pub fn prepare(context: &Context, old: &RunDir, text: String, options: &Options) -> Result<Continuation> {
-    let id = old.id();
-    control::refuse_too_new(old)?;
-    let state = result::current(old).state;
-    if !state.has_ended() {
-        return Err(Error::new(format!("the run {id} is {state}")).hint(match state {
-            State::Paused => format!("`cohort resume {id} -m TEXT` carries it on; or cancel it, and then continue"),
-            _ => format!("`cohort steer {id} TEXT` reaches an agent at work"),
-        }));
-    }
-    let engine = old.load()?;
-    let plan = engine.plan();
-    let task = agent_of(old, &engine, options.step.as_deref())?;
-    if let Some(heir) = attached_as(old, task.session()) {
-        return prepare(context, &heir, text, &Options { step: None, ..options.clone() })
-            .map_err(|error| error.within(format!("someone has attached to the run {id}, as {}", heir.id())));
-    }
-    let cli = cli_of(&engine, task)?;
-    if cli.traits().is_acp() && task.tree().is_some() {
-        let name = task.spec.runtime().unwrap_or_default();
-        return Err(Error::new(format!("{name} cannot take a conversation out of the worktree that it began in"))
-            .hint(format!("`cohort fork --from {id} TEXT` starts an agent with its files and a brief of the run")));
-    }
-    let is_saved =
-        |session: &&Session| session.dir.is_some() || session.file.as_ref().is_some_and(|file| file.is_file());
-    let session = task.session().filter(is_saved).cloned();
-    let tree = engine.work_around(task);
-    let mut notes = notes(old, &engine, task);
-    let mut text = text;
-    if session.is_none() {
-        notes.push(format!(
-            "the conversation of step {} was never saved, or has been deleted, so the agent starts a new one and is told its earlier task",
-            task.id
-        ));
-        text = with_earlier_task(&text, plan, task);
+/// Work in a worktree goes on from its head, whichever of its runs is named. `--step` may name an earlier run's agent.
+pub fn prepare(context: &Context, named: &RunDir, text: String, options: &Options) -> Result<Continuation> {
+    let id = named.id();
+    control::refuse_too_new(named)?;
+    let work = named.work()?;
+    let version = work.version();
+    refuse_unended(named)?;
+    let has_trees = named.plan()?.workflow.has_trees();
+    let old = if has_trees { latest_files(&work, named)? } else { named.clone() };
+    let run = if options.step.is_some() { named } else { &old };
+    let (engine, old_engine) = (run.load()?, old.load()?);
+    let task = agent_of(run, &engine, options.step.as_deref())?;
+    if let Some(successor) = attached_as(&work, run, task.session()) {
+        let step = Some(only_step().to_string());
+        return prepare(context, &successor, text, &Options { step, ..options.clone() })
+            .map_err(|error| error.within(format!("someone has attached to the run {id}, as {}", successor.id())));
     }
 
-    let call = task.spec.agent().cloned().unwrap_or_default();
-    let earlier_prompt = call.system_prompt.and_then(|index| plan.workflow.prompts.get(index));
-    // The run before may be a continuation too, and so have the notice already.
-    let mut system_prompt =
-        earlier_prompt.map(|prompt| prompt.replace(MOVED, "").trim().to_owned()).unwrap_or_default();
-    if task.tree().is_some() && !call.replace_prompt && session.is_some() {
-        system_prompt = format!("{system_prompt}\n\n{MOVED}");
+    let continued = ContinuedStep { run, engine: &engine, task };
+    let anchor = match run.id() == old.id() {
+        true => Some(task),
+        false => old_engine.tasks().rfind(|task| task.tree().is_some() && task.changes.is_some()),
+    };
+    let mut own_check = continued.check();
+    own_check.iter_mut().for_each(|check| check.move_paths(run.path(), old.path()));
+    let predecessor = Predecessor { run: &old, engine: &old_engine, task: anchor, own_check };
+    let handover = predecessor.hand_over(context)?;
+    let mut notes = continued.notes();
+    if old.id() != id {
+        notes.push(format!("the work of {id} is in the run {}, so this goes on from there", old.id()));
+    } else if let Some(successor) = work.record.successor_of(id).filter(|_| !has_trees) {
+        notes.push(format!("this goes on from the run {id}, without what {successor} has done since"));
     }
-    let model = options.model.clone().or(task.model().map(str::to_owned));
-    let (env, inputs) = variables(old, task);
-    let step_options = task::Options {
-        env,
-        tree: tree.as_ref().map(|_| Tree::Shared),
-        output_schema: None,
-        output: None,
-        output_apart: false,
-        file_only: false,
-        count: None,
-        continue_on_error: false,
-        reads_diff: false,
-        ..task.spec.options.clone()
-    };
-    let agent = ContinuedAgent {
-        runtime: engine.runtimes().get(&call.runtime).cloned(),
-        call: AgentCall { model, reads: Vec::new(), progress: false, ..call },
-        system_prompt,
-        session,
-        options: step_options,
-        inputs,
-        run_dir: old.path().to_owned(),
-        notes,
-    };
-    let setup = tree.as_ref().and(plan.worktrees.as_ref()).and_then(|worktrees| worktrees.setup.clone());
-    let run_options = spec::Options {
-        label: options.label.clone().or(plan.label.clone()),
-        cwd: Some(plan.workflow.cwd.clone()),
-        notify: plan.notify.clone(),
-        budget: options.budget.or(engine.budget()),
-        wait_for_quota: plan.workflow.wait_for_quota,
-        // An empty one keeps that of the settings out.
-        worktree_setup: Some(setup.unwrap_or_default()),
-        no_sync_work: !plan.sync_work,
-        ..spec::Options::default()
-    };
-    let origin = spec::Continuation { of: id.clone(), recorded_as: plan.recorded_as().clone(), tree };
-    Ok(Continuation { old: old.clone(), agent, text, options: run_options, origin, cli })
+    let apart = |gap| format!("{gap}, so this is a piece of work of its own; those stay in the run {}", old.id());
+    notes.extend(handover.gap.as_ref().map(apart));
+    let version = (handover.gap.is_none() && work.unfinished().is_none()).then_some(version);
+    let mut continuation = continued.go_on(&predecessor, handover, version, text, options)?;
+    continuation.agent.notes.extend(notes);
+    Ok(continuation)
 }
 
-/// The message for an agent that has lost its conversation. What the person said comes first, since a status shows
-/// the start of it.
-fn with_earlier_task(message: &str, plan: &Plan, task: &TaskRun) -> String {
-    let overall = plan.workflow.task.trim();
-    let earlier = match task.spec.input.trim() {
-        "" | "{task}" | "{previous}" => overall.to_owned(),
-        own if own.contains("{task}") => own.replace("{task}", overall),
-        own => format!("{overall}\n\n{own}"),
-    };
-    let earlier = text::clip(earlier.trim(), EARLIER_TASK_SHOWN);
-    let quoted: Vec<String> = earlier.lines().map(|line| format!("> {line}")).collect();
-    format!(
-        "{message}\n\nThis follows up on a task that you worked on in a conversation that is gone. \
-         The files in the current directory hold your work so far. The task was:\n\n{}",
-        quoted.join("\n")
-    )
+fn refuse_unended(run: &RunDir) -> Result<()> {
+    let (id, state) = (run.id(), result::current(run).state);
+    if state.has_ended() {
+        return Ok(());
+    }
+    Err(Error::new(format!("the run {id} is {state}")).hint(match state {
+        State::Paused => hint![Verb::ResumeWithMessage.on(id), " carries it on; or cancel it, and then continue"],
+        _ => hint![Verb::Steer.on(id), " reaches an agent at work"],
+    }))
 }
 
-fn notes(old: &RunDir, engine: &Engine, task: &TaskRun) -> Vec<String> {
-    let can_edit = |task: &&TaskRun| task.spec.agent().is_some_and(|agent| agent.permissions != Permissions::ReadOnly);
-    let editor = engine.tasks().filter(|task| task.started_at().is_some()).rfind(can_edit).filter(|_| !can_edit(&task));
-    let kept = task.tree().and_then(|id| engine.tree(&id)).filter(|tree| matches!(tree.stage, TreeStage::Kept(_)));
-    let notes = [
-        editor.map(|editor| {
+/// The head, or `named` if that has gone on from the head and come to nothing.
+fn latest_files(work: &StoredWork, named: &RunDir) -> Result<RunDir> {
+    succession::refuse_unfinished(work, named.id())?;
+    let Some((head, own)) = work.head().zip(work.record.position(named.id())) else { return Ok(named.clone()) };
+    let run = work.run(if own > head && work.record.runs[own].role != Role::Rerun { own } else { head });
+    if !run.exists() {
+        return Err(Error::new(format!(
+            "the work of {} went on in the run {}, which is removed",
+            named.id(),
+            run.id()
+        ))
+        .hint("start a new run"));
+    }
+    Ok(run)
+}
+
+impl ContinuedStep<'_> {
+    fn check(&self) -> Option<Check> {
+        self.run.rendered(self.engine, self.task, self.task.spec.options.verify.as_ref()?)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let ContinuedStep { engine, task, .. } = self;
+        let can_edit = |task: &&TaskRun| task.spec.agent().is_some_and(AgentCall::may_edit);
+        let editor =
+            engine.tasks().filter(|task| task.started_at().is_some()).rfind(can_edit).filter(|_| !can_edit(task));
+        let kept = task.tree().and_then(|id| engine.tree(&id)).filter(|tree| matches!(tree.stage, TreeStage::Kept(_)));
+        let of_editor = editor.map(|editor| {
             let (title, other) = (text::gist(&task.spec.title(), 60), text::gist(&editor.spec.title(), 60));
             format!("step {} ({title}) is read-only; --step {} goes on with {other}", task.id, editor.id)
-        }),
-        kept.map(|tree| {
+        });
+        let of_kept = kept.map(|tree| {
             format!("the worktree {} was kept, and what was not saved of it stays there", tree.path.display())
-        }),
-        old.superseded_by()
-            .map(|heir| format!("this goes on from the run {}, without what {heir} has done since", old.id())),
-    ];
-    notes.into_iter().flatten().collect()
-}
-
-/// A step's `env`, and the inputs that it needs. What came from other steps is taken as its last job had it.
-fn variables(old: &RunDir, task: &TaskRun) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
-    let job = task.jobs().rfind(|(job, _)| matches!(job.part, Part::Work | Part::Attach));
-    let had = job.and_then(|(job, _)| old.attempt(job).job().ok()).map(|job: Job| job.env).unwrap_or_default();
-    let mut env = task.spec.options.env.clone();
-    let mut inputs = BTreeMap::new();
-    for (name, value) in had {
-        if let Some(input) = name.strip_prefix(template::INPUT_VARIABLES) {
-            inputs.insert(input.to_lowercase(), value);
-        } else if name == "COHORT_ITEM" || env.get(&name).is_some_and(|template| template.contains('{')) {
-            let input = format!("env_{}", name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-            env.insert(name, format!("{{inputs.{input}}}"));
-            inputs.insert(input, value);
-        }
+        });
+        of_editor.into_iter().chain(of_kept).collect()
     }
-    (env, inputs)
+
+    /// With a `version` of the predecessor's work, the new run is the next of that work.
+    fn go_on(
+        &self,
+        Predecessor { run: old, engine: old_engine, .. }: &Predecessor,
+        Handover { tree, inherits, mut work, inputs, .. }: Handover,
+        version: Option<WorkVersion>,
+        mut text: String,
+        options: &Options,
+    ) -> Result<Continuation> {
+        let (cli, plan) = (cli_of(self.engine, self.task)?, old_engine.plan());
+        if cli.traits().is_acp() && self.task.tree().is_some() {
+            let name = self.task.spec.runtime().unwrap_or_default();
+            return Err(Error::new(format!("{name} cannot take a conversation out of the worktree that it began in"))
+                .hint(hint![
+                    Verb::ForkFrom.on(self.run.id()),
+                    " starts an agent with its files and a brief of the run"
+                ]));
+        }
+        let mut agent = continued_agent::of(self.run, self.engine, self.task, options.model.clone(), tree.is_some());
+        if agent.session.is_none() {
+            text = continued_agent::with_earlier_task(&text, self.engine.plan(), self.task);
+        }
+        if self.run.id() != old.id() {
+            agent.options.sandbox = agent.options.sandbox.or(work.confined.as_ref().map(|it| it.sandbox.clone()));
+        }
+        if version.is_none() {
+            work.first = None;
+            work.spent = Usage::default();
+        }
+        let setup = tree.as_ref().and(plan.worktrees.as_ref()).and_then(|worktrees| worktrees.setup.clone());
+        let options = spec::Options {
+            label: options.label.clone().or(plan.label.clone()),
+            cwd: Some(plan.workflow.cwd.clone()),
+            notify: plan.notify.clone(),
+            budget: options.budget.or(old_engine.budget()),
+            wait_for_quota: plan.workflow.wait_for_quota,
+            // An empty one keeps that of the settings out.
+            worktree_setup: Some(setup.unwrap_or_default()),
+            no_sync_work: !plan.sync_work,
+            ..spec::Options::default()
+        };
+        let role = if work.repairs.is_some() { Role::Repair } else { Role::Continuation };
+        let origin = spec::Continuation { of: old.id().clone(), recorded_as: plan.recorded_as().clone(), tree, work };
+        let origin = if role == Role::Repair { Origin::Repair(origin) } else { Origin::Continuation(origin) };
+        let succession = version.map(|version| Succession { from: (*old).clone(), version, role, inherits });
+        Ok(Continuation { old: (*old).clone(), agent, text, options, origin, inputs, succession, cli })
+    }
 }
 
 impl Continuation {
@@ -229,23 +251,9 @@ impl Continuation {
         self.agent.session.is_some()
     }
 
-    /// Has the agent go on in other files than it left. The old run stays as it is, and so keeps its work.
-    pub fn submit_with(self, context: &Context, tree: ReusedTree) -> Result<Submitted> {
-        if self.origin.tree.is_none() {
-            return Err(Error::new("its agent did not work in a worktree"));
-        }
-        let origin = Origin::Repair(spec::Continuation { tree: Some(tree), ..self.origin.clone() });
-        self.start(context, origin, Vec::new(), &|_| Ok(()))
-    }
-
     /// `facts` are what else the run starts with, and `fill` adds to its files.
-    pub fn submit(self, context: &Context, facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
-        let origin = Origin::Continuation(self.origin.clone());
-        self.start(context, origin, facts, fill)
-    }
-
-    fn start(self, context: &Context, origin: Origin, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
-        let Continuation { old, agent, text, options, cli, .. } = self;
+    pub fn submit(self, context: &Context, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
+        let Continuation { old, agent, text, options, origin, inputs, succession, cli } = self;
         let tree = origin.continuation().and_then(|continuation| continuation.tree.clone());
         let session = agent.session.clone();
         let step_cwd = agent.options.cwd.clone();
@@ -267,8 +275,9 @@ impl Continuation {
             {
                 draft.copy_conversation(from, &to, |header| cli.move_header(header, &cwd))?;
             }
+            draft.copy_inputs(&inputs)?;
             draft.inherit_chain_dir(&old).and_then(|()| fill(draft))
         };
-        commit_one(context, settled, Seed { facts, fill: Some(&fill) })
+        commit_one(context, settled, Seed { facts, fill: Some(&fill), succession })
     }
 }

@@ -1,19 +1,33 @@
-//! Compiles the one step of a continuation.
+//! The agent of a continuation: what it takes from its earlier step, and the steps that it is compiled to.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+
+use runner::attempt::Job;
 
 use super::pins;
 use crate::compile::Compiler;
+use crate::engine::{Engine, TaskRun};
+use crate::model::check::Check;
 use crate::model::error::Result;
-use crate::model::id::StepId;
-use crate::model::plan::Workflow;
+use crate::model::id::{Part, StepId};
+use crate::model::plan::{Plan, Workflow};
 use crate::model::spec::ContinuedAgent;
-use crate::model::task::{self, AgentCall, Call, Session, Task};
+use crate::model::step::Step;
+use crate::model::task::{self, AgentCall, Call, Session, Task, Tree};
+use crate::model::work::Work;
+use crate::model::{template, text};
 use crate::ops::Context;
 use crate::runtime::pin::Pinner;
 use crate::store::RunDir;
 
-/// The one step of a continuation.
+/// Ends the system prompt of an agent whose conversation goes on in a new worktree.
+const MOVED: &str =
+    "The project has moved to the current directory since this conversation began. Use no path of before.";
+/// How many bytes of its earlier task an agent is told when its conversation is gone.
+const EARLIER_TASK_SHOWN: usize = 32 << 10;
+
+/// The step of a continuation's agent.
 pub fn only_step() -> StepId {
     StepId::RUN.child(0)
 }
@@ -24,11 +38,100 @@ pub fn conversation_copy(run: &RunDir, session: &Session) -> Option<PathBuf> {
     Some(run.sessions_dir(&only_step()).join(file.file_name()?))
 }
 
+/// The agent of `task`, which is a step of `run`.
+pub fn of(run: &RunDir, engine: &Engine, task: &TaskRun, model: Option<String>, has_tree: bool) -> ContinuedAgent {
+    let is_saved =
+        |session: &&Session| session.dir.is_some() || session.file.as_ref().is_some_and(|file| file.is_file());
+    let session = task.session().filter(is_saved).cloned();
+    let lost = || {
+        format!(
+            "the conversation of step {} was never saved, or has been deleted, so the agent starts a new one and is told its earlier task",
+            task.id
+        )
+    };
+    let plan = engine.plan();
+    let call = task.spec.agent().cloned().unwrap_or_default();
+    let earlier_prompt = call.system_prompt.and_then(|index| plan.workflow.prompts.get(index));
+    // The run before may be a continuation too, and so have the notice already.
+    let mut system_prompt =
+        earlier_prompt.map(|prompt| prompt.replace(MOVED, "").trim().to_owned()).unwrap_or_default();
+    if task.tree().is_some() && !call.replace_prompt && session.is_some() {
+        system_prompt = format!("{system_prompt}\n\n{MOVED}");
+    }
+    let (env, inputs) = variables(run, task);
+    let options = task::Options {
+        env,
+        tree: has_tree.then_some(Tree::Shared),
+        output_schema: None,
+        output: None,
+        output_apart: false,
+        file_only: false,
+        count: None,
+        continue_on_error: false,
+        reads_diff: false,
+        ..task.spec.options.clone()
+    };
+    ContinuedAgent {
+        runtime: engine.runtimes().get(&call.runtime).cloned(),
+        call: AgentCall {
+            model: model.or(task.model().map(str::to_owned)),
+            reads: Vec::new(),
+            progress: false,
+            ..call
+        },
+        notes: Vec::from_iter(session.is_none().then(lost)),
+        checkout: plan.worktrees.as_ref().map(|trees| trees.checkout.clone()).unwrap_or_default(),
+        run_dir: run.path().to_owned(),
+        system_prompt,
+        session,
+        options,
+        inputs,
+    }
+}
+
+/// The message for an agent that has lost its conversation. What the person said comes first, since a status shows
+/// the start of it.
+pub fn with_earlier_task(message: &str, plan: &Plan, task: &TaskRun) -> String {
+    let tasks = plan.tasks_so_far().join("\n\n");
+    let overall = tasks.as_str();
+    let earlier = match task.spec.input.trim() {
+        "" | "{task}" | "{previous}" => overall.to_owned(),
+        own if own.contains("{task}") => own.replace("{task}", overall),
+        own => format!("{overall}\n\n{own}"),
+    };
+    let earlier = text::clip(earlier.trim(), EARLIER_TASK_SHOWN);
+    let quoted: Vec<String> = earlier.lines().map(|line| format!("> {line}")).collect();
+    format!(
+        "{message}\n\nThis follows up on a task that you worked on in a conversation that is gone. \
+         The files in the current directory hold your work so far. The task was:\n\n{}",
+        quoted.join("\n")
+    )
+}
+
+/// A step's `env`, and the inputs that it needs. What came from other steps is taken as its last job had it.
+fn variables(old: &RunDir, task: &TaskRun) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
+    let job = task.jobs().rfind(|(job, _)| matches!(job.part, Part::Work | Part::Attach));
+    let had = job.and_then(|(job, _)| old.attempt(job).job().ok()).map(|job: Job| job.env).unwrap_or_default();
+    let mut env = task.spec.options.env.clone();
+    let mut inputs = BTreeMap::new();
+    for (name, value) in had {
+        if let Some(input) = name.strip_prefix(template::INPUT_VARIABLES) {
+            inputs.insert(input.to_lowercase(), value);
+        } else if name == "COHORT_ITEM" || env.get(&name).is_some_and(|template| template.contains('{')) {
+            let input = format!("env_{}", name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+            env.insert(name, format!("{{inputs.{input}}}"));
+            inputs.insert(input, value);
+        }
+    }
+    (env, inputs)
+}
+
 /// `run` is where the new run will be.
 pub fn compile(
     context: &Context,
     compiler: &mut Compiler,
     agent: &ContinuedAgent,
+    work: &Work,
     run: &RunDir,
     text: String,
 ) -> Result<Workflow> {
@@ -60,7 +163,14 @@ pub fn compile(
     let sandbox = agent.options.sandbox.clone().or(compiler.sandbox().cloned());
     let options = task::Options { sandbox, ..agent.options.clone() };
     let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
-    let workflow = compiler.workflow(agent.call.name.clone(), text, vec![step.into()], Vec::new())?;
+    let mut steps = vec![Step::from(step)];
+    // A repair's landing runs them anyway, on the merge.
+    if work.repairs.is_none() {
+        let fallback = work.confined.as_ref().map(|confined| &confined.sandbox).or(compiler.sandbox());
+        let confined = |check: &Check| Check { sandbox: check.sandbox.as_ref().or(fallback).cloned(), ..check.clone() };
+        steps.extend(work.checks.iter().map(|check| Step::from(Task::of_check(confined(check), &agent.checkout))));
+    }
+    let workflow = compiler.workflow(agent.call.name.clone(), text, steps, Vec::new())?;
 
     let old_dir = agent.run_dir.to_string_lossy();
     let new_dir = run.path().to_string_lossy();

@@ -19,6 +19,7 @@ use crate::model::sandbox::Confinement;
 use crate::model::spec::RunSpec;
 use crate::model::text::{self, Secrets};
 use crate::model::usage::DailyCap;
+use crate::model::work::Work;
 use crate::ops::Context;
 use crate::reconcile::site;
 
@@ -49,6 +50,7 @@ pub struct Prepared {
     pub(super) runtimes: BTreeMap<String, Runtime>,
     pub(super) worktrees: Option<Worktrees>,
     pub(super) confinement: Option<Confinement>,
+    pub(super) work: Work,
     pub(super) source: Option<Source>,
     pub(super) notes: Vec<String>,
     pub(super) secrets: Secrets,
@@ -111,6 +113,7 @@ impl Prepared {
             wakes_parent: fork.is_some_and(|fork| fork.wakes_parent),
             task_start: Some(self.secrets.gist(&workflow.task, TASK_SHOWN)).filter(|start| !start.is_empty()),
             notes: self.notes.clone(),
+            work: self.work.clone(),
             workflow,
         }
     }

@@ -18,6 +18,7 @@ use crate::model::units;
 use crate::model::usage::DailyCap;
 use crate::ops::Context;
 use crate::ops::deliver::branch;
+use crate::worktree::{Git, checkout};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -62,10 +63,18 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     let floor = compiler.floor().cloned();
 
     // The runs differ only in their tasks, so the first is compiled for all.
-    let compiled = target::compile(context, &mut compiler, &spec, &context.home.run(&ids[0]), &tasks[0])?;
+    let first_run = context.home.run(&ids[0]);
+    let mut work = spec.origin.work().cloned().unwrap_or_default();
+    if let Some(old) = spec.origin.continuation().map(|continuation| context.home.run(&continuation.of)) {
+        work.checks.iter_mut().for_each(|check| check.move_paths(old.path(), first_run.path()));
+    }
+    let compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0])?;
     let workflow = &compiled.workflow;
     validate::check_workflow(context, &mut compiler, workflow, options)?;
-    let confinement = sandbox::plan(context, &mut compiler, workflow)?;
+    let confinement = match &spec.target {
+        Target::Compiled(ready) if ready.confinement.is_some() => ready.confinement.clone(),
+        _ => sandbox::plan(context, &mut compiler, workflow)?,
+    };
     let mut worktrees = repository(context, &mut compiler, &spec, workflow)?;
     let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
     if lineage.ancestors.iter().any(|ancestor| Some(&ancestor.run) == after.as_ref()) {
@@ -80,6 +89,11 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     }
 
     let named_base = named_base(context, worktrees.as_ref(), options)?;
+    if let Some(below) = named_base.as_ref().and_then(|base| base.run.as_ref())
+        && let Some(head) = context.home.run(below).work()?.head_run().filter(|head| head.id() != below)
+    {
+        compiler.note(format!("it starts from the run {below}, without what {} has done since", head.id()));
+    }
     if let Some(worktrees) = &mut worktrees {
         if let Some(commit) = named_base.as_ref().map(|base| &base.commit).or(spec.origin.base()) {
             worktrees.base.clone_from(commit);
@@ -89,6 +103,13 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         if let Some(name) = spec.origin.recorded_as().or(shared) {
             worktrees.recorded_as = Some(name.clone());
         }
+    }
+    if let Some(trees) = worktrees.as_ref().filter(|_| workflow.has_trees() && spec.origin.work().is_none()) {
+        let base = options.base.clone().filter(|_| named_base.as_ref().is_some_and(|base| base.run.is_none()));
+        work.branch = base
+            .filter(|name| name != "HEAD")
+            .or_else(|| checkout::branch(&Git::new(&context.environ, &trees.checkout)));
+        work.stacked_on = named_base.as_ref().and_then(|base| Some(context.home.run(base.run.as_ref()?).work_id(None)));
     }
     let definition_files = compiler.sources.take();
     let has_agent = workflow.tasks().into_iter().any(|task| task.agent().is_some());
@@ -116,6 +137,7 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         limits,
         worktrees,
         confinement,
+        work,
         compiled,
         ids,
         tasks,

@@ -9,13 +9,15 @@ use serde::Serialize;
 use super::commit::{Seed, Submitted, commit_one};
 use super::plan::Settled;
 use super::prepare::prepare_with;
+use super::succession::{self, Succession};
 use super::worktrees;
 use crate::catalog::chain;
 use crate::catalog::settings::Settings;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
 use crate::engine::{Engine, Surroundings, TaskRun};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::fact::Fact;
+use crate::model::hint::{Verb, hint};
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
 use crate::model::plan::{Defaults, Plan, Source};
@@ -23,9 +25,10 @@ use crate::model::sandbox::Sandbox;
 use crate::model::spec::{self, Options, Origin, RunSpec, Target, Tasks};
 use crate::model::task::Call;
 use crate::model::text;
+use crate::model::work::{Member, Role};
 use crate::ops::query::result;
 use crate::ops::{Context, control};
-use crate::store::RunDir;
+use crate::store::{self, RunDir};
 use crate::worktree::Git;
 
 #[derive(Default)]
@@ -67,29 +70,31 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     control::refuse_too_new(old)?;
     let state = result::current(old).state;
     if !state.is_at_rest() {
-        return Err(
-            Error::new(format!("the run {id} is {state}")).hint(format!("wait for it, or `cohort cancel {id}`"))
-        );
+        return Err(Error::new(format!("the run {id} is {state}")).hint(hint!["wait for it, or ", Verb::Cancel.on(id)]));
     }
     let engine = old.load().map_err(|error| Error::from(error).within("it cannot be run again"))?;
     let plan = engine.plan();
     control::refuse_misfire(plan)?;
     if plan.fork.is_some() {
-        return Err(
-            Error::new(format!("the run {id} is a fork, and has no definition")).hint("`cohort fork` makes another")
-        );
+        return Err(Error::new(format!("the run {id} is a fork, and has no definition"))
+            .hint(hint![Verb::Fork, " makes another"]));
     }
     if plan.workflow.is_landing() {
         return Err(Error::new(format!("the run {id} is a landing, and has no definition"))
-            .hint(format!("`cohort resume {id}` tries again what it left out")));
+            .hint(hint![Verb::Resume.on(id), " tries again what it left out"]));
     }
     if let Some(first) = &plan.continues {
         return Err(Error::new(format!("the run {id} continues {first}, and has no definition"))
-            .hint(format!("`cohort continue {id} TEXT` gives its agent another turn")));
+            .hint(hint![Verb::Continue.on(id), " gives its agent another turn"]));
     }
     let mut notes = Vec::new();
-    if let Some(heir) = old.superseded_by().filter(|_| !old.handed_on().is_empty()) {
-        notes.push(format!("what the run {heir} has changed since is not in this one, unless it was applied"));
+    let work = old.work()?;
+    if work.unfinished().is_some_and(|(run, _)| run.id() != id) {
+        succession::refuse_unfinished(&work, id)?;
+    }
+    let is_continued = |member: &&Member| member.role != Role::Rerun && work.has_changed(member);
+    if let Some(Member { run, .. }) = work.later_than(id).filter(is_continued).last() {
+        notes.push(format!("what the run {run} has changed since is not in this one, unless it was applied"));
     }
     let mut source = plan.source.clone().ok_or_else(|| Error::new(format!("the run {id} has no definition")))?;
     if source.inferred {
@@ -124,10 +129,11 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         of: id.clone(),
         recorded_as: plan.worktrees.as_ref().map(|_| plan.recorded_as().clone()),
         stacked_on: source.stacked_on,
+        work: store::work_of_rerun(plan, engine.spent()),
     });
     let spec = RunSpec { target, tasks: Tasks::Text(plan.workflow.task.clone()), options, origin };
     let prepared = prepare_with(context, &settings, spec).map_err(|error| {
-        let is_lost = source.inferred && request.chain.is_none() && error.message.starts_with("there is no chain");
+        let is_lost = source.inferred && request.chain.is_none() && error.kind == ErrorKind::UnknownTarget;
         if is_lost { error.hint("its file was not recorded; name it with --chain") } else { error }
     })?;
     let settled = prepared.settle(context)?;
@@ -174,10 +180,14 @@ impl Rerun {
         if result::current(&self.old).state == State::Paused {
             control::cancel(context, std::slice::from_ref(&self.old), false)?;
         }
+        let work = self.old.work()?;
+        let version = work.version();
         if !result::current(&self.old).state.has_ended() {
-            return Err(Error::new(format!("the run {id} has not ended yet"))
-                .hint(format!("`cohort wait {id}`, and try again")));
+            return Err(
+                Error::new(format!("the run {id} has not ended yet")).hint(hint![Verb::Wait.on(id), ", and try again"])
+            );
         }
+        succession::refuse_unfinished(&work, id)?;
         let inheritance = self.inherit()?;
         let stale = stale_copies(&self.old.load()?, &inheritance);
         let fates = fates(&inheritance);
@@ -193,7 +203,9 @@ impl Rerun {
         let changes = engine.trees().flat_map(|(_, tree)| &tree.changes);
         worktrees::keep_commits(context, engine.plan(), changes.map(|(step, change)| (step, change)))?;
         let fill = |draft: &RunDir| draft.inherit(&self.old, &jobs, &stale);
-        let submitted = commit_one(context, self.settled, Seed { facts, fill: Some(&fill) })?;
+        let inherits = engine.saved_commits().cloned().collect();
+        let succession = Some(Succession { from: self.old.clone(), version, role: Role::Rerun, inherits });
+        let submitted = commit_one(context, self.settled, Seed { facts, fill: Some(&fill), succession })?;
         Ok((submitted, fates))
     }
 }

@@ -5,6 +5,7 @@ use crate::compile::Compiler;
 use crate::model::error::Result;
 use crate::model::plan::{ForkContext, Workflow};
 use crate::model::spec::{RunSpec, Target};
+use crate::model::work::Work;
 use crate::ops::Context;
 use crate::store::RunDir;
 
@@ -21,6 +22,7 @@ pub fn compile(
     context: &Context,
     compiler: &mut Compiler,
     spec: &RunSpec,
+    work: &Work,
     run: &RunDir,
     task: &str,
 ) -> Result<Compiled> {
@@ -29,7 +31,7 @@ pub fn compile(
     let mut workflow = match &spec.target {
         Target::Command(argv) => compiler.command(argv, task.into())?,
         Target::Named(name) => compiler.target(name, task.into())?,
-        Target::ContinuedAgent(agent) => continued_agent::compile(context, compiler, agent, run, task.into())?,
+        Target::ContinuedAgent(agent) => continued_agent::compile(context, compiler, agent, work, run, task.into())?,
         Target::ForkedAgent(agent) => {
             let forked = forked_agent::compile(context, compiler, agent, &spec.options.defaults)?;
             preamble = forked.briefing;

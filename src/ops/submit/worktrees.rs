@@ -107,15 +107,11 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
     }
 
     let top = git.dir().to_string_lossy();
-    let names_checkout = |script: &str| {
-        let continues_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-        script.split(&*top).skip(1).any(|rest| !rest.starts_with(continues_name))
-    };
     let scripts = tasks.iter().flat_map(|task| {
         let words: &[String] = match &task.call {
             Call::Shell(script) => std::slice::from_ref(script),
             Call::Argv(words) | Call::Pinned { argv: words, .. } => words,
-            Call::Agent(_) | Call::Land(_) => &[],
+            Call::Agent(_) | Call::Check(_) | Call::Land(_) | Call::SendBack => &[],
         };
         // A word that is just a path is moved into the tree.
         let is_script = |word: &&String| {
@@ -123,10 +119,19 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
         };
         words.iter().filter(is_script).chain(&task.options.verify)
     });
-    if scripts.into_iter().any(|script| names_checkout(script)) {
-        notes.push(format!("a line for the shell names {top}, which is your checkout and not the step's worktree"));
-    }
+    notes.extend(note_on_checkout(git.dir(), scripts));
     notes
+}
+
+/// A warning if any of the `scripts`, which are to run in a worktree, names the checkout `top`.
+pub fn note_on_checkout<'a>(top: &Path, mut scripts: impl Iterator<Item = &'a String>) -> Option<String> {
+    let top = top.to_string_lossy();
+    let names_checkout = |script: &str| {
+        let continues_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        script.split(&*top).skip(1).any(|rest| !rest.starts_with(continues_name))
+    };
+    let note = || format!("a line for the shell names {top}, which is your checkout and not the step's worktree");
+    scripts.any(|script| names_checkout(script)).then(note)
 }
 
 /// Records the checkout as it is now, in a commit that has the name of `run`.

@@ -1,24 +1,23 @@
 //! Removes runs, but never one that is live or that holds work nobody has taken.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use runner::lock::Lock;
 use serde::Serialize;
 
+use super::retention::{self, Landings, Removable};
 use crate::engine::Engine;
 use crate::model::Millis;
 use crate::model::error::Result;
-use crate::model::id::{RunId, StepId};
-use crate::model::outcome::State;
-use crate::model::plan::Parent;
+use crate::model::id::RunId;
 use crate::model::status::WorktreeStatus;
-use crate::ops::deliver::changes;
+use crate::model::work::Removed;
+use crate::ops::Context;
 use crate::ops::submit::pins;
-use crate::ops::{Context, schedule};
-use crate::reconcile::{self, Finding, charges};
+use crate::reconcile::{self, charges};
 use crate::store::garbage::{self, Leftovers};
-use crate::store::{Home, LoadError, RunDir};
+use crate::store::{Home, LoadError, QueueLock, RunDir};
 use crate::worktree::{Git, Repository, Tree};
 
 #[derive(Debug, Serialize)]
@@ -51,24 +50,35 @@ pub struct Options {
 }
 
 pub fn remove(context: &Context, runs: &[RunDir], options: Options) -> Result<Vec<Removal>> {
+    remove_before(context, runs, options, None)
+}
+
+/// Only `gc` has a `cutoff`.
+fn remove_before(context: &Context, runs: &[RunDir], options: Options, cutoff: Option<Millis>) -> Result<Vec<Removal>> {
     if !options.dry_run {
         context.prepare_home()?;
     }
-    let removals = runs.iter().filter(|run| run.exists()).map(|run| {
+    let mut landings = Landings::default();
+    // The head of a piece of work stays for as long as any other of its runs does.
+    let mut order: Vec<(usize, &RunDir)> = runs.iter().enumerate().collect();
+    order.sort_by_cached_key(|(_, run)| run.work().is_ok_and(|work| work.is_head(run.id())));
+    let mut gone = BTreeSet::new();
+    let mut removals = BTreeMap::new();
+    for (place, run) in order.into_iter().filter(|(_, run)| run.exists()) {
         let size = garbage::room(run.path());
-        let reason = remove_one(context, run, options).unwrap_or_else(|error| Some(error.to_string()));
-        Removal {
-            run_id: run.id().clone(),
-            removed: reason.is_none(),
-            bytes: if reason.is_none() { size } else { 0 },
-            reason,
+        let reason = remove_one(context, run, options, cutoff, &mut landings, &gone)
+            .unwrap_or_else(|error| Some(error.to_string()));
+        let removed = reason.is_none();
+        if removed {
+            gone.insert(run.id().clone());
         }
-    });
-    let removals = removals.collect();
+        let bytes = if removed { size } else { 0 };
+        removals.insert(place, Removal { run_id: run.id().clone(), removed, reason, bytes });
+    }
     if !options.dry_run {
         runner::crash::around("remove.delete", || context.home.empty_trash())?;
     }
-    Ok(removals)
+    Ok(removals.into_values().collect())
 }
 
 /// Removes the runs that ended at least `older_than` ago, and reports the others of that age. Then it
@@ -89,7 +99,7 @@ pub fn collect_garbage(context: &Context, older_than: Millis, dry_run: bool) -> 
             run.status().is_some() || crate::ops::query::status::observed(run).ended_at.is_none_or(|at| at <= cutoff)
         })
         .collect();
-    let removals = remove(context, &old, Options { dry_run, force: false })?;
+    let removals = remove_before(context, &old, Options { dry_run, force: false }, Some(cutoff))?;
     if !dry_run && removals.iter().any(|removal| removal.removed) {
         context.home.history().rebuild(&context.home.lock_queue()?)?;
     }
@@ -117,15 +127,25 @@ fn clear_leftovers(home: &Home, cutoff: Millis, gone: &BTreeSet<&RunId>, dry_run
 }
 
 /// Returns the reason if the run is kept.
-fn remove_one(context: &Context, run: &RunDir, options: Options) -> Result<Option<String>> {
+fn remove_one(
+    context: &Context,
+    run: &RunDir,
+    options: Options,
+    cutoff: Option<Millis>,
+    landings: &mut Landings,
+    gone: &BTreeSet<RunId>,
+) -> Result<Option<String>> {
     let engine = run.load();
     if let Err(LoadError::TooNew(cause)) = &engine {
         return Ok(Some(cause.clone()));
     }
     let requests = run.requests_filed();
-    let obstacle = in_use(run, engine.as_ref().ok())?.or_else(|| match &engine {
+    let removable = engine.as_ref().map_err(ToString::to_string);
+    let removable = removable.and_then(|engine| Removable::read(context, run, engine).map_err(|error| error.message));
+    let version = removable.as_ref().ok().map(|removable| removable.work().version());
+    let obstacle = retention::in_use(run, engine.as_ref().ok(), landings)?.or_else(|| match &removable {
         _ if options.force => None,
-        Ok(engine) => holds_work(context, run, engine),
+        Ok(removable) => removable.holds(context, cutoff, gone),
         Err(error) => Some(format!("it cannot be read ({error}); `cohort rm --force` removes it")),
     });
     if obstacle.is_some() || options.dry_run {
@@ -152,14 +172,17 @@ fn remove_one(context: &Context, run: &RunDir, options: Options) -> Result<Optio
     }
     // While the run is in view, a tree that cannot be removed is not forgotten.
     let trees = if run.has_request(requests + 1) { Ok(()) } else { remove_trees(run, repository.as_ref()) };
+    let remains = removable.as_ref().ok().map(Removable::remains);
     let queue = context.home.lock_queue()?;
-    if run.has_request(requests + 1) || in_use(run, engine.as_ref().ok())?.is_some() {
+    let has_gone_on = version.is_some_and(|version| run.work().is_ok_and(|work| work.version() != version));
+    if run.has_request(requests + 1) || has_gone_on || retention::in_use(run, engine.as_ref().ok(), landings)?.is_some()
+    {
         drop((queue, lock));
         reconcile::repaired(run);
         return Ok(Some("it came into use just now".into()));
     }
     trees?;
-    run.discard(&queue)?;
+    discard(run, &queue, remains)?;
     plan.and_then(|plan| plan.key.as_ref()).map_or(Ok(()), |key| context.home.forget_key(&queue, &key.slot))?;
     drop(queue);
     if let Some(repository) = repository {
@@ -167,6 +190,23 @@ fn remove_one(context: &Context, run: &RunDir, options: Options) -> Result<Optio
         let _ = repository.delete_refs(&WorktreeStatus::references(run.id()));
     }
     Ok(None)
+}
+
+/// Takes the run out of view, and out of its piece of work.
+fn discard(run: &RunDir, lock: &QueueLock, remains: Option<Removed>) -> Result<()> {
+    let (home, work_id) = (run.home(), run.work_id(None));
+    let Ok(mut work) = run.work() else {
+        run.discard(lock)?;
+        return Ok(if work_id == *run.id() { home.forget_work(lock, &work_id) } else { Ok(()) }?);
+    };
+    let remains = remains.unwrap_or(Removed { changed: true, stands: false, status: None });
+    if work.is_head(run.id()) && !remains.stands && work.record.runs.len() > 1 {
+        // The run before it is the head again, and may need somebody.
+        home.mark_open(lock, &work_id)?;
+    }
+    work.note_removal(lock, run.id(), remains)?;
+    run.discard(lock)?;
+    Ok(home.work(&work_id)?.tidy(lock)?)
 }
 
 fn remove_trees(run: &RunDir, repository: Option<&Repository>) -> io::Result<()> {
@@ -183,58 +223,4 @@ fn remove_trees(run: &RunDir, repository: Option<&Repository>) -> io::Result<()>
         .remove(),
         None => runner::durable::remove_tree(path),
     })
-}
-
-/// Why no flag can remove the run.
-fn in_use(run: &RunDir, engine: Option<&Engine>) -> Result<Option<String>> {
-    let (home, id) = (run.home(), run.id());
-    let is_live = |run: &RunDir| reconcile::outcome(run).is_none();
-    let waits = |follower: &RunDir| {
-        follower.status().is_some_and(|status| matches!(status.state, State::Queued | State::Paused))
-    };
-    let unreadable_and_idle =
-        engine.is_none() && !matches!(reconcile::inspect(run), Ok(Finding::Supervised) | Err(_)) && !home.is_active(id);
-    Ok(if is_live(run) && !unreadable_and_idle {
-        let state = run.status().map_or(State::Running, |status| status.state);
-        Some(format!("it is {}; `cohort cancel {id}` ends it", if state.has_ended() { State::Running } else { state }))
-    } else if engine.and_then(|engine| engine.plan().firing.as_ref()).is_some_and(|it| schedule::is_under_way(home, it))
-    {
-        Some("its schedule has yet to record it; `cohort reconcile` does that".into())
-    } else if let Some((_, child)) = run.family().descendants()?.iter().find(|(_, child)| is_live(child)) {
-        Some(format!("it has a live child, {}", child.id()))
-    } else {
-        run.followers()?
-            .iter()
-            .find(|id| waits(&home.run(id)))
-            .map(|follower| format!("the run {follower} waits for it"))
-    })
-}
-
-fn holds_work(context: &Context, run: &RunDir, engine: &Engine) -> Option<String> {
-    let id = run.id();
-    let unapplied: Vec<String> =
-        changes::unapplied(context, run, engine).iter().take(10).map(StepId::to_string).collect();
-    let live_parent = match &engine.plan().parent {
-        Some(Parent::Run { run_id }) => {
-            Some(run_id).filter(|parent| reconcile::outcome(&run.home().run(parent)).is_none())
-        }
-        Some(Parent::Conversation { .. }) | None => None,
-    };
-    let trees = engine.plan().worktrees.as_ref().and_then(|_| run.home().trees_of(id).ok()).unwrap_or_default();
-    let why = if let Some(tree) = trees.first() {
-        format!("its worktree {} was kept, and may hold work", tree.display())
-    } else if let Some((_, place)) = engine.salvaged().last().filter(|_| engine.state() != State::Complete) {
-        format!("what its worktree held after a restart is in {place}")
-    } else if !unapplied.is_empty() {
-        format!(
-            "the changes of step {} were not applied; see `cohort diff {id} --step {}`",
-            unapplied.join(", "),
-            unapplied[0]
-        )
-    } else if engine.has_unsettled_notice() {
-        "its notice is not delivered yet".into()
-    } else {
-        format!("its parent {} is live, and its usage counts there", live_parent?)
-    };
-    Some(format!("{why}; `cohort rm --force {id}` gives that up"))
 }

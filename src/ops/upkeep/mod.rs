@@ -5,4 +5,5 @@ pub mod housekeeping;
 pub mod init;
 pub mod pools;
 pub mod repair;
+mod retention;
 pub mod trial;

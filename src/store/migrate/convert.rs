@@ -1,5 +1,7 @@
 //! Turns an old plan and its facts into today's. Readers and the migration both use this, so it writes nothing.
 
+use std::sync::Arc;
+
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
@@ -10,7 +12,8 @@ use crate::model::fact::{Ending, Entry, Fact};
 use crate::model::id::StepId;
 use crate::model::outcome::{Class, Reason};
 use crate::model::plan::{Defaults, Plan, Source};
-use crate::model::task::{AgentCall, Task, Tree};
+use crate::model::step::Node;
+use crate::model::task::{AgentCall, Call, Task, Tree};
 use crate::store::{LoadError, RunDir};
 
 /// Today's plan for the `old` one of `run`, whose `schemaVersion` says which format it has.
@@ -22,6 +25,14 @@ pub fn plan(run: &RunDir, old: Value) -> Result<Plan, LoadError> {
     let has_definition = plan.fork.is_none() && plan.continues.is_none() && !plan.workflow.is_landing();
     if has_definition && plan.source.is_none() {
         plan.source = Some(infer_source(&plan));
+    }
+    plan.work = super::work::imported(run, &plan);
+    for step in &mut plan.workflow.chain {
+        if let Node::Task(task) = &mut step.node
+            && let Call::Land(land) = &mut Arc::make_mut(task).call
+        {
+            land.work = Some(run.home().run(&land.run).work_id(None));
+        }
     }
     Ok(plan)
 }

@@ -9,6 +9,7 @@
 
 mod convert;
 mod old;
+mod work;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};

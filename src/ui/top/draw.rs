@@ -9,13 +9,13 @@ use ratatui::text::{self as rich, Span};
 use ratatui::widgets::{Block, Borders, Paragraph};
 use unicode_width::UnicodeWidthChar;
 
-use super::{Pane, Question, Top};
+use super::{Pane, Top, keys};
 use crate::model::outcome::State;
 use crate::model::units;
 use crate::model::usage::Usage;
 use crate::ui::line::Tone::{self, Caution, Faint, Plain, Strong};
 use crate::ui::line::{Line, table};
-use crate::ui::{screen, tables};
+use crate::ui::{screen, tables, work};
 
 pub fn frame(top: &mut Top, frame: &mut Frame) {
     let steps = top.status().map_or(0, |status| status.steps.len());
@@ -56,7 +56,15 @@ pub fn frame(top: &mut Top, frame: &mut Frame) {
         };
         let lines = table(status.steps[shown.clone()].iter().map(row).collect());
         let waits = || status.waiting_for.as_ref().map(|what| format!(": waits for {what}"));
-        let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).or_else(waits).unwrap_or_default();
+        let concern = status.work.iter().flat_map(|work| &work.concerns).map(|concern| &concern.text).next();
+        let cause = status
+            .cause
+            .error
+            .as_ref()
+            .or(concern)
+            .map(|error| format!(": {error}"))
+            .or_else(waits)
+            .unwrap_or_default();
         pane(
             top,
             frame,
@@ -82,12 +90,10 @@ pub fn frame(top: &mut Top, frame: &mut Frame) {
     };
     pane(top, frame, transcript, Pane::Transcript, title, lines, None);
 
-    let keys = "q quit  tab pane  d diff  l land  c cancel  p pause  r resume  a approve  x reject  n answer  s steer  i interrupt";
     let last = match (&top.confirming, top.message.as_str()) {
         _ if let Some(draft) = &top.draft => Strong.line(draft.line(footer.width.into())),
-        (Some((Question::Cancel, run)), _) => Caution.line(format!("Cancel {run} and everything it started? y/n")),
-        (Some((Question::Land, run)), _) => Caution.line(format!("Land {run} on its checkout's current branch? y/n")),
-        (None, "") => Faint.line(keys),
+        (Some((action, run)), _) => Caution.line(keys::question(*action, run).unwrap_or_default() + " y/n"),
+        (None, "") => Faint.line(keys::help(top.status())),
         (None, message) => Caution.line(message),
     };
     frame.render_widget(paragraph(top, vec![last], None), footer);
@@ -116,7 +122,10 @@ fn summary(top: &Top) -> Vec<Line> {
         let waiting = if pool.waiting > 0 { format!(" +{} waiting", pool.waiting) } else { String::new() };
         if pool.waiting > 0 { Caution } else { Plain }.cell(format!("  {} {}{limit}{waiting}", pool.name, pool.in_use))
     });
-    let first = vec![Strong.cell("cohort"), count(State::Running), count(State::Queued), count(State::Paused), spent];
+    let needy =
+        if top.board.needy.is_empty() { Faint } else { Caution }.cell(format!("  {} for you", top.board.needy.len()));
+    let first =
+        vec![Strong.cell("cohort"), count(State::Running), count(State::Queued), count(State::Paused), needy, spent];
     vec![first, [Faint.cell("pools ")].into_iter().chain(pools).collect()]
 }
 
@@ -125,10 +134,12 @@ fn run_rows(top: &Top, shown: Range<usize>) -> Vec<Line> {
     let rows = top.board.rows[shown].iter().filter_map(|(depth, id)| {
         let status = top.board.status(id)?;
         let [tokens, cost] = tables::usage(status);
+        let (tone, work) = work::column(status);
         let branch = if *depth > 0 { format!("{}└ ", "  ".repeat(depth - 1)) } else { String::new() };
         Some(vec![
             Strong.cell(format!("  {branch}{id}")),
             Tone::of_run(status.state).cell(screen::state(status)),
+            tone.cell(work),
             Plain.cell(tables::steps_done(status)),
             Plain.cell(units::duration(status.duration(now))),
             Faint.cell(tokens),

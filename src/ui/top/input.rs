@@ -9,6 +9,7 @@ use crate::model::status::Status;
 use crate::ops::Context;
 use crate::ops::control::talk;
 use crate::ops::query::status;
+use crate::ops::submit::continuation;
 use crate::store::RunDir;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +18,7 @@ pub enum Purpose {
     Interrupt,
     Answer,
     Reject,
+    Continue,
 }
 
 pub enum Typed {
@@ -60,6 +62,7 @@ impl Draft {
             Purpose::Interrupt => "Interrupt",
             Purpose::Answer => "Answer",
             Purpose::Reject => "Reject",
+            Purpose::Continue => "Continue",
         };
         let step = self.step.as_ref().map(|step| format!(" step {step}")).unwrap_or_default();
         let lead = format!("{verb} {}{step} (enter, or esc): ", self.run);
@@ -76,6 +79,9 @@ impl Draft {
             Purpose::Steer | Purpose::Interrupt => {
                 talk::steer(context, run, step.as_deref(), self.text, self.purpose == Purpose::Interrupt)?;
                 Ok(status::observed(run))
+            }
+            Purpose::Continue => {
+                Ok(status::observed(&continuation::continue_run(context, run, self.text, &Default::default())?.run))
             }
             Purpose::Answer => talk::answer(context, run, step.as_deref(), self.text),
             Purpose::Reject => talk::reject(context, run, None, Some(self.text).filter(|text| !text.trim().is_empty())),

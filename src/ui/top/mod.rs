@@ -3,6 +3,7 @@
 mod diff;
 mod draw;
 mod input;
+mod keys;
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
@@ -16,16 +17,19 @@ use ratatui::crossterm::execute;
 
 use self::diff::Diff;
 use self::input::{Draft, Purpose, Typed};
+use crate::judge::actions;
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, StepId};
-use crate::model::outcome::StepState;
+use crate::model::outcome::{State, StepState};
 use crate::model::status::Status;
+use crate::model::work::WorkAction;
 use crate::ops::Context;
-use crate::ops::control::{self, resume};
-use crate::ops::deliver::land;
+use crate::ops::control::{self, dismiss, resume};
+use crate::ops::deliver::{from_anywhere, land};
 use crate::ops::query::board::Board;
 use crate::ops::query::logs::Follower;
 use crate::ops::query::status;
+use crate::ops::submit::rerun;
 use crate::store::RunDir;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -44,13 +48,6 @@ enum Pane {
     Transcript,
 }
 
-/// What is done only after a `y`.
-#[derive(Clone, Copy)]
-enum Question {
-    Cancel,
-    Land,
-}
-
 struct Top<'a> {
     context: &'a Context,
     board: Board,
@@ -63,7 +60,8 @@ struct Top<'a> {
     scroll: usize,
     following: Option<(RunId, StepId, Follower)>,
     transcript: String,
-    confirming: Option<(Question, RunId)>,
+    /// What is done only after a `y`.
+    confirming: Option<(WorkAction, RunId)>,
     /// The selected run's diff, while it is shown in place of the transcript.
     diff: Option<Diff>,
     /// The text that is being typed.
@@ -92,7 +90,7 @@ pub fn show(context: &Context, colour: bool) -> Result<()> {
         request: None,
         message: String::new(),
     };
-    top.board.refresh(context)?;
+    top.board.refresh(context, None)?;
     restore_on_signals()?;
     // This also has a panic restore the terminal.
     let outcome = ratatui::try_init().map_err(Error::from).and_then(|mut terminal| {
@@ -143,7 +141,9 @@ impl Top<'_> {
                         (self.message, self.request, answered) = (answer.unwrap_or_default(), None, Instant::now())
                     }
                 }
-                self.board.refresh(self.context).unwrap_or_else(|error| self.message = error.to_string());
+                self.board
+                    .refresh(self.context, self.run.as_ref())
+                    .unwrap_or_else(|error| self.message = error.to_string());
                 refreshed = Instant::now();
             }
         }
@@ -171,7 +171,11 @@ impl Top<'_> {
     /// Brings the transcript up to date with the selection.
     fn follow(&mut self) {
         self.run = self.status().map(|status| status.run_id.clone());
-        self.diff.take_if(|diff| Some(&diff.run) != self.run.as_ref());
+        if let Some(id) = &self.run {
+            self.board.add_work(self.context, id);
+        }
+        let subject = self.status().map(|status| actions::subject(status).clone());
+        self.diff.take_if(|diff| Some(&diff.run) != subject.as_ref());
         let step = self.status().and_then(|status| status.steps.get(self.step())).map(|step| step.id.clone());
         let wanted = self.run.clone().zip(step);
         if self.following.as_ref().map(|(run, step, _)| (run, step)) != wanted.as_ref().map(|(run, step)| (run, step)) {
@@ -198,42 +202,23 @@ impl Top<'_> {
             match draft.press(key) {
                 Typed::More => self.draft = Some(draft),
                 Typed::Dropped => {}
-                Typed::Done => self.ask(Some(draft.run.clone()), "sending to", |context, run| draft.send(context, run)),
+                Typed::Done => {
+                    self.ask(draft.run.clone(), "sending to", |context, run| draft.send(context, run).map(made))
+                }
             }
             return true;
         }
-        let (confirmed, selected) = (self.confirming.take(), self.run.clone());
+        let confirmed = self.confirming.take();
         match key.code {
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-            KeyCode::Char('y') => match confirmed {
-                Some((Question::Cancel, id)) => self.ask(Some(id), "cancelling", |context, run| {
-                    Ok(control::cancel(context, slice::from_ref(run), false)?.remove(0))
-                }),
-                Some((Question::Land, id)) => self.ask(Some(id), "landing", |context, run| {
-                    Ok(status::observed(&land::land_where_submitted(context, run, &Default::default())?.run))
-                }),
-                None => {}
-            },
+            KeyCode::Char('y') if let Some((action, id)) = confirmed.clone() => self.carry_out(action, id),
             _ if confirmed.is_some() => {}
             KeyCode::Char('d' | 'q') | KeyCode::Esc if self.diff.is_some() => {
                 (self.diff, self.pane) = (None, Pane::Runs)
             }
             KeyCode::Char('q') | KeyCode::Esc => return false,
-            KeyCode::Char('c') => self.confirming = selected.map(|id| (Question::Cancel, id)),
-            KeyCode::Char('l') => self.confirming = selected.map(|id| (Question::Land, id)),
-            KeyCode::Char('d') => match selected.map(|id| Diff::read(self.context, id)).transpose() {
-                Ok(diff) => (self.diff, self.pane) = (diff, Pane::Transcript),
-                Err(error) => self.message = error.to_string(),
-            },
-            KeyCode::Char('p') => self.ask(selected, "pausing", control::pause),
-            KeyCode::Char('a') => self.ask(selected, "approving", control::approve),
-            KeyCode::Char('r') => self.ask(selected, "resuming", |context, run| {
-                resume::resume(context, run, &resume::Options::default()).map(|(status, _)| status)
-            }),
-            KeyCode::Char('s') => self.begin_typing(Purpose::Steer),
             KeyCode::Char('i') => self.begin_typing(Purpose::Interrupt),
-            KeyCode::Char('n') => self.begin_typing(Purpose::Answer),
-            KeyCode::Char('x') => self.begin_typing(Purpose::Reject),
+            KeyCode::Char(key) if let Some(action) = keys::action(key) => self.choose(action),
             KeyCode::Tab | KeyCode::Enter | KeyCode::Right => self.pane = self.pane.next(),
             KeyCode::BackTab | KeyCode::Left => self.pane = self.pane.next().next(),
             KeyCode::Up | KeyCode::Char('k') => self.travel(-1),
@@ -247,6 +232,61 @@ impl Top<'_> {
         true
     }
 
+    /// An action that does not apply is tried all the same, since its refusal says what to do instead.
+    fn choose(&mut self, action: WorkAction) {
+        let Some(id) = self.status().map(|status| actions::subject(status).clone()) else { return };
+        if keys::question(action, &id).is_some() {
+            self.confirming = Some((action, id));
+        } else {
+            self.carry_out(action, id);
+        }
+    }
+
+    fn carry_out(&mut self, action: WorkAction, id: RunId) {
+        match action {
+            WorkAction::Answer => self.begin_typing(Purpose::Answer),
+            WorkAction::Reject => self.begin_typing(Purpose::Reject),
+            WorkAction::Steer => self.begin_typing(Purpose::Steer),
+            WorkAction::Continue => self.begin_typing(Purpose::Continue),
+            WorkAction::Diff => match Diff::read(self.context, id) {
+                Ok(diff) => (self.diff, self.pane) = (Some(diff), Pane::Transcript),
+                Err(error) => self.message = error.to_string(),
+            },
+            WorkAction::Approve => self.ask(id, "approving", |context, run| control::approve(context, run).map(made)),
+            WorkAction::Pause => self.ask(id, "pausing", |context, run| control::pause(context, run).map(made)),
+            WorkAction::Cancel => self.ask(id, "cancelling", |context, run| {
+                Ok(made(control::cancel(context, slice::from_ref(run), false)?.remove(0)))
+            }),
+            WorkAction::Resume => self.ask(id, "resuming", |context, run| {
+                let options = resume::Options { failed: run.state() == Some(State::Complete), ..Default::default() };
+                Ok(made(resume::resume(context, run, &options)?.0))
+            }),
+            WorkAction::Rerun => self.ask(id, "running again", |context, run| {
+                Ok(made(status::observed(&rerun::prepare(context, run, &Default::default())?.submit(context)?.0.run)))
+            }),
+            WorkAction::Land | WorkAction::SendBack => self.ask(id, "landing", move |context, run| {
+                let options =
+                    land::Options { retries: u32::from(action == WorkAction::SendBack), ..Default::default() };
+                Ok(made(status::observed(&land::land_where_submitted(context, run, &options)?.run)))
+            }),
+            WorkAction::Apply => self.ask(id, "applying", |context, run| {
+                let notes = from_anywhere::apply(context, run)?.into_iter();
+                Ok(notes.fold(format!("{} is applied", run.id()), |line, note| format!("{line}; {note}")))
+            }),
+            WorkAction::Pr => self.ask(id, "proposing", |context, run| {
+                Ok(from_anywhere::pull_request(context, run, &Default::default())?.url)
+            }),
+            WorkAction::Dismiss => self.ask(id, "dismissing", |context, run| {
+                dismiss::dismiss(context, slice::from_ref(run), None)?;
+                Ok(format!("{} is dismissed; u brings it back", run.id()))
+            }),
+            WorkAction::Restore => self.ask(id, "restoring", |context, run| {
+                dismiss::restore(context, slice::from_ref(run))?;
+                Ok(format!("{} is back in view", run.id()))
+            }),
+        }
+    }
+
     /// The text is for the selected step, if that can take it. Otherwise the run chooses.
     fn begin_typing(&mut self, purpose: Purpose) {
         let Some(status) = self.status() else { return };
@@ -255,9 +295,11 @@ impl Top<'_> {
                 step.agent.is_some() && (self.chosen_step.is_some() || step.pid.is_some())
             }
             Purpose::Answer => step.question.is_some(),
-            Purpose::Reject => false,
+            Purpose::Reject | Purpose::Continue => false,
         });
-        self.draft = Some(Draft::new(purpose, status.run_id.clone(), step.map(|step| step.id.clone())));
+        let run = actions::subject(status).clone();
+        let step = step.filter(|_| run == status.run_id).map(|step| step.id.clone());
+        self.draft = Some(Draft::new(purpose, run, step));
     }
 
     fn travel(&mut self, by: isize) {
@@ -275,21 +317,21 @@ impl Top<'_> {
     /// A request can take seconds, so it is made on a thread.
     fn ask(
         &mut self,
-        id: Option<RunId>,
+        id: RunId,
         doing: &str,
-        request: impl FnOnce(&Context, &RunDir) -> Result<Status> + Send + 'static,
+        request: impl FnOnce(&Context, &RunDir) -> Result<String> + Send + 'static,
     ) {
-        let Some(id) = id else { return };
         let (context, (answer, answered)) = (self.context.clone(), mpsc::channel());
         (self.message, self.request) = (format!("{doing} {id}…"), Some(answered));
         thread::spawn(move || {
             let outcome = request(&context, &context.home.run(&id));
-            answer.send(outcome.map_or_else(
-                |error| error.to_string(),
-                |status| format!("the request was made; {} is {}", status.run_id, status.state),
-            ))
+            answer.send(outcome.unwrap_or_else(|error| error.to_string()))
         });
     }
+}
+
+fn made(status: Status) -> String {
+    format!("the request was made; {} is {}", status.run_id, status.state)
 }
 
 impl Pane {

@@ -8,8 +8,7 @@ use super::run::Head;
 use crate::model::error::Result;
 use crate::model::status::Status;
 use crate::ops::deliver::changes;
-use crate::ops::query::glance;
-use crate::store::Stamp;
+use crate::ops::query::summary::RunSummary;
 use crate::ui::html::diff::{self, Diff};
 use crate::web::forms::{Kind, Manner};
 use crate::web::site::{Call, Page, Site, Tab};
@@ -33,12 +32,12 @@ struct Changes<'a> {
 }
 
 pub fn stamp(site: &Site, call: &Call) -> Option<String> {
-    call.run(site).ok().map(|run| format!("{:?}", (Stamp::of(run.path()), run.status_stamp())))
+    site.stamp(&call.run(site).ok()?)
 }
 
 pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let run = call.run(site)?;
-    let (status, complete) = (glance::glance(&run, |_| {}).status, changes::select(&run, &[])?);
+    let (status, complete) = (RunSummary::of(site.status(&run)).status, changes::select(&run, &[])?);
     let is_unfinished = complete.units.is_empty();
     let changes = if is_unfinished { changes::all(&run)? } else { complete };
     let (part, skipped): (usize, usize) = (call.parse("part")?.unwrap_or(0), call.parse("from")?.unwrap_or(0));

@@ -3,17 +3,19 @@
 use askama::Template;
 
 use super::runs::{self, Row};
+use crate::judge::actions;
 use crate::model::error::Result;
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Reason, StepState};
 use crate::model::plan::Parent;
 use crate::model::status::{Status, StepStatus};
 use crate::model::{text, units};
-use crate::ops::query::glance::{self, Glance};
-use crate::ops::query::morning;
+use crate::ops::query::summary::RunSummary;
 use crate::ops::query::transcript::{self, Entry, Stream, Stretch};
-use crate::store::{RunDir, Stamp};
+use crate::ops::query::{logs, status};
+use crate::store::RunDir;
 use crate::ui::html::{self, Timeline};
+use crate::ui::work;
 use crate::web::forms::{self, Form, Kind, Manner};
 use crate::web::graph::{self, BOX, Graph};
 use crate::web::site::{Call, Page, Site, Tab};
@@ -31,8 +33,7 @@ struct Run<'a> {
     /// Unless a form says it.
     cause: Option<&'a String>,
     facts: Vec<(&'static str, String)>,
-    /// Its changes were landed or applied.
-    is_taken: bool,
+    work: Option<Work>,
     relatives: Vec<(&'static str, &'a RunId)>,
     graph: Option<Graph<'a>>,
     /// For a long run: which of its steps are in the timeline, and the links to others.
@@ -44,6 +45,26 @@ struct Run<'a> {
     focus: Option<Focus<'a>>,
     children: Vec<Row>,
     output: Option<(String, bool)>,
+}
+
+/// What has become of the run's piece of work.
+struct Work {
+    class: &'static str,
+    phrase: String,
+    remarks: Vec<String>,
+}
+
+impl Work {
+    fn of(status: &Status) -> Option<Work> {
+        let Some(own) = &status.work else {
+            return status.dismissed.then(|| Work { class: "faint", phrase: "dismissed".into(), remarks: Vec::new() });
+        };
+        let (tone, phrase) = work::phrase(own);
+        let mut remarks = work::remarks(own);
+        remarks.retain(|remark| status.cause.error.as_ref() != Some(remark));
+        remarks.extend(own.commit.iter().map(|commit| format!("commit {commit}")));
+        Some(Work { class: runs::class(tone), phrase, remarks })
+    }
 }
 
 /// What is on top of each of a run's pages.
@@ -61,10 +82,14 @@ impl Head {
             link: format!("{}/runs/{}{path}", site.root, status.run_id),
             is_current,
         };
-        let has_diff = is_diff || status.steps.iter().any(glance::has_changes);
+        let has_diff = is_diff || status.steps.iter().any(StepStatus::has_changes);
         let tabs =
             if has_diff { vec![tab("Steps", "", !is_diff), tab("Changes", "/diff", is_diff)] } else { Vec::new() };
-        Head { title: runs::title(status), word: runs::word(site, status), forms: forms::of_run(status), tabs }
+        let forms = match actions::subject(status) {
+            own if *own == status.run_id => forms::of_run(status),
+            head => forms::of_run(&RunSummary::of(site.status(&site.context.home.run(head))).status),
+        };
+        Head { title: work::title(status, runs::TITLE_LENGTH), word: runs::word(site, status), forms, tabs }
     }
 }
 
@@ -92,10 +117,10 @@ struct Window {
     focus: Option<(u8, StepStatus)>,
 }
 
-fn look(run: &RunDir, call: &Call) -> Result<(Glance, Window)> {
+fn window(status: &Status, call: &Call) -> Result<Window> {
     let (from, only): (usize, Option<StepState>) = (call.parse("from")?.unwrap_or(0), call.word("only")?);
     let (chosen, mut window): (Option<StepId>, _) = (call.parse("step")?, Window::default());
-    let glance = glance::glance(run, |step| {
+    for step in &status.steps {
         if only.is_none_or(|state| state == step.status) {
             window.matching += 1;
             if window.matching > from && window.steps.len() < SHOWN {
@@ -114,32 +139,36 @@ fn look(run: &RunDir, call: &Call) -> Result<(Glance, Window)> {
         {
             window.focus = Some((rank, step.clone()));
         }
-    });
-    Ok((glance, window))
+    }
+    Ok(window)
 }
 
-/// A run that is over changes only when its folder does.
+/// A run that is over changes only when its folder or its work does.
 pub fn stamp(site: &Site, call: &Call) -> Option<String> {
     let run = call.run(site).ok().filter(|run| !run.home().is_active(run.id()))?;
     let has_children = !run.family().children().ok()?.is_empty();
-    (!has_children).then(|| format!("{:?}", (Stamp::of(run.path()), run.status_stamp())))
+    if has_children { None } else { site.stamp(&run) }
 }
 
 pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     // A run at work is drawn anew once a second for its times, and not at every look.
     let (run, now) = (call.run(site)?, runner::now() / 1000 * 1000);
-    let (Glance { status, steps, .. }, window) = look(&run, call)?;
+    let whole = site.status(&run);
+    let window = window(&whole, call)?;
+    let RunSummary { status, steps, .. } = RunSummary::of(whole);
     let now = now.max(status.last_update);
     let plan = (steps > 1 && window.steps.len() == steps).then(|| run.plan().ok()).flatten();
     let parent = match &status.parent {
         Some(Parent::Run { run_id }) => Some(run_id),
         Some(Parent::Conversation { .. }) | None => None,
     };
+    let head = Some(actions::subject(&status)).filter(|head| **head != status.run_id);
     let relatives = [
         ("Started by", parent),
         ("Continues", status.continues.as_ref()),
         ("Rerun of", status.rerun_of.as_ref()),
-        ("Gone on as", status.superseded_by.as_ref()),
+        ("Gone on as", status.superseded_by.as_ref().filter(|heir| Some(*heir) != head)),
+        ("The buttons act on its work's latest run,", head),
     ];
     let children = run.family().children()?.into_iter().take(CHILDREN_SHOWN);
     let focused = window.focus.as_ref().map(|(_, step)| std::slice::from_ref(step)).unwrap_or_default();
@@ -154,7 +183,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
             .as_ref()
             .filter(|_| !matches!(status.cause.reason, Some(Reason::Question | Reason::Approval))),
         facts: html::facts(&status, &site.context.time_zone(), now),
-        is_taken: steps <= SHOWN && status.steps.iter().any(glance::has_changes) && morning::is_settled(&run, &status),
+        work: Work::of(&status),
         relatives: relatives.into_iter().filter_map(|(name, id)| Some((name, id?))).collect(),
         graph: plan.map(|plan| graph::lay_out(&plan.workflow, &window.steps)),
         extent: match window.steps.len() {
@@ -165,7 +194,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
         timeline: Timeline::new(&status, &window.steps, now),
         step_link: if kept == "?" { "?step=".into() } else { kept + "&step=" },
         focus: Timeline::new(&status, focused, now).rows.pop().map(|row| focus(&run, call, row)).transpose()?,
-        children: children.map(|child| runs::row(site, &glance::glance(&child.run, |_| {}), None)).collect(),
+        children: runs::rows(site, children.map(|child| RunSummary::of(status::last_published(&child.run))).collect()),
         output: status.state.has_ended().then(|| transcript::final_output(&run)).flatten().filter(|_| steps > 1),
         status: &status,
     };
@@ -190,24 +219,28 @@ fn page_tabs(call: &Call, from: usize, matching: usize) -> Vec<Tab> {
 
 fn focus<'a>(run: &RunDir, call: &Call, row: html::Row<'a>) -> Result<Focus<'a>> {
     let (step, id) = (row.status, row.status.id.to_string());
-    let jobs = run.jobs_on_disk(&step.id);
-    let chosen = jobs.iter().find(|job| Some(job.leaf().as_str()) == call.get("job"));
+    let named = jobs_of(run, step);
+    let jobs: Vec<&JobId> = named.iter().map(|(job, _)| job).collect();
+    // The jobs of a landing's step belong to several hidden steps.
+    let key = |job: &JobId| if job.step == step.id { job.leaf() } else { format!("{}-{}", job.step, job.leaf()) };
+    let chosen = jobs.iter().copied().find(|job| Some(key(job).as_str()) == call.get("job"));
     // A check that has passed is of less interest than the work.
-    let job = chosen.or_else(|| jobs.iter().rfind(|job| job.part == Part::Work || step.status != StepState::Complete));
+    let job = chosen
+        .or_else(|| jobs.iter().copied().rfind(|job| job.part == Part::Work || step.status != StepState::Complete));
     let streams = [(Stream::Transcript, "transcript"), (Stream::Stdout, "stdout"), (Stream::Stderr, "stderr")];
     let streams = &streams[usize::from(step.agent.is_none() || job.is_some_and(|job| job.part != Part::Work))..];
     let (stream, stream_name) =
         *streams.iter().find(|(_, name)| call.get("stream") == Some(name)).unwrap_or(&streams[0]);
-    let leaf = job.map(JobId::leaf).unwrap_or_default();
+    let leaf = job.map(key).unwrap_or_default();
     let link = |job: &str, stream: &str, to: &str| {
         call.link(&[("step", &id), ("job", job), ("stream", stream), ("to", to)]) + "#step"
     };
 
     let to = call.parse("to")?;
     let stretch = job.map(|job| transcript::read(run, step, job, stream, to)).transpose()?.unwrap_or_default();
-    let job_tab = |other: &JobId| Tab {
-        label: job_name(other),
-        link: link(&other.leaf(), "", ""),
+    let job_tab = |(other, name): &(JobId, String)| Tab {
+        label: name.clone(),
+        link: link(&key(other), "", ""),
         is_current: Some(other) == job,
     };
     let stream_tab = |&(other, name): &(Stream, &str)| Tab {
@@ -218,7 +251,7 @@ fn focus<'a>(run: &RunDir, call: &Call, row: html::Row<'a>) -> Result<Focus<'a>>
     let stderr =
         job.filter(|_| stream != Stream::Stderr).map(|job| crate::store::tail(&run.attempt(job).stderr(), 2000));
     Ok(Focus {
-        jobs: if jobs.len() > 1 { jobs.iter().map(job_tab).collect() } else { Vec::new() },
+        jobs: if jobs.len() > 1 { named.iter().map(job_tab).collect() } else { Vec::new() },
         streams: streams.iter().filter(|_| job.is_some()).map(stream_tab).collect(),
         name: format!("{id}-{leaf}-{stream_name}"),
         earlier: (stretch.start > 0).then(|| link(&leaf, stream_name, &stretch.start.to_string())),
@@ -228,6 +261,15 @@ fn focus<'a>(run: &RunDir, call: &Call, row: html::Row<'a>) -> Result<Focus<'a>>
         stretch,
         row,
     })
+}
+
+/// A step's jobs, oldest first, each with its name.
+fn jobs_of(run: &RunDir, step: &StepStatus) -> Vec<(JobId, String)> {
+    let own = run.jobs_on_disk(&step.id);
+    if own.is_empty() && step.attempts > 0 && step.agent.is_none() {
+        return logs::jobs_of_landing(run, &step.id);
+    }
+    own.into_iter().map(|job| (job.clone(), job_name(&job))).collect()
 }
 
 fn job_name(job: &JobId) -> String {

@@ -7,14 +7,17 @@ use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::model::{Millis, text, units};
-use crate::ops::deliver::checks::Standing;
-use crate::ops::query::glance::{self, Glance};
-use crate::ops::query::morning::{Need, Work};
+use crate::ops::query::overview::{self, Group, Overview, Size};
 use crate::ops::query::status;
-use crate::ui::{morning, screen, tables};
+use crate::ops::query::summary::RunSummary;
+use crate::ui::line::Tone;
+use crate::ui::{self, screen, tables, work};
 use crate::web::site::{Call, Page, Site};
 
 const SHOWN: usize = 30;
+pub const TITLE_LENGTH: usize = 140;
+/// A run that has had no supervisor for this long is marked.
+const STALE_AFTER: Millis = 2000;
 /// How many runs one page of a search looks through.
 const SEARCHED: usize = 5000;
 const STATES: [&str; 6] = ["queued", "running", "paused", "complete", "failed", "cancelled"];
@@ -46,30 +49,40 @@ pub struct Row {
     /// Its question, or its error.
     pub why: String,
     pub details: Vec<String>,
-    /// Of its work: the class, and the word.
-    pub standing: Option<(&'static str, &'static str)>,
+    /// The state of its piece of work.
+    pub work: String,
+    pub work_class: &'static str,
 }
 
-pub fn title(status: &Status) -> String {
-    let names: Vec<String> =
-        [&status.label, &status.task].into_iter().flatten().map(|name| text::gist(name, 140)).collect();
-    if names.is_empty() { text::gist(&status.name, 140) } else { names.join(": ") }
+pub fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Good => "complete",
+        Tone::Bad => "failed",
+        Tone::Caution => "paused",
+        Tone::Busy => "running",
+        Tone::Plain | Tone::Strong | Tone::Faint => "faint",
+    }
 }
 
 /// A run's state, with what qualifies it.
 pub fn word(site: &Site, status: &Status) -> String {
-    let is_stale = glance::is_stale(&site.context.home.run(&status.run_id), status);
-    screen::state(status) + if is_stale { " (stale)" } else { "" }
+    let is_stale = status.state == State::Running
+        && status.last_update + STALE_AFTER < runner::now()
+        && !site.context.home.run(&status.run_id).is_supervised().unwrap_or(true);
+    screen::state(status) + if is_stale && !status.stale { " (stale)" } else { "" }
 }
 
-pub fn row(site: &Site, Glance { status, steps, done }: &Glance, work: Option<&Work>) -> Row {
-    let failed = status.steps.iter().find_map(|step| Some(format!("step {}: {}", step.id, step.cause.error.as_ref()?)));
-    let why =
-        status.question.clone().or(status.cause.error.clone()).or(failed).filter(|_| status.state != State::Cancelled);
+pub fn rows(site: &Site, mut runs: Vec<RunSummary>) -> Vec<Row> {
+    site.add_work(runs.iter_mut().map(|run| &mut run.status));
+    runs.iter().map(|run| row(site, run, None)).collect()
+}
+
+fn row(site: &Site, RunSummary { status, steps, done }: &RunSummary, size: Option<Size>) -> Row {
+    let why = if status.state == State::Cancelled { String::new() } else { work::reasons(status).join("; ") };
     let [_, cost] = tables::usage(status);
     let minutes = runner::now().saturating_sub(status.started_at) / 60_000;
     let details = [
-        work.map(morning::size),
+        size.map(ui::overview::size),
         status.schedule.as_ref().map(|name| format!("schedule {name}")),
         status.cwd.file_name().map(|name| name.to_string_lossy().into_owned()),
         (*steps > 1).then(|| format!("{done}/{steps} steps")),
@@ -80,15 +93,16 @@ pub fn row(site: &Site, Glance { status, steps, done }: &Glance, work: Option<&W
             60.. => format!("{} ago", units::duration(minutes * 60_000)),
         }),
     ];
-    let class = |standing| if standing == Standing::Verified { "complete" } else { "paused" };
+    let (tone, work) = work::column(status);
     Row {
         id: status.run_id.clone(),
         state: status.state,
         word: word(site, status),
-        title: title(status),
-        why: text::gist(&why.unwrap_or_default(), 240),
+        title: work::title(status, TITLE_LENGTH),
+        why: text::gist(&why, 240),
         details: details.into_iter().flatten().collect(),
-        standing: work.map(|work| (class(work.standing), morning::standing(work.standing).1)),
+        work,
+        work_class: class(tone),
     }
 }
 
@@ -121,43 +135,43 @@ impl Filter {
 
 pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let is_filtered = ["q", "state", "since", "before"].iter().any(|name| call.get(name).is_some());
-    let (mut sections, needy) = if is_filtered { (Vec::new(), 0) } else { overview(site)? };
+    let shows_all = call.get("all").is_some();
+    let most = if shows_all { usize::MAX } else { overview::SHOWN };
+    let (mut sections, needy) = if is_filtered { (Vec::new(), 0) } else { overview(site, most)? };
     let (filter, before) = (Filter::of(call)?, call.get("before"));
     let is_shown = |id: &RunId| sections.iter().flat_map(|section| &section.rows).any(|row| row.id == *id);
     let mut runs = status::newest(&site.context)?;
     if before.is_some() {
         runs.find(|run| Some(run.id().as_str()) == before);
     }
-    let (mut rows, mut further) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut further = None;
     for (count, run) in (1..).zip(runs.by_ref().filter(|run| !is_shown(run.id()))) {
-        let glance = glance::glance(&run, |_| {});
-        rows.extend(filter.admits(&glance.status).then(|| row(site, &glance, None)));
-        if rows.len() == SHOWN || count == SEARCHED {
+        let status = status::last_published(&run);
+        found.extend(filter.admits(&status).then(|| RunSummary::of(status)));
+        if found.len() == SHOWN || count == SEARCHED {
             further = Some(call.link(&[("before", run.id().as_str())]));
             break;
         }
     }
     let further = further.filter(|_| runs.next().is_some());
-    sections.push(Section { heading: if is_filtered { "Found" } else { "Earlier" }, rows, more: 0 });
+    sections.push(Section { heading: if is_filtered { "Found" } else { "Earlier" }, rows: rows(site, found), more: 0 });
     sections.retain(|section| !section.rows.is_empty());
     let title = if needy > 0 { format!("({needy}) Runs") } else { "Runs".into() };
     let page = Page::new(title, "runs", &Runs { root: &site.root, call, sections, is_filtered, further })?;
-    Ok(if is_filtered { page.slow() } else { page })
+    Ok(if is_filtered || shows_all { page.slow() } else { page })
 }
 
 /// Also returns how many runs need a person.
-fn overview(site: &Site) -> Result<(Vec<Section>, usize)> {
-    let found = site.survey()?;
-    let section = |wanted: Need| {
-        let own = found.needy.iter().filter(|(need, ..)| *need == wanted);
-        let rows = own.map(|(_, glance, work)| row(site, glance, work.as_deref())).collect();
-        Section { heading: morning::heading(wanted), rows, more: 0 }
+fn overview(site: &Site, most: usize) -> Result<(Vec<Section>, usize)> {
+    let Overview(groups) = site.overview(most)?;
+    let needy = groups.iter().filter(|group| group.section != overview::Section::AtWork);
+    let section = |group: &Group| {
+        let size = |row: &overview::Row| {
+            if group.section == overview::Section::AtWork { None } else { row.size(&site.context) }
+        };
+        let rows = group.rows.iter().map(|one| row(site, &one.summary, size(one))).collect();
+        Section { heading: ui::overview::heading(group.section), rows, more: group.more }
     };
-    let mut sections = Vec::from([Need::Word, Need::Repair, Need::Landing].map(section));
-    if let Some(last) = sections.iter_mut().rfind(|section| !section.rows.is_empty()) {
-        last.more = found.more_needy;
-    }
-    let rows = found.going.iter().map(|glance| row(site, glance, None)).collect();
-    sections.push(Section { heading: "At work", rows, more: found.more_going });
-    Ok((sections, found.needy.len()))
+    Ok((groups.iter().map(section).collect(), needy.map(|group| group.rows.len() + group.more).sum()))
 }

@@ -17,21 +17,25 @@ use runner::lock::Lock;
 use runner::{crash, durable, sync};
 use serde::{Deserialize, Serialize};
 
-pub use self::target::{current_branch, find_checkout};
+pub use self::target::{current_branch, find_checkout, upstream_ahead, wants_linear_history};
 pub use self::tree::LandingTree;
 
 use self::catch_up::CatchUp;
 use super::git::Git;
 use super::swap::{dirs_above, uninterrupted};
 
-/// An editor's `git status` holds the index for a moment, and `git commit` for as long as its message takes.
-const INDEX_PATIENCE: Duration = Duration::from_secs(10);
+/// An editor's `git status` holds the index for a moment. A longer wait is the caller's, who can say why it waits.
+const BRIEFLY: Duration = Duration::from_secs(1);
+/// How long the user's git is waited for in all. `git commit` holds the index for as long as its message takes.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// A `git switch` lets go of the index a moment before it moves HEAD.
+pub const SWITCH_ENDS: Duration = Duration::from_millis(200);
 
-/// The right to land in a repository, whichever state directory the landing is of.
-pub struct Turn<'a> {
+pub struct BranchMover<'a> {
     /// Git in the common directory.
-    git: Git<'a>,
-    lock: Lock,
+    pub git: Git<'a>,
+    /// On the [`lock_file`].
+    pub lock: &'a Lock,
 }
 
 pub enum Moved {
@@ -39,6 +43,8 @@ pub enum Moved {
     Done(Vec<String>),
     /// The branch was no longer where it had been.
     Overtaken,
+    /// The caller no longer wanted it, so the branch was left alone.
+    Withdrawn,
     /// The checkout has uncommitted changes that the move would overwrite.
     InTheWay(PathBuf, Vec<PathBuf>),
 }
@@ -52,31 +58,37 @@ struct Move {
     checkout: Option<(PathBuf, PathBuf)>,
 }
 
-fn turn_file(git: &Git) -> PathBuf {
-    git.dir().join("cohort-land-turn")
+/// The file whose lock is the right to land in a repository, whichever state directory the landing is of.
+pub fn lock_file(git_dir: &Path) -> PathBuf {
+    git_dir.join("cohort-land-turn")
 }
 
-impl<'a> Turn<'a> {
-    pub fn take(git: Git<'a>) -> io::Result<Turn<'a>> {
-        Ok(Turn { lock: Lock::take(&turn_file(&git))?, git })
-    }
-
-    pub fn try_take(git: Git<'a>) -> io::Result<Option<Turn<'a>>> {
-        Ok(Lock::try_take(&turn_file(&git))?.map(|lock| Turn { git, lock }))
-    }
-
+impl BranchMover<'_> {
     fn note_file(&self) -> PathBuf {
         self.git.dir().join("cohort-land-move")
     }
 
-    /// The objects of `to` must be on disk.
-    pub fn move_branch(&self, branch: &str, from: &str, to: &str, reason: &str) -> io::Result<Moved> {
-        let top = find_checkout(&self.git, branch)?;
-        let checkout = top.map(|top| self.git.at(&top).path(&["--git-dir"]).map(|dir| (top, dir))).transpose()?;
+    /// The objects of `to` must be on disk. `is_wanted` is asked just before the branch moves.
+    ///
+    /// An error of the kind `ResourceBusy` says that the user's git is at work, and nothing has changed.
+    pub fn move_branch(
+        &self,
+        branch: &str,
+        from: &str,
+        to: &str,
+        reason: &str,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> io::Result<Moved> {
+        // In this order, a switch that ends in between is seen by one of the two.
+        let other_lock = target::any_index_lock(&self.git)?;
+        let checkout = self.checkout_of(branch)?;
+        if let (Some(lock), None) = (&other_lock, &checkout) {
+            return Err(target::locked(lock));
+        }
         let planned = Move { reference: format!("refs/heads/{branch}"), from: from.into(), to: to.into(), checkout };
-        uninterrupted(|| {
-            crash::around("land.note", || durable::replace_json(&self.note_file(), &planned))?;
-            let moved = self.carry_out(&planned, reason);
+        let moved = uninterrupted(|| {
+            self.write_note(&planned)?;
+            let moved = self.carry_out(&planned, reason, is_wanted);
             if moved.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
                 self.drop_ref_locks(&planned)?;
             }
@@ -85,22 +97,53 @@ impl<'a> Turn<'a> {
                 self.close(&planned)?;
             }
             moved
-        })
+        })?;
+        match moved {
+            Moved::Done(_) if planned.checkout.is_none() => self.follow_switch(branch, planned).map(Moved::Done),
+            moved => Ok(moved),
+        }
     }
 
-    fn carry_out(&self, planned: &Move, reason: &str) -> io::Result<Moved> {
+    fn checkout_of(&self, branch: &str) -> io::Result<Option<(PathBuf, PathBuf)>> {
+        let top = find_checkout(&self.git, branch)?;
+        top.map(|top| self.git.at(&top).path(&["--git-dir"]).map(|dir| (top, dir))).transpose()
+    }
+
+    fn write_note(&self, planned: &Move) -> io::Result<()> {
+        crash::around("land.note", || durable::replace_json(&self.note_file(), planned))
+    }
+
+    /// Brings along a checkout that began to switch to the branch just before it moved.
+    fn follow_switch(&self, branch: &str, done: Move) -> io::Result<Vec<String>> {
+        let give_up_at = Instant::now() + PATIENCE;
+        while target::any_index_lock(&self.git)?.is_some() && Instant::now() < give_up_at {
+            std::thread::sleep(SWITCH_ENDS * 2);
+        }
+        match self.checkout_of(branch)? {
+            Some(checkout) => self.write_note(&Move { checkout: Some(checkout), ..done }).and_then(|()| self.recover()),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn carry_out(&self, planned: &Move, reason: &str, is_wanted: &dyn Fn() -> bool) -> io::Result<Moved> {
         let Some((top, git_dir)) = &planned.checkout else {
+            if !is_wanted() {
+                return Ok(Moved::Withdrawn);
+            }
             return Ok(if self.swap(planned, &self.git, reason)? { Moved::Done(Vec::new()) } else { Moved::Overtaken });
         };
-        self.lock_index(git_dir)?;
+        self.lock_index(git_dir, BRIEFLY)?;
         if !self.is_checked_out(planned, top, &planned.from)? {
             return Ok(Moved::Overtaken);
         }
-        let git = self.git.at(top).holding(&self.lock);
+        let git = self.git.at(top).holding(self.lock);
         let catch_up = CatchUp::open(git.clone(), git_dir, &planned.from, &planned.to)?;
         let update = catch_up.plan()?;
         if !update.in_the_way.is_empty() {
             return Ok(Moved::InTheWay(top.clone(), update.in_the_way));
+        }
+        if !is_wanted() {
+            return Ok(Moved::Withdrawn);
         }
         if !self.swap(planned, &git, reason)? {
             return Ok(Moved::Overtaken);
@@ -112,7 +155,7 @@ impl<'a> Turn<'a> {
     fn swap(&self, planned: &Move, git: &Git, reason: &str) -> io::Result<bool> {
         let Move { reference, from, to, .. } = planned;
         let update = ["update-ref", "-m", reason, reference, to, from];
-        match crash::around("land.swap", || git.holding(&self.lock).for_user().run(&update)) {
+        match crash::around("land.swap", || git.holding(self.lock).for_user().run(&update)) {
             Ok(_) => self.sync_ref(reference).map(|()| true),
             Err(_) if self.git.resolve(reference)?.is_none_or(|tip| tip != *from && tip != *to) => Ok(false),
             Err(error) => Err(error),
@@ -134,17 +177,15 @@ impl<'a> Turn<'a> {
 
     /// Keeps the user from committing an index that is behind the branch. The lock is a second name of the note,
     /// which is how it is told from another's after a crash.
-    fn lock_index(&self, git_dir: &Path) -> io::Result<()> {
-        let (lock, give_up_at) = (git_dir.join("index.lock"), Instant::now() + INDEX_PATIENCE);
+    fn lock_index(&self, git_dir: &Path, patience: Duration) -> io::Result<()> {
+        let lock = git_dir.join("index.lock");
+        let give_up_at = Instant::now() + patience;
         while !self.owns(&lock) {
             match crash::around("land.lock", || fs::hard_link(self.note_file(), &lock)) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && Instant::now() < give_up_at => {
                     std::thread::sleep(Duration::from_millis(20));
                 }
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                    let lock = lock.display();
-                    return Err(io::Error::other(format!("another git holds {lock}; if none is running, remove it")));
-                }
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(target::locked(&lock)),
                 linked => linked.map_err(durable::at(&lock))?,
             }
         }
@@ -177,9 +218,8 @@ impl<'a> Turn<'a> {
             if let Some((top, git_dir)) = &planned.checkout
                 && self.is_checked_out(&planned, top, &planned.to)?
             {
-                self.lock_index(git_dir)?;
-                let catch_up =
-                    CatchUp::open(self.git.at(top).holding(&self.lock), git_dir, &planned.from, &planned.to)?;
+                self.lock_index(git_dir, PATIENCE)?;
+                let catch_up = CatchUp::open(self.git.at(top).holding(self.lock), git_dir, &planned.from, &planned.to)?;
                 notes = catch_up.carry_out(catch_up.plan()?)?;
             }
             self.close(&planned).map(|()| notes)

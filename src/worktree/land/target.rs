@@ -1,4 +1,4 @@
-//! Where a branch is checked out, and whether git is in the middle of something there.
+//! The branch that a landing moves: where it is checked out, what git is doing there, and what the user's settings say of it.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use runner::durable;
 
 use crate::worktree::git::Git;
+use crate::worktree::tree::STASH_LIST;
 
 /// A file in a checkout's git directory that names the branch which that operation will come back to.
 const DETACHING: [(&str, &str); 3] =
@@ -21,9 +22,18 @@ const IN_PLACE: [(&str, &str); 4] = [
     ("rebase-apply/applying", "am"),
 ];
 
+/// The error for a git of the user's that is in the middle of something, and so may soon be done.
+pub(super) fn busy(cause: String) -> io::Error {
+    io::Error::new(io::ErrorKind::ResourceBusy, cause)
+}
+
+pub(super) fn locked(lock: &Path) -> io::Error {
+    busy(format!("another git holds {}; if none is running, remove it", lock.display()))
+}
+
 fn unfinished(operation: &str, branch: &str) -> io::Error {
     let abort = if operation == "bisect" { "reset" } else { "--abort" };
-    io::Error::other(format!(
+    busy(format!(
         "a {operation} of {branch} is in progress; finish it, or run `git {operation} {abort}` in its checkout"
     ))
 }
@@ -45,12 +55,51 @@ pub fn current_branch(git: &Git) -> io::Result<Option<String>> {
     }
 }
 
-/// The top of the checkout that has `branch`, if one has. `git` is in the common directory.
-pub fn find_checkout(git: &Git, branch: &str) -> io::Result<Option<PathBuf>> {
+/// The git directory of each of the repository's checkouts.
+fn git_dirs(git: &Git) -> io::Result<Vec<PathBuf>> {
     let linked = durable::names(&git.dir().join("worktrees"))?.into_iter();
     let linked = linked.map(|name| git.dir().join("worktrees").join(name));
+    Ok([git.dir().to_owned()].into_iter().chain(linked).collect())
+}
+
+/// The lock on the index of any checkout of the user's. A `git switch` holds one while its HEAD still names the
+/// branch that it leaves.
+pub(super) fn any_index_lock(git: &Git) -> io::Result<Option<PathBuf>> {
+    let users = git_dirs(git)?.into_iter().filter(|dir| !dir.join(STASH_LIST).exists());
+    Ok(users.map(|dir| dir.join("index.lock")).find(|lock| lock.exists()))
+}
+
+/// Whether the user's settings keep merge commits off `branch`.
+pub fn wants_linear_history(git: &Git, branch: &str) -> bool {
+    let setting = |name: &str| git.for_user().run(&["config", "--get", name]).unwrap_or_default();
+    let options = setting(&format!("branch.{branch}.mergeOptions"));
+    setting("merge.ff") == "only" || options.split_whitespace().any(|option| option == "--ff-only")
+}
+
+/// The remote's copy of a branch, which has commits that the branch lacks.
+pub struct Upstream {
+    pub name: String,
+    pub ahead_by: u64,
+}
+
+/// Says so if a push of `branch` would be rejected, by what was last fetched. A branch that only follows another,
+/// as a topic follows `origin/main`, is never behind.
+pub fn upstream_ahead(git: &Git, branch: &str) -> io::Result<Option<Upstream>> {
+    let reference = format!("refs/heads/{branch}");
+    let format = "--format=%(upstream:remoteref) %(upstream) %(upstream:short)";
+    let listed = git.run(&["for-each-ref", "--count=1", format, &reference])?;
+    let [remote_ref, upstream, name] = listed.split(' ').collect::<Vec<_>>()[..] else { return Ok(None) };
+    if remote_ref != reference || git.resolve(upstream)?.is_none() {
+        return Ok(None);
+    }
+    let ahead_by = git.run(&["rev-list", "--count", upstream, "--not", &reference])?.parse().unwrap_or(0);
+    Ok((ahead_by > 0).then(|| Upstream { name: name.into(), ahead_by }))
+}
+
+/// The top of the checkout that has `branch`, if one has. `git` is in the common directory.
+pub fn find_checkout(git: &Git, branch: &str) -> io::Result<Option<PathBuf>> {
     let (head, mut found) = (format!("ref: refs/heads/{branch}\n"), None);
-    for git_dir in [git.dir().to_owned()].into_iter().chain(linked) {
+    for git_dir in git_dirs(git)? {
         if let Some((_, operation)) = left_for_now(&git_dir).filter(|(left, _)| left == branch) {
             return Err(unfinished(operation, branch));
         }

@@ -39,13 +39,25 @@ fn submit_through_a_cut(world: &World, disks: &mut Disks, random: &mut Rng) -> S
     ids
 }
 
+/// What a command has reported of a piece of work is on disk, and so is the mark that keeps it in view.
+fn dismiss_through_a_cut(world: &World, disks: &mut Disks, ids: &str) {
+    let first = ids.split(' ').next().unwrap();
+    for (flag, state) in [("", "dismissed"), ("--undo", "ready")] {
+        world.cohort(&format!("dismiss {first} {flag}")).ok();
+        disks.cut();
+        assert_eq!(world.cohort(&format!("status {first} --json")).json()["work"]["state"], state);
+    }
+    assert_has(world.cohort("status").ok(), &ids.split(' ').collect::<Vec<_>>());
+}
+
 /// Returns how many cuts it took.
 fn land_through_cuts(world: &World, disks: &mut Disks, random: &mut Rng, ids: &str) -> u64 {
     world.sh("sed -i 's/<0>/mine/' a; echo staged > s; git add s").ok();
     disks.sync();
-    let id = world.cohort(&format!("land {ids} --verify 'mark $(git rev-parse HEAD)'")).ok();
+    let mode = if random.bool() { "--one-by-one" } else { "" };
+    let id = world.cohort(&format!("land {ids} {mode} --verify 'mark $(git rev-parse HEAD)'")).ok();
     let mut cuts = 0;
-    // Each cut may cost a step an attempt, and it has only so many.
+    // A landing gives up on a batch that is lost too often in a row.
     while world.cohort(&format!("status {id} --json")).json()["endedAt"].is_null() && cuts < 12 {
         // The move is over too soon for a random moment to fall in it often.
         until("the branch is about to move", || {
@@ -70,11 +82,17 @@ fn through_power_cuts_each_change_lands_once_and_checked() {
         while cuts < setting("POWER_CUTS", 100) / 4 {
             start_afresh(&world, &disks);
             let ids = submit_through_a_cut(&world, &mut disks, &mut random);
-            cuts += 1 + land_through_cuts(&world, &mut disks, &mut random, &ids);
+            dismiss_through_a_cut(&world, &mut disks, &ids);
+            cuts += 3 + land_through_cuts(&world, &mut disks, &mut random, &ids);
             world.until_quiet();
             assert_eq!(world.sh("git log --reverse --format=%s | xargs").ok(), "first 1 2 3 4 5 6");
-            let tips = world.sh("git rev-list main | head -n -1").ok();
+            let tips = world.sh("git rev-parse main; git reflog --format=%H main | head -n -1").ok();
             assert!(tips.lines().all(|tip| world.marks().iter().any(|passed| passed == tip)));
+            for id in ids.split(' ') {
+                let work = &world.cohort(&format!("status {id} --json")).json()["work"];
+                assert!(work["state"] == "landed" && work["verified"] == true, "{work}");
+                world.sh(&format!("git merge-base --is-ancestor {} main", work["commit"])).ok();
+            }
             assert_eq!(
                 world.sh("git fsck --no-dangling; git status -s; grep -c done a").ok(),
                 " M a\nA  s\n?? list\n6"

@@ -1,23 +1,25 @@
-//! `cohort land`: a run with a step for each run to be landed. This submits it, and [`step`] is each step's process.
+//! `cohort land`: submits a landing, which is a run with one step for each piece of work.
 
-mod shell;
-pub mod step;
-mod work;
+pub mod send_back;
 
 use std::collections::HashSet;
 
 use crate::model::error::{Error, Result};
+use crate::model::hint::{Hint, Verb, hint};
+use crate::model::id::RunId;
 use crate::model::land::Land;
 use crate::model::outcome::State;
-use crate::model::plan::Worktrees;
+use crate::model::plan::{Plan, Worktrees};
+use crate::model::sandbox::Confinement;
 use crate::model::spec::{self, CompiledWorkflow, Origin, RunSpec, Target, Tasks};
+use crate::model::step::Step;
 use crate::model::task::{self, Call, Task};
 use crate::model::usage::Budget;
+use crate::model::work::WorkState;
 use crate::model::{Millis, text, units};
-use crate::ops::deliver::{branch, changes, checks};
-use crate::ops::query::result;
-use crate::ops::submit::worktrees;
-use crate::ops::submit::{self, Submitted};
+use crate::ops::deliver::branch;
+use crate::ops::query::{result, work};
+use crate::ops::submit::{self, Submitted, worktrees};
 use crate::ops::{Context, Defaults};
 use crate::store::RunDir;
 use crate::worktree::{Git, checkout, land};
@@ -28,11 +30,23 @@ pub struct Options {
     pub onto: Option<String>,
     pub verify: Option<String>,
     pub retries: u32,
-    /// For each step, all in all.
+    /// For each wait for a run, and for each set-up and check.
     pub timeout: Option<Millis>,
+    /// Also take all of the repository's work that is ready and verified.
+    pub ready: bool,
+    /// Land the named runs, and no later ones of their work.
+    pub exact: bool,
+    pub one_by_one: bool,
     pub label: Option<String>,
     pub notify: Option<String>,
     pub budget: Budget,
+}
+
+/// A piece of work that is to land.
+struct Entry {
+    named: RunDir,
+    /// That of the run which would land now.
+    plan: Plan,
 }
 
 pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Submitted> {
@@ -47,52 +61,60 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
     git.for_user().run(&["var", "GIT_COMMITTER_IDENT"]).map_err(branch::uncommittable)?;
     let worktrees = worktrees::of(top, git_dir);
 
-    let mut seen = HashSet::new();
-    let runs: Vec<&RunDir> = runs.iter().filter(|run| seen.insert(run.id())).collect();
+    let asked_for: HashSet<&RunId> = runs.iter().map(RunDir::id).collect();
+    let mut runs = runs.to_vec();
+    if options.ready {
+        runs.extend(ready(context, &worktrees)?);
+    }
+    let entries = entries(&runs, &worktrees, options.exact)?;
     let verify = options.verify.clone().filter(|check| !check.trim().is_empty());
-    let (settings, defaults) = (context.settings()?, Defaults::default());
-    let mut compiler = context.compiler(&settings, &defaults, cwd);
-    let (mut steps, mut hopeless) = (Vec::new(), Vec::new());
-    for run in &runs {
-        let title = title(run, &worktrees)?;
-        let latest = work::latest(run);
-        if latest.id() != run.id() {
-            compiler.note(format!("the work of {} has gone on in {}, so that is landed", run.id(), latest.id()));
-        }
-        match prospect(&latest) {
-            Err(error) => hopeless.push(error),
-            Ok(State::Complete) if verify.is_none() && checks::of(&latest).is_empty() => {
-                compiler.note(format!("{} has no check, so it is landed unverified; --verify gives one", latest.id()));
-            }
-            Ok(_) => {}
-        }
-        let land = Land { run: run.id().clone(), onto: onto.clone(), verify: verify.clone(), retries: options.retries };
-        let label = Some(format!("{} {title}", run.id()));
-        let options = task::Options { label, timeout: options.timeout, continue_on_error: true, ..Default::default() };
-        steps.push(Task { call: Call::Land(Box::new(land)), input: String::new(), options }.into());
-    }
-    if hopeless.len() == runs.len() {
-        return Err(hopeless.into_iter().next().unwrap_or_else(|| Error::new("no run is named")));
-    }
-    hopeless.into_iter().for_each(|error| compiler.note(error.message));
+    let mut notes = notes(context, &entries, verify.is_some())?;
+    notes.extend(worktrees::note_on_checkout(&worktrees.checkout, verify.iter()));
+    refuse_behind_upstream(&git, &onto)?;
 
-    let name = format!("land {} on {onto}", units::count(runs.len() as u64, "run"));
-    let workflow = compiler.workflow(name, String::new(), steps, Vec::new())?;
-    let run_options = spec::Options {
+    let step = |Entry { named, plan }: &Entry| {
+        let land = Land {
+            run: named.id().clone(),
+            work: Some(plan.work_id().clone()).filter(|work| work != named.id()),
+            onto: onto.clone(),
+            verify: verify.clone(),
+            retries: options.retries,
+            exact: options.exact,
+            alone: options.one_by_one,
+            only_verified: !asked_for.contains(named.id()),
+        };
+        let title = plan.label.as_ref().or(plan.first_task()).unwrap_or(&plan.workflow.name);
+        let options = task::Options {
+            label: Some(format!("{} {}", named.id(), text::gist(title, 80))),
+            timeout: options.timeout,
+            sandbox: plan.confined().map(|confined| confined.sandbox),
+            continue_on_error: true,
+            ..Default::default()
+        };
+        let task = Task { call: Call::Land(Box::new(land)), input: String::new(), options };
+        // No step waits for the one before it.
+        Step { needs: Some([].into()), ..task.into() }
+    };
+    let (settings, defaults) = (context.settings()?, Defaults::default());
+    let name = format!("land {} on {onto}", units::count(entries.len() as u64, "run"));
+    let steps = entries.iter().map(step).collect();
+    let compiled = CompiledWorkflow {
+        workflow: context.compiler(&settings, &defaults, cwd).workflow(name, String::new(), steps, Vec::new())?,
+        runtimes: Default::default(),
+        worktrees: Some(worktrees),
+        confinement: confinement(&entries),
+        notes,
+    };
+    let options = spec::Options {
         label: options.label.clone(),
         notify: options.notify.clone(),
         budget: options.budget,
-        // Each step syncs what it writes, and the checkout is not its work.
+        // Nothing that its checks write is kept.
         no_sync_work: true,
         ..Default::default()
     };
-    let compiled =
-        CompiledWorkflow { workflow, runtimes: compiler.runtimes, worktrees: Some(worktrees), notes: compiler.notes };
     let target = Target::Compiled(Box::new(compiled));
-    submit::submit_one(
-        context,
-        RunSpec { target, tasks: Tasks::Text(String::new()), options: run_options, origin: Origin::Landing },
-    )
+    submit::submit_one(context, RunSpec { target, tasks: Tasks::Text(String::new()), options, origin: Origin::Landing })
 }
 
 /// As [`land`], for a caller that may be in any directory.
@@ -117,29 +139,109 @@ fn target(git: &Git, asked: Option<&str>) -> Result<String> {
     }
 }
 
-/// Refuses a run that could never be landed in this repository.
-fn title(run: &RunDir, here: &Worktrees) -> Result<String> {
-    let (id, plan) = (run.id(), run.plan()?);
-    match plan.worktrees.as_ref().filter(|_| plan.workflow.has_trees()) {
-        None => Err(Error::new(format!("the run {id} used no worktree, so it has no changes to land"))
-            .hint("its steps worked in the directory itself; --worktree keeps their work apart")),
-        Some(own) if own.git_dir != here.git_dir => {
-            Err(Error::new(format!("the run {id} is of another repository, {}", own.checkout.display()))
-                .hint("land it from there"))
-        }
-        Some(_) => Ok(text::gist(plan.label.as_ref().or(plan.task_start.as_ref()).unwrap_or(&plan.workflow.name), 80)),
-    }
+/// What was checked there could not be pushed, and what can be pushed would not have been checked.
+fn refuse_behind_upstream(git: &Git, onto: &str) -> Result<()> {
+    let Some(upstream) = land::upstream_ahead(git, onto)? else { return Ok(()) };
+    let commits = units::count(upstream.ahead_by, "commit");
+    Err(Error::new(format!(
+        "{onto} is behind {} by {commits}, so what landed on it could not be pushed",
+        upstream.name
+    ))
+    .hint(format!("run `git pull` on {onto} first")))
 }
 
-/// The run's state, unless it has ended with nothing to land.
-fn prospect(run: &RunDir) -> Result<State> {
+/// The heads of the repository's work that is ready and verified, in the order in which it was submitted.
+fn ready(context: &Context, here: &Worktrees) -> Result<Vec<RunDir>> {
+    let mut found = Vec::new();
+    for stored in work::open(context)? {
+        let Some((head, plan)) = stored.head_run().and_then(|head| head.plan().ok().map(|plan| (head, plan))) else {
+            continue;
+        };
+        let is_ready = || work::status(context, &stored).is_some_and(|it| it.state == WorkState::Ready && it.verified);
+        if plan.worktrees.as_ref().is_some_and(|trees| trees.git_dir == here.git_dir) && is_ready() {
+            found.push((plan.work.first.map_or(plan.submitted, |first| first.submitted), head));
+        }
+    }
+    found.sort_by_key(|(submitted, _)| *submitted);
+    Ok(found.into_iter().map(|(_, head)| head).collect())
+}
+
+/// One for each piece of work. It refuses a run that could never be landed in this repository.
+fn entries(runs: &[RunDir], here: &Worktrees, exact: bool) -> Result<Vec<Entry>> {
+    let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+    for named in runs {
+        let (id, own) = (named.id(), named.plan()?);
+        match own.worktrees.as_ref().filter(|_| own.workflow.has_trees()) {
+            None => {
+                return Err(Error::new(format!("the run {id} used no worktree, so it has no changes to land"))
+                    .hint("its steps worked in the directory itself; --worktree keeps their work apart"));
+            }
+            Some(trees) if trees.git_dir != here.git_dir => {
+                return Err(Error::new(format!("the run {id} is of another repository, {}", trees.checkout.display()))
+                    .hint("land it from there"));
+            }
+            Some(_) => {}
+        }
+        if seen.insert(if exact { id.clone() } else { own.work_id().clone() }) {
+            let head = if exact { None } else { named.work()?.head_run() };
+            entries.push(Entry { named: named.clone(), plan: head.map_or(Ok(own), |head| head.plan())? });
+        }
+    }
+    if entries.is_empty() {
+        return Err(Error::new("no work of this repository is both ready and verified")
+            .hint(hint![Verb::Status, " shows what there is; work that is not verified lands when it is named"]));
+    }
+    Ok(entries)
+}
+
+/// What the user should know at once. It is an error if nothing could land.
+fn notes(context: &Context, entries: &[Entry], has_verify: bool) -> Result<Vec<String>> {
+    let (mut notes, mut hopeless) = (Vec::new(), Vec::new());
+    for Entry { named, plan } in entries {
+        let run = context.home.run(&plan.run_id);
+        if run.id() != named.id() {
+            notes.push(format!("the work of {} is in the run {}, so that is landed", named.id(), run.id()));
+        }
+        match state_if_landable(context, &run) {
+            Err(error) => hopeless.push(error),
+            Ok(State::Complete) if !has_verify && work::checks(&run, &run.load()?).is_empty() => {
+                notes.push(format!("{} has no check, so it is landed unverified; --verify gives one", run.id()));
+            }
+            Ok(_) => {}
+        }
+    }
+    if hopeless.len() == entries.len() {
+        return Err(hopeless.swap_remove(0));
+    }
+    notes.extend(hopeless.into_iter().map(|error| error.message));
+    Ok(notes)
+}
+
+/// The run's state, unless it is known to have nothing to land.
+fn state_if_landable(context: &Context, run: &RunDir) -> Result<State> {
     let (id, state) = (run.id(), result::current(run).state);
+    let refusal = |why: String, hint: Hint| Err(Error::new(format!("the run {id} {why}")).hint(hint));
     match state {
-        State::Failed | State::Cancelled => Err(work::unfinished(run, state)),
-        State::Complete if changes::select(run, &[])?.units.is_empty() => {
-            Err(Error::new(format!("the run {id} has no changes to land"))
-                .hint(format!("`cohort result {id}` may say why")))
+        _ if run.work()?.record.dismissal.is_some() => {
+            refusal("is dismissed".into(), hint![Verb::Restore.on(id), " brings it back"])
+        }
+        State::Failed | State::Cancelled => refusal(
+            format!("is {state}, and only complete work is landed"),
+            hint![Verb::Status.on(id), " says what it needs"],
+        ),
+        State::Complete if work::is_empty(context, &run.work()?.record, &run.load()?) => {
+            refusal("has no changes to land".into(), hint![Verb::Result.on(id), " may say why"])
         }
         State::Complete | State::Queued | State::Running | State::Paused => Ok(state),
     }
+}
+
+/// What the sandboxes of all the work were found to reach when it was submitted, before it could plant any link.
+fn confinement(entries: &[Entry]) -> Option<Confinement> {
+    let all = entries.iter().filter_map(|entry| entry.plan.confined()).map(|confined| confined.confinement);
+    all.reduce(|mut joined, other| {
+        joined.locked.extend(other.locked);
+        joined.writable.extend(other.writable);
+        joined
+    })
 }

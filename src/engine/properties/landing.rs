@@ -1,0 +1,311 @@
+//! Any landing, under any order of crashes and requests: the branch only ever holds work that has passed every check
+//! together, and each piece of work lands once or is left out for a fault of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proptest::prelude::*;
+
+use super::{config, plans};
+use crate::engine::landing::{LandAction, Publication, StepCandidate};
+use crate::engine::{Action, Engine, Need, Surroundings, TreeStage};
+use crate::judge::batch;
+use crate::model::check::Check;
+use crate::model::fact::{Ending, Entry, Fact, Request, Resume, Verdict};
+use crate::model::id::{JobId, Part, RunId, StepId};
+use crate::model::land::{
+    Abandonment, Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection, Setup,
+};
+use crate::model::outcome::{Fault, Reason, State};
+use crate::model::plan::Site;
+use crate::model::span::Change;
+use crate::model::work::ConcernKind;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Good,
+    /// Its run has yet to finish.
+    Late,
+    Bad,
+    /// The check fails on any two of these together.
+    Exclusive,
+    Conflicting,
+}
+
+/// A commit is the list of the work in it.
+type Commit = BTreeSet<usize>;
+
+struct Simulation {
+    engine: Engine,
+    journal: Vec<String>,
+    kinds: Vec<Kind>,
+    branch: Commit,
+    /// What the tree holds, unless a power cut or a lost job may have spoiled it.
+    tree: Option<Commit>,
+    running: BTreeSet<JobId>,
+    passed: BTreeSet<(Commit, String)>,
+    repairs: BTreeMap<usize, u32>,
+}
+
+impl Drop for Simulation {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", self.journal.join("\n"));
+        }
+    }
+}
+
+fn index(step: &StepId) -> usize {
+    step.to_string().split('.').next().unwrap().parse::<usize>().unwrap() - 1
+}
+
+fn commit(id: &str) -> Commit {
+    serde_json::from_str(id).unwrap()
+}
+
+/// Odd and even work have other set-ups and checks, so a batch may have two suites.
+fn candidate(index: usize) -> Candidate {
+    let run: RunId = format!("w{index}").parse().unwrap();
+    Candidate {
+        work: run.clone(),
+        recorded_as: run.clone(),
+        run,
+        is_head: true,
+        is_repair: false,
+        requests: 0,
+        base: String::new(),
+        units: Vec::new(),
+        ends: Vec::new(),
+        message: String::new(),
+        setup: (index % 2 == 1).then(|| Setup { script: "set up".into(), timeout: 1 }),
+        checks: vec![Check { script: format!("check {}", index % 2), ..Check::default() }],
+        sandbox: None,
+        stacked_on: None,
+        notes: Vec::new(),
+    }
+}
+
+impl Simulation {
+    fn new(kinds: Vec<Kind>, retries: u32, alone: bool) -> Simulation {
+        let engine = Engine::new(plans::plan("a", &plans::landing(kinds.len(), retries, alone), &[], false, false));
+        let (journal, branch, tree, running, passed, repairs) = Default::default();
+        Simulation { engine, journal, kinds, branch, tree, running, passed, repairs }
+    }
+
+    fn record(&mut self, fact: Fact) {
+        let entry = Entry { at: 0, fact };
+        self.journal.push(serde_json::to_string(&entry).unwrap());
+        self.engine.apply(entry);
+    }
+
+    fn crash(&mut self) {
+        let mut engine = Engine::new(self.engine.plan().clone());
+        self.journal.iter().for_each(|line| engine.apply(serde_json::from_str(line).unwrap()));
+        assert_eq!(engine.status(&Surroundings::default()), self.engine.status(&Surroundings::default()));
+        assert_eq!(engine.next(0).actions, self.engine.next(0).actions);
+        self.engine = engine;
+    }
+
+    fn is_sound(&self, commit: &Commit) -> bool {
+        let count = |kind| commit.iter().filter(|&&index| self.kinds[index] == kind).count();
+        count(Kind::Bad) == 0 && count(Kind::Exclusive) <= 1
+    }
+
+    fn act(&mut self) -> bool {
+        let decision = self.engine.next(u64::MAX / 2);
+        let Some(action) = decision.actions.first().cloned() else { return false };
+        match action {
+            Action::AwaitAdmission => self.record(Fact::Admitted),
+            Action::Await(waits) => {
+                self.record(Fact::Parked);
+                assert_eq!(self.engine.need(0), Need::OtherRuns(waits.clone()), "it keeps a process to wait");
+                self.kinds[index(&waits[0].step)] = Kind::Good;
+                self.record(Fact::Landing(LandingFact::WorkChanged { step: waits[0].step.clone() }));
+            }
+            Action::Land(action) => self.land(action).into_iter().for_each(|fact| self.record(Fact::Landing(fact))),
+            Action::Launch(launch) => {
+                assert!(self.running.insert(launch.job.clone()));
+                self.record(Fact::Launched(launch));
+            }
+            Action::Stop(job) => self.end(&job, Some(Ending::Stopped)),
+            Action::Save(step) => self.record(Fact::Saved { step, change: None, doubt: None }),
+            Action::CloseTree(tree) => {
+                self.tree = None;
+                self.record(Fact::TreeClosed { tree, kept: None, salvaged: None });
+            }
+            Action::Rest(rest) => {
+                assert!(self.running.is_empty());
+                self.record(Fact::Rested(rest));
+            }
+            other => panic!("a landing asks for {other:?}"),
+        }
+        true
+    }
+
+    fn land(&mut self, action: LandAction) -> Vec<LandingFact> {
+        match action {
+            LandAction::Take(requests) => {
+                let arrive = |step: StepId| match self.kinds[index(&step)] {
+                    Kind::Late => LandingFact::Awaits { run: candidate(index(&step)).run, step },
+                    _ => LandingFact::Taken { candidate: Box::new(candidate(index(&step))), step },
+                };
+                requests.into_iter().map(|request| request.step).map(arrive).collect()
+            }
+            LandAction::Merge { members, landed, .. } => {
+                assert_eq!(landed.len(), self.branch.len(), "it forgets the checks of what it has landed");
+                self.merge(&members, landed.iter().map(|it| (**it).clone()).collect())
+            }
+            LandAction::CheckOut { batch, fresh, .. } => {
+                let is_in_use = |job: &JobId| self.engine.task(&job.step).unwrap().tree().is_some();
+                assert!(!self.running.iter().any(is_in_use), "the tree changes under a job");
+                let exists = self.engine.tree(&StepId::RUN).is_some_and(|tree| tree.stage != TreeStage::Removed);
+                assert!(fresh || self.tree.is_some() || !exists, "a spoiled tree is used again");
+                self.tree = Some(commit(&batch.commit));
+                vec![LandingFact::CheckedOut { path: "/tree".into() }]
+            }
+            LandAction::Publish(publication) => self.publish(&publication),
+            LandAction::LeaveOut(request) => {
+                let own = index(&request.member.step);
+                let mut merged = self.branch.clone();
+                merged.insert(own);
+                assert!(!self.is_sound(&merged) || self.kinds[own] == Kind::Conflicting, "work {own} is not at fault");
+                let outcome = LandOutcome::LeftOut(request.rejection.fault());
+                vec![LandingFact::Ended { step: request.member.step, outcome, notes: Vec::new() }]
+            }
+        }
+    }
+
+    fn merge(&self, members: &[StepCandidate], mut works: Vec<Candidate>) -> Vec<LandingFact> {
+        let files = Change { from: String::new(), to: String::new(), files: 0 };
+        let (mut facts, mut added, mut merged) = (Vec::new(), Vec::new(), self.branch.clone());
+        for StepCandidate { step, candidate } in members {
+            if self.kinds[index(step)] != Kind::Conflicting {
+                assert!(merged.insert(index(step)), "work lands twice");
+                added.push(BatchMember { step: step.clone(), commit: String::new(), notes: Vec::new() });
+                works.push((**candidate).clone());
+            } else if added.is_empty() {
+                let feedback = Some(Feedback { files: files.clone(), cause: FeedbackCause::Conflict });
+                let rejection = Rejection { feedback, ..Rejection::new(Reason::Conflict, ConcernKind::Conflict, "") };
+                facts.push(LandingFact::Rejected { step: step.clone(), rejection: rejection.into() });
+            }
+        }
+        let batch = Batch {
+            tip: String::new(),
+            commit: serde_json::to_string(&merged).unwrap(),
+            tree: String::new(),
+            suites: batch::suites(works.iter(), None),
+            files: Some(files),
+            uncommitted: Vec::new(),
+            members: added,
+        };
+        facts.extend((!batch.members.is_empty()).then(|| LandingFact::Merged(batch.into())));
+        facts
+    }
+
+    fn publish(&mut self, publication: &Publication) -> Vec<LandingFact> {
+        if publication.is_withdrawn {
+            return vec![LandingFact::Abandoned(Abandonment::Withdrawn)];
+        }
+        self.branch = commit(&publication.batch.commit);
+        for check in self.branch.iter().flat_map(|&index| candidate(index).checks) {
+            assert!(self.passed.contains(&(self.branch.clone(), check.script)), "the branch moves unchecked");
+        }
+        let outcome = LandOutcome::Landed { summary: String::new(), verified_tree: None };
+        let ended =
+            |it: &StepCandidate| LandingFact::Ended { step: it.step.clone(), outcome: outcome.clone(), notes: vec![] };
+        publication.members.iter().map(ended).collect()
+    }
+
+    /// Without an `ending`, the job does its work.
+    fn end(&mut self, job: &JobId, ending: Option<Ending>) {
+        self.running.remove(job);
+        let task = self.engine.task(&job.step).unwrap().clone();
+        let ending = match (ending, task.tree(), self.tree.clone()) {
+            (Some(ending), tree, _) => {
+                self.tree.take_if(|_| tree.is_some());
+                ending
+            }
+            (None, None, _) => {
+                *self.repairs.entry(index(&job.step)).or_default() += 1;
+                // An agent mends a conflict, and nothing else.
+                let kind = &mut self.kinds[index(&job.step)];
+                *kind = if *kind == Kind::Conflicting { Kind::Good } else { *kind };
+                Ending::Complete
+            }
+            (None, Some(_), Some(commit)) if job.part == Part::Verify => {
+                if self.is_sound(&commit) {
+                    self.passed.insert((commit, task.spec.title()));
+                    Ending::Complete
+                } else {
+                    Ending::Failed(Fault::new(Reason::Verify, ""))
+                }
+            }
+            (None, Some(_), _) => Ending::Complete,
+        };
+        self.record(Fact::judged(job.clone(), Verdict { ending, ..Verdict::default() }));
+    }
+
+    fn something_happens(&mut self, kind: u8) {
+        let lost = || Some(Ending::Failed(Fault::new(Reason::Lost, "")));
+        match (kind, self.running.first().cloned()) {
+            (0, _) => self.crash(),
+            (1, _) => self.record(Fact::Requested(Request::Cancel)),
+            (2, _) => self.record(Fact::Requested(Request::Pause)),
+            (3 | 4, _) => self.resume(),
+            (5, Some(job)) => self.end(&job, lost()),
+            (6, _) => {
+                self.tree = None;
+                self.record(Fact::Moved { site: Site::default(), restarted: true });
+                self.running.clone().iter().for_each(|job| self.end(job, lost()));
+            }
+            (7..=16, Some(job)) => self.end(&job, None),
+            _ => _ = self.act(),
+        }
+    }
+
+    fn resume(&mut self) {
+        self.record(Fact::Requested(Request::Resume(Resume { failed: true, ..Resume::default() })));
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..10_000 {
+            if !self.act() {
+                let Some(job) = self.running.first().cloned() else {
+                    return assert_eq!(self.engine.need(0), Need::Nothing, "it is stuck");
+                };
+                self.end(&job, None);
+            }
+        }
+        panic!("it never settles");
+    }
+}
+
+fn kinds() -> impl Strategy<Value = Vec<Kind>> {
+    use Kind::*;
+    prop::collection::vec(prop::sample::select(vec![Good, Good, Good, Late, Bad, Exclusive, Conflicting]), 1..8)
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn the_branch_holds_only_what_has_passed_and_no_good_work_is_left_out(
+        kinds in kinds(),
+        retries in 0..3u32,
+        alone in prop::bool::weighted(0.2),
+        history in prop::collection::vec(0..60u8, 0..200),
+    ) {
+        let mut landing = Simulation::new(kinds, retries, alone);
+        history.into_iter().for_each(|kind| landing.something_happens(kind));
+        landing.settle();
+        landing.resume();
+        landing.repairs.clear();
+        landing.settle();
+        landing.crash();
+
+        let Simulation { engine, kinds, branch, repairs, .. } = &landing;
+        prop_assert!(landing.is_sound(branch) && repairs.values().all(|&count| count <= retries));
+        prop_assert!(kinds.iter().enumerate().all(|(index, kind)| *kind != Kind::Good || branch.contains(&index)));
+        prop_assert_eq!(engine.state(), if branch.len() == kinds.len() { State::Complete } else { State::Failed });
+        prop_assert!(engine.trees().all(|(_, tree)| tree.stage == TreeStage::Removed));
+    }
+}

@@ -1,0 +1,100 @@
+//! A run's saved work: which changes can be taken, and which checks go with them.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::trees::Destination;
+use super::{Engine, TaskRun, Worktree};
+use crate::model::id::StepId;
+use crate::model::span::Unit;
+use crate::model::task::{AgentCall, Call};
+
+impl Engine {
+    /// The run's tree up to the last step in it that is `wanted`, and then each other tree whose owner is. A tree
+    /// that its group has merged is part of another, or of the checkout.
+    pub fn units(&self, wanted: impl Fn(&StepId) -> bool) -> Vec<Unit> {
+        let unit = |(id, tree): (&StepId, &Worktree)| {
+            let mut length = if wanted(id) && tree.merged.is_none() { tree.changes.len() } else { 0 };
+            if *id == StepId::RUN {
+                // A step that changed nothing still passed with all that came before it in the tree.
+                let passed = self.tasks().rfind(|task| task.tree() == Some(StepId::RUN) && wanted(&task.id));
+                let counts =
+                    |step: &StepId| wanted(step) || passed.is_some_and(|passed| self.follows(&passed.id, step));
+                length = tree.changes.iter().rposition(|(step, _)| counts(step)).map_or(0, |last| last + 1);
+            }
+            let unit = Unit::of(tree.changes[..length].iter().map(|(step, change)| (step, change)))?;
+            Some(Unit { handovers: tree.handovers.clone(), ..unit })
+        };
+        self.trees().filter_map(unit).collect()
+    }
+
+    /// What `apply`, `land` and `pr` take.
+    pub fn complete_units(&self) -> Vec<Unit> {
+        self.units(|step| self.is_complete(step))
+    }
+
+    /// The commit of each saved change.
+    pub fn saved_commits(&self) -> impl Iterator<Item = &String> {
+        self.trees().flat_map(|(_, tree)| &tree.changes).map(|(_, change)| &change.to)
+    }
+
+    /// Whether it has saved any change but the `inherited` ones.
+    pub fn has_own_changes(&self, inherited: &BTreeSet<String>) -> bool {
+        self.saved_commits().any(|commit| !inherited.contains(commit))
+    }
+
+    /// The steps other than `except` that failed or never ran, as people read them. Checks are not among them.
+    pub fn unfinished_steps(&self, except: Option<&StepId>) -> Option<String> {
+        let is_wanted = |task: &TaskRun| {
+            let mut around = self.graph.upwards(&task.id);
+            !around.any(|node| node.superseded || node.place.in_finally || node.skipped_by().is_some())
+        };
+        let is_unfinished = |task: &&TaskRun| {
+            let is_check = task.is_check || task.spec.check().is_some();
+            !task.is_complete() && !is_check && Some(&task.id) != except && is_wanted(task)
+        };
+        let mut ids: Vec<String> = self.tasks().filter(is_unfinished).take(6).map(|task| task.id.to_string()).collect();
+        if let Some(sixth) = ids.get_mut(5) {
+            *sixth = "…".into();
+        }
+        (!ids.is_empty()).then(|| format!("step {}", ids.join(", ")))
+    }
+
+    /// The last agent that could edit a worktree and has a conversation. A landing sends the work back to it.
+    pub fn author(&self) -> Option<&TaskRun> {
+        let is_author =
+            |task: &&TaskRun| task.session().is_some() && task.spec.agent().is_some_and(AgentCall::may_edit);
+        self.tasks().filter(|task| task.tree().is_some()).rfind(is_author)
+    }
+
+    /// Whether a group has put changes into the user's own files.
+    pub fn has_merged_into_checkout(&self) -> bool {
+        self.trees().any(|(_, tree)| tree.merged == Some(Destination::Checkout) && !tree.changes.is_empty())
+    }
+
+    /// The steps whose checks speak for the changes that end at the `taken` commits, passed or not, each with its
+    /// line for the shell. The checks that the run has from earlier ones are in its plan, and not among these.
+    pub fn checking_steps(&self, taken: &HashSet<&String>) -> Vec<(&TaskRun, &String)> {
+        let is_taken = |tree: &Worktree| tree.changes.iter().any(|(_, change)| taken.contains(&change.to));
+        let counts = |task: &TaskRun, tree: &Worktree| match task.changes.iter().flatten().next_back() {
+            _ if tree.merged.is_some() => tree.merged == Some(Destination::Tree),
+            Some(last) => taken.contains(&last.to),
+            None if self.graph.get(&task.id).is_some_and(|node| node.skip) => false,
+            None if tree.changes.is_empty() => task.is_complete() || task.tree() == Some(StepId::RUN),
+            None => is_taken(tree),
+        };
+        let has_begun = |task: &&TaskRun| task.started_at().is_some() || task.changes.is_some();
+        let in_taken_tree =
+            |task: &&TaskRun| task.tree().and_then(|id| self.tree(&id)).is_some_and(|it| counts(task, it));
+        let tasks = self.tasks().filter(has_begun).filter(in_taken_tree);
+        tasks.filter_map(|task| Some((task, script_of(task)?))).collect()
+    }
+}
+
+/// Its `verify`, or the `until` that it is.
+fn script_of(task: &TaskRun) -> Option<&String> {
+    match &task.spec.call {
+        Call::Check(_) | Call::Land(_) | Call::SendBack => None,
+        Call::Shell(script) if task.is_check && task.id.conditioned().is_none() => Some(script),
+        Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Agent(_) => task.spec.options.verify.as_ref(),
+    }
+}

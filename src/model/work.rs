@@ -1,0 +1,328 @@
+//! A piece of work: a run, and all the runs that continue, rerun or repair it.
+//!
+//! Each plan carries a [`Work`], so no run needs an earlier one's directory. One [`WorkRecord`] says which runs there
+//! have been and what became of the work, and a [`WorkStatus`] is what people and programs are shown.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::check::Check;
+use super::id::RunId;
+use super::outcome::display_as_json;
+use super::sandbox::{Confinement, Sandbox};
+use super::span::Change;
+use super::usage::Usage;
+use super::{Millis, is_default};
+
+display_as_json!(WorkState, WorkAction);
+
+/// What a run takes over from the earlier runs of its work. A first run has only `branch` and `stacked_on`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Work {
+    /// Absent in the first run itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first: Option<FirstRun>,
+    /// The tasks that people gave the runs which this one continues, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_tasks: Vec<String>,
+    /// The checks of those runs, also the ones that failed, less the one that this run's agent step has itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: Vec<Check>,
+    /// Present if a confined step wrote any of the work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confined: Option<Confined>,
+    /// What `--base` named, unless that is a run, or else the branch that was checked out when the work began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub branch: Option<String>,
+    /// The piece of work that `--base` named.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stacked_on: Option<RunId>,
+    /// What the earlier runs used.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spent: Usage,
+    /// Present if this run continues a chain of which some steps did not complete.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: Option<String>,
+    /// Present if a landing has sent the work back to its agent in this run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repairs: Option<Repaired>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FirstRun {
+    pub id: RunId,
+    /// The start of its task, with no secret in it.
+    pub task: Option<String>,
+    /// Unix nanoseconds.
+    pub submitted: u64,
+}
+
+/// The sandbox that whatever runs a piece of work's code is given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Confined {
+    pub sandbox: Sandbox,
+    pub confinement: Confinement,
+}
+
+/// The run that a repair stands in for. A commit's message speaks of that run, and not of the repair.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repaired {
+    pub run: RunId,
+    pub answer: Option<String>,
+}
+
+/// `work/<id>.json`. A piece of work that has one run, and to which nothing has happened, needs no file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkRecord {
+    /// In the order in which they were started or last resumed. Only the last can be unfinished.
+    pub runs: Vec<Member>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub landings: Vec<Landed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_out: Option<LeftOut>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proposal: Option<Proposal>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dismissal: Option<Dismissal>,
+}
+
+impl WorkRecord {
+    pub fn of_first_run(id: &RunId) -> WorkRecord {
+        let runs = vec![Member::new(id.clone(), Role::First)];
+        WorkRecord { runs, landings: Vec::new(), left_out: None, proposal: None, dismissal: None }
+    }
+
+    pub fn position(&self, run: &RunId) -> Option<usize> {
+        self.runs.iter().position(|member| member.run == *run)
+    }
+
+    /// Whether any of the work has left for a branch. Then to undo all of it is a change too.
+    pub fn was_delivered(&self) -> bool {
+        !self.landings.is_empty() || self.proposal.is_some()
+    }
+
+    /// The latest run that went on from `run`, unless `run` has been resumed since.
+    pub fn successor_of(&self, run: &RunId) -> Option<&RunId> {
+        let later = &self.runs[self.position(run)? + 1..];
+        later.iter().rfind(|member| member.from.as_ref() == Some(run)).map(|member| &member.run)
+    }
+}
+
+/// One run of a piece of work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub run: RunId,
+    pub role: Role,
+    /// The run that it continues, repeats or repairs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from: Option<RunId>,
+    /// The commits of earlier runs' saved changes that it holds as its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherits: BTreeSet<String>,
+    /// It is a repair that a landing found no better than the work before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejected: bool,
+    /// It is a rerun that stood for the work after it had failed, and was then resumed. A cancel does not undo that,
+    /// since the runs before it may have been removed meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_stood: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removed: Option<Removed>,
+}
+
+impl Member {
+    pub fn new(run: RunId, role: Role) -> Member {
+        Member { run, role, from: None, inherits: BTreeSet::new(), rejected: false, has_stood: false, removed: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    First,
+    Continuation,
+    Rerun,
+    Repair,
+}
+
+/// What is still needed of a run that `rm` or `gc` has taken.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Removed {
+    /// It had changed files itself.
+    pub changed: bool,
+    /// It was the head, and still stands for the work, which needed nothing more.
+    pub stands: bool,
+    /// The work as it was then, if it has a worktree.
+    pub status: Option<Box<WorkStatus>>,
+}
+
+/// The commit that each of a run's trees ends at. It tells one state of a piece of work from another.
+pub type Ends = Vec<String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Landed {
+    pub ends: Ends,
+    pub commit: String,
+    /// Its checks passed on the commit that the branch moved to.
+    pub verified: bool,
+}
+
+impl Landed {
+    /// Whether this landed the work as it stood after `changes`.
+    pub fn ends_with(&self, changes: &[Change]) -> bool {
+        changes.last().is_some_and(|last| self.ends.contains(&last.to))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub ends: Ends,
+    pub concern: Concern,
+}
+
+/// What `cohort pr` last put on a branch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub ends: Ends,
+    pub branch: String,
+    /// The git tree of the work alone, whatever else the branch has got since.
+    pub tree: String,
+    /// The pull request's address, once one is open.
+    pub url: Option<String>,
+    /// The branch is pushed, and the request describes these `ends`.
+    pub is_published: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dismissal {
+    pub at: Millis,
+    pub why: Option<String>,
+}
+
+/// A piece of work: a run in a worktree, and all the runs that continue, rerun or repair it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkStatus {
+    /// Its first run's, for life.
+    pub id: RunId,
+    /// The start of its first run's task.
+    pub task: Option<String>,
+    /// The run that stands for it.
+    pub head: RunId,
+    pub state: WorkState,
+    /// Every one of its checks has passed on exactly its last files, or on the commit that landed it.
+    pub verified: bool,
+    /// Why it is not done, or not verified.
+    pub concerns: Vec<Concern>,
+    /// Where it landed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commit: Option<String>,
+    /// The address of its pull request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pull_request: Option<String>,
+    /// What can be done with it, the likeliest first.
+    pub actions: Vec<WorkAction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkState {
+    /// Its head is queued, running or paused.
+    Working,
+    /// Its head failed or was cancelled.
+    Failed,
+    /// Its head is complete, and changed nothing.
+    Empty,
+    Ready,
+    /// A landing could not take it as it is.
+    LeftOut,
+    /// It has a pull request.
+    Proposed,
+    Landed,
+    /// Its changes are in the checkout or on a branch, by `apply` or by hand.
+    Applied,
+    Dismissed,
+}
+
+impl WorkState {
+    /// Whether it needs nothing more, and so leaves the view.
+    pub fn is_settled(self) -> bool {
+        match self {
+            WorkState::Landed | WorkState::Applied | WorkState::Dismissed => true,
+            WorkState::Working
+            | WorkState::Failed
+            | WorkState::Empty
+            | WorkState::Ready
+            | WorkState::LeftOut
+            | WorkState::Proposed => false,
+        }
+    }
+}
+
+/// Something that a person can do with a piece of work. Each applies to its head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkAction {
+    Answer,
+    Approve,
+    Reject,
+    Steer,
+    Pause,
+    Cancel,
+    Resume,
+    Continue,
+    Rerun,
+    Diff,
+    Land,
+    /// `land --retries`, so that its agent mends a conflict or a failed check.
+    SendBack,
+    Apply,
+    Pr,
+    Dismiss,
+    /// `dismiss --undo`.
+    Restore,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Concern {
+    pub kind: ConcernKind,
+    pub text: String,
+    pub files: Vec<String>,
+}
+
+impl Concern {
+    pub fn new(kind: ConcernKind, text: impl Into<String>) -> Concern {
+        Concern { kind, text: text.into(), files: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ConcernKind {
+    /// Its head failed or was cancelled.
+    Failed,
+    /// It changed nothing.
+    Empty,
+    /// Some of its steps did not complete.
+    Unfinished,
+    /// A check failed, in its run or on the merge.
+    Verify,
+    /// Its files have changed since a check passed.
+    Outdated,
+    /// It conflicts with the branch.
+    Conflict,
+    /// It needs changes that the user has not committed, or would overwrite some.
+    Uncommitted,
+    /// It is stacked on work that the branch lacks.
+    Dependency,
+    /// The landing itself could not go on, as when git or a set-up fails.
+    Landing,
+    /// What was said when it was dismissed.
+    Dismissed,
+}

@@ -1,0 +1,83 @@
+//! The process in which a landing sends work back to its agent. It may be killed anywhere and begun again.
+
+use crate::engine::Engine;
+use crate::engine::landing::LandStage;
+use crate::model::error::{Error, Result};
+use crate::model::id::{JobId, RunId};
+use crate::model::land::{FeedbackCause, Rejection};
+use crate::model::text::Secrets;
+use crate::ops::submit::continuation;
+use crate::ops::{Context, control};
+use crate::store::{self, RunDir};
+
+/// How much of the end of each of a failed check's logs its agent is shown.
+const LOG_SHOWN: u64 = 8 << 10;
+
+/// Does the work of the step that is calling. Returns the run in which the agent tries again.
+pub fn perform(context: &Context) -> Result<RunId> {
+    let outcome = submit_repair(context);
+    if let Err(error) = &outcome {
+        control::give_result(context, error.message.clone(), true)?;
+    }
+    outcome
+}
+
+fn submit_repair(context: &Context) -> Result<RunId> {
+    let misplaced = || Error::new("this subcommand is for cohort's own use");
+    let Some((landing, Some(step))) = context.own_run() else { return Err(misplaced()) };
+    if let Some(repair) = landing.family().child_of(&step)? {
+        return Ok(repair.id().clone());
+    }
+    let engine = landing.load()?;
+    let task = step.split().and_then(|(parent, _)| engine.task(&parent)).ok_or_else(misplaced)?;
+    let (land, progress) = task.spec.land().zip(task.land.as_deref()).ok_or_else(misplaced)?;
+    let (LandStage::SendingBack(rejection), Some(candidate)) = (&progress.stage, &progress.candidate) else {
+        return Err(misplaced());
+    };
+    let feedback = rejection.feedback.as_ref().ok_or_else(misplaced)?;
+    let text = match &feedback.cause {
+        FeedbackCause::Conflict => of_conflict(&land.onto, rejection),
+        FeedbackCause::Dropped => of_dropped(&land.onto, rejection),
+        FeedbackCause::Check(job) => {
+            of_check(&land.onto, &landing, &engine, job, &context.secrets(&context.settings()?))
+        }
+    };
+    let repair = continuation::repair(context, &context.home.run(&candidate.run), text, feedback.files.clone())?;
+    Ok(repair.run.id().clone())
+}
+
+fn listed(rejection: &Rejection) -> String {
+    rejection.concern.files.iter().map(|file| format!("\n- {file}")).collect()
+}
+
+fn of_conflict(onto: &str, rejection: &Rejection) -> String {
+    format!(
+        "Your change could not be landed: it conflicts with what the branch {onto} has got meanwhile. The files here \
+         are now that branch with your change merged in. Settle the conflicts in these, keeping what both sides \
+         meant, and leave no conflict markers. One that has none was deleted on one side, or is binary.\n{}",
+        listed(rejection)
+    )
+}
+
+fn of_dropped(onto: &str, rejection: &Rejection) -> String {
+    format!(
+        "Your change could not be landed: the branch {onto} has changed the same files meanwhile, and a merge driver \
+         kept only its side. The files here are now that branch with the rest of your change merged in. Make your \
+         change to these again, keeping what the branch's changes meant.\n{}",
+        listed(rejection)
+    )
+}
+
+fn of_check(onto: &str, landing: &RunDir, engine: &Engine, job: &JobId, secrets: &Secrets) -> String {
+    let task = engine.task(&job.step);
+    let script = task.map(|task| task.spec.title()).unwrap_or_default();
+    let cause = task.and_then(|task| task.fault()).map(|fault| fault.error.as_str()).unwrap_or_default();
+    let attempt = landing.attempt(job);
+    let printed = [attempt.stdout(), attempt.stderr()].map(|log| store::tail(&log, LOG_SHOWN)).join("\n");
+    secrets.hide(&format!(
+        "Your change could not be landed. The files here are now the branch {onto} with your change merged in, and \
+         there the check `{script}` failed: {cause}. Fix the cause, keeping what the branch's other changes meant. \
+         It printed:\n\n{}",
+        printed.trim()
+    ))
+}

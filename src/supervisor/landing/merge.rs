@@ -1,0 +1,286 @@
+//! Makes a batch: each piece of work becomes commits on top of the one before. No file and no branch changes.
+//!
+//! Work is judged only against the branch itself. If it does not fit on top of other members, it stays ready for the
+//! next batch, since those may yet be left out.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use runner::crash;
+use runner::lock::Lock;
+
+use super::{Lander, git_in_checkout, reject_all, short};
+use crate::engine::landing::StepCandidate;
+use crate::judge::batch;
+use crate::model::id::RunId;
+use crate::model::land::{Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection};
+use crate::model::outcome::Reason;
+use crate::model::span::Change;
+use crate::model::text;
+use crate::model::work::{ConcernKind, Landed};
+use crate::supervisor::tree_ops::lasting;
+use crate::worktree::branch::{Entangled, Line};
+use crate::worktree::land::{self, BranchMover};
+use crate::worktree::{self, Git, Tree};
+
+/// What came of one piece of work.
+enum Fit<'a> {
+    /// With its commits before any merge commit joined them, and the commit that brings them in.
+    Added(Line<'a>, String),
+    /// An earlier landing has put it on the branch, as this commit.
+    Landed(String),
+    /// It changes nothing.
+    Present,
+    Rejected(Rejection),
+}
+
+struct Merger<'a> {
+    lander: &'a Lander<'a>,
+    tree: &'a Tree<'a>,
+    git: Git<'a>,
+    onto: &'a str,
+    is_linear: bool,
+    has_drivers: bool,
+    /// Where the branch stands.
+    tip: String,
+    /// The members so far, each with its own commits.
+    added: Vec<(BatchMember, &'a Candidate, Line<'a>)>,
+}
+
+impl Lander<'_> {
+    pub(super) fn merge(
+        &self,
+        lock: &Lock,
+        members: &[StepCandidate],
+        landed: &[Arc<Candidate>],
+        after_restart: bool,
+    ) -> io::Result<Vec<LandingFact>> {
+        let merge = |tree: &Tree| {
+            let (began, onto, git) = (worktree::recently(), self.onto(), git_in_checkout(tree));
+            if after_restart {
+                tree.repository.drop_empty_objects()?;
+            }
+            let mut notes = BranchMover { git: tree.repository.git.clone(), lock }.recover()?;
+            let tip = git.resolve(&format!("refs/heads/{onto}"))?;
+            let mut merger = Merger {
+                lander: self,
+                tree,
+                onto,
+                tip: tip.ok_or_else(|| io::Error::other(format!("the branch {onto} has been deleted")))?,
+                is_linear: land::wants_linear_history(&git, onto),
+                has_drivers: worktree::has_drivers(&git)?,
+                added: Vec::new(),
+                git,
+            };
+            let mut facts = Vec::new();
+            for member in members {
+                facts.extend(merger.offer(member, members, std::mem::take(&mut notes))?);
+            }
+            facts.extend(merger.finish(landed)?.map(|batch| LandingFact::Merged(Box::new(batch))));
+            tree.repository.sync(began).map(|()| facts)
+        };
+        self.with_git(merge, |error| reject_all(members.iter().map(|member| &member.step), error))
+    }
+}
+
+impl<'a> Merger<'a> {
+    /// The commit that the next member goes on.
+    fn top(&self) -> &str {
+        self.added.last().map_or(&self.tip, |(member, ..)| &member.commit)
+    }
+
+    /// Adds `member` to the batch, or puts it off, or returns the fact that settles it.
+    fn offer(
+        &mut self,
+        member: &'a StepCandidate,
+        all: &[StepCandidate],
+        mut notes: Vec<String>,
+    ) -> io::Result<Option<LandingFact>> {
+        let (step, candidate) = (member.step.clone(), &*member.candidate);
+        if !self.lander.is_current(candidate) {
+            return Ok(Some(LandingFact::WorkChanged { step }));
+        }
+        let below = all.iter().find(|other| Some(&other.candidate.work) == candidate.stacked_on.as_ref());
+        if below.is_some_and(|below| !self.added.iter().any(|(added, ..)| added.step == below.step)) {
+            return Ok(None);
+        }
+        let fit = match lasting(self.fit(candidate, below.is_some(), &mut notes))? {
+            Ok(fit) => fit,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Err(error),
+            Err(error) => {
+                let error = format!("its commits could not be made: {error}");
+                Fit::Rejected(Rejection::new(Reason::Exit, ConcernKind::Landing, error))
+            }
+        };
+        let onto = self.onto;
+        let summary = match fit {
+            Fit::Added(line, commit) => {
+                self.added.push((BatchMember { step, commit, notes }, candidate, line));
+                return Ok(None);
+            }
+            Fit::Landed(commit) => format!("it is already on {onto} as {}", short(&commit)),
+            Fit::Present | Fit::Rejected(_) if !self.added.is_empty() => return Ok(None),
+            Fit::Rejected(rejection) => return Ok(Some(LandingFact::Rejected { step, rejection: rejection.into() })),
+            Fit::Present => {
+                let landed = Landed { ends: candidate.ends.clone(), commit: self.tip.clone(), verified: false };
+                self.lander.record_landing(candidate, landed)?;
+                format!("{onto} has its changes already")
+            }
+        };
+        Ok(Some(LandingFact::Ended { step, outcome: LandOutcome::Present { summary }, notes }))
+    }
+
+    /// `is_on_its_base` says that the work which it is stacked on is in the batch.
+    fn fit(&self, candidate: &'a Candidate, is_on_its_base: bool, notes: &mut Vec<String>) -> io::Result<Fit<'a>> {
+        let landings = self.landings_of(&candidate.work)?;
+        // Work that has landed once is not landed again, even if someone has reverted it.
+        if let Some(landed) = landings.iter().rfind(|landed| landed.ends == candidate.ends) {
+            let spans: Vec<Change> = candidate.units.iter().flat_map(|unit| unit.spans.clone()).collect();
+            if !worktree::has_changes(&self.git, &self.tip, &spans)? {
+                notes.push("later commits have reverted or changed that, and it is not landed again".into());
+            }
+            return Ok(Fit::Landed(landed.commit.clone()));
+        }
+        let top = self.top();
+        let mut line = Line::begin(self.git.clone(), &candidate.recorded_as, &candidate.base)?.onto(top);
+        if !is_on_its_base && let Some(rejection) = self.check_start(candidate, &line, notes)? {
+            return Ok(Fit::Rejected(rejection));
+        }
+        let has = |earlier: &[Change]| {
+            Ok(landings.iter().any(|landed| landed.ends_with(earlier)) || worktree::has_whole(&self.git, top, earlier)?)
+        };
+        let spans = candidate.units.iter().map(|unit| unit.new_to(has)).collect::<io::Result<Vec<_>>>()?.concat();
+        for span in &spans {
+            if let Err(Entangled(files)) = crash::around("land.commit", || line.add(span, &candidate.message))? {
+                return self.entangled(candidate, &line, &spans, &files).map(Fit::Rejected);
+            }
+        }
+        if let Some(rejection) = self.check_result(candidate, &line, &spans)? {
+            return Ok(Fit::Rejected(rejection));
+        }
+        if self.git.tree_of(&line.tip)? == self.git.tree_of(top)? {
+            return Ok(if candidate.is_repair { Fit::Rejected(kept_none(candidate)) } else { Fit::Present });
+        }
+        let mut joined = line.clone();
+        if !self.is_linear {
+            joined.join(top, &candidate.message)?;
+        }
+        Ok(Fit::Added(line, joined.tip))
+    }
+
+    /// The times that the work has landed on this branch.
+    fn landings_of(&self, work: &RunId) -> io::Result<Vec<Landed>> {
+        let mut own = Vec::new();
+        for landed in self.lander.work(work)?.record.landings {
+            if self.git.is_ancestor(&landed.commit, &self.tip)? {
+                own.push(landed);
+            }
+        }
+        Ok(own)
+    }
+
+    /// Only a run's own changes are landed, whatever it started from.
+    fn check_start(
+        &self,
+        candidate: &Candidate,
+        line: &Line,
+        notes: &mut Vec<String>,
+    ) -> io::Result<Option<Rejection>> {
+        if line.has_start()? {
+            return Ok(None);
+        }
+        let onto = self.onto;
+        let Some(below) = &candidate.stacked_on else {
+            let start = short(&line.start);
+            notes.push(format!("it began on {start}, not all of which {onto} has; only its own changes count"));
+            return Ok(None);
+        };
+        if !self.landings_of(below)?.is_empty() {
+            return Ok(None);
+        }
+        let advice = match self.lander.work(below)?.head_run() {
+            Some(_) => "land that first",
+            None => "that is removed, so take both as a branch with `cohort apply --branch`",
+        };
+        let error = format!("it is stacked on the run {below}, whose work {onto} lacks; {advice}");
+        Ok(Some(Rejection::new(Reason::Dependency, ConcernKind::Dependency, error)))
+    }
+
+    /// For `spans` that git cannot merge in `files`.
+    fn entangled(
+        &self,
+        candidate: &Candidate,
+        line: &Line,
+        spans: &[Change],
+        files: &[PathBuf],
+    ) -> io::Result<Rejection> {
+        let uncommitted = line.left_out()?;
+        if files.iter().all(|file| uncommitted.contains(file)) && line.has_as_at_start(self.top(), files)? {
+            let error = format!("it depends on your uncommitted changes to {}; commit those first", text::paths(files));
+            return Ok(Rejection::new(Reason::Conflict, ConcernKind::Uncommitted, error).in_files(files));
+        }
+        let tree = Tree { run: &candidate.recorded_as, ..self.tree.clone() };
+        let (marked, files) = tree.merged(self.top(), spans, "The conflict")?;
+        self.conflict(&files, marked)
+    }
+
+    /// Git has merged it, but a conflict may still be in the result, or some of the work may not.
+    fn check_result(&self, candidate: &Candidate, line: &Line, spans: &[Change]) -> io::Result<Option<Rejection>> {
+        let marked = line.marked(self.top())?;
+        if !marked.is_empty() {
+            let rejection = self.conflict(&marked, line.record()?)?;
+            return Ok(Some(Rejection { discards_repair: candidate.is_repair, ..rejection }));
+        }
+        let dropped =
+            if self.has_drivers { worktree::dropped(&self.git, self.top(), &line.tip, spans)? } else { vec![] };
+        if dropped.is_empty() {
+            return Ok(None);
+        }
+        let (onto, files) = (self.onto, text::paths(&dropped));
+        let error = format!("it conflicts with {onto} in {files}, where a merge driver would drop its changes");
+        let feedback = Feedback { files: self.change_to(line.record()?)?, cause: FeedbackCause::Dropped };
+        let rejection = Rejection::new(Reason::Conflict, ConcernKind::Conflict, error).in_files(&dropped);
+        Ok(Some(Rejection { feedback: Some(feedback), ..rejection }))
+    }
+
+    /// `marked` is a record that has conflict markers in `files`.
+    fn conflict(&self, files: &[PathBuf], marked: String) -> io::Result<Rejection> {
+        let error = format!("it conflicts with {} in {}", self.onto, text::paths(files));
+        let feedback = Feedback { files: self.change_to(marked)?, cause: FeedbackCause::Conflict };
+        let rejection = Rejection::new(Reason::Conflict, ConcernKind::Conflict, error).in_files(files);
+        Ok(Rejection { feedback: Some(feedback), ..rejection })
+    }
+
+    fn change_to(&self, to: String) -> io::Result<Change> {
+        Ok(Change { files: self.git.differing(&self.tip, &to)?.len() as u32, from: self.tip.clone(), to })
+    }
+
+    /// `landed` is what this landing has landed before.
+    fn finish(self, landed: &[Arc<Candidate>]) -> io::Result<Option<Batch>> {
+        let (files, uncommitted) = match &self.added[..] {
+            [] => return Ok(None),
+            [(_, _, line)] => (Some(self.change_to(line.record()?)?), line.left_out()?),
+            _ => (None, Vec::new()),
+        };
+        let works = landed.iter().map(|it| &**it).chain(self.added.iter().map(|(_, candidate, _)| *candidate));
+        let steps = self.lander.plan.workflow.tasks();
+        let suites = batch::suites(works, steps.iter().find_map(|task| task.options.sandbox.as_ref()));
+        Ok(Some(Batch {
+            commit: self.top().to_owned(),
+            tree: self.git.tree_of(self.top())?,
+            tip: self.tip,
+            members: self.added.into_iter().map(|(member, ..)| member).collect(),
+            suites,
+            files,
+            uncommitted,
+        }))
+    }
+}
+
+/// An agent that was sent back may have thrown the change away, and then it has not landed.
+fn kept_none(repair: &Candidate) -> Rejection {
+    let error =
+        format!("it went back to its agent, which kept none of it; the answer of the run {} may say why", repair.run);
+    Rejection { discards_repair: true, ..Rejection::new(Reason::Conflict, ConcernKind::Conflict, error) }
+}

@@ -1,0 +1,86 @@
+//! The state of a piece of work, in words.
+
+use super::line::Tone::{self, Bad, Caution, Faint, Good, Plain};
+use crate::model::status::Status;
+use crate::model::text;
+use crate::model::work::{ConcernKind, WorkState, WorkStatus};
+
+pub fn state(state: WorkState) -> (Tone, &'static str) {
+    match state {
+        WorkState::Working => (Plain, "working"),
+        WorkState::Failed => (Bad, "failed"),
+        WorkState::Empty => (Caution, "empty"),
+        WorkState::Ready => (Good, "ready"),
+        WorkState::LeftOut => (Bad, "left out"),
+        WorkState::Proposed => (Good, "proposed"),
+        WorkState::Landed => (Faint, "landed"),
+        WorkState::Applied => (Faint, "applied"),
+        WorkState::Dismissed => (Faint, "dismissed"),
+    }
+}
+
+/// What its checks say, in the states where that matters.
+pub fn verification(work: &WorkStatus) -> Option<(Tone, &'static str)> {
+    let is_outdated = work.concerns.iter().any(|concern| concern.kind == ConcernKind::Outdated);
+    matches!(work.state, WorkState::Ready | WorkState::Proposed | WorkState::Landed).then_some(match work.verified {
+        true => (Good, "verified"),
+        false if is_outdated => (Caution, "changed since its check"),
+        false => (Caution, "unverified"),
+    })
+}
+
+/// Such as `ready, verified`.
+pub fn phrase(work: &WorkStatus) -> (Tone, String) {
+    let (tone, word) = state(work.state);
+    match verification(work) {
+        Some((own, checks)) => (if tone == Good { own } else { tone }, format!("{word}, {checks}")),
+        None => (tone, word.into()),
+    }
+}
+
+/// For a run's row in a list. It is empty where the run's own state says it all.
+pub fn column(status: &Status) -> (Tone, String) {
+    match &status.work {
+        Some(work) if work.head != status.run_id => (Faint, format!("see {}", work.head)),
+        Some(work) if work.state != WorkState::Working => phrase(work),
+        None if status.dismissed => (Faint, "dismissed".into()),
+        Some(_) | None => (Plain, String::new()),
+    }
+}
+
+/// Why it is not done, or not verified.
+pub fn concerns(work: &WorkStatus) -> Vec<String> {
+    if work.state == WorkState::Ready && !work.verified && work.concerns.is_empty() {
+        return vec!["it has no check".into()];
+    }
+    work.concerns.iter().map(|concern| concern.text.clone()).collect()
+}
+
+/// Its concerns, and the address of its pull request.
+pub fn remarks(work: &WorkStatus) -> Vec<String> {
+    concerns(work).into_iter().chain(work.pull_request.clone()).collect()
+}
+
+/// Its label and its work's first task, each of at most `chars` characters.
+pub fn title(status: &Status, chars: usize) -> String {
+    let task = status.work.as_ref().and_then(|work| work.task.as_ref()).or(status.task.as_ref());
+    let names: Vec<String> = status.label.iter().chain(task).map(|name| text::gist(name, chars)).collect();
+    if names.is_empty() { text::gist(&status.name, chars) } else { names.join(": ") }
+}
+
+/// Why a run is in the overview.
+pub fn reasons(status: &Status) -> Vec<String> {
+    let own = status.work.as_ref().filter(|work| work.head == status.run_id && work.state != WorkState::Working);
+    if let Some(work) = own {
+        return remarks(work);
+    }
+    let steps = || status.steps.iter();
+    let asks = status.question.as_ref().map(|question| format!("asks: {question}"));
+    let gate = || {
+        let step = steps().find(|step| step.is_open_gate() && status.has_open_gate())?;
+        Some(format!("step {} waits for approval: {}", step.id, step.approve.as_ref()?))
+    };
+    let silent = || steps().find(|step| step.is_silent()).map(|step| format!("step {} has long been silent", step.id));
+    let failed = || steps().find_map(|step| Some(format!("step {}: {}", step.id, step.cause.error.as_ref()?)));
+    Vec::from_iter(asks.or(status.cause.error.clone()).or_else(gate).or_else(silent).or_else(failed))
+}
