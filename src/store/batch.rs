@@ -8,8 +8,8 @@
 use std::io::{self, BufRead};
 
 use runner::digest;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use crate::model::fact::Entry;
 
@@ -115,6 +115,32 @@ fn check_last(rest: &[u8], offset: u64, first_line: usize) -> Result<(), Flaw> {
             cause: "the batch that starts there does not match its checksum".into(),
         }),
     }
+}
+
+pub(super) fn encode(line: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, line)?;
+    out.push(b'\n');
+    Ok(())
+}
+
+/// The first batch of a new run's facts.
+pub(super) fn first_batch(entries: &[Entry]) -> io::Result<Vec<u8>> {
+    let mut lines = Vec::new();
+    entries.iter().try_for_each(|entry| encode(entry, &mut lines))?;
+    seal(&mut lines, 0);
+    Ok(lines)
+}
+
+/// Facts that are all synced at once, as a batch each, so that a hole among them is never taken for a power cut.
+pub(super) fn separate_batches(entries: &[Entry]) -> io::Result<Vec<u8>> {
+    let mut file = Vec::new();
+    for entry in entries {
+        let mut line = Vec::new();
+        encode(entry, &mut line)?;
+        seal(&mut line, file.len() as u64);
+        file.append(&mut line);
+    }
+    Ok(file)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::io;
 use runner::lock::Lock;
 use runner::{crash, durable, linux};
 
-use super::{Home, QueueLock, RunDir, journal};
+use super::{Home, QueueLock, RunDir, batch};
 use crate::model::fact::Entry;
 use crate::model::id::RunId;
 use crate::model::plan::{Parent, Plan};
@@ -56,7 +56,7 @@ impl RunDir {
             self.add_follower(&parent.run)?;
         }
         // An admission that is lost with these facts is granted again.
-        durable::write(&self.facts_file(), &journal::first_batch(draft.facts)?).map(|_| files)
+        durable::write(&self.facts_file(), &batch::first_batch(draft.facts)?).map(|_| files)
     }
 
     /// Has `follower` woken when this run rests, unless this one has been removed.

@@ -18,32 +18,6 @@ use crate::engine::Engine;
 use crate::model::fact::Entry;
 use crate::model::plan::Plan;
 
-fn encode(line: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, line)?;
-    out.push(b'\n');
-    Ok(())
-}
-
-/// The first batch of a new run's facts.
-pub(super) fn first_batch(entries: &[Entry]) -> io::Result<Vec<u8>> {
-    let mut lines = Vec::new();
-    entries.iter().try_for_each(|entry| encode(entry, &mut lines))?;
-    batch::seal(&mut lines, 0);
-    Ok(lines)
-}
-
-/// Facts that are all synced at once, as a batch each, so that a hole among them is never taken for a power cut.
-pub(super) fn separate_batches(entries: &[Entry]) -> io::Result<Vec<u8>> {
-    let mut file = Vec::new();
-    for entry in entries {
-        let mut line = Vec::new();
-        encode(entry, &mut line)?;
-        batch::seal(&mut line, file.len() as u64);
-        file.append(&mut line);
-    }
-    Ok(file)
-}
-
 impl RunDir {
     /// The run as its facts have it.
     pub fn load(&self) -> Result<Engine, LoadError> {
@@ -109,7 +83,7 @@ pub struct Journal {
 
 impl Journal {
     pub fn add_fact(&mut self, entry: &Entry) -> io::Result<()> {
-        encode(entry, &mut self.pending.0)
+        batch::encode(entry, &mut self.pending.0)
     }
 
     pub fn has_pending_facts(&self) -> bool {
@@ -121,7 +95,7 @@ impl Journal {
     }
 
     pub fn add_event(&mut self, event: &impl Serialize) -> io::Result<()> {
-        encode(event, &mut self.pending.1)
+        batch::encode(event, &mut self.pending.1)
     }
 
     /// After an error, the journal must be opened again.

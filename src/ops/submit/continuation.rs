@@ -63,7 +63,8 @@ pub fn continue_run(context: &Context, run: &RunDir, text: String, options: &Opt
 /// Has the last agent of `run` that could edit go on in `files`, which are its work as a landing has merged it.
 pub fn repair(context: &Context, run: &RunDir, text: String, files: Change) -> Result<Submitted> {
     let work = run.work()?;
-    let (version, engine) = (work.version(), run.load()?);
+    let version = work.version();
+    let engine = run.load()?;
     let task = engine.author().ok_or_else(|| Error::new("no agent with a conversation wrote it"))?;
     let continued = ContinuedStep { run, engine: &engine, task };
     let predecessor = Predecessor { run, engine: &engine, task: Some(task), own_check: continued.check() };
@@ -117,7 +118,8 @@ pub fn prepare(context: &Context, named: &RunDir, text: String, options: &Option
     let has_trees = named.plan()?.workflow.has_trees();
     let old = if has_trees { latest_files(&work, named)? } else { named.clone() };
     let run = if options.step.is_some() { named } else { &old };
-    let (engine, old_engine) = (run.load()?, old.load()?);
+    let engine = run.load()?;
+    let old_engine = old.load()?;
     let task = agent_of(run, &engine, options.step.as_deref())?;
     if let Some(successor) = attached_as(&work, run, task.session()) {
         let step = Some(only_step().to_string());
@@ -149,7 +151,8 @@ pub fn prepare(context: &Context, named: &RunDir, text: String, options: &Option
 }
 
 fn refuse_unended(run: &RunDir) -> Result<()> {
-    let (id, state) = (run.id(), result::current(run).state);
+    let id = run.id();
+    let state = result::current(run).state;
     if state.has_ended() {
         return Ok(());
     }
@@ -187,7 +190,8 @@ impl ContinuedStep<'_> {
             engine.tasks().filter(|task| task.started_at().is_some()).rfind(can_edit).filter(|_| !can_edit(task));
         let kept = task.tree().and_then(|id| engine.tree(&id)).filter(|tree| matches!(tree.stage, TreeStage::Kept(_)));
         let of_editor = editor.map(|editor| {
-            let (title, other) = (text::gist(&task.spec.title(), 60), text::gist(&editor.spec.title(), 60));
+            let title = text::gist(&task.spec.title(), 60);
+            let other = text::gist(&editor.spec.title(), 60);
             format!("step {} ({title}) is read-only; --step {} goes on with {other}", task.id, editor.id)
         });
         let of_kept = kept.map(|tree| {
@@ -205,7 +209,8 @@ impl ContinuedStep<'_> {
         mut text: String,
         options: &Options,
     ) -> Result<Continuation> {
-        let (cli, plan) = (cli_of(self.engine, self.task)?, old_engine.plan());
+        let cli = cli_of(self.engine, self.task)?;
+        let plan = old_engine.plan();
         if cli.traits().is_acp() && self.task.tree().is_some() {
             let name = self.task.spec.runtime().unwrap_or_default();
             return Err(Error::new(format!("{name} cannot take a conversation out of the worktree that it began in"))

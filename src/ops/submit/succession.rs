@@ -21,7 +21,8 @@ pub struct Succession {
 impl Succession {
     /// The record names `successor` before that comes into view. A name with no run behind it is ignored.
     pub(super) fn record(self, lock: &QueueLock, successor: &RunId) -> Result<()> {
-        let (id, mut work) = (self.from.id(), self.from.work()?);
+        let id = self.from.id();
+        let mut work = self.from.work()?;
         if work.version() != self.version || !self.from.exists() {
             return Err(Error::new(format!("the work of the run {id} was resumed, continued or removed just now"))
                 .hint(hint![Verb::Status.on(id), " shows where it stands"]));

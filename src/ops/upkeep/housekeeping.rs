@@ -194,7 +194,8 @@ fn remove_one(
 
 /// Takes the run out of view, and out of its piece of work.
 fn discard(run: &RunDir, lock: &QueueLock, remains: Option<Removed>) -> Result<()> {
-    let (home, work_id) = (run.home(), run.work_id(None));
+    let home = run.home();
+    let work_id = run.work_id(None);
     let Ok(mut work) = run.work() else {
         run.discard(lock)?;
         return Ok(if work_id == *run.id() { home.forget_work(lock, &work_id) } else { Ok(()) }?);

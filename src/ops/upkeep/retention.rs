@@ -56,7 +56,9 @@ fn is_live(run: &RunDir) -> bool {
 
 /// Why no flag can remove the run.
 pub fn in_use(run: &RunDir, engine: Option<&Engine>, landings: &mut Landings) -> Result<Option<String>> {
-    let (home, id, plan) = (run.home(), run.id(), engine.map(Engine::plan));
+    let home = run.home();
+    let id = run.id();
+    let plan = engine.map(Engine::plan);
     let waits = |follower: &RunDir| {
         follower.status().is_some_and(|status| matches!(status.state, State::Queued | State::Paused))
     };
@@ -123,7 +125,9 @@ impl<'a> Removable<'a> {
     }
 
     fn holds_files(&self, context: &Context) -> Option<String> {
-        let (run, engine, id) = (self.run, self.engine, self.run.id());
+        let run = self.run;
+        let engine = self.engine;
+        let id = self.run.id();
         let trees = engine.plan().worktrees.as_ref().and_then(|_| run.home().trees_of(id).ok()).unwrap_or_default();
         if let Some(tree) = trees.first() {
             return Some(format!("its worktree {} was kept, and may hold work", tree.display()));

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use runner::{crash, durable};
 
 use self::old::OldFormat;
-use super::{LoadError, RunDir, journal};
+use super::{LoadError, RunDir, batch};
 use crate::engine::Engine;
 use crate::model::FORMAT;
 use crate::model::fact::{Entry, Request};
@@ -122,7 +122,7 @@ impl RunDir {
         }
         if let Stored::Converted(plan, format) = self.read_plan()? {
             let facts = self.convert_facts(format)?;
-            let lines = journal::separate_batches(&facts)?;
+            let lines = batch::separate_batches(&facts)?;
             let engine = replay(plan, facts);
             if self.has_local_keeper(&engine) {
                 return Ok(Migration::InUse);

@@ -32,14 +32,16 @@ impl Supervisor<'_> {
     /// `None` while another landing has it.
     pub(super) fn hold_landing_lock(&mut self) -> io::Result<Option<Arc<Lock>>> {
         let trees = self.plan.worktrees.as_ref().ok_or_else(|| io::Error::other("the plan has no repository"))?;
-        let (file, state) = (land::lock_file(&trees.git_dir), &mut self.landing_lock);
+        let file = land::lock_file(&trees.git_dir);
+        let state = &mut self.landing_lock;
         if state.held.is_none() {
             // If the repository is gone, the chore finds that out and says so.
             let file = if trees.git_dir.exists() { &file } else { &land::lock_file(self.run.path()) };
             state.held = Lock::try_take(file)?.map(Arc::new);
         }
         if state.held.is_none() && !state.has_waiter.swap(true, Ordering::SeqCst) {
-            let (bell, has_waiter) = (self.run.bell_file(), Arc::clone(&state.has_waiter));
+            let bell = self.run.bell_file();
+            let has_waiter = Arc::clone(&state.has_waiter);
             thread::Builder::new().spawn(move || {
                 let _ = lock::wait_until_free(&file);
                 has_waiter.store(false, Ordering::SeqCst);

@@ -57,7 +57,9 @@ impl Lander<'_> {
         after_restart: bool,
     ) -> io::Result<Vec<LandingFact>> {
         let merge = |tree: &Tree| {
-            let (began, onto, git) = (worktree::recently(), self.onto(), git_in_checkout(tree));
+            let began = worktree::recently();
+            let onto = self.onto();
+            let git = git_in_checkout(tree);
             if after_restart {
                 tree.repository.drop_empty_objects()?;
             }
@@ -97,7 +99,8 @@ impl<'a> Merger<'a> {
         all: &[StepCandidate],
         mut notes: Vec<String>,
     ) -> io::Result<Option<LandingFact>> {
-        let (step, candidate) = (member.step.clone(), &*member.candidate);
+        let step = member.step.clone();
+        let candidate = &*member.candidate;
         if !self.lander.is_current(candidate) {
             return Ok(Some(LandingFact::WorkChanged { step }));
         }
@@ -237,7 +240,8 @@ impl<'a> Merger<'a> {
         if dropped.is_empty() {
             return Ok(None);
         }
-        let (onto, files) = (self.onto, text::paths(&dropped));
+        let onto = self.onto;
+        let files = text::paths(&dropped);
         let error = format!("it conflicts with {onto} in {files}, where a merge driver would drop its changes");
         let feedback = Feedback { files: self.change_to(line.record()?)?, cause: FeedbackCause::Dropped };
         let rejection = Rejection::new(Reason::Conflict, ConcernKind::Conflict, error).in_files(&dropped);

@@ -95,7 +95,8 @@ impl Lander<'_> {
 
     /// `notes` are about the checkout, and go with the last member.
     fn landed(&self, tree: &Tree, publication: &Publication, mut notes: Vec<String>) -> io::Result<Vec<LandingFact>> {
-        let (batch, onto) = (&publication.batch, self.onto());
+        let batch = &publication.batch;
+        let onto = self.onto();
         if let Ok(Some(upstream)) = land::upstream_ahead(&git_in_checkout(tree), onto) {
             let commits = units::count(upstream.ahead_by, "commit");
             notes.push(format!("{} has {commits} that {onto} lacks; `git pull` before you push", upstream.name));
@@ -206,7 +207,8 @@ fn in_the_way(git: &Git, batch: &Batch, top: &Path, files: &[PathBuf]) -> io::Re
     }
     let cause = if blamed.is_empty() { Abandonment::InTheWay } else { Abandonment::Withdrawn };
     let rejections = blamed.into_iter().map(|(index, own)| {
-        let (named, top) = (text::paths(&own), top.display());
+        let named = text::paths(&own);
+        let top = top.display();
         let error =
             format!("your uncommitted changes to {named} in {top} are in its way; commit them or put them aside");
         let rejection = Rejection::new(Reason::Conflict, ConcernKind::Uncommitted, error).in_files(&own);

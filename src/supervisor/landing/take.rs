@@ -45,7 +45,8 @@ impl Lander<'_> {
     }
 
     fn look_at(&self, git: &Git, request: &TakeRequest) -> io::Result<LandingFact> {
-        let (landing, step) = (&self.tree_ops.run, &request.step);
+        let landing = &self.tree_ops.run;
+        let step = &request.step;
         let land = self.land_at(step)?;
         let work = self.work(land.work_id())?;
         if work.record.dismissal.is_some() {
@@ -57,7 +58,8 @@ impl Lander<'_> {
         let Some((state, run)) = found.and_then(|run| Some((run.state()?, run))) else {
             return Ok(ended(step, after_removal(land, &work)));
         };
-        let (id, step) = (run.id(), step.clone());
+        let id = run.id();
+        let step = step.clone();
         Ok(match (state, &request.previous) {
             (State::Complete, _) => self.take_run(git, step, land, &run)?,
             (State::Queued | State::Running, _) if request.deadline.is_some_and(|at| at <= runner::now()) => {
@@ -85,7 +87,9 @@ impl Lander<'_> {
 
     fn take_run(&self, git: &Git, step: StepId, land: &Land, run: &RunDir) -> io::Result<LandingFact> {
         let engine = run.load()?;
-        let (id, plan, units) = (run.id(), engine.plan(), engine.complete_units());
+        let id = run.id();
+        let plan = engine.plan();
+        let units = engine.complete_units();
         let is_repair = plan.work.repairs.is_some();
         let spans: Vec<_> = units.iter().flat_map(|unit| unit.spans.clone()).collect();
         // The merge judges what a repair has kept, and what is taken back of work that is on a branch.
@@ -156,7 +160,8 @@ impl Lander<'_> {
         trees: &Worktrees,
         units: &[Unit],
     ) -> io::Result<Vec<Check>> {
-        let (landing, folder) = (&self.tree_ops.run, RunDir::check_files(step, run));
+        let landing = &self.tree_ops.run;
+        let folder = RunDir::check_files(step, run);
         let taken: HashSet<&String> = units.iter().flat_map(|unit| &unit.step_ends).collect();
         let mut checks: Vec<Check> = run.checks(engine, &taken).into_iter().map(|held| held.check).collect();
         landing.copy_inputs(&run.move_inputs(&mut checks, &folder))?;

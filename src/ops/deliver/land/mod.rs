@@ -95,7 +95,8 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
         // No step waits for the one before it.
         Step { needs: Some([].into()), ..task.into() }
     };
-    let (settings, defaults) = (context.settings()?, Defaults::default());
+    let settings = context.settings()?;
+    let defaults = Defaults::default();
     let name = format!("land {} on {onto}", units::count(entries.len() as u64, "run"));
     let steps = entries.iter().map(step).collect();
     let compiled = CompiledWorkflow {
@@ -168,9 +169,11 @@ fn ready(context: &Context, here: &Worktrees) -> Result<Vec<RunDir>> {
 
 /// One for each piece of work. It refuses a run that could never be landed in this repository.
 fn entries(runs: &[RunDir], here: &Worktrees, exact: bool) -> Result<Vec<Entry>> {
-    let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+    let mut entries = Vec::new();
+    let mut seen = HashSet::new();
     for named in runs {
-        let (id, own) = (named.id(), named.plan()?);
+        let id = named.id();
+        let own = named.plan()?;
         match own.worktrees.as_ref().filter(|_| own.workflow.has_trees()) {
             None => {
                 return Err(Error::new(format!("the run {id} used no worktree, so it has no changes to land"))
@@ -196,7 +199,8 @@ fn entries(runs: &[RunDir], here: &Worktrees, exact: bool) -> Result<Vec<Entry>>
 
 /// What the user should know at once. It is an error if nothing could land.
 fn notes(context: &Context, entries: &[Entry], has_verify: bool) -> Result<Vec<String>> {
-    let (mut notes, mut hopeless) = (Vec::new(), Vec::new());
+    let mut notes = Vec::new();
+    let mut hopeless = Vec::new();
     for Entry { named, plan } in entries {
         let run = context.home.run(&plan.run_id);
         if run.id() != named.id() {
@@ -219,7 +223,8 @@ fn notes(context: &Context, entries: &[Entry], has_verify: bool) -> Result<Vec<S
 
 /// The run's state, unless it is known to have nothing to land.
 fn state_if_landable(context: &Context, run: &RunDir) -> Result<State> {
-    let (id, state) = (run.id(), result::current(run).state);
+    let id = run.id();
+    let state = result::current(run).state;
     let refusal = |why: String, hint: Hint| Err(Error::new(format!("the run {id} {why}")).hint(hint));
     match state {
         _ if run.work()?.record.dismissal.is_some() => {
