@@ -64,7 +64,7 @@ fn what_is_done_after_the_end_is_a_new_run(cli: &str) {
     lab.cohort(&format!("attach {old}")).refused(&["terminal"]);
     let terminal = Terminal::attach(&lab, &old, "all-done");
     let new = lab.cohort(&format!("status {old} --json")).json()["supersededBy"].as_str().unwrap().to_owned();
-    lab.cohort(&format!("continue {old} more")).refused(&["attached", &new]);
+    lab.cohort(&format!("continue {old} more")).refused(&["has gone on", &new]);
     terminal.enter("BASH:cp one two; echo copied-$((6*7))", || lab.last_request().count("copied-42") > 0);
     terminal.leave(cli);
 

@@ -26,8 +26,8 @@ fn a_run_is_continued_twice_and_the_old_ones_removed(cli: &str) {
     lab.cohort(&format!("rm {first}")).ok();
 
     let third = lab.cohort(&format!("continue {second} HISTORY")).ok();
-    lab.cohort(&format!("rm {second}")).ok();
     let status = lab.wait(&third, 0);
+    lab.cohort(&format!("rm {second}")).ok();
     assert_eq!(status["totalTokens"]["total"], REPLY_TOKENS);
     assert_eq!(
         status["totalCost"],

@@ -122,25 +122,28 @@ fn one_enormous_event_line_costs_no_memory() {
 
 #[test]
 #[ignore = "reads other processes' system calls, which many systems allow only to root"]
-fn a_silent_step_wakes_nobody() {
+fn a_silent_step_is_not_polled() {
     let world = World::new();
     world.sh("mkfifo silence").ok();
     let id = world.run("-- cat silence");
     let status = world.until_running(&id, 0);
-    // A process that sleeps without a deadline is in one of these calls, with a null or negative timeout.
-    let sleeps_for_ever = |pid: i32| {
+    // A process that sleeps is in one of these calls. A null or negative timeout is none.
+    let sleeps_for_over = |millis: u32, pid: i32| {
         let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
         threads.map(|thread| fs::read_to_string(thread.path().join("syscall")).unwrap()).all(|call| {
             let words: Vec<&str> = call.split(' ').collect();
             match words[0].parse() {
                 Ok(nix::libc::SYS_flock) => true,
                 Ok(nix::libc::SYS_ppoll) => words[3] == "0x0",
-                _ => words.get(4).is_some_and(|timeout| timeout.ends_with("ffffffff")),
+                _ => {
+                    words.get(4).is_some_and(|timeout| u64::from_str_radix(&timeout[2..], 16).unwrap() as u32 > millis)
+                }
             }
         })
     };
-    until("both sleep with no deadline", || {
-        sleeps_for_ever(pid(&status["pid"])) && sleeps_for_ever(pid(&status["steps"][0]["keeperPid"]))
+    until("the keeper sleeps for good, and the supervisor until it next looks for the run's directory", || {
+        sleeps_for_over(2000, pid(&status["pid"]))
+            && sleeps_for_over(u32::MAX - 1, pid(&status["steps"][0]["keeperPid"]))
     });
     world.write("silence", "");
     world.wait(&id, 0);
