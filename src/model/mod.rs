@@ -15,6 +15,7 @@ pub mod outcome;
 pub mod pin;
 pub mod plan;
 pub mod pool;
+pub mod project;
 pub mod result;
 pub mod sandbox;
 pub mod span;

@@ -10,6 +10,7 @@ use super::id::{RunId, StepId};
 use super::limits::Limits;
 use super::outcome::display_as_json;
 use super::pin::Runtime;
+use super::project::ProjectRules;
 use super::sandbox::{Confinement, Sandbox};
 use super::step::{Node, Step};
 use super::task::{Permissions, Task};
@@ -60,6 +61,8 @@ pub struct Plan {
     /// Present if any step has a sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confinement: Option<Confinement>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: ProjectRules,
     pub fork: Option<ForkContext>,
     /// Absent for a run that has no definition, such as a fork.
     #[serde(default)]

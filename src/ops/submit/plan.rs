@@ -106,6 +106,7 @@ impl Prepared {
             runtimes: self.runtimes.clone(),
             worktrees: self.worktrees.clone(),
             confinement: self.confinement.clone(),
+            project: Default::default(),
             fork: self.compiled.fork,
             source: self.source.clone(),
             rerun_of: origin.rerun().map(|rerun| rerun.of.clone()),
