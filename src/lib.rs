@@ -15,6 +15,8 @@ mod engine;
 mod judge;
 mod runtime;
 
+mod settings;
+
 mod compile;
 mod store;
 

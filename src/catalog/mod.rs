@@ -1,4 +1,4 @@
-//! Finds and parses what users write: agents, chains, skills and settings.
+//! Finds and parses what users write: agents, chains and skills.
 
 pub mod agent;
 pub mod chain;
@@ -10,7 +10,7 @@ mod keys;
 mod located;
 pub mod sandbox;
 pub mod scalar;
-pub mod settings;
+pub mod slurm;
 mod tool_choice;
 
 #[cfg(test)]
@@ -52,7 +52,7 @@ impl Files for OwnFiles {
 }
 
 /// A definition's text, without a byte order mark and with plain line feeds.
-fn read_text(files: &dyn Files, path: &Path, limits: &Limits) -> Result<String> {
+pub fn read_text(files: &dyn Files, path: &Path, limits: &Limits) -> Result<String> {
     let bytes = files.read(path, limits.definition_size.saturating_add(1)).map_err(runner::durable::at(path))?;
     limits.check(Limit::DefinitionSize, bytes.len() as u64, &path.display().to_string())?;
     let text = String::from_utf8(bytes).map_err(|error| {
@@ -72,12 +72,12 @@ pub fn at(path: &Path, line: usize, message: impl std::fmt::Display) -> Error {
     Error::new(format!("{}:{line}: {message}", path.display()))
 }
 
-fn line_of(text: &str, offset: usize) -> usize {
+pub fn line_of(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 
 /// Whether two keys are the same but for letter case, `_` and `-`.
-fn same_key(a: &str, b: &str) -> bool {
+pub fn same_key(a: &str, b: &str) -> bool {
     let letters = |key| str::chars(key).filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase());
     letters(a).eq(letters(b))
 }

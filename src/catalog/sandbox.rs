@@ -1,5 +1,7 @@
 //! `sandbox`, as a chain or the settings write it.
 
+use std::path::{Component, Path, PathBuf};
+
 use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -34,6 +36,16 @@ impl Sandbox {
             Sandbox::Rules(rules) => Some(rules.clone()),
         }
     }
+}
+
+/// A path in `write` or `hide`, which leads from `dir`, or with `~` from `home`.
+pub fn absolute(path: &Path, dir: &Path, home: Option<&str>) -> PathBuf {
+    let in_home = home.zip(path.strip_prefix("~").ok());
+    let mut absolute = PathBuf::new();
+    for part in in_home.map_or_else(|| dir.join(path), |(home, rest)| Path::new(home).join(rest)).components() {
+        if part == Component::ParentDir { _ = absolute.pop() } else { absolute.push(part) }
+    }
+    absolute
 }
 
 /// By hand, so that an error names the key at fault and a key's letter case does not count.

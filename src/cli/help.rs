@@ -9,7 +9,7 @@ use super::args::{Cli, Command};
 
 /// Each job, the common ones first: its commands, and an example.
 const JOBS: [(&str, &str, &str); 9] = [
-    ("Start work", "run init schedule", "cohort run --worktree worker 'Add a --verbose flag'"),
+    ("Start work", "run init trust schedule", "cohort run --worktree worker 'Add a --verbose flag'"),
     ("See how it goes", "status list logs wait result top serve report usage", "cohort logs --follow"),
     ("Take the work", "diff land apply pr dismiss", "cohort land last --wait"),
     ("Talk to an agent", "steer continue answer approve reject attach", "cohort continue last 'Also fix the docs'"),

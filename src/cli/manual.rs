@@ -55,7 +55,7 @@ pub fn markdown(out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Those of `docs/` that a user needs, so that an installed program stands alone.
-pub const PAGES: [(&str, &str); 16] = [
+pub const PAGES: [(&str, &str); 17] = [
     ("runs", include_str!("../../docs/runs.md")),
     ("chains", include_str!("../../docs/chains.md")),
     ("agents", include_str!("../../docs/agents.md")),
@@ -68,6 +68,7 @@ pub const PAGES: [(&str, &str); 16] = [
     ("web", include_str!("../../docs/web.md")),
     ("trees", include_str!("../../docs/trees.md")),
     ("slurm", include_str!("../../docs/slurm.md")),
+    ("project", include_str!("../../docs/project.md")),
     ("settings", include_str!("../../docs/settings.md")),
     ("guarantees", include_str!("../../docs/guarantees.md")),
     ("state", include_str!("../../docs/state.md")),

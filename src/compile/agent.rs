@@ -17,7 +17,7 @@ impl Compiler<'_> {
         let name = step.agent.as_ref().map_or("", |name| &name.0);
         let (agent, home_runtime) = self.definition(name).map_err(|error| self.place(step, "agent", error))?;
         agent.warnings.iter().for_each(|warning| self.note(warning.clone()));
-        let defaults = self.defaults;
+        let defaults = self.layers.flags;
 
         let is_bare = agent.runtime.as_deref() == Some(name) && agent.prompt.is_empty();
         let flag = defaults.runtime.clone().filter(|_| !is_bare);
@@ -96,6 +96,11 @@ impl Compiler<'_> {
         } else {
             None
         }
+    }
+
+    /// Refuses a name that no agent and no runtime has.
+    pub fn check_agent(&self, name: &str) -> Result<()> {
+        self.definition(name).map(drop)
     }
 
     /// A runtime's name stands for an agent with no definition of its own.

@@ -15,7 +15,7 @@ const OWN_VARIABLES: [&str; 6] =
 impl Compiler<'_> {
     /// A flag has an effect if some step ends up with its value.
     pub(super) fn note_idle_flags(&mut self, workflow: &Workflow) {
-        let defaults = self.defaults;
+        let defaults = self.layers.flags;
         let tasks = workflow.tasks();
         let written: Vec<&Task> = workflow.chain.iter().chain(&workflow.finally).flat_map(without_checks).collect();
         let agents: Vec<&AgentCall> = tasks.iter().filter_map(|task| task.agent()).collect();

@@ -27,7 +27,6 @@ use runner::environ::Environ;
 use crate::catalog::agent::Agent;
 use crate::catalog::chain::{self, Chain, Step};
 use crate::catalog::scalar::Text;
-use crate::catalog::settings::Settings;
 use crate::catalog::{self, Catalog, Found};
 use crate::model::error::{Error, ErrorKind, Result, suggest};
 use crate::model::hint::{Hint, Verb, hint};
@@ -37,6 +36,7 @@ use crate::model::plan::{Defaults, Mode, Workflow};
 use crate::model::sandbox::Sandbox;
 use crate::model::step::{self, Node};
 use crate::model::task::{Call, Options, Permissions, Task};
+use crate::settings::{Layers, Settings};
 
 /// What compiling needs to know of whoever submits.
 pub struct Caller<'a> {
@@ -58,7 +58,9 @@ impl Caller<'_> {
 pub struct Compiler<'a> {
     caller: Caller<'a>,
     pub settings: &'a Settings,
-    defaults: &'a Defaults,
+    /// What the flags give, with the project's values where they give none.
+    defaults: Defaults,
+    layers: Layers<'a>,
     pub cwd: PathBuf,
     /// Nothing is to run, so a runtime that is not installed is only warned of.
     pub checking: bool,
@@ -102,13 +104,14 @@ pub struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(caller: Caller<'a>, settings: &'a Settings, defaults: &'a Defaults, cwd: PathBuf) -> Compiler<'a> {
+    pub fn new(caller: Caller<'a>, layers: Layers<'a>, cwd: PathBuf) -> Compiler<'a> {
         let mut compiler = Compiler {
             sandboxes: sandbox::Sandboxes::default(),
             last_sandbox: None,
             caller,
-            settings,
-            defaults,
+            settings: layers.user,
+            defaults: layers.defaults(),
+            layers,
             cwd,
             checking: false,
             inherited: BTreeMap::new(),

@@ -6,16 +6,17 @@ use serde_json::Value;
 
 use super::Compiler;
 use super::steps::{Place, text};
+use crate::catalog;
 use crate::catalog::chain::Step;
-use crate::catalog::{self, settings};
 use crate::model::error::{Error, Result};
 use crate::model::pool;
 use crate::model::task::{Options, Tree};
 use crate::model::template::Scope;
+use crate::settings;
 
 impl Compiler<'_> {
     pub(super) fn options(&self, step: &Step, place: Place) -> Result<Options> {
-        let defaults = self.defaults;
+        let defaults = &self.defaults;
         let flag = |flag: &Option<catalog::scalar::Flag>| flag.as_ref().map(|flag| flag.0);
         let limit = |own: &Option<catalog::scalar::Duration>, default| {
             own.as_ref().map(|time| time.0).or(default).filter(|&millis| millis > 0)
@@ -66,6 +67,11 @@ impl Compiler<'_> {
             reads_diff: false,
             sandbox: self.sandbox().cloned(),
         })
+    }
+
+    /// The check of an agent that can edit and has none of its own.
+    pub fn default_check(&self) -> Option<String> {
+        self.defaults.verify.clone()
     }
 
     pub(super) fn count(&self, step: &Step) -> Result<Option<u32>> {

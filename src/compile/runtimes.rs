@@ -12,6 +12,8 @@ use crate::model::option::SpecOption;
 use crate::model::pin::Runtime;
 use crate::runtime::pin::Pinner;
 use crate::runtime::{self, CLIS, Protocol};
+use crate::settings::project::Key;
+use crate::settings::{Layer, Layered};
 
 impl Compiler<'_> {
     pub fn runtime_names(&self) -> impl Iterator<Item = &str> {
@@ -23,10 +25,24 @@ impl Compiler<'_> {
         self.inherited.contains_key(name) || self.runtime_names().any(|known| known == name)
     }
 
-    /// The one `named`, else the one in the settings, else the one whose folder holds the agent's
-    /// file, else the first CLI that is installed.
+    /// The one `named`, else the project's, else the one in the settings, else the one whose folder holds the
+    /// agent's file, else the first CLI that is installed.
     pub fn choose_runtime(&mut self, named: Option<String>, home: Option<&str>) -> Result<String> {
-        let named = named.or(self.settings.default_runtime.clone());
+        let Some(Layered { value, layer }) = self.layers.runtime().filter(|_| named.is_none()) else {
+            return self.take_runtime(named, home);
+        };
+        self.take_runtime(Some(value), home).map_err(|error| match layer {
+            Layer::Project => {
+                let advice = error.hint.clone().map_or(String::new(), |hint| format!("{hint}; "));
+                self.layers
+                    .project
+                    .place(Key::Runtime, error.hint(hint![advice, SpecOption::Runtime, " chooses another"]))
+            }
+            Layer::Flag | Layer::Chain | Layer::User => error,
+        })
+    }
+
+    fn take_runtime(&mut self, named: Option<String>, home: Option<&str>) -> Result<String> {
         let installed = |name: &&str| self.inherited.contains_key(*name) || self.is_installed(name);
         let name = named
             .clone()

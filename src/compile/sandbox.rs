@@ -2,7 +2,7 @@
 //! within that whatever the nearest `sandbox` key around the step says.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use runner::sandbox::real;
 
@@ -23,10 +23,18 @@ pub struct Sandboxes {
 }
 
 impl Compiler<'_> {
-    /// Starts from the settings and the flags.
+    /// Starts from the settings, the project and the flags.
     pub(super) fn take_floor(&mut self) {
         let set = self.settings.sandbox.as_ref().and_then(sandbox::Sandbox::rules);
         let mut floor = set.map(|rules| self.overlaid(Sandbox::default(), &rules));
+        if let Some(project) = &self.layers.project.rules.defaults.sandbox {
+            let floor = floor.get_or_insert_default();
+            if let Some(fewer) = &project.write {
+                floor.write.clone_from(fewer);
+            }
+            floor.hide.extend(project.hide.iter().cloned());
+            floor.is_offline |= project.is_offline;
+        }
         if let Some(flags) = &self.defaults.sandbox {
             let floor = floor.get_or_insert_default();
             floor.write.extend(flags.write.iter().map(|path| self.absolute(path)));
@@ -89,12 +97,7 @@ impl Compiler<'_> {
 
     /// From the run's directory, or with `~` from the home directory.
     fn absolute(&self, path: &Path) -> PathBuf {
-        let home = self.caller.variable("HOME").zip(path.strip_prefix("~").ok());
-        let mut absolute = PathBuf::new();
-        for part in home.map_or_else(|| self.cwd.join(path), |(home, rest)| Path::new(home).join(rest)).components() {
-            if part == Component::ParentDir { _ = absolute.pop() } else { absolute.push(part) }
-        }
-        absolute
+        sandbox::absolute(path, &self.cwd, self.caller.variable("HOME"))
     }
 }
 

@@ -302,7 +302,7 @@ impl Compiler<'_> {
                     return Err(error.hint("`context: fork` goes on from the agent step before"));
                 }
                 if call.permissions != Permissions::ReadOnly && options.verify.is_none() {
-                    options.verify = self.defaults.verify.clone();
+                    options.verify = self.layers.verify(options.tree.is_some()).map(|check| check.value);
                 }
                 Call::Agent(Box::new(call))
             }

@@ -64,6 +64,8 @@ pub struct Run {
     pub wait_for_quota: Option<scalar::Duration>,
     /// A shell command that prepares each new worktree.
     pub worktree_setup: Option<String>,
+    /// Work in the directory itself, though the project's file has `worktree = true`.
+    pub no_worktree: Option<bool>,
     /// Do not sync the steps' files: quicker, but a power cut can lose finished work.
     pub no_sync_work: Option<bool>,
     pub thinking: Option<scalar::Thinking>,
@@ -115,6 +117,7 @@ impl Run {
             verify: self.verify,
             pools: self.pool.unwrap_or_default(),
             worktree: self.worktree.unwrap_or(false),
+            no_worktree: self.no_worktree.unwrap_or(false),
             may_ask: self.may_ask.unwrap_or(false),
             on_slurm: self.backend.map(|backend| backend.0),
             sandbox: is_confined.then(|| Sandbox { write: write.into_iter().collect(), ..Sandbox::default() }),

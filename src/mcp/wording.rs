@@ -26,8 +26,10 @@ impl Face for Tools {
             Verb::Status => "status",
             Verb::Steer => "steer",
             Verb::Wait => "wait",
-            // A gate is there for a person to decide.
-            Verb::Approve | Verb::Reject => return format!("a person's {}", CommandLine.command(verb, subject)),
+            // These are for a person to decide.
+            Verb::Approve | Verb::Reject | Verb::Trust => {
+                return format!("a person's {}", CommandLine.command(verb, subject));
+            }
             Verb::RemoveByForce
             | Verb::Docs
             | Verb::FireSchedule

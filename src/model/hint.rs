@@ -58,6 +58,7 @@ pub enum Verb {
     ResumeWithMessage,
     Status,
     Steer,
+    Trust,
     Wait,
 }
 
@@ -133,6 +134,7 @@ impl Face for CommandLine {
             Verb::Resume | Verb::ResumeFailed | Verb::ResumeWithMessage => "resume",
             Verb::Status => "status",
             Verb::Steer => "steer",
+            Verb::Trust => "trust",
             Verb::Wait => "wait",
         };
         let rest = match verb {

@@ -46,6 +46,7 @@ options! {
     Verify = "verify",
     Pool = "pool",
     Worktree = "worktree",
+    NoWorktree = "no-worktree",
     MayAsk = "may-ask",
     Backend = "backend",
     Sandbox = "sandbox",

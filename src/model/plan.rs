@@ -45,6 +45,9 @@ pub struct Plan {
     pub after: Option<RunId>,
     pub notify: Option<String>,
     pub budget: Budget,
+    /// The caps that were asked for, where the project's `maxCost` has made `budget` tighter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_budget: Option<Budget>,
     /// Present if it has an agent step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub daily_cap: Option<DailyCap>,
@@ -116,6 +119,14 @@ impl Plan {
         let own = self.workflow.tasks().into_iter().rev().find_map(|task| task.options.sandbox.clone());
         let own = own.zip(self.confinement.clone()).map(|(sandbox, confinement)| Confined { sandbox, confinement });
         own.or_else(|| self.work.confined.clone())
+    }
+
+    /// The caps that a later run of its work asks for, if this one's are now `present`. That run reads the project's anew.
+    pub fn budget_to_keep(&self, present: Budget) -> Budget {
+        match self.asked_budget {
+            Some(asked) if present.max_cost == self.budget.max_cost => Budget { max_cost: asked.max_cost, ..present },
+            _ => present,
+        }
     }
 
     pub fn submitted_at(&self) -> Millis {
@@ -194,6 +205,9 @@ pub struct Defaults {
     pub verify: Option<String>,
     pub pools: Vec<String>,
     pub worktree: bool,
+    /// Sets the project's `worktree` aside.
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_worktree: bool,
     pub may_ask: bool,
     pub on_slurm: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,10 +1,11 @@
 //! What a run keeps of its project's file, `.cohort/config.toml`, as that was at the submit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{Millis, is_default};
 
 /// A project with no file has the default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,4 +32,29 @@ pub struct ProjectRules {
     /// `{port}` in a value is the first of a tree's ports.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// The rest of the file. It is compiled into the steps, and kept here for the runs that those submit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub defaults: ProjectDefaults,
+}
+
+/// What a project gives to a run whose flags do not say otherwise.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProjectDefaults {
+    pub worktree: Option<bool>,
+    pub sandbox: Option<ProjectSandbox>,
+    pub runtime: Option<String>,
+    pub retries: Option<u32>,
+    pub timeout: Option<Millis>,
+    pub max_cost: Option<f64>,
+}
+
+/// A sandbox that is on, and nowhere looser than the user's. Its paths are absolute.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProjectSandbox {
+    /// In place of the paths that the user's settings grant, and all within those.
+    pub write: Option<BTreeSet<PathBuf>>,
+    pub hide: BTreeSet<PathBuf>,
+    pub is_offline: bool,
 }

@@ -86,6 +86,8 @@ pub enum Origin {
     Landing,
     /// A prompt that `doctor --live` sends to a runtime.
     Trial,
+    /// `init` tries the project's set-up and check.
+    ProjectTrial,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -229,12 +231,13 @@ impl Origin {
             Origin::Rerun(rerun) => rerun.recorded_as.as_ref(),
             Origin::Continuation(it) | Origin::Repair(it) => it.tree.as_ref().and(Some(&it.recorded_as)),
             Origin::Fork(fork) => fork.base.as_ref().map(|base| &base.recorded_as),
-            Origin::User | Origin::Schedule(_) | Origin::Misfire(_) | Origin::Landing | Origin::Trial => None,
+            Origin::User | Origin::Schedule(_) | Origin::Misfire(_) | Origin::Landing => None,
+            Origin::Trial | Origin::ProjectTrial => None,
         }
     }
 
     /// Whether the run sends a notice. The end of a repair or a trial is reported by whoever waits for it.
     pub fn notifies(&self) -> bool {
-        !matches!(self, Origin::Repair(_) | Origin::Trial)
+        !matches!(self, Origin::Repair(_) | Origin::Trial | Origin::ProjectTrial)
     }
 }

@@ -9,7 +9,6 @@ use runner::environ::{self, Environ};
 use runner::resources::Resources;
 
 use crate::backend::REMOTE_VARIABLE;
-use crate::catalog::settings::Settings;
 use crate::catalog::{Catalog, Files, Places};
 use crate::compile::{Caller, Compiler};
 use crate::model::error::{Error, Result};
@@ -22,6 +21,8 @@ use crate::model::sandbox::{CHANNEL_VARIABLE, SANDBOX_VARIABLE};
 use crate::model::task::Session;
 use crate::model::text::Secrets;
 use crate::runtime::{self, Cli};
+use crate::settings::project::Project;
+use crate::settings::{Layers, Settings};
 use crate::store::{Bounds, History, Home, RunDir};
 use crate::worktree::REPOSITORY_VARIABLES;
 use crate::worktree::checkout::project;
@@ -118,8 +119,13 @@ impl Context {
         Catalog::new(&places, settings.limits(), self.files.clone())
     }
 
+    /// One that knows of no project's file.
     pub fn compiler<'a>(&'a self, settings: &'a Settings, defaults: &'a Defaults, cwd: PathBuf) -> Compiler<'a> {
-        let catalog = self.catalog(&cwd, settings);
+        self.layered_compiler(Layers::new(defaults, Project::none(), settings), cwd)
+    }
+
+    pub fn layered_compiler<'a>(&'a self, layers: Layers<'a>, cwd: PathBuf) -> Compiler<'a> {
+        let catalog = self.catalog(&cwd, layers.user);
         let caller = Caller {
             environ: &self.environ,
             settings_file: &self.settings_file,
@@ -127,7 +133,7 @@ impl Context {
             catalog,
             is_confined: self.bounds.is_some(),
         };
-        let mut compiler = Compiler::new(caller, settings, defaults, cwd);
+        let mut compiler = Compiler::new(caller, layers, cwd);
         self.bounds.iter().for_each(|bounds| compiler.confine_as(&bounds.sandbox));
         compiler
     }

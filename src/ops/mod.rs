@@ -3,6 +3,7 @@
 mod context;
 pub mod control;
 pub mod deliver;
+pub mod project;
 pub mod query;
 pub mod schedule;
 pub mod submit;

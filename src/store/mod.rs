@@ -19,6 +19,7 @@ mod run;
 mod schedules;
 mod skim;
 mod tickets;
+mod trust;
 mod work;
 
 use std::fs;
@@ -43,6 +44,7 @@ pub use self::output::tail;
 pub use self::run::{RunDir, Stall, Stamp};
 pub use self::schedules::ScheduleLock;
 pub use self::tickets::{Line, Tickets};
+pub use self::trust::Trusted;
 pub use self::work::{StoredWork, WorkVersion};
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::Parent;
@@ -227,6 +229,13 @@ impl Home {
             "" => Some(StepId::RUN),
             rest => rest.strip_prefix('-')?.parse().ok(),
         }
+    }
+
+    /// The run whose worktree holds the real path `dir`.
+    pub fn tree_owner(&self, dir: &Path) -> Option<RunDir> {
+        let trees = self.root.join("trees").canonicalize().ok()?;
+        let name = dir.strip_prefix(trees).ok()?.iter().next()?.to_str()?;
+        Some(self.run(&name.split('-').next()?.parse().ok()?))
     }
 
     /// Where a worktree is moved if it must make way and cannot be saved whole.

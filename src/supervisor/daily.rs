@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::{Supervisor, Turn};
-use crate::catalog::settings::Settings;
 use crate::model::fact::Fact;
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Cap, Fault};
@@ -14,6 +13,7 @@ use crate::model::{Millis, units};
 use crate::queue::Queue;
 use crate::reconcile::charges;
 use crate::runtime;
+use crate::settings::Settings;
 
 /// While an agent is at work, the settings and the other runs are read at most this often.
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -8,6 +8,7 @@ pub mod overview;
 pub mod patch;
 pub mod plan;
 pub mod progress;
+pub mod project;
 pub mod report;
 pub mod schedules;
 pub mod screen;

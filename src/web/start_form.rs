@@ -65,6 +65,7 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::Verify => "Command that checks the work",
         SpecOption::Pool => "Pools, one on each line",
         SpecOption::Worktree => "Work in a worktree",
+        SpecOption::NoWorktree => "Work in the directory itself, whatever the project's file says",
         SpecOption::MayAsk => "Agents may ask questions",
         SpecOption::Backend => "Backend",
         SpecOption::Sandbox => "Confine its steps",
@@ -78,6 +79,7 @@ fn field_of(option: SpecOption) -> Option<Field> {
         // The page chooses the directory first, and each input has a field of its own.
         SpecOption::Cwd | SpecOption::Input => return None,
         SpecOption::NoSyncWork | SpecOption::Worktree | SpecOption::MayAsk | SpecOption::Sandbox => Kind::Tick,
+        SpecOption::NoWorktree => Kind::Tick,
         SpecOption::Pool | SpecOption::SandboxWrite => Kind::Text,
         SpecOption::Thinking => choice::<scalar::Thinking>(),
         SpecOption::Permissions => choice::<scalar::Permissions>(),
@@ -117,6 +119,7 @@ pub fn options(call: &Call) -> Result<Options> {
         verify: text(SpecOption::Verify),
         pools: lines(SpecOption::Pool),
         worktree: is_on(SpecOption::Worktree),
+        no_worktree: is_on(SpecOption::NoWorktree),
         may_ask: is_on(SpecOption::MayAsk),
         on_slurm: read::<scalar::OnSlurm>(call, SpecOption::Backend)?.map(|backend| backend.0),
         sandbox: is_confined.then(|| Sandbox { write, ..Sandbox::default() }),

@@ -28,7 +28,7 @@ impl Face for Buttons {
             Verb::List => return "the Runs page".into(),
             Verb::Result | Verb::Status => return format!("the page of {run}"),
             Verb::Wait => return format!("wait for {run}"),
-            Verb::RemoveByForce | Verb::Docs | Verb::Fork | Verb::ForkFrom | Verb::Remove => {
+            Verb::RemoveByForce | Verb::Docs | Verb::Fork | Verb::ForkFrom | Verb::Remove | Verb::Trust => {
                 return format!("{} in a terminal", CommandLine.command(verb, subject));
             }
         };

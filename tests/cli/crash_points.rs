@@ -341,6 +341,9 @@ fn a_spare(world: &World) {
     assert_eq!(world.sh("git worktree list | wc -l; ls $COHORT_HOME/spares").stdout, "1\n");
     persist(world, "init").ok();
     assert_has(world.read(".cohort/chains/change.chain.yaml"), &["agent: reviewer"]);
+    world.write(".cohort/config.toml", "retries = 1");
+    persist(world, "trust").ok();
+    persist(world, "run --dry-run -- true").ok();
 }
 
 fn a_ledger(world: &World) {

@@ -123,7 +123,9 @@ fn every_example_of_the_manual_is_valid() {
     for page in pages.filter(|path| path.extension().is_some_and(|ending| ending == "md")) {
         for block in fs::read_to_string(&page).unwrap().split("```").skip(1).step_by(2) {
             let (language, text) = block.split_once('\n').unwrap();
-            world.settings(if language == "toml" && !text.contains("developer_instructions") { text } else { "" });
+            let is_project = text.starts_with("# .cohort/config.toml");
+            let is_settings = language == "toml" && !is_project && !text.contains("developer_instructions");
+            world.settings(if is_settings { text } else { "" });
             let outcome = match language {
                 "" | "text" => continue,
                 "sh" => world.command("sh").args(["-nc", text]).output().unwrap().into(),
@@ -138,6 +140,10 @@ fn every_example_of_the_manual_is_valid() {
                 "yaml" => check("a.chain.yaml", &format!("{text}chain: [{{run: 'true'}}]")),
                 "markdown" => check(if text.contains("\n## ") { "a.chain.md" } else { "a.md" }, text),
                 "toml" if text.contains("developer_instructions") => check("a.toml", text),
+                "toml" if is_project => {
+                    world.write("example/.cohort/config.toml", text);
+                    world.sh("cd example && git init -q && cohort trust")
+                }
                 // These are Codex's own settings, which a test of the real CLIs uses.
                 "toml" if text.contains("env_vars") => continue,
                 "toml" => world.cohort("agents"),

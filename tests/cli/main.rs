@@ -37,6 +37,7 @@ mod overview;
 mod pins;
 mod power_cuts;
 mod processes;
+mod project;
 mod pull_requests;
 mod queue;
 mod reconcile;

@@ -216,6 +216,17 @@ impl World {
         fs::write(&self.env["COHORT_CONFIG"], toml).unwrap();
     }
 
+    /// Writes the project's file, commits it if there is a repository, and trusts it.
+    #[track_caller]
+    pub fn project(&self, toml: &str) {
+        self.write(".cohort/config.toml", toml);
+        if self.path("project/.git").exists() {
+            let commit = "git commit -q --no-verify --allow-empty -m 'Set the project up' -- .cohort/config.toml";
+            self.sh(&format!("git add .cohort/config.toml && {commit}")).ok();
+        }
+        self.cohort("trust").ok();
+    }
+
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.env).current_dir(self.path("project")).stdin(Stdio::null());

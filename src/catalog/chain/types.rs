@@ -11,7 +11,7 @@ use crate::catalog::scalar::{
     Conversation, Count, Destination, Duration, Fails, FileOnly, Flag, Names, OnSlurm, Permissions, Text, Thinking,
     Words,
 };
-use crate::catalog::settings::SlurmSettings;
+use crate::catalog::slurm::SlurmSettings;
 
 /// Steps, each of which follows the one before unless it has `needs`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

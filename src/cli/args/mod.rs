@@ -516,6 +516,18 @@ pub enum Command {
     /// Write a first chain for this project, and a settings file; no file is replaced
     #[command(after_help = examples!("cohort init"))]
     Init(Format),
+    /// Show the commands in this project's .cohort/config.toml, and let runs use that file
+    ///
+    /// The trust is for this repository, its linked worktrees too, and for the file as it is now. After a change to
+    /// the file, nothing is submitted or landed here until it is trusted again.
+    #[command(after_help = examples!("cohort trust", "cohort trust --revoke"))]
+    Trust {
+        /// Take the trust back
+        #[arg(long)]
+        revoke: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Print the reference of all commands, as a man page
     #[command(after_help = examples!("cohort man > ~/.local/share/man/man1/cohort.1", "cohort man | man -l -"))]
     Man {

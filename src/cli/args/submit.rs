@@ -76,6 +76,9 @@ pub struct Run {
     /// Tell the agents that they can put a question to you
     #[arg(long, help_heading = STEP_DEFAULTS)]
     may_ask: bool,
+    /// Work in the directory itself, though the project's file has `worktree = true`
+    #[arg(long, conflicts_with_all = ["worktree", "base"], help_heading = STEP_DEFAULTS)]
+    no_worktree: bool,
     /// Run here, or through sbatch
     #[arg(long, help_heading = STEP_DEFAULTS)]
     backend: Option<Backend>,
@@ -349,6 +352,7 @@ impl Run {
             verify: self.verify.clone(),
             pools: common.defaults.pools,
             worktree: common.defaults.worktree,
+            no_worktree: self.no_worktree,
             may_ask: self.may_ask,
             on_slurm: self.backend.map(|backend| backend == Backend::Slurm),
             sandbox: common.defaults.sandbox,

@@ -2,6 +2,7 @@
 
 mod control;
 mod inspect;
+mod project;
 mod schedule;
 mod talk;
 mod tree;
@@ -123,6 +124,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Completions { shell } => Ok(complete::script(shell, &mut out.stdout)?),
         Command::Docs { page } => out.text(manual::page(page.as_deref())?),
         Command::Init(format) => upkeep::init(context, format, out),
+        Command::Trust { revoke, format } => project::trust(context, revoke, format, out),
         Command::Man { markdown } => {
             Ok(if markdown { manual::markdown(&mut out.stdout) } else { manual::roff(&mut out.stdout) }?)
         }

@@ -213,7 +213,11 @@ fn switch(
         }
         let switched = Task { call: Call::Agent(Box::new(call.clone())), ..(*task).clone() };
         submit::check_backend(&[&switched], &compiler.runtimes)?;
-        submit::check_budget(&[&switched], &compiler.runtimes, options.budget.or(engine.budget()))?;
+        submit::check_budget(
+            &[&switched],
+            &compiler.runtimes,
+            options.budget.or(engine.plan().budget_to_keep(engine.budget())),
+        )?;
         calls.insert(old.digest(), call);
     }
     notes.append(&mut compiler.notes);

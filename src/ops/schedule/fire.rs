@@ -4,7 +4,6 @@
 //! say whether it happened.
 
 use super::record::{Fired, Schedule, Skipped};
-use crate::catalog::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Fact, Request, Resume};
 use crate::model::id::RunId;
@@ -18,6 +17,7 @@ use crate::model::{Millis, units};
 use crate::ops::submit::{self, Seed};
 use crate::ops::{Context, Defaults};
 use crate::reconcile;
+use crate::settings::Settings;
 use crate::store::{Home, ScheduleLock};
 
 pub enum Outcome {

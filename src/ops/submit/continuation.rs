@@ -235,7 +235,7 @@ impl ContinuedStep<'_> {
             label: options.label.clone().or(plan.label.clone()),
             cwd: Some(plan.workflow.cwd.clone()),
             notify: plan.notify.clone(),
-            budget: options.budget.or(old_engine.budget()),
+            budget: options.budget.or(plan.budget_to_keep(old_engine.budget())),
             wait_for_quota: plan.workflow.wait_for_quota,
             // An empty one keeps that of the settings out.
             worktree_setup: Some(setup.unwrap_or_default()),

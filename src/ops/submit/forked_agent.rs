@@ -67,7 +67,9 @@ pub fn compile(context: &Context, compiler: &mut Compiler, agent: &ForkedAgent, 
     }
     compiler.fit(&mut call, false)?;
 
-    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options: compiler.default_options()? };
+    let verify = if agent.may_edit { compiler.default_check() } else { None };
+    let options = task::Options { verify, ..compiler.default_options()? };
+    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
     Ok(Forked {
         workflow: compiler.workflow("fork".into(), String::new(), vec![step.into()], Vec::new())?,
         briefing: briefing(context, session.is_some(), agent.may_edit, &agent.brief),

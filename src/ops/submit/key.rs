@@ -82,6 +82,7 @@ fn request(options: &Options, workflow: &Workflow, after: Option<&RunId>) -> Val
                 verify: _,
                 pools: _,
                 worktree: _,
+                no_worktree: _,
                 may_ask: _,
                 on_slurm: _,
                 sandbox: _,

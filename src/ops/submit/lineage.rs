@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::catalog::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::model::limits::{Limit, Limits};
 use crate::model::pin::Runtime;
@@ -10,6 +9,7 @@ use crate::model::plan::Ancestor;
 use crate::model::spec::Origin;
 use crate::model::task::Task;
 use crate::ops::Context;
+use crate::settings::Settings;
 
 /// What a new run takes from the runs above it.
 pub struct Lineage {

@@ -11,6 +11,7 @@ pub mod fork;
 mod forked_agent;
 mod handover;
 mod key;
+mod layering;
 mod lineage;
 pub mod pins;
 mod plan;

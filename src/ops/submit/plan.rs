@@ -15,10 +15,11 @@ use crate::model::id::RunId;
 use crate::model::limits::Limits;
 use crate::model::pin::Runtime;
 use crate::model::plan::{Ancestor, Parent, Plan, Site, Source, Workflow, Worktrees};
+use crate::model::project::ProjectRules;
 use crate::model::sandbox::Confinement;
 use crate::model::spec::RunSpec;
 use crate::model::text::{self, Secrets};
-use crate::model::usage::DailyCap;
+use crate::model::usage::{Budget, DailyCap};
 use crate::model::work::Work;
 use crate::ops::Context;
 use crate::reconcile::site;
@@ -50,6 +51,8 @@ pub struct Prepared {
     pub(super) runtimes: BTreeMap<String, Runtime>,
     pub(super) worktrees: Option<Worktrees>,
     pub(super) confinement: Option<Confinement>,
+    pub(super) project: ProjectRules,
+    pub(super) budget: Budget,
     pub(super) work: Work,
     pub(super) source: Option<Source>,
     pub(super) notes: Vec<String>,
@@ -97,7 +100,8 @@ impl Prepared {
             ancestors: self.ancestors.clone(),
             after: self.after.clone(),
             notify: self.notify.clone(),
-            budget: options.budget,
+            budget: self.budget,
+            asked_budget: (self.budget != options.budget).then_some(options.budget),
             daily_cap: self.daily_cap.clone(),
             firing: origin.firing(),
             limits: self.limits,
@@ -106,7 +110,7 @@ impl Prepared {
             runtimes: self.runtimes.clone(),
             worktrees: self.worktrees.clone(),
             confinement: self.confinement.clone(),
-            project: Default::default(),
+            project: self.project.clone(),
             fork: self.compiled.fork,
             source: self.source.clone(),
             rerun_of: origin.rerun().map(|rerun| rerun.of.clone()),

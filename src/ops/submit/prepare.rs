@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use super::key::Keys;
 use super::lineage::Lineage;
 use super::plan::Prepared;
-use super::{sandbox, target, tasks, validate, worktrees};
-use crate::catalog::settings::Settings;
+use super::{layering, sandbox, target, tasks, validate, worktrees};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
+use crate::model::hint::hint;
 use crate::model::id::RunId;
+use crate::model::option::SpecOption;
 use crate::model::plan::{Defaults, Site, Source, Workflow, Worktrees};
 use crate::model::sandbox::Sandbox;
 use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
 use crate::model::units;
 use crate::model::usage::DailyCap;
-use crate::ops::Context;
 use crate::ops::deliver::branch;
+use crate::ops::{Context, project};
+use crate::settings::{Layer, Layered, Layers, Settings};
 use crate::worktree::{Git, checkout};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +50,7 @@ pub fn check(context: &Context, target: &str) -> Result<Prepared> {
 }
 
 fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: Purpose) -> Result<Prepared> {
-    normalize(&mut spec.options);
+    normalize(&mut spec.options)?;
     let options = &spec.options;
     let tasks = tasks::read(context, &settings.limits(), &spec.tasks)?;
     let ids = free_ids(context, tasks.len());
@@ -57,9 +59,19 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         Target::Compiled(ready) => ready.workflow.cwd.clone(),
         _ => validate::directory(context, options.cwd.as_deref())?,
     };
-    let mut compiler = context.compiler(settings, &options.defaults, cwd);
-    compiler.checking = purpose == Purpose::Check;
-    compiler.inherited = lineage.runtimes;
+    let (project, distrust) = project::for_submit(context, settings, &spec.origin, &cwd)?;
+    if let Some(error) = distrust.clone().filter(|_| purpose == Purpose::Run) {
+        return Err(error);
+    }
+    let compiler_of = |layers| {
+        let mut compiler = context.layered_compiler(layers, cwd.clone());
+        compiler.checking = purpose == Purpose::Check;
+        compiler.inherited.clone_from(&lineage.runtimes);
+        compiler
+    };
+    let mut layers = Layers::new(&options.defaults, &project, settings);
+    layers.has_editor = matches!(spec.target, Target::Named(_));
+    let mut compiler = compiler_of(layers);
     let floor = compiler.floor().cloned();
 
     // The runs differ only in their tasks, so the first is compiled for all.
@@ -68,14 +80,22 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     if let Some(old) = spec.origin.continuation().map(|continuation| context.home.run(&continuation.of)) {
         work.checks.iter_mut().for_each(|check| check.move_paths(old.path(), first_run.path()));
     }
-    let compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0])?;
+    let mut compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0])?;
+    // Only the compiled steps show whether there is an agent that the project's `worktree` is for.
+    if layers.has_project_worktree() && !layering::edits_in_tree(&compiled.workflow) {
+        layers.has_editor = false;
+        compiler = compiler_of(layers);
+        compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0])?;
+    }
     let workflow = &compiled.workflow;
+    distrust.iter().for_each(|error| compiler.note(error.to_string()));
     validate::check_workflow(context, &mut compiler, workflow, options)?;
+    let budget = layering::budget(&mut compiler, layers, workflow, options.budget);
     let confinement = match &spec.target {
         Target::Compiled(ready) if ready.confinement.is_some() => ready.confinement.clone(),
         _ => sandbox::plan(context, &mut compiler, workflow)?,
     };
-    let mut worktrees = repository(context, &mut compiler, &spec, workflow)?;
+    let mut worktrees = repository(context, &mut compiler, layers, &spec, workflow)?;
     let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
     if lineage.ancestors.iter().any(|ancestor| Some(&ancestor.run) == after.as_ref()) {
         compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
@@ -129,6 +149,8 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         sync_work: !options.no_sync_work && compiler.sync_work.or(settings.sync_work).unwrap_or(true),
         secrets: context.secrets(settings),
         env: context.saved_environ(settings),
+        project: project.rules.clone(),
+        budget,
         runtimes: compiler.runtimes,
         notes: compiler.notes,
         file: compiler.file,
@@ -146,9 +168,19 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
 }
 
 /// Applies the rules between options here, so that every face has the same ones.
-fn normalize(options: &mut Options) {
+fn normalize(options: &mut Options) -> Result<()> {
     options.defaults.worktree |= options.base.is_some();
     options.defaults.verify.take_if(|check| check.trim().is_empty());
+    if options.defaults.worktree && options.defaults.no_worktree {
+        let asked = if options.base.is_some() { SpecOption::Base } else { SpecOption::Worktree };
+        return Err(Error::new("a run cannot both have a worktree and have none").hint(hint![
+            "give either ",
+            asked,
+            " or ",
+            SpecOption::NoWorktree
+        ]));
+    }
+    Ok(())
 }
 
 /// Ids that no run has now. The commit looks again, under its lock.
@@ -166,6 +198,7 @@ fn free_ids(context: &Context, count: usize) -> Vec<RunId> {
 fn repository(
     context: &Context,
     compiler: &mut Compiler,
+    layers: Layers,
     spec: &RunSpec,
     workflow: &Workflow,
 ) -> Result<Option<Worktrees>> {
@@ -174,17 +207,19 @@ fn repository(
     {
         return Ok(ready.worktrees.clone());
     }
-    let setup = spec.options.worktree_setup.clone().or(compiler.worktree_setup.take());
-    if setup.as_ref().is_some_and(|setup| !setup.trim().is_empty()) && !workflow.has_trees() {
+    let setup = layers.setup(layering::asked_setup(context, layers, spec), compiler.worktree_setup.take());
+    let is_asked_for = |setup: &Layered<String>| setup.layer < Layer::Project && !setup.value.trim().is_empty();
+    if setup.as_ref().is_some_and(is_asked_for) && !workflow.has_trees() {
         compiler
             .note("no step has a worktree, so the worktree's set-up will not run; --worktree gives them one".into());
     }
-    let setup = setup.or(compiler.settings.worktree.setup.clone());
+    let setup = setup.map(|setup| setup.value);
     match worktrees::plan(context, compiler, &workflow.tasks(), &workflow.cwd, setup) {
         Err(error) if compiler.checking => {
             compiler.note(error.to_string());
             Ok(None)
         }
+        Err(error) if layers.has_project_worktree() => Err(layering::blame_worktree(layers, error)),
         found => found,
     }
 }

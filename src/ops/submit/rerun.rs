@@ -12,7 +12,6 @@ use super::prepare::prepare_with;
 use super::succession::{self, Succession};
 use super::worktrees;
 use crate::catalog::chain;
-use crate::catalog::settings::Settings;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
 use crate::engine::{Engine, Surroundings, TaskRun};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -28,6 +27,7 @@ use crate::model::text;
 use crate::model::work::{Member, Role};
 use crate::ops::query::result;
 use crate::ops::{Context, control};
+use crate::settings::Settings;
 use crate::store::{self, RunDir};
 use crate::worktree::Git;
 
@@ -118,7 +118,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         after: None,
         cwd: Some(plan.workflow.cwd.clone()),
         notify: plan.notify.clone(),
-        budget: engine.budget(),
+        budget: plan.budget_to_keep(engine.budget()),
         wait_for_quota: plan.workflow.wait_for_quota,
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,

@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
-use crate::catalog::settings::Settings;
 use crate::model::error::Error;
 use crate::model::outcome::{Class, State};
 use crate::model::pin::Runtime;
@@ -18,6 +17,7 @@ use crate::ops::upkeep::trial;
 use crate::ops::{Context, Defaults};
 use crate::reconcile::{self, Finding};
 use crate::runtime;
+use crate::settings::Settings;
 
 const LOW_SPACE: u64 = 512 << 20;
 

@@ -1,15 +1,14 @@
-//! The user's settings. A repository never supplies them.
+//! The user's settings, for every project. A repository never supplies these.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::sandbox::Sandbox;
-use super::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
-use super::{OwnFiles, at, line_of, read_text};
-use crate::model::backend::SlurmRequest;
+use crate::catalog::sandbox::Sandbox;
+use crate::catalog::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
+use crate::catalog::slurm::SlurmSettings;
+use crate::catalog::{OwnFiles, at, line_of, read_text};
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::limits::Limits;
@@ -77,33 +76,6 @@ pub struct WorktreeSettings {
     pub setup: Option<String>,
     #[serde(alias = "setup_timeout")]
     pub setup_timeout: Option<Duration>,
-}
-
-/// What a step asks of the cluster.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct SlurmSettings {
-    partition: Option<Text>,
-    cpus: Option<Count>,
-    #[serde(alias = "mem")]
-    memory: Option<Size>,
-    time: Option<Duration>,
-    /// More arguments for `sbatch`.
-    args: Option<Words>,
-}
-
-impl SlurmSettings {
-    /// This request, with `general` filling its gaps.
-    pub fn over(&self, general: &SlurmSettings) -> SlurmRequest {
-        let (own, general) = (self.clone(), general.clone());
-        SlurmRequest {
-            partition: own.partition.or(general.partition).map(|text| text.0),
-            cpus: own.cpus.or(general.cpus).map(|count| count.0),
-            memory: own.memory.or(general.memory).map(|size| size.0),
-            time: own.time.or(general.time).map(|time| time.0),
-            args: [general.args, own.args].into_iter().flatten().flat_map(|words| words.0).collect(),
-        }
-    }
 }
 
 #[derive(Debug, Default, Deserialize)]

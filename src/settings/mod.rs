@@ -1,0 +1,8 @@
+//! The user's settings, a project's file, and the layers that those make with the flags of a submit.
+
+mod layers;
+pub mod project;
+mod user;
+
+pub use self::layers::{Layer, Layered, Layers};
+pub use self::user::{Settings, is_variable_name};
