@@ -3,6 +3,7 @@
 mod layers;
 pub mod project;
 mod user;
+pub mod written;
 
 pub use self::layers::{Layer, Layered, Layers};
 pub use self::user::{Settings, is_variable_name};

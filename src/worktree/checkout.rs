@@ -62,6 +62,11 @@ pub fn is_ignored(git: &Git, file: &Path) -> bool {
     git.output(&[Path::new("check-ignore"), Path::new("--quiet"), file]).is_ok_and(|output| output.status.success())
 }
 
+/// The files that git tracks or would add.
+pub fn paths(git: &Git) -> io::Result<Vec<PathBuf>> {
+    git.list(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"])
+}
+
 /// The submodules that are checked out.
 pub fn submodules(git: &Git) -> Vec<PathBuf> {
     if !git.dir().join(".gitmodules").exists() {

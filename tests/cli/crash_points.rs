@@ -339,8 +339,13 @@ fn a_spare(world: &World) {
     world.until_quiet();
     persist(world, "gc").ok();
     assert_eq!(world.sh("git worktree list | wc -l; ls $COHORT_HOME/spares").stdout, "1\n");
+}
+
+fn a_project(world: &World) {
+    world.repository(&[("a", "")]);
     persist(world, "init").ok();
     assert_has(world.read(".cohort/chains/change.chain.yaml"), &["agent: reviewer"]);
+    persist(world, "run --dry-run -- true").ok();
     world.write(".cohort/config.toml", "retries = 1");
     persist(world, "trust").ok();
     persist(world, "run --dry-run -- true").ok();
@@ -598,6 +603,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_schedule,
         a_ledger,
         a_spare,
+        a_project,
         a_mass_cancel,
         a_batch,
         a_piece_of_work,

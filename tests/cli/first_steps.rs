@@ -61,14 +61,14 @@ fn init_writes_what_works_and_replaces_nothing() {
     let world = replaying();
     world.repository(&[("Makefile", "test:\n"), ("sub/a", "")]);
     world.program("make", "#!/bin/sh\nmark make $1\n");
-    assert_eq!(each(&world.sh("cd sub; cohort init --json").json(), "created"), json!([true, true]));
-    let started = world.cohort("run --worktree change task");
+    assert_eq!(each(&world.sh("cd sub; cohort init --json").json(), "created"), json!([true, true, true]));
+    let started = world.cohort("run change task");
     assert_eq!(started.stderr, "");
     world.wait(&started.ok(), 0);
-    assert_eq!(world.marks(), ["make test"]);
+    assert_eq!(world.marks(), ["make test"; 2]);
     world.sh("sed -i 's/^# \\([a-zA-Z]* = \\)/\\1/' $COHORT_CONFIG; grep -c ^[ds] $COHORT_CONFIG | grep -q 3; cohort check change").ok();
     world.write(".cohort/chains/change.chain.yaml", "mine");
-    assert_eq!(each(&world.cohort("init --json").json(), "created"), json!([false, false]));
+    assert_eq!(each(&world.cohort("init --no-trial --json").json(), "created"), json!([false, false, false]));
     assert_eq!(world.read(".cohort/chains/change.chain.yaml"), "mine");
 }
 

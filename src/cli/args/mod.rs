@@ -480,7 +480,7 @@ pub enum Command {
     #[command(after_help = examples!("cohort schema chain > chain.schema.json"))]
     Schema { name: SchemaName },
 
-    /// Check the runtimes, the state directory, the definitions and the runs
+    /// Check the runtimes, the state directory, the definitions and the runs, and show each setting's source
     ///
     /// Exits 1 if no run could be submitted, or if with --live a runtime gave no answer.
     #[command(after_help = examples!("cohort doctor", "cohort doctor --live"))]
@@ -513,9 +513,18 @@ pub enum Command {
     /// Print a page of the manual, or list them
     #[command(after_help = examples!("cohort docs", "cohort docs chains | less"))]
     Docs { page: Option<String> },
-    /// Write a first chain for this project, and a settings file; no file is replaced
-    #[command(after_help = examples!("cohort init"))]
-    Init(Format),
+    /// Write this project's set-up and check and try them, with a first chain and a settings file
+    ///
+    /// It looks for pip, uv, poetry, npm, pnpm, yarn, cargo, go, maven, gradle and make, writes .cohort/config.toml, and
+    /// trusts what it writes. No file is replaced. Exits 1 if the set-up or the check fails in a new worktree.
+    #[command(after_help = examples!("cohort init", "cohort init --no-trial"))]
+    Init {
+        /// Do not run the set-up and the check
+        #[arg(long)]
+        no_trial: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show the commands in this project's .cohort/config.toml, and let runs use that file
     ///
     /// The trust is for this repository, its linked worktrees too, and for the file as it is now. After a change to

@@ -45,6 +45,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             return upkeep::reconcile(context, dry_run, take_over.as_deref(), format, out);
         }
         Command::Doctor { live, format } => return upkeep::doctor(context, live, format, out),
+        Command::Init { no_trial, format } => return project::init(context, no_trial, format, out),
 
         Command::Status { id, format } => inspect::status(context, id.as_deref(), format, out),
         Command::List { all, state, here, since, unapplied, attention, n, format } => {
@@ -123,7 +124,6 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Mcp => crate::mcp::serve(context),
         Command::Completions { shell } => Ok(complete::script(shell, &mut out.stdout)?),
         Command::Docs { page } => out.text(manual::page(page.as_deref())?),
-        Command::Init(format) => upkeep::init(context, format, out),
         Command::Trust { revoke, format } => project::trust(context, revoke, format, out),
         Command::Man { markdown } => {
             Ok(if markdown { manual::markdown(&mut out.stdout) } else { manual::roff(&mut out.stdout) }?)

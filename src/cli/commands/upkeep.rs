@@ -12,11 +12,10 @@ use crate::ops::query::definitions::{Definitions, Listing};
 use crate::ops::schedule::cron;
 use crate::ops::upkeep::doctor::{self, Level};
 use crate::ops::upkeep::housekeeping::{self, Options};
-use crate::ops::upkeep::init;
 use crate::ops::upkeep::repair::{self, Action, News};
 use crate::ops::{Context, submit};
 use crate::store::RunDir;
-use crate::ui::line::{Line, Tone};
+use crate::ui::line::Line;
 use crate::ui::{plan, tables};
 
 pub fn reconcile(
@@ -104,12 +103,4 @@ pub fn doctor(context: &Context, live: bool, format: Format, out: &mut Output) -
     let checks = doctor::examine(context, live);
     out.report(format, &checks, |checks| tables::checks(checks))?;
     Ok(checks.iter().any(|check| check.level == Level::Error).into())
-}
-
-pub fn init(context: &Context, format: Format, out: &mut Output) -> Result<()> {
-    let line = |file: &init::Written| {
-        Tone::Plain.line(format!("{} {}", if file.created { "wrote" } else { "kept your own" }, file.path.display()))
-    };
-    let next = Tone::Faint.line("Next: cohort run --worktree change 'What is to be done'");
-    out.report(format, &init::init(context)?, |files| files.iter().map(line).chain([next]).collect())
 }

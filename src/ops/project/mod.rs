@@ -54,7 +54,7 @@ fn plan_above(context: &Context, is_repair: bool, cwd: &Path) -> Result<Option<P
 }
 
 /// The file of the checkout at `top`, whether or not it is trusted.
-fn read(context: &Context, settings: &Settings, top: &Path) -> Result<Project> {
+pub fn read(context: &Context, settings: &Settings, top: &Path) -> Result<Project> {
     // Some keep their own settings in ~/.cohort.
     if real(&top.join(FILE)) == real(&context.settings_file) {
         return Ok(Project::default());

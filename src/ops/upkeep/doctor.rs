@@ -8,16 +8,19 @@ use serde::Serialize;
 use crate::model::error::Error;
 use crate::model::outcome::{Class, State};
 use crate::model::pin::Runtime;
+use crate::model::spec::Origin;
 use crate::model::status::Status;
 use crate::model::units;
+use crate::ops::project::listing::{self, Setting};
 use crate::ops::query::definitions;
 use crate::ops::schedule::cron;
 use crate::ops::submit::{self, sandbox};
 use crate::ops::upkeep::trial;
-use crate::ops::{Context, Defaults};
+use crate::ops::{Context, Defaults, project};
 use crate::reconcile::{self, Finding};
 use crate::runtime;
 use crate::settings::Settings;
+use crate::settings::project::{FILE, Project};
 
 const LOW_SPACE: u64 = 512 << 20;
 
@@ -28,6 +31,9 @@ pub struct Check {
     pub detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
+    /// Present if it only shows a setting.
+    #[serde(flatten)]
+    pub setting: Option<Setting>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -40,7 +46,7 @@ pub enum Level {
 }
 
 fn fine(name: &str, detail: impl ToString) -> Check {
-    Check { name: name.into(), level: Level::Ok, detail: detail.to_string(), fix: None }
+    Check { name: name.into(), level: Level::Ok, detail: detail.to_string(), fix: None, setting: None }
 }
 
 fn failed(name: &str, level: Level, error: Error) -> Check {
@@ -54,22 +60,54 @@ fn amiss(name: &str, level: Level, detail: impl ToString, fix: impl ToString) ->
 /// With `live`, each runtime is sent a prompt.
 pub fn examine(context: &Context, live: bool) -> Vec<Check> {
     let mut checks = vec![state_directory(context), free_space(context), processes()];
+    let mut in_effect = Vec::new();
     match context.settings() {
         Ok(settings) => {
             let absent = if context.settings_file.exists() { "" } else { " (absent, so the defaults apply)" };
             checks.push(fine("settings", format!("{}{absent}", context.settings_file.display())));
-            checks.push(confinement(context, &settings));
+            let found = context.cwd().and_then(|cwd| project::for_submit(context, &settings, &Origin::User, cwd));
+            checks.push(project_file(&found));
+            let project = found.as_ref().map_or(Project::none(), |(project, _)| project);
+            checks.push(confinement(context, &settings, project));
             checks.extend(runtimes(context, &settings));
             if live {
                 checks.extend(answers(context, &settings));
             }
-            checks.extend(definitions(context));
+            // Every chain would be refused for what is wrong with the project's file.
+            if found.is_ok() {
+                checks.extend(definitions(context));
+                in_effect = each_setting(context, &settings, project);
+            }
         }
         Err(error) => checks.push(failed("settings", Level::Error, error.or_hint("correct the file"))),
     }
     checks.extend(stale_runs(context));
     checks.push(reboot(context));
+    checks.extend(in_effect);
     checks
+}
+
+fn project_file(found: &Result<(Project, Option<Error>), Error>) -> Check {
+    match found {
+        Err(error) | Ok((_, Some(error))) => failed("project", Level::Error, error.clone().or_hint("correct the file")),
+        Ok((Project { file: Some(file), .. }, None)) => fine("project", format!("{}, trusted", file.path.display())),
+        Ok((project, None)) if project.rules != Project::none().rules => fine("project", "that of the run around this"),
+        Ok(_) => fine("project", format!("there is no {FILE}; `cohort init` writes one")),
+    }
+}
+
+fn each_setting(context: &Context, settings: &Settings, project: &Project) -> Vec<Check> {
+    let secrets = context.secrets(settings);
+    let check = |mut setting: Setting| {
+        setting.hide(&secrets);
+        let detail = format!("{}  ({})", setting.lines().join("; "), setting.source);
+        let name = format!("setting {}", setting.key);
+        Check { setting: Some(setting), ..fine(&name, detail) }
+    };
+    match listing::in_effect(project, &context.settings_file) {
+        Ok(all) => all.into_iter().map(check).collect(),
+        Err(error) => vec![failed("settings", Level::Error, error)],
+    }
 }
 
 fn state_directory(context: &Context) -> Check {
@@ -115,8 +153,9 @@ fn processes() -> Check {
     }
 }
 
-fn confinement(context: &Context, settings: &Settings) -> Check {
-    let is_required = settings.sandbox.as_ref().is_some_and(|sandbox| sandbox.rules().is_some());
+fn confinement(context: &Context, settings: &Settings, project: &Project) -> Check {
+    let is_required = project.rules.defaults.sandbox.is_some()
+        || settings.sandbox.as_ref().is_some_and(|sandbox| sandbox.rules().is_some());
     match sandbox::try_out(context) {
         Ok(program) => fine("sandbox", format!("it works, with {}", program.display())),
         Err(error) => {

@@ -27,6 +27,11 @@ struct Reader<'a> {
 
 /// The rules, and the line of each key.
 pub fn parse(path: &Path, text: &str, around: &Surroundings) -> Result<(ProjectRules, BTreeMap<Key, usize>)> {
+    // Text that is copied from a web page has these. They look like spaces, and neither TOML nor the shell takes them so.
+    if let Some(index) = text.lines().position(|line| !line.starts_with('#') && line.contains('\u{a0}')) {
+        let hint = r"type a plain space there; if it is meant, write \u00a0";
+        return Err(at(path, index + 1, "this line has a no-break space").hint(hint));
+    }
     // The parser's own report quotes the line, which may hold a secret.
     let table = DeTable::parse(text).map_err(|error| {
         at(path, line_of(text, error.span().map_or(0, |span| span.start)), error.message()).hint(hint![

@@ -54,6 +54,7 @@ fn a_fault_is_refused_with_its_line_and_a_hint() {
         ("permissions = 'full'", 2, "no key `permissions`"),
         ("verify = make test", 2, "it is TOML"),
         ("verify = ['a', 'b']", 2, "takes text in quotes"),
+        ("verify = 'make\u{a0}test'", 2, "no-break space"),
         ("verify = false", 2, "takes text in quotes"),
         ("verify = ' '", 2, "is empty"),
         ("verify = \"a\\u0000\"", 2, "NUL"),

@@ -132,7 +132,7 @@ fn the_projects_cap_can_only_be_lowered_and_refuses_no_run() {
         assert_eq!(most, expected, "{arguments}");
         assert_has(said, &[warning]);
     }
-    let id = world.run("live,live task");
+    let id = world.chain("[{agent: live, task: a}, {agent: live, task: b}]", "");
     assert_eq!(world.wait(&id, 3)["reason"], "budget");
     world.cohort(&format!("resume {id} --max-cost 9")).ok();
     world.wait(&id, 0);

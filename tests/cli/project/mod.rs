@@ -1,6 +1,8 @@
 //! A project's file: what it may say, the trust in it, its place among the settings, and `init`.
 
+mod doctor;
 mod file;
+mod init;
 mod layers;
 mod trust;
 

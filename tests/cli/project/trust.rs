@@ -124,14 +124,31 @@ fn a_landing_sends_work_back_though_the_file_has_changed_meanwhile() {
 fn a_schedule_reads_the_file_as_it_fires() {
     let world = project("retries = 1");
     world.cohort("schedule add nightly --cron '0 2 * * *' -- -- true").ok();
-    let fire = |code| {
-        let id = world.cohort("schedule run nightly").stdout.trim().to_owned();
-        (world.wait(&id, code), plan(&world, &id))
-    };
     world.write(FILE, "retries = 2");
-    assert_has(fire(1).0["error"].as_str().unwrap(), &CHANGED);
+    world.cohort("schedule run nightly").refused(&CHANGED);
+    world.until_quiet();
     world.cohort("trust").ok();
-    assert_eq!(fire(0).1["project"]["defaults"]["retries"], 2);
+    assert_eq!(plan(&world, &completed(&world, "schedule run nightly"))["project"]["defaults"]["retries"], 2);
+}
+
+#[test]
+fn mcp_and_the_web_page_need_a_persons_trust_and_then_have_the_project() {
+    let world = project("");
+    world.write(".cohort/chains/one.chain.yaml", "[{run: 'true'}]");
+    world.write(FILE, "retries = 2");
+    let mut client = crate::mcp::Client::start(&world);
+    let server = crate::web::Server::start(&world).unwrap();
+    let post = || server.ask("POST", "/start", &[], "chain=one").1;
+    assert_has(client.refusal("run", json!({"target": "one"})), &["a person's `cohort trust`"]);
+    assert_has(post(), &["cohort trust", "in a terminal"]);
+
+    world.cohort("trust").ok();
+    let by_tool = client.call("run", json!({"target": "one"}))["runId"].take();
+    let by_form = post();
+    for id in [by_tool.as_str().unwrap(), by_form.split("/runs/").nth(1).unwrap().lines().next().unwrap()] {
+        world.wait(id, 0);
+        assert_eq!(plan(&world, id)["project"]["defaults"]["retries"], 2);
+    }
 }
 
 #[test]

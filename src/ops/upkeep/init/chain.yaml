@@ -5,16 +5,13 @@
 #   cohort status                                        # what needs you
 #   cohort land last                                     # commit it, if the tests pass on your branch
 description: Plan a change, make it, and review it
-inputs:
-  test: TEST_INPUT
 chain:
   - agent: planner                  # `cohort agents` lists them
     as: plan                        # later steps can read {outputs.plan}
   # - approve: Go on with this plan?
   - agent: worker
     task: "{task}\n\nThe plan:\n{outputs.plan}"
-    verify: sh -c "$COHORT_INPUT_TEST"
-    retries: 2                      # a failed check goes back to the agent
+    retries: 2                      # if the check in ../config.toml fails, it goes back to the agent
     timeout: 1h
   - agent: reviewer
     task: "Review this change, made for: {task}\n\n{diff}"

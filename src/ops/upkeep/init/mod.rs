@@ -1,4 +1,8 @@
-//! `cohort init`: a first chain for this project, and settings to fill in. It replaces no file.
+//! `cohort init`: the project's file, a first chain, and settings to fill in. It replaces no file.
+
+mod detect;
+mod project_file;
+pub mod trial;
 
 use std::fs;
 use std::io::{ErrorKind, Write};
@@ -8,20 +12,23 @@ use std::path::{Path, PathBuf};
 use runner::{crash, durable};
 use serde::Serialize;
 
+use self::detect::Toolchain;
+use self::trial::Trial;
 use crate::model::error::Result;
+use crate::model::project::ProjectRules;
 use crate::ops::Context;
-use crate::worktree::checkout::project;
+use crate::ops::project::listing::{self, Setting};
+use crate::ops::project::{self, trust};
+use crate::settings::project::{FILE, digest_of};
+use crate::worktree::{Git, checkout};
 
-/// The file that gives a kind of project away, and its usual test command.
-const TESTS: [(&str, &str); 7] = [
-    ("Cargo.toml", "cargo test"),
-    ("go.mod", "go test ./..."),
-    ("package.json", "npm test"),
-    ("pyproject.toml", "pytest"),
-    ("pom.xml", "mvn test"),
-    ("gradlew", "./gradlew test"),
-    ("Makefile", "make test"),
-];
+/// As JSON, a list of its three files.
+#[derive(Debug)]
+pub struct Report {
+    pub chain: Written,
+    pub settings: Written,
+    pub project: ProjectReport,
+}
 
 #[derive(Debug, Serialize)]
 pub struct Written {
@@ -30,19 +37,67 @@ pub struct Written {
     pub created: bool,
 }
 
-pub fn init(context: &Context) -> Result<[Written; 2]> {
-    let top = project(context.cwd()?);
-    let test = match TESTS.iter().find(|(file, _)| top.join(file).exists()) {
-        Some((_, command)) => format!("{{default: {command}, description: the command that must pass}}"),
-        None => {
-            "{description: the command that must pass}  # add `default: COMMAND`, or give --input test=COMMAND".into()
-        }
+#[derive(Debug, Serialize)]
+pub struct ProjectReport {
+    #[serde(flatten)]
+    pub file: Written,
+    /// What a new file's commands were made from.
+    pub found: Vec<Toolchain>,
+    /// All that the file sets.
+    pub settings: Vec<Setting>,
+    pub trusted: bool,
+    pub trial: Option<Trial>,
+    #[serde(skip)]
+    pub top: PathBuf,
+    #[serde(skip)]
+    pub rules: ProjectRules,
+    /// A worktree can be made of the checkout.
+    #[serde(skip)]
+    pub has_commit: bool,
+}
+
+impl Serialize for Report {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        (&self.chain, &self.settings, &self.project).serialize(out)
+    }
+}
+
+impl ProjectReport {
+    pub fn can_be_tried(&self) -> bool {
+        self.trusted && self.has_commit && (self.rules.setup.is_some() || self.rules.verify.is_some())
+    }
+}
+
+/// Runs nothing of the project's. A file that was there already gets no trust from this.
+pub fn init(context: &Context) -> Result<Report> {
+    let top = trust::users_checkout(context)?;
+    let users = context.settings()?;
+    let mode = 0o666 & !context.umask;
+    let chain = create(&top.join(".cohort/chains/change.chain.yaml"), include_str!("chain.yaml"), mode)?;
+    let settings = create(&context.settings_file, include_str!("settings.toml"), 0o600)?;
+
+    let git = Git::new(&context.environ, &top);
+    let mut file = Written { path: top.join(FILE), created: false };
+    let mut found = Vec::new();
+    if file.path.symlink_metadata().is_err() {
+        found = detect::toolchains(&git);
+        let text = project_file::text(&git, &found);
+        // The trust comes first, so that no crash leaves the file without it.
+        trust::record(context, &users, &top, digest_of(&text))?;
+        file = create(&file.path, &text, mode)?;
+    }
+    let read = project::read(context, &users, &top)?;
+    let project = ProjectReport {
+        trusted: trust::state(context, &top, &read)?.refusal(&top).is_none(),
+        settings: listing::of_file(&read),
+        has_commit: checkout::locate(&git).is_ok(),
+        trial: None,
+        rules: read.rules,
+        file,
+        found,
+        top,
     };
-    let chain = include_str!("chain.yaml").replace("TEST_INPUT", &test);
-    Ok([
-        create(&top.join(".cohort/chains/change.chain.yaml"), &chain, 0o666 & !context.umask)?,
-        create(&context.settings_file, include_str!("settings.toml"), 0o600)?,
-    ])
+    Ok(Report { chain, settings, project })
 }
 
 fn create(path: &Path, text: &str, mode: u32) -> Result<Written> {

@@ -1,0 +1,79 @@
+//! Tries a project's set-up and check in a worktree, as an ordinary run that is removed afterwards.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::model::Millis;
+use crate::model::error::{Error, Result};
+use crate::model::id::Part;
+use crate::model::outcome::State;
+use crate::model::project::ProjectRules;
+use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
+use crate::ops::query::wait::{self, Until};
+use crate::ops::submit::{self, Submitted};
+use crate::ops::upkeep::housekeeping;
+use crate::ops::{Context, Defaults};
+use crate::store::{self, RunDir};
+
+/// For a project that sets no timeout, so that a test runner that watches for changes does not hold `init` for ever.
+const TIMEOUT: Millis = 30 * 60_000;
+/// How much of the end of each log of a failed command is shown.
+const LOG_SHOWN: u64 = 4 << 10;
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "outcome", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Trial {
+    Passed {
+        duration_ms: Millis,
+    },
+    SetupFailed {
+        error: String,
+        output: String,
+    },
+    CheckFailed {
+        error: String,
+        output: String,
+    },
+    /// Its run was refused, or ended for a reason that is not the commands'.
+    Incomplete {
+        error: String,
+    },
+}
+
+pub fn start(context: &Context, top: &Path, rules: &ProjectRules) -> Result<Submitted> {
+    let timeout = rules.defaults.timeout.or(Some(TIMEOUT));
+    let defaults = Defaults { worktree: true, retries: Some(0), timeout, ..Defaults::default() };
+    let options = Options {
+        label: Some("init".into()),
+        cwd: Some(top.into()),
+        no_sync_work: true,
+        defaults,
+        ..Options::default()
+    };
+    let target = Target::Command(vec!["true".into()]);
+    submit::submit_one(
+        context,
+        RunSpec { target, tasks: Tasks::Text(String::new()), options, origin: Origin::ProjectTrial },
+    )
+}
+
+pub fn finish(context: &Context, run: &RunDir) -> Result<Trial> {
+    let runs = std::slice::from_ref(run);
+    let (status, _) =
+        wait::wait(runs, Until::All, None, |_| {})?.pop().ok_or_else(|| Error::new("its run has gone"))?;
+    let engine = run.load()?;
+    let secrets = context.secrets(&context.settings()?);
+    let error = status.cause.error.clone().unwrap_or_else(|| format!("its run is {}", status.state));
+    let last_job = engine.tasks().filter_map(|task| task.jobs().next_back()).next_back().map(|(job, _)| job);
+    let logs = last_job.map(|job| run.attempt(job)).into_iter().flat_map(|it| [it.stdout(), it.stderr()]);
+    let output = secrets.hide(logs.map(|log| store::tail(&log, LOG_SHOWN)).collect::<Vec<_>>().join("\n").trim());
+    let trial = match (status.state, last_job.map(|job| job.part)) {
+        (State::Complete, _) => Trial::Passed { duration_ms: status.last_update.saturating_sub(status.started_at) },
+        (State::Failed, Some(Part::Setup)) => Trial::SetupFailed { error, output },
+        (State::Failed, Some(Part::Verify)) => Trial::CheckFailed { error, output },
+        _ => Trial::Incomplete { error },
+    };
+    housekeeping::remove(context, runs, housekeeping::Options { dry_run: false, force: true })?;
+    Ok(trial)
+}
