@@ -183,7 +183,7 @@ impl Engine {
     }
 
     /// The tasks that have a job in a tree.
-    pub(super) fn users_of<'a>(&'a self, tree: &'a StepId) -> impl Iterator<Item = &'a JobId> {
+    pub fn users_of<'a>(&'a self, tree: &'a StepId) -> impl Iterator<Item = &'a JobId> {
         self.jobs().filter(move |job| self.task(&job.step).is_some_and(|task| task.tree().as_ref() == Some(tree)))
     }
 

@@ -68,6 +68,9 @@ pub struct Candidate {
     pub checks: Vec<Check>,
     pub sandbox: Option<Sandbox>,
     pub stacked_on: Option<RunId>,
+    /// The files that its steps wrote and that git ignores.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored: Vec<PathBuf>,
     pub notes: Vec<String>,
 }
 

@@ -7,6 +7,7 @@ pub mod error;
 pub mod fact;
 pub mod hint;
 pub mod id;
+pub mod ignored;
 pub mod json;
 pub mod land;
 pub mod limits;

@@ -58,7 +58,8 @@ impl RunDir {
         // Its job has the templates filled in.
         if let Ok(job) = attempt.job() {
             moves.extend(job.cwd.ancestors().nth(cwd.components().count()).map(|tree| (tree.into(), checkout.clone())));
-            for (name, value) in job.env {
+            // The first of a name is the step's own. A later one has been fitted to that run's tree.
+            for (name, value) in job.env.into_iter().rev() {
                 if name == "COHORT_CHAIN_DIR" {
                     // A reused step's job is that of an earlier run.
                     moves.push((PathBuf::from(value), self.chain_dir()));

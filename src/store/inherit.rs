@@ -38,6 +38,7 @@ impl RunDir {
             }
             durable::copy_tree(&old.sessions_dir(&was.step), &self.sessions_dir(step))?;
         }
+        self.inherit_reused_ignored(old, jobs)?;
         if !jobs.is_empty() {
             durable::copy_tree(&old.chain_dir(), &self.chain_dir())?;
             let inner = stale.iter().filter_map(|file| file.strip_prefix(old.chain_dir()).ok());

@@ -9,6 +9,7 @@ mod family;
 mod follow_up;
 pub mod garbage;
 mod history;
+mod ignored;
 mod inherit;
 mod journal;
 pub mod ledger;

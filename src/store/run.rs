@@ -133,6 +133,11 @@ impl RunDir {
         self.path.join("git.lock")
     }
 
+    /// What leads the programs in one of its trees to that tree.
+    pub fn support_dir(&self, tree: &StepId) -> PathBuf {
+        self.path.join("support").join(tree.to_string())
+    }
+
     pub fn git_scratch(&self) -> PathBuf {
         self.path.join("git.scratch")
     }

@@ -22,7 +22,7 @@ use crate::model::task::Permissions;
 use crate::runtime;
 use crate::store::{self, Bounds, Home};
 use crate::worktree::loan::{self, Loan};
-use crate::worktree::{self, Git, checkout, drivers};
+use crate::worktree::{self, Git, checkout, drivers, redirect};
 
 /// How much of each log is searched for a denied write.
 const SEARCHED: u64 = 64 << 10;
@@ -181,6 +181,10 @@ impl Supervisor<'_> {
         [run.chain_dir_of(task.spec.check()), run.scratch_dir(&id.step), run.sessions_dir(&id.step)]
             .into_iter()
             .for_each(|dir| show(dir, Access::Write));
+        if let Some(tree) = task.tree() {
+            let support = redirect::shown_of(&run.support_dir(&tree), sandbox.is_read_only)?;
+            support.into_iter().for_each(|(path, access)| show(path, access));
+        }
         Ok(policy)
     }
 

@@ -163,7 +163,7 @@ impl Supervisor<'_> {
             Part::Verify => self.run.write_output(&task.output(), &mut durable::create(&attempt.input())?)?,
             Part::Work | Part::Attach | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
         }
-        self.fit_environment(&mut job, task)?;
+        self.fit_environment(&mut job, id.part, task)?;
         self.confine(&mut job, launch, task)?;
         job.work = self.plan.sync_work.then(|| self.work_of(id, task, &job.cwd));
         Ok(job)
@@ -190,7 +190,7 @@ impl Supervisor<'_> {
     }
 
     /// Changes the variables that keep a step in its tree, and that have its git sync.
-    fn fit_environment(&self, job: &mut Job, task: &TaskRun) -> io::Result<()> {
+    fn fit_environment(&self, job: &mut Job, part: Part, task: &TaskRun) -> Result<(), StepError> {
         let mut environ = environ::read(&job.env_file, job.env_scope.as_deref())?;
         environ.extend(job.env.iter().map(|(name, value)| (name.into(), value.into())));
         if let Some(relocation) = self.relocation(task) {
@@ -201,6 +201,8 @@ impl Supervisor<'_> {
                     job.env.push(variable(name, relocated));
                 }
             }
+            environ.extend(job.env.iter().map(|(name, value)| (name.into(), value.into())));
+            self.redirect(job, part, task, &environ)?;
         }
         if self.plan.sync_work {
             let (name, value) = worktree::syncing_variable(|name| runtime::variable(&environ, name).map(str::to_owned));

@@ -15,13 +15,14 @@ use runner::{crash, durable};
 
 use crate::engine::Worktree;
 use crate::model::fact::{Change, Fact};
-use crate::model::id::{RunId, StepId};
+use crate::model::id::{JobId, RunId, StepId};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::{Plan, Worktrees};
 use crate::model::status::WorktreeStatus;
 use crate::model::{Millis, units};
 use crate::reconcile::site;
 use crate::store::{Home, RunDir};
+use crate::worktree::redirect::Source;
 use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Spares, Tree};
 
 /// With less free than this, a disk is full as far as git is concerned.
@@ -66,6 +67,10 @@ pub struct Save {
     pub since: Millis,
     /// Later steps would go on without whatever is not saved.
     pub is_followed: bool,
+    /// The job that this follows, if that is the step's own work and no check.
+    pub own_job: Option<JobId>,
+    /// No other process can be at work in the tree.
+    pub is_alone: bool,
 }
 
 pub fn spares(run: &RunDir, plan: &Plan) -> io::Result<Option<Arc<Spares>>> {
@@ -151,8 +156,13 @@ impl TreeOps {
 
     pub fn make(&self, Make { step, tree: id, commit, was_kept, setup_edits }: Make) -> io::Result<Vec<Fact>> {
         let make = |tree: &Tree| {
-            tree.before_setup(&commit, &setup_edits)
-                .and_then(|start| tree.make(&start, self.spares.as_deref()).map(|()| start))
+            let start = tree.before_setup(&commit, &setup_edits)?;
+            tree.make(&start, self.spares.as_deref())?;
+            self.include(&id, tree, &start)?;
+            if self.worktrees.setup.is_none() {
+                self.restore_ignored(&id, tree)?;
+            }
+            Ok(start)
         };
         let made = self.with_tree(&id, |tree| match (was_kept && tree.path.exists(), tree.exists()) {
             (true, true) => Ok(Ok(commit.clone())),
@@ -194,12 +204,17 @@ impl TreeOps {
     pub fn seal(&self, id: StepId, state: &Worktree, since: Millis) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
         let sealed = self.with_tree(&id, |tree| {
             lasting(crash::around("tree.seal", || {
-                let sealed = persist(|| tree.seal(&history(state)))?;
+                let script = self.worktrees.setup.as_deref().unwrap_or_default();
+                let notes = persist(|| self.repair(&id, tree, Source::Setup { commit: &state.tip, script }))?;
+                let mut sealed = persist(|| tree.seal(&history(state)))?;
+                sealed.notes.extend(notes);
+                self.restore_ignored(&id, tree)?;
                 tree.repository.sync(since).map(|()| sealed)
             }))
         })?;
         Ok(match sealed {
             Ok(Sealed { commit, excluded, notes }) => Ok((Fact::TreeReady { tree: id, commit, excluded }, notes)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(Fault::new(Reason::Spawn, error)),
             Err(error) => {
                 Err(Fault::new(Reason::Spawn, format!("its worktree could not be read after its set-up: {error}")))
             }
@@ -208,12 +223,20 @@ impl TreeOps {
 
     /// Returns the fact, and notes for the step, or else why its work is not safe on disk.
     pub fn save(&self, save: Save) -> io::Result<(Fact, Result<Vec<String>, Fault>)> {
-        let Save { step, tree, state, from, subject, since, is_followed } = save;
+        let Save { step, tree: id, state, from, subject, since, is_followed, own_job, is_alone } = save;
         let reference = WorktreeStatus::reference(self.run.id(), &step);
-        self.with_tree(&tree, |tree| {
-            let saved = crash::around("tree.save", || {
-                persist(|| tree.save(&history(&state), &from, &reference, &subject, since))
-            });
+        self.with_tree(&id, |tree| {
+            let save = || {
+                let may_repair = own_job.is_some() && is_alone && tree.exists();
+                let notes = if may_repair { self.repair_after_step(&id, tree)? } else { Vec::new() };
+                let mut saved = tree.save(&history(&state), &from, &reference, &subject, since)?;
+                saved.notes.extend(notes);
+                if let Some(job) = &own_job {
+                    self.save_ignored(job, &id, tree, &mut saved)?;
+                }
+                Ok(saved)
+            };
+            let saved = crash::around("tree.save", || persist(save));
             let (Saved { change, doubt, notes }, failure) = match lasting(saved)? {
                 Ok(saved) => (saved, None),
                 Err(error) => {
@@ -240,7 +263,7 @@ impl TreeOps {
         let removed = self.with_tree(&id, |tree| {
             // Whatever is not kept is removed.
             let _ = self.spares.as_ref().map(|spares| spares.keep(tree));
-            lasting(crash::around("tree.remove", || tree.remove()))
+            lasting(crash::around("tree.remove", || tree.remove().and_then(|()| self.remove_support(&id))))
         })?;
         let kept = removed.err().map(|error| format!("it could not be removed: {error}"));
         Ok(vec![Fact::TreeClosed { tree: id, kept, salvaged: None }])

@@ -152,12 +152,15 @@ impl Supervisor<'_> {
         // If nothing has come between, this save extends the step's last one.
         let last = task.changes.iter().flatten().next_back().filter(|last| last.to == state.tip);
         let title = text::gist(&task.spec.options.label.clone().unwrap_or(task.spec.title()), 50);
+        let last_job = task.jobs().next_back().map(|(job, _)| job);
         Some(Save {
             step: task.id.clone(),
             from: last.map_or(&state.tip, |last| &last.from).clone(),
             subject: format!("{title} (cohort run {}, step {})", self.run.id(), task.id),
             since: task.started_at().unwrap_or(0),
             is_followed: self.engine.tasks().next_back().is_some_and(|last| last.id != task.id),
+            own_job: last_job.filter(|job| !task.is_check && matches!(job.part, Part::Work | Part::Attach)).cloned(),
+            is_alone: self.spares.is_some() && self.engine.users_of(&tree).all(|job| Some(job) == last_job),
             tree,
             state,
         })

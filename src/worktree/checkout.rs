@@ -29,7 +29,7 @@ pub fn files(git: &Git, state: &Path, scratch: &Path) -> io::Result<String> {
     if is_sparse(git)? {
         index.unhide()?;
     }
-    index.add_all(Ignoring::All, &state_within(git.dir(), state))?;
+    index.add_all(Ignoring::AlsoCaches, &state_within(git.dir(), state))?;
     index.write_tree()
 }
 
@@ -44,17 +44,13 @@ fn is_sparse(git: &Git) -> io::Result<bool> {
     Ok(git.path(&["--git-path", "info/sparse-checkout"])?.exists())
 }
 
-/// Whether a `.gitignore` would keep all that is made in `dir` out of a commit.
+/// Whether an ignore rule would keep all that is made in `dir` out of a commit.
 pub fn is_ignored_dir(git: &Git, dir: &Path) -> io::Result<bool> {
     let Some(inner) = dir.strip_prefix(git.dir()).ok().and_then(Path::to_str).filter(|inner| !inner.is_empty()) else {
         return Ok(false);
     };
-    let verdict = git.output(&["check-ignore", "--verbose", "--no-index", &format!("./{inner}/any-new-file")])?;
-    // The line is `SOURCE:NUMBER:PATTERN`, a tab and the path.
-    let verdict = String::from_utf8_lossy(&verdict.stdout);
-    let pattern = verdict.split_once(".gitignore:").and_then(|(_, rest)| rest.split_once(':'));
-    Ok(pattern.is_some_and(|(_, pattern)| !pattern.starts_with('!'))
-        && git.list(&["ls-files", "-z", "--", &format!(":(literal){inner}")])?.is_empty())
+    let verdict = git.output(&["check-ignore", "--quiet", "--no-index", &format!("./{inner}/any-new-file")])?;
+    Ok(verdict.status.success() && git.list(&["ls-files", "-z", "--", &format!(":(literal){inner}")])?.is_empty())
 }
 
 /// Whether a file of the checkout would be missing from a tree.

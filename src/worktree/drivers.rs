@@ -7,7 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use runner::attempt::Outcome;
 use runner::environ::Environ;
@@ -58,6 +58,12 @@ pub fn guard(
 /// Those that [`guard`] was given.
 pub fn policy(environ: &Environ) -> Option<SandboxPolicy> {
     serde_json::from_slice(environ.get(OsStr::new(POLICY_VARIABLE))?.as_bytes()).ok()
+}
+
+/// What the run's sandboxes hide. The checkout at `top` shows even within a hidden folder.
+pub(super) fn hidden(environ: &Environ, top: &Path) -> Vec<PathBuf> {
+    let Some(policy) = policy(environ) else { return Vec::new() };
+    policy.paths_with(Access::Hidden).filter(|path| !top.starts_with(path)).cloned().collect()
 }
 
 /// Runs a line for the shell, with its arguments, where git has started this process. Returns its exit code.

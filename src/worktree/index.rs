@@ -12,13 +12,27 @@ use tempfile::TempDir;
 
 use super::git::Git;
 
-/// Whose rules say which untracked files are not work.
+/// What running a project's code or its tests leaves behind, and nobody writes as work.
+const CACHES: [&str; 10] = [
+    "--exclude=__pycache__/",
+    "--exclude=.pytest_cache/",
+    "--exclude=.mypy_cache/",
+    "--exclude=.ruff_cache/",
+    "--exclude=.hypothesis/",
+    "--exclude=.tox/",
+    "--exclude=.nox/",
+    "--exclude=.nyc_output/",
+    "--exclude=.coverage",
+    "--exclude=.eslintcache",
+];
+
+/// Which rules say which untracked files are not work.
 #[derive(Clone, Copy)]
 pub enum Ignoring {
     /// As `git status` does.
     All,
-    /// The `.gitignore` files, and not the user's global rules or those in `info/exclude`.
-    Project,
+    /// Those rules, and the [`CACHES`] even where none covers them.
+    AlsoCaches,
 }
 
 /// An entry whose file git may not look at.
@@ -212,12 +226,12 @@ impl<'a> Index<'a> {
     }
 }
 
-fn listing(ignoring: Ignoring) -> [&'static str; 4] {
-    let rules = match ignoring {
-        Ignoring::All => "--exclude-standard",
-        Ignoring::Project => "--exclude-per-directory=.gitignore",
+pub fn listing(ignoring: Ignoring) -> Vec<&'static str> {
+    let more: &[&str] = match ignoring {
+        Ignoring::All => &[],
+        Ignoring::AlsoCaches => &CACHES,
     };
-    ["ls-files", "-z", "--others", rules]
+    [&["ls-files", "-z", "--others", "--exclude-standard"], more].concat()
 }
 
 pub fn with_pathspecs(args: &[&str], magic: &str, paths: &[PathBuf]) -> Vec<OsString> {

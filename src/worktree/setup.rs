@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::index::{Ignoring, Index, with_pathspecs};
+use super::index::{Ignoring, Index, listing, with_pathspecs};
 
 /// Up to this many, what a set-up command brought in is listed file by file, so that a step can
 /// still add files of its own beside them.
@@ -20,11 +20,11 @@ pub struct Changed {
 
 /// The new files and folders. `before` has what the tree was made from.
 pub fn brought_in(before: &Index) -> io::Result<Vec<String>> {
-    let mut new = before.untracked(Ignoring::Project, &[])?;
+    let mut new = before.untracked(Ignoring::AlsoCaches, &[])?;
     if new.len() > LISTED_SINGLY {
         let is_bulk =
             |entry: &PathBuf| new.iter().filter(|file| file.starts_with(entry)).nth(LISTED_SINGLY / 10).is_some();
-        let mut bulk = before.untracked(Ignoring::Project, &["--directory", "--no-empty-directory"])?;
+        let mut bulk = before.untracked(Ignoring::AlsoCaches, &["--directory", "--no-empty-directory"])?;
         bulk.retain(is_bulk);
         new.retain(|file| !bulk.iter().any(|dir| file.starts_with(dir)));
         new.extend(bulk);
@@ -39,9 +39,9 @@ pub fn changed(index: &Index, brought_in: &[PathBuf], seal: &Path) -> io::Result
     if brought_in.is_empty() || sealed_at.is_none() {
         return Ok(Changed::default());
     }
-    let list = |options: &[&str]| -> io::Result<Vec<PathBuf>> {
-        let files = index.git.list(&with_pathspecs(&[&["ls-files", "-z"], options].concat(), "literal", brought_in))?;
+    let list = |args: &[&str]| -> io::Result<Vec<PathBuf>> {
+        let files = index.git.list(&with_pathspecs(args, "literal", brought_in))?;
         Ok(files.into_iter().filter(|file| changed_at(&index.git.dir().join(file)) > sealed_at).collect())
     };
-    Ok(Changed { added: list(&[])?, others: list(&["--others", "--exclude-per-directory=.gitignore"])? })
+    Ok(Changed { added: list(&["ls-files", "-z"])?, others: list(&listing(Ignoring::AlsoCaches))? })
 }

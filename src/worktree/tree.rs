@@ -160,17 +160,22 @@ impl<'a> Tree<'a> {
         let mut files = self.read_files(&Index::copy(&git, self.scratch)?, history)?;
         files.notes.extend(unread);
         // A new branch with no commit yet leaves HEAD nowhere.
-        let head = git.resolve("HEAD")?.map_or_else(|| record::head_of(&git, self.run, history.tip), Ok)?;
+        let mut head = git.resolve("HEAD")?.map_or_else(|| record::head_of(&git, self.run, history.tip), Ok)?;
+        if let Some(note) = self.note_on_committed(&git, &head, history.tip)? {
+            head = record::head_of(&git, self.run, history.tip)?;
+            files.notes.push(note);
+        }
         Ok((record::make(&git, self.run, &files.tree, &head, history.tip, subject)?, files))
     }
 
     fn read_files(&self, index: &Index, history: &History) -> io::Result<Files> {
         let excluded: Vec<PathBuf> = history.excluded.iter().map(PathBuf::from).collect();
         let changed = setup::changed(index, &excluded, &self.seal_file())?;
-        let repositories = index.add_all(Ignoring::Project, &excluded)?;
+        let repositories = index.add_all(Ignoring::AlsoCaches, &excluded)?;
         // A file that is still there is not deleted by being ignored.
         let gone = ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", history.tip];
         index.add_existing(&[index.git.list(&gone)?, changed.added].concat())?;
+        self.leave_out_included(index, history.tip)?;
 
         let nested = |path: &Path| format!("{} is a repository of its own, which a commit cannot hold", path.display());
         let mut doubts: Vec<String> = repositories.iter().map(|path| nested(path.components().as_path())).collect();

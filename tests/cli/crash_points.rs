@@ -125,6 +125,19 @@ fn worktrees(world: &World) {
     assert_eq!(world.sh("git status --short; git worktree list | wc -l").ok(), " D doomed\n M file\n?? new\n1");
 }
 
+/// A step adds an included file to git, and writes an ignored one. Neither is committed, and the second is kept.
+fn ignored_files(world: &World) {
+    world.repository(&[(".gitignore", "*.own\n"), (".worktreeinclude", "key.own\n"), ("key.own", "key\n")]);
+    let steps =
+        "[{run: 'work true; cp key.own new.own; touch b; git add -f key.own'}, {approve: go}, {run: work cat new.own}]";
+    let id = submit(world, "a", steps, "--worktree");
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    assert_eq!(fs::read_to_string(world.run_file(&id, "ignored/run/new.own")).unwrap(), "key\n");
+    persist(world, &format!("approve {id}"));
+    assert_eq!(settle(world, &id)["output"], "key\n");
+    assert_eq!(world.sh("git log --all --name-only | grep -c own$").stdout, "0\n");
+}
+
 fn a_graph(world: &World) {
     world.repository(&[("file", "first\n")]);
     let steps = r#"
@@ -601,6 +614,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_mass_cancel,
         a_batch,
         a_piece_of_work,
+        ignored_files,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios

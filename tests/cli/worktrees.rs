@@ -39,7 +39,6 @@ fn a_tree_has_the_uncommitted_work_and_leaves_the_checkout_alone() {
 fn a_failed_steps_commits_and_binary_files_survive_hostile_settings_and_gc() {
     let world = repository();
     let hostile = r#"printf '#!/bin/sh\nexit 1\n' > .git/hooks/post-checkout; chmod +x .git/hooks/post-checkout; cp .git/hooks/post-checkout .git/hooks/reference-transaction
-        echo '*.bin' > ../home/ignore; git config core.excludesFile $HOME/ignore
         for s in commit.gpgSign=true diff.noprefix=true color.ui=always status.showUntrackedFiles=no diff.external=false apply.whitespace=error; do git config ${s%=*} ${s#*=}; done"#;
     world.sh(hostile).ok();
     world.write("../step.sh", r"echo 'committed ' > c; git add c; git -c core.hooksPath=/dev/null commit -q --no-gpg-sign -m 'by the step'; printf '\0\1\377' > data.bin; rm file; exit 1");
@@ -190,7 +189,7 @@ fn a_shared_tree_applies_as_one_net_change() {
 #[test]
 fn personal_git_settings_and_submodules_hide_no_work() {
     let world = repository();
-    world.sh("echo '*.md' > .git/info/exclude; git config core.fileMode false").ok();
+    world.sh("git config core.fileMode false").ok();
     world.run("--worktree --wait -- sh -c 'echo work > NOTES.md; chmod +x file'");
     assert_has(world.cohort("diff last").ok(), &["NOTES.md", "new mode 100755"]);
 

@@ -278,6 +278,12 @@ impl Engine {
             let files = text::paths(&batch.uncommitted);
             rejection.concern.text += &format!("; the run had seen your uncommitted changes to {files}");
         }
+        let candidate = batch.members.first().and_then(|only| self.land_run(&only.step)?.candidate.as_ref());
+        if let Some(candidate) = candidate.filter(|candidate| !candidate.ignored.is_empty()) {
+            let files = text::paths(&candidate.ignored);
+            rejection.concern.text += &format!("; git ignores {files}, which the run wrote and the merge lacks");
+            rejection = rejection.in_files(&candidate.ignored);
+        }
         rejection
     }
 

@@ -79,6 +79,7 @@ fn candidate(index: usize) -> Candidate {
         setup: (index % 2 == 1).then(|| Setup { script: "set up".into(), timeout: 1 }),
         checks: vec![Check { script: format!("check {}", index % 2), ..Check::default() }],
         sandbox: None,
+        ignored: Vec::new(),
         stacked_on: None,
         notes: Vec::new(),
     }

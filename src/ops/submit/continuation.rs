@@ -281,6 +281,9 @@ impl Continuation {
                 draft.copy_conversation(from, &to, |header| cli.move_header(header, &cwd))?;
             }
             draft.copy_inputs(&inputs)?;
+            if plan.workflow.has_trees() {
+                draft.inherit_all_ignored(&old, &only_step())?;
+            }
             draft.inherit_chain_dir(&old).and_then(|()| fill(draft))
         };
         commit_one(context, settled, Seed { facts, fill: Some(&fill), succession })

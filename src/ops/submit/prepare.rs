@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::key::Keys;
 use super::lineage::Lineage;
 use super::plan::Prepared;
-use super::{layering, sandbox, target, tasks, validate, worktrees};
+use super::{checkout_reads, layering, sandbox, target, tasks, validate, worktrees};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
 use crate::model::hint::hint;
@@ -96,6 +96,9 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         _ => sandbox::plan(context, &mut compiler, workflow)?,
     };
     let mut worktrees = repository(context, &mut compiler, layers, &spec, workflow)?;
+    if let Some(worktrees) = &worktrees {
+        checkout_reads::refuse(context, &context.secrets(settings), workflow, worktrees, &project.rules)?;
+    }
     let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
     if lineage.ancestors.iter().any(|ancestor| Some(&ancestor.run) == after.as_ref()) {
         compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());

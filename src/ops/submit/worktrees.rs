@@ -117,14 +117,14 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
         let is_script = |word: &&String| {
             matches!(task.call, Call::Shell(_)) || word.contains([' ', '<', '>']) && !word.starts_with(&*top)
         };
-        words.iter().filter(is_script).chain(&task.options.verify)
+        words.iter().filter(is_script)
     });
     notes.extend(note_on_checkout(git.dir(), scripts));
     notes
 }
 
 /// A warning if any of the `scripts`, which are to run in a worktree, names the checkout `top`.
-pub fn note_on_checkout<'a>(top: &Path, mut scripts: impl Iterator<Item = &'a String>) -> Option<String> {
+fn note_on_checkout<'a>(top: &Path, mut scripts: impl Iterator<Item = &'a String>) -> Option<String> {
     let top = top.to_string_lossy();
     let names_checkout = |script: &str| {
         let continues_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);

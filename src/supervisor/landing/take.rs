@@ -17,7 +17,7 @@ use crate::model::outcome::{Fault, Reason, State};
 use crate::model::plan::{Plan, Worktrees};
 use crate::model::sandbox::Sandbox;
 use crate::model::span::{self, Unit};
-use crate::model::text::Secrets;
+use crate::model::text::{self, Secrets};
 use crate::model::work::ConcernKind;
 use crate::store::{RunDir, StoredWork};
 use crate::supervisor::tree_ops::lasting;
@@ -116,6 +116,10 @@ impl Lander<'_> {
             notes.push("the changes of its steps that did not complete were not taken".into());
         }
         notes.extend(plan.work.unfinished.clone());
+        let ignored: Vec<_> = run.ignored_by(&engine)?.into_iter().map(|file| file.path).collect();
+        if !ignored.is_empty() {
+            notes.push(format!("git ignores {}, which the run wrote and which does not land", text::paths(&ignored)));
+        }
         let candidate = Candidate {
             work: plan.work_id().clone(),
             run: id.clone(),
@@ -133,6 +137,7 @@ impl Lander<'_> {
             },
             sandbox: confined.map(|confined| confined.sandbox),
             stacked_on: plan.work.stacked_on.clone(),
+            ignored,
             units,
             notes,
         };

@@ -7,17 +7,21 @@ use crate::model::fact::{Ending, Fact, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::land::{Abandonment, Batch, LandingFact};
 use crate::model::outcome::{Fault, Reason};
+use crate::model::task::Call;
 use crate::model::text;
 use crate::supervisor::Supervisor;
 use crate::supervisor::chores::Subject;
 use crate::supervisor::tree_ops::{lasting, persist};
 use crate::worktree::Tree;
 use crate::worktree::land::LandingTree;
+use crate::worktree::redirect::Source;
 
 impl Lander<'_> {
     pub(super) fn check_out(&self, batch: &Batch, fresh: bool) -> io::Result<Vec<LandingFact>> {
         let check_out = |tree: &Tree| {
-            LandingTree { tree, commit: &batch.commit }.check_out(fresh, self.tree_ops.spares.as_deref())?;
+            let cache = &self.plan.project.cache;
+            LandingTree { tree, commit: &batch.commit }.check_out(fresh, cache, self.tree_ops.spares.as_deref())?;
+            self.tree_ops.include(&StepId::RUN, tree, &batch.commit)?;
             Ok(vec![LandingFact::CheckedOut { path: tree.path.to_owned() }])
         };
         self.with_git(check_out, |error| {
@@ -38,11 +42,20 @@ impl Supervisor<'_> {
         };
         let script =
             self.engine.task(&job.step).map(|task| self.secrets.gist(&task.spec.title(), 200)).unwrap_or_default();
+        let setup = self.engine.task(&job.step).and_then(|task| match &task.spec.call {
+            Call::Shell(script) => Some(script.clone()),
+            _ => None,
+        });
         self.add_git_chore(Subject::Tree(StepId::RUN), move |tree_ops| {
             let is_check = job.part == Part::Verify;
             let edited = tree_ops.with_tree(&StepId::RUN, |tree| {
-                let tree = LandingTree { tree, commit: &commit };
-                lasting(persist(|| if is_check { tree.edited() } else { tree.finish_setup() }))
+                lasting(persist(|| {
+                    if let Some(script) = &setup {
+                        tree_ops.repair(&StepId::RUN, tree, Source::Setup { commit: &commit, script })?;
+                    }
+                    let tree = LandingTree { tree, commit: &commit };
+                    if is_check { tree.edited() } else { tree.finish_setup() }
+                }))
             })?;
             match edited.map(|files| (!files.is_empty()).then(|| text::paths(&files))) {
                 Ok(None) => {}
@@ -52,6 +65,9 @@ impl Supervisor<'_> {
                 }
                 Ok(Some(files)) => {
                     verdict.notes.push(format!("its changes to {files} are undone, since they would not land"))
+                }
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                    verdict.ending = Ending::Failed(Fault::new(Reason::Exit, error))
                 }
                 Err(error) => {
                     let reason = if error.kind() == io::ErrorKind::Interrupted { Reason::Lost } else { Reason::Exit };

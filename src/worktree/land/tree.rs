@@ -16,13 +16,28 @@ pub struct LandingTree<'a> {
 }
 
 impl LandingTree<'_> {
-    /// Makes the tree hold the commit and nothing else. Unless it is to be `fresh`, only what differs is written.
-    pub fn check_out(&self, fresh: bool, spares: Option<&Spares>) -> io::Result<()> {
-        let reuse = || self.reset().and_then(|()| self.tree.git()?.run(&["clean", "-qffdx"]));
+    /// Makes the tree hold the commit, and nothing else but what git ignores in the folders of `cache`. Unless it is
+    /// to be `fresh`, only what differs is written.
+    pub fn check_out(&self, fresh: bool, cache: &[String], spares: Option<&Spares>) -> io::Result<()> {
+        let reuse = || self.reset().and_then(|()| self.clean(cache));
         if fresh || crash::around("land.clean", reuse).is_err() {
             crash::around("land.tree", || self.tree.make(self.commit, spares))?;
         }
         Ok(())
+    }
+
+    fn clean(&self, cache: &[String]) -> io::Result<()> {
+        let git = self.tree.git()?;
+        let keep = |folder: &String| {
+            let plain = folder.trim_start_matches("./").trim_matches('/');
+            let escape = |c: char| (!c.is_alphanumeric() && c != '/').then_some('\\').into_iter().chain([c]);
+            format!("--exclude=/{}/", plain.chars().flat_map(escape).collect::<String>())
+        };
+        let all_else: Vec<String> =
+            ["clean".into(), "-qffdx".into()].into_iter().chain(cache.iter().map(keep)).collect();
+        git.run(&all_else)?;
+        // This comes second, so that no `.gitignore` which a check has left elsewhere counts.
+        if cache.is_empty() { Ok(()) } else { git.run(&["clean", "-qffd"]).map(drop) }
     }
 
     /// Undoes a set-up's changes to the commit's files, since those would not land. Returns these files.

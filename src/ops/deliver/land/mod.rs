@@ -68,8 +68,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
     }
     let entries = entries(&runs, &worktrees, options.exact)?;
     let verify = options.verify.clone().filter(|check| !check.trim().is_empty());
-    let mut notes = notes(context, &entries, verify.is_some())?;
-    notes.extend(worktrees::note_on_checkout(&worktrees.checkout, verify.iter()));
+    let notes = notes(context, &entries, verify.is_some())?;
     refuse_behind_upstream(&git, &onto)?;
 
     let step = |Entry { named, plan }: &Entry| {

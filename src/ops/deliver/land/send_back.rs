@@ -1,11 +1,13 @@
 //! The process in which a landing sends work back to its agent. It may be killed anywhere and begun again.
 
+use std::path::PathBuf;
+
 use crate::engine::Engine;
 use crate::engine::landing::LandStage;
 use crate::model::error::{Error, Result};
 use crate::model::id::{JobId, RunId};
 use crate::model::land::{FeedbackCause, Rejection};
-use crate::model::text::Secrets;
+use crate::model::text::{self, Secrets};
 use crate::ops::submit::continuation;
 use crate::ops::{Context, control};
 use crate::store::{self, RunDir};
@@ -40,6 +42,7 @@ fn submit_repair(context: &Context) -> Result<RunId> {
         FeedbackCause::Dropped => of_dropped(&land.onto, rejection),
         FeedbackCause::Check(job) => {
             of_check(&land.onto, &landing, &engine, job, &context.secrets(&context.settings()?))
+                + &of_ignored(&candidate.ignored)
         }
     };
     let repair = continuation::repair(context, &context.home.run(&candidate.run), text, feedback.files.clone())?;
@@ -65,6 +68,17 @@ fn of_dropped(onto: &str, rejection: &Rejection) -> String {
          kept only its side. The files here are now that branch with the rest of your change merged in. Make your \
          change to these again, keeping what the branch's changes meant.\n{}",
         listed(rejection)
+    )
+}
+
+fn of_ignored(files: &[PathBuf]) -> String {
+    if files.is_empty() {
+        return String::new();
+    }
+    format!(
+        "\n\nGit ignores {}, which you wrote. They are here, and the check ran without them. If your change needs \
+         one, mend the ignore rule or add it with `git add --force`.",
+        text::paths(files)
     )
 }
 
