@@ -128,3 +128,15 @@ fn only_what_git_ignores_in_the_projects_cache_survives_between_a_landings_check
     land(&world, &format!("{} --one-by-one --verify '{check}'", ids.join(" ")), 0);
     assert_eq!(world.marks(), ["dist/of-set-up", "dist/kept/a dist/of-set-up objects/a.o"]);
 }
+
+#[test]
+fn an_agent_that_is_sent_back_is_told_of_its_ignored_source_and_can_add_it() {
+    let world = repository();
+    add_live_agent(&world, "");
+    world.program("check", "#!/bin/sh\nsh main.sh || { echo DO git add --force src/lib; exit 1; }\n");
+    let id = world.run(&format!("live --worktree --verify check 'DO {WRITE}'"));
+    world.wait(&id, 0);
+    land(&world, &format!("{id} --retries 1"), 0);
+    assert_eq!(world.read("src/lib/util.sh"), "true\n");
+    world.sh("grep -q 'Git ignores src/lib/util.sh' $COHORT_HOME/runs/*/plan.json").ok();
+}
