@@ -14,6 +14,7 @@ mod catalog;
 mod engine;
 mod judge;
 mod runtime;
+mod shell;
 
 mod settings;
 

@@ -45,7 +45,7 @@ fn teach(command: Command, context: fn() -> Result<Context>) -> Command {
     let name = command.get_name().to_owned();
     let teach_argument = |argument: Arg| {
         let (source, takes_files): (Source, bool) = match (name.as_str(), argument.get_id().as_str()) {
-            (_, "id" | "ids" | "after" | "take_over") | ("fork", "from") => (runs, false),
+            (_, "id" | "ids" | "batch" | "after" | "take_over") | ("fork", "from") => (runs, false),
             (_, "target" | "chain") => (targets, true),
             ("rm" | "pause" | "resume" | "run", "name") => (schedules, false),
             (_, "runtime") => (runtimes, false),

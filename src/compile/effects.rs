@@ -1,12 +1,12 @@
 //! Points out keys and flags that are allowed where they stand, and do nothing there.
 
-use super::{Compiler, script};
+use super::Compiler;
 use crate::catalog::chain::Step;
 use crate::model::plan::Workflow;
 use crate::model::step::{self, Group, Node, Repeat};
 use crate::model::task::{AgentCall, Context, Permissions, Task};
 use crate::model::template::{self, Scope};
-use crate::model::tools;
+use crate::model::{port, tools};
 
 /// Every step is given these, whatever its `env` says.
 const OWN_VARIABLES: [&str; 6] =
@@ -79,8 +79,8 @@ impl Compiler<'_> {
                 self.warn(step, "env", format!("{name} in `env` has no effect: cohort sets it"));
             }
         }
-        if let Some(script) = &options.verify {
-            self.note_weak_check(step, "verify", script);
+        if options.tree.is_none() && options.env.values().any(|value| port::is_named_in(value, scope)) {
+            self.warn(step, "env", "{port} in `env` stays as it is: only a step in a worktree has ports");
         }
         self.note_plain_text(step, scope);
         if let Some(agent) = task.agent() {
@@ -123,20 +123,6 @@ impl Compiler<'_> {
             if template::split(text, scope).len() > 1 {
                 self.warn(step, key, format!("`{key}` is not a template, so its placeholder is not replaced"));
             }
-        }
-    }
-
-    /// `verify` and `until` are judged by one exit code.
-    pub(super) fn note_weak_check(&mut self, step: &Step, key: &str, script: &str) {
-        if script.trim().is_empty() {
-            self.warn(step, key, format!("`{key}` is empty, so it always passes"));
-        } else if script::hides_failures(script) {
-            let advice = "start it with `set -e`, or join them with &&";
-            self.warn(
-                step,
-                key,
-                format!("`{key}` has several commands, and only the last line or command counts; {advice}"),
-            );
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod agent;
 mod blocks;
+pub mod checks;
 mod edges;
 mod effects;
 mod groups;
@@ -13,7 +14,6 @@ mod placeholders;
 mod reviews;
 mod runtimes;
 mod sandbox;
-mod script;
 mod steps;
 mod templates;
 

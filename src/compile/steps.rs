@@ -264,8 +264,8 @@ impl Compiler<'_> {
         let inside = Place { is_last: false, scope: Scope { in_loop: true, ..place.scope }, ..place };
         let body = self.list(&steps, &[], true, inside)?.steps;
 
-        self.note_weak_check(step, "until", &until);
         self.refuse_placeholders(step, "until", &until, place.scope)?;
+        self.require_sound_check(step, "until", &until)?;
         let options = Options {
             name: None,
             label: text(&step.label),
@@ -310,6 +310,7 @@ impl Compiler<'_> {
         self.check_template(step, "task", &input, place)?;
         options.env.values().try_for_each(|value| self.check_template(step, "env", value, place))?;
         step.verify.iter().try_for_each(|script| self.refuse_placeholders(step, "verify", &script.0, place.scope))?;
+        step.verify.iter().try_for_each(|script| self.require_sound_check(step, "verify", &script.0))?;
         if let Some(path) = &options.output {
             self.check_template(step, "output", path, place)?;
             let names_item = template::split(path, place.scope).iter().any(|piece| matches!(piece, Piece::Item(..)));

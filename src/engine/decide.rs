@@ -53,7 +53,7 @@ pub enum Action {
 /// A wait for another run. That run rings when it rests, and the reconciler sees to a deadline and to a crash.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
-    /// The step that waits, or [`StepId::RUN`] for `--after`.
+    /// The step that waits, or [`StepId::RUN`] for `--after` and a baseline.
     pub step: StepId,
     pub run: RunId,
     pub until: Until,
@@ -170,12 +170,22 @@ impl Engine {
 
     /// The other runs that it waits for.
     pub fn waits(&self) -> Vec<Wait> {
-        match self.plan.after.clone() {
-            Some(run) if !self.released && self.graph.root().brake == Brake::Off => {
-                vec![Wait { step: StepId::RUN, run, until: Until::Ended, deadline: None }]
-            }
-            Some(_) | None => self.awaited_by_landing(),
-        }
+        self.wait_before_start().map_or_else(|| self.awaited_by_landing(), |wait| vec![wait])
+    }
+
+    /// That for the run of `--after`, and then that for the baseline.
+    fn wait_before_start(&self) -> Option<Wait> {
+        let (run, until) = match &self.plan.after {
+            _ if self.graph.root().brake != Brake::Off => return None,
+            Some(run) if !self.released => (run, Until::Ended),
+            Some(_) | None => (self.awaited_baseline()?, Until::Rested),
+        };
+        Some(Wait { step: StepId::RUN, run: run.clone(), until, deadline: None })
+    }
+
+    /// Its baseline, unless it is past that.
+    pub fn awaited_baseline(&self) -> Option<&RunId> {
+        self.plan.baseline.as_ref().filter(|_| !self.past_baseline)
     }
 
     pub(super) fn jobs(&self) -> impl Iterator<Item = &JobId> {
@@ -230,7 +240,7 @@ impl Engine {
     }
 
     fn carry_on(&self, now: Millis, decision: &mut Decision) {
-        if !self.released && self.graph.root().brake == Brake::Off {
+        if self.wait_before_start().is_some() {
             let waiting = Action::Await(self.waits());
             return decision
                 .actions

@@ -97,5 +97,5 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
     let inputs = engine.inputs(&task.id).into_keys().filter(may_read);
     let inputs: Vec<_> = inputs.map(|name| (name, engine.input_key(name, &task.id))).collect();
     let templates: Vec<u64> = templates.iter().map(|template| engine.key_of(template, &task.id)).collect();
-    hash((definition, templates, inputs, items_key(engine, &task.id), task.is_check))
+    hash((definition, templates, inputs, items_key(engine, &task.id), task.is_check, &plan.project.env))
 }

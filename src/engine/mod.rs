@@ -10,6 +10,7 @@ mod decide;
 pub mod expand;
 mod flow;
 mod graph;
+mod jobs;
 pub mod landing;
 mod likeness;
 mod names;
@@ -84,6 +85,8 @@ pub struct Engine {
     unreadable: Vec<u32>,
 
     released: bool,
+    /// Its baseline has passed, or a person has said to go on without that.
+    past_baseline: bool,
     /// Since when the run has been without a slot.
     queued_since: Option<Millis>,
     queued_ms: Millis,
@@ -136,6 +139,7 @@ impl Engine {
             salvaged: Vec::new(),
             unreadable: Vec::new(),
             released: plan.after.is_none(),
+            past_baseline: false,
             queued_since: Some(plan.submitted_at()),
             queued_ms: 0,
             cancelled: None,
@@ -155,6 +159,7 @@ impl Engine {
         self.graph.revision += 1;
         match entry.fact {
             Fact::Requested(request) => self.take_request(request, at),
+            Fact::Released if self.released => self.past_baseline = true,
             Fact::Released => self.released = true,
             Fact::Admitted => self.queued_ms += self.queued_since.take().map_or(0, |since| at.saturating_sub(since)),
             Fact::Parked => _ = self.queued_since.get_or_insert(at),

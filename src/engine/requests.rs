@@ -69,6 +69,9 @@ impl Engine {
 
     fn resume(&mut self, resume: Resume, at: Millis) {
         self.budget = resume.budget.or(self.budget);
+        let is_paused_by_baseline = self.halt.as_ref().is_some_and(|fault| fault.reason == Reason::Baseline);
+        // A baseline is not kept for a run that has ended.
+        self.past_baseline |= resume.skip_baseline || is_paused_by_baseline || self.state().has_ended();
         for (name, pin) in resume.pins {
             self.runtimes.entry(name).and_modify(|runtime| runtime.pin = pin);
         }

@@ -37,6 +37,8 @@ pub struct Surroundings<'a> {
     pub children: Vec<(StepId, RunId)>,
     /// It is a landing, and another has the repository's landing lock.
     pub awaits_other_landing: bool,
+    /// For each step whose check waits, the runs that have the repository's turns.
+    pub turn_holders: HashMap<StepId, Vec<RunId>>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,9 @@ impl Engine {
         let in_flight: Usage =
             around.live.values().flat_map(|live| &live.activity).map(|activity| activity.usage).sum();
         let waiting_for = || match self.need(around.now) {
+            Need::OtherRuns(_) if let Some(baseline) = self.awaited_baseline().filter(|_| self.released) => {
+                format!("the baseline, run {baseline}")
+            }
             Need::OtherRuns(waits) => waits.first().map(|first| format!("run {}", first.run)).unwrap_or_default(),
             Need::Slot | Need::Supervisor | Need::Nothing => "a slot in the pool runs".into(),
         };
@@ -86,6 +91,7 @@ impl Engine {
             notice: self.notices.view(&plan.run_id),
             schedule: plan.firing.as_ref().map(|firing| firing.schedule.clone()),
             misfired: plan.firing.as_ref().is_some_and(|firing| firing.misfired),
+            baseline: plan.is_baseline,
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
             question: self.questions().next().map(|(_, question)| text::clip(question, SHOWN)),
@@ -347,6 +353,12 @@ impl Engine {
             ..described(&task.spec)
         };
         self.add_state(&mut step, task);
+        if step.status == StepState::Queued
+            && task.is_queued()
+            && let Some(holders) = around.turn_holders.get(&task.id)
+        {
+            add_turn(&mut step, task, holders);
+        }
         self.add_talk(&mut step, task);
         self.add_worktree(&mut step, task);
         if task.spec.agent().is_some() {
@@ -482,6 +494,16 @@ impl Engine {
                 && live.last_activity_at.is_some_and(|at| now.saturating_sub(at) >= self.plan.limits.attention_after);
             step.activity_state = Some(if silent { ActivityState::NeedsAttention } else { ActivityState::Active });
         }
+    }
+}
+
+/// With no `holders`, a turn is free, and the check waits for one of its step's own pools.
+fn add_turn(step: &mut StepStatus, task: &TaskRun, holders: &[RunId]) {
+    let ids: Vec<&str> = holders.iter().map(RunId::as_str).collect();
+    if !ids.is_empty() {
+        step.waiting_for = Some(format!("its turn to check, behind run {}", ids.join(", ")));
+    } else if task.pools().is_empty() {
+        step.waiting_for = Some("its turn to check".into());
     }
 }
 

@@ -8,6 +8,7 @@ use crate::model::outcome::StepState;
 use crate::model::result::StepResult;
 use crate::model::status::Status;
 use crate::ops::Context;
+use crate::ops::control::resume::Resumed;
 use crate::ops::deliver::changes::{Changes, Outcome, Report};
 use crate::ops::query::logs::Follower;
 use crate::ops::query::overview::{Overview, Section};
@@ -98,6 +99,12 @@ pub fn awaited(context: &Context, Submitted { run, existing, notes }: &Submitted
     value["existing"] = (*existing).into();
     value["warnings"] = json!(notes);
     value
+}
+
+pub fn resumed(Resumed { statuses, notes, refusals }: &Resumed) -> Value {
+    let (runs, omitted) = rows(statuses, |status| json!({"runId": status.run_id, "state": status.state}));
+    let refusals: Vec<String> = refusals.iter().take(MOST_STEPS).map(|error| error.word(&wording::Tools)).collect();
+    json!({"runs": runs, "runsOmitted": omitted, "warnings": notes, "refusals": refusals})
 }
 
 /// The runs of a list, in the order of its tasks.

@@ -151,10 +151,14 @@ impl Server {
     #[tool(description = "Carry a paused, failed or cancelled run on from its first unfinished step.")]
     async fn resume(&self, Parameters(asked): Parameters<Resume>) -> CallToolResult {
         self.call(move |context| {
-            let Resume { id, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
+            let Resume { id, batch: is_batch, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
             let (failed, skip, budget) =
                 (failed.unwrap_or(false), skip.unwrap_or_default(), budget(max_cost, max_tokens)?);
             let options = resume::Options { failed, repin: false, skip, model, runtime, message, budget };
+            if is_batch.unwrap_or(false) {
+                let heads = crate::ops::query::batch::heads(context, &context.find(&id)?)?;
+                return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
+            }
             resume::resume(context, &context.find(&id)?, &options).map(|(status, notes)| brief::state(&status, &notes))
         })
         .await

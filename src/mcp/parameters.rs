@@ -68,6 +68,8 @@ pub struct Run {
     pub no_worktree: Option<bool>,
     /// Do not sync the steps' files: quicker, but a power cut can lose finished work.
     pub no_sync_work: Option<bool>,
+    /// Start a list's tasks without first trying the project's set-up and check on the starting files.
+    pub no_baseline: Option<bool>,
     pub thinking: Option<scalar::Thinking>,
     /// End an attempt that prints nothing for this long.
     pub idle_timeout: Option<scalar::Duration>,
@@ -134,6 +136,7 @@ impl Run {
             wait_for_quota: self.wait_for_quota.map(|limit| limit.0),
             worktree_setup: self.worktree_setup,
             no_sync_work: self.no_sync_work.unwrap_or(false),
+            no_baseline: self.no_baseline.unwrap_or(false),
             defaults,
         };
         Ok(RunSpec { target, tasks, options, origin: Origin::User })
@@ -206,6 +209,8 @@ pub struct Steer {
 pub struct Resume {
     /// A run id, a unique prefix of one, or `last`.
     pub id: String,
+    /// Carry on all the work that was submitted together with that run, whatever its baseline has found.
+    pub batch: Option<bool>,
     /// What to tell the agents that were cut short.
     pub message: Option<String>,
     pub model: Option<String>,

@@ -2,7 +2,7 @@
 //!
 //! A step's `verify` and a loop's `until` become one when their work is continued or landed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,9 @@ pub struct Check {
     /// As its step had them, with the templates filled in. Paths are as the checkout has them.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// Those of them in which `{port}` stands for the first port of the tree that it runs in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port_variables: BTreeSet<String>,
     /// Its stdin, relative to the directory of the run that holds the check.
     #[serde(skip_serializing_if = "is_default")]
     pub input: Option<PathBuf>,

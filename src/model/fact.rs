@@ -30,7 +30,7 @@ pub struct Entry {
 pub enum Fact {
     /// The next request file was read.
     Requested(Request),
-    /// The run named by `--after` completed.
+    /// The run named by `--after` completed, or after that the baseline.
     Released,
     /// The run got a slot in the pool `runs`.
     Admitted,
@@ -275,6 +275,9 @@ pub struct Resume {
     pub message: Option<Steer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub switch: Option<Box<Switch>>,
+    /// Go on without the baseline, even if that has yet to pause the run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip_baseline: bool,
 }
 
 /// The unfinished agent steps go to another runtime.

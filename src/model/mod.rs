@@ -15,6 +15,7 @@ pub mod outcome;
 pub mod pin;
 pub mod plan;
 pub mod pool;
+pub mod port;
 pub mod project;
 pub mod result;
 pub mod sandbox;

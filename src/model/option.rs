@@ -36,6 +36,7 @@ options! {
     WaitForQuota = "wait-for-quota",
     WorktreeSetup = "worktree-setup",
     NoSyncWork = "no-sync-work",
+    NoBaseline = "no-baseline",
     Runtime = "runtime",
     Model = "model",
     Thinking = "thinking",

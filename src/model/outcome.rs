@@ -91,6 +91,7 @@ pub enum Reason {
     Budget,
     SizeLimit,
     Dependency,
+    Baseline,
     Approval,
     Question,
     Rejected,

@@ -43,6 +43,12 @@ pub struct Plan {
     /// The runs above this one, nearest first.
     pub ancestors: Vec<Ancestor>,
     pub after: Option<RunId>,
+    /// The run that tries the project's set-up and check on the starting files. This one starts once that is complete.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: Option<RunId>,
+    /// It is such a run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_baseline: bool,
     pub notify: Option<String>,
     pub budget: Budget,
     /// The caps that were asked for, where the project's `maxCost` has made `budget` tighter.
@@ -101,6 +107,11 @@ impl Plan {
     /// The id of its piece of work, which is that of the work's first run.
     pub fn work_id(&self) -> &RunId {
         self.work.first.as_ref().map_or(&self.run_id, |first| &first.id)
+    }
+
+    /// What it shares with all the work that was submitted together with its own.
+    pub fn batch_id(&self) -> &RunId {
+        self.work.batch.as_ref().unwrap_or(self.work_id())
     }
 
     /// The start of the task of its work's first run, with no secret in it.

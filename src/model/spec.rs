@@ -65,6 +65,7 @@ pub struct Options {
     pub wait_for_quota: Option<Millis>,
     pub worktree_setup: Option<String>,
     pub no_sync_work: bool,
+    pub no_baseline: bool,
     pub defaults: Defaults,
 }
 

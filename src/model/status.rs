@@ -63,6 +63,9 @@ pub struct Status {
     /// Its schedule could not submit the runs of a firing, and this run only says why.
     #[serde(default, skip_serializing_if = "is_default")]
     pub misfired: bool,
+    /// It tries the project's set-up and check before a list of tasks, and is removed once none of them needs it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: bool,
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
@@ -147,6 +150,7 @@ impl Status {
             blocks: Vec::new(),
             schedule: None,
             misfired: false,
+            baseline: false,
             rerun_of: None,
             continues: None,
             question: None,

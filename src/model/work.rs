@@ -18,7 +18,7 @@ use super::{Millis, is_default};
 
 display_as_json!(WorkState, WorkAction);
 
-/// What a run takes over from the earlier runs of its work. A first run has only `branch` and `stacked_on`.
+/// What a run takes over from the earlier runs of its work. A first run has only `branch`, `stacked_on` and `batch`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Work {
@@ -40,6 +40,9 @@ pub struct Work {
     /// The piece of work that `--base` named.
     #[serde(skip_serializing_if = "is_default")]
     pub stacked_on: Option<RunId>,
+    /// Present if other work was submitted together with it. It need not name a run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub batch: Option<RunId>,
     /// What the earlier runs used.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: Usage,

@@ -6,6 +6,7 @@
 
 mod seats;
 mod ticket;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,6 +14,7 @@ use std::io;
 use serde::Serialize;
 
 pub use self::ticket::Ticket;
+pub use self::turns::Turns;
 
 use self::seats::Seats;
 use self::ticket::Claim;
@@ -27,6 +29,8 @@ const RUNS_LIMIT: u32 = 32;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Want {
     pub pools: Vec<String>,
+    /// Present if it needs a turn. That pool is among `pools`.
+    pub turns: Option<Turns>,
     /// It is running, so it counts as a holder whatever the limit.
     pub running: bool,
 }
@@ -36,14 +40,17 @@ pub struct Admissions {
     pub admitted: Vec<RunId>,
     /// The holders, if anyone is still waiting. A dead one among them would block the line.
     pub blocking: Vec<RunId>,
+    /// The runs whose checks still wait. Their statuses name the holders, which may have changed.
+    pub awaiting_turns: BTreeSet<RunId>,
 }
 
 /// What one pass over some waiters came to.
 #[derive(Default)]
 struct Choice {
     granted: Vec<(Ticket, Claim)>,
-    /// As in [`Admissions`].
+    /// These two are as in [`Admissions`].
     blocking: Vec<RunId>,
+    awaiting_turns: BTreeSet<RunId>,
 }
 
 #[derive(Debug, Serialize)]
@@ -77,7 +84,7 @@ impl Queue {
     /// Gives a run a ticket in `line`, unless it has one.
     pub fn enter(&self, lock: &QueueLock, plan: &Plan, line: Line) -> io::Result<()> {
         let ticket = Ticket::of_run(plan);
-        let claim = Claim { pools: vec![RUNS.into()], ancestors: plan.ancestors.clone(), ..Claim::default() };
+        let claim = Claim::of(plan, vec![RUNS.into()]);
         self.place(plan).map_or_else(|| self.write(lock, line, &ticket, &claim), |_| Ok(()))
     }
 
@@ -101,6 +108,8 @@ impl Queue {
     /// a supervisor which takes over needs no memory of what the last one held.
     pub fn claim(&self, lock: &QueueLock, plan: &Plan, wants: &BTreeMap<StepId, Want>) -> io::Result<()> {
         let mut missing = wants.clone();
+        // A step that goes from its work to its check, or back, keeps its place in line.
+        let mut places = BTreeMap::new();
         for (line, ticket) in self.owned_by(&plan.run_id)? {
             let Some(step) = ticket.step() else { continue };
             let fits =
@@ -108,11 +117,13 @@ impl Queue {
             if missing.get(step).is_some_and(fits) {
                 missing.remove(step);
             } else {
+                places.extend(ticket.order().map(|order| (step.clone(), order)));
                 self.tickets.remove(lock, line, &ticket.name)?;
             }
         }
         for (order, (step, want)) in (runner::now_nanos()..).zip(missing) {
-            let claim = Claim { pools: want.pools, ancestors: plan.ancestors.clone(), ..Claim::default() };
+            let order = places.get(&step).copied().unwrap_or(order);
+            let claim = Claim { turns: want.turns, ..Claim::of(plan, want.pools) };
             let line = if want.running { Line::Held } else { Line::Waiting };
             self.write(lock, line, &Ticket::new(order, &plan.run_id, Some(step)), &claim)?;
         }
@@ -122,6 +133,16 @@ impl Queue {
     /// The runs that hold any slot.
     pub fn holders(&self) -> io::Result<BTreeSet<RunId>> {
         Ok(self.line(Line::Held, |_| true)?.into_iter().map(|ticket| ticket.run).collect())
+    }
+
+    /// The runs that have the turns, unless one of those is free.
+    pub fn holders_of_all(&self, turns: &Turns) -> io::Result<Vec<RunId>> {
+        let seats = self.seats()?;
+        if !seats.is_full(&turns.pool, self.tickets.limit(&turns.pool).unwrap_or_else(|| seats.limit_for(turns))) {
+            return Ok(Vec::new());
+        }
+        let holders: BTreeSet<&RunId> = seats.checks(&turns.pool).map(|(run, _)| run).collect();
+        Ok(holders.into_iter().cloned().collect())
     }
 
     /// The steps of a run that hold their slots.
@@ -139,7 +160,7 @@ impl Queue {
         let choice = self.choose()?;
         choice.granted.iter().try_for_each(|(ticket, claim)| self.grant(lock, ticket, claim))?;
         let admitted = choice.granted.into_iter().map(|(ticket, _)| ticket.run).collect();
-        Ok(Admissions { admitted, blocking: choice.blocking })
+        Ok(Admissions { admitted, blocking: choice.blocking, awaiting_turns: choice.awaiting_turns })
     }
 
     /// Gives a new run its ticket, and admits as [`Queue::admit`] does. If it clearly has to wait, or
@@ -180,7 +201,8 @@ impl Queue {
             }
             let Some(ticket) = Ticket::parse(name) else { continue };
             let claim = self.read(Line::Waiting, &ticket);
-            let Some(borrowed) = seats.fit(&claim, |pool| self.limit(pool)) else {
+            let Some(borrowed) = seats.fit(&claim, |pool| self.known_limit(pool)) else {
+                choice.awaiting_turns.extend(claim.turns.map(|_| ticket.run.clone()));
                 runs_full |= ticket.is_top();
                 blocked = true;
                 continue;
@@ -203,7 +225,11 @@ impl Queue {
     }
 
     pub fn limit(&self, pool: &str) -> u32 {
-        self.tickets.limit(pool).unwrap_or(if pool == RUNS { RUNS_LIMIT } else { 0 })
+        self.known_limit(pool).unwrap_or(0)
+    }
+
+    fn known_limit(&self, pool: &str) -> Option<u32> {
+        self.tickets.limit(pool).or((pool == RUNS).then_some(RUNS_LIMIT))
     }
 
     pub fn set_limit(&self, lock: &QueueLock, pool: &str, limit: u32) -> io::Result<()> {
@@ -212,7 +238,8 @@ impl Queue {
 
     /// Every pool that has a limit, a holder or a waiter, and those in `also`.
     pub fn pools(&self, also: &[&str]) -> io::Result<Vec<Pool>> {
-        let used = self.seats()?.used;
+        let seats = self.seats()?;
+        let used = &seats.used;
         let named = self
             .tickets
             .limited_pools()?
@@ -224,7 +251,7 @@ impl Queue {
             self.read(Line::Waiting, &ticket).pools.into_iter().for_each(|pool| *waiting.entry(pool).or_default() += 1);
         }
         let pool = |(name, waiting): (String, u32)| Pool {
-            limit: self.limit(&name),
+            limit: self.known_limit(&name).or(seats.checks(&name).map(|(_, limit)| limit).min()).unwrap_or(0),
             in_use: used.get(&name).copied().unwrap_or(0),
             waiting,
             name,

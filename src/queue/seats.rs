@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::Turns;
 use super::ticket::{Claim, Ticket};
 use crate::model::id::RunId;
 use crate::model::plan::Ancestor;
@@ -9,7 +10,7 @@ use crate::model::plan::Ancestor;
 pub struct Seats {
     holders: BTreeMap<String, (Ticket, Claim)>,
     pub used: HashMap<String, u32>,
-    limits: HashMap<String, u32>,
+    limits: HashMap<String, Option<u32>>,
 }
 
 impl Seats {
@@ -32,16 +33,36 @@ impl Seats {
         runs
     }
 
-    /// What `claim` would have to borrow, or `None` if there is no room for it.
-    pub fn fit(&mut self, claim: &Claim, limit: impl Fn(&str) -> u32) -> Option<BTreeMap<String, String>> {
+    /// What `claim` would have to borrow, or `None` if there is no room for it. `limit` gives those that are set.
+    pub fn fit(&mut self, claim: &Claim, limit: impl Fn(&str) -> Option<u32>) -> Option<BTreeMap<String, String>> {
         let mut borrowed = BTreeMap::new();
         for pool in &claim.pools {
-            let limit = *self.limits.entry(pool.clone()).or_insert_with(|| limit(pool));
-            if limit != 0 && self.used.get(pool).is_some_and(|&used| used >= limit) {
-                borrowed.insert(pool.clone(), claim.ancestors.iter().find_map(|ancestor| self.lender(ancestor, pool))?);
+            let turns = claim.turns.as_ref().filter(|turns| turns.pool == *pool);
+            let set = *self.limits.entry(pool.clone()).or_insert_with(|| limit(pool));
+            if self.is_full(pool, set.or(turns.map(|turns| self.limit_for(turns))).unwrap_or(0)) {
+                // A landing that a check has started may wait for this one's lock, so that check lends to both.
+                let landings = self.holders.values().map(|(_, other)| other).filter(|other| other.is_landing);
+                let others = landings.filter(|_| claim.is_landing && turns.is_some()).flat_map(|it| &it.ancestors);
+                let lender = claim.ancestors.iter().chain(others).find_map(|ancestor| self.lender(ancestor, pool))?;
+                borrowed.insert(pool.clone(), lender);
             }
         }
         Some(borrowed)
+    }
+
+    pub fn is_full(&self, pool: &str, limit: u32) -> bool {
+        limit != 0 && self.used.get(pool).is_some_and(|&used| used >= limit)
+    }
+
+    /// The holders of a pool that checks take turns in, each with the limit that it asks for.
+    pub fn checks<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = (&'a RunId, u32)> {
+        let all = self.holders.values().filter_map(|(ticket, claim)| Some((&ticket.run, claim.turns.as_ref()?)));
+        all.filter(move |(_, turns)| turns.pool == pool).map(|(run, turns)| (run, turns.limit))
+    }
+
+    /// A check overlaps with no more others than any of them allows.
+    pub fn limit_for(&self, turns: &Turns) -> u32 {
+        self.checks(&turns.pool).map(|(_, limit)| limit).fold(turns.limit, u32::min)
     }
 
     fn lender(&self, ancestor: &Ancestor, pool: &String) -> Option<String> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Turns;
 use crate::model::id::{RunId, StepId};
 use crate::model::plan::{Ancestor, Plan};
 
@@ -25,6 +26,17 @@ pub struct Claim {
     pub ancestors: Vec<Ancestor>,
     /// For each pool in which it uses another's slot, that ticket's name.
     pub borrowed: BTreeMap<String, String>,
+    /// Present for a check in a worktree. That pool is among `pools`.
+    #[serde(default)]
+    pub turns: Option<Turns>,
+    #[serde(default)]
+    pub is_landing: bool,
+}
+
+impl Claim {
+    pub fn of(plan: &Plan, pools: Vec<String>) -> Claim {
+        Claim { pools, ancestors: plan.ancestors.clone(), is_landing: plan.workflow.is_landing(), ..Claim::default() }
+    }
 }
 
 impl Ticket {
@@ -40,6 +52,11 @@ impl Ticket {
     pub(super) fn parse(name: String) -> Option<Ticket> {
         let [_, run, step] = name.split('_').collect::<Vec<_>>()[..] else { return None };
         Some(Ticket { run: run.parse().ok()?, step: step.parse().ok(), name })
+    }
+
+    /// Its place in line.
+    pub(super) fn order(&self) -> Option<u64> {
+        self.name.split('_').next()?.parse().ok()
     }
 
     /// Whether it is a top-level run's own.

@@ -33,6 +33,8 @@ pub enum Due {
     DependencyEnded,
     Notice,
     Unpublished,
+    /// It is a baseline that no task needs.
+    Unneeded,
     /// It is named as active, and has no directory.
     Gone,
     Corrupt(String),
@@ -55,6 +57,7 @@ impl fmt::Display for Due {
             Due::DependencyEnded => "the run it waited for had ended",
             Due::Notice => "a notice was undelivered",
             Due::Unpublished => "its status or result was behind the facts",
+            Due::Unneeded => "no task needed this baseline",
             Due::Gone => "its directory was missing",
             Due::Corrupt(cause) => cause,
         })
@@ -113,6 +116,10 @@ fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
     if run.has_request(engine.requests() + 1) {
         return Some(Due::Request);
     }
+    let is_baseline = engine.plan().is_baseline;
+    if is_baseline && run.home().is_active(run.id()) && is_baseline_needed(run).is_ok_and(|needed| !needed) {
+        return Some(Due::Unneeded);
+    }
     match engine.need(runner::now()) {
         Need::Supervisor if engine.rest().is_some() => Some(Due::Notice),
         Need::Supervisor => Some(Due::Unsupervised),
@@ -126,10 +133,23 @@ fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
         Need::OtherRuns(_) if place.is_some() => Some(Due::Unpublished),
         Need::OtherRuns(_) => unpublished,
         Need::Nothing => {
-            let open = !run.has_result() || !engine.has_unsettled_notice() && run.home().is_active(run.id());
+            let stays_active = engine.has_unsettled_notice() || is_baseline;
+            let open = !run.has_result() || !stays_active && run.home().is_active(run.id());
             (place.is_some() || engine.state().has_ended() && open).then_some(Due::Unpublished).or(unpublished)
         }
     }
+}
+
+/// Whether any task still waits for this baseline, or is paused because it has failed. It stays active until none does,
+/// and then its supervisor removes it.
+pub fn is_baseline_needed(baseline: &RunDir) -> io::Result<bool> {
+    let needs_it = |task: RunDir| match task.load() {
+        Ok(engine) => {
+            engine.awaited_baseline().is_some() && outcome(&task).is_none() || task.has_request(engine.requests() + 1)
+        }
+        Err(_) => task.exists() && outcome(&task).is_none(),
+    };
+    Ok(baseline.followers()?.iter().any(|id| needs_it(baseline.home().run(id))))
 }
 
 pub fn is_over(home: &Home, wait: &Wait) -> bool {

@@ -18,7 +18,7 @@ use runner::lock::Lock;
 use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
-pub use self::inspect::{Due, Finding, closed, inspect, is_over, outcome, was_given_up};
+pub use self::inspect::{Due, Finding, closed, inspect, is_baseline_needed, is_over, outcome, was_given_up};
 pub use self::upgrade::require_current_format;
 use crate::model::fact::Request;
 use crate::model::id::RunId;
@@ -124,6 +124,7 @@ pub fn dispatch(home: &Home) -> io::Result<Vec<(RunId, Due)>> {
 
 /// Wakes the newly admitted, and repairs the dead among the holders that others wait for.
 pub fn wake(home: &Home, admissions: Admissions) -> Vec<(RunId, Due)> {
+    admissions.awaiting_turns.iter().for_each(|id| home.run(id).ring());
     let admitted = admissions.admitted.into_iter().inspect(|id| home.run(id).ring());
     admitted
         .chain(admissions.blocking)

@@ -18,6 +18,7 @@ pub struct Backlog<'a> {
     lock: &'a QueueLock,
     /// In order, each with the slot of its key.
     runs: Vec<(RunId, Option<String>)>,
+    baseline: Option<Plan>,
     written: Vec<PathBuf>,
 }
 
@@ -52,18 +53,31 @@ impl<'a> Backlog<'a> {
         home.enter_backlog(lock)?;
         home.clear_drafts(lock)?;
         durable::make_dirs(&home.backlog_draft())?;
-        Ok(Backlog { home, lock, runs: Vec::new(), written: vec![home.backlog_draft()] })
+        Ok(Backlog { home, lock, runs: Vec::new(), baseline: None, written: vec![home.backlog_draft()] })
     }
 
     pub fn add(&mut self, draft: &Draft) -> io::Result<()> {
+        self.runs.push((draft.plan.run_id.clone(), draft.plan.key.as_ref().map(|key| key.slot.clone())));
+        self.write(draft).map(drop)
+    }
+
+    /// Adds the baseline that all the runs so far await. It stays only while it has followers, so those are synced.
+    pub fn add_baseline(&mut self, draft: &Draft) -> io::Result<()> {
+        self.baseline = Some(draft.plan.clone());
+        let baseline = self.write(draft)?;
+        self.runs.iter().try_for_each(|(id, _)| baseline.add_follower(id))?;
+        self.written.push(baseline.path().join("followers"));
+        Ok(())
+    }
+
+    fn write(&mut self, draft: &Draft) -> io::Result<RunDir> {
         let id = &draft.plan.run_id;
         // Whatever a killed submit leaves is found through this mark.
         self.home.mark_active(self.lock, id)?;
-        self.runs.push((id.clone(), draft.plan.key.as_ref().map(|key| key.slot.clone())));
         let run = RunDir::new(self.home.clone(), id.clone(), self.home.backlog_draft().join(id.as_str()));
         crash::around("backlog.draft", || run.fill(draft))?;
         self.written.extend([run.plan_file(), run.env_file(), run.status_file(), run.path().to_owned()]);
-        Ok(())
+        Ok(run)
     }
 
     /// Once this returns, the runs are in view and survive a power cut. They differ from `like` only in their tasks.
@@ -73,6 +87,7 @@ impl<'a> Backlog<'a> {
         sync::these(&self.written)?;
         crash::around("backlog.commit", || fs::rename(self.home.backlog_draft(), self.home.backlog_dir()))?;
         self.runs.clear();
+        self.baseline = None;
         durable::sync(self.home.root())?;
         self.home.enter_backlog(self.lock)
     }
@@ -85,6 +100,10 @@ impl<'a> Backlog<'a> {
             durable::write(&file, id.as_str().as_bytes())?;
             self.written.push(file);
         }
+        if let Some(baseline) = &self.baseline {
+            self.home.name_relatives(self.lock, baseline, &[&baseline.run_id])?;
+            History::new(self.home).add(self.lock, baseline)?;
+        }
         self.home.name_relatives(self.lock, like, &ids)?;
         History::new(self.home).add_all(self.lock, &ids, &like.submitter)
     }
@@ -94,7 +113,7 @@ impl<'a> Backlog<'a> {
 impl Drop for Backlog<'_> {
     fn drop(&mut self) {
         let _ = durable::remove_tree(&self.home.backlog_draft());
-        for (id, _) in &self.runs {
+        for id in self.runs.iter().map(|(id, _)| id).chain(self.baseline.as_ref().map(|plan| &plan.run_id)) {
             let _ = self.home.mark_inactive(self.lock, id);
         }
     }

@@ -11,6 +11,7 @@ use super::RunDir;
 use crate::engine::{Engine, TaskRun};
 use crate::model::check::Check;
 use crate::model::id::{JobId, Part, StepId};
+use crate::model::port;
 use crate::model::template::{self, INPUT_VARIABLES};
 
 /// One check of a piece of work.
@@ -58,13 +59,14 @@ impl RunDir {
         // Its job has the templates filled in.
         if let Ok(job) = attempt.job() {
             moves.extend(job.cwd.ancestors().nth(cwd.components().count()).map(|tree| (tree.into(), checkout.clone())));
-            for (name, value) in job.env {
+            for (name, value) in job.env.clone() {
                 if name == "COHORT_CHAIN_DIR" {
                     // A reused step's job is that of an earlier run.
                     moves.push((PathBuf::from(value), self.chain_dir()));
                 } else if options.env.contains_key(&name) || name.starts_with(INPUT_VARIABLES) || name == "COHORT_ITEM"
                 {
-                    env.insert(name, value);
+                    let template = options.env.get(&name).map_or("", String::as_str);
+                    env.insert(name, port::pieces(&value, template, &job.env).join(port::PLACEHOLDER));
                 }
             }
         }
@@ -73,7 +75,9 @@ impl RunDir {
         let input = input.filter(|file| file.metadata().is_ok_and(|found| found.len() > 0));
         // Reading it through another name leaves no trace.
         let may_reopen = ["stdin", "/fd/0"].iter().any(|name| script.contains(name));
+        let with_port = options.env.iter().filter(|(_, template)| template.contains(port::PLACEHOLDER));
         let mut check = Check {
+            port_variables: with_port.map(|(name, _)| name.clone()).collect(),
             script: script.to_owned(),
             cwd: cwd.to_owned(),
             env,

@@ -64,7 +64,13 @@ impl RunDir {
         if self.exists() { crash::around("land.follow", || self.add_follower(follower)) } else { Ok(()) }
     }
 
-    fn add_follower(&self, follower: &RunId) -> io::Result<()> {
+    /// Returns whether `follower` was one.
+    pub fn unfollow(&self, follower: &RunId) -> io::Result<bool> {
+        let entry = self.path().join("followers").join(follower.as_str());
+        crash::around("baseline.leave", || durable::optional(fs::remove_file(entry))).map(|removed| removed.is_some())
+    }
+
+    pub(super) fn add_follower(&self, follower: &RunId) -> io::Result<()> {
         let followers = self.path().join("followers");
         durable::make_dirs(&followers)?;
         durable::create(&followers.join(follower.as_str())).map(drop)

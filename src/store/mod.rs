@@ -15,6 +15,7 @@ pub mod ledger;
 mod load;
 mod migrate;
 mod output;
+mod ports;
 mod run;
 mod schedules;
 mod skim;

@@ -4,6 +4,7 @@
 //! keeps nothing that it could not find again, so it may be killed between any two lines.
 
 mod agent;
+mod baseline;
 mod budget;
 mod checked_tree;
 mod chores;
@@ -27,6 +28,8 @@ mod slots;
 mod talk;
 mod tree_ops;
 mod trees;
+mod turns;
+mod variables;
 mod waits;
 mod watchdogs;
 
@@ -161,6 +164,10 @@ struct Supervisor<'a> {
     entered: usize,
     checked_trees: CheckedTrees,
     slots: Slots,
+    /// For each step whose check waits, the runs that have the turns.
+    turn_holders: HashMap<StepId, Vec<RunId>>,
+    /// Its baseline has been told that this run needs it no longer.
+    has_left_baseline: bool,
     publisher: Publisher,
     validators: Validators,
     /// The step that last wrote each copy of an output.
@@ -221,6 +228,8 @@ impl<'a> Supervisor<'a> {
             entered: 0,
             checked_trees: CheckedTrees::default(),
             slots: Slots::default(),
+            turn_holders: HashMap::new(),
+            has_left_baseline: false,
             publisher: Publisher::new(run, &engine),
             validators: Validators::default(),
             copies: copy::writers(&engine),
@@ -251,7 +260,8 @@ impl<'a> Supervisor<'a> {
         self.environ = confine::guarded(&self.plan, self.run.home(), read(None)?)?;
         let variables =
             views.iter().chain([&self.environ]).flatten().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-        self.secrets = Secrets::among(variables);
+        let of_project = self.plan.project.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        self.secrets = Secrets::among(variables.chain(of_project));
         Ok(())
     }
 
@@ -267,6 +277,8 @@ impl<'a> Supervisor<'a> {
             self.run.check_present()?;
             self.publish_rest()?;
             self.read_requests()?;
+            self.leave_baseline()?;
+            self.stop_unneeded_baseline()?;
             // A run that has ended is nowhere, until a request brings it back.
             if let Some(here) = here.take_if(|_| !self.engine.state().has_ended()) {
                 self.arrive(here)?;
@@ -489,6 +501,10 @@ impl<'a> Supervisor<'a> {
         self.publish_now()?;
         if self.engine.state().has_ended() && !self.engine.has_unsettled_notice() {
             self.run.delete_env(self.engine.requests())?;
+            if self.plan.is_baseline {
+                self.watchdogs.dismiss();
+                return self.remove_unneeded_baseline();
+            }
             reconcile::retire(&self.run, Some(&self.plan), self.engine.requests())?;
         }
         self.watchdogs.dismiss();

@@ -20,6 +20,7 @@ use crate::model::status::{Notice, Status};
 use crate::model::task::Call;
 use crate::model::{Millis, land, template, text};
 use crate::runtime::{self, pin};
+use crate::shell::{self, Purpose};
 use crate::worktree::{self, checkout};
 
 const NOTICE_TIMEOUT: Millis = 60_000;
@@ -95,27 +96,9 @@ impl Supervisor<'_> {
         durable::make_dirs(&scratch)?;
 
         let worktrees = self.plan.worktrees.as_ref();
-        let script = match (id.part, &task.spec.call) {
-            (Part::Setup, _) => worktrees.and_then(|worktrees| worktrees.setup.as_deref()),
-            (Part::Verify, _) => options.verify.as_deref(),
-            (Part::Work, Call::Shell(script)) => Some(script.as_str()),
-            (Part::Work | Part::Attach | Part::Notice, _) => None,
-        };
-        let mut job = self.shell_job(id, script.unwrap_or_default(), &self.engine.directory(task));
+        let mut job = self.shell_job(id, &self.script_of(id, task), &self.engine.directory(task));
         (job.timeout_ms, job.idle_timeout_ms) = (options.timeout, options.idle_timeout);
-        for (name, value) in &options.env {
-            let value = if relocate::is_search_path(name) {
-                self.render_word(value, &task.id)?
-            } else {
-                self.render_argument(value, task)?
-            };
-            job.env.insert(0, variable(name, value));
-        }
-        // These are no templates: the run that the check is from has filled them in.
-        for (name, value) in task.spec.check().iter().flat_map(|check| &check.env) {
-            let value = if relocate::is_search_path(name) { value.clone() } else { self.relocate(value, task) };
-            job.env.insert(0, variable(name, value));
-        }
+        self.add_variables(&mut job, task)?;
         let attempt_number =
             task.last_attempt().filter(|_| id.part == Part::Verify).map_or(id.number, |(work, _)| work.number);
         job.env.extend([
@@ -169,6 +152,24 @@ impl Supervisor<'_> {
         Ok(job)
     }
 
+    /// What the shell runs for a job. A check and a set-up fail if any of their commands does.
+    fn script_of(&self, id: &JobId, task: &TaskRun) -> String {
+        let line = match (id.part, &task.spec.call) {
+            (Part::Setup, _) => self.plan.worktrees.as_ref().and_then(|worktrees| worktrees.setup.as_deref()),
+            (Part::Verify, _) => task.spec.options.verify.as_deref(),
+            (Part::Work, Call::Shell(script)) => Some(script.as_str()),
+            (Part::Work | Part::Attach | Part::Notice, _) => None,
+        };
+        let line = line.unwrap_or_default();
+        if self.engine.is_check_job(id) {
+            shell::strict_or_failing(line, Purpose::Check)
+        } else if self.engine.is_setup_job(id) {
+            shell::strict_or_failing(line, Purpose::Setup)
+        } else {
+            line.to_owned()
+        }
+    }
+
     pub(super) fn relocation(&self, task: &TaskRun) -> Option<Relocation<'_>> {
         let (tree, state) = (self.engine.tree(&task.tree()?)?, self.run.home().root());
         let checkout = &self.plan.worktrees.as_ref()?.checkout;
@@ -184,7 +185,7 @@ impl Supervisor<'_> {
     }
 
     /// A template as an argument or a variable.
-    fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
+    pub(super) fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
         let word = self.render_word(template, &task.id)?;
         Ok(self.relocation(task).map(|relocation| relocation.filled(&word, template)).unwrap_or(word))
     }

@@ -68,6 +68,7 @@ impl Supervisor<'_> {
             live: self.followed.iter().map(|(job, followed)| (job, &followed.live)).collect(),
             children: self.publisher.children.clone(),
             awaits_other_landing: self.landing_lock.is_awaited(),
+            turn_holders: self.turn_holders.clone(),
         });
         status.hide(&self.secrets);
         status

@@ -6,6 +6,7 @@ use std::io;
 use super::Supervisor;
 use crate::model::fact::{Fact, Launch};
 use crate::model::id::{JobId, Part, StepId};
+use crate::model::task::Task;
 use crate::queue::{Queue, Want};
 use crate::reconcile;
 use crate::store::Line;
@@ -32,7 +33,10 @@ impl Supervisor<'_> {
         let jobs =
             launches.iter().map(|launch| (&launch.job, false)).chain(running).filter(|(job, _)| needs_slots(job));
         let wants = jobs.filter_map(|(job, running)| {
-            Some((job.step.clone(), Want { pools: self.engine.task(&job.step)?.pools(), running }))
+            let turns = self.turns_for(job);
+            let mut pools = self.engine.task(&job.step)?.pools();
+            pools.extend(turns.iter().map(|turns| turns.pool.clone()));
+            Some((job.step.clone(), Want { pools, turns, running }))
         });
         let wants: BTreeMap<StepId, Want> = wants.filter(|(_, want)| !want.pools.is_empty()).collect();
         let asks_for_slots = wants.values().any(|want| !want.running);
@@ -45,9 +49,11 @@ impl Supervisor<'_> {
         let must_wait = |launch: &mut Launch| {
             needs_slots(&launch.job) && wants.contains_key(&launch.job.step) && !held.contains(&launch.job.step)
         };
-        for launch in launches.extract_if(.., must_wait).collect::<Vec<_>>() {
-            if self.engine.task(&launch.job.step).is_some_and(|task| !task.is_queued()) {
-                self.record(Fact::Queued { step: launch.job.step })?;
+        let waiting: Vec<JobId> = launches.extract_if(.., must_wait).map(|launch| launch.job).collect();
+        self.find_turn_holders(&waiting)?;
+        for job in waiting {
+            if self.engine.task(&job.step).is_some_and(|task| !task.is_queued()) {
+                self.record(Fact::Queued { step: job.step })?;
             }
         }
         Ok(launches)
@@ -55,8 +61,10 @@ impl Supervisor<'_> {
 
     fn tell_queue(&mut self, wants: &BTreeMap<StepId, Want>) -> io::Result<()> {
         let told = Some(wants.iter().map(|(step, want)| (step.clone(), want.pools.clone())).collect());
-        let uses_pools =
-            || self.plan.workflow.tasks().iter().any(|task| task.agent().is_some() || !task.options.pools.is_empty());
+        let uses_pools = || {
+            let has_pool = |task: &&Task| task.agent().is_some() || !task.options.pools.is_empty();
+            self.plan.worktrees.is_some() || self.plan.workflow.tasks().iter().any(has_pool)
+        };
         if self.slots.0 == told || self.slots.0.is_none() && !uses_pools() {
             self.slots.0 = told;
             return Ok(());

@@ -242,6 +242,8 @@ impl TreeOps {
             let _ = self.spares.as_ref().map(|spares| spares.keep(tree));
             lasting(crash::around("tree.remove", || tree.remove()))
         })?;
+        // A link that stays holds no ports.
+        let _ = self.run.home().release_ports();
         let kept = removed.err().map(|error| format!("it could not be removed: {error}"));
         Ok(vec![Fact::TreeClosed { tree: id, kept, salvaged: None }])
     }

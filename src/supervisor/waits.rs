@@ -30,7 +30,8 @@ impl Supervisor<'_> {
     /// For a run that can only wait. Says whether it has to.
     pub(super) fn park(&mut self, waits: &[Wait]) -> io::Result<bool> {
         if let Some(after) = waits.iter().find(|wait| wait.step == StepId::RUN) {
-            return self.await_dependency(after);
+            let is_baseline = self.plan.baseline.as_ref() == Some(&after.run);
+            return if is_baseline { self.await_baseline(&after.run) } else { self.await_dependency(after) };
         }
         if !self.chores.is_idle() {
             return Ok(false);

@@ -88,6 +88,15 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
         (State::Failed, Some(Reason::Dependency)) if status.totals.failed_steps == 0 => {
             (format!("resume {id}"), "run it although that run did not complete")
         }
+        (State::Paused, Some(Reason::Baseline)) => {
+            return vec![
+                (format!("resume --batch {id}"), "start all of its tasks regardless"),
+                (
+                    format!("recheck --batch {id} --verify SHELL"),
+                    "correct the check, or with --worktree-setup the set-up",
+                ),
+            ];
+        }
         (State::Paused, Some(Reason::RuntimeChanged)) => {
             (format!("resume {id} --repin"), "go on with the runtime as it is now")
         }

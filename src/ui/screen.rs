@@ -380,6 +380,12 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
     let tone = if status.state == State::Failed { Bad } else { Caution };
     let reason = status.cause.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let mut lines: Vec<Line> = status.cause.error.iter().map(|error| tone.line(format!("{error}{reason}"))).collect();
+    // Its first line is the cause, and the others are what the baseline printed.
+    if let (Some(Reason::Baseline), Some(error)) = (status.cause.reason, &status.cause.error) {
+        let (cause, printed) = error.split_once('\n').unwrap_or((error, ""));
+        lines = vec![tone.line(format!("{cause}{reason}"))];
+        lines.extend(printed.lines().map(|line| Plain.line(text::clip(line, 300))));
+    }
     lines.extend(questions(status));
     for step in explained(status) {
         lines.extend((!is_named(status, step)).then(|| Bad.line(accusation(step))));

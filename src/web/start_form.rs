@@ -55,6 +55,7 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::WaitForQuota => "Longest wait for a rate limit",
         SpecOption::WorktreeSetup => "Command that prepares a worktree",
         SpecOption::NoSyncWork => "Do not sync the steps' files",
+        SpecOption::NoBaseline => "Do not check the starting files before a list of tasks",
         SpecOption::Runtime => "Runtime",
         SpecOption::Model => "Model",
         SpecOption::Thinking => "Thinking",
@@ -79,7 +80,7 @@ fn field_of(option: SpecOption) -> Option<Field> {
         // The page chooses the directory first, and each input has a field of its own.
         SpecOption::Cwd | SpecOption::Input => return None,
         SpecOption::NoSyncWork | SpecOption::Worktree | SpecOption::MayAsk | SpecOption::Sandbox => Kind::Tick,
-        SpecOption::NoWorktree => Kind::Tick,
+        SpecOption::NoWorktree | SpecOption::NoBaseline => Kind::Tick,
         SpecOption::Pool | SpecOption::SandboxWrite => Kind::Text,
         SpecOption::Thinking => choice::<scalar::Thinking>(),
         SpecOption::Permissions => choice::<scalar::Permissions>(),
@@ -137,6 +138,7 @@ pub fn options(call: &Call) -> Result<Options> {
         wait_for_quota: duration(call, SpecOption::WaitForQuota)?,
         worktree_setup: text(SpecOption::WorktreeSetup),
         no_sync_work: is_on(SpecOption::NoSyncWork),
+        no_baseline: is_on(SpecOption::NoBaseline),
         defaults,
     })
 }

@@ -184,6 +184,26 @@ fn a_backlog(world: &World) {
     assert_eq!(outputs, ["a", "b", "c"]);
 }
 
+/// A task is paused by its baseline and goes on regardless, and another's baseline passes.
+fn a_baseline(world: &World) {
+    world.repository(&[("a", "")]);
+    world.write("../list", "a\n");
+    world.project("verify = 'test -e good'");
+    let submit =
+        |key: &str| persist(world, &format!("run --each ../list --key {key} --worktree -- work touch good")).ok();
+    let held = submit("a");
+    assert_eq!(settle(world, &held)["reason"], "baseline");
+    assert!(world.marks().is_empty());
+    persist(world, &format!("resume --batch {held}"));
+    assert_eq!(settle(world, &held)["state"], "complete");
+    world.write("good", "");
+    assert_eq!(settle(world, &submit("b"))["state"], "complete");
+    until("the baselines are gone", || {
+        persist(world, "reconcile");
+        persist(world, "list --json").json().as_array().unwrap().len() == 2
+    });
+}
+
 /// One run lands beside the user's edits. The other fails its check, and is mended by its agent.
 fn a_landing(world: &World) {
     add_live_agent(world, "");
@@ -601,6 +621,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_mass_cancel,
         a_batch,
         a_piece_of_work,
+        a_baseline,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios

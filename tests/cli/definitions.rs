@@ -312,42 +312,6 @@ fn a_near_miss_of_a_placeholder_warns_and_is_sent_as_it_is() {
 }
 
 #[test]
-fn a_check_whose_early_failures_would_be_lost_warns() {
-    let world = World::new();
-    let said = |step: Value| warnings(&world, "a.chain.json", &json!([step]).to_string(), "");
-    let several = [
-        "a\nb\n",
-        "a; b",
-        "set -u\na\nb",
-        "set +e\na\nb",
-        "a\nset -e\nb",
-        "a # it's &&\nb",
-        "if a; then b; fi\nc",
-        "a <<E\nx\nE\nb",
-    ];
-    for script in several {
-        assert_has(said(json!({"run": "a", "verify": script})), &["`verify`", "only the last line", "set -e"]);
-    }
-    assert_has(said(json!({"repeat": [{"run": "a"}], "until": "a\nb", "max": 2})), &["`until`", "only the last line"]);
-    let sound = [
-        "a;\n",
-        "set -e\na\nb",
-        "#!/bin/sh\n\nset -euo pipefail\na\nb",
-        "set -o errexit; a; b",
-        "a \\\n b &&\n# why\n\n c ||\n d |\n e\n# done\n",
-        "python -c 'a\nb; c' \"d\\\"\ne\" $(f; g) 2>&1",
-        "python <<-'END'\na\nb\nEND\n",
-        "for a in b; do\n if c; then d; fi\ndone",
-        "case a in\n b) c;;\n *) d;;\nesac",
-        "a || exit 1\nb",
-        r"find . -exec a {} \; -print",
-    ];
-    for script in sound {
-        assert_eq!(said(json!({"run": "a", "verify": script})), "", "{script}");
-    }
-}
-
-#[test]
 fn a_key_or_a_flag_that_does_nothing_says_so() {
     let world = replaying();
     world.repository(&[(".cohort/agents/heir.md", "---\ndefaultContext: fork\nsystemPromptMode: replace\n---\n")]);
@@ -370,7 +334,7 @@ fn a_key_or_a_flag_that_does_nothing_says_so() {
         ("{run: a, timeout: 1m, idleTimeout: 2m}", "", "`idleTimeout` has no effect"),
         ("{run: a, env: {COHORT_STEP: b}}", "", "cohort sets it"),
         ("{run: a, label: '{task}'}", "", "`label` is not a template"),
-        ("{run: a, verify: ''}", "", "always passes"),
+        ("{run: a, env: {PORT: '{port}'}}", "", "only a step in a worktree has ports"),
         ("{agent: scout, progress: true}", "task", "`progress` has no effect"),
         ("{agent: scout, permissions: edit}", "task", "`permissions: edit` has no effect"),
         ("{agent: heir}", "task", "`defaultContext: fork` has no effect"),

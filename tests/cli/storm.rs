@@ -63,6 +63,8 @@ fn reply(world: &World, id: &str, more_work: bool) {
     let status = world.status(id);
     let command = match (status["reason"].as_str(), more_work) {
         _ if status["question"].is_string() => "answer ID .",
+        // A kill has hit its baseline's own process.
+        (Some("baseline"), _) => "resume ID",
         (Some("approval"), true) => "reject ID again",
         (Some("approval"), false) => "approve ID",
         (_, true) if status["steps"][0]["live"] == true => "steer ID more",
@@ -89,6 +91,8 @@ fn storm(supervisors_only: bool) {
     world.program("work", WORK);
     add_live_agent(&world, "");
     world.repository(&[("file", "")]);
+    world.project("setup = 'true'");
+    world.write("../list", "one\ntwo\n");
     world.sh("git worktree add -q ../trunk").ok();
     world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
 
@@ -107,6 +111,10 @@ fn storm(supervisors_only: bool) {
             going.extend(batch.iter().chain([&landing]).cloned());
             all.extend(batch.map(|work| (work, Some(""))).into_iter().chain([(landing, None)]));
             landings += 2;
+        } else if going.len() < CHAINS_AT_ONCE && !supervisors_only && random.usize(..8) == 0 {
+            let list = world.chain("[{run: work, verify: 'true'}]", "--each ../list --worktree");
+            going.extend(list.lines().map(str::to_owned));
+            all.extend(list.lines().map(str::to_owned).zip([Some("one."), Some("two.")]));
         } else if going.len() < CHAINS_AT_ONCE && !supervisors_only && random.usize(..8) == 0 {
             let before = world.cohort("schedule list --json").json()[0]["last"]["runId"].take();
             crate::schedules::make_due(&world, "n");

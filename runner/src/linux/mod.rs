@@ -30,6 +30,13 @@ pub fn own_program_for_others() -> String {
     format!("/proc/{}/exe", std::process::id())
 }
 
+/// The ports that the kernel gives to outgoing connections.
+pub fn ephemeral_ports() -> std::ops::RangeInclusive<u16> {
+    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    let mut bounds = text.split_whitespace().filter_map(|bound| bound.parse().ok());
+    bounds.next().unwrap_or(32_768)..=bounds.next().unwrap_or(u16::MAX)
+}
+
 /// The kernel gives the first pid namespace this inode. It sees the processes of all others.
 pub const ROOT_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 

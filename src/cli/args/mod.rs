@@ -1,11 +1,13 @@
 //! The command line. `docs/cli.md` and the manual page are generated from it.
 
 mod schedule;
+mod selection;
 mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::schedule::Schedule;
+pub use self::selection::Selection;
 pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Rerun, Run};
 use crate::model::Millis;
 use crate::model::outcome::State;
@@ -211,9 +213,10 @@ pub enum Command {
     },
 
     /// Carry a run on from its first unfinished step
-    #[command(after_help = examples!("cohort resume last", "cohort resume k3f --failed --model sonnet", "cohort resume k3f --max-cost 10", "cohort resume k3f --runtime codex -m 'The tests need a database'"))]
+    #[command(after_help = examples!("cohort resume last", "cohort resume --batch", "cohort resume k3f --failed --model sonnet", "cohort resume k3f --max-cost 10", "cohort resume k3f --runtime codex -m 'The tests need a database'"))]
     Resume {
-        id: String,
+        #[command(flatten)]
+        selection: Selection,
         /// Look the runtimes up again, and accept them as they are now
         #[arg(long)]
         repin: bool,

@@ -43,6 +43,9 @@ pub struct Run {
     /// Start a run for each line of a file that is not blank, or with - of stdin; all or none
     #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "task_file"])]
     pub each: Option<PathBuf>,
+    /// Start a list's tasks without first trying the project's set-up and check on the starting files
+    #[arg(long)]
+    no_baseline: bool,
     #[command(flatten)]
     pub inputs: Inputs,
     /// Draw the plan, and start nothing
@@ -369,6 +372,7 @@ impl Run {
             wait_for_quota: common.wait_for_quota,
             worktree_setup: common.worktree_setup,
             no_sync_work: common.no_sync_work,
+            no_baseline: self.no_baseline,
             defaults,
         }
     }

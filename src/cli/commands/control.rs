@@ -1,10 +1,11 @@
 //! The commands that change what runs do.
 
-use crate::cli::args::{Format, One};
+use crate::cli::args::{Format, One, Selection};
 use crate::cli::output::Output;
 use crate::model::error::Result;
 use crate::model::outcome::State;
 use crate::model::status::Status;
+use crate::ops::control::resume;
 use crate::ops::upkeep::pools;
 use crate::ops::{Context, control};
 use crate::store::RunDir;
@@ -30,6 +31,33 @@ pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool, format: F
         [_, _, ..] if format.json => out.json(&statuses),
         all => all.iter().try_for_each(|status| acknowledge(status, format, out)),
     }
+}
+
+pub fn resume(
+    context: &Context,
+    selection: &Selection,
+    options: &resume::Options,
+    format: Format,
+    out: &mut Output,
+) -> Result<u8> {
+    let runs = selection.runs(context)?;
+    let resumed = match &runs[..] {
+        heads if selection.batch.is_some() => resume::resume_batch(context, heads, options)?,
+        [only] => {
+            let (status, notes) = resume::resume(context, only, options)?;
+            out.warn(&notes);
+            return acknowledge(&status, format, out).map(|()| 0);
+        }
+        several => resume::resume_each(context, several, options),
+    };
+    out.warn(&resumed.notes);
+    resumed.refusals.iter().for_each(|refusal| out.say(refusal));
+    if format.json {
+        out.json(&resumed.statuses)?;
+    } else {
+        resumed.statuses.iter().try_for_each(|status| acknowledge(status, format, out))?;
+    }
+    Ok(if resumed.refusals.is_empty() { 0 } else { 2 })
 }
 
 pub fn pause(context: &Context, args: &One, out: &mut Output) -> Result<()> {

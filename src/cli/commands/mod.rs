@@ -70,13 +70,11 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Approve(one) => {
             control::acknowledge(&ops::control::approve(context, &context.find(&one.id)?)?, one.format, out)
         }
-        Command::Resume { id, repin, failed, skip, model, runtime, message, caps, format } => {
+        Command::Resume { selection, repin, failed, skip, model, runtime, message, caps, format } => {
             let message = message.map(|text| run::argument_text(context, text, "the message")).transpose()?;
             let options =
                 ops::control::resume::Options { failed, repin, skip, model, runtime, message, budget: caps.budget() };
-            let (status, notes) = ops::control::resume::resume(context, &context.find(&id)?, &options)?;
-            out.warn(&notes);
-            control::acknowledge(&status, format, out)
+            return control::resume(context, &selection, &options, format, out);
         }
         Command::Reject { id, step, text, format } => talk::reject(context, &id, step.as_deref(), text, format, out),
         Command::Steer { said, interrupt } => talk::steer(context, said, interrupt, out),

@@ -17,7 +17,7 @@ use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TaskRun, TreeS
 use crate::model::fact::{Change, Conflict, Ending, Entry, Fact, Item, Merged, MergedInto, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Class, Fault, Reason, State, StepState};
-use crate::model::plan::Site;
+use crate::model::plan::{Plan, Site};
 
 /// `GRAPH_CASES` and `GRAPH_SEED` make a longer or another search.
 fn config() -> Config {
@@ -81,6 +81,7 @@ impl Simulation {
             return decision.wake_at.map(|at| self.now = at).is_some();
         };
         let fact = match action {
+            Action::Await(_) if die % 2 == 1 => Fact::Halted(Fault::new(Reason::Baseline, "")),
             Action::Await(_) => Fact::Released,
             Action::Land(_) => unreachable!("a landing has a simulation of its own"),
             Action::AwaitAdmission => Fact::Admitted,
@@ -226,6 +227,8 @@ impl Simulation {
             let mut siblings = self.running.iter().filter(|other| other.part != Part::Notice);
             assert!(siblings.all(|other| other.step != job.step), "two jobs of {job} overlap");
             assert!(self.engine.state() == State::Running);
+            let is_tidying = self.engine.graph.root().brake != Brake::Off;
+            assert!(self.engine.awaited_baseline().is_none() || is_tidying, "{job} starts before the baseline");
             self.check_order(job);
             // A condition is asked again once what it rested on has changed.
             assert!(
@@ -303,7 +306,9 @@ impl Simulation {
                     .map(|node| node.id.clone())
                     .into_iter()
                     .collect();
-                self.request(Request::Resume(Resume { failed: die.is_multiple_of(2), skip, ..Resume::default() }))
+                let failed = die.is_multiple_of(2);
+                let skip_baseline = die.is_multiple_of(5);
+                self.request(Request::Resume(Resume { failed, skip, skip_baseline, ..Resume::default() }))
             }
             (4, _) => self.engine.gate().cloned().into_iter().for_each(|gate| self.request(Request::Approve(gate))),
             (5, _) if self.engine.state() == State::Running => {
@@ -349,10 +354,12 @@ proptest! {
     fn any_history_settles_and_repeats_no_finished_step(
         chain in plans::chain(),
         finally in plans::finally(),
-        [notify, setup] in any::<[bool; 2]>(),
+        [notify, setup, has_baseline] in any::<[bool; 3]>(),
         history in prop::collection::vec((0..36u8, 0..1000usize), 0..250),
     ) {
-        let engine = Engine::new(plans::plan("a", &chain, &finally, notify, setup));
+        let plan = plans::plan("a", &chain, &finally, notify, setup);
+        let baseline = has_baseline.then(|| "b".parse().unwrap());
+        let engine = Engine::new(Plan { baseline, ..(*plan).clone() }.into());
         let (running, finished, worked, unsaved, trees, used, untidy, tidiers) = Default::default();
         let (journal, now, resumes, cancels) = Default::default();
         let mut run = Simulation { engine, journal, now, running, finished, worked, unsaved, trees, used, untidy, tidiers, resumes, cancels, heard: BTreeSet::new() };

@@ -36,13 +36,81 @@ pub struct Options {
     pub budget: Budget,
 }
 
+/// What came of resuming several runs. One that is refused does not hold the others up.
+#[derive(Default)]
+pub struct Resumed {
+    pub statuses: Vec<Status>,
+    pub notes: Vec<String>,
+    pub refusals: Vec<Error>,
+}
+
 /// Returns the status, and what the user should be warned of.
 pub fn resume(context: &Context, run: &RunDir, options: &Options) -> Result<(Status, Vec<String>)> {
+    resume_one(context, run, options, false)
+}
+
+pub fn resume_each(context: &Context, runs: &[RunDir], options: &Options) -> Resumed {
+    resume_all(context, runs.iter(), options, false)
+}
+
+/// Starts those of a batch's `heads` that await their baseline, whatever that has found. If there are none, it carries
+/// on those that are paused, failed or cancelled. One that waits for an approval or an answer is left to wait.
+pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Result<Resumed> {
+    let mut held = Vec::new();
+    let mut stopped = Vec::new();
+    for head in heads {
+        // A run that cannot be read is refused, with the cause.
+        let Ok(engine) = head.load() else {
+            stopped.push(head);
+            continue;
+        };
+        let reason = engine.rest().and_then(|rest| rest.fault()).map(|fault| fault.reason);
+        let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question));
+        let has_work = engine.has_work_for(&Resume { failed: options.failed, ..Resume::default() });
+        if engine.awaited_baseline().is_some() && !engine.state().has_ended() {
+            held.push(head);
+        } else if engine.state().is_at_rest() && has_work && !waits_for_person {
+            stopped.push(head);
+        }
+    }
+    let chosen = if held.is_empty() { stopped } else { held };
+    if chosen.is_empty() {
+        return Err(Error::new("that batch has nothing to resume").hint(hint![Verb::Status, " shows what needs you"]));
+    }
+    Ok(resume_all(context, chosen.into_iter(), options, true))
+}
+
+fn resume_all<'a>(
+    context: &Context,
+    runs: impl Iterator<Item = &'a RunDir>,
+    options: &Options,
+    skip_baseline: bool,
+) -> Resumed {
+    let mut resumed = Resumed::default();
+    for run in runs {
+        match resume_one(context, run, options, skip_baseline) {
+            Ok((status, mut notes)) => {
+                resumed.statuses.push(status);
+                notes.retain(|note| !resumed.notes.contains(note));
+                resumed.notes.append(&mut notes);
+            }
+            Err(error) => resumed.refusals.push(error.within(format!("{} was not resumed", run.id()))),
+        }
+    }
+    resumed
+}
+
+fn resume_one(
+    context: &Context,
+    run: &RunDir,
+    options: &Options,
+    skip_baseline: bool,
+) -> Result<(Status, Vec<String>)> {
     let engine = run.load().map_err(|error| Error::from(error).within("it cannot be resumed"))?;
     control::refuse_misfire(engine.plan())?;
     // What a landing has left out is all that it has left to do.
     let (failed, budget) = (options.failed || engine.plan().workflow.is_landing(), options.budget);
-    let mut resume = Resume { failed, budget, model: options.model.clone(), ..Resume::default() };
+    let mut resume = Resume { failed, budget, skip_baseline, model: options.model.clone(), ..Resume::default() };
     check(run, &engine, &resume, options)?;
     resume.skip = options.skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
     resume.message = options.message.as_ref().map(|text| message(&engine, &resume, text)).transpose()?;

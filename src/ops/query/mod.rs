@@ -1,5 +1,6 @@
 //! Reads runs, their work and their logs.
 
+pub mod batch;
 #[cfg(feature = "top")]
 pub mod board;
 pub mod definitions;

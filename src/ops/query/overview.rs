@@ -324,7 +324,7 @@ fn section_of_ended(status: &Status, work: Option<&KnownWork>) -> Ended {
     }
     // What a step has started is that step's to look after.
     let is_for_a_step = matches!(status.parent, Some(Parent::Run { .. }));
-    if status.has_failure() && !is_for_a_step { Ended::Failure } else { Ended::Hidden }
+    if status.has_failure() && !is_for_a_step && !status.baseline { Ended::Failure } else { Ended::Hidden }
 }
 
 /// `None` unless it is a landing.

@@ -28,6 +28,12 @@ pub fn status(context: &Context, id: &str) -> Result<Status> {
         },
     };
     let mut status = work_cache::with_work(context, repaired(&run));
+    // Nobody asks after a baseline by itself.
+    if status.state == State::Queued
+        && let Some(baseline) = run.plan().ok().and_then(|plan| plan.baseline)
+    {
+        reconcile::repaired(&context.home.run(&baseline));
+    }
     let descendants = run.family().descendants()?;
     if !descendants.is_empty() {
         let below: Vec<(u32, Status)> = descendants.iter().map(|(depth, run)| (*depth, repaired(run))).collect();

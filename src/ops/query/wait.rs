@@ -31,6 +31,7 @@ pub enum Until {
 }
 
 /// The runs that `ids` name. With none, every queued or running run but the caller's own and those above it.
+/// A baseline is left out too, since it goes by itself, and its tasks stand for it.
 pub fn named(context: &Context, ids: &[String]) -> Result<Vec<RunDir>> {
     if !ids.is_empty() {
         return ids.iter().map(|id| context.find(id)).collect();
@@ -43,7 +44,7 @@ pub fn named(context: &Context, ids: &[String]) -> Result<Vec<RunDir>> {
     let going = status::unfinished(context)?
         .into_iter()
         .rev()
-        .filter(|status| !status.state.is_at_rest() && !is_own(&status.run_id))
+        .filter(|status| !status.state.is_at_rest() && !is_own(&status.run_id) && !status.baseline)
         .filter(|status| reach.as_ref().is_none_or(|reach| reach.contains(&status.run_id)));
     Ok(going.map(|status| context.home.run(&status.run_id)).collect())
 }

@@ -118,7 +118,8 @@ impl Head {
     fn load(stored: &StoredWork) -> Option<Head> {
         let run = stored.head_run()?;
         let state = run.state()?;
-        let engine = run.load().ok().filter(|engine| engine.plan().workflow.has_trees())?;
+        let engine =
+            run.load().ok().filter(|engine| engine.plan().workflow.has_trees() && !engine.plan().is_baseline)?;
         Some(Head { run, state, engine })
     }
 }

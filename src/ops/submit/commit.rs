@@ -7,7 +7,7 @@ use runner::lock::Lock;
 
 use super::plan::{Prepared, Settled};
 use super::succession::Succession;
-use super::{pins, worktrees};
+use super::{baseline, pins, worktrees};
 use crate::engine::{Engine, Surroundings};
 use crate::model::error::{Error, Result};
 use crate::model::fact::{Entry, Fact};
@@ -56,7 +56,7 @@ fn write(context: &Context, mut prepared: Prepared, seed: Seed) -> Result<Vec<Su
     let _hold = pins::keep(context, &prepared.runtimes, &mut prepared.notes);
     let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
     let mut all = match prepared.ids.len() {
-        1 => vec![write_one(context, lock, &prepared, seed)?],
+        1 if prepared.baseline.is_none() => vec![write_one(context, lock, &prepared, seed)?],
         _ => write_many(context, lock, &prepared)?,
     };
     if let Some(first) = all.iter_mut().find(|one| !one.existing) {
@@ -100,13 +100,22 @@ fn write_many(context: &Context, lock: QueueLock, prepared: &Prepared) -> Result
         let status = first_status(&plan, &[]);
         let draft = Draft { plan: &plan, env: &prepared.env, facts: &[], status: &status, fill: None };
         backlog.add(&draft).map_err(|error| context.unusable(error))?;
-        if plan.after.is_none() {
+        if plan.after.is_none() && plan.baseline.is_none() {
             tickets.push(Ticket::of_run(&plan));
         }
         all.push(Submitted { run, existing: false, notes: Vec::new() });
         last = Some(plan);
     }
     check_tree(context, &first, all.iter().filter(|one| !one.existing).count() as u64)?;
+    if let Some(plan) = baseline::plan(&first).filter(|_| last.is_some()).map(Arc::new) {
+        free_place(context, &plan)?;
+        let status = first_status(&plan, &[]);
+        let draft = Draft { plan: &plan, env: &prepared.env, facts: &[], status: &status, fill: None };
+        backlog.add_baseline(&draft).map_err(|error| context.unusable(error))?;
+        if plan.after.is_none() {
+            tickets.push(Ticket::of_run(&plan));
+        }
+    }
     backlog.commit(&first).map_err(|error| context.unusable(error))?;
     // A run with no place in line is given one by the next repair.
     let queue = Queue::of(home);
@@ -117,6 +126,9 @@ fn write_many(context: &Context, lock: QueueLock, prepared: &Prepared) -> Result
     last.iter().for_each(|plan| worktrees::keep_base(context, plan));
     for Submitted { run, .. } in all.iter().filter(|one| one.existing || first.after.is_some()) {
         reconcile::repaired(run);
+    }
+    if let Some(baseline) = first.baseline.as_ref().filter(|_| first.after.is_some()) {
+        reconcile::repaired(&home.run(baseline));
     }
     reconcile::dispatch(home)?;
     first.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());

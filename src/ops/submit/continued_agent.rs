@@ -12,6 +12,7 @@ use crate::model::check::Check;
 use crate::model::error::Result;
 use crate::model::id::{Part, StepId};
 use crate::model::plan::{Plan, Workflow};
+use crate::model::port;
 use crate::model::spec::ContinuedAgent;
 use crate::model::step::Step;
 use crate::model::task::{self, AgentCall, Call, Session, Task, Tree};
@@ -114,13 +115,20 @@ fn variables(old: &RunDir, task: &TaskRun) -> (BTreeMap<String, String>, BTreeMa
     let had = job.and_then(|(job, _)| old.attempt(job).job().ok()).map(|job: Job| job.env).unwrap_or_default();
     let mut env = task.spec.options.env.clone();
     let mut inputs = BTreeMap::new();
-    for (name, value) in had {
+    for (name, value) in had.clone() {
         if let Some(input) = name.strip_prefix(template::INPUT_VARIABLES) {
             inputs.insert(input.to_lowercase(), value);
         } else if name == "COHORT_ITEM" || env.get(&name).is_some_and(|template| template.contains('{')) {
             let input = format!("env_{}", name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-            env.insert(name, format!("{{inputs.{input}}}"));
-            inputs.insert(input, value);
+            // The new run's tree has other ports.
+            let written = task.spec.options.env.get(&name).map_or("", String::as_str);
+            let mut templates = Vec::new();
+            for (index, piece) in port::pieces(&value, written, &had).into_iter().enumerate() {
+                let input = if index == 0 { input.clone() } else { format!("{input}_{index}") };
+                templates.push(format!("{{inputs.{input}}}"));
+                inputs.insert(input, piece.to_owned());
+            }
+            env.insert(name, templates.join(port::PLACEHOLDER));
         }
     }
     (env, inputs)

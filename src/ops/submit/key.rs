@@ -94,6 +94,7 @@ fn request(options: &Options, workflow: &Workflow, after: Option<&RunId>) -> Val
         notify: _,
         worktree_setup: _,
         no_sync_work: _,
+        no_baseline: _,
     } = options;
     let mut parts = vec![json!(workflow), json!(after), json!(budget)];
     parts.extend(base.as_deref().map(Value::from));

@@ -4,6 +4,7 @@
 //! the commit that the worktrees start from. [`commit`] puts the runs on disk. `rerun`, `continuation` and `fork` make
 //! a spec from an earlier run.
 
+mod baseline;
 mod commit;
 pub mod continuation;
 mod continued_agent;

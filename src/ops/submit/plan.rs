@@ -43,6 +43,8 @@ pub struct Prepared {
     pub(super) caller: Option<Parent>,
     pub(super) ancestors: Vec<Ancestor>,
     pub(super) after: Option<RunId>,
+    /// The id that their baseline is to have.
+    pub(super) baseline: Option<RunId>,
     pub(super) notify: Option<String>,
     pub(super) daily_cap: Option<DailyCap>,
     pub(super) limits: Limits,
@@ -99,6 +101,8 @@ impl Prepared {
             parent: fork.map(|fork| fork.parent.clone()).or(self.caller.clone()),
             ancestors: self.ancestors.clone(),
             after: self.after.clone(),
+            baseline: self.baseline.clone(),
+            is_baseline: false,
             notify: self.notify.clone(),
             budget: self.budget,
             asked_budget: (self.budget != options.budget).then_some(options.budget),

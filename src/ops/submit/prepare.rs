@@ -133,7 +133,11 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     }
     let definition_files = compiler.sources.take();
     let has_agent = workflow.tasks().into_iter().any(|task| task.agent().is_some());
-    Ok(Prepared {
+    if ids.len() > 1 {
+        work.batch = ids.first().cloned();
+    }
+    let mut prepared = Prepared {
+        baseline: None,
         keys: Keys::new(context, &spec, &tasks),
         source: source(context, &spec, &definition_files, floor, named_base),
         notify: notify(settings, &spec, lineage.ancestors.is_empty()),
@@ -164,7 +168,13 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         ids,
         tasks,
         spec,
-    })
+    };
+    let plan = prepared.first_plan(context);
+    validate::check_lines(&plan, &prepared.spec.options)?;
+    if prepared.wants_baseline(&plan) {
+        prepared.baseline = free_ids(context, 1).pop();
+    }
+    Ok(prepared)
 }
 
 /// Applies the rules between options here, so that every face has the same ones.

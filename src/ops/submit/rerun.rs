@@ -122,6 +122,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         wait_for_quota: plan.workflow.wait_for_quota,
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,
+        no_baseline: false,
         base: source.base,
         defaults: Defaults { sandbox, ..source.defaults },
     };

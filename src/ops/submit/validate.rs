@@ -7,17 +7,19 @@ use std::path::{Path, PathBuf};
 use runner::program;
 
 use crate::compile::Compiler;
+use crate::compile::checks::require_sound;
 use crate::model::backend::BackendSpec;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Hint, hint};
 use crate::model::option::SpecOption;
 use crate::model::pin::Runtime;
-use crate::model::plan::{Defaults, Workflow};
+use crate::model::plan::{Defaults, Plan, Workflow};
 use crate::model::spec::Options;
 use crate::model::task::Task;
 use crate::model::usage::Budget;
 use crate::ops::Context;
 use crate::runtime::{self, Traits};
+use crate::shell::Purpose;
 
 /// The real path of the directory that a run is to work in.
 pub fn directory(context: &Context, asked: Option<&Path>) -> Result<PathBuf> {
@@ -78,6 +80,22 @@ pub fn check_workflow(
             .hint("`cohort wait --children` and `cohort inbox` give the results"));
     }
     Ok(())
+}
+
+/// Refuses a check or a set-up whose failure could go unnoticed. The compiler has seen to those that a chain has.
+pub fn check_lines(plan: &Plan, options: &Options) -> Result<()> {
+    let tasks = plan.workflow.tasks();
+    let of_landing = tasks.iter().find_map(|task| task.land()?.verify.as_ref());
+    let is_in_trees = plan.workflow.has_trees() || plan.workflow.is_landing();
+    let setup = plan.worktrees.as_ref().and_then(|trees| trees.setup.as_ref());
+    let lines = [
+        ("the project's `verify`", plan.project.verify.as_ref().filter(|_| is_in_trees), Purpose::Check),
+        ("the check", options.defaults.verify.as_ref().or(of_landing), Purpose::Check),
+        ("the worktree's set-up", setup.filter(|_| is_in_trees), Purpose::Setup),
+    ];
+    lines
+        .into_iter()
+        .try_for_each(|(name, line, purpose)| line.map_or(Ok(()), |line| require_sound(name, line, purpose)))
 }
 
 fn note_uncounted_costs(compiler: &mut Compiler, tasks: &[&Task]) {

@@ -223,5 +223,6 @@ fn remove_trees(run: &RunDir, repository: Option<&Repository>) -> io::Result<()>
         }
         .remove(),
         None => runner::durable::remove_tree(path),
-    })
+    })?;
+    home.release_ports()
 }

@@ -56,6 +56,7 @@ fn describe((run_id, due): (RunId, Due)) -> Repair {
         | Due::Unqueued
         | Due::DependencyEnded
         | Due::Notice
+        | Due::Unneeded
         | Due::Unpublished => Action::StartSupervisor,
     };
     Repair::of(run_id, due.to_string(), action)
