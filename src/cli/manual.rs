@@ -55,7 +55,7 @@ pub fn markdown(out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Those of `docs/` that a user needs, so that an installed program stands alone.
-pub const PAGES: [(&str, &str); 17] = [
+pub const PAGES: [(&str, &str); 18] = [
     ("runs", include_str!("../../docs/runs.md")),
     ("chains", include_str!("../../docs/chains.md")),
     ("agents", include_str!("../../docs/agents.md")),
@@ -63,6 +63,7 @@ pub const PAGES: [(&str, &str); 17] = [
     ("worktrees", include_str!("../../docs/worktrees.md")),
     ("work", include_str!("../../docs/work.md")),
     ("landing", include_str!("../../docs/landing.md")),
+    ("hooks", include_str!("../../docs/hooks.md")),
     ("sandbox", include_str!("../../docs/sandbox.md")),
     ("unattended", include_str!("../../docs/unattended.md")),
     ("web", include_str!("../../docs/web.md")),

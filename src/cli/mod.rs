@@ -22,8 +22,8 @@ use runner::spawn::{self, Role};
 use self::output::Output;
 use crate::catalog::OwnFiles;
 use crate::model::error::{Error, Result};
-use crate::model::land;
 use crate::model::sandbox::SERVE_SUBCOMMAND;
+use crate::model::{hooks, land};
 use crate::ops::Context;
 use crate::store::Home;
 
@@ -43,6 +43,7 @@ pub fn main() -> ExitCode {
     spawn::heed_children();
     let code = match env::args_os().nth(1).and_then(|argument| argument.into_string().ok()).as_deref() {
         Some(land::SEND_BACK_SUBCOMMAND) => conclude(|out| roles::send_back(&context()?, out)),
+        Some(hooks::SUBCOMMAND) => conclude(|_| roles::run_hooks()),
         Some(SERVE_SUBCOMMAND) => {
             let execute = |admitted: Result<_>| {
                 conclude(|out| admitted.and_then(|(context, command)| commands::execute(&context, command, out)))

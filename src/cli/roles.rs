@@ -15,7 +15,7 @@ use crate::ops::Context;
 use crate::ops::deliver::land;
 use crate::store::{Home, RunDir};
 use crate::supervisor;
-use crate::worktree::drivers;
+use crate::worktree::{drivers, hooks};
 
 /// Returns the exit code. Stderr is the run's `runner.log`.
 pub fn play(role: Role) -> u8 {
@@ -62,6 +62,13 @@ pub fn help_sandbox(subcommand: &OsStr) -> Option<u8> {
         Output::new().say(error);
         1
     }))
+}
+
+/// Runs the user's git hooks in the current directory. It may be in a sandbox, and so reads no state.
+pub fn run_hooks() -> Result<u8> {
+    let call = serde_json::from_reader(io::stdin().lock()).ok().zip(std::env::var_os("COHORT_SCRATCH"));
+    let (call, scratch) = call.ok_or_else(|| io::Error::other("this subcommand is for cohort's own use"))?;
+    Ok(hooks::run(&call, &std::env::vars_os().collect(), &std::env::current_dir()?, scratch.as_ref())?)
 }
 
 /// A step of a landing. It has a keeper like any other step's, and so is no [`Role`].

@@ -174,7 +174,10 @@ fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<C
                 }
                 Checked::Failed(script) => Some(Concern::new(ConcernKind::Verify, format!("`{script}` did not pass"))),
             };
-            of_checks.into_iter().chain(unfinished).collect()
+            // A draft is proposed though its check fails.
+            let left_out = record.left_out.iter().filter(|left_out| left_out.ends == evidence.ends);
+            let left_out = left_out.filter(|left_out| left_out.concern.kind == ConcernKind::Verify);
+            of_checks.into_iter().chain(left_out.map(|left_out| left_out.concern.clone())).chain(unfinished).collect()
         }
     }
 }
@@ -184,7 +187,8 @@ fn actions(state: WorkState, concerns: &[Concern], evidence: &Evidence) -> Vec<W
     let open = evidence.capabilities;
     let is_paused = evidence.state == State::Paused;
     let has_ends = !evidence.ends.is_empty();
-    let is_agents_to_mend = concerns.iter().any(|it| matches!(it.kind, ConcernKind::Conflict | ConcernKind::Verify));
+    let is_agents_to_mend =
+        concerns.iter().any(|it| matches!(it.kind, ConcernKind::Conflict | ConcernKind::Verify | ConcernKind::Hook));
     let sends_back = is_agents_to_mend && open.has_author;
     let offers: &[(WorkAction, bool)] = match state {
         WorkState::Working => &[

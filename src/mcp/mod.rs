@@ -195,7 +195,7 @@ impl Server {
     )]
     async fn land(&self, Parameters(asked): Parameters<Land>) -> CallToolResult {
         self.call(move |context| {
-            let Land { ids, ready, exact, one_by_one, onto, verify, retries } = asked;
+            let Land { ids, ready, exact, one_by_one, onto, verify, retries, message, no_hooks } = asked;
             let runs = ids.iter().flatten().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
             let options = land::Options {
                 onto,
@@ -204,6 +204,7 @@ impl Server {
                 ready: ready.unwrap_or(false),
                 exact: exact.unwrap_or(false),
                 one_by_one: one_by_one.unwrap_or(false),
+                commits: parameters::commit_options(message, no_hooks),
                 ..Default::default()
             };
             if runs.is_empty() && !options.ready {
@@ -230,11 +231,14 @@ impl Server {
     }
 
     #[tool(
-        description = "Push a run's work as a branch, and open or update its pull request on GitHub. Returns the address."
+        description = "Check a run's work, push it as a branch, and open or update its pull request on GitHub. Returns the address."
     )]
-    async fn pr(&self, Parameters(PullRequest { id, draft, branch, onto }): Parameters<PullRequest>) -> CallToolResult {
+    async fn pr(&self, Parameters(asked): Parameters<PullRequest>) -> CallToolResult {
         self.call(move |context| {
-            let options = pull_request::Options { draft: draft.unwrap_or(false), branch, onto };
+            let PullRequest { id, draft, branch, onto, retries, message, no_hooks } = asked;
+            let commits = parameters::commit_options(message, no_hooks);
+            let landing = land::prepared::Options { commits, retries: retries.unwrap_or(0), on_start: None };
+            let options = pull_request::Options { draft: draft.unwrap_or(false), branch, onto, landing };
             Ok(json!(pull_request::open(context, &context.find(&id)?, &options)?))
         })
         .await

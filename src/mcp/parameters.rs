@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::catalog::scalar;
 use crate::model::error::{Error, Result};
+use crate::model::hooks::CommitOptions;
 use crate::model::outcome::State;
 use crate::model::plan::Defaults;
 use crate::model::sandbox::Sandbox;
@@ -245,8 +246,12 @@ pub struct Land {
     pub onto: Option<String>,
     /// A shell command that checks each merge, in place of the runs' own checks.
     pub verify: Option<String>,
-    /// How often a conflict or a failed check goes back to the run's agent.
+    /// How often a conflict, a failed check or a commit hook's refusal goes back to the run's agent.
     pub retries: Option<u32>,
+    /// The commit's message, for one piece of work. Without it, the task and the answer.
+    pub message: Option<String>,
+    /// Skip the repository's git hooks. Only if the user has asked for that.
+    pub no_hooks: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -285,14 +290,24 @@ impl List {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PullRequest {
     /// A run id, a unique prefix of one, or `last`.
     pub id: String,
-    /// Open it as a draft.
+    /// Open it as a draft, and push it even if a check fails.
     pub draft: Option<bool>,
     /// The branch to make and push. Without it, `cohort/ID`.
     pub branch: Option<String>,
     /// The branch to merge into. Without it, the current one's upstream.
     pub onto: Option<String>,
+    /// How often a failed check or a commit hook's refusal goes back to the run's agent.
+    pub retries: Option<u32>,
+    /// The commit's message. Without it, the task and the answer.
+    pub message: Option<String>,
+    /// Skip the repository's git hooks. Only if the user has asked for that.
+    pub no_hooks: Option<bool>,
+}
+
+pub fn commit_options(message: Option<String>, no_hooks: Option<bool>) -> CommitOptions {
+    CommitOptions { message: message.filter(|text| !text.trim().is_empty()), no_hooks: no_hooks.unwrap_or(false) }
 }

@@ -38,9 +38,46 @@ impl Account {
 
 /// The task says why, and the answer what was done.
 pub fn commit_message(plan: &Plan, answer: Option<&str>, secrets: &Secrets) -> String {
+    let written = plan.work.repairs.as_ref().and_then(|repaired| repaired.new_message(answer)).map(unfenced);
     let Account { title, tasks, answer, run } = Account::of(plan, answer, secrets, BODY_LENGTH);
+    if let Some(written) = written.filter(|written| !written.is_empty()) {
+        return with_trailer(&text::printable(&text::clip(&secrets.hide(written), 4 * BODY_LENGTH)), &run);
+    }
     let mut parts = vec![title.clone()];
     parts.extend(tasks.into_iter().chain(answer).filter(|part| *part != title));
     parts.push(format!("Cohort-Run: {run}"));
     parts.join("\n\n")
+}
+
+/// The trailer joins those that `message` ends with, since git reads only the last paragraph's.
+pub fn with_trailer(message: &str, run: &RunId) -> String {
+    let is_trailer = |line: &str| line.split_once(": ").is_some_and(|(key, _)| !key.contains(char::is_whitespace));
+    let lines: Vec<&str> = message.trim().lines().filter(|line| !line.starts_with("Cohort-Run: ")).collect();
+    let message = lines.join("\n");
+    let message = message.trim_end();
+    let has_trailers = message.rsplit_once("\n\n").is_some_and(|(_, last)| last.lines().all(is_trailer));
+    format!("{message}{}Cohort-Run: {run}", if has_trailers { "\n" } else { "\n\n" })
+}
+
+/// An agent that is asked for a message alone may still put it in a code block, after a sentence of its own.
+fn unfenced(answer: &str) -> &str {
+    let inside = answer.split_once("```").and_then(|(_, rest)| rest.split_once('\n')?.1.rsplit_once("```"));
+    inside.map_or(answer, |(inside, _)| inside).trim()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agents_message_loses_its_fence_and_keeps_its_trailers_together() {
+        let table = [
+            ("fix: a\r\n", "fix: a\n\nCohort-Run: r"),
+            ("Here it is:\n```text\nfix: a\n\nWhy.\n```\n", "fix: a\n\nWhy.\n\nCohort-Run: r"),
+            ("fix: a\n\nSigned-off-by: A <a@b>\nCohort-Run: old", "fix: a\n\nSigned-off-by: A <a@b>\nCohort-Run: r"),
+        ];
+        for (answer, message) in table {
+            assert_eq!(with_trailer(unfenced(answer), &"r".parse().unwrap()), message);
+        }
+    }
 }

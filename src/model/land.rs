@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::check::Check;
+use super::hooks::{CommitOptions, Draft};
 use super::id::{JobId, RunId, StepId};
 use super::outcome::{Fault, Reason};
 use super::sandbox::Sandbox;
@@ -39,6 +40,39 @@ pub struct Land {
     /// `--ready` has chosen it, so a later run of its work has to be verified too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub only_verified: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commits: CommitOptions,
+    /// Present if another command has made the commits, and will move the branch itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prepared: Option<Box<PreparedCommits>>,
+}
+
+/// What `apply --branch` or `pr` wants taken through the commit hooks and the checks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PreparedCommits {
+    /// The commits after `base`, up to `commit`, are new.
+    pub base: String,
+    pub commit: String,
+    /// The commit whose tracked hooks they must pass.
+    pub hooks_from: String,
+    /// From the commit that the work started on to a record of the work alone.
+    pub work: Change,
+    pub units: Vec<Unit>,
+    /// The uncommitted files that its run saw and the commits lack.
+    pub uncommitted: Vec<PathBuf>,
+    pub message: String,
+    pub checks: Checks,
+}
+
+/// What the checks have to do with prepared commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Checks {
+    Skip,
+    Require,
+    /// The commits are used even if a check fails.
+    Report,
 }
 
 impl Land {
@@ -87,6 +121,9 @@ pub struct Batch {
     pub commit: String,
     pub tree: String,
     pub members: Vec<BatchMember>,
+    /// Present while its commits are a draft, which the commit hooks have yet to see.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: Option<HookSuite>,
     pub suites: Vec<Suite>,
     /// For a batch of one, the files that its agent is given if a check fails.
     pub files: Option<Change>,
@@ -99,7 +136,18 @@ pub struct BatchMember {
     pub step: StepId,
     /// The commit that brings its work in.
     pub commit: String,
+    /// From its draft to that commit, if the hooks edited files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook_edits: Option<Change>,
     pub notes: Vec<String>,
+}
+
+/// All that a landing runs to take a batch through the hooks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HookSuite {
+    pub draft: Draft,
+    pub setups: Vec<Setup>,
+    pub sandbox: Option<Sandbox>,
 }
 
 /// The checks that share a set-up and one fresh checkout of the batch's commit.
@@ -152,6 +200,9 @@ pub enum FeedbackCause {
     Dropped,
     /// This job of the landing failed.
     Check(JobId),
+    /// A hook refused its files, or its message, in this job.
+    PreCommit(JobId),
+    CommitMessage(JobId),
 }
 
 /// How a step of a landing ends.
@@ -166,6 +217,14 @@ pub enum LandOutcome {
     /// The branch had it already.
     Present {
         summary: String,
+    },
+    /// Its prepared commits have passed.
+    Accepted {
+        summary: String,
+    },
+    /// Its prepared commits are outdated, since it went back to its agent in this run.
+    Repaired {
+        run: RunId,
     },
     Dismissed,
     LeftOut(Fault),
@@ -195,6 +254,11 @@ pub enum LandingFact {
     /// The branch cannot move until the user's git is done.
     Blocked {
         cause: String,
+    },
+    /// The branch and this checkout have moved, so its `post-merge` hook is due.
+    Moved {
+        checkout: PathBuf,
+        notes: Vec<String>,
     },
     /// The batch will not be published.
     Abandoned(Abandonment),

@@ -6,6 +6,7 @@ pub mod check;
 pub mod error;
 pub mod fact;
 pub mod hint;
+pub mod hooks;
 pub mod id;
 pub mod json;
 pub mod land;

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::id::{RunId, StepId};
+use super::land::PreparedCommits;
 use super::limits::Limits;
 use super::outcome::display_as_json;
 use super::pin::Runtime;
@@ -161,6 +162,12 @@ impl Workflow {
     /// Whether it is that of `cohort land`, whose steps are all of one kind.
     pub fn is_landing(&self) -> bool {
         matches!(self.chain.first(), Some(Step { node: Node::Task(task), .. }) if task.land().is_some())
+    }
+
+    /// Present if it is a landing that `apply --branch` or `pr` waits for.
+    pub fn prepared_commits(&self) -> Option<&PreparedCommits> {
+        let Node::Task(task) = &self.chain.first()?.node else { return None };
+        task.land()?.prepared.as_deref()
     }
 
     pub fn has_trees(&self) -> bool {

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::backend::BackendSpec;
 use super::check::Check;
+use super::hooks::HookCall;
 use super::land::Land;
 use super::outcome::display_as_json;
 use super::sandbox::Sandbox;
@@ -31,9 +32,13 @@ impl Task {
     pub fn agent(&self) -> Option<&AgentCall> {
         match &self.call {
             Call::Agent(agent) => Some(agent),
-            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Check(_) | Call::Land(_) | Call::SendBack => {
-                None
-            }
+            Call::Shell(_)
+            | Call::Argv(_)
+            | Call::Pinned { .. }
+            | Call::Check(_)
+            | Call::Land(_)
+            | Call::SendBack
+            | Call::Hooks(_) => None,
         }
     }
 
@@ -43,6 +48,10 @@ impl Task {
 
     pub fn check(&self) -> Option<&Check> {
         if let Call::Check(check) = &self.call { Some(check) } else { None }
+    }
+
+    pub fn runs_hooks(&self) -> bool {
+        matches!(self.call, Call::Hooks(_))
     }
 
     /// The step that runs `check` in the shared tree of a run whose checkout is `checkout`.
@@ -66,7 +75,7 @@ impl Task {
         match &self.call {
             Call::Agent(agent) => Some(&agent.runtime),
             Call::Pinned { runtime, .. } => Some(runtime),
-            Call::Shell(_) | Call::Argv(_) | Call::Check(_) | Call::Land(_) | Call::SendBack => None,
+            Call::Shell(_) | Call::Argv(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => None,
         }
     }
 
@@ -78,6 +87,7 @@ impl Task {
             Call::Shell(script) => script.clone(),
             Call::Check(check) => check.script.clone(),
             Call::SendBack => "send the work back to its agent".into(),
+            Call::Hooks(call) => call.title().into(),
             Call::Land(land) => format!("land {}", land.run),
             Call::Argv(argv) | Call::Pinned { argv, .. } => line(argv.iter().map(String::as_str).collect()),
         }
@@ -106,6 +116,8 @@ pub enum Call {
     Land(Box<Land>),
     /// The job of a landing that submits a repair.
     SendBack,
+    /// The job of a landing that runs the user's git hooks.
+    Hooks(Box<HookCall>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

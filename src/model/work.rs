@@ -72,6 +72,31 @@ pub struct Confined {
 pub struct Repaired {
     pub run: RunId,
     pub answer: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: NewMessage,
+}
+
+/// The commit message that the agent has written, since a hook refused the usual one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NewMessage {
+    #[default]
+    NotAsked,
+    /// It is this repair's answer.
+    Asked,
+    /// It was an earlier repair's.
+    Given(String),
+}
+
+impl Repaired {
+    /// `answer` is the repair's own.
+    pub fn new_message<'a>(&'a self, answer: Option<&'a str>) -> Option<&'a str> {
+        match &self.message {
+            NewMessage::NotAsked => None,
+            NewMessage::Asked => answer,
+            NewMessage::Given(message) => Some(message),
+        }
+    }
 }
 
 /// `work/<id>.json`. A piece of work that has one run, and to which nothing has happened, needs no file.
@@ -171,6 +196,9 @@ pub struct Landed {
     pub commit: String,
     /// Its checks passed on the commit that the branch moved to.
     pub verified: bool,
+    /// From the work as its agent left it to that commit, if the hooks edited files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook_edits: Option<Change>,
 }
 
 impl Landed {
@@ -197,6 +225,12 @@ pub struct Proposal {
     pub url: Option<String>,
     /// The branch is pushed, and the request describes these `ends`.
     pub is_published: bool,
+    /// What the hooks edited each time that the branch got commits, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook_edits: Vec<Change>,
+    /// All that the branch changes, if hooks have made that differ from the work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub as_edited: Option<Change>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -319,6 +353,8 @@ pub enum ConcernKind {
     Conflict,
     /// It needs changes that the user has not committed, or would overwrite some.
     Uncommitted,
+    /// A commit hook refused its files or its message.
+    Hook,
     /// It is stacked on work that the branch lacks.
     Dependency,
     /// The landing itself could not go on, as when git or a set-up fails.

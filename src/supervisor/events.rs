@@ -119,6 +119,7 @@ fn of_landing(fact: &LandingFact) -> Option<(&'static str, Value)> {
         | LandingFact::Taken { .. }
         | LandingFact::CheckedOut { .. }
         | LandingFact::Blocked { .. }
+        | LandingFact::Moved { .. }
         | LandingFact::Abandoned(_) => return None,
     })
 }

@@ -18,7 +18,7 @@ use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::Pin;
 use crate::model::status::{Notice, Status};
 use crate::model::task::Call;
-use crate::model::{Millis, land, template, text};
+use crate::model::{Millis, hooks, land, template, text};
 use crate::runtime::{self, pin};
 use crate::worktree::{self, checkout};
 
@@ -265,6 +265,12 @@ impl Supervisor<'_> {
             (Call::SendBack, _) => {
                 job.program = Some(linux::OWN_PROGRAM.into());
                 job.argv = vec!["cohort".into(), land::SEND_BACK_SUBCOMMAND.into()];
+            }
+            (Call::Hooks(call), _) => {
+                job.program = Some(linux::OWN_PROGRAM.into());
+                job.argv = vec!["cohort".into(), hooks::SUBCOMMAND.into()];
+                durable::write(&attempt.input(), &serde_json::to_vec(call).map_err(io::Error::other)?)?;
+                return Ok(());
             }
             (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. } | Call::Check(_) | Call::Land(_), _) => {}
         }

@@ -170,7 +170,7 @@ impl Supervisor<'_> {
         }
         let known = self.engine.trees().filter(|(_, tree)| tree.stage != TreeStage::Removed).map(|(id, _)| id.clone());
         let known = known.collect();
-        let is_landing = self.plan.workflow.is_landing();
+        let is_landing = self.plan.workflow.is_landing() && self.plan.workflow.prepared_commits().is_none();
         let tidy = move |tree_ops: &TreeOps| {
             if is_landing {
                 tree_ops.finish_landing()?;

@@ -51,8 +51,12 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
         }
         "apply" => _ = from_anywhere::apply(context, run)?,
         "pr" => {
-            let options =
-                pull_request::Options { draft: is_on("draft"), branch: call.text("branch"), onto: call.text("onto") };
+            let options = pull_request::Options {
+                draft: is_on("draft"),
+                branch: call.text("branch"),
+                onto: call.text("onto"),
+                ..Default::default()
+            };
             from_anywhere::pull_request(context, run, &options)?;
         }
         "dismiss" => _ = dismiss::dismiss(context, slice::from_ref(run), text.as_deref())?,

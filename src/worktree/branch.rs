@@ -3,6 +3,8 @@
 //! A change is measured from a record, which has the user's uncommitted files and the set-up's. Merging it
 //! onto the HEAD of that record leaves those out, and conflicts exactly where the work needs them.
 
+mod hooked;
+
 use std::ffi::OsString;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
@@ -29,13 +31,24 @@ pub struct Line<'a> {
     /// The tip, less a last commit that was made for what the steps left uncommitted.
     committed: String,
     signs: bool,
+    /// What hooks did to the earlier work that this goes on from, oldest first.
+    hook_edits: Vec<Change>,
 }
 
 impl<'a> Line<'a> {
     pub fn begin(git: Git<'a>, run: &'a RunId, base: &str) -> io::Result<Line<'a>> {
         let start = record::head_of(&git, run, base)?;
         let signs = git.for_user().run(&["config", "--type=bool", "--default=false", "commit.gpgSign"])? == "true";
-        Ok(Line { git, run, base: base.to_owned(), tip: start.clone(), committed: start.clone(), start, signs })
+        Ok(Line {
+            git,
+            run,
+            base: base.to_owned(),
+            tip: start.clone(),
+            committed: start.clone(),
+            start,
+            signs,
+            hook_edits: Vec::new(),
+        })
     }
 
     /// Has the commits go onto `tip`, in place of what the run started from.
@@ -93,8 +106,8 @@ impl<'a> Line<'a> {
 
     /// Adds the commits that were made during `change`, and then one with `message` for the rest of it.
     pub fn add(&mut self, change: &Change, message: &str) -> io::Result<Result<(), Entangled>> {
-        let before = self.git.tree_of(&self.tip)?;
-        let whole = match merge::merge(&self.git, &before, std::slice::from_ref(change))? {
+        let (before, merged) = self.merge(change)?;
+        let whole = match merged {
             Merged::Tree(tree) => tree,
             Merged::Conflicts(_, files) => return Ok(Err(Entangled(files))),
         };
@@ -153,7 +166,7 @@ impl<'a> Line<'a> {
     /// Adds one commit with what differs between two git trees.
     pub fn add_between(&mut self, from: &str, to: &str, message: &str) -> io::Result<Result<(), Entangled>> {
         let change = Change { from: self.git.commit(from, &[], "The base of a merge")?, to: to.to_owned(), files: 0 };
-        match merge::merge(&self.git, &self.git.tree_of(&self.tip)?, &[change])? {
+        match self.merge(&change)?.1 {
             Merged::Tree(tree) => self.commit(&self.git.for_user(), &tree, message).map(Ok),
             Merged::Conflicts(_, files) => Ok(Err(Entangled(files))),
         }

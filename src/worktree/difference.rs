@@ -67,3 +67,13 @@ pub fn write_aside<'e>(
     }
     Ok(())
 }
+
+/// The git tree of `commit` with the new entry of each of `differences`.
+pub fn apply(git: &Git, scratch: &Path, commit: &str, differences: &[Difference]) -> io::Result<String> {
+    if differences.is_empty() {
+        return git.tree_of(commit);
+    }
+    let index = Index::of(git, scratch, commit)?;
+    index.set(differences.iter().map(|it| (&it.path, &it.new)))?;
+    index.write_tree()
+}

@@ -204,6 +204,23 @@ impl<'a> Git<'a> {
         Ok(older == newer || self.output(&["merge-base", "--is-ancestor", older, newer])?.status.success())
     }
 
+    /// The commits on the way from `base` to `tip`, oldest first.
+    pub fn first_parents(&self, base: &str, tip: &str) -> io::Result<Vec<String>> {
+        let listed = self.run(&["rev-list", "--reverse", "--first-parent", tip, "--not", base])?;
+        Ok(listed.lines().map(str::to_owned).collect())
+    }
+
+    /// The latest of `commit` and its first parents that a branch, a remote's branch or a tag leads to.
+    pub fn last_on_a_branch(&self, commit: &str) -> io::Result<String> {
+        let others = self.run(&["rev-list", "--first-parent", commit, "--not", "--branches", "--remotes", "--tags"])?;
+        let Some(oldest) = others.lines().next_back() else { return Ok(commit.to_owned()) };
+        Ok(self.resolve(&format!("{oldest}^"))?.unwrap_or_else(|| commit.to_owned()))
+    }
+
+    pub(super) fn message_of(&self, commit: &str) -> io::Result<String> {
+        self.run(&["rev-list", "-1", "--no-commit-header", "--encoding=UTF-8", "--format=%B", commit])
+    }
+
     /// Whether any file of `commit` holds `text`.
     pub fn has_text(&self, commit: &str, text: &str) -> io::Result<bool> {
         let output = self.output(&["grep", "--quiet", "--fixed-strings", "-e", text, commit])?;

@@ -7,6 +7,7 @@ mod create;
 mod difference;
 pub mod drivers;
 mod git;
+pub mod hooks;
 mod index;
 pub mod land;
 pub mod loan;

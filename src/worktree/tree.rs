@@ -20,7 +20,7 @@ use crate::model::text;
 /// A file in the git directory of each of cohort's trees, with the stash as it was last seen.
 pub(super) const STASH_LIST: &str = "cohort-stash";
 /// A tree is on the state directory's filesystem, whatever is true of the user's checkout.
-const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
+pub(super) const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
 
 #[derive(Clone)]
 pub struct Tree<'a> {

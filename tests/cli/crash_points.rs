@@ -232,6 +232,24 @@ fn a_batch(world: &World) {
     crate::landing::assert_tidy(world);
 }
 
+/// A formatter edits work on its way to a branch of its own, and to the user's, whose `post-merge` then runs.
+fn git_hooks(world: &World) {
+    world.repository(&[("a", "")]);
+    crate::hooks::hook(world, "pre-commit", crate::hooks::FORMATTER);
+    crate::hooks::hook(world, "post-merge", "mark merged");
+    let id = submit(world, "a", "[{run: 'work true; echo b > b.txt'}]", "--worktree");
+    assert_eq!(settle(world, &id)["state"], "complete");
+    persist(world, &format!("apply {id} --branch b")).ok();
+    let landing = persist(world, &format!("land {id} --verify 'grep B b.txt'")).ok();
+    assert_eq!(settle(world, &landing)["state"], "complete");
+    settle_all(world);
+    assert_eq!(world.sh("git show b:b.txt; cat b.txt; git status -s; git rev-list --count main").ok(), "B\nB\n2");
+    let notes = world.status(&landing)["steps"][0]["notes"].to_string();
+    let times = world.marks().iter().filter(|mark| *mark == "merged").count();
+    assert!(times == 1 || times == 0 && notes.contains("post-merge"), "{times} times: {notes}");
+    crate::landing::assert_tidy(world);
+}
+
 /// Work that format 2 has continued keeps its identity through the import, a continuation, a dismissal and `gc`.
 fn a_piece_of_work(world: &World) {
     add_live_agent(world, "");
@@ -291,6 +309,7 @@ fn a_pull_request(world: &World) {
     persist(world, &format!("pr {next}")).ok();
     assert_eq!(world.sh("cd ../remote; git rev-list --count b; git ls-tree --name-only b | xargs").ok(), "3\na b c");
     assert_eq!(world.marks(), ["opened"]);
+    settle_all(world);
 }
 
 /// A confined step commits, and starts a run through its channel.
@@ -601,6 +620,7 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_mass_cancel,
         a_batch,
         a_piece_of_work,
+        git_hooks,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios

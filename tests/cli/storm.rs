@@ -90,6 +90,12 @@ fn storm(supervisors_only: bool) {
     add_live_agent(&world, "");
     world.repository(&[("file", "")]);
     world.sh("git worktree add -q ../trunk").ok();
+    crate::hooks::hook(
+        &world,
+        "pre-commit",
+        "for file in $(git diff --cached --name-only); do echo tidy > $file; done",
+    );
+    crate::hooks::hook(&world, "post-merge", "true");
     world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
 
     world.cohort("schedule add n --cron '0 0 0 1 1 * 2999' --env WORLD -- --retries 9 -- work").ok();
@@ -174,7 +180,9 @@ fn storm(supervisors_only: bool) {
         assert!(result["state"] == "complete" && output.is_none_or(|output| result["output"] == output), "{result}");
     }
     world.until_quiet();
-    let landed = world.sh("cd ../trunk; git status -s; git rev-list --count main..; ls | grep landed | wc -l").ok();
+    let landed = world
+        .sh("cd ../trunk; git status -s; git rev-list --count main..; grep -rl --include=landed-* tidy . | wc -l")
+        .ok();
     assert_eq!(landed, format!("{landings}\n{landings}"));
     check_the_steps_own_records(&world, &all, supervisors_only);
     let stored = world.cohort("list --all --json").json();

@@ -1,10 +1,12 @@
 //! The command line. `docs/cli.md` and the manual page are generated from it.
 
+mod commits;
 mod schedule;
 mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub use self::commits::Commits;
 pub use self::schedule::Schedule;
 pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Rerun, Run};
 use crate::model::Millis;
@@ -389,6 +391,11 @@ pub enum Command {
         /// Commit them on a new branch instead, and touch no file [default: cohort/ID]
         #[arg(long, value_name = "NAME")]
         branch: Option<Option<String>>,
+        #[command(flatten)]
+        commits: Commits,
+        /// Send a hook's refusal back to the run's agent, this many times
+        #[arg(long, value_name = "N", requires = "branch", conflicts_with = "step")]
+        retries: Option<u32>,
     },
 
     /// Merge runs' work onto a branch, each only if the merge passes its checks
@@ -398,10 +405,12 @@ pub enum Command {
     #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
     Land(Box<Land>),
     /// Push a run's branch, and open or update its pull request with gh
+    ///
+    /// The commit must first pass the project's check and the work's own, in a clean worktree.
     #[command(after_help = examples!("cohort pr last", "cohort pr k3f --draft --branch fix-login"))]
     Pr {
         id: String,
-        /// Open it as a draft
+        /// Open it as a draft, and push it even if a check fails
         #[arg(long)]
         draft: bool,
         /// The branch to make and push [default: cohort/ID]
@@ -410,6 +419,11 @@ pub enum Command {
         /// The branch to merge into [default: the current one's upstream]
         #[arg(long, value_name = "BRANCH")]
         onto: Option<String>,
+        #[command(flatten)]
+        commits: Commits,
+        /// Send a failed check or a hook's refusal back to the run's agent, this many times
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        retries: u32,
         #[command(flatten)]
         format: Format,
     },

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use super::Format;
+use super::commits::Commits;
 use crate::catalog::scalar;
 use crate::model::Millis;
 use crate::model::error::{Error, Result};
@@ -143,7 +144,9 @@ pub struct Land {
     /// Check each merge with this command, in this folder of its tree, in place of the run's own checks
     #[arg(long, value_name = "SHELL")]
     verify: Option<String>,
-    /// Send a conflict or a failed check back to the run's agent, this many times
+    #[command(flatten)]
+    commits: Commits,
+    /// Send a conflict, a failed check or a hook's refusal back to the run's agent, this many times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
     /// Wait this long at most for a run to finish, and for each set-up and check
@@ -170,6 +173,7 @@ impl Land {
             ready: self.ready,
             exact: self.exact,
             one_by_one: self.one_by_one,
+            commits: self.commits.options(),
             timeout: self.timeout.filter(|&millis| millis > 0),
             label: self.label.clone(),
             notify: self.notify.clone(),

@@ -13,7 +13,7 @@ use super::args::{Command, SchemaName, Steps};
 use super::output::Output;
 use super::{complete, manual, run};
 use crate::catalog::chain::Chain;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::result::RunResult;
 use crate::model::status::Status;
 use crate::ops::query::list::Filter;
@@ -33,8 +33,13 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Result { id, step, format } => {
             return inspect::result(&context.find(&id)?, step.as_deref(), format, out);
         }
-        Command::Apply { steps, branch: None } => return work::apply(context, &steps, out),
-        Command::Apply { steps, branch: Some(name) } => return work::branch(context, &steps, name.as_deref(), out),
+        Command::Apply { branch: None, commits, .. } if commits.options() != Default::default() => {
+            return Err(Error::new("--message and --no-hooks are for commits, and only --branch makes those"));
+        }
+        Command::Apply { steps, branch: None, .. } => return work::apply(context, &steps, out),
+        Command::Apply { steps, branch: Some(name), commits, retries } => {
+            return work::branch(context, &steps, name.as_deref(), &work::landing(&commits, retries.unwrap_or(0)), out);
+        }
         Command::Dismiss { ids, undo: true, format, .. } => work::restore(context, &find_all(&ids)?, format, out),
         Command::Dismiss { ids, message, format, .. } => {
             work::dismiss(context, &find_all(&ids)?, message.as_deref(), format, out)
@@ -58,8 +63,9 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             work::diff(context, &Steps { id, step, format }, stat, live, out)
         }
         Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
-        Command::Pr { id, draft, branch, onto, format } => {
-            let options = ops::deliver::pull_request::Options { draft, branch, onto };
+        Command::Pr { id, draft, branch, onto, commits, retries, format } => {
+            let options =
+                ops::deliver::pull_request::Options { draft, branch, onto, landing: work::landing(&commits, retries) };
             work::pull_request(context, &context.find(&id)?, &options, format, out)
         }
 

@@ -6,15 +6,17 @@ use std::process::{Command, Stdio};
 use nix::sys::signal::{SigSet, Signal};
 use serde_json::json;
 
-use crate::cli::args::{Format, Steps};
+use crate::cli::args::{Commits, Format, Steps};
 use crate::cli::output::{Output, wants_colour};
 use crate::model::error::Result;
+use crate::model::id::RunId;
 use crate::model::span::Unit;
 use crate::model::{text, units};
 use crate::ops::Context;
 use crate::ops::control::dismiss;
 use crate::ops::deliver::changes::{self, Application, Changes, Display, Outcome, Report};
-use crate::ops::deliver::{branch, pull_request};
+use crate::ops::deliver::land::prepared;
+use crate::ops::deliver::{new_branch, pull_request};
 use crate::store::RunDir;
 use crate::ui::{patch, tables};
 
@@ -75,6 +77,14 @@ fn page(context: &Context, changes: &Changes, out: &mut Output) -> Result<()> {
     if child.wait()?.code() == Some(NOT_FOUND) { write(&mut out.stdout) } else { written }
 }
 
+/// For the landing that `pr` and `apply --branch` wait for.
+pub fn landing(commits: &Commits, retries: u32) -> prepared::Options<'static> {
+    fn tell(landing: &RunId) {
+        Output::new().say(format_args!("checking its commits in the run {landing}"));
+    }
+    prepared::Options { commits: commits.options(), retries, on_start: Some(&tell) }
+}
+
 pub fn pull_request(
     context: &Context,
     run: &RunDir,
@@ -119,10 +129,17 @@ pub fn apply(context: &Context, args: &Steps, out: &mut Output) -> Result<u8> {
     Ok((conflict.is_some() || applications.is_empty() && !changes.kept.is_empty()).into())
 }
 
-pub fn branch(context: &Context, args: &Steps, name: Option<&str>, out: &mut Output) -> Result<u8> {
+pub fn branch(
+    context: &Context,
+    args: &Steps,
+    name: Option<&str>,
+    options: &prepared::Options,
+    out: &mut Output,
+) -> Result<u8> {
     let run = context.find(&args.id)?;
     let changes = changes::select(&run, &args.step)?;
-    let made = branch::make(context, &run, &changes, name)?;
+    let made = new_branch::make(context, &run, &changes, name, options)?;
+    made.notes.iter().for_each(|note| out.say(note));
     let listed = |files: &[String]| text::paths(&files.iter().map(Into::into).collect::<Vec<_>>());
     if args.format.json {
         out.json(&made)?;

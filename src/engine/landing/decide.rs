@@ -10,7 +10,7 @@ use crate::engine::task::TaskRun;
 use crate::engine::{Engine, Worktree};
 use crate::judge::batch::{self, Entry};
 use crate::model::Millis;
-use crate::model::id::{RunId, StepId};
+use crate::model::id::{JobId, RunId, StepId};
 use crate::model::land::{Batch, Candidate, LandOutcome, Rejection};
 
 /// The supervisor does one of these at a time.
@@ -29,6 +29,11 @@ pub enum LandAction {
         batch: Arc<Batch>,
         /// There is no tree that could be used again.
         fresh: bool,
+    },
+    /// Make the batch's commits again, as the hooks have left them.
+    Recommit {
+        batch: Arc<Batch>,
+        members: Vec<StepCandidate>,
     },
     Publish(Publication),
     LeaveOut(LeaveOutRequest),
@@ -59,12 +64,16 @@ pub struct Publication {
     pub is_withdrawn: bool,
     /// The status says what it waits for, so it may wait.
     pub blocked: Option<String>,
+    /// Present once the branch has moved and `post-merge` has had its turn: what the user should know of both.
+    pub after_post_merge: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LeaveOutRequest {
     pub member: StepCandidate,
     pub rejection: Rejection,
+    /// The job in which the commit hooks failed on it.
+    pub failed_hooks: Option<JobId>,
     pub repairs: u32,
     pub sent_by: Option<StepId>,
 }
@@ -94,12 +103,15 @@ impl Engine {
 
     /// What is owed even by a landing that is paused or cancelled: a record of what has been decided.
     pub(in crate::engine) fn owed_by_landing(&self) -> Option<LandAction> {
-        if let Some(open) = self.landing.batch.as_ref().filter(|open| open.has_passed()) {
+        if let Some(open) =
+            self.landing.batch.as_ref().filter(|open| open.has_passed() && !self.awaits_post_merge(open))
+        {
             return Some(LandAction::Publish(Publication {
                 batch: open.batch.clone(),
                 members: open.steps().filter_map(|step| self.member_at(step)).collect(),
                 is_withdrawn: self.graph.root().brake >= Brake::Hard,
                 blocked: open.blocked.clone(),
+                after_post_merge: self.notes_after_post_merge(open),
             }));
         }
         let step = self.landing.rejected.iter().find(|step| self.is_open(step))?;
@@ -108,6 +120,10 @@ impl Engine {
         Some(LandAction::LeaveOut(LeaveOutRequest {
             member: self.member_at(step)?,
             rejection: (**rejection).clone(),
+            failed_hooks: land
+                .failed_job
+                .clone()
+                .filter(|job| self.task(&job.step).is_some_and(|it| it.spec.runs_hooks())),
             repairs: land.repairs,
             sent_by: land.sent_by.clone(),
         }))
@@ -117,6 +133,11 @@ impl Engine {
     pub(in crate::engine) fn next_in_landing(&self) -> Option<LandAction> {
         match &self.landing.batch {
             Some(open) if open.suite.is_some() || self.users_of(&StepId::RUN).next().is_some() => None,
+            Some(open) if open.post_merge.is_some() => None,
+            Some(open) if open.has_passed_hooks => Some(LandAction::Recommit {
+                batch: open.batch.clone(),
+                members: open.steps().filter_map(|step| self.member_at(step)).collect(),
+            }),
             Some(open) => Some(LandAction::CheckOut {
                 batch: open.batch.clone(),
                 fresh: self.landing.is_tree_spoiled || !self.tree(&StepId::RUN).is_some_and(Worktree::is_open),
@@ -167,6 +188,10 @@ impl Engine {
             Some(Wait { step: task.id.clone(), run: run.clone(), until: Until::Rested, deadline })
         };
         self.open_steps().filter_map(wait).collect()
+    }
+
+    pub fn last_batch(&self) -> Option<&Batch> {
+        self.landing.last_batch.as_deref()
     }
 
     /// The batch that is merged, and neither published nor dropped yet.

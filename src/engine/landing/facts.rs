@@ -9,7 +9,7 @@ use crate::engine::node::{Brake, End};
 use crate::engine::task::TaskRun;
 use crate::judge::batch;
 use crate::model::id::StepId;
-use crate::model::land::{Abandonment, Batch, Feedback, FeedbackCause, LandingFact, Rejection, Suite};
+use crate::model::land::{Abandonment, Batch, Checks, Feedback, FeedbackCause, LandingFact, Rejection, Suite};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::step::{self, Block, Step};
 use crate::model::task::{Call, Options, Task, Tree};
@@ -40,7 +40,8 @@ impl Engine {
             }),
             LandingFact::Merged(batch) => {
                 self.landing.has_restarted = false;
-                self.landing.batch = Some(OpenBatch { batch: batch.into(), passed: 0, suite: None, blocked: None });
+                self.landing.last_batch = Some(batch.into());
+                self.landing.batch = self.landing.last_batch.clone().map(OpenBatch::new);
             }
             LandingFact::CheckedOut { path } => self.checked_out(path),
             LandingFact::Blocked { cause } => {
@@ -48,10 +49,12 @@ impl Engine {
                     open.blocked = Some(cause);
                 }
             }
+            LandingFact::Moved { checkout, notes } => self.start_post_merge(checkout, notes),
             LandingFact::Abandoned(cause) => self.abandoned(cause),
             LandingFact::Rejected { step, rejection } => self.reject(&step, *rejection),
             LandingFact::Ended { step, outcome, notes } => {
-                if self.landing.batch.take_if(|open| open.steps().any(|member| *member == step)).is_some() {
+                if let Some(open) = self.landing.batch.take_if(|open| open.steps().any(|member| *member == step)) {
+                    self.drop_post_merge(&open);
                     self.landing.overtakings = 0;
                 }
                 self.landing.rejected.remove(&step);
@@ -61,7 +64,7 @@ impl Engine {
         }
     }
 
-    fn update_land(&mut self, step: &StepId, change: impl FnOnce(&mut LandRun)) {
+    pub(super) fn update_land(&mut self, step: &StepId, change: impl FnOnce(&mut LandRun)) {
         self.update(step, |task| task.land.as_deref_mut().map_or((), change));
     }
 
@@ -76,8 +79,13 @@ impl Engine {
         self.landing.is_tree_spoiled = false;
         let Some(open) = &self.landing.batch else { return };
         let first = open.steps().next().filter(|step| self.is_open(step)).cloned();
-        let Some((first, suite)) = first.zip(open.batch.suites.get(open.passed)) else { return };
-        let block = Block { steps: self.steps_of(suite, &first), continue_on_error: true, ..Block::default() };
+        let Some(first) = first else { return };
+        let steps = match (&open.batch.hooks, open.batch.suites.get(open.passed)) {
+            (Some(hooks), _) => self.steps_of_hooks(hooks, &first),
+            (None, Some(suite)) => self.steps_of(suite, &first),
+            (None, None) => return,
+        };
+        let block = Block { steps, continue_on_error: true, ..Block::default() };
         let members: Vec<StepId> = open.steps().cloned().collect();
         let id = self.add_below(&first, step::Node::Block(block.into()).into());
         for member in &members {
@@ -113,7 +121,7 @@ impl Engine {
         tasks.into_iter().map(Step::from).collect()
     }
 
-    fn add_below(&mut self, step: &StepId, child: Step) -> StepId {
+    pub(super) fn add_below(&mut self, step: &StepId, child: Step) -> StepId {
         let mut id = step.clone();
         self.update_land(step, |land| {
             id = step.child(land.children);
@@ -126,6 +134,7 @@ impl Engine {
     /// Drops the batch. Its members are ready as before.
     fn abandon_batch(&mut self) -> Option<OpenBatch> {
         let open = self.landing.batch.take()?;
+        self.drop_post_merge(&open);
         if let Some(suite) = &open.suite {
             self.graph.brake(suite, Brake::Final);
             self.landing.is_tree_spoiled = true;
@@ -180,7 +189,8 @@ impl Engine {
             Some(End::Complete) => {
                 self.landing.losses = 0;
                 if let Some(open) = &mut self.landing.batch {
-                    open.passed += 1;
+                    open.has_passed_hooks = open.batch.hooks.is_some();
+                    open.passed += usize::from(!open.has_passed_hooks);
                     open.suite = None;
                 }
             }
@@ -223,7 +233,8 @@ impl Engine {
 
     fn batch_failed(&mut self, failed: &TaskRun) {
         let Some((OpenBatch { batch, .. }, fault)) = self.landing.batch.take().zip(failed.fault()) else { return };
-        if fault.reason == Reason::Lost {
+        // The process that runs the hooks is cohort's own, so its death says nothing of the work.
+        if fault.reason == Reason::Lost || fault.reason == Reason::Signal && failed.spec.runs_hooks() {
             self.landing.is_tree_spoiled = true;
             self.landing.losses += 1;
             if self.landing.losses > MOST_LOSSES {
@@ -262,13 +273,20 @@ impl Engine {
             Call::Check(_) if fault.reason == Reason::Verify => {
                 let cause = fault.error.clone();
                 let job = failed.jobs().next_back().map(|(job, _)| FeedbackCause::Check(job.clone()));
-                let error = format!("merged with {}, its check failed: {cause}", self.onto());
+                let prepared = self.plan.workflow.prepared_commits();
+                let error = match prepared {
+                    Some(_) => format!("on the commit for {}, its check failed: {cause}", self.onto()),
+                    None => format!("merged with {}, its check failed: {cause}", self.onto()),
+                };
+                let is_required = prepared.is_none_or(|prepared| prepared.checks == Checks::Require);
+                let job = if is_required { job } else { None };
                 Rejection {
                     feedback: batch.files.clone().zip(job).map(|(files, cause)| Feedback { files, cause }),
-                    discards_repair: true,
+                    discards_repair: is_required,
                     ..Rejection::new(Reason::Verify, ConcernKind::Verify, error)
                 }
             }
+            Call::Hooks(_) => return Engine::rejection_by_hooks(failed, fault, batch),
             Call::Shell(_) => {
                 Rejection::new(Reason::Exit, ConcernKind::Landing, format!("the worktree's set-up: {}", fault.error))
             }
@@ -310,6 +328,9 @@ impl Engine {
     /// The open batch, if `step` is its set-up or one of its checks.
     pub fn batch_under_check(&self, step: &StepId) -> Option<&Batch> {
         let open = self.landing.batch.as_ref()?;
+        if self.task(step)?.spec.runs_hooks() {
+            return None;
+        }
         open.suite.as_ref().is_some_and(|suite| step.is_within(suite)).then_some(&open.batch)
     }
 }

@@ -1,7 +1,7 @@
 //! A landing, as the engine runs it.
 //!
 //! ```text
-//! await the work ─> merge ─> set-up and checks, as ordinary steps ─> publish
+//! await the work ─> merge ─> set-up, hooks and checks, as ordinary steps ─> publish
 //!                     └──── a conflict or a failure: split the batch, or send it back to its agent
 //! ```
 //!
@@ -10,6 +10,7 @@
 
 mod decide;
 mod facts;
+mod hooks;
 mod state;
 mod view;
 
@@ -24,6 +25,8 @@ use crate::model::land::Batch;
 #[derive(Clone, Debug, Default)]
 pub struct Landing {
     batch: Option<OpenBatch>,
+    /// The one that was merged last, whatever has become of it.
+    last_batch: Option<Arc<Batch>>,
     /// The steps whose work is being sent back, and those that are to be left out.
     sending_back: BTreeSet<StepId>,
     rejected: BTreeSet<StepId>,
@@ -47,11 +50,18 @@ struct OpenBatch {
     suite: Option<StepId>,
     /// What keeps the branch from moving.
     blocked: Option<String>,
+    /// The commit hooks have accepted its draft, and left their version of it in the tree.
+    has_passed_hooks: bool,
+    post_merge: Option<hooks::PostMerge>,
 }
 
 impl OpenBatch {
+    fn new(batch: Arc<Batch>) -> OpenBatch {
+        OpenBatch { batch, passed: 0, suite: None, blocked: None, has_passed_hooks: false, post_merge: None }
+    }
+
     fn has_passed(&self) -> bool {
-        self.passed == self.batch.suites.len()
+        self.batch.hooks.is_none() && self.passed == self.batch.suites.len()
     }
 
     fn steps(&self) -> impl Iterator<Item = &StepId> {

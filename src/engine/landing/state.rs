@@ -58,7 +58,10 @@ impl LandRun {
     /// What came of it in a line, and then its notes.
     pub fn lines(&self) -> Vec<String> {
         let summary = self.outcome().map(|outcome| match outcome {
-            LandOutcome::Landed { summary, .. } | LandOutcome::Present { summary } => summary.clone(),
+            LandOutcome::Landed { summary, .. }
+            | LandOutcome::Present { summary }
+            | LandOutcome::Accepted { summary } => summary.clone(),
+            LandOutcome::Repaired { run } => format!("it went back to its agent, in the run {run}"),
             LandOutcome::Dismissed => "passed over, since it was dismissed".into(),
             LandOutcome::LeftOut(fault) => format!("left out: {}", fault.error),
         });

@@ -25,7 +25,12 @@ impl Engine {
             (LandStage::Ended(LandOutcome::Dismissed), _) => step.status = StepState::Skipped,
             // Its error says so already.
             (LandStage::Ended(LandOutcome::LeftOut(_)), _) => step.notes.clone_from(&land.notes),
-            (LandStage::Ended(LandOutcome::Present { .. }), _) => {}
+            (
+                LandStage::Ended(
+                    LandOutcome::Present { .. } | LandOutcome::Accepted { .. } | LandOutcome::Repaired { .. },
+                ),
+                _,
+            ) => {}
             (_, Some(Rest::Paused(_))) => step.status = StepState::Paused,
             (_, Some(Rest::Cancelled | Rest::Failed(_) | Rest::Complete)) => step.status = StepState::Cancelled,
             (LandStage::Awaiting(run), None) => {
@@ -50,7 +55,8 @@ impl Engine {
         };
         step.status = StepState::Running;
         step.waiting_for.clone_from(&open.blocked);
-        let mut tasks = open.suite.iter().flat_map(|suite| self.tasks_within(suite));
+        let post_merge = open.post_merge.iter().map(|it| &it.step);
+        let mut tasks = open.suite.iter().chain(post_merge).flat_map(|suite| self.tasks_within(suite));
         let Some(task) = tasks.find(|task: &&TaskRun| task.running().is_some() || task.is_queued()) else { return };
         let own = self.step(task, around);
         let others = match open.batch.members.len() - 1 {
@@ -58,6 +64,7 @@ impl Engine {
             count => format!(", with {}", units::count(count as u64, "other")),
         };
         let what = if task.spec.check().is_some() { "check" } else { "set-up" };
+        let what = if task.spec.runs_hooks() { "hooks" } else { what };
         let at_work = format!("its {what}{others}");
         step.waiting_for = if task.is_queued() { own.waiting_for } else { Some(at_work) };
         step.status = own.status;

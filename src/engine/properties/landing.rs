@@ -11,6 +11,7 @@ use crate::engine::{Action, Engine, Need, Surroundings, TreeStage};
 use crate::judge::batch;
 use crate::model::check::Check;
 use crate::model::fact::{Ending, Entry, Fact, Request, Resume, Verdict};
+use crate::model::hooks::Refusal;
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::land::{
     Abandonment, Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection, Setup,
@@ -29,6 +30,8 @@ enum Kind {
     /// The check fails on any two of these together.
     Exclusive,
     Conflicting,
+    /// The commit hooks refuse it, if there are any.
+    Refused,
 }
 
 /// A commit is the list of the work in it.
@@ -44,6 +47,10 @@ struct Simulation {
     running: BTreeSet<JobId>,
     passed: BTreeSet<(Commit, String)>,
     repairs: BTreeMap<usize, u32>,
+    has_hooks: bool,
+    /// The commits that the hooks have accepted, and those that `post-merge` was started for.
+    hooked: BTreeSet<Commit>,
+    merged: BTreeSet<Commit>,
 }
 
 impl Drop for Simulation {
@@ -85,10 +92,10 @@ fn candidate(index: usize) -> Candidate {
 }
 
 impl Simulation {
-    fn new(kinds: Vec<Kind>, retries: u32, alone: bool) -> Simulation {
+    fn new(kinds: Vec<Kind>, retries: u32, alone: bool, has_hooks: bool) -> Simulation {
         let engine = Engine::new(plans::plan("a", &plans::landing(kinds.len(), retries, alone), &[], false, false));
-        let (journal, branch, tree, running, passed, repairs) = Default::default();
-        Simulation { engine, journal, kinds, branch, tree, running, passed, repairs }
+        let (journal, branch, tree, running, passed, repairs, hooked, merged) = Default::default();
+        Simulation { engine, journal, kinds, branch, tree, running, passed, repairs, has_hooks, hooked, merged }
     }
 
     fn record(&mut self, fact: Fact) {
@@ -107,7 +114,11 @@ impl Simulation {
 
     fn is_sound(&self, commit: &Commit) -> bool {
         let count = |kind| commit.iter().filter(|&&index| self.kinds[index] == kind).count();
-        count(Kind::Bad) == 0 && count(Kind::Exclusive) <= 1
+        count(Kind::Bad) == 0 && count(Kind::Exclusive) <= 1 && !self.is_refused(commit)
+    }
+
+    fn is_refused(&self, commit: &Commit) -> bool {
+        self.has_hooks && commit.iter().any(|&index| self.kinds[index] == Kind::Refused)
     }
 
     fn act(&mut self) -> bool {
@@ -123,6 +134,10 @@ impl Simulation {
             }
             Action::Land(action) => self.land(action).into_iter().for_each(|fact| self.record(Fact::Landing(fact))),
             Action::Launch(launch) => {
+                let task = self.engine.task(&launch.job.step).unwrap();
+                if task.spec.runs_hooks() && task.tree().is_none() {
+                    assert!(self.merged.insert(self.branch.clone()), "post-merge runs twice");
+                }
                 assert!(self.running.insert(launch.job.clone()));
                 self.record(Fact::Launched(launch));
             }
@@ -162,6 +177,10 @@ impl Simulation {
                 self.tree = Some(commit(&batch.commit));
                 vec![LandingFact::CheckedOut { path: "/tree".into() }]
             }
+            LandAction::Recommit { batch, .. } => {
+                assert_eq!(self.tree, Some(commit(&batch.commit)), "the hooks' commits are read from a spoiled tree");
+                vec![LandingFact::Merged(Box::new(Batch { hooks: None, ..(*batch).clone() }))]
+            }
             LandAction::Publish(publication) => self.publish(&publication),
             LandAction::LeaveOut(request) => {
                 let own = index(&request.member.step);
@@ -180,7 +199,12 @@ impl Simulation {
         for StepCandidate { step, candidate } in members {
             if self.kinds[index(step)] != Kind::Conflicting {
                 assert!(merged.insert(index(step)), "work lands twice");
-                added.push(BatchMember { step: step.clone(), commit: String::new(), notes: Vec::new() });
+                added.push(BatchMember {
+                    step: step.clone(),
+                    commit: String::new(),
+                    hook_edits: None,
+                    notes: Vec::new(),
+                });
                 works.push((**candidate).clone());
             } else if added.is_empty() {
                 let feedback = Some(Feedback { files: files.clone(), cause: FeedbackCause::Conflict });
@@ -192,6 +216,7 @@ impl Simulation {
             tip: String::new(),
             commit: serde_json::to_string(&merged).unwrap(),
             tree: String::new(),
+            hooks: self.has_hooks.then(Default::default),
             suites: batch::suites(works.iter(), None),
             files: Some(files),
             uncommitted: Vec::new(),
@@ -202,12 +227,16 @@ impl Simulation {
     }
 
     fn publish(&mut self, publication: &Publication) -> Vec<LandingFact> {
-        if publication.is_withdrawn {
+        if publication.is_withdrawn && publication.after_post_merge.is_none() {
             return vec![LandingFact::Abandoned(Abandonment::Withdrawn)];
         }
         self.branch = commit(&publication.batch.commit);
         for check in self.branch.iter().flat_map(|&index| candidate(index).checks) {
             assert!(self.passed.contains(&(self.branch.clone(), check.script)), "the branch moves unchecked");
+        }
+        assert!(!self.has_hooks || self.hooked.contains(&self.branch), "the branch moves past the hooks");
+        if self.has_hooks && publication.after_post_merge.is_none() {
+            return vec![LandingFact::Moved { checkout: "/checkout".into(), notes: Vec::new() }];
         }
         let outcome = LandOutcome::Landed { summary: String::new(), verified_tree: None };
         let ended =
@@ -223,6 +252,15 @@ impl Simulation {
             (Some(ending), tree, _) => {
                 self.tree.take_if(|_| tree.is_some());
                 ending
+            }
+            (None, None, _) if task.spec.runs_hooks() => Ending::Complete,
+            (None, Some(_), Some(commit)) if task.spec.runs_hooks() => {
+                if self.is_refused(&commit) {
+                    Ending::Failed(Fault::new(Reason::Exit, ""))
+                } else {
+                    self.hooked.insert(commit);
+                    Ending::Complete
+                }
             }
             (None, None, _) => {
                 *self.repairs.entry(index(&job.step)).or_default() += 1;
@@ -241,7 +279,9 @@ impl Simulation {
             }
             (None, Some(_), _) => Ending::Complete,
         };
-        self.record(Fact::judged(job.clone(), Verdict { ending, ..Verdict::default() }));
+        let is_refusal = matches!(&ending, Ending::Failed(fault) if fault.reason == Reason::Exit);
+        let exit_code = is_refusal.then_some(Refusal::Files as i32);
+        self.record(Fact::judged(job.clone(), Verdict { ending, exit_code, ..Verdict::default() }));
     }
 
     fn something_happens(&mut self, kind: u8) {
@@ -281,7 +321,10 @@ impl Simulation {
 
 fn kinds() -> impl Strategy<Value = Vec<Kind>> {
     use Kind::*;
-    prop::collection::vec(prop::sample::select(vec![Good, Good, Good, Late, Bad, Exclusive, Conflicting]), 1..8)
+    prop::collection::vec(
+        prop::sample::select(vec![Good, Good, Good, Late, Bad, Exclusive, Conflicting, Refused]),
+        1..8,
+    )
 }
 
 proptest! {
@@ -292,9 +335,10 @@ proptest! {
         kinds in kinds(),
         retries in 0..3u32,
         alone in prop::bool::weighted(0.2),
+        has_hooks in any::<bool>(),
         history in prop::collection::vec(0..60u8, 0..200),
     ) {
-        let mut landing = Simulation::new(kinds, retries, alone);
+        let mut landing = Simulation::new(kinds, retries, alone, has_hooks);
         history.into_iter().for_each(|kind| landing.something_happens(kind));
         landing.settle();
         landing.resume();

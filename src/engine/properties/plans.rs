@@ -158,6 +158,8 @@ pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
             exact: false,
             alone,
             only_verified: false,
+            commits: Default::default(),
+            prepared: None,
         };
         let options = Options { continue_on_error: true, ..Options::default() };
         Step {

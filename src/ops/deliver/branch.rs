@@ -1,10 +1,9 @@
-//! A run's work as commits: on a branch of its own, or under a run that is stacked on it.
+//! A run's work as commits: for a branch of its own, or under a run that is stacked on it.
 
 use std::io;
 use std::path::PathBuf;
 
 use runner::crash;
-use serde::Serialize;
 
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
@@ -19,69 +18,8 @@ use crate::store::RunDir;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::{self, Git, Repository};
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Branch {
-    pub branch: String,
-    pub outcome: changes::Outcome,
-    /// Oldest first.
-    pub commits: Vec<Commit>,
-    /// With a conflict: those in which the work needs a change that is not its own.
-    pub files: Vec<String>,
-    /// The files that were uncommitted at the submit.
-    pub left_out: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Commit {
-    pub id: String,
-    pub subject: String,
-}
-
 pub fn names(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()
-}
-
-/// `apply --branch`.
-pub fn make(context: &Context, run: &RunDir, changes: &Changes, name: Option<&str>) -> Result<Branch> {
-    let branch = create(context, run, changes, name)?;
-    if branch.outcome != changes::Outcome::Conflict {
-        crash::around("branch.mark", || changes.mark_applied())?;
-    }
-    Ok(branch)
-}
-
-/// Makes the branch `name`, or else `cohort/ID`. A branch that exists is never moved.
-pub fn create(context: &Context, run: &RunDir, changes: &Changes, name: Option<&str>) -> Result<Branch> {
-    let (plan, branch) = (run.plan()?, name.map_or_else(|| format!("cohort/{}", run.id()), str::to_owned));
-    let (git, reference) = (changes.git(context), format!("refs/heads/{branch}"));
-    if branch.starts_with('-') || git.run(&["check-ref-format", &reference]).is_err() {
-        return Err(Error::new(format!("`{branch}` cannot name a branch")).hint("see `git help check-ref-format`"));
-    }
-    let (mut line, entangled) = commit(context, run, &plan, changes)?;
-    let left_out = names(&line.left_out()?);
-    if let Some(Entangled(files)) = entangled {
-        let outcome = changes::Outcome::Conflict;
-        return Ok(Branch { branch, outcome, commits: Vec::new(), files: names(&files), left_out });
-    }
-    let outcome = match git.resolve(&reference)? {
-        None => changes::Outcome::Applied,
-        Some(tip) if line.is_like(&tip)? => {
-            line.tip = tip;
-            changes::Outcome::AlreadyApplied
-        }
-        Some(_) => {
-            return Err(Error::new(format!("the branch {branch} exists, and holds something else"))
-                .hint("name another with --branch NAME, or delete it"));
-        }
-    };
-    sync(context, &git)?;
-    if outcome == changes::Outcome::Applied {
-        crash::around("branch.name", || line.name(&branch))?;
-        sync(context, &git)?;
-    }
-    let commits = line.commits()?.into_iter().map(|(id, subject)| Commit { id, subject }).collect();
-    Ok(Branch { branch, outcome, commits, files: Vec::new(), left_out })
 }
 
 /// The commit that `--base` names: a ref's, or else the tip that a run's branch would have, and then that run.
@@ -106,7 +44,7 @@ pub fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<(Str
     if changes.git(context).dir() != worktrees.git_dir {
         return Err(Error::new(format!("the run {id} is of another repository, {}", plan.workflow.cwd.display())));
     }
-    match commit(context, &run, &plan, &changes)? {
+    match commit(context, &run, &plan, &changes, &message(context, &run, &plan, None))? {
         (line, None) => sync(context, &changes.git(context)).map(|()| (line.tip, Some(id.clone()))),
         (_, Some(Entangled(files))) => Err(Error::new(format!(
             "the work of the run {id} needs changes to {} that are not its own",
@@ -121,6 +59,7 @@ pub fn commit<'a>(
     run: &RunDir,
     plan: &'a Plan,
     changes: &Changes,
+    message: &str,
 ) -> Result<(Line<'a>, Option<Entangled>)> {
     let nothing = || {
         Error::new(format!("the run {} has no changes to commit", run.id()))
@@ -128,9 +67,8 @@ pub fn commit<'a>(
     };
     let base = &plan.worktrees.as_ref().ok_or_else(nothing)?.base;
     let mut line = Line::begin(changes.git_in_checkout(context), plan.recorded_as(), base)?;
-    let message = message(context, run, plan);
     for span in changes.units.iter().flat_map(|unit| &unit.spans) {
-        let added = crash::around("branch.commit", || line.add(span, &message)).map_err(uncommittable)?;
+        let added = crash::around("branch.commit", || line.add(span, message)).map_err(uncommittable)?;
         if let Err(entangled) = added {
             return Ok((line, Some(entangled)));
         }
@@ -146,7 +84,11 @@ pub fn uncommittable(error: io::Error) -> Error {
     error.hint("`git commit` needs a name, an address and any key that it signs with")
 }
 
-pub fn message(context: &Context, run: &RunDir, plan: &Plan) -> String {
+/// `given` is what a person has written for it.
+pub fn message(context: &Context, run: &RunDir, plan: &Plan, given: Option<&str>) -> String {
+    if let Some(given) = given {
+        return account::with_trailer(given, run.id());
+    }
     let secrets = context.secrets(&context.settings().unwrap_or_default());
     account::commit_message(plan, run.answer(plan).as_deref(), &secrets)
 }

@@ -5,4 +5,5 @@ pub mod changes;
 #[cfg(any(feature = "top", feature = "web"))]
 pub mod from_anywhere;
 pub mod land;
+pub mod new_branch;
 pub mod pull_request;

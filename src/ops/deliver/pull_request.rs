@@ -7,16 +7,18 @@ use std::process::Command;
 use runner::{crash, program};
 use serde::{Deserialize, Serialize};
 
-use crate::judge::work::Checked;
 use crate::model::account::Account;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
+use crate::model::land::Checks;
 use crate::model::plan::Plan;
-use crate::model::work::Proposal;
+use crate::model::span::Change;
+use crate::model::work::{Concern, ConcernKind, Proposal};
 use crate::model::{span, text, units};
 use crate::ops::Context;
-use crate::ops::deliver::branch;
 use crate::ops::deliver::changes::{self, Changes};
+use crate::ops::deliver::land::prepared::{self, Accepted, Ending, Request, Update};
+use crate::ops::deliver::{branch, new_branch};
 use crate::ops::query::{result, work};
 use crate::store::RunDir;
 use crate::worktree::branch::{Entangled, Line};
@@ -26,12 +28,14 @@ use crate::worktree::{Git, REPOSITORY_VARIABLES};
 const PART_LENGTH: usize = 12_000;
 const BODY_LENGTH: usize = 60_000;
 
-#[derive(Clone, Debug, Default)]
-pub struct Options {
+#[derive(Clone, Default)]
+pub struct Options<'a> {
+    /// It is opened as a draft, and also if a check fails.
     pub draft: bool,
     pub branch: Option<String>,
     /// Without it, the upstream of the checkout's branch, or else the remote's default.
     pub onto: Option<String>,
+    pub landing: prepared::Options<'a>,
 }
 
 #[derive(Debug, Serialize)]
@@ -42,6 +46,10 @@ pub struct PullRequest {
     pub remote: String,
     /// It was open already.
     pub updated: bool,
+    /// The commit that was pushed.
+    pub commit: String,
+    /// It has checks, and they passed on that commit.
+    pub verified: bool,
     pub warnings: Vec<String>,
 }
 
@@ -74,13 +82,20 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
             .hint(format!("install it from https://cli.github.com, or push what `cohort apply {id} --branch` makes"))
     })?;
     let (gh, (remote, upstream)) = (Gh { context, program, dir: git.dir() }, destination(&git)?);
-    let (line, proposal) = update_branch(context, run, &plan, &changes, options)?;
+    let (line, proposal, accepted) = match update_branch(context, run, &plan, &changes, options)? {
+        Updated::Done(line, proposal, accepted) => (line, proposal, accepted),
+        Updated::Repaired { branch } => {
+            let options = Options { branch: Some(branch), landing: options.landing.after_repair(), ..options.clone() };
+            return open(context, named, &options);
+        }
+    };
+    let mut warnings = accepted.notes.clone();
+    warnings.extend(accepted.failure.iter().map(|failure| format!("it is unverified: {failure}")));
     let record =
         |proposal: Proposal| context.home.update_work(plan.work_id(), |record| record.proposal = Some(proposal));
     record(proposal.clone())?;
     let branch = proposal.branch.clone();
 
-    let mut warnings = Vec::new();
     if run.id() != named.id() {
         warnings.push(format!("the work of {} is in the run {id}, so that is proposed", named.id()));
     }
@@ -98,16 +113,16 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
             units::count(unpushed, "commit")
         ));
     }
-    let reference = format!("refs/heads/{branch}");
-    crash::around("pr.push", || git.run(&["push", "--quiet", "--", &remote, &format!("{reference}:{reference}")]))
-        .map_err(|error| {
-            Error::new(format!("the push to {remote} was rejected or failed: {error}"))
-                .hint(format!("the work is on the branch {branch}; put that right, and repeat this command"))
-        })?;
+    // The commit is named, since the branch may get others that no check has seen.
+    let refspec = format!("{}:refs/heads/{branch}", accepted.commit);
+    crash::around("pr.push", || git.run(&["push", "--quiet", "--", &remote, &refspec])).map_err(|error| {
+        Error::new(format!("the push to {remote} was rejected or failed: {error}"))
+            .hint(format!("the work is on the branch {branch}; put that right, and repeat this command"))
+    })?;
 
     let secrets = context.secrets(&context.settings()?);
     let account = Account::of(&plan, run.answer(&plan).as_deref(), &secrets, PART_LENGTH);
-    let body = body(context, run, &account, !left_out.is_empty())?;
+    let body = body(context, run, &account, &accepted)?;
     let published = crash::around("pr.open", || match gh.find(&branch)? {
         Some(url) => gh.edit(&url, &body).map(|()| (url, true)),
         None => gh
@@ -117,7 +132,8 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
     let (url, updated) =
         published.map_err(|error| error.hint(format!("{branch} is pushed; `gh auth status` checks the login")))?;
     record(Proposal { url: Some(url.clone()), is_published: true, ..proposal })?;
-    Ok(PullRequest { url, branch, remote, updated, warnings })
+    let verified = !accepted.checks.is_empty() && accepted.failure.is_none();
+    Ok(PullRequest { url, branch, remote, updated, commit: accepted.commit, verified, warnings })
 }
 
 /// The remote that `git push` would take, and the branch that the current one follows.
@@ -145,6 +161,17 @@ fn destination(git: &Git) -> Result<(String, Option<String>)> {
     Ok((remote, upstream.map(|name| name.trim_start_matches("refs/heads/").to_owned())))
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one, on the stack")]
+enum Updated<'a> {
+    Done(Line<'a>, Proposal, Accepted),
+    /// The work went back to its agent, and has a new head.
+    Repaired {
+        branch: String,
+    },
+}
+
+/// Makes or moves the local branch, once the hooks and the checks have had their say.
+///
 /// A continuation's work goes on top of the branch of the run before it, so that no push is ever forced.
 fn update_branch<'a>(
     context: &'a Context,
@@ -152,41 +179,81 @@ fn update_branch<'a>(
     plan: &'a Plan,
     changes: &Changes,
     options: &Options,
-) -> Result<(Line<'a>, Proposal)> {
+) -> Result<Updated<'a>> {
     let entangled = |Entangled(files), whose: &str| {
         Error::new(format!("the work conflicts with {whose} to {}", text::paths(&files)))
             .hint(hint![Verb::Apply.on(run.id()), " brings it into your files"])
     };
-    let (mut line, conflict) = branch::commit(context, run, plan, changes)?;
+    let message = branch::message(context, run, plan, options.landing.commits.message.as_deref());
+    let (mut line, conflict) = branch::commit(context, run, plan, changes, &message)?;
     conflict.map_or(Ok(()), |files| Err(entangled(files, "your uncommitted or other changes")))?;
-    let git = changes.git(context).for_user();
+    let git = changes.git(context);
     let earlier = run.work()?.record.proposal;
     let earlier = earlier.filter(|it| options.branch.as_ref().is_none_or(|name| *name == it.branch));
-    let name = earlier.as_ref().map(|it| it.branch.clone()).or(options.branch.clone());
-    let tip = earlier.as_ref().map(|it| git.resolve(&format!("refs/heads/{}", it.branch))).transpose()?.flatten();
-    let (tree, ends) = (git.tree_of(&line.tip)?, span::ends(&changes.units));
-    let url = earlier.as_ref().and_then(|earlier| earlier.url.clone());
-    let is_published = earlier.as_ref().is_some_and(|earlier| earlier.is_published && earlier.ends == ends);
-    let branch = match earlier.zip(tip) {
+    let name = earlier.as_ref().map(|it| it.branch.as_str()).or(options.branch.as_deref());
+    let name = new_branch::checked_name(&git, run, name)?;
+    let tree = git.tree_of(&line.tip)?;
+    let ends = span::ends(&changes.units);
+
+    let mut hook_edits = Vec::new();
+    let update = match earlier.as_ref().zip(git.resolve(&format!("refs/heads/{name}"))?) {
         Some((earlier, tip)) => {
-            line = line.onto(&tip);
-            let added = line.add_between(&earlier.tree, &tree, &branch::message(context, run, plan));
-            added.map_err(branch::uncommittable)?.map_err(|files| entangled(files, "the branch's other commits"))?;
-            if line.tip != tip {
-                branch::sync(context, &git)?;
-                crash::around("pr.move", || {
-                    git.run(&["branch", "--force", "--no-track", "--", &earlier.branch, &line.tip])
-                })?;
-                branch::sync(context, &git)?;
+            hook_edits.clone_from(&earlier.hook_edits);
+            let mut on_top = line.clone().onto(&tip).after_hook_edits(hook_edits.clone());
+            // After a crash the branch may have moved, and the proposal not say so.
+            if !prepared::was_accepted(&git, run, &line, &tip)? {
+                let added = on_top.add_between(&earlier.tree, &tree, &message).map_err(branch::uncommittable)?;
+                added.map_err(|files| entangled(files, "the branch's other commits"))?;
             }
-            earlier.branch
+            Some(Update { from: tip, to: on_top.tip })
         }
-        None => branch::create(context, run, changes, name.as_deref())?.branch,
+        None => new_branch::made_before(&git, run, &line, &name)?.map(|tip| Update { from: tip.clone(), to: tip }),
     };
-    Ok((line, Proposal { ends, branch, tree, url, is_published }))
+    let old_tip = update.as_ref().map(|update| update.from.clone());
+    let checks = if options.draft { Checks::Report } else { Checks::Require };
+    let request = Request { run, changes, work: &line, update, branch: &name, message: &message, checks };
+    let accepted = match prepared::run(context, &request, &options.landing)? {
+        Ending::Accepted(accepted) => accepted,
+        Ending::Repaired(_) => return Ok(Updated::Repaired { branch: name }),
+    };
+    line.tip.clone_from(&accepted.commit);
+    match old_tip {
+        None => new_branch::create(context, &git, &line, &name)?,
+        Some(old_tip) => move_branch(context, &git, &name, &old_tip, &line.tip)?,
+    }
+
+    hook_edits.extend(accepted.hook_edits.clone());
+    // The branch may be one that `apply --branch` made, and then the hooks' edits are all that sets it apart.
+    let is_edited = git.tree_of(&line.tip)? != tree;
+    if is_edited && earlier.is_none() && hook_edits.is_empty() {
+        hook_edits.push(Change { from: tree.clone(), to: line.tip.clone(), files: 0 });
+    }
+    let whole = Change { from: line.start.clone(), to: line.tip.clone(), files: 0 };
+    let proposal = Proposal {
+        is_published: earlier.as_ref().is_some_and(|earlier| earlier.is_published && earlier.ends == ends),
+        url: earlier.and_then(|earlier| earlier.url),
+        as_edited: (!hook_edits.is_empty()).then_some(whole),
+        branch: name,
+        ends,
+        tree,
+        hook_edits,
+    };
+    Ok(Updated::Done(line, proposal, accepted))
 }
 
-fn body(context: &Context, run: &RunDir, account: &Account, saw_uncommitted: bool) -> Result<String> {
+fn move_branch(context: &Context, git: &Git, name: &str, from: &str, to: &str) -> Result<()> {
+    if git.resolve(&format!("refs/heads/{name}"))?.as_deref() != Some(from) {
+        return Err(Error::new(format!("the branch {name} moved during the checks")).hint("repeat this command"));
+    }
+    if from != to {
+        branch::sync(context, git)?;
+        crash::around("pr.move", || git.for_user().run(&["branch", "--force", "--no-track", "--", name, to]))?;
+        branch::sync(context, git)?;
+    }
+    Ok(())
+}
+
+fn body(context: &Context, run: &RunDir, account: &Account, accepted: &Accepted) -> Result<String> {
     // In a fence, an `@name` notifies nobody and a `fixes #1` closes nothing.
     let fenced = |text: &str| {
         let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
@@ -194,17 +261,19 @@ fn body(context: &Context, run: &RunDir, account: &Account, saw_uncommitted: boo
     };
     let secrets = context.secrets(&context.settings()?);
     let engine = run.load()?;
-    let scripts: Vec<String> =
-        work::checks(run, &engine).iter().take(20).map(|held| secrets.gist(&held.check.script, 300)).collect();
+    let scripts: Vec<String> = accepted.checks.iter().take(20).map(|script| secrets.gist(script, 300)).collect();
     let scripts = fenced(&scripts.join("\n"));
-    let checked = match work::checked(context, run, &engine) {
-        Checked::NoCheck => "Unverified: it has no check.".to_owned(),
-        Checked::Failed(script) => format!("Unverified: this did not pass.\n\n{}", fenced(&script)),
-        Checked::Passed if !saw_uncommitted => format!("Passed on this work:\n\n{scripts}"),
-        Checked::Passed | Checked::Outdated(_) => {
-            format!("Unverified: not all of these have passed on the files that this branch has.\n\n{scripts}")
-        }
+    let commit = &accepted.commit;
+    let checked = match &accepted.failure {
+        Some(_) => format!("Unverified: not all of these passed on {commit}.\n\n{scripts}"),
+        None if accepted.checks.is_empty() => "Unverified: it has no check.".to_owned(),
+        None => format!("Passed on this work, as of {commit}:\n\n{scripts}"),
     };
+    // What the run's own checks said of its files is outdated by now.
+    let stands = |concern: &Concern| !matches!(concern.kind, ConcernKind::Verify | ConcernKind::Outdated);
+    let of_work = work::own_concerns(context, &run.work()?).into_iter().filter(stands);
+    let concerns = accepted.failure.iter().cloned().chain(of_work.map(|concern| concern.text));
+    let concerns: Vec<String> = concerns.take(10).map(|text| text::printable(&secrets.gist(&text, 600))).collect();
     let usage = engine.plan().work.spent + engine.spent();
     let cost = format!(
         "{}, {} tokens, in the cohort run `{}`.",
@@ -217,6 +286,7 @@ fn body(context: &Context, run: &RunDir, account: &Account, saw_uncommitted: boo
         ("Task", Some(&task).filter(|task| !task.is_empty()).map(|task| fenced(task))),
         ("Answer", account.answer.as_deref().map(fenced)),
         ("Checks", Some(checked)),
+        ("Concerns", (!concerns.is_empty()).then(|| fenced(&concerns.join("\n\n")))),
         ("Cost", Some(cost)),
     ];
     let sections = sections.into_iter().filter_map(|(heading, text)| Some(format!("## {heading}\n\n{}\n", text?)));

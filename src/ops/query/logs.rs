@@ -198,6 +198,7 @@ fn role_in_landing(task: &TaskRun) -> &'static str {
     match task.spec.call {
         Call::Check(_) => "verify",
         Call::SendBack => "send-back",
+        Call::Hooks(_) => "hooks",
         _ => "set-up",
     }
 }

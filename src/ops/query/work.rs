@@ -12,7 +12,7 @@ use crate::model::outcome::State;
 use crate::model::plan::{Parent, Plan};
 use crate::model::span::{self, Change, Unit};
 use crate::model::text;
-use crate::model::work::{Ends, WorkRecord, WorkStatus};
+use crate::model::work::{Concern, Ends, WorkRecord, WorkStatus};
 use crate::ops::Context;
 use crate::runtime;
 use crate::store::{HeldCheck, RunDir, StoredWork};
@@ -79,6 +79,19 @@ pub fn open(context: &Context) -> Result<Vec<StoredWork>> {
 /// `None` for work that has no worktree, or no run left that can be read.
 pub fn status(context: &Context, stored: &StoredWork) -> Option<WorkStatus> {
     inspect(context, &[stored]).pop().flatten().map(|found| found.status)
+}
+
+/// The concerns about what the work's head has done, whatever has become of the work since.
+pub fn own_concerns(context: &Context, stored: &StoredWork) -> Vec<Concern> {
+    let Some(head) = Head::load(stored) else { return Vec::new() };
+    let mut stored = stored.clone();
+    let record = &mut stored.record;
+    record.landings.clear();
+    record.left_out = None;
+    record.dismissal = None;
+    record.proposal.iter_mut().for_each(|proposal| proposal.is_published = false);
+    let evidence = Evidence { is_applied: false, ..evidence(&mut Repositories::new(context), &stored, &head) };
+    work::status(&stored.record, &evidence).concerns
 }
 
 /// As [`status`] for each, with a few git commands for all of them.
@@ -162,10 +175,6 @@ fn has_changed_nothing(repositories: &mut Repositories, record: &WorkRecord, eng
 }
 
 /// What a run's checks say of its last files. Several trees were never checked together.
-pub fn checked(context: &Context, run: &RunDir, engine: &Engine) -> Checked {
-    checked_in(&mut Repositories::new(context), run, engine)
-}
-
 fn checked_in(repositories: &mut Repositories, run: &RunDir, engine: &Engine) -> Checked {
     let context = repositories.context;
     let checks = checks(run, engine);
@@ -205,6 +214,7 @@ fn evidence(repositories: &mut Repositories, stored: &StoredWork, head: &Head) -
     let error = || run.status().and_then(|status| status.cause.error).unwrap_or_else(|| format!("it is {state}"));
     let unfinished = || match engine.unfinished_steps(None) {
         Some(steps) => Some(format!("{steps} did not complete")),
+        None if stored.record.proposal.as_ref().is_some_and(|proposal| proposal.ends == ends) => None,
         None => plan.work.repairs.as_ref().map(|_| "it is a repair that no landing has accepted yet".into()),
     };
     let answer = || run.answer(plan).map(|answer| shown(context, &answer)).filter(|answer| !answer.is_empty());
@@ -237,6 +247,10 @@ fn is_applied(repositories: &mut Repositories, record: &WorkRecord, Head { run, 
     let plan = engine.plan();
     let Some((git, trees)) = repositories.of(plan).zip(plan.worktrees.as_ref()) else { return false };
     let tip = own_branch(plan);
+    let proposal = record.proposal.as_ref().filter(|proposal| proposal.ends == span::ends(&units));
+    if proposal.and_then(|proposal| proposal.as_edited.clone()).is_some_and(|edited| git.has_whole(&tip, &[edited])) {
+        return true;
+    }
     let mut has = |earlier: &[Change]| {
         Ok::<_, Infallible>(
             record.landings.iter().any(|landed| landed.ends_with(earlier)) || git.has_whole(&tip, earlier),

@@ -14,8 +14,8 @@ use crate::model::error::{Error, Result};
 use crate::model::fact::Fact;
 use crate::model::hint::{Verb, hint};
 use crate::model::id::StepId;
+use crate::model::land::{Feedback, FeedbackCause};
 use crate::model::outcome::State;
-use crate::model::span::Change;
 use crate::model::spec::{self, ContinuedAgent, Origin, RunSpec, Target, Tasks};
 use crate::model::task::{AgentCall, Session};
 use crate::model::usage::{Budget, Usage};
@@ -60,8 +60,16 @@ pub fn continue_run(context: &Context, run: &RunDir, text: String, options: &Opt
     prepare(context, run, text, options)?.submit(context, Vec::new(), &|_| Ok(()))
 }
 
-/// Has the last agent of `run` that could edit go on in `files`, which are its work as a landing has merged it.
-pub fn repair(context: &Context, run: &RunDir, text: String, files: Change) -> Result<Submitted> {
+/// Has the last agent of `run` that could edit go on in the files of `feedback`.
+///
+/// `is_merged` says that those are made from the branch that the work is to land on, and not from its own start.
+pub fn repair(
+    context: &Context,
+    run: &RunDir,
+    text: String,
+    feedback: &Feedback,
+    is_merged: bool,
+) -> Result<Submitted> {
     let work = run.work()?;
     let version = work.version();
     let engine = run.load()?;
@@ -69,7 +77,12 @@ pub fn repair(context: &Context, run: &RunDir, text: String, files: Change) -> R
     let continued = ContinuedStep { run, engine: &engine, task };
     let predecessor = Predecessor { run, engine: &engine, task: Some(task), own_check: continued.check() };
     let version = work.is_head(run.id()).then_some(version);
-    let handover = predecessor.hand_back(files);
+    let asks_for_message = matches!(feedback.cause, FeedbackCause::CommitMessage(_));
+    let mut handover = predecessor.hand_back(feedback.files.clone(), asks_for_message);
+    if is_merged {
+        // The branch had all that the work was stacked on.
+        handover.work.stacked_on = None;
+    }
     continued.go_on(&predecessor, handover, version, text, &Options::default())?.submit(
         context,
         Vec::new(),

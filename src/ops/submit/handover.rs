@@ -8,7 +8,7 @@ use crate::model::error::Result;
 use crate::model::fact::ReusedTree;
 use crate::model::span::{Change, Unit};
 use crate::model::text;
-use crate::model::work::{Repaired, Work};
+use crate::model::work::{NewMessage, Repaired, Work};
 use crate::ops::Context;
 use crate::ops::deliver::branch;
 use crate::store::{CheckInput, RunDir};
@@ -59,17 +59,20 @@ impl Predecessor<'_> {
     }
 
     /// For a landing that has merged all of the run's complete work into `files`.
-    pub fn hand_back(&self, files: Change) -> Handover {
+    pub fn hand_back(&self, files: Change, asks_for_message: bool) -> Handover {
         let plan = self.engine.plan();
         let units = self.engine.complete_units();
         let inherits = units.into_iter().flat_map(|unit| unit.step_ends).chain([files.to.clone()]).collect();
         let tree =
             ReusedTree { origin: files.from.clone(), changes: vec![files], setup_edits: None, handovers: Vec::new() };
         let mut handover = self.with_files(Some(tree), inherits);
-        let first_repaired = || Repaired { run: plan.run_id.clone(), answer: self.run.answer(plan) };
-        handover.work.repairs = Some(plan.work.repairs.clone().unwrap_or_else(first_repaired));
-        // Its files are made from the branch, which had all that the work was stacked on.
-        handover.work.stacked_on = None;
+        let answer = self.run.answer(plan);
+        let first_repaired =
+            || Repaired { run: plan.run_id.clone(), answer: answer.clone(), message: NewMessage::NotAsked };
+        let mut repaired = plan.work.repairs.clone().unwrap_or_else(first_repaired);
+        let given = repaired.new_message(answer.as_deref()).map(|message| NewMessage::Given(message.to_owned()));
+        repaired.message = if asks_for_message { NewMessage::Asked } else { given.unwrap_or_default() };
+        handover.work.repairs = Some(repaired);
         handover
     }
 

@@ -142,7 +142,8 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
             max_cost: settings.daily_max_cost.map(|dollars| dollars.0),
         }),
         site: Site::default(),
-        submitter: context.submitter().unwrap_or_default(),
+        // `last` is to go on naming the work, and not the landing that another command has started for it.
+        submitter: context.submitter().ok().filter(|_| workflow.prepared_commits().is_none()).unwrap_or_default(),
         caller: context.caller(),
         ancestors: lineage.ancestors,
         auto_repin: settings.auto_repin,

@@ -111,7 +111,7 @@ fn notes(compiler: &Compiler, git: &Git, tasks: &[&Task], setup: Option<&str>) -
         let words: &[String] = match &task.call {
             Call::Shell(script) => std::slice::from_ref(script),
             Call::Argv(words) | Call::Pinned { argv: words, .. } => words,
-            Call::Agent(_) | Call::Check(_) | Call::Land(_) | Call::SendBack => &[],
+            Call::Agent(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => &[],
         };
         // A word that is just a path is moved into the tree.
         let is_script = |word: &&String| {

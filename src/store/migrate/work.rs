@@ -122,11 +122,24 @@ impl Import {
         let is_marked = !units.is_empty() && units.iter().all(|unit| run.is_applied(unit));
         for name in durable::names(run.path())?.iter().filter(|name| is_marked && name.starts_with("landing-")) {
             if let Ok(OldLanding { commit, verified_tree }) = durable::read_json(&run.path().join(name)) {
-                record.landings.push(Landed { ends: ends.clone(), commit, verified: verified_tree.is_some() });
+                record.landings.push(Landed {
+                    hook_edits: None,
+                    ends: ends.clone(),
+                    commit,
+                    verified: verified_tree.is_some(),
+                });
             }
         }
         if let Ok(OldProposal { branch, work }) = durable::read_json(&run.path().join("proposal.json")) {
-            record.proposal = Some(Proposal { ends, branch, tree: work, url: None, is_published: false });
+            record.proposal = Some(Proposal {
+                hook_edits: Vec::new(),
+                as_edited: None,
+                ends,
+                branch,
+                tree: work,
+                url: None,
+                is_published: false,
+            });
         }
         Ok(())
     }

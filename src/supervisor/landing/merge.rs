@@ -10,7 +10,7 @@ use std::sync::Arc;
 use runner::crash;
 use runner::lock::Lock;
 
-use super::{Lander, git_in_checkout, reject_all, short};
+use super::{Lander, git_in_checkout, hooks, reject_all, short};
 use crate::engine::landing::StepCandidate;
 use crate::judge::batch;
 use crate::model::id::RunId;
@@ -119,14 +119,19 @@ impl<'a> Merger<'a> {
         let onto = self.onto;
         let summary = match fit {
             Fit::Added(line, commit) => {
-                self.added.push((BatchMember { step, commit, notes }, candidate, line));
+                self.added.push((BatchMember { step, commit, hook_edits: None, notes }, candidate, line));
                 return Ok(None);
             }
             Fit::Landed(commit) => format!("it is already on {onto} as {}", short(&commit)),
             Fit::Present | Fit::Rejected(_) if !self.added.is_empty() => return Ok(None),
             Fit::Rejected(rejection) => return Ok(Some(LandingFact::Rejected { step, rejection: rejection.into() })),
             Fit::Present => {
-                let landed = Landed { ends: candidate.ends.clone(), commit: self.tip.clone(), verified: false };
+                let landed = Landed {
+                    ends: candidate.ends.clone(),
+                    commit: self.tip.clone(),
+                    verified: false,
+                    hook_edits: None,
+                };
                 self.lander.record_landing(candidate, landed)?;
                 format!("{onto} has its changes already")
             }
@@ -139,7 +144,10 @@ impl<'a> Merger<'a> {
         let landings = self.landings_of(&candidate.work)?;
         // Work that has landed once is not landed again, even if someone has reverted it.
         if let Some(landed) = landings.iter().rfind(|landed| landed.ends == candidate.ends) {
-            let spans: Vec<Change> = candidate.units.iter().flat_map(|unit| unit.spans.clone()).collect();
+            let spans: Vec<Change> = match &landed.hook_edits {
+                Some(edits) => vec![Change { from: format!("{}^", edits.to), ..edits.clone() }],
+                None => candidate.units.iter().flat_map(|unit| unit.spans.clone()).collect(),
+            };
             if !worktree::has_changes(&self.git, &self.tip, &spans)? {
                 notes.push("later commits have reverted or changed that, and it is not landed again".into());
             }
@@ -147,6 +155,7 @@ impl<'a> Merger<'a> {
         }
         let top = self.top();
         let mut line = Line::begin(self.git.clone(), &candidate.recorded_as, &candidate.base)?.onto(top);
+        line = line.after_hook_edits(self.hook_edits_before(candidate, &landings)?);
         if !is_on_its_base && let Some(rejection) = self.check_start(candidate, &line, notes)? {
             return Ok(Fit::Rejected(rejection));
         }
@@ -170,6 +179,12 @@ impl<'a> Merger<'a> {
             joined.join(top, &candidate.message)?;
         }
         Ok(Fit::Added(line, joined.tip))
+    }
+
+    /// What hooks did to the work that it is stacked on, and to its own `landings`.
+    fn hook_edits_before(&self, candidate: &Candidate, landings: &[Landed]) -> io::Result<Vec<Change>> {
+        let below = candidate.stacked_on.as_ref().map(|below| self.landings_of(below)).transpose()?;
+        Ok(below.iter().flatten().chain(landings).filter_map(|landed| landed.hook_edits.clone()).collect())
     }
 
     /// The times that the work has landed on this branch.
@@ -268,6 +283,8 @@ impl<'a> Merger<'a> {
             _ => (None, Vec::new()),
         };
         let works = landed.iter().map(|it| &**it).chain(self.added.iter().map(|(_, candidate, _)| *candidate));
+        let drafts = hooks::drafts(&self.tip, &self.added)?;
+        let hooks = self.lander.hook_suite(&self.git, &self.tip, &self.tip, drafts, works.clone())?;
         let steps = self.lander.plan.workflow.tasks();
         let suites = batch::suites(works, steps.iter().find_map(|task| task.options.sandbox.as_ref()));
         Ok(Some(Batch {
@@ -275,6 +292,7 @@ impl<'a> Merger<'a> {
             tree: self.git.tree_of(self.top())?,
             tip: self.tip,
             members: self.added.into_iter().map(|(member, ..)| member).collect(),
+            hooks,
             suites,
             files,
             uncommitted,
@@ -283,7 +301,7 @@ impl<'a> Merger<'a> {
 }
 
 /// An agent that was sent back may have thrown the change away, and then it has not landed.
-fn kept_none(repair: &Candidate) -> Rejection {
+pub(super) fn kept_none(repair: &Candidate) -> Rejection {
     let error =
         format!("it went back to its agent, which kept none of it; the answer of the run {} may say why", repair.run);
     Rejection { discards_repair: true, ..Rejection::new(Reason::Conflict, ConcernKind::Conflict, error) }

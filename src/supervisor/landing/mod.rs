@@ -1,7 +1,9 @@
 //! Carries out what the engine decides for a landing. Each action is a chore, and its checks are ordinary jobs.
 
+mod hooks;
 mod lock;
 mod merge;
+mod prepared;
 mod publish;
 mod take;
 mod tree;
@@ -42,6 +44,14 @@ impl Supervisor<'_> {
             LandAction::Take(requests) => {
                 self.add_landing_chore(Subject::Landing, move |lander| lander.take(&requests))
             }
+            LandAction::Merge { members, .. }
+                if let Some(prepared) = self.plan.workflow.prepared_commits().cloned() =>
+            {
+                self.add_landing_chore(Subject::Landing, move |lander| lander.batch_of(&prepared, &members))
+            }
+            LandAction::Publish(publication) if self.plan.workflow.prepared_commits().is_some() => {
+                self.add_landing_chore(Subject::Landing, move |lander| lander.accept(&publication))
+            }
             LandAction::Merge { members, landed, after_restart } => {
                 let Some(lock) = self.hold_landing_lock()? else { return Ok(()) };
                 self.add_landing_chore(Subject::Landing, move |it| it.merge(&lock, &members, &landed, after_restart))
@@ -49,6 +59,9 @@ impl Supervisor<'_> {
             LandAction::CheckOut { batch, fresh } => {
                 self.may_have_strays = true;
                 self.add_landing_chore(Subject::Tree(StepId::RUN), move |it| it.check_out(&batch, fresh))
+            }
+            LandAction::Recommit { batch, members } => {
+                self.add_landing_chore(Subject::Tree(StepId::RUN), move |lander| lander.recommit(&batch, &members))
             }
             LandAction::Publish(publication) => {
                 let lock = self.hold_landing_lock()?;

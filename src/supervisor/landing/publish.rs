@@ -53,6 +53,9 @@ impl Lander<'_> {
         publication: &Publication,
     ) -> io::Result<Vec<LandingFact>> {
         let batch = &*publication.batch;
+        if publication.after_post_merge.is_some() {
+            return self.landed(tree, publication, Vec::new());
+        }
         let mut notes = mover.map(BranchMover::recover).transpose()?.unwrap_or_default();
         if self.has_landed(&tree.repository.git, batch)? {
             return self.landed(tree, publication, notes);
@@ -101,11 +104,22 @@ impl Lander<'_> {
             let commits = units::count(upstream.ahead_by, "commit");
             notes.push(format!("{} has {commits} that {onto} lacks; `git pull` before you push", upstream.name));
         }
+        let mut post_merge_in = None;
+        match &publication.after_post_merge {
+            Some(earlier) => notes.clone_from(earlier),
+            None => post_merge_in = self.post_merge_in(&tree.repository.git, batch, &mut notes),
+        }
+        let moved = post_merge_in.map(|checkout| LandingFact::Moved { checkout, notes: notes.clone() });
         let mut facts = Vec::new();
         for (member, merged) in publication.members.iter().zip(&batch.members).rev() {
             let candidate = &*member.candidate;
             let verified = !candidate.checks.is_empty();
-            let landed = Landed { ends: candidate.ends.clone(), commit: merged.commit.clone(), verified };
+            let landed = Landed {
+                ends: candidate.ends.clone(),
+                commit: merged.commit.clone(),
+                verified,
+                hook_edits: merged.hook_edits.clone(),
+            };
             if let Err(error) = lasting(self.record_landing(candidate, landed))? {
                 notes.push(format!("the record of its work could not be written: {error}"));
             }
@@ -121,7 +135,8 @@ impl Lander<'_> {
             facts.push(LandingFact::Ended { step: member.step.clone(), outcome, notes });
         }
         facts.reverse();
-        Ok(facts)
+        // The steps end when this is asked for again, after the hook.
+        Ok(moved.map_or(facts, |moved| vec![moved]))
     }
 
     pub(super) fn record_landing(&self, candidate: &Candidate, landed: Landed) -> io::Result<()> {
@@ -133,9 +148,9 @@ impl Lander<'_> {
     }
 
     pub(super) fn leave_out(&self, request: &LeaveOutRequest) -> io::Result<Vec<LandingFact>> {
-        let LeaveOutRequest { member, rejection, repairs, sent_by } = request;
+        let LeaveOutRequest { member, rejection, repairs, sent_by, .. } = request;
         let mut rejection = rejection.clone();
-        rejection.concern.text = self.secrets.hide(&rejection.concern.text);
+        rejection.concern.text = self.secrets.hide(&rejection.concern.text) + &self.words_of_hooks(request);
         let family = self.tree_ops.run.family();
         let last_repair = sent_by.as_ref().map(|sender| family.child_of(sender)).transpose()?.flatten();
         if let Some(last) = last_repair.filter(|_| *repairs > 0) {

@@ -49,6 +49,9 @@ impl Lander<'_> {
         let step = &request.step;
         let land = self.land_at(step)?;
         let work = self.work(land.work_id())?;
+        if land.prepared.is_some() && request.sent_by.is_none() {
+            return self.take_run(git, step.clone(), land, &landing.home().run(&land.run));
+        }
         if work.record.dismissal.is_some() {
             return Ok(ended(step, LandOutcome::Dismissed));
         }
@@ -89,7 +92,8 @@ impl Lander<'_> {
         let engine = run.load()?;
         let id = run.id();
         let plan = engine.plan();
-        let units = engine.complete_units();
+        let prepared = land.prepared.as_ref().filter(|_| *id == land.run);
+        let units = prepared.map_or_else(|| engine.complete_units(), |it| it.units.clone());
         let is_repair = plan.work.repairs.is_some();
         let spans: Vec<_> = units.iter().flat_map(|unit| unit.spans.clone()).collect();
         // The merge judges what a repair has kept, and what is taken back of work that is on a branch.
@@ -125,7 +129,10 @@ impl Lander<'_> {
             recorded_as: plan.recorded_as().clone(),
             base: trees.base.clone(),
             ends: span::ends(&units),
-            message: account::commit_message(plan, run.answer(plan).as_deref(), &self.secrets_for(plan)?),
+            message: match &land.commits.message {
+                Some(message) => account::with_trailer(message, id),
+                None => account::commit_message(plan, run.answer(plan).as_deref(), &self.secrets_for(plan)?),
+            },
             setup: trees.setup.clone().map(|script| Setup { script, timeout: trees.setup_timeout }),
             checks: match &land.verify {
                 Some(script) => vec![self.own_check(script)],

@@ -1,11 +1,13 @@
 //! `cohort land`: submits a landing, which is a run with one step for each piece of work.
 
+pub mod prepared;
 pub mod send_back;
 
 use std::collections::HashSet;
 
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Hint, Verb, hint};
+use crate::model::hooks::CommitOptions;
 use crate::model::id::RunId;
 use crate::model::land::Land;
 use crate::model::outcome::State;
@@ -37,6 +39,7 @@ pub struct Options {
     /// Land the named runs, and no later ones of their work.
     pub exact: bool,
     pub one_by_one: bool,
+    pub commits: CommitOptions,
     pub label: Option<String>,
     pub notify: Option<String>,
     pub budget: Budget,
@@ -67,6 +70,9 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
         runs.extend(ready(context, &worktrees)?);
     }
     let entries = entries(&runs, &worktrees, options.exact)?;
+    if options.commits.message.is_some() && entries.len() > 1 {
+        return Err(Error::new("--message is for one piece of work").hint("land the others by themselves"));
+    }
     let verify = options.verify.clone().filter(|check| !check.trim().is_empty());
     let mut notes = notes(context, &entries, verify.is_some())?;
     notes.extend(worktrees::note_on_checkout(&worktrees.checkout, verify.iter()));
@@ -81,6 +87,8 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
             retries: options.retries,
             exact: options.exact,
             alone: options.one_by_one,
+            commits: options.commits.clone(),
+            prepared: None,
             only_verified: !asked_for.contains(named.id()),
         };
         let title = plan.label.as_ref().or(plan.first_task()).unwrap_or(&plan.workflow.name);

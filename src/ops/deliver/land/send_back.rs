@@ -35,14 +35,19 @@ fn submit_repair(context: &Context) -> Result<RunId> {
         return Err(misplaced());
     };
     let feedback = rejection.feedback.as_ref().ok_or_else(misplaced)?;
+    let is_merged = land.prepared.is_none();
+    let files = match is_merged {
+        true => format!("The files here are now the branch {} with your change merged in", land.onto),
+        false => "The files here are now your change without any that the user had not committed".to_owned(),
+    };
     let text = match &feedback.cause {
         FeedbackCause::Conflict => of_conflict(&land.onto, rejection),
         FeedbackCause::Dropped => of_dropped(&land.onto, rejection),
-        FeedbackCause::Check(job) => {
-            of_check(&land.onto, &landing, &engine, job, &context.secrets(&context.settings()?))
-        }
+        FeedbackCause::Check(job) => of_check(&files, &landing, &engine, job, &context.secrets(&context.settings()?)),
+        FeedbackCause::PreCommit(job) => of_pre_commit(&files, &printed_by_hooks(context, &landing, job)?),
+        FeedbackCause::CommitMessage(job) => of_message(&candidate.message, &printed_by_hooks(context, &landing, job)?),
     };
-    let repair = continuation::repair(context, &context.home.run(&candidate.run), text, feedback.files.clone())?;
+    let repair = continuation::repair(context, &context.home.run(&candidate.run), text, feedback, is_merged)?;
     Ok(repair.run.id().clone())
 }
 
@@ -68,14 +73,36 @@ fn of_dropped(onto: &str, rejection: &Rejection) -> String {
     )
 }
 
-fn of_check(onto: &str, landing: &RunDir, engine: &Engine, job: &JobId, secrets: &Secrets) -> String {
+fn printed_by_hooks(context: &Context, landing: &RunDir, job: &JobId) -> Result<String> {
+    let printed = store::tail(&landing.attempt(job).stderr(), LOG_SHOWN);
+    Ok(context.secrets(&context.settings()?).hide(printed.trim()))
+}
+
+fn of_pre_commit(files: &str, printed: &str) -> String {
+    format!(
+        "Your change could not be landed: the repository's pre-commit hook refused it. {files}. Fix what the hook \
+         objects to. Changing the hook does not help, since it runs as it was before your change. It printed:\n\n\
+         {printed}"
+    )
+}
+
+fn of_message(message: &str, printed: &str) -> String {
+    let quoted: String = message.lines().map(|line| format!("> {line}\n")).collect();
+    format!(
+        "Your change could not be landed: the repository's commit-msg hook refused this commit message.\n\n{quoted}\n\
+         Change no file. Answer with a new commit message for your whole change, and with nothing else: your answer \
+         is used as it is. The hook printed:\n\n{printed}"
+    )
+}
+
+fn of_check(files: &str, landing: &RunDir, engine: &Engine, job: &JobId, secrets: &Secrets) -> String {
     let task = engine.task(&job.step);
     let script = task.map(|task| task.spec.title()).unwrap_or_default();
     let cause = task.and_then(|task| task.fault()).map(|fault| fault.error.as_str()).unwrap_or_default();
     let attempt = landing.attempt(job);
     let printed = [attempt.stdout(), attempt.stderr()].map(|log| store::tail(&log, LOG_SHOWN)).join("\n");
     secrets.hide(&format!(
-        "Your change could not be landed. The files here are now the branch {onto} with your change merged in, and \
+        "Your change could not be landed. {files}, and \
          there the check `{script}` failed: {cause}. Fix the cause, keeping what the branch's other changes meant. \
          It printed:\n\n{}",
         printed.trim()
