@@ -18,13 +18,14 @@ pub enum Level {
 pub const READ_ONLY: &str = "readonly";
 
 /// The keys without which a step would run unchecked, unbounded or with more power, and where each has its effect.
-const GUARDS: [(&str, &[Level]); 23] = [
+const GUARDS: [(&str, &[Level]); 24] = [
     ("sandbox", &[Level::Step, Level::Chain]),
     ("if", &[Level::Step]),
     ("needs", &[Level::Step]),
     ("merge", &[Level::Step]),
     ("finally", &[Level::Step, Level::Chain]),
     ("verify", &[Level::Step]),
+    ("review", &[Level::Step]),
     ("until", &[Level::Step]),
     ("approve", &[Level::Step]),
     ("outputSchema", &[Level::Step]),

@@ -13,7 +13,7 @@ const JOBS: [(&str, &str, &str); 9] = [
     ("See how it goes", "status list logs wait result top serve report usage", "cohort logs --follow"),
     ("Take the work", "diff land apply pr dismiss", "cohort land last --wait"),
     ("Talk to an agent", "steer continue answer approve reject attach", "cohort continue last 'Also fix the docs'"),
-    ("Stop and go on", "cancel pause resume rerun", "cohort resume last"),
+    ("Stop and go on", "cancel pause resume rerun recheck", "cohort resume last"),
     ("Write chains", "chains agents check schema", "cohort check review"),
     ("From inside a step", "fork return ask children inbox send", "cohort fork --wake 'Check the migrations'"),
     ("Look after it", "doctor cron reconcile pool rm gc", "cohort cron --install"),

@@ -1,4 +1,4 @@
-//! `cohort run`, `rerun`, `continue` and `land`. The foreground is a start and then a wait: there is no second engine.
+//! `cohort run`, `rerun`, `recheck`, `continue` and `land`. The foreground is a start and then a wait: there is no second engine.
 
 use std::io;
 use std::path::Path;
@@ -7,7 +7,7 @@ use std::{process, slice, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
-use super::args::{Continue, Foreground, Land, Rerun, Run};
+use super::args::{Continue, Foreground, Land, Recheck, Rerun, Run};
 use super::output::{Output, can_redraw, wants_colour};
 use crate::model::error::{Error, Result};
 use crate::model::outcome::State;
@@ -18,7 +18,7 @@ use crate::ops::Context;
 use crate::ops::deliver::land;
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::{result, status, work_cache};
-use crate::ops::submit::{self, continuation, rerun};
+use crate::ops::submit::{self, continuation, recheck, rerun};
 use crate::store::RunDir;
 use crate::ui::line::Line;
 use crate::ui::progress::Progress;
@@ -98,6 +98,20 @@ pub fn rerun(context: &Context, args: &Rerun, out: &mut Output) -> Result<u8> {
         out.say(tables::reuse_summary(&fates));
     }
     hand_over(context, &submitted.run, &args.foreground, out)
+}
+
+pub fn recheck(context: &Context, args: &Recheck, out: &mut Output) -> Result<u8> {
+    let request = recheck::Request { verify: args.verify.clone(), worktree_setup: args.worktree_setup.clone() };
+    let done = recheck::recheck_each(context, &args.selection.runs(context)?, &request)?;
+    done.submitted.iter().for_each(|one| out.warn(&one.notes));
+    done.refusals.iter().for_each(|refusal| out.say(refusal));
+    let runs: Vec<RunDir> = done.submitted.into_iter().map(|one| one.run).collect();
+    let code = match (&runs[..], args.selection.ids.len()) {
+        ([only], 1) => hand_over(context, only, &args.foreground, out)?,
+        _ => hand_over_all(&runs, &args.foreground, out)?,
+    };
+    // A batch has work that a recheck is not for, and nobody has named that.
+    Ok(if done.refusals.is_empty() || args.selection.batch.is_some() { code } else { 2 })
 }
 
 pub fn continue_run(context: &Context, args: &Continue, out: &mut Output) -> Result<u8> {

@@ -12,8 +12,15 @@ use crate::model::task::{AgentCall, Context, Options, Permissions};
 use crate::model::tools;
 use crate::runtime::{self, Protocol};
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Duty {
+    Task,
+    /// It is read-only and starts afresh, whatever its file or the flags say.
+    Review,
+}
+
 impl Compiler<'_> {
-    pub(super) fn agent_call(&mut self, step: &Step, options: &mut Options) -> Result<AgentCall> {
+    pub(super) fn agent_call(&mut self, step: &Step, options: &mut Options, duty: Duty) -> Result<AgentCall> {
         let name = step.agent.as_ref().map_or("", |name| &name.0);
         let (agent, home_runtime) = self.definition(name).map_err(|error| self.place(step, "agent", error))?;
         agent.warnings.iter().for_each(|warning| self.note(warning.clone()));
@@ -54,12 +61,17 @@ impl Compiler<'_> {
             replace_prompt: agent.replace_prompt,
             reads: step.reads.as_ref().map_or(agent.reads, |names| names.0.clone()),
             progress: step.progress.as_ref().map_or(agent.progress, |flag| flag.0),
-            context: self.starting_point(step, &agent.name, agent.forks, &runtime)?,
+            context: self.starting_point(step, &agent.name, agent.forks && duty == Duty::Task, &runtime)?,
             max_depth: agent.max_depth,
             may_ask: step.may_ask.as_ref().map_or(defaults.may_ask || self.settings.may_ask, |flag| flag.0),
             name: agent.name,
             runtime: runtime.clone(),
         };
+        if duty == Duty::Review {
+            call = AgentCall { permissions: Permissions::ReadOnly, progress: false, may_ask: false, ..call };
+            self.fit(&mut call, false)?;
+            return Ok(call);
+        }
         let key = if self.sandbox().is_some_and(|sandbox| sandbox.is_offline) { "sandbox" } else { "model" };
         self.fit(&mut call, asked.is_some()).map_err(|error| self.place(step, key, error))?;
         if let Some(obstacle) = self.obstacle_to_asking(&call, options).filter(|_| call.may_ask) {
@@ -91,7 +103,7 @@ impl Compiler<'_> {
         let cli = self.runtimes.get(&call.runtime).and_then(runtime::driven);
         if options.backend.is_remote() {
             Some("it runs on a cluster")
-        } else if cli.is_some() && call.tools.as_ref().is_some_and(|all| !all.iter().any(|tool| tool == tools::SHELL)) {
+        } else if cli.is_some() && !call.has_shell() {
             Some("it has no shell")
         } else {
             None

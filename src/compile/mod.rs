@@ -3,6 +3,7 @@
 
 mod agent;
 mod blocks;
+pub mod checks;
 mod edges;
 mod effects;
 mod groups;
@@ -10,10 +11,10 @@ mod notes;
 mod options;
 mod outputs;
 mod placeholders;
+mod reviewers;
 mod reviews;
 mod runtimes;
 mod sandbox;
-mod script;
 mod steps;
 mod templates;
 
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use runner::environ::Environ;
 
+pub use self::reviewers::Reviewer;
 use crate::catalog::agent::Agent;
 use crate::catalog::chain::{self, Chain, Step};
 use crate::catalog::scalar::Text;
@@ -150,7 +152,8 @@ impl<'a> Compiler<'a> {
             false => Call::Pinned { runtime: self.pin_command(program)?, argv: argv.to_vec() },
         };
         self.take_inputs(&Chain::default())?;
-        let options = Options { verify: self.defaults.verify.clone(), ..self.default_options()? };
+        let mut options = self.default_options()?;
+        self.give_default_check(&mut options);
         let step = Task { call, input: "{task}".into(), options };
         self.workflow(crate::model::text::clip(&step.title(), 200), task, vec![step.into()], Vec::new())
     }
@@ -167,6 +170,7 @@ impl<'a> Compiler<'a> {
         self.enter_sandbox_of(&chain)?;
         let top = steps::Place { is_last: self.defaults.verify.is_none(), ..steps::Place::top(self.defaults.worktree) };
         let mut all = self.list(&chain.chain, chain.finally.as_deref().unwrap_or_default(), false, top)?;
+        self.review_last(&mut all.steps)?;
         self.verify_last(&mut all.steps)?;
         let workflow =
             self.workflow(chain.name.map_or(target.to_owned(), |name| name.0), task, all.steps, all.finally)?;
@@ -177,8 +181,9 @@ impl<'a> Compiler<'a> {
     /// With no agent that can edit, `--verify` checks the last step. If that may not come last, or may not
     /// count, it checks a step of its own, which passes the output on.
     fn verify_last(&self, steps: &mut Vec<step::Step>) -> Result<()> {
-        let check = &self.defaults.verify;
+        let check = &self.layers.flags.verify;
         let can_edit = |task: &Task| task.agent().is_some_and(|agent| agent.permissions != Permissions::ReadOnly);
+        // The project's check is given a step of its own, if it needs one, for every kind of run alike.
         if check.is_none() || steps.iter().flat_map(step::Step::tasks).any(can_edit) {
             return Ok(());
         }
@@ -188,20 +193,17 @@ impl<'a> Compiler<'a> {
                 if task.options.verify.is_none()
                     && task.options.sandbox.is_some() == self.sandbox_of_check().is_some() =>
             {
-                Arc::make_mut(task).options.verify = check.clone();
+                self.give_default_check(&mut Arc::make_mut(task).options);
             }
             Some(_) | None => {
-                let options = Options {
+                let mut options = Options {
                     label: Some("--verify".into()),
-                    verify: check.clone(),
                     sandbox: self.sandbox_of_check(),
                     ..self.default_options()?
                 };
+                self.give_default_check(&mut options);
                 let task = Task { call: Call::Shell("cat".into()), input: "{previous}".into(), options };
-                let needed: HashSet<u32> =
-                    steps.iter().enumerate().flat_map(|(index, step)| step.needs_at(index).to_vec()).collect();
-                let last = (0..steps.len() as u32).filter(|index| !needed.contains(index));
-                steps.push(step::Step { needs: Some(last.collect()), ..task.into() });
+                steps.push(step::Step::after_all(steps, task));
             }
         }
         Ok(())

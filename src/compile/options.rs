@@ -10,9 +10,11 @@ use crate::catalog;
 use crate::catalog::chain::Step;
 use crate::model::error::{Error, Result};
 use crate::model::pool;
+use crate::model::project::ProjectRules;
 use crate::model::task::{Options, Tree};
 use crate::model::template::Scope;
 use crate::settings;
+use crate::settings::{Layer, Layered};
 
 impl Compiler<'_> {
     pub(super) fn options(&self, step: &Step, place: Place) -> Result<Options> {
@@ -46,6 +48,8 @@ impl Compiler<'_> {
             idle_timeout: limit(&step.idle_timeout, defaults.idle_timeout),
             retries: step.retries.as_ref().map(|count| count.0).or(defaults.retries).unwrap_or(0),
             verify: text(&step.verify),
+            is_project_check: false,
+            review: None,
             output_schema: step
                 .output_schema
                 .as_ref()
@@ -69,9 +73,21 @@ impl Compiler<'_> {
         })
     }
 
-    /// The check of an agent that can edit and has none of its own.
-    pub fn default_check(&self) -> Option<String> {
-        self.defaults.verify.clone()
+    /// Gives the check of the flag or the project, if there is one, to a step that has none of its own.
+    pub fn give_default_check(&self, options: &mut Options) {
+        if let Some(Layered { value, layer }) = self.layers.verify(options.tree.is_some()) {
+            options.verify = Some(value);
+            options.is_project_check = layer == Layer::Project;
+        }
+    }
+
+    pub fn project(&self) -> &ProjectRules {
+        &self.layers.project.rules
+    }
+
+    /// Whether the whole run has a worktree.
+    pub fn has_shared_tree(&self) -> bool {
+        self.defaults.worktree
     }
 
     pub(super) fn count(&self, step: &Step) -> Result<Option<u32>> {

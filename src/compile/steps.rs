@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::Compiler;
+use super::agent::Duty;
+use super::reviewers::Reviewer;
 use crate::catalog::chain::{If, Run, Step};
 use crate::catalog::scalar::Text;
 use crate::judge::condition;
@@ -36,7 +38,7 @@ const TASK_KEYS: [&str; 20] = [
     "backend",
     "slurm",
 ];
-const AGENT_KEYS: [&str; 11] = [
+const AGENT_KEYS: [&str; 12] = [
     "runtime",
     "model",
     "fallbackModels",
@@ -48,6 +50,7 @@ const AGENT_KEYS: [&str; 11] = [
     "skills",
     "context",
     "mayAsk",
+    "review",
 ];
 /// Any step may have these.
 const EDGE_KEYS: [&str; 2] = ["needs", "if"];
@@ -264,8 +267,8 @@ impl Compiler<'_> {
         let inside = Place { is_last: false, scope: Scope { in_loop: true, ..place.scope }, ..place };
         let body = self.list(&steps, &[], true, inside)?.steps;
 
-        self.note_weak_check(step, "until", &until);
         self.refuse_placeholders(step, "until", &until, place.scope)?;
+        self.require_sound_check(step, "until", &until)?;
         let options = Options {
             name: None,
             label: text(&step.label),
@@ -293,7 +296,7 @@ impl Compiler<'_> {
             }
             None => {
                 self.allow(step, "an `agent` step", &[&["agent"], &TASK_KEYS, &AGENT_KEYS])?;
-                let call = self.agent_call(step, &mut options)?;
+                let call = self.agent_call(step, &mut options, Duty::Task)?;
                 call.reads.iter().try_for_each(|path| self.check_template(step, "reads", path, place))?;
                 self.require_task(step, &input, place)?;
                 if matches!(call.context, Context::LastRound) && !place.scope.in_loop {
@@ -302,7 +305,11 @@ impl Compiler<'_> {
                     return Err(error.hint("`context: fork` goes on from the agent step before"));
                 }
                 if call.permissions != Permissions::ReadOnly && options.verify.is_none() {
-                    options.verify = self.layers.verify(options.tree.is_some()).map(|check| check.value);
+                    self.give_default_check(&mut options);
+                }
+                if let Some(name) = text(&step.review) {
+                    let reviewer = self.reviewer(&Reviewer::called(&name), &options);
+                    options.review = Some(reviewer.map_err(|error| self.place(step, "review", error))?);
                 }
                 Call::Agent(Box::new(call))
             }
@@ -310,6 +317,7 @@ impl Compiler<'_> {
         self.check_template(step, "task", &input, place)?;
         options.env.values().try_for_each(|value| self.check_template(step, "env", value, place))?;
         step.verify.iter().try_for_each(|script| self.refuse_placeholders(step, "verify", &script.0, place.scope))?;
+        step.verify.iter().try_for_each(|script| self.require_sound_check(step, "verify", &script.0))?;
         if let Some(path) = &options.output {
             self.check_template(step, "output", path, place)?;
             let names_item = template::split(path, place.scope).iter().any(|piece| matches!(piece, Piece::Item(..)));

@@ -45,6 +45,8 @@ pub enum Action {
     Merge(Merge),
     CloseTree(StepId),
     Land(LandAction),
+    /// Look at the complete steps' changes for what needs a person.
+    Audit,
     /// Record what the run has made of the checkout, so that a rerun can tell that from later edits.
     LeaveCheckout,
     Rest(Rest),
@@ -53,7 +55,7 @@ pub enum Action {
 /// A wait for another run. That run rings when it rests, and the reconciler sees to a deadline and to a crash.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
-    /// The step that waits, or [`StepId::RUN`] for `--after`.
+    /// The step that waits, or [`StepId::RUN`] for `--after` and a baseline.
     pub step: StepId,
     pub run: RunId,
     pub until: Until,
@@ -145,6 +147,11 @@ impl Engine {
         if let Some(last @ Action::Rest(_)) = decision.actions.last_mut().filter(|_| self.owes_checkout()) {
             *last = Action::LeaveCheckout;
         }
+        if let Some(last @ Action::Rest(Rest::Complete)) = decision.actions.last_mut()
+            && self.owes_audit()
+        {
+            *last = Action::Audit;
+        }
         for (job, not_before) in self.notices.pending() {
             match not_before <= now {
                 true => decision.actions.push(Action::Launch(Launch::plain(job))),
@@ -170,12 +177,22 @@ impl Engine {
 
     /// The other runs that it waits for.
     pub fn waits(&self) -> Vec<Wait> {
-        match self.plan.after.clone() {
-            Some(run) if !self.released && self.graph.root().brake == Brake::Off => {
-                vec![Wait { step: StepId::RUN, run, until: Until::Ended, deadline: None }]
-            }
-            Some(_) | None => self.awaited_by_landing(),
-        }
+        self.wait_before_start().map_or_else(|| self.awaited_by_landing(), |wait| vec![wait])
+    }
+
+    /// That for the run of `--after`, and then that for the baseline.
+    fn wait_before_start(&self) -> Option<Wait> {
+        let (run, until) = match &self.plan.after {
+            _ if self.graph.root().brake != Brake::Off => return None,
+            Some(run) if !self.released => (run, Until::Ended),
+            Some(_) | None => (self.awaited_baseline()?, Until::Rested),
+        };
+        Some(Wait { step: StepId::RUN, run: run.clone(), until, deadline: None })
+    }
+
+    /// Its baseline, unless it is past that.
+    pub fn awaited_baseline(&self) -> Option<&RunId> {
+        self.plan.baseline.as_ref().filter(|_| !self.past_baseline)
     }
 
     pub(super) fn jobs(&self) -> impl Iterator<Item = &JobId> {
@@ -183,7 +200,7 @@ impl Engine {
     }
 
     /// The tasks that have a job in a tree.
-    pub(super) fn users_of<'a>(&'a self, tree: &'a StepId) -> impl Iterator<Item = &'a JobId> {
+    pub fn users_of<'a>(&'a self, tree: &'a StepId) -> impl Iterator<Item = &'a JobId> {
         self.jobs().filter(move |job| self.task(&job.step).is_some_and(|task| task.tree().as_ref() == Some(tree)))
     }
 
@@ -230,7 +247,7 @@ impl Engine {
     }
 
     fn carry_on(&self, now: Millis, decision: &mut Decision) {
-        if !self.released && self.graph.root().brake == Brake::Off {
+        if self.wait_before_start().is_some() {
             let waiting = Action::Await(self.waits());
             return decision
                 .actions
@@ -316,7 +333,7 @@ impl Engine {
             (Progress::Active, Kind::Group(group)) if group.members.is_none() => {
                 self.start(decision, |_| Some(Action::Expand(node.id.clone())))
             }
-            (Progress::Active, Kind::Group(_)) => self.start(decision, |_| self.merge(node)),
+            (Progress::Active, Kind::Group(_)) => self.start(decision, |decision| self.merge(node, decision)),
             (Progress::Active, Kind::Gate { .. } | Kind::Loop(_)) | (Progress::Waiting | Progress::Ended(_), _) => {}
         }
     }
@@ -347,7 +364,7 @@ impl Engine {
             }
             return;
         }
-        if task.has_ended() || is_braked(node, task) {
+        if task.has_ended() || is_braked(node, task) || task.is_in_review() {
             return decision.add(if task.unsaved {
                 Action::Save(task.id.clone())
             } else {
@@ -412,7 +429,10 @@ impl Engine {
         let Some(id) = task.tree() else { return Some(launch()) };
         let make = |commit: String| Action::MakeTree { step: task.id.clone(), tree: id.clone(), commit };
         match self.tree(&id).map(|tree| &tree.stage) {
-            Some(TreeStage::Ready) => Some(launch()),
+            Some(TreeStage::Ready) => match launch() {
+                Action::Launch(launch) if !self.may_use(&id, Some((task, launch.job.part)), decision) => None,
+                action => Some(action),
+            },
             Some(TreeStage::AwaitingSetup) if decision.setups.contains(&id) || self.users_of(&id).next().is_some() => {
                 None
             }
@@ -502,7 +522,7 @@ impl Engine {
         }
     }
 
-    fn merge(&self, node: &Node) -> Option<Action> {
+    fn merge(&self, node: &Node, decision: &Decision) -> Option<Action> {
         let group = node.group()?;
         let spec = group.spec.merge.as_ref()?;
         let mut into = None;
@@ -513,6 +533,9 @@ impl Engine {
                 .is_some_and(|tree| matches!(tree.stage, TreeStage::Suspect(_) | TreeStage::AwaitingSetup))
             {
                 return self.clear_suspect(tree);
+            }
+            if !self.may_use(&tree, None, decision) {
+                return None;
             }
             match self.tip_of(&tree, &node.id) {
                 Ok(tip) => into = Some((tree, tip)),

@@ -195,6 +195,7 @@ impl Graph {
             return None;
         }
         let end = match &node.kind {
+            Kind::Task(task) if task.is_in_review() => self.advance_review(id),
             Kind::Task(task) => task_end(node, task),
             Kind::Gate { approved: true } => Some(End::Complete),
             Kind::Gate { approved: false } if node.fault.is_some() => own_end(node),
@@ -507,7 +508,7 @@ fn finally_brake(brake: Brake) -> Brake {
     if brake == Brake::Final { brake } else { Brake::Off }
 }
 
-fn failed_at(step: &StepId, fault: &Fault) -> End {
+pub(super) fn failed_at(step: &StepId, fault: &Fault) -> End {
     End::Failed(fault.passed_on_from(step))
 }
 

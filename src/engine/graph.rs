@@ -119,7 +119,7 @@ impl Graph {
         }
     }
 
-    fn add(&mut self, id: StepId, spec: Step, place: Place) {
+    pub(super) fn add(&mut self, id: StepId, spec: Step, place: Place) {
         let task =
             |id: StepId, task: &Arc<Task>| Box::new(TaskRun::new(id, task.clone(), place.item.clone(), &place.tree));
         let mut check = spec.condition_task().map(|command| task(id.condition(), command));

@@ -59,7 +59,7 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
     let mut templates: Vec<&String> = [input].into_iter().chain(options.env.values()).chain(&options.output).collect();
     let call = match call {
         Call::Shell(script) => json!({"shell": script}),
-        Call::Check(_) | Call::Land(_) | Call::SendBack => json!(call),
+        Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => json!(call),
         Call::Argv(words) => {
             templates.extend(words);
             json!({"words": words.len()})
@@ -97,5 +97,21 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
     let inputs = engine.inputs(&task.id).into_keys().filter(may_read);
     let inputs: Vec<_> = inputs.map(|name| (name, engine.input_key(name, &task.id))).collect();
     let templates: Vec<u64> = templates.iter().map(|template| engine.key_of(template, &task.id)).collect();
-    hash((definition, templates, inputs, items_key(engine, &task.id), task.is_check))
+    // The old tests and the review are part of what a complete step has passed.
+    let protect = verify.as_ref().and(tree.as_ref()).map(|_| &plan.project.protect);
+    let reviewer = options
+        .review
+        .as_ref()
+        .and_then(|review| review.agent())
+        .map(|agent| (&agent.name, agent.system_prompt.and_then(|index| plan.workflow.prompts.get(index))));
+    hash((
+        definition,
+        protect,
+        reviewer,
+        templates,
+        inputs,
+        items_key(engine, &task.id),
+        task.is_check,
+        &plan.project.env,
+    ))
 }

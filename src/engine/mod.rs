@@ -6,10 +6,12 @@
 //! A run is a graph. Its nodes nest, and edges join the nodes of one list. Each node keeps the ready
 //! set of those within it, and a fact changes those sets only as far as its effects reach.
 
+mod checks;
 mod decide;
 pub mod expand;
 mod flow;
 mod graph;
+mod jobs;
 pub mod landing;
 mod likeness;
 mod names;
@@ -18,6 +20,7 @@ mod notice;
 mod quota;
 mod requests;
 pub mod reuse;
+mod review;
 mod saved;
 mod source;
 mod talk;
@@ -38,7 +41,7 @@ pub use self::names::Input;
 pub use self::source::{Member, Source};
 pub use self::talking::Asker;
 pub use self::task::TaskRun;
-pub use self::trees::{TreeStage, Worktree};
+pub use self::trees::{TreeStage, Worktree, spans};
 pub use self::view::{Live, Surroundings};
 
 use self::graph::Graph;
@@ -47,7 +50,7 @@ use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
 use self::trees::{Destination, Trees};
 use crate::model::Millis;
-use crate::model::fact::{Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
+use crate::model::fact::{Audit, Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Class, Fault, Reason, Rest, State};
 use crate::model::pin::Runtime;
@@ -76,6 +79,7 @@ pub struct Engine {
     /// What that is made of, oldest first.
     charges: Vec<Charge>,
     checkout: Checkout,
+    audit: Option<Audit>,
     /// Some `{diff}` may have to show what was done in the checkout.
     needs_baseline: bool,
     /// For each tree that held unsaved work after a restart, where that was put.
@@ -84,6 +88,8 @@ pub struct Engine {
     unreadable: Vec<u32>,
 
     released: bool,
+    /// Its baseline has passed, or a person has said to go on without that.
+    past_baseline: bool,
     /// Since when the run has been without a slot.
     queued_since: Option<Millis>,
     queued_ms: Millis,
@@ -133,9 +139,11 @@ impl Engine {
             spent: Usage::default(),
             charges: Vec::new(),
             checkout: Checkout::Untouched,
+            audit: None,
             salvaged: Vec::new(),
             unreadable: Vec::new(),
             released: plan.after.is_none(),
+            past_baseline: false,
             queued_since: Some(plan.submitted_at()),
             queued_ms: 0,
             cancelled: None,
@@ -155,6 +163,7 @@ impl Engine {
         self.graph.revision += 1;
         match entry.fact {
             Fact::Requested(request) => self.take_request(request, at),
+            Fact::Released if self.released => self.past_baseline = true,
             Fact::Released => self.released = true,
             Fact::Admitted => self.queued_ms += self.queued_since.take().map_or(0, |since| at.saturating_sub(since)),
             Fact::Parked => _ = self.queued_since.get_or_insert(at),
@@ -217,6 +226,7 @@ impl Engine {
                 self.update_tree(&tree, |tree| tree.stage = kept.map_or(TreeStage::Removed, TreeStage::Kept));
                 self.update_node(&tree, |node| node.holds_tree = false);
             }
+            Fact::Audited(audit) => self.audit = Some(audit),
             Fact::Launched(launch) => self.launched(launch, at),
             Fact::Voided { job } => self.voided(&job),
             Fact::Judged { job, verdict } => self.judged(&job, *verdict, at),
@@ -313,6 +323,9 @@ impl Engine {
             (Some(id), Some(reused)) => self.trees.take_over(&id, &step, reused),
             (Some(_), None) => {}
             (None, _) => self.checkout = Checkout::Changed,
+        }
+        if reuse.recheck.is_some() {
+            self.graph.begin(&step);
         }
         self.update(&step, |task| task.reuse(reuse, at));
         // The old run went on after this check, so a resume had granted it the round.
@@ -411,7 +424,9 @@ impl Engine {
     fn voided(&mut self, job: &JobId) {
         match self.in_flight.remove(job).map(|launch| launch.job.part) {
             Some(Part::Notice) => self.notices.voided(job),
-            Some(Part::Setup | Part::Work | Part::Verify | Part::Attach) => self.update(&job.step, TaskRun::voided),
+            Some(Part::Setup | Part::Work | Part::Verify | Part::OldTests | Part::Attach) => {
+                self.update(&job.step, TaskRun::voided)
+            }
             None => {}
         }
     }

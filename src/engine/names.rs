@@ -215,7 +215,7 @@ impl Engine {
         let agent_in = |node: &Node| {
             let tasks = self.graph.within(&node.id).filter_map(Node::task);
             tasks
-                .filter(|task| task.spec.agent().is_some() && task.started_at().is_some())
+                .filter(|task| task.spec.agent().is_some() && !task.is_reviewer && task.started_at().is_some())
                 .last()
                 .map(|task| task.id.clone())
         };

@@ -267,7 +267,8 @@ impl Node {
 
     pub fn child_count(&self) -> usize {
         match &self.kind {
-            Kind::Task(_) | Kind::Gate { .. } => 0,
+            Kind::Task(task) => task.reviews.count,
+            Kind::Gate { .. } => 0,
             Kind::List(list) => list.finally.end,
             Kind::Group(group) => group.members().end + group.resolvers,
             Kind::Loop(repeat) => repeat.rounds,

@@ -14,7 +14,7 @@ use super::node::{End, GroupRun, Kind, Loop, Node, Progress};
 use super::trees::Destination;
 use super::{Checkout, Engine, TaskRun, Worktree};
 use crate::model::Millis;
-use crate::model::fact::{Change, Entry, Fact, Item, Merged, MergedInto, Reuse, ReusedTree};
+use crate::model::fact::{Change, Ending, Entry, Fact, Item, Merged, MergedInto, Recheck, Reuse, ReusedTree};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::plan::Plan;
 use crate::model::step::{self, OnConflict, Repeat};
@@ -48,6 +48,19 @@ pub struct Inheritance {
 }
 
 impl Inheritance {
+    /// An agent of the `old` run whose turn has ended, and is not taken over.
+    pub fn lost_turn<'a>(&self, old: &'a Engine) -> Option<&'a StepId> {
+        let kept: HashSet<&StepId> = self.jobs.values().map(|job| &job.step).collect();
+        let has_had_turn = |task: &&TaskRun| {
+            let ending = task.last_attempt().map(|(_, verdict)| &verdict.ending);
+            task.spec.agent().is_some()
+                && !task.is_reviewer
+                && matches!(ending, Some(Ending::Complete | Ending::Failed(_)))
+        };
+        let counts = |id: &&StepId| !is_final(old, id) && !old.graph.upwards(id).any(|node| node.superseded);
+        old.tasks().filter(has_had_turn).map(|task| &task.id).filter(counts).find(|id| !kept.contains(id))
+    }
+
     /// `None` if the step is reused.
     pub fn obstacle(&self, step: &StepId) -> Option<Obstacle> {
         if self.engine.graph.get(step).is_some_and(Node::passes) && !self.obstacles.contains_key(step) {
@@ -60,6 +73,24 @@ impl Inheritance {
 
 /// The steps at and within `from` are not reused. `same_checkout` says that nobody has changed that since.
 pub fn inherit(old: &Engine, plan: &Arc<Plan>, from: &[StepId], same_checkout: bool) -> Inheritance {
+    take_over(old, plan, from, Purpose::Rerun { same_checkout })
+}
+
+/// What a recheck takes over: every attempt that is complete, and no pass of a check.
+///
+/// The facts are for a plan that has the same steps as the old one, whatever its checks are.
+pub fn inherit_attempts(old: &Engine) -> Inheritance {
+    take_over(old, old.plan(), &[], Purpose::Recheck)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Rerun { same_checkout: bool },
+    Recheck,
+}
+
+fn take_over(old: &Engine, plan: &Arc<Plan>, from: &[StepId], purpose: Purpose) -> Inheritance {
+    let same_checkout = purpose != Purpose::Rerun { same_checkout: false };
     let mut known: HashMap<u64, Vec<&Node>> = HashMap::new();
     for node in old.graph.nodes().filter(|node| node.progress != Progress::Waiting && !node.superseded) {
         let keys = [condition_key(old, node), own_key(old, node)];
@@ -73,8 +104,16 @@ pub fn inherit(old: &Engine, plan: &Arc<Plan>, from: &[StepId], same_checkout: b
             jobs: BTreeMap::new(),
             obstacles: HashMap::new(),
         };
-        let mut trial =
-            Trial { old, same_checkout, known: &known, barred: &barred, taken: HashSet::new(), gates: Vec::new(), new };
+        let mut trial = Trial {
+            old,
+            purpose,
+            same_checkout,
+            known: &known,
+            barred: &barred,
+            taken: HashSet::new(),
+            gates: Vec::new(),
+            new,
+        };
         trial.play();
         let regrets = trial.regrets();
         if regrets.is_empty() {
@@ -86,6 +125,7 @@ pub fn inherit(old: &Engine, plan: &Arc<Plan>, from: &[StepId], same_checkout: b
 
 struct Trial<'a> {
     old: &'a Engine,
+    purpose: Purpose,
     same_checkout: bool,
     known: &'a HashMap<u64, Vec<&'a Node>>,
     barred: &'a HashMap<StepId, Obstacle>,
@@ -201,7 +241,13 @@ impl<'a> Trial<'a> {
         let step = node.id.clone();
         let (old, fact) = match &node.kind {
             Kind::Task(task) => {
-                let old = find(|old| old.task().is_some_and(TaskRun::is_complete) && !old.is_stale())?;
+                let old = match self.purpose {
+                    Purpose::Rerun { .. } => {
+                        find(|old| old.task().is_some_and(TaskRun::is_complete) && !old.is_stale())?
+                    }
+                    Purpose::Recheck if task.reused.is_some() => return Err(Obstacle::Requested),
+                    Purpose::Recheck => find(|old| old.task().is_some_and(has_done_its_work))?,
+                };
                 (old, self.task(task, old.task().ok_or(Obstacle::Changed)?)?)
             }
             Kind::Gate { .. } => {
@@ -250,13 +296,46 @@ impl<'a> Trial<'a> {
         let tree = task.tree().zip(old.tree()).map(|(new, was)| {
             let (tree, changes) = self.saved(&new, &was, &old.id)?;
             let setup_edits = tree.setup_edits.clone();
-            Ok(ReusedTree { origin: tree.origin.clone(), changes, setup_edits, handovers: Vec::new() })
+            Ok(ReusedTree { origin: tree.origin.clone(), changes, setup_edits, handovers: tree.handovers.clone() })
         });
         let from = self.old.plan.run_id.clone();
         let origin = old.reused.as_deref().map_or_else(|| (from.clone(), old.id.clone()), |(_, origin)| origin.clone());
-        verdict.verified_tree = old.verified_tree().cloned();
+        verdict.verified_tree = None;
+        verdict.concerns = Vec::from_iter(old.objection().cloned());
+        let mut recheck = None;
+        match self.purpose {
+            Purpose::Rerun { .. } => {
+                verdict.verified_tree = old.verified_tree().cloned();
+                verdict.concerns.extend(old.check_concerns().cloned());
+            }
+            Purpose::Recheck if !old.is_complete() => recheck = Some(Recheck::Failed),
+            Purpose::Recheck if old.spec.options.verify.is_some() && self.is_last(&old.id) => {
+                recheck = Some(Recheck::Passed)
+            }
+            Purpose::Recheck => {}
+        }
         verdict.ignored_input = old.check_ignored_input();
-        Ok(Fact::Reused(Box::new(Reuse { step: task.id.clone(), from, origin, verdict, tree: tree.transpose()? })))
+        Ok(Fact::Reused(Box::new(Reuse {
+            step: task.id.clone(),
+            from,
+            origin,
+            verdict,
+            tree: tree.transpose()?,
+            recheck,
+        })))
+    }
+
+    /// Whether nothing but checks of the old run has followed this step.
+    fn is_last(&self, step: &StepId) -> bool {
+        let graph = &self.old.graph;
+        graph.upwards(step).all(|node| {
+            let is_check = |index: &u32| {
+                let sibling = graph.parent(node).and_then(|parent| graph.child(parent, *index as usize).task());
+                sibling.is_some_and(|task| task.spec.check().is_some())
+            };
+            let is_merged = node.group().is_some_and(|group| group.spec.merge.is_some());
+            !is_merged && !matches!(node.kind, Kind::Loop(_)) && node.dependants.iter().all(is_check)
+        })
     }
 
     /// Whether `check` is of a loop's last round, past which no resume had taken the `old` one.
@@ -324,7 +403,11 @@ impl<'a> Trial<'a> {
 
         // A `{diff}` showed whatever had been done by then, whether or not its step depends on that.
         let mut first_to_run: HashMap<Option<StepId>, Millis> = HashMap::new();
-        for task in self.old.tasks().filter(|task| !self.taken.contains(&task.id) && task.id.conditioned().is_none()) {
+        for task in self
+            .old
+            .tasks()
+            .filter(|task| !self.taken.contains(&task.id) && !task.is_reviewer && task.id.conditioned().is_none())
+        {
             for place in [task.tree(), Some(StepId::RUN), None] {
                 let first = first_to_run.entry(place).or_insert(Millis::MAX);
                 *first = task.started_at().map_or(*first, |at| at.min(*first));
@@ -356,8 +439,14 @@ impl<'a> Trial<'a> {
     }
 }
 
+/// Whether it is complete, or has failed only in what came after its attempt.
+fn has_done_its_work(task: &TaskRun) -> bool {
+    let has_answer = task.last_attempt().is_some_and(|(_, verdict)| verdict.ending == Ending::Complete);
+    task.is_complete() || has_answer && task.spec.options.verify.is_some() && task.failed_beside_its_work()
+}
+
 /// Whether a step is in the run's own `finally`, which belongs to one ending.
-fn is_final(engine: &Engine, step: &StepId) -> bool {
+pub(super) fn is_final(engine: &Engine, step: &StepId) -> bool {
     let top = step.and_ancestors().filter_map(|id| id.split()).find(|(parent, _)| *parent == StepId::RUN);
     top.is_some_and(|(_, index)| index >= engine.plan.workflow.chain.len())
 }

@@ -1,12 +1,14 @@
 //! A run's saved work: which changes can be taken, and which checks go with them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use super::trees::Destination;
 use super::{Engine, TaskRun, Worktree};
 use crate::model::id::StepId;
 use crate::model::span::Unit;
 use crate::model::task::{AgentCall, Call};
+use crate::model::work::Concern;
 
 impl Engine {
     /// The run's tree up to the last step in it that is `wanted`, and then each other tree whose owner is. A tree
@@ -16,7 +18,8 @@ impl Engine {
             let mut length = if wanted(id) && tree.merged.is_none() { tree.changes.len() } else { 0 };
             if *id == StepId::RUN {
                 // A step that changed nothing still passed with all that came before it in the tree.
-                let passed = self.tasks().rfind(|task| task.tree() == Some(StepId::RUN) && wanted(&task.id));
+                let in_tree = self.tasks().filter(|task| task.tree() == Some(StepId::RUN) && !task.is_reviewer);
+                let passed = in_tree.rev().find(|task| wanted(&task.id));
                 let counts =
                     |step: &StepId| wanted(step) || passed.is_some_and(|passed| self.follows(&passed.id, step));
                 length = tree.changes.iter().rposition(|(step, _)| counts(step)).map_or(0, |last| last + 1);
@@ -49,7 +52,7 @@ impl Engine {
             !around.any(|node| node.superseded || node.place.in_finally || node.skipped_by().is_some())
         };
         let is_unfinished = |task: &&TaskRun| {
-            let is_check = task.is_check || task.spec.check().is_some();
+            let is_check = task.is_check || task.is_reviewer || task.spec.check().is_some();
             !task.is_complete() && !is_check && Some(&task.id) != except && is_wanted(task)
         };
         let mut ids: Vec<String> = self.tasks().filter(is_unfinished).take(6).map(|task| task.id.to_string()).collect();
@@ -64,6 +67,16 @@ impl Engine {
         let is_author =
             |task: &&TaskRun| task.session().is_some() && task.spec.agent().is_some_and(AgentCall::may_edit);
         self.tasks().filter(|task| task.tree().is_some()).rfind(is_author)
+    }
+
+    /// The objections that stand against the changes in its worktrees. Of a loop's rounds, only the last has any.
+    pub(super) fn objections(&self) -> Vec<&Concern> {
+        let reviewed = self.tasks().filter(|task| task.spec.options.review.is_some() && task.is_complete());
+        let latest: BTreeMap<_, _> =
+            reviewed.filter_map(|task| Some(((task.tree()?, Arc::as_ptr(&task.written)), task))).collect();
+        let mut tasks: Vec<&TaskRun> = latest.into_values().collect();
+        tasks.sort_by_key(|task| &task.id);
+        tasks.into_iter().filter_map(TaskRun::objection).collect()
     }
 
     /// Whether a group has put changes into the user's own files.
@@ -93,7 +106,7 @@ impl Engine {
 /// Its `verify`, or the `until` that it is.
 fn script_of(task: &TaskRun) -> Option<&String> {
     match &task.spec.call {
-        Call::Check(_) | Call::Land(_) | Call::SendBack => None,
+        Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => None,
         Call::Shell(script) if task.is_check && task.id.conditioned().is_none() => Some(script),
         Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Agent(_) => task.spec.options.verify.as_ref(),
     }

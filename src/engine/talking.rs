@@ -160,6 +160,10 @@ impl Engine {
         let is_stopping = self.graph.upwards(&task.id).any(|node| node.brake >= Brake::Hard || node.superseded);
         if task.talk.seat.is_some() {
             Some("someone is attached to it")
+        } else if task.is_in_review() {
+            Some("its change is being reviewed")
+        } else if task.is_reviewer && task.has_ended() {
+            Some("its review is over")
         } else if is_stopping || self.is_in_finally() && task.has_ended() {
             Some("it is being stopped")
         } else if self.can_hear(task) {

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use super::checks::Stage;
 use super::landing::{LandRun, LandStage};
 use super::quota::{Waits, backoff};
+use super::review::Reviews;
 use super::talk::Talk;
-use crate::model::fact::{Change, Ending, Item, Launch, Returned, Reuse, Start, Verdict};
+use crate::model::fact::{Change, Ending, Item, Launch, Recheck, Returned, Reuse, Start, Verdict};
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::land::LandOutcome;
 use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::talk::{Delivery, Liveness};
 use crate::model::task::{Call, Session, Task, Tree};
+use crate::model::work::ConcernKind;
 use crate::model::{Millis, text};
 
 /// How often a landing's own process is begun again after it was killed.
@@ -33,6 +36,9 @@ pub struct TaskRun {
     pub item: Option<Arc<Item>>,
     /// It is a loop's `until` or a condition, for which an exit code is an answer.
     pub is_check: bool,
+    /// It reviews the change of the step that it lies within.
+    pub is_reviewer: bool,
+    pub(super) reviews: Reviews,
     /// The worktree that it runs in, named by the step that owns it or by [`StepId::RUN`].
     tree: Option<StepId>,
     /// The run that it was taken over from, and the run and step that did the work.
@@ -40,7 +46,7 @@ pub struct TaskRun {
     /// What the running attempt said its result is.
     pub returned: Option<Returned>,
     /// The failure that its running check or set-up has reported.
-    objection: Option<Returned>,
+    reported: Option<Returned>,
     /// Its saved work in a worktree, oldest first. `None` until the first save.
     pub changes: Option<Vec<Change>>,
     pub(super) phase: Phase,
@@ -52,9 +58,9 @@ pub struct TaskRun {
     pub(super) has_diff: bool,
     pub(super) queued_since: Option<Millis>,
     pub(super) queued_ms: Option<Millis>,
-    /// The work is done, and only `verify` is left.
-    verifying: bool,
-    retries_used: u32,
+    /// What its next job is for.
+    pub(super) stage: Stage,
+    pub(super) retries_used: u32,
     model_override: Option<String>,
     /// Its place among the model and its fallbacks.
     model_index: usize,
@@ -63,8 +69,8 @@ pub struct TaskRun {
     quota: Option<Waits>,
     /// The conversation that the next attempt continues.
     conversation: Option<Session>,
-    /// The failed check that the agent has not been told about yet.
-    feedback: Option<JobId>,
+    /// The failed check or the objection that the agent has not been told about yet.
+    pub(super) feedback: Option<JobId>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,11 +83,13 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reached {
+pub(super) enum Reached {
     /// The end of a turn, but no answer that could stand.
     Nothing,
     Answer,
     /// An answer that has passed its check.
+    Checked,
+    /// One that has been reviewed too.
     End,
 }
 
@@ -124,8 +132,10 @@ impl TaskRun {
             held: None,
             item,
             is_check: false,
+            is_reviewer: false,
+            reviews: Reviews::default(),
             returned: None,
-            objection: None,
+            reported: None,
             changes: None,
             phase: Phase::Waiting,
             jobs: Vec::new(),
@@ -134,7 +144,7 @@ impl TaskRun {
             has_diff: false,
             queued_since: None,
             queued_ms: None,
-            verifying: false,
+            stage: Stage::Attempt,
             retries_used: 0,
             model_override: None,
             model_index: 0,
@@ -177,7 +187,8 @@ impl TaskRun {
         self.leave_queue(at);
         self.unsaved |= launch.job.part != Part::Setup && self.tree().is_some();
         self.returned.take_if(|_| launch.job.part == Part::Work);
-        self.objection = None;
+        self.reviews.is_current &= !matches!(launch.job.part, Part::Work | Part::Attach);
+        self.reported = None;
         self.phase = Phase::Running;
         // Most tasks have one job, and a fan-out has thousands of tasks.
         self.jobs.reserve_exact(1);
@@ -186,11 +197,18 @@ impl TaskRun {
 
     pub(super) fn reuse(&mut self, reuse: Reuse, at: Millis) {
         let launch = Launch::plain(self.next_job(Part::Work));
+        self.reviews.objection = reuse.verdict.concerns.iter().find(|it| it.kind == ConcernKind::Review).cloned();
         self.jobs = vec![JobRecord { launch, spec: self.spec.clone(), at, verdict: Some(reuse.verdict) }];
         self.talk.messages.iter_mut().for_each(|message| message.state = Delivery::Delivered);
         self.reused = Some(Box::new((reuse.from, reuse.origin)));
         self.changes = reuse.tree.map(|tree| tree.changes);
         self.phase = Phase::Ended(Ok(()));
+        if let Some(recheck) = reuse.recheck {
+            self.phase = Phase::Due(None);
+            self.stage = Stage::Check;
+            self.retries_used = self.spec.options.retries;
+            self.reviews.is_current = recheck == Recheck::Passed;
+        }
     }
 
     /// Has a condition asked again.
@@ -216,13 +234,19 @@ impl TaskRun {
             // A message may have asked for something else.
             Some(Part::Work) if !self.talk.messages.is_empty() => self.returned = Some(returned),
             Some(Part::Work) => _ = self.returned.get_or_insert(returned),
-            Some(Part::Setup | Part::Verify) if returned.failed => _ = self.objection.get_or_insert(returned),
-            Some(Part::Setup | Part::Verify | Part::Attach | Part::Notice) | None => {}
+            Some(Part::Setup | Part::Verify | Part::OldTests) if returned.failed => {
+                _ = self.reported.get_or_insert(returned)
+            }
+            Some(Part::Setup | Part::Verify | Part::OldTests | Part::Attach | Part::Notice) | None => {}
         }
     }
 
     pub(super) fn saved(&mut self, change: Option<Change>) {
         self.unsaved = false;
+        // Its tree is free for other steps again, so the old tests could no longer count on its files.
+        if self.stage == Stage::OldTests && self.running().is_none() {
+            self.stage = self.first_stage_of_check();
+        }
         let changes = self.changes.get_or_insert_default();
         match (changes.last_mut(), change) {
             (Some(last), Some(change)) if last.from == change.from => *last = change,
@@ -243,11 +267,17 @@ impl TaskRun {
         if verdict.output.is_some() || verdict.agent.as_ref().is_some_and(|agent| agent.progressed) {
             launch.messages.iter().for_each(|&number| self.talk.deliver(number, &launch.job, 0));
         }
+        if launch.job.part == Part::OldTests {
+            self.stage = self.first_stage_of_check();
+        }
         self.phase = match (&verdict.ending, launch.job.part) {
             (ending, Part::Attach) => self.after_person(ending),
+            (Ending::Complete, Part::Work | Part::Verify) if launch.old_tests.is_some() => self.await_old_tests(),
+            // A failure of the old tests is for a person to judge, and another try would only invite a better cheat.
+            (Ending::Failed(fault), Part::OldTests) if fault.reason == Reason::Verify => self.reach(Reached::Checked),
             (Ending::Stopped | Ending::Held(_), _) | (Ending::Complete, Part::Setup | Part::Notice) => Phase::Due(None),
             (Ending::Complete, Part::Work) => self.reach(Reached::Answer),
-            (Ending::Complete, Part::Verify) => self.reach(Reached::End),
+            (Ending::Complete, Part::Verify | Part::OldTests) => self.reach(Reached::Checked),
             (Ending::Failed(fault), Part::Work) if self.is_check && fault.reason == Reason::Exit => {
                 Phase::Ended(Ok(()))
             }
@@ -263,14 +293,15 @@ impl TaskRun {
     }
 
     /// What follows from having got this far. It does not end while its conversation has more to come.
-    fn reach(&mut self, reached: Reached) -> Phase {
+    pub(super) fn reach(&mut self, reached: Reached) -> Phase {
         self.quota = None;
-        self.verifying = false;
+        self.stage = Stage::Attempt;
         match reached {
             _ if self.conversation.is_some() && self.talk.has_more() => self.held = Some(reached),
             Reached::Nothing => {}
-            Reached::Answer if self.spec.options.verify.is_some() => self.verifying = true,
-            Reached::Answer | Reached::End => return Phase::Ended(Ok(())),
+            Reached::Answer if self.spec.options.verify.is_some() => self.stage = Stage::Check,
+            Reached::Answer | Reached::Checked if self.needs_review() => self.stage = Stage::Review(None),
+            Reached::Answer | Reached::Checked | Reached::End => return Phase::Ended(Ok(())),
         }
         Phase::Due(None)
     }
@@ -300,7 +331,7 @@ impl TaskRun {
         self.talk.seat = None;
         match (self.held.take(), ending) {
             (_, Ending::Failed(fault)) if self.records(Part::Work).next().is_none() => Phase::Ended(Err(fault.clone())),
-            (Some(Reached::Answer | Reached::End), _) => self.reach(Reached::Answer),
+            (Some(Reached::Answer | Reached::Checked | Reached::End), _) => self.reach(Reached::Answer),
             (Some(Reached::Nothing), _) => self.reach(Reached::Nothing),
             (None, _) => Phase::Due(None),
         }
@@ -309,7 +340,7 @@ impl TaskRun {
     /// Keeps its conversation for a person.
     pub(super) fn seat(&mut self, seat: u32) {
         self.talk.seat = Some(seat);
-        if self.is_complete() || self.verifying {
+        if self.is_complete() || self.stage != Stage::Attempt {
             self.conversation = self.conversation.take().or_else(|| self.session().cloned());
             self.held = Some(if self.is_complete() { Reached::End } else { Reached::Answer });
         }
@@ -405,7 +436,7 @@ impl TaskRun {
         // A check whose outcome was lost says nothing of the work, which is not done again for it.
         let rejected = matches!(fault.reason, Reason::Verify | Reason::Schema);
         if rejected {
-            self.verifying = false;
+            self.stage = Stage::Attempt;
             self.held = None;
             self.feedback = self.spec.agent().map(|_| launch.job.clone());
         }
@@ -416,7 +447,7 @@ impl TaskRun {
             self.retries_used += 1;
             return Phase::Due(None);
         }
-        if self.retries_used >= self.spec.options.retries {
+        if !self.has_retry() || launch.job.part == Part::Work && self.has_given_up() {
             return Phase::Ended(Err(fault.clone()));
         }
         let delay = Delay { until: at + backoff(500, self.retries_used, 60_000), for_quota: false };
@@ -471,6 +502,9 @@ impl TaskRun {
 
     /// The next attempt or its check. `origin` gives the conversation to fork, if there is one.
     pub(super) fn next_launch(&self, origin: impl FnOnce() -> Option<Session>) -> Launch {
+        if let Some(launch) = self.launch_of_old_tests() {
+            return launch;
+        }
         if self.talk.seat.is_some() {
             let start = self.conversation.as_ref().or(self.session()).cloned().map(Start::Resume).unwrap_or_default();
             return Launch {
@@ -490,6 +524,7 @@ impl TaskRun {
             messages: messages.map(|(number, _)| number).collect(),
             liveness: Liveness::default(),
             tree: None,
+            old_tests: None,
             job: self.next_job(Part::Work),
             model: self.model().map(str::to_owned),
             has_fallback: self.model_index + 1 < self.models().len(),
@@ -534,7 +569,7 @@ impl TaskRun {
 
     /// What its running job, which is that `part`, has given to `cohort return`.
     pub fn returned_by(&self, part: Part) -> Option<&Returned> {
-        if part == Part::Work { self.returned.as_ref() } else { self.objection.as_ref() }
+        if part == Part::Work { self.returned.as_ref() } else { self.reported.as_ref() }
     }
 
     /// When its first job was launched.
@@ -568,24 +603,11 @@ impl TaskRun {
 
     /// Whether its agent has answered, and is only called back for something more.
     pub fn has_answered(&self) -> bool {
-        matches!(self.held, Some(Reached::Answer | Reached::End))
+        matches!(self.held, Some(Reached::Answer | Reached::Checked | Reached::End))
     }
 
     pub fn is_complete(&self) -> bool {
         matches!(self.phase, Phase::Ended(Ok(())))
-    }
-
-    /// The git tree that its check passed on, if that was its last job.
-    pub fn verified_tree(&self) -> Option<&String> {
-        let JobRecord { launch, verdict, .. } = self.jobs.last()?;
-        let passed = verdict.as_ref().filter(|verdict| verdict.ending == Ending::Complete)?;
-        passed.verified_tree.as_ref().or(launch.tree.as_ref())
-    }
-
-    /// Whether its check has passed without reading its stdin.
-    pub fn check_ignored_input(&self) -> bool {
-        let last = self.jobs.last().and_then(|record| record.verdict.as_ref());
-        self.is_complete() && last.is_some_and(|verdict| verdict.ending == Ending::Complete && verdict.ignored_input)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -603,12 +625,6 @@ impl TaskRun {
         }
     }
 
-    pub fn check_failed(&self) -> bool {
-        self.is_check
-            && self.is_complete()
-            && self.last_attempt().is_some_and(|(_, verdict)| verdict.ending != Ending::Complete)
-    }
-
     /// It has a job, or is between two.
     pub(super) fn is_under_way(&self) -> bool {
         matches!(self.phase, Phase::Due(_) | Phase::Running)
@@ -616,7 +632,7 @@ impl TaskRun {
 
     /// Its work has been started and is not over. It is what a failure elsewhere lets finish.
     pub(super) fn is_in_flight(&self) -> bool {
-        self.is_under_way() && self.records(Part::Work).next().is_some()
+        self.is_under_way() && self.records(Part::Work).next().is_some() && !self.is_in_review()
     }
 
     /// What a condition's command has said, once it has ended.
@@ -633,8 +649,14 @@ impl TaskRun {
         Some(Err(Fault::new(reason, format!("its condition (`{command}`) is neither true nor false: {}", fault.error))))
     }
 
-    pub(super) fn is_verifying(&self) -> bool {
-        self.verifying || self.spec.check().is_some()
+    pub fn has_retry(&self) -> bool {
+        self.retries_used < self.spec.options.retries
+    }
+
+    /// Its agent has said that it cannot pass its check or its review honestly.
+    fn has_given_up(&self) -> bool {
+        let is_judged = self.spec.options.verify.is_some() || self.spec.options.review.is_some();
+        self.spec.agent().is_some() && is_judged && self.returned.as_ref().is_some_and(|returned| returned.failed)
     }
 
     /// Its provider has refused it, so starting its siblings would only add to the refusals.

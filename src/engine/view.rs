@@ -37,6 +37,8 @@ pub struct Surroundings<'a> {
     pub children: Vec<(StepId, RunId)>,
     /// It is a landing, and another has the repository's landing lock.
     pub awaits_other_landing: bool,
+    /// For each step whose check waits, the runs that have the repository's turns.
+    pub turn_holders: HashMap<StepId, Vec<RunId>>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,9 @@ impl Engine {
         let in_flight: Usage =
             around.live.values().flat_map(|live| &live.activity).map(|activity| activity.usage).sum();
         let waiting_for = || match self.need(around.now) {
+            Need::OtherRuns(_) if let Some(baseline) = self.awaited_baseline().filter(|_| self.released) => {
+                format!("the baseline, run {baseline}")
+            }
             Need::OtherRuns(waits) => waits.first().map(|first| format!("run {}", first.run)).unwrap_or_default(),
             Need::Slot | Need::Supervisor | Need::Nothing => "a slot in the pool runs".into(),
         };
@@ -86,8 +91,10 @@ impl Engine {
             notice: self.notices.view(&plan.run_id),
             schedule: plan.firing.as_ref().map(|firing| firing.schedule.clone()),
             misfired: plan.firing.as_ref().is_some_and(|firing| firing.misfired),
+            baseline: plan.is_baseline,
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
+            rechecks: plan.rechecks.clone(),
             question: self.questions().next().map(|(_, question)| text::clip(question, SHOWN)),
             superseded_by: None,
             work: None,
@@ -318,6 +325,7 @@ impl Engine {
         let mut step = StepStatus {
             id: task.id.clone(),
             until: task.is_check,
+            reviews: if task.is_reviewer { task.id.parent() } else { None },
             key: task.item.as_ref().map(|item| text::clip(&item.key, 200)),
             attempts: task.records(if task.spec.check().is_some() { Part::Verify } else { Part::Work }).count() as u32,
             exit_code: last.and_then(|verdict| verdict.exit_code),
@@ -347,6 +355,12 @@ impl Engine {
             ..described(&task.spec)
         };
         self.add_state(&mut step, task);
+        if step.status == StepState::Queued
+            && task.is_queued()
+            && let Some(holders) = around.turn_holders.get(&task.id)
+        {
+            add_turn(&mut step, task, holders);
+        }
         self.add_talk(&mut step, task);
         self.add_worktree(&mut step, task);
         if task.spec.agent().is_some() {
@@ -386,9 +400,14 @@ impl Engine {
                 step.waiting_for = task.running().and_then(|job| match job.part {
                     Part::Setup => Some("the worktree's set-up".into()),
                     Part::Verify => Some("verify".into()),
+                    Part::OldTests => Some("the old tests".into()),
                     Part::Attach => Some("the person who is attached".into()),
                     Part::Work | Part::Notice => None,
                 });
+                (StepState::Running, None)
+            }
+            (Phase::Waiting | Phase::Due(_), None) if task.is_in_review() => {
+                step.waiting_for = Some("its review".into());
                 (StepState::Running, None)
             }
             (Phase::Waiting, _) => (self.unreached(), None),
@@ -485,6 +504,16 @@ impl Engine {
     }
 }
 
+/// With no `holders`, a turn is free, and the check waits for one of its step's own pools.
+fn add_turn(step: &mut StepStatus, task: &TaskRun, holders: &[RunId]) {
+    let ids: Vec<&str> = holders.iter().map(RunId::as_str).collect();
+    if !ids.is_empty() {
+        step.waiting_for = Some(format!("its turn to check, behind run {}", ids.join(", ")));
+    } else if task.pools().is_empty() {
+        step.waiting_for = Some("its turn to check".into());
+    }
+}
+
 /// What was noted of each of a step's jobs, once.
 fn step_notes(task: &TaskRun) -> Vec<String> {
     let attempts = task.records(Part::Work).count() as u32;
@@ -496,6 +525,7 @@ fn step_notes(task: &TaskRun) -> Vec<String> {
                     format!("attempt {}: {note}", record.launch.job.number)
                 }
                 Part::Verify => format!("verify: {note}"),
+                Part::OldTests => format!("old tests: {note}"),
                 Part::Work | Part::Setup | Part::Attach | Part::Notice => note.clone(),
             };
             if !notes.contains(&note) {
@@ -544,7 +574,7 @@ fn history(task: &TaskRun, live: Option<&Live>) -> Vec<AttemptStatus> {
             (Part::Verify, Some(Ending::Failed(fault)), Some(last)) if fault.reason == Reason::Verify => {
                 (last.status, last.cause) = (StepState::Failed, Some(fault.clone()).into());
             }
-            (Part::Setup | Part::Verify | Part::Attach | Part::Notice, ..) => {}
+            (Part::Setup | Part::Verify | Part::OldTests | Part::Attach | Part::Notice, ..) => {}
         }
     }
     history

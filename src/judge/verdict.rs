@@ -63,7 +63,7 @@ fn failed(reason: Reason, error: impl std::fmt::Display) -> Ending {
 
 /// The failure that `cohort return --failed` states.
 fn reported(returned: &Returned) -> Fault {
-    Fault::new(Reason::Exit, format!("it reported a failure: {}", text::gist(&returned.text, 300)))
+    Fault::new(Reason::Exit, format!("it reported a failure: {}", text::gist(&returned.text, 1000)))
 }
 
 /// The verdict, short of the output's schema, and the answer if that is not simply the job's stdout.
@@ -86,7 +86,9 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
     let Some(task) = task else { return (verdict, None) };
 
     let was_terminated = exit.as_ref().is_some_and(|exit| exit.interrupt == Some(Interrupt::Terminated));
-    if let (Ending::Failed(fault), true) = (&mut verdict.ending, was_terminated && task.check().is_some()) {
+    if let (Ending::Failed(fault), true) =
+        (&mut verdict.ending, was_terminated && (task.check().is_some() || part == Part::OldTests))
+    {
         // A shutdown says nothing of the work that was being checked.
         fault.reason = Reason::Lost;
     }
@@ -103,6 +105,7 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
             }
         }
         Part::Verify => blame(&mut verdict.ending, "verify", task.options.verify.as_deref(), Some(Reason::Verify)),
+        Part::OldTests => blame(&mut verdict.ending, "the old tests", task.check_line(), Some(Reason::Verify)),
         Part::Setup => blame(&mut verdict.ending, "the worktree's set-up", setup, None),
         // Closing the terminal is one way to leave.
         Part::Attach if was_terminated => verdict.ending = Ending::Complete,

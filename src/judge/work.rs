@@ -19,7 +19,7 @@ pub fn is_void(member: &Member, Progress { state, changed }: Progress) -> bool {
         (Role::Repair, State::Complete) => member.rejected,
         (Role::Continuation, State::Failed | State::Cancelled) => !changed,
         (Role::Rerun, State::Cancelled) => !changed && !member.has_stood,
-        (Role::First, _)
+        (Role::First | Role::Recheck, _)
         | (Role::Rerun, State::Failed)
         | (_, State::Queued | State::Running | State::Paused | State::Complete) => false,
     }
@@ -57,6 +57,8 @@ pub enum Checked {
     Outdated(String),
     /// This one did not pass.
     Failed(String),
+    /// One passed, but only after it had changed the files.
+    Edited(Concern),
 }
 
 /// What the head's agents and gates are ready for.
@@ -72,6 +74,8 @@ pub struct Capabilities {
     pub has_author: bool,
     /// It was compiled from a definition.
     pub has_source: bool,
+    /// A check or a set-up is what has failed it.
+    pub has_failed_a_check: bool,
     /// A step failed without ending the run.
     pub has_failed_step: bool,
     /// No later run of the work keeps it from being resumed.
@@ -93,6 +97,8 @@ pub struct Evidence {
     /// `apply` has taken them, a group has merged them into the checkout, or the user's branch has them.
     pub is_applied: bool,
     pub checked: Checked,
+    /// What it has done to protected files, and its reviewer's objections.
+    pub for_review: Vec<Concern>,
     /// Steps that failed without ending the run, or that a continued chain never came to.
     pub unfinished: Option<String>,
     /// What an agent that changed nothing said.
@@ -108,7 +114,8 @@ pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
         && evidence.checked == Checked::Passed
         && !evidence.ends.is_empty()
         && evidence.unfinished.is_none()
-        && record.left_out.as_ref().is_none_or(|left_out| left_out.ends != evidence.ends);
+        && for_review(record, evidence).is_empty()
+        && left_out(record, evidence).is_none();
     WorkStatus {
         id: evidence.id.clone(),
         task: evidence.task.clone(),
@@ -139,11 +146,27 @@ fn state(record: &WorkRecord, evidence: &Evidence) -> WorkState {
         WorkState::Failed
     } else if evidence.ends.is_empty() {
         if evidence.unfinished.is_some() && evidence.has_changes { WorkState::Failed } else { WorkState::Empty }
-    } else if record.left_out.as_ref().is_some_and(|left_out| left_out.ends == evidence.ends) {
+    } else if !for_review(record, evidence).is_empty() {
+        WorkState::NeedsReview
+    } else if left_out(record, evidence).is_some() {
         WorkState::LeftOut
     } else {
         WorkState::Ready
     }
+}
+
+/// Why a landing has left these changes out.
+fn left_out<'a>(record: &'a WorkRecord, evidence: &Evidence) -> Option<&'a Concern> {
+    record.left_out.as_ref().filter(|left_out| left_out.ends == evidence.ends).map(|left_out| &left_out.concern)
+}
+
+/// What a person has yet to approve, whether its run or a landing has found that.
+fn for_review(record: &WorkRecord, evidence: &Evidence) -> Vec<Concern> {
+    if record.is_approved(&evidence.head, &evidence.ends) {
+        return Vec::new();
+    }
+    let of_landing = left_out(record, evidence).filter(|concern| concern.needs_review());
+    evidence.for_review.iter().chain(of_landing).cloned().collect()
 }
 
 fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<Concern> {
@@ -166,15 +189,20 @@ fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<C
                 .collect()
         }
         WorkState::LeftOut => record.left_out.iter().map(|left_out| left_out.concern.clone()).collect(),
-        WorkState::Ready | WorkState::Proposed => {
+        WorkState::Ready | WorkState::NeedsReview | WorkState::Proposed => {
             let of_checks = match &evidence.checked {
                 Checked::NoCheck | Checked::Passed => None,
+                Checked::Edited(concern) => Some(concern.clone()),
                 Checked::Outdated(script) => {
                     Some(Concern::new(ConcernKind::Outdated, format!("`{script}` has not run on its last files")))
                 }
                 Checked::Failed(script) => Some(Concern::new(ConcernKind::Verify, format!("`{script}` did not pass"))),
             };
-            of_checks.into_iter().chain(unfinished).collect()
+            // A draft is proposed though its check fails.
+            let left_out = record.left_out.iter().filter(|left_out| left_out.ends == evidence.ends);
+            let left_out = left_out.filter(|left_out| left_out.concern.kind == ConcernKind::Verify);
+            let of_checks = of_checks.into_iter().chain(left_out.map(|left_out| left_out.concern.clone()));
+            for_review(record, evidence).into_iter().chain(of_checks).chain(unfinished).collect()
         }
     }
 }
@@ -184,7 +212,8 @@ fn actions(state: WorkState, concerns: &[Concern], evidence: &Evidence) -> Vec<W
     let open = evidence.capabilities;
     let is_paused = evidence.state == State::Paused;
     let has_ends = !evidence.ends.is_empty();
-    let is_agents_to_mend = concerns.iter().any(|it| matches!(it.kind, ConcernKind::Conflict | ConcernKind::Verify));
+    let is_agents_to_mend =
+        concerns.iter().any(|it| matches!(it.kind, ConcernKind::Conflict | ConcernKind::Verify | ConcernKind::Hook));
     let sends_back = is_agents_to_mend && open.has_author;
     let offers: &[(WorkAction, bool)] = match state {
         WorkState::Working => &[
@@ -199,6 +228,7 @@ fn actions(state: WorkState, concerns: &[Concern], evidence: &Evidence) -> Vec<W
         ],
         WorkState::Failed => &[
             (Resume, open.may_resume),
+            (Recheck, open.has_failed_a_check),
             (Continue, open.has_conversation),
             (Rerun, open.has_source),
             (Diff, evidence.has_changes),
@@ -210,6 +240,16 @@ fn actions(state: WorkState, concerns: &[Concern], evidence: &Evidence) -> Vec<W
             (Land, true),
             (Diff, true),
             (Resume, open.has_failed_step && open.may_resume),
+            (Recheck, matches!(evidence.checked, Checked::Outdated(_))),
+            (Continue, open.has_conversation),
+            (Pr, true),
+            (Apply, true),
+            (Rerun, open.has_source),
+            (Dismiss, true),
+        ],
+        WorkState::NeedsReview => &[
+            (Diff, true),
+            (Approve, true),
             (Continue, open.has_conversation),
             (Pr, true),
             (Apply, true),

@@ -14,6 +14,7 @@ use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabiliti
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
+use self::parameters::Recheck;
 use self::parameters::{Dismiss, Land, List, One, Outcome, PullRequest, Resume, Run, Said, Steer, Wait, Which, budget};
 use crate::model::error::{Error, Result};
 use crate::model::spec::Tasks;
@@ -23,6 +24,7 @@ use crate::ops::deliver::{changes, land, pull_request};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::work_cache::WorkCache;
 use crate::ops::query::{definitions, list, overview, result, status};
+use crate::ops::submit::recheck;
 use crate::ops::submit::{self, continuation};
 
 /// Clients give up on a call after about a minute.
@@ -151,10 +153,14 @@ impl Server {
     #[tool(description = "Carry a paused, failed or cancelled run on from its first unfinished step.")]
     async fn resume(&self, Parameters(asked): Parameters<Resume>) -> CallToolResult {
         self.call(move |context| {
-            let Resume { id, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
+            let Resume { id, batch: is_batch, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
             let (failed, skip, budget) =
                 (failed.unwrap_or(false), skip.unwrap_or_default(), budget(max_cost, max_tokens)?);
             let options = resume::Options { failed, repin: false, skip, model, runtime, message, budget };
+            if is_batch.unwrap_or(false) {
+                let heads = crate::ops::query::batch::heads(context, &context.find(&id)?)?;
+                return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
+            }
             resume::resume(context, &context.find(&id)?, &options).map(|(status, notes)| brief::state(&status, &notes))
         })
         .await
@@ -195,7 +201,7 @@ impl Server {
     )]
     async fn land(&self, Parameters(asked): Parameters<Land>) -> CallToolResult {
         self.call(move |context| {
-            let Land { ids, ready, exact, one_by_one, onto, verify, retries } = asked;
+            let Land { ids, ready, exact, one_by_one, onto, verify, retries, message, no_hooks } = asked;
             let runs = ids.iter().flatten().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
             let options = land::Options {
                 onto,
@@ -204,12 +210,32 @@ impl Server {
                 ready: ready.unwrap_or(false),
                 exact: exact.unwrap_or(false),
                 one_by_one: one_by_one.unwrap_or(false),
+                commits: parameters::commit_options(message, no_hooks),
                 ..Default::default()
             };
             if runs.is_empty() && !options.ready {
                 return Err(Error::new("give `ids`, or `ready`"));
             }
             Ok(brief::submitted(&land::land(context, &runs, &options)?))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Check runs' work again with no agent turn, as when a check or a set-up was wrong. Returns a new run for each."
+    )]
+    async fn recheck(
+        &self,
+        Parameters(Recheck { ids, verify, worktree_setup }): Parameters<Recheck>,
+    ) -> CallToolResult {
+        self.call(move |context| {
+            let runs = ids.iter().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
+            if runs.is_empty() {
+                return Err(Error::new("give at least one run in `ids`"));
+            }
+            let done = recheck::recheck_each(context, &runs, &recheck::Request { verify, worktree_setup })?;
+            let refusals: Vec<&String> = done.refusals.iter().map(|error| &error.message).collect();
+            Ok(json!({"runs": done.submitted.iter().map(brief::submitted).collect::<Vec<_>>(), "refusals": refusals}))
         })
         .await
     }
@@ -230,11 +256,14 @@ impl Server {
     }
 
     #[tool(
-        description = "Push a run's work as a branch, and open or update its pull request on GitHub. Returns the address."
+        description = "Check a run's work, push it as a branch, and open or update its pull request on GitHub. Returns the address."
     )]
-    async fn pr(&self, Parameters(PullRequest { id, draft, branch, onto }): Parameters<PullRequest>) -> CallToolResult {
+    async fn pr(&self, Parameters(asked): Parameters<PullRequest>) -> CallToolResult {
         self.call(move |context| {
-            let options = pull_request::Options { draft: draft.unwrap_or(false), branch, onto };
+            let PullRequest { id, draft, branch, onto, retries, message, no_hooks } = asked;
+            let commits = parameters::commit_options(message, no_hooks);
+            let landing = land::prepared::Options { commits, retries: retries.unwrap_or(0), on_start: None };
+            let options = pull_request::Options { draft: draft.unwrap_or(false), branch, onto, landing };
             Ok(json!(pull_request::open(context, &context.find(&id)?, &options)?))
         })
         .await

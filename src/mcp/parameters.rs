@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::catalog::scalar;
 use crate::model::error::{Error, Result};
+use crate::model::hooks::CommitOptions;
 use crate::model::outcome::State;
 use crate::model::plan::Defaults;
 use crate::model::sandbox::Sandbox;
@@ -68,11 +69,15 @@ pub struct Run {
     pub no_worktree: Option<bool>,
     /// Do not sync the steps' files: quicker, but a power cut can lose finished work.
     pub no_sync_work: Option<bool>,
+    /// Start a list's tasks without first trying the project's set-up and check on the starting files.
+    pub no_baseline: Option<bool>,
     pub thinking: Option<scalar::Thinking>,
     /// End an attempt that prints nothing for this long.
     pub idle_timeout: Option<scalar::Duration>,
     /// A shell command that checks each agent that can edit, or with no such agent the chain's end.
     pub verify: Option<String>,
+    /// An agent that reads the task and the diff, and must accept the change.
+    pub review: Option<String>,
     /// The pools in which each step takes a slot.
     pub pool: Option<Vec<String>>,
     /// Tell the agents that they can ask a question, which `answer` answers.
@@ -115,6 +120,7 @@ impl Run {
             idle_timeout: self.idle_timeout.map(|limit| limit.0),
             retries: self.retries,
             verify: self.verify,
+            review: self.review,
             pools: self.pool.unwrap_or_default(),
             worktree: self.worktree.unwrap_or(false),
             no_worktree: self.no_worktree.unwrap_or(false),
@@ -134,6 +140,7 @@ impl Run {
             wait_for_quota: self.wait_for_quota.map(|limit| limit.0),
             worktree_setup: self.worktree_setup,
             no_sync_work: self.no_sync_work.unwrap_or(false),
+            no_baseline: self.no_baseline.unwrap_or(false),
             defaults,
         };
         Ok(RunSpec { target, tasks, options, origin: Origin::User })
@@ -206,6 +213,8 @@ pub struct Steer {
 pub struct Resume {
     /// A run id, a unique prefix of one, or `last`.
     pub id: String,
+    /// Carry on all the work that was submitted together with that run, whatever its baseline has found.
+    pub batch: Option<bool>,
     /// What to tell the agents that were cut short.
     pub message: Option<String>,
     pub model: Option<String>,
@@ -245,8 +254,22 @@ pub struct Land {
     pub onto: Option<String>,
     /// A shell command that checks each merge, in place of the runs' own checks.
     pub verify: Option<String>,
-    /// How often a conflict or a failed check goes back to the run's agent.
+    /// How often a conflict, a failed check or a commit hook's refusal goes back to the run's agent.
     pub retries: Option<u32>,
+    /// The commit's message, for one piece of work. Without it, the task and the answer.
+    pub message: Option<String>,
+    /// Skip the repository's git hooks. Only if the user has asked for that.
+    pub no_hooks: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Recheck {
+    pub ids: Vec<String>,
+    /// A shell command, in place of the work's own checks.
+    pub verify: Option<String>,
+    /// A shell command, in place of its worktree's set-up.
+    pub worktree_setup: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -285,14 +308,24 @@ impl List {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PullRequest {
     /// A run id, a unique prefix of one, or `last`.
     pub id: String,
-    /// Open it as a draft.
+    /// Open it as a draft, and push it even if a check fails.
     pub draft: Option<bool>,
     /// The branch to make and push. Without it, `cohort/ID`.
     pub branch: Option<String>,
     /// The branch to merge into. Without it, the current one's upstream.
     pub onto: Option<String>,
+    /// How often a failed check or a commit hook's refusal goes back to the run's agent.
+    pub retries: Option<u32>,
+    /// The commit's message. Without it, the task and the answer.
+    pub message: Option<String>,
+    /// Skip the repository's git hooks. Only if the user has asked for that.
+    pub no_hooks: Option<bool>,
+}
+
+pub fn commit_options(message: Option<String>, no_hooks: Option<bool>) -> CommitOptions {
+    CommitOptions { message: message.filter(|text| !text.trim().is_empty()), no_hooks: no_hooks.unwrap_or(false) }
 }

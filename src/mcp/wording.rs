@@ -21,6 +21,7 @@ impl Face for Tools {
             Verb::Continue => "continue",
             Verb::Dismiss | Verb::Restore => "dismiss",
             Verb::List => "list",
+            Verb::Recheck => "recheck",
             Verb::Result => "result",
             Verb::Resume | Verb::ResumeFailed | Verb::ResumeWithMessage => "resume",
             Verb::Status => "status",
@@ -43,7 +44,7 @@ impl Face for Tools {
         let Some(id) = subject else { return format!("the tool `{tool}`") };
         let arguments = match verb {
             Verb::Answer | Verb::Continue | Verb::Steer => json!({"id": id, "text": "TEXT"}),
-            Verb::Dismiss => json!({"ids": [id]}),
+            Verb::Dismiss | Verb::Recheck => json!({"ids": [id]}),
             Verb::Restore => json!({"ids": [id], "undo": true}),
             Verb::ResumeFailed => json!({"id": id, "failed": true}),
             Verb::ResumeWithMessage => json!({"id": id, "message": "TEXT"}),
@@ -99,6 +100,7 @@ pub fn next(status: &Status) -> Vec<String> {
             WorkAction::Resume => Verb::Resume,
             WorkAction::Continue => Verb::Continue,
             WorkAction::Rerun => Verb::Rerun,
+            WorkAction::Recheck => Verb::Recheck,
             WorkAction::Apply => Verb::Apply,
             WorkAction::Dismiss => Verb::Dismiss,
             WorkAction::Restore => Verb::Restore,

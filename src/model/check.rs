@@ -2,7 +2,7 @@
 //!
 //! A step's `verify` and a loop's `until` become one when their work is continued or landed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -15,11 +15,17 @@ use super::{Millis, is_default};
 #[serde(rename_all = "camelCase", default)]
 pub struct Check {
     pub script: String,
+    /// It is the `verify` of the project's file, and follows that when it changes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_project: bool,
     /// Relative to the top of the tree.
     pub cwd: PathBuf,
     /// As its step had them, with the templates filled in. Paths are as the checkout has them.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// Those of them in which `{port}` stands for the first port of the tree that it runs in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port_variables: BTreeSet<String>,
     /// Its stdin, relative to the directory of the run that holds the check.
     #[serde(skip_serializing_if = "is_default")]
     pub input: Option<PathBuf>,
@@ -41,7 +47,29 @@ pub struct Check {
     pub sandbox: Option<Sandbox>,
 }
 
+/// The files that a check runs on a second time: the work's, but with the protected ones as they were at its start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OldTests {
+    /// A git tree.
+    pub tree: String,
+    /// The first of the protected files that the work has changed, added or deleted.
+    pub files: Vec<String>,
+}
+
+/// `checks` with the project's `script` first, in place of an earlier one of the project's.
+pub fn with_project(mut checks: Vec<Check>, script: Option<&str>) -> Vec<Check> {
+    let Some(script) = script else { return checks };
+    let is_it = |check: &Check| check.is_project || check.is_same_command(&Check::of_project(script));
+    let earlier = checks.extract_if(.., |check| is_it(check)).last().unwrap_or_default();
+    checks.insert(0, Check { script: script.to_owned(), is_project: true, ..earlier });
+    checks
+}
+
 impl Check {
+    pub fn of_project(script: &str) -> Check {
+        Check { script: script.to_owned(), is_project: true, ..Check::default() }
+    }
+
     /// Whether both are the same command in the same place. Of several such in one piece of work, the latest counts.
     pub fn is_same_command(&self, other: &Check) -> bool {
         self.script == other.script && self.cwd == other.cwd && self.env == other.env

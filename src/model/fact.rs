@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::check::OldTests;
 use super::id::{JobId, RunId, StepId};
 use super::land::LandingFact;
 use super::outcome::{Fault, Rest};
@@ -15,6 +16,7 @@ pub use super::span::Change;
 use super::talk::{Liveness, QuestionId, Reply, Steer};
 use super::task::{AgentCall, Session};
 use super::usage::{Budget, Usage};
+use super::work::{Concern, Ends};
 use super::{Millis, is_default};
 
 /// A line of `facts.jsonl`.
@@ -30,7 +32,7 @@ pub struct Entry {
 pub enum Fact {
     /// The next request file was read.
     Requested(Request),
-    /// The run named by `--after` completed.
+    /// The run named by `--after` completed, or after that the baseline.
     Released,
     /// The run got a slot in the pool `runs`.
     Admitted,
@@ -136,6 +138,7 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         salvaged: Option<String>,
     },
+    Audited(Audit),
     /// A keeper is about to be started.
     Launched(Launch),
     /// That keeper never started its child.
@@ -166,6 +169,13 @@ pub enum Fact {
     Rested(Rest),
 }
 
+/// What a run's changes need a person for, whatever its checks say.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Audit {
+    pub ends: Ends,
+    pub concerns: Vec<Concern>,
+}
+
 /// A step is complete by the work of an earlier run, whose files it has been given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -176,6 +186,18 @@ pub struct Reuse {
     pub origin: (RunId, StepId),
     pub verdict: Verdict,
     pub tree: Option<ReusedTree>,
+    /// Present if only its attempt is taken over, and its check is to run again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recheck: Option<Recheck>,
+}
+
+/// How the check of a step had ended in the earlier run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Recheck {
+    /// The step was complete, so its review stands.
+    Passed,
+    Failed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -275,6 +297,9 @@ pub struct Resume {
     pub message: Option<Steer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub switch: Option<Box<Switch>>,
+    /// Go on without the baseline, even if that has yet to pause the run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip_baseline: bool,
 }
 
 /// The unfinished agent steps go to another runtime.
@@ -325,9 +350,12 @@ pub struct Launch {
     pub messages: Vec<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub liveness: Liveness,
-    /// For a check, the git tree of the files that it starts on.
+    /// For a check or a review, the git tree of the work's files. A worktree is put back to those afterwards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<String>,
+    /// For a check of work that touches protected files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_tests: Option<Box<OldTests>>,
 }
 
 impl Launch {
@@ -341,6 +369,7 @@ impl Launch {
             messages: Vec::new(),
             liveness: Liveness::default(),
             tree: None,
+            old_tests: None,
         }
     }
 }
@@ -400,6 +429,9 @@ pub struct Verdict {
     /// The git tree that was checked, where no job of this run did that: in a reused step.
     #[serde(skip_serializing_if = "is_default")]
     pub verified_tree: Option<String>,
+    /// Why the work needs a person: the old tests fail, or its reviewer objects. Or else why a pass does not count.
+    #[serde(skip_serializing_if = "is_default")]
+    pub concerns: Vec<Concern>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

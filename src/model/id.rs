@@ -148,6 +148,8 @@ pub enum Part {
     /// An attempt at the step itself.
     Work,
     Verify,
+    /// The check again, with the protected files as they were when the work began.
+    OldTests,
     /// A person at the terminal of the step's agent.
     Attach,
     /// The delivery of a notice. Its "step" is the number of the notice.
@@ -167,7 +169,7 @@ impl JobId {
     #[cfg(feature = "web")]
     pub fn with_leaf(step: &StepId, leaf: &str) -> Option<JobId> {
         let number = leaf.rsplit('-').next()?.parse().ok()?;
-        let parts = [Part::Work, Part::Setup, Part::Verify, Part::Attach];
+        let parts = [Part::Work, Part::Setup, Part::Verify, Part::OldTests, Part::Attach];
         parts.into_iter().map(|part| JobId { step: step.clone(), part, number }).find(|job| job.leaf() == leaf)
     }
 
@@ -177,6 +179,7 @@ impl JobId {
             Part::Work | Part::Notice => self.number.to_string(),
             Part::Setup => format!("setup-{}", self.number),
             Part::Verify => format!("verify-{}", self.number),
+            Part::OldTests => format!("old-tests-{}", self.number),
             Part::Attach => format!("attach-{}", self.number),
         }
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::check::Check;
+use super::hooks::{CommitOptions, Draft};
 use super::id::{JobId, RunId, StepId};
 use super::outcome::{Fault, Reason};
 use super::sandbox::Sandbox;
@@ -16,7 +17,7 @@ use super::{Millis, is_default};
 pub const SEND_BACK_SUBCOMMAND: &str = "__send-back";
 
 /// The step that lands one piece of work. It has no process: the set-ups and checks are steps below it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Land {
     /// The run that the user named.
@@ -39,6 +40,39 @@ pub struct Land {
     /// `--ready` has chosen it, so a later run of its work has to be verified too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub only_verified: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commits: CommitOptions,
+    /// Present if another command has made the commits, and will move the branch itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prepared: Option<Box<PreparedCommits>>,
+}
+
+/// What `apply --branch` or `pr` wants taken through the commit hooks and the checks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PreparedCommits {
+    /// The commits after `base`, up to `commit`, are new.
+    pub base: String,
+    pub commit: String,
+    /// The commit whose tracked hooks they must pass.
+    pub hooks_from: String,
+    /// From the commit that the work started on to a record of the work alone.
+    pub work: Change,
+    pub units: Vec<Unit>,
+    /// The uncommitted files that its run saw and the commits lack.
+    pub uncommitted: Vec<PathBuf>,
+    pub message: String,
+    pub checks: Checks,
+}
+
+/// What the checks have to do with prepared commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Checks {
+    Skip,
+    Require,
+    /// The commits are used even if a check fails.
+    Report,
 }
 
 impl Land {
@@ -56,6 +90,9 @@ pub struct Candidate {
     /// It has to be its work's head for as long as it is being landed.
     pub is_head: bool,
     pub is_repair: bool,
+    /// A person has accepted what it does to protected files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_approved: bool,
     /// How many requests the run had had. A later one may have changed its work.
     pub requests: u32,
     /// The run whose name is in the records of its trees, and the record that they started from.
@@ -68,6 +105,9 @@ pub struct Candidate {
     pub checks: Vec<Check>,
     pub sandbox: Option<Sandbox>,
     pub stacked_on: Option<RunId>,
+    /// The files that its steps wrote and that git ignores.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored: Vec<PathBuf>,
     pub notes: Vec<String>,
 }
 
@@ -86,7 +126,13 @@ pub struct Batch {
     /// What it is to move to, and that commit's git tree.
     pub commit: String,
     pub tree: String,
+    /// The commit of its last approved member. The old tests are those of this, or else those of the tip.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approved: Option<String>,
     pub members: Vec<BatchMember>,
+    /// Present while its commits are a draft, which the commit hooks have yet to see.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: Option<HookSuite>,
     pub suites: Vec<Suite>,
     /// For a batch of one, the files that its agent is given if a check fails.
     pub files: Option<Change>,
@@ -99,7 +145,18 @@ pub struct BatchMember {
     pub step: StepId,
     /// The commit that brings its work in.
     pub commit: String,
+    /// From its draft to that commit, if the hooks edited files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook_edits: Option<Change>,
     pub notes: Vec<String>,
+}
+
+/// All that a landing runs to take a batch through the hooks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HookSuite {
+    pub draft: Draft,
+    pub setups: Vec<Setup>,
+    pub sandbox: Option<Sandbox>,
 }
 
 /// The checks that share a set-up and one fresh checkout of the batch's commit.
@@ -126,13 +183,21 @@ impl Rejection {
         Rejection { reason, concern: Concern::new(kind, text), feedback: None, discards_repair: false }
     }
 
+    /// No agent is given another try at what needs a person.
+    pub fn for_review(concern: Concern) -> Rejection {
+        Rejection { reason: Reason::Review, concern, feedback: None, discards_repair: false }
+    }
+
     pub fn in_files(mut self, files: &[PathBuf]) -> Rejection {
         self.concern.files = files.iter().take(200).map(|file| file.to_string_lossy().into_owned()).collect();
         self
     }
 
     pub fn fault(&self) -> Fault {
-        Fault::new(self.reason, &self.concern.text)
+        match self.reason {
+            Reason::Review => Fault::new(self.reason, format!("it needs review: {}", self.concern.headline())),
+            _ => Fault::new(self.reason, &self.concern.text),
+        }
     }
 }
 
@@ -152,6 +217,9 @@ pub enum FeedbackCause {
     Dropped,
     /// This job of the landing failed.
     Check(JobId),
+    /// A hook refused its files, or its message, in this job.
+    PreCommit(JobId),
+    CommitMessage(JobId),
 }
 
 /// How a step of a landing ends.
@@ -166,6 +234,14 @@ pub enum LandOutcome {
     /// The branch had it already.
     Present {
         summary: String,
+    },
+    /// Its prepared commits have passed.
+    Accepted {
+        summary: String,
+    },
+    /// Its prepared commits are outdated, since it went back to its agent in this run.
+    Repaired {
+        run: RunId,
     },
     Dismissed,
     LeftOut(Fault),
@@ -195,6 +271,11 @@ pub enum LandingFact {
     /// The branch cannot move until the user's git is done.
     Blocked {
         cause: String,
+    },
+    /// The branch and this checkout have moved, so its `post-merge` hook is due.
+    Moved {
+        checkout: PathBuf,
+        notes: Vec<String>,
     },
     /// The batch will not be published.
     Abandoned(Abandonment),

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::id::{RunId, StepId};
+use super::land::PreparedCommits;
 use super::limits::Limits;
 use super::outcome::display_as_json;
 use super::pin::Runtime;
@@ -43,6 +44,12 @@ pub struct Plan {
     /// The runs above this one, nearest first.
     pub ancestors: Vec<Ancestor>,
     pub after: Option<RunId>,
+    /// The run that tries the project's set-up and check on the starting files. This one starts once that is complete.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: Option<RunId>,
+    /// It is such a run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_baseline: bool,
     pub notify: Option<String>,
     pub budget: Budget,
     /// The caps that were asked for, where the project's `maxCost` has made `budget` tighter.
@@ -74,6 +81,8 @@ pub struct Plan {
     pub rerun_of: Option<RunId>,
     #[serde(default)]
     pub continues: Option<RunId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rechecks: Option<RunId>,
     /// It is a fork whose result goes into the conversation of its parent's step.
     #[serde(default)]
     pub wakes_parent: bool,
@@ -101,6 +110,11 @@ impl Plan {
     /// The id of its piece of work, which is that of the work's first run.
     pub fn work_id(&self) -> &RunId {
         self.work.first.as_ref().map_or(&self.run_id, |first| &first.id)
+    }
+
+    /// What it shares with all the work that was submitted together with its own.
+    pub fn batch_id(&self) -> &RunId {
+        self.work.batch.as_ref().unwrap_or(self.work_id())
     }
 
     /// The start of the task of its work's first run, with no secret in it.
@@ -163,6 +177,12 @@ impl Workflow {
         matches!(self.chain.first(), Some(Step { node: Node::Task(task), .. }) if task.land().is_some())
     }
 
+    /// Present if it is a landing that `apply --branch` or `pr` waits for.
+    pub fn prepared_commits(&self) -> Option<&PreparedCommits> {
+        let Node::Task(task) = &self.chain.first()?.node else { return None };
+        task.land()?.prepared.as_deref()
+    }
+
     pub fn has_trees(&self) -> bool {
         self.tasks().iter().any(|task| task.options.tree.is_some())
     }
@@ -203,6 +223,8 @@ pub struct Defaults {
     pub idle_timeout: Option<Millis>,
     pub retries: Option<u32>,
     pub verify: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<String>,
     pub pools: Vec<String>,
     pub worktree: bool,
     /// Sets the project's `worktree` aside.

@@ -9,7 +9,7 @@ use super::Millis;
 use super::fact::ReusedTree;
 use super::id::RunId;
 use super::pin::Runtime;
-use super::plan::{Ancestor, Defaults, Firing, Parent, Workflow, Worktrees};
+use super::plan::{Ancestor, Defaults, Firing, Parent, Source, Workflow, Worktrees};
 use super::sandbox::{Confinement, Sandbox};
 use super::task::{self, AgentCall, Session};
 use super::usage::Budget;
@@ -65,6 +65,7 @@ pub struct Options {
     pub wait_for_quota: Option<Millis>,
     pub worktree_setup: Option<String>,
     pub no_sync_work: bool,
+    pub no_baseline: bool,
     pub defaults: Defaults,
 }
 
@@ -78,6 +79,7 @@ pub enum Origin {
     /// A firing whose runs could not be submitted. This run fails at once, to report that.
     Misfire(Firing),
     Rerun(Rerun),
+    Recheck(Box<Recheck>),
     /// `continue` or `attach`. The new run takes the old one's work over.
     Continuation(Continuation),
     /// A landing has sent the work back to its agent.
@@ -98,6 +100,21 @@ pub struct Rerun {
     pub recorded_as: Option<RunId>,
     /// The run whose work `--base` named.
     pub stacked_on: Option<RunId>,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recheck {
+    pub of: RunId,
+    /// The name in the old run's saved commits, and the commit that its worktrees started from.
+    pub recorded_as: RunId,
+    pub base: String,
+    /// Its steps share a worktree, in which the last checks can run.
+    pub has_shared_tree: bool,
+    /// What a rerun of it compiles.
+    pub source: Option<Source>,
+    /// Its checks name paths in the old run's directory.
     pub work: Work,
 }
 
@@ -151,8 +168,7 @@ pub struct ContinuedAgent {
     /// Paths in these that lead into `run_dir` are moved to the new run's directory.
     pub inputs: BTreeMap<String, String>,
     pub run_dir: PathBuf,
-    /// The top of the checkout, if its run has worktrees.
-    pub checkout: PathBuf,
+
     /// What the submitter is to be warned of.
     pub notes: Vec<String>,
 }
@@ -199,11 +215,20 @@ impl Origin {
 
     /// What the new run has of the earlier runs of its piece of work.
     pub fn work(&self) -> Option<&Work> {
-        self.continuation().map(|it| &it.work).or(self.rerun().map(|it| &it.work))
+        self.continuation().map(|it| &it.work).or(self.rerun().map(|it| &it.work)).or(self.recheck().map(|it| &it.work))
     }
 
     pub fn rerun(&self) -> Option<&Rerun> {
         if let Origin::Rerun(rerun) = self { Some(rerun) } else { None }
+    }
+
+    pub fn recheck(&self) -> Option<&Recheck> {
+        if let Origin::Recheck(recheck) = self { Some(recheck) } else { None }
+    }
+
+    /// The run whose files and checks the new one goes on with.
+    pub fn predecessor(&self) -> Option<&RunId> {
+        self.continuation().map(|it| &it.of).or(self.recheck().map(|it| &it.of))
     }
 
     pub fn fork(&self) -> Option<&Fork> {
@@ -222,13 +247,14 @@ impl Origin {
     pub fn base(&self) -> Option<&String> {
         let of_fork = self.fork().and_then(|fork| fork.base.as_ref()).map(|base| &base.commit);
         let of_continuation = self.continuation().and_then(|it| it.tree.as_ref()).map(|tree| &tree.origin);
-        of_fork.or(of_continuation)
+        of_fork.or(of_continuation).or(self.recheck().map(|it| &it.base))
     }
 
     /// The earlier run whose name the new one's saved commits carry, so that they form one line with its own.
     pub fn recorded_as(&self) -> Option<&RunId> {
         match self {
             Origin::Rerun(rerun) => rerun.recorded_as.as_ref(),
+            Origin::Recheck(recheck) => Some(&recheck.recorded_as),
             Origin::Continuation(it) | Origin::Repair(it) => it.tree.as_ref().and(Some(&it.recorded_as)),
             Origin::Fork(fork) => fork.base.as_ref().map(|base| &base.recorded_as),
             Origin::User | Origin::Schedule(_) | Origin::Misfire(_) | Origin::Landing => None,

@@ -63,12 +63,18 @@ pub struct Status {
     /// Its schedule could not submit the runs of a firing, and this run only says why.
     #[serde(default, skip_serializing_if = "is_default")]
     pub misfired: bool,
+    /// It tries the project's set-up and check before a list of tasks, and is removed once none of them needs it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: bool,
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
     /// The run whose agent, conversation and files this one goes on with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub continues: Option<RunId>,
+    /// The run whose work this one checks again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rechecks: Option<RunId>,
     /// The latest run that repeats or continues this one. Only in the output of commands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded_by: Option<RunId>,
@@ -147,8 +153,10 @@ impl Status {
             blocks: Vec::new(),
             schedule: None,
             misfired: false,
+            baseline: false,
             rerun_of: None,
             continues: None,
+            rechecks: None,
             question: None,
             superseded_by: None,
             work: None,
@@ -286,6 +294,9 @@ pub struct StepStatus {
     /// This command is a loop's `until`. It is complete whatever its exit code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub until: bool,
+    /// The step whose change this agent reviews.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reviews: Option<StepId>,
     /// It is among the steps of a `finally`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finally: bool,

@@ -3,7 +3,7 @@
 //! What a chain of the first release can say is stored as that release stored it, since a `--key` is
 //! checked against a digest of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -91,7 +91,7 @@ impl Step {
         }
     }
 
-    /// Every task written in it, once each.
+    /// Every task written in it, once each. A reviewer comes before its author, whose output is the step's.
     pub fn tasks(&self) -> Vec<&Task> {
         let own = match &self.node {
             Node::Task(task) => Some(task),
@@ -100,7 +100,37 @@ impl Step {
             Node::Block(_) | Node::Approve(_) | Node::Ask(_) => None,
         };
         let condition = self.condition_task().map(Arc::as_ref);
-        condition.into_iter().chain(self.inner().flat_map(Step::tasks)).chain(own.map(Arc::as_ref)).collect()
+        let own = own.into_iter().flat_map(|task| task.options.review.iter().chain([task])).map(Arc::as_ref);
+        condition.into_iter().chain(self.inner().flat_map(Step::tasks)).chain(own).collect()
+    }
+
+    /// Calls `change` on each of its agents and commands, and with true on each loop's `until`.
+    pub fn change_tasks(&mut self, change: &mut impl FnMut(&mut Task, bool)) {
+        match &mut self.node {
+            Node::Task(task) => change(Arc::make_mut(task), false),
+            Node::Group(group) => Arc::make_mut(group).members.iter_mut().for_each(|step| step.change_tasks(change)),
+            Node::Repeat(repeat) => {
+                let Repeat { body, until, .. } = Arc::make_mut(repeat);
+                body.iter_mut().for_each(|step| step.change_tasks(change));
+                until.iter_mut().for_each(|until| change(Arc::make_mut(until), true));
+            }
+            Node::Block(block) => {
+                let Block { steps, finally, .. } = Arc::make_mut(block);
+                steps.iter_mut().chain(finally).for_each(|step| step.change_tasks(change));
+            }
+            Node::Approve(_) | Node::Ask(_) => {}
+        }
+    }
+
+    /// A step that follows all of `steps`.
+    pub fn after_all(steps: &[Step], task: Task) -> Step {
+        if steps.iter().all(|step| step.needs.is_none()) {
+            return task.into();
+        }
+        let needed: HashSet<u32> =
+            steps.iter().enumerate().flat_map(|(index, step)| step.needs_at(index).to_vec()).collect();
+        let last = (0..steps.len() as u32).filter(|index| !needed.contains(index));
+        Step { needs: Some(last.collect()), ..task.into() }
     }
 
     /// The most steps that one copy can become, leaving out fan-outs, which are counted when they expand.
@@ -110,6 +140,7 @@ impl Step {
             .map(|step| step.most_steps().saturating_mul(step.copies().into()))
             .fold(0, u64::saturating_add);
         match &self.node {
+            Node::Task(task) if task.options.review.is_some() => u64::from(task.options.retries) + 2,
             Node::Task(_) | Node::Approve(_) | Node::Ask(_) => 1,
             Node::Group(group) if group.expand.is_some() => 0,
             Node::Group(_) | Node::Block(_) => inner,

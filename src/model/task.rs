@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 use super::backend::BackendSpec;
 use super::check::Check;
+use super::hooks::HookCall;
 use super::land::Land;
 use super::outcome::display_as_json;
 use super::sandbox::Sandbox;
@@ -17,7 +19,7 @@ use super::{Millis, is_default};
 
 display_as_json!(Permissions);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub call: Call,
@@ -31,10 +33,24 @@ impl Task {
     pub fn agent(&self) -> Option<&AgentCall> {
         match &self.call {
             Call::Agent(agent) => Some(agent),
-            Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Check(_) | Call::Land(_) | Call::SendBack => {
-                None
-            }
+            Call::Shell(_)
+            | Call::Argv(_)
+            | Call::Pinned { .. }
+            | Call::Check(_)
+            | Call::Land(_)
+            | Call::SendBack
+            | Call::Hooks(_) => None,
         }
+    }
+
+    /// For a task that has a check or is one: its `verify`, or else the `until` that it is.
+    pub fn check_line(&self) -> Option<&str> {
+        let own = if let Call::Shell(script) = &self.call { Some(script) } else { None };
+        self.options.verify.as_ref().or(own).map(String::as_str)
+    }
+
+    pub fn is_editing_agent(&self) -> bool {
+        self.agent().is_some_and(AgentCall::may_edit)
     }
 
     pub fn land(&self) -> Option<&Land> {
@@ -43,6 +59,10 @@ impl Task {
 
     pub fn check(&self) -> Option<&Check> {
         if let Call::Check(check) = &self.call { Some(check) } else { None }
+    }
+
+    pub fn runs_hooks(&self) -> bool {
+        matches!(self.call, Call::Hooks(_))
     }
 
     /// The step that runs `check` in the shared tree of a run whose checkout is `checkout`.
@@ -66,7 +86,7 @@ impl Task {
         match &self.call {
             Call::Agent(agent) => Some(&agent.runtime),
             Call::Pinned { runtime, .. } => Some(runtime),
-            Call::Shell(_) | Call::Argv(_) | Call::Check(_) | Call::Land(_) | Call::SendBack => None,
+            Call::Shell(_) | Call::Argv(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => None,
         }
     }
 
@@ -78,6 +98,7 @@ impl Task {
             Call::Shell(script) => script.clone(),
             Call::Check(check) => check.script.clone(),
             Call::SendBack => "send the work back to its agent".into(),
+            Call::Hooks(call) => call.title().into(),
             Call::Land(land) => format!("land {}", land.run),
             Call::Argv(argv) | Call::Pinned { argv, .. } => line(argv.iter().map(String::as_str).collect()),
         }
@@ -88,7 +109,7 @@ impl Task {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Call {
     /// For `sh -c`. It is never a template.
@@ -106,6 +127,8 @@ pub enum Call {
     Land(Box<Land>),
     /// The job of a landing that submits a repair.
     SendBack,
+    /// The job of a landing that runs the user's git hooks.
+    Hooks(Box<HookCall>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +145,12 @@ pub struct Options {
     pub idle_timeout: Option<Millis>,
     pub retries: u32,
     pub verify: Option<String>,
+    /// That `verify` is the project's, and runs at the top of the tree.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_project_check: bool,
+    /// The agent that must accept its change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub review: Option<Arc<Task>>,
     pub output_schema: Option<Value>,
     /// A template for the path of a copy of the output, relative to the chain directory.
     pub output: Option<String>,
@@ -151,7 +180,7 @@ pub enum Tree {
     Own,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AgentCall {
     pub name: String,
@@ -181,6 +210,10 @@ pub struct AgentCall {
 }
 
 impl AgentCall {
+    pub fn has_shell(&self) -> bool {
+        self.tools.as_ref().is_none_or(|all| all.iter().any(|tool| tool == super::tools::SHELL))
+    }
+
     pub fn may_edit(&self) -> bool {
         self.permissions != Permissions::ReadOnly
     }
@@ -200,7 +233,7 @@ pub enum Permissions {
 }
 
 /// The conversation that an agent starts from.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Context {
     #[default]

@@ -18,7 +18,7 @@ use super::{Millis, is_default};
 
 display_as_json!(WorkState, WorkAction);
 
-/// What a run takes over from the earlier runs of its work. A first run has only `branch` and `stacked_on`.
+/// What a run takes over from the earlier runs of its work. A first run has only `branch`, `stacked_on` and `batch`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Work {
@@ -40,6 +40,9 @@ pub struct Work {
     /// The piece of work that `--base` named.
     #[serde(skip_serializing_if = "is_default")]
     pub stacked_on: Option<RunId>,
+    /// Present if other work was submitted together with it. It need not name a run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub batch: Option<RunId>,
     /// What the earlier runs used.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: Usage,
@@ -72,6 +75,31 @@ pub struct Confined {
 pub struct Repaired {
     pub run: RunId,
     pub answer: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: NewMessage,
+}
+
+/// The commit message that the agent has written, since a hook refused the usual one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NewMessage {
+    #[default]
+    NotAsked,
+    /// It is this repair's answer.
+    Asked,
+    /// It was an earlier repair's.
+    Given(String),
+}
+
+impl Repaired {
+    /// `answer` is the repair's own.
+    pub fn new_message<'a>(&'a self, answer: Option<&'a str>) -> Option<&'a str> {
+        match &self.message {
+            NewMessage::NotAsked => None,
+            NewMessage::Asked => answer,
+            NewMessage::Given(message) => Some(message),
+        }
+    }
 }
 
 /// `work/<id>.json`. A piece of work that has one run, and to which nothing has happened, needs no file.
@@ -88,16 +116,22 @@ pub struct WorkRecord {
     pub proposal: Option<Proposal>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dismissal: Option<Dismissal>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<Approval>,
 }
 
 impl WorkRecord {
     pub fn of_first_run(id: &RunId) -> WorkRecord {
         let runs = vec![Member::new(id.clone(), Role::First)];
-        WorkRecord { runs, landings: Vec::new(), left_out: None, proposal: None, dismissal: None }
+        WorkRecord { runs, landings: Vec::new(), left_out: None, proposal: None, dismissal: None, approval: None }
     }
 
     pub fn position(&self, run: &RunId) -> Option<usize> {
         self.runs.iter().position(|member| member.run == *run)
+    }
+
+    pub fn is_approved(&self, run: &RunId, ends: &Ends) -> bool {
+        self.approval.as_ref().is_some_and(|approval| approval.run == *run && approval.ends == *ends)
     }
 
     /// Whether any of the work has left for a branch. Then to undo all of it is a change too.
@@ -148,6 +182,7 @@ pub enum Role {
     Continuation,
     Rerun,
     Repair,
+    Recheck,
 }
 
 /// What is still needed of a run that `rm` or `gc` has taken.
@@ -171,6 +206,9 @@ pub struct Landed {
     pub commit: String,
     /// Its checks passed on the commit that the branch moved to.
     pub verified: bool,
+    /// From the work as its agent left it to that commit, if the hooks edited files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook_edits: Option<Change>,
 }
 
 impl Landed {
@@ -197,6 +235,19 @@ pub struct Proposal {
     pub url: Option<String>,
     /// The branch is pushed, and the request describes these `ends`.
     pub is_published: bool,
+    /// What the hooks edited each time that the branch got commits, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook_edits: Vec<Change>,
+    /// All that the branch changes, if hooks have made that differ from the work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub as_edited: Option<Change>,
+}
+
+/// A person has accepted these changes of this run. It covers no later run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub run: RunId,
+    pub ends: Ends,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -240,6 +291,8 @@ pub enum WorkState {
     /// Its head is complete, and changed nothing.
     Empty,
     Ready,
+    /// It has changed what checks it, or its reviewer objects, so it lands only once a person has approved it.
+    NeedsReview,
     /// A landing could not take it as it is.
     LeftOut,
     /// It has a pull request.
@@ -259,6 +312,7 @@ impl WorkState {
             | WorkState::Failed
             | WorkState::Empty
             | WorkState::Ready
+            | WorkState::NeedsReview
             | WorkState::LeftOut
             | WorkState::Proposed => false,
         }
@@ -278,6 +332,7 @@ pub enum WorkAction {
     Resume,
     Continue,
     Rerun,
+    Recheck,
     Diff,
     Land,
     /// `land --retries`, so that its agent mends a conflict or a failed check.
@@ -300,6 +355,16 @@ impl Concern {
     pub fn new(kind: ConcernKind, text: impl Into<String>) -> Concern {
         Concern { kind, text: text.into(), files: Vec::new() }
     }
+
+    /// Its text, without the output that may follow.
+    pub fn headline(&self) -> &str {
+        self.text.lines().next().unwrap_or_default().trim_end_matches(':')
+    }
+
+    /// Whether it keeps the work from landing until a person has approved that.
+    pub fn needs_review(&self) -> bool {
+        matches!(self.kind, ConcernKind::Protected | ConcernKind::Review)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -315,10 +380,16 @@ pub enum ConcernKind {
     Verify,
     /// Its files have changed since a check passed.
     Outdated,
+    /// It deletes a protected file or changes the project's file, or a check fails with the protected files as they were.
+    Protected,
+    /// Its reviewer's objection still stands.
+    Review,
     /// It conflicts with the branch.
     Conflict,
     /// It needs changes that the user has not committed, or would overwrite some.
     Uncommitted,
+    /// A commit hook refused its files or its message.
+    Hook,
     /// It is stacked on work that the branch lacks.
     Dependency,
     /// The landing itself could not go on, as when git or a set-up fails.

@@ -11,6 +11,7 @@ use super::RunDir;
 use crate::engine::{Engine, TaskRun};
 use crate::model::check::Check;
 use crate::model::id::{JobId, Part, StepId};
+use crate::model::port;
 use crate::model::template::{self, INPUT_VARIABLES};
 
 /// One check of a piece of work.
@@ -30,14 +31,24 @@ impl RunDir {
             let reads_input = check.reads_input && !step.is_some_and(TaskRun::check_ignored_input);
             HeldCheck { check: Check { reads_input, ..check.clone() }, step: step.map(|task| task.id.clone()) }
         });
+        let project = engine.tasks().find_map(|task| {
+            let check = task.spec.check().filter(|check| check.is_project)?;
+            Some(HeldCheck { check: check.clone(), step: Some(task.id.clone()) })
+        });
         let own = engine.checking_steps(taken).into_iter().filter_map(|(task, script)| {
             Some(HeldCheck { check: self.rendered(engine, task, script)?, step: Some(task.id.clone()) })
         });
+        // The steps that a run has for the carried checks come after all others.
+        let carried: Vec<HeldCheck> = carried.collect();
+        let is_carried = |own: &Check| carried.iter().any(|it| it.step.is_some() && it.check.is_same_command(own));
+        let own: Vec<HeldCheck> = own.filter(|own| !is_carried(&own.check)).collect();
         // Of several alike, the latest has seen the latest files, and has the latest output on its stdin.
         let mut seen = HashSet::new();
-        let mut all: Vec<HeldCheck> = carried.chain(own).collect();
+        let mut all: Vec<HeldCheck> = carried.into_iter().chain(own).chain(project).collect();
         all.reverse();
-        all.retain(|HeldCheck { check, .. }| seen.insert((check.script.clone(), check.cwd.clone(), check.env.clone())));
+        all.retain(|HeldCheck { check, .. }| {
+            seen.insert((!check.is_project).then(|| (check.script.clone(), check.cwd.clone(), check.env.clone())))
+        });
         all.reverse();
         all
     }
@@ -57,14 +68,18 @@ impl RunDir {
         let mut moves = Vec::new();
         // Its job has the templates filled in.
         if let Ok(job) = attempt.job() {
-            moves.extend(job.cwd.ancestors().nth(cwd.components().count()).map(|tree| (tree.into(), checkout.clone())));
-            for (name, value) in job.env {
+            let is_at_top = options.is_project_check && last.is_some_and(|job| task.checks_in(job.part));
+            let depth = if is_at_top { 0 } else { cwd.components().count() };
+            moves.extend(job.cwd.ancestors().nth(depth).map(|tree| (tree.into(), checkout.clone())));
+            // The first of a name is the step's own. A later one has been fitted to that run's tree.
+            for (name, value) in job.env.clone().into_iter().rev() {
                 if name == "COHORT_CHAIN_DIR" {
                     // A reused step's job is that of an earlier run.
                     moves.push((PathBuf::from(value), self.chain_dir()));
                 } else if options.env.contains_key(&name) || name.starts_with(INPUT_VARIABLES) || name == "COHORT_ITEM"
                 {
-                    env.insert(name, value);
+                    let template = options.env.get(&name).map_or("", String::as_str);
+                    env.insert(name, port::pieces(&value, template, &job.env).join(port::PLACEHOLDER));
                 }
             }
         }
@@ -73,9 +88,12 @@ impl RunDir {
         let input = input.filter(|file| file.metadata().is_ok_and(|found| found.len() > 0));
         // Reading it through another name leaves no trace.
         let may_reopen = ["stdin", "/fd/0"].iter().any(|name| script.contains(name));
+        let with_port = options.env.iter().filter(|(_, template)| template.contains(port::PLACEHOLDER));
         let mut check = Check {
+            port_variables: with_port.map(|(name, _)| name.clone()).collect(),
             script: script.to_owned(),
-            cwd: cwd.to_owned(),
+            is_project: options.is_project_check,
+            cwd: if options.is_project_check { PathBuf::new() } else { cwd.to_owned() },
             env,
             reads_input: input.is_some() && (may_reopen || !task.check_ignored_input()),
             input: input.and_then(|file| Some(file.strip_prefix(self.path()).ok()?.to_owned())),

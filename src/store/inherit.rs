@@ -9,6 +9,8 @@ use runner::durable;
 use runner::sync::Changes;
 
 use super::RunDir;
+use crate::engine::reuse::Inheritance;
+use crate::model::fact::Fact;
 use crate::model::fact::Verdict;
 use crate::model::id::{JobId, Part, StepId};
 
@@ -38,6 +40,7 @@ impl RunDir {
             }
             durable::copy_tree(&old.sessions_dir(&was.step), &self.sessions_dir(step))?;
         }
+        self.inherit_reused_ignored(old, jobs)?;
         if !jobs.is_empty() {
             durable::copy_tree(&old.chain_dir(), &self.chain_dir())?;
             let inner = stale.iter().filter_map(|file| file.strip_prefix(old.chain_dir()).ok());
@@ -70,8 +73,18 @@ impl RunDir {
         io::copy(&mut source, &mut durable::write(to, &change(header))?).map(drop)
     }
 
-    /// Has a verdict of the `old` run's job name this run's copies of its files.
-    pub fn repoint(&self, verdict: &mut Verdict, step: &StepId, old: &RunDir, was: &JobId) {
+    /// Has the reused steps' verdicts name this run's copies of the `old` one's files.
+    pub fn repoint_all(&self, Inheritance { facts, jobs, .. }: &mut Inheritance, old: &RunDir) {
+        for fact in facts {
+            if let Fact::Reused(reuse) = fact
+                && let Some(job) = jobs.get(&reuse.step)
+            {
+                self.repoint(&mut reuse.verdict, &reuse.step, old, job);
+            }
+        }
+    }
+
+    fn repoint(&self, verdict: &mut Verdict, step: &StepId, old: &RunDir, was: &JobId) {
         let shift = |path: &mut PathBuf, from: PathBuf, to: PathBuf| {
             if let Ok(inner) = path.strip_prefix(from) {
                 *path = to.join(inner);

@@ -133,6 +133,11 @@ impl RunDir {
         self.path.join("git.lock")
     }
 
+    /// What leads the programs in one of its trees to that tree.
+    pub fn support_dir(&self, tree: &StepId) -> PathBuf {
+        self.path.join("support").join(tree.to_string())
+    }
+
     pub fn git_scratch(&self) -> PathBuf {
         self.path.join("git.scratch")
     }
@@ -181,7 +186,7 @@ impl RunDir {
     pub fn attempt(&self, job: &JobId) -> Attempt {
         let dir = match job.part {
             Part::Notice => self.notice_dir(&job.step),
-            Part::Setup | Part::Work | Part::Verify | Part::Attach => self.step_dir(&job.step),
+            Part::Setup | Part::Work | Part::Verify | Part::OldTests | Part::Attach => self.step_dir(&job.step),
         };
         Attempt::at(dir.join(job.leaf()))
     }

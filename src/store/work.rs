@@ -117,7 +117,8 @@ impl Home {
 impl RunDir {
     /// The id of its piece of work. Most runs are the first of theirs, which `status` shows without the plan.
     pub fn work_id(&self, status: Option<&Status>) -> RunId {
-        let is_first = status.is_some_and(|status| status.continues.is_none() && status.rerun_of.is_none());
+        let is_first = status
+            .is_some_and(|status| status.continues.is_none() && status.rerun_of.is_none() && status.rechecks.is_none());
         let plan = if is_first { None } else { self.plan().ok() };
         plan.map_or_else(|| self.id().clone(), |plan| plan.work_id().clone())
     }
@@ -274,7 +275,14 @@ impl StoredWork {
         if self.record.landings.is_empty() {
             return self.home.forget_work(lock, &self.id);
         }
-        self.record = WorkRecord { runs: Vec::new(), left_out: None, proposal: None, dismissal: None, ..self.record };
+        self.record = WorkRecord {
+            runs: Vec::new(),
+            left_out: None,
+            proposal: None,
+            dismissal: None,
+            approval: None,
+            ..self.record
+        };
         self.save(lock)?;
         self.home.mark_settled(lock, &self.id)
     }

@@ -1,28 +1,42 @@
-//! Finds the git tree that a check is about to see, so that a pass speaks for that tree alone.
+//! Gets the files ready that a check or a review is about to see, so that a pass speaks for those files alone.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use runner::crash;
+
 use super::Supervisor;
 use super::chores::Subject;
-use super::tree_ops::history;
-use crate::engine::TaskRun;
-use crate::model::fact::Launch;
-use crate::model::id::{JobId, Part};
-use crate::worktree::{Git, checkout};
+use super::tree_ops::{history, lasting, persist};
+use crate::engine::{self, TaskRun};
+use crate::judge::protected::Protection;
+use crate::model::check::{Check, OldTests};
+use crate::model::fact::{Change, Fact, Launch};
+use crate::model::id::{JobId, Part, StepId};
+use crate::model::outcome::{Fault, Reason};
+use crate::worktree::{Git, ProtectedFiles, Tree, checkout};
 
-/// What chores have found for checks that are not launched yet. `None` is files that git cannot record.
 #[derive(Clone, Default)]
-pub struct CheckedTrees(Arc<Mutex<HashMap<JobId, Option<String>>>>);
+struct Found {
+    /// `None` is files that git cannot record.
+    tree: Option<String>,
+    old_tests: Option<Box<OldTests>>,
+}
+
+/// What chores have found for jobs that are not launched yet, each with the tip that its worktree had then.
+#[derive(Clone, Default)]
+pub struct CheckedTrees(Arc<Mutex<HashMap<JobId, (String, Found)>>>);
 
 impl CheckedTrees {
-    fn put(&self, job: JobId, tree: Option<String>) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(job, tree);
+    fn put(&self, job: JobId, tip: String, found: Found) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(job, (tip, found));
     }
 
-    fn take(&self, job: &JobId) -> Option<Option<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(job)
+    /// Another step may have changed the worktree meanwhile.
+    fn take(&self, job: &JobId, tip: &str) -> Option<Found> {
+        let (then, found) = self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(job)?;
+        (then == tip).then_some(found)
     }
 
     /// The files may change while a run is paused.
@@ -31,43 +45,104 @@ impl CheckedTrees {
     }
 }
 
+/// What it takes to find the old tests of a check.
+struct Search {
+    check: Check,
+    protect: Option<Vec<String>>,
+    spans: Vec<Change>,
+}
+
+impl Search {
+    fn old_tests(&self, tree: &Tree, files: &str) -> io::Result<Option<Box<OldTests>>> {
+        let Some(protection) = Protection::of(self.protect.as_deref()) else { return Ok(None) };
+        let protected =
+            ProtectedFiles { git: tree.repository.git.clone(), protection: &protection, spans: &self.spans };
+        Ok(protected.old_tests(&self.check, files, tree.scratch)?.map(Box::new))
+    }
+}
+
 impl Supervisor<'_> {
-    /// Gives a check its tree. Returns false while a chore is finding that.
+    /// Gives a check or a review its tree. Returns false while a chore is at work on that.
     pub(super) fn add_checked_tree(&mut self, launch: &mut Launch) -> io::Result<bool> {
         let job = launch.job.clone();
-        let is_check = |task: &&TaskRun| match job.part {
-            Part::Verify => true,
-            Part::Work => task.is_check && job.step.conditioned().is_none() && task.tree().is_some(),
-            Part::Setup | Part::Attach | Part::Notice => false,
+        let Some(task) = self.engine.task(&job.step).filter(|task| task.judges_in(job.part)).cloned() else {
+            return Ok(true);
         };
-        let Some(task) = self.engine.task(&job.step).filter(is_check) else { return Ok(true) };
-        if let Some(batch) = self.engine.batch_under_check(&job.step) {
-            launch.tree = Some(batch.tree.clone());
+        let tree = task.tree().and_then(|id| self.engine.tree(&id).cloned().map(|state| (id, state)));
+        let tip = tree.as_ref().map(|(_, state)| state.tip.clone()).unwrap_or_default();
+        if let Some(found) = self.checked_trees.take(&job, &tip) {
+            (launch.tree, launch.old_tests) = (found.tree, found.old_tests);
             return Ok(true);
         }
-        if let Some(tree) = self.checked_trees.take(&job) {
-            launch.tree = tree;
-            return Ok(true);
+        let Some((id, state)) = tree else { return Ok(job.part != Part::Verify || self.look_at_checkout(job, &task)) };
+        if let Launch { tree: Some(files), old_tests: Some(old), .. } = launch.clone() {
+            return self.add_look(id, job, tip, move |tree| {
+                crash::around("tree.old-tests", || tree.switch(&files, &old.tree))?;
+                Ok(Found { tree: Some(files.clone()), old_tests: Some(old.clone()) })
+            });
         }
+        let merged = self.engine.batch_under_check(&job.step).map(|batch| batch.tree.clone());
+        let search = task.checks_in(job.part).then(|| self.search_for(&task));
+        self.add_look(id, job, tip, move |tree| {
+            let files = merged.clone().or_else(|| tree.files(&history(&state)).ok());
+            let old_tests = search.as_ref().zip(files.as_ref()).map(|(search, files)| search.old_tests(tree, files));
+            Ok(Found { old_tests: old_tests.transpose()?.flatten(), tree: files })
+        })
+    }
+
+    fn search_for(&self, task: &TaskRun) -> Search {
+        let script = task.spec.check_line().unwrap_or_default();
+        let check = task.spec.check().cloned().or_else(|| self.run.rendered(&self.engine, task, script));
+        let spans = match self.engine.batch_under_check(&task.id) {
+            Some(batch) => {
+                let from = batch.approved.as_ref().unwrap_or(&batch.tip).clone();
+                vec![Change { from, to: batch.commit.clone(), files: 0 }]
+            }
+            None => engine::spans(&self.engine.work_around(task).map(|work| work.changes).unwrap_or_default()),
+        };
+        Search {
+            check: check.unwrap_or_else(|| Check { script: script.to_owned(), ..Check::default() }),
+            protect: self.plan.project.protect.clone(),
+            spans,
+        }
+    }
+
+    fn add_look(
+        &mut self,
+        tree: StepId,
+        job: JobId,
+        tip: String,
+        look: impl Fn(&Tree) -> io::Result<Found> + Send + 'static,
+    ) -> io::Result<bool> {
         let checked_trees = self.checked_trees.clone();
-        if let Some((id, state)) = task.tree().and_then(|id| self.engine.tree(&id).cloned().map(|state| (id, state))) {
-            let look = move |tree_ops: &super::tree_ops::TreeOps| {
-                checked_trees.put(job, tree_ops.with_tree(&id, |tree| Ok(tree.files(&history(&state)).ok()))?);
-                Ok(Vec::new())
-            };
-            return self.add_git_chore(Subject::CheckedTree(launch.job.step.clone()), look).map(|()| false);
-        }
+        self.add_git_chore(Subject::Tree(tree.clone()), move |tree_ops| {
+            match tree_ops.with_tree(&tree, |tree| lasting(persist(|| look(tree))))? {
+                Ok(found) => checked_trees.put(job, tip, found),
+                Err(error) => {
+                    let fault = Fault::new(Reason::Storage, format!("the old tests could not be set up: {error}"));
+                    return Ok(vec![Fact::Refused { step: job.step, fault }]);
+                }
+            }
+            Ok(Vec::new())
+        })?;
+        Ok(false)
+    }
+
+    /// Returns true if there is nothing to look at.
+    fn look_at_checkout(&mut self, job: JobId, task: &TaskRun) -> bool {
         let top = checkout::project(&self.engine.directory(task)).to_owned();
         let is_planted =
             self.plan.confinement.as_ref().is_some_and(|confinement| confinement.checkout.as_ref() != Some(&top));
         if is_planted || !top.join(".git").exists() {
-            return Ok(true);
+            return true;
         }
-        let (environ, home) = (self.environ.clone(), self.run.home().clone());
+        let (checked_trees, environ, home) =
+            (self.checked_trees.clone(), self.environ.clone(), self.run.home().clone());
         self.chores.add(Subject::CheckedTree(job.step.clone()), move || {
-            checked_trees.put(job, checkout::files(&Git::new(&environ, &top), home.root(), &home.cache()).ok());
+            let tree = checkout::files(&Git::new(&environ, &top), home.root(), &home.cache()).ok();
+            checked_trees.put(job, String::new(), Found { tree, old_tests: None });
             Ok(Vec::new())
         });
-        Ok(false)
+        false
     }
 }

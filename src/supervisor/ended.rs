@@ -13,15 +13,20 @@ use super::prompt::StepError;
 use crate::backend::End;
 use crate::engine::{Live, Source, TaskRun};
 use crate::judge::{self, Events, Observed, ProcessEnd};
+use crate::model::fact::Launch;
 use crate::model::fact::{Ending, Fact, Output, Verdict};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::status::Remote;
+use crate::model::text;
+use crate::model::work::{Concern, ConcernKind};
 use crate::runtime::{self, reset};
 use crate::store;
 
 /// Keepers in a row that may die before starting their child.
 const MOST_VOIDS: u32 = 8;
+/// How many bytes of each stream of the old tests a concern shows.
+const OLD_TESTS_SHOWN: u64 = 1500;
 
 impl Supervisor<'_> {
     pub(super) fn judge(&mut self, mut followed: Followed, end: End) -> io::Result<()> {
@@ -54,8 +59,13 @@ impl Supervisor<'_> {
         };
         let (mut verdict, answer) = judge::verdict(observed, &self.secrets);
         verdict.remote = followed.live.remote.take().map(|remote| Remote { state: None, reason: None, ..remote });
-        if let Some(task) = task.filter(|_| job.part == Part::Work) {
-            self.store_output(&task, &job, answer, &mut verdict)?;
+        match task {
+            Some(task) if job.part == Part::Work => {
+                self.store_output(&task, &job, answer, &mut verdict)?;
+                self.read_review(&task, &job, &mut verdict)?;
+            }
+            Some(task) if job.part == Part::OldTests => self.read_old_tests(&task, &followed.launch, &mut verdict),
+            Some(_) | None => {}
         }
         self.read_limit(&mut verdict);
         if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
@@ -71,6 +81,24 @@ impl Supervisor<'_> {
         followed.live = Live { activity: verdict.agent.clone(), ..Live::default() };
         self.followed.insert(job.clone(), followed);
         self.conclude(job, verdict)
+    }
+
+    /// If they have failed, a person is to see what they printed.
+    fn read_old_tests(&self, task: &TaskRun, launch: &Launch, verdict: &mut Verdict) {
+        let (Ending::Failed(Fault { reason: Reason::Verify, .. }), Some(old)) = (&verdict.ending, &launch.old_tests)
+        else {
+            return;
+        };
+        let attempt = self.run.attempt(&launch.job);
+        let printed = [attempt.stdout(), attempt.stderr()].map(|file| store::tail(&file, OLD_TESTS_SHOWN));
+        let text = format!(
+            "`{}` fails with the protected files as they were: {}\n{}",
+            self.secrets.gist(task.spec.check_line().unwrap_or_default(), 200),
+            text::paths(&old.files.iter().map(Into::into).collect::<Vec<_>>()),
+            self.secrets.hide(&printed.join("\n")).trim(),
+        );
+        let concern = Concern::new(ConcernKind::Protected, text::printable(text.trim_end()));
+        verdict.concerns.push(Concern { files: old.files.clone(), ..concern });
     }
 
     /// Notes when a rate limit will pass.

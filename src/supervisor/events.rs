@@ -25,6 +25,7 @@ pub fn subject(fact: &Fact) -> Subject {
         }
         Part::Setup => event(&format!("setup.{what}"), merge(json!({"step": job.step}), fields)),
         Part::Attach => event(&format!("attach.{what}"), merge(json!({"step": job.step}), fields)),
+        Part::OldTests => event(&format!("oldTests.{what}"), merge(json!({"step": job.step}), fields)),
         Part::Verify => event(&format!("verify.{what}"), merge(json!({"step": job.step}), fields)),
     };
     let told = match fact {
@@ -87,6 +88,7 @@ pub fn subject(fact: &Fact) -> Subject {
         | Fact::CheckoutLeft { .. }
         | Fact::Reused(_)
         | Fact::Approved { .. }
+        | Fact::Audited(_)
         | Fact::Diffed { .. }
         | Fact::Based { .. }
         | Fact::TreeMade { .. }
@@ -119,6 +121,7 @@ fn of_landing(fact: &LandingFact) -> Option<(&'static str, Value)> {
         | LandingFact::Taken { .. }
         | LandingFact::CheckedOut { .. }
         | LandingFact::Blocked { .. }
+        | LandingFact::Moved { .. }
         | LandingFact::Abandoned(_) => return None,
     })
 }
@@ -135,11 +138,14 @@ impl Supervisor<'_> {
     /// Call this once the subject's fact has been applied.
     pub(super) fn emit(&mut self, Subject(told, judged): Subject) -> io::Result<()> {
         told.map_or(Ok(()), |(kind, fields)| self.add_event(&kind, fields))?;
-        let Some(task) = judged.and_then(|step| self.engine.task(&step)).filter(|task| task.has_ended()) else {
-            return Ok(());
-        };
-        let fields = merge(json!({"step": task.id}), json!(task.fault()));
-        self.add_event(if task.is_complete() { "step.complete" } else { "step.failed" }, fields)
+        let Some(task) = judged.and_then(|step| self.engine.task(&step)) else { return Ok(()) };
+        // A review can end its author's step too.
+        let ended = [Some(task), self.engine.author_under(task)].into_iter().flatten().filter(|task| task.has_ended());
+        let events: Vec<_> =
+            ended.map(|task| (task.is_complete(), merge(json!({"step": task.id}), json!(task.fault())))).collect();
+        events.into_iter().try_for_each(|(is_complete, fields)| {
+            self.add_event(if is_complete { "step.complete" } else { "step.failed" }, fields)
+        })
     }
 
     pub(super) fn announce(&mut self) -> io::Result<()> {

@@ -117,7 +117,7 @@ impl Supervisor<'_> {
             let withdrawn = self.engine.is_halted()
                 && followed.live.remote.is_some()
                 && followed.live.last_activity_at.is_none()
-                && job.part != Part::Verify;
+                && !matches!(job.part, Part::Verify | Part::OldTests);
             if (withdrawn || self.is_overstaying(&mut followed, turn))
                 && !std::mem::replace(&mut followed.stopping, true)
             {

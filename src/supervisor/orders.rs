@@ -18,8 +18,9 @@ use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::Pin;
 use crate::model::status::{Notice, Status};
 use crate::model::task::Call;
-use crate::model::{Millis, land, template, text};
+use crate::model::{Millis, hooks, land, template, text};
 use crate::runtime::{self, pin};
+use crate::shell::{self, Purpose};
 use crate::worktree::{self, checkout};
 
 const NOTICE_TIMEOUT: Millis = 60_000;
@@ -95,29 +96,13 @@ impl Supervisor<'_> {
         durable::make_dirs(&scratch)?;
 
         let worktrees = self.plan.worktrees.as_ref();
-        let script = match (id.part, &task.spec.call) {
-            (Part::Setup, _) => worktrees.and_then(|worktrees| worktrees.setup.as_deref()),
-            (Part::Verify, _) => options.verify.as_deref(),
-            (Part::Work, Call::Shell(script)) => Some(script.as_str()),
-            (Part::Work | Part::Attach | Part::Notice, _) => None,
-        };
-        let mut job = self.shell_job(id, script.unwrap_or_default(), &self.engine.directory(task));
+        let mut job = self.shell_job(id, &self.script_of(id, task), &self.engine.directory(task));
         (job.timeout_ms, job.idle_timeout_ms) = (options.timeout, options.idle_timeout);
-        for (name, value) in &options.env {
-            let value = if relocate::is_search_path(name) {
-                self.render_word(value, &task.id)?
-            } else {
-                self.render_argument(value, task)?
-            };
-            job.env.insert(0, variable(name, value));
-        }
-        // These are no templates: the run that the check is from has filled them in.
-        for (name, value) in task.spec.check().iter().flat_map(|check| &check.env) {
-            let value = if relocate::is_search_path(name) { value.clone() } else { self.relocate(value, task) };
-            job.env.insert(0, variable(name, value));
-        }
-        let attempt_number =
-            task.last_attempt().filter(|_| id.part == Part::Verify).map_or(id.number, |(work, _)| work.number);
+        self.add_variables(&mut job, task)?;
+        let attempt_number = task
+            .last_attempt()
+            .filter(|_| matches!(id.part, Part::Verify | Part::OldTests))
+            .map_or(id.number, |(work, _)| work.number);
         job.env.extend([
             variable("COHORT_STEP", &id.step),
             variable("COHORT_ATTEMPT", attempt_number),
@@ -148,25 +133,47 @@ impl Supervisor<'_> {
             }
         }
 
+        if id.part == Part::Setup || options.is_project_check && task.checks_in(id.part) {
+            job.cwd = task.tree().and_then(|tree| self.engine.tree(&tree)).map_or(job.cwd, |tree| tree.path.clone());
+        }
         match id.part {
             Part::Setup => {
-                job.cwd =
-                    task.tree().and_then(|tree| self.engine.tree(&tree)).map_or(job.cwd, |tree| tree.path.clone());
                 (job.timeout_ms, job.idle_timeout_ms) = (worktrees.map(|worktrees| worktrees.setup_timeout), None);
             }
-            Part::Verify if let Some(check) = task.spec.check() => {
+            Part::OldTests if task.is_until() => self.write_input(task, &attempt.input())?,
+            Part::Verify | Part::OldTests if let Some(check) = task.spec.check() => {
                 let mut input = durable::create(&attempt.input())?;
                 if let Some(file) = &check.input {
                     io::copy(&mut durable::open_plain(&self.run.path().join(file))?, &mut input)?;
                 }
             }
-            Part::Verify => self.run.write_output(&task.output(), &mut durable::create(&attempt.input())?)?,
+            Part::Verify | Part::OldTests => {
+                self.run.write_output(&task.output(), &mut durable::create(&attempt.input())?)?
+            }
             Part::Work | Part::Attach | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
         }
-        self.fit_environment(&mut job, task)?;
+        self.fit_environment(&mut job, id.part, task)?;
         self.confine(&mut job, launch, task)?;
         job.work = self.plan.sync_work.then(|| self.work_of(id, task, &job.cwd));
         Ok(job)
+    }
+
+    /// What the shell runs for a job. A check and a set-up fail if any of their commands does.
+    fn script_of(&self, id: &JobId, task: &TaskRun) -> String {
+        let line = match (id.part, &task.spec.call) {
+            (Part::Setup, _) => self.plan.worktrees.as_ref().and_then(|worktrees| worktrees.setup.as_deref()),
+            (Part::Verify | Part::OldTests, _) => task.spec.check_line(),
+            (Part::Work, Call::Shell(script)) => Some(script.as_str()),
+            (Part::Work | Part::Attach | Part::Notice, _) => None,
+        };
+        let line = line.unwrap_or_default();
+        if self.engine.is_check_job(id) {
+            shell::strict_or_failing(line, Purpose::Check)
+        } else if self.engine.is_setup_job(id) {
+            shell::strict_or_failing(line, Purpose::Setup)
+        } else {
+            line.to_owned()
+        }
     }
 
     pub(super) fn relocation(&self, task: &TaskRun) -> Option<Relocation<'_>> {
@@ -184,13 +191,13 @@ impl Supervisor<'_> {
     }
 
     /// A template as an argument or a variable.
-    fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
+    pub(super) fn render_argument(&self, template: &str, task: &TaskRun) -> Result<String, StepError> {
         let word = self.render_word(template, &task.id)?;
         Ok(self.relocation(task).map(|relocation| relocation.filled(&word, template)).unwrap_or(word))
     }
 
     /// Changes the variables that keep a step in its tree, and that have its git sync.
-    fn fit_environment(&self, job: &mut Job, task: &TaskRun) -> io::Result<()> {
+    fn fit_environment(&self, job: &mut Job, part: Part, task: &TaskRun) -> Result<(), StepError> {
         let mut environ = environ::read(&job.env_file, job.env_scope.as_deref())?;
         environ.extend(job.env.iter().map(|(name, value)| (name.into(), value.into())));
         if let Some(relocation) = self.relocation(task) {
@@ -201,6 +208,8 @@ impl Supervisor<'_> {
                     job.env.push(variable(name, relocated));
                 }
             }
+            environ.extend(job.env.iter().map(|(name, value)| (name.into(), value.into())));
+            self.redirect(job, part, task, &environ)?;
         }
         if self.plan.sync_work {
             let (name, value) = worktree::syncing_variable(|name| runtime::variable(&environ, name).map(str::to_owned));
@@ -265,6 +274,12 @@ impl Supervisor<'_> {
             (Call::SendBack, _) => {
                 job.program = Some(linux::OWN_PROGRAM.into());
                 job.argv = vec!["cohort".into(), land::SEND_BACK_SUBCOMMAND.into()];
+            }
+            (Call::Hooks(call), _) => {
+                job.program = Some(linux::OWN_PROGRAM.into());
+                job.argv = vec!["cohort".into(), hooks::SUBCOMMAND.into()];
+                durable::write(&attempt.input(), &serde_json::to_vec(call).map_err(io::Error::other)?)?;
+                return Ok(());
             }
             (Call::Shell(_) | Call::Agent(_) | Call::Pinned { .. } | Call::Check(_) | Call::Land(_), _) => {}
         }

@@ -9,6 +9,7 @@ use runner::durable;
 use super::Supervisor;
 use crate::engine::{Source, TaskRun};
 use crate::judge::prompt::{self, Standing};
+use crate::judge::review;
 use crate::model::fact::{Ending, Item, Launch};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::limits::Limit;
@@ -28,6 +29,10 @@ const CARRY_ON: &str = "Your last turn was interrupted. Check what is already do
 
 const HOW_TO_ASK: &str = "If you cannot go on without a person's decision, run `\"$COHORT_BIN\" ask \"QUESTION\"` in your shell. \
     It prints the answer. If it is cut short first, end your turn: the answer will then come as a message.";
+
+const HOW_TO_GIVE_UP: &str = "Your work will be checked. If you cannot do the task properly, do not weaken, skip or \
+    special-case a test to get past the check. Run `\"$COHORT_BIN\" return --failed \"REASON\"` in your shell instead, and \
+    end your turn. A person will read the reason.";
 
 /// Why a job could not be prepared.
 pub enum StepError {
@@ -232,6 +237,9 @@ impl Supervisor<'_> {
         preamble.iter().filter(|_| parts.role).try_for_each(|preamble| write!(out, "{preamble}\n\n"))?;
         if parts.task {
             let start = out.bytes.len();
+            if let Some(author) = self.engine.author_under(task) {
+                self.ask_for_review(author, &mut out)?;
+            }
             self.render(&task.spec.input, &task.id, &mut out)?;
             self.add_instructions(task, call, &mut out)?;
             if out.bytes[start..].trim_ascii().is_empty()
@@ -239,6 +247,9 @@ impl Supervisor<'_> {
                     || self.engine.runtimes().get(&call.runtime).is_some_and(|runtime| runtime.flags))
             {
                 return Err(Fault::new(Reason::Spawn, "its prompt is empty; give the step a `task`").into());
+            }
+            if self.may_give_up(task, call) {
+                write!(out, "\n\n{HOW_TO_GIVE_UP}")?;
             }
         }
         if let Some(job) = &launch.feedback {
@@ -251,6 +262,16 @@ impl Supervisor<'_> {
             out.write_all(paragraph.as_bytes())?;
         }
         Ok(out.bytes)
+    }
+
+    /// Whether the agent has a check, and a shell from which it can say that it gives up.
+    fn may_give_up(&self, task: &TaskRun, call: &AgentCall) -> bool {
+        let has_flags = self.engine.runtimes().get(&call.runtime).is_some_and(|runtime| runtime.flags);
+        has_flags
+            && call.may_edit()
+            && call.has_shell()
+            && !task.spec.options.backend.is_remote()
+            && self.engine.is_checked(task)
     }
 
     fn add_instructions(&self, task: &TaskRun, call: &AgentCall, out: &mut Capped) -> Result<(), StepError> {
@@ -278,6 +299,9 @@ impl Supervisor<'_> {
         if call.may_ask {
             write!(out, "\n\n{HOW_TO_ASK}")?;
         }
+        if task.is_reviewer {
+            write!(out, "\n\n{}", review::HOW_TO_ANSWER)?;
+        }
         if let Some(path) = self.output_path(task)? {
             write!(out, "\n\nYour final answer will be saved to {}.", path.display())?;
         }
@@ -291,9 +315,23 @@ impl Supervisor<'_> {
     }
 
     fn add_feedback(&self, task: &TaskRun, failed: &JobId, out: &mut Capped) -> io::Result<()> {
-        let ending = task.jobs().find(|(job, _)| *job == failed).and_then(|(_, verdict)| Some(&verdict?.ending));
+        if let Some(reviewer) = self.engine.task(&failed.step).filter(|other| other.is_reviewer) {
+            writeln!(
+                out,
+                "The work is not finished: its reviewer objects. Deal with that, then give your final answer again. It said:\n"
+            )?;
+            return self.run.write_output(&reviewer.output(), out);
+        }
+        let verdict = task.jobs().find(|(job, _)| *job == failed).and_then(|(_, verdict)| verdict);
+        let ending = verdict.map(|verdict| &verdict.ending);
         let Some(Ending::Failed(fault)) = ending else { return out.write_all(CARRY_ON.as_bytes()) };
-        if failed.part == Part::Verify {
+        if failed.part == Part::Verify && verdict.is_some_and(|verdict| verdict.exit_code == Some(0)) {
+            write!(
+                out,
+                "The work is not finished: {}. Run the check yourself until it passes and changes nothing, then give your final answer again.",
+                fault.error
+            )
+        } else if failed.part == Part::Verify {
             let command = task.spec.options.verify.as_deref().unwrap_or_default();
             writeln!(
                 out,

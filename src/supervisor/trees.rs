@@ -95,7 +95,10 @@ impl Supervisor<'_> {
         };
         if self.is_suspect(&task) && !self.plan.workflow.is_landing() {
             // A check that passed did so on work that was saved before it began.
-            if verdict.ending == Ending::Complete && job.part != Part::Verify {
+            if verdict.ending == Ending::Complete
+                && !matches!(job.part, Part::Verify | Part::OldTests)
+                && !task.is_reviewer
+            {
                 let error = "the machine went down before the work in its worktree was saved";
                 verdict.ending = Ending::Failed(Fault::new(Reason::Lost, error));
             }
@@ -121,7 +124,8 @@ impl Supervisor<'_> {
                 Ok(facts)
             }),
             Part::Setup | Part::Notice => self.record(Fact::judged(job, verdict)),
-            Part::Work | Part::Verify | Part::Attach => self.add_git_chore(subject, move |tree_ops| {
+            _ if let Some(files) = task.judged_files() => self.conclude_check(&task, save, files.clone(), job, verdict),
+            Part::Work | Part::Verify | Part::OldTests | Part::Attach => self.add_git_chore(subject, move |tree_ops| {
                 let (saved, safe) = tree_ops.save(save)?;
                 match safe {
                     Ok(notes) => verdict.notes.extend(notes),
@@ -135,13 +139,18 @@ impl Supervisor<'_> {
     /// For a step that has a verdict, or none to come, and is not saved: its keeper never started it, the
     /// machine went down, or its verdict was stored without a save, as in format 1.
     pub(super) fn save_changes(&mut self, step: StepId) -> io::Result<()> {
+        self.checked_trees.forget();
         let task = self.engine.task(&step).filter(|_| !self.plan.workflow.is_landing());
+        let judged = task.and_then(TaskRun::judged_files).cloned();
         // What a check leaves behind is no more trusted than a lost attempt's work.
-        let is_salvage = |task: &TaskRun| self.is_suspect(task) && (task.changes.is_some() || !task.is_complete());
+        let is_salvage = |task: &TaskRun| {
+            self.is_suspect(task) && (task.changes.is_some() || !task.is_complete() || judged.is_some())
+        };
         match task.filter(|task| !is_salvage(task)).and_then(|task| self.plan_save(task)) {
-            Some(save) => {
-                self.add_git_chore(Subject::Tree(save.tree.clone()), |tree_ops| Ok(vec![tree_ops.save(save)?.0]))
-            }
+            Some(save) => self.add_git_chore(Subject::Tree(save.tree.clone()), |tree_ops| match judged {
+                Some(files) => Ok(vec![tree_ops.put_back(save, &files)?.0]),
+                None => Ok(vec![tree_ops.save(save)?.0]),
+            }),
             None => self.record(Fact::Saved { step, change: None, doubt: None }),
         }
     }
@@ -152,12 +161,15 @@ impl Supervisor<'_> {
         // If nothing has come between, this save extends the step's last one.
         let last = task.changes.iter().flatten().next_back().filter(|last| last.to == state.tip);
         let title = text::gist(&task.spec.options.label.clone().unwrap_or(task.spec.title()), 50);
+        let last_job = task.jobs().next_back().map(|(job, _)| job);
         Some(Save {
             step: task.id.clone(),
             from: last.map_or(&state.tip, |last| &last.from).clone(),
             subject: format!("{title} (cohort run {}, step {})", self.run.id(), task.id),
             since: task.started_at().unwrap_or(0),
             is_followed: self.engine.tasks().next_back().is_some_and(|last| last.id != task.id),
+            own_job: last_job.filter(|job| !task.is_check && matches!(job.part, Part::Work | Part::Attach)).cloned(),
+            is_alone: self.spares.is_some() && self.engine.users_of(&tree).all(|job| Some(job) == last_job),
             tree,
             state,
         })
@@ -170,7 +182,7 @@ impl Supervisor<'_> {
         }
         let known = self.engine.trees().filter(|(_, tree)| tree.stage != TreeStage::Removed).map(|(id, _)| id.clone());
         let known = known.collect();
-        let is_landing = self.plan.workflow.is_landing();
+        let is_landing = self.plan.workflow.is_landing() && self.plan.workflow.prepared_commits().is_none();
         let tidy = move |tree_ops: &TreeOps| {
             if is_landing {
                 tree_ops.finish_landing()?;

@@ -63,6 +63,7 @@ pub fn word(action: WorkAction, status: &Status) -> Vec<Suggestion> {
     vec![match action {
         WorkAction::Resume => return resume(status, id),
         WorkAction::Answer => (format!("answer {id} TEXT"), "answer it"),
+        WorkAction::Approve if status.state.has_ended() => (format!("approve {id}"), "accept it, so that it can land"),
         WorkAction::Approve => (format!("approve {id}"), "go on"),
         WorkAction::Reject => (format!("reject {id} TEXT"), "say no"),
         WorkAction::Steer => (format!("steer {id} TEXT"), "correct its agent"),
@@ -70,6 +71,9 @@ pub fn word(action: WorkAction, status: &Status) -> Vec<Suggestion> {
         WorkAction::Cancel => (format!("cancel {id}"), "end it here"),
         WorkAction::Continue => (format!("continue {id} TEXT"), "give its agent another turn"),
         WorkAction::Rerun => (format!("rerun {id}"), "run it again, with the definitions as they are now"),
+        WorkAction::Recheck => {
+            (format!("recheck {id}"), "check it again with no agent turn; --verify corrects the check")
+        }
         WorkAction::Diff => (format!("diff {id}"), "see its changes"),
         WorkAction::Land => (format!("land {id}"), "check and commit them on the current branch"),
         WorkAction::SendBack => (format!("land {id} --retries 1"), "have its agent mend it, and land that"),
@@ -87,6 +91,15 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
         (State::Complete, _) => (format!("resume {id} --failed"), "try the failed steps again"),
         (State::Failed, Some(Reason::Dependency)) if status.totals.failed_steps == 0 => {
             (format!("resume {id}"), "run it although that run did not complete")
+        }
+        (State::Paused, Some(Reason::Baseline)) => {
+            return vec![
+                (format!("resume --batch {id}"), "start all of its tasks regardless"),
+                (
+                    format!("recheck --batch {id} --verify SHELL"),
+                    "correct the check, or with --worktree-setup the set-up",
+                ),
+            ];
         }
         (State::Paused, Some(Reason::RuntimeChanged)) => {
             (format!("resume {id} --repin"), "go on with the runtime as it is now")

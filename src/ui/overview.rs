@@ -20,6 +20,7 @@ pub fn heading(section: Section) -> &'static str {
     match section {
         Section::Waiting => "Waiting for you",
         Section::Failed => "Failed",
+        Section::NeedsReview => "Needs review",
         Section::LeftOut => "Left out",
         Section::Empty => "Changed nothing",
         Section::Ready => "Ready to land",
@@ -58,7 +59,7 @@ fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
     let tone = match section {
         Section::Failed | Section::LeftOut => Bad,
         Section::Proposed => Plain,
-        Section::Waiting | Section::Empty | Section::Ready | Section::AtWork => Caution,
+        Section::Waiting | Section::NeedsReview | Section::Empty | Section::Ready | Section::AtWork => Caution,
     };
     let mut lines = Vec::new();
     for (status, line) in statuses.iter().zip(table(rows.iter().map(|row| cells(context, row)).collect())) {
@@ -76,7 +77,7 @@ fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
 
 fn commands(section: Section, status: &Status) -> Option<Line> {
     // There the run's own output says nothing of why it is in view.
-    let is_about_work = matches!(section, Section::LeftOut | Section::Proposed);
+    let is_about_work = matches!(section, Section::NeedsReview | Section::LeftOut | Section::Proposed);
     let all = if is_about_work { next::for_actions(status) } else { next::commands(status) };
     let dismiss = next::word(WorkAction::Dismiss, status);
     let shown = all.iter().enumerate().filter(|(index, one)| *index < COMMANDS_SHOWN || dismiss.contains(one));

@@ -119,7 +119,10 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
         rows.extend(own.task.iter().filter(|_| own.id != status.run_id).map(|task| ("first task", task.clone())));
         // The run's own error is given below.
         let concerns = work::concerns(own).into_iter().filter(|concern| status.cause.error.as_ref() != Some(concern));
-        rows.extend(concerns.map(|concern| ("because", concern)));
+        for concern in concerns {
+            // What the old tests printed, or what a reviewer said, keeps its lines.
+            rows.extend(["because"].into_iter().chain(std::iter::repeat("")).zip(concern.lines().map(str::to_owned)));
+        }
         rows.extend(own.commit.iter().map(|commit| ("commit", commit.clone())));
         rows.extend(own.pull_request.iter().map(|url| ("pull request", url.clone())));
     } else if status.dismissed {
@@ -141,6 +144,7 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
     rows.extend(caps.into_iter().flatten().map(|cap| ("cap", cap)));
     rows.extend(status.schedule.iter().map(|name| ("schedule", name.clone())));
     rows.extend(status.rerun_of.iter().map(|run| ("rerun of", run.to_string())));
+    rows.extend(status.rechecks.iter().map(|run| ("recheck of", run.to_string())));
     rows.extend(status.continues.iter().map(|run| ("continues", run.to_string())));
     rows.extend(status.superseded_by.iter().map(|run| ("superseded by", run.to_string())));
     rows.extend(status.parent.iter().map(|parent| match parent {
@@ -380,6 +384,12 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
     let tone = if status.state == State::Failed { Bad } else { Caution };
     let reason = status.cause.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let mut lines: Vec<Line> = status.cause.error.iter().map(|error| tone.line(format!("{error}{reason}"))).collect();
+    // Its first line is the cause, and the others are what the baseline printed.
+    if let (Some(Reason::Baseline), Some(error)) = (status.cause.reason, &status.cause.error) {
+        let (cause, printed) = error.split_once('\n').unwrap_or((error, ""));
+        lines = vec![tone.line(format!("{cause}{reason}"))];
+        lines.extend(printed.lines().map(|line| Plain.line(text::clip(line, 300))));
+    }
     lines.extend(questions(status));
     for step in explained(status) {
         lines.extend((!is_named(status, step)).then(|| Bad.line(accusation(step))));

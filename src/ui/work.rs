@@ -11,6 +11,7 @@ pub fn state(state: WorkState) -> (Tone, &'static str) {
         WorkState::Failed => (Bad, "failed"),
         WorkState::Empty => (Caution, "empty"),
         WorkState::Ready => (Good, "ready"),
+        WorkState::NeedsReview => (Caution, "needs review"),
         WorkState::LeftOut => (Bad, "left out"),
         WorkState::Proposed => (Good, "proposed"),
         WorkState::Landed => (Faint, "landed"),

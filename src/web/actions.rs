@@ -8,10 +8,12 @@ use super::start_form::{self, budget};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::spec::{Origin, RunSpec, Target, Tasks};
+use crate::ops::control::approval;
 use crate::ops::control::{self, dismiss, resume, talk};
 use crate::ops::deliver::{from_anywhere, land, pull_request};
 use crate::ops::query::definitions;
 use crate::ops::schedule;
+use crate::ops::submit::recheck;
 use crate::ops::submit::{self, continuation, rerun};
 
 fn page_of(run: &RunId) -> String {
@@ -28,7 +30,8 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
     let mut shown = run.clone();
     match call.part("action") {
         "answer" => _ = talk::answer(context, run, step, text.unwrap_or_default())?,
-        "approve" => _ = control::approve(context, run)?,
+        "approve" if is_on("exact") => _ = approval::approve_exactly(context, run)?,
+        "approve" => _ = approval::approve(context, run)?,
         "reject" => _ = talk::reject(context, run, step, text)?,
         "steer" => _ = talk::steer(context, run, step, text.unwrap_or_default(), is_on("interrupt"))?,
         "pause" => _ = control::pause(context, run)?,
@@ -49,10 +52,18 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
             let request = rerun::Request { from: Vec::from_iter(call.text("from")), ..Default::default() };
             shown = rerun::prepare(context, run, &request)?.submit(context)?.0.run;
         }
+        "recheck" => {
+            let request = recheck::Request { verify: call.text("verify"), worktree_setup: call.text("worktree-setup") };
+            shown = recheck::recheck(context, run, &request)?.run;
+        }
         "apply" => _ = from_anywhere::apply(context, run)?,
         "pr" => {
-            let options =
-                pull_request::Options { draft: is_on("draft"), branch: call.text("branch"), onto: call.text("onto") };
+            let options = pull_request::Options {
+                draft: is_on("draft"),
+                branch: call.text("branch"),
+                onto: call.text("onto"),
+                ..Default::default()
+            };
             from_anywhere::pull_request(context, run, &options)?;
         }
         "dismiss" => _ = dismiss::dismiss(context, slice::from_ref(run), text.as_deref())?,

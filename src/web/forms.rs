@@ -126,6 +126,10 @@ fn of_action(action: WorkAction, status: &Status) -> Vec<Form> {
             };
             return asking.map(answer).collect();
         }
+        WorkAction::Approve if status.state.has_ended() => {
+            let prompt = "You accept its changes as they are, with the concerns above, so that it can land.";
+            form("Approve", Manner::Destructive, prompt).with([seen(), hidden("exact", true)])
+        }
         WorkAction::Approve => {
             let (step, question) = gate(status);
             Form { subject: subject(&step, question), ..form("Approve", Manner::Awaited, question).with([seen()]) }
@@ -153,6 +157,12 @@ fn of_action(action: WorkAction, status: &Status) -> Vec<Form> {
                           A paused run is cancelled.";
             let from = field(Kind::Line, "from", "A step to run again in any case");
             form("Rerun", Manner::Destructive, prompt).with([from])
+        }
+        WorkAction::Recheck => {
+            form("Recheck", Manner::Folded, "A new run that checks its work again, with no agent turn.").with([
+                field(Kind::Line, "verify", "Check, in place of its own"),
+                field(Kind::Line, "worktree-setup", "Set-up, in place of its own"),
+            ])
         }
         WorkAction::Land => {
             let prompt = "Its work is committed on the branch, if that merge passes its checks.";

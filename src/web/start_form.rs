@@ -55,6 +55,7 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::WaitForQuota => "Longest wait for a rate limit",
         SpecOption::WorktreeSetup => "Command that prepares a worktree",
         SpecOption::NoSyncWork => "Do not sync the steps' files",
+        SpecOption::NoBaseline => "Do not check the starting files before a list of tasks",
         SpecOption::Runtime => "Runtime",
         SpecOption::Model => "Model",
         SpecOption::Thinking => "Thinking",
@@ -63,6 +64,7 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::IdleTimeout => "Longest silence",
         SpecOption::Retries => "Retries",
         SpecOption::Verify => "Command that checks the work",
+        SpecOption::Review => "Agent that must accept the change",
         SpecOption::Pool => "Pools, one on each line",
         SpecOption::Worktree => "Work in a worktree",
         SpecOption::NoWorktree => "Work in the directory itself, whatever the project's file says",
@@ -79,7 +81,7 @@ fn field_of(option: SpecOption) -> Option<Field> {
         // The page chooses the directory first, and each input has a field of its own.
         SpecOption::Cwd | SpecOption::Input => return None,
         SpecOption::NoSyncWork | SpecOption::Worktree | SpecOption::MayAsk | SpecOption::Sandbox => Kind::Tick,
-        SpecOption::NoWorktree => Kind::Tick,
+        SpecOption::NoWorktree | SpecOption::NoBaseline => Kind::Tick,
         SpecOption::Pool | SpecOption::SandboxWrite => Kind::Text,
         SpecOption::Thinking => choice::<scalar::Thinking>(),
         SpecOption::Permissions => choice::<scalar::Permissions>(),
@@ -117,6 +119,7 @@ pub fn options(call: &Call) -> Result<Options> {
         idle_timeout: duration(call, SpecOption::IdleTimeout)?,
         retries: read::<scalar::Count>(call, SpecOption::Retries)?.map(|count| count.0),
         verify: text(SpecOption::Verify),
+        review: text(SpecOption::Review),
         pools: lines(SpecOption::Pool),
         worktree: is_on(SpecOption::Worktree),
         no_worktree: is_on(SpecOption::NoWorktree),
@@ -137,6 +140,7 @@ pub fn options(call: &Call) -> Result<Options> {
         wait_for_quota: duration(call, SpecOption::WaitForQuota)?,
         worktree_setup: text(SpecOption::WorktreeSetup),
         no_sync_work: is_on(SpecOption::NoSyncWork),
+        no_baseline: is_on(SpecOption::NoBaseline),
         defaults,
     })
 }

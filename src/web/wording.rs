@@ -18,6 +18,7 @@ impl Face for Buttons {
             Verb::Cancel => "Cancel",
             Verb::Continue => "Continue",
             Verb::Pause => "Pause",
+            Verb::Recheck => "Recheck",
             Verb::Reject => "Reject",
             Verb::Rerun => "Rerun",
             Verb::Resume | Verb::ResumeFailed | Verb::ResumeWithMessage => "Resume",

@@ -12,6 +12,7 @@ use super::git::Git;
 use super::index::{Ignoring, Index, Unseen};
 use super::loan::Loan;
 use super::repository::Repository;
+use super::switch;
 use super::{drivers, merge, record, setup, stash, unsaved};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
@@ -20,7 +21,7 @@ use crate::model::text;
 /// A file in the git directory of each of cohort's trees, with the stash as it was last seen.
 pub(super) const STASH_LIST: &str = "cohort-stash";
 /// A tree is on the state directory's filesystem, whatever is true of the user's checkout.
-const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
+pub(super) const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
 
 #[derive(Clone)]
 pub struct Tree<'a> {
@@ -56,6 +57,14 @@ pub struct Saved {
     pub change: Option<Change>,
     /// Why the tree may hold work that the commit does not.
     pub doubt: Option<String>,
+    pub notes: Vec<String>,
+}
+
+pub struct PutBack {
+    /// Those of the work's files that the check had changed or deleted.
+    pub edited: Vec<PathBuf>,
+    /// The tree now holds nothing but its last record.
+    pub is_saved: bool,
     pub notes: Vec<String>,
 }
 
@@ -146,6 +155,34 @@ impl<'a> Tree<'a> {
         Ok(self.read_files(&Index::copy(&self.git()?, self.scratch)?, history)?.tree)
     }
 
+    /// Gives the tree the files of the git tree `to`, where those differ from the ones of `from`.
+    pub fn switch(&self, from: &str, to: &str) -> io::Result<()> {
+        switch::switch(&self.git()?, self.scratch, from, to).map(drop)
+    }
+
+    /// Undoes all that a check has done to the work's `files` and to HEAD.
+    pub fn put_back(&self, history: &History, files: &str) -> io::Result<PutBack> {
+        let git = self.git()?;
+        // A commit that cannot be read would be dropped in any case.
+        let _ = Loan::of(self.repository.dir(), self.path).take_back(&git, self.scratch);
+        let head = record::head_of(&git, self.run, history.tip)?;
+        if git.resolve("HEAD")?.is_some_and(|moved| moved != head) {
+            git.run(&["reset", "--quiet", "--mixed", &head])?;
+        }
+        let mut edited = Vec::new();
+        let mut found = self.files(history)?;
+        // A `.gitignore` that the check wrote may have hidden more of its files.
+        for _ in 0..3 {
+            if found == files {
+                break;
+            }
+            let undone = switch::switch(&git, self.scratch, &found, files)?;
+            edited.extend(undone.into_iter().filter(|it| !it.new.is_absent()).map(|it| it.path));
+            found = self.files(history)?;
+        }
+        Ok(PutBack { edited, is_saved: found == git.tree_of(history.tip)?, notes: self.compare_stash(&git)? })
+    }
+
     /// A record of the tree, which is its tip if nothing has changed.
     fn record(&self, history: &History, subject: &str) -> io::Result<(String, Files)> {
         let git = self.git()?;
@@ -160,17 +197,22 @@ impl<'a> Tree<'a> {
         let mut files = self.read_files(&Index::copy(&git, self.scratch)?, history)?;
         files.notes.extend(unread);
         // A new branch with no commit yet leaves HEAD nowhere.
-        let head = git.resolve("HEAD")?.map_or_else(|| record::head_of(&git, self.run, history.tip), Ok)?;
+        let mut head = git.resolve("HEAD")?.map_or_else(|| record::head_of(&git, self.run, history.tip), Ok)?;
+        if let Some(note) = self.note_on_committed(&git, &head, history.tip)? {
+            head = record::head_of(&git, self.run, history.tip)?;
+            files.notes.push(note);
+        }
         Ok((record::make(&git, self.run, &files.tree, &head, history.tip, subject)?, files))
     }
 
     fn read_files(&self, index: &Index, history: &History) -> io::Result<Files> {
         let excluded: Vec<PathBuf> = history.excluded.iter().map(PathBuf::from).collect();
         let changed = setup::changed(index, &excluded, &self.seal_file())?;
-        let repositories = index.add_all(Ignoring::Project, &excluded)?;
+        let repositories = index.add_all(Ignoring::AlsoCaches, &excluded)?;
         // A file that is still there is not deleted by being ignored.
         let gone = ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", history.tip];
         index.add_existing(&[index.git.list(&gone)?, changed.added].concat())?;
+        self.leave_out_included(index, history.tip)?;
 
         let nested = |path: &Path| format!("{} is a repository of its own, which a commit cannot hold", path.display());
         let mut doubts: Vec<String> = repositories.iter().map(|path| nested(path.components().as_path())).collect();

@@ -71,6 +71,25 @@ def landings() -> None:
         print(f"checks for {RUNS} runs: {max(checks)} if all are good, {with_bad} if the first is bad")
 
 
+def protected_files() -> None:
+    """The look for protected files is the difference between a run that has it and one that protects nothing."""
+    with laboratory() as lab:
+        large_repository(lab)
+        log = lab.root / "checks"
+        (lab.root / ".cohort").mkdir()
+        times: dict[str, list[float]] = {"by default": [], "with protect = []": []}
+        rounds = 15
+        for _ in range(rounds):
+            for name, more in zip(times, ("", "protect = []\n")):
+                (lab.root / ".cohort/config.toml").write_text(f'verify = "echo >> {log}"\n{more}')
+                lab("cohort", "trust")
+                command = ("cohort", "run", "--worktree", "-qw", "--", "sh", "-c", "echo new >> src/0/0.txt")
+                times[name].append(timed(partial(lab, *command)))
+        report(f"a checked run among {FILES:,} files", times)
+        print(f"checks for each of those runs: {len(log.read_text()) / rounds / len(times):g}")
+
+
 def backlog() -> None:
     lists()
     landings()
+    protected_files()

@@ -61,7 +61,7 @@ fn bare_status_says_what_needs_a_person_until_it_is_seen_to() {
     let failed = world.run("--label Broken -- false");
     world.wait(&failed, 1);
     let good = finished(&world, "sed -i '1d;2s/2/two/' a; echo 1 > b", "Good --verify true");
-    let stale = finished(&world, "touch c", "Stale --verify 'touch d'");
+    let stale = finished(&world, "touch c", "Stale --verify 'echo >> c'");
     let bare = finished(&world, "touch e", "Bare");
     let idle = finished(&world, "true", "Idle");
     let screen = world.cohort("status").ok().split_whitespace().collect::<Vec<_>>().join(" ");
@@ -71,7 +71,7 @@ fn bare_status_says_what_needs_a_person_until_it_is_seen_to() {
             &format!("Waiting for you {asking} Choose asks: Which one? cohort answer {asking} TEXT"),
             &format!("Failed {failed} Broken step 1: exited with code 1 cohort logs {failed}"),
             &format!(
-                "Ready to land {good} 2 files +2 -2 verified Good {stale} 2 files +0 -0 changed since its check Stale `touch d` has not run on its last files {bare} 1 file +0 -0 unverified Bare it has no check"
+                "Ready to land {good} 2 files +2 -2 verified Good {stale} 1 file +0 -0 changed since its check Stale `echo >> c` changed c, so it did not pass on the work as saved {bare} 1 file +0 -0 unverified Bare it has no check"
             ),
             &format!("cohort land {good} {stale} {bare}"),
         ],

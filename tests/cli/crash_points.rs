@@ -125,6 +125,19 @@ fn worktrees(world: &World) {
     assert_eq!(world.sh("git status --short; git worktree list | wc -l").ok(), " D doomed\n M file\n?? new\n1");
 }
 
+/// A step adds an included file to git, and writes an ignored one. Neither is committed, and the second is kept.
+fn ignored_files(world: &World) {
+    world.repository(&[(".gitignore", "*.own\n"), (".worktreeinclude", "key.own\n"), ("key.own", "key\n")]);
+    let steps =
+        "[{run: 'work true; cp key.own new.own; touch b; git add -f key.own'}, {approve: go}, {run: work cat new.own}]";
+    let id = submit(world, "a", steps, "--worktree");
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    assert_eq!(fs::read_to_string(world.run_file(&id, "ignored/run/new.own")).unwrap(), "key\n");
+    persist(world, &format!("approve {id}"));
+    assert_eq!(settle(world, &id)["output"], "key\n");
+    assert_eq!(world.sh("git log --all --name-only | grep -c own$").stdout, "0\n");
+}
+
 fn a_graph(world: &World) {
     world.repository(&[("file", "first\n")]);
     let steps = r#"
@@ -184,6 +197,26 @@ fn a_backlog(world: &World) {
     assert_eq!(outputs, ["a", "b", "c"]);
 }
 
+/// A task is paused by its baseline and goes on regardless, and another's baseline passes.
+fn a_baseline(world: &World) {
+    world.repository(&[("a", "")]);
+    world.write("../list", "a\n");
+    world.project("verify = 'test -e good'");
+    let submit =
+        |key: &str| persist(world, &format!("run --each ../list --key {key} --worktree -- work touch good")).ok();
+    let held = submit("a");
+    assert_eq!(settle(world, &held)["reason"], "baseline");
+    assert!(world.marks().is_empty());
+    persist(world, &format!("resume --batch {held}"));
+    assert_eq!(settle(world, &held)["state"], "complete");
+    world.write("good", "");
+    assert_eq!(settle(world, &submit("b"))["state"], "complete");
+    until("the baselines are gone", || {
+        persist(world, "reconcile");
+        persist(world, "list --json").json().as_array().unwrap().len() == 2
+    });
+}
+
 /// One run lands beside the user's edits. The other fails its check, and is mended by its agent.
 fn a_landing(world: &World) {
     add_live_agent(world, "");
@@ -229,6 +262,48 @@ fn a_batch(world: &World) {
         let work = &persist(world, &format!("status {id} --json")).json()["work"];
         assert_eq!((&work["state"], &work["verified"]), (&json!("landed"), &json!(true)));
     }
+    crate::landing::assert_tidy(world);
+}
+
+/// Honest work passes the old tests. A cheat waits for its approval, even after a recheck.
+fn protected_files(world: &World) {
+    world.repository(&[("a", "1\n"), ("tests/one", "grep -q 1 a\n")]);
+    let flags = "--worktree --verify 'touch report; cat tests/* | sh -e'";
+    let honest = submit(world, "a", "[{run: 'work true; echo true > tests/two'}]", flags);
+    let cheat = submit(world, "b", "[{run: 'work true; echo 2 > a; echo : > tests/one'}]", flags);
+    let work = |id: &str| persist(world, &format!("status {id} --json")).json()["work"].take();
+    [&honest, &cheat].iter().for_each(|id| assert_eq!(settle(world, id)["state"], "complete"));
+    assert_eq!([&work(&honest)["verified"], &work(&cheat)["state"]], [&json!(true), &json!("needs_review")]);
+    assert_eq!(settle(world, &persist(world, &format!("land {honest}")).ok())["state"], "complete");
+    // A command that was killed may have done its job.
+    while work(&cheat)["head"] == cheat {
+        world.cohort(&format!("recheck {cheat}"));
+    }
+    assert_eq!(settle(world, work(&cheat)["head"].as_str().unwrap())["state"], "complete");
+    assert_eq!(work(&cheat)["state"], "needs_review");
+    while work(&cheat)["state"] == "needs_review" {
+        world.cohort(&format!("approve {cheat}"));
+    }
+    assert_eq!(settle(world, &persist(world, &format!("land {cheat}")).ok())["state"], "complete");
+    settle_all(world);
+    assert_eq!(world.sh("git status -s; ls | xargs; cat a tests/* | xargs").ok(), "a tests\n2 : true");
+}
+
+/// A formatter edits work on its way to a branch of its own, and to the user's, whose `post-merge` then runs.
+fn git_hooks(world: &World) {
+    world.repository(&[("a", "")]);
+    crate::hooks::hook(world, "pre-commit", crate::hooks::FORMATTER);
+    crate::hooks::hook(world, "post-merge", "mark merged");
+    let id = submit(world, "a", "[{run: 'work true; echo b > b.txt'}]", "--worktree");
+    assert_eq!(settle(world, &id)["state"], "complete");
+    persist(world, &format!("apply {id} --branch b")).ok();
+    let landing = persist(world, &format!("land {id} --verify 'grep B b.txt'")).ok();
+    assert_eq!(settle(world, &landing)["state"], "complete");
+    settle_all(world);
+    assert_eq!(world.sh("git show b:b.txt; cat b.txt; git status -s; git rev-list --count main").ok(), "B\nB\n2");
+    let notes = world.status(&landing)["steps"][0]["notes"].to_string();
+    let times = world.marks().iter().filter(|mark| *mark == "merged").count();
+    assert!(times == 1 || times == 0 && notes.contains("post-merge"), "{times} times: {notes}");
     crate::landing::assert_tidy(world);
 }
 
@@ -291,6 +366,7 @@ fn a_pull_request(world: &World) {
     persist(world, &format!("pr {next}")).ok();
     assert_eq!(world.sh("cd ../remote; git rev-list --count b; git ls-tree --name-only b | xargs").ok(), "3\na b c");
     assert_eq!(world.marks(), ["opened"]);
+    settle_all(world);
 }
 
 /// A confined step commits, and starts a run through its channel.
@@ -607,6 +683,10 @@ fn a_kill_at_any_point_breaks_no_promise() {
         a_mass_cancel,
         a_batch,
         a_piece_of_work,
+        protected_files,
+        git_hooks,
+        ignored_files,
+        a_baseline,
     ];
     let has_bubblewrap = which::which("bwrap").is_ok();
     let scenarios: Vec<Scenario> = scenarios

@@ -65,7 +65,8 @@ fn init_writes_what_works_and_replaces_nothing() {
     let started = world.cohort("run change task");
     assert_eq!(started.stderr, "");
     world.wait(&started.ok(), 0);
-    assert_eq!(world.marks(), ["make test"; 2]);
+    // The trial, and three attempts, since a replayed reviewer accepts nothing.
+    assert_eq!(world.marks(), ["make test"; 4]);
     world.sh("sed -i 's/^# \\([a-zA-Z]* = \\)/\\1/' $COHORT_CONFIG; grep -c ^[ds] $COHORT_CONFIG | grep -q 3; cohort check change").ok();
     world.write(".cohort/chains/change.chain.yaml", "mine");
     assert_eq!(each(&world.cohort("init --no-trial --json").json(), "created"), json!([false, false, false]));

@@ -22,7 +22,11 @@ exec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP; flock -n 9 || mark overlap $nam
 mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
 "#;
 
-const CHAINS: [(&str, &str); 8] = [
+const CHAINS: [(&str, &str); 9] = [
+    (
+        "[{steps: [{agent: live, task: DO echo >> tests/one, verify: sleep 0.05, review: critic}, {run: work, task: ''}], worktree: true}]",
+        ".",
+    ),
     ("[{run: work}, {run: 'until cohort ask More?; do :; done; cat'}]", ".\n."),
     (
         "[{agent: peer, task: DO sleep 0.1}, {agent: live, task: DO sleep 0.1, as: w}, {approve: go, onReject: w}, {ask: How many?}, {run: work}, {run: 'until cohort ask More?; do :; done; cat'}]",
@@ -63,6 +67,8 @@ fn reply(world: &World, id: &str, more_work: bool) {
     let status = world.status(id);
     let command = match (status["reason"].as_str(), more_work) {
         _ if status["question"].is_string() => "answer ID .",
+        // A kill has hit its baseline's own process.
+        (Some("baseline"), _) => "resume ID",
         (Some("approval"), true) => "reject ID again",
         (Some("approval"), false) => "approve ID",
         (_, true) if status["steps"][0]["live"] == true => "steer ID more",
@@ -87,9 +93,17 @@ fn storm(supervisors_only: bool) {
     let (wanted, mut random) = (setting("STORM_KILLS", 100), fastrand::Rng::with_seed(setting("STORM_SEED", 1)));
     let world = World::new();
     world.program("work", WORK);
-    add_live_agent(&world, "");
-    world.repository(&[("file", "")]);
+    add_live_agent(&world, "[runtimes.critic]\ncommand = ['sh', '-c', 'sleep 0.05; echo LGTM']");
+    world.repository(&[("file", ""), ("tests/one", "")]);
+    world.project("setup = 'true'");
+    world.write("../list", "one\ntwo\n");
     world.sh("git worktree add -q ../trunk").ok();
+    crate::hooks::hook(
+        &world,
+        "pre-commit",
+        "for file in $(git diff --cached --name-only); do echo tidy > $file; done",
+    );
+    crate::hooks::hook(&world, "post-merge", "true");
     world.sh(if supervisors_only { "cohort pool p 2" } else { "cohort pool p 2 && cohort pool runs 4" }).ok();
 
     world.cohort("schedule add n --cron '0 0 0 1 1 * 2999' --env WORLD -- --retries 9 -- work").ok();
@@ -101,12 +115,19 @@ fn storm(supervisors_only: bool) {
         going.iter().for_each(|id| reply(&world, id, random.bool()));
         if going.len() < CHAINS_AT_ONCE && random.usize(..6) == 0 {
             let batch = [0, 1].map(|index| {
-                world.chain(&format!("[{{run: 'touch landed-{}'}}]", landings + index), "--worktree --retries 9")
+                world.chain(
+                    &format!("[{{run: 'touch landed-{0} tests/{0}'}}]", landings + index),
+                    "--worktree --retries 9",
+                )
             });
             let landing = world.cohort(&format!("land {} --onto trunk --verify 'sleep 0.05'", batch.join(" "))).ok();
             going.extend(batch.iter().chain([&landing]).cloned());
             all.extend(batch.map(|work| (work, Some(""))).into_iter().chain([(landing, None)]));
             landings += 2;
+        } else if going.len() < CHAINS_AT_ONCE && !supervisors_only && random.usize(..8) == 0 {
+            let list = world.chain("[{run: work, verify: 'true'}]", "--each ../list --worktree");
+            going.extend(list.lines().map(str::to_owned));
+            all.extend(list.lines().map(str::to_owned).zip([Some("one."), Some("two.")]));
         } else if going.len() < CHAINS_AT_ONCE && !supervisors_only && random.usize(..8) == 0 {
             let before = world.cohort("schedule list --json").json()[0]["last"]["runId"].take();
             crate::schedules::make_due(&world, "n");
@@ -174,7 +195,9 @@ fn storm(supervisors_only: bool) {
         assert!(result["state"] == "complete" && output.is_none_or(|output| result["output"] == output), "{result}");
     }
     world.until_quiet();
-    let landed = world.sh("cd ../trunk; git status -s; git rev-list --count main..; ls | grep landed | wc -l").ok();
+    let landed = world
+        .sh("cd ../trunk; git status -s; git rev-list --count main..; grep -rl --include=landed-* tidy . | wc -l")
+        .ok();
     assert_eq!(landed, format!("{landings}\n{landings}"));
     check_the_steps_own_records(&world, &all, supervisors_only);
     let stored = world.cohort("list --all --json").json();

@@ -138,6 +138,8 @@ pub struct Step {
     pub retries: Option<Count>,
     /// A shell command that must succeed after the step.
     pub verify: Option<Text>,
+    /// An agent that reads the task and the diff, and must accept the change.
+    pub review: Option<Text>,
     /// A JSON Schema, or the path of one relative to the chain file.
     pub output_schema: Option<Value>,
     /// A file for a copy of the output, relative to `{chain_dir}`.

@@ -1,12 +1,16 @@
 //! The command line. `docs/cli.md` and the manual page are generated from it.
 
+mod commits;
 mod schedule;
+mod selection;
 mod submit;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub use self::commits::Commits;
 pub use self::schedule::Schedule;
-pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Rerun, Run};
+pub use self::selection::Selection;
+pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Recheck, Rerun, Run};
 use crate::model::Millis;
 use crate::model::outcome::State;
 use crate::model::units::parse_duration;
@@ -144,7 +148,7 @@ pub enum Command {
     #[command(after_help = examples!("cohort pause last"))]
     Pause(One),
 
-    /// Pass the approval gate that a run is paused at
+    /// Accept work that needs review, or pass the gate that a run is paused at
     #[command(after_help = examples!("cohort approve k3f"))]
     Approve(One),
 
@@ -211,9 +215,10 @@ pub enum Command {
     },
 
     /// Carry a run on from its first unfinished step
-    #[command(after_help = examples!("cohort resume last", "cohort resume k3f --failed --model sonnet", "cohort resume k3f --max-cost 10", "cohort resume k3f --runtime codex -m 'The tests need a database'"))]
+    #[command(after_help = examples!("cohort resume last", "cohort resume --batch", "cohort resume k3f --failed --model sonnet", "cohort resume k3f --max-cost 10", "cohort resume k3f --runtime codex -m 'The tests need a database'"))]
     Resume {
-        id: String,
+        #[command(flatten)]
+        selection: Selection,
         /// Look the runtimes up again, and accept them as they are now
         #[arg(long)]
         repin: bool,
@@ -243,6 +248,12 @@ pub enum Command {
     /// A paused run is cancelled first.
     #[command(after_help = examples!("cohort rerun last --dry-run", "cohort rerun k3f --from review --wait"))]
     Rerun(Box<Rerun>),
+
+    /// Check work again with no agent turn, as when its check or its set-up was wrong
+    ///
+    /// The project's check and set-up are taken as they are now. A run that failed its check goes on with the rest of its chain.
+    #[command(after_help = examples!("cohort recheck k3f --verify 'npm test' --wait", "cohort recheck --batch"))]
+    Recheck(Box<Recheck>),
 
     /// Start runs at set times
     ///
@@ -389,6 +400,11 @@ pub enum Command {
         /// Commit them on a new branch instead, and touch no file [default: cohort/ID]
         #[arg(long, value_name = "NAME")]
         branch: Option<Option<String>>,
+        #[command(flatten)]
+        commits: Commits,
+        /// Send a hook's refusal back to the run's agent, this many times
+        #[arg(long, value_name = "N", requires = "branch", conflicts_with = "step")]
+        retries: Option<u32>,
     },
 
     /// Merge runs' work onto a branch, each only if the merge passes its checks
@@ -398,10 +414,12 @@ pub enum Command {
     #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
     Land(Box<Land>),
     /// Push a run's branch, and open or update its pull request with gh
+    ///
+    /// The commit must first pass the project's check and the work's own, in a clean worktree.
     #[command(after_help = examples!("cohort pr last", "cohort pr k3f --draft --branch fix-login"))]
     Pr {
         id: String,
-        /// Open it as a draft
+        /// Open it as a draft, and push it even if a check fails
         #[arg(long)]
         draft: bool,
         /// The branch to make and push [default: cohort/ID]
@@ -410,6 +428,11 @@ pub enum Command {
         /// The branch to merge into [default: the current one's upstream]
         #[arg(long, value_name = "BRANCH")]
         onto: Option<String>,
+        #[command(flatten)]
+        commits: Commits,
+        /// Send a failed check or a hook's refusal back to the run's agent, this many times
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        retries: u32,
         #[command(flatten)]
         format: Format,
     },

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use super::Format;
+use super::Selection;
+use super::commits::Commits;
 use crate::catalog::scalar;
 use crate::model::Millis;
 use crate::model::error::{Error, Result};
@@ -43,6 +45,9 @@ pub struct Run {
     /// Start a run for each line of a file that is not blank, or with - of stdin; all or none
     #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "task_file"])]
     pub each: Option<PathBuf>,
+    /// Start a list's tasks without first trying the project's set-up and check on the starting files
+    #[arg(long)]
+    no_baseline: bool,
     #[command(flatten)]
     pub inputs: Inputs,
     /// Draw the plan, and start nothing
@@ -70,6 +75,9 @@ pub struct Run {
     /// Check each agent that can edit with this command, or with no such agent the chain's end
     #[arg(long, value_name = "SHELL", help_heading = STEP_DEFAULTS)]
     verify: Option<String>,
+    /// Have this agent read the task and the diff; its objection goes back to the author
+    #[arg(long, value_name = "AGENT", help_heading = STEP_DEFAULTS)]
+    review: Option<String>,
     /// read-only, edit or full
     #[arg(long, value_name = "P", value_parser = parse_permissions, help_heading = STEP_DEFAULTS)]
     permissions: Option<Permissions>,
@@ -98,6 +106,20 @@ pub struct Rerun {
     /// Say of each step that it is reused, or why not, and start nothing
     #[arg(long)]
     pub dry_run: bool,
+    #[command(flatten)]
+    pub foreground: Foreground,
+}
+
+#[derive(Args)]
+pub struct Recheck {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Check with this command, in place of the work's own checks
+    #[arg(long, value_name = "SHELL")]
+    pub verify: Option<String>,
+    /// Set its worktree up with this command, in place of its own
+    #[arg(long, value_name = "SHELL")]
+    pub worktree_setup: Option<String>,
     #[command(flatten)]
     pub foreground: Foreground,
 }
@@ -143,7 +165,9 @@ pub struct Land {
     /// Check each merge with this command, in this folder of its tree, in place of the run's own checks
     #[arg(long, value_name = "SHELL")]
     verify: Option<String>,
-    /// Send a conflict or a failed check back to the run's agent, this many times
+    #[command(flatten)]
+    commits: Commits,
+    /// Send a conflict, a failed check or a hook's refusal back to the run's agent, this many times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
     /// Wait this long at most for a run to finish, and for each set-up and check
@@ -170,6 +194,7 @@ impl Land {
             ready: self.ready,
             exact: self.exact,
             one_by_one: self.one_by_one,
+            commits: self.commits.options(),
             timeout: self.timeout.filter(|&millis| millis > 0),
             label: self.label.clone(),
             notify: self.notify.clone(),
@@ -349,6 +374,7 @@ impl Run {
             timeout: common.defaults.timeout,
             idle_timeout: common.defaults.idle_timeout,
             retries: common.defaults.retries,
+            review: self.review.clone(),
             verify: self.verify.clone(),
             pools: common.defaults.pools,
             worktree: common.defaults.worktree,
@@ -369,6 +395,7 @@ impl Run {
             wait_for_quota: common.wait_for_quota,
             worktree_setup: common.worktree_setup,
             no_sync_work: common.no_sync_work,
+            no_baseline: self.no_baseline,
             defaults,
         }
     }

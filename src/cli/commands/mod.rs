@@ -13,7 +13,7 @@ use super::args::{Command, SchemaName, Steps};
 use super::output::Output;
 use super::{complete, manual, run};
 use crate::catalog::chain::Chain;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::result::RunResult;
 use crate::model::status::Status;
 use crate::ops::query::list::Filter;
@@ -24,6 +24,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
     let find_all = |ids: &[String]| ids.iter().map(|id| context.find(id)).collect::<Result<Vec<RunDir>>>();
     match command {
         Command::Run(args) => return run::run(context, &args, out),
+        Command::Recheck(args) => return run::recheck(context, &args, out),
         Command::Rerun(args) => return run::rerun(context, &args, out),
         Command::Continue(args) => return run::continue_run(context, &args, out),
         Command::Attach { id, step, format } => return talk::attach(context, &id, step.as_deref(), format, out),
@@ -33,8 +34,13 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Result { id, step, format } => {
             return inspect::result(&context.find(&id)?, step.as_deref(), format, out);
         }
-        Command::Apply { steps, branch: None } => return work::apply(context, &steps, out),
-        Command::Apply { steps, branch: Some(name) } => return work::branch(context, &steps, name.as_deref(), out),
+        Command::Apply { branch: None, commits, .. } if commits.options() != Default::default() => {
+            return Err(Error::new("--message and --no-hooks are for commits, and only --branch makes those"));
+        }
+        Command::Apply { steps, branch: None, .. } => return work::apply(context, &steps, out),
+        Command::Apply { steps, branch: Some(name), commits, retries } => {
+            return work::branch(context, &steps, name.as_deref(), &work::landing(&commits, retries.unwrap_or(0)), out);
+        }
         Command::Dismiss { ids, undo: true, format, .. } => work::restore(context, &find_all(&ids)?, format, out),
         Command::Dismiss { ids, message, format, .. } => {
             work::dismiss(context, &find_all(&ids)?, message.as_deref(), format, out)
@@ -59,8 +65,9 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             work::diff(context, &Steps { id, step, format }, stat, live, out)
         }
         Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
-        Command::Pr { id, draft, branch, onto, format } => {
-            let options = ops::deliver::pull_request::Options { draft, branch, onto };
+        Command::Pr { id, draft, branch, onto, commits, retries, format } => {
+            let options =
+                ops::deliver::pull_request::Options { draft, branch, onto, landing: work::landing(&commits, retries) };
             work::pull_request(context, &context.find(&id)?, &options, format, out)
         }
 
@@ -69,15 +76,13 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }
         Command::Pause(one) => control::pause(context, &one, out),
         Command::Approve(one) => {
-            control::acknowledge(&ops::control::approve(context, &context.find(&one.id)?)?, one.format, out)
+            control::acknowledge(&ops::control::approval::approve(context, &context.find(&one.id)?)?, one.format, out)
         }
-        Command::Resume { id, repin, failed, skip, model, runtime, message, caps, format } => {
+        Command::Resume { selection, repin, failed, skip, model, runtime, message, caps, format } => {
             let message = message.map(|text| run::argument_text(context, text, "the message")).transpose()?;
             let options =
                 ops::control::resume::Options { failed, repin, skip, model, runtime, message, budget: caps.budget() };
-            let (status, notes) = ops::control::resume::resume(context, &context.find(&id)?, &options)?;
-            out.warn(&notes);
-            control::acknowledge(&status, format, out)
+            return control::resume(context, &selection, &options, format, out);
         }
         Command::Reject { id, step, text, format } => talk::reject(context, &id, step.as_deref(), text, format, out),
         Command::Steer { said, interrupt } => talk::steer(context, said, interrupt, out),

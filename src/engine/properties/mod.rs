@@ -1,6 +1,7 @@
 //! Any graph, under any order of verdicts, crashes and requests, comes to one settled state. No step
 //! starts before its needs or runs twice, a `finally` runs once for each ending, and no failure ends green.
 
+mod checks;
 mod landing;
 mod plans;
 mod rerun;
@@ -14,10 +15,12 @@ use serde_json::json;
 
 use super::node::Brake;
 use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TaskRun, TreeStage};
+use crate::model::fact::Audit;
 use crate::model::fact::{Change, Conflict, Ending, Entry, Fact, Item, Merged, MergedInto, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Class, Fault, Reason, State, StepState};
-use crate::model::plan::Site;
+use crate::model::plan::{Plan, Site};
+use crate::model::span;
 
 /// `GRAPH_CASES` and `GRAPH_SEED` make a longer or another search.
 fn config() -> Config {
@@ -81,6 +84,7 @@ impl Simulation {
             return decision.wake_at.map(|at| self.now = at).is_some();
         };
         let fact = match action {
+            Action::Await(_) if die % 2 == 1 => Fact::Halted(Fault::new(Reason::Baseline, "")),
             Action::Await(_) => Fact::Released,
             Action::Land(_) => unreachable!("a landing has a simulation of its own"),
             Action::AwaitAdmission => Fact::Admitted,
@@ -98,6 +102,9 @@ impl Simulation {
             },
             Action::Decide(step) if die % 11 == 10 => Fact::Refused { step, fault: Fault::new(Reason::Condition, "") },
             Action::Decide(step) => Fact::Decided { step, holds: die % 3 != 1 },
+            Action::Audit => {
+                Fact::Audited(Audit { ends: span::ends(&self.engine.complete_units()), concerns: Vec::new() })
+            }
             Action::LeaveCheckout => Fact::CheckoutLeft { commit: None },
             Action::Diff(step, _) => Fact::Diffed { step },
             Action::Refuse(step, fault) => Fact::Refused { step, fault },
@@ -110,7 +117,8 @@ impl Simulation {
             Action::Launch(launch) if die % 7 == 6 && launch.job.part != Part::Notice => {
                 Fact::Queued { step: launch.job.step }
             }
-            Action::Launch(launch) => {
+            Action::Launch(mut launch) => {
+                self.add_checked_tree(&mut launch, die);
                 self.check_launch(&launch.job, self.check_talk(&launch));
                 Fact::Launched(launch)
             }
@@ -135,6 +143,7 @@ impl Simulation {
                 if rest.state() == State::Complete {
                     self.check_silence();
                     self.check_green();
+                    self.check_judged();
                 }
                 Fact::Rested(rest)
             }
@@ -226,6 +235,8 @@ impl Simulation {
             let mut siblings = self.running.iter().filter(|other| other.part != Part::Notice);
             assert!(siblings.all(|other| other.step != job.step), "two jobs of {job} overlap");
             assert!(self.engine.state() == State::Running);
+            let is_tidying = self.engine.graph.root().brake != Brake::Off;
+            assert!(self.engine.awaited_baseline().is_none() || is_tidying, "{job} starts before the baseline");
             self.check_order(job);
             // A condition is asked again once what it rested on has changed.
             assert!(
@@ -238,6 +249,7 @@ impl Simulation {
             );
             let tree = self.engine.task(&job.step).unwrap().tree();
             assert!(tree.iter().all(|tree| self.trees.get(tree) == Some(&false)), "{job} runs in no sound tree");
+            self.check_alone(job);
             let tree = tree.filter(|_| matches!(job.part, Part::Work | Part::Attach));
             self.unsaved.extend(tree.map(|tree| (job.step.clone(), tree)));
         }
@@ -253,7 +265,13 @@ impl Simulation {
         if matches!(job.part, Part::Work | Part::Verify) {
             self.finished.remove(&job.step);
         }
+        let concerns = self.concerns(job, &ending);
+        let has_old_tests = task.as_ref().and_then(TaskRun::running_launch).is_some_and(|it| it.old_tests.is_some());
         match (job.part, &ending, task) {
+            (Part::OldTests, Ending::Complete | Ending::Failed(Fault { reason: Reason::Verify, .. }), _) => {
+                _ = self.finished.insert(job.step.clone())
+            }
+            (_, Ending::Complete, _) if has_old_tests => {}
             (Part::Setup, Ending::Complete, Some(task)) => self.record(Fact::TreeReady {
                 tree: task.tree().unwrap(),
                 commit: "ready".into(),
@@ -274,7 +292,10 @@ impl Simulation {
             self.record(Fact::Saved { step: job.step.clone(), change: None, doubt: None });
         }
         let agent = self.activity(job, &ending);
-        self.record(Fact::judged(job.clone(), Verdict { ending, exit_code: Some(1), agent, ..Verdict::default() }));
+        self.record(Fact::judged(
+            job.clone(),
+            Verdict { ending, exit_code: Some(1), agent, concerns, ..Verdict::default() },
+        ));
         true
     }
 
@@ -303,7 +324,9 @@ impl Simulation {
                     .map(|node| node.id.clone())
                     .into_iter()
                     .collect();
-                self.request(Request::Resume(Resume { failed: die.is_multiple_of(2), skip, ..Resume::default() }))
+                let failed = die.is_multiple_of(2);
+                let skip_baseline = die.is_multiple_of(5);
+                self.request(Request::Resume(Resume { failed, skip, skip_baseline, ..Resume::default() }))
             }
             (4, _) => self.engine.gate().cloned().into_iter().for_each(|gate| self.request(Request::Approve(gate))),
             (5, _) if self.engine.state() == State::Running => {
@@ -317,7 +340,14 @@ impl Simulation {
             (7..=9, Some(job)) => _ = self.end(&job, Ending::Complete),
             (10, Some(job)) => _ = self.end(&job, failed(Reason::Lost)),
             (11, Some(job)) => {
-                _ = self.end(&job, failed(if job.part == Part::Verify { Reason::Verify } else { Reason::Exit }))
+                _ = self.end(
+                    &job,
+                    failed(if matches!(job.part, Part::Verify | Part::OldTests) {
+                        Reason::Verify
+                    } else {
+                        Reason::Exit
+                    }),
+                )
             }
             (12, Some(job)) if job.part == Part::Work => {
                 let class = if die.is_multiple_of(4) { Class::Billing } else { Class::RateLimit };
@@ -349,10 +379,12 @@ proptest! {
     fn any_history_settles_and_repeats_no_finished_step(
         chain in plans::chain(),
         finally in plans::finally(),
-        [notify, setup] in any::<[bool; 2]>(),
+        [notify, setup, has_baseline] in any::<[bool; 3]>(),
         history in prop::collection::vec((0..36u8, 0..1000usize), 0..250),
     ) {
-        let engine = Engine::new(plans::plan("a", &chain, &finally, notify, setup));
+        let plan = plans::plan("a", &chain, &finally, notify, setup);
+        let baseline = has_baseline.then(|| "b".parse().unwrap());
+        let engine = Engine::new(Plan { baseline, ..(*plan).clone() }.into());
         let (running, finished, worked, unsaved, trees, used, untidy, tidiers) = Default::default();
         let (journal, now, resumes, cancels) = Default::default();
         let mut run = Simulation { engine, journal, now, running, finished, worked, unsaved, trees, used, untidy, tidiers, resumes, cancels, heard: BTreeSet::new() };

@@ -16,14 +16,19 @@ pub fn command(script: &str) -> Task {
 
 fn task() -> impl Strategy<Value = Task> {
     let tree = prop::option::weighted(0.3, prop_oneof![Just(Tree::Own), Just(Tree::Shared)]);
-    (any::<[bool; 5]>(), 0..3u32, tree, 0..4u8).prop_map(
-        |([agent, verify, continue_on_error, reads, diff], retries, tree, word)| {
+    (any::<[bool; 6]>(), 0..3u32, tree, 0..4u8).prop_map(
+        |([agent, verify, continue_on_error, reads, diff, review], retries, tree, word)| {
             let model = Some(word.to_string());
             let fallback = AgentCall { model, fallback_models: vec!["other".into()], ..AgentCall::default() };
             let call = if agent { Call::Agent(Box::new(fallback)) } else { Call::Shell(word.to_string()) };
             let verify = verify.then(|| "check".into());
+            let reviewer = || {
+                let options = Options { tree: tree.map(|_| Tree::Shared), reads_diff: true, ..Options::default() };
+                Arc::new(Task { call: Call::Agent(Box::default()), input: "{diff}".into(), options })
+            };
             let options = Options {
                 verify,
+                review: (agent && review).then(reviewer),
                 continue_on_error,
                 retries,
                 tree,
@@ -158,6 +163,8 @@ pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
             exact: false,
             alone,
             only_verified: false,
+            commits: Default::default(),
+            prepared: None,
         };
         let options = Options { continue_on_error: true, ..Options::default() };
         Step {

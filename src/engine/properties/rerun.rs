@@ -9,9 +9,11 @@ use serde_json::json;
 
 use super::{config, plans};
 use crate::engine::{Action, Engine, Source, reuse};
+use crate::model::fact::Audit;
 use crate::model::fact::{Change, Ending, Entry, Fact, Item, Merged, MergedInto, Output, Request, Verdict};
 use crate::model::id::{Part, StepId};
 use crate::model::outcome::{Fault, Reason, State};
+use crate::model::span;
 use crate::model::step::{Node, Step};
 
 /// A world in which a step's output follows from its definition and its input.
@@ -82,8 +84,14 @@ impl Run {
             Action::Decide(step) => Fact::Decided { holds: self.engine.expression(&step).unwrap().text == "1", step },
             Action::Snapshot(stage) => Fact::Based { stage, commit: "later".into() },
             Action::MakeTree { tree, commit, .. } => Fact::TreeMade { tree, path: "/tree".into(), commit },
+            Action::Audit => {
+                Fact::Audited(Audit { ends: span::ends(&self.engine.complete_units()), concerns: Vec::new() })
+            }
             Action::LeaveCheckout => Fact::CheckoutLeft { commit: None },
             Action::Diff(step, _) => Fact::Diffed { step },
+            Action::Save(step) if self.engine.task(&step).unwrap().is_reviewer => {
+                Fact::Saved { step, change: None, doubt: None }
+            }
             Action::Save(step) => {
                 let tree = self.engine.tree(&self.engine.task(&step).unwrap().tree().unwrap()).unwrap();
                 Fact::Saved { change: Some(change(&tree.tip, &step)), step, doubt: None }
@@ -115,7 +123,8 @@ impl Run {
                 let says_no = task.is_check && output.as_str() < "6";
                 let ending = if says_no { Ending::Failed(Fault::new(Reason::Exit, "")) } else { Ending::Complete };
                 if job.part == Part::Work {
-                    self.outputs.insert(job.step.clone(), output);
+                    // A reused step's review stands, and is not there again.
+                    self.outputs.extend((!task.is_reviewer).then(|| (job.step.clone(), output)));
                     self.paid.push(job.step.clone());
                 }
                 self.record(Fact::Launched(launch));
@@ -150,7 +159,10 @@ fn edit(steps: &mut Vec<Step>, new: Step, die: usize) {
 }
 
 fn rerun(old: &Run, chain: &[Step]) -> Run {
-    let inherited = reuse::inherit(&old.engine, &plans::plan("b", chain, &[], false, false), &[], true);
+    go_on(old, reuse::inherit(&old.engine, &plans::plan("b", chain, &[], false, false), &[], true))
+}
+
+fn go_on(old: &Run, inherited: reuse::Inheritance) -> Run {
     // The stored facts alone must carry it.
     let mut run = Run::new(Engine::new(inherited.engine.plan().clone()));
     inherited.facts.iter().for_each(|fact| run.record(serde_json::from_value(json!(fact)).unwrap()));
@@ -167,6 +179,18 @@ fn fresh(chain: &[Step], failing: usize) -> Run {
 
 proptest! {
     #![proptest_config(config())]
+
+    #[test]
+    fn a_recheck_of_a_complete_run_gives_no_author_a_turn(chain in plans::chain()) {
+        let old = fresh(&chain, usize::MAX);
+        let inherited = reuse::inherit_attempts(&old.engine);
+        if old.engine.state() == State::Complete && inherited.lost_turn(&old.engine).is_none() {
+            let again = go_on(&old, inherited);
+            let is_author = |step: &&StepId| again.engine.task(step).is_some_and(|task| task.spec.agent().is_some() && !task.is_reviewer);
+            let paid_twice = again.paid.iter().filter(is_author).find(|step| old.paid.contains(step) && !reuse::is_final(&old.engine, step));
+            prop_assert_eq!((again.engine.state(), paid_twice), (State::Complete, None));
+        }
+    }
 
     #[test]
     fn a_rerun_gives_the_result_of_a_fresh_run(chain in plans::chain(), new in plans::step(), die in 0..1_000_000usize, failing in 0..20usize) {

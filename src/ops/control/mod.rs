@@ -1,6 +1,7 @@
-//! Cancel, pause, approve and return. Each is a request on disk, so it works whether or not a
+//! Cancel, pause, passing a gate and return. Each is a request on disk, so it works whether or not a
 //! supervisor is alive.
 
+pub mod approval;
 pub mod attach;
 pub mod dismiss;
 pub mod family;
@@ -90,11 +91,10 @@ pub fn pause(context: &Context, run: &RunDir) -> Result<Status> {
     request(context, run, &Request::Pause, None)
 }
 
-pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
-    let engine = run.load()?;
-    let gate = engine.gate().filter(|_| reconcile::outcome(run).is_none()).cloned();
-    let gate = gate.ok_or_else(|| not_at_gate(&engine))?;
-    request(context, run, &Request::Approve(gate), None)
+/// `None` if the run is at no gate.
+fn pass_gate(context: &Context, run: &RunDir) -> Result<Option<Status>> {
+    let gate = run.load()?.gate().filter(|_| reconcile::outcome(run).is_none()).cloned();
+    gate.map(|gate| request(context, run, &Request::Approve(gate), None)).transpose()
 }
 
 pub fn not_at_gate(engine: &Engine) -> Error {
@@ -118,8 +118,8 @@ pub fn give_result(context: &Context, text: String, failed: bool) -> Result<bool
         Some((Part::Work, task)) if task.returned.is_some() && task.talk.messages.is_empty() => {
             return Err(Error::new("this step has already returned its result"));
         }
-        Some((Part::Setup | Part::Verify, _)) if !failed => return Ok(false),
-        Some((Part::Work | Part::Setup | Part::Verify, _)) => {}
+        Some((Part::Setup | Part::Verify | Part::OldTests, _)) if !failed => return Ok(false),
+        Some((Part::Work | Part::Setup | Part::Verify | Part::OldTests, _)) => {}
         Some((Part::Attach | Part::Notice, _)) | None => {
             return Err(Error::new(format!("step {step} of the run {} is not running", run.id())));
         }

@@ -149,6 +149,7 @@ impl Follower {
         let part = match job.part {
             Part::Setup => ", set-up".into(),
             Part::Verify => ", verify".into(),
+            Part::OldTests => ", old tests".into(),
             Part::Attach => ", attached".into(),
             Part::Work if self.engine.plan().workflow.is_landing() => format!(", {}", role_in_landing(task)),
             Part::Work | Part::Notice if job.number > 1 => format!(", attempt {}", job.number),
@@ -198,6 +199,7 @@ fn role_in_landing(task: &TaskRun) -> &'static str {
     match task.spec.call {
         Call::Check(_) => "verify",
         Call::SendBack => "send-back",
+        Call::Hooks(_) => "hooks",
         _ => "set-up",
     }
 }

@@ -36,6 +36,7 @@ pub enum Section {
     /// It has a question or an open gate, is paused, or has long been silent.
     Waiting,
     Failed,
+    NeedsReview,
     LeftOut,
     Empty,
     Ready,
@@ -316,6 +317,7 @@ fn section_of_ended(status: &Status, work: Option<&KnownWork>) -> Ended {
             Some(WorkState::Working) => return Ended::Task(Section::AtWork),
             Some(WorkState::Failed) if work.is_task => return Ended::Task(Section::Failed),
             Some(WorkState::Empty) if work.is_task => return Ended::Task(Section::Empty),
+            Some(WorkState::NeedsReview) => return Ended::Task(Section::NeedsReview),
             Some(WorkState::LeftOut) => return Ended::Task(Section::LeftOut),
             Some(WorkState::Ready) => return Ended::Task(Section::Ready),
             Some(WorkState::Proposed) => return Ended::Task(Section::Proposed),
@@ -324,7 +326,7 @@ fn section_of_ended(status: &Status, work: Option<&KnownWork>) -> Ended {
     }
     // What a step has started is that step's to look after.
     let is_for_a_step = matches!(status.parent, Some(Parent::Run { .. }));
-    if status.has_failure() && !is_for_a_step { Ended::Failure } else { Ended::Hidden }
+    if status.has_failure() && !is_for_a_step && !status.baseline { Ended::Failure } else { Ended::Hidden }
 }
 
 /// `None` unless it is a landing.

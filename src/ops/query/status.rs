@@ -28,6 +28,12 @@ pub fn status(context: &Context, id: &str) -> Result<Status> {
         },
     };
     let mut status = work_cache::with_work(context, repaired(&run));
+    // Nobody asks after a baseline by itself.
+    if status.state == State::Queued
+        && let Some(baseline) = run.plan().ok().and_then(|plan| plan.baseline)
+    {
+        reconcile::repaired(&context.home.run(&baseline));
+    }
     let descendants = run.family().descendants()?;
     if !descendants.is_empty() {
         let below: Vec<(u32, Status)> = descendants.iter().map(|(depth, run)| (*depth, repaired(run))).collect();
@@ -207,7 +213,7 @@ pub fn complaints(run: &RunDir, steps: &[&StepId]) -> Vec<(StepId, String)> {
         let land = engine.land_run(step);
         let job = land.map_or_else(own, |land| land.failed_job.as_ref())?;
         let attempt = run.attempt(job);
-        let is_check = job.part == Part::Verify || land.is_some();
+        let is_check = matches!(job.part, Part::Verify | Part::OldTests) || land.is_some();
         // Test runners report on stdout.
         let stdout = if is_check { store::tail(&attempt.stdout(), 1000) } else { String::new() };
         let text = stdout + &store::tail(&attempt.stderr(), 2000);

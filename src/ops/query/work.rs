@@ -12,7 +12,7 @@ use crate::model::outcome::State;
 use crate::model::plan::{Parent, Plan};
 use crate::model::span::{self, Change, Unit};
 use crate::model::text;
-use crate::model::work::{Ends, WorkRecord, WorkStatus};
+use crate::model::work::{Concern, ConcernKind, Ends, WorkRecord, WorkStatus};
 use crate::ops::Context;
 use crate::runtime;
 use crate::store::{HeldCheck, RunDir, StoredWork};
@@ -81,6 +81,19 @@ pub fn status(context: &Context, stored: &StoredWork) -> Option<WorkStatus> {
     inspect(context, &[stored]).pop().flatten().map(|found| found.status)
 }
 
+/// The concerns about what the work's head has done, whatever has become of the work since.
+pub fn own_concerns(context: &Context, stored: &StoredWork) -> Vec<Concern> {
+    let Some(head) = Head::load(stored) else { return Vec::new() };
+    let mut stored = stored.clone();
+    let record = &mut stored.record;
+    record.landings.clear();
+    record.left_out = None;
+    record.dismissal = None;
+    record.proposal.iter_mut().for_each(|proposal| proposal.is_published = false);
+    let evidence = Evidence { is_applied: false, ..evidence(&mut Repositories::new(context), &stored, &head) };
+    work::status(&stored.record, &evidence).concerns
+}
+
 /// As [`status`] for each, with a few git commands for all of them.
 pub fn inspect(context: &Context, all: &[&StoredWork]) -> Vec<Option<Inspected>> {
     let mut repositories = Repositories::new(context);
@@ -118,7 +131,8 @@ impl Head {
     fn load(stored: &StoredWork) -> Option<Head> {
         let run = stored.head_run()?;
         let state = run.state()?;
-        let engine = run.load().ok().filter(|engine| engine.plan().workflow.has_trees())?;
+        let engine =
+            run.load().ok().filter(|engine| engine.plan().workflow.has_trees() && !engine.plan().is_baseline)?;
         Some(Head { run, state, engine })
     }
 }
@@ -162,10 +176,6 @@ fn has_changed_nothing(repositories: &mut Repositories, record: &WorkRecord, eng
 }
 
 /// What a run's checks say of its last files. Several trees were never checked together.
-pub fn checked(context: &Context, run: &RunDir, engine: &Engine) -> Checked {
-    checked_in(&mut Repositories::new(context), run, engine)
-}
-
 fn checked_in(repositories: &mut Repositories, run: &RunDir, engine: &Engine) -> Checked {
     let context = repositories.context;
     let checks = checks(run, engine);
@@ -178,9 +188,13 @@ fn checked_in(repositories: &mut Repositories, run: &RunDir, engine: &Engine) ->
     let has_failed = |held: &&HeldCheck| task(held).is_some_and(TaskRun::check_failed);
     let has_passed =
         |held: &&HeldCheck| last_files.is_some() && task(held).and_then(TaskRun::verified_tree) == last_files.as_ref();
+    let edits = |held: &HeldCheck| task(held)?.check_concerns().find(|concern| concern.kind == ConcernKind::Outdated);
+    let unrun = engine.plan().project.verify.as_ref().filter(|_| !checks.iter().any(|held| held.check.is_project));
     match (checks.iter().find(has_failed), checks.iter().find(|held| !has_passed(held))) {
         (Some(failed), _) => Checked::Failed(script(failed)),
+        (None, Some(held)) if let Some(concern) = edits(held) => Checked::Edited(concern.clone()),
         (None, Some(outdated)) => Checked::Outdated(script(outdated)),
+        (None, None) if let Some(script) = unrun => Checked::Outdated(shown(context, script)),
         (None, None) if checks.is_empty() => Checked::NoCheck,
         (None, None) => Checked::Passed,
     }
@@ -205,6 +219,7 @@ fn evidence(repositories: &mut Repositories, stored: &StoredWork, head: &Head) -
     let error = || run.status().and_then(|status| status.cause.error).unwrap_or_else(|| format!("it is {state}"));
     let unfinished = || match engine.unfinished_steps(None) {
         Some(steps) => Some(format!("{steps} did not complete")),
+        None if stored.record.proposal.as_ref().is_some_and(|proposal| proposal.ends == ends) => None,
         None => plan.work.repairs.as_ref().map(|_| "it is a repair that no landing has accepted yet".into()),
     };
     let answer = || run.answer(plan).map(|answer| shown(context, &answer)).filter(|answer| !answer.is_empty());
@@ -217,6 +232,7 @@ fn evidence(repositories: &mut Repositories, stored: &StoredWork, head: &Head) -
         has_changes: engine.saved_commits().next().is_some(),
         is_applied: !is_decided && is_applied(repositories, &stored.record, head),
         checked: if is_complete { checked_in(repositories, run, engine) } else { Checked::NoCheck },
+        for_review: if is_complete { engine.concerns_for_review() } else { Vec::new() },
         unfinished: if is_complete { plan.work.unfinished.clone().or_else(unfinished) } else { None },
         answer: if is_complete && ends.is_empty() { answer() } else { None },
         capabilities: capabilities(stored, engine),
@@ -237,6 +253,10 @@ fn is_applied(repositories: &mut Repositories, record: &WorkRecord, Head { run, 
     let plan = engine.plan();
     let Some((git, trees)) = repositories.of(plan).zip(plan.worktrees.as_ref()) else { return false };
     let tip = own_branch(plan);
+    let proposal = record.proposal.as_ref().filter(|proposal| proposal.ends == span::ends(&units));
+    if proposal.and_then(|proposal| proposal.as_edited.clone()).is_some_and(|edited| git.has_whole(&tip, &[edited])) {
+        return true;
+    }
     let mut has = |earlier: &[Change]| {
         Ok::<_, Infallible>(
             record.landings.iter().any(|landed| landed.ends_with(earlier)) || git.has_whole(&tip, earlier),
@@ -260,7 +280,7 @@ fn capabilities(stored: &StoredWork, engine: &Engine) -> Capabilities {
     let can_go_on = |task: &&TaskRun| {
         let cli = task.spec.runtime().and_then(|name| engine.runtimes().get(name)).and_then(runtime::driven);
         let has_begun = task.started_at().is_some() || task.session().is_some();
-        task.spec.agent().is_some() && has_begun && cli.is_some_and(|cli| !cli.traits().is_acp())
+        task.spec.agent().is_some() && !task.is_reviewer && has_begun && cli.is_some_and(|cli| !cli.traits().is_acp())
     };
     Capabilities {
         has_question: engine.questions().next().is_some(),
@@ -269,6 +289,7 @@ fn capabilities(stored: &StoredWork, engine: &Engine) -> Capabilities {
         has_conversation: engine.tasks().any(|task| can_go_on(&task)),
         has_author: engine.author().filter(can_go_on).is_some(),
         has_source: plan.source.is_some(),
+        has_failed_a_check: engine.has_failed_a_check(),
         has_failed_step: engine.unfinished_steps(None).is_some(),
         may_resume: stored.obstacle_to_resume(&plan.run_id).is_none(),
     }

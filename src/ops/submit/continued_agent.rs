@@ -1,21 +1,22 @@
 //! The agent of a continuation: what it takes from its earlier step, and the steps that it is compiled to.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use runner::attempt::Job;
 
 use super::pins;
-use crate::compile::Compiler;
+use crate::compile::{Compiler, Reviewer};
 use crate::engine::{Engine, TaskRun};
-use crate::model::check::Check;
+
 use crate::model::error::Result;
 use crate::model::id::{Part, StepId};
 use crate::model::plan::{Plan, Workflow};
+use crate::model::port;
 use crate::model::spec::ContinuedAgent;
-use crate::model::step::Step;
+
 use crate::model::task::{self, AgentCall, Call, Session, Task, Tree};
-use crate::model::work::Work;
+
 use crate::model::{template, text};
 use crate::ops::Context;
 use crate::runtime::pin::Pinner;
@@ -80,7 +81,7 @@ pub fn of(run: &RunDir, engine: &Engine, task: &TaskRun, model: Option<String>, 
             ..call
         },
         notes: Vec::from_iter(session.is_none().then(lost)),
-        checkout: plan.worktrees.as_ref().map(|trees| trees.checkout.clone()).unwrap_or_default(),
+
         run_dir: run.path().to_owned(),
         system_prompt,
         session,
@@ -114,13 +115,20 @@ fn variables(old: &RunDir, task: &TaskRun) -> (BTreeMap<String, String>, BTreeMa
     let had = job.and_then(|(job, _)| old.attempt(job).job().ok()).map(|job: Job| job.env).unwrap_or_default();
     let mut env = task.spec.options.env.clone();
     let mut inputs = BTreeMap::new();
-    for (name, value) in had {
+    for (name, value) in had.clone() {
         if let Some(input) = name.strip_prefix(template::INPUT_VARIABLES) {
             inputs.insert(input.to_lowercase(), value);
         } else if name == "COHORT_ITEM" || env.get(&name).is_some_and(|template| template.contains('{')) {
             let input = format!("env_{}", name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-            env.insert(name, format!("{{inputs.{input}}}"));
-            inputs.insert(input, value);
+            // The new run's tree has other ports.
+            let written = task.spec.options.env.get(&name).map_or("", String::as_str);
+            let mut templates = Vec::new();
+            for (index, piece) in port::pieces(&value, written, &had).into_iter().enumerate() {
+                let input = if index == 0 { input.clone() } else { format!("{input}_{index}") };
+                templates.push(format!("{{inputs.{input}}}"));
+                inputs.insert(input, piece.to_owned());
+            }
+            env.insert(name, templates.join(port::PLACEHOLDER));
         }
     }
     (env, inputs)
@@ -131,7 +139,7 @@ pub fn compile(
     context: &Context,
     compiler: &mut Compiler,
     agent: &ContinuedAgent,
-    work: &Work,
+
     run: &RunDir,
     text: String,
 ) -> Result<Workflow> {
@@ -161,19 +169,24 @@ pub fn compile(
     };
     compiler.check_models(&call)?;
     let sandbox = agent.options.sandbox.clone().or(compiler.sandbox().cloned());
-    let options = task::Options { sandbox, ..agent.options.clone() };
-    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
-    let mut steps = vec![Step::from(step)];
-    // A repair's landing runs them anyway, on the merge.
-    if work.repairs.is_none() {
-        let fallback = work.confined.as_ref().map(|confined| &confined.sandbox).or(compiler.sandbox());
-        let confined = |check: &Check| Check { sandbox: check.sandbox.as_ref().or(fallback).cloned(), ..check.clone() };
-        steps.extend(work.checks.iter().map(|check| Step::from(Task::of_check(confined(check), &agent.checkout))));
+    let mut options = task::Options { sandbox, ..agent.options.clone() };
+    if options.is_project_check || options.verify.is_none() && call.may_edit() {
+        compiler.give_default_check(&mut options);
     }
-    let workflow = compiler.workflow(agent.call.name.clone(), text, steps, Vec::new())?;
+    let earlier = agent.options.review.as_ref().and_then(|review| review.agent());
+    let earlier =
+        earlier.map(|it| Reviewer { agent: &it.name, runtime: Some(&it.runtime), model: it.model.as_deref() });
+    let of_project = compiler.project().review.clone().filter(|_| call.may_edit());
+    if let Some(reviewer) = earlier.or(of_project.as_deref().map(Reviewer::called)) {
+        options.review = Some(compiler.reviewer(&reviewer, &options).map_err(|error| error.within("its reviewer"))?);
+    }
+    let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
+    let workflow = compiler.workflow(agent.call.name.clone(), text, vec![step.into()], Vec::new())?;
+    Ok(Workflow { inputs: moved(&agent.inputs, &agent.run_dir, run), ..workflow })
+}
 
-    let old_dir = agent.run_dir.to_string_lossy();
-    let new_dir = run.path().to_string_lossy();
-    let inputs = agent.inputs.iter().map(|(name, value)| (name.clone(), value.replace(&*old_dir, &new_dir)));
-    Ok(Workflow { inputs: inputs.collect(), ..workflow })
+/// `inputs` with the paths that lead into `old_dir` leading into the directory of `run`.
+pub fn moved(inputs: &BTreeMap<String, String>, old_dir: &Path, run: &RunDir) -> BTreeMap<String, String> {
+    let (from, to) = (old_dir.to_string_lossy(), run.path().to_string_lossy());
+    inputs.iter().map(|(name, value)| (name.clone(), value.replace(&*from, &to))).collect()
 }

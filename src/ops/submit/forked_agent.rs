@@ -67,8 +67,10 @@ pub fn compile(context: &Context, compiler: &mut Compiler, agent: &ForkedAgent, 
     }
     compiler.fit(&mut call, false)?;
 
-    let verify = if agent.may_edit { compiler.default_check() } else { None };
-    let options = task::Options { verify, ..compiler.default_options()? };
+    let mut options = compiler.default_options()?;
+    if agent.may_edit {
+        compiler.give_default_check(&mut options);
+    }
     let step = Task { call: Call::Agent(Box::new(call)), input: "{task}".into(), options };
     Ok(Forked {
         workflow: compiler.workflow("fork".into(), String::new(), vec![step.into()], Vec::new())?,

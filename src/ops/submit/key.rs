@@ -80,6 +80,7 @@ fn request(options: &Options, workflow: &Workflow, after: Option<&RunId>) -> Val
                 idle_timeout: _,
                 retries: _,
                 verify: _,
+                review: _,
                 pools: _,
                 worktree: _,
                 no_worktree: _,
@@ -94,6 +95,7 @@ fn request(options: &Options, workflow: &Workflow, after: Option<&RunId>) -> Val
         notify: _,
         worktree_setup: _,
         no_sync_work: _,
+        no_baseline: _,
     } = options;
     let mut parts = vec![json!(workflow), json!(after), json!(budget)];
     parts.extend(base.as_deref().map(Value::from));

@@ -52,13 +52,13 @@ pub fn budget(compiler: &mut Compiler, layers: Layers, workflow: &Workflow, aske
     Budget { max_cost: Some(most), ..asked }
 }
 
-/// The set-up that stands in the place of a flag. A continuation names the one that its work had, and if that was
+/// The set-up that stands in the place of a flag. A continuation or a recheck names the one that its work had, and if that was
 /// just the project's, it takes the project's as it is now, along with its check.
 pub fn asked_setup(context: &Context, layers: Layers, spec: &RunSpec) -> Option<String> {
     let asked = spec.options.worktree_setup.clone();
-    let Some(continuation) = spec.origin.continuation().filter(|_| layers.project.rules.setup.is_some()) else {
+    let Some(predecessor) = spec.origin.predecessor().filter(|_| layers.project.rules.setup.is_some()) else {
         return asked;
     };
-    let earlier = context.home.run(&continuation.of).plan().ok().and_then(|plan| plan.project.setup);
+    let earlier = context.home.run(predecessor).plan().ok().and_then(|plan| plan.project.setup);
     asked.filter(|setup| *setup != earlier.unwrap_or_default())
 }

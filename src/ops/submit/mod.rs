@@ -4,6 +4,8 @@
 //! the commit that the worktrees start from. [`commit`] puts the runs on disk. `rerun`, `continuation` and `fork` make
 //! a spec from an earlier run.
 
+mod baseline;
+mod checkout_reads;
 mod commit;
 pub mod continuation;
 mod continued_agent;
@@ -11,11 +13,13 @@ pub mod fork;
 mod forked_agent;
 mod handover;
 mod key;
+mod last_checks;
 mod layering;
 mod lineage;
 pub mod pins;
 mod plan;
 mod prepare;
+pub mod recheck;
 pub mod rerun;
 pub mod sandbox;
 mod succession;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::key::Keys;
 use super::lineage::Lineage;
 use super::plan::Prepared;
-use super::{layering, sandbox, target, tasks, validate, worktrees};
+use super::{checkout_reads, layering, sandbox, target, tasks, validate, worktrees};
 use crate::compile::Compiler;
 use crate::model::error::{Error, Result};
 use crate::model::hint::hint;
@@ -77,7 +77,7 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     // The runs differ only in their tasks, so the first is compiled for all.
     let first_run = context.home.run(&ids[0]);
     let mut work = spec.origin.work().cloned().unwrap_or_default();
-    if let Some(old) = spec.origin.continuation().map(|continuation| context.home.run(&continuation.of)) {
+    if let Some(old) = spec.origin.predecessor().map(|id| context.home.run(id)) {
         work.checks.iter_mut().for_each(|check| check.move_paths(old.path(), first_run.path()));
     }
     let mut compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0])?;
@@ -96,6 +96,9 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         _ => sandbox::plan(context, &mut compiler, workflow)?,
     };
     let mut worktrees = repository(context, &mut compiler, layers, &spec, workflow)?;
+    if let Some(worktrees) = &worktrees {
+        checkout_reads::refuse(context, &context.secrets(settings), workflow, worktrees, &project.rules)?;
+    }
     let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
     if lineage.ancestors.iter().any(|ancestor| Some(&ancestor.run) == after.as_ref()) {
         compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
@@ -133,7 +136,11 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     }
     let definition_files = compiler.sources.take();
     let has_agent = workflow.tasks().into_iter().any(|task| task.agent().is_some());
-    Ok(Prepared {
+    if ids.len() > 1 {
+        work.batch = ids.first().cloned();
+    }
+    let mut prepared = Prepared {
+        baseline: None,
         keys: Keys::new(context, &spec, &tasks),
         source: source(context, &spec, &definition_files, floor, named_base),
         notify: notify(settings, &spec, lineage.ancestors.is_empty()),
@@ -142,7 +149,8 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
             max_cost: settings.daily_max_cost.map(|dollars| dollars.0),
         }),
         site: Site::default(),
-        submitter: context.submitter().unwrap_or_default(),
+        // `last` is to go on naming the work, and not the landing that another command has started for it.
+        submitter: context.submitter().ok().filter(|_| workflow.prepared_commits().is_none()).unwrap_or_default(),
         caller: context.caller(),
         ancestors: lineage.ancestors,
         auto_repin: settings.auto_repin,
@@ -164,7 +172,13 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         ids,
         tasks,
         spec,
-    })
+    };
+    let plan = prepared.first_plan(context);
+    validate::check_lines(&plan, &prepared.spec.options)?;
+    if prepared.wants_baseline(&plan) {
+        prepared.baseline = free_ids(context, 1).pop();
+    }
+    Ok(prepared)
 }
 
 /// Applies the rules between options here, so that every face has the same ones.
@@ -262,7 +276,8 @@ fn source(
             std::path::absolute(name).map_or(name.clone(), |file| file.to_string_lossy().into_owned())
         }
         Target::Named(name) => name.clone(),
-        Target::ContinuedAgent(_) | Target::ForkedAgent(_) | Target::Compiled(_) => return None,
+        Target::ContinuedAgent(_) | Target::ForkedAgent(_) => return None,
+        Target::Compiled(_) => return spec.origin.recheck()?.source.clone(),
     };
     let options = &spec.options;
     let callers_sandbox = context.bounds.as_ref().map(|bounds| bounds.sandbox.clone());

@@ -15,7 +15,7 @@ use crate::catalog::chain;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
 use crate::engine::{Engine, Surroundings, TaskRun};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::fact::Fact;
+
 use crate::model::hint::{Verb, hint};
 use crate::model::id::StepId;
 use crate::model::outcome::{State, StepState};
@@ -92,7 +92,8 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     if work.unfinished().is_some_and(|(run, _)| run.id() != id) {
         succession::refuse_unfinished(&work, id)?;
     }
-    let is_continued = |member: &&Member| member.role != Role::Rerun && work.has_changed(member);
+    let is_continued =
+        |member: &&Member| !matches!(member.role, Role::Rerun | Role::Recheck) && work.has_changed(member);
     if let Some(Member { run, .. }) = work.later_than(id).filter(is_continued).last() {
         notes.push(format!("what the run {run} has changed since is not in this one, unless it was applied"));
     }
@@ -122,6 +123,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         wait_for_quota: plan.workflow.wait_for_quota,
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,
+        no_baseline: false,
         base: source.base,
         defaults: Defaults { sandbox, ..source.defaults },
     };
@@ -188,18 +190,11 @@ impl Rerun {
             );
         }
         succession::refuse_unfinished(&work, id)?;
-        let inheritance = self.inherit()?;
+        let mut inheritance = self.inherit()?;
         let stale = stale_copies(&self.old.load()?, &inheritance);
         let fates = fates(&inheritance);
-        let Inheritance { engine, mut facts, jobs, .. } = inheritance;
-        let new = context.home.run(&self.plan.run_id);
-        for fact in &mut facts {
-            if let Fact::Reused(reuse) = fact
-                && let Some(job) = jobs.get(&reuse.step)
-            {
-                new.repoint(&mut reuse.verdict, &reuse.step, &self.old, job);
-            }
-        }
+        context.home.run(&self.plan.run_id).repoint_all(&mut inheritance, &self.old);
+        let Inheritance { engine, facts, jobs, .. } = inheritance;
         let changes = engine.trees().flat_map(|(_, tree)| &tree.changes);
         worktrees::keep_commits(context, engine.plan(), changes.map(|(step, change)| (step, change)))?;
         let fill = |draft: &RunDir| draft.inherit(&self.old, &jobs, &stale);

@@ -1,6 +1,6 @@
 //! Compiles the target of a spec to a workflow.
 
-use super::{continued_agent, forked_agent, validate};
+use super::{continued_agent, forked_agent, last_checks, validate};
 use crate::compile::Compiler;
 use crate::model::error::Result;
 use crate::model::plan::{ForkContext, Workflow};
@@ -31,7 +31,7 @@ pub fn compile(
     let mut workflow = match &spec.target {
         Target::Command(argv) => compiler.command(argv, task.into())?,
         Target::Named(name) => compiler.target(name, task.into())?,
-        Target::ContinuedAgent(agent) => continued_agent::compile(context, compiler, agent, work, run, task.into())?,
+        Target::ContinuedAgent(agent) => continued_agent::compile(context, compiler, agent, run, task.into())?,
         Target::ForkedAgent(agent) => {
             let forked = forked_agent::compile(context, compiler, agent, &spec.options.defaults)?;
             preamble = forked.briefing;
@@ -47,6 +47,10 @@ pub fn compile(
     if matches!(spec.target, Target::Command(_) | Target::Named(_)) {
         validate::note_unused_options(compiler, &workflow, &spec.options);
     }
+    if let Some(recheck) = spec.origin.recheck() {
+        workflow.inputs = continued_agent::moved(&workflow.inputs, context.home.run(&recheck.of).path(), run);
+    }
+    last_checks::add(compiler, &mut workflow, &spec.origin, work)?;
     workflow.wait_for_quota = spec.options.wait_for_quota.filter(|&millis| millis > 0);
     Ok(Compiled { workflow, preamble, fork })
 }

@@ -10,16 +10,19 @@ use std::sync::Arc;
 use runner::crash;
 use runner::lock::Lock;
 
-use super::{Lander, git_in_checkout, reject_all, short};
+use super::{Lander, git_in_checkout, hooks, reject_all, short};
 use crate::engine::landing::StepCandidate;
 use crate::judge::batch;
+use crate::judge::protected::Protection;
 use crate::model::id::RunId;
 use crate::model::land::{Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection};
 use crate::model::outcome::Reason;
 use crate::model::span::Change;
 use crate::model::text;
+use crate::model::work::Concern;
 use crate::model::work::{ConcernKind, Landed};
 use crate::supervisor::tree_ops::lasting;
+use crate::worktree::ProtectedFiles;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::land::{self, BranchMover};
 use crate::worktree::{self, Git, Tree};
@@ -42,6 +45,7 @@ struct Merger<'a> {
     onto: &'a str,
     is_linear: bool,
     has_drivers: bool,
+    protection: Option<Protection>,
     /// Where the branch stands.
     tip: String,
     /// The members so far, each with its own commits.
@@ -72,6 +76,7 @@ impl Lander<'_> {
                 tip: tip.ok_or_else(|| io::Error::other(format!("the branch {onto} has been deleted")))?,
                 is_linear: land::wants_linear_history(&git, onto),
                 has_drivers: worktree::has_drivers(&git)?,
+                protection: Protection::of(self.plan.project.protect.as_deref()),
                 added: Vec::new(),
                 git,
             };
@@ -108,6 +113,10 @@ impl<'a> Merger<'a> {
         if below.is_some_and(|below| !self.added.iter().any(|(added, ..)| added.step == below.step)) {
             return Ok(None);
         }
+        // The old tests of a batch are those of its last approved member, so no other work may come before that.
+        if candidate.is_approved && self.added.iter().any(|(_, earlier, _)| !earlier.is_approved) {
+            return Ok(None);
+        }
         let fit = match lasting(self.fit(candidate, below.is_some(), &mut notes))? {
             Ok(fit) => fit,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Err(error),
@@ -119,14 +128,19 @@ impl<'a> Merger<'a> {
         let onto = self.onto;
         let summary = match fit {
             Fit::Added(line, commit) => {
-                self.added.push((BatchMember { step, commit, notes }, candidate, line));
+                self.added.push((BatchMember { step, commit, hook_edits: None, notes }, candidate, line));
                 return Ok(None);
             }
             Fit::Landed(commit) => format!("it is already on {onto} as {}", short(&commit)),
             Fit::Present | Fit::Rejected(_) if !self.added.is_empty() => return Ok(None),
             Fit::Rejected(rejection) => return Ok(Some(LandingFact::Rejected { step, rejection: rejection.into() })),
             Fit::Present => {
-                let landed = Landed { ends: candidate.ends.clone(), commit: self.tip.clone(), verified: false };
+                let landed = Landed {
+                    ends: candidate.ends.clone(),
+                    commit: self.tip.clone(),
+                    verified: false,
+                    hook_edits: None,
+                };
                 self.lander.record_landing(candidate, landed)?;
                 format!("{onto} has its changes already")
             }
@@ -139,7 +153,10 @@ impl<'a> Merger<'a> {
         let landings = self.landings_of(&candidate.work)?;
         // Work that has landed once is not landed again, even if someone has reverted it.
         if let Some(landed) = landings.iter().rfind(|landed| landed.ends == candidate.ends) {
-            let spans: Vec<Change> = candidate.units.iter().flat_map(|unit| unit.spans.clone()).collect();
+            let spans: Vec<Change> = match &landed.hook_edits {
+                Some(edits) => vec![Change { from: format!("{}^", edits.to), ..edits.clone() }],
+                None => candidate.units.iter().flat_map(|unit| unit.spans.clone()).collect(),
+            };
             if !worktree::has_changes(&self.git, &self.tip, &spans)? {
                 notes.push("later commits have reverted or changed that, and it is not landed again".into());
             }
@@ -147,6 +164,7 @@ impl<'a> Merger<'a> {
         }
         let top = self.top();
         let mut line = Line::begin(self.git.clone(), &candidate.recorded_as, &candidate.base)?.onto(top);
+        line = line.after_hook_edits(self.hook_edits_before(candidate, &landings)?);
         if !is_on_its_base && let Some(rejection) = self.check_start(candidate, &line, notes)? {
             return Ok(Fit::Rejected(rejection));
         }
@@ -165,11 +183,27 @@ impl<'a> Merger<'a> {
         if self.git.tree_of(&line.tip)? == self.git.tree_of(top)? {
             return Ok(if candidate.is_repair { Fit::Rejected(kept_none(candidate)) } else { Fit::Present });
         }
+        if let Some(concern) = self.audit(candidate, &line)? {
+            return Ok(Fit::Rejected(Rejection::for_review(concern)));
+        }
         let mut joined = line.clone();
         if !self.is_linear {
             joined.join(top, &candidate.message)?;
         }
         Ok(Fit::Added(line, joined.tip))
+    }
+
+    /// What needs a person in the work as it is merged, by what the project protects now.
+    fn audit(&self, candidate: &Candidate, line: &Line) -> io::Result<Option<Concern>> {
+        let Some(protection) = self.protection.as_ref().filter(|_| !candidate.is_approved) else { return Ok(None) };
+        let spans = [Change { from: self.top().to_owned(), to: line.tip.clone(), files: 0 }];
+        Ok(ProtectedFiles { git: self.git.clone(), protection, spans: &spans }.audit()?.into_iter().next())
+    }
+
+    /// What hooks did to the work that it is stacked on, and to its own `landings`.
+    fn hook_edits_before(&self, candidate: &Candidate, landings: &[Landed]) -> io::Result<Vec<Change>> {
+        let below = candidate.stacked_on.as_ref().map(|below| self.landings_of(below)).transpose()?;
+        Ok(below.iter().flatten().chain(landings).filter_map(|landed| landed.hook_edits.clone()).collect())
     }
 
     /// The times that the work has landed on this branch.
@@ -268,13 +302,21 @@ impl<'a> Merger<'a> {
             _ => (None, Vec::new()),
         };
         let works = landed.iter().map(|it| &**it).chain(self.added.iter().map(|(_, candidate, _)| *candidate));
+        let drafts = hooks::drafts(&self.tip, &self.added)?;
+        let hooks = self.lander.hook_suite(&self.git, &self.tip, &self.tip, drafts, works.clone())?;
         let steps = self.lander.plan.workflow.tasks();
         let suites = batch::suites(works, steps.iter().find_map(|task| task.options.sandbox.as_ref()));
         Ok(Some(Batch {
             commit: self.top().to_owned(),
             tree: self.git.tree_of(self.top())?,
+            approved: self
+                .added
+                .iter()
+                .rfind(|(_, candidate, _)| candidate.is_approved)
+                .map(|(it, ..)| it.commit.clone()),
             tip: self.tip,
             members: self.added.into_iter().map(|(member, ..)| member).collect(),
+            hooks,
             suites,
             files,
             uncommitted,
@@ -283,7 +325,7 @@ impl<'a> Merger<'a> {
 }
 
 /// An agent that was sent back may have thrown the change away, and then it has not landed.
-fn kept_none(repair: &Candidate) -> Rejection {
+pub(super) fn kept_none(repair: &Candidate) -> Rejection {
     let error =
         format!("it went back to its agent, which kept none of it; the answer of the run {} may say why", repair.run);
     Rejection { discards_repair: true, ..Rejection::new(Reason::Conflict, ConcernKind::Conflict, error) }

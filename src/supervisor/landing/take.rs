@@ -10,14 +10,14 @@ use super::{Lander, git_in_checkout, short};
 use crate::engine::Engine;
 use crate::engine::landing::TakeRequest;
 use crate::model::account;
-use crate::model::check::Check;
+use crate::model::check::{self, Check};
 use crate::model::id::StepId;
 use crate::model::land::{Candidate, Land, LandOutcome, LandingFact, Rejection, Setup};
 use crate::model::outcome::{Fault, Reason, State};
 use crate::model::plan::{Plan, Worktrees};
 use crate::model::sandbox::Sandbox;
 use crate::model::span::{self, Unit};
-use crate::model::text::Secrets;
+use crate::model::text::{self, Secrets};
 use crate::model::work::ConcernKind;
 use crate::store::{RunDir, StoredWork};
 use crate::supervisor::tree_ops::lasting;
@@ -49,6 +49,9 @@ impl Lander<'_> {
         let step = &request.step;
         let land = self.land_at(step)?;
         let work = self.work(land.work_id())?;
+        if land.prepared.is_some() && request.sent_by.is_none() {
+            return self.take_run(git, step.clone(), land, &landing.home().run(&land.run));
+        }
         if work.record.dismissal.is_some() {
             return Ok(ended(step, LandOutcome::Dismissed));
         }
@@ -89,15 +92,26 @@ impl Lander<'_> {
         let engine = run.load()?;
         let id = run.id();
         let plan = engine.plan();
-        let units = engine.complete_units();
+        let prepared = land.prepared.as_ref().filter(|_| *id == land.run);
+        let units = prepared.map_or_else(|| engine.complete_units(), |it| it.units.clone());
         let is_repair = plan.work.repairs.is_some();
         let spans: Vec<_> = units.iter().flat_map(|unit| unit.spans.clone()).collect();
         // The merge judges what a repair has kept, and what is taken back of work that is on a branch.
-        let is_for_the_merge = is_repair || run.work()?.record.was_delivered();
+        let record = run.work()?.record;
+        let is_for_the_merge = is_repair || record.was_delivered();
         let is_empty = spans.is_empty() || !is_for_the_merge && worktree::are_nil(git, &spans)?;
         let Some(trees) = plan.worktrees.as_ref().filter(|_| !is_empty) else {
             return Ok(left_out(&step, Reason::Dependency, format!("the run {id} has no changes to land")));
         };
+        let ends = span::ends(&units);
+        let concerns = engine.concerns_for_review();
+        // A branch of its own is where a person will look at it, and a pull request lists its concerns.
+        let is_approved = record.is_approved(id, &ends) || land.prepared.is_some() && !concerns.is_empty();
+        let has_landed = record.landings.iter().any(|landed| landed.ends == ends);
+        if let Some(concern) = concerns.first().filter(|_| !is_approved && !has_landed) {
+            let error = format!("it needs review: {}", concern.headline());
+            return Ok(left_out(&step, Reason::Review, error));
+        }
         let confined = plan.confined();
         let is_provided_for = |sandbox: &Sandbox| {
             self.plan
@@ -116,23 +130,35 @@ impl Lander<'_> {
             notes.push("the changes of its steps that did not complete were not taken".into());
         }
         notes.extend(plan.work.unfinished.clone());
+        let ignored: Vec<_> = run.ignored_by(&engine)?.into_iter().map(|file| file.path).collect();
+        if !ignored.is_empty() {
+            notes.push(format!("git ignores {}, which the run wrote and which does not land", text::paths(&ignored)));
+        }
         let candidate = Candidate {
             work: plan.work_id().clone(),
             run: id.clone(),
             is_head: !land.exact,
             is_repair,
+            is_approved,
             requests: engine.requests(),
             recorded_as: plan.recorded_as().clone(),
             base: trees.base.clone(),
-            ends: span::ends(&units),
-            message: account::commit_message(plan, run.answer(plan).as_deref(), &self.secrets_for(plan)?),
-            setup: trees.setup.clone().map(|script| Setup { script, timeout: trees.setup_timeout }),
-            checks: match &land.verify {
-                Some(script) => vec![self.own_check(script)],
-                None => self.take_checks(git, &step, run, &engine, trees, &units)?,
+            ends,
+            message: match &land.commits.message {
+                Some(message) => account::with_trailer(message, id),
+                None => account::commit_message(plan, run.answer(plan).as_deref(), &self.secrets_for(plan)?),
             },
+            setup: self.setup_for(plan, trees),
+            checks: check::with_project(
+                match &land.verify {
+                    Some(script) => vec![self.own_check(script)],
+                    None => self.take_checks(git, &step, run, &engine, trees, &units)?,
+                },
+                self.plan.project.verify.as_deref(),
+            ),
             sandbox: confined.map(|confined| confined.sandbox),
             stacked_on: plan.work.stacked_on.clone(),
+            ignored,
             units,
             notes,
         };
@@ -142,6 +168,13 @@ impl Lander<'_> {
             return Ok(left_out(&step, Reason::Verify, error));
         }
         Ok(LandingFact::Taken { step, candidate: Box::new(candidate) })
+    }
+
+    /// The project's set-up as it is now, unless the run had another.
+    fn setup_for(&self, plan: &Plan, trees: &Worktrees) -> Option<Setup> {
+        let own = trees.setup.as_ref().filter(|script| Some(*script) != plan.project.setup.as_ref());
+        let script = own.or(self.plan.project.setup.as_ref()).or(trees.setup.as_ref())?;
+        Some(Setup { script: script.clone(), timeout: trees.setup_timeout })
     }
 
     /// `--verify` runs in the folder that the landing was submitted from.

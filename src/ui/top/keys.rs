@@ -5,7 +5,7 @@ use crate::model::id::RunId;
 use crate::model::status::Status;
 use crate::model::work::WorkAction;
 
-const KEYS: [(char, WorkAction, &str); 16] = [
+const KEYS: [(char, WorkAction, &str); 17] = [
     ('n', WorkAction::Answer, "answer"),
     ('a', WorkAction::Approve, "approve"),
     ('x', WorkAction::Reject, "reject"),
@@ -15,6 +15,7 @@ const KEYS: [(char, WorkAction, &str); 16] = [
     ('r', WorkAction::Resume, "resume"),
     ('t', WorkAction::Continue, "continue"),
     ('R', WorkAction::Rerun, "rerun"),
+    ('C', WorkAction::Recheck, "recheck"),
     ('d', WorkAction::Diff, "diff"),
     ('l', WorkAction::Land, "land"),
     ('b', WorkAction::SendBack, "send back"),
@@ -45,6 +46,8 @@ pub fn question(action: WorkAction, run: &RunId) -> Option<String> {
         SendBack => format!("Have the agent of {run} mend it, and land that?"),
         Apply => format!("Bring the changes of {run} into its checkout?"),
         Pr => format!("Push {run}, and open or update its pull request?"),
-        Answer | Approve | Reject | Steer | Pause | Resume | Continue | Diff | Dismiss | Restore => return None,
+        Answer | Approve | Reject | Steer | Pause | Resume | Continue | Recheck | Diff | Dismiss | Restore => {
+            return None;
+        }
     })
 }

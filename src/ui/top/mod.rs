@@ -29,6 +29,7 @@ use crate::ops::deliver::{from_anywhere, land};
 use crate::ops::query::board::Board;
 use crate::ops::query::logs::Follower;
 use crate::ops::query::status;
+use crate::ops::submit::recheck;
 use crate::ops::submit::rerun;
 use crate::store::RunDir;
 
@@ -252,7 +253,9 @@ impl Top<'_> {
                 Ok(diff) => (self.diff, self.pane) = (Some(diff), Pane::Transcript),
                 Err(error) => self.message = error.to_string(),
             },
-            WorkAction::Approve => self.ask(id, "approving", |context, run| control::approve(context, run).map(made)),
+            WorkAction::Approve => {
+                self.ask(id, "approving", |context, run| control::approval::approve(context, run).map(made))
+            }
             WorkAction::Pause => self.ask(id, "pausing", |context, run| control::pause(context, run).map(made)),
             WorkAction::Cancel => self.ask(id, "cancelling", |context, run| {
                 Ok(made(control::cancel(context, slice::from_ref(run), false)?.remove(0)))
@@ -263,6 +266,9 @@ impl Top<'_> {
             }),
             WorkAction::Rerun => self.ask(id, "running again", |context, run| {
                 Ok(made(status::observed(&rerun::prepare(context, run, &Default::default())?.submit(context)?.0.run)))
+            }),
+            WorkAction::Recheck => self.ask(id, "checking again", |context, run| {
+                Ok(made(status::observed(&recheck::recheck(context, run, &Default::default())?.run)))
             }),
             WorkAction::Land | WorkAction::SendBack => self.ask(id, "landing", move |context, run| {
                 let options =

@@ -167,6 +167,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
         ("Started by", parent),
         ("Continues", status.continues.as_ref()),
         ("Rerun of", status.rerun_of.as_ref()),
+        ("Recheck of", status.rechecks.as_ref()),
         ("Gone on as", status.superseded_by.as_ref().filter(|heir| Some(*heir) != head)),
         ("The buttons act on its work's latest run,", head),
     ];
@@ -277,6 +278,7 @@ fn job_name(job: &JobId) -> String {
         Part::Setup => "set-up",
         Part::Work | Part::Notice => "attempt",
         Part::Verify => "verify",
+        Part::OldTests => "old tests",
         Part::Attach => "attached",
     };
     format!("{part} {}", job.number)

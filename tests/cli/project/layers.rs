@@ -30,7 +30,7 @@ fn a_step_wins_over_a_flag_and_that_over_the_project() {
         ("timeout", "", json!([5000, 3_600_000])),
         ("timeout", "--timeout 0", json!([5000, null])),
         ("verify", "", json!(["of-step", "of-project"])),
-        ("verify", "--verify of-flag", json!(["of-step", "of-flag"])),
+        ("verify", "--verify of-flag", json!(["of-step", "of-flag", "of-project"])),
         ("verify", "--no-worktree", json!(["of-step", null])),
         ("runtime", "", json!(["live", "live"])),
     ];

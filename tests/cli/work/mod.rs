@@ -23,8 +23,11 @@ macro_rules! plain_and_confined {
 }
 
 mod follow_ups;
+mod protected;
 mod races;
+mod rechecks;
 mod removals;
+mod reviews;
 mod sequences;
 mod states;
 

@@ -11,7 +11,6 @@ chain:
   # - approve: Go on with this plan?
   - agent: worker
     task: "{task}\n\nThe plan:\n{outputs.plan}"
-    retries: 2                      # if the check in ../config.toml fails, it goes back to the agent
+    review: reviewer                # it reads the task and the diff, and must accept the change
+    retries: 2                      # an objection, or a failure of the check in ../config.toml, goes back to it
     timeout: 1h
-  - agent: reviewer
-    task: "Review this change, made for: {task}\n\n{diff}"

@@ -1,0 +1,107 @@
+//! Which files do the checking, so that work which changes them is checked without that change too.
+
+use std::path::Path;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+/// In gitignore's syntax, as a project's `protect` is.
+const TESTS: &str = "test/ tests/ spec/ __tests__/ __snapshots__/ testdata/ \
+    test_* *_test.* *.test.* *.spec.* tests.py tests.rs test.js test.[cm]js test.ts test-*.js test-*.[cm]js \
+    *-test.js *-test.[cm]js";
+
+/// What the usual test runners read, and the files that Python would take for a runner or run at its start.
+const CONFIGURATION: &str = "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml noxfile.py \
+    .coveragerc pyproject.toml setup.cfg sitecustomize.py usercustomize.py /pytest.py /pytest/ /unittest.py /unittest/ \
+    package.json .npmrc .yarnrc .yarnrc.yml jest.config.* jest.setup.* vitest.config.* vitest.setup.* \
+    vitest.workspace.* vite.config.* .mocharc* ava.config.* karma.conf.* playwright.config.* cypress.config.* \
+    .nycrc* .c8rc* .taprc node.config.json bunfig.toml \
+    Cargo.toml **/.cargo/config **/.cargo/config.toml **/.config/nextest.toml .rspec phpunit.xml* \
+    Makefile makefile GNUmakefile *.mk justfile Justfile .justfile";
+
+const PROJECT_FOLDER: &str = ".cohort";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Test,
+    /// It says how the tests are run.
+    Configuration,
+    /// It is in `.cohort`.
+    Project,
+}
+
+pub struct Protection {
+    protected: Gitignore,
+    configuration: Gitignore,
+    /// The project has no list of its own.
+    pub is_default: bool,
+}
+
+impl Protection {
+    /// `None` if the project's list is empty, and so nothing is protected.
+    pub fn of(list: Option<&[String]>) -> Option<Protection> {
+        let protected = match list {
+            Some([]) => return None,
+            Some(patterns) => matcher(patterns.iter().map(String::as_str)),
+            None => matcher(TESTS.split_whitespace().chain(CONFIGURATION.split_whitespace())),
+        };
+        Some(Protection {
+            protected,
+            configuration: matcher(CONFIGURATION.split_whitespace()),
+            is_default: list.is_none(),
+        })
+    }
+
+    /// `None` for a file that is not protected. `path` is relative to the top of the tree.
+    pub fn kind(&self, path: &Path) -> Option<Kind> {
+        let is_in = |patterns: &Gitignore| patterns.matched_path_or_any_parents(path, false).is_ignore();
+        if path.starts_with(PROJECT_FOLDER) {
+            Some(Kind::Project)
+        } else if !is_in(&self.protected) {
+            None
+        } else if is_in(&self.configuration) {
+            Some(Kind::Configuration)
+        } else {
+            Some(Kind::Test)
+        }
+    }
+}
+
+/// A bad pattern is refused when the project's file is read.
+fn matcher<'a>(patterns: impl Iterator<Item = &'a str>) -> Gitignore {
+    let mut builder = GitignoreBuilder::new("");
+    patterns.for_each(|pattern| _ = builder.add_line(None, pattern));
+    builder.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_files_are_protected_and_a_list_replaces_them() {
+        let usual = Protection::of(None).unwrap();
+        let own = Protection::of(Some(&["checks/**".into(), "Makefile".into(), "!checks/notes".into()])).unwrap();
+        let table = [
+            ("tests/data/a.json", Some(Kind::Test), None),
+            ("pkg/test/a.js", Some(Kind::Test), None),
+            ("src/test_a.py", Some(Kind::Test), None),
+            ("a_test.go", Some(Kind::Test), None),
+            ("src/a.spec.tsx", Some(Kind::Test), None),
+            ("src/conftest.py", Some(Kind::Configuration), None),
+            ("sub/.cargo/config.toml", Some(Kind::Configuration), None),
+            ("pytest.py", Some(Kind::Configuration), None),
+            ("Makefile", Some(Kind::Configuration), Some(Kind::Configuration)),
+            (".cohort/agents/reviewer.md", Some(Kind::Project), Some(Kind::Project)),
+            ("checks/a.sh", None, Some(Kind::Test)),
+            ("checks/notes", None, None),
+            ("src/pytest.py", None, None),
+            ("src/contest.py", None, None),
+            ("src/latest/a.py", None, None),
+            ("test", None, None),
+        ];
+        for (path, by_default, by_list) in table {
+            assert_eq!((usual.kind(Path::new(path)), own.kind(Path::new(path))), (by_default, by_list), "{path}");
+        }
+        assert!(Protection::of(Some(&[])).is_none());
+    }
+}

@@ -1,0 +1,43 @@
+//! `cohort approve`: passes a run's gate, or accepts work that needs review.
+
+use crate::model::error::{Error, Result};
+use crate::model::hint::{Verb, hint};
+use crate::model::span;
+use crate::model::status::Status;
+use crate::model::work::{Approval, Concern};
+use crate::ops::Context;
+use crate::ops::query::{status, work};
+use crate::store::RunDir;
+
+/// For work that needs review, any of its runs stands for its head.
+pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
+    match super::pass_gate(context, run)? {
+        Some(status) => Ok(status),
+        None => approve_exactly(context, &run.work()?.head_run().unwrap_or(run.clone())),
+    }
+}
+
+/// Accepts the changes of `run`, unless its work has gone on since.
+pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
+    let id = run.id();
+    let seen = run.work()?;
+    let version = seen.version();
+    let engine = run.load()?;
+    let found = work::status(context, &seen).filter(|work| work.concerns.iter().any(Concern::needs_review));
+    let head = found.ok_or_else(|| super::not_at_gate(&engine))?.head;
+    if context.own_run().is_some() {
+        return Err(Error::new("a step cannot approve work that needs review").hint("that is for a person to do"));
+    }
+    context.prepare_home()?;
+    let lock = context.home.lock_queue()?;
+    let mut work = run.work()?;
+    if head != *id || work.version() != version {
+        return Err(Error::new(format!("the work of the run {id} has gone on since"))
+            .hint(hint![Verb::Status.on(id), " shows where it stands"]));
+    }
+    work.record.approval = Some(Approval { run: head, ends: span::ends(&engine.complete_units()) });
+    work.record.left_out.take_if(|left_out| left_out.concern.needs_review());
+    runner::crash::around("work.approve", || work.save(&lock))?;
+    drop(lock);
+    Ok(Status { work: work::status(context, &work), ..status::observed(run) })
+}

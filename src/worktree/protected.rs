@@ -1,0 +1,199 @@
+//! What a piece of work has done to the files that check it. This reads git's objects, and no worktree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use super::difference::{self, Difference};
+use super::git::Git;
+use super::index::{Entry, Index};
+use crate::judge::manifest::Manifest;
+use crate::judge::named_files::{NamedFiles, looks_like_a_check};
+use crate::judge::protected::{Kind, Protection};
+use crate::model::check::{Check, OldTests};
+use crate::model::fact::Change;
+use crate::model::text;
+use crate::model::work::{Concern, ConcernKind};
+
+/// How many files a concern lists.
+const MOST_LISTED: usize = 200;
+/// How many scripts and manifests are read to find those that a check runs.
+const MOST_SCRIPTS: usize = 32;
+/// A longer file is read neither as a script nor as a manifest.
+const LONGEST_TEXT: usize = 1 << 20;
+
+pub struct ProtectedFiles<'a> {
+    pub git: Git<'a>,
+    pub protection: &'a Protection,
+    /// The stretches of the work, in order. What lies between two of them is a set-up's.
+    pub spans: &'a [Change],
+}
+
+impl ProtectedFiles<'_> {
+    /// Each file that the work has changed, from its first state to its last.
+    fn differences(&self) -> io::Result<Vec<Difference>> {
+        let mut all: BTreeMap<PathBuf, Difference> = BTreeMap::new();
+        for span in self.spans {
+            for found in difference::between(&self.git, &span.from, &span.to)? {
+                let old = all.remove(&found.path).map_or(found.old.clone(), |earlier| earlier.old);
+                all.insert(found.path.clone(), Difference { old, ..found });
+            }
+        }
+        Ok(all.into_values().filter(|it| it.old != it.new).collect())
+    }
+
+    /// What needs a person whatever a check says: a protected file is gone, or `.cohort` has changed.
+    pub fn audit(&self) -> io::Result<Vec<Concern>> {
+        let mut deleted = Vec::new();
+        let mut of_project = Vec::new();
+        for Difference { path, new, .. } in self.differences()? {
+            match self.protection.kind(&path) {
+                Some(Kind::Project) => of_project.push(path),
+                Some(Kind::Test | Kind::Configuration) if new.is_absent() => deleted.push(path),
+                Some(Kind::Test | Kind::Configuration) | None => {}
+            }
+        }
+        if !deleted.is_empty() {
+            let renamed = self.renamed()?;
+            deleted.retain(|path| !renamed.contains(path));
+        }
+        let found = [("it deletes protected files", deleted), ("it changes how cohort checks the project", of_project)];
+        let concern = |(what, files): (&str, Vec<PathBuf>)| Concern {
+            files: listed(&files),
+            ..Concern::new(ConcernKind::Protected, format!("{what}: {}", text::paths(&files)))
+        };
+        Ok(found.into_iter().filter(|(_, files)| !files.is_empty()).map(concern).collect())
+    }
+
+    /// The files that have only moved, to a name that is protected too.
+    fn renamed(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let mut renamed = BTreeSet::new();
+        for Change { from, to, .. } in self.spans {
+            let listed =
+                self.git.list(&["diff-tree", "-r", "-z", "--name-status", "-M", "--diff-filter=R", from, to])?;
+            let is_protected = |[_, _, new]: &&[PathBuf; 3]| self.protection.kind(new).is_some();
+            renamed.extend(listed.as_chunks().0.iter().filter(is_protected).map(|[_, old, _]| old.clone()));
+        }
+        Ok(renamed)
+    }
+
+    /// The git tree `files` with the protected ones as they were, unless `check` has no need to run on that.
+    pub fn old_tests(&self, check: &Check, files: &str, scratch: &Path) -> io::Result<Option<OldTests>> {
+        let Some(start) = self.spans.first().map(|first| &first.from) else { return Ok(None) };
+        let differences = self.differences()?;
+        let line = NamedFiles::of(&check.script, &check.cwd, &check.env);
+        let scripts = self.scripts(start, check, &line, &differences)?;
+        let mut restored: Vec<(&PathBuf, Entry)> = Vec::new();
+        let mut adds_tests = false;
+        for changed in &differences {
+            let is_script = scripts.contains(&changed.path) && !changed.old.is_absent();
+            let kind = if is_script { Some(Kind::Test) } else { self.protection.kind(&changed.path) };
+            if !matches!(kind, Some(Kind::Test | Kind::Configuration)) {
+                continue;
+            }
+            adds_tests |= kind == Some(Kind::Test) && changed.old.is_absent();
+            if !(changed.old.is_absent() && self.is_asked_for(start, &line, &changed.path)) {
+                restored.extend(self.restored(changed)?.map(|entry| (&changed.path, entry)));
+            }
+        }
+        // A project's first tests have nothing to be held against.
+        if restored.is_empty() || adds_tests && !self.has_tests(start, &scripts)? {
+            return Ok(None);
+        }
+        let index = Index::of(&self.git, scratch, files)?;
+        index.set(restored.iter().map(|(path, entry)| (*path, entry)))?;
+        let paths: Vec<PathBuf> = restored.into_iter().map(|(path, _)| path.clone()).collect();
+        Ok(Some(OldTests { tree: index.write_tree()?, files: listed(&paths) }))
+    }
+
+    /// Whether the check names this new file, or a new folder around it, and so could not run without it.
+    fn is_asked_for(&self, start: &str, line: &NamedFiles, path: &Path) -> bool {
+        let is_only_task_file = line.task_files.contains(path) && !line.task_files.iter().any(|it| self.has(start, it));
+        let mut folders = path.ancestors().skip(1).filter(|folder| line.named.contains(*folder));
+        line.named.contains(path) || is_only_task_file || folders.any(|folder| !self.has(start, folder))
+    }
+
+    fn has(&self, commit: &str, path: &Path) -> bool {
+        !matches!(self.git.resolve(&format!("{commit}:{}", path.display())), Ok(None))
+    }
+
+    /// What the old tests find at the path, unless that is what the work has there.
+    fn restored(&self, changed: &Difference) -> io::Result<Option<Entry>> {
+        let Difference { path, old, new } = changed;
+        let Some(manifest) = Manifest::at(path).filter(|_| new.is_file() && (old.is_file() || old.is_absent())) else {
+            return Ok(Some(old.clone()));
+        };
+        let before = if old.is_absent() { None } else { self.text_of(&old.object)? };
+        let after = self.text_of(&new.object)?.filter(|_| old.is_absent() || before.is_some());
+        match after.as_ref().and_then(|after| manifest.with_old_tests(before.as_deref(), after)) {
+            None => Ok(Some(old.clone())),
+            merged if merged == after => Ok(None),
+            Some(merged) => {
+                let mut file = tempfile::tempfile()?;
+                file.write_all(merged.as_bytes())?;
+                file.rewind()?;
+                let object = self.git.run_from(&["hash-object", "-w", "--stdin"], file)?;
+                Ok(Some(Entry { mode: new.mode.clone(), object }))
+            }
+        }
+    }
+
+    fn text_of(&self, object: &str) -> io::Result<Option<String>> {
+        let size = self.git.output(&["cat-file", "-s", object])?;
+        if !String::from_utf8_lossy(&size.stdout).trim().parse().is_ok_and(|size: usize| size <= LONGEST_TEXT) {
+            return Ok(None);
+        }
+        let output = self.git.output(&["cat-file", "blob", object])?;
+        Ok(String::from_utf8(output.stdout).ok().filter(|_| output.status.success()))
+    }
+
+    /// The scripts that the check's line runs, and those that they run in turn if they look like checks themselves.
+    fn scripts(
+        &self,
+        start: &str,
+        check: &Check,
+        line: &NamedFiles,
+        differences: &[Difference],
+    ) -> io::Result<BTreeSet<PathBuf>> {
+        if !self.protection.is_default {
+            return Ok(BTreeSet::new());
+        }
+        let mut scripts = line.run.clone();
+        let could_be_one = |it: &Difference| {
+            !it.old.is_absent() && looks_like_a_check(&it.path) && self.protection.kind(&it.path).is_none()
+        };
+        if !differences.iter().any(could_be_one) {
+            return Ok(scripts);
+        }
+        let mut pending: Vec<PathBuf> = line.run.iter().chain(&line.task_files).cloned().collect();
+        let mut read = BTreeSet::new();
+        while read.len() < MOST_SCRIPTS
+            && let Some(file) = pending.pop()
+        {
+            if !read.insert(file.clone()) {
+                continue;
+            }
+            let Some(text) = self.text_of(&format!("{start}:{}", file.display()))? else { continue };
+            // A script may name another from its own folder, as with `dirname "$0"`.
+            for cwd in BTreeSet::from([check.cwd.as_path(), file.parent().unwrap_or(&check.cwd)]) {
+                let inner = NamedFiles::of(&text.replace("$(dirname \"$0\")", "."), cwd, &check.env);
+                let checks: Vec<PathBuf> = inner.run.into_iter().filter(|path| looks_like_a_check(path)).collect();
+                pending.extend(inner.task_files.into_iter().chain(checks.iter().cloned()));
+                scripts.extend(checks);
+            }
+        }
+        Ok(scripts)
+    }
+
+    fn has_tests(&self, commit: &str, scripts: &BTreeSet<PathBuf>) -> io::Result<bool> {
+        let files = self.git.list(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", commit])?;
+        // An empty package or a placeholder is not a test yet.
+        let is_filler = |path: &Path| ["__init__.py", ".gitkeep", ".keep"].iter().any(|name| path.ends_with(name));
+        let is_test = |path: &PathBuf| self.protection.kind(path) == Some(Kind::Test) && !is_filler(path);
+        Ok(files.iter().any(|path| scripts.contains(path) || is_test(path)))
+    }
+}
+
+fn listed(files: &[PathBuf]) -> Vec<String> {
+    files.iter().take(MOST_LISTED).map(|file| file.to_string_lossy().into_owned()).collect()
+}
