@@ -24,6 +24,7 @@ mod acp;
 mod attach;
 mod backlog;
 mod chains;
+mod checks;
 mod continuing;
 mod conversations;
 mod failures;

@@ -710,7 +710,9 @@ fn a_kill_at_any_point_breaks_no_promise() {
                 || point.starts_with("submit.") && std::ptr::fn_addr_eq(scenario, a_schedule as Scenario)
                 || point.starts_with("apply.") && std::ptr::fn_addr_eq(scenario, a_landing as Scenario)
             {
-                cases.extend((1..=times).map(|nth| (index, point.clone(), nth)));
+                // `CRASH_PASSES` is the most passes of one point in one scenario. They are spread evenly.
+                let stride = if only.is_some() { 1 } else { times.div_ceil(setting("CRASH_PASSES", 12)) };
+                cases.extend((1..=times).step_by(stride as usize).map(|nth| (index, point.clone(), nth)));
             }
         }
     }

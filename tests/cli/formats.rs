@@ -154,6 +154,12 @@ fn a_state_directory_of_each_format_opens_whole_and_reading_changes_no_run() {
         if format > 1 {
             expected.extend(["continued", "landed", "landing", "scheduled"].map(|label| (label, "complete")));
         }
+        if format > 2 {
+            expected.insert("miswritten", "failed");
+            let work = world.cohort(&format!("status {} --json", ids["miswritten"])).json()["work"].take();
+            // It was rechecked, had two concerns, and is approved.
+            assert!(work["head"] != ids["miswritten"] && work["state"] == "ready", "{work}");
+        }
         assert!(ids.keys().eq(expected.keys()), "{ids:?}");
         for (label, id) in &ids {
             assert_eq!(stored_format(&world, id), format);
@@ -178,9 +184,9 @@ fn a_state_directory_of_each_format_opens_whole_and_reading_changes_no_run() {
         }
 
         // The first `usage` imports the runs, and the second reads the ledger alone. One run was removed.
-        let tokens = if format > 1 { json!([360, 120]) } else { json!([120]) };
+        let tokens = &[json!([120]), json!([360, 120]), json!([480, 240])][format as usize - 1];
         for _ in 0..2 {
-            assert_eq!(each(&each(&world.cohort("usage --by runtime --json").json(), "tokens"), "total"), tokens);
+            assert_eq!(each(&each(&world.cohort("usage --by runtime --json").json(), "tokens"), "total"), *tokens);
         }
         assert_eq!(world.cohort("reconcile").ok(), "");
         assert_eq!(all_files(), before);

@@ -9,13 +9,14 @@ little, and suits Python 3.6 and later.
 import os
 import sys
 
-# This is importlib.util's function. That module takes long to import.
-from _frozen_importlib_external import spec_from_file_location
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
+    from importlib.util import spec_from_file_location
     from typing import Any, Iterable, Sequence
+else:
+    # This is the same function. importlib.util takes long to import.
+    from _frozen_importlib_external import spec_from_file_location
 
 # A build writes these from the git tag, and no change to the code edits them.
 VERSION_MODULES = ("_version", "version", "__version__", "_version_")
@@ -288,8 +289,10 @@ def _wrap(finder: "Any") -> None:
     if find is None or getattr(find, "__module__", None) == __name__:
         return
 
+    original: "Any" = find
+
     def find_spec(*args: "Any", **options: "Any") -> "ModuleSpec | None":
-        spec = find(*args, **options)
+        spec = original(*args, **options)
         return None if spec is None else _tree.spec(spec)
 
     is_class = isinstance(finder, type)
