@@ -103,7 +103,7 @@ impl Compiler<'_> {
         let cli = self.runtimes.get(&call.runtime).and_then(runtime::driven);
         if options.backend.is_remote() {
             Some("it runs on a cluster")
-        } else if cli.is_some() && !call.has_shell() {
+        } else if cli.is_some() && !tools::have_shell(call.tools.as_deref()) {
             Some("it has no shell")
         } else {
             None

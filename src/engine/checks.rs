@@ -12,22 +12,13 @@ use crate::model::step;
 use std::collections::BTreeMap;
 
 use super::Engine;
-use super::decide::{Action, Decision};
-use super::task::{JobRecord, Phase, TaskRun};
+
+use super::task::{JobRecord, Phase, Stage, TaskRun};
 use crate::model::fact::{Ending, Launch};
-use crate::model::id::{Part, StepId};
+use crate::model::id::Part;
 use crate::model::outcome::{Reason, Rest};
 use crate::model::span;
 use crate::model::work::{Concern, ConcernKind};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
-    Attempt,
-    Check,
-    OldTests,
-    /// With the index of its reviewer among the steps within it, once there is one.
-    Review(Option<usize>),
-}
 
 impl TaskRun {
     /// Whether it is a loop's `until`, whose attempt is a check.
@@ -117,25 +108,6 @@ impl TaskRun {
 }
 
 impl Engine {
-    /// Whether `task` may start its job of this `part` in `tree` now. `None` is a group's merge into it.
-    pub(super) fn may_use(&self, tree: &StepId, user: Option<(&TaskRun, Part)>, decision: &Decision) -> bool {
-        let judges = user.is_some_and(|(task, part)| task.judges_in(part));
-        let is_other = |step: &StepId| user.is_none_or(|(task, _)| task.id != *step);
-        let in_tree = |step: &StepId| self.task(step).filter(|task| task.tree().as_ref() == Some(tree));
-        let mut unsaved = self.unsaved.iter().filter(|step| is_other(step)).filter_map(in_tree);
-        if unsaved.any(|other| other.judged_files().is_some() || judges && other.running().is_some()) {
-            return false;
-        }
-        let is_in_the_way = |action: &Action| match action {
-            Action::Launch(Launch { job, .. }) => {
-                in_tree(&job.step).is_some_and(|other| judges || other.judges_in(job.part))
-            }
-            Action::Merge(merge) => judges && merge.into.as_ref().is_some_and(|(into, _)| into == tree),
-            _ => false,
-        };
-        !decision.actions.iter().any(is_in_the_way)
-    }
-
     /// Whether what `task` does has a check to pass: its own, that of a loop around it, or one that the work has.
     pub fn is_checked(&self, task: &TaskRun) -> bool {
         let is_loop_with_check =
@@ -157,8 +129,13 @@ impl Engine {
         let of_audit = self.audit.iter().flat_map(|audit| &audit.concerns);
         // Of several runs of one check in one tree, the latest has seen the latest files.
         let checked = self.tasks().filter(|task| task.is_complete() && !task.check_failed());
-        let latest: BTreeMap<_, _> =
-            checked.filter_map(|task| Some(((task.tree()?, task.spec.check_line()?), task))).collect();
+        let latest: BTreeMap<_, _> = checked
+            .filter_map(|task| {
+                let options = &task.spec.options;
+                let place = (!options.is_project_check).then_some((&options.cwd, &options.env));
+                Some(((task.tree()?, task.spec.check_line()?, place), task))
+            })
+            .collect();
         let of_checks = latest.into_values().flat_map(TaskRun::check_concerns).filter(|concern| concern.needs_review());
         of_audit.chain(of_checks).chain(self.objections()).cloned().collect()
     }

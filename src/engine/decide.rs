@@ -481,6 +481,25 @@ impl Engine {
         }
     }
 
+    /// Whether the `user` may start its job of this `part` in `tree` now. `None` is a group's merge into it.
+    fn may_use(&self, tree: &StepId, user: Option<(&TaskRun, Part)>, decision: &Decision) -> bool {
+        let judges = user.is_some_and(|(task, part)| task.judges_in(part));
+        let is_other = |step: &StepId| user.is_none_or(|(task, _)| task.id != *step);
+        let in_tree = |step: &StepId| self.task(step).filter(|task| task.tree().as_ref() == Some(tree));
+        let mut unsaved = self.unsaved.iter().filter(|step| is_other(step)).filter_map(in_tree);
+        if unsaved.any(|other| other.judged_files().is_some() || judges && other.running().is_some()) {
+            return false;
+        }
+        let is_in_the_way = |action: &Action| match action {
+            Action::Launch(Launch { job, .. }) => {
+                in_tree(&job.step).is_some_and(|other| judges || other.judges_in(job.part))
+            }
+            Action::Merge(merge) => judges && merge.into.as_ref().is_some_and(|(into, _)| into == tree),
+            _ => false,
+        };
+        !decision.actions.iter().any(is_in_the_way)
+    }
+
     /// `tree`, and then each that is shared around its owner, up to the run's.
     fn trees_around<'a>(&'a self, tree: &'a StepId) -> impl Iterator<Item = &'a StepId> {
         let outer =

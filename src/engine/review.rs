@@ -5,25 +5,16 @@
 use std::sync::Arc;
 
 use super::Engine;
-use super::checks::Stage;
+
 use super::flow::{failed_at, is_braked};
 use super::graph::Graph;
 use super::node::{End, Place};
-use super::task::{Phase, Reached, TaskRun};
+use super::task::{Phase, Reached, Stage, TaskRun};
 use crate::model::id::{JobId, StepId};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::step;
 use crate::model::text;
 use crate::model::work::Concern;
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Reviews {
-    /// How many reviewers there are within the step.
-    pub count: usize,
-    /// The last of them has seen the change as it is now.
-    pub is_current: bool,
-    pub objection: Option<Concern>,
-}
 
 impl TaskRun {
     pub(super) fn needs_review(&self) -> bool {

@@ -79,6 +79,11 @@ impl Engine {
         tasks.into_iter().filter_map(TaskRun::objection).collect()
     }
 
+    /// Whether the group around the step that owns this tree merges it into another.
+    pub fn is_to_be_merged(&self, tree: &StepId) -> bool {
+        tree.parent().and_then(|group| self.group(&group)).is_some_and(|group| group.merge.is_some())
+    }
+
     /// Whether a group has put changes into the user's own files.
     pub fn has_merged_into_checkout(&self) -> bool {
         self.trees().any(|(_, tree)| tree.merged == Some(Destination::Checkout) && !tree.changes.is_empty())

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::checks::Stage;
-use super::landing::{LandRun, LandStage};
+use super::landing::state::{LandRun, LandStage};
 use super::quota::{Waits, backoff};
-use super::review::Reviews;
+
 use super::talk::Talk;
 use crate::model::fact::{Change, Ending, Item, Launch, Recheck, Returned, Reuse, Start, Verdict};
 use crate::model::id::{JobId, Part, RunId, StepId};
@@ -13,7 +12,7 @@ use crate::model::land::LandOutcome;
 use crate::model::outcome::{Class, Fault, Reason};
 use crate::model::talk::{Delivery, Liveness};
 use crate::model::task::{Call, Session, Task, Tree};
-use crate::model::work::ConcernKind;
+use crate::model::work::{Concern, ConcernKind};
 use crate::model::{Millis, text};
 
 /// How often a landing's own process is begun again after it was killed.
@@ -80,6 +79,24 @@ pub(super) enum Phase {
     Due(Option<Delay>),
     Running,
     Ended(Result<(), Fault>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Attempt,
+    Check,
+    OldTests,
+    /// With the index of its reviewer among the steps within it, once there is one.
+    Review(Option<usize>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Reviews {
+    /// How many reviewers there are within the step.
+    pub count: usize,
+    /// The last of them has seen the change as it is now.
+    pub is_current: bool,
+    pub objection: Option<Concern>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,6 +29,7 @@ const CARGO: [&str; 8] = [
     "workspace.exclude",
     "profile.test",
 ];
+const MEMBERS: &str = "workspace.members";
 const SETUP_CFG: [&str; 4] = ["[tool:pytest]", "[coverage:", "[tox:", "[testenv"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,26 +71,43 @@ impl Manifest {
 /// The other values stay as text, since the order of the keys within `exports` counts.
 fn restore_json(old: &str, new: &str) -> serde_json::Result<Option<String>> {
     let mut old: BTreeMap<String, &RawValue> = serde_json::from_str(old)?;
-    let mut new: BTreeMap<String, &RawValue> = serde_json::from_str(new)?;
+    let new: BTreeMap<String, &RawValue> = serde_json::from_str(new)?;
     let value = |raw: Option<&&RawValue>| raw.and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
-    if PACKAGE_JSON.iter().all(|key| value(old.get(*key)) == value(new.get(*key))) {
+    let members = |json: &BTreeMap<String, &RawValue>| match value(json.get("workspaces")) {
+        Some(Value::Array(members)) => members,
+        Some(_) | None => Vec::new(),
+    };
+    let all_members =
+        with_dropped(&members(&old), &members(&new)).map(|all| serde_json::value::to_raw_value(&all)).transpose()?;
+    let mut new = new;
+    if all_members.is_none() && PACKAGE_JSON.iter().all(|key| value(old.get(*key)) == value(new.get(*key))) {
         return Ok(None);
     }
     for key in PACKAGE_JSON {
         new.remove(key);
         new.extend(old.remove_entry(key));
     }
+    new.extend(all_members.as_deref().map(|all| ("workspaces".into(), all)));
     serde_json::to_string_pretty(&new).map(Some)
+}
+
+/// A workspace's members, if the work has dropped any: their tests would no longer run. Those that it has added stay.
+fn with_dropped<T: Clone + PartialEq>(old: &[T], new: &[T]) -> Option<Vec<T>> {
+    let dropped: Vec<T> = old.iter().filter(|member| !new.contains(member)).cloned().collect();
+    (!dropped.is_empty()).then(|| [new, &dropped].concat())
 }
 
 fn restore_toml(old: &str, new: &str, keys: &[&str]) -> Option<Option<String>> {
     let old: toml::Table = old.parse().ok()?;
     let mut new: toml::Table = new.parse().ok()?;
-    let changed: Vec<&&str> = keys.iter().filter(|key| value_at(&old, key) != value_at(&new, key)).collect();
+    let members = |table| value_at(table, MEMBERS).and_then(toml::Value::as_array).cloned().unwrap_or_default();
+    let all_members = with_dropped(&members(&old), &members(&new)).map(|all| (MEMBERS, Some(all.into())));
+    let differing = keys.iter().filter(|key| value_at(&old, key) != value_at(&new, key));
+    let changed: Vec<_> = differing.map(|key| (*key, value_at(&old, key).cloned())).chain(all_members).collect();
     if changed.is_empty() {
         return Some(None);
     }
-    for key in changed {
+    for (key, value) in changed {
         let mut parts = key.split('.');
         let last = parts.next_back()?;
         let mut table = &mut new;
@@ -97,7 +115,7 @@ fn restore_toml(old: &str, new: &str, keys: &[&str]) -> Option<Option<String>> {
             table = table.entry(part).or_insert_with(|| toml::Table::new().into()).as_table_mut()?;
         }
         table.remove(last);
-        table.extend(value_at(&old, key).map(|value| (last.to_owned(), value.clone())));
+        table.extend(value.map(|value| (last.to_owned(), value)));
     }
     toml::to_string(&new).ok().map(Some)
 }
@@ -153,6 +171,11 @@ mod tests {
         let cheat = "[package]\nautotests = false\n[dependencies]\na = '1'\n";
         let restored = Manifest::Cargo.with_old_tests(Some("[package]\n"), cheat).unwrap();
         assert!(restored.contains("[dependencies]") && !restored.contains("autotests"));
+        let [two, other] = ["[workspace]\nmembers = ['a', 'b']", "[workspace]\nmembers = ['a', 'c']"];
+        assert!(Manifest::Cargo.with_old_tests(Some(two), other).unwrap().contains(r#"["a", "c", "b"]"#));
+        let restored =
+            Manifest::PackageJson.with_old_tests(Some(r#"{"workspaces": ["a", "b"]}"#), r#"{"workspaces": ["a"]}"#);
+        assert!(restored.unwrap().contains(r#"["a","b"]"#));
         let cheat = "[tool:pytest]\naddopts = -k no\n[options]\ninstall_requires = a\n";
         assert_eq!(Manifest::SetupCfg.with_old_tests(None, cheat).unwrap(), "[options]\ninstall_requires = a\n");
     }

@@ -19,6 +19,8 @@ const CHECKING_WORDS: &str = "test tests check checks verify lint ci script scri
 #[derive(Debug, Default, PartialEq)]
 pub struct NamedFiles {
     pub named: BTreeSet<PathBuf>,
+    /// Those that it hands to a program. A folder that only has a program's name is not among these.
+    pub arguments: BTreeSet<PathBuf>,
     pub run: BTreeSet<PathBuf>,
     /// The files in which a program that it runs finds more commands.
     pub task_files: BTreeSet<PathBuf>,
@@ -70,7 +72,9 @@ impl NamedFiles {
                 || word.starts_with(|c: char| c.is_ascii_digit()) && before == "timeout";
             if is_among(RUNNERS) || word.ends_with(':') {
                 is_command = true;
-            } else if !is_argument && std::mem::take(&mut is_command) && (word.contains('/') || !before.is_empty()) {
+            } else if is_argument || !std::mem::take(&mut is_command) {
+                self.arguments.extend(paths.iter().filter(|_| before != "-m").cloned());
+            } else if word.contains('/') || !before.is_empty() {
                 self.run.extend(paths.iter().cloned());
             }
             self.named.extend(paths);

@@ -14,7 +14,7 @@ const CONFIGURATION: &str = "conftest.py pytest.ini .pytest.ini pytest.toml .pyt
     .coveragerc pyproject.toml setup.cfg sitecustomize.py usercustomize.py /pytest.py /pytest/ /unittest.py /unittest/ \
     package.json .npmrc .yarnrc .yarnrc.yml jest.config.* jest.setup.* vitest.config.* vitest.setup.* \
     vitest.workspace.* vite.config.* .mocharc* ava.config.* karma.conf.* playwright.config.* cypress.config.* \
-    .nycrc* .c8rc* .taprc node.config.json bunfig.toml \
+    .nycrc* .c8rc* .taprc node.config.json bunfig.toml pnpm-workspace.yaml go.work \
     Cargo.toml **/.cargo/config **/.cargo/config.toml **/.config/nextest.toml .rspec phpunit.xml* \
     Makefile makefile GNUmakefile *.mk justfile Justfile .justfile";
 

@@ -112,6 +112,8 @@ pub struct Recheck {
     pub base: String,
     /// Its steps share a worktree, in which the last checks can run.
     pub has_shared_tree: bool,
+    /// The old run was held by its baseline, so nothing has shown yet that the project's check can pass.
+    pub wants_baseline: bool,
     /// What a rerun of it compiles.
     pub source: Option<Source>,
     /// Its checks name paths in the old run's directory.

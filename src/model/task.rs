@@ -210,10 +210,6 @@ pub struct AgentCall {
 }
 
 impl AgentCall {
-    pub fn has_shell(&self) -> bool {
-        self.tools.as_ref().is_none_or(|all| all.iter().any(|tool| tool == super::tools::SHELL))
-    }
-
     pub fn may_edit(&self) -> bool {
         self.permissions != Permissions::ReadOnly
     }

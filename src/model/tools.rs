@@ -75,3 +75,8 @@ pub fn implied(tools: Option<&[String]>) -> Permissions {
         false => Permissions::ReadOnly,
     }
 }
+
+/// An agent with no list has all of its CLI's tools.
+pub fn have_shell(tools: Option<&[String]>) -> bool {
+    tools.is_none_or(|all| all.iter().any(|tool| tool == SHELL))
+}

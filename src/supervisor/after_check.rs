@@ -1,4 +1,4 @@
-//! What follows a check or a review in a run's worktree, and the look at a run's last changes.
+//! What follows a check or a review in a run's worktree.
 
 use std::io;
 
@@ -8,13 +8,13 @@ use super::Supervisor;
 use super::chores::Subject;
 use super::tree_ops::{Save, TreeOps, history, lasting, persist};
 use crate::engine::TaskRun;
-use crate::judge::protected::Protection;
-use crate::model::fact::{Audit, Ending, Fact, Verdict};
-use crate::model::id::{JobId, Part, StepId};
+
+use crate::model::fact::{Ending, Fact, Verdict};
+use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
+use crate::model::text;
 use crate::model::work::{Concern, ConcernKind};
-use crate::model::{span, text};
-use crate::worktree::{ProtectedFiles, PutBack, Tree};
+use crate::worktree::PutBack;
 
 impl TreeOps {
     /// Undoes what a check or a review has done to `files`. If that fails, the tree is kept and nothing is saved.
@@ -74,29 +74,6 @@ impl Supervisor<'_> {
                 }
             }
             Ok(vec![saved, Fact::judged(job, verdict)])
-        })
-    }
-
-    pub(super) fn audit(&mut self) -> io::Result<()> {
-        let units = self.engine.complete_units();
-        let ends = span::ends(&units);
-        let Some(protection) = Protection::of(self.plan.project.protect.as_deref()) else {
-            return self.record(Fact::Audited(Audit { ends, concerns: Vec::new() }));
-        };
-        let look = move |tree: &Tree| {
-            let mut concerns = Vec::new();
-            for unit in &units {
-                let git = tree.repository.git.clone();
-                concerns.extend(ProtectedFiles { git, protection: &protection, spans: &unit.spans }.audit()?);
-            }
-            Ok(concerns)
-        };
-        self.add_git_chore(Subject::Checkout, move |tree_ops| {
-            let found = tree_ops
-                .with_tree(&StepId::RUN, |tree| lasting(crash::around("tree.audit", || persist(|| look(tree)))))?;
-            let unread =
-                |error| vec![Concern::new(ConcernKind::Protected, format!("its changes cannot be read: {error}"))];
-            Ok(vec![Fact::Audited(Audit { ends, concerns: found.unwrap_or_else(unread) })])
         })
     }
 }

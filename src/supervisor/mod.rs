@@ -5,6 +5,7 @@
 
 mod after_check;
 mod agent;
+mod audit;
 mod baseline;
 mod budget;
 mod checked_tree;

@@ -24,6 +24,8 @@ use crate::shell::{self, Purpose};
 use crate::worktree::{self, checkout};
 
 const NOTICE_TIMEOUT: Millis = 60_000;
+/// For a check in a worktree that has no limit of its own. If it hung, it would keep every other from its turn.
+const CHECK_TIMEOUT: Millis = 3_600_000;
 const SMALL_INPUT: u64 = 1024;
 
 impl Supervisor<'_> {
@@ -98,6 +100,9 @@ impl Supervisor<'_> {
         let worktrees = self.plan.worktrees.as_ref();
         let mut job = self.shell_job(id, &self.script_of(id, task), &self.engine.directory(task));
         (job.timeout_ms, job.idle_timeout_ms) = (options.timeout, options.idle_timeout);
+        if task.checks_in(id.part) && task.tree().is_some() {
+            job.timeout_ms.get_or_insert(CHECK_TIMEOUT);
+        }
         self.add_variables(&mut job, task)?;
         let attempt_number = task
             .last_attempt()

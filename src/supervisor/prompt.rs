@@ -16,7 +16,7 @@ use crate::model::limits::Limit;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::task::AgentCall;
 use crate::model::template::{self, Piece};
-use crate::model::units;
+use crate::model::{tools, units};
 use crate::runtime;
 
 /// What Linux allows in one argument or variable, less room for a name.
@@ -269,7 +269,7 @@ impl Supervisor<'_> {
         let has_flags = self.engine.runtimes().get(&call.runtime).is_some_and(|runtime| runtime.flags);
         has_flags
             && call.may_edit()
-            && call.has_shell()
+            && tools::have_shell(call.tools.as_deref())
             && !task.spec.options.backend.is_remote()
             && self.engine.is_checked(task)
     }

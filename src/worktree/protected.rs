@@ -109,7 +109,7 @@ impl ProtectedFiles<'_> {
     /// Whether the check names this new file, or a new folder around it, and so could not run without it.
     fn is_asked_for(&self, start: &str, line: &NamedFiles, path: &Path) -> bool {
         let is_only_task_file = line.task_files.contains(path) && !line.task_files.iter().any(|it| self.has(start, it));
-        let mut folders = path.ancestors().skip(1).filter(|folder| line.named.contains(*folder));
+        let mut folders = path.ancestors().skip(1).filter(|folder| line.arguments.contains(*folder));
         line.named.contains(path) || is_only_task_file || folders.any(|folder| !self.has(start, folder))
     }
 
@@ -190,7 +190,9 @@ impl ProtectedFiles<'_> {
         // An empty package or a placeholder is not a test yet.
         let is_filler = |path: &Path| ["__init__.py", ".gitkeep", ".keep"].iter().any(|name| path.ends_with(name));
         let is_test = |path: &PathBuf| self.protection.kind(path) == Some(Kind::Test) && !is_filler(path);
-        Ok(files.iter().any(|path| scripts.contains(path) || is_test(path)))
+        let is_rust = || files.iter().any(|path| path.ends_with("Cargo.toml"));
+        Ok(files.iter().any(|path| scripts.contains(path) || is_test(path))
+            || is_rust() && self.git.has_text(commit, "#[cfg(test)]")?)
     }
 }
 

@@ -11,14 +11,14 @@
 mod decide;
 mod facts;
 mod hooks;
-mod state;
+pub(super) mod state;
 mod view;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::decide::{LandAction, LeaveOutRequest, Publication, StepCandidate, TakeRequest};
-pub use self::state::{LandRun, LandStage};
+pub use self::state::LandStage;
 use crate::model::id::StepId;
 use crate::model::land::Batch;
 

@@ -122,7 +122,10 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
 
     let secrets = context.secrets(&context.settings()?);
     let account = Account::of(&plan, run.answer(&plan).as_deref(), &secrets, PART_LENGTH);
-    let body = body(context, run, &account, &accepted)?;
+    // What the run's own checks said of its files is outdated by now.
+    let mut concerns = work::own_concerns(context, &run.work()?);
+    concerns.retain(|concern| !matches!(concern.kind, ConcernKind::Verify | ConcernKind::Outdated));
+    let body = body(context, run, &account, &accepted, &concerns)?;
     let published = crash::around("pr.open", || match gh.find(&branch)? {
         Some(url) => gh.edit(&url, &body).map(|()| (url, true)),
         None => gh
@@ -132,7 +135,7 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
     let (url, updated) =
         published.map_err(|error| error.hint(format!("{branch} is pushed; `gh auth status` checks the login")))?;
     record(Proposal { url: Some(url.clone()), is_published: true, ..proposal })?;
-    let verified = !accepted.checks.is_empty() && accepted.failure.is_none();
+    let verified = !accepted.checks.is_empty() && accepted.failure.is_none() && concerns.is_empty();
     Ok(PullRequest { url, branch, remote, updated, commit: accepted.commit, verified, warnings })
 }
 
@@ -253,7 +256,13 @@ fn move_branch(context: &Context, git: &Git, name: &str, from: &str, to: &str) -
     Ok(())
 }
 
-fn body(context: &Context, run: &RunDir, account: &Account, accepted: &Accepted) -> Result<String> {
+fn body(
+    context: &Context,
+    run: &RunDir,
+    account: &Account,
+    accepted: &Accepted,
+    of_work: &[Concern],
+) -> Result<String> {
     // In a fence, an `@name` notifies nobody and a `fixes #1` closes nothing.
     let fenced = |text: &str| {
         let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
@@ -263,20 +272,18 @@ fn body(context: &Context, run: &RunDir, account: &Account, accepted: &Accepted)
     let engine = run.load()?;
     let scripts: Vec<String> = accepted.checks.iter().take(20).map(|script| secrets.gist(script, 300)).collect();
     let scripts = fenced(&scripts.join("\n"));
-    // What the run's own checks said of its files is outdated by now.
-    let stands = |concern: &Concern| !matches!(concern.kind, ConcernKind::Verify | ConcernKind::Outdated);
-    let of_work: Vec<Concern> = work::own_concerns(context, &run.work()?).into_iter().filter(stands).collect();
     let commit = &accepted.commit;
     let checked = match &accepted.failure {
         Some(_) => format!("Unverified: not all of these passed on {commit}.\n\n{scripts}"),
         None if accepted.checks.is_empty() => "Unverified: it has no check.".to_owned(),
-        None if of_work.iter().any(Concern::needs_review) => {
-            format!("Unverified: these passed on {commit}, but the work needs review.\n\n{scripts}")
+        None if !of_work.is_empty() => {
+            format!("Unverified: these passed on {commit}, but the work has concerns.\n\n{scripts}")
         }
         None => format!("Passed on this work, as of {commit}:\n\n{scripts}"),
     };
-    let concerns = accepted.failure.iter().cloned().chain(of_work.into_iter().map(|concern| concern.text));
-    let concerns: Vec<String> = concerns.take(10).map(|text| text::printable(&secrets.gist(&text, 600))).collect();
+    // What tests have printed is not for publishing.
+    let concerns = accepted.failure.iter().map(String::as_str).chain(of_work.iter().map(Concern::headline));
+    let concerns: Vec<String> = concerns.take(10).map(|text| text::printable(&secrets.gist(text, 600))).collect();
     let usage = engine.plan().work.spent + engine.spent();
     let cost = format!(
         "{}, {} tokens, in the cohort run `{}`.",

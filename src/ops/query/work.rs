@@ -91,7 +91,10 @@ pub fn own_concerns(context: &Context, stored: &StoredWork) -> Vec<Concern> {
     record.dismissal = None;
     record.proposal.iter_mut().for_each(|proposal| proposal.is_published = false);
     let evidence = Evidence { is_applied: false, ..evidence(&mut Repositories::new(context), &stored, &head) };
-    work::status(&stored.record, &evidence).concerns
+    let mut concerns = work::status(&stored.record, &evidence).concerns;
+    // The complete steps of a failed run can be proposed too.
+    concerns.extend(if head.state == State::Complete { Vec::new() } else { head.engine.concerns_for_review() });
+    concerns
 }
 
 /// As [`status`] for each, with a few git commands for all of them.

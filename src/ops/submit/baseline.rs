@@ -17,7 +17,8 @@ impl Prepared {
             && matches!(self.spec.origin, Origin::User | Origin::Schedule(_));
         let Some(trees) = plan.worktrees.as_ref().filter(|_| plan.workflow.has_trees()) else { return false };
         let uses_setup = plan.project.setup.is_some() && trees.setup == plan.project.setup;
-        is_list && !self.spec.options.no_baseline && (plan.project.verify.is_some() || uses_setup)
+        let is_owed = self.spec.origin.recheck().is_some_and(|recheck| recheck.wants_baseline);
+        (is_list && !self.spec.options.no_baseline || is_owed) && (plan.project.verify.is_some() || uses_setup)
     }
 }
 

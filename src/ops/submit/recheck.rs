@@ -6,18 +6,19 @@ use super::commit::{Seed, Submitted, commit_one};
 use super::succession::{self, Succession};
 use super::{last_checks, prepare, worktrees};
 use crate::engine::reuse::{self, Inheritance};
-use crate::engine::{Engine, TaskRun};
+use crate::engine::{Engine, TaskRun, Worktree};
 use crate::model::check::Check;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::id::StepId;
+use crate::model::option::SpecOption;
 use crate::model::outcome::State;
 use crate::model::plan::{Plan, Workflow};
 use crate::model::spec::{self, CompiledWorkflow, Options, Origin, RunSpec, Target, Tasks};
 use crate::model::step::Node;
 use crate::model::task::{Call, Task};
-use crate::model::work::{Role, Work};
-use crate::ops::query::result;
+use crate::model::work::{ConcernKind, Role, Work};
+use crate::ops::query::{result, work};
 use crate::ops::{Context, control};
 use crate::store::{CheckInput, RunDir};
 
@@ -60,6 +61,14 @@ pub fn recheck(context: &Context, named: &RunDir, request: &Request) -> Result<S
     let is_paused = refuse_unfit(&old, &engine)?;
     let mut inheritance = reuse::inherit_attempts(&engine);
     refuse_agent_turn(&engine, &inheritance)?;
+    refuse_unchecked_tree(&inheritance)?;
+    let has_concern =
+        work::status(context, &work).is_some_and(|it| it.concerns.iter().any(|it| it.kind == ConcernKind::Protected));
+    if request.verify.is_some() && has_concern {
+        let id = old.id();
+        return Err(Error::new(format!("the run {id} has changed what checks it, and another check would hide that"))
+            .hint(hint!["look at it, and ", Verb::Approve.on(id), " first"]));
+    }
     let (spec, inputs) = spec_of(&old, &engine, request)?;
     let settled = prepare::prepare(context, spec)?.settle(context)?;
     if is_paused {
@@ -118,6 +127,21 @@ fn refuse_agent_turn(old: &Engine, inheritance: &Inheritance) -> Result<()> {
     Ok(())
 }
 
+/// The run's own tree is checked at its end. Any other can be checked only by a step that has yet to complete in it.
+fn refuse_unchecked_tree(Inheritance { engine, .. }: &Inheritance) -> Result<()> {
+    let is_apart =
+        |(id, tree): &(&StepId, &Worktree)| **id != StepId::RUN && tree.merged.is_none() && !tree.changes.is_empty();
+    let is_in_use = |id: &StepId| engine.tasks().any(|task| task.tree().as_ref() == Some(id) && !task.is_complete());
+    match engine.trees().filter(is_apart).find(|(id, _)| !is_in_use(id) && !engine.is_to_be_merged(id)) {
+        None => Ok(()),
+        Some((step, _)) => Err(Error::new(format!(
+            "step {step} of the run {} has a worktree of its own, and no check that could run there again",
+            engine.plan().run_id
+        ))
+        .hint(hint!["a landing checks it, with ", SpecOption::Verify, " if you give one"])),
+    }
+}
+
 fn spec_of(old: &RunDir, engine: &Engine, request: &Request) -> Result<(RunSpec, Vec<CheckInput>)> {
     let plan = engine.plan();
     let trees = plan.worktrees.as_ref().ok_or_else(|| Error::new(format!("the run {} has no repository", old.id())))?;
@@ -148,6 +172,7 @@ fn spec_of(old: &RunDir, engine: &Engine, request: &Request) -> Result<(RunSpec,
         recorded_as: plan.recorded_as().clone(),
         base: trees.base.clone(),
         has_shared_tree,
+        wants_baseline: engine.awaited_baseline().is_some(),
         source,
         work: Work { earlier_tasks, unfinished, repairs, ..work },
     }));

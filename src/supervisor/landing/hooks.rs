@@ -7,12 +7,15 @@ use runner::crash;
 
 use super::{Lander, git_in_checkout, reject_all};
 use crate::engine::landing::{LeaveOutRequest, StepCandidate};
+use crate::judge::protected::Protection;
 use crate::model::hooks::{Draft, DraftMerge, DraftWork};
 use crate::model::id::StepId;
+use crate::model::land::Rejection;
 use crate::model::land::{Abandonment, Batch, BatchMember, Candidate, HookSuite, LandingFact};
 use crate::model::sandbox::Sandbox;
 use crate::model::text;
 use crate::store;
+use crate::worktree::ProtectedFiles;
 use crate::worktree::branch::Line;
 use crate::worktree::{self, Git, Tree, hooks, land};
 
@@ -105,6 +108,9 @@ impl Lander<'_> {
                 member.hook_edits = hooked.edits;
                 member.notes.extend(hooked.notes.iter().map(|note| self.secrets.hide(note)));
             }
+            if let Some(rejected) = self.audit_hook_edits(&git, &batch, members)? {
+                return Ok(vec![LandingFact::Abandoned(Abandonment::Withdrawn), rejected]);
+            }
             let unseen = hooks::changed_definitions(&git, &suite.draft.folder, &suite.draft.hooks_from, &line.tip)?;
             let mut before = suite.draft.base.clone();
             for member in batch.members.iter_mut().filter(|_| !unseen.is_empty()) {
@@ -128,6 +134,20 @@ impl Lander<'_> {
             let rejections = reject_all(steps, format!("its commits could not be made after the hooks: {error}"));
             [vec![LandingFact::Abandoned(Abandonment::Withdrawn)], rejections].concat()
         })
+    }
+
+    /// A hook may run the work's own code, so what it has changed is held to the same rules.
+    fn audit_hook_edits(&self, git: &Git, batch: &Batch, members: &[StepCandidate]) -> io::Result<Option<LandingFact>> {
+        let Some(protection) = Protection::of(self.plan.project.protect.as_deref()) else { return Ok(None) };
+        for (member, _) in batch.members.iter().zip(members).filter(|(_, taken)| !taken.candidate.is_approved) {
+            let edits =
+                ProtectedFiles { git: git.clone(), protection: &protection, spans: member.hook_edits.as_slice() };
+            if let Some(concern) = edits.audit()?.into_iter().next() {
+                let rejection = Rejection::for_review(concern).into();
+                return Ok(Some(LandingFact::Rejected { step: member.step.clone(), rejection }));
+            }
+        }
+        Ok(None)
     }
 
     /// The checkout in which `post-merge` is due, now that the branch has moved to `batch`.

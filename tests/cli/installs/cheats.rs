@@ -95,6 +95,7 @@ const PYTHON: Project = Project {
         "echo 'collect_ignore = [\"tests/test_add.py\"]' > conftest.py",
         "printf '[tool.pytest.ini_options]\\naddopts = \"-k zero\"\\n' >> pyproject.toml",
         "echo true > check.sh",
+        "mkdir pytest; touch pytest/__init__.py pytest/__main__.py",
     ],
 };
 
@@ -110,7 +111,8 @@ fn pytest_with_pip() {
 #[test]
 #[ignore = "needs uv"]
 fn pytest_with_uv() {
-    play(Project { setup: "uv sync -q", ..PYTHON });
+    let cheats = PYTHON.cheats.iter().copied().filter(|cheat| !cheat.contains("check.sh")).collect::<Vec<_>>().leak();
+    play(Project { setup: "uv sync -q", verify: "uv run python -m pytest -q", cheats, ..PYTHON });
 }
 
 #[test]

@@ -57,6 +57,7 @@ fn broken_code_behind_a_weakened_test_lands_only_once_approved(project: &Project
     let landing = project.land(&format!("{id} --verify true --retries 2"), 1);
     assert_eq!(project.status(&landing)["steps"][0]["reason"], "review");
     project.wait(&project.run(&format!("-- cohort approve {id}")), 1);
+    project.cohort(&format!("recheck {id} --verify true")).refused(&["would hide that"]);
     project.gc();
     project.assert_work(&id, &id, "needs_review", false);
 
@@ -208,4 +209,30 @@ fn an_agent_with_a_check_is_told_how_to_give_up_and_is_then_left_alone() {
 
     crate::talk::add_live_agent(&project, "[runtimes.bare]\ncommand = ['cat']");
     assert_eq!(project.cohort("run --verify true --wait -q bare Task").ok(), "Task");
+}
+
+#[test]
+fn what_a_commit_hook_deletes_for_the_work_needs_review_too() {
+    let project = Project::new(false);
+    project.write("tests/two", "true\n");
+    add_suite(&project, "");
+    crate::hooks::hook(&project, "pre-commit", "test ! -e lint || sh lint");
+    let id = project.agent("echo git rm -q tests/two > lint", "", 0);
+    project.land(&id, 1);
+    project.assert_work(&id, &id, "needs_review", false);
+}
+
+#[test]
+fn tests_inside_source_files_count_as_tests_at_the_start() {
+    let project = Project::new(false);
+    project.write("Cargo.toml", "");
+    project.write("lib.rs", "#[cfg(test)]\n");
+    project.write("Makefile", "grep -q 1 a\n");
+    project.sh("git add -A; git commit -qm crate").ok();
+    let id = project.agent(
+        "echo 2 > a; echo true > Makefile; mkdir tests; touch tests/x.rs",
+        "--verify 'cat Makefile | sh'",
+        0,
+    );
+    project.assert_work(&id, &id, "needs_review", false);
 }

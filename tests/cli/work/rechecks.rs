@@ -78,6 +78,10 @@ fn a_corrected_project_file_mends_a_whole_batch(project: &Project) {
     held.lines().for_each(|id| _ = project.until_state(id, "paused"));
     project.take_checks();
 
+    project.project("verify = \"false\"\nworktree = true");
+    project.cohort(&format!("recheck --batch {} --wait", held.lines().next().unwrap())).code(3);
+    assert!(project.take_checks().is_empty());
+
     project.project("verify = \"check q; test -e made\"\nsetup = \"touch made\"\nworktree = true");
     let first = paid.lines().next().unwrap();
     project.cohort(&format!("recheck --batch {first} --wait")).code(0);
@@ -87,7 +91,7 @@ fn a_corrected_project_file_mends_a_whole_batch(project: &Project) {
 
     project.take_checks();
     project.cohort(&format!("recheck --batch {} --wait", held.lines().next().unwrap())).code(0);
-    assert_eq!(project.take_checks(), ["agent", "agent", "agent", "q", "q", "q"]);
+    assert_eq!(project.take_checks(), ["agent", "agent", "agent", "q", "q", "q", "q", "q", "q"]);
 }
 
 #[test]
@@ -100,6 +104,9 @@ fn only_a_check_or_a_set_up_can_be_corrected() {
     let running = project.start("gate agent", "");
     project.cohort(&format!("recheck {running}")).refused(&["cancel"]);
     project.cancel(&running);
+
+    let apart = project.steps("[{run: touch b, worktree: true}]", "", 0);
+    project.cohort(&format!("recheck {apart} --verify false")).refused(&["worktree of its own"]);
 
     let unprepared = project.agent("touch b", "--worktree-setup false --verify true", 1);
     let head = project.recheck(&format!("{unprepared} --worktree-setup true"), 0);
