@@ -420,7 +420,7 @@ fn a_spare(world: &World) {
 fn a_project(world: &World) {
     world.repository(&[("a", "")]);
     persist(world, "init").ok();
-    assert_has(world.read(".cohort/chains/change.chain.yaml"), &["agent: reviewer"]);
+    assert_has(world.read(".cohort/chains/change.chain.yaml"), &["review: reviewer"]);
     persist(world, "run --dry-run -- true").ok();
     world.write(".cohort/config.toml", "retries = 1");
     persist(world, "trust").ok();

@@ -156,7 +156,7 @@ fn the_projects_check_must_pass_too_and_runs_once() {
     world.cohort(&format!("pr {bad}")).refused(&["its check failed"]);
     assert_nothing_pushed(&world);
     world.cohort(&format!("pr {good}")).ok();
-    assert_has(world.read("../body"), &["true\nmark project"]);
+    assert_has(world.read("../body"), &["mark project; test ! -e c\ntrue"]);
     assert_eq!(world.marks().len(), 2);
 
     world.write(".cohort/config.toml", "verify = 'true'");

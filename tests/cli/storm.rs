@@ -19,7 +19,7 @@ const HOLD_OFF_AT: u64 = 8;
 const WORK: &str = r#"#!/bin/sh
 name=$COHORT_RUN_ID/$COHORT_STEP
 exec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP; flock -n 9 || mark overlap $name
-mark start $name; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
+mark start $name; ${MAKES:+touch $MAKES}; setsid sleep 1000 > /dev/null 2>&1 & sleep 0.05; cat; printf .; mark end $name $COHORT_ATTEMPT
 "#;
 
 const CHAINS: [(&str, &str); 9] = [
@@ -37,7 +37,7 @@ const CHAINS: [(&str, &str); 9] = [
         "..",
     ),
     (
-        "[{steps: [{parallel: [{run: work, verify: touch a}, {steps: [{run: work, verify: touch b}]}], merge: true}, {run: 'grep ^diff | wc -l', task: '{diff}'}], worktree: true}]",
+        "[{steps: [{parallel: [{run: work, verify: touch report, env: {MAKES: a}}, {steps: [{run: work, verify: touch report, env: {MAKES: b}}]}], merge: true}, {run: 'grep ^diff | wc -l', task: '{diff}'}], worktree: true}]",
         "2\n",
     ),
     ("[{run: work}, {run: work, pool: p}, {run: work, verify: 'true'}, {run: work}]", "...."),
@@ -47,7 +47,7 @@ const CHAINS: [(&str, &str); 9] = [
     ),
     ("[{repeat: [{run: work}], until: 'test $(wc -c) = 2', max: 3}, {run: work, worktree: true}]", "..."),
     (
-        "{worktreeSetup: touch local, chain: [{parallel: [{run: work, verify: touch a}, {run: work}], worktree: true}, {run: tr -cd .}]}",
+        "{worktreeSetup: touch local, chain: [{parallel: [{run: work, verify: touch report, env: {MAKES: a}}, {run: work}], worktree: true}, {run: tr -cd .}]}",
         "..",
     ),
 ];

@@ -30,14 +30,15 @@ impl Simulation {
     pub(super) fn concerns(&mut self, job: &JobId, ending: &Ending) -> Vec<Concern> {
         let reviewer = self.engine.task(&job.step).filter(|_| job.part == Part::Work && *ending == Ending::Complete);
         let objects = self.journal.len().is_multiple_of(3) && self.resumes < 20;
-        let Some(author) = reviewer.and_then(|it| self.engine.author_under(it)).filter(|_| objects) else {
-            return Vec::new();
-        };
-        if author.has_retry() || author.tree().is_none() {
+        let Some(author) = reviewer.and_then(|it| self.engine.author_under(it)) else { return Vec::new() };
+        // A reviewer that is steered answers again, and its last answer counts.
+        if objects && (author.has_retry() || author.tree().is_none()) {
             self.finished.remove(&author.id);
             self.worked.remove(&author.id);
+        } else {
+            self.finished.insert(author.id.clone());
         }
-        vec![Concern::new(ConcernKind::Review, "no")]
+        Vec::from_iter(objects.then(|| Concern::new(ConcernKind::Review, "no")))
     }
 
     pub(super) fn check_judged(&self) {

@@ -38,7 +38,7 @@ fn a_step_wins_over_a_flag_and_that_over_the_project() {
         assert_eq!(compiled(&world, &steps, flags, field), expected, "{field} {flags}");
     }
     // No flag was given, so none is said to have no effect.
-    assert_eq!(compiled(&world, &format!("[{own}]"), "", "retries"), json!([5]));
+    assert_eq!(compiled(&world, &format!("[{own}]"), "", "retries"), json!([5, 0]));
     let apart = "[{agent: worker}, {agent: worker, worktree: true}]";
     assert_eq!(compiled(&world, apart, "--no-worktree", "verify"), json!([null, "of-project"]));
 
