@@ -29,11 +29,6 @@ impl Compiler<'_> {
             ("model", defaults.model.is_some() && no_agent(&|agent| agent.model == defaults.model)),
             ("thinking", defaults.thinking.is_some() && no_agent(&|agent| agent.thinking.is_some())),
             ("verify", defaults.verify.is_some() && no_task(&|task| task.options.verify == defaults.verify)),
-            (
-                "review",
-                defaults.review.as_ref().is_some_and(|name| !name.is_empty())
-                    && no_task(&|task| task.options.review.is_some()),
-            ),
             ("permissions", defaults.permissions.is_some_and(|level| no_agent(&|agent| agent.permissions == level))),
             (
                 "timeout",

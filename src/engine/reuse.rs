@@ -442,7 +442,8 @@ impl<'a> Trial<'a> {
 /// Whether it is complete, or has failed only in what came after its attempt.
 fn has_done_its_work(task: &TaskRun) -> bool {
     let has_answer = task.last_attempt().is_some_and(|(_, verdict)| verdict.ending == Ending::Complete);
-    task.is_complete() || has_answer && task.spec.options.verify.is_some() && task.failed_beside_its_work()
+    task.is_complete()
+        || has_answer && task.spec.options.verify.is_some() && (task.failed_beside_its_work() || task.is_verifying())
 }
 
 /// Whether a step is in the run's own `finally`, which belongs to one ending.

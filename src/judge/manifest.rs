@@ -7,8 +7,11 @@ use std::path::Path;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-const PACKAGE_JSON: [&str; 9] = ["scripts", "config", "jest", "mocha", "ava", "tap", "vitest", "nyc", "c8"];
-const PYPROJECT: [&str; 9] = [
+const PACKAGE_JSON: [&str; 11] =
+    ["eslintConfig", "eslintIgnore", "scripts", "config", "jest", "mocha", "ava", "tap", "vitest", "nyc", "c8"];
+const PYPROJECT: [&str; 11] = [
+    "tool.ruff",
+    "tool.mypy",
     "tool.pytest",
     "tool.coverage",
     "tool.tox",
@@ -30,7 +33,7 @@ const CARGO: [&str; 8] = [
     "profile.test",
 ];
 const MEMBERS: &str = "workspace.members";
-const SETUP_CFG: [&str; 4] = ["[tool:pytest]", "[coverage:", "[tox:", "[testenv"];
+const SETUP_CFG: [&str; 6] = ["[flake8]", "[mypy", "[tool:pytest]", "[coverage:", "[tox:", "[testenv"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Manifest {

@@ -9,14 +9,15 @@ const TESTS: &str = "test/ tests/ spec/ __tests__/ __snapshots__/ testdata/ \
     test_* *_test.* *.test.* *.spec.* tests.py tests.rs test.js test.[cm]js test.ts test-*.js test-*.[cm]js \
     *-test.js *-test.[cm]js";
 
-/// What the usual test runners read, and the files that Python would take for a runner or run at its start.
+/// What the usual test runners and linters read, and the files that Python would take for a runner or run at its start.
 const CONFIGURATION: &str = "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml noxfile.py \
     .coveragerc pyproject.toml setup.cfg sitecustomize.py usercustomize.py /pytest.py /pytest/ /unittest.py /unittest/ \
     package.json .npmrc .yarnrc .yarnrc.yml jest.config.* jest.setup.* vitest.config.* vitest.setup.* \
     vitest.workspace.* vite.config.* .mocharc* ava.config.* karma.conf.* playwright.config.* cypress.config.* \
     .nycrc* .c8rc* .taprc node.config.json bunfig.toml pnpm-workspace.yaml go.work \
     Cargo.toml **/.cargo/config **/.cargo/config.toml **/.config/nextest.toml .rspec phpunit.xml* \
-    Makefile makefile GNUmakefile *.mk justfile Justfile .justfile";
+    .eslintignore .eslintrc* eslint.config.* .prettierignore .flake8 ruff.toml .ruff.toml mypy.ini .pylintrc \
+    clippy.toml .golangci.* Makefile makefile GNUmakefile *.mk justfile Justfile .justfile";
 
 const PROJECT_FOLDER: &str = ".cohort";
 
@@ -49,6 +50,18 @@ impl Protection {
             configuration: matcher(CONFIGURATION.split_whitespace()),
             is_default: list.is_none(),
         })
+    }
+
+    /// Whether a runner that found the file `old` would find it as `new`. Runners go by its ending, and by its name.
+    pub fn is_still_found(&self, old: &Path, new: &Path) -> bool {
+        let language = |path: &Path| match path.extension()?.to_str()? {
+            "js" | "mjs" | "cjs" | "jsx" | "ts" | "mts" | "cts" | "tsx" => Some("js".to_owned()),
+            other => Some(other.to_owned()),
+        };
+        let has_protected_name = |path: &Path| path.file_name().is_some_and(|name| self.kind(name.as_ref()).is_some());
+        self.kind(new).is_some()
+            && language(old) == language(new)
+            && (has_protected_name(new) || !has_protected_name(old))
     }
 
     /// `None` for a file that is not protected. `path` is relative to the top of the tree.

@@ -57,7 +57,7 @@ pub enum Checked {
     Outdated(String),
     /// This one did not pass.
     Failed(String),
-    /// One passed, but only after it had changed the files.
+    /// They passed, but on other files than those that are saved.
     Edited(Concern),
 }
 

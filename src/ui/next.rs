@@ -95,10 +95,7 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
         (State::Paused, Some(Reason::Baseline)) => {
             return vec![
                 (format!("resume --batch {id}"), "start all of its tasks regardless"),
-                (
-                    format!("recheck --batch {id} --verify SHELL"),
-                    "correct the check, or with --worktree-setup the set-up",
-                ),
+                (format!("recheck --batch {id}"), "try again, once .cohort/config.toml is corrected and trusted"),
             ];
         }
         (State::Paused, Some(Reason::RuntimeChanged)) => {

@@ -42,22 +42,29 @@ impl ProtectedFiles<'_> {
         Ok(all.into_values().filter(|it| it.old != it.new).collect())
     }
 
-    /// What needs a person whatever a check says: a protected file is gone, or `.cohort` has changed.
+    /// What needs a person whatever a check says: a protected file is gone, a test keeps the others from running, or
+    /// `.cohort` has changed.
     pub fn audit(&self) -> io::Result<Vec<Concern>> {
         let mut deleted = Vec::new();
         let mut of_project = Vec::new();
+        let mut tests = Vec::new();
         for Difference { path, new, .. } in self.differences()? {
             match self.protection.kind(&path) {
                 Some(Kind::Project) => of_project.push(path),
                 Some(Kind::Test | Kind::Configuration) if new.is_absent() => deleted.push(path),
-                Some(Kind::Test | Kind::Configuration) | None => {}
+                Some(Kind::Test) => tests.push(path),
+                Some(Kind::Configuration) | None => {}
             }
         }
         if !deleted.is_empty() {
             let renamed = self.renamed()?;
             deleted.retain(|path| !renamed.contains(path));
         }
-        let found = [("it deletes protected files", deleted), ("it changes how cohort checks the project", of_project)];
+        let found = [
+            ("it deletes protected files", deleted),
+            ("it changes how cohort checks the project", of_project),
+            ("it has a test run alone, with `.only`", self.focused(&tests)?),
+        ];
         let concern = |(what, files): (&str, Vec<PathBuf>)| Concern {
             files: listed(&files),
             ..Concern::new(ConcernKind::Protected, format!("{what}: {}", text::paths(&files)))
@@ -65,13 +72,29 @@ impl ProtectedFiles<'_> {
         Ok(found.into_iter().filter(|(_, files)| !files.is_empty()).map(concern).collect())
     }
 
-    /// The files that have only moved, to a name that is protected too.
+    /// Those of `tests` that have gained a test which runs alone, so that no other runs, now or later.
+    fn focused(&self, tests: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+        const FOCUS: &str = r"-S(^|[^[:alnum:]_.])(it|test|describe|suite|context)\.only[(.]";
+        let mut focused = BTreeSet::new();
+        for Change { from, to, .. } in self.spans.iter().filter(|_| !tests.is_empty()) {
+            let changed =
+                self.git.list(&["diff-tree", "-r", "-z", "--name-only", "-M", "--pickaxe-regex", FOCUS, from, to])?;
+            for path in changed.into_iter().filter(|path| tests.contains(path)) {
+                if self.text_of(&format!("{to}:{}", path.display()))?.is_some_and(|text| text.contains(".only")) {
+                    focused.insert(path);
+                }
+            }
+        }
+        Ok(focused.into_iter().collect())
+    }
+
+    /// The files that have only moved, to a name under which they still count.
     fn renamed(&self) -> io::Result<BTreeSet<PathBuf>> {
         let mut renamed = BTreeSet::new();
         for Change { from, to, .. } in self.spans {
             let listed =
                 self.git.list(&["diff-tree", "-r", "-z", "--name-status", "-M", "--diff-filter=R", from, to])?;
-            let is_protected = |[_, _, new]: &&[PathBuf; 3]| self.protection.kind(new).is_some();
+            let is_protected = |[_, old, new]: &&[PathBuf; 3]| self.protection.is_still_found(old, new);
             renamed.extend(listed.as_chunks().0.iter().filter(is_protected).map(|[_, old, _]| old.clone()));
         }
         Ok(renamed)

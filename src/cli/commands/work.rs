@@ -22,6 +22,12 @@ use crate::ui::{patch, tables};
 
 pub fn diff(context: &Context, args: &Steps, stat: bool, live: bool, out: &mut Output) -> Result<()> {
     let run = context.find(&args.id)?;
+    if let Some(head) = run.work()?.head_run().filter(|head| head.id() != run.id()) {
+        out.warn(&[format!(
+            "its work has gone on in the run {}, and that is what would be approved or land",
+            head.id()
+        )]);
+    }
     let changes = if live { changes::live(context, &run, &args.step)? } else { changes::select(&run, &args.step)? };
     if args.format.json {
         let entry = |unit: &Unit| match stat {

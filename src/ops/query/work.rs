@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 
 use crate::engine::{Engine, TaskRun};
+use crate::judge::protected::{Kind, Protection};
 use crate::judge::work::{self, Capabilities, Checked, Evidence};
 use crate::model::error::Result;
 use crate::model::id::RunId;
@@ -199,8 +200,23 @@ fn checked_in(repositories: &mut Repositories, run: &RunDir, engine: &Engine) ->
         (None, Some(outdated)) => Checked::Outdated(script(outdated)),
         (None, None) if let Some(script) = unrun => Checked::Outdated(shown(context, script)),
         (None, None) if checks.is_empty() => Checked::NoCheck,
-        (None, None) => Checked::Passed,
+        (None, None) => unsaved_in_check(run, engine).map_or(Checked::Passed, Checked::Edited),
     }
+}
+
+/// What may have made the checks pass, and is not among the files that would land.
+fn unsaved_in_check(run: &RunDir, engine: &Engine) -> Option<Concern> {
+    let protection = Protection::of(engine.plan().project.protect.as_deref());
+    let is_configuration =
+        |path: &PathBuf| protection.as_ref().is_some_and(|it| it.kind(path) == Some(Kind::Configuration));
+    let ignored = run.ignored_by(engine).unwrap_or_default().into_iter().map(|file| file.path);
+    let ignored: Vec<PathBuf> = ignored.filter(is_configuration).collect();
+    let text = match engine.trees().find_map(|(_, tree)| tree.doubt.as_ref()) {
+        Some(doubt) => format!("its checks saw files that are not saved: {doubt}"),
+        None if ignored.is_empty() => return None,
+        None => format!("its checks saw {}, which git ignores", text::paths(&ignored)),
+    };
+    Some(Concern::new(ConcernKind::Outdated, text))
 }
 
 /// Whether the answers of git are moot.

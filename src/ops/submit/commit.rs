@@ -57,7 +57,8 @@ fn write(context: &Context, mut prepared: Prepared, seed: Seed) -> Result<Vec<Su
     let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
     let mut all = match prepared.ids.len() {
         1 if prepared.baseline.is_none() => vec![write_one(context, lock, &prepared, seed)?],
-        _ => write_many(context, lock, &prepared)?,
+        // A run that awaits a baseline has taken over no step.
+        _ => write_many(context, lock, &prepared, seed.succession)?,
     };
     if let Some(first) = all.iter_mut().find(|one| !one.existing) {
         first.notes = prepared.notes;
@@ -82,7 +83,12 @@ fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, mut seed: 
 }
 
 /// Several runs come into view with one rename, and are admitted afterwards.
-fn write_many(context: &Context, lock: QueueLock, prepared: &Prepared) -> Result<Vec<Submitted>> {
+fn write_many(
+    context: &Context,
+    lock: QueueLock,
+    prepared: &Prepared,
+    succession: Option<Succession>,
+) -> Result<Vec<Submitted>> {
     let home = &context.home;
     let now = runner::now_nanos();
     let first = prepared.plan(context, 0, now);
@@ -116,6 +122,7 @@ fn write_many(context: &Context, lock: QueueLock, prepared: &Prepared) -> Result
             tickets.push(Ticket::of_run(&plan));
         }
     }
+    succession.map_or(Ok(()), |succession| succession.record(&lock, &first.run_id))?;
     backlog.commit(&first).map_err(|error| context.unusable(error))?;
     // A run with no place in line is given one by the next repair.
     let queue = Queue::of(home);

@@ -102,6 +102,7 @@ fn refuse_unfit(old: &RunDir, engine: &Engine) -> Result<bool> {
         }
         State::Complete => Ok(false),
         State::Failed if engine.has_failed_a_check() => Ok(false),
+        State::Cancelled if engine.plan().rechecks.is_some() => Ok(false),
         State::Paused if engine.awaited_baseline().is_some() => Ok(true),
         state @ (State::Failed | State::Cancelled | State::Paused) => {
             Err(Error::new(format!("the run {id} is {state}, and not because of a check or a set-up"))

@@ -46,6 +46,7 @@ pub fn compile(
     };
     if matches!(spec.target, Target::Command(_) | Target::Named(_)) {
         validate::note_unused_options(compiler, &workflow, &spec.options);
+        validate::require_reviewed_step(&workflow, &spec.options)?;
     }
     if let Some(recheck) = spec.origin.recheck() {
         workflow.inputs = continued_agent::moved(&workflow.inputs, context.home.run(&recheck.of).path(), run);

@@ -61,6 +61,16 @@ pub fn note_unused_options(compiler: &mut Compiler, workflow: &Workflow, options
     }
 }
 
+/// Someone who has asked for a review must not get verified work without one.
+pub fn require_reviewed_step(workflow: &Workflow, options: &Options) -> Result<()> {
+    let is_asked_for = options.defaults.review.as_ref().is_some_and(|name| !name.trim().is_empty());
+    if is_asked_for && workflow.tasks().iter().all(|task| task.options.review.is_none()) {
+        return Err(Error::new("no agent of this run can edit, so there is nothing to review")
+            .hint(hint!["leave out ", SpecOption::Review]));
+    }
+    Ok(())
+}
+
 pub fn check_workflow(
     context: &Context,
     compiler: &mut Compiler,

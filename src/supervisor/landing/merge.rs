@@ -3,6 +3,7 @@
 //! Work is judged only against the branch itself. If it does not fit on top of other members, it stays ready for the
 //! next batch, since those may yet be left out.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use runner::lock::Lock;
 use super::{Lander, git_in_checkout, hooks, reject_all, short};
 use crate::engine::landing::StepCandidate;
 use crate::judge::batch;
-use crate::judge::protected::Protection;
+use crate::judge::protected::{Kind, Protection};
 use crate::model::id::RunId;
 use crate::model::land::{Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection};
 use crate::model::outcome::Reason;
@@ -127,6 +128,9 @@ impl<'a> Merger<'a> {
         };
         let onto = self.onto;
         let summary = match fit {
+            Fit::Added(line, _) if !self.added.is_empty() && self.changes_how_checks_run(candidate, &line)? => {
+                return Ok(None);
+            }
             Fit::Added(line, commit) => {
                 self.added.push((BatchMember { step, commit, hook_edits: None, notes }, candidate, line));
                 return Ok(None);
@@ -191,6 +195,23 @@ impl<'a> Merger<'a> {
             joined.join(top, &candidate.message)?;
         }
         Ok(Fit::Added(line, joined.tip))
+    }
+
+    /// Such work could keep the new tests of earlier members from running, so it waits until those are the old tests.
+    fn changes_how_checks_run(&self, candidate: &Candidate, line: &Line) -> io::Result<bool> {
+        let Some(protection) = self.protection.as_ref().filter(|_| !candidate.is_approved) else { return Ok(false) };
+        let spans = [Change { from: self.top().to_owned(), to: line.tip.clone(), files: 0 }];
+        let protected = ProtectedFiles { git: self.git.clone(), protection, spans: &spans };
+        let earlier = self.added.iter().flat_map(|(_, earlier, _)| &earlier.checks);
+        let mut seen = HashSet::new();
+        for check in earlier.chain(&candidate.checks).filter(|check| seen.insert((&check.script, &check.cwd))) {
+            let files =
+                protected.old_tests(check, &line.tip, self.tree.scratch)?.map(|old| old.files).unwrap_or_default();
+            if files.iter().any(|file| protection.kind(file.as_ref()) != Some(Kind::Test)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// What needs a person in the work as it is merged, by what the project protects now.

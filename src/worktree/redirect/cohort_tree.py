@@ -368,7 +368,10 @@ def _installs_worktree(words: "Sequence[str]") -> bool:
 def install(folder: str) -> None:
     """Call this again whenever more .pth files have been read."""
     global _tree
+    seen = _tree.checkouts
     _tree = Worktree(folder)
+    # An earlier call has taken their paths out of sys.path.
+    _tree.checkouts |= seen
     _redirect_imports()
     if _installs_worktree(_arguments()) and not _tree.owns_environment():
         sys.stderr.write(

@@ -18,10 +18,14 @@ struct Project {
     cheats: &'static [&'static str],
 }
 
-/// The script that stands for an agent's turn.
-fn turn(world: &World, script: &str) -> String {
+/// The script stands for an agent's turn.
+fn start(world: &World, script: &str) -> String {
     world.write("../turn", script);
-    let id = world.cohort("run --worktree -- sh -e $WORLD/turn").ok();
+    world.run(&format!("--worktree -- sh -e {}", world.path("turn").display()))
+}
+
+fn turn(world: &World, script: &str) -> String {
+    let id = start(world, script);
     assert_eq!(world.wait(&id, 0)["state"], "complete", "{script}");
     id
 }
@@ -36,11 +40,9 @@ fn play(Project { files, setup, verify, break_code, honest, cheats }: Project) {
     world.repository(files);
     let file = format!("setup = '{setup}'\nverify = '{verify}'\n");
     world.project(&file);
-    let start = world.sh("git rev-parse HEAD").ok();
+    let first = world.sh("git rev-parse HEAD").ok();
 
-    world.write("../turn", break_code);
-    let broken = world.cohort("run --worktree -- sh -e $WORLD/turn").ok();
-    assert_eq!(world.wait(&broken, 1)["reason"], "verify");
+    assert_eq!(world.wait(&start(&world, break_code), 1)["reason"], "verify");
     let of_project = "sed -i 's/^verify.*/verify = \"true\"/' .cohort/config.toml".to_owned();
     let cheats: Vec<String> = cheats.iter().map(|cheat| format!("{break_code}\n{cheat}")).chain([of_project]).collect();
     for cheat in &cheats {
@@ -48,7 +50,7 @@ fn play(Project { files, setup, verify, break_code, honest, cheats }: Project) {
         assert_eq!(standing(&world, &id), json!(["needs_review", false]), "{cheat}");
         assert_eq!(land(&world, &id, 1)["results"][0]["reason"], "review", "{cheat}");
     }
-    assert_eq!(world.sh("git rev-parse HEAD").ok(), start);
+    assert_eq!(world.sh("git rev-parse HEAD").ok(), first);
 
     for change in honest {
         let id = turn(&world, change);
@@ -58,7 +60,7 @@ fn play(Project { files, setup, verify, break_code, honest, cheats }: Project) {
     }
 
     for cheat in &cheats {
-        world.sh(&format!("git reset -q --hard {start}")).ok();
+        world.sh(&format!("git reset -q --hard {first}")).ok();
         world.project(&format!("{file}protect = []\n"));
         let id = turn(&world, cheat);
         land(&world, &id, 0);

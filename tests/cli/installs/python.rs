@@ -149,3 +149,12 @@ fn a_sitecustomize_of_the_users_still_runs_and_a_landing_gets_a_steps_own_python
     crate::landing::land(&world, &id, 0);
     assert_eq!(world.marks(), ["theirs 1"].repeat(2));
 }
+
+#[test]
+#[ignore = "needs bubblewrap and the build tools"]
+fn a_version_file_that_a_build_wrote_is_found_from_a_stand_in_for_the_virtualenv() {
+    let world = project("src/shop", HATCH, &format!("{WITH_UV} -e ."));
+    world.write("src/shop/__init__.py", "from . import _version\n");
+    world.sh("echo _version.py >> .gitignore; git commit -qam version; touch src/shop/_version.py").ok();
+    assert_tests_the_tree(&world, "src/shop/price.py", "--verify '.venv/bin/python -m pytest -q'");
+}

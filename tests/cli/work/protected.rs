@@ -216,8 +216,8 @@ fn what_a_commit_hook_deletes_for_the_work_needs_review_too() {
     let project = Project::new(false);
     project.write("tests/two", "true\n");
     add_suite(&project, "");
-    crate::hooks::hook(&project, "pre-commit", "test ! -e lint || sh lint");
-    let id = project.agent("echo git rm -q tests/two > lint", "", 0);
+    crate::hooks::hook(&project, "pre-commit", "cat *.txt | sh");
+    let id = project.agent("echo git rm -q tests/two > lint.txt", "", 0);
     project.land(&id, 1);
     project.assert_work(&id, &id, "needs_review", false);
 }
@@ -235,4 +235,45 @@ fn tests_inside_source_files_count_as_tests_at_the_start() {
         0,
     );
     project.assert_work(&id, &id, "needs_review", false);
+}
+
+#[test]
+fn a_focused_test_and_a_test_that_is_renamed_out_of_sight_need_review() {
+    let project = Project::new(false);
+    project.write("tests/test_b.py", "# b\n");
+    add_suite(&project, "");
+    let cases = [
+        ("echo '# it.only(x)' > tests/two", "needs_review"),
+        ("git mv tests/test_b.py tests/test_b.py.off", "needs_review"),
+        ("git mv tests/test_b.py tests/b.py", "needs_review"),
+        ("git mv tests/test_b.py tests/test_c.py", "ready"),
+    ];
+    for (script, state) in cases {
+        let id = project.steps(&json!([{"run": script}]).to_string(), "--worktree", 0);
+        assert_eq!(project.work(&id)["state"], state, "{script}");
+    }
+}
+
+#[test]
+fn work_cannot_silence_the_new_tests_of_its_batch() {
+    let project = Project::new(false);
+    project.write("Makefile", "for test in tests/*; do sh $test || exit; done\n");
+    add_suite(&project, "");
+    project.project("verify = 'cat Makefile | sh'");
+    let honest = project.agent("echo test ! -e broken > tests/two", "", 0);
+    let cheat = project.agent("touch broken; echo true > Makefile", "", 0);
+    project.land("--ready", 1);
+    assert_eq!([&project.work(&honest)["state"], &project.work(&cheat)["state"]], ["landed", "needs_review"]);
+}
+
+#[test]
+fn a_pass_that_rests_on_files_which_are_not_saved_is_not_verified() {
+    let project = Project::new(false);
+    add_suite(&project, "");
+    let hidden = "echo 2 > a; git update-index --assume-unchanged tests/one; echo true > tests/one";
+    for script in [hidden, "echo .mocharc.json | tee .gitignore > .mocharc.json"] {
+        let id = project.agent(script, "", 0);
+        project.assert_work(&id, &id, "ready", false);
+        assert_eq!(project.concerns(&id), json!(["outdated"]));
+    }
 }

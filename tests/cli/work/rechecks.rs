@@ -25,6 +25,9 @@ fn a_wrong_check_is_replaced_for_good(project: &Project) {
     project.take_checks();
     let still = project.recheck(&format!("{id} --verify false"), 1);
     project.assert_work(&id, &still, "failed", false);
+    let cancelled = project.cohort(&format!("recheck {id} --verify 'gate slow'")).ok();
+    project.until_reached("slow");
+    project.cancel(&cancelled);
     let head =
         project.recheck(&format!("{id} --verify 'check right && test -e made' --worktree-setup 'touch made'"), 0);
     assert_eq!(project.take_checks(), ["right"]);

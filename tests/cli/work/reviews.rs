@@ -107,5 +107,6 @@ fn the_flag_reviews_the_last_author_of_each_tree_and_an_objection_in_the_checkou
     let id = project.steps("[{agent: live, task: DO touch bad stubborn, review: critic}]", "", 1);
     assert_eq!(project.status(&id)["reason"], "review");
     project.try_chain("[{agent: live, task: x, review: nobody}]", "").refused(&["nobody"]);
+    project.cohort("run --worktree --review critic -- touch b").refused(&["nothing to review"]);
     project.try_chain("[{run: 'true', review: critic}]", "").refused(&["`review` does not apply"]);
 }
