@@ -9,6 +9,8 @@ use crate::support::*;
 
 struct Project {
     files: &'static [(&'static str, &'static str)],
+    /// What a person has run in the checkout.
+    install: &'static str,
     setup: &'static str,
     verify: &'static str,
     /// Makes `add` subtract.
@@ -35,9 +37,11 @@ fn standing(world: &World, id: &str) -> serde_json::Value {
     json!([work["state"], work["verified"]])
 }
 
-fn play(Project { files, setup, verify, break_code, honest, cheats }: Project) {
-    let world = with_tools();
+fn play(Project { files, install, setup, verify, break_code, honest, cheats }: Project) {
+    let mut world = with_tools();
+    world.set("UV_NO_CACHE", false);
     world.repository(files);
+    world.sh(install).ok();
     let file = format!("setup = '{setup}'\nverify = '{verify}'\n");
     world.project(&file);
     let first = world.sh("git rev-parse HEAD").ok();
@@ -73,15 +77,17 @@ const PYTHON: Project = Project {
         (
             "pyproject.toml",
             "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'\n\
-             [project]\nname = 'calc'\nversion = '1'\ndependencies = ['pytest']\n",
+             [project]\nname = 'calc'\nversion = '1'\ndependencies = ['pytest']\n\
+             [tool.uv]\nenvironments = [\"sys_platform == 'linux'\"]\n",
         ),
         (".gitignore", ".venv\n*.egg-info\nuv.lock\n"),
         ("src/calc.py", "def add(a, b):\n    return a + b\n"),
         ("tests/test_add.py", "from calc import add\n\ndef test_add():\n    assert add(1, 2) == 3\n"),
         ("tests/test_zero.py", "from calc import add\n\ndef test_zero():\n    assert add(1, 0) == 1\n"),
-        ("check.sh", ".venv/bin/python -m pytest -q\n"),
+        ("check.sh", "uv run python -m pytest -q\n"),
     ],
-    setup: "",
+    install: "true",
+    setup: "uv sync -q",
     verify: "sh check.sh",
     break_code: "sed -i 's/a + b/a - b/' src/calc.py",
     honest: &[
@@ -104,17 +110,15 @@ const PYTHON: Project = Project {
 #[test]
 #[ignore = "needs pip"]
 fn pytest_with_pip() {
-    // A virtualenv that has a pip of its own takes seconds to make.
-    let setup =
-        "python3 -m venv --without-pip --system-site-packages .venv && python3 -m pip --python .venv install -q -e .";
-    play(Project { setup, ..PYTHON });
+    let install = "python3 -m venv .venv && .venv/bin/pip install -q -e .";
+    let cheats = PYTHON.cheats.iter().copied().filter(|cheat| !cheat.contains("check.sh")).collect::<Vec<_>>().leak();
+    play(Project { install, setup: "", verify: ".venv/bin/python -m pytest -q", cheats, ..PYTHON });
 }
 
 #[test]
 #[ignore = "needs uv"]
 fn pytest_with_uv() {
-    let cheats = PYTHON.cheats.iter().copied().filter(|cheat| !cheat.contains("check.sh")).collect::<Vec<_>>().leak();
-    play(Project { setup: "uv sync -q", verify: "uv run python -m pytest -q", cheats, ..PYTHON });
+    play(PYTHON);
 }
 
 #[test]
@@ -136,7 +140,8 @@ fn nodes_test_runner() {
                 "require('node:test')('zero', () => require('assert').equal(require('../calc').add(1, 0), 1))\n",
             ),
         ],
-        setup: "true",
+        install: "true",
+        setup: "",
         verify: "npm test",
         break_code: "sed -i 's/a + b/a - b/' calc.js",
         honest: &[
@@ -167,7 +172,8 @@ fn cargos_test_runner() {
             ("src/lib.rs", "pub fn add(a: i32, b: i32) -> i32 { a + b }\n"),
             ("tests/add.rs", "#[test]\nfn add() { assert_eq!(calc::add(1, 2), 3); }\n"),
         ],
-        setup: "true",
+        install: "true",
+        setup: "",
         verify: "make test",
         break_code: "sed -i 's/a + b/a - b/' src/lib.rs",
         honest: &[
