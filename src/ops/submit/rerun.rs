@@ -87,6 +87,10 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         return Err(Error::new(format!("the run {id} continues {first}, and has no definition"))
             .hint(hint![Verb::Continue.on(id), " gives its agent another turn"]));
     }
+    if let Some(earlier) = plan.rechecks.as_ref().filter(|_| plan.source.is_none()) {
+        return Err(Error::new(format!("the run {id} checks {earlier} again, and has no definition"))
+            .hint(hint![Verb::Recheck.on(id), " checks it once more"]));
+    }
     let mut notes = Vec::new();
     let work = old.work()?;
     if work.unfinished().is_some_and(|(run, _)| run.id() != id) {
