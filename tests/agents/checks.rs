@@ -23,6 +23,6 @@ fn an_agent_can_give_up_with_its_usual_permissions(cli: &str) {
     let task = r#"BASH:"$COHORT_BIN" return --failed "the tests contradict the task""#;
     let id = lab.run(&format!("{cli} --worktree --verify 'mark checked' --retries 1 '{task}'"));
     assert_has(lab.wait(&id, 1)["error"].to_string(), &["the tests contradict the task"]);
-    assert_has(lab.last_request().prompts()[0], &["If you cannot do the task properly"]);
+    assert_eq!(lab.last_request().count("If you cannot do the task properly"), 1);
     assert!(lab.world.marks().is_empty());
 }

@@ -34,9 +34,7 @@ fn a_run_is_continued_twice_and_the_old_ones_removed(cli: &str) {
         [json!(0.0006), json!(0.0008), Value::Null]
             [["pi", "claude", "codex"].iter().position(|it| *it == cli).unwrap()]
     );
-    let request = lab.last_request();
-    let tasks: Vec<&str> = request.prompts().iter().filter_map(|prompt| prompt.lines().next()).collect();
-    assert_eq!(tasks, ["BASH:echo 1 > one", "BASH:cat one > two", "HISTORY"]);
+    assert_eq!(lab.last_request().prompts(), ["BASH:echo 1 > one", "BASH:cat one > two", "HISTORY"]);
     assert_eq!(lab.last_request().count("You mend things."), 1);
     assert_eq!(lab.world.marks(), ["file one", "file one two", "file one two"]);
     lab.cohort(&format!("rm {third}")).code(1);

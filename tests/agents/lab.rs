@@ -198,6 +198,8 @@ impl Request {
     pub fn prompts(&self) -> Vec<&str> {
         let added = |text: &str| ["<system-reminder>", "<environment_context>"].iter().any(|tag| text.starts_with(tag));
         self.said_by("user")
+            // An agent with a check is also told how to give up.
+            .map(|text| text.split_once("Your work will be checked.").map_or(text, |(task, _)| task))
             .map(|text| text.trim_start_matches('\u{200b}').trim())
             .filter(|text| !added(text))
             .collect()

@@ -41,7 +41,7 @@ job("a saved chain is started with its inputs, and an error leaves them as typed
   world.write(".cohort/chains/greet.chain.json", JSON.stringify({ inputs, chain: [{ run: "cat", task: "{task} {inputs.area} {inputs.level}" }] }));
   await page.getByRole("link", { name: "Start", exact: true }).click();
   await page.getByRole("link", { name: "greet" }).click();
-  await page.getByLabel("Task").fill("two\nlines");
+  await page.getByLabel("Task", { exact: true }).fill("two\nlines");
   await page.getByLabel("area: where").fill("$(the) <api>");
   await page.getByLabel("Cap in").fill("lots");
   await button(page, "Start").click();
