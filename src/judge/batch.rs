@@ -56,9 +56,7 @@ pub fn suites<'a>(works: impl Iterator<Item = &'a Candidate> + Clone, fallback: 
             let mut sandbox = check.sandbox.as_ref().or(work.sandbox.as_ref()).or(fallback).cloned();
             if let Some(sandbox) = &mut sandbox {
                 for author in works.clone().filter(|other| other.work != work.work).flat_map(|other| &other.sandbox) {
-                    sandbox.hide.extend(author.hide.iter().cloned());
-                    sandbox.write.retain(|path| author.write.contains(path));
-                    sandbox.is_offline |= author.is_offline;
+                    sandbox.narrow_to(author);
                 }
             }
             Check { sandbox, ..check.clone() }

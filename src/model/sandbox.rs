@@ -48,3 +48,12 @@ impl Confinement {
         self.writable.values().any(|place| path.starts_with(place))
     }
 }
+
+impl Sandbox {
+    /// Has it reach no further than `other`.
+    pub fn narrow_to(&mut self, other: &Sandbox) {
+        self.hide.extend(other.hide.iter().cloned());
+        self.write.retain(|path| other.write.contains(path));
+        self.is_offline |= other.is_offline;
+    }
+}

@@ -39,6 +39,11 @@ impl CheckedTrees {
         (then == tip).then_some(found)
     }
 
+    /// A save puts the step's files back, so its old tests are no longer in place.
+    pub fn forget_step(&self, step: &StepId) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|job, _| job.step != *step);
+    }
+
     /// The files may change while a run is paused.
     pub fn forget(&self) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();

@@ -19,7 +19,7 @@ impl Supervisor<'_> {
     /// What comes before the diff in a reviewer's prompt.
     pub(super) fn ask_for_review(&self, author: &TaskRun, out: &mut dyn Write) -> Result<(), StepError> {
         write!(out, "Review a change that another agent has made. The files in the current directory have it.")?;
-        for task in self.plan.tasks_so_far().iter().filter(|task| !task.trim().is_empty()) {
+        for task in self.plan.tasks_so_far() {
             write!(out, "\n\nThe task:\n{task}")?;
         }
         if author.spec.input.trim() != "{task}" {

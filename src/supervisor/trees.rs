@@ -139,7 +139,7 @@ impl Supervisor<'_> {
     /// For a step that has a verdict, or none to come, and is not saved: its keeper never started it, the
     /// machine went down, or its verdict was stored without a save, as in format 1.
     pub(super) fn save_changes(&mut self, step: StepId) -> io::Result<()> {
-        self.checked_trees.forget();
+        self.checked_trees.forget_step(&step);
         let task = self.engine.task(&step).filter(|_| !self.plan.workflow.is_landing());
         let judged = task.and_then(TaskRun::judged_files).cloned();
         // What a check leaves behind is no more trusted than a lost attempt's work.

@@ -206,11 +206,13 @@ fn checked_in(repositories: &mut Repositories, run: &RunDir, engine: &Engine) ->
 
 /// What may have made the checks pass, and is not among the files that would land.
 fn unsaved_in_check(run: &RunDir, engine: &Engine) -> Option<Concern> {
-    let protection = Protection::of(engine.plan().project.protect.as_deref());
-    let is_configuration =
-        |path: &PathBuf| protection.as_ref().is_some_and(|it| it.kind(path) == Some(Kind::Configuration));
-    let ignored = run.ignored_by(engine).unwrap_or_default().into_iter().map(|file| file.path);
-    let ignored: Vec<PathBuf> = ignored.filter(is_configuration).collect();
+    let mut ignored: Vec<PathBuf> =
+        run.ignored_by(engine).unwrap_or_default().into_iter().map(|file| file.path).collect();
+    // Most work has none, and `status` would otherwise compile the patterns for each piece.
+    if !ignored.is_empty() {
+        let protection = Protection::of(engine.plan().project.protect.as_deref());
+        ignored.retain(|path| protection.as_ref().is_some_and(|it| it.kind(path) == Some(Kind::Configuration)));
+    }
     let text = match engine.trees().find_map(|(_, tree)| tree.doubt.as_ref()) {
         Some(doubt) => format!("its checks saw files that are not saved: {doubt}"),
         None if ignored.is_empty() => return None,

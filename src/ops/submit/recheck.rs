@@ -62,9 +62,10 @@ pub fn recheck(context: &Context, named: &RunDir, request: &Request) -> Result<S
     let mut inheritance = reuse::inherit_attempts(&engine);
     refuse_agent_turn(&engine, &inheritance)?;
     refuse_unchecked_tree(&inheritance)?;
-    let has_concern =
-        work::status(context, &work).is_some_and(|it| it.concerns.iter().any(|it| it.kind == ConcernKind::Protected));
-    if request.verify.is_some() && has_concern {
+    let has_concern = || {
+        work::status(context, &work).is_some_and(|it| it.concerns.iter().any(|it| it.kind == ConcernKind::Protected))
+    };
+    if request.verify.is_some() && has_concern() {
         let id = old.id();
         return Err(Error::new(format!("the run {id} has changed what checks it, and another check would hide that"))
             .hint(hint!["look at it, and ", Verb::Approve.on(id), " first"]));

@@ -82,9 +82,7 @@ impl Lander<'_> {
         let first = authors.first().copied().or(steps.iter().find_map(|task| task.options.sandbox.as_ref()))?;
         let mut sandbox = Sandbox { is_read_only: false, ..first.clone() };
         for author in authors {
-            sandbox.hide.extend(author.hide.iter().cloned());
-            sandbox.write.retain(|path| author.write.contains(path));
-            sandbox.is_offline |= author.is_offline;
+            sandbox.narrow_to(author);
         }
         Some(sandbox)
     }
