@@ -22,6 +22,7 @@ mod compile;
 mod store;
 
 mod backend;
+mod backlog;
 mod queue;
 mod worktree;
 

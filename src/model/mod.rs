@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod backend;
+pub mod backlog;
 pub mod check;
 pub mod dotenv;
 pub mod error;
