@@ -18,11 +18,11 @@ use crate::ops::Context;
 use crate::ops::deliver::land;
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::{result, status, work_cache};
-use crate::ops::submit::{self, continuation, recheck, rerun};
+use crate::ops::submit::{self, DryRun, Submission, continuation, recheck, rerun};
 use crate::store::RunDir;
 use crate::ui::line::Line;
 use crate::ui::progress::Progress;
-use crate::ui::{plan, screen, tables};
+use crate::ui::{backlog, plan, screen, tables};
 
 const INTERRUPTED: i32 = 130;
 
@@ -30,15 +30,21 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
     let spec = args.spec()?;
     let is_list = matches!(spec.tasks, Tasks::Each(_));
     let Foreground { quiet, format, .. } = args.foreground;
-    if args.dry_run {
-        let preview = submit::prepare(context, spec)?.preview(context);
-        out.warn(&preview.plan.notes);
-        if is_list {
-            out.say(format_args!("{} would start, the first as this:", units::count(preview.runs as u64, "run")));
-        }
-        out.report(format, &preview.outline(), |_| plan::draw(&preview.plan, preview.file.as_deref()))?;
-        return Ok(0);
-    }
+if args.dry_run {
+let dry_run = submit::dry_run(context, spec)?;
+let DryRun { preview, summary } = &dry_run;
+out.warn(&preview.plan.notes);
+summary.iter().for_each(|summary| out.say(backlog::headline(summary)));
+out.report(format, &dry_run.outline(), |_| {
+let plan = plan::draw(&preview.plan, preview.file.as_deref());
+match summary {
+Some(summary) if summary.tasks.is_empty() => backlog::listing(summary),
+Some(summary) => [backlog::listing(summary), vec![Line::new()], plan].concat(),
+None => plan,
+}
+})?;
+return Ok(0);
+}
     if !is_list {
         let submitted = submit::submit_one(context, spec)?;
         out.warn(&submitted.notes);
@@ -47,7 +53,11 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
         }
         return hand_over(context, &submitted.run, &args.foreground, out);
     }
-    let submitted = submit::submit(context, spec)?;
+    let Submission { runs: submitted, summary, .. } = submit::submit(context, spec)?;
+if let Some(summary) = summary.filter(|_| !quiet) {
+out.say(backlog::headline(&summary));
+backlog::surprises(&summary).iter().for_each(|line| out.say(line));
+}
     submitted.iter().for_each(|one| out.warn(&one.notes));
     let existing = submitted.iter().filter(|one| one.existing).count();
     if existing > 0 && !quiet {

@@ -1,5 +1,6 @@
 //! What the facts call for next. This looks at the ready set, and never at the whole plan.
 
+use super::waits::Wait;
 use super::flow::is_braked;
 use super::landing::LandAction;
 use super::node::{Brake, End, Kind, Node, Progress};
@@ -7,7 +8,7 @@ use super::task::{Pending, Phase, Stage, TaskRun};
 use super::trees::Destination;
 use super::{Checkout, Engine, TreeStage, trees};
 use crate::model::fact::{Change, Launch, ReusedTree};
-use crate::model::id::{JobId, Part, RunId, StepId};
+use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason, Rest};
 use crate::model::step::{self, OnConflict};
 use crate::model::task::{Context, Session, Tree};
@@ -26,7 +27,9 @@ pub enum Action {
     Await(Vec<Wait>),
     AwaitAdmission,
     AwaitForks,
-    Expand(StepId),
+/// Settle the files that the worktrees start from.
+Start,
+Expand(StepId),
     /// Evaluate this step's expression.
     Decide(StepId),
     /// Record the checkout as it is now, for this step.
@@ -52,23 +55,6 @@ pub enum Action {
     /// Record what the run has made of the checkout, so that a rerun can tell that from later edits.
     LeaveCheckout,
     Rest(Rest),
-}
-
-/// A wait for another run. That run rings when it rests, and the reconciler sees to a deadline and to a crash.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Wait {
-    /// The step that waits, or [`StepId::RUN`] for `--after` and a baseline.
-    pub step: StepId,
-    pub run: RunId,
-    pub until: Until,
-    pub deadline: Option<Millis>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Until {
-    Ended,
-    /// It has ended, or is paused.
-    Rested,
 }
 
 /// What a `{diff}` shows.
@@ -130,7 +116,7 @@ impl Decision {
             (asked, action) => asked == action,
         };
         let is_shared =
-            matches!(action, Action::AwaitForks | Action::Snapshot(_) | Action::MakeTree { .. } | Action::CloseTree(_));
+            matches!(action, Action::AwaitForks | Action::Start | Action::Snapshot(_) | Action::MakeTree { .. } | Action::CloseTree(_));
         if !is_shared || !self.actions.iter().any(is_same) {
             self.actions.push(action);
         }
@@ -170,31 +156,12 @@ impl Engine {
     pub fn need(&self, now: Millis) -> Need {
         match &self.next(now).actions[..] {
             _ if !self.in_flight.is_empty() => Need::Supervisor,
-            [] if self.rest.is_some() => Need::Nothing,
+            [] if self.blocked_by().is_some() => Need::OtherRuns(self.waits()),
+[] if self.rest.is_some() => Need::Nothing,
             [Action::Await(waits)] if self.queued_since.is_some() => Need::OtherRuns(waits.clone()),
             [Action::AwaitAdmission] => Need::Slot,
             _ => Need::Supervisor,
         }
-    }
-
-    /// The other runs that it waits for.
-    pub fn waits(&self) -> Vec<Wait> {
-        self.wait_before_start().map_or_else(|| self.awaited_by_landing(), |wait| vec![wait])
-    }
-
-    /// That for the run of `--after`, and then that for the baseline.
-    fn wait_before_start(&self) -> Option<Wait> {
-        let (run, until) = match &self.plan.after {
-            _ if self.graph.root().brake != Brake::Off => return None,
-            Some(run) if !self.released => (run, Until::Ended),
-            Some(_) | None => (self.awaited_baseline()?, Until::Rested),
-        };
-        Some(Wait { step: StepId::RUN, run: run.clone(), until, deadline: None })
-    }
-
-    /// Its baseline, unless it is past that.
-    pub fn awaited_baseline(&self) -> Option<&RunId> {
-        self.plan.baseline.as_ref().filter(|_| !self.past_baseline)
     }
 
     pub(super) fn jobs(&self) -> impl Iterator<Item = &JobId> {
@@ -249,8 +216,8 @@ impl Engine {
     }
 
     fn carry_on(&self, now: Millis, decision: &mut Decision) {
-        if self.wait_before_start().is_some() {
-            let waiting = Action::Await(self.waits());
+        let waits = self.waits_before_start();
+if !waits.is_empty() { let waiting = Action::Await(waits);
             return decision
                 .actions
                 .push(self.pause().map_or(waiting, |fault| Action::Rest(Rest::Paused(fault.clone()))));
@@ -348,7 +315,8 @@ impl Engine {
         }
         if self.queued_since.is_some() {
             decision.wants_slot = true;
-        } else if self.needs_baseline && self.graph.root().base.is_none() && self.graph.root().brake == Brake::Off {
+        } else if self.pending_start().is_some() && self.graph.root().brake == Brake::Off { decision.add(Action::Start);
+} else if self.needs_baseline && self.graph.root().base.is_none() && self.graph.root().brake == Brake::Off {
             decision.add(Action::Snapshot(StepId::RUN));
         } else if let Some(action) = action(decision) {
             decision.add(action);

@@ -29,6 +29,7 @@ mod talking;
 mod task;
 pub mod trees;
 mod view;
+mod waits;
 
 #[cfg(test)]
 mod properties;
@@ -37,7 +38,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use self::decide::{Action, Changed, Conflicts, Merge, Need, Until, Wait};
+pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
+pub use self::waits::{Until, Wait};
 pub use self::history::Writer;
 pub use self::names::Input;
 pub use self::source::{Member, Source};
@@ -51,6 +53,7 @@ use self::landing::Landing;
 use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
 use self::trees::{Destination, Trees};
+use self::waits::Preconditions;
 use crate::model::Millis;
 use crate::model::fact::{Audit, Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
 use crate::model::id::{JobId, Part, StepId};
@@ -94,9 +97,7 @@ pub struct Engine {
     /// The numbers of the requests that were damaged.
     unreadable: Vec<u32>,
 
-    released: bool,
-    /// Its baseline has passed, or a person has said to go on without that.
-    past_baseline: bool,
+    preconditions: Preconditions,
     /// Since when the run has been without a slot.
     queued_since: Option<Millis>,
     queued_ms: Millis,
@@ -151,8 +152,7 @@ impl Engine {
             secrets: plan.secrets.clone(),
             salvaged: Vec::new(),
             unreadable: Vec::new(),
-            released: plan.after.is_none(),
-            past_baseline: false,
+            preconditions: Preconditions::default(),
             queued_since: Some(plan.submitted_at()),
             queued_ms: 0,
             cancelled: None,
@@ -177,8 +177,11 @@ impl Engine {
         self.graph.revision += 1;
         match entry.fact {
             Fact::Requested(request) => self.take_request(request, at),
-            Fact::Released if self.released => self.past_baseline = true,
-            Fact::Released => self.released = true,
+            Fact::Released => self.release(),
+Fact::Dependencies { are_met } => self.preconditions.dependencies_are_met = are_met,
+Fact::Started(started) => self.started(*started),
+Fact::Unblocked if self.blocked_by().is_some() => self.wake(at),
+Fact::Unblocked => {}
             Fact::Admitted => self.queued_ms += self.queued_since.take().map_or(0, |since| at.saturating_sub(since)),
             Fact::Parked => _ = self.queued_since.get_or_insert(at),
             Fact::Landing(fact) => {
@@ -288,8 +291,13 @@ impl Engine {
         {
             self.graph.touch(gate);
         }
-        // A task's question had its notice when it was asked.
-        let is_news = reason != Some(Reason::Question) || !self.graph.gates.is_empty();
+        let is_news = match reason {
+// A task's question had its notice when it was asked.
+Some(Reason::Question) => !self.graph.gates.is_empty(),
+// The work that blocks it has had a notice of its own.
+Some(Reason::Blocked) => false,
+Some(_) | None => true,
+};
         if rest.state().has_ended() {
             let unheard: Vec<StepId> =
                 self.tasks().filter(|task| task.talk.is_due()).map(|task| task.id.clone()).collect();

@@ -144,7 +144,7 @@ impl TaskRun {
                 Tree::Own => id.clone(),
             }),
             reused: None,
-            land: spec.land().map(|_| Box::default()),
+            land: spec.land().map(|land| Box::new(LandRun::of(land))),
             id,
             written: spec.clone(),
             spec,

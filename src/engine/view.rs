@@ -60,10 +60,7 @@ impl Engine {
         let in_flight: Usage =
             around.live.values().flat_map(|live| &live.activity).map(|activity| activity.usage).sum();
         let waiting_for = || match self.need(around.now) {
-            Need::OtherRuns(_) if let Some(baseline) = self.awaited_baseline().filter(|_| self.released) => {
-                format!("the baseline, run {baseline}")
-            }
-            Need::OtherRuns(waits) => waits.first().map(|first| format!("run {}", first.run)).unwrap_or_default(),
+Need::OtherRuns(waits) => self.describe_waits(&waits),
             Need::Slot | Need::Supervisor | Need::Nothing => "a slot in the pool runs".into(),
         };
         let mut status = Status {
@@ -95,6 +92,8 @@ impl Engine {
             schedule: plan.firing.as_ref().map(|firing| firing.schedule.clone()),
             misfired: plan.firing.as_ref().is_some_and(|firing| firing.misfired),
             baseline: plan.is_baseline,
+backlog_task: plan.work.task.as_ref().map(Into::into),
+batch: plan.work.batch.clone(),
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
             rechecks: plan.rechecks.clone(),

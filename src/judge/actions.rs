@@ -32,7 +32,7 @@ fn without_worktree(status: &Status) -> Vec<WorkAction> {
             (Answer, has_question),
             (Approve, has_gate),
             (Reject, has_gate),
-            (Resume, is_paused && !has_question && !has_gate),
+            (Resume, is_paused && !has_question && !has_gate && status.cause.reason != Some(Reason::Blocked)),
             (Steer, status.steps.iter().any(StepStatus::is_unfinished_agent)),
             (Pause, !is_paused),
             (Cancel, true),

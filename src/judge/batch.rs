@@ -8,20 +8,20 @@ use crate::model::land::{Candidate, Suite};
 use crate::model::sandbox::Sandbox;
 
 /// A piece of work that has neither landed nor been left out. The entries are in the landing's order.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Entry {
     /// Its run is complete, and its changes are at hand.
     pub is_ready: bool,
     /// The half of a failed batch that it is in. Work that has not been in one is in part 0.
     pub part: u32,
-    /// The entry that it is stacked on.
-    pub needs: Option<usize>,
+    /// The entries that it is stacked on.
+pub needs: Vec<usize>,
     pub alone: bool,
 }
 
 /// The indexes of the entries to merge next, in order.
 pub fn next(entries: &[Entry]) -> Vec<usize> {
-    let Some(first) = entries.iter().position(|entry| entry.is_ready && entry.needs.is_none()) else {
+    let Some(first) = entries.iter().position(|entry| entry.is_ready && entry.needs.is_empty()) else {
         return Vec::new();
     };
     let mut batch = vec![first];
@@ -29,7 +29,7 @@ pub fn next(entries: &[Entry]) -> Vec<usize> {
         return batch;
     }
     for (index, entry) in entries.iter().enumerate().skip(first + 1) {
-        let has_its_base = entry.needs.is_none_or(|needed| batch.binary_search(&needed).is_ok());
+        let has_its_base = entry.needs.iter().all(|needed| batch.binary_search(needed).is_ok());
         if entry.is_ready && !entry.alone && entry.part == entries[first].part && has_its_base {
             batch.push(index);
         }
@@ -82,7 +82,7 @@ mod tests {
         let entry = |word: &str| Entry {
             is_ready: word.starts_with('r'),
             part: word[1..2].parse().unwrap(),
-            needs: word.split_once('<').map(|(_, needed)| needed.parse().unwrap()),
+            needs: word.split('<').skip(1).map(|needed| needed.parse().unwrap()).collect(),
             alone: word.ends_with('!'),
         };
         text.split_whitespace().map(entry).collect()
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn the_next_batch_is_all_that_is_ready_in_the_first_ones_part() {
-        let table: [(&str, &[usize]); 11] = [
+        let table: [(&str, &[usize]); 13] = [
             ("", &[]),
             ("w0 w0", &[]),
             ("r0 r0 r0", &[0, 1, 2]),
@@ -101,6 +101,8 @@ mod tests {
             ("r0 r0<0 r0<1", &[0, 1, 2]),
             ("w0 r0<0 r0<1 r0", &[3]),
             ("r0<1 r0", &[1]),
+("r0 w0 r0<0<1", &[0]),
+("r0 r0 r0<0<1", &[0, 1, 2]),
             ("r1 r2 r1<1", &[0]),
         ];
         for (text, batch) in table {

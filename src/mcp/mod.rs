@@ -156,7 +156,7 @@ impl Server {
             let Resume { id, batch: is_batch, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
             let (failed, skip, budget) =
                 (failed.unwrap_or(false), skip.unwrap_or_default(), budget(max_cost, max_tokens)?);
-            let options = resume::Options { failed, repin: false, skip, model, runtime, message, budget };
+            let options = resume::Options { failed, repin: false, ignore_dependencies: false, skip, model, runtime, message, budget };
             if is_batch.unwrap_or(false) {
                 let heads = crate::ops::query::batch::heads(context, &context.find(&id)?)?;
                 return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
@@ -288,11 +288,12 @@ fn start(context: &Context, run: Run) -> Result<Value> {
     let patience = seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_WAIT)));
     let spec = run.spec()?;
     if is_dry {
-        let preview = submit::prepare(context, spec)?.preview(context);
-        return Ok(json!({"runs": preview.runs, "plan": preview.outline()}));
+        let dry_run = submit::dry_run(context, spec)?;
+let runs = dry_run.summary.as_ref().map_or(dry_run.preview.runs, |summary| summary.tasks.len());
+return Ok(json!({"runs": runs, "plan": dry_run.outline()}));
     }
     let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_));
-    let submitted = submit::submit(context, spec)?;
+    let submitted = submit::submit(context, spec)?.runs;
     if patience.is_some() {
         let runs: Vec<_> = submitted.iter().map(|one| one.run.clone()).collect();
         wait::wait(&runs, Until::All, patience, |_| {})?;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::model::backlog::Split;
+use crate::model::one_or_many;
 use crate::catalog::scalar;
 use crate::model::error::{Error, Result};
 use crate::model::hooks::CommitOptions;
@@ -26,7 +28,7 @@ pub struct Run {
     pub task: Option<String>,
     /// A file that holds the task.
     pub task_file: Option<PathBuf>,
-    /// A file with a task on each line, for a run each: all of them or none.
+    /// A backlog, for a run of each open task: a Markdown checklist, a tracker's file, a folder of specs, or a list.
     pub each: Option<PathBuf>,
     /// As `each`, with the tasks given here.
     pub tasks: Option<Vec<String>>,
@@ -42,8 +44,30 @@ pub struct Run {
     /// Makes the call safe to repeat: the same key returns the first run.
     pub key: Option<String>,
     pub cwd: Option<PathBuf>,
-    /// Start only once this run is complete.
-    pub after: Option<String>,
+    /// Start only once this run, or each of these, is complete.
+#[serde(default, with = "one_or_many")]
+#[schemars(with = "Option<Ids>")]
+pub after: Vec<String>,
+/// Make a task of each line of `each`, or of the open boxes under each heading.
+pub by: Option<Split>,
+/// Have each task wait for the one before it.
+pub in_order: Option<bool>,
+/// The ids of the only tasks to start.
+pub only: Option<Vec<String>>,
+/// Start at most this many tasks.
+pub limit: Option<usize>,
+/// Wraps each task, which takes the place of `{task}`.
+pub template: Option<String>,
+/// Land each piece of work once it is verified, and tick its task. Implies `worktree`.
+pub land: Option<bool>,
+/// The branch to land on, which is made if it is missing.
+pub onto: Option<String>,
+/// In US dollars, for all the runs together.
+pub total_cost: Option<f64>,
+/// A shell command that runs when a task has landed.
+pub on_landed: Option<String>,
+/// A shell command that runs when none of the work can go on without a person.
+pub notify_batch: Option<String>,
     pub runtime: Option<String>,
     pub model: Option<String>,
     /// No agent of the run, or of a run below it, gets more.
@@ -90,6 +114,13 @@ pub struct Run {
     pub sandbox_env: Option<Vec<String>>,
 }
 
+/// The schema of one run's id or several.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Ids { One(String), Many(Vec<String>) }
+
 impl Run {
     /// Every field is named, so that a new option does not compile until it has a parameter.
     pub fn spec(self) -> Result<RunSpec> {
@@ -100,7 +131,7 @@ impl Run {
         };
         // Stdin carries the protocol, so neither `-` nor a pipe can be read.
         if let Some(file) =
-            self.task_file.iter().chain(&self.each).find(|file| file.as_os_str() == "-" || !file.is_file())
+            self.task_file.iter().chain(&self.each).find(|file| file.as_os_str() == "-" || !(file.is_file() || file.is_dir()))
         {
             return Err(Error::new(format!("there is no plain file {}", file.display()))
                 .hint("`task` and `tasks` take the text itself"));
@@ -143,6 +174,16 @@ impl Run {
             worktree_setup: self.worktree_setup,
             no_sync_work: self.no_sync_work.unwrap_or(false),
             no_baseline: self.no_baseline.unwrap_or(false),
+by: self.by,
+in_order: self.in_order.unwrap_or(false),
+only: self.only.unwrap_or_default(),
+limit: self.limit,
+template: self.template,
+land: self.land.unwrap_or(false),
+onto: self.onto,
+total_cost: budget(self.total_cost, None)?.max_cost,
+on_landed: self.on_landed,
+notify_batch: self.notify_batch,
             defaults,
         };
         Ok(RunSpec { target, tasks, options, origin: Origin::User })

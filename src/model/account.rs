@@ -1,9 +1,13 @@
 //! What to tell others of a piece of work, in a commit or a pull request. It has no secret or local path in it.
 
+use super::backlog::Format;
 use super::id::RunId;
 use super::plan::Plan;
 use super::redactor::Redactor;
 use super::text;
+
+/// The trailer that says which task of a backlog a commit lands.
+pub const TASK_TRAILER: &str = "Cohort-Task";
 
 const SUBJECT_LENGTH: usize = 72;
 /// For each part of a commit's message.
@@ -22,7 +26,8 @@ impl Account {
     pub fn of(plan: &Plan, answer: Option<&str>, redactor: &Redactor, length: usize) -> Account {
         let tasks = plan.tasks_so_far();
         let first_line = tasks.first().and_then(|task| task.lines().next());
-        let title = plan.label.as_deref().or(first_line).unwrap_or(&plan.workflow.name);
+        let of_backlog = plan.work.task.as_ref().filter(|task| task.format != Format::Lines).map(|task| task.title.as_str());
+let title = of_backlog.or(plan.label.as_deref()).or(first_line).unwrap_or(&plan.workflow.name);
         let tidy = |part: &str| text::clip(&redacted(redactor, part), length);
         let (run, answer) = match &plan.work.repairs {
             Some(repaired) => (&repaired.run, repaired.answer.as_deref()),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::id::RunId;
 use super::is_default;
 
 /// What `--by` makes a task of.
@@ -70,4 +71,32 @@ pub enum Tick {
 #[serde(rename_all = "camelCase")]
 pub struct Locator {
     pub format: Format,
+}
+
+/// `sources/<digest>.json`: the piece of work that each task of one source has been given. No removal changes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SourceRecord {
+    pub tasks: Vec<StartedTask>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StartedTask {
+    pub id: String,
+    pub work: RunId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locator: Option<Locator>,
+}
+
+/// What a status shows of a [`BacklogTask`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskName {
+    pub source: String,
+    pub id: String,
+    pub title: String,
+}
+
+impl From<&BacklogTask> for TaskName {
+    fn from(task: &BacklogTask) -> TaskName {
+        TaskName { source: task.source.clone(), id: task.id.clone(), title: task.title.clone() }
+    }
 }

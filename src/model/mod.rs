@@ -3,6 +3,9 @@
 pub mod account;
 pub mod backend;
 pub mod backlog;
+pub mod batch;
+pub mod one_or_many;
+pub mod start;
 pub mod check;
 pub mod dotenv;
 pub mod error;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::backlog::Split;
+use super::one_or_many;
 use super::Millis;
 use super::fact::ReusedTree;
 use super::id::RunId;
@@ -41,7 +43,7 @@ pub enum Target {
 pub enum Tasks {
     Text(String),
     File(PathBuf),
-    /// A run for each line of a file.
+    /// A run for each open task of a backlog.
     Each(PathBuf),
     /// A run for each text.
     List(Vec<String>),
@@ -57,7 +59,8 @@ pub struct Options {
     pub label: Option<String>,
     pub key: Option<String>,
     pub cwd: Option<PathBuf>,
-    pub after: Option<String>,
+    #[serde(with = "one_or_many")]
+pub after: Vec<String>,
     /// A ref or a run, which the worktrees start from in place of the checkout.
     pub base: Option<String>,
     pub notify: Option<String>,
@@ -66,6 +69,19 @@ pub struct Options {
     pub worktree_setup: Option<String>,
     pub no_sync_work: bool,
     pub no_baseline: bool,
+pub by: Option<Split>,
+pub in_order: bool,
+/// The ids of the only tasks to start.
+pub only: Vec<String>,
+pub limit: Option<usize>,
+/// Each task of a list is put in the place of `{task}` in this.
+pub template: Option<String>,
+pub land: bool,
+pub onto: Option<String>,
+/// In US dollars, for all the runs together.
+pub total_cost: Option<f64>,
+pub on_landed: Option<String>,
+pub notify_batch: Option<String>,
     pub defaults: Defaults,
 }
 

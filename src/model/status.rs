@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::backlog::TaskName;
 use super::id::{RunId, StepId};
 use super::outcome::{Cap, Class, Fault, Reason, State, StepState};
 use super::pin::Pin;
@@ -66,6 +67,12 @@ pub struct Status {
     /// It tries the project's set-up and check before a list of tasks, and is removed once none of them needs it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub baseline: bool,
+/// The task of a backlog that it works on.
+#[serde(default, skip_serializing_if = "is_default")]
+pub backlog_task: Option<TaskName>,
+/// What it shares with all the work that was submitted together with it. It need not name a run.
+#[serde(default, skip_serializing_if = "is_default")]
+pub batch: Option<RunId>,
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
@@ -153,7 +160,7 @@ impl Status {
             blocks: Vec::new(),
             schedule: None,
             misfired: false,
-            baseline: false,
+            baseline: false, backlog_task: None, batch: None,
             rerun_of: None,
             continues: None,
             rechecks: None,

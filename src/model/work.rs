@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::backlog::BacklogTask;
+use super::one_or_many;
 use super::check::Check;
 use super::id::RunId;
 use super::outcome::display_as_json;
@@ -19,7 +21,7 @@ use super::{Millis, is_default, text};
 
 display_as_json!(WorkState, WorkAction);
 
-/// What a run takes over from the earlier runs of its work. A first run has only `branch`, the stack and `batch`.
+/// What a run takes over from the earlier runs of its work. A first run has only what its submit has settled.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Work {
@@ -38,9 +40,9 @@ pub struct Work {
     /// What `--base` named, unless that is a run, or else the branch that was checked out when the work began.
     #[serde(skip_serializing_if = "is_default")]
     pub branch: Option<String>,
-    /// The piece of work that `--base` named.
-    #[serde(skip_serializing_if = "is_default")]
-    pub stacked_on: Option<RunId>,
+    /// The piece of work that `--base` named, or those that its task waited for.
+#[serde(with = "one_or_many", skip_serializing_if = "is_default")]
+pub stacked_on: Vec<RunId>,
     /// The user's own commit that the lowest work of that stack began on.
     #[serde(skip_serializing_if = "is_default")]
     pub stack_base: Option<String>,
@@ -50,6 +52,15 @@ pub struct Work {
     /// Present if other work was submitted together with it. It need not name a run.
     #[serde(skip_serializing_if = "is_default")]
     pub batch: Option<RunId>,
+/// Present if it is for a task of a backlog.
+#[serde(skip_serializing_if = "is_default")]
+pub task: Option<BacklogTask>,
+/// Present if it was submitted with `--land`.
+#[serde(skip_serializing_if = "is_default")]
+pub landing: Option<LandingStep>,
+/// The command of `--on-landed`.
+#[serde(skip_serializing_if = "is_default")]
+pub on_landed: Option<String>,
     /// What the earlier runs used.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: Usage,
@@ -59,6 +70,14 @@ pub struct Work {
     /// Present if a landing has sent the work back to its agent in this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repairs: Option<Repaired>,
+}
+
+/// The step of an automatic landing that watches a piece of work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LandingStep {
+pub run: RunId,
+pub index: usize,
+pub onto: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +102,9 @@ pub struct StackedRun {
     pub base: String,
     pub ends: Ends,
     pub concerns: Vec<Concern>,
+/// Its commits within the base of the run that is stacked on it.
+#[serde(default, skip_serializing_if = "is_default")]
+pub commits: Option<Change>,
 }
 
 /// The sandbox that whatever runs a piece of work's code is given.
@@ -125,7 +147,7 @@ impl Repaired {
 }
 
 /// `work/<id>.json`. A piece of work that has one run, and to which nothing has happened, needs no file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkRecord {
     /// In the order in which they were started or last resumed. Only the last can be unfinished.
@@ -140,12 +162,34 @@ pub struct WorkRecord {
     pub dismissal: Option<Dismissal>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Option<Approval>,
+#[serde(default, skip_serializing_if = "is_default")]
+pub deferral: Option<Deferral>,
+#[serde(default, skip_serializing_if = "is_default")]
+pub replacement: Option<Replacement>,
+}
+
+/// An automatic landing could not take this run, and leaves it alone until it is resumed or approved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deferral {
+pub run: RunId,
+/// How many requests the run had had.
+pub requests: u32,
+pub why: String,
+}
+
+/// What stands in for a piece of work, for the tasks that wait for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Replacement {
+/// Its task was started again, as this piece of work.
+Work(RunId),
+/// A person has marked its task as done.
+DoneByHand,
 }
 
 impl WorkRecord {
     pub fn of_first_run(id: &RunId) -> WorkRecord {
-        let runs = vec![Member::new(id.clone(), Role::First)];
-        WorkRecord { runs, landings: Vec::new(), left_out: None, proposal: None, dismissal: None, approval: None }
+        WorkRecord { runs: vec![Member::new(id.clone(), Role::First)], ..WorkRecord::default() }
     }
 
     pub fn position(&self, run: &RunId) -> Option<usize> {
@@ -234,7 +278,10 @@ pub type Ends = Vec<String>;
 pub struct Landed {
     pub ends: Ends,
     pub commit: String,
-    /// Its checks passed on the commit that the branch moved to.
+/// Earlier releases did not store it.
+#[serde(default, skip_serializing_if = "is_default")]
+pub branch: Option<String>,
+/// Its checks passed on the commit that the branch moved to.
     pub verified: bool,
     /// From the work as its agent left it to that commit, if the hooks edited files.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -329,7 +376,9 @@ pub struct WorkStatus {
 pub enum WorkState {
     /// Its head is queued, running or paused.
     Working,
-    /// Its head failed or was cancelled.
+    /// It has not started, since work that it waits for needs a person.
+Blocked,
+/// Its head failed or was cancelled.
     Failed,
     /// Its head is complete, and changed nothing.
     Empty,
@@ -351,8 +400,7 @@ impl WorkState {
     pub fn is_settled(self) -> bool {
         match self {
             WorkState::Landed | WorkState::Applied | WorkState::Dismissed => true,
-            WorkState::Working
-            | WorkState::Failed
+            WorkState::Working | WorkState::Blocked | WorkState::Failed
             | WorkState::Empty
             | WorkState::Ready
             | WorkState::NeedsReview
@@ -446,7 +494,7 @@ pub enum ConcernKind {
     Uncommitted,
     /// A commit hook refused its files or its message.
     Hook,
-    /// It is stacked on work that the branch lacks.
+    /// It is stacked on work that the branch lacks, or is blocked by other work.
     Dependency,
     /// The landing itself could not go on, as when git or a set-up fails.
     Landing,

@@ -7,6 +7,7 @@
 pub mod charges;
 mod give_up;
 mod inspect;
+pub mod readiness;
 pub mod site;
 mod upgrade;
 
@@ -180,13 +181,21 @@ pub fn request_after<E: From<io::Error>>(
     Ok(number)
 }
 
-/// Wakes those who wait for a run that has ended.
+/// Wakes those who wait for a run that has come to rest, or for its piece of work.
 pub fn wake_followers(run: &RunDir) -> io::Result<()> {
-    for follower in run.followers()?.iter().map(|id| run.home().run(id)) {
-        follower.ring();
-        repaired(&follower);
-    }
-    Ok(())
+run.followers()?.iter().for_each(|id| wake_up(&run.home().run(id)));
+wake_work_followers(run.home(), &run.work_id(run.status().as_ref()))
+}
+
+/// Wakes those who wait for a piece of work that has changed.
+pub fn wake_work_followers(home: &Home, work: &RunId) -> io::Result<()> {
+for follower in home.work_followers(work)? { crash::around("work.wake", || wake_up(&follower)); }
+Ok(())
+}
+
+fn wake_up(run: &RunDir) {
+run.ring();
+repaired(run);
 }
 
 /// Takes an ended run off the active list, unless a request has come that was not read. A run in a worktree

@@ -9,16 +9,20 @@ use std::path::PathBuf;
 
 use runner::{crash, durable, sync};
 
-use super::{Draft, History, Home, QueueLock, RunDir};
+use super::submissions::{BATCHES, SOURCES};
+use super::{Draft, History, Home, QueueLock, RunDir, SourceLock};
+use crate::model::backlog::SourceRecord;
+use crate::model::batch::BatchRecord;
 use crate::model::id::RunId;
 use crate::model::plan::Plan;
 
-pub struct Backlog<'a> {
+pub struct Drafts<'a> {
     home: &'a Home,
     lock: &'a QueueLock,
     /// In order, each with the slot of its key.
     runs: Vec<(RunId, Option<String>)>,
-    baseline: Option<Plan>,
+    /// Their baseline and their landing.
+helpers: Vec<Plan>,
     written: Vec<PathBuf>,
 }
 
@@ -36,7 +40,16 @@ impl Home {
         if !dir.exists() {
             return Ok(());
         }
-        // A run in view must be marked, or no repair would find it.
+        for folder in [BATCHES, SOURCES] {
+let into = self.root.join(folder);
+for name in durable::names(&dir.join(folder))? {
+durable::make_dirs(&into)?;
+crash::around("backlog.record", || fs::rename(dir.join(folder).join(&name), into.join(&name)))?;
+durable::sync_parents(&into.join(name), 2)?;
+}
+durable::remove_tree(&dir.join(folder))?;
+}
+// A run in view must be marked, or no repair would find it.
         let ids = super::ids_in(&dir)?;
         ids.iter().try_for_each(|id| self.mark_active(lock, id))?;
         durable::sync(&self.active_dir())?;
@@ -48,12 +61,12 @@ impl Home {
     }
 }
 
-impl<'a> Backlog<'a> {
-    pub fn begin(home: &'a Home, lock: &'a QueueLock) -> io::Result<Backlog<'a>> {
+impl<'a> Drafts<'a> {
+    pub fn begin(home: &'a Home, lock: &'a QueueLock) -> io::Result<Drafts<'a>> {
         home.enter_backlog(lock)?;
         home.clear_drafts(lock)?;
         durable::make_dirs(&home.backlog_draft())?;
-        Ok(Backlog { home, lock, runs: Vec::new(), baseline: None, written: vec![home.backlog_draft()] })
+        Ok(Drafts { home, lock, runs: Vec::new(), helpers: Vec::new(), written: vec![home.backlog_draft()] })
     }
 
     pub fn add(&mut self, draft: &Draft) -> io::Result<()> {
@@ -61,14 +74,42 @@ impl<'a> Backlog<'a> {
         self.write(draft).map(drop)
     }
 
-    /// Adds the baseline that all the runs so far await. It stays only while it has followers, so those are synced.
-    pub fn add_baseline(&mut self, draft: &Draft) -> io::Result<()> {
-        self.baseline = Some(draft.plan.clone());
-        let baseline = self.write(draft)?;
-        self.runs.iter().try_for_each(|(id, _)| baseline.add_follower(id))?;
-        self.written.push(baseline.path().join("followers"));
-        Ok(())
-    }
+/// Adds the baseline that `followers` await. It stays only while it has followers, so those are synced.
+pub fn add_baseline(&mut self, draft: &Draft, followers: &[RunId]) -> io::Result<()> {
+self.helpers.push(draft.plan.clone());
+let baseline = self.write(draft)?;
+followers.iter().try_for_each(|id| baseline.add_follower(id))?;
+self.written.push(baseline.path().join("followers"));
+Ok(())
+}
+
+pub fn add_landing(&mut self, draft: &Draft) -> io::Result<()> {
+self.helpers.push(draft.plan.clone());
+self.write(draft).map(drop)
+}
+
+pub fn add_batch(&mut self, batch: &BatchRecord) -> io::Result<()> {
+self.add_record(BATCHES, batch.id.as_str(), &serde_json::to_vec(batch)?)
+}
+
+pub fn add_source(&mut self, _: &SourceLock, key: &str, source: &SourceRecord) -> io::Result<()> {
+self.add_record(SOURCES, key, &serde_json::to_vec(source)?)
+}
+
+/// Has the new run `follower` woken whenever `work` changes.
+pub fn follow_work(&mut self, work: &RunId, follower: &RunId) -> io::Result<()> {
+self.written.push(self.home.work_followers_dir(work));
+self.home.follow_work(work, follower)
+}
+
+fn add_record(&mut self, folder: &str, name: &str, bytes: &[u8]) -> io::Result<()> {
+let dir = self.home.backlog_draft().join(folder);
+let file = dir.join(format!("{name}.json"));
+durable::make_dirs(&dir)?;
+durable::write(&file, bytes)?;
+self.written.extend([file, dir]);
+Ok(())
+}
 
     fn write(&mut self, draft: &Draft) -> io::Result<RunDir> {
         let id = &draft.plan.run_id;
@@ -87,7 +128,7 @@ impl<'a> Backlog<'a> {
         sync::these(&self.written)?;
         crash::around("backlog.commit", || fs::rename(self.home.backlog_draft(), self.home.backlog_dir()))?;
         self.runs.clear();
-        self.baseline = None;
+        self.helpers.clear();
         durable::sync(self.home.root())?;
         self.home.enter_backlog(self.lock)
     }
@@ -100,9 +141,9 @@ impl<'a> Backlog<'a> {
             durable::write(&file, id.as_str().as_bytes())?;
             self.written.push(file);
         }
-        if let Some(baseline) = &self.baseline {
-            self.home.name_relatives(self.lock, baseline, &[&baseline.run_id])?;
-            History::new(self.home).add(self.lock, baseline)?;
+        for helper in &self.helpers {
+self.home.name_relatives(self.lock, helper, &[&helper.run_id])?;
+History::new(self.home).add(self.lock, helper)?;
         }
         self.home.name_relatives(self.lock, like, &ids)?;
         History::new(self.home).add_all(self.lock, &ids, &like.submitter)
@@ -110,10 +151,10 @@ impl<'a> Backlog<'a> {
 }
 
 /// One that was not committed leaves nothing.
-impl Drop for Backlog<'_> {
+impl Drop for Drafts<'_> {
     fn drop(&mut self) {
         let _ = durable::remove_tree(&self.home.backlog_draft());
-        for id in self.runs.iter().map(|(id, _)| id).chain(self.baseline.as_ref().map(|plan| &plan.run_id)) {
+        for id in self.runs.iter().map(|(id, _)| id).chain(self.helpers.iter().map(|plan| &plan.run_id)) {
             let _ = self.home.mark_inactive(self.lock, id);
         }
     }

@@ -41,7 +41,7 @@ impl RunDir {
         if self.migrate()? == Migration::InUse {
             return Err(io::Error::other("an older cohort is still at work on this run").into());
         }
-        let (engine, length) = self.replay(self.plan()?)?;
+        let (engine, length) = self.replay(self.plan_as_submitted()?)?;
         let path = self.facts_file();
         let facts = durable::append(&path)?;
         let is_torn = facts.metadata()?.len() > length;

@@ -18,6 +18,10 @@ pub struct Trusted {
     pub files: BTreeMap<String, String>,
 }
 
+impl Trusted {
+pub fn has(&self, digest: &str) -> bool { self.files.values().any(|own| own == digest) }
+}
+
 impl Home {
     fn trust_file(&self, repository: &Path) -> PathBuf {
         self.root.join("trust").join(digest::of_bytes(repository.as_os_str().as_bytes()))

@@ -50,6 +50,10 @@ pub struct WorkVersion {
     is_dismissed: bool,
 }
 
+impl WorkVersion {
+pub fn has_run(&self, id: &RunId) -> bool { self.runs.contains(id) }
+}
+
 impl Home {
     pub(super) fn work_dir(&self) -> PathBuf {
         self.root.join("work")
@@ -119,7 +123,7 @@ impl RunDir {
     pub fn work_id(&self, status: Option<&Status>) -> RunId {
         let is_first = status
             .is_some_and(|status| status.continues.is_none() && status.rerun_of.is_none() && status.rechecks.is_none());
-        let plan = if is_first { None } else { self.plan().ok() };
+        let plan = if is_first { None } else { self.plan_as_submitted().ok() };
         plan.map_or_else(|| self.id().clone(), |plan| plan.work_id().clone())
     }
 
@@ -266,23 +270,18 @@ impl StoredWork {
         Ok(())
     }
 
-    /// Call this once a run has been removed. With the last one, all goes but where the work has landed, which work
-    /// that is stacked on it still asks.
+    /// Call this once a run has been removed. With the last one, all goes but where the work has landed and what
+/// has replaced it, which other work still asks.
     pub fn tidy(mut self, lock: &QueueLock) -> io::Result<()> {
         if !self.version().runs.is_empty() {
             return Ok(());
         }
-        if self.record.landings.is_empty() {
+        self.home.drop_work_followers(&self.id)?;
+if self.record.landings.is_empty() && self.record.replacement.is_none() {
             return self.home.forget_work(lock, &self.id);
         }
-        self.record = WorkRecord {
-            runs: Vec::new(),
-            left_out: None,
-            proposal: None,
-            dismissal: None,
-            approval: None,
-            ..self.record
-        };
+        let WorkRecord { landings, replacement, .. } = self.record;
+self.record = WorkRecord { landings, replacement, ..WorkRecord::default() };
         self.save(lock)?;
         self.home.mark_settled(lock, &self.id)
     }

@@ -48,7 +48,7 @@ impl Supervisor<'_> {
         for task in baseline.followers()?.iter().map(|id| home.run(id)) {
             // One that has been sent a request may be paused or cancelled, and takes its place for itself.
             let is_untouched = !task.has_request(1) && task.state() == Some(State::Queued);
-            if is_untouched && let Ok(plan) = task.plan() {
+            if is_untouched && let Ok(plan) = task.plan_as_submitted() {
                 queue.enter(&lock, &plan, Line::Waiting)?;
             }
         }

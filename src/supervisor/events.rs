@@ -77,10 +77,11 @@ pub fn subject(fact: &Fact) -> Subject {
             event("message.delivered", json!({"step": job.step, "attempt": job.number, "message": message + 1}))
         }
         Fact::Woken { step, forks, .. } => event("step.woken", json!({"step": step, "forks": forks})),
-        Fact::Parked => event("run.queued", json!({})),
+        Fact::Parked | Fact::Unblocked => event("run.queued", json!({})),
+Fact::Started(started) => event("run.started", json!({"commit": started.base})),
         Fact::Landing(fact) => of_landing(fact).map(|(kind, fields)| (kind.to_owned(), fields)),
         Fact::Released
-        | Fact::Replied { .. }
+        | Fact::Dependencies { .. } | Fact::Replied { .. }
         | Fact::Inherited { .. }
         | Fact::Seated(_)
         | Fact::Relayed(_)
@@ -118,7 +119,8 @@ fn of_landing(fact: &LandingFact) -> Option<(&'static str, Value)> {
             ("step.failed", merge(json!({"step": step}), json!(fault)))
         }
         LandingFact::Ended { step, .. } => ("step.complete", json!({"step": step})),
-        LandingFact::Awaits { .. }
+        LandingFact::Watches { step, fault: Some(fault) } => ("step.deferred", merge(json!({"step": step}), json!(fault))),
+LandingFact::Watches { fault: None, .. } | LandingFact::ProjectChanged(_) | LandingFact::Awaits { .. }
         | LandingFact::WorkChanged { .. }
         | LandingFact::Taken { .. }
         | LandingFact::CheckedOut { .. }

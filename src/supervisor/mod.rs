@@ -32,6 +32,7 @@ mod review;
 mod sleep;
 mod slots;
 mod spending;
+mod start;
 mod stuck;
 mod survey;
 mod talk;
@@ -74,7 +75,7 @@ use crate::engine::{Action, Engine};
 use crate::judge::schema::Validators;
 use crate::model::fact::{Entry, Fact, Request, Verdict};
 use crate::model::id::{JobId, Part, RunId, StepId};
-use crate::model::outcome::{Rest, State};
+use crate::model::outcome::{Fault, Rest, State};
 use crate::model::plan::{Plan, Site};
 use crate::model::text::Secrets;
 use crate::reconcile::{self, Finding, site};
@@ -206,6 +207,8 @@ struct Supervisor<'a> {
 struct Turn {
     /// The run waits for its dependency or for a slot.
     parked: bool,
+/// Why the work that it waits for cannot go on.
+blocked_by: Option<Fault>,
     wake_at: Option<Instant>,
 }
 
@@ -371,11 +374,13 @@ impl<'a> Supervisor<'a> {
             let was_read = self.followed.remove(job).is_some_and(|followed| followed.summary.is_some());
             self.overflowed.extend(was_read.then(|| job.clone()));
         }
-        let entry = Entry { at: runner::now(), fact };
+        self.wake_for(&fact)?;
+let entry = Entry { at: runner::now(), fact };
         self.journal.add_fact(&entry)?;
         let subject = events::subject(&entry.fact);
         self.engine.apply(entry);
-        self.secrets = self.engine.secrets().clone();
+        self.plan = Arc::clone(self.engine.plan());
+self.secrets = self.engine.secrets().clone();
         self.emit(subject)
     }
 
@@ -437,9 +442,7 @@ impl<'a> Supervisor<'a> {
             }
             let (is_resume, notice) = (matches!(request, Request::Resume(_)), self.engine.latest_notice());
             self.record(Fact::Requested(request))?;
-            if is_resume {
-                self.read_environment()?;
-            }
+            if is_resume { self.read_environment()?; self.wake_followers_of_watched()?; }
             if self.engine.latest_notice() != notice {
                 self.commit()?;
                 self.save_notice(&self.status())?;
@@ -476,7 +479,8 @@ impl<'a> Supervisor<'a> {
         let mut launches = Vec::new();
         for action in decision.actions {
             match action {
-                Action::Await(waits) => turn.parked = self.park(&waits)?,
+                Action::Await(waits) => turn.parked = self.park(&waits, turn.blocked_by.take())?,
+Action::Start => self.settle_start()?,
                 Action::AwaitAdmission => turn.parked = !self.seek_admission()?,
                 // Each rings when it ends.
                 Action::AwaitForks => {}

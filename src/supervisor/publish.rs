@@ -31,6 +31,8 @@ pub struct Publisher {
     children: Vec<(StepId, RunId)>,
     /// The status file as it was last written by this supervisor.
     stamp: Option<Stamp>,
+/// Those who wait for the run's work know that it is under way.
+has_told_followers: bool,
 }
 
 impl Publisher {
@@ -45,6 +47,8 @@ impl Publisher {
             rest_published: false,
             children: Vec::new(),
             stamp: None,
+// They take a first run for that from the start.
+has_told_followers: engine.revision() <= 1 && engine.plan().work.first.is_none(),
         }
     }
 
@@ -126,9 +130,12 @@ impl Supervisor<'_> {
         publisher.shown = Some(self.engine.revision());
         publisher.stale_since = None;
         if std::mem::replace(&mut publisher.stamp, self.run.status_stamp()).is_none() {
-            self.run.set_stall(None);
-        }
-        Ok(())
+            self.run.set_stall(None); }
+let is_under_way = self.engine.rest().is_none();
+if !std::mem::replace(&mut self.publisher.has_told_followers, is_under_way) && is_under_way {
+reconcile::wake_work_followers(self.run.home(), self.plan.work_id())?;
+}
+Ok(())
     }
 
     /// Once the run is at rest: the result, then the final status, and only then anything that
@@ -161,6 +168,7 @@ impl Supervisor<'_> {
         self.publish_now()?;
         self.release_slots()?;
         reconcile::wake_followers(&self.run)?;
+self.wake_followers_of_watched()?;
         self.publisher.rest_published = true;
         Ok(())
     }

@@ -23,7 +23,8 @@ pub fn heading(section: Section) -> &'static str {
         Section::NeedsReview => "Needs review",
         Section::LeftOut => "Left out",
         Section::Empty => "Changed nothing",
-        Section::Ready => "Ready to land",
+        Section::Blocked => "Blocked",
+Section::Ready => "Ready to land",
         Section::Proposed => "Proposed",
         Section::AtWork => "At work",
     }
@@ -58,7 +59,7 @@ fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
     let statuses: Vec<&Status> = rows.iter().map(|row| &row.summary.status).collect();
     let tone = match section {
         Section::Failed | Section::LeftOut => Bad,
-        Section::Proposed => Plain,
+        Section::Proposed | Section::Blocked => Plain,
         Section::Waiting | Section::NeedsReview | Section::Empty | Section::Ready | Section::AtWork => Caution,
     };
     let mut lines = Vec::new();

@@ -8,7 +8,8 @@ use crate::model::{Millis, text, units};
 pub fn state(state: WorkState) -> (Tone, &'static str) {
     match state {
         WorkState::Working => (Plain, "working"),
-        WorkState::Failed => (Bad, "failed"),
+        WorkState::Blocked => (Caution, "blocked"),
+WorkState::Failed => (Bad, "failed"),
         WorkState::Empty => (Caution, "empty"),
         WorkState::Ready => (Good, "ready"),
         WorkState::NeedsReview => (Caution, "needs review"),

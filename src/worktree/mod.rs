@@ -32,6 +32,7 @@ mod stash;
 pub mod survey;
 mod swap;
 mod switch;
+pub mod trailers;
 mod tree;
 mod unsaved;
 pub mod version;

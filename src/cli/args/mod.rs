@@ -1,5 +1,6 @@
 //! The command line. `docs/cli.md` and the manual page are generated from it.
 
+mod backlog;
 mod commits;
 mod schedule;
 mod selection;
@@ -225,7 +226,10 @@ pub enum Command {
         /// Also try again the steps that failed under `continueOnError`
         #[arg(long)]
         failed: bool,
-        /// Go on without this step; an id or an `as` name
+        /// Start a task without the work that it waits for
+#[arg(long)]
+ignore_dependencies: bool,
+/// Go on without this step; an id or an `as` name
         #[arg(long, value_name = "S")]
         skip: Vec<String>,
         /// Use this model for the unfinished agent steps

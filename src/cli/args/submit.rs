@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::Format;
 use super::Selection;
+use super::backlog::Backlog;
 use super::commits::Commits;
 use crate::catalog::scalar;
 use crate::model::Millis;
@@ -34,7 +35,7 @@ pub struct Run {
     /// A chain file, a saved chain, an agent, a runtime, or a list such as scout,planner,worker
     #[arg(required_unless_present = "command")]
     pub target: Option<String>,
-    /// The task, or - for stdin; put -- before one that starts with a dash
+    /// The task, or - for stdin; put -- before one that starts with a dash. With --each, a text that has {task} in it
     pub task: Option<String>,
     /// One command and its arguments
     #[arg(last = true, value_name = "CMD")]
@@ -42,12 +43,7 @@ pub struct Run {
     /// Read the task from a file, or with - from stdin
     #[arg(long, value_name = "F", conflicts_with = "task")]
     pub task_file: Option<PathBuf>,
-    /// Start a run for each line of a file that is not blank, or with - of stdin; all or none
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "task_file"])]
-    pub each: Option<PathBuf>,
-    /// Start a list's tasks without first trying the project's set-up and check on the starting files
-    #[arg(long)]
-    no_baseline: bool,
+    
     #[command(flatten)]
     pub inputs: Inputs,
     /// Draw the plan, and start nothing
@@ -58,10 +54,10 @@ pub struct Run {
     /// Run in this directory
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// Start only once this run is complete, and fail if it ends otherwise
-    #[arg(long, value_name = "ID")]
-    after: Option<String>,
-    /// Start from this ref, or from this run's work, in place of your files; implies --worktree
+    /// Start only once this run is complete, and fail if it ends otherwise; it passes no files on
+#[arg(long, value_name = "ID")]
+after: Vec<String>,
+/// Start from this ref, or from this run's work once that is complete; implies --worktree
     #[arg(long, value_name = "REF")]
     base: Option<String>,
     #[command(flatten)]
@@ -90,6 +86,8 @@ pub struct Run {
     /// Run here, or through sbatch
     #[arg(long, help_heading = STEP_DEFAULTS)]
     backend: Option<Backend>,
+#[command(flatten)]
+backlog: Backlog,
 }
 
 #[derive(Args)]
@@ -358,19 +356,19 @@ impl Run {
                 return Err(Error::new("give a target and its task, or a command after `--`, and not both"));
             }
         };
-        let tasks = match (&self.each, &self.task_file, given) {
-            (Some(_), _, Some(_)) => return Err(Error::new("--each gives the tasks, so none can follow the target")),
-            (Some(file), _, None) => Tasks::Each(file.clone()),
+        let tasks = match (&self.backlog.each, &self.task_file, given) {
+(Some(file), ..) => Tasks::Each(file.clone()),
             (None, Some(file), _) => Tasks::File(file.clone()),
             (None, None, Some(task)) if task == "-" => Tasks::File(task.into()),
             (None, None, task) => Tasks::Text(task.cloned().unwrap_or_default()),
         };
-        Ok(RunSpec { target, tasks, options: self.options(), origin: Origin::User })
+        let template = self.backlog.each.as_ref().and(given).cloned();
+Ok(RunSpec { target, tasks, options: self.options(template), origin: Origin::User })
     }
 
     /// Every field is named, so that a new option does not compile until it has a flag.
-    fn options(&self) -> Options {
-        let common = self.common.options();
+    fn options(&self, template: Option<String>) -> Options { let backlog = &self.backlog;
+let common = self.common.options();
         let defaults = Defaults {
             runtime: self.runtime.clone(),
             model: common.defaults.model,
@@ -400,7 +398,17 @@ impl Run {
             wait_for_quota: common.wait_for_quota,
             worktree_setup: common.worktree_setup,
             no_sync_work: common.no_sync_work,
-            no_baseline: self.no_baseline,
+            no_baseline: backlog.no_baseline,
+by: backlog.by.map(Into::into),
+in_order: backlog.in_order,
+only: backlog.only.iter().map(|id| id.trim().to_owned()).collect(),
+limit: backlog.limit,
+template,
+land: backlog.land,
+onto: backlog.onto.clone(),
+total_cost: backlog.total_cost,
+on_landed: backlog.on_landed.clone(),
+notify_batch: backlog.notify_batch.clone(),
             defaults,
         }
     }

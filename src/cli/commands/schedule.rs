@@ -75,7 +75,7 @@ fn order(args: Vec<String>) -> Result<Order> {
         (run.foreground.format.json || run.dry_run, "print anything, as --json and --dry-run do"),
         (matches!(&tasks, Tasks::File(file) | Tasks::Each(file) if file.as_os_str() == "-"), "read stdin"),
         (options.key.is_some(), "have --key, which would let only the first one run"),
-        (options.after.is_some(), "have --after, which names one run"),
+        (!options.after.is_empty(), "have --after, which names one run"),
     ];
     match unfit.into_iter().find(|(is_asked, _)| *is_asked) {
         Some((_, what)) => Err(Error::new(format!("a firing cannot {what}"))),

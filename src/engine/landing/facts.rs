@@ -1,6 +1,7 @@
 //! What a landing's facts, and the ends of its set-ups and checks, do to it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::OpenBatch;
 use super::state::{LandRun, LandStage};
@@ -28,7 +29,15 @@ impl Engine {
                 land.waits_since.get_or_insert(at);
                 land.stage = LandStage::Awaiting(run);
             }),
-            LandingFact::WorkChanged { step } => self.update_land(&step, |land| land.stage = LandStage::Due),
+            LandingFact::Watches { step, fault } => {
+self.landing.rejected.remove(&step);
+self.update_land(&step, |land| {
+land.reset();
+land.stage = LandStage::Watching(fault);
+});
+}
+LandingFact::ProjectChanged(rules) => Arc::make_mut(&mut self.plan).project = *rules,
+LandingFact::WorkChanged { step } => self.update_land(&step, |land| land.stage = LandStage::Due),
             LandingFact::Taken { step, candidate } => self.update_land(&step, |land| {
                 land.began_at.get_or_insert(at);
                 land.notes.clone_from(&candidate.notes);
@@ -329,10 +338,16 @@ impl Engine {
                 (LandStage::Awaiting(_) | LandStage::Ready | LandStage::Rejected(_), _) => {
                     self.update_land(&step, |land| land.stage = LandStage::Due)
                 }
-                (LandStage::Due | LandStage::SendingBack(_) | LandStage::Ended(_), _) => {}
-            }
-        }
-    }
+                (LandStage::Due | LandStage::Watching(_) | LandStage::SendingBack(_) | LandStage::Ended(_), _) => {} } } }
+
+/// A resume tries again all that an automatic landing could not take.
+pub(in crate::engine) fn retry_watched(&mut self) {
+let is_deferred = |land: &LandRun| matches!(land.stage, LandStage::Watching(Some(_)));
+let deferred = self.tasks().filter(|task| task.land.as_deref().is_some_and(is_deferred));
+for step in deferred.map(|task| task.id.clone()).collect::<Vec<_>>() {
+self.update_land(&step, |land| land.stage = LandStage::Due);
+}
+}
 
     /// The open batch, if `step` is its set-up or one of its checks.
     pub fn batch_under_check(&self, step: &StepId) -> Option<&Batch> {

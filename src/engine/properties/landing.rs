@@ -89,7 +89,7 @@ fn candidate(index: usize) -> Candidate {
         checks: vec![Check { script: format!("check {}", index % 2), ..Check::default() }],
         sandbox: None,
         ignored: Vec::new(),
-        stacked_on: None,
+        stacked_on: Vec::new(),
         notes: Vec::new(),
     }
 }

@@ -1,5 +1,6 @@
 //! `cohort approve`: passes a run's gate, or accepts work that needs review.
 
+use crate::reconcile;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::span;
@@ -47,7 +48,9 @@ pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
     secret_files.extend(concerns.into_iter().filter(|it| it.kind == ConcernKind::Secret).flat_map(|it| it.files));
     work.record.approval = Some(Approval { run: head, ends, secret_files });
     work.record.left_out.take_if(|left_out| left_out.concern.needs_review());
-    runner::crash::around("work.approve", || work.save(&lock))?;
+    work.record.deferral = None;
+runner::crash::around("work.approve", || work.save(&lock))?;
     drop(lock);
+reconcile::wake_work_followers(&context.home, &work.id)?;
     Ok(Status { work: work::status(context, &work), ..status::observed(run) })
 }

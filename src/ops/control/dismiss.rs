@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::reconcile;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::work::{Dismissal, WorkState};
@@ -22,7 +23,7 @@ pub struct Dismissed {
     pub dismissed: bool,
 }
 
-/// A run that is still at work goes on.
+/// A run that is still at work goes on. One that waits for other work, or to start from a branch, is cancelled.
 pub fn dismiss(context: &Context, runs: &[RunDir], why: Option<&str>) -> Result<Vec<Dismissed>> {
     let why = why.filter(|why| !why.trim().is_empty());
     why.map_or(Ok(()), |why| talk::check(why, "the reason"))?;
@@ -53,6 +54,11 @@ fn set(context: &Context, runs: &[RunDir], dismissal: Option<Dismissal>) -> Resu
         }
         work.record.dismissal.clone_from(&dismissal);
         work.save(&lock)?;
+drop(lock);
+// It would otherwise start, and be paid for, long after it was given up.
+let unstarted = work.unfinished().map(|(run, _)| run).filter(|run| run.load().is_ok_and(|it| it.is_yet_to_start()));
+if let Some(run) = unstarted.filter(|_| dismissal.is_some()) { super::cancel(context, &[run], false)?; }
+reconcile::wake_work_followers(&context.home, &work.id)?;
         all.push(Dismissed { run_id: run.id().clone(), work: work.id, dismissed: dismissal.is_some() });
     }
     Ok(all)

@@ -16,7 +16,7 @@ use crate::model::{account, text};
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes};
 use crate::ops::deliver::{secrets, stack};
-use crate::ops::query::result;
+
 use crate::store::RunDir;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::{self, Git, Repository};
@@ -35,27 +35,31 @@ pub struct NamedBase {
     pub stack: Vec<StackedRun>,
 }
 
+/// The run that `--base` names, unless it names a commit.
+pub fn base_run(context: &Context, worktrees: &Worktrees, name: &str) -> Result<Option<RunDir>> {
+let git = Git::new(&context.environ, &worktrees.checkout);
+if !name.starts_with('-') && git.resolve(&format!("{name}^{{commit}}"))?.is_some() { return Ok(None); }
+let run = context.try_find(name).ok().flatten().ok_or_else(|| {
+Error::new(format!("--base {name} names no commit and no run")).hint(hint!["`git branch` and ", Verb::List, " show them"])
+})?;
+let plan = run.plan()?;
+match plan.worktrees.as_ref().filter(|_| plan.workflow.has_trees()) {
+None => Err(Error::new(format!("the run {} used no worktree, so it has no work to start from", run.id()))),
+Some(trees) if trees.git_dir != worktrees.git_dir => Err(Error::new(format!("the run {} is of another repository, {}", run.id(), plan.workflow.cwd.display()))),
+Some(_) => Ok(Some(run)),
+}
+}
+
+/// For a commit, or a run that has ended.
 pub fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<NamedBase> {
     let git = Git::new(&context.environ, &worktrees.checkout);
-    if let Some(commit) = git.resolve(&format!("{name}^{{commit}}"))?.filter(|_| !name.starts_with('-')) {
-        return Ok(NamedBase { commit, run: None, stack_base: None, stack: Vec::new() });
-    }
-    let run = context.try_find(name).ok().flatten().ok_or_else(|| {
-        Error::new(format!("--base {name} names no commit and no run")).hint(hint![
-            "`git branch` and ",
-            Verb::List,
-            " show them"
-        ])
-    })?;
-    let (id, state) = (run.id(), result::current(&run).state);
-    if !state.has_ended() {
-        return Err(Error::new(format!("the run {id} is {state}, so its work is not settled"))
-            .hint(hint![Verb::Wait.on(id), " first"]));
-    }
-    let (plan, changes) = (run.plan()?, changes::select(&run, &[])?);
-    if changes.git(context).dir() != worktrees.git_dir {
-        return Err(Error::new(format!("the run {id} is of another repository, {}", plan.workflow.cwd.display())));
-    }
+let Some(run) = base_run(context, worktrees, name)? else {
+let commit = git.run(&["rev-parse", "--verify", &format!("{name}^{{commit}}")])?;
+return Ok(NamedBase { commit, run: None, stack_base: None, stack: Vec::new() });
+};
+let id = run.id();
+let plan = run.plan()?;
+let changes = changes::select(&run, &[])?;
     let redactor = secrets::redactor(context, &run)?;
     let mut line = begin(context, &plan, &changes, &redactor)?;
     match commit(&mut line, &run, &changes, &message(&run, &plan, &redactor, None))? {
@@ -74,7 +78,7 @@ pub fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<Name
 
 /// The user's own commit that the work of `plan` began on: its `start`, less the work that it is stacked on.
 pub fn below_stack(git: &Git, plan: &Plan, start: &str) -> Result<String> {
-    Ok(match (&plan.work.stacked_on, &plan.work.stack_base) {
+    Ok(match (plan.work.stacked_on.first(), &plan.work.stack_base) {
         (None, _) => start.to_owned(),
         // A repair may have put the stack on an older commit.
         (Some(_), Some(base)) => git.run(&["merge-base", base, start])?,

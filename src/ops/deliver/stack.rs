@@ -20,13 +20,14 @@ pub fn up_to(context: &Context, run: &RunDir) -> Result<Vec<StackedRun>> {
         base: plan.worktrees.as_ref().map(|trees| trees.base.clone()).unwrap_or_default(),
         ends: span::ends(&engine.complete_units()),
         concerns: work::own_concerns(context, run)?,
+commits: None,
     });
     Ok(stack)
 }
 
 /// A plan of an earlier release names only the work below it.
 fn below(context: &Context, work: &Work) -> Result<Vec<StackedRun>> {
-    match &work.stacked_on {
+    match work.stacked_on.first() {
         Some(id) if work.below.is_empty() => {
             let head = context.home.work(id).ok().and_then(|work| work.head_run()).filter(RunDir::exists);
             head.map_or(Ok(Vec::new()), |head| up_to(context, &head))

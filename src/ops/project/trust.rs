@@ -52,7 +52,7 @@ impl Trust {
 pub fn state(context: &Context, top: &Path, project: &Project) -> Result<Trust> {
     let Some(file) = &project.file else { return Ok(Trust::Needless) };
     let trusted = context.home.trusted(&repository(top)).map_err(|error| context.unusable(error))?;
-    Ok(if trusted.files.values().any(|digest| *digest == file.digest) {
+    Ok(if trusted.has(&file.digest) {
         Trust::Given
     } else if trusted.files.is_empty() {
         Trust::Missing

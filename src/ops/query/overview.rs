@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::model::Millis;
 use crate::model::error::Result;
 use crate::model::id::RunId;
-use crate::model::outcome::State;
+use crate::model::outcome::{Reason, State};
 use crate::model::plan::Parent;
 use crate::model::status::{Status, StepStatus};
 use crate::model::work::{Role, WorkState};
@@ -39,8 +39,10 @@ pub enum Section {
     NeedsReview,
     LeftOut,
     Empty,
-    Ready,
-    Proposed,
+/// It goes on by itself once the work that it waits for is mended.
+Blocked,
+Ready,
+Proposed,
     /// It needs nobody.
     AtWork,
 }
@@ -127,7 +129,7 @@ pub fn repaired(context: &Context) -> Result<Overview> {
 
 fn drop_marks(context: &Context, open: &[Arc<KnownWork>]) -> io::Result<()> {
     let needs_nothing = |work: &&Arc<KnownWork>| match &work.status {
-        Some(status) => status.state.is_settled() || !work.is_task && status.state != WorkState::Working,
+        Some(status) => status.state.is_settled() || !work.is_task && !matches!(status.state, WorkState::Working | WorkState::Blocked),
         None => work.head.is_none() || work.is_plain,
     };
     let done: Vec<_> = open.iter().filter(needs_nothing).collect();
@@ -292,7 +294,12 @@ fn section_of_unfinished(context: &Context, status: &Status) -> Option<Section> 
     if stored.is_some_and(|stored| stored.record.dismissal.is_some()) {
         return None;
     }
-    let waits = status.state == State::Paused
+    if status.cause.reason == Some(Reason::Blocked) {
+// A blocked landing has nothing to add to the rows of its work.
+let is_landing = context.home.run(&status.run_id).plan().is_ok_and(|plan| plan.workflow.is_landing());
+return if is_landing { None } else { Some(Section::Blocked) };
+}
+let waits = status.state == State::Paused
         || status.question.is_some()
         || status.has_open_gate()
         || status.steps.iter().any(StepStatus::needs_attention);
@@ -314,7 +321,7 @@ fn section_of_ended(status: &Status, work: Option<&KnownWork>) -> Ended {
         match work.status.as_ref().map(|status| status.state) {
             Some(WorkState::Landed | WorkState::Applied | WorkState::Dismissed) => return Ended::Hidden,
             // A request is about to revive it.
-            Some(WorkState::Working) => return Ended::Task(Section::AtWork),
+            Some(WorkState::Working | WorkState::Blocked) => return Ended::Task(Section::AtWork),
             Some(WorkState::Failed) if work.is_task => return Ended::Task(Section::Failed),
             Some(WorkState::Empty) if work.is_task => return Ended::Task(Section::Empty),
             Some(WorkState::NeedsReview) => return Ended::Task(Section::NeedsReview),

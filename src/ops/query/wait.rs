@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::engine;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
@@ -196,7 +197,14 @@ fn repair_around(runs: &[&RunDir]) {
 /// The runs that a queued run waits for.
 fn awaited(run: &RunDir) -> Vec<RunId> {
     let engine = run.status().filter(|status| status.state == State::Queued).and_then(|_| run.load().ok());
-    engine.iter().flat_map(|engine| engine.waits()).map(|wait| wait.run).collect()
+    let mut runs = Vec::new();
+for wait in engine.iter().flat_map(|engine| engine.waits()) {
+if wait.until != engine::Until::WorkChanged { runs.push(wait.run); continue; }
+let head = run.home().current_work(&wait.run).ok().and_then(|work| work.head_run());
+let landing = head.as_ref().and_then(|head| head.plan_as_submitted().ok()?.work.landing);
+runs.extend(head.map(|head| head.id().clone()).into_iter().chain(landing.map(|landing| landing.run)));
+}
+runs
 }
 
 /// A caller that may not write, as in a sandbox or on a full disk, can still wait.

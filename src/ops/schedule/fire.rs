@@ -147,7 +147,7 @@ fn submitted(home: &Home, firing: &Firing) -> Result<Vec<RunId>> {
 
 fn submit(context: &Context, schedule: &Schedule, firing: &Firing) -> Result<Vec<RunId>> {
     match submit::submit(context, schedule.order.spec(Origin::Schedule(firing.clone()))) {
-        Ok(all) => Ok(all.iter().map(|one| one.run.id().clone()).collect()),
+        Ok(all) => Ok(all.runs.iter().map(|one| one.run.id().clone()).collect()),
         // A submit can fail after its run is on disk.
         Err(error) => match submitted(&context.home, firing)? {
             runs if runs.is_empty() => misfire(context, schedule, firing, &error).map(|id| vec![id]),

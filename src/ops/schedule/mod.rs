@@ -126,8 +126,7 @@ fn try_out(context: &Context, schedule: &mut Schedule) -> Result<Vec<String>> {
         *file = schedule.cwd.join(&*file);
     }
     let submitter = schedule.submitter(context);
-    let prepared = submit::prepare(&submitter, schedule.order.spec(Origin::User))?;
-    let plan = prepared.preview(&submitter).plan;
+    let plan = submit::dry_run(&submitter, schedule.order.spec(Origin::User))?.preview.plan;
     environment::refuse_lost_keys(context, &schedule.env, &plan)?;
     if let (Target::Named(target), Some(source)) = (&mut schedule.order.target, plan.source) {
         *target = source.target;

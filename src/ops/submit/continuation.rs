@@ -81,7 +81,7 @@ pub fn repair(
     let mut handover = predecessor.hand_back(feedback.files.clone(), asks_for_message);
     if is_merged {
         // The branch had all that the work was stacked on.
-        handover.work.stacked_on = None;
+        handover.work.stacked_on.clear();
         handover.work.below.clear();
     }
     continued.go_on(&predecessor, handover, version, text, &Options::default())?.submit(

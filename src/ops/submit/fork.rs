@@ -118,7 +118,7 @@ pub fn fork(context: &Context, request: &Request) -> Result<Vec<Submitted>> {
             worktree,
         }),
     };
-    commit(context, prepare_with(context, &settings, spec)?.settle(context)?)
+    commit(context, prepare_with(context, &settings, spec)?.settle(context)?, None)
 }
 
 fn check_wakeable(context: &Context, parent: &Parent, within: Option<&Ancestor>) -> Result<()> {

@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use runner::digest;
 use serde_json::{Value, json};
 
+use super::tasks::NewTask;
+use crate::model::one_or_many;
 use crate::model::id::RunId;
 use crate::model::json::canonical;
 use crate::model::plan::{Defaults, Key, Workflow};
@@ -22,18 +24,19 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn new(context: &Context, spec: &RunSpec, tasks: &[String]) -> Keys {
+    pub fn new(context: &Context, spec: &RunSpec, tasks: &[NewTask]) -> Keys {
         let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_)) && spec.origin.fork().is_none();
         let texts = match &spec.options.key {
             None => Vec::new(),
-            Some(key) if is_list => texts_in_list(key, tasks),
+Some(_) if tasks.iter().any(|task| !task.is_keyed) => Vec::new(),
+Some(key) if is_list => texts_in_list(key, tasks),
             Some(key) => vec![key.clone(); tasks.len()],
         };
         Keys { texts, confined_caller: context.bounds.as_ref().map(|_| json!(context.caller())) }
     }
 
     /// The key of the run for the task at `index`, whose workflow is `workflow`.
-    pub fn of_run(&self, spec: &RunSpec, index: usize, workflow: &Workflow, after: Option<&RunId>) -> Option<Key> {
+    pub fn of_run(&self, spec: &RunSpec, index: usize, workflow: &Workflow, after: &[RunId]) -> Option<Key> {
         let text = self.texts.get(index)?;
         if let (Some(fork), Tasks::List(instructions)) = (spec.origin.fork(), &spec.tasks) {
             // A fork's workflow holds its parent's state, which has moved on by the time that the call is repeated.
@@ -49,10 +52,10 @@ impl Keys {
 }
 
 /// A task in a list is known by its text and by which copy of that it is, so the list may grow between two calls.
-fn texts_in_list(key: &str, tasks: &[String]) -> Vec<String> {
+fn texts_in_list(key: &str, tasks: &[NewTask]) -> Vec<String> {
     let mut copies: HashMap<&String, u32> = HashMap::new();
     let mut texts = Vec::new();
-    for task in tasks {
+    for NewTask { text: task, .. } in tasks {
         let copy = copies.entry(task).or_default();
         *copy += 1;
         texts.push(format!("{key}/{}/{copy}", &digest::of_bytes(task.as_bytes())[..16]));
@@ -61,15 +64,19 @@ fn texts_in_list(key: &str, tasks: &[String]) -> Vec<String> {
 }
 
 /// What two submits under one key must agree on. Every option is named, so that a new one has to be placed.
-fn request(options: &Options, workflow: &Workflow, after: Option<&RunId>) -> Value {
+fn request(options: &Options, workflow: &Workflow, after: &[RunId]) -> Value {
     let Options {
         budget,
-        base,
-        // This counts as the run that it names.
+base,
+land,
+onto,
+// This counts as the runs that it names.
         after: _,
         // These count through the workflow.
         cwd: _,
         wait_for_quota: _,
+template: _,
+by: _,
         defaults:
             Defaults {
                 runtime: _,
@@ -96,10 +103,17 @@ fn request(options: &Options, workflow: &Workflow, after: Option<&RunId>) -> Val
         worktree_setup: _,
         no_sync_work: _,
         no_baseline: _,
+in_order: _,
+only: _,
+limit: _,
+total_cost: _,
+on_landed: _,
+notify_batch: _,
     } = options;
-    let mut parts = vec![json!(workflow), json!(after), json!(budget)];
+    let mut parts = vec![json!(workflow), one_or_many::to_json(after), json!(budget)];
     parts.extend(base.as_deref().map(Value::from));
-    parts.into()
+    parts.extend(land.then(|| json!({"landOn": onto})));
+parts.into()
 }
 
 /// A key is unique within `scope`, and stands for the work that `request` describes.

@@ -1,10 +1,11 @@
 //! The one way to start runs: a [`RunSpec`] and the settings are compiled to plans, which are committed all or none.
 //!
 //! [`prepare`] checks all that can be checked, and is all that a dry run does. `Prepared::settle` fixes the site and
-//! the commit that the worktrees start from. [`commit`] puts the runs on disk. `rerun`, `continuation` and `fork` make
+//! the commit that the worktrees start from. `commit` puts the runs on disk. `rerun`, `continuation` and `fork` make
 //! a spec from an earlier run.
 
 mod baseline;
+mod batch_writer;
 mod caps;
 mod changed_files;
 mod checkout_reads;
@@ -17,9 +18,11 @@ mod forked_agent;
 mod handover;
 mod hidden;
 mod key;
+pub mod landing;
 mod last_checks;
 mod layering;
 mod lineage;
+mod options;
 mod outputs;
 pub mod pins;
 mod plan;
@@ -29,6 +32,7 @@ pub mod recheck;
 pub mod rerun;
 pub mod sandbox;
 mod secrets;
+pub mod selection;
 mod stale_steps;
 mod succession;
 mod target;
@@ -38,17 +42,77 @@ mod validate;
 pub mod worktrees;
 
 pub use self::caps::{NamedCap, check_caps};
-pub use self::commit::{Seed, Submitted, commit, commit_one};
-pub use self::plan::PROCESS_CONTROL_HINT;
+pub use self::commit::{Seed, Submitted, commit_one};
+pub use self::plan::{PROCESS_CONTROL_HINT, Preview};
 pub use self::prepare::{check, prepare, prepare_with};
+use self::selection::{Selection, Source, Summary};
 pub use self::validate::{check_backend, directory};
 use crate::model::error::Result;
-use crate::model::spec::RunSpec;
+use crate::model::id::RunId;
+use crate::model::spec::{RunSpec, Tasks};
 use crate::ops::Context;
 
+/// What came of a submit.
+#[derive(Default)]
+pub struct Submission {
+    /// In the order of their tasks. A backlog may have none to start.
+    pub runs: Vec<Submitted>,
+    /// Present for a backlog.
+    pub summary: Option<Summary>,
+    /// The unsettled work that the backlog's open tasks had already.
+    pub earlier: Vec<RunId>,
+}
+
+/// What a submit would do.
+pub struct DryRun {
+    /// That of the first run. If a backlog has no task to start, one stands in for it.
+    pub preview: Preview,
+    pub summary: Option<Summary>,
+}
+
+impl DryRun {
+/// What would run, and for a backlog what was understood of it.
+pub fn outline(&self) -> serde_json::Value {
+let mut outline = self.preview.outline();
+if let (Some(fields), serde_json::Value::Object(more)) = (outline.as_object_mut(), serde_json::json!(self.summary)) { fields.extend(more); }
+outline
+}
+}
+
 /// Starts a run for each of the spec's tasks.
-pub fn submit(context: &Context, spec: RunSpec) -> Result<Vec<Submitted>> {
-    commit(context, prepare(context, spec)?.settle(context)?)
+pub fn submit(context: &Context, mut spec: RunSpec) -> Result<Submission> {
+    let Some(source) = read_source(context, &mut spec)? else {
+        let runs = commit::commit(context, prepare(context, spec)?.settle(context)?, None)?;
+        return Ok(Submission { runs, ..Submission::default() });
+    };
+    context.prepare_home()?;
+    let lock = source.key.as_ref().map(|key| context.home.lock_source(key)).transpose().map_err(|error| context.unusable(error))?;
+    let selection = source.select(context, &spec.options)?;
+    selection.update_earlier_work(context)?;
+    let Selection { summary, tasks, record, earlier, .. } = selection;
+    let mut runs = Vec::new();
+    if !tasks.is_empty() {
+        let settled = prepare::prepare_selected(context, spec, tasks)?.settle(context)?;
+        let entries = source.key.as_deref().zip(lock.as_ref()).map(|(key, lock)| batch_writer::SourceEntries { key, lock, record });
+        runs = commit::commit(context, settled, entries)?;
+    }
+    Ok(Submission { runs, summary: Some(summary), earlier })
+}
+
+/// Checks all that can be checked, and changes nothing.
+pub fn dry_run(context: &Context, mut spec: RunSpec) -> Result<DryRun> {
+    let Some(source) = read_source(context, &mut spec)? else {
+        return Ok(DryRun { preview: prepare(context, spec)?.preview(context), summary: None });
+    };
+    let Selection { mut summary, tasks, .. } = source.select(context, &spec.options)?;
+    summary.tasks.iter_mut().for_each(|task| task.text = tasks::wrapped(&spec.options, &task.text));
+    Ok(DryRun { preview: prepare::prepare_selected(context, spec, tasks)?.preview(context), summary: Some(summary) })
+}
+
+fn read_source(context: &Context, spec: &mut RunSpec) -> Result<Option<Source>> {
+    options::normalize(context, &spec.tasks, &mut spec.options)?;
+    let Tasks::Each(path) = &spec.tasks else { return Ok(None) };
+    Source::read(context, path, &spec.options).map(Some)
 }
 
 /// Starts the run of a spec that has one task.

@@ -6,6 +6,11 @@ use std::path::PathBuf;
 use runner::linux;
 use serde_json::json;
 
+use super::landing;
+use super::tasks::{Awaited, NewTask};
+use crate::model::one_or_many;
+use crate::model::backlog::{BacklogTask, Format};
+use crate::model::start::{Dependency, LateStart, StartFrom};
 use super::key::Keys;
 use super::target::Compiled;
 use super::worktrees;
@@ -20,7 +25,7 @@ use crate::model::sandbox::Confinement;
 use crate::model::spec::RunSpec;
 use crate::model::text::{self, Secrets};
 use crate::model::usage::{Budget, DailyCap};
-use crate::model::work::Work;
+use crate::model::work::{LandingStep, Work};
 use crate::ops::Context;
 use crate::reconcile::site;
 
@@ -35,14 +40,19 @@ pub struct Prepared {
     pub(super) spec: RunSpec,
     /// These two have an entry for each run, and at least one.
     pub(super) ids: Vec<RunId>,
-    pub(super) tasks: Vec<String>,
+    pub(super) tasks: Vec<NewTask>,
     pub(super) compiled: Compiled,
     pub(super) keys: Keys,
     pub(super) site: Site,
     pub(super) submitter: String,
     pub(super) caller: Option<Parent>,
     pub(super) ancestors: Vec<Ancestor>,
-    pub(super) after: Option<RunId>,
+    pub(super) after: Vec<RunId>,
+/// The unfinished work that `--base` names.
+pub(super) awaited_base: Option<RunId>,
+pub(super) landing: Option<landing::Planned>,
+/// The runs have a record as a batch, even if there is only one.
+pub(super) is_batch: bool,
     /// The id that their baseline is to have.
     pub(super) baseline: Option<RunId>,
     pub(super) notify: Option<String>,
@@ -84,10 +94,13 @@ impl Prepared {
     /// The plan of the run for the task at `index`, if it is submitted at the Unix nanosecond `submitted`.
     pub(super) fn plan(&self, context: &Context, index: usize, submitted: u64) -> Plan {
         let RunSpec { options, origin, .. } = &self.spec;
-        let task = &self.tasks[index];
-        let mut workflow =
-            Workflow { task: format!("{}{task}", self.compiled.preamble), ..self.compiled.workflow.clone() };
-        let key = self.keys.of_run(&self.spec, index, &workflow, self.after.as_ref());
+        let task = &self.tasks[index].text;
+let mut workflow = self.workflow(index);
+let key = self.keys.of_run(&self.spec, index, &workflow, &self.after);
+let start = self.late_start(index);
+let work = self.work(index);
+// A line is its own title, and every task of a template would start alike.
+let title = work.task.as_ref().filter(|it| it.format != Format::Lines || options.template.is_some()).map(|it| &it.title);
         // A command's name is the start of its line, and that cut may lie within a secret.
         if let [step] = workflow.tasks()[..]
             && workflow.name == text::clip(&step.title(), NAME_LENGTH)
@@ -110,7 +123,9 @@ impl Prepared {
             parent: fork.map(|fork| fork.parent.clone()).or(self.caller.clone()),
             ancestors: self.ancestors.clone(),
             after: self.after.clone(),
-            baseline: self.baseline.clone(),
+            // The work that it waits for has had its own.
+baseline: self.baseline.clone().filter(|_| start.as_ref().is_none_or(|start| start.dependencies.is_empty())),
+start,
             is_baseline: false,
             notify: self.notify.clone(),
             budget: self.budget,
@@ -130,13 +145,47 @@ impl Prepared {
             continues: origin.continuation().map(|continuation| continuation.of.clone()),
             rechecks: origin.recheck().map(|recheck| recheck.of.clone()),
             wakes_parent: fork.is_some_and(|fork| fork.wakes_parent),
-            task_start: Some(self.secrets.gist(&workflow.task, TASK_SHOWN)).filter(|start| !start.is_empty()),
+            task_start: Some(self.secrets.gist(title.unwrap_or(&workflow.task), TASK_SHOWN)).filter(|start| !start.is_empty()),
             secrets: self.secrets.clone(),
             notes: self.notes.clone(),
-            work: self.work.clone(),
-            workflow,
-        }
-    }
+            work, workflow, } }
+
+pub(super) fn workflow(&self, index: usize) -> Workflow {
+let task = format!("{}{}", self.compiled.preamble, self.tasks[index].text);
+Workflow { task, ..self.compiled.workflow.clone() }
+}
+
+fn work(&self, index: usize) -> Work {
+let mut work = self.work.clone();
+if let Some(task) = &self.tasks[index].of_backlog {
+work.task = Some(BacklogTask { title: self.secrets.gist(&task.title, TASK_SHOWN), ..task.clone() });
+}
+if let Some(landing) = &self.landing {
+let index = self.tasks[..index].iter().filter(|task| task.existing.is_none()).count();
+work.landing = Some(LandingStep { run: landing.id.clone(), index, onto: landing.onto.clone() });
+}
+work
+}
+
+fn late_start(&self, index: usize) -> Option<LateStart> {
+let of_base = self.awaited_base.iter().map(|work| Dependency { work: work.clone(), task: None });
+let of_tasks = self.tasks[index].after.iter().map(|(id, awaited)| {
+let work = match awaited {
+Awaited::Task(other) => self.tasks[*other].existing.as_ref().unwrap_or(&self.ids[*other]),
+Awaited::Work(work) => work,
+};
+Dependency { work: work.clone(), task: Some(id.clone()) }
+});
+let dependencies: Vec<Dependency> = of_base.chain(of_tasks).collect();
+let from = match &self.landing {
+Some(landing) => StartFrom::Branch(landing.onto.clone()),
+None if dependencies.is_empty() => return None,
+None if self.awaited_base.is_some() => StartFrom::NamedWork,
+None if self.compiled.workflow.has_trees() => StartFrom::MergedWork,
+None => StartFrom::Directory,
+};
+Some(LateStart { dependencies, from })
+}
 
     pub(super) fn first_plan(&self, context: &Context) -> Plan {
         self.plan(context, 0, runner::now_nanos())
@@ -151,6 +200,7 @@ impl Prepared {
         linux::check_process_control().map_err(|error| Error::new(error).hint(PROCESS_CONTROL_HINT))?;
         context.prepare_home()?;
         self.site = site::here(&context.home)?;
+if let Some((landing, trees)) = self.landing.as_ref().zip(self.worktrees.as_ref()) { landing.make_branch(context, trees)?; }
         if let Some(trees) = &self.worktrees
             && trees.base.is_empty()
             && self.compiled.workflow.has_trees()
@@ -175,6 +225,6 @@ impl Preview {
     pub fn outline(&self) -> serde_json::Value {
         let Plan { workflow, runtimes, budget, after, notes, .. } = &self.plan;
         let pins: BTreeMap<_, _> = runtimes.iter().map(|(name, runtime)| (name, &runtime.pin)).collect();
-        json!({"name": workflow.name, "file": self.file.as_ref().map(|file| file.to_string_lossy()), "mode": workflow.mode, "cwd": workflow.cwd, "chain": workflow.chain, "finally": workflow.finally, "inputs": workflow.inputs, "runtimes": pins, "budget": budget, "after": after, "notes": notes})
+        json!({"name": workflow.name, "file": self.file.as_ref().map(|file| file.to_string_lossy()), "mode": workflow.mode, "cwd": workflow.cwd, "chain": workflow.chain, "finally": workflow.finally, "inputs": workflow.inputs, "runtimes": pins, "budget": budget, "after": one_or_many::to_json(after), "notes": notes})
     }
 }

@@ -3,6 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::options::normalize;
+use super::tasks::NewTask;
+use super::landing;
+use crate::ops::query::result;
 use super::caps::{NamedCap, check_caps, left_for_repair};
 use super::key::Keys;
 use super::lineage::Lineage;
@@ -39,7 +43,11 @@ pub fn prepare(context: &Context, spec: RunSpec) -> Result<Prepared> {
 
 /// As [`prepare`], for a caller that has read the settings to make the spec.
 pub fn prepare_with(context: &Context, settings: &Settings, spec: RunSpec) -> Result<Prepared> {
-    resolve(context, settings, spec, Purpose::Run)
+    resolve(context, settings, spec, Vec::new(), Purpose::Run) }
+
+/// As [`prepare`], for the tasks that were chosen from a backlog.
+pub(super) fn prepare_selected(context: &Context, spec: RunSpec, selected: Vec<NewTask>) -> Result<Prepared> {
+resolve(context, &context.settings()?, spec, selected, Purpose::Run)
 }
 
 /// As [`prepare`], for `cohort check`.
@@ -50,14 +58,15 @@ pub fn check(context: &Context, target: &str) -> Result<Prepared> {
         options: Options::default(),
         origin: Origin::User,
     };
-    resolve(context, &context.settings()?, spec, Purpose::Check)
+    resolve(context, &context.settings()?, spec, Vec::new(), Purpose::Check)
 }
 
-fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: Purpose) -> Result<Prepared> {
-    normalize(&mut spec.options)?;
+fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, selected: Vec<NewTask>, purpose: Purpose) -> Result<Prepared> {
+    normalize(context, &spec.tasks, &mut spec.options)?;
     let options = &spec.options;
-    let tasks = tasks::read(context, &settings.limits(), &spec.tasks)?;
-    let ids = free_ids(context, tasks.len());
+    let tasks = tasks::read(context, &settings.limits(), &spec.tasks, options, selected)?;
+let ids = free_ids(context, tasks.len());
+let is_batch = ids.len() > 1 || matches!(spec.tasks, Tasks::Each(_)) || options.land || options.total_cost.is_some() || options.notify_batch.is_some();
     let lineage = Lineage::of(context, &spec.origin, settings)?;
     let cwd = match &spec.target {
         Target::Compiled(ready) => ready.workflow.cwd.clone(),
@@ -89,12 +98,12 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     if let Some(old) = spec.origin.predecessor().map(|id| context.home.run(id)) {
         work.checks.iter_mut().for_each(|check| check.move_paths(old.path(), first_run.path()));
     }
-    let mut compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0])?;
+    let mut compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0].text)?;
     // Only the compiled steps show whether there is an agent that the project's `worktree` is for.
     if layers.has_project_worktree() && !layering::edits_in_tree(&compiled.workflow) {
         layers.has_editor = false;
         compiler = compiler_of(layers);
-        compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0])?;
+        compiled = target::compile(context, &mut compiler, &spec, &work, &first_run, &tasks[0].text)?;
     }
     // A trial says a fixed word in an empty directory, and is to show whether the runtime itself works.
     if !matches!(spec.origin, Origin::Trial) {
@@ -121,10 +130,26 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     if let Some(worktrees) = &worktrees {
         checkout_reads::refuse(context, &context.secrets(settings), workflow, worktrees, &project.rules)?;
     }
-    let after = options.after.as_deref().map(|id| context.find(id)).transpose()?.map(|run| run.id().clone());
-    if lineage.ancestors.iter().any(|ancestor| Some(&ancestor.run) == after.as_ref()) {
-        compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
-    }
+let mut after = Vec::new();
+for id in &options.after {
+let run = context.find(id)?;
+if workflow.has_trees() && options.base.is_none() && run.plan().is_ok_and(|plan| plan.workflow.has_trees()) {
+let id = run.id();
+compiler.note(format!("--after passes no files on, so its worktree will lack the work of {id}; `--base {id}` waits for that run and starts from its work"));
+}
+after.push(run.id().clone());
+}
+if lineage.ancestors.iter().any(|ancestor| after.contains(&ancestor.run)) {
+compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
+}
+let mut planned = None;
+if options.land {
+landing::require_check(workflow, &project.rules, ids.len())?;
+let plan = |(trees, id)| landing::Planned::new(context, id, trees, options.onto.as_deref());
+planned = worktrees.as_ref().zip(free_ids(context, 1).pop()).map(plan).transpose()?;
+} else if options.on_landed.is_some() && !workflow.has_trees() {
+return Err(Error::new("work with no worktree never lands").hint(hint!["give ", SpecOption::Land, " with ", SpecOption::OnLanded]));
+}
     let mut limits = lineage.limits;
     // A log that is cut is a little longer than its limit.
     let largest_log = context.resources.largest_file() / 8 * 7;
@@ -133,14 +158,15 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         compiler.note(format!("`ulimit -f` lowers `logSize` to {}", units::size(largest_log)));
     }
 
-    let named_base = named_base(context, worktrees.as_ref(), options)?;
+    let awaited_base = awaited_base(context, worktrees.as_ref(), options)?;
+let named_base = if awaited_base.is_some() { None } else { named_base(context, worktrees.as_ref(), options)? };
     if let Some(below) = named_base.as_ref().and_then(|base| base.run.as_ref())
         && let Some(head) = context.home.run(below).work()?.head_run().filter(|head| head.id() != below)
     {
         compiler.note(format!("it starts from the run {below}, without what {} has done since", head.id()));
     }
     if let Some(worktrees) = &mut worktrees {
-        if let Some(commit) = named_base.as_ref().map(|base| &base.commit).or(spec.origin.base()) {
+        if let Some(commit) = named_base.as_ref().map(|base| &base.commit).or(spec.origin.base()).or(planned.as_ref().map(|it| &it.tip)) {
             worktrees.base.clone_from(commit);
         }
         // Runs that are submitted together share one snapshot of the checkout, which has the first one's name.
@@ -151,18 +177,18 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
     }
     if let Some(trees) = worktrees.as_ref().filter(|_| workflow.has_trees() && spec.origin.work().is_none()) {
         let base = options.base.clone().filter(|_| named_base.as_ref().is_some_and(|base| base.run.is_none()));
-        work.branch = base
+        let base = base.or(planned.as_ref().map(|it| it.onto.clone()));
+work.branch = base
             .filter(|name| name != "HEAD")
             .or_else(|| checkout::branch(&Git::new(&context.environ, &trees.checkout)));
-        work.stacked_on = named_base.as_ref().and_then(|base| Some(context.home.run(base.run.as_ref()?).work_id(None)));
+        work.stacked_on = named_base.iter().flat_map(|base| &base.run).map(|run| context.home.run(run).work_id(None)).collect();
         work.stack_base = named_base.as_ref().and_then(|base| base.stack_base.clone());
         work.below = named_base.as_ref().map(|base| base.stack.clone()).unwrap_or_default();
     }
     let definition_files = compiler.sources.take();
     let has_agent = workflow.tasks().into_iter().any(|task| task.agent().is_some());
-    if ids.len() > 1 {
-        work.batch = ids.first().cloned();
-    }
+    if is_batch { work.batch = ids.first().cloned(); }
+work.on_landed = options.on_landed.clone().or(work.on_landed);
     let below = named_base.as_ref().and_then(|base| base.run.as_ref());
     let secrets = secrets::of_variables(context, settings, workflow, &project.rules)
         .and(&dotenv_files::secrets(context, workflow, worktrees.as_ref()))
@@ -170,7 +196,10 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         .and(&lineage.secrets);
     let mut prepared = Prepared {
         baseline: None,
-        keys: Keys::new(context, &spec, &tasks),
+landing: planned,
+awaited_base,
+is_batch,
+keys: Keys::new(context, &spec, &tasks),
         source: source(context, &spec, &definition_files, floor, lineage.max_permissions, named_base),
         notify: notify(settings, &spec, lineage.ancestors.is_empty()),
         daily_cap: has_agent.then(|| DailyCap {
@@ -208,22 +237,6 @@ fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, purpose: P
         prepared.baseline = free_ids(context, 1).pop();
     }
     Ok(prepared)
-}
-
-/// Applies the rules between options here, so that every face has the same ones.
-fn normalize(options: &mut Options) -> Result<()> {
-    options.defaults.worktree |= options.base.is_some();
-    options.defaults.verify.take_if(|check| check.trim().is_empty());
-    if options.defaults.worktree && options.defaults.no_worktree {
-        let asked = if options.base.is_some() { SpecOption::Base } else { SpecOption::Worktree };
-        return Err(Error::new("a run cannot both have a worktree and have none").hint(hint![
-            "give either ",
-            asked,
-            " or ",
-            SpecOption::NoWorktree
-        ]));
-    }
-    Ok(())
 }
 
 /// Ids that no run has now. The commit looks again, under its lock.
@@ -265,6 +278,16 @@ fn repository(
         Err(error) if layers.has_project_worktree() => Err(layering::blame_worktree(layers, error)),
         found => found,
     }
+}
+
+/// The work that `--base` names, if the run has to wait for that: until it is complete, or with `--land` has landed.
+fn awaited_base(context: &Context, worktrees: Option<&Worktrees>, options: &Options) -> Result<Option<RunId>> {
+let Some((name, worktrees)) = options.base.as_ref().zip(worktrees) else { return Ok(None) };
+match branch::base_run(context, worktrees, name)? {
+Some(run) if options.land || !result::current(&run).state.has_ended() => Ok(Some(run.work_id(None))),
+None if options.land => Err(Error::new(format!("work that lands by itself starts from its branch, and not from {name}")).hint(hint!["name the branch with ", SpecOption::Onto])),
+Some(_) | None => Ok(None),
+}
 }
 
 fn named_base(context: &Context, worktrees: Option<&Worktrees>, options: &Options) -> Result<Option<NamedBase>> {

@@ -100,7 +100,11 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         return Err(Error::new(format!("the run {id} checks {earlier} again, and has no definition"))
             .hint(hint![Verb::Recheck.on(id), " checks it once more"]));
     }
-    let mut notes = Vec::new();
+    if plan.has_dependencies() && engine.is_yet_to_start() {
+return Err(Error::new(format!("the run {id} waits for other work, and has not started"))
+.hint(hint!["it starts by itself once that is done; if it was cancelled, ", Verb::Resume.on(id), " has it wait again"]));
+}
+let mut notes = Vec::new();
     let work = old.work()?;
     if work.unfinished().is_some_and(|(run, _)| run.id() != id) {
         succession::refuse_unfinished(&work, id)?;
@@ -128,17 +132,17 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     let sandbox = kept_sandbox(&source, &settings);
     let options = Options {
         label: plan.label.clone(),
-        key: None,
-        after: None,
+        
         cwd: Some(plan.workflow.cwd.clone()),
         notify: plan.notify.clone(),
         budget: plan.budget_to_keep(engine.budget()),
         wait_for_quota: plan.workflow.wait_for_quota,
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,
-        no_baseline: false,
-        base: source.base,
-        defaults: Defaults { sandbox, ..source.defaults },
+        // Work that lands by itself starts from its branch as that is now.
+base: plan.work.landing.as_ref().map(|landing| format!("refs/heads/{}", landing.onto)).or(source.base),
+defaults: Defaults { sandbox, ..source.defaults },
+..Options::default()
     };
     let origin = Origin::Rerun(spec::Rerun {
         of: id.clone(),

@@ -1,50 +1,70 @@
-//! Reads the tasks of a spec: one for each run.
+//! The tasks of a spec: one for each run.
 
+use crate::backlog::MOST_TASKS;
+use crate::model::backlog::BacklogTask;
 use crate::model::error::{Error, Result};
+use crate::model::id::RunId;
 use crate::model::limits::{Limit, Limits};
-use crate::model::spec::Tasks;
+use crate::model::spec::{Options, Tasks};
 use crate::ops::Context;
 
-const MOST_TASKS: usize = 10_000;
+const PLACEHOLDER: &str = "{task}";
 
-/// Returns at least one task.
-pub fn read(context: &Context, limits: &Limits, tasks: &Tasks) -> Result<Vec<String>> {
-    let texts = match tasks {
-        Tasks::Text(text) => vec![text.clone()],
-        Tasks::File(file) => vec![context.read_text_within(limits, file, "the task")?],
-        Tasks::Each(file) => {
-            let place = if file.as_os_str() == "-" { "stdin".into() } else { file.to_string_lossy() };
-            lines(&context.read_text_within(limits, file, "the list")?, &place)?
-        }
+#[derive(Clone, Debug)]
+pub struct NewTask {
+    pub text: String,
+    pub of_backlog: Option<BacklogTask>,
+    /// The tasks that it waits for, each with its id.
+    pub after: Vec<(String, Awaited)>,
+    /// The run that it was given under the same key.
+    pub existing: Option<RunId>,
+    /// The dismissed work that it is started again in place of.
+    pub replaces: Option<RunId>,
+    /// `--key` applies to it. A source that records what is done needs none.
+    pub is_keyed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Awaited {
+    /// The index of a task of the same submit.
+    Task(usize),
+    Work(RunId),
+}
+
+impl NewTask {
+    fn of(text: String) -> NewTask {
+        NewTask { text, of_backlog: None, after: Vec::new(), existing: None, replaces: None, is_keyed: true }
+    }
+}
+
+/// Returns at least one task. `selected` are those that were chosen from a backlog. With none, one stands in for them.
+pub fn read(context: &Context, limits: &Limits, tasks: &Tasks, options: &Options, selected: Vec<NewTask>) -> Result<Vec<NewTask>> {
+    let mut all = match tasks {
+        Tasks::Text(text) => vec![NewTask::of(text.clone())],
+        Tasks::File(file) => vec![NewTask::of(context.read_text_within(limits, file, "the task")?)],
+        Tasks::Each(_) if selected.is_empty() => vec![NewTask::of("a task".into())],
+        Tasks::Each(_) => selected,
         Tasks::List(texts) if texts.is_empty() => return Err(Error::new("the list has no task")),
         Tasks::List(texts) if texts.len() > MOST_TASKS => {
             return Err(Error::new(format!("the list is past the limit of {MOST_TASKS} tasks")).hint("split it"));
         }
-        Tasks::List(texts) => texts.clone(),
+        Tasks::List(texts) => texts.iter().cloned().map(NewTask::of).collect(),
     };
-    texts.iter().try_for_each(|text| limits.check(Limit::PromptSize, text.len() as u64, "the task"))?;
-    Ok(texts)
+    for task in &mut all {
+        task.text = wrapped(options, &task.text);
+        limits.check(Limit::PromptSize, task.text.len() as u64, "the task")?;
+    }
+    Ok(all)
 }
 
-/// The lines of a list that are not blank. `place` names it in errors.
-fn lines(list: &str, place: &str) -> Result<Vec<String>> {
-    let mut tasks = Vec::new();
-    for (number, line) in (1..).zip(list.lines()) {
-        if line.contains('\0') {
-            return Err(Error::new(format!("{place}:{number}: the line has a NUL byte, as UTF-16 does"))
-                .hint("save the list as UTF-8"));
-        }
-        // Lists that were joined have a mark at each one's start, and old editors end a line with a lone CR.
-        let parts = line.split('\r').map(|task| task.trim_start_matches('\u{feff}').trim());
-        tasks.extend(parts.filter(|task| !task.is_empty()).map(str::to_owned));
-        if tasks.len() > MOST_TASKS {
-            return Err(Error::new(format!("{place}:{number}: the list is past the limit of {MOST_TASKS} tasks"))
-                .hint("split it"));
-        }
+pub fn wrapped(options: &Options, task: &str) -> String {
+    options.template.as_ref().map_or_else(|| task.to_owned(), |template| template.replace(PLACEHOLDER, task))
+}
+
+pub fn check_template(template: &str) -> Result<()> {
+    if template.contains(PLACEHOLDER) {
+        return Ok(());
     }
-    if tasks.is_empty() {
-        Err(Error::new(format!("{place} has no task")).hint("write one on each line"))
-    } else {
-        Ok(tasks)
-    }
+    Err(Error::new(format!("the list gives the tasks, so the text after the target must have {PLACEHOLDER} in it"))
+        .hint(format!("write it as 'Fix this, with a test: {PLACEHOLDER}'")))
 }

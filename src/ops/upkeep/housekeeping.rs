@@ -183,10 +183,12 @@ fn remove_one(
         return Ok(Some("it came into use just now".into()));
     }
     trees?;
-    discard(run, &queue, remains)?;
+    let work_id = run.work_id(None);
+discard(run, &queue, remains)?;
     plan.and_then(|plan| plan.key.as_ref()).map_or(Ok(()), |key| context.home.forget_key(&queue, &key.slot))?;
     drop(queue);
-    if let Some(repository) = repository {
+reconcile::wake_work_followers(&context.home, &work_id)?;
+if let Some(repository) = repository {
         // The repository may be gone, and its refs with it.
         let _ = repository.delete_refs(&WorktreeStatus::references(run.id()));
     }

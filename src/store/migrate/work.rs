@@ -43,7 +43,7 @@ fn work_file(run: &RunDir) -> PathBuf {
 pub fn imported(run: &RunDir, plan: &Plan) -> Work {
     durable::read_json(&work_file(run)).unwrap_or_else(|_| {
         let below = plan.source.as_ref().and_then(|source| source.stacked_on.as_ref());
-        Work { stacked_on: below.map(|id| run.home().run(id).work_id(None)), ..Work::default() }
+        Work { stacked_on: Vec::from_iter(below.map(|id| run.home().run(id).work_id(None))), ..Work::default() }
     })
 }
 
@@ -123,7 +123,7 @@ impl Import {
         for name in durable::names(run.path())?.iter().filter(|name| is_marked && name.starts_with("landing-")) {
             if let Ok(OldLanding { commit, verified_tree }) = durable::read_json(&run.path().join(name)) {
                 record.landings.push(Landed {
-                    hook_edits: None,
+                    branch: None, hook_edits: None,
                     ends: ends.clone(),
                     commit,
                     verified: verified_tree.is_some(),

@@ -110,15 +110,15 @@ impl<'a> Merger<'a> {
         if !self.lander.is_current(candidate) {
             return Ok(Some(LandingFact::WorkChanged { step }));
         }
-        let below = all.iter().find(|other| Some(&other.candidate.work) == candidate.stacked_on.as_ref());
-        if below.is_some_and(|below| !self.added.iter().any(|(added, ..)| added.step == below.step)) {
+        let mut below = all.iter().filter(|other| candidate.stacked_on.contains(&other.candidate.work));
+if below.any(|below| !self.added.iter().any(|(added, ..)| added.step == below.step)) {
             return Ok(None);
         }
         // The old tests of a batch are those of its last approved member, so no other work may come before that.
         if candidate.is_approved && self.added.iter().any(|(_, earlier, _)| !earlier.is_approved) {
             return Ok(None);
         }
-        let fit = match lasting(self.fit(candidate, below.is_some(), &mut notes))? {
+        let fit = match lasting(self.fit(candidate, &mut notes))? {
             Ok(fit) => fit,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Err(error),
             Err(error) => {
@@ -141,8 +141,7 @@ impl<'a> Merger<'a> {
             Fit::Present => {
                 let landed = Landed {
                     ends: candidate.ends.clone(),
-                    commit: self.tip.clone(),
-                    verified: false,
+                    commit: self.tip.clone(), branch: Some(onto.to_owned()), verified: false,
                     hook_edits: None,
                 };
                 self.lander.record_landing(candidate, landed)?;
@@ -152,8 +151,8 @@ impl<'a> Merger<'a> {
         Ok(Some(LandingFact::Ended { step, outcome: LandOutcome::Present { summary }, notes }))
     }
 
-    /// `is_on_its_base` says that the work which it is stacked on is in the batch.
-    fn fit(&self, candidate: &'a Candidate, is_on_its_base: bool, notes: &mut Vec<String>) -> io::Result<Fit<'a>> {
+    
+    fn fit(&self, candidate: &'a Candidate,  notes: &mut Vec<String>) -> io::Result<Fit<'a>> {
         let landings = self.landings_of(&candidate.work)?;
         // Work that has landed once is not landed again, even if someone has reverted it.
         if let Some(landed) = landings.iter().rfind(|landed| landed.ends == candidate.ends) {
@@ -169,7 +168,7 @@ impl<'a> Merger<'a> {
         let top = self.top();
         let mut line = Line::begin(self.git.clone(), &candidate.recorded_as, &candidate.base)?.onto(top);
         line = line.after_hook_edits(self.hook_edits_before(candidate, &landings)?).redacting(&candidate.redactor);
-        if !is_on_its_base && let Some(rejection) = self.check_start(candidate, &line, notes)? {
+        if let Some(rejection) = self.check_start(candidate, &line, notes)? {
             return Ok(Fit::Rejected(rejection));
         }
         let has = |earlier: &[Change]| {
@@ -226,7 +225,7 @@ impl<'a> Merger<'a> {
 
     /// What hooks did to the work that it is stacked on, and to its own `landings`.
     fn hook_edits_before(&self, candidate: &Candidate, landings: &[Landed]) -> io::Result<Vec<Change>> {
-        let below = candidate.stacked_on.as_ref().map(|below| self.landings_of(below)).transpose()?;
+        let below = candidate.stacked_on.iter().map(|below| self.landings_of(below)).collect::<io::Result<Vec<_>>>()?;
         Ok(below.iter().flatten().chain(landings).filter_map(|landed| landed.hook_edits.clone()).collect())
     }
 
@@ -248,18 +247,17 @@ impl<'a> Merger<'a> {
         line: &Line,
         notes: &mut Vec<String>,
     ) -> io::Result<Option<Rejection>> {
-        if line.has_start()? {
-            return Ok(None);
-        }
-        let onto = self.onto;
-        let Some(below) = &candidate.stacked_on else {
-            let start = short(&line.start);
-            notes.push(format!("it began on {start}, not all of which {onto} has; only its own changes count"));
-            return Ok(None);
-        };
-        if !self.landings_of(below)?.is_empty() {
-            return Ok(None);
-        }
+let is_in_batch = |work: &&RunId| self.added.iter().any(|(_, added, _)| added.work == **work);
+let outside: Vec<&RunId> = candidate.stacked_on.iter().filter(|work| !is_in_batch(work)).collect();
+if outside.is_empty() && !candidate.stacked_on.is_empty() || line.has_start()? { return Ok(None); }
+let onto = self.onto;
+if outside.is_empty() {
+let start = short(&line.start);
+notes.push(format!("it began on {start}, not all of which {onto} has; only its own changes count"));
+}
+let mut lacking = Vec::new();
+for work in outside { if self.landings_of(work)?.is_empty() { lacking.push(work); } }
+let Some(below) = lacking.first() else { return Ok(None) };
         let advice = match self.lander.work(below)?.head_run() {
             Some(_) => "land that first",
             None => "that is removed, so take both as a branch with `cohort apply --branch`",

@@ -1,5 +1,6 @@
 //! Carries out what the engine decides for a landing. Each action is a chore, and its checks are ordinary jobs.
 
+mod automatic;
 mod hooks;
 mod lock;
 mod merge;

@@ -16,7 +16,7 @@ use crate::model::id::StepId;
 use crate::model::land::{Abandonment, Batch, Candidate, LandOutcome, LandingFact, Rejection};
 use crate::model::outcome::Reason;
 use crate::model::text::Secrets;
-use crate::model::work::{ConcernKind, Landed, LeftOut, Role};
+use crate::model::work::{ConcernKind, Deferral, Landed, LeftOut, Role};
 use crate::model::{span, text, units};
 use crate::supervisor::tree_ops::{TreeOps, lasting};
 use crate::worktree::land::{self, BranchMover, Moved, PATIENCE, SWITCH_ENDS};
@@ -116,8 +116,7 @@ impl Lander<'_> {
             let verified = !candidate.checks.is_empty();
             let landed = Landed {
                 ends: candidate.ends.clone(),
-                commit: merged.commit.clone(),
-                verified,
+                commit: merged.commit.clone(), branch: Some(onto.to_owned()), verified,
                 hook_edits: merged.hook_edits.clone(),
             };
             if let Err(error) = lasting(self.record_landing(candidate, landed))? {
@@ -158,7 +157,10 @@ impl Lander<'_> {
             rejection.concern.text += &format!("; it went back to its agent {times}, last in the run {}", last.id());
         }
         // The landing's own status says why, also for work whose record cannot be read.
-        let _ = lasting(self.record_left_out(&member.candidate, &rejection))?;
+        let is_automatic = self.plan.workflow.automatic_landing().is_some();
+if lasting(self.record_left_out(&member.candidate, &rejection))?.is_ok() && is_automatic {
+return Ok(vec![LandingFact::Watches { step: member.step.clone(), fault: Some(rejection.fault()) }]);
+}
         let outcome = LandOutcome::LeftOut(rejection.fault());
         Ok(vec![LandingFact::Ended { step: member.step.clone(), outcome, notes: Vec::new() }])
     }
@@ -176,6 +178,10 @@ impl Lander<'_> {
             }
         }
         work.record.left_out = Some(LeftOut { ends, concern: rejection.concern.clone() });
+if let Some(head) = work.head_run().filter(|_| self.plan.workflow.automatic_landing().is_some()) {
+let requests = if *head.id() == candidate.run { candidate.requests } else { head.requests_filed() };
+work.record.deferral = Some(Deferral { run: head.id().clone(), requests, why: rejection.concern.headline().into() });
+}
         work.save(&lock)
     }
 }

@@ -19,13 +19,13 @@ use crate::model::task::{self, Call, Task};
 use crate::model::usage::Budget;
 use crate::model::work::WorkState;
 use crate::model::{Millis, text, units};
-use crate::ops::deliver::branch;
+
 use crate::ops::query::{result, work};
-use crate::ops::submit::{self, Submitted, worktrees};
+use crate::ops::submit::{self, Submitted, landing, worktrees};
 use crate::ops::{Context, Defaults};
 use crate::store::RunDir;
-use crate::worktree::version;
-use crate::worktree::{Git, checkout, land};
+
+use crate::worktree::{Git, checkout};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -60,10 +60,11 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
             .hint("run it in a checkout of the runs' repository")
     })?;
     let git = Git::new(&context.environ, &top);
-    version::check(&git).map_err(|error| Error::from(error).hint("install a current git"))?;
-    let onto = target(&git, options.onto.as_deref())?;
-    land::find_checkout(&git.at_repository(&git_dir), &onto)?;
-    git.for_user().run(&["var", "GIT_COMMITTER_IDENT"]).map_err(branch::uncommittable)?;
+    let onto = landing::branch(&git, options.onto.as_deref())?;
+if landing::tip(&git, &onto)?.is_none() {
+return Err(Error::new(format!("there is no branch {onto}")).hint(format!("`git branch {onto}` makes it")));
+}
+landing::require_landable(&git, &git_dir, &onto)?;
     let worktrees = worktrees::of(top, git_dir);
 
     let asked_for: HashSet<&RunId> = runs.iter().map(RunDir::id).collect();
@@ -77,7 +78,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
     }
     let verify = options.verify.clone().filter(|check| !check.trim().is_empty());
     let notes = notes(context, &entries, verify.is_some())?;
-    refuse_behind_upstream(&git, &onto)?;
+    landing::refuse_behind_upstream(&git, &onto)?;
 
     let step = |Entry { named, plan }: &Entry| {
         let land = Land {
@@ -90,6 +91,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
             alone: options.one_by_one,
             commits: options.commits.clone(),
             prepared: None,
+automatic: None,
             only_verified: !asked_for.contains(named.id()),
         };
         let title = plan.label.as_ref().or(plan.first_task()).unwrap_or(&plan.workflow.name);
@@ -131,33 +133,6 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
 #[cfg(any(feature = "top", feature = "web"))]
 pub fn land_where_submitted(context: &Context, run: &RunDir, options: &Options) -> Result<Submitted> {
     land(&Context { cwd: Some(run.plan()?.workflow.cwd), ..context.clone() }, std::slice::from_ref(run), options)
-}
-
-fn target(git: &Git, asked: Option<&str>) -> Result<String> {
-    let current = || {
-        land::current_branch(git)?.ok_or_else(|| {
-            Error::new("HEAD is detached, so there is no branch to land on")
-                .hint("switch to one, or name it with --onto")
-        })
-    };
-    let branch = asked.map_or_else(current, |name| Ok(name.trim_start_matches("refs/heads/").to_owned()))?;
-    match git.run(&["show-ref", "--verify", &format!("refs/heads/{branch}")]) {
-        Ok(_) => Ok(branch),
-        Err(_) => {
-            Err(Error::new(format!("there is no branch {branch}")).hint(format!("`git branch {branch}` makes it")))
-        }
-    }
-}
-
-/// What was checked there could not be pushed, and what can be pushed would not have been checked.
-fn refuse_behind_upstream(git: &Git, onto: &str) -> Result<()> {
-    let Some(upstream) = land::upstream_ahead(git, onto)? else { return Ok(()) };
-    let commits = units::count(upstream.ahead_by, "commit");
-    Err(Error::new(format!(
-        "{onto} is behind {} by {commits}, so what landed on it could not be pushed",
-        upstream.name
-    ))
-    .hint(format!("run `git pull` on {onto} first")))
 }
 
 /// The heads of the repository's work that is ready and verified, in the order in which it was submitted.

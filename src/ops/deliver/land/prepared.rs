@@ -138,7 +138,7 @@ fn repository(context: &Context, plan: &Plan) -> Result<Worktrees> {
 fn describe(git: &Git, plan: &Plan, request: &Request) -> Result<PreparedCommits> {
     let work = request.work;
     // `--base` has made commits of the work below, and no hook has seen those either.
-    let bottom = if plan.work.stacked_on.is_some() { git.last_on_a_branch(&work.start)? } else { work.start.clone() };
+    let bottom = if !plan.work.stacked_on.is_empty() { git.last_on_a_branch(&work.start)? } else { work.start.clone() };
     let (base, commit) = request.update.as_ref().map_or((&bottom, &work.tip), |update| (&update.from, &update.to));
     let files = git.differing(&work.start, &work.tip)?.len() as u32;
     Ok(PreparedCommits {
@@ -179,6 +179,7 @@ fn submit(
         only_verified: false,
         commits: options.commits.clone(),
         prepared: Some(Box::new(commits)),
+automatic: None,
     };
     let (sandbox, confinement) = plan.confined().map(|confined| (confined.sandbox, confined.confinement)).unzip();
     let step = task::Options { label: Some(id.to_string()), sandbox, continue_on_error: true, ..Default::default() };

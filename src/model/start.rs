@@ -1,0 +1,68 @@
+//! A run whose start is settled only when its turn comes: what it waits for, and the files that it then starts from.
+
+use serde::{Deserialize, Serialize};
+
+use super::id::RunId;
+use super::is_default;
+use super::secrets::Secrets;
+use super::work::StackedRun;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LateStart {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dependencies: Vec<Dependency>,
+    pub from: StartFrom,
+}
+
+/// A piece of work that a run waits for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub work: RunId,
+    /// The id of its task in a backlog.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StartFrom {
+    /// This branch as it is then. Each dependency must have landed on it.
+    Branch(String),
+    /// The files of its submit, with the work of each dependency.
+    MergedWork,
+    /// The work of its first dependency, as `--base` has named it, with that of the others.
+    NamedWork,
+    /// It has no worktree, and finds what its dependencies did in the directory itself.
+    Directory,
+}
+
+/// The files that such a run has started from. They replace those that its plan was written with.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Started {
+    pub base: String,
+    /// These three are as in [`Work`](super::work::Work).
+    #[serde(skip_serializing_if = "is_default")]
+    pub stacked_on: Vec<RunId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stack_base: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub below: Vec<StackedRun>,
+    /// Those of the runs whose files it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Secrets,
+}
+
+impl LateStart {
+    /// The branch that its dependencies must have landed on. Without one, they need only be complete.
+    pub fn branch(&self) -> Option<&str> {
+        if let StartFrom::Branch(name) = &self.from { Some(name) } else { None }
+    }
+}
+
+impl Dependency {
+    pub fn name(&self) -> String {
+        self.task.as_ref().map_or_else(|| format!("run {}", self.work), |task| format!("task {task}"))
+    }
+}

@@ -1,0 +1,102 @@
+//! Where a piece of work stands for those who wait for it, and who they are. This asks nothing of git.
+
+use std::io;
+use std::path::PathBuf;
+
+use runner::{crash, durable};
+
+use super::{Home, LoadError, RunDir, StoredWork};
+use crate::model::id::RunId;
+use crate::model::outcome::State;
+use crate::model::work::{Landed, Replacement};
+
+/// A task that is started again more often than this has a damaged record.
+const MOST_REPLACEMENTS: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub enum Standing {
+    /// It has landed on the branch that was asked about.
+    Landed(Landed),
+    /// A person has marked its task as done.
+    DoneByHand,
+    Dismissed,
+    Removed,
+    /// Its head is queued or running.
+    Working,
+    /// Its head is paused, has failed or was cancelled.
+    Stopped(RunDir, State),
+    Complete(RunDir),
+    /// Its head is complete, and an automatic landing could not take it, for this reason.
+    Deferred(RunDir, String),
+}
+
+impl StoredWork {
+    /// With no `branch`, a landing counts only once the work has no run left.
+    pub fn standing(&self, branch: Option<&str>) -> Standing {
+        let head = self.head_run().and_then(|head| Some((head.state()?, head)));
+        let counts = |landed: &&Landed| match branch {
+            Some(branch) => landed.branch.as_ref().is_none_or(|own| own == branch),
+            None => head.is_none(),
+        };
+        if let Some(landed) = self.record.landings.iter().rfind(counts) {
+            return Standing::Landed(landed.clone());
+        }
+        match head {
+            _ if self.record.replacement == Some(Replacement::DoneByHand) => Standing::DoneByHand,
+            _ if self.record.dismissal.is_some() => Standing::Dismissed,
+            None => Standing::Removed,
+            Some((State::Queued | State::Running, _)) => Standing::Working,
+            Some((state @ (State::Paused | State::Failed | State::Cancelled), head)) => Standing::Stopped(head, state),
+            Some((State::Complete, head)) => match &self.record.deferral {
+                Some(deferral) if deferral.run == *head.id() && !head.has_request(deferral.requests + 1) => {
+                    Standing::Deferred(head, deferral.why.clone())
+                }
+                Some(_) | None => Standing::Complete(head),
+            },
+        }
+    }
+}
+
+impl Home {
+    /// The work `id`, or the one in which its task was last started again.
+    pub fn current_work(&self, id: &RunId) -> Result<StoredWork, LoadError> {
+        let mut work = self.work(id)?;
+        for _ in 0..MOST_REPLACEMENTS {
+            let Some(Replacement::Work(next)) = &work.record.replacement else { break };
+            let next = self.work(next)?;
+            // The submit that named it may have been killed.
+            if next.record == Default::default() {
+                break;
+            }
+            work = next;
+        }
+        Ok(work)
+    }
+
+    pub(super) fn work_followers_dir(&self, work: &RunId) -> PathBuf {
+        self.root.join("followers").join(work.as_str())
+    }
+
+    /// Has `follower` woken whenever `work` changes. It is only a short cut, since a reconcile finds the change too.
+    pub fn follow_work(&self, work: &RunId, follower: &RunId) -> io::Result<()> {
+        let dir = self.work_followers_dir(work);
+        crash::around("work.follow", || {
+            durable::make_dirs(&dir)?;
+            durable::append(&dir.join(follower.as_str())).map(drop)
+        })
+    }
+
+    pub fn work_followers(&self, work: &RunId) -> io::Result<Vec<RunDir>> {
+        let ids = super::ids_in(&self.work_followers_dir(work))?;
+        Ok(ids.iter().map(|id| self.run(id)).filter(RunDir::exists).collect())
+    }
+
+    /// For work whose last run has been removed.
+    pub(super) fn drop_work_followers(&self, work: &RunId) -> io::Result<()> {
+        let is_waiting = |run: &RunDir| run.state().is_some_and(|state| !state.has_ended());
+        if self.work_followers(work)?.iter().any(is_waiting) {
+            return Ok(());
+        }
+        durable::remove_tree(&self.work_followers_dir(work))
+    }
+}
