@@ -31,6 +31,9 @@ use crate::model::limits::{Limit, Limits};
 pub trait Files: std::fmt::Debug + Send + Sync {
     /// Up to `most` bytes of a file, or for `-` of stdin.
     fn read(&self, path: &Path, most: u64) -> io::Result<Vec<u8>>;
+
+    /// The names of a folder's regular files, and of its folders with a `/` at the end, in no order.
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
 }
 
 /// For a caller that is this process.
@@ -49,6 +52,20 @@ impl Files for OwnFiles {
             if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut bytes = Vec::new();
         source.take(most).read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in folder.read_dir()? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if entry.path().is_file() {
+                names.push(name);
+            } else if entry.path().is_dir() {
+                names.push(name + "/");
+            }
+        }
+        Ok(names)
     }
 }
 

@@ -34,11 +34,14 @@ enum ToServer {
     },
     /// The answer to [`ToCaller::Read`]: the bytes, or an error's number.
     File(Result<Vec<u8>, i32>),
+    /// The answer to [`ToCaller::List`].
+    Names(Result<Vec<String>, i32>),
 }
 
 #[derive(Serialize, Deserialize)]
 enum ToCaller {
     Read { path: PathBuf, most: u64 },
+    List { folder: PathBuf },
     Exit(u8),
 }
 
@@ -113,6 +116,10 @@ pub fn call(channel: &Path) -> Result<u8> {
                     &to_server,
                     &ToServer::File(OwnFiles.read(&path, most).map_err(|error| error.raw_os_error().unwrap_or(0))),
                 )?,
+                Some(ToCaller::List { folder }) => send(
+                    &to_server,
+                    &ToServer::Names(OwnFiles.list(&folder).map_err(|error| error.raw_os_error().unwrap_or(0))),
+                )?,
                 None => {
                     return Err(
                         Error::new("the call was cut short").hint("`cohort children` shows what it had started")
@@ -136,7 +143,16 @@ impl Files for Caller {
         send(&self.to_caller, &ToCaller::Read { path: path.to_owned(), most })?;
         match answers.recv() {
             Ok(ToServer::File(answer)) => answer.map_err(io::Error::from_raw_os_error),
-            Ok(ToServer::Run { .. }) | Err(_) => Err(io::Error::other("the caller did not send it")),
+            _ => Err(io::Error::other("the caller did not send it")),
+        }
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        send(&self.to_caller, &ToCaller::List { folder: folder.to_owned() })?;
+        match answers.recv() {
+            Ok(ToServer::Names(answer)) => answer.map_err(io::Error::from_raw_os_error),
+            _ => Err(io::Error::other("the caller did not send it")),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What a run knows of the backlog task that it works on.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -31,6 +32,24 @@ pub enum Format {
     Beads,
     GithubIssues,
     Json,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Format::Lines => "a list of lines",
+            Format::MarkdownList => "a Markdown list",
+            Format::Checklist => "a Markdown checklist",
+            Format::Sections => "a Markdown checklist by section",
+            Format::Folder => "a folder of specs",
+            Format::BacklogMd => "a Backlog.md project",
+            Format::Ralph => "a Ralph PRD",
+            Format::Taskmaster => "a Taskmaster list",
+            Format::Beads => "a list of beads issues",
+            Format::GithubIssues => "a list of GitHub issues",
+            Format::Json => "a JSON list",
+        })
+    }
 }
 
 /// A task of a backlog, as it was when its work was submitted.
@@ -65,9 +84,75 @@ pub enum Tick {
     Beads { dir: PathBuf },
 }
 
-/// What it takes to find a task in a later version of its file, and to tick it there.
+/// What it takes to find a task in a later version of its file, and to tick it there. It has digests in place of the
+/// task's words, which may hold a secret. It depends on the tasks around it, so two locators of one task may differ.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Locator {
     pub format: Format,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dialect: Dialect,
+    /// One for the task, or for a section one for each of its open boxes.
+    pub signatures: Vec<Signature>,
+}
+
+/// What a tracker keeps outside the file of its tasks, and is needed to read that file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Dialect {
+    /// Taskmaster's tag.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tag: Option<String>,
+    /// The last of Backlog.md's statuses.
+    #[serde(skip_serializing_if = "is_default")]
+    pub done: Option<String>,
+}
+
+/// What tells one box or record from the others of its file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Signature {
+    /// Its own id, unless another task has the same.
+    #[serde(skip_serializing_if = "is_default")]
+    pub id: Option<String>,
+    pub digests: Digests,
+    /// Present if other tasks have the very same words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub copies: Option<Copies>,
+    /// Another task has the same title, so only its heading says which is which.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shares_title: bool,
+    /// The digests of other tasks' titles that could be taken for a new wording of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub similar: Vec<u32>,
+    /// There are too many of those to list.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_many_similar: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Digests {
+    pub headings: u32,
+    /// Of its title and body, to the letter.
+    pub written: u32,
+    /// Of all its words, whatever their case and punctuation.
+    pub words: u64,
+    /// Of each of its title's first words.
+    pub title: Vec<u32>,
+    /// Of the first letters of those, which a typo leaves alone.
+    pub initials: u32,
+    /// Of the words after those.
+    pub rest: u64,
+    /// Of the nearest other titles above and below it.
+    pub neighbours: [u32; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Copies {
+    /// Its place among those under its heading, from 0.
+    pub index: usize,
+    pub under_heading: usize,
+    pub in_file: usize,
 }

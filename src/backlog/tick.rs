@@ -1,0 +1,63 @@
+//! Marks a task as done in the bytes of its file.
+
+use std::path::Path;
+
+use super::entry::{self, Entry, Status};
+use super::locate::Index;
+use super::task::Drift;
+use super::{checklist, text};
+use crate::model::backlog::{Format, Locator, Signature};
+use crate::model::error::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ticked {
+    /// The file with the task's mark changed, and no other byte.
+    Edited {
+        bytes: Vec<u8>,
+        drift: Drift,
+    },
+    AlreadyDone {
+        drift: Drift,
+    },
+    /// It has been put aside or cancelled. This is the source's word for that.
+    Held {
+        word: String,
+    },
+    /// The file has no task that is certain to be this one.
+    Gone,
+}
+
+/// It fails only if the file cannot be parsed at all. The error calls it "the backlog", for the caller to name.
+pub fn tick(bytes: &[u8], locator: &Locator) -> Result<Ticked> {
+    let entries = entries(&text::with_same_offsets(bytes), locator)?;
+    let signatures: Vec<&Signature> = locator.signatures.iter().collect();
+    let matches = Index::of(&entries).find_all(&signatures);
+    if matches.iter().all(Option::is_none) {
+        return Ok(Ticked::Gone);
+    }
+    let mut edits = Vec::new();
+    let mut drift = Drift::Same;
+    for found in matches {
+        // A section that has lost a box asks for less than was done.
+        drift = drift.max(found.map_or(Drift::Reworded, |found| found.drift));
+        let Some(entry) = found.map(|found| &entries[found.index]) else { continue };
+        match &entry.status {
+            Status::Open if entry.edits.is_empty() => return Ok(Ticked::Gone),
+            Status::Open => edits.extend(entry.edits.iter().cloned()),
+            Status::Done => {}
+            Status::Held(word) | Status::Cancelled(word) => return Ok(Ticked::Held { word: word.clone() }),
+        }
+    }
+    if edits.is_empty() {
+        return Ok(Ticked::AlreadyDone { drift });
+    }
+    Ok(Ticked::Edited { bytes: entry::apply(bytes, edits), drift })
+}
+
+fn entries(text: &str, locator: &Locator) -> Result<Vec<Entry>> {
+    let place = Path::new("the backlog");
+    match locator.format {
+        Format::Checklist | Format::Sections => Ok(checklist::boxes(text, place)?.entries),
+        format => Err(Error::new(format!("{format} has nothing to tick"))),
+    }
+}
