@@ -88,6 +88,7 @@ impl Simulation {
             Action::Await(_) => Fact::Released,
             Action::Land(_) => unreachable!("a landing has a simulation of its own"),
             Action::AwaitAdmission => Fact::Admitted,
+            Action::Start => Fact::Started(Box::default()),
             Action::AwaitForks => {
                 let parent = self.engine.parents().find(|task| task.waits_for().is_some()).unwrap();
                 Fact::Woken {

@@ -165,6 +165,7 @@ pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
             only_verified: false,
             commits: Default::default(),
             prepared: None,
+            automatic: None,
         };
         let options = Options { continue_on_error: true, ..Options::default() };
         Step {

@@ -76,7 +76,12 @@ impl Run {
             files: 1,
         };
         match action {
-            Action::Await(_) | Action::Land(_) | Action::AwaitForks | Action::Stop(_) | Action::Refuse(..) => {
+            Action::Await(_)
+            | Action::Land(_)
+            | Action::Start
+            | Action::AwaitForks
+            | Action::Stop(_)
+            | Action::Refuse(..) => {
                 unreachable!("each job ends at once")
             }
             Action::AwaitAdmission => Fact::Admitted,

@@ -22,6 +22,7 @@ macro_rules! plain_and_confined {
     };
 }
 
+mod dependencies;
 mod follow_ups;
 mod protected;
 mod races;
@@ -149,6 +150,31 @@ impl Project {
     #[track_caller]
     fn concerns(&self, id: &str) -> Value {
         each(&self.work(id)["concerns"], "kind")
+    }
+
+    /// Writes and commits a TODO.md. Each task is its line, and the script that its agent runs.
+    fn backlog(&self, tasks: &[(&str, &str)]) {
+        let items = tasks.iter().map(|(line, script)| format!("- [ ] {line}\n  - DO probe; {script}\n"));
+        self.write("TODO.md", format!("# Plan\n\n{}", items.collect::<String>()));
+        self.sh("git add TODO.md && git commit -qm plan").ok();
+    }
+
+    /// Submits the backlog, and returns the ids of the runs that this starts.
+    #[track_caller]
+    fn each<const N: usize>(&self, flags: &str) -> [String; N] {
+        let printed = self.cohort(&format!("run --each TODO.md {} {flags} live", self.flags)).ok();
+        printed.lines().map(str::to_owned).collect::<Vec<_>>().try_into().unwrap()
+    }
+
+    #[track_caller]
+    fn until_work(&self, id: &str, state: &str) {
+        until(&format!("the work of {id} is {state}"), || self.work(id)["state"] == state);
+    }
+
+    /// The automatic landing that was submitted with the run `id`.
+    fn landing_of(&self, id: &str) -> String {
+        let plan: Value = serde_json::from_slice(&fs::read(self.run_file(id, "plan.json")).unwrap()).unwrap();
+        plan["pieceOfWork"]["landing"]["run"].as_str().unwrap().into()
     }
 
     fn files_on_main(&self) -> String {
