@@ -53,6 +53,8 @@ pub struct Entry {
     pub body: String,
     /// What its agent is told, less where it is from.
     pub text: String,
+    /// It is told nothing but that.
+    pub is_verbatim: bool,
     pub status: Status,
     pub waits: Vec<Wait>,
     /// Lower starts sooner.

@@ -27,7 +27,7 @@ pub fn of<'a>(lines: impl Iterator<Item = (usize, &'a str)>, place: &Path) -> Re
                 let message = format!("the list is past the limit of {MOST_TASKS} tasks");
                 return Err(at(place, line, message).hint("split it"));
             }
-            entries.push(Entry { line, title: task.into(), text: task.into(), ..Entry::default() });
+            entries.push(Entry { line, title: task.into(), text: task.into(), is_verbatim: true, ..Entry::default() });
         }
     }
     Ok(Document::new(Format::Lines, entries))

@@ -162,13 +162,14 @@ pub fn is_tick(mark: &str) -> bool {
     matches!(mark.trim(), "x" | "X" | "✓" | "✔" | "✅")
 }
 
-/// A part of `text` without the boxes that have these marks, so that it reads the same however they are ticked.
-pub fn without_boxes(text: &str, part: Range<usize>, marks: &[Range<usize>]) -> String {
+/// A part of `text` with these marks taken out of their boxes, so that it reads the same however they are ticked.
+pub fn with_open_boxes(text: &str, part: Range<usize>, marks: &[Range<usize>]) -> String {
     let mut kept = String::new();
     let mut copied = part.start;
     for mark in marks.iter().filter(|mark| mark.start > part.start && mark.end < part.end) {
-        kept.push_str(&text[copied..mark.start - 1]);
-        copied = range_in(text, text[mark.end + 1..part.end].trim_start_matches(' ')).start;
+        kept.push_str(&text[copied..mark.start]);
+        kept.push(' ');
+        copied = mark.end;
     }
     kept.push_str(&text[copied..part.end]);
     kept.replace("\r\n", "\n")
@@ -185,7 +186,7 @@ impl Item {
     pub fn body(&self, text: &str) -> String {
         let start = self.lead.start + text[self.lead.clone()].trim_end_matches([' ', '\t', '\r', '\n', '>']).len();
         let start = text[start..self.lead.end].find('\n').map_or(self.lead.end, |end| start + end + 1);
-        let body = without_boxes(text, start..self.range.end, &self.inner_marks);
+        let body = with_open_boxes(text, start..self.range.end, &self.inner_marks);
         let lines: Vec<&str> = body.lines().map(|line| self.unindented(text, line).trim_end()).collect();
         lines.join("\n").trim_matches('\n').to_owned()
     }

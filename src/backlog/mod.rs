@@ -5,8 +5,10 @@
 
 mod checklist;
 mod entry;
+mod folder;
 mod graph;
 mod ids;
+mod json;
 mod lines;
 mod locate;
 mod markdown;
@@ -14,6 +16,7 @@ mod read;
 mod references;
 mod restore;
 mod source;
+mod status;
 mod task;
 mod text;
 mod tick;

@@ -1,14 +1,15 @@
 //! Chooses a source's reader, and makes tasks of what that gives.
 
+use std::io;
 use std::path::Path;
 
 use super::entry::{Document, Entry, MOST_TASKS};
 use super::locate::{Index, Match};
 use super::source::Source;
 use super::task::{Drift, PassedOver, State, Task};
-use super::{checklist, graph, ids, lines, text};
+use super::{checklist, folder, graph, ids, json, lines, text};
 use crate::model::backlog::{Format, Locator, Signature, Split, Tick};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::text::{printable, whole_words};
 
 const LONGEST_TITLE: usize = 200;
@@ -59,11 +60,12 @@ impl Backlog {
 
 pub fn read(source: &Source) -> Result<Backlog> {
     let place = source.place();
-    let text = source.text_of(source.path, 0)?;
     let extension = source.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let document = match extension.as_str() {
-        _ if source.by == Some(Split::Line) => lines::read(&text, place)?,
-        "md" | "markdown" | "mdx" => {
+    let document = match source.text_of(source.path, 0) {
+        Err(error) if error.kind == ErrorKind::Io(io::ErrorKind::IsADirectory) => folder::read(source)?,
+        Err(error) => return Err(error),
+        Ok(text) if source.by == Some(Split::Line) => lines::read(&text, place)?,
+        Ok(text) if matches!(extension.as_str(), "md" | "markdown" | "mdx") => {
             let text = text::with_same_offsets(text.as_bytes());
             let document = checklist::read(&text, place)?;
             if source.by == Some(Split::Section) && document.format == Format::Checklist {
@@ -72,13 +74,25 @@ pub fn read(source: &Source) -> Result<Backlog> {
             }
             document
         }
-        _ => lines::read(&text, place)?,
+        Ok(text) => {
+            let records = match extension.as_str() {
+                "json" => Some(json::read(source, &text)?),
+                "jsonl" | "ndjson" => json::read_lines(&text, place)?,
+                _ if source.is_stdin() => json::read_stdin(source, &text)?,
+                _ => None,
+            };
+            records.map_or_else(|| lines::read(&text, place), Ok)?
+        }
     };
-    if source.by == Some(Split::Section) {
-        let message = format!("{} is {}, which has no sections of boxes", place.display(), document.format);
-        return Err(Error::new(message).hint("only a Markdown checklist can be split by section"));
+    let refusal = |what| Error::new(format!("{} is {}, which has no {what}", place.display(), document.format));
+    match source.by {
+        // A checklist that has been emptied is no fault.
+        Some(Split::Section) if !document.entries.is_empty() => {
+            Err(refusal("sections of boxes").hint("only a Markdown checklist can be split by section"))
+        }
+        Some(Split::Line) if document.format != Format::Lines => Err(refusal("lines").hint("name one of its files")),
+        _ => assemble(source, &document, &document.entries, (0..document.entries.len()).collect()),
     }
-    assemble(source, &document, &document.entries, (0..document.entries.len()).collect())
 }
 
 /// `marked` are the boxes or records that get ticked, and `entry_of` says to which of the document's entries each belongs.
@@ -99,7 +113,7 @@ fn assemble(source: &Source, document: &Document, marked: &[Entry], entry_of: Ve
         tasks.push(Task {
             id: ids[position].clone(),
             title: title(&entry.title),
-            text: text_of(entry, document.format, source),
+            text: text_of(entry, source),
             state: entry.status.state(),
             after: graph.after[position].iter().map(|&awaited| ids[awaited].clone()).collect(),
             tick: tick_of(source, document, &index, position)?,
@@ -127,9 +141,8 @@ fn title(text: &str) -> String {
 }
 
 /// The task comes first, since a run is labelled with the start of its text.
-fn text_of(entry: &Entry, format: Format, source: &Source) -> String {
-    let is_bare_string = format == Format::Json && entry.text == entry.title && entry.edits.is_empty();
-    if format == Format::Lines || is_bare_string || source.is_stdin() {
+fn text_of(entry: &Entry, source: &Source) -> String {
+    if entry.is_verbatim || source.is_stdin() {
         return entry.text.clone();
     }
     let inside = entry.file.as_deref().and_then(|file| file.strip_prefix(source.path).ok());

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use super::folder::spec;
 use super::markdown::{self, Heading, Select};
 use super::text::{self, BOM, range_in};
 use crate::model::backlog::Format;
@@ -13,6 +14,7 @@ pub fn restore(before: &[u8], after: &[u8], format: Format) -> Option<Vec<u8>> {
         _ if before == after => return None,
         Format::Checklist | Format::Sections => in_markdown(before, after, Select::Boxes)?,
         Format::MarkdownList => in_markdown(before, after, Select::TopLevel)?,
+        Format::Folder => spec::with_old_status(before, after),
         _ => before.to_vec(),
     };
     (restored != after).then_some(restored)

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::entry::{self, Entry, Status};
+use super::folder::spec;
 use super::locate::Index;
 use super::task::Drift;
-use super::{checklist, text};
+use super::{checklist, json, text};
 use crate::model::backlog::{Format, Locator, Signature};
 use crate::model::error::{Error, Result};
 
@@ -58,6 +59,15 @@ fn entries(text: &str, locator: &Locator) -> Result<Vec<Entry>> {
     let place = Path::new("the backlog");
     match locator.format {
         Format::Checklist | Format::Sections => Ok(checklist::boxes(text, place)?.entries),
-        format => Err(Error::new(format!("{format} has nothing to tick"))),
+        Format::Ralph | Format::Taskmaster | Format::Json => json::entries(text, place, locator),
+        Format::Folder | Format::BacklogMd => {
+            let mut entry = spec::entry(text, locator.format, &locator.dialect);
+            // A spec's id may be its file's name, and the caller has read the file of that name.
+            entry.id = entry.id.or_else(|| locator.signatures.first()?.id.clone());
+            Ok(vec![entry])
+        }
+        Format::Lines | Format::MarkdownList | Format::Beads | Format::GithubIssues => {
+            Err(Error::new(format!("{} is not ticked in its file", locator.format)))
+        }
     }
 }

@@ -103,7 +103,7 @@ pub struct Dialect {
     /// Taskmaster's tag.
     #[serde(skip_serializing_if = "is_default")]
     pub tag: Option<String>,
-    /// The last of Backlog.md's statuses.
+    /// The status that a folder's files have when they are done, such as the last of Backlog.md's.
     #[serde(skip_serializing_if = "is_default")]
     pub done: Option<String>,
 }
