@@ -30,21 +30,21 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
     let spec = args.spec()?;
     let is_list = matches!(spec.tasks, Tasks::Each(_));
     let Foreground { quiet, format, .. } = args.foreground;
-if args.dry_run {
-let dry_run = submit::dry_run(context, spec)?;
-let DryRun { preview, summary } = &dry_run;
-out.warn(&preview.plan.notes);
-summary.iter().for_each(|summary| out.say(backlog::headline(summary)));
-out.report(format, &dry_run.outline(), |_| {
-let plan = plan::draw(&preview.plan, preview.file.as_deref());
-match summary {
-Some(summary) if summary.tasks.is_empty() => backlog::listing(summary),
-Some(summary) => [backlog::listing(summary), vec![Line::new()], plan].concat(),
-None => plan,
-}
-})?;
-return Ok(0);
-}
+    if args.dry_run {
+        let dry_run = submit::dry_run(context, spec)?;
+        let DryRun { preview, summary } = &dry_run;
+        out.warn(&preview.plan.notes);
+        summary.iter().for_each(|summary| out.say(backlog::headline(summary)));
+        out.report(format, &dry_run.outline(), |_| {
+            let plan = plan::draw(&preview.plan, preview.file.as_deref());
+            match summary {
+                Some(summary) if summary.tasks.is_empty() => backlog::listing(summary),
+                Some(summary) => [backlog::listing(summary), vec![Line::new()], plan].concat(),
+                None => plan,
+            }
+        })?;
+        return Ok(0);
+    }
     if !is_list {
         let submitted = submit::submit_one(context, spec)?;
         out.warn(&submitted.notes);
@@ -54,10 +54,10 @@ return Ok(0);
         return hand_over(context, &submitted.run, &args.foreground, out);
     }
     let Submission { runs: submitted, summary, .. } = submit::submit(context, spec)?;
-if let Some(summary) = summary.filter(|_| !quiet) {
-out.say(backlog::headline(&summary));
-backlog::surprises(&summary).iter().for_each(|line| out.say(line));
-}
+    if let Some(summary) = summary.filter(|_| !quiet) {
+        out.say(backlog::headline(&summary));
+        backlog::surprises(&summary).iter().for_each(|line| out.say(line));
+    }
     submitted.iter().for_each(|one| out.warn(&one.notes));
     let existing = submitted.iter().filter(|one| one.existing).count();
     if existing > 0 && !quiet {

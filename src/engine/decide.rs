@@ -1,11 +1,11 @@
 //! What the facts call for next. This looks at the ready set, and never at the whole plan.
 
-use super::waits::Wait;
 use super::flow::is_braked;
 use super::landing::LandAction;
 use super::node::{Brake, End, Kind, Node, Progress};
 use super::task::{Pending, Phase, Stage, TaskRun};
 use super::trees::Destination;
+use super::waits::Wait;
 use super::{Checkout, Engine, TreeStage, trees};
 use crate::model::fact::{Change, Launch, ReusedTree};
 use crate::model::id::{JobId, Part, StepId};
@@ -27,9 +27,9 @@ pub enum Action {
     Await(Vec<Wait>),
     AwaitAdmission,
     AwaitForks,
-/// Settle the files that the worktrees start from.
-Start,
-Expand(StepId),
+    /// Settle the files that the worktrees start from.
+    Start,
+    Expand(StepId),
     /// Evaluate this step's expression.
     Decide(StepId),
     /// Record the checkout as it is now, for this step.
@@ -115,8 +115,10 @@ impl Decision {
             (Action::MakeTree { tree, .. }, Action::MakeTree { tree: wanted, .. }) => tree == wanted,
             (asked, action) => asked == action,
         };
-        let is_shared =
-            matches!(action, Action::AwaitForks | Action::Start | Action::Snapshot(_) | Action::MakeTree { .. } | Action::CloseTree(_));
+        let is_shared = matches!(
+            action,
+            Action::AwaitForks | Action::Start | Action::Snapshot(_) | Action::MakeTree { .. } | Action::CloseTree(_)
+        );
         if !is_shared || !self.actions.iter().any(is_same) {
             self.actions.push(action);
         }
@@ -157,7 +159,7 @@ impl Engine {
         match &self.next(now).actions[..] {
             _ if !self.in_flight.is_empty() => Need::Supervisor,
             [] if self.blocked_by().is_some() => Need::OtherRuns(self.waits()),
-[] if self.rest.is_some() => Need::Nothing,
+            [] if self.rest.is_some() => Need::Nothing,
             [Action::Await(waits)] if self.queued_since.is_some() => Need::OtherRuns(waits.clone()),
             [Action::AwaitAdmission] => Need::Slot,
             _ => Need::Supervisor,
@@ -217,7 +219,8 @@ impl Engine {
 
     fn carry_on(&self, now: Millis, decision: &mut Decision) {
         let waits = self.waits_before_start();
-if !waits.is_empty() { let waiting = Action::Await(waits);
+        if !waits.is_empty() {
+            let waiting = Action::Await(waits);
             return decision
                 .actions
                 .push(self.pause().map_or(waiting, |fault| Action::Rest(Rest::Paused(fault.clone()))));
@@ -315,8 +318,9 @@ if !waits.is_empty() { let waiting = Action::Await(waits);
         }
         if self.queued_since.is_some() {
             decision.wants_slot = true;
-        } else if self.pending_start().is_some() && self.graph.root().brake == Brake::Off { decision.add(Action::Start);
-} else if self.needs_baseline && self.graph.root().base.is_none() && self.graph.root().brake == Brake::Off {
+        } else if self.pending_start().is_some() && self.graph.root().brake == Brake::Off {
+            decision.add(Action::Start);
+        } else if self.needs_baseline && self.graph.root().base.is_none() && self.graph.root().brake == Brake::Off {
             decision.add(Action::Snapshot(StepId::RUN));
         } else if let Some(action) = action(decision) {
             decision.add(action);

@@ -39,7 +39,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
-pub use self::waits::{Until, Wait};
 pub use self::history::Writer;
 pub use self::names::Input;
 pub use self::source::{Member, Source};
@@ -47,6 +46,7 @@ pub use self::talking::Asker;
 pub use self::task::TaskRun;
 pub use self::trees::{TreeStage, Worktree, spans};
 pub use self::view::{Live, Surroundings};
+pub use self::waits::{Until, Wait};
 
 use self::graph::Graph;
 use self::landing::Landing;
@@ -178,10 +178,10 @@ impl Engine {
         match entry.fact {
             Fact::Requested(request) => self.take_request(request, at),
             Fact::Released => self.release(),
-Fact::Dependencies { are_met } => self.preconditions.dependencies_are_met = are_met,
-Fact::Started(started) => self.started(*started),
-Fact::Unblocked if self.blocked_by().is_some() => self.wake(at),
-Fact::Unblocked => {}
+            Fact::Dependencies { are_met } => self.preconditions.dependencies_are_met = are_met,
+            Fact::Started(started) => self.started(*started),
+            Fact::Unblocked if self.blocked_by().is_some() => self.wake(at),
+            Fact::Unblocked => {}
             Fact::Admitted => self.queued_ms += self.queued_since.take().map_or(0, |since| at.saturating_sub(since)),
             Fact::Parked => _ = self.queued_since.get_or_insert(at),
             Fact::Landing(fact) => {
@@ -292,12 +292,12 @@ Fact::Unblocked => {}
             self.graph.touch(gate);
         }
         let is_news = match reason {
-// A task's question had its notice when it was asked.
-Some(Reason::Question) => !self.graph.gates.is_empty(),
-// The work that blocks it has had a notice of its own.
-Some(Reason::Blocked) => false,
-Some(_) | None => true,
-};
+            // A task's question had its notice when it was asked.
+            Some(Reason::Question) => !self.graph.gates.is_empty(),
+            // The work that blocks it has had a notice of its own.
+            Some(Reason::Blocked) => false,
+            Some(_) | None => true,
+        };
         if rest.state().has_ended() {
             let unheard: Vec<StepId> =
                 self.tasks().filter(|task| task.talk.is_due()).map(|task| task.id.clone()).collect();

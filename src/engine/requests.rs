@@ -26,10 +26,10 @@ impl Engine {
                 self.rest = None;
             }
             Request::Pause if self.blocked_by().is_some() => {
-self.wake(at);
-self.halt = Some(Fault::new(Reason::Requested, "paused on request"));
-}
-Request::Pause if self.rest.is_none() && !self.is_cancelled() => {
+                self.wake(at);
+                self.halt = Some(Fault::new(Reason::Requested, "paused on request"));
+            }
+            Request::Pause if self.rest.is_none() && !self.is_cancelled() => {
                 self.halt.get_or_insert(Fault::new(Reason::Requested, "paused on request"));
             }
             Request::Approve(step) if !ended && step == StepId::RUN && self.unapproved.is_some() => {
@@ -77,7 +77,7 @@ Request::Pause if self.rest.is_none() && !self.is_cancelled() => {
         let is_paused_by_baseline = self.halt.as_ref().is_some_and(|fault| fault.reason == Reason::Baseline);
         // A baseline is not kept for a run that has ended.
         self.preconditions.past_baseline |= resume.skip_baseline || is_paused_by_baseline || self.state().has_ended();
-self.preconditions.ignores_dependencies |= resume.ignore_dependencies;
+        self.preconditions.ignores_dependencies |= resume.ignore_dependencies;
         for (name, pin) in resume.pins {
             self.runtimes.entry(name).and_modify(|runtime| runtime.pin = pin);
         }
@@ -103,12 +103,15 @@ self.preconditions.ignores_dependencies |= resume.ignore_dependencies;
             self.graph.aborted = false;
             self.graph.start();
             // A resume after a failed dependency means "go on without it".
-            if self.abort.take().is_some_and(|fault| fault.reason == Reason::Dependency) && self.awaited_run().is_some() { self.release(); }
+            if self.abort.take().is_some_and(|fault| fault.reason == Reason::Dependency) && self.awaited_run().is_some()
+            {
+                self.release();
+            }
             self.cancelled = None;
         }
         self.retry_watched();
-self.wake(at);
-resume.message.into_iter().for_each(|message| self.steer(message, at));
+        self.wake(at);
+        resume.message.into_iter().for_each(|message| self.steer(message, at));
     }
 
     fn switch(&mut self, Switch { name, runtime, calls }: Switch) {

@@ -60,7 +60,7 @@ impl Engine {
         let in_flight: Usage =
             around.live.values().flat_map(|live| &live.activity).map(|activity| activity.usage).sum();
         let waiting_for = || match self.need(around.now) {
-Need::OtherRuns(waits) => self.describe_waits(&waits),
+            Need::OtherRuns(waits) => self.describe_waits(&waits),
             Need::Slot | Need::Supervisor | Need::Nothing => "a slot in the pool runs".into(),
         };
         let mut status = Status {
@@ -92,8 +92,8 @@ Need::OtherRuns(waits) => self.describe_waits(&waits),
             schedule: plan.firing.as_ref().map(|firing| firing.schedule.clone()),
             misfired: plan.firing.as_ref().is_some_and(|firing| firing.misfired),
             baseline: plan.is_baseline,
-backlog_task: plan.work.task.as_ref().map(Into::into),
-batch: plan.work.batch.clone(),
+            backlog_task: plan.work.task.as_ref().map(Into::into),
+            batch: plan.work.batch.clone(),
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
             rechecks: plan.rechecks.clone(),

@@ -15,7 +15,7 @@ pub struct Entry {
     /// The half of a failed batch that it is in. Work that has not been in one is in part 0.
     pub part: u32,
     /// The entries that it is stacked on.
-pub needs: Vec<usize>,
+    pub needs: Vec<usize>,
     pub alone: bool,
 }
 
@@ -101,8 +101,8 @@ mod tests {
             ("r0 r0<0 r0<1", &[0, 1, 2]),
             ("w0 r0<0 r0<1 r0", &[3]),
             ("r0<1 r0", &[1]),
-("r0 w0 r0<0<1", &[0]),
-("r0 r0 r0<0<1", &[0, 1, 2]),
+            ("r0 w0 r0<0<1", &[0]),
+            ("r0 r0 r0<0<1", &[0, 1, 2]),
             ("r1 r2 r1<1", &[0]),
         ];
         for (text, batch) in table {

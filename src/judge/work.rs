@@ -90,8 +90,8 @@ pub struct Evidence {
     pub head: RunId,
     pub state: State,
     pub error: Option<String>,
-/// Why it is paused, if that is for other work which needs a person.
-pub blocked_by: Option<String>,
+    /// Why it is paused, if that is for other work which needs a person.
+    pub blocked_by: Option<String>,
     /// Of its complete steps' changes.
     pub ends: Ends,
     /// It has saved changes, complete or not.
@@ -138,7 +138,9 @@ fn state(record: &WorkRecord, evidence: &Evidence) -> WorkState {
         WorkState::Landed
     } else if record.dismissal.is_some() {
         WorkState::Dismissed
-    } else if evidence.blocked_by.is_some() { WorkState::Blocked } else if !has_ended {
+    } else if evidence.blocked_by.is_some() {
+        WorkState::Blocked
+    } else if !has_ended {
         WorkState::Working
     } else if evidence.is_applied {
         WorkState::Applied
@@ -177,8 +179,10 @@ fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<C
     let failed = evidence.error.iter().map(|error| Concern::new(ConcernKind::Failed, error));
     match state {
         WorkState::Working | WorkState::Landed | WorkState::Applied => Vec::new(),
-        WorkState::Blocked => evidence.blocked_by.iter().map(|why| Concern::new(ConcernKind::Dependency, why)).collect(),
-WorkState::Dismissed => {
+        WorkState::Blocked => {
+            evidence.blocked_by.iter().map(|why| Concern::new(ConcernKind::Dependency, why)).collect()
+        }
+        WorkState::Dismissed => {
             let why = record.dismissal.iter().flat_map(|dismissal| &dismissal.why);
             why.map(|why| Concern::new(ConcernKind::Dismissed, why)).collect()
         }
@@ -233,7 +237,7 @@ fn actions(state: WorkState, concerns: &[Concern], evidence: &Evidence) -> Vec<W
             (Cancel, true),
         ],
         WorkState::Blocked => &[(Dismiss, true), (Cancel, true)],
-WorkState::Failed => &[
+        WorkState::Failed => &[
             (Resume, open.may_resume),
             (Recheck, open.has_failed_a_check),
             (Continue, open.has_conversation),

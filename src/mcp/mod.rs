@@ -156,7 +156,16 @@ impl Server {
             let Resume { id, batch: is_batch, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
             let (failed, skip, budget) =
                 (failed.unwrap_or(false), skip.unwrap_or_default(), budget(max_cost, max_tokens)?);
-            let options = resume::Options { failed, repin: false, ignore_dependencies: false, skip, model, runtime, message, budget };
+            let options = resume::Options {
+                failed,
+                repin: false,
+                ignore_dependencies: false,
+                skip,
+                model,
+                runtime,
+                message,
+                budget,
+            };
             if is_batch.unwrap_or(false) {
                 let heads = crate::ops::query::batch::heads(context, &context.find(&id)?)?;
                 return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
@@ -289,8 +298,8 @@ fn start(context: &Context, run: Run) -> Result<Value> {
     let spec = run.spec()?;
     if is_dry {
         let dry_run = submit::dry_run(context, spec)?;
-let runs = dry_run.summary.as_ref().map_or(dry_run.preview.runs, |summary| summary.tasks.len());
-return Ok(json!({"runs": runs, "plan": dry_run.outline()}));
+        let runs = dry_run.summary.as_ref().map_or(dry_run.preview.runs, |summary| summary.tasks.len());
+        return Ok(json!({"runs": runs, "plan": dry_run.outline()}));
     }
     let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_));
     let submitted = submit::submit(context, spec)?.runs;

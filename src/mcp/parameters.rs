@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::backlog::Split;
-use crate::model::one_or_many;
 use crate::catalog::scalar;
+use crate::model::backlog::Split;
 use crate::model::error::{Error, Result};
 use crate::model::hooks::CommitOptions;
+use crate::model::one_or_many;
 use crate::model::outcome::State;
 use crate::model::plan::Defaults;
 use crate::model::sandbox::Sandbox;
@@ -45,29 +45,29 @@ pub struct Run {
     pub key: Option<String>,
     pub cwd: Option<PathBuf>,
     /// Start only once this run, or each of these, is complete.
-#[serde(default, with = "one_or_many")]
-#[schemars(with = "Option<Ids>")]
-pub after: Vec<String>,
-/// Make a task of each line of `each`, or of the open boxes under each heading.
-pub by: Option<Split>,
-/// Have each task wait for the one before it.
-pub in_order: Option<bool>,
-/// The ids of the only tasks to start.
-pub only: Option<Vec<String>>,
-/// Start at most this many tasks.
-pub limit: Option<usize>,
-/// Wraps each task, which takes the place of `{task}`.
-pub template: Option<String>,
-/// Land each piece of work once it is verified, and tick its task. Implies `worktree`.
-pub land: Option<bool>,
-/// The branch to land on, which is made if it is missing.
-pub onto: Option<String>,
-/// In US dollars, for all the runs together.
-pub total_cost: Option<f64>,
-/// A shell command that runs when a task has landed.
-pub on_landed: Option<String>,
-/// A shell command that runs when none of the work can go on without a person.
-pub notify_batch: Option<String>,
+    #[serde(default, with = "one_or_many")]
+    #[schemars(with = "Option<Ids>")]
+    pub after: Vec<String>,
+    /// Make a task of each line of `each`, or of the open boxes under each heading.
+    pub by: Option<Split>,
+    /// Have each task wait for the one before it.
+    pub in_order: Option<bool>,
+    /// The ids of the only tasks to start.
+    pub only: Option<Vec<String>>,
+    /// Start at most this many tasks.
+    pub limit: Option<usize>,
+    /// Wraps each task, which takes the place of `{task}`.
+    pub template: Option<String>,
+    /// Land each piece of work once it is verified, and tick its task. Implies `worktree`.
+    pub land: Option<bool>,
+    /// The branch to land on, which is made if it is missing.
+    pub onto: Option<String>,
+    /// In US dollars, for all the runs together.
+    pub total_cost: Option<f64>,
+    /// A shell command that runs when a task has landed.
+    pub on_landed: Option<String>,
+    /// A shell command that runs when none of the work can go on without a person.
+    pub notify_batch: Option<String>,
     pub runtime: Option<String>,
     pub model: Option<String>,
     /// No agent of the run, or of a run below it, gets more.
@@ -119,7 +119,10 @@ pub notify_batch: Option<String>,
 #[serde(untagged)]
 #[schemars(inline)]
 #[expect(dead_code, reason = "only its schema is used")]
-enum Ids { One(String), Many(Vec<String>) }
+enum Ids {
+    One(String),
+    Many(Vec<String>),
+}
 
 impl Run {
     /// Every field is named, so that a new option does not compile until it has a parameter.
@@ -130,8 +133,11 @@ impl Run {
             _ => return Err(Error::new("give either `target` or `command`")),
         };
         // Stdin carries the protocol, so neither `-` nor a pipe can be read.
-        if let Some(file) =
-            self.task_file.iter().chain(&self.each).find(|file| file.as_os_str() == "-" || !(file.is_file() || file.is_dir()))
+        if let Some(file) = self
+            .task_file
+            .iter()
+            .chain(&self.each)
+            .find(|file| file.as_os_str() == "-" || !(file.is_file() || file.is_dir()))
         {
             return Err(Error::new(format!("there is no plain file {}", file.display()))
                 .hint("`task` and `tasks` take the text itself"));
@@ -174,16 +180,16 @@ impl Run {
             worktree_setup: self.worktree_setup,
             no_sync_work: self.no_sync_work.unwrap_or(false),
             no_baseline: self.no_baseline.unwrap_or(false),
-by: self.by,
-in_order: self.in_order.unwrap_or(false),
-only: self.only.unwrap_or_default(),
-limit: self.limit,
-template: self.template,
-land: self.land.unwrap_or(false),
-onto: self.onto,
-total_cost: budget(self.total_cost, None)?.max_cost,
-on_landed: self.on_landed,
-notify_batch: self.notify_batch,
+            by: self.by,
+            in_order: self.in_order.unwrap_or(false),
+            only: self.only.unwrap_or_default(),
+            limit: self.limit,
+            template: self.template,
+            land: self.land.unwrap_or(false),
+            onto: self.onto,
+            total_cost: budget(self.total_cost, None)?.max_cost,
+            on_landed: self.on_landed,
+            notify_batch: self.notify_batch,
             defaults,
         };
         Ok(RunSpec { target, tasks, options, origin: Origin::User })

@@ -26,8 +26,9 @@ impl Account {
     pub fn of(plan: &Plan, answer: Option<&str>, redactor: &Redactor, length: usize) -> Account {
         let tasks = plan.tasks_so_far();
         let first_line = tasks.first().and_then(|task| task.lines().next());
-        let of_backlog = plan.work.task.as_ref().filter(|task| task.format != Format::Lines).map(|task| task.title.as_str());
-let title = of_backlog.or(plan.label.as_deref()).or(first_line).unwrap_or(&plan.workflow.name);
+        let of_backlog =
+            plan.work.task.as_ref().filter(|task| task.format != Format::Lines).map(|task| task.title.as_str());
+        let title = of_backlog.or(plan.label.as_deref()).or(first_line).unwrap_or(&plan.workflow.name);
         let tidy = |part: &str| text::clip(&redacted(redactor, part), length);
         let (run, answer) = match &plan.work.repairs {
             Some(repaired) => (&repaired.run, repaired.answer.as_deref()),

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::start::Started;
 use super::check::OldTests;
 use super::id::{JobId, RunId, StepId};
 use super::land::LandingFact;
@@ -15,6 +14,7 @@ use super::pin::{Pin, Runtime};
 use super::plan::Site;
 use super::secrets::Secrets;
 pub use super::span::Change;
+use super::start::Started;
 use super::talk::{Liveness, QuestionId, Reply, Steer};
 use super::task::{AgentCall, Session};
 use super::usage::{Budget, Prices, Usage};
@@ -35,12 +35,14 @@ pub enum Fact {
     /// The next request file was read.
     Requested(Request),
     /// The next run named by `--after` completed, or after those the baseline.
-Released,
-/// The pieces of work that the run waits for are all done, or one of them has gone on since they were.
-Dependencies { are_met: bool },
-Started(Box<Started>),
-/// What had blocked the run has changed.
-Unblocked,
+    Released,
+    /// The pieces of work that the run waits for are all done, or one of them has gone on since they were.
+    Dependencies {
+        are_met: bool,
+    },
+    Started(Box<Started>),
+    /// What had blocked the run has changed.
+    Unblocked,
     /// The run got a slot in the pool `runs`.
     Admitted,
     /// The run has given its slot up, since it only waits for other runs.
@@ -317,9 +319,9 @@ pub struct Resume {
     /// Go on without the baseline, even if that has yet to pause the run.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_baseline: bool,
-/// Start without the work that the run waits for.
-#[serde(skip_serializing_if = "is_default")]
-pub ignore_dependencies: bool,
+    /// Start without the work that the run waits for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_dependencies: bool,
 }
 
 /// The unfinished agent steps go to another runtime.

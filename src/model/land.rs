@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::one_or_many;
-use super::project::ProjectRules;
 use super::check::Check;
 use super::hooks::{CommitOptions, Draft};
 use super::id::{JobId, RunId, StepId};
+use super::one_or_many;
 use super::outcome::{Fault, Reason};
+use super::project::ProjectRules;
 use super::redactor::Redactor;
 use super::sandbox::Sandbox;
 use super::span::{Change, Unit};
@@ -48,16 +48,16 @@ pub struct Land {
     /// Present if another command has made the commits, and will move the branch itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prepared: Option<Box<PreparedCommits>>,
-#[serde(default, skip_serializing_if = "is_default")]
-pub automatic: Option<Automatic>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub automatic: Option<Automatic>,
 }
 
 /// What a step of the landing of `run --land` has. Such a step does not end when its work cannot land. It watches that
 /// work, for days if need be, and looks again whenever the work has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Automatic {
-/// The user's settings, against which the project's file is read again.
-pub settings: PathBuf,
+    /// The user's settings, against which the project's file is read again.
+    pub settings: PathBuf,
 }
 
 /// What `apply --branch` or `pr` wants taken through the commit hooks and the checks.
@@ -120,7 +120,7 @@ pub struct Candidate {
     pub checks: Vec<Check>,
     pub sandbox: Option<Sandbox>,
     #[serde(with = "one_or_many")]
-pub stacked_on: Vec<RunId>,
+    pub stacked_on: Vec<RunId>,
     /// The files that its steps wrote and that git ignores.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored: Vec<PathBuf>,
@@ -272,10 +272,13 @@ pub enum LandingFact {
         run: RunId,
     },
     /// An automatic step waits for its work to change. The fault says why that could not land as it was.
-Watches { step: StepId, fault: Option<Fault> },
-/// The user has changed and trusted the project's file since the submit.
-ProjectChanged(Box<ProjectRules>),
-/// That run has come to rest, or the work has a new head, so the step looks again.
+    Watches {
+        step: StepId,
+        fault: Option<Fault>,
+    },
+    /// The user has changed and trusted the project's file since the submit.
+    ProjectChanged(Box<ProjectRules>),
+    /// That run has come to rest, or the work has a new head, so the step looks again.
     WorkChanged {
         step: StepId,
     },

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::one_or_many;
-use super::start::{LateStart, Started};
 use super::id::{RunId, StepId};
 use super::land::{Automatic, PreparedCommits};
 use super::limits::Limits;
+use super::one_or_many;
 use super::outcome::display_as_json;
 use super::pin::Runtime;
 use super::project::ProjectRules;
 use super::sandbox::{Confinement, Sandbox};
 use super::secrets::Secrets;
+use super::start::{LateStart, Started};
 use super::step::{Node, Step};
 use super::task::{Permissions, Task};
 use super::usage::{Budget, DailyCap};
@@ -50,11 +50,11 @@ pub struct Plan {
     /// The runs above this one, nearest first.
     pub ancestors: Vec<Ancestor>,
     /// The runs that must be complete before it starts.
-#[serde(with = "one_or_many")]
-pub after: Vec<RunId>,
-/// Present if it waits for pieces of work, or starts from a branch as that is when its turn comes.
-#[serde(default, skip_serializing_if = "is_default")]
-pub start: Option<LateStart>,
+    #[serde(with = "one_or_many")]
+    pub after: Vec<RunId>,
+    /// Present if it waits for pieces of work, or starts from a branch as that is when its turn comes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start: Option<LateStart>,
     /// The run that tries the project's set-up and check on the starting files. This one starts once that is complete.
     #[serde(default, skip_serializing_if = "is_default")]
     pub baseline: Option<RunId>,
@@ -166,27 +166,29 @@ impl Plan {
     }
 
     /// Whether it starts only after other runs, and so needs no place in line yet.
-pub fn awaits_others(&self) -> bool {
-!self.after.is_empty() || self.baseline.is_some() || self.has_dependencies()
-}
+    pub fn awaits_others(&self) -> bool {
+        !self.after.is_empty() || self.baseline.is_some() || self.has_dependencies()
+    }
 
-pub fn has_dependencies(&self) -> bool {
-self.start.as_ref().is_some_and(|start| !start.dependencies.is_empty())
-}
+    pub fn has_dependencies(&self) -> bool {
+        self.start.as_ref().is_some_and(|start| !start.dependencies.is_empty())
+    }
 
-/// Fills in what a [`LateStart`] has left open.
-pub fn start_from(&mut self, Started { base, stacked_on, stack_base, below, .. }: Started) {
-if let Some(source) = &mut self.source {
-source.base = Some(base.clone());
-source.stacked_on = stacked_on.first().cloned();
-}
-if let Some(trees) = &mut self.worktrees { trees.base = base; }
-self.work.stacked_on = stacked_on;
-self.work.stack_base = stack_base;
-self.work.below = below;
-}
+    /// Fills in what a [`LateStart`] has left open.
+    pub fn start_from(&mut self, Started { base, stacked_on, stack_base, below, .. }: Started) {
+        if let Some(source) = &mut self.source {
+            source.base = Some(base.clone());
+            source.stacked_on = stacked_on.first().cloned();
+        }
+        if let Some(trees) = &mut self.worktrees {
+            trees.base = base;
+        }
+        self.work.stacked_on = stacked_on;
+        self.work.stack_base = stack_base;
+        self.work.below = below;
+    }
 
-pub fn submitted_at(&self) -> Millis {
+    pub fn submitted_at(&self) -> Millis {
         self.submitted / 1_000_000
     }
 }
@@ -221,12 +223,12 @@ impl Workflow {
     }
 
     /// Present if it is the landing of `run --land`.
-pub fn automatic_landing(&self) -> Option<&Automatic> {
-let Node::Task(task) = &self.chain.first()?.node else { return None };
-task.land()?.automatic.as_ref()
-}
+    pub fn automatic_landing(&self) -> Option<&Automatic> {
+        let Node::Task(task) = &self.chain.first()?.node else { return None };
+        task.land()?.automatic.as_ref()
+    }
 
-/// Present if it is a landing that `apply --branch` or `pr` waits for.
+    /// Present if it is a landing that `apply --branch` or `pr` waits for.
     pub fn prepared_commits(&self) -> Option<&PreparedCommits> {
         let Node::Task(task) = &self.chain.first()?.node else { return None };
         task.land()?.prepared.as_deref()

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::backlog::Split;
-use super::one_or_many;
 use super::Millis;
+use super::backlog::Split;
 use super::fact::ReusedTree;
 use super::id::RunId;
+use super::one_or_many;
 use super::pin::Runtime;
 use super::plan::{Ancestor, Defaults, Firing, Parent, Source, Workflow, Worktrees};
 use super::sandbox::{Confinement, Sandbox};
@@ -60,7 +60,7 @@ pub struct Options {
     pub key: Option<String>,
     pub cwd: Option<PathBuf>,
     #[serde(with = "one_or_many")]
-pub after: Vec<String>,
+    pub after: Vec<String>,
     /// A ref or a run, which the worktrees start from in place of the checkout.
     pub base: Option<String>,
     pub notify: Option<String>,
@@ -69,19 +69,19 @@ pub after: Vec<String>,
     pub worktree_setup: Option<String>,
     pub no_sync_work: bool,
     pub no_baseline: bool,
-pub by: Option<Split>,
-pub in_order: bool,
-/// The ids of the only tasks to start.
-pub only: Vec<String>,
-pub limit: Option<usize>,
-/// Each task of a list is put in the place of `{task}` in this.
-pub template: Option<String>,
-pub land: bool,
-pub onto: Option<String>,
-/// In US dollars, for all the runs together.
-pub total_cost: Option<f64>,
-pub on_landed: Option<String>,
-pub notify_batch: Option<String>,
+    pub by: Option<Split>,
+    pub in_order: bool,
+    /// The ids of the only tasks to start.
+    pub only: Vec<String>,
+    pub limit: Option<usize>,
+    /// Each task of a list is put in the place of `{task}` in this.
+    pub template: Option<String>,
+    pub land: bool,
+    pub onto: Option<String>,
+    /// In US dollars, for all the runs together.
+    pub total_cost: Option<f64>,
+    pub on_landed: Option<String>,
+    pub notify_batch: Option<String>,
     pub defaults: Defaults,
 }
 

@@ -67,12 +67,12 @@ pub struct Status {
     /// It tries the project's set-up and check before a list of tasks, and is removed once none of them needs it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub baseline: bool,
-/// The task of a backlog that it works on.
-#[serde(default, skip_serializing_if = "is_default")]
-pub backlog_task: Option<TaskName>,
-/// What it shares with all the work that was submitted together with it. It need not name a run.
-#[serde(default, skip_serializing_if = "is_default")]
-pub batch: Option<RunId>,
+    /// The task of a backlog that it works on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backlog_task: Option<TaskName>,
+    /// What it shares with all the work that was submitted together with it. It need not name a run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batch: Option<RunId>,
     /// The run that this one was compiled again from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RunId>,
@@ -160,7 +160,9 @@ impl Status {
             blocks: Vec::new(),
             schedule: None,
             misfired: false,
-            baseline: false, backlog_task: None, batch: None,
+            baseline: false,
+            backlog_task: None,
+            batch: None,
             rerun_of: None,
             continues: None,
             rechecks: None,

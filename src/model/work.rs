@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::BacklogTask;
-use super::one_or_many;
 use super::check::Check;
 use super::id::RunId;
+use super::one_or_many;
 use super::outcome::display_as_json;
 use super::sandbox::{Confinement, Sandbox};
 use super::span::Change;
@@ -41,8 +41,8 @@ pub struct Work {
     #[serde(skip_serializing_if = "is_default")]
     pub branch: Option<String>,
     /// The piece of work that `--base` named, or those that its task waited for.
-#[serde(with = "one_or_many", skip_serializing_if = "is_default")]
-pub stacked_on: Vec<RunId>,
+    #[serde(with = "one_or_many", skip_serializing_if = "is_default")]
+    pub stacked_on: Vec<RunId>,
     /// The user's own commit that the lowest work of that stack began on.
     #[serde(skip_serializing_if = "is_default")]
     pub stack_base: Option<String>,
@@ -52,15 +52,15 @@ pub stacked_on: Vec<RunId>,
     /// Present if other work was submitted together with it. It need not name a run.
     #[serde(skip_serializing_if = "is_default")]
     pub batch: Option<RunId>,
-/// Present if it is for a task of a backlog.
-#[serde(skip_serializing_if = "is_default")]
-pub task: Option<BacklogTask>,
-/// Present if it was submitted with `--land`.
-#[serde(skip_serializing_if = "is_default")]
-pub landing: Option<LandingStep>,
-/// The command of `--on-landed`.
-#[serde(skip_serializing_if = "is_default")]
-pub on_landed: Option<String>,
+    /// Present if it is for a task of a backlog.
+    #[serde(skip_serializing_if = "is_default")]
+    pub task: Option<BacklogTask>,
+    /// Present if it was submitted with `--land`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub landing: Option<LandingStep>,
+    /// The command of `--on-landed`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_landed: Option<String>,
     /// What the earlier runs used.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: Usage,
@@ -75,9 +75,9 @@ pub on_landed: Option<String>,
 /// The step of an automatic landing that watches a piece of work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LandingStep {
-pub run: RunId,
-pub index: usize,
-pub onto: String,
+    pub run: RunId,
+    pub index: usize,
+    pub onto: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,9 +102,9 @@ pub struct StackedRun {
     pub base: String,
     pub ends: Ends,
     pub concerns: Vec<Concern>,
-/// Its commits within the base of the run that is stacked on it.
-#[serde(default, skip_serializing_if = "is_default")]
-pub commits: Option<Change>,
+    /// Its commits within the base of the run that is stacked on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commits: Option<Change>,
 }
 
 /// The sandbox that whatever runs a piece of work's code is given.
@@ -162,29 +162,29 @@ pub struct WorkRecord {
     pub dismissal: Option<Dismissal>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Option<Approval>,
-#[serde(default, skip_serializing_if = "is_default")]
-pub deferral: Option<Deferral>,
-#[serde(default, skip_serializing_if = "is_default")]
-pub replacement: Option<Replacement>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferral: Option<Deferral>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replacement: Option<Replacement>,
 }
 
 /// An automatic landing could not take this run, and leaves it alone until it is resumed or approved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deferral {
-pub run: RunId,
-/// How many requests the run had had.
-pub requests: u32,
-pub why: String,
+    pub run: RunId,
+    /// How many requests the run had had.
+    pub requests: u32,
+    pub why: String,
 }
 
 /// What stands in for a piece of work, for the tasks that wait for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Replacement {
-/// Its task was started again, as this piece of work.
-Work(RunId),
-/// A person has marked its task as done.
-DoneByHand,
+    /// Its task was started again, as this piece of work.
+    Work(RunId),
+    /// A person has marked its task as done.
+    DoneByHand,
 }
 
 impl WorkRecord {
@@ -278,10 +278,10 @@ pub type Ends = Vec<String>;
 pub struct Landed {
     pub ends: Ends,
     pub commit: String,
-/// Earlier releases did not store it.
-#[serde(default, skip_serializing_if = "is_default")]
-pub branch: Option<String>,
-/// Its checks passed on the commit that the branch moved to.
+    /// Earlier releases did not store it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub branch: Option<String>,
+    /// Its checks passed on the commit that the branch moved to.
     pub verified: bool,
     /// From the work as its agent left it to that commit, if the hooks edited files.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -377,8 +377,8 @@ pub enum WorkState {
     /// Its head is queued, running or paused.
     Working,
     /// It has not started, since work that it waits for needs a person.
-Blocked,
-/// Its head failed or was cancelled.
+    Blocked,
+    /// Its head failed or was cancelled.
     Failed,
     /// Its head is complete, and changed nothing.
     Empty,
@@ -400,7 +400,9 @@ impl WorkState {
     pub fn is_settled(self) -> bool {
         match self {
             WorkState::Landed | WorkState::Applied | WorkState::Dismissed => true,
-            WorkState::Working | WorkState::Blocked | WorkState::Failed
+            WorkState::Working
+            | WorkState::Blocked
+            | WorkState::Failed
             | WorkState::Empty
             | WorkState::Ready
             | WorkState::NeedsReview

@@ -129,8 +129,13 @@ fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
             None => Some(Due::Unqueued),
         },
         Need::OtherRuns(waits) if waits.iter().any(|wait| is_over(run.home(), wait)) => Some(Due::DependencyEnded),
-        Need::OtherRuns(waits) if readiness::readiness(run.home(), engine, &waits).is_some_and(|found| readiness::has_news(engine, &found)) => Some(Due::DependencyEnded),
-// Its supervisor died before it gave the slot up.
+        Need::OtherRuns(waits)
+            if readiness::readiness(run.home(), engine, &waits)
+                .is_some_and(|found| readiness::has_news(engine, &found)) =>
+        {
+            Some(Due::DependencyEnded)
+        }
+        // Its supervisor died before it gave the slot up.
         Need::OtherRuns(_) if place.is_some() => Some(Due::Unpublished),
         Need::OtherRuns(_) => unpublished,
         Need::Nothing => {
@@ -158,7 +163,7 @@ pub fn is_over(home: &Home, wait: &Wait) -> bool {
     let has_come = match wait.until {
         Until::Ended => outcome(&run).is_some(),
         Until::Rested => run.state().is_none_or(State::is_at_rest),
-Until::WorkChanged => false,
+        Until::WorkChanged => false,
     };
     has_come || wait.deadline.is_some_and(|deadline| deadline <= runner::now())
 }

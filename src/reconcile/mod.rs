@@ -183,19 +183,21 @@ pub fn request_after<E: From<io::Error>>(
 
 /// Wakes those who wait for a run that has come to rest, or for its piece of work.
 pub fn wake_followers(run: &RunDir) -> io::Result<()> {
-run.followers()?.iter().for_each(|id| wake_up(&run.home().run(id)));
-wake_work_followers(run.home(), &run.work_id(run.status().as_ref()))
+    run.followers()?.iter().for_each(|id| wake_up(&run.home().run(id)));
+    wake_work_followers(run.home(), &run.work_id(run.status().as_ref()))
 }
 
 /// Wakes those who wait for a piece of work that has changed.
 pub fn wake_work_followers(home: &Home, work: &RunId) -> io::Result<()> {
-for follower in home.work_followers(work)? { crash::around("work.wake", || wake_up(&follower)); }
-Ok(())
+    for follower in home.work_followers(work)? {
+        crash::around("work.wake", || wake_up(&follower));
+    }
+    Ok(())
 }
 
 fn wake_up(run: &RunDir) {
-run.ring();
-repaired(run);
+    run.ring();
+    repaired(run);
 }
 
 /// Takes an ended run off the active list, unless a request has come that was not read. A run in a worktree

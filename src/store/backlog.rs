@@ -22,7 +22,7 @@ pub struct Drafts<'a> {
     /// In order, each with the slot of its key.
     runs: Vec<(RunId, Option<String>)>,
     /// Their baseline and their landing.
-helpers: Vec<Plan>,
+    helpers: Vec<Plan>,
     written: Vec<PathBuf>,
 }
 
@@ -41,15 +41,15 @@ impl Home {
             return Ok(());
         }
         for folder in [BATCHES, SOURCES] {
-let into = self.root.join(folder);
-for name in durable::names(&dir.join(folder))? {
-durable::make_dirs(&into)?;
-crash::around("backlog.record", || fs::rename(dir.join(folder).join(&name), into.join(&name)))?;
-durable::sync_parents(&into.join(name), 2)?;
-}
-durable::remove_tree(&dir.join(folder))?;
-}
-// A run in view must be marked, or no repair would find it.
+            let into = self.root.join(folder);
+            for name in durable::names(&dir.join(folder))? {
+                durable::make_dirs(&into)?;
+                crash::around("backlog.record", || fs::rename(dir.join(folder).join(&name), into.join(&name)))?;
+                durable::sync_parents(&into.join(name), 2)?;
+            }
+            durable::remove_tree(&dir.join(folder))?;
+        }
+        // A run in view must be marked, or no repair would find it.
         let ids = super::ids_in(&dir)?;
         ids.iter().try_for_each(|id| self.mark_active(lock, id))?;
         durable::sync(&self.active_dir())?;
@@ -74,42 +74,42 @@ impl<'a> Drafts<'a> {
         self.write(draft).map(drop)
     }
 
-/// Adds the baseline that `followers` await. It stays only while it has followers, so those are synced.
-pub fn add_baseline(&mut self, draft: &Draft, followers: &[RunId]) -> io::Result<()> {
-self.helpers.push(draft.plan.clone());
-let baseline = self.write(draft)?;
-followers.iter().try_for_each(|id| baseline.add_follower(id))?;
-self.written.push(baseline.path().join("followers"));
-Ok(())
-}
+    /// Adds the baseline that `followers` await. It stays only while it has followers, so those are synced.
+    pub fn add_baseline(&mut self, draft: &Draft, followers: &[RunId]) -> io::Result<()> {
+        self.helpers.push(draft.plan.clone());
+        let baseline = self.write(draft)?;
+        followers.iter().try_for_each(|id| baseline.add_follower(id))?;
+        self.written.push(baseline.path().join("followers"));
+        Ok(())
+    }
 
-pub fn add_landing(&mut self, draft: &Draft) -> io::Result<()> {
-self.helpers.push(draft.plan.clone());
-self.write(draft).map(drop)
-}
+    pub fn add_landing(&mut self, draft: &Draft) -> io::Result<()> {
+        self.helpers.push(draft.plan.clone());
+        self.write(draft).map(drop)
+    }
 
-pub fn add_batch(&mut self, batch: &BatchRecord) -> io::Result<()> {
-self.add_record(BATCHES, batch.id.as_str(), &serde_json::to_vec(batch)?)
-}
+    pub fn add_batch(&mut self, batch: &BatchRecord) -> io::Result<()> {
+        self.add_record(BATCHES, batch.id.as_str(), &serde_json::to_vec(batch)?)
+    }
 
-pub fn add_source(&mut self, _: &SourceLock, key: &str, source: &SourceRecord) -> io::Result<()> {
-self.add_record(SOURCES, key, &serde_json::to_vec(source)?)
-}
+    pub fn add_source(&mut self, _: &SourceLock, key: &str, source: &SourceRecord) -> io::Result<()> {
+        self.add_record(SOURCES, key, &serde_json::to_vec(source)?)
+    }
 
-/// Has the new run `follower` woken whenever `work` changes.
-pub fn follow_work(&mut self, work: &RunId, follower: &RunId) -> io::Result<()> {
-self.written.push(self.home.work_followers_dir(work));
-self.home.follow_work(work, follower)
-}
+    /// Has the new run `follower` woken whenever `work` changes.
+    pub fn follow_work(&mut self, work: &RunId, follower: &RunId) -> io::Result<()> {
+        self.written.push(self.home.work_followers_dir(work));
+        self.home.follow_work(work, follower)
+    }
 
-fn add_record(&mut self, folder: &str, name: &str, bytes: &[u8]) -> io::Result<()> {
-let dir = self.home.backlog_draft().join(folder);
-let file = dir.join(format!("{name}.json"));
-durable::make_dirs(&dir)?;
-durable::write(&file, bytes)?;
-self.written.extend([file, dir]);
-Ok(())
-}
+    fn add_record(&mut self, folder: &str, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let dir = self.home.backlog_draft().join(folder);
+        let file = dir.join(format!("{name}.json"));
+        durable::make_dirs(&dir)?;
+        durable::write(&file, bytes)?;
+        self.written.extend([file, dir]);
+        Ok(())
+    }
 
     fn write(&mut self, draft: &Draft) -> io::Result<RunDir> {
         let id = &draft.plan.run_id;
@@ -142,8 +142,8 @@ Ok(())
             self.written.push(file);
         }
         for helper in &self.helpers {
-self.home.name_relatives(self.lock, helper, &[&helper.run_id])?;
-History::new(self.home).add(self.lock, helper)?;
+            self.home.name_relatives(self.lock, helper, &[&helper.run_id])?;
+            History::new(self.home).add(self.lock, helper)?;
         }
         self.home.name_relatives(self.lock, like, &ids)?;
         History::new(self.home).add_all(self.lock, &ids, &like.submitter)

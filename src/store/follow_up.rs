@@ -23,9 +23,9 @@ pub fn work_of_rerun(plan: &Plan, spent: Usage) -> Work {
         stack_base: plan.work.stack_base.clone(),
         below: plan.work.below.clone(),
         batch: plan.work.batch.clone(),
-task: plan.work.task.clone(),
-landing: plan.work.landing.clone(),
-on_landed: plan.work.on_landed.clone(),
+        task: plan.work.task.clone(),
+        landing: plan.work.landing.clone(),
+        on_landed: plan.work.on_landed.clone(),
         spent: plan.work.spent + spent,
         ..Work::default()
     }

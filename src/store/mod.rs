@@ -38,8 +38,6 @@ use runner::lock::Lock;
 use runner::{crash, durable};
 
 pub use self::backlog::Drafts;
-pub use self::standing::Standing;
-pub use self::submissions::SourceLock;
 pub use self::bounds::Bounds;
 pub use self::checks::{CheckInput, HeldCheck};
 pub use self::draft::{Draft, Fill};
@@ -52,6 +50,8 @@ pub use self::migrate::Migration;
 pub use self::output::{printed_by, tail, tail_without};
 pub use self::run::{RunDir, Stall, Stamp};
 pub use self::schedules::ScheduleLock;
+pub use self::standing::Standing;
+pub use self::submissions::SourceLock;
 pub use self::survey::survey_scope;
 pub use self::tickets::{Line, Tickets};
 pub use self::trust::Trusted;

@@ -224,15 +224,17 @@ impl RunDir {
     }
 
     /// In today's format, whichever it is stored in, and with what a late start has settled.
-pub fn plan(&self) -> Result<Plan, LoadError> {
-let plan = self.plan_as_submitted()?;
-if plan.start.is_none() { return Ok(plan); }
-Ok(Plan::clone(self.load()?.plan()))
-}
+    pub fn plan(&self) -> Result<Plan, LoadError> {
+        let plan = self.plan_as_submitted()?;
+        if plan.start.is_none() {
+            return Ok(plan);
+        }
+        Ok(Plan::clone(self.load()?.plan()))
+    }
 
-/// It costs less than [`RunDir::plan`], and may lack the files that the run has started from.
-pub fn plan_as_submitted(&self) -> Result<Plan, LoadError> {
-let (Stored::Current(plan) | Stored::Converted(plan, _)) = self.read_plan()?;
+    /// It costs less than [`RunDir::plan`], and may lack the files that the run has started from.
+    pub fn plan_as_submitted(&self) -> Result<Plan, LoadError> {
+        let (Stored::Current(plan) | Stored::Converted(plan, _)) = self.read_plan()?;
         Ok(plan)
     }
 

@@ -19,7 +19,9 @@ pub struct Trusted {
 }
 
 impl Trusted {
-pub fn has(&self, digest: &str) -> bool { self.files.values().any(|own| own == digest) }
+    pub fn has(&self, digest: &str) -> bool {
+        self.files.values().any(|own| own == digest)
+    }
 }
 
 impl Home {

@@ -51,7 +51,9 @@ pub struct WorkVersion {
 }
 
 impl WorkVersion {
-pub fn has_run(&self, id: &RunId) -> bool { self.runs.contains(id) }
+    pub fn has_run(&self, id: &RunId) -> bool {
+        self.runs.contains(id)
+    }
 }
 
 impl Home {
@@ -271,17 +273,17 @@ impl StoredWork {
     }
 
     /// Call this once a run has been removed. With the last one, all goes but where the work has landed and what
-/// has replaced it, which other work still asks.
+    /// has replaced it, which other work still asks.
     pub fn tidy(mut self, lock: &QueueLock) -> io::Result<()> {
         if !self.version().runs.is_empty() {
             return Ok(());
         }
         self.home.drop_work_followers(&self.id)?;
-if self.record.landings.is_empty() && self.record.replacement.is_none() {
+        if self.record.landings.is_empty() && self.record.replacement.is_none() {
             return self.home.forget_work(lock, &self.id);
         }
         let WorkRecord { landings, replacement, .. } = self.record;
-self.record = WorkRecord { landings, replacement, ..WorkRecord::default() };
+        self.record = WorkRecord { landings, replacement, ..WorkRecord::default() };
         self.save(lock)?;
         self.home.mark_settled(lock, &self.id)
     }

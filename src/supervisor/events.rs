@@ -78,10 +78,11 @@ pub fn subject(fact: &Fact) -> Subject {
         }
         Fact::Woken { step, forks, .. } => event("step.woken", json!({"step": step, "forks": forks})),
         Fact::Parked | Fact::Unblocked => event("run.queued", json!({})),
-Fact::Started(started) => event("run.started", json!({"commit": started.base})),
+        Fact::Started(started) => event("run.started", json!({"commit": started.base})),
         Fact::Landing(fact) => of_landing(fact).map(|(kind, fields)| (kind.to_owned(), fields)),
         Fact::Released
-        | Fact::Dependencies { .. } | Fact::Replied { .. }
+        | Fact::Dependencies { .. }
+        | Fact::Replied { .. }
         | Fact::Inherited { .. }
         | Fact::Seated(_)
         | Fact::Relayed(_)
@@ -119,8 +120,12 @@ fn of_landing(fact: &LandingFact) -> Option<(&'static str, Value)> {
             ("step.failed", merge(json!({"step": step}), json!(fault)))
         }
         LandingFact::Ended { step, .. } => ("step.complete", json!({"step": step})),
-        LandingFact::Watches { step, fault: Some(fault) } => ("step.deferred", merge(json!({"step": step}), json!(fault))),
-LandingFact::Watches { fault: None, .. } | LandingFact::ProjectChanged(_) | LandingFact::Awaits { .. }
+        LandingFact::Watches { step, fault: Some(fault) } => {
+            ("step.deferred", merge(json!({"step": step}), json!(fault)))
+        }
+        LandingFact::Watches { fault: None, .. }
+        | LandingFact::ProjectChanged(_)
+        | LandingFact::Awaits { .. }
         | LandingFact::WorkChanged { .. }
         | LandingFact::Taken { .. }
         | LandingFact::CheckedOut { .. }

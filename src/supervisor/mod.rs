@@ -207,8 +207,8 @@ struct Supervisor<'a> {
 struct Turn {
     /// The run waits for its dependency or for a slot.
     parked: bool,
-/// Why the work that it waits for cannot go on.
-blocked_by: Option<Fault>,
+    /// Why the work that it waits for cannot go on.
+    blocked_by: Option<Fault>,
     wake_at: Option<Instant>,
 }
 
@@ -375,12 +375,12 @@ impl<'a> Supervisor<'a> {
             self.overflowed.extend(was_read.then(|| job.clone()));
         }
         self.wake_for(&fact)?;
-let entry = Entry { at: runner::now(), fact };
+        let entry = Entry { at: runner::now(), fact };
         self.journal.add_fact(&entry)?;
         let subject = events::subject(&entry.fact);
         self.engine.apply(entry);
         self.plan = Arc::clone(self.engine.plan());
-self.secrets = self.engine.secrets().clone();
+        self.secrets = self.engine.secrets().clone();
         self.emit(subject)
     }
 
@@ -442,7 +442,10 @@ self.secrets = self.engine.secrets().clone();
             }
             let (is_resume, notice) = (matches!(request, Request::Resume(_)), self.engine.latest_notice());
             self.record(Fact::Requested(request))?;
-            if is_resume { self.read_environment()?; self.wake_followers_of_watched()?; }
+            if is_resume {
+                self.read_environment()?;
+                self.wake_followers_of_watched()?;
+            }
             if self.engine.latest_notice() != notice {
                 self.commit()?;
                 self.save_notice(&self.status())?;
@@ -480,7 +483,7 @@ self.secrets = self.engine.secrets().clone();
         for action in decision.actions {
             match action {
                 Action::Await(waits) => turn.parked = self.park(&waits, turn.blocked_by.take())?,
-Action::Start => self.settle_start()?,
+                Action::Start => self.settle_start()?,
                 Action::AwaitAdmission => turn.parked = !self.seek_admission()?,
                 // Each rings when it ends.
                 Action::AwaitForks => {}

@@ -31,8 +31,8 @@ pub struct Publisher {
     children: Vec<(StepId, RunId)>,
     /// The status file as it was last written by this supervisor.
     stamp: Option<Stamp>,
-/// Those who wait for the run's work know that it is under way.
-has_told_followers: bool,
+    /// Those who wait for the run's work know that it is under way.
+    has_told_followers: bool,
 }
 
 impl Publisher {
@@ -47,8 +47,8 @@ impl Publisher {
             rest_published: false,
             children: Vec::new(),
             stamp: None,
-// They take a first run for that from the start.
-has_told_followers: engine.revision() <= 1 && engine.plan().work.first.is_none(),
+            // They take a first run for that from the start.
+            has_told_followers: engine.revision() <= 1 && engine.plan().work.first.is_none(),
         }
     }
 
@@ -130,12 +130,13 @@ impl Supervisor<'_> {
         publisher.shown = Some(self.engine.revision());
         publisher.stale_since = None;
         if std::mem::replace(&mut publisher.stamp, self.run.status_stamp()).is_none() {
-            self.run.set_stall(None); }
-let is_under_way = self.engine.rest().is_none();
-if !std::mem::replace(&mut self.publisher.has_told_followers, is_under_way) && is_under_way {
-reconcile::wake_work_followers(self.run.home(), self.plan.work_id())?;
-}
-Ok(())
+            self.run.set_stall(None);
+        }
+        let is_under_way = self.engine.rest().is_none();
+        if !std::mem::replace(&mut self.publisher.has_told_followers, is_under_way) && is_under_way {
+            reconcile::wake_work_followers(self.run.home(), self.plan.work_id())?;
+        }
+        Ok(())
     }
 
     /// Once the run is at rest: the result, then the final status, and only then anything that
@@ -168,7 +169,7 @@ Ok(())
         self.publish_now()?;
         self.release_slots()?;
         reconcile::wake_followers(&self.run)?;
-self.wake_followers_of_watched()?;
+        self.wake_followers_of_watched()?;
         self.publisher.rest_published = true;
         Ok(())
     }

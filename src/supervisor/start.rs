@@ -56,7 +56,8 @@ impl Starter<'_> {
     fn settle(&self, tree: &Tree) -> io::Result<Fact> {
         let home = self.tree_ops.run.home();
         let began = worktree::recently();
-        let git = if tree.checkout.exists() { tree.repository.git.at(tree.checkout) } else { tree.repository.git.clone() };
+        let git =
+            if tree.checkout.exists() { tree.repository.git.at(tree.checkout) } else { tree.repository.git.clone() };
         let mut landed = Vec::new();
         let mut complete = Vec::new();
         for dependency in &self.start.dependencies {
@@ -134,7 +135,10 @@ impl Starter<'_> {
         let plan = engine.plan();
         let conflict = |Entangled(files)| {
             let name = dependency.name();
-            io::Error::other(format!("the work of {name} conflicts with its other starting files in {}", text::paths(&files)))
+            io::Error::other(format!(
+                "the work of {name} conflicts with its other starting files in {}",
+                text::paths(&files)
+            ))
         };
         let users_home = runtime::variable(&self.tree_ops.environ, "HOME");
         let redactor = run.home().redactor(plan, engine.secrets().and(&self.plan.secrets), users_home);

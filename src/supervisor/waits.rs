@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::{Supervisor, Turn};
 use crate::engine::{Until, Wait};
-use crate::reconcile::readiness::{self, Readiness};
 use crate::model::fact::Fact;
 use crate::model::id::StepId;
 use crate::model::land::LandingFact;
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::reconcile;
+use crate::reconcile::readiness::{self, Readiness};
 
 impl Supervisor<'_> {
     /// Records the end of each wait that is over.
@@ -79,7 +79,9 @@ impl Supervisor<'_> {
     /// The pieces of work that a landing has settled or set aside by this `fact` have followers to wake. That comes before
     /// the fact is recorded, so that a crash cannot lose it.
     pub(super) fn wake_for(&self, fact: &Fact) -> io::Result<()> {
-        let Fact::Landing(LandingFact::Ended { step, .. } | LandingFact::Watches { step, .. }) = fact else { return Ok(()) };
+        let Fact::Landing(LandingFact::Ended { step, .. } | LandingFact::Watches { step, .. }) = fact else {
+            return Ok(());
+        };
         let land = self.engine.task(step).and_then(|task| task.spec.land());
         land.map_or(Ok(()), |land| reconcile::wake_work_followers(self.run.home(), land.work_id()))
     }

@@ -12,7 +12,9 @@ const TITLE_SHOWN: usize = 80;
 pub fn headline(summary: &Summary) -> String {
     let Summary { source, format, open, done, waiting, tasks, .. } = summary;
     let starting = if tasks.is_empty() { "nothing".into() } else { units::count(tasks.len() as u64, "task") };
-    text::printable(&format!("{source}, read as {format:?}: {open} open, {done} done, {waiting} waiting; {starting} to start"))
+    text::printable(&format!(
+        "{source}, read as {format:?}: {open} open, {done} done, {waiting} waiting; {starting} to start"
+    ))
 }
 
 /// The tasks that are not done and do not start, unless the user has asked for that.

@@ -1,7 +1,7 @@
 //! What people see: screens of text, the dashboard and the report.
 
-pub mod html;
 pub mod backlog;
+pub mod html;
 pub mod line;
 pub mod mermaid;
 pub mod next;

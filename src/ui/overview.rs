@@ -24,7 +24,7 @@ pub fn heading(section: Section) -> &'static str {
         Section::LeftOut => "Left out",
         Section::Empty => "Changed nothing",
         Section::Blocked => "Blocked",
-Section::Ready => "Ready to land",
+        Section::Ready => "Ready to land",
         Section::Proposed => "Proposed",
         Section::AtWork => "At work",
     }

@@ -27,8 +27,13 @@ pub fn draw(plan: &Plan, file: Option<&Path>) -> Vec<Line> {
         format!("pins {name}{version} at {}", runtime.pin.program.path.display())
     });
     let rest = [
-        (!plan.after.is_empty()).then(|| format!("starts after the run {}", plan.after.iter().map(|run| run.as_str()).collect::<Vec<_>>().join(" and the run "))),
-plan.work.landing.as_ref().map(|landing| format!("lands on {} once it is verified", landing.onto)),
+        (!plan.after.is_empty()).then(|| {
+            format!(
+                "starts after the run {}",
+                plan.after.iter().map(|run| run.as_str()).collect::<Vec<_>>().join(" and the run ")
+            )
+        }),
+        plan.work.landing.as_ref().map(|landing| format!("lands on {} once it is verified", landing.onto)),
         plan.budget.max_cost.map(|cap| format!("pauses past ${cap}")),
         plan.budget.max_tokens.map(|cap| format!("pauses past {cap} tokens")),
         plan.workflow.wait_for_quota.map(|most| format!("waits up to {} for quota", units::duration(most))),

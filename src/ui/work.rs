@@ -9,7 +9,7 @@ pub fn state(state: WorkState) -> (Tone, &'static str) {
     match state {
         WorkState::Working => (Plain, "working"),
         WorkState::Blocked => (Caution, "blocked"),
-WorkState::Failed => (Bad, "failed"),
+        WorkState::Failed => (Bad, "failed"),
         WorkState::Empty => (Caution, "empty"),
         WorkState::Ready => (Good, "ready"),
         WorkState::NeedsReview => (Caution, "needs review"),

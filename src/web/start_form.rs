@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 
-use crate::model::backlog::Split;
 use super::forms::{Field, Form, Kind, Manner, field, hidden};
 use super::site::Call;
 use crate::catalog::scalar;
 use crate::model::Millis;
+use crate::model::backlog::Split;
 use crate::model::error::{Error, Result};
 use crate::model::option::SpecOption;
 use crate::model::plan::Defaults;
@@ -48,16 +48,16 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::Key => "Key, so that a second start does nothing",
         SpecOption::Cwd => "Directory",
         SpecOption::After => "Runs that must complete first, one on each line",
-SpecOption::By => "What makes a task",
-SpecOption::InOrder => "Each task waits for the one before it",
-SpecOption::Only => "Ids of the only tasks to start, one on each line",
-SpecOption::Limit => "Most tasks to start",
-SpecOption::Template => "Text around each task, with {task} in it",
-SpecOption::Land => "Land the work once it is verified",
-SpecOption::Onto => "Branch to land on",
-SpecOption::TotalCost => "Cap for all tasks together, in US dollars",
-SpecOption::OnLanded => "Command for when a task has landed",
-SpecOption::NotifyBatch => "Command for when no task can go on",
+        SpecOption::By => "What makes a task",
+        SpecOption::InOrder => "Each task waits for the one before it",
+        SpecOption::Only => "Ids of the only tasks to start, one on each line",
+        SpecOption::Limit => "Most tasks to start",
+        SpecOption::Template => "Text around each task, with {task} in it",
+        SpecOption::Land => "Land the work once it is verified",
+        SpecOption::Onto => "Branch to land on",
+        SpecOption::TotalCost => "Cap for all tasks together, in US dollars",
+        SpecOption::OnLanded => "Command for when a task has landed",
+        SpecOption::NotifyBatch => "Command for when no task can go on",
         SpecOption::Base => "A ref or a run to start from",
         SpecOption::Notify => "Command for when it ends or pauses",
         SpecOption::MaxCost => "Cap in US dollars",
@@ -93,8 +93,8 @@ fn field_of(option: SpecOption) -> Option<Field> {
         SpecOption::Cwd | SpecOption::Input => return None,
         SpecOption::NoSyncWork | SpecOption::Worktree | SpecOption::MayAsk | SpecOption::Sandbox => Kind::Tick,
         SpecOption::NoWorktree | SpecOption::NoBaseline | SpecOption::InOrder | SpecOption::Land => Kind::Tick,
-SpecOption::After | SpecOption::Only => Kind::Text,
-SpecOption::By => choice::<Split>(),
+        SpecOption::After | SpecOption::Only => Kind::Text,
+        SpecOption::By => choice::<Split>(),
         SpecOption::Pool | SpecOption::SandboxWrite | SpecOption::SandboxEnv => Kind::Text,
         SpecOption::Thinking => choice::<scalar::Thinking>(),
         SpecOption::Permissions => choice::<scalar::Permissions>(),
@@ -153,16 +153,16 @@ pub fn options(call: &Call) -> Result<Options> {
         worktree_setup: text(SpecOption::WorktreeSetup),
         no_sync_work: is_on(SpecOption::NoSyncWork),
         no_baseline: is_on(SpecOption::NoBaseline),
-by: read(call, SpecOption::By)?,
-in_order: is_on(SpecOption::InOrder),
-only: lines(SpecOption::Only),
-limit: call.parse(SpecOption::Limit.name())?,
-template: text(SpecOption::Template),
-land: is_on(SpecOption::Land),
-onto: text(SpecOption::Onto),
-total_cost: call.get(SpecOption::TotalCost.name()).map(units::parse_dollars).transpose().map_err(Error::new)?,
-on_landed: text(SpecOption::OnLanded),
-notify_batch: text(SpecOption::NotifyBatch),
+        by: read(call, SpecOption::By)?,
+        in_order: is_on(SpecOption::InOrder),
+        only: lines(SpecOption::Only),
+        limit: call.parse(SpecOption::Limit.name())?,
+        template: text(SpecOption::Template),
+        land: is_on(SpecOption::Land),
+        onto: text(SpecOption::Onto),
+        total_cost: call.get(SpecOption::TotalCost.name()).map(units::parse_dollars).transpose().map_err(Error::new)?,
+        on_landed: text(SpecOption::OnLanded),
+        notify_batch: text(SpecOption::NotifyBatch),
         defaults,
     })
 }

@@ -103,15 +103,15 @@ impl<'a> Line<'a> {
     }
 
     /// A record of the tip with what was uncommitted at the submit, or the tip alone if that conflicts with it.
-pub fn with_uncommitted(&self) -> io::Result<String> {
-let uncommitted = Change { from: self.head.clone(), to: self.base.clone(), files: 0 };
-match merge::merge(&self.git, &self.tip, &[uncommitted])? {
-Merged::Tree(tree) => record::make(&self.git, self.run, &tree, &self.tip, &self.tip, record::SNAPSHOT),
-Merged::Conflicts(..) => Ok(self.tip.clone()),
-}
-}
+    pub fn with_uncommitted(&self) -> io::Result<String> {
+        let uncommitted = Change { from: self.head.clone(), to: self.base.clone(), files: 0 };
+        match merge::merge(&self.git, &self.tip, &[uncommitted])? {
+            Merged::Tree(tree) => record::make(&self.git, self.run, &tree, &self.tip, &self.tip, record::SNAPSHOT),
+            Merged::Conflicts(..) => Ok(self.tip.clone()),
+        }
+    }
 
-/// The files in which the commits after `base` leave a conflict of one of cohort's merges.
+    /// The files in which the commits after `base` leave a conflict of one of cohort's merges.
     pub fn marked(&self, base: &str) -> io::Result<Vec<PathBuf>> {
         let marker = "-G^(<{7}|>{7}) [0-9a-f]{40}";
         let changed = self.git.list(&["diff-tree", "-r", "-z", "--name-only", marker, base, &self.tip])?;

@@ -131,18 +131,22 @@ pub fn with_old_status(before: &[u8], after: &[u8]) -> Vec<u8> {
             }
             _ => replace(is.line, b""),
         },
-        (Some(was), None) => {
-            let top = new.len() - new.trim_start_matches(BOM).len();
-            let line = old[was.line].trim_end();
-            let had_it_in_front = markdown::front_matter(&old).is_some_and(|front| front.fields.contains(line));
-            match markdown::front_matter(&new).map(|front| range_in(&new, front.fields).start) {
-                Some(start) if had_it_in_front => replace(start..start, format!("{line}\n").as_bytes()),
-                None if had_it_in_front => replace(top..top, format!("---\n{line}\n---\n").as_bytes()),
-                _ => {
-                    let body = markdown::front_matter(&new).map_or(top, |front| range_in(&new, front.body).start);
-                    replace(body..body, format!("{line}\n\n").as_bytes())
-                }
-            }
-        }
+        (Some(was), None) => with_line_back(after, &new, &old, was.line),
+    }
+}
+
+/// `after`, whose text is `new`, with the status line that it has lost from `old`.
+fn with_line_back(after: &[u8], new: &str, old: &str, line: Range<usize>) -> Vec<u8> {
+    let was_in_front =
+        markdown::front_matter(old).is_some_and(|front| range_in(old, front.fields).contains(&line.start));
+    let line = old[line].trim_end();
+    let front = markdown::front_matter(new);
+    let body = front.as_ref().map_or(new.trim_start_matches(BOM), |front| front.body);
+    let insert = |place: usize, text: String| [&after[..place], text.as_bytes(), &after[place..]].concat();
+    match (front, body.split_inclusive('\n').next()) {
+        (Some(front), _) if was_in_front => insert(range_in(new, front.fields).start, format!("{line}\n")),
+        (None, _) if was_in_front => insert(range_in(new, body).start, format!("---\n{line}\n---\n")),
+        (_, Some(title)) if title.ends_with('\n') => insert(range_in(new, title).end, format!("{line}\n")),
+        _ => insert(new.len(), format!("\n{line}\n")),
     }
 }

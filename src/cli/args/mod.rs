@@ -227,9 +227,9 @@ pub enum Command {
         #[arg(long)]
         failed: bool,
         /// Start a task without the work that it waits for
-#[arg(long)]
-ignore_dependencies: bool,
-/// Go on without this step; an id or an `as` name
+        #[arg(long)]
+        ignore_dependencies: bool,
+        /// Go on without this step; an id or an `as` name
         #[arg(long, value_name = "S")]
         skip: Vec<String>,
         /// Use this model for the unfinished agent steps

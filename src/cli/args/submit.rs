@@ -43,7 +43,7 @@ pub struct Run {
     /// Read the task from a file, or with - from stdin
     #[arg(long, value_name = "F", conflicts_with = "task")]
     pub task_file: Option<PathBuf>,
-    
+
     #[command(flatten)]
     pub inputs: Inputs,
     /// Draw the plan, and start nothing
@@ -55,9 +55,9 @@ pub struct Run {
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
     /// Start only once this run is complete, and fail if it ends otherwise; it passes no files on
-#[arg(long, value_name = "ID")]
-after: Vec<String>,
-/// Start from this ref, or from this run's work once that is complete; implies --worktree
+    #[arg(long, value_name = "ID")]
+    after: Vec<String>,
+    /// Start from this ref, or from this run's work once that is complete; implies --worktree
     #[arg(long, value_name = "REF")]
     base: Option<String>,
     #[command(flatten)]
@@ -86,8 +86,8 @@ after: Vec<String>,
     /// Run here, or through sbatch
     #[arg(long, help_heading = STEP_DEFAULTS)]
     backend: Option<Backend>,
-#[command(flatten)]
-backlog: Backlog,
+    #[command(flatten)]
+    backlog: Backlog,
 }
 
 #[derive(Args)]
@@ -357,18 +357,19 @@ impl Run {
             }
         };
         let tasks = match (&self.backlog.each, &self.task_file, given) {
-(Some(file), ..) => Tasks::Each(file.clone()),
+            (Some(file), ..) => Tasks::Each(file.clone()),
             (None, Some(file), _) => Tasks::File(file.clone()),
             (None, None, Some(task)) if task == "-" => Tasks::File(task.into()),
             (None, None, task) => Tasks::Text(task.cloned().unwrap_or_default()),
         };
         let template = self.backlog.each.as_ref().and(given).cloned();
-Ok(RunSpec { target, tasks, options: self.options(template), origin: Origin::User })
+        Ok(RunSpec { target, tasks, options: self.options(template), origin: Origin::User })
     }
 
     /// Every field is named, so that a new option does not compile until it has a flag.
-    fn options(&self, template: Option<String>) -> Options { let backlog = &self.backlog;
-let common = self.common.options();
+    fn options(&self, template: Option<String>) -> Options {
+        let backlog = &self.backlog;
+        let common = self.common.options();
         let defaults = Defaults {
             runtime: self.runtime.clone(),
             model: common.defaults.model,
@@ -399,16 +400,16 @@ let common = self.common.options();
             worktree_setup: common.worktree_setup,
             no_sync_work: common.no_sync_work,
             no_baseline: backlog.no_baseline,
-by: backlog.by.map(Into::into),
-in_order: backlog.in_order,
-only: backlog.only.iter().map(|id| id.trim().to_owned()).collect(),
-limit: backlog.limit,
-template,
-land: backlog.land,
-onto: backlog.onto.clone(),
-total_cost: backlog.total_cost,
-on_landed: backlog.on_landed.clone(),
-notify_batch: backlog.notify_batch.clone(),
+            by: backlog.by.map(Into::into),
+            in_order: backlog.in_order,
+            only: backlog.only.iter().map(|id| id.trim().to_owned()).collect(),
+            limit: backlog.limit,
+            template,
+            land: backlog.land,
+            onto: backlog.onto.clone(),
+            total_cost: backlog.total_cost,
+            on_landed: backlog.on_landed.clone(),
+            notify_batch: backlog.notify_batch.clone(),
             defaults,
         }
     }

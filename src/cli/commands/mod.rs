@@ -78,10 +78,29 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Approve(one) => {
             control::acknowledge(&ops::control::approval::approve(context, &context.find(&one.id)?)?, one.format, out)
         }
-        Command::Resume { selection, repin, failed, ignore_dependencies, skip, model, runtime, message, caps, format } => {
+        Command::Resume {
+            selection,
+            repin,
+            failed,
+            ignore_dependencies,
+            skip,
+            model,
+            runtime,
+            message,
+            caps,
+            format,
+        } => {
             let message = message.map(|text| run::message_text(context, text, "the message")).transpose()?;
-            let options =
-                ops::control::resume::Options { failed, repin, ignore_dependencies, skip, model, runtime, message, budget: caps.budget() };
+            let options = ops::control::resume::Options {
+                failed,
+                repin,
+                ignore_dependencies,
+                skip,
+                model,
+                runtime,
+                message,
+                budget: caps.budget(),
+            };
             return control::resume(context, &selection, &options, format, out);
         }
         Command::Reject { id, step, text, format } => talk::reject(context, &id, step.as_deref(), text, format, out),

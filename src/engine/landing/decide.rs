@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::state::{LandRun, LandStage};
-use crate::engine::waits::{Until, Wait};
 use crate::engine::node::{Brake, Progress};
 use crate::engine::task::TaskRun;
+use crate::engine::waits::{Until, Wait};
 use crate::engine::{Engine, Worktree};
 use crate::judge::batch::{self, Entry};
 use crate::model::Millis;
@@ -165,7 +165,12 @@ impl Engine {
         let entry = |(task, land): &(&TaskRun, &LandRun)| Entry {
             is_ready: matches!(land.stage, LandStage::Ready),
             part: land.part,
-            needs: land.candidate.iter().flat_map(|it| &it.stacked_on).filter_map(|it| places.get(it).copied()).collect(),
+            needs: land
+                .candidate
+                .iter()
+                .flat_map(|it| &it.stacked_on)
+                .filter_map(|it| places.get(it).copied())
+                .collect(),
             alone: task.spec.land().is_some_and(|land| land.alone),
         };
         let chosen = batch::next(&open.iter().map(entry).collect::<Vec<_>>());
@@ -184,27 +189,27 @@ impl Engine {
     pub(in crate::engine) fn awaited_by_landing(&self) -> Vec<Wait> {
         let wait = |(task, land): (&TaskRun, &LandRun)| {
             let (run, until) = match &land.stage {
-LandStage::Awaiting(run) => (run, Until::Rested),
-LandStage::Watching(_) => (task.spec.land()?.work_id(), Until::WorkChanged),
-_ => return None,
-};
-Some(Wait { step: task.id.clone(), run: run.clone(), until, deadline: deadline(task, land) })
+                LandStage::Awaiting(run) => (run, Until::Rested),
+                LandStage::Watching(_) => (task.spec.land()?.work_id(), Until::WorkChanged),
+                _ => return None,
+            };
+            Some(Wait { step: task.id.clone(), run: run.clone(), until, deadline: deadline(task, land) })
         };
         self.open_steps().filter_map(wait).collect()
     }
 
     /// Whether every step that has not ended is watching its work.
-pub fn only_watches(&self) -> bool {
-self.open_steps().all(|(_, land)| matches!(land.stage, LandStage::Watching(_)))
-}
+    pub fn only_watches(&self) -> bool {
+        self.open_steps().all(|(_, land)| matches!(land.stage, LandStage::Watching(_)))
+    }
 
-/// Whether a step is doing more with `work` than to watch it.
-pub fn is_landing(&self, work: &RunId) -> bool {
-let has_it = |task: &TaskRun| task.spec.land().is_some_and(|land| land.work_id() == work);
-self.open_steps().any(|(task, land)| has_it(task) && !matches!(land.stage, LandStage::Watching(_)))
-}
+    /// Whether a step is doing more with `work` than to watch it.
+    pub fn is_landing(&self, work: &RunId) -> bool {
+        let has_it = |task: &TaskRun| task.spec.land().is_some_and(|land| land.work_id() == work);
+        self.open_steps().any(|(task, land)| has_it(task) && !matches!(land.stage, LandStage::Watching(_)))
+    }
 
-pub fn last_batch(&self) -> Option<&Batch> {
+    pub fn last_batch(&self) -> Option<&Batch> {
         self.landing.last_batch.as_deref()
     }
 

@@ -30,14 +30,14 @@ impl Engine {
                 land.stage = LandStage::Awaiting(run);
             }),
             LandingFact::Watches { step, fault } => {
-self.landing.rejected.remove(&step);
-self.update_land(&step, |land| {
-land.reset();
-land.stage = LandStage::Watching(fault);
-});
-}
-LandingFact::ProjectChanged(rules) => Arc::make_mut(&mut self.plan).project = *rules,
-LandingFact::WorkChanged { step } => self.update_land(&step, |land| land.stage = LandStage::Due),
+                self.landing.rejected.remove(&step);
+                self.update_land(&step, |land| {
+                    land.reset();
+                    land.stage = LandStage::Watching(fault);
+                });
+            }
+            LandingFact::ProjectChanged(rules) => Arc::make_mut(&mut self.plan).project = *rules,
+            LandingFact::WorkChanged { step } => self.update_land(&step, |land| land.stage = LandStage::Due),
             LandingFact::Taken { step, candidate } => self.update_land(&step, |land| {
                 land.began_at.get_or_insert(at);
                 land.notes.clone_from(&candidate.notes);
@@ -338,16 +338,19 @@ LandingFact::WorkChanged { step } => self.update_land(&step, |land| land.stage =
                 (LandStage::Awaiting(_) | LandStage::Ready | LandStage::Rejected(_), _) => {
                     self.update_land(&step, |land| land.stage = LandStage::Due)
                 }
-                (LandStage::Due | LandStage::Watching(_) | LandStage::SendingBack(_) | LandStage::Ended(_), _) => {} } } }
+                (LandStage::Due | LandStage::Watching(_) | LandStage::SendingBack(_) | LandStage::Ended(_), _) => {}
+            }
+        }
+    }
 
-/// A resume tries again all that an automatic landing could not take.
-pub(in crate::engine) fn retry_watched(&mut self) {
-let is_deferred = |land: &LandRun| matches!(land.stage, LandStage::Watching(Some(_)));
-let deferred = self.tasks().filter(|task| task.land.as_deref().is_some_and(is_deferred));
-for step in deferred.map(|task| task.id.clone()).collect::<Vec<_>>() {
-self.update_land(&step, |land| land.stage = LandStage::Due);
-}
-}
+    /// A resume tries again all that an automatic landing could not take.
+    pub(in crate::engine) fn retry_watched(&mut self) {
+        let is_deferred = |land: &LandRun| matches!(land.stage, LandStage::Watching(Some(_)));
+        let deferred = self.tasks().filter(|task| task.land.as_deref().is_some_and(is_deferred));
+        for step in deferred.map(|task| task.id.clone()).collect::<Vec<_>>() {
+            self.update_land(&step, |land| land.stage = LandStage::Due);
+        }
+    }
 
     /// The open batch, if `step` is its set-up or one of its checks.
     pub fn batch_under_check(&self, step: &StepId) -> Option<&Batch> {

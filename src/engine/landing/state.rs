@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::model::outcome::Fault;
 use crate::model::Millis;
 use crate::model::id::{JobId, RunId, StepId};
 use crate::model::land::{Candidate, Land, LandOutcome, Rejection};
+use crate::model::outcome::Fault;
 
 #[derive(Clone, Debug, Default)]
 pub struct LandRun {
@@ -38,8 +38,8 @@ pub enum LandStage {
     #[default]
     Due,
     Awaiting(RunId),
-/// An automatic step waits for its work to change. The fault says why that could not land as it was.
-Watching(Option<Fault>),
+    /// An automatic step waits for its work to change. The fault says why that could not land as it was.
+    Watching(Option<Fault>),
     Ready,
     /// The step `sent_by` is submitting a repair.
     SendingBack(Box<Rejection>),
@@ -49,10 +49,10 @@ Watching(Option<Fault>),
 }
 
 impl LandRun {
-pub fn of(land: &Land) -> LandRun {
-let stage = if land.automatic.is_some() { LandStage::Watching(None) } else { LandStage::Due };
-LandRun { stage, ..LandRun::default() }
-}
+    pub fn of(land: &Land) -> LandRun {
+        let stage = if land.automatic.is_some() { LandStage::Watching(None) } else { LandStage::Due };
+        LandRun { stage, ..LandRun::default() }
+    }
 
     pub fn outcome(&self) -> Option<&LandOutcome> {
         if let LandStage::Ended(outcome) = &self.stage { Some(outcome) } else { None }

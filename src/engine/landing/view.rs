@@ -10,13 +10,15 @@ use crate::model::units;
 
 impl Engine {
     pub(in crate::engine) fn add_landing(&self, step: &mut StepStatus, land: &LandRun, around: &Surroundings) {
-        if let LandStage::Watching(fault) = &land.stage && !self.state().has_ended() {
-step.status = if self.rest().is_some() || fault.is_some() { StepState::Paused } else { StepState::Queued };
-step.waiting_for = Some("its work".into());
-step.notes = fault.iter().map(|fault| format!("left out: {}", fault.error)).collect();
-return;
-}
-let Some(began_at) = land.began_at else { return };
+        if let LandStage::Watching(fault) = &land.stage
+            && !self.state().has_ended()
+        {
+            step.status = if self.rest().is_some() || fault.is_some() { StepState::Paused } else { StepState::Queued };
+            step.waiting_for = Some("its work".into());
+            step.notes = fault.iter().map(|fault| format!("left out: {}", fault.error)).collect();
+            return;
+        }
+        let Some(began_at) = land.began_at else { return };
         step.attempts = 1 + land.repairs;
         step.started_at = Some(began_at);
         step.ended_at = land.ended_at;

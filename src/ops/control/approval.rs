@@ -1,6 +1,5 @@
 //! `cohort approve`: passes a run's gate, or accepts work that needs review.
 
-use crate::reconcile;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::span;
@@ -8,6 +7,7 @@ use crate::model::status::Status;
 use crate::model::work::{Approval, Concern, ConcernKind, WorkStatus};
 use crate::ops::Context;
 use crate::ops::query::{status, work};
+use crate::reconcile;
 use crate::store::RunDir;
 
 /// For work that needs review, any of its runs stands for its head.
@@ -49,8 +49,8 @@ pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
     work.record.approval = Some(Approval { run: head, ends, secret_files });
     work.record.left_out.take_if(|left_out| left_out.concern.needs_review());
     work.record.deferral = None;
-runner::crash::around("work.approve", || work.save(&lock))?;
+    runner::crash::around("work.approve", || work.save(&lock))?;
     drop(lock);
-reconcile::wake_work_followers(&context.home, &work.id)?;
+    reconcile::wake_work_followers(&context.home, &work.id)?;
     Ok(Status { work: work::status(context, &work), ..status::observed(run) })
 }

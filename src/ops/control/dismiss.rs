@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use crate::reconcile;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::work::{Dismissal, WorkState};
 use crate::model::{talk, text};
 use crate::ops::Context;
+use crate::reconcile;
 use crate::store::RunDir;
 
 /// How many characters of a reason are kept.
@@ -54,11 +54,14 @@ fn set(context: &Context, runs: &[RunDir], dismissal: Option<Dismissal>) -> Resu
         }
         work.record.dismissal.clone_from(&dismissal);
         work.save(&lock)?;
-drop(lock);
-// It would otherwise start, and be paid for, long after it was given up.
-let unstarted = work.unfinished().map(|(run, _)| run).filter(|run| run.load().is_ok_and(|it| it.is_yet_to_start()));
-if let Some(run) = unstarted.filter(|_| dismissal.is_some()) { super::cancel(context, &[run], false)?; }
-reconcile::wake_work_followers(&context.home, &work.id)?;
+        drop(lock);
+        // It would otherwise start, and be paid for, long after it was given up.
+        let unstarted =
+            work.unfinished().map(|(run, _)| run).filter(|run| run.load().is_ok_and(|it| it.is_yet_to_start()));
+        if let Some(run) = unstarted.filter(|_| dismissal.is_some()) {
+            super::cancel(context, &[run], false)?;
+        }
+        reconcile::wake_work_followers(&context.home, &work.id)?;
         all.push(Dismissed { run_id: run.id().clone(), work: work.id, dismissed: dismissal.is_some() });
     }
     Ok(all)

@@ -32,8 +32,8 @@ pub struct Options {
     /// Look the runtimes up again.
     pub repin: bool,
     /// Start without the work that the run waits for.
-pub ignore_dependencies: bool,
-pub skip: Vec<String>,
+    pub ignore_dependencies: bool,
+    pub skip: Vec<String>,
     pub model: Option<String>,
     pub runtime: Option<String>,
     pub message: Option<String>,
@@ -70,7 +70,7 @@ pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> R
         };
         let reason = engine.rest().and_then(|rest| rest.fault()).map(|fault| fault.reason);
         let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question))
-|| reason == Some(Reason::Blocked) && !options.ignore_dependencies;
+            || reason == Some(Reason::Blocked) && !options.ignore_dependencies;
         let has_work = engine.has_work_for(&Resume { failed: options.failed, ..Resume::default() });
         if engine.awaited_baseline().is_some() && !engine.state().has_ended() {
             held.push(head);
@@ -117,7 +117,7 @@ fn resume_one(
     let (failed, budget) = (options.failed || engine.plan().workflow.is_landing(), options.budget);
     let mut resume = Resume { failed, budget, skip_baseline, model: options.model.clone(), ..Resume::default() };
     resume.ignore_dependencies = options.ignore_dependencies;
-check(run, &engine, &resume, options)?;
+    check(run, &engine, &resume, options)?;
     resume.skip = options.skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
     resume.message = options.message.as_ref().map(|text| message(&engine, &resume, text)).transpose()?;
     let mut notes = Vec::new();
@@ -192,13 +192,16 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
         return Err(Error::new(format!("the run {id} is complete, so there is nothing to resume")).hint(hint));
     }
     refuse_superseded(run, &run.work()?)?;
-if options.ignore_dependencies && !(engine.plan().has_dependencies() && engine.is_yet_to_start()) {
-return Err(Error::new(format!("the run {id} waits for no other work")).hint("leave out --ignore-dependencies"));
-}
-if let Some(fault) = engine.blocked_by().filter(|_| !options.ignore_dependencies && !engine.plan().workflow.is_landing()) {
-return Err(Error::new(format!("the run {id} is blocked: {}", fault.error))
-.hint(format!("it starts by itself once that is mended; `cohort resume {id} --ignore-dependencies` starts it without")));
-}
+    if options.ignore_dependencies && !(engine.plan().has_dependencies() && engine.is_yet_to_start()) {
+        return Err(Error::new(format!("the run {id} waits for no other work")).hint("leave out --ignore-dependencies"));
+    }
+    if let Some(fault) =
+        engine.blocked_by().filter(|_| !options.ignore_dependencies && !engine.plan().workflow.is_landing())
+    {
+        return Err(Error::new(format!("the run {id} is blocked: {}", fault.error)).hint(format!(
+            "it starts by itself once that is mended; `cohort resume {id} --ignore-dependencies` starts it without"
+        )));
+    }
     if engine.is_in_finally() && engine.rest().is_none() {
         return Err(Error::new(format!("the run {id} is in its `finally`"))
             .hint(hint![Verb::Wait.on(id), ", and then resume it"]));

@@ -37,29 +37,37 @@ pub struct NamedBase {
 
 /// The run that `--base` names, unless it names a commit.
 pub fn base_run(context: &Context, worktrees: &Worktrees, name: &str) -> Result<Option<RunDir>> {
-let git = Git::new(&context.environ, &worktrees.checkout);
-if !name.starts_with('-') && git.resolve(&format!("{name}^{{commit}}"))?.is_some() { return Ok(None); }
-let run = context.try_find(name).ok().flatten().ok_or_else(|| {
-Error::new(format!("--base {name} names no commit and no run")).hint(hint!["`git branch` and ", Verb::List, " show them"])
-})?;
-let plan = run.plan()?;
-match plan.worktrees.as_ref().filter(|_| plan.workflow.has_trees()) {
-None => Err(Error::new(format!("the run {} used no worktree, so it has no work to start from", run.id()))),
-Some(trees) if trees.git_dir != worktrees.git_dir => Err(Error::new(format!("the run {} is of another repository, {}", run.id(), plan.workflow.cwd.display()))),
-Some(_) => Ok(Some(run)),
-}
+    let git = Git::new(&context.environ, &worktrees.checkout);
+    if !name.starts_with('-') && git.resolve(&format!("{name}^{{commit}}"))?.is_some() {
+        return Ok(None);
+    }
+    let run = context.try_find(name).ok().flatten().ok_or_else(|| {
+        Error::new(format!("--base {name} names no commit and no run")).hint(hint![
+            "`git branch` and ",
+            Verb::List,
+            " show them"
+        ])
+    })?;
+    let plan = run.plan()?;
+    match plan.worktrees.as_ref().filter(|_| plan.workflow.has_trees()) {
+        None => Err(Error::new(format!("the run {} used no worktree, so it has no work to start from", run.id()))),
+        Some(trees) if trees.git_dir != worktrees.git_dir => {
+            Err(Error::new(format!("the run {} is of another repository, {}", run.id(), plan.workflow.cwd.display())))
+        }
+        Some(_) => Ok(Some(run)),
+    }
 }
 
 /// For a commit, or a run that has ended.
 pub fn base(context: &Context, worktrees: &Worktrees, name: &str) -> Result<NamedBase> {
     let git = Git::new(&context.environ, &worktrees.checkout);
-let Some(run) = base_run(context, worktrees, name)? else {
-let commit = git.run(&["rev-parse", "--verify", &format!("{name}^{{commit}}")])?;
-return Ok(NamedBase { commit, run: None, stack_base: None, stack: Vec::new() });
-};
-let id = run.id();
-let plan = run.plan()?;
-let changes = changes::select(&run, &[])?;
+    let Some(run) = base_run(context, worktrees, name)? else {
+        let commit = git.run(&["rev-parse", "--verify", &format!("{name}^{{commit}}")])?;
+        return Ok(NamedBase { commit, run: None, stack_base: None, stack: Vec::new() });
+    };
+    let id = run.id();
+    let plan = run.plan()?;
+    let changes = changes::select(&run, &[])?;
     let redactor = secrets::redactor(context, &run)?;
     let mut line = begin(context, &plan, &changes, &redactor)?;
     match commit(&mut line, &run, &changes, &message(&run, &plan, &redactor, None))? {

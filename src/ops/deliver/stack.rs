@@ -20,7 +20,7 @@ pub fn up_to(context: &Context, run: &RunDir) -> Result<Vec<StackedRun>> {
         base: plan.worktrees.as_ref().map(|trees| trees.base.clone()).unwrap_or_default(),
         ends: span::ends(&engine.complete_units()),
         concerns: work::own_concerns(context, run)?,
-commits: None,
+        commits: None,
     });
     Ok(stack)
 }

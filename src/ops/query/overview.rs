@@ -39,10 +39,10 @@ pub enum Section {
     NeedsReview,
     LeftOut,
     Empty,
-/// It goes on by itself once the work that it waits for is mended.
-Blocked,
-Ready,
-Proposed,
+    /// It goes on by itself once the work that it waits for is mended.
+    Blocked,
+    Ready,
+    Proposed,
     /// It needs nobody.
     AtWork,
 }
@@ -129,7 +129,10 @@ pub fn repaired(context: &Context) -> Result<Overview> {
 
 fn drop_marks(context: &Context, open: &[Arc<KnownWork>]) -> io::Result<()> {
     let needs_nothing = |work: &&Arc<KnownWork>| match &work.status {
-        Some(status) => status.state.is_settled() || !work.is_task && !matches!(status.state, WorkState::Working | WorkState::Blocked),
+        Some(status) => {
+            status.state.is_settled()
+                || !work.is_task && !matches!(status.state, WorkState::Working | WorkState::Blocked)
+        }
         None => work.head.is_none() || work.is_plain,
     };
     let done: Vec<_> = open.iter().filter(needs_nothing).collect();
@@ -295,11 +298,11 @@ fn section_of_unfinished(context: &Context, status: &Status) -> Option<Section> 
         return None;
     }
     if status.cause.reason == Some(Reason::Blocked) {
-// A blocked landing has nothing to add to the rows of its work.
-let is_landing = context.home.run(&status.run_id).plan().is_ok_and(|plan| plan.workflow.is_landing());
-return if is_landing { None } else { Some(Section::Blocked) };
-}
-let waits = status.state == State::Paused
+        // A blocked landing has nothing to add to the rows of its work.
+        let is_landing = context.home.run(&status.run_id).plan().is_ok_and(|plan| plan.workflow.is_landing());
+        return if is_landing { None } else { Some(Section::Blocked) };
+    }
+    let waits = status.state == State::Paused
         || status.question.is_some()
         || status.has_open_gate()
         || status.steps.iter().any(StepStatus::needs_attention);

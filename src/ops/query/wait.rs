@@ -198,13 +198,16 @@ fn repair_around(runs: &[&RunDir]) {
 fn awaited(run: &RunDir) -> Vec<RunId> {
     let engine = run.status().filter(|status| status.state == State::Queued).and_then(|_| run.load().ok());
     let mut runs = Vec::new();
-for wait in engine.iter().flat_map(|engine| engine.waits()) {
-if wait.until != engine::Until::WorkChanged { runs.push(wait.run); continue; }
-let head = run.home().current_work(&wait.run).ok().and_then(|work| work.head_run());
-let landing = head.as_ref().and_then(|head| head.plan_as_submitted().ok()?.work.landing);
-runs.extend(head.map(|head| head.id().clone()).into_iter().chain(landing.map(|landing| landing.run)));
-}
-runs
+    for wait in engine.iter().flat_map(|engine| engine.waits()) {
+        if wait.until != engine::Until::WorkChanged {
+            runs.push(wait.run);
+            continue;
+        }
+        let head = run.home().current_work(&wait.run).ok().and_then(|work| work.head_run());
+        let landing = head.as_ref().and_then(|head| head.plan_as_submitted().ok()?.work.landing);
+        runs.extend(head.map(|head| head.id().clone()).into_iter().chain(landing.map(|landing| landing.run)));
+    }
+    runs
 }
 
 /// A caller that may not write, as in a sandbox or on a full disk, can still wait.

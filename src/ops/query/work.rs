@@ -254,7 +254,7 @@ fn evidence(repositories: &mut Repositories, stored: &StoredWork, head: &Head) -
         state,
         error: matches!(state, State::Failed | State::Cancelled).then(error),
         blocked_by: engine.blocked_by().filter(|_| state == State::Paused).map(|fault| fault.error.clone()),
-has_changes: engine.saved_commits().next().is_some(),
+        has_changes: engine.saved_commits().next().is_some(),
         is_applied: !is_decided && is_applied(repositories, &stored.record, head),
         checked: if is_complete { checked_in(repositories, run, engine) } else { Checked::NoCheck },
         for_review: if is_complete { engine.concerns_for_review() } else { Vec::new() },

@@ -52,7 +52,7 @@ pub fn plan(task: &Plan) -> Option<Plan> {
     Some(Plan {
         run_id,
         is_baseline: true,
-start: None,
+        start: None,
         baseline: None,
         submitted: task.submitted - 1,
         submitter: SUBMITTER.into(),

@@ -35,7 +35,7 @@ pub struct BatchWriter<'a> {
     works: Vec<RunId>,
     tickets: Vec<Ticket>,
     landing_steps: Vec<Step>,
-    
+
     awaiting_baseline: Vec<RunId>,
     baseline: Option<Plan>,
     written: Written,
@@ -56,7 +56,12 @@ pub fn first_status(plan: &Arc<Plan>, facts: &[Entry]) -> Status {
 
 impl<'a> BatchWriter<'a> {
     /// `first` is the plan of the first new run.
-    pub fn begin(context: &'a Context, lock: &'a QueueLock, prepared: &'a Prepared, first: &'a Plan) -> io::Result<Self> {
+    pub fn begin(
+        context: &'a Context,
+        lock: &'a QueueLock,
+        prepared: &'a Prepared,
+        first: &'a Plan,
+    ) -> io::Result<Self> {
         Ok(BatchWriter {
             drafts: Drafts::begin(&context.home, lock)?,
             works: Vec::new(),

@@ -41,34 +41,44 @@ pub struct Submitted {
 /// Once this returns, the runs are on disk and synced, and each is running or has its place in line.
 /// They are in the order of the tasks.
 pub fn commit(context: &Context, settled: Settled, source: Option<SourceEntries>) -> Result<Vec<Submitted>> {
-write(context, settled.0, Seed::default(), source)
+    write(context, settled.0, Seed::default(), source)
 }
 
 /// As [`commit`], for a spec with one task. Only such a run can have a seed.
 pub fn commit_one(context: &Context, settled: Settled, seed: Seed) -> Result<Submitted> {
-let not_one = || Error::new("there must be exactly one task");
-if settled.0.ids.len() != 1 { return Err(not_one()); }
-write(context, settled.0, seed, None)?.pop().ok_or_else(not_one)
+    let not_one = || Error::new("there must be exactly one task");
+    if settled.0.ids.len() != 1 {
+        return Err(not_one());
+    }
+    write(context, settled.0, seed, None)?.pop().ok_or_else(not_one)
 }
 
-fn write(context: &Context, mut prepared: Prepared, seed: Seed, source: Option<SourceEntries>) -> Result<Vec<Submitted>> {
-let _hold = pins::keep(context, &prepared.runtimes, &mut prepared.notes);
-let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
-let mut all = if prepared.is_batch || prepared.baseline.is_some() || prepared.awaited_base.is_some() {
-find_keyed(context, &lock, &mut prepared)?;
-// Such a run has taken over no step.
-write_many(context, lock, &prepared, seed.succession, source)?
-} else {
-vec![write_one(context, lock, &prepared, seed)?]
-};
-if let Some(first) = all.iter_mut().find(|one| !one.existing) { first.notes = prepared.notes; }
-Ok(all)
+fn write(
+    context: &Context,
+    mut prepared: Prepared,
+    seed: Seed,
+    source: Option<SourceEntries>,
+) -> Result<Vec<Submitted>> {
+    let _hold = pins::keep(context, &prepared.runtimes, &mut prepared.notes);
+    let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
+    let mut all = if prepared.is_batch || prepared.baseline.is_some() || prepared.awaited_base.is_some() {
+        find_keyed(context, &lock, &mut prepared)?;
+        // Such a run has taken over no step.
+        write_many(context, lock, &prepared, seed.succession, source)?
+    } else {
+        vec![write_one(context, lock, &prepared, seed)?]
+    };
+    if let Some(first) = all.iter_mut().find(|one| !one.existing) {
+        first.notes = prepared.notes;
+    }
+    Ok(all)
 }
 
 /// A single run is admitted before it is written, so that its supervisor starts while the disk is busy.
 fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, mut seed: Seed) -> Result<Submitted> {
     let plan = Arc::new(prepared.plan(context, 0, runner::now_nanos()));
-    if let Some(run) = same_key(context, &lock, plan.key.as_ref())? { drop(lock);
+    if let Some(run) = same_key(context, &lock, plan.key.as_ref())? {
+        drop(lock);
         reconcile::repaired(&run);
         return Ok(Submitted { run, existing: true, notes: Vec::new() });
     }
@@ -82,68 +92,82 @@ fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, mut seed: 
 
 /// Other tasks may wait for one that has a run under its key, so those are found before any plan is made.
 fn find_keyed(context: &Context, lock: &QueueLock, prepared: &mut Prepared) -> Result<()> {
-for index in (0..prepared.ids.len()).filter(|_| prepared.spec.options.key.is_some()) {
-let key = prepared.keys.of_run(&prepared.spec, index, &prepared.workflow(index), &prepared.after);
-let task = &mut prepared.tasks[index];
-if task.replaces.is_none() && let Some(run) = same_key(context, lock, key.as_ref())? {
-task.existing = Some(run.id().clone());
-}
-}
-Ok(())
+    for index in (0..prepared.ids.len()).filter(|_| prepared.spec.options.key.is_some()) {
+        let key = prepared.keys.of_run(&prepared.spec, index, &prepared.workflow(index), &prepared.after);
+        let task = &mut prepared.tasks[index];
+        if task.replaces.is_none()
+            && let Some(run) = same_key(context, lock, key.as_ref())?
+        {
+            task.existing = Some(run.id().clone());
+        }
+    }
+    Ok(())
 }
 
 /// Several runs come into view with one rename, and are admitted afterwards.
 fn write_many(
-context: &Context,
-lock: QueueLock,
-prepared: &Prepared,
-succession: Option<Succession>,
-source: Option<SourceEntries>,
+    context: &Context,
+    lock: QueueLock,
+    prepared: &Prepared,
+    succession: Option<Succession>,
+    source: Option<SourceEntries>,
 ) -> Result<Vec<Submitted>> {
-let home = &context.home;
-let submitted = |(task, id): (&NewTask, &RunId)| Submitted {
-run: home.run(task.existing.as_ref().unwrap_or(id)),
-existing: task.existing.is_some(),
-notes: Vec::new(),
-};
-let all: Vec<Submitted> = prepared.tasks.iter().zip(&prepared.ids).map(submitted).collect();
-let new: Vec<usize> = (0..all.len()).filter(|&index| !all[index].existing).collect();
-let mut unqueued: Vec<RunId> = all.iter().filter(|one| one.existing).map(|one| one.run.id().clone()).collect();
-let mut last = None;
-if let Some(&index) = new.first() {
-let first = prepared.plan(context, index, runner::now_nanos());
-check_tree(context, &first, new.len() as u64)?;
-new.iter().try_for_each(|&index| free_place(context, &prepared.ids[index]).map(drop))?;
-let unusable = |error| context.unusable(error);
-let mut batch = BatchWriter::begin(context, &lock, prepared, &first).map_err(unusable)?;
-new.iter().try_for_each(|&index| batch.add_task(index)).map_err(unusable)?;
-batch.add_the_rest(source).map_err(unusable)?;
-succession.map_or(Ok(()), |succession| succession.record(&lock, &first.run_id))?;
-let written = batch.commit().map_err(unusable)?;
-unqueued.extend(written.unqueued);
-last = written.last;
-}
-drop(lock);
+    let home = &context.home;
+    let submitted = |(task, id): (&NewTask, &RunId)| Submitted {
+        run: home.run(task.existing.as_ref().unwrap_or(id)),
+        existing: task.existing.is_some(),
+        notes: Vec::new(),
+    };
+    let all: Vec<Submitted> = prepared.tasks.iter().zip(&prepared.ids).map(submitted).collect();
+    let new: Vec<usize> = (0..all.len()).filter(|&index| !all[index].existing).collect();
+    let mut unqueued: Vec<RunId> = all.iter().filter(|one| one.existing).map(|one| one.run.id().clone()).collect();
+    let mut last = None;
+    if let Some(&index) = new.first() {
+        let first = prepared.plan(context, index, runner::now_nanos());
+        check_tree(context, &first, new.len() as u64)?;
+        new.iter().try_for_each(|&index| free_place(context, &prepared.ids[index]).map(drop))?;
+        let unusable = |error| context.unusable(error);
+        let mut batch = BatchWriter::begin(context, &lock, prepared, &first).map_err(unusable)?;
+        new.iter().try_for_each(|&index| batch.add_task(index)).map_err(unusable)?;
+        batch.add_the_rest(source).map_err(unusable)?;
+        succession.map_or(Ok(()), |succession| succession.record(&lock, &first.run_id))?;
+        let written = batch.commit().map_err(unusable)?;
+        unqueued.extend(written.unqueued);
+        last = written.last;
+    }
+    drop(lock);
 
-// The last to start waits longest.
-last.iter().for_each(|plan| worktrees::keep_base(context, plan));
-unqueued.iter().for_each(|id| _ = reconcile::repaired(&home.run(id)));
-prepared.tasks.iter().flat_map(|task| &task.replaces).try_for_each(|work| reconcile::wake_work_followers(home, work))?;
-reconcile::dispatch(home)?;
-prepared.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
-Ok(all)
+    // The last to start waits longest.
+    last.iter().for_each(|plan| worktrees::keep_base(context, plan));
+    unqueued.iter().for_each(|id| _ = reconcile::repaired(&home.run(id)));
+    prepared
+        .tasks
+        .iter()
+        .flat_map(|task| &task.replaces)
+        .try_for_each(|work| reconcile::wake_work_followers(home, work))?;
+    reconcile::dispatch(home)?;
+    prepared.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
+    Ok(all)
 }
 
 fn free_place(context: &Context, id: &RunId) -> Result<RunDir> {
-let run = context.home.run(id);
-if run.exists() { return Err(Error::new(format!("another run has just taken the id {id}")).hint("submit it again")); }
-Ok(run)
+    let run = context.home.run(id);
+    if run.exists() {
+        return Err(Error::new(format!("another run has just taken the id {id}")).hint("submit it again"));
+    }
+    Ok(run)
 }
 
 /// The earlier run that has this key.
-fn same_key(context: &Context, lock: &QueueLock, key: Option<&Key>) -> Result<Option<RunDir>> { let Some(key) = key else { return Ok(None) };
+fn same_key(context: &Context, lock: &QueueLock, key: Option<&Key>) -> Result<Option<RunDir>> {
+    let Some(key) = key else { return Ok(None) };
     let Some(run) = context.home.keyed(lock, &key.slot)? else { return Ok(None) };
-    if run.plan_as_submitted().ok().and_then(|earlier| earlier.key).is_some_and(|earlier| earlier.fingerprint != key.fingerprint) {
+    if run
+        .plan_as_submitted()
+        .ok()
+        .and_then(|earlier| earlier.key)
+        .is_some_and(|earlier| earlier.fingerprint != key.fingerprint)
+    {
         let error =
             Error::new(format!("the key `{}` belongs to the run {}, which has a different plan", key.text, run.id()));
         return Err(error.hint(hint!["choose another key, or remove that run with ", Verb::Remove.on(run.id())]));

@@ -8,9 +8,9 @@ use runner::digest;
 use serde_json::{Value, json};
 
 use super::tasks::NewTask;
-use crate::model::one_or_many;
 use crate::model::id::RunId;
 use crate::model::json::canonical;
+use crate::model::one_or_many;
 use crate::model::plan::{Defaults, Key, Workflow};
 use crate::model::spec::{Options, RunSpec, Tasks};
 use crate::ops::Context;
@@ -28,8 +28,8 @@ impl Keys {
         let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_)) && spec.origin.fork().is_none();
         let texts = match &spec.options.key {
             None => Vec::new(),
-Some(_) if tasks.iter().any(|task| !task.is_keyed) => Vec::new(),
-Some(key) if is_list => texts_in_list(key, tasks),
+            Some(_) if tasks.iter().any(|task| !task.is_keyed) => Vec::new(),
+            Some(key) if is_list => texts_in_list(key, tasks),
             Some(key) => vec![key.clone(); tasks.len()],
         };
         Keys { texts, confined_caller: context.bounds.as_ref().map(|_| json!(context.caller())) }
@@ -67,16 +67,16 @@ fn texts_in_list(key: &str, tasks: &[NewTask]) -> Vec<String> {
 fn request(options: &Options, workflow: &Workflow, after: &[RunId]) -> Value {
     let Options {
         budget,
-base,
-land,
-onto,
-// This counts as the runs that it names.
+        base,
+        land,
+        onto,
+        // This counts as the runs that it names.
         after: _,
         // These count through the workflow.
         cwd: _,
         wait_for_quota: _,
-template: _,
-by: _,
+        template: _,
+        by: _,
         defaults:
             Defaults {
                 runtime: _,
@@ -103,17 +103,17 @@ by: _,
         worktree_setup: _,
         no_sync_work: _,
         no_baseline: _,
-in_order: _,
-only: _,
-limit: _,
-total_cost: _,
-on_landed: _,
-notify_batch: _,
+        in_order: _,
+        only: _,
+        limit: _,
+        total_cost: _,
+        on_landed: _,
+        notify_batch: _,
     } = options;
     let mut parts = vec![json!(workflow), one_or_many::to_json(after), json!(budget)];
     parts.extend(base.as_deref().map(Value::from));
     parts.extend(land.then(|| json!({"landOn": onto})));
-parts.into()
+    parts.into()
 }
 
 /// A key is unique within `scope`, and stands for the work that `request` describes.

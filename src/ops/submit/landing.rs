@@ -83,15 +83,21 @@ pub fn require_check(workflow: &Workflow, project: &ProjectRules, tasks: usize) 
     if has_check {
         return Ok(());
     }
-    Err(Error::new("work lands by itself only once it is verified, and this has no check")
-        .hint(hint!["give one with ", SpecOption::Verify, ", or have `cohort init` find the project's"]))
+    Err(Error::new("work lands by itself only once it is verified, and this has no check").hint(hint![
+        "give one with ",
+        SpecOption::Verify,
+        ", or have `cohort init` find the project's"
+    ]))
 }
 
 impl Planned {
     pub fn new(context: &Context, id: RunId, trees: &Worktrees, asked: Option<&str>) -> Result<Planned> {
         let git = Git::new(&context.environ, &trees.checkout);
         let onto = branch(&git, asked)?;
-        if onto.starts_with('-') || onto == "HEAD" || git.run(&["check-ref-format", &format!("refs/heads/{onto}")]).is_err() {
+        if onto.starts_with('-')
+            || onto == "HEAD"
+            || git.run(&["check-ref-format", &format!("refs/heads/{onto}")]).is_err()
+        {
             return Err(Error::new(format!("`{onto}` cannot name a branch")));
         }
         require_landable(&git, &trees.git_dir, &onto)?;
@@ -105,7 +111,9 @@ impl Planned {
     pub fn make_branch(&self, context: &Context, trees: &Worktrees) -> Result<()> {
         let git = Git::new(&context.environ, &trees.checkout);
         if self.is_new && tip(&git, &self.onto)?.is_none() {
-            crash::around("submit.branch", || git.for_user().run(&["branch", "--no-track", "--", &self.onto, &self.tip]))?;
+            crash::around("submit.branch", || {
+                git.for_user().run(&["branch", "--no-track", "--", &self.onto, &self.tip])
+            })?;
             crate::ops::deliver::branch::sync(context, &git.at_repository(&trees.git_dir))?;
         }
         Ok(())
@@ -135,7 +143,10 @@ impl Planned {
             ..Default::default()
         };
         // No step waits for the one before it.
-        Step { needs: Some([].into()), ..Task { call: Call::Land(Box::new(land)), input: String::new(), options }.into() }
+        Step {
+            needs: Some([].into()),
+            ..Task { call: Call::Land(Box::new(land)), input: String::new(), options }.into()
+        }
     }
 
     /// The plan of the landing. `first` is that of the first task, before which it has its place in line.

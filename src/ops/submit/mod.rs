@@ -71,12 +71,16 @@ pub struct DryRun {
 }
 
 impl DryRun {
-/// What would run, and for a backlog what was understood of it.
-pub fn outline(&self) -> serde_json::Value {
-let mut outline = self.preview.outline();
-if let (Some(fields), serde_json::Value::Object(more)) = (outline.as_object_mut(), serde_json::json!(self.summary)) { fields.extend(more); }
-outline
-}
+    /// What would run, and for a backlog what was understood of it.
+    pub fn outline(&self) -> serde_json::Value {
+        let mut outline = self.preview.outline();
+        if let (Some(fields), serde_json::Value::Object(more)) =
+            (outline.as_object_mut(), serde_json::json!(self.summary))
+        {
+            fields.extend(more);
+        }
+        outline
+    }
 }
 
 /// Starts a run for each of the spec's tasks.
@@ -86,14 +90,23 @@ pub fn submit(context: &Context, mut spec: RunSpec) -> Result<Submission> {
         return Ok(Submission { runs, ..Submission::default() });
     };
     context.prepare_home()?;
-    let lock = source.key.as_ref().map(|key| context.home.lock_source(key)).transpose().map_err(|error| context.unusable(error))?;
+    let lock = source
+        .key
+        .as_ref()
+        .map(|key| context.home.lock_source(key))
+        .transpose()
+        .map_err(|error| context.unusable(error))?;
     let selection = source.select(context, &spec.options)?;
     selection.update_earlier_work(context)?;
     let Selection { summary, tasks, record, earlier, .. } = selection;
     let mut runs = Vec::new();
     if !tasks.is_empty() {
         let settled = prepare::prepare_selected(context, spec, tasks)?.settle(context)?;
-        let entries = source.key.as_deref().zip(lock.as_ref()).map(|(key, lock)| batch_writer::SourceEntries { key, lock, record });
+        let entries = source.key.as_deref().zip(lock.as_ref()).map(|(key, lock)| batch_writer::SourceEntries {
+            key,
+            lock,
+            record,
+        });
         runs = commit::commit(context, settled, entries)?;
     }
     Ok(Submission { runs, summary: Some(summary), earlier })

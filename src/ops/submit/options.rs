@@ -16,12 +16,19 @@ pub fn normalize(context: &Context, tasks: &Tasks, options: &mut Options) -> Res
     let asked = first_given(&implying).unwrap_or(SpecOption::Worktree);
     options.defaults.worktree |= options.base.is_some() || options.land;
     if options.defaults.worktree && options.defaults.no_worktree {
-        return Err(Error::new("a run cannot both have a worktree and have none")
-            .hint(hint!["give either ", asked, " or ", SpecOption::NoWorktree]));
+        return Err(Error::new("a run cannot both have a worktree and have none").hint(hint![
+            "give either ",
+            asked,
+            " or ",
+            SpecOption::NoWorktree
+        ]));
     }
     if options.onto.is_some() && !options.land {
-        return Err(Error::new("nothing is to land, so there is no use for a branch")
-            .hint(hint![SpecOption::Onto, " goes with ", SpecOption::Land]));
+        return Err(Error::new("nothing is to land, so there is no use for a branch").hint(hint![
+            SpecOption::Onto,
+            " goes with ",
+            SpecOption::Land
+        ]));
     }
     let for_backlog = [
         (options.by.is_some(), SpecOption::By),
@@ -42,7 +49,9 @@ pub fn normalize(context: &Context, tasks: &Tasks, options: &mut Options) -> Res
         (options.notify_batch.is_some(), SpecOption::NotifyBatch),
     ];
     if let Some(option) = first_given(&reaching_out).filter(|_| context.bounds.is_some()) {
-        return Err(Error::new("that would reach outside the sandbox that this step is in").hint(hint!["leave out ", option]));
+        return Err(
+            Error::new("that would reach outside the sandbox that this step is in").hint(hint!["leave out ", option])
+        );
     }
     options.template.as_deref().map_or(Ok(()), tasks::check_template)
 }

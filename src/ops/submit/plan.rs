@@ -6,23 +6,23 @@ use std::path::PathBuf;
 use runner::linux;
 use serde_json::json;
 
-use super::landing;
-use super::tasks::{Awaited, NewTask};
-use crate::model::one_or_many;
-use crate::model::backlog::{BacklogTask, Format};
-use crate::model::start::{Dependency, LateStart, StartFrom};
 use super::key::Keys;
+use super::landing;
 use super::target::Compiled;
+use super::tasks::{Awaited, NewTask};
 use super::worktrees;
 use crate::model::FORMAT;
+use crate::model::backlog::{BacklogTask, Format};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::limits::Limits;
+use crate::model::one_or_many;
 use crate::model::pin::Runtime;
 use crate::model::plan::{Ancestor, NAME_LENGTH, Parent, Plan, Site, Source, Workflow, Worktrees};
 use crate::model::project::ProjectRules;
 use crate::model::sandbox::Confinement;
 use crate::model::spec::RunSpec;
+use crate::model::start::{Dependency, LateStart, StartFrom};
 use crate::model::text::{self, Secrets};
 use crate::model::usage::{Budget, DailyCap};
 use crate::model::work::{LandingStep, Work};
@@ -48,11 +48,11 @@ pub struct Prepared {
     pub(super) caller: Option<Parent>,
     pub(super) ancestors: Vec<Ancestor>,
     pub(super) after: Vec<RunId>,
-/// The unfinished work that `--base` names.
-pub(super) awaited_base: Option<RunId>,
-pub(super) landing: Option<landing::Planned>,
-/// The runs have a record as a batch, even if there is only one.
-pub(super) is_batch: bool,
+    /// The unfinished work that `--base` names.
+    pub(super) awaited_base: Option<RunId>,
+    pub(super) landing: Option<landing::Planned>,
+    /// The runs have a record as a batch, even if there is only one.
+    pub(super) is_batch: bool,
     /// The id that their baseline is to have.
     pub(super) baseline: Option<RunId>,
     pub(super) notify: Option<String>,
@@ -95,12 +95,16 @@ impl Prepared {
     pub(super) fn plan(&self, context: &Context, index: usize, submitted: u64) -> Plan {
         let RunSpec { options, origin, .. } = &self.spec;
         let task = &self.tasks[index].text;
-let mut workflow = self.workflow(index);
-let key = self.keys.of_run(&self.spec, index, &workflow, &self.after);
-let start = self.late_start(index);
-let work = self.work(index);
-// A line is its own title, and every task of a template would start alike.
-let title = work.task.as_ref().filter(|it| it.format != Format::Lines || options.template.is_some()).map(|it| &it.title);
+        let mut workflow = self.workflow(index);
+        let key = self.keys.of_run(&self.spec, index, &workflow, &self.after);
+        let start = self.late_start(index);
+        let work = self.work(index);
+        // A line is its own title, and every task of a template would start alike.
+        let title = work
+            .task
+            .as_ref()
+            .filter(|it| it.format != Format::Lines || options.template.is_some())
+            .map(|it| &it.title);
         // A command's name is the start of its line, and that cut may lie within a secret.
         if let [step] = workflow.tasks()[..]
             && workflow.name == text::clip(&step.title(), NAME_LENGTH)
@@ -124,8 +128,11 @@ let title = work.task.as_ref().filter(|it| it.format != Format::Lines || options
             ancestors: self.ancestors.clone(),
             after: self.after.clone(),
             // The work that it waits for has had its own.
-baseline: self.baseline.clone().filter(|_| start.as_ref().is_none_or(|start| start.dependencies.is_empty())),
-start,
+            baseline: self
+                .baseline
+                .clone()
+                .filter(|_| start.as_ref().is_none_or(|start| start.dependencies.is_empty())),
+            start,
             is_baseline: false,
             notify: self.notify.clone(),
             budget: self.budget,
@@ -145,47 +152,51 @@ start,
             continues: origin.continuation().map(|continuation| continuation.of.clone()),
             rechecks: origin.recheck().map(|recheck| recheck.of.clone()),
             wakes_parent: fork.is_some_and(|fork| fork.wakes_parent),
-            task_start: Some(self.secrets.gist(title.unwrap_or(&workflow.task), TASK_SHOWN)).filter(|start| !start.is_empty()),
+            task_start: Some(self.secrets.gist(title.unwrap_or(&workflow.task), TASK_SHOWN))
+                .filter(|start| !start.is_empty()),
             secrets: self.secrets.clone(),
             notes: self.notes.clone(),
-            work, workflow, } }
+            work,
+            workflow,
+        }
+    }
 
-pub(super) fn workflow(&self, index: usize) -> Workflow {
-let task = format!("{}{}", self.compiled.preamble, self.tasks[index].text);
-Workflow { task, ..self.compiled.workflow.clone() }
-}
+    pub(super) fn workflow(&self, index: usize) -> Workflow {
+        let task = format!("{}{}", self.compiled.preamble, self.tasks[index].text);
+        Workflow { task, ..self.compiled.workflow.clone() }
+    }
 
-fn work(&self, index: usize) -> Work {
-let mut work = self.work.clone();
-if let Some(task) = &self.tasks[index].of_backlog {
-work.task = Some(BacklogTask { title: self.secrets.gist(&task.title, TASK_SHOWN), ..task.clone() });
-}
-if let Some(landing) = &self.landing {
-let index = self.tasks[..index].iter().filter(|task| task.existing.is_none()).count();
-work.landing = Some(LandingStep { run: landing.id.clone(), index, onto: landing.onto.clone() });
-}
-work
-}
+    fn work(&self, index: usize) -> Work {
+        let mut work = self.work.clone();
+        if let Some(task) = &self.tasks[index].of_backlog {
+            work.task = Some(BacklogTask { title: self.secrets.gist(&task.title, TASK_SHOWN), ..task.clone() });
+        }
+        if let Some(landing) = &self.landing {
+            let index = self.tasks[..index].iter().filter(|task| task.existing.is_none()).count();
+            work.landing = Some(LandingStep { run: landing.id.clone(), index, onto: landing.onto.clone() });
+        }
+        work
+    }
 
-fn late_start(&self, index: usize) -> Option<LateStart> {
-let of_base = self.awaited_base.iter().map(|work| Dependency { work: work.clone(), task: None });
-let of_tasks = self.tasks[index].after.iter().map(|(id, awaited)| {
-let work = match awaited {
-Awaited::Task(other) => self.tasks[*other].existing.as_ref().unwrap_or(&self.ids[*other]),
-Awaited::Work(work) => work,
-};
-Dependency { work: work.clone(), task: Some(id.clone()) }
-});
-let dependencies: Vec<Dependency> = of_base.chain(of_tasks).collect();
-let from = match &self.landing {
-Some(landing) => StartFrom::Branch(landing.onto.clone()),
-None if dependencies.is_empty() => return None,
-None if self.awaited_base.is_some() => StartFrom::NamedWork,
-None if self.compiled.workflow.has_trees() => StartFrom::MergedWork,
-None => StartFrom::Directory,
-};
-Some(LateStart { dependencies, from })
-}
+    fn late_start(&self, index: usize) -> Option<LateStart> {
+        let of_base = self.awaited_base.iter().map(|work| Dependency { work: work.clone(), task: None });
+        let of_tasks = self.tasks[index].after.iter().map(|(id, awaited)| {
+            let work = match awaited {
+                Awaited::Task(other) => self.tasks[*other].existing.as_ref().unwrap_or(&self.ids[*other]),
+                Awaited::Work(work) => work,
+            };
+            Dependency { work: work.clone(), task: Some(id.clone()) }
+        });
+        let dependencies: Vec<Dependency> = of_base.chain(of_tasks).collect();
+        let from = match &self.landing {
+            Some(landing) => StartFrom::Branch(landing.onto.clone()),
+            None if dependencies.is_empty() => return None,
+            None if self.awaited_base.is_some() => StartFrom::NamedWork,
+            None if self.compiled.workflow.has_trees() => StartFrom::MergedWork,
+            None => StartFrom::Directory,
+        };
+        Some(LateStart { dependencies, from })
+    }
 
     pub(super) fn first_plan(&self, context: &Context) -> Plan {
         self.plan(context, 0, runner::now_nanos())
@@ -200,7 +211,9 @@ Some(LateStart { dependencies, from })
         linux::check_process_control().map_err(|error| Error::new(error).hint(PROCESS_CONTROL_HINT))?;
         context.prepare_home()?;
         self.site = site::here(&context.home)?;
-if let Some((landing, trees)) = self.landing.as_ref().zip(self.worktrees.as_ref()) { landing.make_branch(context, trees)?; }
+        if let Some((landing, trees)) = self.landing.as_ref().zip(self.worktrees.as_ref()) {
+            landing.make_branch(context, trees)?;
+        }
         if let Some(trees) = &self.worktrees
             && trees.base.is_empty()
             && self.compiled.workflow.has_trees()

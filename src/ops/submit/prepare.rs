@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::options::normalize;
-use super::tasks::NewTask;
-use super::landing;
-use crate::ops::query::result;
 use super::caps::{NamedCap, check_caps, left_for_repair};
 use super::key::Keys;
+use super::landing;
 use super::lineage::Lineage;
+use super::options::normalize;
 use super::plan::Prepared;
+use super::tasks::NewTask;
 use super::{
     checkout_reads, dotenv_files, layering, outputs, read_only, sandbox, secrets, target, tasks, validate, worktrees,
 };
@@ -26,6 +25,7 @@ use crate::model::task::Permissions;
 use crate::model::units;
 use crate::model::usage::DailyCap;
 use crate::ops::deliver::branch::{self, NamedBase};
+use crate::ops::query::result;
 use crate::ops::{Context, project};
 use crate::settings::{Layer, Layered, Layers, Settings};
 use crate::worktree::{Git, checkout};
@@ -43,11 +43,12 @@ pub fn prepare(context: &Context, spec: RunSpec) -> Result<Prepared> {
 
 /// As [`prepare`], for a caller that has read the settings to make the spec.
 pub fn prepare_with(context: &Context, settings: &Settings, spec: RunSpec) -> Result<Prepared> {
-    resolve(context, settings, spec, Vec::new(), Purpose::Run) }
+    resolve(context, settings, spec, Vec::new(), Purpose::Run)
+}
 
 /// As [`prepare`], for the tasks that were chosen from a backlog.
 pub(super) fn prepare_selected(context: &Context, spec: RunSpec, selected: Vec<NewTask>) -> Result<Prepared> {
-resolve(context, &context.settings()?, spec, selected, Purpose::Run)
+    resolve(context, &context.settings()?, spec, selected, Purpose::Run)
 }
 
 /// As [`prepare`], for `cohort check`.
@@ -61,12 +62,22 @@ pub fn check(context: &Context, target: &str) -> Result<Prepared> {
     resolve(context, &context.settings()?, spec, Vec::new(), Purpose::Check)
 }
 
-fn resolve(context: &Context, settings: &Settings, mut spec: RunSpec, selected: Vec<NewTask>, purpose: Purpose) -> Result<Prepared> {
+fn resolve(
+    context: &Context,
+    settings: &Settings,
+    mut spec: RunSpec,
+    selected: Vec<NewTask>,
+    purpose: Purpose,
+) -> Result<Prepared> {
     normalize(context, &spec.tasks, &mut spec.options)?;
     let options = &spec.options;
     let tasks = tasks::read(context, &settings.limits(), &spec.tasks, options, selected)?;
-let ids = free_ids(context, tasks.len());
-let is_batch = ids.len() > 1 || matches!(spec.tasks, Tasks::Each(_)) || options.land || options.total_cost.is_some() || options.notify_batch.is_some();
+    let ids = free_ids(context, tasks.len());
+    let is_batch = ids.len() > 1
+        || matches!(spec.tasks, Tasks::Each(_))
+        || options.land
+        || options.total_cost.is_some()
+        || options.notify_batch.is_some();
     let lineage = Lineage::of(context, &spec.origin, settings)?;
     let cwd = match &spec.target {
         Target::Compiled(ready) => ready.workflow.cwd.clone(),
@@ -130,26 +141,31 @@ let is_batch = ids.len() > 1 || matches!(spec.tasks, Tasks::Each(_)) || options.
     if let Some(worktrees) = &worktrees {
         checkout_reads::refuse(context, &context.secrets(settings), workflow, worktrees, &project.rules)?;
     }
-let mut after = Vec::new();
-for id in &options.after {
-let run = context.find(id)?;
-if workflow.has_trees() && options.base.is_none() && run.plan().is_ok_and(|plan| plan.workflow.has_trees()) {
-let id = run.id();
-compiler.note(format!("--after passes no files on, so its worktree will lack the work of {id}; `--base {id}` waits for that run and starts from its work"));
-}
-after.push(run.id().clone());
-}
-if lineage.ancestors.iter().any(|ancestor| after.contains(&ancestor.run)) {
-compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
-}
-let mut planned = None;
-if options.land {
-landing::require_check(workflow, &project.rules, ids.len())?;
-let plan = |(trees, id)| landing::Planned::new(context, id, trees, options.onto.as_deref());
-planned = worktrees.as_ref().zip(free_ids(context, 1).pop()).map(plan).transpose()?;
-} else if options.on_landed.is_some() && !workflow.has_trees() {
-return Err(Error::new("work with no worktree never lands").hint(hint!["give ", SpecOption::Land, " with ", SpecOption::OnLanded]));
-}
+    let mut after = Vec::new();
+    for id in &options.after {
+        let run = context.find(id)?;
+        if workflow.has_trees() && options.base.is_none() && run.plan().is_ok_and(|plan| plan.workflow.has_trees()) {
+            let id = run.id();
+            compiler.note(format!("--after passes no files on, so its worktree will lack the work of {id}; `--base {id}` waits for that run and starts from its work"));
+        }
+        after.push(run.id().clone());
+    }
+    if lineage.ancestors.iter().any(|ancestor| after.contains(&ancestor.run)) {
+        compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
+    }
+    let mut planned = None;
+    if options.land {
+        landing::require_check(workflow, &project.rules, ids.len())?;
+        let plan = |(trees, id)| landing::Planned::new(context, id, trees, options.onto.as_deref());
+        planned = worktrees.as_ref().zip(free_ids(context, 1).pop()).map(plan).transpose()?;
+    } else if options.on_landed.is_some() && !workflow.has_trees() {
+        return Err(Error::new("work with no worktree never lands").hint(hint![
+            "give ",
+            SpecOption::Land,
+            " with ",
+            SpecOption::OnLanded
+        ]));
+    }
     let mut limits = lineage.limits;
     // A log that is cut is a little longer than its limit.
     let largest_log = context.resources.largest_file() / 8 * 7;
@@ -159,14 +175,16 @@ return Err(Error::new("work with no worktree never lands").hint(hint!["give ", S
     }
 
     let awaited_base = awaited_base(context, worktrees.as_ref(), options)?;
-let named_base = if awaited_base.is_some() { None } else { named_base(context, worktrees.as_ref(), options)? };
+    let named_base = if awaited_base.is_some() { None } else { named_base(context, worktrees.as_ref(), options)? };
     if let Some(below) = named_base.as_ref().and_then(|base| base.run.as_ref())
         && let Some(head) = context.home.run(below).work()?.head_run().filter(|head| head.id() != below)
     {
         compiler.note(format!("it starts from the run {below}, without what {} has done since", head.id()));
     }
     if let Some(worktrees) = &mut worktrees {
-        if let Some(commit) = named_base.as_ref().map(|base| &base.commit).or(spec.origin.base()).or(planned.as_ref().map(|it| &it.tip)) {
+        if let Some(commit) =
+            named_base.as_ref().map(|base| &base.commit).or(spec.origin.base()).or(planned.as_ref().map(|it| &it.tip))
+        {
             worktrees.base.clone_from(commit);
         }
         // Runs that are submitted together share one snapshot of the checkout, which has the first one's name.
@@ -178,17 +196,20 @@ let named_base = if awaited_base.is_some() { None } else { named_base(context, w
     if let Some(trees) = worktrees.as_ref().filter(|_| workflow.has_trees() && spec.origin.work().is_none()) {
         let base = options.base.clone().filter(|_| named_base.as_ref().is_some_and(|base| base.run.is_none()));
         let base = base.or(planned.as_ref().map(|it| it.onto.clone()));
-work.branch = base
+        work.branch = base
             .filter(|name| name != "HEAD")
             .or_else(|| checkout::branch(&Git::new(&context.environ, &trees.checkout)));
-        work.stacked_on = named_base.iter().flat_map(|base| &base.run).map(|run| context.home.run(run).work_id(None)).collect();
+        work.stacked_on =
+            named_base.iter().flat_map(|base| &base.run).map(|run| context.home.run(run).work_id(None)).collect();
         work.stack_base = named_base.as_ref().and_then(|base| base.stack_base.clone());
         work.below = named_base.as_ref().map(|base| base.stack.clone()).unwrap_or_default();
     }
     let definition_files = compiler.sources.take();
     let has_agent = workflow.tasks().into_iter().any(|task| task.agent().is_some());
-    if is_batch { work.batch = ids.first().cloned(); }
-work.on_landed = options.on_landed.clone().or(work.on_landed);
+    if is_batch {
+        work.batch = ids.first().cloned();
+    }
+    work.on_landed = options.on_landed.clone().or(work.on_landed);
     let below = named_base.as_ref().and_then(|base| base.run.as_ref());
     let secrets = secrets::of_variables(context, settings, workflow, &project.rules)
         .and(&dotenv_files::secrets(context, workflow, worktrees.as_ref()))
@@ -196,10 +217,10 @@ work.on_landed = options.on_landed.clone().or(work.on_landed);
         .and(&lineage.secrets);
     let mut prepared = Prepared {
         baseline: None,
-landing: planned,
-awaited_base,
-is_batch,
-keys: Keys::new(context, &spec, &tasks),
+        landing: planned,
+        awaited_base,
+        is_batch,
+        keys: Keys::new(context, &spec, &tasks),
         source: source(context, &spec, &definition_files, floor, lineage.max_permissions, named_base),
         notify: notify(settings, &spec, lineage.ancestors.is_empty()),
         daily_cap: has_agent.then(|| DailyCap {
@@ -282,12 +303,15 @@ fn repository(
 
 /// The work that `--base` names, if the run has to wait for that: until it is complete, or with `--land` has landed.
 fn awaited_base(context: &Context, worktrees: Option<&Worktrees>, options: &Options) -> Result<Option<RunId>> {
-let Some((name, worktrees)) = options.base.as_ref().zip(worktrees) else { return Ok(None) };
-match branch::base_run(context, worktrees, name)? {
-Some(run) if options.land || !result::current(&run).state.has_ended() => Ok(Some(run.work_id(None))),
-None if options.land => Err(Error::new(format!("work that lands by itself starts from its branch, and not from {name}")).hint(hint!["name the branch with ", SpecOption::Onto])),
-Some(_) | None => Ok(None),
-}
+    let Some((name, worktrees)) = options.base.as_ref().zip(worktrees) else { return Ok(None) };
+    match branch::base_run(context, worktrees, name)? {
+        Some(run) if options.land || !result::current(&run).state.has_ended() => Ok(Some(run.work_id(None))),
+        None if options.land => {
+            Err(Error::new(format!("work that lands by itself starts from its branch, and not from {name}"))
+                .hint(hint!["name the branch with ", SpecOption::Onto]))
+        }
+        Some(_) | None => Ok(None),
+    }
 }
 
 fn named_base(context: &Context, worktrees: Option<&Worktrees>, options: &Options) -> Result<Option<NamedBase>> {

@@ -101,10 +101,13 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
             .hint(hint![Verb::Recheck.on(id), " checks it once more"]));
     }
     if plan.has_dependencies() && engine.is_yet_to_start() {
-return Err(Error::new(format!("the run {id} waits for other work, and has not started"))
-.hint(hint!["it starts by itself once that is done; if it was cancelled, ", Verb::Resume.on(id), " has it wait again"]));
-}
-let mut notes = Vec::new();
+        return Err(Error::new(format!("the run {id} waits for other work, and has not started")).hint(hint![
+            "it starts by itself once that is done; if it was cancelled, ",
+            Verb::Resume.on(id),
+            " has it wait again"
+        ]));
+    }
+    let mut notes = Vec::new();
     let work = old.work()?;
     if work.unfinished().is_some_and(|(run, _)| run.id() != id) {
         succession::refuse_unfinished(&work, id)?;
@@ -132,7 +135,7 @@ let mut notes = Vec::new();
     let sandbox = kept_sandbox(&source, &settings);
     let options = Options {
         label: plan.label.clone(),
-        
+
         cwd: Some(plan.workflow.cwd.clone()),
         notify: plan.notify.clone(),
         budget: plan.budget_to_keep(engine.budget()),
@@ -140,9 +143,9 @@ let mut notes = Vec::new();
         worktree_setup: source.worktree_setup,
         no_sync_work: source.no_sync_work,
         // Work that lands by itself starts from its branch as that is now.
-base: plan.work.landing.as_ref().map(|landing| format!("refs/heads/{}", landing.onto)).or(source.base),
-defaults: Defaults { sandbox, ..source.defaults },
-..Options::default()
+        base: plan.work.landing.as_ref().map(|landing| format!("refs/heads/{}", landing.onto)).or(source.base),
+        defaults: Defaults { sandbox, ..source.defaults },
+        ..Options::default()
     };
     let origin = Origin::Rerun(spec::Rerun {
         of: id.clone(),

@@ -102,7 +102,9 @@ enum Fate {
     HasWork(Cause, String, RunId),
     /// Nothing that waits for it can start.
     Left(Cause, String),
-    Starts { replaces: Option<RunId> },
+    Starts {
+        replaces: Option<RunId>,
+    },
     /// Its key will find this run again.
     Repeated(RunId),
 }
@@ -111,7 +113,8 @@ impl Source {
     pub fn read(context: &Context, path: &Path, options: &Options) -> Result<Source> {
         let cwd = validate::directory(context, options.cwd.as_deref())?;
         // A confined caller's directory may be any repository that it has made, so git is not run there.
-        let located = if context.bounds.is_some() { None } else { checkout::locate(&Git::new(&context.environ, &cwd)).ok() };
+        let located =
+            if context.bounds.is_some() { None } else { checkout::locate(&Git::new(&context.environ, &cwd)).ok() };
         let (top, repository) = located.unzip();
         let is_stdin = path.as_os_str() == "-";
         // A pipe has a name that means something else each time.
@@ -123,20 +126,25 @@ impl Source {
             (None, None) => "stdin".into(),
         };
         let files = &*context.files;
-        let mut backlog = backlog::read(&backlog::Source { files, path, name: &name, by: options.by, in_order: options.in_order })?;
+        let mut backlog =
+            backlog::read(&backlog::Source { files, path, name: &name, by: options.by, in_order: options.in_order })?;
         let confined_caller = context.bounds.as_ref().map(|_| context.caller());
         if confined_caller.is_some() {
             backlog.tasks.iter_mut().for_each(|task| task.tick = None);
         }
         let identity = match (&options.key, inner) {
             (_, Some(_)) if backlog.records_done => Some(json!(name)),
-            _ if backlog.records_done => Some(json!([file.as_ref().map(|file| file.to_string_lossy()), backlog.format])),
+            _ if backlog.records_done => {
+                Some(json!([file.as_ref().map(|file| file.to_string_lossy()), backlog.format]))
+            }
             (key, _) => key.as_ref().map(|key| json!({"key": key, "cwd": cwd})),
         };
         let scope = repository.unwrap_or(cwd);
         let key = identity.map(|identity| json!([scope.to_string_lossy(), identity, confined_caller]).to_string());
         let branch = match &top {
-            Some(top) if options.land => Some(landing::branch(&Git::new(&context.environ, top), options.onto.as_deref())?),
+            Some(top) if options.land => {
+                Some(landing::branch(&Git::new(&context.environ, top), options.onto.as_deref())?)
+            }
             Some(_) | None => None,
         };
         Ok(Source { name, key: key.map(|key| digest::of_bytes(key.as_bytes())), backlog, top, branch })
@@ -145,7 +153,8 @@ impl Source {
     /// This writes nothing.
     pub fn select(&self, context: &Context, options: &Options) -> Result<Selection> {
         let tasks = &self.backlog.tasks;
-        let places: HashMap<&str, usize> = tasks.iter().enumerate().map(|(index, task)| (task.id.as_str(), index)).collect();
+        let places: HashMap<&str, usize> =
+            tasks.iter().enumerate().map(|(index, task)| (task.id.as_str(), index)).collect();
         let only = self.named(&options.only, &places)?;
         let record = self.key.as_ref().map(|key| context.home.source(key)).transpose()?.unwrap_or_default();
         let known = self.match_record(context, &record, &places)?;
@@ -156,7 +165,8 @@ impl Source {
         for (index, task) in tasks.iter().enumerate() {
             let work = known.get(&index).map(|(_, work)| work);
             if task.state == State::Done {
-                let is_unlanded = |work: &&StoredWork| work.record.landings.is_empty() && work.record.replacement.is_none();
+                let is_unlanded =
+                    |work: &&StoredWork| work.record.landings.is_empty() && work.record.replacement.is_none();
                 done_by_hand.extend(work.filter(is_unlanded).map(|work| work.id.clone()));
             }
             let is_named = only.contains(&index);
@@ -178,16 +188,27 @@ impl Source {
             _ => None,
         });
         let new = self.new_tasks(&fates, &places);
-        Ok(Selection { summary: self.summary(&fates, &places, &new), tasks: new, record, earlier: earlier.collect(), done_by_hand })
+        Ok(Selection {
+            summary: self.summary(&fates, &places, &new),
+            tasks: new,
+            record,
+            earlier: earlier.collect(),
+            done_by_hand,
+        })
     }
 
     /// The indexes of the tasks that `--only` names.
     fn named(&self, ids: &[String], places: &HashMap<&str, usize>) -> Result<HashSet<usize>> {
         let tasks = &self.backlog.tasks;
         let find = |id: &String| {
-            let loosely = || tasks.iter().position(|task| task.id.trim_start_matches('#').eq_ignore_ascii_case(id.trim_start_matches('#')));
+            let loosely = || {
+                tasks
+                    .iter()
+                    .position(|task| task.id.trim_start_matches('#').eq_ignore_ascii_case(id.trim_start_matches('#')))
+            };
             places.get(id.as_str()).copied().or_else(loosely).ok_or_else(|| {
-                Error::new(format!("{} has no task `{id}`", self.name)).hint(suggest(id, tasks.iter().map(|task| task.id.as_str())))
+                Error::new(format!("{} has no task `{id}`", self.name))
+                    .hint(suggest(id, tasks.iter().map(|task| task.id.as_str())))
             })
         };
         ids.iter().map(find).collect()
@@ -211,7 +232,8 @@ impl Source {
             let Some((index, drift)) = place else { continue };
             let work = context.home.work(&entry.work)?;
             // A task that only resembles a finished one is a new task.
-            let is_finished = !work.record.landings.is_empty() || work.record.dismissal.is_some() || work.head_run().is_none();
+            let is_finished =
+                !work.record.landings.is_empty() || work.record.dismissal.is_some() || work.head_run().is_none();
             if !(drift == Drift::Reworded && is_finished && self.backlog.tasks[index].id != entry.id) {
                 known.insert(index, (number, work));
             }
@@ -232,7 +254,9 @@ impl Source {
         landed: &HashMap<String, Vec<trailers::Commit>>,
         is_named: bool,
     ) -> Fate {
-        let has_landed = |commit: &str| Fate::Settled(Cause::Landed, format!("it has landed as {}", commit.get(..10).unwrap_or(commit)));
+        let has_landed = |commit: &str| {
+            Fate::Settled(Cause::Landed, format!("it has landed as {}", commit.get(..10).unwrap_or(commit)))
+        };
         match &task.state {
             State::Done => return Fate::Settled(Cause::Done, "it is done".into()),
             State::Held(word) => return Fate::Left(Cause::Held, format!("it is {word}")),
@@ -258,7 +282,13 @@ impl Source {
     }
 
     /// Leaves out the tasks that wait for one which will not start, and those past the `limit`.
-    fn narrow(&self, fates: &mut [Fate], places: &HashMap<&str, usize>, only: &HashSet<usize>, limit: Option<usize>) -> Result<()> {
+    fn narrow(
+        &self,
+        fates: &mut [Fate],
+        places: &HashMap<&str, usize>,
+        only: &HashSet<usize>,
+        limit: Option<usize>,
+    ) -> Result<()> {
         let tasks = &self.backlog.tasks;
         let mut room = limit.unwrap_or(usize::MAX);
         for index in in_order_of_start(tasks, places) {
@@ -272,8 +302,11 @@ impl Source {
             });
             fates[index] = match obstacle {
                 Some((other, Cause::NotChosen, _)) if only.contains(&index) && room > 0 => {
-                    return Err(Error::new(format!("the task {} waits for {other}, which is open and has no work", task.id))
-                        .hint(hint![format!("add {other} to "), SpecOption::Only]));
+                    return Err(Error::new(format!(
+                        "the task {} waits for {other}, which is open and has no work",
+                        task.id
+                    ))
+                    .hint(hint![format!("add {other} to "), SpecOption::Only]));
                 }
                 _ if room == 0 => Fate::Left(Cause::NotChosen, "it is past --limit".into()),
                 Some((other, ..)) => Fate::Left(Cause::Waiting, format!("it waits for {other}, which is not to start")),
@@ -298,7 +331,13 @@ impl Source {
             let Task { id, title, text, tick, .. } = task.clone();
             NewTask {
                 text,
-                of_backlog: Some(BacklogTask { source: self.name.clone(), format: self.backlog.format, id, title, tick }),
+                of_backlog: Some(BacklogTask {
+                    source: self.name.clone(),
+                    format: self.backlog.format,
+                    id,
+                    title,
+                    tick,
+                }),
                 after: awaited(task, places).filter_map(wait).collect(),
                 existing: if let Fate::Repeated(run) = &fates[index] { Some(run.clone()) } else { None },
                 replaces: if let Fate::Starts { replaces } = &fates[index] { replaces.clone() } else { None },
@@ -319,7 +358,9 @@ impl Source {
             after: new.after.iter().map(|(id, _)| id.clone()).collect(),
         });
         let left = all().filter_map(|(task, fate)| {
-            let (Fate::Settled(cause, why) | Fate::HasWork(cause, why, _) | Fate::Left(cause, why)) = fate else { return None };
+            let (Fate::Settled(cause, why) | Fate::HasWork(cause, why, _) | Fate::Left(cause, why)) = fate else {
+                return None;
+            };
             Some(PassedOver { id: task.id.clone(), title: task.title.clone(), cause: *cause, why: why.clone() })
         });
         let no_tasks = self.backlog.passed_over.iter().map(|it| PassedOver {
@@ -360,7 +401,8 @@ fn in_order_of_start(tasks: &[Task], places: &HashMap<&str, usize>) -> Vec<usize
             dependants[other].push(index);
         }
     }
-    let mut ready: BinaryHeap<Reverse<usize>> = (0..tasks.len()).filter(|&index| unmet[index] == 0).map(Reverse).collect();
+    let mut ready: BinaryHeap<Reverse<usize>> =
+        (0..tasks.len()).filter(|&index| unmet[index] == 0).map(Reverse).collect();
     let mut order = Vec::new();
     while let Some(Reverse(index)) = ready.pop() {
         order.push(index);

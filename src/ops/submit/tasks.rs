@@ -38,7 +38,13 @@ impl NewTask {
 }
 
 /// Returns at least one task. `selected` are those that were chosen from a backlog. With none, one stands in for them.
-pub fn read(context: &Context, limits: &Limits, tasks: &Tasks, options: &Options, selected: Vec<NewTask>) -> Result<Vec<NewTask>> {
+pub fn read(
+    context: &Context,
+    limits: &Limits,
+    tasks: &Tasks,
+    options: &Options,
+    selected: Vec<NewTask>,
+) -> Result<Vec<NewTask>> {
     let mut all = match tasks {
         Tasks::Text(text) => vec![NewTask::of(text.clone())],
         Tasks::File(file) => vec![NewTask::of(context.read_text_within(limits, file, "the task")?)],

@@ -184,11 +184,11 @@ fn remove_one(
     }
     trees?;
     let work_id = run.work_id(None);
-discard(run, &queue, remains)?;
+    discard(run, &queue, remains)?;
     plan.and_then(|plan| plan.key.as_ref()).map_or(Ok(()), |key| context.home.forget_key(&queue, &key.slot))?;
     drop(queue);
-reconcile::wake_work_followers(&context.home, &work_id)?;
-if let Some(repository) = repository {
+    reconcile::wake_work_followers(&context.home, &work_id)?;
+    if let Some(repository) = repository {
         // The repository may be gone, and its refs with it.
         let _ = repository.delete_refs(&WorktreeStatus::references(run.id()));
     }

@@ -38,7 +38,8 @@ impl Landings {
     fn live_one_of(&mut self, home: &Home, work: &RunId) -> Result<Option<RunId>> {
         for id in home.active()? {
             if !self.read.contains(&id)
-                && let Ok(plan) = home.run(&id).plan_as_submitted() {
+                && let Ok(plan) = home.run(&id).plan_as_submitted()
+            {
                 for land in plan.workflow.tasks().into_iter().filter_map(Task::land) {
                     self.by_work.entry(land.work_id().clone()).or_default().push(id.clone());
                 }
@@ -46,10 +47,18 @@ impl Landings {
             }
         }
         // An automatic landing needs nothing of work that it only watches, or has done with.
-let is_idle = |landing: &RunDir| {
-landing.load().is_ok_and(|engine| engine.plan().workflow.automatic_landing().is_some() && !engine.is_landing(work))
-};
-Ok(self.by_work.get(work).into_iter().flatten().find(|id| is_live(&home.run(id)) && !is_idle(&home.run(id))).cloned())
+        let is_idle = |landing: &RunDir| {
+            landing
+                .load()
+                .is_ok_and(|engine| engine.plan().workflow.automatic_landing().is_some() && !engine.is_landing(work))
+        };
+        Ok(self
+            .by_work
+            .get(work)
+            .into_iter()
+            .flatten()
+            .find(|id| is_live(&home.run(id)) && !is_idle(&home.run(id)))
+            .cloned())
     }
 }
 
@@ -79,8 +88,8 @@ pub fn in_use(run: &RunDir, engine: Option<&Engine>, landings: &mut Landings) ->
     {
         Some(format!("the landing {landing} has its work, and has not ended"))
     } else if let Some(dependant) = plan.map(|plan| dependant_of(run, plan.work_id())).transpose()?.flatten() {
-Some(format!("the run {dependant} is to start from its work"))
-} else {
+        Some(format!("the run {dependant} is to start from its work"))
+    } else {
         run.followers()?
             .iter()
             .find(|id| waits(&home.run(id)))
@@ -90,13 +99,15 @@ Some(format!("the run {dependant} is to start from its work"))
 
 /// A run that is yet to take the changes of `run`. One that starts from a branch needs only the work's record.
 fn dependant_of(run: &RunDir, work: &RunId) -> Result<Option<RunId>> {
-let needs_it = |follower: &RunDir| {
-let start = follower.plan_as_submitted().ok().and_then(|plan| plan.start);
-start.is_some_and(|start| start.branch().is_none()) && is_live(follower) && follower.load().is_ok_and(|it| it.is_yet_to_start())
-};
-let followers = run.home().work_followers(work)?;
-let is_wanted = || run.work().is_ok_and(|work| work.is_head(run.id()) && work.record.dismissal.is_none());
-Ok(followers.into_iter().find(needs_it).filter(|_| is_wanted()).map(|follower| follower.id().clone()))
+    let needs_it = |follower: &RunDir| {
+        let start = follower.plan_as_submitted().ok().and_then(|plan| plan.start);
+        start.is_some_and(|start| start.branch().is_none())
+            && is_live(follower)
+            && follower.load().is_ok_and(|it| it.is_yet_to_start())
+    };
+    let followers = run.home().work_followers(work)?;
+    let is_wanted = || run.work().is_ok_and(|work| work.is_head(run.id()) && work.record.dismissal.is_none());
+    Ok(followers.into_iter().find(needs_it).filter(|_| is_wanted()).map(|follower| follower.id().clone()))
 }
 
 impl<'a> Removable<'a> {

@@ -123,7 +123,8 @@ impl Import {
         for name in durable::names(run.path())?.iter().filter(|name| is_marked && name.starts_with("landing-")) {
             if let Ok(OldLanding { commit, verified_tree }) = durable::read_json(&run.path().join(name)) {
                 record.landings.push(Landed {
-                    branch: None, hook_edits: None,
+                    branch: None,
+                    hook_edits: None,
                     ends: ends.clone(),
                     commit,
                     verified: verified_tree.is_some(),

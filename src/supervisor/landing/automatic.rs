@@ -42,7 +42,9 @@ impl Lander<'_> {
                 return Ok(ended(LandOutcome::Present { summary }));
             }
             Standing::Dismissed | Standing::DoneByHand | Standing::Removed => return Ok(ended(LandOutcome::Dismissed)),
-            Standing::Working | Standing::Stopped(..) => return Ok(LandingFact::Watches { step: step.clone(), fault: None }),
+            Standing::Working | Standing::Stopped(..) => {
+                return Ok(LandingFact::Watches { step: step.clone(), fault: None });
+            }
             Standing::Complete(head) | Standing::Deferred(head, _) => head,
         };
         let requests = head.requests_filed();

@@ -111,7 +111,7 @@ impl<'a> Merger<'a> {
             return Ok(Some(LandingFact::WorkChanged { step }));
         }
         let mut below = all.iter().filter(|other| candidate.stacked_on.contains(&other.candidate.work));
-if below.any(|below| !self.added.iter().any(|(added, ..)| added.step == below.step)) {
+        if below.any(|below| !self.added.iter().any(|(added, ..)| added.step == below.step)) {
             return Ok(None);
         }
         // The old tests of a batch are those of its last approved member, so no other work may come before that.
@@ -141,7 +141,9 @@ if below.any(|below| !self.added.iter().any(|(added, ..)| added.step == below.st
             Fit::Present => {
                 let landed = Landed {
                     ends: candidate.ends.clone(),
-                    commit: self.tip.clone(), branch: Some(onto.to_owned()), verified: false,
+                    commit: self.tip.clone(),
+                    branch: Some(onto.to_owned()),
+                    verified: false,
                     hook_edits: None,
                 };
                 self.lander.record_landing(candidate, landed)?;
@@ -151,8 +153,7 @@ if below.any(|below| !self.added.iter().any(|(added, ..)| added.step == below.st
         Ok(Some(LandingFact::Ended { step, outcome: LandOutcome::Present { summary }, notes }))
     }
 
-    
-    fn fit(&self, candidate: &'a Candidate,  notes: &mut Vec<String>) -> io::Result<Fit<'a>> {
+    fn fit(&self, candidate: &'a Candidate, notes: &mut Vec<String>) -> io::Result<Fit<'a>> {
         let landings = self.landings_of(&candidate.work)?;
         // Work that has landed once is not landed again, even if someone has reverted it.
         if let Some(landed) = landings.iter().rfind(|landed| landed.ends == candidate.ends) {
@@ -247,17 +248,23 @@ if below.any(|below| !self.added.iter().any(|(added, ..)| added.step == below.st
         line: &Line,
         notes: &mut Vec<String>,
     ) -> io::Result<Option<Rejection>> {
-let is_in_batch = |work: &&RunId| self.added.iter().any(|(_, added, _)| added.work == **work);
-let outside: Vec<&RunId> = candidate.stacked_on.iter().filter(|work| !is_in_batch(work)).collect();
-if outside.is_empty() && !candidate.stacked_on.is_empty() || line.has_start()? { return Ok(None); }
-let onto = self.onto;
-if outside.is_empty() {
-let start = short(&line.start);
-notes.push(format!("it began on {start}, not all of which {onto} has; only its own changes count"));
-}
-let mut lacking = Vec::new();
-for work in outside { if self.landings_of(work)?.is_empty() { lacking.push(work); } }
-let Some(below) = lacking.first() else { return Ok(None) };
+        let is_in_batch = |work: &&RunId| self.added.iter().any(|(_, added, _)| added.work == **work);
+        let outside: Vec<&RunId> = candidate.stacked_on.iter().filter(|work| !is_in_batch(work)).collect();
+        if outside.is_empty() && !candidate.stacked_on.is_empty() || line.has_start()? {
+            return Ok(None);
+        }
+        let onto = self.onto;
+        if outside.is_empty() {
+            let start = short(&line.start);
+            notes.push(format!("it began on {start}, not all of which {onto} has; only its own changes count"));
+        }
+        let mut lacking = Vec::new();
+        for work in outside {
+            if self.landings_of(work)?.is_empty() {
+                lacking.push(work);
+            }
+        }
+        let Some(below) = lacking.first() else { return Ok(None) };
         let advice = match self.lander.work(below)?.head_run() {
             Some(_) => "land that first",
             None => "that is removed, so take both as a branch with `cohort apply --branch`",

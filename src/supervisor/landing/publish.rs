@@ -116,7 +116,9 @@ impl Lander<'_> {
             let verified = !candidate.checks.is_empty();
             let landed = Landed {
                 ends: candidate.ends.clone(),
-                commit: merged.commit.clone(), branch: Some(onto.to_owned()), verified,
+                commit: merged.commit.clone(),
+                branch: Some(onto.to_owned()),
+                verified,
                 hook_edits: merged.hook_edits.clone(),
             };
             if let Err(error) = lasting(self.record_landing(candidate, landed))? {
@@ -158,9 +160,9 @@ impl Lander<'_> {
         }
         // The landing's own status says why, also for work whose record cannot be read.
         let is_automatic = self.plan.workflow.automatic_landing().is_some();
-if lasting(self.record_left_out(&member.candidate, &rejection))?.is_ok() && is_automatic {
-return Ok(vec![LandingFact::Watches { step: member.step.clone(), fault: Some(rejection.fault()) }]);
-}
+        if lasting(self.record_left_out(&member.candidate, &rejection))?.is_ok() && is_automatic {
+            return Ok(vec![LandingFact::Watches { step: member.step.clone(), fault: Some(rejection.fault()) }]);
+        }
         let outcome = LandOutcome::LeftOut(rejection.fault());
         Ok(vec![LandingFact::Ended { step: member.step.clone(), outcome, notes: Vec::new() }])
     }
@@ -178,10 +180,11 @@ return Ok(vec![LandingFact::Watches { step: member.step.clone(), fault: Some(rej
             }
         }
         work.record.left_out = Some(LeftOut { ends, concern: rejection.concern.clone() });
-if let Some(head) = work.head_run().filter(|_| self.plan.workflow.automatic_landing().is_some()) {
-let requests = if *head.id() == candidate.run { candidate.requests } else { head.requests_filed() };
-work.record.deferral = Some(Deferral { run: head.id().clone(), requests, why: rejection.concern.headline().into() });
-}
+        if let Some(head) = work.head_run().filter(|_| self.plan.workflow.automatic_landing().is_some()) {
+            let requests = if *head.id() == candidate.run { candidate.requests } else { head.requests_filed() };
+            work.record.deferral =
+                Some(Deferral { run: head.id().clone(), requests, why: rejection.concern.headline().into() });
+        }
         work.save(&lock)
     }
 }

@@ -28,8 +28,10 @@ const CHAIN_DIR_VARIABLE: &str = "COHORT_CHAIN_DIR";
 
 impl Lander<'_> {
     pub(super) fn take(&self, requests: &[TakeRequest]) -> io::Result<Vec<LandingFact>> {
-        if let Some(rules) = self.changed_project() { return Ok(vec![LandingFact::ProjectChanged(Box::new(rules))]); }
-let take_all = |tree: &worktree::Tree| {
+        if let Some(rules) = self.changed_project() {
+            return Ok(vec![LandingFact::ProjectChanged(Box::new(rules))]);
+        }
+        let take_all = |tree: &worktree::Tree| {
             let git = git_in_checkout(tree);
             let mut facts = Vec::new();
             for request in requests {
@@ -55,12 +57,15 @@ let take_all = |tree: &worktree::Tree| {
             return self.take_run(git, step.clone(), land, &landing.home().run(&land.run));
         }
         let repair = request.sent_by.as_ref().map(|sender| landing.family().child_of(sender)).transpose()?.flatten();
-// A repair that is not complete is followed as in any landing, unless it needs a person.
-let is_repairing = repair.as_ref().and_then(RunDir::state).is_some_and(|it| !matches!(it, State::Complete | State::Paused));
-if land.automatic.is_some() && !is_repairing {
-return self.look_again(step, land, &work, |head| self.take_run(git, step.clone(), land, head));
-}
-if work.record.dismissal.is_some() { return Ok(ended(step, LandOutcome::Dismissed)); }
+        // A repair that is not complete is followed as in any landing, unless it needs a person.
+        let is_repairing =
+            repair.as_ref().and_then(RunDir::state).is_some_and(|it| !matches!(it, State::Complete | State::Paused));
+        if land.automatic.is_some() && !is_repairing {
+            return self.look_again(step, land, &work, |head| self.take_run(git, step.clone(), land, head));
+        }
+        if work.record.dismissal.is_some() {
+            return Ok(ended(step, LandOutcome::Dismissed));
+        }
         let named = land.exact.then(|| landing.home().run(&land.run));
         let found = repair.or(named).or_else(|| work.head_run());
         let Some((state, run)) = found.and_then(|run| Some((run.state()?, run))) else {
@@ -69,8 +74,8 @@ if work.record.dismissal.is_some() { return Ok(ended(step, LandOutcome::Dismisse
         let id = run.id();
         let step = step.clone();
         Ok(match (state, &request.previous) {
-// It has come to rest since it was asked about.
-(State::Complete | State::Paused, _) if land.automatic.is_some() => LandingFact::WorkChanged { step },
+            // It has come to rest since it was asked about.
+            (State::Complete | State::Paused, _) if land.automatic.is_some() => LandingFact::WorkChanged { step },
             (State::Complete, _) => self.take_run(git, step, land, &run)?,
             (State::Queued | State::Running, _) if request.deadline.is_some_and(|at| at <= runner::now()) => {
                 left_out(&step, Reason::Timeout, format!("the run {id} was still {state} when its time was up"))

@@ -61,10 +61,10 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
     })?;
     let git = Git::new(&context.environ, &top);
     let onto = landing::branch(&git, options.onto.as_deref())?;
-if landing::tip(&git, &onto)?.is_none() {
-return Err(Error::new(format!("there is no branch {onto}")).hint(format!("`git branch {onto}` makes it")));
-}
-landing::require_landable(&git, &git_dir, &onto)?;
+    if landing::tip(&git, &onto)?.is_none() {
+        return Err(Error::new(format!("there is no branch {onto}")).hint(format!("`git branch {onto}` makes it")));
+    }
+    landing::require_landable(&git, &git_dir, &onto)?;
     let worktrees = worktrees::of(top, git_dir);
 
     let asked_for: HashSet<&RunId> = runs.iter().map(RunDir::id).collect();
@@ -91,7 +91,7 @@ landing::require_landable(&git, &git_dir, &onto)?;
             alone: options.one_by_one,
             commits: options.commits.clone(),
             prepared: None,
-automatic: None,
+            automatic: None,
             only_verified: !asked_for.contains(named.id()),
         };
         let title = plan.label.as_ref().or(plan.first_task()).unwrap_or(&plan.workflow.name);

@@ -179,7 +179,7 @@ fn submit(
         only_verified: false,
         commits: options.commits.clone(),
         prepared: Some(Box::new(commits)),
-automatic: None,
+        automatic: None,
     };
     let (sandbox, confinement) = plan.confined().map(|confined| (confined.sandbox, confined.confinement)).unzip();
     let step = task::Options { label: Some(id.to_string()), sandbox, continue_on_error: true, ..Default::default() };
