@@ -26,6 +26,7 @@ mod words;
 mod tests;
 
 pub use self::entry::MOST_TASKS;
+pub use self::folder::is_task_file;
 pub use self::read::{Backlog, read};
 pub use self::restore::restore;
 pub use self::source::Source;

@@ -125,6 +125,7 @@ pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
         state,
         verified: landed.map_or(has_passed, |landed| landed.verified),
         commit: landed.map(|landed| landed.commit.clone()),
+        task_note: record.task_note.clone(),
         pull_request: record.proposal.as_ref().and_then(|proposal| proposal.url.clone()),
         actions: actions(state, &concerns, evidence),
         concerns,
@@ -166,10 +167,11 @@ fn left_out<'a>(record: &'a WorkRecord, evidence: &Evidence) -> Option<&'a Conce
 
 /// What a person has yet to approve, whether its run or a landing has found that.
 fn for_review(record: &WorkRecord, evidence: &Evidence) -> Vec<Concern> {
-    if record.is_approved(&evidence.head, &evidence.ends) {
-        return Vec::new();
-    }
     let of_landing = left_out(record, evidence).filter(|concern| concern.needs_review());
+    if record.is_approved(&evidence.head, &evidence.ends) {
+        // To approve its changes says nothing of a task that is then found to have changed.
+        return of_landing.filter(|concern| concern.kind == ConcernKind::Task).into_iter().cloned().collect();
+    }
     let of_landing = of_landing.filter(|concern| !evidence.for_review.contains(concern));
     evidence.for_review.iter().chain(of_landing).cloned().collect()
 }

@@ -4,10 +4,7 @@ use super::backlog::Format;
 use super::id::RunId;
 use super::plan::Plan;
 use super::redactor::Redactor;
-use super::text;
-
-/// The trailer that says which task of a backlog a commit lands.
-pub const TASK_TRAILER: &str = "Cohort-Task";
+use super::{text, trailer};
 
 const SUBJECT_LENGTH: usize = 72;
 /// For each part of a commit's message.
@@ -61,14 +58,10 @@ pub fn commit_message(plan: &Plan, answer: Option<&str>, redactor: &Redactor) ->
     parts.join("\n\n")
 }
 
-/// The trailer joins those that `message` ends with, since git reads only the last paragraph's.
+/// For a message that a person or an agent has written.
 pub fn with_trailer(message: &str, run: &RunId) -> String {
-    let is_trailer = |line: &str| line.split_once(": ").is_some_and(|(key, _)| !key.contains(char::is_whitespace));
     let lines: Vec<&str> = message.trim().lines().filter(|line| !line.starts_with("Cohort-Run: ")).collect();
-    let message = lines.join("\n");
-    let message = message.trim_end();
-    let has_trailers = message.rsplit_once("\n\n").is_some_and(|(_, last)| last.lines().all(is_trailer));
-    format!("{message}{}Cohort-Run: {run}", if has_trailers { "\n" } else { "\n\n" })
+    trailer::append(&trailer::without_tasks(&lines.join("\n")), &format!("Cohort-Run: {run}"))
 }
 
 /// An agent that is asked for a message alone may still put it in a code block, after a sentence of its own.

@@ -66,6 +66,9 @@ pub struct BacklogTask {
     /// Absent if its source does not record what is done.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tick: Option<Tick>,
+    /// The branch that was checked out when the source was read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_on: Option<String>,
 }
 
 impl BacklogTask {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::tick::TaskTrailer;
 use super::{Millis, is_default};
 
 /// The hidden subcommand that reads a [`HookCall`] on stdin, and runs it in its directory.
@@ -71,6 +72,9 @@ impl Draft {
 /// The commits of one piece of work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DraftWork {
+    /// What the commit that brings it in says of its task, whatever the hooks do to its messages.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trailer: Option<TaskTrailer>,
     /// Oldest first.
     pub commits: Vec<String>,
     /// The work's own message, which its last commit gets if a step's is refused.

@@ -13,6 +13,7 @@ use super::project::ProjectRules;
 use super::redactor::Redactor;
 use super::sandbox::Sandbox;
 use super::span::{Change, Unit};
+use super::tick::{DueTick, SubmittedTask};
 use super::work::{Concern, ConcernKind, Ends};
 use super::{Millis, is_default};
 
@@ -124,6 +125,9 @@ pub struct Candidate {
     /// The files that its steps wrote and that git ignores.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored: Vec<PathBuf>,
+    /// Present if it is for a task of a backlog.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<SubmittedTask>,
     pub notes: Vec<String>,
 }
 
@@ -156,6 +160,12 @@ pub struct Batch {
     pub uncommitted: Vec<PathBuf>,
 }
 
+impl Batch {
+    pub fn ticks(&self) -> impl Iterator<Item = &DueTick> {
+        self.members.iter().filter_map(|member| member.tick.as_ref())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BatchMember {
     pub step: StepId,
@@ -164,6 +174,11 @@ pub struct BatchMember {
     /// From its draft to that commit, if the hooks edited files.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_edits: Option<Change>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tick: Option<DueTick>,
+    /// How its task is handled, if that was changed meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_note: Option<String>,
     pub notes: Vec<String>,
 }
 

@@ -18,6 +18,7 @@ use super::secrets::Secrets;
 use super::start::{LateStart, Started};
 use super::step::{Node, Step};
 use super::task::{Permissions, Task};
+use super::tick::{SubmittedTask, TaskFile};
 use super::usage::{Budget, DailyCap};
 use super::work::{Confined, Work};
 use super::{Millis, is_default};
@@ -119,6 +120,15 @@ impl Plan {
     /// The run whose name is in the commits that record this one's trees.
     pub fn recorded_as(&self) -> &RunId {
         self.worktrees.as_ref().and_then(|trees| trees.recorded_as.as_ref()).unwrap_or(&self.run_id)
+    }
+
+    /// Present if it works on a task of a backlog, in a repository.
+    pub fn submitted_task(&self) -> Option<SubmittedTask> {
+        Some(SubmittedTask { task: self.work.task.clone()?, checkout: self.worktrees.as_ref()?.checkout.clone() })
+    }
+
+    pub fn task_file(&self) -> Option<TaskFile> {
+        self.submitted_task()?.file()
     }
 
     /// The id of its piece of work, which is that of the work's first run.

@@ -166,6 +166,12 @@ pub struct WorkRecord {
     pub deferral: Option<Deferral>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub replacement: Option<Replacement>,
+    /// A person wants it landed, although its task has changed. That holds for its later runs too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_task_change_approved: bool,
+    /// How its task was handled when it landed, if that had changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_note: Option<String>,
 }
 
 /// An automatic landing could not take this run, and leaves it alone until it is resumed or approved.
@@ -364,6 +370,9 @@ pub struct WorkStatus {
     /// Where it landed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub commit: Option<String>,
+    /// How its backlog task was handled when it landed, if that had changed since the submit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_note: Option<String>,
     /// The address of its pull request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pull_request: Option<String>,
@@ -383,7 +392,8 @@ pub enum WorkState {
     /// Its head is complete, and changed nothing.
     Empty,
     Ready,
-    /// It changes what checks it, has a secret, or its reviewer objects, so it lands only once a person approves it.
+    /// It changes what checks it, has a secret, its reviewer objects or its task has changed, so it lands only once a
+    /// person approves it.
     NeedsReview,
     /// A landing could not take it as it is.
     LeftOut,
@@ -467,7 +477,7 @@ impl Concern {
 
     /// Whether it keeps the work from landing until a person has approved that.
     pub fn needs_review(&self) -> bool {
-        matches!(self.kind, ConcernKind::Protected | ConcernKind::Review | ConcernKind::Secret)
+        matches!(self.kind, ConcernKind::Protected | ConcernKind::Review | ConcernKind::Secret | ConcernKind::Task)
     }
 }
 
@@ -490,6 +500,8 @@ pub enum ConcernKind {
     Review,
     /// It adds the value of a secret variable to a file.
     Secret,
+    /// Its backlog task has been reworded, deleted, ticked by hand or put on hold since it was submitted.
+    Task,
     /// It conflicts with the branch.
     Conflict,
     /// It needs changes that the user has not committed, or would overwrite some.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use runner::crash;
@@ -15,7 +16,7 @@ use crate::model::check::{Check, OldTests};
 use crate::model::fact::{Change, Fact, Launch};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
-use crate::worktree::{Git, ProtectedFiles, Tree, checkout};
+use crate::worktree::{Git, ProtectedFiles, Tree, checkout, tasks};
 
 #[derive(Clone, Default)]
 struct Found {
@@ -55,13 +56,21 @@ struct Search {
     check: Check,
     protect: Option<Vec<String>>,
     spans: Vec<Change>,
+    /// The files in which a landing has ticked tasks, which is no change to the tests wherever they lie.
+    backlogs: Vec<PathBuf>,
 }
 
 impl Search {
     fn old_tests(&self, tree: &Tree, files: &str) -> io::Result<Option<Box<OldTests>>> {
         let Some(protection) = Protection::of(self.protect.as_deref()) else { return Ok(None) };
-        let protected =
-            ProtectedFiles { git: tree.repository.git.clone(), protection: &protection, spans: &self.spans };
+        let git = tree.repository.git.clone();
+        let mut spans = self.spans.clone();
+        if self.backlogs.iter().any(|path| protection.kind(path).is_some()) {
+            for span in &mut spans {
+                span.from = tasks::with_files_of(&git, &span.from, &span.to, &self.backlogs)?;
+            }
+        }
+        let protected = ProtectedFiles { git, protection: &protection, spans: &spans };
         Ok(protected.old_tests(&self.check, files, tree.scratch)?.map(Box::new))
     }
 }
@@ -98,7 +107,8 @@ impl Supervisor<'_> {
     fn search_for(&self, task: &TaskRun) -> Search {
         let script = task.spec.check_line().unwrap_or_default();
         let check = task.spec.check().cloned().or_else(|| self.run.rendered(&self.engine, task, script));
-        let spans = match self.engine.batch_under_check(&task.id) {
+        let batch = self.engine.batch_under_check(&task.id);
+        let spans = match batch {
             Some(batch) => {
                 let from = batch.approved.as_ref().unwrap_or(&batch.tip).clone();
                 vec![Change { from, to: batch.commit.clone(), files: 0 }]
@@ -109,6 +119,7 @@ impl Supervisor<'_> {
             check: check.unwrap_or_else(|| Check { script: script.to_owned(), ..Check::default() }),
             protect: self.plan.project.protect.clone(),
             spans,
+            backlogs: batch.iter().flat_map(|batch| batch.ticks()).filter_map(|tick| tick.path.clone()).collect(),
         }
     }
 

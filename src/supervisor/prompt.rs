@@ -34,6 +34,9 @@ const HOW_TO_GIVE_UP: &str = "Your work will be checked. If you cannot do the ta
     special-case a test to get past the check. Run `\"$COHORT_BIN\" return --failed \"REASON\"` in your shell instead, and \
     end your turn. A person will read the reason.";
 
+const DO_NOT_TICK: &str =
+    "This task is marked as done for you when your work lands, so leave the backlog's tasks as they are.";
+
 /// Why a job could not be prepared.
 pub enum StepError {
     /// The step fails.
@@ -249,6 +252,9 @@ impl Supervisor<'_> {
             {
                 return Err(Fault::new(Reason::Spawn, "its prompt is empty; give the step a `task`").into());
             }
+            if self.is_ticked_for(task, call) {
+                write!(out, "\n\n{DO_NOT_TICK}")?;
+            }
             if self.may_give_up(task, call) {
                 write!(out, "\n\n{HOW_TO_GIVE_UP}")?;
             }
@@ -263,6 +269,13 @@ impl Supervisor<'_> {
             out.write_all(paragraph.as_bytes())?;
         }
         Ok(out.bytes)
+    }
+
+    /// Whether the agent works on a backlog's task that a landing will tick.
+    fn is_ticked_for(&self, task: &TaskRun, call: &AgentCall) -> bool {
+        let has_flags = self.engine.runtimes().get(&call.runtime).is_some_and(|runtime| runtime.flags);
+        let has_tick = self.plan.work.task.as_ref().is_some_and(|task| task.tick.is_some());
+        has_flags && has_tick && call.may_edit() && task.tree().is_some()
     }
 
     /// Whether the agent has a check, and a shell from which it can say that it gives up.

@@ -6,18 +6,20 @@ use runner::crash;
 
 use super::Supervisor;
 use super::chores::Subject;
+use super::task_state::{self, Target, TaskState};
 use super::tree_ops::{TreeOps, lasting, persist};
 use crate::engine::Engine;
-use crate::model::fact::Fact;
+use crate::model::fact::{Fact, Request};
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Plan;
 use crate::model::span::{self, Change};
 use crate::model::start::{Dependency, LateStart, StartFrom, Started};
 use crate::model::status::WorktreeStatus;
-use crate::model::work::{Concern, ConcernKind, Landed, StackedRun};
+use crate::model::work::{Concern, ConcernKind, Dismissal, Landed, Replacement, StackedRun};
 use crate::model::{account, text};
 
+use crate::reconcile;
 use crate::runtime;
 use crate::store::{RunDir, Standing};
 use crate::worktree::branch::{Entangled, Line};
@@ -31,9 +33,9 @@ impl Supervisor<'_> {
         self.add_git_chore(Subject::Checkout, move |tree_ops| {
             let starter = Starter { tree_ops, plan: &plan, start: &start, ignores_dependencies };
             let settled = tree_ops.with_tree(&StepId::RUN, |tree| lasting(persist(|| starter.settle(tree))))?;
-            Ok(vec![settled.unwrap_or_else(|error| {
-                Fact::Aborted(Fault::new(Reason::Dependency, format!("it could not start: {error}")))
-            })])
+            Ok(Vec::from_iter(settled.unwrap_or_else(|error| {
+                Some(Fact::Aborted(Fault::new(Reason::Dependency, format!("it could not start: {error}"))))
+            })))
         })
     }
 }
@@ -53,11 +55,15 @@ struct Below<'a> {
 }
 
 impl Starter<'_> {
-    fn settle(&self, tree: &Tree) -> io::Result<Fact> {
+    /// `None` if the run is cancelled instead.
+    fn settle(&self, tree: &Tree) -> io::Result<Option<Fact>> {
         let home = self.tree_ops.run.home();
         let began = worktree::recently();
         let git =
             if tree.checkout.exists() { tree.repository.git.at(tree.checkout) } else { tree.repository.git.clone() };
+        if self.dismiss_if_unwanted(&git)? {
+            return Ok(None);
+        }
         let mut landed = Vec::new();
         let mut complete = Vec::new();
         for dependency in &self.start.dependencies {
@@ -69,7 +75,7 @@ impl Starter<'_> {
                 Standing::DoneByHand => {}
                 _ if self.ignores_dependencies => {}
                 // It has gone on, or was dismissed, while this run waited for a slot.
-                _ => return Ok(Fact::Dependencies { are_met: false }),
+                _ => return Ok(Some(Fact::Dependencies { are_met: false })),
             }
         }
         let started = match &self.start.from {
@@ -93,7 +99,39 @@ impl Starter<'_> {
         let reference = WorktreeStatus::reference(self.tree_ops.run.id(), &StepId::RUN);
         crash::around("start.base", || git.run(&["update-ref", &reference, &started.base]))?;
         tree.repository.sync(began)?;
-        Ok(Fact::Started(Box::new(started)))
+        Ok(Some(Fact::Started(Box::new(started))))
+    }
+
+    /// Dismisses the work and cancels the run if its task has been deleted, ticked by hand or put on hold.
+    fn dismiss_if_unwanted(&self, git: &Git) -> io::Result<bool> {
+        let Some(submitted) = self.plan.submitted_task() else { return Ok(false) };
+        let branch = self.start.branch();
+        let tip = branch.map(|branch| git.resolve(&format!("refs/heads/{branch}"))).transpose()?.flatten();
+        let start = &self.tree_ops.worktrees.base;
+        let target = branch.zip(tip.as_deref()).map(|(branch, tip)| Target { branch, tip, start });
+        let Some(found) = task_state::find(git, &submitted, target.as_ref())? else { return Ok(false) };
+        let run = &self.tree_ops.run;
+        if matches!(found.state, TaskState::Open(_) | TaskState::Unreadable(_))
+            || !run.work()?.record.landings.is_empty()
+        {
+            return Ok(false);
+        }
+        let why = found.state.describe(&submitted).map(|what| format!("{what}, so it was not started"));
+        crash::around("start.dismiss", || {
+            run.home().update_work(self.plan.work_id(), |record| {
+                record.dismissal = Some(Dismissal { at: runner::now(), why });
+                if found.state == TaskState::Ticked {
+                    record.replacement = Some(Replacement::DoneByHand);
+                }
+            })
+        })?;
+        let lock = run.home().lock_queue()?;
+        if run.cancels() == 0 {
+            run.file_request(&lock, &Request::Cancel, None)?;
+        }
+        drop(lock);
+        reconcile::wake_work_followers(run.home(), self.plan.work_id())?;
+        Ok(true)
     }
 
     /// Makes commits of each piece of work below, once each, however many of the others hold it.
@@ -142,7 +180,7 @@ impl Starter<'_> {
         };
         let users_home = runtime::variable(&self.tree_ops.environ, "HOME");
         let redactor = run.home().redactor(plan, engine.secrets().and(&self.plan.secrets), users_home);
-        let mut line = line.onto(&started.base).redacting(&redactor);
+        let mut line = line.onto(&started.base).redacting(&redactor).for_backlog(plan.task_file());
         for lower in &plan.work.below {
             let is_new = started.below.iter().all(|known| known.run != lower.run);
             let Some(commits) = lower.commits.as_ref().filter(|_| is_new) else { continue };

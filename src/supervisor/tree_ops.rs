@@ -19,11 +19,12 @@ use crate::model::id::{JobId, RunId, StepId};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::{Plan, Worktrees};
 use crate::model::status::WorktreeStatus;
+use crate::model::tick::TaskFile;
 use crate::model::{Millis, units};
 use crate::reconcile::site;
 use crate::store::{Home, RunDir};
 use crate::worktree::redirect::Source;
-use crate::worktree::{self, Git, History, Repository, Saved, Sealed, Spares, Tree};
+use crate::worktree::{self, Git, History, KeptTasks, Repository, Saved, Sealed, Spares, Tree};
 
 /// With less free than this, a disk is full as far as git is concerned.
 const NO_ROOM: u64 = 1 << 20;
@@ -71,6 +72,10 @@ pub struct Save {
     pub own_job: Option<JobId>,
     /// No other process can be at work in the tree.
     pub is_alone: bool,
+    /// Present if the run works on a task of a backlog that is in the repository.
+    pub task_file: Option<TaskFile>,
+    /// The commit that has the backlog's tasks as the step was given them.
+    pub tasks_as_in: String,
 }
 
 pub fn spares(run: &RunDir, plan: &Plan) -> io::Result<Option<Arc<Spares>>> {
@@ -81,7 +86,7 @@ pub fn spares(run: &RunDir, plan: &Plan) -> io::Result<Option<Arc<Spares>>> {
 }
 
 pub fn history(tree: &Worktree) -> History<'_> {
-    History { start: &tree.start, tip: &tree.tip, excluded: &tree.excluded }
+    History { start: &tree.start, tip: &tree.tip, excluded: &tree.excluded, tasks: None }
 }
 
 /// Sets what git said apart from what may clear.
@@ -223,13 +228,14 @@ impl TreeOps {
 
     /// Returns the fact, and notes for the step, or else why its work is not safe on disk.
     pub fn save(&self, save: Save) -> io::Result<(Fact, Result<Vec<String>, Fault>)> {
-        let Save { step, tree: id, state, from, subject, since, is_complete, own_job, is_alone } = save;
+        let Save { step, tree: id, state, from, subject, since, is_complete, own_job, is_alone, .. } = save;
+        let tasks = save.task_file.as_ref().map(|file| KeptTasks { file, as_in: &save.tasks_as_in });
         let reference = WorktreeStatus::reference(self.run.id(), &step);
         self.with_tree(&id, |tree| {
             let save = || {
                 let may_repair = own_job.is_some() && is_alone && tree.exists();
                 let repaired = if may_repair { self.repair_after_step(&id, tree)? } else { Ok(Vec::new()) };
-                let mut saved = tree.save(&history(&state), &from, &reference, &subject, since)?;
+                let mut saved = tree.save(&History { tasks, ..history(&state) }, &from, &reference, &subject, since)?;
                 // A step that goes on needs its stash, and so does the user if that has all of the work.
                 let has_other_work = saved.change.is_some() || !state.changes.is_empty();
                 if saved.has_stash && !(is_complete && has_other_work) {

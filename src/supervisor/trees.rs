@@ -168,7 +168,11 @@ impl Supervisor<'_> {
         let last = task.changes.iter().flatten().next_back().filter(|last| last.to == state.tip);
         let title = self.secrets.gist(&task.spec.options.label.clone().unwrap_or(task.spec.title()), 50);
         let last_job = task.jobs().next_back().map(|(job, _)| job);
+        // A repair's tree may begin with a conflict's markers among the tasks.
+        let repair_base = self.plan.work.repairs.as_ref().and(self.plan.worktrees.as_ref()).map(|trees| &trees.base);
         Some(Save {
+            task_file: self.plan.task_file(),
+            tasks_as_in: repair_base.unwrap_or(&state.tip).clone(),
             step: task.id.clone(),
             from: last.map_or(&state.tip, |last| &last.from).clone(),
             subject: format!("{title} (cohort run {}, step {})", self.run.id(), task.id),

@@ -118,7 +118,10 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
         rows.push(("work", work::phrase(own).1 + &place));
         rows.extend(own.task.iter().filter(|_| own.id != status.run_id).map(|task| ("first task", task.clone())));
         // The run's own error is given below.
-        let concerns = work::concerns(own).into_iter().filter(|concern| status.cause.error.as_ref() != Some(concern));
+        let concerns = work::concerns(own)
+            .into_iter()
+            .chain(own.task_note.clone())
+            .filter(|concern| status.cause.error.as_ref() != Some(concern));
         for concern in concerns {
             // What the old tests printed, or what a reviewer said, keeps its lines.
             rows.extend(["because"].into_iter().chain(std::iter::repeat("")).zip(concern.lines().map(str::to_owned)));

@@ -58,9 +58,9 @@ pub fn concerns(work: &WorkStatus) -> Vec<String> {
     work.concerns.iter().map(|concern| concern.text.clone()).collect()
 }
 
-/// Its concerns, and the address of its pull request.
+/// Its concerns, what became of its task, and the address of its pull request.
 pub fn remarks(work: &WorkStatus) -> Vec<String> {
-    concerns(work).into_iter().chain(work.pull_request.clone()).collect()
+    concerns(work).into_iter().chain(work.task_note.clone()).chain(work.pull_request.clone()).collect()
 }
 
 /// Its label and its work's first task, each of at most `chars` characters.

@@ -4,6 +4,7 @@
 //! onto the HEAD of that record leaves those out, and conflicts exactly where the work needs them.
 
 mod hooked;
+mod ticked;
 
 use std::ffi::OsString;
 use std::io::{self, Seek, Write};
@@ -15,6 +16,8 @@ use super::{leaks, record};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::redactor::Redactor;
+use crate::model::tick::TaskFile;
+use crate::model::trailer;
 
 /// The work cannot be had without changes to these files that it did not make.
 pub struct Entangled(pub Vec<PathBuf>);
@@ -37,6 +40,7 @@ pub struct Line<'a> {
     /// What hooks did to the earlier work that this goes on from, oldest first.
     hook_edits: Vec<Change>,
     redactor: Redactor,
+    task_file: Option<TaskFile>,
 }
 
 impl<'a> Line<'a> {
@@ -54,6 +58,7 @@ impl<'a> Line<'a> {
             signs,
             hook_edits: Vec::new(),
             redactor: Redactor::default(),
+            task_file: None,
         })
     }
 
@@ -149,8 +154,7 @@ impl<'a> Line<'a> {
             for commit in self.git.run(&["rev-list", "--reverse", "--first-parent", &last, "--not", &first])?.lines() {
                 // One that needs an uncommitted file which a later one does without goes in with that one.
                 // So does one with a secret that a later one takes out.
-                if let Merged::Tree(tree) =
-                    merge::merge(&self.git, &before, &[Change { to: commit.into(), ..change.clone() }])?
+                if let Merged::Tree(tree) = merge::merge(&self.git, &before, &[self.part_until(change, commit)?])?
                     && leaks(kept.last().map_or(&before, |(_, tree)| tree), &tree)?.is_subset(&lasting)
                 {
                     kept.push((commit.to_owned(), tree));
@@ -171,7 +175,7 @@ impl<'a> Line<'a> {
         else {
             return Err(io::Error::other(format!("git could not show the commit {commit}")));
         };
-        let redacted = self.redactor.apply(message);
+        let redacted = self.redactor.apply(&trailer::without_tasks(message));
         if own_tree == tree && parents == self.tip && redacted == message && !self.signs {
             self.tip = commit.to_owned();
             return Ok(());

@@ -192,6 +192,10 @@ impl<'a> Git<'a> {
         finish(self.command(args)?).map(|bytes| entries(&bytes))
     }
 
+    pub(super) fn bytes(&self, args: &[impl AsRef<OsStr>]) -> io::Result<Vec<u8>> {
+        finish(self.command(args)?)
+    }
+
     /// Sends its stdout to a file.
     pub(super) fn run_into(&self, args: &[&str], out: &File) -> io::Result<()> {
         let mut git = self.command(args)?;
@@ -200,7 +204,7 @@ impl<'a> Git<'a> {
     }
 
     /// Takes its stdin from a file, and so does not share the lock.
-    pub(super) fn run_from(&self, args: &[&str], input: File) -> io::Result<String> {
+    pub(super) fn run_from(&self, args: &[impl AsRef<OsStr>], input: File) -> io::Result<String> {
         let mut git = self.command(args)?;
         git.stdin(input);
         Ok(String::from_utf8_lossy(&finish(git)?).trim_end().to_owned())

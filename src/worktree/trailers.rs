@@ -4,10 +4,8 @@ use std::collections::HashMap;
 use std::io;
 
 use super::git::Git;
-use crate::model::account::TASK_TRAILER;
-
-/// A commit's subject has at least this many characters of its task's title.
-const TITLE_COMPARED: usize = 40;
+use crate::model::tick;
+use crate::model::trailer::TASK_TRAILER;
 
 pub struct Commit {
     pub id: String,
@@ -17,8 +15,7 @@ pub struct Commit {
 impl Commit {
     /// Whether its message has the start of this title.
     pub fn names(&self, title: &str) -> bool {
-        let letters = |text: &str| text.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect::<String>();
-        letters(&self.message).contains(&letters(&title.chars().take(TITLE_COMPARED).collect::<String>()))
+        tick::names_title(&self.message, title)
     }
 }
 

@@ -15,10 +15,11 @@ use super::repository::Repository;
 use super::stash::Stash;
 use super::switch;
 use super::unsaved::PutAside;
-use super::{discarded, drivers, merge, record, setup};
+use super::{discarded, drivers, merge, record, setup, tasks};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::text;
+use crate::model::tick::TaskFile;
 
 /// A tree is on the state directory's filesystem, whatever is true of the user's checkout.
 pub(super) const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
@@ -44,6 +45,15 @@ pub struct History<'a> {
     pub tip: &'a str,
     /// What the set-up command brought in.
     pub excluded: &'a [String],
+    /// Present if edits to a backlog's tasks are to be undone before the tree is recorded.
+    pub tasks: Option<KeptTasks<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct KeptTasks<'a> {
+    pub file: &'a TaskFile,
+    /// The commit that has them as they are to be.
+    pub as_in: &'a str,
 }
 
 pub struct Sealed {
@@ -211,6 +221,16 @@ impl<'a> Tree<'a> {
         };
         let mut files = self.read_files(&Index::copy(&git, self.scratch)?, history)?;
         files.notes.extend(unread);
+        if let Some(KeptTasks { file, as_in }) = history.tasks
+            && let Some(restored) = tasks::restore(&git, as_in, &files.tree, file)?
+        {
+            self.switch(&files.tree, &restored.tree)?;
+            files.tree = restored.tree;
+            let edited = text::paths(&restored.files);
+            files
+                .notes
+                .push(format!("its edits to the tasks in {edited} are undone, since a task is ticked when it lands"));
+        }
         // A new branch with no commit yet leaves HEAD nowhere.
         let mut head = git.resolve("HEAD")?.map_or_else(|| record::head_of(&git, self.run, history.tip), Ok)?;
         if let Some(note) = self.note_on_committed(&git, &head, history.tip)? {

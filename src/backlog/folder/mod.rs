@@ -52,6 +52,11 @@ fn natural_key(name: &str) -> Vec<(usize, Vec<u8>)> {
     parts.map(key).collect()
 }
 
+/// Whether a file of this name in a folder of tasks is one.
+pub fn is_task_file(name: &str) -> bool {
+    !name.starts_with('.') && objection(name).is_none()
+}
+
 /// Why a name is not that of a task's file.
 fn objection(name: &str) -> Option<&'static str> {
     let name = name.to_lowercase();

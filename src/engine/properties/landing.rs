@@ -89,6 +89,7 @@ fn candidate(index: usize) -> Candidate {
         checks: vec![Check { script: format!("check {}", index % 2), ..Check::default() }],
         sandbox: None,
         ignored: Vec::new(),
+        task: None,
         stacked_on: Vec::new(),
         notes: Vec::new(),
     }
@@ -206,6 +207,8 @@ impl Simulation {
                     step: step.clone(),
                     commit: String::new(),
                     hook_edits: None,
+                    tick: None,
+                    task_note: None,
                     notes: Vec::new(),
                 });
                 works.push((**candidate).clone());

@@ -43,10 +43,14 @@ pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
         return Err(Error::new(format!("the work of the run {id} has gone on since"))
             .hint(hint![Verb::Status.on(id), " shows where it stands"]));
     }
-    let earlier = work.record.approval.take().filter(|earlier| earlier.run == head && earlier.ends == ends);
-    let mut secret_files = earlier.map(|earlier| earlier.secret_files).unwrap_or_default();
-    secret_files.extend(concerns.into_iter().filter(|it| it.kind == ConcernKind::Secret).flat_map(|it| it.files));
-    work.record.approval = Some(Approval { run: head, ends, secret_files });
+    work.record.is_task_change_approved |= concerns.iter().any(|it| it.kind == ConcernKind::Task);
+    // Work that is approved only for its task is still held to the old tests.
+    if concerns.iter().any(|it| it.needs_review() && it.kind != ConcernKind::Task) {
+        let earlier = work.record.approval.take().filter(|earlier| earlier.run == head && earlier.ends == ends);
+        let mut secret_files = earlier.map(|earlier| earlier.secret_files).unwrap_or_default();
+        secret_files.extend(concerns.into_iter().filter(|it| it.kind == ConcernKind::Secret).flat_map(|it| it.files));
+        work.record.approval = Some(Approval { run: head, ends, secret_files });
+    }
     work.record.left_out.take_if(|left_out| left_out.concern.needs_review());
     work.record.deferral = None;
     runner::crash::around("work.approve", || work.save(&lock))?;

@@ -97,7 +97,8 @@ pub fn below_stack(git: &Git, plan: &Plan, start: &str) -> Result<String> {
 /// A line with no commits yet, from where the run of `plan` started.
 pub fn begin<'a>(context: &'a Context, plan: &'a Plan, changes: &Changes, redactor: &Redactor) -> Result<Line<'a>> {
     let base = &plan.worktrees.as_ref().ok_or_else(|| no_changes(&plan.run_id))?.base;
-    Ok(Line::begin(changes.git_in_checkout(context), plan.recorded_as(), base)?.redacting(redactor))
+    let line = Line::begin(changes.git_in_checkout(context), plan.recorded_as(), base)?;
+    Ok(line.redacting(redactor).for_backlog(plan.task_file()))
 }
 
 /// Adds `changes` to `line`, as far as the first that conflicts.

@@ -97,7 +97,7 @@ pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Cha
             list_lock: &list_lock,
         };
         let at_work = engine.tasks().rfind(|task| task.tree().as_ref() == Some(id) && task.started_at().is_some());
-        let history = History { start: &state.start, tip: &state.tip, excluded: &state.excluded };
+        let history = History { start: &state.start, tip: &state.tip, excluded: &state.excluded, tasks: None };
         let unsaved = match at_work.filter(|_| state.stage == TreeStage::Ready).map(|task| (task, tree.files(&history)))
         {
             Some((task, Ok(to))) => Some((&task.id, Change { from: state.tip.clone(), to, files: 0 })),

@@ -34,6 +34,8 @@ pub struct Source {
     /// The top of the checkout that its tasks work in, and the branch that they land on.
     top: Option<PathBuf>,
     branch: Option<String>,
+    /// The branch that is checked out there.
+    read_on: Option<String>,
 }
 
 /// What a submit has understood of its source.
@@ -147,7 +149,8 @@ impl Source {
             }
             Some(_) | None => None,
         };
-        Ok(Source { name, key: key.map(|key| digest::of_bytes(key.as_bytes())), backlog, top, branch })
+        let read_on = top.as_ref().and_then(|top| checkout::branch(&Git::new(&context.environ, top)));
+        Ok(Source { read_on, name, key: key.map(|key| digest::of_bytes(key.as_bytes())), backlog, top, branch })
     }
 
     /// This writes nothing.
@@ -336,7 +339,8 @@ impl Source {
                     format: self.backlog.format,
                     id,
                     title,
-                    tick,
+                    tick: tick.map(past_links),
+                    read_on: self.read_on.clone(),
                 }),
                 after: awaited(task, places).filter_map(wait).collect(),
                 existing: if let Fate::Repeated(run) = &fates[index] { Some(run.clone()) } else { None },
@@ -433,6 +437,14 @@ impl Selection {
             })?;
         }
         Ok(self.done_by_hand.iter().chain(&self.earlier).try_for_each(|id| reconcile::wake_work_followers(home, id))?)
+    }
+}
+
+/// A link may lead into the repository or out of it, and it is the file at its end that gets the tick.
+fn past_links(tick: Tick) -> Tick {
+    match tick {
+        Tick::Edit { file, locator } => Tick::Edit { file: real(&file), locator },
+        Tick::Beads { dir } => Tick::Beads { dir: real(&dir) },
     }
 }
 

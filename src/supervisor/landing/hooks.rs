@@ -5,15 +5,17 @@ use std::path::PathBuf;
 
 use runner::crash;
 
+use super::ticks::TaskLanding;
 use super::{Lander, git_in_checkout, reject_all};
 use crate::engine::landing::{LeaveOutRequest, StepCandidate};
 use crate::judge::protected::Protection;
 use crate::model::hooks::{Draft, DraftMerge, DraftWork};
 use crate::model::id::StepId;
 use crate::model::land::Rejection;
-use crate::model::land::{Abandonment, Batch, BatchMember, Candidate, HookSuite, LandingFact};
+use crate::model::land::{Abandonment, Batch, Candidate, HookSuite, LandingFact};
 use crate::model::sandbox::Sandbox;
 use crate::model::text;
+use crate::model::tick::SubmittedTask;
 use crate::store;
 use crate::worktree::ProtectedFiles;
 use crate::worktree::branch::Line;
@@ -22,23 +24,20 @@ use crate::worktree::{self, Git, Tree, hooks, land};
 /// How many bytes of the end of a hook's output a concern has.
 const SHOWN: u64 = 600;
 
-/// The commits of each member of a batch that is merged onto `tip`.
-pub(super) fn drafts<'a>(
-    tip: &str,
-    added: &[(BatchMember, &'a Candidate, Line)],
-) -> io::Result<Vec<(&'a Candidate, DraftWork)>> {
-    let mut drafts = Vec::new();
-    let mut before = tip;
-    for (member, candidate, line) in added {
-        let merge = (member.commit != line.tip).then(|| DraftMerge {
-            commit: member.commit.clone(),
-            plain_message: format!("Merge branch 'cohort/{}'\n\nCohort-Run: {0}", candidate.run),
-        });
-        let work = DraftWork { commits: line.commits_after(before)?, message: candidate.message.clone(), merge };
-        drafts.push((*candidate, work));
-        before = &member.commit;
-    }
-    Ok(drafts)
+/// The commits that `line` has after `base`, which `commit` brings in.
+pub(super) fn draft(
+    candidate: &Candidate,
+    task: &TaskLanding,
+    line: &Line,
+    base: &str,
+    commit: &str,
+) -> io::Result<DraftWork> {
+    let merge = (commit != line.tip).then(|| DraftMerge {
+        commit: commit.to_owned(),
+        plain_message: task.add_trailer(&format!("Merge branch 'cohort/{}'\n\nCohort-Run: {0}", candidate.run)),
+    });
+    let message = task.add_trailer(&candidate.message);
+    Ok(DraftWork { trailer: task.trailer.clone(), commits: line.commits_after(base)?, message, merge })
 }
 
 impl Lander<'_> {
@@ -96,7 +95,8 @@ impl Lander<'_> {
                 return Err(io::Error::other("the batch has no draft"));
             };
             let git = git_in_checkout(tree);
-            let mut line = Line::begin(git.clone(), &first.candidate.recorded_as, &batch.tip)?;
+            let task_file = first.candidate.task.as_ref().and_then(SubmittedTask::file);
+            let mut line = Line::begin(git.clone(), &first.candidate.recorded_as, &batch.tip)?.for_backlog(task_file);
             let all = crash::around("land.recommit", || line.redo(&suite.draft, tree))?;
             for (member, hooked) in batch.members.iter_mut().zip(all) {
                 if batch.approved.as_ref() == Some(&member.commit) {
@@ -121,7 +121,7 @@ impl Lander<'_> {
             }
             // If a check fails, the agent is to see the files that it failed on.
             if let Some(files) = batch.files.as_mut().filter(|files| files.from == suite.draft.base) {
-                files.to = line.record_like(&files.to)?;
+                files.to = line.without_ticks(&line.record_like(&files.to)?, &files.from)?;
             }
             batch.tree = git.tree_of(&line.tip)?;
             batch.commit = line.tip;

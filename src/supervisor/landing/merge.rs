@@ -11,27 +11,31 @@ use std::sync::Arc;
 use runner::crash;
 use runner::lock::Lock;
 
+use super::ticks::{TaskLander, TaskLanding};
 use super::{Lander, git_in_checkout, hooks, reject_all, short};
 use crate::engine::landing::StepCandidate;
 use crate::judge::batch;
 use crate::judge::protected::{Kind, Protection};
+use crate::model::hooks::DraftWork;
 use crate::model::id::RunId;
 use crate::model::land::{Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection};
 use crate::model::outcome::Reason;
 use crate::model::span::Change;
 use crate::model::text;
+use crate::model::tick::SubmittedTask;
 use crate::model::work::Concern;
 use crate::model::work::{ConcernKind, Landed};
+use crate::supervisor::task_state::Target;
 use crate::supervisor::tree_ops::lasting;
 use crate::worktree::ProtectedFiles;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::land::{self, BranchMover};
-use crate::worktree::{self, Git, Tree};
+use crate::worktree::{self, Git, Tree, tasks};
 
 /// What came of one piece of work.
 enum Fit<'a> {
     /// With its commits before any merge commit joined them, and the commit that brings them in.
-    Added(Line<'a>, String),
+    Added(Line<'a>, String, Box<TaskLanding>),
     /// An earlier landing has put it on the branch, as this commit.
     Landed(String),
     /// It changes nothing.
@@ -51,6 +55,8 @@ struct Merger<'a> {
     tip: String,
     /// The members so far, each with its own commits.
     added: Vec<(BatchMember, &'a Candidate, Line<'a>)>,
+    /// Those commits as the hooks are to see them.
+    drafts: Vec<(&'a Candidate, DraftWork)>,
 }
 
 impl Lander<'_> {
@@ -79,6 +85,7 @@ impl Lander<'_> {
                 has_drivers: worktree::has_drivers(&git)?,
                 protection: Protection::of(self.plan.project.protect.as_deref()),
                 added: Vec::new(),
+                drafts: Vec::new(),
                 git,
             };
             let mut facts = Vec::new();
@@ -128,11 +135,15 @@ impl<'a> Merger<'a> {
         };
         let onto = self.onto;
         let summary = match fit {
-            Fit::Added(line, _) if !self.added.is_empty() && self.changes_how_checks_run(candidate, &line)? => {
+            Fit::Added(line, ..) if !self.added.is_empty() && self.changes_how_checks_run(candidate, &line)? => {
                 return Ok(None);
             }
-            Fit::Added(line, commit) => {
-                self.added.push((BatchMember { step, commit, hook_edits: None, notes }, candidate, line));
+            Fit::Added(line, commit, task) => {
+                self.drafts.push((candidate, hooks::draft(candidate, &task, &line, self.top(), &commit)?));
+                notes.extend(task.note.clone());
+                let member =
+                    BatchMember { step, commit, hook_edits: None, tick: task.tick, task_note: task.note, notes };
+                self.added.push((member, candidate, line));
                 return Ok(None);
             }
             Fit::Landed(commit) => format!("it is already on {onto} as {}", short(&commit)),
@@ -146,7 +157,7 @@ impl<'a> Merger<'a> {
                     verified: false,
                     hook_edits: None,
                 };
-                self.lander.record_landing(candidate, landed)?;
+                self.lander.record_landing(candidate, landed, None)?;
                 format!("{onto} has its changes already")
             }
         };
@@ -155,10 +166,16 @@ impl<'a> Merger<'a> {
 
     fn fit(&self, candidate: &'a Candidate, notes: &mut Vec<String>) -> io::Result<Fit<'a>> {
         let landings = self.landings_of(&candidate.work)?;
+        let task_file = candidate.task.as_ref().and_then(SubmittedTask::file);
         // Work that has landed once is not landed again, even if someone has reverted it.
         if let Some(landed) = landings.iter().rfind(|landed| landed.ends == candidate.ends) {
             let spans: Vec<Change> = match &landed.hook_edits {
-                Some(edits) => vec![Change { from: format!("{}^", edits.to), ..edits.clone() }],
+                Some(edits) => {
+                    // Its tick is no part of its changes, and the next box may have been ticked since.
+                    let from = format!("{}^", edits.to);
+                    let backlog = Vec::from_iter(task_file.map(|file| file.path));
+                    vec![Change { to: tasks::with_files_of(&self.git, &edits.to, &from, &backlog)?, from, files: 0 }]
+                }
                 None => candidate.units.iter().flat_map(|unit| unit.spans.clone()).collect(),
             };
             if !worktree::has_changes(&self.git, &self.tip, &spans)? {
@@ -167,7 +184,8 @@ impl<'a> Merger<'a> {
             return Ok(Fit::Landed(landed.commit.clone()));
         }
         let top = self.top();
-        let mut line = Line::begin(self.git.clone(), &candidate.recorded_as, &candidate.base)?.onto(top);
+        let mut line =
+            Line::begin(self.git.clone(), &candidate.recorded_as, &candidate.base)?.onto(top).for_backlog(task_file);
         line = line.after_hook_edits(self.hook_edits_before(candidate, &landings)?).redacting(&candidate.redactor);
         if let Some(rejection) = self.check_start(candidate, &line, notes)? {
             return Ok(Fit::Rejected(rejection));
@@ -184,17 +202,38 @@ impl<'a> Merger<'a> {
         if let Some(rejection) = self.check_result(candidate, &line, &spans)? {
             return Ok(Fit::Rejected(rejection));
         }
+        let start = line.start.clone();
+        let task = self.task_lander(candidate, &start)?;
         if self.git.tree_of(&line.tip)? == self.git.tree_of(top)? {
-            return Ok(if candidate.is_repair { Fit::Rejected(kept_none(candidate)) } else { Fit::Present });
+            match &task {
+                _ if candidate.is_repair => return Ok(Fit::Rejected(kept_none(candidate))),
+                // Someone has brought its changes in by hand, and its task is yet to be ticked.
+                Some(task) if !task.has_trailer()? => line = line.onto(top),
+                Some(_) | None => return Ok(Fit::Present),
+            }
         }
         if let Some(concern) = self.audit(candidate, &line)? {
             return Ok(Fit::Rejected(Rejection::for_review(concern)));
         }
+        let task = match task.map(|task| task.plan()).transpose()? {
+            None => TaskLanding::default(),
+            Some(Ok(task)) => task,
+            Some(Err(concern)) => return Ok(Fit::Rejected(Rejection::for_review(concern))),
+        };
+        task.amend(&self.git, &mut line, top, &candidate.message, self.is_linear)?;
         let mut joined = line.clone();
         if !self.is_linear {
-            joined.join(top, &candidate.message)?;
+            joined.join(top, &task.add_trailer(&candidate.message))?;
         }
-        Ok(Fit::Added(line, joined.tip))
+        Ok(Fit::Added(line, joined.tip, task.into()))
+    }
+
+    /// Present if `candidate`, which began on the commit `start`, is for a task of a backlog.
+    fn task_lander<'b>(&'b self, candidate: &'b Candidate, start: &'b str) -> io::Result<Option<TaskLander<'b>>> {
+        let Some(submitted) = &candidate.task else { return Ok(None) };
+        let record = self.lander.work(&candidate.work)?.record;
+        let target = Target { branch: self.onto, tip: &self.tip, start };
+        Ok(Some(TaskLander { git: &self.git, candidate, submitted, record, target }))
     }
 
     /// Such work could keep the new tests of earlier members from running, so it waits until those are the old tests.
@@ -324,14 +363,16 @@ impl<'a> Merger<'a> {
     }
 
     /// `landed` is what this landing has landed before.
-    fn finish(self, landed: &[Arc<Candidate>]) -> io::Result<Option<Batch>> {
+    fn finish(mut self, landed: &[Arc<Candidate>]) -> io::Result<Option<Batch>> {
         let (files, uncommitted) = match &self.added[..] {
             [] => return Ok(None),
-            [(_, _, line)] => (Some(self.change_to(line.record()?)?), line.left_out()?),
+            [(_, _, line)] => {
+                (Some(self.change_to(line.without_ticks(&line.record()?, &self.tip)?)?), line.left_out()?)
+            }
             _ => (None, Vec::new()),
         };
         let works = landed.iter().map(|it| &**it).chain(self.added.iter().map(|(_, candidate, _)| *candidate));
-        let drafts = hooks::drafts(&self.tip, &self.added)?;
+        let drafts = std::mem::take(&mut self.drafts);
         let hooks = self.lander.hook_suite(&self.git, &self.tip, &self.tip, drafts, works.clone())?;
         let steps = self.lander.plan.workflow.tasks();
         let suites = batch::suites(works, steps.iter().find_map(|task| task.options.sandbox.as_ref()));

@@ -7,6 +7,7 @@ mod merge;
 mod prepared;
 mod publish;
 mod take;
+mod ticks;
 mod tree;
 
 use std::io;

@@ -36,7 +36,8 @@ impl Lander<'_> {
             let mut hooks = None;
             if prepared.commit != prepared.base {
                 let commits = git.first_parents(&prepared.base, &prepared.commit)?;
-                let draft = vec![(&candidate, DraftWork { commits, message: prepared.message.clone(), merge: None })];
+                let work = DraftWork { trailer: None, commits, message: prepared.message.clone(), merge: None };
+                let draft = vec![(&candidate, work)];
                 hooks = self.hook_suite(&git, &prepared.base, &prepared.hooks_from, draft, works())?;
             }
             let commit = prepared.commit.clone();
@@ -48,6 +49,8 @@ impl Lander<'_> {
                     step: step.clone(),
                     commit: commit.clone(),
                     hook_edits: None,
+                    tick: None,
+                    task_note: None,
                     notes: Vec::new(),
                 }],
                 commit,

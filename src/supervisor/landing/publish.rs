@@ -71,7 +71,9 @@ impl Lander<'_> {
                 }
             }
             let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::ResourceBusy;
-            return match mover.move_branch(self.onto(), &batch.tip, &batch.commit, &reason, &|| !self.is_cancelled()) {
+            let ticks = batch.ticks().cloned().collect();
+            let is_wanted = || !self.is_cancelled();
+            return match mover.move_branch(self.onto(), &batch.tip, &batch.commit, ticks, &reason, &is_wanted) {
                 Ok(Moved::Done(more)) => {
                     notes.extend(more);
                     self.landed(tree, publication, notes)
@@ -121,7 +123,7 @@ impl Lander<'_> {
                 verified,
                 hook_edits: merged.hook_edits.clone(),
             };
-            if let Err(error) = lasting(self.record_landing(candidate, landed))? {
+            if let Err(error) = lasting(self.record_landing(candidate, landed, merged.task_note.clone()))? {
                 notes.push(format!("the record of its work could not be written: {error}"));
             }
             let is_named = candidate.run == self.land_at(&member.step)?.run;
@@ -140,11 +142,17 @@ impl Lander<'_> {
         Ok(moved.map_or(facts, |moved| vec![moved]))
     }
 
-    pub(super) fn record_landing(&self, candidate: &Candidate, landed: Landed) -> io::Result<()> {
+    pub(super) fn record_landing(
+        &self,
+        candidate: &Candidate,
+        landed: Landed,
+        task_note: Option<String>,
+    ) -> io::Result<()> {
         self.tree_ops.run.home().update_work(&candidate.work, |record| {
             record.left_out.take_if(|left_out| left_out.ends == landed.ends);
             record.landings.retain(|earlier| *earlier != landed);
             record.landings.push(landed);
+            record.task_note = task_note.or(record.task_note.take());
         })
     }
 

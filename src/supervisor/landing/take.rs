@@ -174,6 +174,7 @@ impl Lander<'_> {
             sandbox: confined.map(|confined| confined.sandbox),
             stacked_on: plan.work.stacked_on.clone(),
             ignored,
+            task: plan.submitted_task(),
             units,
             notes,
         };

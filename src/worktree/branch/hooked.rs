@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::Line;
 use crate::model::fact::Change;
 use crate::model::hooks::{Draft, DraftWork};
-use crate::model::{text, units};
+use crate::model::{text, trailer, units};
 use crate::worktree::merge::{self, Merged};
 use crate::worktree::tree::Tree;
 use crate::worktree::{difference, loan, record};
@@ -112,7 +112,11 @@ impl<'a> Line<'a> {
                 dropped += 1;
                 continue;
             }
-            let message = self.git.message_of(&hooked)?;
+            let mut message = self.git.message_of(&hooked)?;
+            if work.trailer.is_some() && work.merge.is_some() {
+                // It may have been given the message of the whole work, whose trailer is the merge commit's.
+                message = trailer::without_tasks(&message);
+            }
             let drafted_message = self.git.message_of(drafted)?;
             if message.lines().next() != drafted_message.lines().next() {
                 notes.push(format!(
@@ -123,7 +127,8 @@ impl<'a> Line<'a> {
             }
             self.tip = self.rewrite(drafted, &tree, &[&self.tip], &message)?;
         }
-        if dropped > 0 {
+        // A commit that only has a trailer was empty to begin with.
+        if dropped > 0 && (self.tip != before || work.trailer.is_none()) {
             let commits = units::count(dropped, "commit");
             notes.push(format!("the hooks refused or emptied {commits}; any changes went in with the next"));
         }
@@ -134,11 +139,14 @@ impl<'a> Line<'a> {
             let tree = self.git.tree_of(&self.tip)?;
             self.tip = self.rewrite(&merge.commit, &tree, &[&before, &self.tip], &self.git.message_of(&hooked)?)?;
         }
+        if let Some(trailer) = &work.trailer {
+            self.amend(&before, &self.git.tree_of(&self.tip)?, Some(trailer), &work.message)?;
+        }
         Ok(notes)
     }
 
     /// A commit with the author and the time of `drafted`, which it is if nothing else differs.
-    fn rewrite(&self, drafted: &str, tree: &str, parents: &[&str], message: &str) -> io::Result<String> {
+    pub(super) fn rewrite(&self, drafted: &str, tree: &str, parents: &[&str], message: &str) -> io::Result<String> {
         let format = "--format=%an%n%ae%n%aI%n%T %P%n%B";
         let shown = self.git.run(&["rev-list", "-1", "--no-commit-header", "--encoding=UTF-8", format, drafted])?;
         let mut parts = shown.splitn(4, '\n');

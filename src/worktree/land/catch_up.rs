@@ -2,6 +2,8 @@
 //!
 //! Only the paths that differ between the two commits are looked at. Each side of a merge is a git tree of
 //! those alone, so the cost does not grow with the checkout. Doing it twice changes nothing.
+//!
+//! A task's tick is made on each side before they are merged, so it never conflicts with an edit beside it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
@@ -13,13 +15,16 @@ use std::path::{Path, PathBuf};
 use runner::lock::Lock;
 use runner::{crash, durable};
 
+use super::ticks;
 use crate::model::fact::Change;
 use crate::model::text;
+use crate::model::tick::DueTick;
 use crate::worktree::difference::{self, Difference};
 use crate::worktree::git::Git;
 use crate::worktree::index::{Entry, Index};
 use crate::worktree::merge::{self, Merged};
 use crate::worktree::swap::{Edit, Kind, List, Swap};
+use crate::worktree::tasks::{self, Versions};
 
 /// The caller holds the index's lock.
 pub struct CatchUp<'a> {
@@ -28,7 +33,9 @@ pub struct CatchUp<'a> {
     /// Beside the index, which is replaced by a rename from here.
     scratch: PathBuf,
     to: String,
+    /// The old side of each has the ticks already.
     differences: Vec<Difference>,
+    ticks: &'a [DueTick],
     swap: Swap,
     /// Keeps an `apply` out.
     _lock: Lock,
@@ -53,13 +60,20 @@ struct Staged {
 }
 
 impl<'a> CatchUp<'a> {
-    pub fn open(git: Git<'a>, git_dir: &Path, from: &str, to: &str) -> io::Result<CatchUp<'a>> {
+    pub fn open(git: Git<'a>, git_dir: &Path, from: &str, to: &str, ticks: &'a [DueTick]) -> io::Result<CatchUp<'a>> {
         let (lock, scratch) = (Lock::take_dir(git_dir)?, git_dir.join("cohort-land-scratch"));
         Swap::new(git.dir(), git_dir, git.resolve("HEAD")?).undo()?;
         durable::remove_tree(&scratch)?;
         durable::make_dirs(&scratch)?;
+        let mut differences = difference::between(&git, from, to)?;
+        for (path, locators) in ticks::by_path(ticks) {
+            if let Some(changed) = differences.iter_mut().find(|it| it.path == path) {
+                changed.old = Versions::of(&git, path)?.ticked(&changed.old, &locators)?;
+            }
+        }
         Ok(CatchUp {
-            differences: difference::between(&git, from, to)?,
+            differences,
+            ticks,
             swap: Swap::new(git.dir(), git_dir, Some(to.to_owned())),
             git_dir: git_dir.to_owned(),
             to: to.to_owned(),
@@ -78,6 +92,8 @@ impl<'a> CatchUp<'a> {
         let entries_after = difference::between(&self.git, &staged, &merged)?;
         in_the_way.extend(conflicts);
         let mut left: HashSet<PathBuf> = in_the_way.iter().chain(&absent).cloned().collect();
+        // A file that only gains ticks is edited as it is, and does not pass through git's filters.
+        left.extend(all.iter().filter(|it| it.old == it.new).map(|it| it.path.clone()));
         loop {
             let files: Vec<&Difference> =
                 all.iter().copied().filter(|it| !it.is_submodule() && !left.contains(&it.path)).collect();
@@ -146,13 +162,19 @@ impl<'a> CatchUp<'a> {
 
     /// The tree `ours` with these differences made to it. Where they conflict, it is the new commit's.
     fn merge(&self, ours: &str, differences: &[&Difference]) -> io::Result<(String, Vec<PathBuf>)> {
+        let mut ours = ours.to_owned();
+        for (path, locators) in ticks::by_path(self.ticks) {
+            if differences.iter().any(|it| it.path == path) {
+                ours = tasks::tick(&self.git, &ours, path, &locators)?;
+            }
+        }
         let old = self.index_of(differences.iter().map(|it| (&it.path, &it.old)))?.write_tree()?;
         let new = self.index_of(differences.iter().map(|it| (&it.path, &it.new)))?.write_tree()?;
         if ours == old || ours == new {
             return Ok((new, Vec::new()));
         }
         let change = Change { from: self.git.commit(&old, &[], "The base of a merge")?, to: new.clone(), files: 0 };
-        Ok(match merge::merge(&self.git, ours, &[change])? {
+        Ok(match merge::merge(&self.git, &ours, &[change])? {
             Merged::Tree(merged) => (merged, Vec::new()),
             Merged::Conflicts(_, files) => (new, files),
         })
@@ -167,12 +189,13 @@ impl<'a> CatchUp<'a> {
             behind.extend(edits.into_iter().map(|edit| edit.path));
             cause = error.to_string();
         }
+        let on_ticks = ticks::deliver(self.ticks, Some(self.git.dir()))?;
         self.replace_index(&entries, absent)?;
         let note = || {
             let (files, top) = (text::paths(&behind), self.git.dir().display());
             format!("{files} in {top} lack what was landed, since {cause}; `git diff` there shows it")
         };
-        Ok(Vec::from_iter((!behind.is_empty()).then(note)))
+        Ok((!behind.is_empty()).then(note).into_iter().chain(on_ticks).collect())
     }
 
     fn replace_index(&self, entries: &[Difference], mut absent: Vec<PathBuf>) -> io::Result<()> {

@@ -1,10 +1,11 @@
 //! Moves a branch to a commit that has been checked, and brings its checkout along.
 //!
 //! The order is fixed: note the move, lock the checkout's index, swap the ref, update the files and the index,
-//! unlock, drop the note. Whoever finds a note asks the branch whether the swap happened, and does the rest.
+//! tick the user's backlog, unlock, drop the note. Whoever finds a note asks the branch whether the swap happened, and does the rest.
 
 mod catch_up;
 mod target;
+mod ticks;
 mod tree;
 
 use std::fs;
@@ -23,6 +24,7 @@ pub use self::tree::LandingTree;
 use self::catch_up::CatchUp;
 use super::git::Git;
 use super::swap::{dirs_above, uninterrupted};
+use crate::model::tick::DueTick;
 
 /// An editor's `git status` holds the index for a moment. A longer wait is the caller's, who can say why it waits.
 const BRIEFLY: Duration = Duration::from_secs(1);
@@ -56,6 +58,9 @@ struct Move {
     to: String,
     /// The top of the checkout that has the branch, and its own git directory.
     checkout: Option<(PathBuf, PathBuf)>,
+    /// Those of the tasks that it lands.
+    #[serde(default)]
+    ticks: Vec<DueTick>,
 }
 
 /// The file whose lock is the right to land in a repository, whichever state directory the landing is of.
@@ -76,6 +81,7 @@ impl BranchMover<'_> {
         branch: &str,
         from: &str,
         to: &str,
+        ticks: Vec<DueTick>,
         reason: &str,
         is_wanted: &dyn Fn() -> bool,
     ) -> io::Result<Moved> {
@@ -85,7 +91,8 @@ impl BranchMover<'_> {
         if let (Some(lock), None) = (&other_lock, &checkout) {
             return Err(target::locked(lock));
         }
-        let planned = Move { reference: format!("refs/heads/{branch}"), from: from.into(), to: to.into(), checkout };
+        let planned =
+            Move { reference: format!("refs/heads/{branch}"), from: from.into(), to: to.into(), checkout, ticks };
         let moved = uninterrupted(|| {
             self.write_note(&planned)?;
             let moved = self.carry_out(&planned, reason, is_wanted);
@@ -99,7 +106,9 @@ impl BranchMover<'_> {
             moved
         })?;
         match moved {
-            Moved::Done(_) if planned.checkout.is_none() => self.follow_switch(branch, planned).map(Moved::Done),
+            Moved::Done(notes) if planned.checkout.is_none() => {
+                Ok(Moved::Done([notes, self.follow_switch(branch, planned)?].concat()))
+            }
             moved => Ok(moved),
         }
     }
@@ -130,14 +139,17 @@ impl BranchMover<'_> {
             if !is_wanted() {
                 return Ok(Moved::Withdrawn);
             }
-            return Ok(if self.swap(planned, &self.git, reason)? { Moved::Done(Vec::new()) } else { Moved::Overtaken });
+            if !self.swap(planned, &self.git, reason)? {
+                return Ok(Moved::Overtaken);
+            }
+            return ticks::deliver(&planned.ticks, None).map(Moved::Done);
         };
         self.lock_index(git_dir, BRIEFLY)?;
         if !self.is_checked_out(planned, top, &planned.from)? {
             return Ok(Moved::Overtaken);
         }
         let git = self.git.at(top).holding(self.lock);
-        let catch_up = CatchUp::open(git.clone(), git_dir, &planned.from, &planned.to)?;
+        let catch_up = CatchUp::open(git.clone(), git_dir, &planned.from, &planned.to, &planned.ticks)?;
         let update = catch_up.plan()?;
         if !update.in_the_way.is_empty() {
             return Ok(Moved::InTheWay(top.clone(), update.in_the_way));
@@ -219,8 +231,11 @@ impl BranchMover<'_> {
                 && self.is_checked_out(&planned, top, &planned.to)?
             {
                 self.lock_index(git_dir, PATIENCE)?;
-                let catch_up = CatchUp::open(self.git.at(top).holding(self.lock), git_dir, &planned.from, &planned.to)?;
+                let git = self.git.at(top).holding(self.lock);
+                let catch_up = CatchUp::open(git, git_dir, &planned.from, &planned.to, &planned.ticks)?;
                 notes = catch_up.carry_out(catch_up.plan()?)?;
+            } else if self.git.is_ancestor(&planned.to, &planned.reference)? {
+                notes = ticks::deliver(&planned.ticks, None)?;
             }
             self.close(&planned).map(|()| notes)
         })

@@ -32,6 +32,7 @@ mod reviews;
 mod sequences;
 mod stashes;
 mod states;
+mod ticks;
 mod uncommitted;
 
 use std::fs;

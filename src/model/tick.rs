@@ -1,0 +1,93 @@
+//! What a landing does about the backlog task of a piece of work: the trailer of its commit, and its tick.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::backlog::{BacklogTask, Format, Locator, Tick};
+use super::is_default;
+use super::redactor::Redactor;
+use super::text;
+use super::trailer::{self, TASK_TRAILER};
+
+/// The trailer that has the task's title, if the rest of the message lacks that.
+const TITLE_TRAILER: &str = "Cohort-Title";
+const TITLE_LENGTH: usize = 72;
+/// A message has at least this many characters of its task's title.
+const TITLE_COMPARED: usize = 40;
+
+/// A task, with the checkout that it was submitted from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SubmittedTask {
+    pub task: BacklogTask,
+    pub checkout: PathBuf,
+}
+
+/// The file of a repository that says whether a task is done.
+#[derive(Clone, Debug)]
+pub struct TaskFile {
+    /// From the top of the repository.
+    pub path: PathBuf,
+    pub format: Format,
+}
+
+impl SubmittedTask {
+    /// `None` if it lies outside the repository, or the source does not record what is done.
+    pub fn file(&self) -> Option<TaskFile> {
+        let file = match self.task.tick.as_ref()? {
+            Tick::Edit { file, .. } => file.clone(),
+            Tick::Beads { dir } => dir.join(".beads/issues.jsonl"),
+        };
+        Some(TaskFile { path: file.strip_prefix(&self.checkout).ok()?.to_owned(), format: self.task.format })
+    }
+}
+
+/// A tick that is to reach the user's own files once the branch has moved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DueTick {
+    /// Its file from the top of the repository, unless it lies outside. The branch's checkout gets the tick there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path: Option<PathBuf>,
+    /// The file that it was read from, if git does not track that. It gets the tick whatever is checked out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untracked: Option<PathBuf>,
+    pub locator: Locator,
+}
+
+/// What the message of the commit that lands a task says of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskTrailer {
+    value: String,
+    title: String,
+}
+
+impl TaskTrailer {
+    pub fn of(task: &BacklogTask, redactor: &Redactor) -> TaskTrailer {
+        TaskTrailer {
+            value: redactor.apply(&task.trailer()).replace(char::is_control, " "),
+            title: text::gist(&redactor.apply(&task.title), TITLE_LENGTH),
+        }
+    }
+
+    /// Adding it twice changes nothing.
+    pub fn add_to(&self, message: &str) -> String {
+        let own = format!("{TASK_TRAILER}: {}", self.value);
+        let last_paragraph = message.trim_end().rsplit("\n\n").next().unwrap_or_default();
+        let mut message = message.to_owned();
+        if !last_paragraph.lines().any(|line| line == own) {
+            message = trailer::append(&message, &own);
+        }
+        // An id may be used again for another task, so a later submit looks for the title too.
+        if !names_title(&message, &self.title) {
+            message = trailer::append(&message, &format!("{TITLE_TRAILER}: {}", self.title));
+        }
+        message
+    }
+}
+
+/// Whether `message` has the start of this title.
+pub fn names_title(message: &str, title: &str) -> bool {
+    let letters = |text: &str| text.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect::<String>();
+    letters(message).contains(&letters(&title.chars().take(TITLE_COMPARED).collect::<String>()))
+}

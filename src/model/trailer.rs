@@ -1,0 +1,18 @@
+//! The trailers at the end of a commit's message.
+
+/// The trailer that says which task of a backlog a commit lands.
+pub const TASK_TRAILER: &str = "Cohort-Task";
+
+/// The trailer joins those that `message` ends with, since git reads only the last paragraph's.
+pub fn append(message: &str, trailer: &str) -> String {
+    let is_trailer = |line: &str| line.split_once(": ").is_some_and(|(key, _)| !key.contains(char::is_whitespace));
+    let message = message.trim_end();
+    let has_trailers = message.rsplit_once("\n\n").is_some_and(|(_, last)| last.lines().all(is_trailer));
+    format!("{message}{}{trailer}", if has_trailers { "\n" } else { "\n\n" })
+}
+
+/// Only a landing may say that a task has landed, and agents copy the trailers that they see in the log.
+pub fn without_tasks(message: &str) -> String {
+    let is_claim = |line: &str| line.split_once(':').is_some_and(|(key, _)| key.eq_ignore_ascii_case(TASK_TRAILER));
+    message.split_inclusive('\n').filter(|line| !is_claim(line)).collect()
+}
