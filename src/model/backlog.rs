@@ -170,6 +170,9 @@ pub struct StartedTask {
     pub work: RunId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub locator: Option<Locator>,
+    /// Present if its agents could only read. Such work has the task for this target alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_by: Option<String>,
 }
 
 /// What a status shows of a [`BacklogTask`].

@@ -224,6 +224,12 @@ pub struct CompiledWorkflow {
     pub notes: Vec<String>,
 }
 
+impl Target {
+    pub fn name(&self) -> Option<&str> {
+        if let Target::Named(name) = self { Some(name) } else { None }
+    }
+}
+
 impl Origin {
     pub fn continuation(&self) -> Option<&Continuation> {
         match self {

@@ -60,13 +60,13 @@ fn is_met(home: &Home, dependency: &Dependency, branch: Option<&str>) -> Result<
     let work = home.current_work(&dependency.work).map_err(|error| format!("which cannot be read: {error}"))?;
     match (work.standing(branch), branch) {
         (Standing::Landed(_) | Standing::DoneByHand, _) => Ok(true),
-        (Standing::Complete(_) | Standing::Deferred(..), None) => Ok(true),
+        (Standing::Complete(_), None) => Ok(true),
         (Standing::Working, _) => Ok(false),
         (Standing::Complete(head), Some(branch)) if is_watched(&head, branch) => Ok(false),
         (Standing::Complete(head), Some(branch)) => {
             Err(format!("whose run {} is yet to be landed on {branch}", head.id()))
         }
-        (Standing::Deferred(head, why), Some(_)) => Err(format!("whose run {} has not landed: {why}", head.id())),
+        (Standing::Deferred(head, why), _) => Err(format!("whose run {} has not landed: {why}", head.id())),
         (Standing::Stopped(head, _), _) if is_blocked(&head) => Err("which is blocked".into()),
         (Standing::Stopped(head, State::Failed), _) => Err(format!("whose run {} has failed", head.id())),
         (Standing::Stopped(head, state), _) => Err(format!("whose run {} is {state}", head.id())),

@@ -42,6 +42,10 @@ impl StoredWork {
             return Standing::Landed(landed.clone());
         }
         match head {
+            // Its changes may have been applied by hand, and are still needed by work that starts from them.
+            Some((State::Complete, head)) if branch.is_none() && self.record.dismissal.is_none() => {
+                Standing::Complete(head)
+            }
             _ if self.record.replacement == Some(Replacement::DoneByHand) => Standing::DoneByHand,
             _ if self.record.dismissal.is_some() => Standing::Dismissed,
             None => Standing::Removed,

@@ -60,13 +60,14 @@ impl Starter<'_> {
             if tree.checkout.exists() { tree.repository.git.at(tree.checkout) } else { tree.repository.git.clone() };
         let mut landed = Vec::new();
         let mut complete = Vec::new();
+        let mut is_done_by_hand = false;
         for dependency in &self.start.dependencies {
             match home.current_work(&dependency.work)?.standing(self.start.branch()) {
                 Standing::Landed(landing) => landed.push((dependency, landing)),
-                Standing::Complete(run) | Standing::Deferred(run, _) if self.start.branch().is_none() => {
+                Standing::Complete(run) if self.start.branch().is_none() => {
                     complete.push(Below { dependency, engine: run.load()?, run })
                 }
-                Standing::DoneByHand => {}
+                Standing::DoneByHand => is_done_by_hand = true,
                 _ if self.ignores_dependencies => {}
                 // It has gone on, or was dismissed, while this run waited for a slot.
                 _ => return Ok(Fact::Dependencies { are_met: false }),
@@ -78,7 +79,12 @@ impl Starter<'_> {
                 let base = tip.ok_or_else(|| io::Error::other(format!("the branch {branch} has been deleted")))?;
                 Started { base, ..Started::default() }
             }
-            StartFrom::MergedWork | StartFrom::NamedWork | StartFrom::Directory => self.stack(&git, complete)?,
+            StartFrom::MergedWork | StartFrom::NamedWork | StartFrom::Directory => {
+                // What has landed or was done by hand since the submit is only on the branch.
+                let branch = self.plan.work.branch.as_deref().filter(|_| is_done_by_hand || !landed.is_empty());
+                let tip = branch.map(|name| git.resolve(&format!("{name}^{{commit}}"))).transpose()?.flatten();
+                self.stack(&git, tip, complete)?
+            }
         };
         for (dependency, landing) in landed.iter().filter(|_| !self.ignores_dependencies) {
             if !has_landing(&git, &started.base, landing)? {
@@ -96,14 +102,15 @@ impl Starter<'_> {
         Ok(Fact::Started(Box::new(started)))
     }
 
-    /// Makes commits of each piece of work below, once each, however many of the others hold it.
-    fn stack(&self, git: &Git, mut all: Vec<Below>) -> io::Result<Started> {
+    /// Makes commits of each piece of work below, once each, however many of the others hold it. They go on `tip`, or else
+    /// on the commit that the run was submitted from.
+    fn stack(&self, git: &Git, tip: Option<String>, mut all: Vec<Below>) -> io::Result<Started> {
         let own = Line::begin(git.clone(), self.plan.recorded_as(), &self.tree_ops.worktrees.base)?;
         let work = &self.plan.work;
         let mut started = Started {
-            base: own.start.clone(),
+            base: tip.clone().unwrap_or(own.start.clone()),
             stacked_on: work.stacked_on.clone(),
-            stack_base: Some(work.stack_base.clone().unwrap_or(own.start.clone())),
+            stack_base: Some(work.stack_base.clone().or(tip).unwrap_or(own.start.clone())),
             below: work.below.clone(),
             ..Started::default()
         };

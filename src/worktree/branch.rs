@@ -105,7 +105,7 @@ impl<'a> Line<'a> {
     /// A record of the tip with what was uncommitted at the submit, or the tip alone if that conflicts with it.
     pub fn with_uncommitted(&self) -> io::Result<String> {
         let uncommitted = Change { from: self.head.clone(), to: self.base.clone(), files: 0 };
-        match merge::merge(&self.git, &self.tip, &[uncommitted])? {
+        match merge::merge(&self.git, &self.git.tree_of(&self.tip)?, &[uncommitted])? {
             Merged::Tree(tree) => record::make(&self.git, self.run, &tree, &self.tip, &self.tip, record::SNAPSHOT),
             Merged::Conflicts(..) => Ok(self.tip.clone()),
         }

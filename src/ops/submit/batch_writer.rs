@@ -14,6 +14,7 @@ use crate::model::id::RunId;
 use crate::model::plan::Plan;
 use crate::model::status::Status;
 use crate::model::step::Step;
+use crate::model::task::Task;
 use crate::model::work::Replacement;
 use crate::ops::Context;
 use crate::queue::{Queue, Ticket};
@@ -150,8 +151,14 @@ impl<'a> BatchWriter<'a> {
             })?;
         }
         let Some(SourceEntries { key, lock, mut record }) = source else { return Ok(()) };
+        let only_reads = |step: &&Task| step.check().is_some() || step.agent().is_some_and(|agent| !agent.may_edit());
+        let read_by = prepared.spec.target.name().filter(|_| self.first.workflow.tasks().iter().all(only_reads));
         let entries = prepared.tasks.iter().zip(&prepared.ids).filter_map(|(task, id)| -> Option<StartedTask> {
-            Some(selection::entry_of(task.of_backlog.as_ref()?, task.existing.as_ref().unwrap_or(id)))
+            Some(selection::entry_of(
+                task.of_backlog.as_ref()?,
+                task.existing.as_ref().unwrap_or(id),
+                read_by.map(Into::into),
+            ))
         });
         record.tasks.extend(entries);
         self.drafts.add_source(lock, key, &record)

@@ -178,7 +178,9 @@ fn compare_checkout(context: &Context, old: &Engine, new: &Plan) -> Result<Optio
         return Ok(Some(CheckoutChanges::default()));
     };
     if new.source.as_ref().is_some_and(|source| source.base.is_some()) {
-        return Ok((before.base == now.base).then(CheckoutChanges::default));
+        let files = Git::in_repository(&context.environ, &now.git_dir).differing(&before.base, &now.base).ok();
+        let others = files.map(|files| files.iter().map(|path| now.checkout.join(path)).collect());
+        return Ok(others.map(|others| CheckoutChanges { others, ..CheckoutChanges::default() }));
     }
     // A run that only reads `{diff}` has no base.
     let present = match new.workflow.has_trees() {

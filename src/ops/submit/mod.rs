@@ -96,7 +96,7 @@ pub fn submit(context: &Context, mut spec: RunSpec) -> Result<Submission> {
         .map(|key| context.home.lock_source(key))
         .transpose()
         .map_err(|error| context.unusable(error))?;
-    let selection = source.select(context, &spec.options)?;
+    let selection = source.select(context, &spec)?;
     selection.update_earlier_work(context)?;
     let Selection { summary, tasks, record, earlier, .. } = selection;
     let mut runs = Vec::new();
@@ -117,7 +117,7 @@ pub fn dry_run(context: &Context, mut spec: RunSpec) -> Result<DryRun> {
     let Some(source) = read_source(context, &mut spec)? else {
         return Ok(DryRun { preview: prepare(context, spec)?.preview(context), summary: None });
     };
-    let Selection { mut summary, tasks, .. } = source.select(context, &spec.options)?;
+    let Selection { mut summary, tasks, .. } = source.select(context, &spec)?;
     summary.tasks.iter_mut().for_each(|task| task.text = tasks::wrapped(&spec.options, &task.text));
     Ok(DryRun { preview: prepare::prepare_selected(context, spec, tasks)?.preview(context), summary: Some(summary) })
 }

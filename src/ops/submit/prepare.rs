@@ -141,14 +141,9 @@ fn resolve(
     if let Some(worktrees) = &worktrees {
         checkout_reads::refuse(context, &context.secrets(settings), workflow, worktrees, &project.rules)?;
     }
-    let mut after = Vec::new();
-    for id in &options.after {
-        let run = context.find(id)?;
-        if workflow.has_trees() && options.base.is_none() && run.plan().is_ok_and(|plan| plan.workflow.has_trees()) {
-            let id = run.id();
-            compiler.note(format!("--after passes no files on, so its worktree will lack the work of {id}; `--base {id}` waits for that run and starts from its work"));
-        }
-        after.push(run.id().clone());
+    let after = options.after.iter().map(|id| Ok(context.find(id)?.id().clone())).collect::<Result<Vec<_>>>()?;
+    if workflow.has_trees() && options.base.is_none() && !after.is_empty() {
+        compiler.note("--after passes no files on to a worktree; --base ID waits for a run in a worktree, and starts from its work".into());
     }
     if lineage.ancestors.iter().any(|ancestor| after.contains(&ancestor.run)) {
         compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());

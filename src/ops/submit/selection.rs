@@ -17,7 +17,7 @@ use crate::model::error::{Error, Result, suggest};
 use crate::model::hint::hint;
 use crate::model::id::RunId;
 use crate::model::option::SpecOption;
-use crate::model::spec::Options;
+use crate::model::spec::{Options, RunSpec};
 use crate::model::work::{ConcernKind, Replacement};
 use crate::ops::Context;
 use crate::reconcile;
@@ -121,6 +121,7 @@ impl Source {
         let file = (!is_stdin && (path.is_file() || path.is_dir())).then(|| real(path));
         let inner = file.as_ref().zip(top.as_ref()).and_then(|(file, top)| file.strip_prefix(top).ok());
         let name = match (inner, &file) {
+            (Some(inner), _) if inner.as_os_str().is_empty() => ".".into(),
             (Some(inner), _) => inner.to_string_lossy().into_owned(),
             (None, Some(file)) => file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             (None, None) => "stdin".into(),
@@ -151,13 +152,15 @@ impl Source {
     }
 
     /// This writes nothing.
-    pub fn select(&self, context: &Context, options: &Options) -> Result<Selection> {
+    pub fn select(&self, context: &Context, RunSpec { target, options, .. }: &RunSpec) -> Result<Selection> {
         let tasks = &self.backlog.tasks;
         let places: HashMap<&str, usize> =
             tasks.iter().enumerate().map(|(index, task)| (task.id.as_str(), index)).collect();
         let only = self.named(&options.only, &places)?;
         let record = self.key.as_ref().map(|key| context.home.source(key)).transpose()?.unwrap_or_default();
-        let known = self.match_record(context, &record, &places)?;
+        let counts = |entry: &StartedTask| entry.read_by.is_none() || entry.read_by.as_deref() == target.name();
+        let (entries, of_other_readers): (Vec<_>, Vec<_>) = record.tasks.into_iter().partition(counts);
+        let known = self.match_record(context, &entries, &places)?;
         let landed = self.landed_by_trailer(context)?;
 
         let mut fates = Vec::new();
@@ -165,12 +168,15 @@ impl Source {
         for (index, task) in tasks.iter().enumerate() {
             let work = known.get(&index).map(|(_, work)| work);
             if task.state == State::Done {
-                let is_unlanded =
-                    |work: &&StoredWork| work.record.landings.is_empty() && work.record.replacement.is_none();
+                let is_unlanded = |work: &&StoredWork| {
+                    work.record.landings.is_empty()
+                        && work.record.replacement.is_none()
+                        && !matches!(work.standing(None), Standing::Working)
+                };
                 done_by_hand.extend(work.filter(is_unlanded).map(|work| work.id.clone()));
             }
             let is_named = only.contains(&index);
-            fates.push(match self.fate(task, work, &landed, is_named) {
+            fates.push(match self.fate(context, task, work, &landed, is_named) {
                 Fate::Starts { .. } | Fate::Repeated(_) if !only.is_empty() && !is_named => {
                     Fate::Left(Cause::NotChosen, "it is not among --only".into())
                 }
@@ -181,8 +187,8 @@ impl Source {
 
         let started: HashSet<usize> =
             known.iter().filter(|(index, _)| fates[**index].is_chosen()).map(|(_, (entry, _))| *entry).collect();
-        let kept = record.tasks.iter().enumerate().filter(|(entry, _)| !started.contains(entry));
-        let record = SourceRecord { tasks: kept.map(|(_, entry)| entry.clone()).collect() };
+        let kept = entries.into_iter().enumerate().filter(|(entry, _)| !started.contains(entry));
+        let record = SourceRecord { tasks: kept.map(|(_, entry)| entry).chain(of_other_readers).collect() };
         let earlier = fates.iter().filter_map(|fate| match fate {
             Fate::HasWork(Cause::HasWork, _, work) => Some(work.clone()),
             _ => None,
@@ -218,13 +224,13 @@ impl Source {
     fn match_record(
         &self,
         context: &Context,
-        record: &SourceRecord,
+        entries: &[StartedTask],
         places: &HashMap<&str, usize>,
     ) -> Result<HashMap<usize, (usize, StoredWork)>> {
-        let locators: Vec<&Locator> = record.tasks.iter().filter_map(|entry| entry.locator.as_ref()).collect();
+        let locators: Vec<&Locator> = entries.iter().filter_map(|entry| entry.locator.as_ref()).collect();
         let mut found = self.backlog.find_all(&locators).into_iter();
         let mut known = HashMap::new();
-        for (number, entry) in record.tasks.iter().enumerate() {
+        for (number, entry) in entries.iter().enumerate() {
             let place = match entry.locator {
                 Some(_) => found.next().flatten(),
                 None => places.get(entry.id.as_str()).map(|&index| (index, Drift::Same)),
@@ -247,31 +253,49 @@ impl Source {
         Ok(trailers::landed_tasks(&Git::new(&context.environ, top), self.branch.as_deref(), &self.name)?)
     }
 
+    /// Whether the branch that the tasks start from has `commit`.
+    fn has_commit(&self, context: &Context, commit: &str) -> bool {
+        let tip = self.branch.as_ref().map_or("HEAD".into(), |name| format!("refs/heads/{name}"));
+        self.top.as_ref().is_some_and(|top| Git::new(&context.environ, top).is_ancestor(commit, &tip).unwrap_or(false))
+    }
+
     fn fate(
         &self,
+        context: &Context,
         task: &Task,
         work: Option<&StoredWork>,
         landed: &HashMap<String, Vec<trailers::Commit>>,
         is_named: bool,
     ) -> Fate {
-        let has_landed = |commit: &str| {
-            Fate::Settled(Cause::Landed, format!("it has landed as {}", commit.get(..10).unwrap_or(commit)))
-        };
+        let has_landed = |commit: &str| Fate::Settled(Cause::Landed, format!("it has landed as {}", short(commit)));
         match &task.state {
             State::Done => return Fate::Settled(Cause::Done, "it is done".into()),
             State::Held(word) => return Fate::Left(Cause::Held, format!("it is {word}")),
             State::Open => {}
         }
-        let Some(work) = work else {
-            // An id may be used again for another task, as in each new prd.json.
-            let commit = landed.get(&task.id).into_iter().flatten().find(|commit| commit.names(&task.title));
-            return commit.map_or(Fate::Starts { replaces: None }, |commit| has_landed(&commit.id));
-        };
+        // An id may be used again for another task, as in each new prd.json.
+        if let Some(commit) = landed.get(&task.id).into_iter().flatten().find(|commit| commit.names(&task.title)) {
+            return has_landed(&commit.id);
+        }
+        let Some(work) = work else { return Fate::Starts { replaces: None } };
+        if let Some(landing) = work.record.landings.iter().rfind(|landing| self.has_commit(context, &landing.commit)) {
+            return has_landed(&landing.commit);
+        }
         let id = work.id.clone();
         let is_dismissed = work.record.dismissal.is_some() || work.head_run().is_none();
         match work.standing(self.branch.as_deref()) {
-            Standing::Landed(landing) => has_landed(&landing.commit),
             _ if is_dismissed && is_named => Fate::Starts { replaces: Some(id) },
+            Standing::Landed(landing) => {
+                let way_on = if is_dismissed {
+                    format!("--only {} starts it again", task.id)
+                } else {
+                    format!("`cohort land {id}` lands it again")
+                };
+                Fate::Left(
+                    Cause::HasWork,
+                    format!("it has landed as {}, which the branch lacks now; {way_on}", short(&landing.commit)),
+                )
+            }
             _ if !self.backlog.records_done && work.version().has_run(&id) => Fate::Repeated(id),
             _ if is_dismissed => {
                 let why = format!("its work {id} was dismissed or removed; --only {} starts it again", task.id);
@@ -387,6 +411,10 @@ impl Fate {
     }
 }
 
+fn short(commit: &str) -> &str {
+    commit.get(..10).unwrap_or(commit)
+}
+
 fn awaited<'a>(task: &'a Task, places: &'a HashMap<&str, usize>) -> impl Iterator<Item = usize> + 'a {
     task.after.iter().filter_map(|id| places.get(id.as_str()).copied())
 }
@@ -437,10 +465,10 @@ impl Selection {
 }
 
 /// The entry of a source's record for `task`.
-pub fn entry_of(task: &BacklogTask, work: &RunId) -> StartedTask {
+pub fn entry_of(task: &BacklogTask, work: &RunId, read_by: Option<String>) -> StartedTask {
     let locator = match &task.tick {
         Some(Tick::Edit { locator, .. }) => Some(locator.clone()),
         Some(Tick::Beads { .. }) | None => None,
     };
-    StartedTask { id: task.id.clone(), work: work.clone(), locator }
+    StartedTask { id: task.id.clone(), work: work.clone(), locator, read_by }
 }

@@ -100,7 +100,7 @@ fn a_conflict_goes_back_to_its_agent_within_retries_and_is_otherwise_left_out_un
         project.assert_work(&one, &one, "left_out", false);
         project.until_work(&two, "blocked");
         assert_eq!(project.cohort(&format!("children {landing} --json")).json().as_array().unwrap().len(), retries);
-        project.cohort(&format!("rerun {one}")).ok();
+        project.cohort(&format!("rerun {one} --from 1")).ok();
         project.until_state(&landing, "complete");
         assert_eq!(project.read("two"), "one\n");
     }
@@ -122,7 +122,7 @@ fn a_dismissed_or_removed_task_stays_so_until_only_names_it_and_its_dependants_f
         assert!(!project.has_run(&one));
         let repeated = project.cohort(&format!("run --each TODO.md {LAND} live")).code(0);
         assert_has(repeated.stderr, &["2 open", "nothing to start", "--only T1 starts it again"]);
-        project.write("ok", "");
+        project.sh("touch $WORLD/ok").ok();
         let [_] = project.each(&format!("{LAND} --only T1"));
         project.until_state(&landing, "complete");
         project.assert_work(&two, &two, "landed", true);
@@ -219,7 +219,7 @@ fn base_waits_for_its_run_and_after_waits_for_each_and_passes_no_files_on() {
     let second = project.run("-- gate second");
     let stacked = project.start("cp one two", &format!("--base {first}"));
     let after = project.cohort(&format!("run --worktree --after {first} --after {second} -- test ! -e one")).code(0);
-    assert_has(&after.stderr, &["passes no files on", &format!("--base {first}")]);
+    assert_has(&after.stderr, &["passes no files on", "--base ID"]);
     let after = after.ok();
     assert_eq!(project.status(&stacked)["waitingFor"], format!("run {first}"));
     project.open("first");
@@ -229,4 +229,28 @@ fn base_waits_for_its_run_and_after_waits_for_each_and_passes_no_files_on() {
     project.wait(&after, 0);
     project.land(&format!("{stacked} {first}"), 0);
     assert_eq!(project.read("two"), "1\n");
+}
+
+#[test]
+fn agents_that_only_read_a_backlog_leave_its_tasks_for_those_that_edit() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "touch one")]);
+    let scout = "run --each TODO.md --runtime live --wait scout";
+    assert_eq!(project.cohort(scout).ok().lines().count(), 1);
+    assert_eq!(project.cohort(scout).ok(), "");
+    let [_] = project.each(LAND);
+}
+
+#[test]
+fn a_landing_that_was_thrown_away_is_not_done_and_releases_nothing() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "touch one"), ("T2 two (after T1)", "cp one two")]);
+    let night = format!("{LAND} --onto night");
+    let [one] = project.each(&format!("{night} --limit 1"));
+    project.wait(&project.landing_of(&one), 0);
+    project.sh("git branch -f night main").ok();
+    let repeated = project.cohort(&format!("run --each TODO.md {night} live")).code(0);
+    assert_has(repeated.stderr, &["which the branch lacks now", &format!("cohort land {one}"), "T2: it waits for T1"]);
+    project.land(&format!("{one} --onto night"), 0);
+    let [_] = project.each(&night);
 }
