@@ -75,6 +75,9 @@ pub struct DraftWork {
     /// What the commit that brings it in says of its task, whatever the hooks do to its messages.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trailer: Option<TaskTrailer>,
+    /// A backlog that gains nothing but ticks. `pre-commit` does not see those, so it neither formats nor lints the file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ticked: Option<PathBuf>,
     /// Oldest first.
     pub commits: Vec<String>,
     /// The work's own message, which its last commit gets if a step's is refused.

@@ -27,6 +27,8 @@ display_as_json!(Mode);
 
 /// How many characters of its line a command has for the name of its run.
 pub const NAME_LENGTH: usize = 200;
+/// How many characters of a task a status shows.
+pub const TASK_SHOWN: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -185,7 +187,12 @@ impl Plan {
     }
 
     /// Fills in what a [`LateStart`] has left open.
-    pub fn start_from(&mut self, Started { base, stacked_on, stack_base, below, .. }: Started) {
+    pub fn start_from(&mut self, Started { base, stacked_on, stack_base, below, reworded, .. }: Started) {
+        if let Some(reworded) = reworded {
+            self.task_start = Some(reworded.task.title.clone());
+            self.workflow.task = reworded.text;
+            self.work.task = Some(reworded.task);
+        }
         if let Some(source) = &mut self.source {
             source.base = Some(base.clone());
             source.stacked_on = stacked_on.first().cloned();

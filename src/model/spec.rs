@@ -17,6 +17,13 @@ use super::task::{self, AgentCall, Session};
 use super::usage::Budget;
 use super::work::Work;
 
+/// Where a template has each task of a list.
+pub const PLACEHOLDER: &str = "{task}";
+
+pub fn wrapped(template: Option<&str>, task: &str) -> String {
+    template.map_or_else(|| task.to_owned(), |template| template.replace(PLACEHOLDER, task))
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunSpec {
     pub target: Target,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::backlog::BacklogTask;
 use super::id::RunId;
 use super::is_default;
 use super::secrets::Secrets;
@@ -13,6 +14,9 @@ pub struct LateStart {
     #[serde(default, skip_serializing_if = "is_default")]
     pub dependencies: Vec<Dependency>,
     pub from: StartFrom,
+    /// What its task was wrapped in, in case that is reworded before it starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub template: Option<String>,
 }
 
 /// A piece of work that a run waits for.
@@ -52,6 +56,16 @@ pub struct Started {
     /// Those of the runs whose files it has.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: Secrets,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reworded: Option<Box<Reworded>>,
+}
+
+/// A backlog's task as it reads now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reworded {
+    /// What its agent is told.
+    pub text: String,
+    pub task: BacklogTask,
 }
 
 impl LateStart {

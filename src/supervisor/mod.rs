@@ -37,6 +37,7 @@ mod stuck;
 mod survey;
 mod talk;
 mod tally;
+mod task_at_start;
 mod task_state;
 mod tree_ops;
 mod trees;

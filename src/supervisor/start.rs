@@ -6,20 +6,19 @@ use runner::crash;
 
 use super::Supervisor;
 use super::chores::Subject;
-use super::task_state::{self, Target, TaskState};
+use super::task_at_start::TaskAtStart;
 use super::tree_ops::{TreeOps, lasting, persist};
 use crate::engine::Engine;
-use crate::model::fact::{Fact, Request};
+use crate::model::fact::Fact;
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Plan;
 use crate::model::span::{self, Change};
 use crate::model::start::{Dependency, LateStart, StartFrom, Started};
 use crate::model::status::WorktreeStatus;
-use crate::model::work::{Concern, ConcernKind, Dismissal, Landed, Replacement, StackedRun};
+use crate::model::work::{Concern, ConcernKind, Landed, StackedRun};
 use crate::model::{account, text};
 
-use crate::reconcile;
 use crate::runtime;
 use crate::store::{RunDir, Standing};
 use crate::worktree::branch::{Entangled, Line};
@@ -61,9 +60,11 @@ impl Starter<'_> {
         let began = worktree::recently();
         let git =
             if tree.checkout.exists() { tree.repository.git.at(tree.checkout) } else { tree.repository.git.clone() };
-        if self.dismiss_if_unwanted(&git)? {
-            return Ok(None);
-        }
+        let reworded = match self.tree_ops.settle_task(&git, self.plan, self.start)? {
+            TaskAtStart::AsSubmitted => None,
+            TaskAtStart::Reworded(reworded) => Some(reworded),
+            TaskAtStart::Dismissed => return Ok(None),
+        };
         let mut landed = Vec::new();
         let mut complete = Vec::new();
         let mut is_done_by_hand = false;
@@ -105,39 +106,7 @@ impl Starter<'_> {
         let reference = WorktreeStatus::reference(self.tree_ops.run.id(), &StepId::RUN);
         crash::around("start.base", || git.run(&["update-ref", &reference, &started.base]))?;
         tree.repository.sync(began)?;
-        Ok(Some(Fact::Started(Box::new(started))))
-    }
-
-    /// Dismisses the work and cancels the run if its task has been deleted, ticked by hand or put on hold.
-    fn dismiss_if_unwanted(&self, git: &Git) -> io::Result<bool> {
-        let Some(submitted) = self.plan.submitted_task() else { return Ok(false) };
-        let branch = self.start.branch();
-        let tip = branch.map(|branch| git.resolve(&format!("refs/heads/{branch}"))).transpose()?.flatten();
-        let start = &self.tree_ops.worktrees.base;
-        let target = branch.zip(tip.as_deref()).map(|(branch, tip)| Target { branch, tip, start });
-        let Some(found) = task_state::find(git, &submitted, target.as_ref())? else { return Ok(false) };
-        let run = &self.tree_ops.run;
-        if matches!(found.state, TaskState::Open(_) | TaskState::Unreadable(_))
-            || !run.work()?.record.landings.is_empty()
-        {
-            return Ok(false);
-        }
-        let why = found.state.describe(&submitted).map(|what| format!("{what}, so it was not started"));
-        crash::around("start.dismiss", || {
-            run.home().update_work(self.plan.work_id(), |record| {
-                record.dismissal = Some(Dismissal { at: runner::now(), why });
-                if found.state == TaskState::Ticked {
-                    record.replacement = Some(Replacement::DoneByHand);
-                }
-            })
-        })?;
-        let lock = run.home().lock_queue()?;
-        if run.cancels() == 0 {
-            run.file_request(&lock, &Request::Cancel, None)?;
-        }
-        drop(lock);
-        reconcile::wake_work_followers(run.home(), self.plan.work_id())?;
-        Ok(true)
+        Ok(Some(Fact::Started(Box::new(Started { reworded, ..started }))))
     }
 
     /// Makes commits of each piece of work below, once each, however many of the others hold it. They go on `tip`, or else
@@ -170,7 +139,7 @@ impl Starter<'_> {
             self.add(git, &mut started, below, line)?;
         }
         if !is_named {
-            started.base = own.onto(&started.base).with_uncommitted()?;
+            started.base = own.onto(&started.base).for_backlog(self.plan.task_file()).with_uncommitted()?;
         }
         Ok(started)
     }

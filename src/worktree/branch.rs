@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use super::git::{self, Git};
 use super::merge::{self, Merged};
-use super::{leaks, record};
+use super::{leaks, record, tasks};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::redactor::Redactor;
@@ -110,10 +110,16 @@ impl<'a> Line<'a> {
     /// A record of the tip with what was uncommitted at the submit, or the tip alone if that conflicts with it.
     pub fn with_uncommitted(&self) -> io::Result<String> {
         let uncommitted = Change { from: self.head.clone(), to: self.base.clone(), files: 0 };
-        match merge::merge(&self.git, &self.git.tree_of(&self.tip)?, &[uncommitted])? {
-            Merged::Tree(tree) => record::make(&self.git, self.run, &tree, &self.tip, &self.tip, record::SNAPSHOT),
-            Merged::Conflicts(..) => Ok(self.tip.clone()),
-        }
+        let is_backlog = |path: &PathBuf| self.task_file.as_ref().is_some_and(|file| file.path == *path);
+        let tree = match merge::merge(&self.git, &self.git.tree_of(&self.tip)?, &[uncommitted])? {
+            Merged::Tree(tree) => tree,
+            // A tick beside the user's edit is no reason to leave out their other files.
+            Merged::Conflicts(tree, files) if files.iter().all(is_backlog) => {
+                tasks::with_files_of(&self.git, &tree, &self.tip, &files)?
+            }
+            Merged::Conflicts(..) => return Ok(self.tip.clone()),
+        };
+        record::make(&self.git, self.run, &tree, &self.tip, &self.tip, record::SNAPSHOT)
     }
 
     /// The files in which the commits after `base` leave a conflict of one of cohort's merges.

@@ -49,7 +49,7 @@ use self::selection::{Selection, Source, Summary};
 pub use self::validate::{check_backend, directory};
 use crate::model::error::Result;
 use crate::model::id::RunId;
-use crate::model::spec::{RunSpec, Tasks};
+use crate::model::spec::{RunSpec, Tasks, wrapped};
 use crate::ops::Context;
 
 /// What came of a submit.
@@ -118,7 +118,7 @@ pub fn dry_run(context: &Context, mut spec: RunSpec) -> Result<DryRun> {
         return Ok(DryRun { preview: prepare(context, spec)?.preview(context), summary: None });
     };
     let Selection { mut summary, tasks, .. } = source.select(context, &spec)?;
-    summary.tasks.iter_mut().for_each(|task| task.text = tasks::wrapped(&spec.options, &task.text));
+    summary.tasks.iter_mut().for_each(|task| task.text = wrapped(spec.options.template.as_deref(), &task.text));
     Ok(DryRun { preview: prepare::prepare_selected(context, spec, tasks)?.preview(context), summary: Some(summary) })
 }
 

@@ -18,7 +18,7 @@ use crate::model::id::RunId;
 use crate::model::limits::Limits;
 use crate::model::one_or_many;
 use crate::model::pin::Runtime;
-use crate::model::plan::{Ancestor, NAME_LENGTH, Parent, Plan, Site, Source, Workflow, Worktrees};
+use crate::model::plan::{Ancestor, NAME_LENGTH, Parent, Plan, Site, Source, TASK_SHOWN, Workflow, Worktrees};
 use crate::model::project::ProjectRules;
 use crate::model::sandbox::Confinement;
 use crate::model::spec::RunSpec;
@@ -31,8 +31,7 @@ use crate::reconcile::site;
 
 pub const PROCESS_CONTROL_HINT: &str = "run cohort where /proc is mounted and no seccomp filter refuses pidfds";
 
-/// How many characters of the task a status shows, and of its instruction a fork's label.
-const TASK_SHOWN: usize = 200;
+/// How many characters of its instruction a fork's label has.
 const INSTRUCTION_SHOWN: usize = 60;
 
 /// The runs of a spec, checked and not yet on disk. It holds once what all of their plans share.
@@ -195,7 +194,7 @@ impl Prepared {
             None if self.compiled.workflow.has_trees() => StartFrom::MergedWork,
             None => StartFrom::Directory,
         };
-        Some(LateStart { dependencies, from })
+        Some(LateStart { dependencies, from, template: self.spec.options.template.clone() })
     }
 
     pub(super) fn first_plan(&self, context: &Context) -> Plan {

@@ -5,10 +5,8 @@ use crate::model::backlog::BacklogTask;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::limits::{Limit, Limits};
-use crate::model::spec::{Options, Tasks};
+use crate::model::spec::{Options, PLACEHOLDER, Tasks, wrapped};
 use crate::ops::Context;
-
-const PLACEHOLDER: &str = "{task}";
 
 #[derive(Clone, Debug)]
 pub struct NewTask {
@@ -57,14 +55,10 @@ pub fn read(
         Tasks::List(texts) => texts.iter().cloned().map(NewTask::of).collect(),
     };
     for task in &mut all {
-        task.text = wrapped(options, &task.text);
+        task.text = wrapped(options.template.as_deref(), &task.text);
         limits.check(Limit::PromptSize, task.text.len() as u64, "the task")?;
     }
     Ok(all)
-}
-
-pub fn wrapped(options: &Options, task: &str) -> String {
-    options.template.as_ref().map_or_else(|| task.to_owned(), |template| template.replace(PLACEHOLDER, task))
 }
 
 pub fn check_template(template: &str) -> Result<()> {

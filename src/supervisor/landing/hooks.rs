@@ -37,7 +37,7 @@ pub(super) fn draft(
         plain_message: task.add_trailer(&format!("Merge branch 'cohort/{}'\n\nCohort-Run: {0}", candidate.run)),
     });
     let message = task.add_trailer(&candidate.message);
-    Ok(DraftWork { trailer: task.trailer.clone(), commits: line.commits_after(base)?, message, merge })
+    Ok(DraftWork { trailer: task.trailer.clone(), ticked: None, commits: line.commits_after(base)?, message, merge })
 }
 
 impl Lander<'_> {

@@ -139,7 +139,8 @@ impl<'a> Merger<'a> {
                 return Ok(None);
             }
             Fit::Added(line, commit, task) => {
-                self.drafts.push((candidate, hooks::draft(candidate, &task, &line, self.top(), &commit)?));
+                let draft = hooks::draft(candidate, &task, &line, self.top(), &commit)?;
+                self.drafts.push((candidate, DraftWork { ticked: line.only_ticked_since(&self.tip)?, ..draft }));
                 notes.extend(task.note.clone());
                 let member =
                     BatchMember { step, commit, hook_edits: None, tick: task.tick, task_note: task.note, notes };
@@ -208,7 +209,7 @@ impl<'a> Merger<'a> {
             match &task {
                 _ if candidate.is_repair => return Ok(Fit::Rejected(kept_none(candidate))),
                 // Someone has brought its changes in by hand, and its task is yet to be ticked.
-                Some(task) if !task.has_trailer()? => line = line.onto(top),
+                Some(task) if task.is_due()? => line = line.onto(top),
                 Some(_) | None => return Ok(Fit::Present),
             }
         }

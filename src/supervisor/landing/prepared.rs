@@ -36,7 +36,8 @@ impl Lander<'_> {
             let mut hooks = None;
             if prepared.commit != prepared.base {
                 let commits = git.first_parents(&prepared.base, &prepared.commit)?;
-                let work = DraftWork { trailer: None, commits, message: prepared.message.clone(), merge: None };
+                let work =
+                    DraftWork { trailer: None, ticked: None, commits, message: prepared.message.clone(), merge: None };
                 let draft = vec![(&candidate, work)];
                 hooks = self.hook_suite(&git, &prepared.base, &prepared.hooks_from, draft, works())?;
             }

@@ -28,8 +28,14 @@ pub(super) struct TaskLander<'a> {
 }
 
 impl TaskLander<'_> {
+    /// For work whose changes the branch has already: whether its task is still open, and no commit has landed it.
+    pub fn is_due(&self) -> io::Result<bool> {
+        let found = task_state::find(self.git, self.submitted, Some(&self.target))?;
+        Ok(found.is_none_or(|found| matches!(found.state, TaskState::Open(_))) && !self.has_trailer()?)
+    }
+
     /// Whether a commit of the branch has the task's trailer, under whatever id a rebase has given it.
-    pub fn has_trailer(&self) -> io::Result<bool> {
+    fn has_trailer(&self) -> io::Result<bool> {
         let task = &self.submitted.task;
         let landed = trailers::landed_tasks(self.git, Some(self.target.branch), &task.source)?;
         Ok(landed.get(&task.id).into_iter().flatten().any(|commit| commit.names(&task.title)))

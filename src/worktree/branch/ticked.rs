@@ -1,6 +1,7 @@
 //! Puts a task's tick and trailer into a line of commits, and keeps an agent's own ticks out of it.
 
 use std::io;
+use std::path::PathBuf;
 
 use super::Line;
 use crate::model::fact::Change;
@@ -30,6 +31,14 @@ impl<'a> Line<'a> {
         let Some(tree) = self.with_tasks_of(base, files)? else { return Ok(files.to_owned()) };
         let head = record::head_of(&self.git, self.run, files)?;
         record::make(&self.git, self.run, &tree, &head, &head, "The work, merged")
+    }
+
+    /// The backlog's file, if it has gained ticks since `base` and nothing else.
+    pub fn only_ticked_since(&self, base: &str) -> io::Result<Option<PathBuf>> {
+        let (Some(file), Some(unticked)) = (&self.task_file, self.with_tasks_of(base, &self.tip)?) else {
+            return Ok(None);
+        };
+        Ok((!self.git.differing(base, &unticked)?.contains(&file.path)).then(|| file.path.clone()))
     }
 
     /// Gives the last commit after `base` the files `tree`, and `trailer`. If there is none, one is made with `message`.

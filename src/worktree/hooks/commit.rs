@@ -75,7 +75,7 @@ impl Committer<'_> {
         for commit in &work.commits {
             let is_last = Some(commit) == work.commits.last();
             let before = self.git.tree_of(&self.head)?;
-            match self.try_commit(commit, is_last.then_some(&work.message))? {
+            match self.try_commit(commit, work.ticked.as_ref(), is_last.then_some(&work.message))? {
                 Ok(content) => {
                     made += usize::from(content.tree != before);
                     self.advance(&content)?;
@@ -106,17 +106,21 @@ impl Committer<'_> {
     }
 
     /// Where the work has changed the hooks, they run as they were. The work's own version never runs.
-    fn try_commit(&self, commit: &str, other_message: Option<&String>) -> Verdict<Content> {
+    fn try_commit(&self, commit: &str, ticked: Option<&PathBuf>, other_message: Option<&String>) -> Verdict<Content> {
         // A file that this commit changes loses an earlier one's formatting, and gets it again.
         let changes = difference::between(&self.git, &self.accepted, commit)?;
         let tree = self.with_changes(&self.head, &changes)?;
         let mut content = Content { tree, message: self.git.message_of(commit)? };
         let old_hooks = self.changed_definitions(&content.tree)?;
         let is_old_hook = |path: &PathBuf| old_hooks.contains(path);
+        let is_ticked = |path: &PathBuf| Some(path) == ticked;
 
-        let with_old_hooks = self.with_files(&content.tree, &self.draft.hooks_from, is_old_hook)?;
-        content.tree = match self.pre_commit(commit, &with_old_hooks)? {
-            Ok(edited) => self.with_files(&edited, &content.tree, is_old_hook)?,
+        let mut shown = self.with_files(&content.tree, &self.draft.hooks_from, is_old_hook)?;
+        if ticked.is_some() {
+            shown = self.with_files(&shown, &self.head, is_ticked)?;
+        }
+        content.tree = match self.pre_commit(commit, &shown)? {
+            Ok(edited) => self.with_files(&edited, &content.tree, |path| is_old_hook(path) || is_ticked(path))?,
             Err(refusal) => return Ok(Err(refusal)),
         };
         if content.tree == self.git.tree_of(&self.head)? {

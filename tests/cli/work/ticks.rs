@@ -14,8 +14,8 @@ plain_and_confined!(
 
 const LAND: &str = "--land --verify 'check own'";
 const BY_HAND: &str = "--worktree --verify 'check own'";
-/// An agent's script has no box in it, since that would be part of the backlog.
-const TICK_ALL: &str = r"sed -i 's/^- . . T/- \x5bx\x5d T/' TODO.md";
+/// A program, since a box in an agent's script would be part of the backlog.
+const TICK_ALL: &str = "#!/bin/sh\nsed -i --follow-symlinks 's/^- . . T/- [x] T/' TODO.md\n";
 
 fn ticked(text: &str, ids: &[&str]) -> String {
     ids.iter().fold(text.to_owned(), |text, id| text.replace(&format!("[ ] {id}"), &format!("[x] {id}")))
@@ -87,11 +87,11 @@ fn each_landing_commit_ticks_its_own_box_and_changes_no_other_byte(project: &Pro
 }
 
 fn an_agents_own_ticks_and_trailers_never_count_and_its_other_edits_stay(project: &Project) {
-    let claim = "git commit -qam \"$(printf 'Mine\\n\\nCohort-Task: TODO.md#T3')\"";
+    project.program("tick-all", TICK_ALL);
     project.backlog(&[
-        ("T1 one", &format!("touch one; {TICK_ALL}; sed -i 1s/Plan/Aims/ TODO.md")),
-        ("T2 two", &format!("echo 2 > a; {TICK_ALL}; {claim}")),
-        ("T3 three", &format!("{TICK_ALL}; git commit -qam done")),
+        ("T1 one", "touch one; tick-all; sed -i 1s/Plan/Aims/ TODO.md"),
+        ("T2 two", "echo 2 > a; tick-all; git commit -qa -m Mine -m 'Cohort-Task: TODO.md#T3'"),
+        ("T3 three", "tick-all; git commit -qam done"),
     ]);
     let text = project.read("TODO.md");
     let ids: [String; 3] = project.each("--worktree --verify 'check own && ! grep -q \"^- .x\" TODO.md'");
@@ -111,9 +111,10 @@ fn an_agents_own_ticks_and_trailers_never_count_and_its_other_edits_stay(project
 }
 
 fn the_tick_survives_continue_rerun_recheck_cancel_rm_and_gc(project: &Project) {
+    project.program("tick-all", TICK_ALL);
     project.backlog(&[("T1 one", "touch one"), ("T2 two", "touch two"), ("T3 three", "touch three")]);
     let [one, two, three] = project.each(BY_HAND).map(|id| project.ended(id, 0));
-    let continued = project.follow_up(&one, &format!("touch more; {TICK_ALL}"), 0);
+    let continued = project.follow_up(&one, "touch more; tick-all", 0);
     project.cohort(&format!("rm {one}")).ok();
     let rerun = project.ended(project.cohort(&format!("rerun {two}")).ok(), 0);
     let cancelled = project.start_follow_up(&three, "gate never");
@@ -128,7 +129,7 @@ fn the_tick_survives_continue_rerun_recheck_cancel_rm_and_gc(project: &Project) 
 
     // Its own tick is no change to its task, and the task has landed only once.
     let text = project.read("TODO.md");
-    let later = project.follow_up(&continued, &format!("touch later; {TICK_ALL}"), 0);
+    let later = project.follow_up(&continued, "touch later; tick-all", 0);
     project.land(&later, 0);
     assert_eq!(project.trailers("main"), "TODO.md#T1 TODO.md#T2 TODO.md#T3");
     assert_eq!(project.read("TODO.md"), text);
@@ -144,9 +145,11 @@ fn the_tick_and_the_trailer_pass_through_hooks_linear_history_and_a_message_of_o
         project.backlog(&[("T1 one", "echo x > one"), ("T2 two", commits), ("T3 three", "touch three")]);
         let [one, two, three] = project.finished("TODO.md");
         project.sh("touch three && git add three && git commit -qm 'by hand'").ok();
-        project.write(".git/hooks/pre-commit", "#!/bin/sh\nsed -i s/x/y/ one two 2> /dev/null; exit 0\n");
+        project.write(".git/hooks/pre-commit", "#!/bin/sh\ngit diff --cached --name-only | xargs sed -i s/x/y/\n");
         project.write(".git/hooks/commit-msg", "#!/bin/sh\nsed -i /^Cohort-T/d \"$1\"\n");
-        project.sh(&format!("chmod +x .git/hooks/* && git config pull.rebase {is_linear}")).ok();
+        project
+            .sh(&format!("chmod +x .git/hooks/* && git config merge.ff {}", if is_linear { "only" } else { "true" }))
+            .ok();
         project.land(&format!("{one} --message 'Something else\n\nCohort-Task: TODO.md#T9'"), 0);
         project.land(&format!("{two} {three}"), 0);
         for (id, task) in [(&one, "T1"), (&two, "T2"), (&three, "T3")] {
@@ -182,8 +185,9 @@ fn work_goes_back_to_its_agent_without_its_tick_and_the_check_sees_the_tick() {
 fn a_protected_filtered_or_linked_backlog_is_ticked_with_one_check_and_no_review() {
     for file in ["spec/plan.md", ".cohort/plan.md", "deep/down/secret.md"] {
         let project = Project::new(false);
-        let text = format!("- [ ] T1 one\n  - DO touch one; {}\n", TICK_ALL.replace("-i", "-i --follow-symlinks"));
-        project.write(file, &text);
+        let text = "- [ ] T1 one\n  - DO touch one; tick-all\n";
+        project.program("tick-all", TICK_ALL);
+        project.write(file, text);
         project.write(".gitattributes", "secret.md filter=rot\n");
         let rot = "'tr a-zA-Z n-za-mN-ZA-M'";
         project.sh(&format!("git config filter.rot.clean {rot} && git config filter.rot.smudge {rot}")).ok();
@@ -194,8 +198,8 @@ fn a_protected_filtered_or_linked_backlog_is_ticked_with_one_check_and_no_review
         project.take_checks();
         project.land(&one, 0);
         assert_eq!(project.take_checks(), ["own"]);
-        assert_eq!(project.read("TODO.md"), ticked(&text, &["T1"]));
-        assert_eq!(project.sh(&format!("git cat-file --filters main:{file}")).code(0).stdout, ticked(&text, &["T1"]));
+        assert_eq!(project.read("TODO.md"), ticked(text, &["T1"]));
+        assert_eq!(project.sh(&format!("git cat-file --filters main:{file}")).code(0).stdout, ticked(text, &["T1"]));
         assert_eq!(project.trailers("main"), format!("{file}#T1"));
         assert_eq!(project.uncommitted(), "");
     }
@@ -221,7 +225,7 @@ fn the_users_edits_beside_a_box_are_kept_staged_or_not_and_the_ticks_arrive() {
     assert_eq!(project.stored("main", "TODO.md"), ticked(&aims(&committed), &["T1", "T2"]));
     assert_eq!(project.stored("", "TODO.md"), ticked(&aims(&staged), &["T1", "T2", "T3"]));
     assert_eq!(project.read("TODO.md"), ticked(&aims(&own), &["T1", "T2", "T3"]));
-    assert_eq!(project.path("TODO.md").metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(project.path("project/TODO.md").metadata().unwrap().permissions().mode() & 0o777, 0o640);
     assert_eq!(project.trailers("main"), "TODO.md#T1 TODO.md#T3 TODO.md#T2");
 }
 
@@ -236,11 +240,11 @@ fn an_untracked_ignored_or_outside_file_is_ticked_only_once_its_task_has_landed(
         project.sh("git branch night; echo ignored.md >> .git/info/exclude").ok();
         let [one, two] = project.finished(file);
         if onto == "night" {
-            fs::hard_link(project.path(file), project.path("other-name")).unwrap();
+            fs::hard_link(project.path("project").join(file), project.path("other-name")).unwrap();
         }
         project.land(&format!("{one} {two} --onto {onto} --verify 'check merge'"), 1);
         assert_eq!(project.read(file), ticked(text, &["T1"]));
-        assert_eq!(project.path(file).metadata().unwrap().nlink(), if onto == "night" { 2 } else { 1 });
+        assert_eq!(project.path("project").join(file).metadata().unwrap().nlink(), if onto == "night" { 2 } else { 1 });
         assert_eq!(project.sh(&format!("git ls-tree --name-only {onto} | xargs")).ok(), "a one");
         assert_eq!(project.trailers(onto), format!("{}#T1", file.rsplit('/').next().unwrap()));
         assert_eq!(project.uncommitted(), "");
@@ -294,10 +298,10 @@ fn an_agents_edits_to_other_specs_and_to_beads_export_are_undone() {
 fn a_moved_or_corrected_task_lands_and_any_other_change_needs_a_person() {
     let project = Project::new(false);
     let lines = ["T1 move me", "T2 fix the pasrer", "T3 write the docs", "T4 delete me", "T5 tick me", "T6 give up"];
-    let scripts: Vec<String> = (1..=6).map(|number| format!("gate go; touch {number}")).collect();
+    let scripts: Vec<String> = (1..=6).map(|number| format!("mark {number}; gate go; touch {number}")).collect();
     project.backlog(&lines.into_iter().zip(scripts.iter().map(String::as_str)).collect::<Vec<_>>());
-    let ids: [String; 6] = project.each(&format!("{LAND} --max-runs 6"));
-    ids.iter().for_each(|id| _ = project.until_state(id, "running"));
+    let ids: [String; 6] = project.each(LAND);
+    until("every agent is at work", || project.marks().len() == 6);
     let [moved, corrected, reworded, deleted, by_hand, given_up] = &ids;
     let item = |number: usize| format!("- [ ] {}\n  - DO probe; {}\n", lines[number - 1], scripts[number - 1]);
     project.edit("TODO.md", &item(1), "");
@@ -354,4 +358,45 @@ fn a_task_that_is_no_longer_wanted_when_its_turn_comes_costs_no_agent() {
         assert_has(project.cohort(&format!("status {id}")).ok(), &[what, "so it was not started"]);
     }
     assert_eq!(project.read("tasks.json"), tasks(["done", "done", "deferred", "done"]));
+}
+
+#[test]
+fn a_task_that_is_reworded_before_its_turn_starts_with_its_new_words() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "gate go; touch one"), ("T2 write the docs (after T1)", "touch old")]);
+    let printed =
+        project.cohort(&format!("run --each TODO.md {LAND} live 'DO touch wrapped-$COHORT_RUN_ID\n{{task}}'")).ok();
+    let [one, two] = printed.lines().collect::<Vec<_>>()[..] else { panic!("{printed}") };
+    project.edit("TODO.md", "write the docs", "write the docs in French");
+    project.edit("TODO.md", "touch old", "touch new");
+    let own = project.read("TODO.md");
+    project.open("go");
+    project.wait(&project.landing_of(one), 0);
+    assert_has(project.files_on_main(), &["a new one", &format!("wrapped-{two}")]);
+    assert_eq!(project.sh("git log -1 --format=%s").ok().split(" (").next(), Some("write the docs in French"));
+    assert_eq!(project.read("TODO.md"), ticked(&own, &["T1", "T2"]));
+    assert_has(project.cohort(&format!("status {two}")).ok(), &["was reworded", "started with its new words"]);
+    let [] = project.each(LAND);
+    project.follow_up(two, "touch more", 0);
+    project.land(two, 0);
+    assert_eq!(project.trailers("main"), "TODO.md#T1 TODO.md#T2");
+}
+
+#[test]
+fn the_tick_reaches_an_edited_file_after_a_kill_at_any_step_of_the_move() {
+    for point in ["land.swap.after", "land.tick.before", "land.tick.after", "land.index.before"] {
+        let project = Project::new(false);
+        project.backlog(&[("T1 one", "touch one")]);
+        let [one] = project.finished("TODO.md");
+        project.edit("TODO.md", "- [ ] T1", "- [ ] Mine\n- [ ] T1");
+        let own = project.read("TODO.md");
+        let tally = project.path("tally");
+        fs::create_dir(&tally).unwrap();
+        let armed = format!("COHORT_CRASH='{}|{point}|1' {BINARY} land {one}", tally.display());
+        project.wait(&project.sh(&armed).ok(), 0);
+        assert!(tally.join(point).exists(), "{point} was not reached");
+        project.assert_ticked_by_its_commit(&one, "T1");
+        assert_eq!(project.read("TODO.md"), ticked(&own, &["T1"]), "{point}");
+        assert_eq!(project.uncommitted(), " M TODO.md\n", "{point}");
+    }
 }
