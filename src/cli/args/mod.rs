@@ -39,7 +39,7 @@ pub enum Command {
     /// Start a command, an agent or a chain, and print its id
     #[command(override_usage = "cohort run [OPTIONS] -- CMD [ARG...]\n       cohort run [OPTIONS] TARGET [TASK]", after_help = examples!(
         "cohort run -- make test", "cohort run scout 'Where is the retry logic?'", "git diff | cohort run --wait reviewer -",
-        "cohort run --each backlog.txt --worktree --verify 'make test' worker",
+        "cohort run --each TODO.md --land --verify 'make test' worker",
         "cohort run --max-cost 5 --worktree fix.chain.yaml 'Fix the flaky test'"
     ))]
     Run(Box<Run>),
