@@ -350,6 +350,9 @@ pub struct Leak {
 pub struct Dismissal {
     pub at: Millis,
     pub why: Option<String>,
+    /// Its task was not open when its turn came. A submit that finds it open again starts it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_for_closed_task: bool,
 }
 
 /// A piece of work: a run in a worktree, and all the runs that continue, rerun or repair it.

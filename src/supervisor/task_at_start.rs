@@ -58,7 +58,7 @@ impl TreeOps {
     fn dismiss(&self, plan: &Plan, why: String, is_done_by_hand: bool) -> io::Result<()> {
         let home = self.run.home();
         home.update_work(plan.work_id(), |record| {
-            record.dismissal.get_or_insert(Dismissal { at: runner::now(), why: Some(why) });
+            record.dismissal.get_or_insert(Dismissal { at: runner::now(), why: Some(why), is_for_closed_task: true });
             if is_done_by_hand {
                 record.replacement = Some(Replacement::DoneByHand);
             }

@@ -29,7 +29,7 @@ pub fn dismiss(context: &Context, runs: &[RunDir], why: Option<&str>) -> Result<
     why.map_or(Ok(()), |why| talk::check(why, "the reason"))?;
     let secrets = context.secrets(&context.settings()?);
     let why = why.map(|why| text::printable(&secrets.gist(why, REASON_LENGTH)));
-    set(context, runs, Some(Dismissal { at: runner::now(), why }))
+    set(context, runs, Some(Dismissal { at: runner::now(), why, is_for_closed_task: false }))
 }
 
 pub fn restore(context: &Context, runs: &[RunDir]) -> Result<Vec<Dismissed>> {

@@ -94,8 +94,11 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
     if let Some(([earlier], later)) = schedule.last.as_ref().map(|last| &last.runs[..]).zip(runs.first()) {
         let earlier = home.run(earlier);
         if earlier.plan().is_ok_and(|plan| plan.firing.is_some_and(|firing| firing.misfired)) {
-            let dismissal =
-                Dismissal { at: runner::now(), why: Some(format!("its schedule has fired again, as {later}")) };
+            let dismissal = Dismissal {
+                at: runner::now(),
+                why: Some(format!("its schedule has fired again, as {later}")),
+                is_for_closed_task: false,
+            };
             home.update_work(earlier.id(), |record| record.dismissal = Some(dismissal))?;
         }
     }

@@ -285,9 +285,10 @@ impl Source {
             return has_landed(&landing.commit);
         }
         let id = work.id.clone();
+        let is_reopened = work.record.dismissal.as_ref().is_some_and(|dismissal| dismissal.is_for_closed_task);
         let is_dismissed = work.record.dismissal.is_some() || work.head_run().is_none();
         match work.standing(self.branch.as_deref()) {
-            _ if is_dismissed && is_named => Fate::Starts { replaces: Some(id) },
+            _ if is_dismissed && is_named || is_reopened => Fate::Starts { replaces: Some(id) },
             Standing::Landed(landing) => {
                 let way_on = if is_dismissed {
                     format!("--only {} starts it again", task.id)

@@ -300,6 +300,7 @@ fn a_moved_or_corrected_task_lands_and_any_other_change_needs_a_person() {
     let lines = ["T1 move me", "T2 fix the pasrer", "T3 write the docs", "T4 delete me", "T5 tick me", "T6 give up"];
     let scripts: Vec<String> = (1..=6).map(|number| format!("mark {number}; gate go; touch {number}")).collect();
     project.backlog(&lines.into_iter().zip(scripts.iter().map(String::as_str)).collect::<Vec<_>>());
+    project.cohort("pool runs 6").ok();
     let ids: [String; 6] = project.each(LAND);
     until("every agent is at work", || project.marks().len() == 6);
     let [moved, corrected, reworded, deleted, by_hand, given_up] = &ids;
@@ -358,6 +359,11 @@ fn a_task_that_is_no_longer_wanted_when_its_turn_comes_costs_no_agent() {
         assert_has(project.cohort(&format!("status {id}")).ok(), &[what, "so it was not started"]);
     }
     assert_eq!(project.read("tasks.json"), tasks(["done", "done", "deferred", "done"]));
+
+    project.write("tasks.json", tasks(["done", "done", "pending", "done"]));
+    let reopened = project.cohort("run --each tasks.json --land --verify true live").ok();
+    project.wait(&project.landing_of(&reopened), 0);
+    assert_eq!(project.read("tasks.json"), tasks(["done"; 4]));
 }
 
 #[test]
@@ -399,4 +405,23 @@ fn the_tick_reaches_an_edited_file_after_a_kill_at_any_step_of_the_move() {
         assert_eq!(project.read("TODO.md"), ticked(&own, &["T1"]), "{point}");
         assert_eq!(project.uncommitted(), " M TODO.md\n", "{point}");
     }
+}
+
+#[test]
+fn a_repair_of_a_conflict_beside_the_boxes_keeps_the_ticks_that_have_landed() {
+    let project = Project::new(false);
+    project.program("tick-all", TICK_ALL);
+    project.program("retitle", "#!/bin/sh\nsed -i \"1s/.*/# $1/\" TODO.md\n");
+    project.write("TODO.md", "# Plan\n- [ ] T1 one\n  - DO retitle One\n- [ ] T2 two\n  - DO retitle Two\n");
+    project.sh("git add TODO.md && git commit -qm plan").ok();
+    let [one, two] = project.finished("TODO.md");
+    project.land(&one, 0);
+    let landed = project.read("TODO.md");
+    // A repair's prompt has no script, so the agent's shell is what resolves the conflict.
+    project.write("../resolved", landed.replace("# One", "# Both"));
+    let resolve = "grep -qs '^<<<<' TODO.md && cp $WORLD/resolved TODO.md && tick-all";
+    project.program("sh", &format!("#!/bin/sh\n{resolve}\nexec /bin/sh \"$@\"\n"));
+    project.land(&format!("{two} --retries 1"), 0);
+    assert_eq!(project.read("TODO.md"), ticked(&landed.replace("# One", "# Both"), &["T2"]));
+    assert_eq!(project.trailers("main"), "TODO.md#T1 TODO.md#T2");
 }
