@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::entry::{Document, Entry};
+use super::entry::{Document, Entry, MOST_WAITS};
 use crate::model::error::{Error, Result, nearest};
 use crate::model::text::{clip, printable};
-
-const MOST_WAITS: usize = 200_000;
 
 pub struct Graph {
     /// Indexes of entries, each after all that it waits for.
@@ -32,7 +30,7 @@ pub fn build(document: &Document, ids: &[String], in_order: bool, place: &Path) 
         for pair in groups.windows(2) {
             count += pair[0].len() * pair[1].len();
             if count > MOST_WAITS {
-                return Err(too_many(&entries[pair[1][0]], place));
+                return Err(entries[pair[1][0]].too_many_waits(place));
             }
             pair[1].iter().for_each(|&index| after[index].extend(pair[0]));
         }
@@ -42,10 +40,6 @@ pub fn build(document: &Document, ids: &[String], in_order: bool, place: &Path) 
         awaited.dedup();
     }
     Ok(Graph { order, after })
-}
-
-fn too_many(entry: &Entry, place: &Path) -> Error {
-    entry.error(place, format!("the list is past the limit of {MOST_WAITS} dependencies")).hint("split it")
 }
 
 /// A task that is not open will not start, so what it waits for does not matter, and may be long gone.
@@ -88,7 +82,7 @@ fn look_up(entries: &[Entry], ids: &[String], place: &Path) -> Result<Vec<Vec<us
                 }
             }
             if count + after[index].len() > MOST_WAITS {
-                return Err(too_many(entry, place));
+                return Err(entry.too_many_waits(place));
             }
         }
         count += after[index].len();

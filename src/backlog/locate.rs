@@ -297,6 +297,10 @@ impl Index {
         if !same_title.is_empty() {
             return only(same_title.into_iter());
         }
+        // A similar task that is missing too may be the one that was reworded.
+        if old.similar.iter().any(|title| !self.by_title.contains_key(title)) {
+            return None;
+        }
         let keywords = keywords(&old.digests.title);
         only(others.into_iter().filter(|&index| self.entries[index].resembles(&keywords)))
     }

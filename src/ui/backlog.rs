@@ -13,7 +13,7 @@ pub fn headline(summary: &Summary) -> String {
     let Summary { source, format, open, done, waiting, tasks, .. } = summary;
     let starting = if tasks.is_empty() { "nothing".into() } else { units::count(tasks.len() as u64, "task") };
     text::printable(&format!(
-        "{source}, read as {format:?}: {open} open, {done} done, {waiting} waiting; {starting} to start"
+        "{source}, read as {format}: {open} open, {done} done, {waiting} waiting; {starting} to start"
     ))
 }
 

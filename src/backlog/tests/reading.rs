@@ -49,7 +49,8 @@ fn a_text_has_all_that_is_under_its_box_and_is_the_same_however_that_is_ticked()
 fn a_made_id_is_short_safe_and_kept_when_others_change() {
     let backlog =
         file("TODO.md", "# A\n- [ ] Rotate ghp_aB3dE6gH9jK2mN5pQ8 now, \u{1b}[2Jplease\n- [ ] ?!\n- [ ] x\n- [ ] x\n");
-    assert_eq!(ids(&backlog), ["rotate-ghp-now-ID0", "task-ID1", "x-ID2", "x-ID2-2"]);
+    // Commits keep these ids, so no release may make others.
+    assert_eq!(ids(&backlog), ["rotate-ghp-now-9d530", "task-420f8", "x-7a8ae", "x-7a8ae-2"]);
     assert!(!backlog.tasks[0].title.contains('\u{1b}'));
     let stored = serde_json::to_string(locator(&backlog, 0)).unwrap();
     assert!(stored.len() < 400 && !stored.to_lowercase().contains("rotate"), "{stored}");
@@ -78,6 +79,7 @@ fn a_section_is_a_headings_open_boxes() {
         backlog.tasks[0].text,
         "A\n\nDo all of these, in order:\n\n- T2 b\n  - c\n- d (after T2)\n\nThis task is from TODO.md."
     );
+    assert_eq!(outline(&sections("# A\n- [-] T1 a\n- [ ] b\n# B\n- [ ] c (after T1)\n")), "A; B (blocked by T1)");
     let phases = sections("## Phase 1\n### Tests\n- [ ] T001 a\n### Code\n- [ ] T002 b\n## Phase 2\n- [ ] T003 c\n");
     assert_eq!(outline(&phases), "Phase 1; Phase 2 < Phase 1");
     assert!(
@@ -220,6 +222,8 @@ fn a_folder_has_a_task_in_each_file() {
     );
     assert_eq!(backlog.tasks[1].text, "Tidy up\n\nThis task is from specs/notes.txt.");
     assert!(backlog.records_done && backlog.tasks[1].tick.is_none());
+    let by_hand = Disk::of(&[("backlog/tasks/a.md", "# One")]).backlog("backlog/tasks", None, false).unwrap();
+    assert_eq!((by_hand.format, ids(&by_hand)), (Format::Folder, vec!["a"]));
     assert!(matches!(&backlog.tasks[2].tick, Some(Tick::Edit { file, .. }) if *file == absolute("specs/10-export.md")));
 }
 
@@ -267,6 +271,7 @@ fn what_is_past_a_limit_is_refused() {
     for (name, text, words) in [
         ("a.md", "- [ ] a\n".repeat(10_001), "a.md:10001: the list is past the limit of 10000 open tasks"),
         ("a.md", phase(1) + &phase(2), "a.md:503: the list is past the limit of 200000 dependencies"),
+        ("a.md", "- [ ] a (after T1-T200)\n".repeat(1_001), "a.md:1001: the list is past the limit of 200000 dep"),
         ("a.json", format!("[{}1]", "1,".repeat(200_000)), "a.json:1: the list is past the limit of 100000 tasks"),
         ("a.txt", "a".repeat((64 << 20) + 1), "a.txt is past the limit of 64 MiB"),
     ] {
