@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::entry::{self, Document, Edit, Entry, MOST_WAITS, Status, Wait};
-use super::markdown::{self, Item, Select};
+use super::markdown::{self, Item, Outline, Select};
 use super::task::PassedOver;
 use super::text::{LineNumbers, one_line, range_in};
 use super::{lines, references, status};
@@ -18,7 +18,7 @@ pub fn read(text: &str, place: &Path) -> Result<Document> {
     }
     let outline = markdown::outline(text, Select::TopLevel);
     if !outline.items.is_empty() {
-        return document(Format::MarkdownList, text, &outline.items, place);
+        return document(Format::MarkdownList, text, &outline, place);
     }
     let numbers = LineNumbers::of(text);
     let lines = outline.paragraphs.into_iter().flat_map(|paragraph| text[paragraph].lines());
@@ -26,10 +26,11 @@ pub fn read(text: &str, place: &Path) -> Result<Document> {
 }
 
 pub fn boxes(text: &str, place: &Path) -> Result<Document> {
-    document(Format::Checklist, text, &markdown::outline(text, Select::Boxes).items, place)
+    document(Format::Checklist, text, &markdown::outline(text, Select::Boxes), place)
 }
 
-fn document(format: Format, text: &str, items: &[Item], place: &Path) -> Result<Document> {
+fn document(format: Format, text: &str, outline: &Outline, place: &Path) -> Result<Document> {
+    let items = &outline.items;
     let numbers = LineNumbers::of(text);
     entry::check_count(items.len(), place, items.last().map_or(1, |item| numbers.at(item.range.start)))?;
     let mut document = Document::new(format, Vec::new());
@@ -47,6 +48,10 @@ fn document(format: Format, text: &str, items: &[Item], place: &Path) -> Result<
         } else {
             document.entries.push(entry);
         }
+    }
+    for hidden in &outline.hidden {
+        let id = format!("line {}", numbers.at(hidden.line.start));
+        document.passed_over.push(PassedOver { id, title: text[hidden.line.clone()].into(), why: hidden.why.into() });
     }
     document.is_ordered = is_spec_kit(&document.entries, place);
     let count =

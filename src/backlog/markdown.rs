@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::entry::MOST_ENTRIES;
 use super::text::{BOM, one_line, range_in};
@@ -46,6 +46,14 @@ pub struct Outline {
     pub headings: Vec<Heading>,
     /// Those outside any list.
     pub paragraphs: Vec<Range<usize>>,
+    pub hidden: Vec<HiddenBox>,
+}
+
+/// A line that looks like an open box, in a block that Markdown takes for something else, perhaps to its author's surprise.
+#[derive(Debug)]
+pub struct HiddenBox {
+    pub line: Range<usize>,
+    pub why: &'static str,
 }
 
 /// The lines between a pair of `---` at the top of a text, and the text after them.
@@ -92,6 +100,9 @@ pub fn outline(text: &str, select: Select) -> Outline {
                 outline.headings.push(heading);
             }
             Event::Start(Tag::Paragraph) if depth == 0 => outline.paragraphs.push(range),
+            Event::Start(tag @ (Tag::CodeBlock(_) | Tag::HtmlBlock)) if current.is_none() => {
+                outline.hidden.extend(hidden_box(text, &tag, range));
+            }
             Event::Start(Tag::Item) => {
                 let source = text[range.clone()].trim_start_matches(|c: char| c.is_whitespace() || c == '>');
                 let content = after_bullet(source);
@@ -129,6 +140,22 @@ pub fn outline(text: &str, select: Select) -> Outline {
         }
     }
     outline
+}
+
+/// The first of a block, unless that is a comment or a fence that is closed, which are meant to hide it.
+fn hidden_box(text: &str, tag: &Tag, block: Range<usize>) -> Option<HiddenBox> {
+    let block = text[block].trim();
+    let why = match tag {
+        Tag::HtmlBlock if !block.starts_with("<!--") => {
+            "it is part of the HTML above it; put a blank line between them"
+        }
+        Tag::CodeBlock(CodeBlockKind::Indented) => "it is indented so far that it is code",
+        Tag::CodeBlock(_) if !block.ends_with(['`', '~']) => "it is in a code fence that is never closed",
+        _ => return None,
+    };
+    let is_open_box = |line: &&str| after_bullet(line) != *line && mark_of(after_bullet(line)).is_some_and(is_blank);
+    let line = block.lines().map(str::trim).find(is_open_box)?;
+    Some(HiddenBox { line: range_in(text, line), why })
 }
 
 fn starts_block(event: &Event) -> bool {

@@ -77,7 +77,7 @@ pub fn read(source: &Source) -> Result<Backlog> {
         Ok(text) => {
             let records = match extension.as_str() {
                 "json" => Some(json::read(source, &text)?),
-                "jsonl" | "ndjson" => json::read_lines(&text, place)?,
+                "jsonl" | "ndjson" => json::read_lines(source, &text::with_same_offsets(text.as_bytes()))?,
                 _ if source.is_stdin() => json::read_stdin(source, &text)?,
                 _ => None,
             };

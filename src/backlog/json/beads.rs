@@ -35,7 +35,7 @@ impl Issue {
         let mut entry = file.entry(record, &FIELDS);
         entry.priority = record.text("priority").and_then(|number| number.parse().ok()).unwrap_or(2);
         let until = record.text("defer_until").and_then(|time| time.parse::<jiff::Timestamp>().ok());
-        entry.status = match record.text("status").as_deref() {
+        entry.status = match record.text("status").map(|word| word.to_lowercase()).as_deref() {
             Some("closed" | "tombstone") => Status::Done,
             Some(word) if word != "open" => status::held(word),
             _ if until.is_some_and(|until| until > jiff::Timestamp::now()) => status::held("deferred"),

@@ -29,7 +29,10 @@ pub fn read(source: &Source, text: &str) -> Result<Document> {
     let root = match value::parse(text, file.place, 1) {
         Ok(root) => root,
         // `bd export` is often saved under that name.
-        Err(error) => return read_lines(text, file.place).ok().flatten().ok_or(error),
+        Err(error) => {
+            let lines = of_lines(&file).ok().flatten();
+            return lines.filter(|document| !document.entries.is_empty()).ok_or(error);
+        }
     };
     let unknown = || file.error(root, "this JSON is no list of tasks that cohort knows").hint(SHAPES);
     of_root(source, &file, root)?.ok_or_else(unknown)
@@ -43,18 +46,27 @@ pub fn read_stdin(source: &Source, text: &str) -> Result<Option<Document>> {
     if root.0.starts_with('{') && !root.0.contains('\n') { Ok(document.ok().flatten()) } else { document }
 }
 
-/// JSON Lines, or `None` if its first line is no record that is known.
-pub fn read_lines(text: &str, place: &Path) -> Result<Option<Document>> {
-    let file = File::new(text, place);
+/// A `.jsonl` file, or `None` if its lines are no records that are known.
+pub fn read_lines(source: &Source, text: &str) -> Result<Option<Document>> {
+    let file = File::new(text, source.place());
+    let array = value::parse(text, file.place, 1).ok().and_then(Value::array);
+    match array.filter(|items| items.first().is_some_and(|&first| is_record(first))) {
+        Some(records) => of_records(&file, &records, None, false).map(Some),
+        None => of_lines(&file),
+    }
+}
+
+fn is_record(value: Value) -> bool {
+    value.object().is_some_and(|record| record.has("title") || is_memory(&record))
+}
+
+fn of_lines(file: &File) -> Result<Option<Document>> {
+    let File { text, place, .. } = *file;
     let lines = || (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start_matches(BOM).trim().is_empty());
-    let is_record = |line: &str| {
-        let record = value::parse(line, place, 1).ok().and_then(Value::object);
-        record.is_some_and(|record| record.has("title") || is_memory(&record))
-    };
-    // A merge's conflict may begin on the first line.
-    match lines().map(|(_, line)| line).find(|line| !line.starts_with("<<<<<<<")) {
-        Some(first) if !is_record(first) => return Ok(None),
-        _ => {}
+    // The first line that is JSON decides, so that a damaged one above it is refused and does not become a task.
+    let first = lines().take(MOST_ENTRIES).find_map(|(_, line)| value::parse(line, place, 1).ok());
+    if lines().next().is_some() && !first.is_some_and(is_record) {
+        return Ok(None);
     }
     let mut records = Vec::new();
     for (number, line) in lines() {
@@ -64,7 +76,7 @@ pub fn read_lines(text: &str, place: &Path) -> Result<Option<Document>> {
         }
         file.check_count(&records)?;
     }
-    of_records(&file, &records, None, true).map(Some)
+    of_records(file, &records, None, true).map(Some)
 }
 
 /// A note that beads exports among its issues.

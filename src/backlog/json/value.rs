@@ -51,10 +51,11 @@ impl<'a> Value<'a> {
         self.0.starts_with('"')
     }
 
-    /// A string, or a number as it is written.
+    /// A string, or a number as it is written, but for the `.0` of a whole one.
     pub fn text(self) -> Option<String> {
         if !self.is_string() {
-            return self.0.starts_with(|c: char| c.is_ascii_digit() || c == '-').then(|| self.0.to_owned());
+            let is_number = self.0.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+            return is_number.then(|| self.0.strip_suffix(".0").unwrap_or(self.0).to_owned());
         }
         // JavaScript writes half of a surrogate pair where it has cut a text short, and no Rust string can hold that.
         let text: String = serde_json::from_str(self.0).unwrap_or_else(|_| self.0[1..self.0.len() - 1].to_owned());

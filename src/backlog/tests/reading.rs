@@ -35,6 +35,28 @@ fn markdown_is_read_as_its_author_means_it() {
 }
 
 #[test]
+fn boxes_that_markdown_hides_by_accident_are_named() {
+    let backlog = file("a.md", "<summary>\n- [ ] a\n\nText\n\n    - [ ] b\n\n```\n- [ ] meant\n```\n```\n- [ ] c\n");
+    assert!(backlog.tasks.is_empty());
+    assert_eq!(
+        backlog.passed_over.iter().map(|it| it.id.as_str()).collect::<Vec<_>>(),
+        ["line 2", "line 6", "line 12"]
+    );
+}
+
+#[test]
+fn json_lines_are_read_however_they_were_saved_or_else_refused() {
+    let record = r#"{"id": 1.0, "title": "a", "issue_type": "task", "status": "Open"}"#;
+    for text in [format!("{record}\r{}\r", r#"{"_type": "memory"}"#), format!("[\n{record}\n]")] {
+        let backlog = file("a.jsonl", &text);
+        assert_eq!((backlog.format, ids(&backlog), outline(&backlog).as_str()), (Format::Beads, vec!["1"], "a"));
+    }
+    for (name, text) in [("a.jsonl", format!("// exported\n{record}")), ("a.json", String::new())] {
+        assert!(try_file(name, text).unwrap_err().message.starts_with(&format!("{name}:1: this is not valid JSON")));
+    }
+}
+
+#[test]
 fn a_text_has_all_that_is_under_its_box_and_is_the_same_however_that_is_ticked() {
     let text =
         "# Plan\n## API ##\n- Auth\n  - [ ] Add login\n    - [ ] form\n      - deep\n\n    ```\n    x\n    ```\n";
