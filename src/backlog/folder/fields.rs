@@ -35,9 +35,11 @@ fn bare(value: &str) -> &str {
         let is_end = |&(end, _): &(usize, &str)| inside[end + 1..].is_empty() || inside[end + 1..].starts_with(" #");
         Some(&inside[..inside.match_indices(quote).find(is_end)?.0])
     });
-    quoted.unwrap_or_else(|| {
-        if trimmed.is_empty() { &value[..0] } else { trimmed.split(" #").next().unwrap_or(trimmed).trim_end() }
-    })
+    match quoted {
+        Some(inside) => inside,
+        None if trimmed.is_empty() || trimmed.starts_with("# ") => &value[..0],
+        None => trimmed.split_once(" #").map_or(trimmed, |(before, _)| before.trim_end()),
+    }
 }
 
 impl<'a> Field<'a> {

@@ -106,7 +106,7 @@ fn tick(text: &str, word: Range<usize>, dialect: &Dialect) -> Edit {
         Some('\'') => done.replace('\'', "''"),
         Some('"') => done.replace('"', "\\\""),
         before => {
-            let space = if before == Some(':') && word.is_empty() { " " } else { "" };
+            let space = if matches!(before, Some(':' | '\n')) { " " } else { "" };
             if is_plain { format!("{space}{done}") } else { format!("{space}'{}'", done.replace('\'', "''")) }
         }
     };

@@ -95,6 +95,8 @@ fn only_the_mark_changes_and_it_is_written_as_the_file_writes_it() {
             r#"[{"title":"a","status":"Fixed"},{"title":"b","status":"Fixed"}]"#,
         ),
         ("specs/a.md", "---\r\nStatus: 'Open' # soon\r\n---\r\na", "---\r\nStatus: 'Done' # soon\r\n---\r\na"),
+        ("specs/a.md", "---\nstatus: # unset\n---\na", "---\nstatus: done # unset\n---\na"),
+        ("specs/a.md", "---\nstatus:\n- new\n---\na", "---\nstatus:\n done\n---\na"),
         ("specs/a.md", "---\nstatus:\n---\na", "---\nstatus: done\n---\na"),
         ("specs/a.md", "# a\n**Status**: In progress\n", "# a\n**Status**: Done\n"),
         (
