@@ -29,5 +29,5 @@ pub use self::entry::MOST_TASKS;
 pub use self::read::{Backlog, read};
 pub use self::restore::restore;
 pub use self::source::Source;
-pub use self::task::{Drift, PassedOver, State, Task};
+pub use self::task::{Drift, State, Task};
 pub use self::tick::{Ticked, tick};

@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use super::text;
-use crate::catalog::Files;
+use crate::catalog::{Files, at};
 use crate::model::backlog::Split;
 use crate::model::error::{Error, Result};
 
 /// The most bytes in a source. A folder's files count together.
 const MOST_BYTES: usize = 64 << 20;
+/// The most lines in one file. Markdown is parsed whole before its tasks can be counted.
+const MOST_LINES: usize = 1_000_000;
 
 pub struct Source<'a> {
     pub files: &'a dyn Files,
@@ -39,6 +41,12 @@ impl Source<'_> {
             let message = format!("{} is past the limit of {} MiB", self.place().display(), MOST_BYTES >> 20);
             return Err(Error::new(message).hint("split it, or move what is done out of it"));
         }
-        text::decode(bytes, if self.is_stdin() { self.place() } else { path })
+        let place = if self.is_stdin() { self.place() } else { path };
+        let text = text::decode(bytes, place)?;
+        if text.lines().nth(MOST_LINES).is_some() {
+            let message = format!("the list is past the limit of {MOST_LINES} lines");
+            return Err(at(place, MOST_LINES + 1, message).hint("split it, or move what is done out of it"));
+        }
+        Ok(text)
     }
 }

@@ -6,9 +6,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// An agent that leaves a file of its own for each task.
-const LAND: &str = "--land --verify true --wait -- sh -c 'cat > done-$COHORT_RUN_ID'";
-
 /// The trackers run in a network namespace of their own, so neither telemetry nor a check for updates can leave it.
 fn with_trackers() -> World {
     let installer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kit/install-trackers");
@@ -25,6 +22,15 @@ fn with_trackers() -> World {
 
 fn tasks(world: &World, source: &str) -> Value {
     world.cohort(&format!("run --each {source} --dry-run --json -- cat")).code(0).json()["tasks"].clone()
+}
+
+/// Lands `count` tasks, with an agent that leaves a file of its own for each.
+fn land(world: &World, source: &str, count: usize) {
+    world
+        .cohort(&format!("run --each {source} --limit {count} --land --verify true -- sh -c 'cat > $COHORT_RUN_ID'"))
+        .ok();
+    until("the landings", || world.sh("git rev-list --count before..HEAD").ok() == count.to_string());
+    world.until_quiet();
 }
 
 /// What the commits since the tag `before` have changed in `path`, without the diff's own lines.
@@ -54,7 +60,7 @@ fn backlog_md_reads_back_the_ticks_of_the_tasks_that_it_wrote() {
     assert_eq!(each(&read, "after"), json!([[], ["TASK-2"], []]));
     assert_has(read[0]["text"].as_str().unwrap(), &["Read the header.", "Tabs work", "backlog/tasks/task-2"]);
 
-    world.cohort(&format!("run --each backlog/tasks --limit 2 {LAND}")).ok();
+    land(&world, "backlog/tasks", 2);
     assert_eq!(changed_lines(&world, "backlog"), ["-status: To Do", "+status: Live now"].repeat(2));
     let listed = world.sh("backlog task list --status 'Live now' --plain").ok();
     assert_has(&listed, &["TASK-2", "TASK-3"]);
@@ -81,7 +87,7 @@ fn taskmaster_reads_back_the_ticks_of_the_tasks_that_it_wrote() {
     assert_eq!(each(&read, "after"), json!([[], ["1"]]));
     assert_has(read[0]["text"].as_str().unwrap(), &["Read the header.", "Tabs too."]);
 
-    world.cohort(&format!("run --each {file} --only 1 {LAND}")).ok();
+    land(&world, file, 1);
     assert_eq!(changed_lines(&world, file), [r#"- "status": "pending","#, r#"+ "status": "done","#]);
     // It prints notices of its own around the JSON.
     let listed = world.sh("task-master list --json | sed -n '/^{/,/^}/p'").json();

@@ -295,6 +295,7 @@ fn what_is_past_a_limit_is_refused() {
         ("a.md", phase(1) + &phase(2), "a.md:503: the list is past the limit of 200000 dependencies"),
         ("a.md", "- [ ] a (after T1-T200)\n".repeat(1_001), "a.md:1001: the list is past the limit of 200000 dep"),
         ("a.json", format!("[{}1]", "1,".repeat(200_000)), "a.json:1: the list is past the limit of 100000 tasks"),
+        ("a.md", "\n".repeat(1_000_001), "a.md:1000001: the list is past the limit of 1000000 lines"),
         ("a.txt", "a".repeat((64 << 20) + 1), "a.txt is past the limit of 64 MiB"),
     ] {
         let error = try_file(name, text).unwrap_err();
