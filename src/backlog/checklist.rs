@@ -1,13 +1,13 @@
 //! A Markdown file's tasks: its boxes, its sections, or else its list items or its lines.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::Path;
 
-use super::entry::{self, Document, Edit, Entry, Status, Wait};
-use super::markdown::{self, Item, Select};
+use super::entry::{self, Document, Edit, Entry, MOST_WAITS, Status, Wait};
+use super::markdown::{self, Item, Outline, Select};
 use super::task::PassedOver;
 use super::text::{LineNumbers, one_line, range_in};
-use super::{lines, references};
+use super::{lines, references, status};
 use crate::model::backlog::Format;
 use crate::model::error::Result;
 
@@ -18,7 +18,7 @@ pub fn read(text: &str, place: &Path) -> Result<Document> {
     }
     let outline = markdown::outline(text, Select::TopLevel);
     if !outline.items.is_empty() {
-        return document(Format::MarkdownList, text, &outline.items, place);
+        return document(Format::MarkdownList, text, &outline, place);
     }
     let numbers = LineNumbers::of(text);
     let lines = outline.paragraphs.into_iter().flat_map(|paragraph| text[paragraph].lines());
@@ -26,21 +26,32 @@ pub fn read(text: &str, place: &Path) -> Result<Document> {
 }
 
 pub fn boxes(text: &str, place: &Path) -> Result<Document> {
-    document(Format::Checklist, text, &markdown::outline(text, Select::Boxes).items, place)
+    document(Format::Checklist, text, &markdown::outline(text, Select::Boxes), place)
 }
 
-fn document(format: Format, text: &str, items: &[Item], place: &Path) -> Result<Document> {
+fn document(format: Format, text: &str, outline: &Outline, place: &Path) -> Result<Document> {
+    let items = &outline.items;
     let numbers = LineNumbers::of(text);
     entry::check_count(items.len(), place, items.last().map_or(1, |item| numbers.at(item.range.start)))?;
     let mut document = Document::new(format, Vec::new());
+    // A few bytes can name a long range of ids, so these are counted before they have filled the memory.
+    let mut waits = 0;
     for item in items {
         let entry = entry_of(text, item, numbers.at(item.range.start));
+        waits += entry.waits.len();
+        if waits > MOST_WAITS {
+            return Err(entry.too_many_waits(place));
+        }
         if entry.text.is_empty() {
             let id = format!("line {}", entry.line);
             document.passed_over.push(PassedOver { id, title: String::new(), why: "it has no text".into() });
         } else {
             document.entries.push(entry);
         }
+    }
+    for hidden in &outline.hidden {
+        let id = format!("line {}", numbers.at(hidden.line.start));
+        document.passed_over.push(PassedOver { id, title: text[hidden.line.clone()].into(), why: hidden.why.into() });
     }
     document.is_ordered = is_spec_kit(&document.entries, place);
     let count =
@@ -137,8 +148,9 @@ pub fn sections(boxes: &Document, text: &str) -> (Document, Vec<usize>) {
     let mut document = Document::new(Format::Sections, Vec::new());
     document.is_ordered = boxes.is_ordered;
     document.passed_over = boxes.passed_over.clone();
-    let done: HashSet<&str> =
-        boxes.entries.iter().filter(|entry| !entry.is_open()).flat_map(names).map(String::as_str).collect();
+    let statuses: HashMap<String, &Status> =
+        boxes.entries.iter().flat_map(|entry| names(entry).map(|name| (name.to_lowercase(), &entry.status))).collect();
+    let status_of = |wait: &Wait| statuses.get(&wait.id.to_lowercase()).copied();
     let mut section_of = Vec::new();
     for members in placed.chunk_by(|(_, a), (_, b)| a == b) {
         let headings: Vec<String> = members[0].1.iter().map(|heading| heading.text.clone()).collect();
@@ -146,7 +158,13 @@ pub fn sections(boxes: &Document, text: &str) -> (Document, Vec<usize>) {
         section_of.extend(members.iter().map(|_| document.entries.len()));
         let mut section = section(&boxes.entries, members, headings);
         // A box that is done is not waited for, though others of its section are open.
-        section.waits.retain(|wait| !done.contains(wait.id.as_str()));
+        section.waits.retain(|wait| !matches!(status_of(wait), Some(Status::Done | Status::Cancelled(_))));
+        let on_held = section.waits.iter().find(|wait| matches!(status_of(wait), Some(Status::Held(_))));
+        if let Some(wait) = on_held
+            && section.is_open()
+        {
+            section.status = status::held(&format!("blocked by {}", wait.id));
+        }
         document.entries.push(section);
     }
     (document, section_of)
