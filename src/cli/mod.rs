@@ -1,6 +1,7 @@
 //! The `cohort` program: a thin face over the operations.
 
 mod args;
+mod batch;
 mod channel;
 mod commands;
 mod complete;

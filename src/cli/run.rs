@@ -8,8 +8,10 @@ use std::{process, slice, thread};
 use nix::sys::signal::{SigSet, Signal};
 
 use super::args::{Continue, Foreground, Land, Recheck, Rerun, Run};
+use super::batch;
 use super::output::{Output, can_redraw, wants_colour};
 use crate::model::error::{Error, Result};
+use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::spec::Tasks;
 use crate::model::status::Status;
@@ -17,7 +19,7 @@ use crate::model::units;
 use crate::ops::Context;
 use crate::ops::deliver::land;
 use crate::ops::query::wait::{self, Until};
-use crate::ops::query::{result, status, work_cache};
+use crate::ops::query::{self, batch_wait, result, status, work_cache};
 use crate::ops::submit::{self, DryRun, Submission, continuation, recheck, rerun};
 use crate::store::RunDir;
 use crate::ui::line::Line;
@@ -46,14 +48,18 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
         return Ok(0);
     }
     if !is_list {
+        let lands = spec.options.land;
         let submitted = submit::submit_one(context, spec)?;
         out.warn(&submitted.notes);
         if submitted.existing && !quiet {
             out.say("this key was submitted before, so nothing new was started");
         }
+        if lands && args.foreground.waits() {
+            return watch_until_landed(context, &submitted.run, &args.foreground, out);
+        }
         return hand_over(context, &submitted.run, &args.foreground, out);
     }
-    let Submission { runs: submitted, summary, .. } = submit::submit(context, spec)?;
+    let Submission { runs: submitted, summary, earlier } = submit::submit(context, spec)?;
     if let Some(summary) = summary.filter(|_| !quiet) {
         out.say(backlog::headline(&summary));
         backlog::surprises(&summary).iter().for_each(|line| out.say(line));
@@ -64,16 +70,37 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
         let tasks = units::count(submitted.len() as u64, "task");
         out.say(format_args!("{existing} of the {tasks} had been submitted under this key before"));
     }
-    hand_over_all(&submitted.into_iter().map(|one| one.run).collect::<Vec<_>>(), &args.foreground, out)
+    let runs: Vec<RunDir> = submitted.into_iter().map(|one| one.run).collect();
+    hand_over_batch(context, &runs, &earlier, &args.foreground, out)
 }
 
-pub fn hand_over_all(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<u8> {
-    let Foreground { wait, detach_after, quiet, format } = *args;
-    if !format.json {
+/// A wait is for the work of `runs`, and for the `earlier` work that the backlog's open tasks had already.
+pub fn hand_over_batch(
+    context: &Context,
+    runs: &[RunDir],
+    earlier: &[RunId],
+    args: &Foreground,
+    out: &mut Output,
+) -> Result<u8> {
+    let awaited = if args.waits() { query::batch::of_submit(&context.home, runs, earlier)? } else { None };
+    let Some(awaited) = awaited else {
+        return hand_over_all(runs, &Foreground { wait: false, detach_after: None, ..*args }, out);
+    };
+    print_ids(runs, args, out)?;
+    batch::watch(context, &awaited, args, out)
+}
+
+fn print_ids(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<()> {
+    if !args.format.json {
         runs.iter().try_for_each(|run| out.text(format_args!("{}\n", run.id())))?;
-        out.flush()?;
     }
-    if !wait && detach_after.is_none() {
+    out.flush()
+}
+
+fn hand_over_all(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<u8> {
+    let Foreground { detach_after, quiet, format, .. } = *args;
+    print_ids(runs, args, out)?;
+    if !args.waits() {
         let statuses = || runs.iter().map(status::observed).collect::<Vec<_>>();
         return if format.json { out.json(&statuses()).map(|()| 0) } else { Ok(0) };
     }
@@ -141,7 +168,7 @@ pub fn continue_run(context: &Context, args: &Continue, out: &mut Output) -> Res
 }
 
 pub fn hand_over(context: &Context, run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
-    if args.wait || args.detach_after.is_some() {
+    if args.waits() {
         return watch(context, run, args, out);
     }
     announce(run, args, out).map(|()| 0)
@@ -152,7 +179,7 @@ fn announce(run: &RunDir, args: &Foreground, out: &mut Output) -> Result<()> {
 }
 
 fn watch(context: &Context, run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
-    detach_on_interrupt(run)?;
+    detach_on_interrupt(run.id().to_string())?;
     if !args.quiet {
         out.say(format_args!("run {}", run.id()));
     }
@@ -173,6 +200,37 @@ fn watch(context: &Context, run: &RunDir, args: &Foreground, out: &mut Output) -
     printed.or_else(|error| if error.is_closed_pipe() { Ok(()) } else { Err(error) }).map(|()| status.state.exit_code())
 }
 
+/// As [`watch`], for a single task with `--land`. What it prints is of the run that has the work by then.
+fn watch_until_landed(context: &Context, run: &RunDir, args: &Foreground, out: &mut Output) -> Result<u8> {
+    detach_on_interrupt(format!("--batch {}", run.id()))?;
+    if !args.quiet {
+        out.say(format_args!("run {}", run.id()));
+    }
+    let mut progress = (!args.quiet).then(|| Progress::new(can_redraw(&io::stderr()), wants_colour(&io::stderr())));
+    let show = || {
+        if let Some((progress, status)) = progress.as_mut().zip(run.status()) {
+            progress.show(&status);
+        }
+    };
+    let timeout = args.detach_after.map(Duration::from_millis);
+    let waited = batch_wait::wait(context, &query::batch::of_run(run)?, timeout, show)?;
+    if !args.quiet {
+        batch::say(&waited, out);
+    }
+    if !waited.is_finished {
+        announce(run, args, out)?;
+    } else if args.format.json {
+        out.json(&batch::results(context, &waited.progress).first())?;
+    } else if let Some(head) = waited.progress.tasks.first().and_then(|task| task.head.as_ref()) {
+        let head = context.home.run(head);
+        let status = status::observed(&head);
+        result::write_output(&head, &status, &mut out.stdout)?;
+        out.flush()?;
+        explain(context, &head, &status, out);
+    }
+    Ok(waited.exit_code())
+}
+
 /// Says on stderr why a run did not complete, and what to do about it.
 pub fn explain(context: &Context, run: &RunDir, status: &Status, out: &Output) {
     screen::left_out(status).iter().for_each(|note| out.say(note));
@@ -188,8 +246,9 @@ pub fn explain(context: &Context, run: &RunDir, status: &Status, out: &Output) {
     }
 }
 
-fn detach_on_interrupt(run: &RunDir) -> io::Result<()> {
-    let (interrupt, id) = (SigSet::from(Signal::SIGINT), run.id().clone());
+/// `id` names the run to `wait` and `cancel`.
+fn detach_on_interrupt(id: String) -> io::Result<()> {
+    let interrupt = SigSet::from(Signal::SIGINT);
     interrupt.thread_block()?;
     let farewell = move || {
         if interrupt.wait().is_ok() {

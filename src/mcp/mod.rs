@@ -23,7 +23,7 @@ use crate::ops::control::{self, dismiss, resume, talk};
 use crate::ops::deliver::{changes, land, pull_request};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::work_cache::WorkCache;
-use crate::ops::query::{definitions, list, overview, result, status};
+use crate::ops::query::{batch, definitions, list, overview, result, status};
 use crate::ops::submit::recheck;
 use crate::ops::submit::{self, continuation};
 
@@ -167,7 +167,7 @@ impl Server {
                 budget,
             };
             if is_batch.unwrap_or(false) {
-                let heads = crate::ops::query::batch::heads(context, &context.find(&id)?)?;
+                let heads = batch::heads(context, &batch::find(context, &id)?);
                 return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
             }
             resume::resume(context, &context.find(&id)?, &options).map(|(status, notes)| brief::state(&status, &notes))

@@ -1,9 +1,14 @@
 //! A batch: all the work that was submitted together.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::id::RunId;
-use super::is_default;
+use super::status::Status;
+use super::{is_default, text};
+
+const TITLE_KEPT: usize = 200;
 
 /// `batches/<id>.json`. It comes into view together with the batch's runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +23,9 @@ pub struct BatchRecord {
     pub source: Option<String>,
     /// In the order of their tasks.
     pub works: Vec<RunId>,
+    /// The task of each piece of work, which is still shown once its runs are removed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub names: BTreeMap<RunId, TaskLabel>,
     /// The run that lands them, for `--land`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub landing: Option<RunId>,
@@ -27,4 +35,42 @@ pub struct BatchRecord {
     /// The command of `--notify-batch`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskLabel {
+    /// Its id in its backlog.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub id: Option<String>,
+    /// It has no secret in it.
+    pub title: String,
+}
+
+impl BatchRecord {
+    /// One that is not stored, for work that has no record.
+    pub fn of_works(id: RunId, works: Vec<RunId>) -> BatchRecord {
+        BatchRecord {
+            id,
+            works,
+            submitted: 0,
+            source: None,
+            names: BTreeMap::new(),
+            landing: None,
+            total_cost: None,
+            notify: None,
+        }
+    }
+
+    /// Its own id, and those of the runs that it was submitted with.
+    pub fn run_ids(&self) -> impl Iterator<Item = &RunId> {
+        [&self.id].into_iter().chain(&self.works).chain(&self.landing)
+    }
+}
+
+impl TaskLabel {
+    pub fn of(status: &Status) -> TaskLabel {
+        let task = status.backlog_task.as_ref();
+        let title = task.map(|task| task.title.as_str()).or(status.task.as_deref()).unwrap_or(status.title());
+        TaskLabel { id: task.map(|task| task.id.clone()), title: text::gist(title, TITLE_KEPT) }
+    }
 }

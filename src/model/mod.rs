@@ -4,6 +4,7 @@ pub mod account;
 pub mod backend;
 pub mod backlog;
 pub mod batch;
+pub mod batch_progress;
 pub mod check;
 pub mod dotenv;
 pub mod error;

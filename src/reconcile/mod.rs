@@ -4,6 +4,7 @@
 //! looks without the run's lock, and takes that only to hand it to a supervisor, who looks again.
 //! So a held lock always means that someone will read the requests.
 
+pub mod batch;
 pub mod charges;
 mod give_up;
 mod inspect;

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod batch;
+mod batch_progress;
 mod bounds;
 mod checks;
 mod draft;
@@ -38,6 +39,7 @@ use runner::lock::Lock;
 use runner::{crash, durable};
 
 pub use self::backlog::Drafts;
+pub use self::batch_progress::ProgressCache;
 pub use self::bounds::Bounds;
 pub use self::checks::{CheckInput, HeldCheck};
 pub use self::draft::{Draft, Fill};

@@ -27,6 +27,12 @@ impl Home {
         durable::optional(durable::read_json(&self.batch_file(id)))
     }
 
+    /// The ids of the batches that have a record.
+    pub fn batches(&self) -> io::Result<Vec<RunId>> {
+        let names = durable::names(&self.root.join(BATCHES))?;
+        Ok(names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).collect())
+    }
+
     /// `key` stands for the source, in letters and digits.
     pub fn source(&self, key: &str) -> io::Result<SourceRecord> {
         let file = self.root.join(SOURCES).join(format!("{key}.json"));

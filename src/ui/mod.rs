@@ -1,6 +1,7 @@
 //! What people see: screens of text, the dashboard and the report.
 
 pub mod backlog;
+pub mod batch;
 pub mod html;
 pub mod line;
 pub mod mermaid;

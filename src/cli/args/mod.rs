@@ -86,10 +86,16 @@ pub enum Command {
     ///
     /// Exits 0 for complete, 1 failed, 3 paused, 4 cancelled and 124 not finished yet; for several
     /// runs, the highest. Without an id it waits for every queued and running run.
-    #[command(after_help = examples!("cohort wait last", "cohort wait --children --any --timeout 10m"))]
+    ///
+    /// With --batch it returns once none of that work can move without you, landings included. It then exits 0 if
+    /// all is done, 1 if any task has failed, and otherwise 3.
+    #[command(after_help = examples!("cohort wait last", "cohort wait --batch", "cohort wait --children --any --timeout 10m"))]
     Wait {
         #[arg(value_name = "ID")]
         ids: Vec<String>,
+        /// Wait for all the work that was submitted together with this run, or with the last one
+        #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "last", conflicts_with_all = ["ids", "any", "children"])]
+        batch: Option<String>,
         /// Return when the first has
         #[arg(long)]
         any: bool,

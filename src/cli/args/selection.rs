@@ -21,7 +21,7 @@ impl Selection {
     /// The named runs, or the head of each unsettled piece of work of the batch.
     pub fn runs(&self, context: &Context) -> Result<Vec<RunDir>> {
         match &self.batch {
-            Some(id) => batch::heads(context, &context.find(id)?),
+            Some(id) => Ok(batch::heads(context, &batch::find(context, id)?)),
             None => self.ids.iter().map(|id| context.find(id)).collect(),
         }
     }

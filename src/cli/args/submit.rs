@@ -432,3 +432,9 @@ fn parse_thinking(text: &str) -> Result<String, String> {
 fn parse_permissions(text: &str) -> Result<Permissions, String> {
     scalar::Permissions::parse(&text.into()).map(|level| level.0)
 }
+
+impl Foreground {
+    pub fn waits(&self) -> bool {
+        self.wait || self.detach_after.is_some()
+    }
+}

@@ -11,7 +11,7 @@ mod work;
 
 use super::args::{Command, SchemaName, Steps};
 use super::output::Output;
-use super::{complete, manual, run};
+use super::{batch, complete, manual, run};
 use crate::catalog::chain::Chain;
 use crate::model::error::{Error, Result};
 use crate::model::result::RunResult;
@@ -28,7 +28,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Rerun(args) => return run::rerun(context, &args, out),
         Command::Continue(args) => return run::continue_run(context, &args, out),
         Command::Attach { id, step, format } => return talk::attach(context, &id, step.as_deref(), format, out),
-        Command::Wait { ids, any, children, timeout, format } => {
+        Command::Wait { batch: Some(id), timeout, format, .. } => {
+            return batch::wait(context, &id, timeout, format, out);
+        }
+        Command::Wait { ids, batch: None, any, children, timeout, format } => {
             return inspect::wait(context, &ids, any, children, timeout, format, out);
         }
         Command::Result { id, step, format } => {

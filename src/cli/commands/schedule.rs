@@ -50,8 +50,10 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
         Schedule::Resume(one) => show(&schedule::set_paused(context, &one.name, false)?, one.format, out),
         Schedule::Run { name, foreground } => {
             return match &schedule::run(context, &name)?.iter().map(|id| context.home.run(id)).collect::<Vec<_>>()[..] {
-                [only] => run::hand_over(context, only, &foreground, out),
-                all => run::hand_over_all(all, &foreground, out),
+                [only] if only.plan_as_submitted()?.work.batch.is_none() => {
+                    run::hand_over(context, only, &foreground, out)
+                }
+                all => run::hand_over_batch(context, all, &[], &foreground, out),
             };
         }
     }

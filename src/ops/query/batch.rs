@@ -1,40 +1,91 @@
 //! A batch: all the work that was submitted together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::work;
-use crate::model::error::Result;
-use crate::model::id::RunId;
+use crate::model::batch::BatchRecord;
+use crate::model::error::{Error, Result};
+use crate::model::id::{RunId, ambiguous};
+use crate::model::task::Task;
 use crate::ops::Context;
-use crate::store::{RunDir, StoredWork};
+use crate::store::{Home, RunDir, StoredWork};
 
-/// The head of each piece of work that was submitted together with that of `run`, in the order of their submission.
-/// Work that has been landed, applied or dismissed is left out.
-pub fn heads(context: &Context, run: &RunDir) -> Result<Vec<RunDir>> {
-    let plan = run.plan()?;
-    let batch = plan.batch_id();
-    let candidates = match &plan.work.batch {
-        None => vec![run.work()?],
-        Some(_) if plan.workflow.has_trees() => work::open(context)?,
-        // Work with no worktree has no mark once it has ended.
-        Some(_) => {
-            let home = &context.home;
-            let plans = home.all_runs()?.into_iter().filter_map(|id| home.run(&id).plan().ok());
-            let ids: BTreeSet<RunId> =
-                plans.filter(|other| other.batch_id() == batch).map(|other| other.work_id().clone()).collect();
-            ids.iter().filter_map(|id| home.work(id).ok()).collect()
-        }
+/// The batch that `text` names: by any of its runs, by a landing of its work, by its own id, or as `last`.
+pub fn find(context: &Context, text: &str) -> Result<BatchRecord> {
+    let batch = match context.try_find(text)? {
+        Some(run) => of_run(&run)?,
+        None => match recorded(&context.home, text)? {
+            Some(batch) => batch,
+            None => of_run(&context.find(text)?)?,
+        },
     };
-    let mut members = Vec::new();
-    for stored in candidates.iter().filter(|stored| stored.record.dismissal.is_none()) {
-        let Some(head) = stored.head_run() else { continue };
-        if let Some(plan) = head.plan().ok().filter(|other| other.batch_id() == batch && !other.is_baseline) {
-            members.push((plan.work.first.map_or(plan.submitted, |first| first.submitted), stored, head));
-        }
+    if let Some(reach) = context.reach()?
+        && !batch.works.iter().all(|id| reach.contains(id) || !context.home.run(id).exists())
+    {
+        return Err(Error::new("that batch has runs which are neither this step's nor below it")
+            .hint("from a sandbox, only those can be named; `cohort children` lists them"));
     }
-    members.sort_by_key(|(submitted, ..)| *submitted);
-    let stored: Vec<&StoredWork> = members.iter().map(|(_, stored, _)| *stored).collect();
-    let inspected = members.into_iter().zip(work::inspect(context, &stored));
+    Ok(batch)
+}
+
+/// The batch with a removed run whose id starts with `text`.
+fn recorded(home: &Home, text: &str) -> Result<Option<BatchRecord>> {
+    let Ok(prefix) = text.trim().to_lowercase().parse::<RunId>() else { return Ok(None) };
+    let mut found: Vec<BatchRecord> = home.batches()?.iter().filter_map(|id| home.batch(id).ok().flatten()).collect();
+    found.retain(|batch| batch.run_ids().any(|id| id.as_str().starts_with(prefix.as_str())));
+    if found.len() > 1 {
+        return Err(ambiguous(text, &found.into_iter().map(|batch| batch.id).collect::<Vec<_>>()));
+    }
+    Ok(found.pop())
+}
+
+/// A run that was submitted by itself is a batch of one.
+pub fn of_run(run: &RunDir) -> Result<BatchRecord> {
+    let home = run.home();
+    let plan = run.plan_as_submitted()?;
+    if let Some(id) = &plan.work.batch {
+        return home.batch(id)?.map_or_else(|| unrecorded(home, id), Ok);
+    }
+    // A landing that a person has started stands for the batch of its work, if that is all of one.
+    let steps = plan.workflow.tasks().into_iter().filter_map(Task::land);
+    let works: Vec<RunId> = steps.map(|land| land.work_id().clone()).collect();
+    let Some(first) = works.first() else {
+        return Ok(BatchRecord::of_works(plan.work_id().clone(), vec![plan.work_id().clone()]));
+    };
+    let of_first = match home.work(first)?.head_run() {
+        Some(head) => Some(of_run(&head)?),
+        None => recorded(home, first.as_str())?,
+    };
+    let whole = of_first.filter(|batch| works.iter().all(|work| batch.works.contains(work)));
+    Ok(whole.unwrap_or_else(|| BatchRecord::of_works(run.id().clone(), works)))
+}
+
+/// Earlier releases kept no record, so this reads every plan.
+fn unrecorded(home: &Home, id: &RunId) -> Result<BatchRecord> {
+    let plans = home.all_runs()?.into_iter().filter_map(|id| home.run(&id).plan_as_submitted().ok());
+    let mut works = BTreeMap::new();
+    for plan in plans.filter(|plan| plan.batch_id() == id && !plan.is_baseline && !plan.workflow.is_landing()) {
+        let submitted = plan.work.first.as_ref().map_or(plan.submitted, |first| first.submitted);
+        works.insert(submitted, plan.work_id().clone());
+    }
+    Ok(BatchRecord::of_works(id.clone(), works.into_values().collect()))
+}
+
+/// All that one submit stands for: the work of its `runs`, and the `earlier` work that its open tasks had already.
+/// `None` if there is neither.
+pub fn of_submit(home: &Home, runs: &[RunDir], earlier: &[RunId]) -> Result<Option<BatchRecord>> {
+    let earlier_head = || earlier.iter().rev().find_map(|id| home.work(id).ok()?.head_run());
+    let Some(named) = runs.last().cloned().or_else(earlier_head) else { return Ok(None) };
+    let mut seen = HashSet::new();
+    let all = earlier.iter().chain(runs.iter().map(RunDir::id));
+    Ok(Some(BatchRecord { works: all.filter(|id| seen.insert(*id)).cloned().collect(), ..of_run(&named)? }))
+}
+
+/// The head of each of its pieces of work, less those that have been landed, applied or dismissed.
+pub fn heads(context: &Context, batch: &BatchRecord) -> Vec<RunDir> {
+    let stored: Vec<StoredWork> = batch.works.iter().filter_map(|id| context.home.work(id).ok()).collect();
+    let open: Vec<&StoredWork> = stored.iter().filter(|work| work.record.dismissal.is_none()).collect();
+    let inspected = open.iter().zip(work::inspect(context, &open));
     let unsettled = inspected.filter(|(_, found)| found.as_ref().is_none_or(|found| !found.status.state.is_settled()));
-    Ok(unsettled.map(|((.., head), _)| head).collect())
+    unsettled.filter_map(|(work, _)| work.head_run()).collect()
 }

@@ -1,6 +1,7 @@
 //! Reads runs, their work and their logs.
 
 pub mod batch;
+pub mod batch_wait;
 #[cfg(feature = "top")]
 pub mod board;
 pub mod definitions;

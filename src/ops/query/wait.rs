@@ -5,7 +5,6 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::engine;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
@@ -17,10 +16,10 @@ use crate::reconcile::{self, Finding};
 use crate::store::{LoadError, RunDir, Stamp};
 
 /// A supervisor's exit is seen at once, through its lock. All else is seen by looking, ever less often.
-const FIRST_LOOK: Duration = Duration::from_millis(5);
-const SLOWEST_LOOK: Duration = Duration::from_millis(200);
+pub(super) const FIRST_LOOK: Duration = Duration::from_millis(5);
+pub(super) const SLOWEST_LOOK: Duration = Duration::from_millis(200);
 /// How often the runs that this one may be waiting for are repaired.
-const WIDER_REPAIR: Duration = Duration::from_secs(1);
+pub(super) const WIDER_REPAIR: Duration = Duration::from_secs(1);
 /// With very many runs it is less often, so that a wait sleeps this many times as long as it repairs.
 const REST_FACTOR: u32 = 20;
 const MOST_LOCK_WATCHERS: usize = 64;
@@ -183,7 +182,7 @@ fn repair_around(runs: &[&RunDir]) {
     let _ = reconcile::dispatch(home);
     let mut seen: HashSet<RunId> = runs.iter().map(|run| run.id().clone()).collect();
     for run in runs {
-        run.family().descendants().unwrap_or_default().iter().for_each(|(_, run)| _ = reconcile::repaired(run));
+        repair_descendants(run);
         let mut pending = awaited(run);
         while let Some(id) = pending.pop() {
             if seen.insert(id.clone()) {
@@ -194,26 +193,20 @@ fn repair_around(runs: &[&RunDir]) {
     }
 }
 
+pub(super) fn repair_descendants(run: &RunDir) {
+    run.family().descendants().unwrap_or_default().iter().for_each(|(_, run)| _ = reconcile::repaired(run));
+}
+
 /// The runs that a queued run waits for.
 fn awaited(run: &RunDir) -> Vec<RunId> {
     let engine = run.status().filter(|status| status.state == State::Queued).and_then(|_| run.load().ok());
-    let mut runs = Vec::new();
-    for wait in engine.iter().flat_map(|engine| engine.waits()) {
-        if wait.until != engine::Until::WorkChanged {
-            runs.push(wait.run);
-            continue;
-        }
-        let head = run.home().current_work(&wait.run).ok().and_then(|work| work.head_run());
-        let landing = head.as_ref().and_then(|head| head.plan_as_submitted().ok()?.work.landing);
-        runs.extend(head.map(|head| head.id().clone()).into_iter().chain(landing.map(|landing| landing.run)));
-    }
-    runs
+    engine.map(|engine| reconcile::batch::awaited(run.home(), &engine)).unwrap_or_default()
 }
 
 /// A caller that may not write, as in a sandbox or on a full disk, can still wait.
-fn tolerate(error: std::io::Error) -> Result<Finding> {
+pub(super) fn tolerate(error: std::io::Error) -> std::io::Result<Finding> {
     match runner::durable::is_transient(&error) || error.kind() == std::io::ErrorKind::PermissionDenied {
         true => Ok(Finding::Foreign),
-        false => Err(error.into()),
+        false => Err(error),
     }
 }

@@ -1,5 +1,6 @@
 //! Writes all that comes into view together: the runs of a submit, their baseline and landing, and the records.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use super::tasks::Awaited;
 use super::{baseline, selection};
 use crate::engine::{Engine, Surroundings};
 use crate::model::backlog::{SourceRecord, StartedTask};
-use crate::model::batch::BatchRecord;
+use crate::model::batch::{BatchRecord, TaskLabel};
 use crate::model::fact::Entry;
 use crate::model::id::RunId;
 use crate::model::plan::Plan;
@@ -33,6 +34,7 @@ pub struct BatchWriter<'a> {
     first: &'a Plan,
     drafts: Drafts<'a>,
     works: Vec<RunId>,
+    names: BTreeMap<RunId, TaskLabel>,
     tickets: Vec<Ticket>,
     landing_steps: Vec<Step>,
 
@@ -65,6 +67,7 @@ impl<'a> BatchWriter<'a> {
         Ok(BatchWriter {
             drafts: Drafts::begin(&context.home, lock)?,
             works: Vec::new(),
+            names: BTreeMap::new(),
             tickets: Vec::new(),
             landing_steps: Vec::new(),
             awaiting_baseline: Vec::new(),
@@ -110,6 +113,7 @@ impl<'a> BatchWriter<'a> {
             self.written.unqueued.push(id.clone());
         }
         self.works.push(id.clone());
+        self.names.insert(id.clone(), TaskLabel::of(&status));
         self.written.last = Some(plan);
         Ok(())
     }
@@ -144,6 +148,7 @@ impl<'a> BatchWriter<'a> {
                 submitted: self.first.submitted,
                 source: self.first.work.task.as_ref().map(|task| task.source.clone()),
                 works: self.works.clone(),
+                names: std::mem::take(&mut self.names),
                 landing: prepared.landing.as_ref().map(|landing| landing.id.clone()),
                 total_cost: options.total_cost,
                 notify: options.notify_batch.clone(),

@@ -22,6 +22,7 @@ macro_rules! plain_and_confined {
     };
 }
 
+mod batch_commands;
 mod dependencies;
 mod follow_ups;
 mod protected;

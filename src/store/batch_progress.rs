@@ -1,0 +1,168 @@
+//! Reads how far each task of a batch has got. This asks nothing of git, and writes nothing.
+
+use std::collections::HashMap;
+
+use super::{Home, RunDir, Stamp, Standing, StoredWork};
+use crate::model::batch::{BatchRecord, TaskLabel};
+use crate::model::batch_progress::{BatchProgress, TaskProgress, TaskState};
+use crate::model::id::RunId;
+use crate::model::outcome::{Reason, State, StepState};
+use crate::model::status::Status;
+use crate::model::usage::Usage;
+use crate::model::work::LandingStep;
+
+/// A viewer keeps one from look to look, and so reads again only the tasks that have changed.
+#[derive(Default)]
+pub struct ProgressCache {
+    tasks: HashMap<RunId, Entry>,
+}
+
+struct Entry {
+    runs: Vec<RunId>,
+    stamps: Vec<Option<Stamp>>,
+    task: TaskProgress,
+    /// Present if its work is complete, so that its state depends on this step.
+    landing: Option<LandingStep>,
+}
+
+impl Home {
+    pub fn batch_progress(&self, batch: &BatchRecord) -> BatchProgress {
+        ProgressCache::default().read(self, batch)
+    }
+}
+
+impl ProgressCache {
+    pub fn read(&mut self, home: &Home, batch: &BatchRecord) -> BatchProgress {
+        let mut landings: HashMap<RunId, Option<Status>> = HashMap::new();
+        let mut tasks = Vec::new();
+        for id in &batch.works {
+            let known = self.tasks.remove(id).filter(|entry| entry.stamps == stamps(home, id, &entry.runs));
+            let entry = known.unwrap_or_else(|| Entry::read(home, id));
+            let mut task = entry.task.clone();
+            if let Some(name) = batch.names.get(id) {
+                task.id.clone_from(&name.id);
+                task.title.clone_from(&name.title);
+            }
+            if let Some(step) = &entry.landing {
+                let landing = home.run(&step.run);
+                let status = landings.entry(step.run.clone()).or_insert_with(|| landing.status());
+                if !status.as_ref().is_some_and(|status| will_take(&landing, status, step)) {
+                    task.state = TaskState::Ready;
+                    task.why = Some(format!("its landing {} has stopped", step.run));
+                }
+            }
+            self.tasks.insert(id.clone(), entry);
+            tasks.push(task);
+        }
+        BatchProgress { id: batch.id.clone(), source: batch.source.clone(), landing: batch.landing.clone(), tasks }
+    }
+}
+
+fn will_take(landing: &RunDir, status: &Status, step: &LandingStep) -> bool {
+    let is_going = !status.state.is_at_rest() || status.cause.reason == Some(Reason::Blocked);
+    let is_over = |state| matches!(state, StepState::Failed | StepState::Skipped);
+    let is_open = status.steps.get(step.index).is_some_and(|step| !is_over(step.status));
+    is_going && is_open || landing.has_request(status.requests + 1)
+}
+
+/// A run's folder changes with its status, and with each request.
+fn stamps(home: &Home, work: &RunId, runs: &[RunId]) -> Vec<Option<Stamp>> {
+    let of_runs = runs.iter().map(|id| home.run(id)).flat_map(|run| [Stamp::of(run.path()), run.status_stamp()]);
+    [home.work_stamp(work)].into_iter().chain(of_runs).collect()
+}
+
+impl Entry {
+    fn read(home: &Home, id: &RunId) -> Entry {
+        let task = TaskProgress {
+            work: id.clone(),
+            head: None,
+            id: None,
+            title: String::new(),
+            state: TaskState::Failed,
+            why: None,
+            commit: None,
+            usage: Usage::default(),
+        };
+        let mut entry = Entry { runs: Vec::new(), stamps: Vec::new(), task, landing: None };
+        // Each stamp is taken before what it stands for is read.
+        let of_record = home.work_stamp(id);
+        match home.work(id) {
+            Ok(work) => {
+                entry.runs = work.record.runs.iter().map(|member| member.run.clone()).collect();
+                entry.stamps = stamps(home, id, &entry.runs);
+                entry.stamps[0] = of_record;
+                entry.fill(home, &work);
+            }
+            Err(error) => entry.task.why = Some(format!("it cannot be read: {error}")),
+        }
+        entry
+    }
+
+    fn fill(&mut self, home: &Home, work: &StoredWork) {
+        let statuses: Vec<Status> = self.runs.iter().filter_map(|id| home.run(id).status()).collect();
+        let head = work.head_run().map(|head| head.id().clone());
+        let status = statuses.iter().find(|status| Some(&status.run_id) == head.as_ref());
+        let task = &mut self.task;
+        task.head = head;
+        task.usage = statuses.iter().map(|status| usage_with_descendants(home, status)).sum();
+        if let Some(first) = statuses.first() {
+            TaskLabel { id: task.id, title: task.title } = TaskLabel::of(first);
+        }
+        let cause = status.map(|status| status.cause.clone()).unwrap_or_default();
+        let is_queued = status.is_some_and(|status| status.state == State::Queued);
+        let landed = work.record.landings.last();
+        (task.state, task.why) = match work.standing(None) {
+            // Landed work is dismissed only to take it out of view.
+            Standing::Landed(_) | Standing::Dismissed | Standing::DoneByHand | Standing::Complete(_)
+                if landed.is_some() =>
+            {
+                (TaskState::Landed, None)
+            }
+            Standing::Deferred(..) if landed.is_some() && work.record.left_out.is_none() => (TaskState::Landed, None),
+            Standing::Landed(_) => (TaskState::Landed, None),
+            Standing::DoneByHand => (TaskState::DoneByHand, None),
+            Standing::Dismissed => (TaskState::Dismissed, work.record.dismissal.as_ref().and_then(|it| it.why.clone())),
+            Standing::Removed => (TaskState::Removed, None),
+            Standing::Working if is_queued => {
+                let awaited = status.and_then(|status| status.waiting_for.as_ref());
+                (TaskState::Waiting, awaited.map(|what| format!("it waits for {what}")))
+            }
+            Standing::Working => (TaskState::Working, None),
+            Standing::Stopped(..) if cause.reason == Some(Reason::Blocked) => (TaskState::Blocked, cause.error),
+            Standing::Stopped(_, State::Paused) => {
+                let question = status.and_then(|status| status.question.as_ref());
+                (TaskState::Paused, question.map(|question| format!("it asks: {question}")).or(cause.error))
+            }
+            Standing::Stopped(_, State::Cancelled) => (TaskState::Cancelled, None),
+            Standing::Stopped(..) => (TaskState::Failed, cause.error),
+            Standing::Deferred(head, why) => (state_of_deferred(work, &head), Some(why)),
+            Standing::Complete(head) => {
+                self.landing = head.plan_as_submitted().ok().and_then(|plan| plan.work.landing);
+                (if self.landing.is_some() { TaskState::Landing } else { TaskState::Complete }, None)
+            }
+        };
+        if task.state == TaskState::Landed {
+            task.commit = landed.map(|landed| landed.commit.clone());
+        }
+    }
+}
+
+fn state_of_deferred(work: &StoredWork, head: &RunDir) -> TaskState {
+    let Ok(engine) = head.load() else { return TaskState::LeftOut };
+    let is_approved = work.record.approval.as_ref().is_some_and(|approval| approval.run == *head.id());
+    let found_by_landing = work.record.left_out.as_ref().is_some_and(|left_out| left_out.concern.needs_review());
+    if engine.complete_units().is_empty() {
+        TaskState::Empty
+    } else if found_by_landing || !is_approved && !engine.concerns_for_review().is_empty() {
+        TaskState::NeedsReview
+    } else {
+        TaskState::LeftOut
+    }
+}
+
+fn usage_with_descendants(home: &Home, status: &Status) -> Usage {
+    let has_children = status.steps.iter().any(|step| !step.children.is_empty());
+    let below = if has_children { home.run(&status.run_id).family().descendants().ok() } else { None };
+    let below = below.into_iter().flatten().filter_map(|(_, run)| run.status());
+    below.map(|status| status.totals.usage()).chain([status.totals.usage()]).sum()
+}
