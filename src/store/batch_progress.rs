@@ -100,7 +100,8 @@ impl Entry {
 
     fn fill(&mut self, home: &Home, work: &StoredWork) {
         let statuses: Vec<Status> = self.runs.iter().filter_map(|id| home.run(id).status()).collect();
-        let head = work.head_run().map(|head| head.id().clone());
+        let found = work.head_run().and_then(|head| Some((head.state()?, head)));
+        let head = found.as_ref().map(|(_, head)| head.id().clone());
         let status = statuses.iter().find(|status| Some(&status.run_id) == head.as_ref());
         let task = &mut self.task;
         task.head = head;
@@ -111,9 +112,9 @@ impl Entry {
         let cause = status.map(|status| status.cause.clone()).unwrap_or_default();
         let is_queued = status.is_some_and(|status| status.state == State::Queued);
         let landed = work.record.landings.last();
-        (task.state, task.why) = match work.standing(None) {
+        (task.state, task.why) = match work.standing_at(found) {
             // Landed work is dismissed only to take it out of view.
-            Standing::Landed(_) | Standing::Dismissed | Standing::DoneByHand | Standing::Complete(_)
+            Standing::Removed | Standing::Dismissed | Standing::DoneByHand | Standing::Complete(_)
                 if landed.is_some() =>
             {
                 (TaskState::Landed, None)

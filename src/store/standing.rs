@@ -46,6 +46,13 @@ impl StoredWork {
             Some((State::Complete, head)) if branch.is_none() && self.record.dismissal.is_none() => {
                 Standing::Complete(head)
             }
+            head => self.standing_at(head),
+        }
+    }
+
+    /// Where it stands apart from its landings, given its head and that run's state.
+    pub(super) fn standing_at(&self, head: Option<(State, RunDir)>) -> Standing {
+        match head {
             _ if self.record.replacement == Some(Replacement::DoneByHand) => Standing::DoneByHand,
             _ if self.record.dismissal.is_some() => Standing::Dismissed,
             None => Standing::Removed,
