@@ -117,7 +117,10 @@ fn hand_over_all(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result
 }
 
 pub fn land(context: &Context, runs: &[RunDir], args: &Land, out: &mut Output) -> Result<u8> {
-    let submitted = land::land(context, runs, &args.options())?;
+    let submitted = match &args.batch {
+        Some(id) => land::batch::land(context, &query::batch::find(context, id)?, &args.options())?,
+        None => land::land(context, runs, &args.options())?,
+    };
     out.warn(&submitted.notes);
     hand_over(context, &submitted.run, &args.foreground, out)
 }
@@ -146,10 +149,19 @@ pub fn rerun(context: &Context, args: &Rerun, out: &mut Output) -> Result<u8> {
 
 pub fn recheck(context: &Context, args: &Recheck, out: &mut Output) -> Result<u8> {
     let request = recheck::Request { verify: args.verify.clone(), worktree_setup: args.worktree_setup.clone() };
-    let done = recheck::recheck_each(context, &args.selection.runs(context)?, &request)?;
+    let batch = args.selection.batch(context)?;
+    let named = match &batch {
+        Some(batch) => query::batch::heads(context, batch),
+        None => args.selection.runs(context)?,
+    };
+    let done = recheck::recheck_each(context, &named, &request)?;
     done.submitted.iter().for_each(|one| out.warn(&one.notes));
     done.refusals.iter().for_each(|refusal| out.say(refusal));
     let runs: Vec<RunDir> = done.submitted.into_iter().map(|one| one.run).collect();
+    if let Some(batch) = batch.filter(|batch| batch.landing.is_some() && args.foreground.waits()) {
+        print_ids(&runs, &args.foreground, out)?;
+        return batch::watch(context, &batch, &args.foreground, out);
+    }
     let code = match (&runs[..], args.selection.ids.len()) {
         ([only], 1) => hand_over(context, only, &args.foreground, out)?,
         _ => hand_over_all(&runs, &args.foreground, out)?,

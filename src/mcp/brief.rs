@@ -11,7 +11,7 @@ use crate::ops::Context;
 use crate::ops::control::resume::Resumed;
 use crate::ops::deliver::changes::{Changes, Outcome, Report};
 use crate::ops::query::logs::Follower;
-use crate::ops::query::overview::{Overview, Section};
+use crate::ops::query::overview::{Group, Section};
 use crate::ops::query::{result, status, work_cache};
 use crate::ops::submit::Submitted;
 use crate::store::RunDir;
@@ -131,7 +131,7 @@ pub fn runs(all: &[Status]) -> Value {
 }
 
 /// What needs someone, beside the `unfinished` runs.
-pub fn overview(Overview(groups): &Overview, unfinished: &[Status]) -> Value {
+pub fn overview(groups: &[Group], unfinished: &[Status]) -> Value {
     let needy = groups.iter().filter(|group| group.section != Section::AtWork);
     let all: Vec<_> = needy.clone().flat_map(|group| group.rows.iter().map(|row| (group.section, row))).collect();
     let (attention, cut) = rows(&all, |(section, one)| {
@@ -157,6 +157,8 @@ fn row(status: &Status) -> Value {
         "name": status.name,
         "label": status.label,
         "task": status.task,
+        "backlogTask": status.backlog_task,
+        "batch": status.batch,
         "cwd": status.cwd.to_string_lossy(),
         "startedAt": status.started_at,
         "reason": status.cause.reason,
@@ -172,7 +174,7 @@ fn row(status: &Status) -> Value {
 }
 
 /// The first rows that fit in a result, and how many do not.
-fn rows<T>(all: &[T], row: impl Fn(&T) -> Value) -> (Vec<Value>, usize) {
+pub fn rows<T>(all: &[T], row: impl Fn(&T) -> Value) -> (Vec<Value>, usize) {
     let mut listed = Vec::new();
     let mut bytes = 0;
     for entry in all.iter().map(row) {

@@ -2,6 +2,7 @@
 //!
 //! The server runs outside an agent's sandbox, so through it even a sandboxed agent can delegate.
 
+mod batch;
 mod brief;
 mod parameters;
 mod wording;
@@ -15,7 +16,10 @@ use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
 use self::parameters::Recheck;
-use self::parameters::{Dismiss, Land, List, One, Outcome, PullRequest, Resume, Run, Said, Steer, Wait, Which, budget};
+use self::parameters::{
+    Cancel, Dismiss, Land, List, Outcome, PullRequest, Resume, Run, Said, Steer, Wait, Which, budget,
+};
+use crate::model::batch::BatchRecord;
 use crate::model::error::{Error, Result};
 use crate::model::spec::Tasks;
 use crate::ops::Context;
@@ -23,9 +27,10 @@ use crate::ops::control::{self, dismiss, resume, talk};
 use crate::ops::deliver::{changes, land, pull_request};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::work_cache::WorkCache;
-use crate::ops::query::{batch, definitions, list, overview, result, status};
+use crate::ops::query::{self, batch_wait, definitions, list, overview, result, status};
 use crate::ops::submit::recheck;
-use crate::ops::submit::{self, continuation};
+use crate::ops::submit::{self, Submission, continuation};
+use crate::store::RunDir;
 
 /// Clients give up on a call after about a minute.
 const USUAL_WAIT: f64 = 30.0;
@@ -53,24 +58,31 @@ struct Server {
 #[tool_router]
 impl Server {
     #[tool(
-        description = "Start an agent, a chain or a command in the background. Returns the run's id at once; the run outlives this conversation."
+        description = "Start an agent, a chain or a command in the background. Returns the run's id at once; the run outlives this conversation. With `each` it works through a backlog, and returns a `batch` id."
     )]
     async fn run(&self, Parameters(run): Parameters<Run>) -> CallToolResult {
         self.call(move |context| start(context, run)).await
     }
 
     #[tool(
-        description = "Show a run's state, its steps, its `work` and what can be done `next`. Without an id: all that needs `attention`, and the unfinished `runs`.",
+        description = "Show a run's state, its steps, its `work` and what can be done `next`. Without an id: all that needs `attention`, the progress of `batches`, and the other unfinished `runs`.",
         annotations(read_only_hint = true)
     )]
-    async fn status(&self, Parameters(Which { id }): Parameters<Which>) -> CallToolResult {
+    async fn status(&self, Parameters(Which { id, batch }): Parameters<Which>) -> CallToolResult {
         self.call(move |context| match id {
+            _ if batch.unwrap_or(false) => {
+                let batch = query::batch::find(context, id.as_deref().unwrap_or("last"))?;
+                Ok(batch::outcome(&batch_wait::look(context, &batch)?))
+            }
             Some(id) => Ok(brief::status(&status::status(context, &id)?)),
             None => {
                 let overview = overview::repaired(context)?;
                 let mut unfinished = status::unfinished(context)?;
+                unfinished.retain(|status| !overview.folded.contains(&status.run_id));
                 WorkCache::default().add_to(context, &mut unfinished);
-                Ok(brief::overview(&overview, &unfinished))
+                let mut value = brief::overview(&overview.groups, &unfinished);
+                value["batches"] = overview.batches.iter().map(batch::tally).collect();
+                Ok(value)
             }
         })
         .await
@@ -88,10 +100,19 @@ impl Server {
         description = "Wait a bounded time for a run to end or pause, and return its result. If `finished` is false, call it again. A `question` needs `answer`, and another pause a person or `resume`.",
         annotations(read_only_hint = true)
     )]
-    async fn wait(&self, Parameters(Wait { id, timeout_seconds }): Parameters<Wait>) -> CallToolResult {
+    async fn wait(&self, Parameters(Wait { id, batch, timeout_seconds }): Parameters<Wait>) -> CallToolResult {
         self.call(move |context| {
-            let (run, bound) = (context.find(&id)?, timeout_seconds.unwrap_or(USUAL_WAIT).clamp(0.0, LONGEST_WAIT));
-            wait::wait(slice::from_ref(&run), Until::All, Some(Duration::from_secs_f64(bound)), |_| {})?;
+            let bound = Some(Duration::from_secs_f64(timeout_seconds.unwrap_or(USUAL_WAIT).clamp(0.0, LONGEST_WAIT)));
+            if batch.unwrap_or(false) {
+                return Ok(batch::outcome(&batch_wait::wait(
+                    context,
+                    &query::batch::find(context, &id)?,
+                    bound,
+                    || {},
+                )?));
+            }
+            let run = context.find(&id)?;
+            wait::wait(slice::from_ref(&run), Until::All, bound, |_| {})?;
             Ok(brief::outcome(context, &run, result::current(&run)))
         })
         .await
@@ -114,8 +135,16 @@ impl Server {
     }
 
     #[tool(description = "End a run and everything it started.")]
-    async fn cancel(&self, Parameters(One { id }): Parameters<One>) -> CallToolResult {
-        self.call(move |context| Ok(json!(control::cancel(context, &[context.find(&id)?], false)?.first()))).await
+    async fn cancel(&self, Parameters(Cancel { id, batch }): Parameters<Cancel>) -> CallToolResult {
+        self.call(move |context| {
+            if batch.unwrap_or(false) {
+                let batch = query::batch::find(context, &id)?;
+                control::batch::cancel(context, &batch, false)?;
+                return Ok(batch::outcome(&batch_wait::look(context, &batch)?));
+            }
+            Ok(json!(control::cancel(context, &[context.find(&id)?], false)?.first()))
+        })
+        .await
     }
 
     #[tool(
@@ -167,8 +196,8 @@ impl Server {
                 budget,
             };
             if is_batch.unwrap_or(false) {
-                let heads = batch::heads(context, &batch::find(context, &id)?);
-                return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
+                let batch = query::batch::find(context, &id)?;
+                return Ok(brief::resumed(&control::batch::resume(context, &batch, &options)?));
             }
             resume::resume(context, &context.find(&id)?, &options).map(|(status, notes)| brief::state(&status, &notes))
         })
@@ -210,8 +239,8 @@ impl Server {
     )]
     async fn land(&self, Parameters(asked): Parameters<Land>) -> CallToolResult {
         self.call(move |context| {
-            let Land { ids, ready, exact, one_by_one, onto, verify, retries, message, no_hooks } = asked;
-            let runs = ids.iter().flatten().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
+            let Land { ids, batch, ready, exact, one_by_one, onto, verify, retries, message, no_hooks } = asked;
+            let ids = ids.unwrap_or_default();
             let options = land::Options {
                 onto,
                 verify,
@@ -222,6 +251,13 @@ impl Server {
                 commits: parameters::commit_options(message, no_hooks),
                 ..Default::default()
             };
+            if batch.unwrap_or(false) {
+                if options.ready || options.exact {
+                    return Err(Error::new("`batch` goes with neither `ready` nor `exact`"));
+                }
+                return Ok(brief::submitted(&land::batch::land(context, &batch_of(context, &ids)?, &options)?));
+            }
+            let runs = ids.iter().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
             if runs.is_empty() && !options.ready {
                 return Err(Error::new("give `ids`, or `ready`"));
             }
@@ -235,13 +271,16 @@ impl Server {
     )]
     async fn recheck(
         &self,
-        Parameters(Recheck { ids, verify, worktree_setup }): Parameters<Recheck>,
+        Parameters(Recheck { ids, batch, verify, worktree_setup }): Parameters<Recheck>,
     ) -> CallToolResult {
         self.call(move |context| {
-            let runs = ids.iter().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?;
-            if runs.is_empty() {
+            if ids.is_empty() {
                 return Err(Error::new("give at least one run in `ids`"));
             }
+            let runs = match batch {
+                Some(true) => query::batch::heads(context, &batch_of(context, &ids)?),
+                Some(false) | None => ids.iter().map(|id| context.find(id)).collect::<Result<Vec<_>>>()?,
+            };
             let done = recheck::recheck_each(context, &runs, &recheck::Request { verify, worktree_setup })?;
             let refusals: Vec<&String> = done.refusals.iter().map(|error| &error.message).collect();
             Ok(json!({"runs": done.submitted.iter().map(brief::submitted).collect::<Vec<_>>(), "refusals": refusals}))
@@ -302,16 +341,41 @@ fn start(context: &Context, run: Run) -> Result<Value> {
         return Ok(json!({"runs": runs, "plan": dry_run.outline()}));
     }
     let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_));
-    let submitted = submit::submit(context, spec)?.runs;
-    if patience.is_some() {
-        let runs: Vec<_> = submitted.iter().map(|one| one.run.clone()).collect();
-        wait::wait(&runs, Until::All, patience, |_| {})?;
+    let lands = spec.options.land;
+    let Submission { runs: submitted, summary, earlier, .. } = submit::submit(context, spec)?;
+    let runs: Vec<RunDir> = submitted.iter().map(|one| one.run.clone()).collect();
+    let batch = if is_list || lands { query::batch::of_submit(&context.home, &runs, &earlier)? } else { None };
+    let mut waited = None;
+    match &batch {
+        _ if patience.is_none() => {}
+        Some(batch) => waited = Some(batch_wait::wait(context, batch, patience, || {})?),
+        None => _ = wait::wait(&runs, Until::All, patience, |_| {})?,
     }
-    Ok(match &submitted[..] {
+    let mut value = match &submitted[..] {
         [only] if !is_list && patience.is_some() => brief::awaited(context, only),
         [only] if !is_list => brief::submitted(only),
         all => brief::submitted_list(all),
-    })
+    };
+    if is_list || lands {
+        value["batch"] = json!(batch.as_ref().map(|batch| &batch.id));
+    }
+    if let Some(summary) = &summary {
+        value["summary"] = batch::summary(summary);
+    }
+    match waited.as_ref().map(batch::outcome) {
+        Some(Value::Object(fields)) => fields.into_iter().for_each(|(name, field)| value[name] = field),
+        // A backlog may have nothing to wait for.
+        _ if patience.is_some() && runs.is_empty() => value["finished"] = true.into(),
+        _ => {}
+    }
+    Ok(value)
+}
+
+fn batch_of(context: &Context, ids: &[String]) -> Result<BatchRecord> {
+    match ids {
+        [id] => query::batch::find(context, id),
+        _ => Err(Error::new("with `batch`, give exactly one run in `ids`, or `last`")),
+    }
 }
 
 impl Server {

@@ -208,6 +208,8 @@ pub fn budget(max_cost: Option<f64>, max_tokens: Option<u64>) -> Result<Budget> 
 pub struct Which {
     /// A run id, a unique prefix of one, or `last`. Without it, what needs attention and every unfinished run.
     pub id: Option<String>,
+    /// Show all the work that was submitted together with that run, or with the last one.
+    pub batch: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -215,6 +217,8 @@ pub struct Which {
 pub struct Wait {
     /// A run id, a unique prefix of one, or `last`.
     pub id: String,
+    /// Wait until none of the work that was submitted together with that run can move without a person.
+    pub batch: Option<bool>,
     /// The longest wait: 30 unless given, and 600 at most.
     pub timeout_seconds: Option<f64>,
 }
@@ -230,9 +234,11 @@ pub struct Outcome {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct One {
+pub struct Cancel {
     /// A run id, a unique prefix of one, or `last`.
     pub id: String,
+    /// End all the work that was submitted together with that run, and its landing.
+    pub batch: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -293,6 +299,8 @@ pub struct Dismiss {
 pub struct Land {
     /// Runs that work in worktrees, in the order that they are to land.
     pub ids: Option<Vec<String>>,
+    /// Take what can land of all the work that was submitted together with the one run in `ids`.
+    pub batch: Option<bool>,
     /// Take all of this repository's work that is ready and verified.
     pub ready: Option<bool>,
     /// Land the named runs, and no later ones of their work.
@@ -315,6 +323,8 @@ pub struct Land {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Recheck {
     pub ids: Vec<String>,
+    /// Check all the work that was submitted together with the one run in `ids`.
+    pub batch: Option<bool>,
     /// A shell command, in place of the work's own checks.
     pub verify: Option<String>,
     /// A shell command, in place of its worktree's set-up.

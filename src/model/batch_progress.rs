@@ -180,7 +180,11 @@ impl BatchProgress {
     }
 
     pub fn name(&self) -> String {
-        self.source.clone().unwrap_or_else(|| format!("batch {}", self.id))
+        match (&self.source, &self.tasks[..]) {
+            (Some(source), _) => source.clone(),
+            (None, [only]) => only.name(),
+            (None, _) => "A list of tasks".into(),
+        }
     }
 
     /// Such as `TODO.md: 12 of 20 landed, 3 working, 2 waiting, 2 blocked, 1 failed · $4.10`.

@@ -204,6 +204,11 @@ impl Status {
             && (self.cause.reason == Some(Reason::Approval) || self.steps.iter().any(StepStatus::is_open_gate))
     }
 
+    /// Whether it is queued or running, or is blocked and so will be woken without a request.
+    pub fn goes_on_by_itself(&self) -> bool {
+        !self.state.is_at_rest() || self.cause.reason == Some(Reason::Blocked)
+    }
+
     pub fn title(&self) -> &str {
         self.label.as_deref().unwrap_or(&self.name)
     }

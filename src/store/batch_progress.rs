@@ -59,10 +59,9 @@ impl ProgressCache {
 }
 
 fn will_take(landing: &RunDir, status: &Status, step: &LandingStep) -> bool {
-    let is_going = !status.state.is_at_rest() || status.cause.reason == Some(Reason::Blocked);
     let is_over = |state| matches!(state, StepState::Failed | StepState::Skipped);
     let is_open = status.steps.get(step.index).is_some_and(|step| !is_over(step.status));
-    is_going && is_open || landing.has_request(status.requests + 1)
+    status.goes_on_by_itself() && is_open || landing.has_request(status.requests + 1)
 }
 
 /// A run's folder changes with its status, and with each request.

@@ -18,6 +18,8 @@ const ABANDONED: Millis = 24 * 3_600_000;
 pub struct Leftovers {
     /// Of interactive agents whose runs are all gone, and that have been given all their messages.
     pub conversations: Vec<PathBuf>,
+    /// The records of batches whose runs are all gone.
+    pub batches: Vec<PathBuf>,
     pub caches: Vec<PathBuf>,
     pub spares: Vec<PathBuf>,
     pub build_caches: Vec<PathBuf>,
@@ -48,7 +50,7 @@ fn is_older(path: &Path, cutoff: Millis) -> bool {
 
 impl Leftovers {
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.conversations.iter().chain(&self.caches).chain(&self.spares).chain(&self.build_caches)
+        self.conversations.iter().chain(&self.batches).chain(&self.caches).chain(&self.spares).chain(&self.build_caches)
     }
 }
 
@@ -66,6 +68,13 @@ impl Home {
                 conversations.push(dir);
             }
         }
+        let remains = |id: &RunId| !gone(id) && (self.run(id).exists() || self.is_active(id));
+        let has_run = |id: &RunId| {
+            remains(id) || self.work(id).map_or(true, |work| work.record.runs.iter().any(|member| remains(&member.run)))
+        };
+        let mut batches = self.batches()?;
+        batches.retain(|id| self.batch(id).is_ok_and(|batch| batch.is_some_and(|it| !it.run_ids().any(has_run))));
+        let batches = batches.iter().map(|id| self.batch_file(id)).collect();
         let is_idle = self.active()?.is_empty();
         let mut caches = inside(&self.cache())?;
         caches.retain(|path| match path.file_name().unwrap_or_default().as_encoded_bytes() {
@@ -80,7 +89,7 @@ impl Home {
         if !build_caches.is_empty() && self.active()?.iter().any(may_build) {
             build_caches.clear();
         }
-        Ok(Leftovers { conversations, caches, spares: inside(&self.spares())?, build_caches })
+        Ok(Leftovers { conversations, batches, caches, spares: inside(&self.spares())?, build_caches })
     }
 
     /// Takes them out of view. [`Home::empty_trash`] then deletes them.

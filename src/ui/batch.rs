@@ -17,6 +17,11 @@ pub fn tone(state: TaskState) -> Tone {
     }
 }
 
+/// Its id and its progress.
+pub fn headline(progress: &BatchProgress) -> Line {
+    vec![Faint.cell(format!("batch {}  ", progress.id)), Strong.cell(progress.line())]
+}
+
 /// A line for each task, and then the batch's own.
 pub fn draw(progress: &BatchProgress) -> Vec<Line> {
     let row = |task: &TaskProgress| {

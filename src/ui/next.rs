@@ -43,6 +43,7 @@ fn looks(status: &Status) -> Vec<Suggestion> {
         return vec![(format!("schedule run {name}"), "fire it now, once the cause is gone")];
     }
     match status.state {
+        State::Paused if status.cause.reason == Some(Reason::Blocked) => when_blocked(status),
         State::Queued => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
         State::Running => vec![(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")],
         State::Complete => vec![(format!("result {id}"), "print the final output")],
@@ -50,6 +51,16 @@ fn looks(status: &Status) -> Vec<Suggestion> {
             Vec::from_iter(culprit(status).map(|step| (format!("logs {id} --step {step}"), "read what it printed")))
         }
     }
+}
+
+fn when_blocked(status: &Status) -> Vec<Suggestion> {
+    let id = &status.run_id;
+    let cause = ("status".into(), "see what needs you; this goes on by itself once that is mended");
+    // Only a landing is blocked without having a task or work of its own.
+    if status.work.is_none() && status.backlog_task.is_none() {
+        return vec![cause, (format!("resume {id}"), "try again to land what was left out")];
+    }
+    vec![cause, (format!("resume {id} --ignore-dependencies"), "start it without the work that it waits for")]
 }
 
 /// The step that failed the run, or else the first that failed.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::line::Tone::{Bad, Caution, Faint, Plain, Strong};
 use super::line::{Line, table};
-use super::{next, tables, work};
+use super::{batch, next, tables, work};
 use crate::judge::actions;
 use crate::model::status::Status;
 use crate::model::work::WorkAction;
@@ -34,11 +34,11 @@ pub fn size(size: Size) -> String {
     format!("{} +{} -{}", units::count(size.files as u64, "file"), size.added, size.removed)
 }
 
-pub fn draw(context: &Context, Overview(groups): &Overview, now: Millis) -> Vec<Line> {
+pub fn draw(context: &Context, Overview { batches, groups, .. }: &Overview, now: Millis) -> Vec<Line> {
     let section = |group: &Group| {
         let is_at_work = group.section == Section::AtWork;
         let mut lines = Vec::new();
-        if !is_at_work || groups.len() > 1 {
+        if !is_at_work || groups.len() > 1 || !batches.is_empty() {
             lines.push(Strong.line(heading(group.section)));
         }
         if is_at_work {
@@ -52,7 +52,8 @@ pub fn draw(context: &Context, Overview(groups): &Overview, now: Millis) -> Vec<
         }
         lines
     };
-    groups.iter().map(section).collect::<Vec<_>>().join(&Line::new())
+    let progress = (!batches.is_empty()).then(|| batches.iter().map(batch::headline).collect());
+    progress.into_iter().chain(groups.iter().map(section)).collect::<Vec<_>>().join(&Line::new())
 }
 
 fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
@@ -66,7 +67,8 @@ fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
     for (status, line) in statuses.iter().zip(table(rows.iter().map(|row| cells(context, row)).collect())) {
         lines.push(line);
         lines.extend(work::reasons(status).iter().map(|why| tone.line(format!("    {}", text::gist(why, 200)))));
-        if *section != Section::Ready {
+        // A blocked task needs nothing itself.
+        if !matches!(section, Section::Ready | Section::Blocked) {
             lines.extend(commands(*section, status));
         }
     }

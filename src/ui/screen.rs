@@ -97,7 +97,10 @@ pub fn title_and_question(status: &Status, chars: usize) -> String {
     let question = status.question.as_ref().map(|question| format!(": {}", text::gist(question, chars)));
     let first_task = status.work.as_ref().filter(|work| work.head == status.run_id).and_then(|work| work.task.as_ref());
     let title = status.label.as_ref().or(first_task).or(status.task.as_ref()).unwrap_or(&status.name);
-    text::gist(title, chars) + &question.unwrap_or_default()
+    // A continuation is told from the other runs of its task by what it was asked.
+    let is_task = status.label.is_none() && (first_task.is_some() || status.continues.is_none());
+    let of_backlog = if is_task { work::backlog_task(status, chars) } else { None };
+    of_backlog.unwrap_or_else(|| text::gist(title, chars)) + &question.unwrap_or_default()
 }
 
 pub fn headline(status: &Status, now: Millis) -> Line {
@@ -113,6 +116,10 @@ pub fn headline(status: &Status, now: Millis) -> Line {
 
 fn facts(status: &Status, now: Millis) -> Vec<Line> {
     let mut rows = vec![("directory", status.cwd.display().to_string())];
+    if let Some((task, name)) = status.backlog_task.as_ref().zip(work::backlog_task(status, 200)) {
+        rows.push(("task", format!("{}: {name}", task.source)));
+    }
+    rows.extend(status.batch.iter().map(|id| ("batch", id.to_string())));
     if let Some(own) = &status.work {
         let place = if own.head == status.run_id { String::new() } else { format!(", in the run {}", own.head) };
         rows.push(("work", work::phrase(own).1 + &place));

@@ -223,6 +223,7 @@ pub fn garbage(garbage: &Garbage, dry_run: bool) -> String {
         (&garbage.leftovers, if garbage.copies == 1 { "copy of an agent CLI" } else { "copies of agent CLIs" });
     let counts = [
         (left.conversations.len(), "conversation"),
+        (left.batches.len(), "batch record"),
         (left.caches.len(), "cached file"),
         (left.spares.len(), "spare worktree"),
         (left.build_caches.len(), "sandbox cache"),

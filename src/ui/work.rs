@@ -1,6 +1,7 @@
 //! The state of a piece of work, in words.
 
 use super::line::Tone::{self, Bad, Caution, Faint, Good, Plain};
+use crate::model::batch_progress::task_name;
 use crate::model::status::{AttentionReason, Status, StepStatus};
 use crate::model::work::{ConcernKind, WorkState, WorkStatus};
 use crate::model::{Millis, text, units};
@@ -66,8 +67,14 @@ pub fn remarks(work: &WorkStatus) -> Vec<String> {
 /// Its label and its work's first task, each of at most `chars` characters.
 pub fn title(status: &Status, chars: usize) -> String {
     let task = status.work.as_ref().and_then(|work| work.task.as_ref()).or(status.task.as_ref());
-    let names: Vec<String> = status.label.iter().chain(task).map(|name| text::gist(name, chars)).collect();
+    let task = backlog_task(status, chars).or(task.map(|task| text::gist(task, chars)));
+    let names: Vec<String> = status.label.iter().map(|label| text::gist(label, chars)).chain(task).collect();
     if names.is_empty() { text::gist(&status.name, chars) } else { names.join(": ") }
+}
+
+/// The id and the title of its task in a backlog.
+pub fn backlog_task(status: &Status, chars: usize) -> Option<String> {
+    status.backlog_task.as_ref().map(|task| task_name(Some(&task.id), &task.title, chars))
 }
 
 /// Why a step's agent needs attention, if it does.

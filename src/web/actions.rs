@@ -8,10 +8,11 @@ use super::start_form::{self, budget};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::spec::{Origin, RunSpec, Target, Tasks};
+use crate::ops::Context;
 use crate::ops::control::approval;
 use crate::ops::control::{self, dismiss, resume, talk};
 use crate::ops::deliver::{from_anywhere, land, pull_request};
-use crate::ops::query::definitions;
+use crate::ops::query::{batch, definitions};
 use crate::ops::schedule;
 use crate::ops::submit::recheck;
 use crate::ops::submit::{self, continuation, rerun};
@@ -83,6 +84,26 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
         other => return Err(Error::new(format!("a run has no action `{other}`"))),
     }
     Ok(page_of(shown.id()))
+}
+
+pub fn on_batch(site: &Site, call: &Call) -> Result<String> {
+    let context = &site.context;
+    let batch = batch::find(context, call.part("id"))?;
+    match call.part("action") {
+        "cancel" => _ = control::batch::cancel(context, &batch, false)?,
+        "resume" => {
+            let resumed = control::batch::resume(context, &batch, &resume::Options::default())?;
+            resumed.refusals.into_iter().next().map_or(Ok(()), Err)?;
+        }
+        "land" => {
+            let head = batch::heads(context, &batch).into_iter().next();
+            let cwd = head.map(|head| head.plan_as_submitted()).transpose()?.map(|plan| plan.workflow.cwd);
+            let options = land::Options { onto: call.text("onto"), ..Default::default() };
+            return Ok(page_of(land::batch::land(&Context { cwd, ..context.clone() }, &batch, &options)?.run.id()));
+        }
+        other => return Err(Error::new(format!("a batch has no action `{other}`"))),
+    }
+    Ok(format!("/batches/{}", batch.id))
 }
 
 pub fn start(site: &Site, call: &Call) -> Result<String> {

@@ -1,6 +1,8 @@
 //! The forms that a page offers. `pieces.html` draws them, and `actions` carries them out.
 
+use super::site::Fields;
 use crate::judge::actions;
+use crate::model::batch_progress::{BatchProgress, TaskState};
 use crate::model::id::StepId;
 use crate::model::outcome::{Cap, Reason, State, StepState};
 use crate::model::status::{Status, StepStatus};
@@ -94,6 +96,14 @@ impl Form {
 
     pub fn with(mut self, fields: impl IntoIterator<Item = Field>) -> Form {
         self.fields.extend(fields);
+        self
+    }
+
+    /// With the values that it was once sent with.
+    pub fn filled_in(mut self, sent: &Fields) -> Form {
+        for field in self.fields.iter_mut().chain(&mut self.folded_fields) {
+            field.value = sent.get(&field.name).cloned().unwrap_or_default();
+        }
         self
     }
 }
@@ -224,6 +234,28 @@ fn resume_fields(status: &Status) -> Vec<Field> {
         fields.push(field(Kind::Text, "text", "Message to the agent, if any"));
     }
     fields
+}
+
+pub fn of_batch(batch: &BatchProgress) -> Vec<Form> {
+    use TaskState::*;
+    let owner = format!("/batches/{}", batch.id);
+    let has = |states: &[TaskState]| batch.tasks.iter().any(|task| states.contains(&task.state));
+    let mut forms = Vec::new();
+    if has(&[Paused, Failed, Cancelled, Ready, LeftOut]) {
+        let prompt = "Its paused, failed and cancelled tasks go on, and so does its landing.";
+        forms.push(Form::new(&owner, "Resume", Manner::Folded, prompt));
+    }
+    if has(&[Complete, Ready, LeftOut]) {
+        let prompt =
+            "Each piece of its work that can land is committed on the branch, if that merge passes its checks.";
+        let onto = field(Kind::Line, "onto", "Branch, if not the usual one");
+        forms.push(Form::new(&owner, "Land", Manner::Destructive, prompt).with([onto]));
+    }
+    if has(&[Landing, Working, Waiting, Blocked, Paused]) {
+        let prompt = "This ends all of its runs and its landing. What has landed stays.";
+        forms.push(Form::new(&owner, "Cancel", Manner::Destructive, prompt));
+    }
+    forms
 }
 
 fn fire(schedule: &str) -> Form {

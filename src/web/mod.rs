@@ -1,10 +1,12 @@
 //! `cohort serve`: pages and forms over the same operations. Nothing depends on it.
 
 mod actions;
+mod backlog;
 mod forms;
 mod graph;
 mod guard;
 mod pages;
+mod previews;
 mod site;
 mod start_form;
 mod wording;
@@ -63,6 +65,11 @@ fn routes(site: Arc<Site>) -> Router {
         ("/runs/{id}/diff", page(pages::diff::draw, pages::diff::stamp)),
         ("/runs/{id}/{action}", action(actions::on_run)),
         ("/start", page(pages::start::draw, unknown).merge(action(actions::start))),
+        ("/preview", action(backlog::preview)),
+        ("/previews/{id}", page(pages::preview::draw, unknown)),
+        ("/previews/{id}/start", action(backlog::start)),
+        ("/batches/{id}", page(pages::batch::draw, unknown)),
+        ("/batches/{id}/{action}", action(actions::on_batch)),
         ("/usage", page(pages::usage::draw, unknown)),
         ("/schedules", page(pages::schedules::draw, unknown)),
         ("/schedules/{name}/{action}", action(actions::on_schedule)),

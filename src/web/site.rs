@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use askama::Template;
 use runner::digest;
 
+use super::previews::Previews;
 use crate::model::error::{Error, Result};
 use crate::model::status::Status;
 use crate::ops::Context;
@@ -20,13 +21,14 @@ pub struct Site {
     /// The start of every address. A browser sends a cookie to each port of a host, but only below the cookie's
     /// path. So other servers on this machine, which do not know this one, are never sent the token.
     pub root: String,
+    pub previews: Previews,
     scanner: Mutex<Scanner>,
 }
 
 impl Site {
     pub fn new(context: Context, token: String) -> Site {
         let root = format!("/{}", &digest::of_bytes(token.as_bytes())[..12]);
-        Site { context, token, root, scanner: Mutex::default() }
+        Site { context, token, root, previews: Previews::default(), scanner: Mutex::default() }
     }
 
     pub fn overview(&self, most: usize) -> Result<Overview> {
@@ -67,6 +69,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn of_fields(fields: Fields) -> Call {
+        Call { path: Fields::new(), fields }
+    }
+
     pub fn part(&self, name: &str) -> &str {
         self.path.get(name).map_or("", String::as_str)
     }

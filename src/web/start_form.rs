@@ -1,5 +1,7 @@
-//! The form that starts a saved chain: a field for each option of `cohort run`, and the options that they give.
+//! The forms that start a saved chain or a backlog: a field for each option of `cohort run` that applies, and
+//! the options that they give.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
@@ -16,13 +18,27 @@ use crate::model::sandbox::Sandbox;
 use crate::model::spec::Options;
 use crate::model::units;
 use crate::model::usage::Budget;
-use crate::ops::query::definitions::{ChainDetails, Listing};
+use crate::ops::Context;
+use crate::ops::query::definitions::{self, ChainDetails, Listing};
 
 /// Starts the names of the fields that are a chain's inputs.
 const INPUT: &str = "input-";
 
 /// The options that are in view. The rest are folded away.
 const USUAL: [SpecOption; 3] = [SpecOption::MaxCost, SpecOption::Worktree, SpecOption::Sandbox];
+const USUAL_FOR_BACKLOG: [SpecOption; 4] =
+    [SpecOption::Land, SpecOption::Onto, SpecOption::Verify, SpecOption::TotalCost];
+/// These have no effect on a single task.
+const ONLY_FOR_BACKLOG: [SpecOption; 6] = [
+    SpecOption::By,
+    SpecOption::InOrder,
+    SpecOption::Only,
+    SpecOption::Limit,
+    SpecOption::Template,
+    SpecOption::NoBaseline,
+];
+/// The agent that a backlog is offered to first.
+const USUAL_TARGET: &str = "worker";
 
 pub fn form(chain: &Listing<ChainDetails>, dir: &str) -> Form {
     let inputs = chain.details.inputs.iter().map(|input| {
@@ -31,7 +47,8 @@ pub fn form(chain: &Listing<ChainDetails>, dir: &str) -> Form {
         let kind = if value.contains('\n') { Kind::Text } else { Kind::Line };
         Field { value, is_required: input.default.is_none(), ..field(kind, &format!("{INPUT}{}", input.name), &label) }
     });
-    let others = SpecOption::ALL.iter().copied().filter(|option| !USUAL.contains(option));
+    let others =
+        SpecOption::ALL.iter().copied().filter(|option| !USUAL.contains(option) && !ONLY_FOR_BACKLOG.contains(option));
     let form = Form {
         subject: chain.name.clone(),
         folded_fields: others.filter_map(field_of).collect(),
@@ -40,6 +57,28 @@ pub fn form(chain: &Listing<ChainDetails>, dir: &str) -> Form {
     form.with([hidden("dir", dir), hidden("chain", &chain.name), field(Kind::Text, "text", "Task")])
         .with(inputs)
         .with(USUAL.into_iter().filter_map(field_of))
+}
+
+/// It leads to a preview, and starts nothing itself.
+pub fn backlog_form(context: &Context) -> Result<Form> {
+    let agents = definitions::agents(context)?.usable.into_iter().map(|agent| (agent.name.clone(), agent.name));
+    let chains = definitions::chains(context)?.usable.into_iter().map(|chain| {
+        let label = format!("{} (chain)", chain.name);
+        (chain.path.map_or(chain.name, |path| path.to_string_lossy().into_owned()), label)
+    });
+    let targets = Kind::Choice(agents.chain(chains).collect());
+    let others = SpecOption::ALL.iter().copied().filter(|option| !USUAL_FOR_BACKLOG.contains(option));
+    let inputs = field(Kind::Text, SpecOption::Input.name(), "The chain's inputs, as NAME=VALUE on each line");
+    let form = Form {
+        folded_fields: others.filter_map(field_of).chain([inputs]).collect(),
+        ..Form::new("", "Preview", Manner::Awaited, "")
+    };
+    let fields = [
+        hidden("dir", context.cwd()?.display()),
+        Field { is_required: true, ..field(Kind::Line, "each", "File or folder, such as TODO.md") },
+        Field { value: USUAL_TARGET.into(), ..field(targets, "target", "Agent or chain") },
+    ];
+    Ok(form.with(fields).with(USUAL_FOR_BACKLOG.into_iter().filter_map(field_of)))
 }
 
 pub fn label(option: SpecOption) -> &'static str {
@@ -121,6 +160,13 @@ pub fn options(call: &Call) -> Result<Options> {
         text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
     };
     let inputs = call.fields.iter().filter_map(|(name, value)| Some((name.strip_prefix(INPUT)?, value)));
+    let mut inputs: BTreeMap<String, String> =
+        inputs.map(|(name, value)| (name.into(), value.replace("\r\n", "\n"))).collect();
+    for line in lines(SpecOption::Input) {
+        let (name, value) =
+            line.split_once('=').ok_or_else(|| Error::new(format!("the input `{line}` is not NAME=VALUE")))?;
+        inputs.insert(name.trim().into(), value.into());
+    }
     let write = lines(SpecOption::SandboxWrite).into_iter().map(PathBuf::from).collect();
     let defaults = Defaults {
         runtime: text(SpecOption::Runtime),
@@ -138,7 +184,7 @@ pub fn options(call: &Call) -> Result<Options> {
         may_ask: is_on(SpecOption::MayAsk),
         on_slurm: read::<scalar::OnSlurm>(call, SpecOption::Backend)?.map(|backend| backend.0),
         sandbox: Sandbox::of_flags(is_on(SpecOption::Sandbox), write, lines(SpecOption::SandboxEnv)),
-        inputs: inputs.map(|(name, value)| (name.into(), value.replace("\r\n", "\n"))).collect(),
+        inputs,
     };
     Ok(Options {
         label: text(SpecOption::Label),

@@ -53,6 +53,35 @@ job("a saved chain is started with its inputs, and an error leaves them as typed
   assert.equal(world.cohort("result", id), "two\nlines $(the) <api> low");
 });
 
+job("a backlog is previewed, started, cancelled and resumed until it has landed", async (world, page) => {
+  world.write("TODO.md", "- [x] T0 Old\n- [ ] T1 Add `<img src=x onerror=alert(1)>`\n  - DO gate go; touch one\n- [ ] T2 Copy it (after T1)\n  - DO cp one two\n");
+  world.sh("git add TODO.md; git commit -qm plan");
+  await page.getByRole("link", { name: "Start", exact: true }).click();
+  await page.getByRole("link", { name: "A backlog" }).click();
+  await page.getByLabel("File or folder").fill("TODO.md");
+  await page.getByLabel("Land the work").check();
+  await page.getByLabel("Branch to land on").fill("night");
+  await button(page, "Preview").click();
+  await page.getByRole("alert").getByText("no check").waitFor();
+  await page.getByLabel("Command that checks").fill("true");
+  await button(page, "Preview").click();
+  await shows(page, "2 open, 1 done, 1 waiting; 2 tasks to start");
+  await shows(page, "<img src=x");
+  assert.ok(await page.getByLabel("Land the work").isChecked());
+  assert.equal(world.cohort("list", "--json"), "[]");
+
+  await button(page, "Start").click();
+  await shows(page, "TODO.md: 0 of 2 landed, 1 working, 1 waiting");
+  await unfold(page, "Cancel");
+  await button(page, "Yes, cancel").click();
+  await shows(page, "2 cancelled");
+  world.open("go");
+  await unfold(page, "Resume");
+  await button(page, "Resume").click();
+  await shows(page, "TODO.md: 2 of 2 landed");
+  assert.equal(world.sh("git ls-tree --name-only night | xargs"), "TODO.md a one two");
+});
+
 job("a transcript streams, and an agent is steered and then continued", async (world, page) => {
   const id = world.cohort("run", "live", "DO tell Looking; gate a; tell Found it; gate b");
   await page.getByRole("link", { name: id }).click();

@@ -162,3 +162,29 @@ fn a_hint_names_tools_and_parameters() {
         assert!(!refusal.contains("`cohort ") && !refusal.contains(" --"), "{refusal}");
     }
 }
+
+#[test]
+fn a_backlog_is_handed_over_watched_cancelled_and_resumed_as_a_batch() {
+    let world = World::new();
+    world.repository(&[("TODO.md", "- [x] T0 old\n- [ ] T1 one\n- [ ] T2 two (after T1)\n")]);
+    let mut client = Client::start(&world);
+    let command = ["sh", "-c", "gate go; touch $COHORT_RUN_ID"];
+    let mut arguments = json!({"command": command, "each": "TODO.md", "land": true, "verify": "true"});
+    let started = client.call("run", arguments.clone());
+    assert_eq!(json!([started["summary"]["open"], started["summary"]["done"]]), json!([2, 1]));
+    let batch = json!({"id": started["batch"], "batch": true});
+    world.until_reached("go");
+    let status = client.call("status", batch.clone());
+    assert_eq!(json!([status["finished"], status["counts"]]), json!([false, {"working": 1, "waiting": 1}]));
+    assert_eq!(each(&client.call("cancel", batch.clone())["tasks"], "state"), json!(["cancelled", "cancelled"]));
+
+    world.open("go");
+    client.call("resume", batch);
+    arguments["detachAfter"] = "2m".into();
+    let repeated = client.call("run", arguments.clone());
+    assert_eq!(json!([repeated["runs"], repeated["finished"]]), json!([[], true]));
+    let done = client.call("wait", json!({"id": "last", "batch": true}));
+    assert_eq!(json!([done["success"], done["progress"]]), json!([true, "TODO.md: 2 of 2 landed"]));
+    assert_eq!(done["tasks"][1]["commit"], world.sh("git rev-parse HEAD").ok());
+    assert_eq!(client.call("run", arguments)["batch"], json!(null));
+}

@@ -311,3 +311,36 @@ fn a_continuation_that_failed_with_nothing_changed_is_listed_beside_its_work() {
         assert_eq!(listed(), json!([]));
     }
 }
+
+#[test]
+fn a_batch_is_one_line_and_its_blocked_tasks_do_not_bury_their_cause() {
+    let world = repository();
+    let blocked: String = (2..8).map(|n| format!("- [ ] T{n} later (after T1)\n")).collect();
+    let others = "- [ ] T8 slow\n- [ ] T9 last (after T8)\n- [ ] T10 checked\n";
+    world.write("../TODO.md", format!("- [ ] T1 broken\n{blocked}{others}"));
+    let work = "case $(cat) in *broken*) exit 1;; *slow*) gate slow;; esac; touch $COHORT_RUN_ID";
+    // A landing's tree has the name of its run too, and no file of that name.
+    let check = "test -e $COHORT_RUN_ID || gate check";
+    let ids = world.cohort(&format!("run --each ../TODO.md --land --verify '{check}' -- sh -c '{work}'")).ok();
+    let ids: Vec<&str> = ids.lines().collect();
+    world.until_reached("slow");
+    world.until_reached("check");
+    ids[1..7].iter().for_each(|id| _ = world.until_state(id, "paused"));
+
+    let screen = overview(&world);
+    let line = "TODO.md: 0 of 10 landed, 1 landing, 1 working, 1 waiting, 6 blocked, 1 failed";
+    assert!(screen.starts_with(&format!("batch {} {line} Failed {} T1 broken", ids[0], ids[0])), "{screen}");
+    let shown: Vec<usize> = (0..ids.len()).filter(|&index| screen.contains(ids[index])).collect();
+    assert_eq!(shown, [0, 1, 2, 3, 7], "{screen}");
+    assert!(!screen.contains("land 10 tasks") && !screen.contains("Ready"), "{screen}");
+    assert!(!attention(&world).to_string().contains(ids[9]));
+    assert_has(world.cohort(&format!("status {}", ids[1])).ok(), &["TODO.md: T2 later", "--ignore-dependencies"]);
+
+    let status = crate::mcp::Client::start(&world).call("status", json!({}));
+    assert_eq!(each(&status["batches"], "progress"), json!([line]));
+    assert!(!status.to_string().contains(ids[8]));
+    let page = crate::web::Server::start(&world).unwrap().get("/");
+    assert!(page.contains(line) && !page.contains(ids[8]) && !page.contains("land 10 tasks"), "{page}");
+    world.cohort("cancel --batch").ok();
+    assert_has(overview(&world), &[&format!("Ready to land {}", ids[9])]);
+}

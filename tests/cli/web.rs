@@ -142,9 +142,13 @@ fn the_start_form_has_every_option_and_makes_the_same_plan_as_the_command_line()
     let first = world.for_every_option();
     let server = Server::start(&world).unwrap();
     let page = server.get("/start?chain=options");
-    let has_no_field = ["task-file", "each", "dry-run", "wait", "detach-after", "cwd", "input"];
+    let backlog = server.get("/start?backlog=on");
+    let has_no_field = ["task-file", "dry-run", "wait", "detach-after", "cwd"];
+    let only_for_backlog = ["each", "by", "in-order", "only", "limit", "no-baseline", "input"];
     for flag in world.flags("run").iter().filter(|flag| !has_no_field.contains(&flag.as_str())) {
-        assert_has(&page, &[&format!("name=\"{flag}\"")]);
+        let field = format!("name=\"{flag}\"");
+        assert_has(&backlog, &[&field]);
+        assert_eq!(page.contains(&field), !only_for_backlog.contains(&flag.as_str()), "{flag}");
     }
     assert_has(&page, &["value=\"xhigh\"", "value=\"read-only\"", "value=\"slurm\""]);
 
@@ -162,6 +166,33 @@ fn the_start_form_has_every_option_and_makes_the_same_plan_as_the_command_line()
     assert_ne!(by_form, by_flags);
     assert_eq!(world.options_in_plan(by_form), world.options_in_plan(&by_flags));
     world.cohort(&format!("wait {by_flags} {by_form}")).ok();
+}
+
+#[test]
+fn a_backlog_starts_once_and_only_as_it_was_previewed() {
+    let world = repository();
+    world.write(".cohort/chains/make.chain.yaml", "{inputs: {name: x}, chain: [{run: 'mktemp {inputs.name}XXX'}]}");
+    world.write("sub/TODO.md", "- [ ] T1 the <b>first\n");
+    world.sh("git add . && git commit -qm plan").ok();
+    let server = Server::start(&world).unwrap();
+    let post = |path: &str, form: &str| {
+        let (code, response) = server.ask("POST", path, &[], form);
+        assert_eq!(code, 303, "{response}");
+        response.split(&server.root).nth(1).unwrap().lines().next().unwrap().to_owned()
+    };
+    assert_has(server.ask("POST", "/preview", &[], "each=-&target=make").1, &["422", "no file or folder"]);
+    let first = post("/preview", "dir=sub&each=TODO.md&target=make&land=on&verify=true&input=name%3Dmade");
+    assert_has(server.get(&first), &["1 task to start", "the &#60;b&#62;first", "lands on main", "\"land\" checked"]);
+
+    world.sh("echo '- [ ] T2 second' >> sub/TODO.md && git commit -qam more").ok();
+    let second = post(&format!("{first}/start"), "");
+    assert_has(server.get(&second), &["Nothing was started", "2 tasks to start"]);
+    assert_eq!(world.cohort("list --json").json(), serde_json::json!([]));
+    let batch = post(&format!("{second}/start"), "");
+    assert_has(server.ask("POST", &format!("{second}/start"), &[], "").1, &["422", "has been started"]);
+    world.cohort("wait --batch").ok();
+    assert_has(server.get(&batch), &["sub/TODO.md: 2 of 2 landed", "T1 the &#60;b&#62;first"]);
+    assert_eq!(world.sh("ls sub | grep -c ^made").ok(), "2");
 }
 
 #[test]

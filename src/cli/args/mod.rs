@@ -140,10 +140,10 @@ pub enum Command {
     },
 
     /// End runs and everything they started
-    #[command(after_help = examples!("cohort cancel last", "cohort cancel k3f p7w --keep-children"))]
+    #[command(after_help = examples!("cohort cancel last", "cohort cancel --batch", "cohort cancel k3f p7w --keep-children"))]
     Cancel {
-        #[arg(value_name = "ID", required = true)]
-        ids: Vec<String>,
+        #[command(flatten)]
+        selection: Selection,
         /// Leave the runs that they submitted
         #[arg(long)]
         keep_children: bool,
@@ -233,7 +233,7 @@ pub enum Command {
         #[arg(long)]
         failed: bool,
         /// Start a task without the work that it waits for
-        #[arg(long)]
+        #[arg(long, conflicts_with = "batch")]
         ignore_dependencies: bool,
         /// Go on without this step; an id or an `as` name
         #[arg(long, value_name = "S")]
@@ -421,7 +421,7 @@ pub enum Command {
     ///
     /// This starts a run, with a step for each ID. A step waits for its run to end. One that is left out
     /// does not stop the rest, but fails the landing. Your uncommitted changes stay as they are.
-    #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
+    #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land --batch", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
     Land(Box<Land>),
     /// Push a run's branch, and open or update its pull request with gh
     ///
@@ -530,9 +530,15 @@ pub enum Command {
     #[command(after_help = examples!("cohort top"))]
     Top,
 
-    /// Print one self-contained HTML page about a run
-    #[command(after_help = examples!("cohort report last > report.html"))]
-    Report { id: String },
+    /// Print one self-contained HTML page about a run, or about a batch
+    #[command(after_help = examples!("cohort report last > report.html", "cohort report --batch > night.html"))]
+    Report {
+        #[arg(required_unless_present = "batch")]
+        id: Option<String>,
+        /// All the work that was submitted together with this run, or with the last one
+        #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "last", conflicts_with = "id")]
+        batch: Option<String>,
+    },
 
     /// Serve the main commands as MCP tools, over stdio
     #[cfg(feature = "mcp")]

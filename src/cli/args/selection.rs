@@ -2,6 +2,7 @@
 
 use clap::Args;
 
+use crate::model::batch::BatchRecord;
 use crate::model::error::Result;
 use crate::ops::Context;
 use crate::ops::query::batch;
@@ -18,11 +19,12 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The named runs, or the head of each unsettled piece of work of the batch.
+    pub fn batch(&self, context: &Context) -> Result<Option<BatchRecord>> {
+        self.batch.as_ref().map(|id| batch::find(context, id)).transpose()
+    }
+
+    /// The runs that are named one by one.
     pub fn runs(&self, context: &Context) -> Result<Vec<RunDir>> {
-        match &self.batch {
-            Some(id) => Ok(batch::heads(context, &batch::find(context, id)?)),
-            None => self.ids.iter().map(|id| context.find(id)).collect(),
-        }
+        self.ids.iter().map(|id| context.find(id)).collect()
     }
 }

@@ -149,8 +149,11 @@ pub struct Continue {
 #[derive(Args)]
 pub struct Land {
     /// Any run of a piece of work names it
-    #[arg(value_name = "ID", required_unless_present = "ready")]
+    #[arg(value_name = "ID", required_unless_present_any = ["ready", "batch"])]
     pub ids: Vec<String>,
+    /// Land what can land of the work that was submitted together with this run, or with the last one
+    #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "last", conflicts_with_all = ["ids", "ready", "exact"])]
+    pub batch: Option<String>,
     /// Land all of this repository's work that is ready and verified
     #[arg(long, conflicts_with = "exact")]
     ready: bool,

@@ -8,9 +8,8 @@ use crate::model::status::Status;
 use crate::ops::control::resume;
 use crate::ops::upkeep::pools;
 use crate::ops::{Context, control};
-use crate::store::RunDir;
 use crate::ui::work;
-use crate::ui::{screen, tables};
+use crate::ui::{self, screen, tables};
 
 /// Shows where a request has left a run.
 pub fn acknowledge(status: &Status, format: Format, out: &mut Output) -> Result<()> {
@@ -26,11 +25,24 @@ pub fn acknowledge(status: &Status, format: Format, out: &mut Output) -> Result<
     out.report(format, status, |status| [vec![screen::headline(status, runner::now())], why].concat())
 }
 
-pub fn cancel(context: &Context, runs: &[RunDir], keep_children: bool, format: Format, out: &mut Output) -> Result<()> {
-    let statuses = control::cancel(context, runs, keep_children)?;
+pub fn cancel(
+    context: &Context,
+    selection: &Selection,
+    keep_children: bool,
+    format: Format,
+    out: &mut Output,
+) -> Result<()> {
+    let batch = selection.batch(context)?;
+    let statuses = match &batch {
+        Some(batch) => control::batch::cancel(context, batch, keep_children)?,
+        None => control::cancel(context, &selection.runs(context)?, keep_children)?,
+    };
     for status in statuses.iter().filter(|status| !status.state.has_ended()) {
         let when = if status.too_new { " once a newer cohort looks at it" } else { "" };
         out.say(format_args!("{} has not stopped yet; the request is on disk, and it will{when}", status.run_id));
+    }
+    if let Some(batch) = batch {
+        return out.report(format, &statuses, |_| ui::batch::draw(&context.home.batch_progress(&batch)));
     }
     match &statuses[..] {
         [_, _, ..] if format.json => out.json(&statuses),
@@ -47,7 +59,7 @@ pub fn resume(
 ) -> Result<u8> {
     let runs = selection.runs(context)?;
     let resumed = match &runs[..] {
-        heads if selection.batch.is_some() => resume::resume_batch(context, heads, options)?,
+        _ if let Some(batch) = selection.batch(context)? => control::batch::resume(context, &batch, options)?,
         [only] => {
             let (status, notes) = resume::resume(context, only, options)?;
             out.warn(&notes);

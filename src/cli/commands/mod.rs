@@ -19,6 +19,7 @@ use crate::model::status::Status;
 use crate::ops::query::list::Filter;
 use crate::ops::{self, Context};
 use crate::store::RunDir;
+use crate::ui::report;
 
 pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<u8> {
     let find_all = |ids: &[String]| ids.iter().map(|id| context.find(id)).collect::<Result<Vec<RunDir>>>();
@@ -74,8 +75,8 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             work::pull_request(context, &context.find(&id)?, &options, format, out)
         }
 
-        Command::Cancel { ids, keep_children, format } => {
-            control::cancel(context, &find_all(&ids)?, keep_children, format, out)
+        Command::Cancel { selection, keep_children, format } => {
+            control::cancel(context, &selection, keep_children, format, out)
         }
         Command::Pause(one) => control::pause(context, &one, out),
         Command::Approve(one) => {
@@ -146,7 +147,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }),
         #[cfg(feature = "top")]
         Command::Top => crate::ui::top::show(context, super::output::wants_colour(&std::io::stdout())),
-        Command::Report { id } => crate::ui::report::write(context, &context.find(&id)?, &mut out.stdout),
+        Command::Report { batch: Some(id), .. } => {
+            report::batch::write(context, &ops::query::batch::find(context, &id)?, &mut out.stdout)
+        }
+        Command::Report { id, .. } => report::write(context, &context.find(&id.unwrap_or_default())?, &mut out.stdout),
         #[cfg(feature = "mcp")]
         Command::Mcp => crate::mcp::serve(context),
         Command::Completions { shell } => Ok(complete::script(shell, &mut out.stdout)?),

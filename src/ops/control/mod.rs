@@ -3,6 +3,7 @@
 
 pub mod approval;
 pub mod attach;
+pub mod batch;
 pub mod dismiss;
 pub mod family;
 pub mod resume;

@@ -58,8 +58,9 @@ pub fn resume_each(context: &Context, runs: &[RunDir], options: &Options) -> Res
 }
 
 /// Starts those of a batch's `heads` that await their baseline, whatever that has found. If there are none, it carries
-/// on those that are paused, failed or cancelled. One that waits for an approval or an answer is left to wait.
-pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Result<Resumed> {
+/// on those that are paused, failed or cancelled. One that is blocked, or waits for an approval or an answer, is
+/// left to wait.
+pub(super) fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Resumed {
     let mut held = Vec::new();
     let mut stopped = Vec::new();
     for head in heads {
@@ -69,8 +70,7 @@ pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> R
             continue;
         };
         let reason = engine.rest().and_then(|rest| rest.fault()).map(|fault| fault.reason);
-        let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question))
-            || reason == Some(Reason::Blocked) && !options.ignore_dependencies;
+        let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question | Reason::Blocked));
         let has_work = engine.has_work_for(&Resume { failed: options.failed, ..Resume::default() });
         if engine.awaited_baseline().is_some() && !engine.state().has_ended() {
             held.push(head);
@@ -79,10 +79,7 @@ pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> R
         }
     }
     let chosen = if held.is_empty() { stopped } else { held };
-    if chosen.is_empty() {
-        return Err(Error::new("that batch has nothing to resume").hint(hint![Verb::Status, " shows what needs you"]));
-    }
-    Ok(resume_all(context, chosen.into_iter(), options, true))
+    resume_all(context, chosen.into_iter(), options, true)
 }
 
 fn resume_all<'a>(

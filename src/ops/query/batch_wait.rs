@@ -29,6 +29,13 @@ impl Waited {
     }
 }
 
+/// Where a batch stands now, after repairing its runs.
+#[cfg(feature = "mcp")]
+pub fn look(context: &Context, batch: &BatchRecord) -> Result<Waited> {
+    let can_move = Watch::new(&context.home, &batch.works).look(repair)?.can_move;
+    Ok(Waited { progress: context.home.batch_progress(batch), is_finished: !can_move })
+}
+
 /// `on_look` is called several times a second.
 pub fn wait(
     context: &Context,

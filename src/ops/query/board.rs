@@ -1,14 +1,15 @@
 //! The active and recent runs and all that need a person, kept up to date at little cost for a viewer that looks every second.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
+use crate::model::batch_progress::BatchProgress;
 use crate::model::error::Result;
 use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::plan::Parent;
 use crate::model::status::Status;
 use crate::ops::Context;
-use crate::ops::query::overview::{Scanner, Section};
+use crate::ops::query::overview::{Overview, Scanner, Section};
 use crate::ops::query::status;
 use crate::ops::upkeep::pools;
 use crate::queue::Pool;
@@ -23,6 +24,9 @@ pub struct Board {
     active: Option<BTreeSet<RunId>>,
     recent: Vec<RunId>,
     scanner: Scanner,
+    pub batches: Vec<BatchProgress>,
+    /// The runs that the lines of those stand for.
+    folded: HashSet<RunId>,
     /// The runs that need a person, however old.
     pub needy: BTreeSet<RunId>,
     /// Each run with its depth in its tree: running trees first, and newest first.
@@ -50,8 +54,13 @@ impl Board {
             );
             self.active = active;
         }
-        let groups = self.scanner.scan(context, usize::MAX)?.0.into_iter();
-        let rows = groups.filter(|group| group.section != Section::AtWork).flat_map(|group| group.rows);
+        let Overview { batches, mut folded, groups } = self.scanner.scan(context, usize::MAX)?;
+        folded.retain(|id| Some(id) != selected);
+        changed |= folded != self.folded;
+        self.folded = folded;
+        self.batches = batches;
+        let is_needy = |section| !matches!(section, Section::AtWork | Section::Blocked);
+        let rows = groups.into_iter().filter(|group| is_needy(group.section)).flat_map(|group| group.rows);
         let needy: BTreeSet<RunId> = rows.map(|row| row.summary.status.run_id).collect();
         changed |= needy != self.needy;
         self.needy = needy;
@@ -94,7 +103,8 @@ impl Board {
             State::Queued => 2,
             State::Complete | State::Failed | State::Cancelled => 3,
         };
-        let mut all: Vec<&Status> = self.statuses().collect();
+        let has_row = |id: &RunId| self.statuses.contains_key(id) && !self.folded.contains(id);
+        let mut all: Vec<&Status> = self.statuses().filter(|status| has_row(&status.run_id)).collect();
         // The queue reads in the order that it will start.
         all.sort_by_key(|status| {
             (
@@ -106,7 +116,7 @@ impl Board {
         let mut below: HashMap<Option<&RunId>, Vec<&RunId>> = HashMap::new();
         for status in all.into_iter().rev() {
             let parent = match &status.parent {
-                Some(Parent::Run { run_id }) => Some(run_id).filter(|id| self.statuses.contains_key(id)),
+                Some(Parent::Run { run_id }) => Some(run_id).filter(|id| has_row(id)),
                 Some(Parent::Conversation { .. }) | None => None,
             };
             below.entry(parent).or_default().push(&status.run_id);

@@ -1,7 +1,8 @@
 //! What needs a person, and what is at work: the one scan behind `status`, `list --attention`, `top`, MCP and the page.
 //!
 //! It has a row for each unfinished run, for each piece of work in a worktree that is not settled, however old, and
-//! for each other run that has failed lately. A piece of work is shown by its head.
+//! for each other run that has failed lately. A piece of work is shown by its head. A batch has a line of
+//! progress, which stands for the runs of it that only wait.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
@@ -10,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use serde::Serialize;
 
 use crate::model::Millis;
+use crate::model::batch_progress::{BatchProgress, TaskState};
 use crate::model::error::Result;
 use crate::model::id::RunId;
 use crate::model::outcome::{Reason, State};
@@ -21,13 +23,15 @@ use crate::ops::deliver::changes;
 use crate::ops::query::status;
 use crate::ops::query::summary::RunSummary;
 use crate::ops::query::work_cache::{self, KnownWork, WorkCache};
-use crate::store::{RunDir, Stamp};
+use crate::store::{ProgressCache, RunDir, Stamp};
 
 /// A failure that left no work behind is shown while its run is among this many of the newest, and for this long.
 const NEWEST: usize = 1000;
 const LATELY: Millis = 7 * 24 * 3_600_000;
 /// How many rows a section has on a screen or a page.
 pub const SHOWN: usize = 30;
+/// How many of a batch's blocked tasks have a row. Its line counts them all.
+const BLOCKED_SHOWN: usize = 3;
 
 /// In the order in which they are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -47,8 +51,15 @@ pub enum Section {
     AtWork,
 }
 
-/// The sections that have rows.
-pub struct Overview(pub Vec<Group>);
+#[derive(Default)]
+pub struct Overview {
+    /// Those with any run that is in view, oldest first.
+    pub batches: Vec<BatchProgress>,
+    /// The runs that have no row, since the line of their batch stands for them.
+    pub folded: HashSet<RunId>,
+    /// The sections that have rows.
+    pub groups: Vec<Group>,
+}
 
 pub struct Group {
     pub section: Section,
@@ -77,6 +88,9 @@ pub struct Size {
 pub struct Scanner {
     runs: HashMap<RunId, Entry>,
     pub works: WorkCache,
+    progress: HashMap<RunId, ProgressCache>,
+    /// The batches that this look has read. One of an earlier release has no record, and so no line.
+    batches: HashMap<RunId, Option<BatchProgress>>,
 }
 
 struct Entry {
@@ -188,11 +202,41 @@ impl Scanner {
 
         let places = self.place(context, &runs, runner::now().saturating_sub(LATELY));
         let mut sections: BTreeMap<Section, Vec<(u64, Arc<KnownRun>)>> = BTreeMap::new();
-        for (run, place) in runs.into_iter().zip(places) {
-            if let Some(Place { section, submitted }) = place {
+        let mut placed: Vec<_> = places.into_iter().zip(runs).filter_map(|(place, run)| Some((place?, run))).collect();
+        placed.sort_by_key(|(place, _)| place.submitted);
+        let mut in_view: Vec<RunId> = Vec::new();
+        let mut blocked: HashMap<RunId, usize> = HashMap::new();
+        let mut folded = HashSet::new();
+        for (Place { section, submitted }, run) in placed {
+            let status = &run.summary.status;
+            let batch = if status.baseline { None } else { self.batch(context, status) };
+            let is_folded = batch.is_some_and(|batch| {
+                if !in_view.contains(&batch.id) {
+                    in_view.push(batch.id.clone());
+                }
+                let is_landing = batch.landing.as_ref() == Some(&status.run_id);
+                match section {
+                    Section::AtWork => !status.stale && (is_landing || status.state != State::Running),
+                    Section::Blocked => {
+                        let count = blocked.entry(batch.id.clone()).or_default();
+                        *count += 1;
+                        *count > BLOCKED_SHOWN
+                    }
+                    _ => false,
+                }
+            });
+            if is_folded {
+                folded.insert(status.run_id.clone());
+            } else {
                 sections.entry(section).or_default().push((submitted, run));
             }
         }
+        let mut read = std::mem::take(&mut self.batches);
+        self.progress.retain(|id, _| read.contains_key(id));
+        let batches: Vec<BatchProgress> = in_view.iter().filter_map(|id| read.remove(id).flatten()).collect();
+        // A blocked landing has no place at all.
+        let has_row = |id: &RunId| sections.values().flatten().any(|(_, run)| run.summary.status.run_id == *id);
+        folded.extend(batches.iter().filter_map(|batch| batch.landing.clone()).filter(|id| !has_row(id)));
         let mut groups = Vec::new();
         for (section, mut runs) in sections {
             let more = runs.len().saturating_sub(most);
@@ -200,7 +244,6 @@ impl Scanner {
                 runs.sort_by_key(|(submitted, run)| (run.summary.status.state != State::Running, *submitted));
                 runs.truncate(most);
             } else {
-                runs.sort_by_key(|(submitted, _)| *submitted);
                 runs.drain(..more);
             }
             let mut rows: Vec<Row> =
@@ -208,7 +251,23 @@ impl Scanner {
             self.works.add_to(context, rows.iter_mut().map(|row| &mut row.summary.status));
             groups.push(Group { section, rows, more });
         }
-        Overview(groups)
+        Overview { batches, folded, groups }
+    }
+
+    /// The batch of a run, which is read once in a look.
+    fn batch(&mut self, context: &Context, status: &Status) -> Option<&BatchProgress> {
+        let id = status.batch.as_ref()?;
+        let read = || {
+            let record = context.home.batch(id).ok()??;
+            Some(self.progress.entry(id.clone()).or_default().read(&context.home, &record))
+        };
+        self.batches.entry(id.clone()).or_insert_with(read).as_ref()
+    }
+
+    /// Whether its automatic landing is about to take the work of this run.
+    fn is_landing(&mut self, context: &Context, status: &Status) -> bool {
+        let mut tasks = self.batch(context, status).into_iter().flat_map(|batch| &batch.tasks);
+        tasks.any(|task| task.state == TaskState::Landing && *task.run() == status.run_id)
     }
 
     /// Those of the runs `ids` that could have a row, each once.
@@ -255,6 +314,7 @@ impl Scanner {
             let work = works.next().flatten();
             let section = match section_of_ended(status, work.as_deref()) {
                 Ended::Hidden => return None,
+                Ended::Task(Section::Ready | Section::LeftOut) if self.is_landing(context, status) => Section::AtWork,
                 Ended::Task(section) => section,
                 Ended::Failure if status.ended_at.is_some_and(|at| at < since) => return None,
                 Ended::Failure if self.is_told_by_its_work(context, run) => return None,
@@ -299,7 +359,8 @@ fn section_of_unfinished(context: &Context, status: &Status) -> Option<Section> 
     }
     if status.cause.reason == Some(Reason::Blocked) {
         // A blocked landing has nothing to add to the rows of its work.
-        let is_landing = context.home.run(&status.run_id).plan().is_ok_and(|plan| plan.workflow.is_landing());
+        let is_landing =
+            context.home.run(&status.run_id).plan_as_submitted().is_ok_and(|plan| plan.workflow.is_landing());
         return if is_landing { None } else { Some(Section::Blocked) };
     }
     let waits = status.state == State::Paused
@@ -361,15 +422,20 @@ impl Row {
         if !status.steps.iter().any(StepStatus::has_changes) {
             return None;
         }
-        *self.run.size.get_or_init(|| {
-            let changes = changes::select(&context.home.run(&status.run_id), &[]).ok()?;
-            let files: Vec<_> =
-                changes.units.iter().flat_map(|unit| changes.stat(context, unit).unwrap_or_default()).collect();
-            (!files.is_empty()).then(|| Size {
-                files: files.len(),
-                added: files.iter().filter_map(|file| file.added).sum(),
-                removed: files.iter().filter_map(|file| file.removed).sum(),
-            })
+        *self.run.size.get_or_init(|| Size::of(context, &context.home.run(&status.run_id)))
+    }
+}
+
+impl Size {
+    /// `None` if the run has no changes. This asks git.
+    pub fn of(context: &Context, run: &RunDir) -> Option<Size> {
+        let changes = changes::select(run, &[]).ok()?;
+        let files: Vec<_> =
+            changes.units.iter().flat_map(|unit| changes.stat(context, unit).unwrap_or_default()).collect();
+        (!files.is_empty()).then(|| Size {
+            files: files.len(),
+            added: files.iter().filter_map(|file| file.added).sum(),
+            removed: files.iter().filter_map(|file| file.removed).sum(),
         })
     }
 }

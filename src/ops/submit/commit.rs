@@ -83,6 +83,11 @@ fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, mut seed: 
         return Ok(Submitted { run, existing: true, notes: Vec::new() });
     }
     check_tree(context, &plan, 1)?;
+    // A cancel is filed under the same lock, so no agent is paid for a repair that its landing will only cancel.
+    let sender = plan.work.repairs.as_ref().and(plan.ancestors.first());
+    if let Some(landing) = sender.filter(|landing| context.home.run(&landing.run).cancels() > 0) {
+        return Err(Error::new(format!("the landing {} is cancelled", landing.run)));
+    }
     let run = free_place(context, &plan.run_id)?;
     seed.succession.take().map_or(Ok(()), |succession| succession.record(&lock, run.id()))?;
     enter(&run, lock, &plan, &prepared.env, seed).map_err(|error| context.unusable(error))?;

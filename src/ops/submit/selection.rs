@@ -50,7 +50,7 @@ pub struct Summary {
     pub passed_over: Vec<PassedOver>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ChosenTask {
     pub id: String,
     pub title: String,

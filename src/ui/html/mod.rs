@@ -1,11 +1,13 @@
 //! The parts of a run's page that `report` and `serve` share. `parts.html` draws them.
 
+pub mod batch;
 pub mod diff;
 
 use askama::Template;
 use jiff::tz::TimeZone;
 
-use super::screen;
+use super::line::Tone;
+use super::{screen, work};
 use crate::model::error::{Error, Result};
 use crate::model::outcome::{Reason, StepState};
 use crate::model::status::{Status, StepStatus};
@@ -16,6 +18,17 @@ pub const STYLE: &str = include_str!("style.css");
 /// A template escapes every value. This also takes out colour codes, and what could reorder text.
 pub fn render(page: &impl Template) -> Result<String> {
     page.render().map(|html| text::printable(&html)).map_err(Error::new)
+}
+
+/// The class that gives an element its colour.
+pub fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Good => "complete",
+        Tone::Bad => "failed",
+        Tone::Caution => "paused",
+        Tone::Busy => "running",
+        Tone::Plain | Tone::Strong | Tone::Faint => "faint",
+    }
 }
 
 pub struct Timeline<'a> {
@@ -86,6 +99,8 @@ pub fn facts(status: &Status, zone: &TimeZone, now: Millis) -> Vec<(&'static str
     let in_all = status.tree.as_ref().map(|tree| screen::spending(tree.total_tokens, tree.total_cost));
     let mut facts = vec![
         ("Run", status.run_id.to_string()),
+        ("Backlog", status.backlog_task.as_ref().map(|task| task.source.clone()).unwrap_or_default()),
+        ("Task", work::backlog_task(status, 120).unwrap_or_default()),
         ("Submitted", units::zoned(status.started_at, zone).strftime("%F %T %Z").to_string()),
         ("Time", units::duration(status.duration(now))),
         ("Usage", screen::spending(status.totals.total_tokens, status.totals.total_cost)),

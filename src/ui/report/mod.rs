@@ -1,5 +1,7 @@
 //! `cohort report`: one HTML page that loads nothing.
 
+pub mod batch;
+
 use std::io::{BufReader, Write};
 
 use askama::Template;

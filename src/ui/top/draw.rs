@@ -15,22 +15,32 @@ use crate::model::units;
 use crate::model::usage::Usage;
 use crate::ui::line::Tone::{self, Caution, Faint, Plain, Strong};
 use crate::ui::line::{Line, table};
-use crate::ui::{screen, tables, work};
+use crate::ui::{batch, screen, tables, work};
+
+/// The header has a line for each of the newest batches.
+const BATCHES_SHOWN: usize = 4;
 
 pub fn frame(top: &mut Top, frame: &mut Frame) {
     let steps = top.status().map_or(0, |status| status.steps.len());
     let third = usize::from(frame.area().height.saturating_sub(3) / 3);
     let fit = |rows: usize| Constraint::Length(third.min(rows.max(1) + 1) as u16);
-    let areas =
-        [Constraint::Length(2), fit(top.board.rows.len()), fit(steps), Constraint::Fill(1), Constraint::Length(1)];
+    let summary = summary(top);
+    let areas = [
+        Constraint::Length(summary.len() as u16),
+        fit(top.board.rows.len()),
+        fit(steps),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ];
     let [header, runs, steps, transcript, footer] = Layout::vertical(areas).areas(frame.area());
     let inner = |area: Rect| usize::from(area.height.saturating_sub(1));
 
-    frame.render_widget(paragraph(top, summary(top), None), header);
+    frame.render_widget(paragraph(top, summary, None), header);
     let (row, count) = (top.row(), top.board.rows.len());
     let shown = window(row, count, inner(runs));
     let lines = if count == 0 {
-        vec![Faint.line("  No runs yet. Start one with `cohort run`.")]
+        let is_idle = top.board.batches.is_empty();
+        vec![Faint.line(if is_idle { "  No runs yet. Start one with `cohort run`." } else { "  No task is running." })]
     } else {
         run_rows(top, shown.clone())
     };
@@ -126,7 +136,11 @@ fn summary(top: &Top) -> Vec<Line> {
         if top.board.needy.is_empty() { Faint } else { Caution }.cell(format!("  {} for you", top.board.needy.len()));
     let first =
         vec![Strong.cell("cohort"), count(State::Running), count(State::Queued), count(State::Paused), needy, spent];
-    vec![first, [Faint.cell("pools ")].into_iter().chain(pools).collect()]
+    let mut lines = vec![first, [Faint.cell("pools ")].into_iter().chain(pools).collect()];
+    let more = top.board.batches.len().saturating_sub(BATCHES_SHOWN);
+    lines.extend(top.board.batches[more..].iter().map(batch::headline));
+    lines.extend((more > 0).then(|| Faint.line(format!("… and {more} older: cohort status"))));
+    lines
 }
 
 fn run_rows(top: &Top, shown: Range<usize>) -> Vec<Line> {

@@ -1,6 +1,8 @@
 //! One file for each page. None of them writes anything.
 
+pub mod batch;
 pub mod diff;
+pub mod preview;
 pub mod run;
 pub mod runs;
 pub mod schedules;

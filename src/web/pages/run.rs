@@ -63,7 +63,7 @@ impl Work {
         let mut remarks = work::remarks(own);
         remarks.retain(|remark| status.cause.error.as_ref() != Some(remark));
         remarks.extend(own.commit.iter().map(|commit| format!("commit {commit}")));
-        Some(Work { class: runs::class(tone), phrase, remarks })
+        Some(Work { class: html::class(tone), phrase, remarks })
     }
 }
 

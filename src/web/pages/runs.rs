@@ -2,6 +2,7 @@
 
 use askama::Template;
 
+use crate::model::batch_progress::BatchProgress;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
@@ -10,7 +11,7 @@ use crate::model::{Millis, text, units};
 use crate::ops::query::overview::{self, Group, Overview, Size};
 use crate::ops::query::status;
 use crate::ops::query::summary::RunSummary;
-use crate::ui::line::Tone;
+use crate::ui::html::class;
 use crate::ui::{self, screen, tables, work};
 use crate::web::site::{Call, Page, Site};
 
@@ -28,6 +29,7 @@ const SPANS: [(&str, &str); 3] = [("1d", "the last day"), ("7d", "the last week"
 struct Runs<'a> {
     root: &'a str,
     call: &'a Call,
+    batches: Vec<BatchProgress>,
     sections: Vec<Section>,
     is_filtered: bool,
     /// The link to the older runs.
@@ -52,16 +54,6 @@ pub struct Row {
     /// The state of its piece of work.
     pub work: String,
     pub work_class: &'static str,
-}
-
-pub fn class(tone: Tone) -> &'static str {
-    match tone {
-        Tone::Good => "complete",
-        Tone::Bad => "failed",
-        Tone::Caution => "paused",
-        Tone::Busy => "running",
-        Tone::Plain | Tone::Strong | Tone::Faint => "faint",
-    }
 }
 
 /// A run's state, with what qualifies it.
@@ -137,9 +129,11 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let is_filtered = ["q", "state", "since", "before"].iter().any(|name| call.get(name).is_some());
     let shows_all = call.get("all").is_some();
     let most = if shows_all { usize::MAX } else { overview::SHOWN };
-    let (mut sections, needy) = if is_filtered { (Vec::new(), 0) } else { overview(site, most)? };
+    let Overview { batches, folded, groups } = if is_filtered { Overview::default() } else { site.overview(most)? };
+    let (mut sections, needy) = sections(site, &groups);
     let (filter, before) = (Filter::of(call)?, call.get("before"));
-    let is_shown = |id: &RunId| sections.iter().flat_map(|section| &section.rows).any(|row| row.id == *id);
+    let is_shown =
+        |id: &RunId| folded.contains(id) || sections.iter().flat_map(|section| &section.rows).any(|row| row.id == *id);
     let mut runs = status::newest(&site.context)?;
     if before.is_some() {
         runs.find(|run| Some(run.id().as_str()) == before);
@@ -158,14 +152,14 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     sections.push(Section { heading: if is_filtered { "Found" } else { "Earlier" }, rows: rows(site, found), more: 0 });
     sections.retain(|section| !section.rows.is_empty());
     let title = if needy > 0 { format!("({needy}) Runs") } else { "Runs".into() };
-    let page = Page::new(title, "runs", &Runs { root: &site.root, call, sections, is_filtered, further })?;
+    let page = Page::new(title, "runs", &Runs { root: &site.root, call, batches, sections, is_filtered, further })?;
     Ok(if is_filtered || shows_all { page.slow() } else { page })
 }
 
 /// Also returns how many runs need a person.
-fn overview(site: &Site, most: usize) -> Result<(Vec<Section>, usize)> {
-    let Overview(groups) = site.overview(most)?;
-    let needy = groups.iter().filter(|group| group.section != overview::Section::AtWork);
+fn sections(site: &Site, groups: &[Group]) -> (Vec<Section>, usize) {
+    let needy =
+        groups.iter().filter(|group| !matches!(group.section, overview::Section::AtWork | overview::Section::Blocked));
     let section = |group: &Group| {
         let size = |row: &overview::Row| {
             if group.section == overview::Section::AtWork { None } else { row.size(&site.context) }
@@ -173,5 +167,5 @@ fn overview(site: &Site, most: usize) -> Result<(Vec<Section>, usize)> {
         let rows = group.rows.iter().map(|one| row(site, &one.summary, size(one))).collect();
         Section { heading: ui::overview::heading(group.section), rows, more: group.more }
     };
-    Ok((groups.iter().map(section).collect(), needy.map(|group| group.rows.len() + group.more).sum()))
+    (groups.iter().map(section).collect(), needy.map(|group| group.rows.len() + group.more).sum())
 }

@@ -1,4 +1,4 @@
-//! The saved chains of a directory, and the form that starts one.
+//! The saved chains of a directory, and the forms that start one or a backlog.
 
 use std::path::PathBuf;
 
@@ -22,6 +22,7 @@ struct Start<'a> {
     dirs: Vec<PathBuf>,
     chains: Definitions<ChainDetails>,
     chosen: Option<Form>,
+    backlog: Option<Form>,
 }
 
 /// The server's own, as if it were in the directory that `call` names.
@@ -49,5 +50,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     dirs.dedup();
     let chosen = chains.usable.iter().find(|chain| Some(chain.name.as_str()) == call.get("chain"));
     let chosen = chosen.map(|chain| start_form::form(chain, &dir));
-    Page::new("Start a chain", "start", &Start { root: &site.root, call, dir, dirs, chains, chosen }).map(Page::slow)
+    // What is wrong with the directory is shown already.
+    let backlog = call.get("backlog").and_then(|_| start_form::backlog_form(&context_in(site, call).ok()?).ok());
+    Page::new("Start", "start", &Start { root: &site.root, call, dir, dirs, chains, chosen, backlog }).map(Page::slow)
 }

@@ -1,5 +1,6 @@
 //! `cohort land`: submits a landing, which is a run with one step for each piece of work.
 
+pub mod batch;
 pub mod prepared;
 pub mod send_back;
 

@@ -1,0 +1,50 @@
+//! Cancels or resumes all of a batch, with its landing.
+
+use super::resume::{self, Resumed};
+use crate::model::batch::BatchRecord;
+use crate::model::batch_progress::TaskState;
+use crate::model::error::{Error, Result};
+use crate::model::hint::{Verb, hint};
+use crate::model::outcome::{Reason, State};
+use crate::model::status::Status;
+use crate::ops::Context;
+use crate::ops::query::batch;
+use crate::reconcile::batch::Watch;
+use crate::store::RunDir;
+
+/// Returns the statuses of the runs that had not ended. Work that is complete stays as it is.
+pub fn cancel(context: &Context, batch: &BatchRecord, keep_children: bool) -> Result<Vec<Status>> {
+    let home = &context.home;
+    let landings = Watch::new(home, &batch.works).landings()?;
+    let mut runs: Vec<RunDir> = landings.iter().map(|id| home.run(id)).collect();
+    // A landing that has other work too is not the batch's to end.
+    runs.retain(|landing| batch::of_run(landing).is_ok_and(|its| its.works.iter().all(|id| batch.works.contains(id))));
+    runs.retain(|landing| landing.state().is_some_and(|state| !state.has_ended()));
+    let works = batch.works.iter().filter_map(|id| home.work(id).ok());
+    runs.extend(works.filter_map(|work| work.unfinished()).map(|(run, _)| run));
+    super::cancel(context, &runs, keep_children)
+}
+
+/// The `options` are for its tasks. A task that is blocked stays so, and goes on by itself.
+pub fn resume(context: &Context, batch: &BatchRecord, options: &resume::Options) -> Result<Resumed> {
+    let landing = landing_to_resume(context, batch);
+    let mut resumed = resume::resume_batch(context, &batch::heads(context, batch), options);
+    let Resumed { statuses, notes, refusals } = resume::resume_each(context, landing.as_slice(), &Default::default());
+    resumed.statuses.extend(statuses);
+    resumed.notes.extend(notes);
+    resumed.refusals.extend(refusals);
+    if resumed.statuses.is_empty() && resumed.refusals.is_empty() {
+        return Err(Error::new("that batch has nothing to resume").hint(hint![Verb::Status, " shows what needs you"]));
+    }
+    Ok(resumed)
+}
+
+/// Its automatic landing, if that was stopped before all had landed, or has left work out that it could try again.
+fn landing_to_resume(context: &Context, batch: &BatchRecord) -> Option<RunDir> {
+    let landing = context.home.run(batch.landing.as_ref()?);
+    let status = landing.status().filter(|status| status.state != State::Complete)?;
+    let progress = context.home.batch_progress(batch);
+    let is_stopped = status.state.is_at_rest() && status.cause.reason != Some(Reason::Blocked);
+    let has_left_out = progress.tasks.iter().any(|task| task.state == TaskState::LeftOut);
+    (is_stopped && !progress.is_done() || has_left_out).then_some(landing)
+}
