@@ -17,7 +17,8 @@ pub fn next(schedule: &Listing, now: Millis) -> String {
 }
 
 pub fn last(last: &Last, now: Millis) -> String {
-    let state = last.state.map_or("removed".into(), |state| state.to_string());
+    let absence = if last.runs == 0 { "nothing to start" } else { "removed" };
+    let state = last.state.map_or(absence.into(), |state| state.to_string());
     let several = if last.runs > 1 { format!(", the worst of {}", last.runs) } else { String::new() };
     format!("{state}{several}, fired {}", units::ago(last.at, now))
 }

@@ -98,7 +98,7 @@ pub fn start(site: &Site, call: &Call) -> Result<String> {
 pub fn on_schedule(site: &Site, call: &Call) -> Result<String> {
     let (context, name, mut fired) = (&site.context, call.part("name"), Vec::new());
     match call.part("action") {
-        "fire" => fired = schedule::run(context, name)?,
+        "fire" => fired = schedule::run(context, name)?.runs,
         "pause" => _ = schedule::set_paused(context, name, true)?,
         "resume" => _ = schedule::set_paused(context, name, false)?,
         "remove" => schedule::remove(context, name)?,

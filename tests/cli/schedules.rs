@@ -305,3 +305,93 @@ fn a_notice_does_not_wait_for_a_clock_that_was_set_back() {
         world.status(&id)["notice"]["state"] == "delivered"
     });
 }
+
+#[test]
+fn a_stuck_task_holds_up_no_other_and_a_firing_may_have_nothing_to_start() {
+    let world = crate::talk::live();
+    world.repository(&[("docs/TODO.md", "- [ ] T1 one\n  - DO gate a\n- [ ] T2 two (after T1)\n  - DO touch two\n")]);
+    let arguments = "--each TODO.md --land --verify true live";
+    let typed = world.sh(&format!("cd docs; cohort run {arguments}")).ok();
+    world.sh(&format!("cd docs; cohort schedule add n --cron @yearly --env WORLD -- {arguments}")).ok();
+    world.sh("mv docs/TODO.md aside").ok();
+    let misfire = fire(&world, "n");
+    world.sh("mv aside docs/TODO.md").ok();
+
+    make_due(&world, "n");
+    assert_has(world.sh("cd /; cohort reconcile").ok(), &["schedule n", "nothing to start"]);
+    assert_eq!([&only(&world)["last"]["runs"], &only(&world)["skipped"]], [&json!(0), &json!(null)]);
+    assert_has(world.cohort("schedule list").ok(), &["nothing to start, fired"]);
+    assert_eq!(world.cohort(&format!("status {misfire} --json")).json()["dismissed"], true);
+    let again = world.cohort("schedule run n --wait").code(0);
+    assert_has(&again.stderr, &["docs/TODO.md, read as", "nothing to start", typed.lines().next().unwrap()]);
+
+    for name in ["three", "four"] {
+        world.sh(&format!("printf -- '- [ ] {name}\\n  - DO gate {name}\\n' >> docs/TODO.md")).ok();
+        let id = fire(&world, "n");
+        assert_eq!(
+            (&world.status(&id)["backlogTask"]["title"], &only(&world)["last"]["runs"]),
+            (&json!(name), &json!(1))
+        );
+    }
+    world.kill_everything();
+}
+
+#[test]
+fn a_plain_list_leaves_out_only_the_lines_that_are_still_at_work() {
+    let world = World::new();
+    world.write("list", "gate a\nmark b\n");
+    add(&world, "n", "--env WORLD -- --each list -- sh").ok();
+    let first = world.cohort("schedule run n").ok();
+    let [slow, quick] = first.lines().collect::<Vec<_>>()[..] else { panic!("{first}") };
+    world.wait(quick, 0);
+    for _ in 0..2 {
+        assert_has(world.cohort("schedule run n --wait").code(0).stderr, &[&format!("its last run, {slow}, has not")]);
+    }
+    assert_eq!(world.marks(), ["b", "b", "b"]);
+    world.open("a");
+    world.wait(slow, 0);
+    assert_eq!(world.cohort("schedule run n").ok().lines().count(), 2);
+}
+
+#[test]
+fn a_list_with_a_key_starts_each_line_once() {
+    let world = World::new();
+    world.write("list", "mark a\n");
+    add(&world, "n", "--env WORLD -- --each list --key k -- sh").ok();
+    world.cohort("schedule run n --wait").ok();
+    world.write("list", "mark a\nmark b\n");
+    world.cohort("schedule run n --wait").ok();
+    world.until_quiet();
+    assert_has(world.cohort("schedule run n").code(0).stderr, &["nothing to start"]);
+    world.cohort("gc --older-than 0").ok();
+    assert_eq!(world.cohort("schedule run n").ok(), "");
+    assert_eq!(world.marks(), ["a", "b"]);
+}
+
+#[test]
+fn a_blocked_run_gives_way_to_the_next_firing() {
+    let world = World::new();
+    world.write("list", "test -e mended\nmark second\n");
+    add(&world, "n", "--env WORLD -- --each list --in-order -- sh").ok();
+    let blocked = world.cohort("schedule run n").ok().lines().nth(1).unwrap().to_owned();
+    world.until_status(&blocked, |status| status["reason"] == "blocked");
+    world.write("mended", "");
+    world.cohort("schedule run n --wait").ok();
+    assert_eq!((world.marks(), &world.status(&blocked)["state"]), (vec!["second".into()], &json!("cancelled")));
+}
+
+#[test]
+fn a_task_that_the_daily_cap_paused_goes_on_though_other_firings_came_between() {
+    let world = World::new();
+    crate::talk::add_live_agent(&world, crate::usage::PRICE);
+    world.sh("sed -i '1i dailyMaxCost = 0' $COHORT_CONFIG").ok();
+    world.write("TODO.md", "- [ ] one\n");
+    add(&world, "n", "-- --each TODO.md live").ok();
+    let id = fire(&world, "n");
+    assert_eq!(world.wait(&id, 3)["reason"], "budget");
+    assert_eq!(world.cohort("schedule run n").ok(), "");
+    world.until_quiet();
+    world.sh(&format!(r#"sed -i 1d $COHORT_CONFIG; sed -i 's/"lastUpdate":[0-9]*/"lastUpdate":1/' $COHORT_HOME/runs/{id}/status.json"#)).ok();
+    assert_eq!(world.cohort("schedule run n").ok(), "");
+    world.wait(&id, 0);
+}

@@ -11,8 +11,8 @@ use crate::model::error::{Error, Result};
 use crate::model::hint::Hint;
 use crate::model::spec::{RunSpec, Tasks};
 use crate::ops::Context;
-use crate::ops::schedule::{self, Listing, Order};
-use crate::ui::schedules;
+use crate::ops::schedule::{self, Listing, Order, Started};
+use crate::ui::{backlog, schedules};
 
 const SECOND_DASHES: &str =
     "after `--` comes what would follow `cohort run`, so a command needs a second: -- -- make test";
@@ -49,7 +49,14 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
         Schedule::Pause(one) => show(&schedule::set_paused(context, &one.name, true)?, one.format, out),
         Schedule::Resume(one) => show(&schedule::set_paused(context, &one.name, false)?, one.format, out),
         Schedule::Run { name, foreground } => {
-            return match &schedule::run(context, &name)?.iter().map(|id| context.home.run(id)).collect::<Vec<_>>()[..] {
+            let Started { runs, summary } = schedule::run(context, &name)?;
+            if let Some(summary) = summary
+                && !foreground.quiet
+            {
+                out.say(backlog::headline(&summary));
+                backlog::surprises(&summary).iter().for_each(|line| out.say(line));
+            }
+            return match &runs.iter().map(|id| context.home.run(id)).collect::<Vec<_>>()[..] {
                 [only] => run::hand_over(context, only, &foreground, out),
                 all => run::hand_over_all(all, &foreground, out),
             };
@@ -74,7 +81,10 @@ fn order(args: Vec<String>) -> Result<Order> {
         (run.foreground.wait || run.foreground.detach_after.is_some(), "wait for its run"),
         (run.foreground.format.json || run.dry_run, "print anything, as --json and --dry-run do"),
         (matches!(&tasks, Tasks::File(file) | Tasks::Each(file) if file.as_os_str() == "-"), "read stdin"),
-        (options.key.is_some(), "have --key, which would let only the first one run"),
+        (
+            options.key.is_some() && !matches!(tasks, Tasks::Each(_)),
+            "have --key without --each, since only the first one would run",
+        ),
         (!options.after.is_empty(), "have --after, which names one run"),
     ];
     match unfit.into_iter().find(|(is_asked, _)| *is_asked) {

@@ -3,26 +3,35 @@
 //! A firing is named in its schedule before it submits, and in the plans of its runs. So after a crash those
 //! say whether it happened.
 
+use super::earlier::{self, Unfinished};
 use super::record::{Fired, Schedule, Skipped};
+use crate::model::Millis;
 use crate::model::error::{Error, Result};
-use crate::model::fact::{Fact, Request, Resume};
+use crate::model::fact::Fact;
 use crate::model::id::RunId;
-use crate::model::outcome::{Cap, Fault, Reason, State};
+use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Firing;
 use crate::model::spec::{CompiledWorkflow, Options, Origin, RunSpec, Target, Tasks};
-use crate::model::status::Status;
 use crate::model::task::{self, Call, Task};
 use crate::model::work::Dismissal;
-use crate::model::{Millis, units};
+use crate::ops::submit::selection::{BusyTasks, Summary};
 use crate::ops::submit::{self, Seed};
 use crate::ops::{Context, Defaults};
-use crate::reconcile;
 use crate::settings::Settings;
 use crate::store::{Home, ScheduleLock};
 
+/// What a firing has started.
+#[derive(Default)]
+pub struct Started {
+    /// A backlog may have nothing to start.
+    pub runs: Vec<RunId>,
+    /// What was understood of a backlog.
+    pub summary: Option<Summary>,
+}
+
 pub enum Outcome {
     /// With the error, if its run only says that it could not be submitted.
-    Fired(Vec<RunId>, Option<String>),
+    Fired(Started, Option<String>),
     /// This run of the last firing has not ended.
     Skipped(RunId),
 }
@@ -49,7 +58,8 @@ pub fn fire_due(context: &Context, dry_run: bool) -> Result<Vec<(String, Result<
                 _ if !is_due && schedule.under_way.is_none() => None,
                 Some(lock) => Some(fire(context, lock, &name, &mut schedule)?),
                 None => Some(
-                    unfinished(&context.home, &schedule).map_or(Outcome::Fired(Vec::new(), None), Outcome::Skipped),
+                    earlier::obstacle(&context.home, &schedule)
+                        .map_or(Outcome::Fired(Started::default(), None), Outcome::Skipped),
                 ),
             };
             first = first.min(schedule.next.filter(|_| !schedule.paused).unwrap_or(Millis::MAX));
@@ -64,15 +74,14 @@ pub fn fire_due(context: &Context, dry_run: bool) -> Result<Vec<(String, Result<
     Ok(all)
 }
 
-pub(super) fn unfinished(home: &Home, schedule: &Schedule) -> Option<RunId> {
-    schedule.last.iter().flat_map(|last| &last.runs).find(|id| reconcile::outcome(&home.run(id)).is_none()).cloned()
-}
-
 /// However many times have been missed, this stands for them all.
 pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule: &mut Schedule) -> Result<Outcome> {
     let (home, now) = (&context.home, runner::now());
-    if let Some(run_id) = unfinished(home, schedule).filter(|_| schedule.under_way.is_none()) {
-        carry_on_after_cap(home, schedule)?;
+    // This is found first, so that a run which goes on now stands for this firing, however soon it ends.
+    let obstacle = if schedule.under_way.is_none() { earlier::obstacle(home, schedule) } else { None };
+    let unfinished = Unfinished::find(home, name)?;
+    unfinished.carry_on_after_cap(schedule)?;
+    if let Some(run_id) = obstacle {
         let count = schedule.skipped.as_ref().map_or(0, |skipped| skipped.count).saturating_add(1);
         schedule.skipped = Some(Skipped { count, at: now, run_id: run_id.clone() });
         schedule.spend(now)?;
@@ -85,42 +94,35 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
         began: *schedule.under_way.get_or_insert_with(runner::now_nanos),
         misfired: false,
     };
-    let mut runs = if was_cut_short { submitted(home, &firing)? } else { Vec::new() };
-    if runs.is_empty() {
+    let submitter = schedule.submitter(context);
+    let runs = if was_cut_short { submitted(home, &firing)? } else { Vec::new() };
+    let mut started = Started { runs, summary: None };
+    // A firing that had nothing to start leaves no run to say that it happened, and is safe to repeat.
+    if started.runs.is_empty() {
         home.schedules().write(lock, name, schedule)?;
-        runs = runner::crash::around("schedule.fire", || submit(&schedule.submitter(context), schedule, &firing))?;
+        let busy = unfinished.busy_tasks();
+        started = runner::crash::around("schedule.fire", || submit(&submitter, schedule, &firing, &busy))?;
     }
-    // Only the latest misfire needs anyone.
-    if let Some(([earlier], later)) = schedule.last.as_ref().map(|last| &last.runs[..]).zip(runs.first()) {
-        let earlier = home.run(earlier);
-        if earlier.plan().is_ok_and(|plan| plan.firing.is_some_and(|firing| firing.misfired)) {
-            let dismissal =
-                Dismissal { at: runner::now(), why: Some(format!("its schedule has fired again, as {later}")) };
-            home.update_work(earlier.id(), |record| record.dismissal = Some(dismissal))?;
-        }
+    let error = misfire_of(home, &started.runs);
+    if error.is_none() {
+        unfinished.dismiss_replaced(&submitter, &started.runs)?;
     }
-    schedule.last = Some(Fired { at: firing.began / 1_000_000, runs: runs.clone() });
+    dismiss_last_misfire(home, schedule, started.runs.first())?;
+    schedule.last = Some(Fired { at: firing.began / 1_000_000, runs: started.runs.clone() });
     schedule.under_way = None;
     schedule.skipped = None;
     schedule.spend(now)?;
     home.schedules().write(lock, name, schedule)?;
-    let error = misfire_of(home, &runs);
-    Ok(Outcome::Fired(runs, error))
+    Ok(Outcome::Fired(started, error))
 }
 
-/// Otherwise one costly day would stop a schedule for good.
-fn carry_on_after_cap(home: &Home, schedule: &Schedule) -> Result<()> {
-    let today = units::day_of(runner::now(), &schedule.zone()).start;
-    let was_capped = |status: Status| {
-        status.state == State::Paused
-            && status.last_update < today
-            && status.cause.reason == Some(Reason::Budget)
-            && (!status.budget.is_set() || status.cause.cap == Some(Cap::Daily))
-    };
-    for run in schedule.last.iter().flat_map(|last| &last.runs).map(|id| home.run(id)) {
-        if run.skim_status(|_| false).is_some_and(was_capped) {
-            reconcile::request(&run, &Request::Resume(Resume::default()), None)?;
-        }
+/// Only the latest misfire needs anyone. `later` is the first run of the firing that follows it.
+fn dismiss_last_misfire(home: &Home, schedule: &Schedule, later: Option<&RunId>) -> Result<()> {
+    let Some([earlier]) = schedule.last.as_ref().map(|last| &last.runs[..]) else { return Ok(()) };
+    if home.run(earlier).plan().is_ok_and(|plan| plan.firing.is_some_and(|firing| firing.misfired)) {
+        let how = later.map_or("with nothing to start".into(), |later| format!("as {later}"));
+        let dismissal = Dismissal { at: runner::now(), why: Some(format!("its schedule has fired again, {how}")) };
+        home.update_work(earlier, |record| record.dismissal = Some(dismissal))?;
     }
     Ok(())
 }
@@ -145,14 +147,27 @@ fn submitted(home: &Home, firing: &Firing) -> Result<Vec<RunId>> {
     Ok(ours.into_iter().map(|(_, id)| id).collect())
 }
 
-fn submit(context: &Context, schedule: &Schedule, firing: &Firing) -> Result<Vec<RunId>> {
-    match submit::submit(context, schedule.order.spec(Origin::Schedule(firing.clone()))) {
-        Ok(all) => Ok(all.runs.iter().map(|one| one.run.id().clone()).collect()),
-        // A submit can fail after its run is on disk.
-        Err(error) => match submitted(&context.home, firing)? {
-            runs if runs.is_empty() => misfire(context, schedule, firing, &error).map(|id| vec![id]),
-            runs => Ok(runs),
-        },
+fn submit(context: &Context, schedule: &Schedule, firing: &Firing, busy: &BusyTasks) -> Result<Started> {
+    match submit::submit_except(context, schedule.order.spec(Origin::Schedule(firing.clone())), busy) {
+        Ok(submission) => {
+            let new = submission.runs.iter().filter(|one| !one.existing);
+            let runs = new.map(|one| one.run.id().clone()).collect();
+            let mut summary = submission.summary;
+            // The tasks that a key has found again are not started.
+            if let Some(summary) = &mut summary {
+                let mut runs = submission.runs.iter();
+                summary.tasks.retain(|_| runs.next().is_some_and(|one| !one.existing));
+            }
+            Ok(Started { runs, summary })
+        }
+        Err(error) => {
+            // A submit can fail after its run is on disk.
+            let mut runs = submitted(&context.home, firing)?;
+            if runs.is_empty() {
+                runs.push(misfire(context, schedule, firing, &error)?);
+            }
+            Ok(Started { runs, summary: None })
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Schedules: runs that the reconciler submits at the times of a cron expression.
 
 pub mod cron;
+mod earlier;
 mod environment;
 mod fire;
 mod record;
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub use self::fire::{Outcome, fire_due};
+pub use self::fire::{Outcome, Started, fire_due};
 use self::record::{Fired, Schedule};
 pub use self::record::{Order, Skipped};
 use crate::model::error::{Error, Result, suggest};
@@ -54,8 +55,9 @@ pub struct Listing {
 #[serde(rename_all = "camelCase")]
 pub struct Last {
     pub at: Millis,
+    /// 0 if it had nothing to start.
     pub runs: usize,
-    /// Null, like the state, once its runs are removed.
+    /// Null, like the state, if it has no runs, or they are removed.
     pub run_id: Option<RunId>,
     pub state: Option<State>,
     pub error: Option<String>,
@@ -216,16 +218,16 @@ pub fn set_paused(context: &Context, name: &str, paused: bool) -> Result<Listing
 }
 
 /// Fires it now, paused or not.
-pub fn run(context: &Context, name: &str) -> Result<Vec<RunId>> {
+pub fn run(context: &Context, name: &str) -> Result<Started> {
     let (lock, name) = open(context, name)?;
     let mut schedule = read(&context.home, &name)?;
     let busy = |id: RunId| {
         Error::new(format!("its last run, {id}, has not ended")).hint(hint![Verb::Status.on(id), " shows it"])
     };
-    fire::unfinished(&context.home, &schedule).map_or(Ok(()), |id| Err(busy(id)))?;
+    earlier::obstacle(&context.home, &schedule).map_or(Ok(()), |id| Err(busy(id)))?;
     match fire::fire(context, &lock, &name, &mut schedule)? {
         Outcome::Fired(_, Some(error)) => Err(Error::new(error)),
-        Outcome::Fired(runs, None) => Ok(runs),
+        Outcome::Fired(started, None) => Ok(started),
         Outcome::Skipped(id) => Err(busy(id)),
     }
 }

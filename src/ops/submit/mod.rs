@@ -45,7 +45,7 @@ pub use self::caps::{NamedCap, check_caps};
 pub use self::commit::{Seed, Submitted, commit_one};
 pub use self::plan::{PROCESS_CONTROL_HINT, Preview};
 pub use self::prepare::{check, prepare, prepare_with};
-use self::selection::{Selection, Source, Summary};
+use self::selection::{BusyTasks, Selection, Source, Summary};
 pub use self::validate::{check_backend, directory};
 use crate::model::error::Result;
 use crate::model::id::RunId;
@@ -84,7 +84,12 @@ impl DryRun {
 }
 
 /// Starts a run for each of the spec's tasks.
-pub fn submit(context: &Context, mut spec: RunSpec) -> Result<Submission> {
+pub fn submit(context: &Context, spec: RunSpec) -> Result<Submission> {
+    submit_except(context, spec, &BusyTasks::new())
+}
+
+/// As [`submit`], less the `busy` tasks of a plain list.
+pub fn submit_except(context: &Context, mut spec: RunSpec, busy: &BusyTasks) -> Result<Submission> {
     let Some(source) = read_source(context, &mut spec)? else {
         let runs = commit::commit(context, prepare(context, spec)?.settle(context)?, None)?;
         return Ok(Submission { runs, ..Submission::default() });
@@ -96,7 +101,7 @@ pub fn submit(context: &Context, mut spec: RunSpec) -> Result<Submission> {
         .map(|key| context.home.lock_source(key))
         .transpose()
         .map_err(|error| context.unusable(error))?;
-    let selection = source.select(context, &spec.options)?;
+    let selection = source.select(context, &spec.options, busy)?;
     selection.update_earlier_work(context)?;
     let Selection { summary, tasks, record, earlier, .. } = selection;
     let mut runs = Vec::new();
@@ -117,7 +122,7 @@ pub fn dry_run(context: &Context, mut spec: RunSpec) -> Result<DryRun> {
     let Some(source) = read_source(context, &mut spec)? else {
         return Ok(DryRun { preview: prepare(context, spec)?.preview(context), summary: None });
     };
-    let Selection { mut summary, tasks, .. } = source.select(context, &spec.options)?;
+    let Selection { mut summary, tasks, .. } = source.select(context, &spec.options, &BusyTasks::new())?;
     summary.tasks.iter_mut().for_each(|task| task.text = tasks::wrapped(&spec.options, &task.text));
     Ok(DryRun { preview: prepare::prepare_selected(context, spec, tasks)?.preview(context), summary: Some(summary) })
 }

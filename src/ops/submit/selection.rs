@@ -24,6 +24,9 @@ use crate::reconcile;
 use crate::store::{Standing, StoredWork};
 use crate::worktree::{Git, checkout, trailers};
 
+/// By the id of a task, a run of it that has not ended. A source that has no record cannot know of those itself.
+pub type BusyTasks = HashMap<String, RunId>;
+
 /// A backlog that has been read.
 pub struct Source {
     /// Its path from the top of its repository, or else its file name.
@@ -151,7 +154,7 @@ impl Source {
     }
 
     /// This writes nothing.
-    pub fn select(&self, context: &Context, options: &Options) -> Result<Selection> {
+    pub fn select(&self, context: &Context, options: &Options, busy: &BusyTasks) -> Result<Selection> {
         let tasks = &self.backlog.tasks;
         let places: HashMap<&str, usize> =
             tasks.iter().enumerate().map(|(index, task)| (task.id.as_str(), index)).collect();
@@ -173,6 +176,9 @@ impl Source {
             fates.push(match self.fate(task, work, &landed, is_named) {
                 Fate::Starts { .. } | Fate::Repeated(_) if !only.is_empty() && !is_named => {
                     Fate::Left(Cause::NotChosen, "it is not among --only".into())
+                }
+                Fate::Starts { .. } if self.key.is_none() && busy.contains_key(&task.id) => {
+                    Fate::Left(Cause::HasWork, format!("its last run, {}, has not ended", busy[&task.id]))
                 }
                 fate => fate,
             });

@@ -69,8 +69,10 @@ impl Repair {
 
     fn of_schedule((name, outcome): (String, Result<Outcome>)) -> Repair {
         let (run_id, found, action) = match outcome {
-            Ok(Outcome::Fired(runs, error)) => {
-                (runs.into_iter().next(), error.unwrap_or("it was due".into()), Action::Fire)
+            Ok(Outcome::Fired(started, error)) => {
+                let is_empty = started.runs.is_empty() && started.summary.is_some();
+                let found = if is_empty { "it was due, and had nothing to start" } else { "it was due" };
+                (started.runs.into_iter().next(), error.unwrap_or(found.into()), Action::Fire)
             }
             Ok(Outcome::Skipped(id)) => (Some(id), "its last run had not ended".into(), Action::Skip),
             Err(error) => (None, error.to_string(), Action::None),

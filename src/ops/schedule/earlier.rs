@@ -1,0 +1,94 @@
+//! What a firing does about the runs of earlier firings that have not ended.
+
+use std::collections::HashSet;
+
+use super::record::Schedule;
+use crate::model::backlog::TaskName;
+use crate::model::error::Result;
+use crate::model::fact::{Request, Resume};
+use crate::model::id::RunId;
+use crate::model::outcome::{Cap, Reason, State};
+use crate::model::status::Status;
+use crate::model::units;
+use crate::ops::Context;
+use crate::ops::control::dismiss;
+use crate::ops::submit::selection::BusyTasks;
+use crate::reconcile;
+use crate::store::{Home, RunDir};
+
+/// The run that keeps the schedule from firing. A task of a list holds up only itself.
+pub fn obstacle(home: &Home, schedule: &Schedule) -> Option<RunId> {
+    let is_obstacle = |run: &RunDir| {
+        reconcile::outcome(run).is_none()
+            && run.status().is_none_or(|status| status.backlog_task.is_none() && !is_blocked(&status))
+    };
+    schedule.last.iter().flat_map(|last| &last.runs).find(|id| is_obstacle(&home.run(id))).cloned()
+}
+
+/// The runs of a schedule's work that have not ended, whichever firing began that work.
+pub struct Unfinished<'a> {
+    home: &'a Home,
+    statuses: Vec<Status>,
+}
+
+impl<'a> Unfinished<'a> {
+    pub fn find(home: &'a Home, name: &str) -> Result<Unfinished<'a>> {
+        let mut statuses = Vec::new();
+        for run in home.active()?.iter().map(|id| home.run(id)) {
+            let Some(status) = run.skim_status(|_| false).filter(|status| !status.state.has_ended()) else { continue };
+            // A repair or a continuation does not name the schedule, and the first run of its work does.
+            let work = run.work_id(Some(&status));
+            let schedule = if work == *run.id() { status.schedule.clone() } else { schedule_of(&home.run(&work)) };
+            if schedule.as_deref() == Some(name) {
+                statuses.push(status);
+            }
+        }
+        Ok(Unfinished { home, statuses })
+    }
+
+    /// Otherwise one costly day would stop a task for good.
+    pub fn carry_on_after_cap(&self, schedule: &Schedule) -> Result<()> {
+        let today = units::day_of(runner::now(), &schedule.zone()).start;
+        let was_capped = |status: &&Status| {
+            status.state == State::Paused
+                && status.last_update < today
+                && status.cause.reason == Some(Reason::Budget)
+                && (!status.budget.is_set() || status.cause.cap == Some(Cap::Daily))
+        };
+        for status in self.statuses.iter().filter(was_capped) {
+            reconcile::request(&self.home.run(&status.run_id), &Request::Resume(Resume::default()), None)?;
+        }
+        Ok(())
+    }
+
+    pub fn busy_tasks(&self) -> BusyTasks {
+        let busy = self.statuses.iter().filter(|status| !is_blocked(status));
+        busy.filter_map(|status| Some((status.backlog_task.as_ref()?.id.clone(), status.run_id.clone()))).collect()
+    }
+
+    /// Gives up each blocked run whose task is among the `new` runs, so that it cannot be done twice over.
+    pub fn dismiss_replaced(&self, context: &Context, new: &[RunId]) -> Result<()> {
+        let blocked: Vec<&Status> = self.statuses.iter().filter(|status| is_blocked(status)).collect();
+        if blocked.is_empty() {
+            return Ok(());
+        }
+        let new_ids: HashSet<&RunId> = new.iter().collect();
+        let started: Vec<Option<TaskName>> =
+            new.iter().filter_map(|id| self.home.run(id).status()).map(|status| status.backlog_task).collect();
+        let replaced: Vec<RunDir> = blocked
+            .into_iter()
+            .filter(|status| !new_ids.contains(&status.run_id) && started.contains(&status.backlog_task))
+            .map(|status| self.home.run(&status.run_id))
+            .collect();
+        dismiss::dismiss(context, &replaced, Some("its schedule has started its task again")).map(drop)
+    }
+}
+
+fn schedule_of(run: &RunDir) -> Option<String> {
+    run.status()?.schedule
+}
+
+/// Such a run may wait for ever, behind work that nobody mends.
+fn is_blocked(status: &Status) -> bool {
+    status.cause.reason == Some(Reason::Blocked)
+}
