@@ -101,7 +101,7 @@ pub fn submit_except(context: &Context, mut spec: RunSpec, busy: &BusyTasks) -> 
         .map(|key| context.home.lock_source(key))
         .transpose()
         .map_err(|error| context.unusable(error))?;
-    let selection = source.select(context, &spec.options, busy)?;
+    let selection = source.select(context, &spec, busy)?;
     selection.update_earlier_work(context)?;
     let Selection { summary, tasks, record, earlier, .. } = selection;
     let mut runs = Vec::new();
@@ -122,7 +122,7 @@ pub fn dry_run(context: &Context, mut spec: RunSpec) -> Result<DryRun> {
     let Some(source) = read_source(context, &mut spec)? else {
         return Ok(DryRun { preview: prepare(context, spec)?.preview(context), summary: None });
     };
-    let Selection { mut summary, tasks, .. } = source.select(context, &spec.options, &BusyTasks::new())?;
+    let Selection { mut summary, tasks, .. } = source.select(context, &spec, &BusyTasks::new())?;
     summary.tasks.iter_mut().for_each(|task| task.text = tasks::wrapped(&spec.options, &task.text));
     Ok(DryRun { preview: prepare::prepare_selected(context, spec, tasks)?.preview(context), summary: Some(summary) })
 }
