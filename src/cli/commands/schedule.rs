@@ -57,8 +57,10 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
                 backlog::surprises(&summary).iter().for_each(|line| out.say(line));
             }
             return match &runs.iter().map(|id| context.home.run(id)).collect::<Vec<_>>()[..] {
-                [only] => run::hand_over(context, only, &foreground, out),
-                all => run::hand_over_all(all, &foreground, out),
+                [only] if only.plan_as_submitted()?.work.batch.is_none() => {
+                    run::hand_over(context, only, &foreground, out)
+                }
+                all => run::hand_over_batch(context, all, &[], &foreground, out),
             };
         }
     }
