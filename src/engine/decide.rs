@@ -55,6 +55,8 @@ pub enum Action {
     /// Record what the run has made of the checkout, so that a rerun can tell that from later edits.
     LeaveCheckout,
     Rest(Rest),
+    /// Announce a digest if none of the batch can move.
+    CheckBatch,
 }
 
 /// What a `{diff}` shows.
@@ -142,7 +144,10 @@ impl Engine {
         {
             *last = Action::Audit;
         }
-        for (job, wait) in self.notices.pending() {
+        if self.owes_batch_check && self.rest.is_some() {
+            decision.actions.push(Action::CheckBatch);
+        }
+        for (job, wait) in self.notices.pending(now) {
             match wait.contains(&now) {
                 true => decision.wake_by(wait.end),
                 false => decision.actions.push(Action::Launch(Launch::plain(job))),

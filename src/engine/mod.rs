@@ -55,6 +55,7 @@ use self::notice::Notices;
 use self::trees::{Destination, Trees};
 use self::waits::Preconditions;
 use crate::model::Millis;
+use crate::model::announcement::{Announcement, Topic};
 use crate::model::fact::{Audit, Change, Ending, Entry, Fact, Launch, Merged, Reuse, ReusedTree, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::land::LandingFact;
@@ -78,6 +79,8 @@ pub struct Engine {
     /// Jobs that were launched and not yet judged.
     in_flight: BTreeMap<JobId, Launch>,
     notices: Notices,
+    /// It has come to rest, and may be the last of a batch with `--notify-batch` to do so.
+    owes_batch_check: bool,
     landing: Landing,
     runtimes: BTreeMap<String, Runtime>,
     site: Site,
@@ -140,6 +143,7 @@ impl Engine {
                 && tasks.iter().any(|task| task.options.tree.is_none()),
             in_flight: BTreeMap::new(),
             notices: Notices::default(),
+            owes_batch_check: false,
             landing: Landing::default(),
             runtimes: plan.runtimes.clone(),
             site: plan.site.clone(),
@@ -182,6 +186,8 @@ impl Engine {
             Fact::Started(started) => self.started(*started),
             Fact::Unblocked if self.blocked_by().is_some() => self.wake(at),
             Fact::Unblocked => {}
+            Fact::Announced(announcement) => self.notices.add(Some(*announcement)),
+            Fact::BatchChecked => self.owes_batch_check = false,
             Fact::Admitted => self.queued_ms += self.queued_since.take().map_or(0, |since| at.saturating_sub(since)),
             Fact::Parked => _ = self.queued_since.get_or_insert(at),
             Fact::Landing(fact) => {
@@ -296,8 +302,15 @@ impl Engine {
             Some(Reason::Question) => !self.graph.gates.is_empty(),
             // The work that blocks it has had a notice of its own.
             Some(Reason::Blocked) => false,
+            // Such a landing tells of each task that it cannot land, and of itself only if it is in trouble.
+            _ if self.plan.workflow.automatic_landing().is_some() => {
+                self.abort.is_some() || rest.state() == State::Paused && reason != Some(Reason::Requested)
+            }
+            // Somebody has given up a task that was only waiting for others.
+            None if rest.state() == State::Cancelled => self.unmet_dependencies().is_none(),
             Some(_) | None => true,
         };
+        self.owes_batch_check = self.plan.work.notifies_batch;
         if rest.state().has_ended() {
             let unheard: Vec<StepId> =
                 self.tasks().filter(|task| task.talk.is_due()).map(|task| task.id.clone()).collect();
@@ -315,7 +328,7 @@ impl Engine {
             self.update(&step, |task| task.leave_queue(at));
         }
         if self.plan.notify.is_some() && is_news {
-            self.notices.add();
+            self.notices.add(None);
         }
     }
 
@@ -688,7 +701,17 @@ impl Engine {
     }
 
     pub fn has_unsettled_notice(&self) -> bool {
-        self.notices.any_unsettled()
+        self.owes_batch_check || self.notices.any_unsettled()
+    }
+
+    /// What the notice `job` delivers, unless that tells of the run itself.
+    pub fn announcement(&self, job: &JobId) -> Option<&Announcement> {
+        self.notices.announcement(job)
+    }
+
+    /// What the run has announced, oldest first.
+    pub fn announced(&self) -> impl Iterator<Item = &Topic> {
+        self.notices.topics()
     }
 
     pub fn revision(&self) -> u64 {

@@ -1,21 +1,28 @@
-//! Notices: one each time the run comes to rest, tried until it gets through or the tries run out.
+//! Notices: one each time the run comes to rest, and one for each announcement. Each is tried until it gets through or the tries run out.
 
+use std::mem::{Discriminant, discriminant};
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::quota::backoff;
 use crate::model::Millis;
+use crate::model::announcement::{Announcement, Topic};
 use crate::model::fact::Ending;
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::status::{self, NoticeState};
 
 /// With a delay that doubles from one second, these span a little over an hour.
 const TRIES: u32 = 13;
+/// How many undelivered announcements a status names.
+const NAMED: usize = 50;
 
 #[derive(Clone, Debug, Default)]
 pub struct Notices(Vec<Notice>);
 
 #[derive(Clone, Debug)]
 struct Notice {
+    /// Absent if it tells of the run itself.
+    announcement: Option<Arc<Announcement>>,
     state: NoticeState,
     tries: u32,
     running: bool,
@@ -24,9 +31,23 @@ struct Notice {
     error: Option<String>,
 }
 
+impl Notice {
+    fn topic(&self) -> Option<&Topic> {
+        self.announcement.as_ref().map(|announcement| &announcement.topic)
+    }
+}
+
 impl Notices {
-    pub fn add(&mut self) {
-        self.0.push(Notice { state: NoticeState::Pending, tries: 0, running: false, wait: 0..0, error: None });
+    pub fn add(&mut self, announcement: Option<Announcement>) {
+        let announcement = announcement.map(Arc::new);
+        self.0.push(Notice {
+            announcement,
+            state: NoticeState::Pending,
+            tries: 0,
+            running: false,
+            wait: 0..0,
+            error: None,
+        });
     }
 
     fn of(&mut self, job: &JobId) -> Option<&mut Notice> {
@@ -62,32 +83,61 @@ impl Notices {
     }
 
     /// Each delivery that is not under way, and the time in which it is not to be tried.
-    pub fn pending(&self) -> impl Iterator<Item = (JobId, Range<Millis>)> {
-        let idle =
-            self.0.iter().enumerate().filter(|(_, notice)| notice.state == NoticeState::Pending && !notice.running);
-        idle.map(|(index, notice)| {
-            (
-                JobId { step: StepId::RUN.child(index), part: Part::Notice, number: notice.tries + 1 },
-                notice.wait.clone(),
-            )
-        })
+    ///
+    /// Announcements of one kind take turns, since a tracker or a `git push` may not bear several at once.
+    pub fn pending(&self, now: Millis) -> Vec<(JobId, Range<Millis>)> {
+        let running = self.0.iter().filter(|notice| notice.running);
+        let mut busy: Vec<Discriminant<Topic>> = running.filter_map(Notice::topic).map(discriminant).collect();
+        let mut pending = Vec::new();
+        for (index, notice) in self.0.iter().enumerate() {
+            let kind = notice.topic().map(discriminant);
+            if notice.state != NoticeState::Pending || notice.running || kind.is_some_and(|it| busy.contains(&it)) {
+                continue;
+            }
+            if !notice.wait.contains(&now) {
+                busy.extend(kind);
+            }
+            let job = JobId { step: StepId::RUN.child(index), part: Part::Notice, number: notice.tries + 1 };
+            pending.push((job, notice.wait.clone()));
+        }
+        pending
     }
 
     pub fn any_unsettled(&self) -> bool {
         self.0.iter().any(|notice| notice.state == NoticeState::Pending)
     }
 
+    /// Of those that tell of the run itself.
     pub fn latest(&self) -> Option<StepId> {
-        self.0.len().checked_sub(1).map(|index| StepId::RUN.child(index))
+        self.0.iter().rposition(|notice| notice.announcement.is_none()).map(|index| StepId::RUN.child(index))
+    }
+
+    pub fn announcement(&self, job: &JobId) -> Option<&Announcement> {
+        self.0.get(job.step.split()?.1)?.announcement.as_deref()
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.0.iter().filter_map(Notice::topic)
+    }
+
+    /// A line for each announcement that has failed to get through.
+    pub fn notes(&self) -> Vec<String> {
+        let note = |notice: &Notice| {
+            let outlook = if notice.state == NoticeState::Failed { "is given up" } else { "is not delivered yet" };
+            Some(format!("{} {outlook}: {}", notice.topic()?.name(), notice.error.as_ref()?))
+        };
+        self.0.iter().filter_map(note).take(NAMED).collect()
     }
 
     pub fn view(&self, run: &RunId) -> Option<status::Notice> {
         let undelivered = self.0.iter().rposition(|notice| notice.state != NoticeState::Delivered);
-        let index = undelivered.or(self.0.len().checked_sub(1))?;
+        let failing = self.0.iter().rposition(|notice| notice.error.is_some());
+        let index = failing.or(undelivered).or(self.0.len().checked_sub(1))?;
         let notice = &self.0[index];
         let waiting = notice.state == NoticeState::Pending && notice.tries > 0 && !notice.running;
         Some(status::Notice {
             event_id: status::Notice::event_id(run, &StepId::RUN.child(index)),
+            about: notice.topic().map(Topic::name),
             state: notice.state,
             attempts: notice.tries,
             error: notice.error.clone(),

@@ -69,7 +69,7 @@ impl Engine {
         let mut is_new = false;
         self.update(step, |task| is_new = task.running().is_some() && task.talk.ask(text, at));
         if is_new && self.plan.notify.is_some() {
-            self.notices.add();
+            self.notices.add(None);
         }
     }
 

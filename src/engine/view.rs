@@ -61,6 +61,10 @@ impl Engine {
             around.live.values().flat_map(|live| &live.activity).map(|activity| activity.usage).sum();
         let waiting_for = || match self.need(around.now) {
             Need::OtherRuns(waits) => self.describe_waits(&waits),
+            // It has a process only for a notice.
+            Need::Supervisor if !self.in_flight.is_empty() && !self.waits().is_empty() => {
+                self.describe_waits(&self.waits())
+            }
             Need::Slot | Need::Supervisor | Need::Nothing => "a slot in the pool runs".into(),
         };
         let mut status = Status {
@@ -127,7 +131,15 @@ impl Engine {
         let kept = self.runtimes.iter().filter(|(_, runtime)| runtime.pin.kept.is_some()).map(|(name, _)| {
             format!("{name} was updated or removed, so the run uses a kept copy of the version that it pinned")
         });
-        self.plan.notes.iter().cloned().chain(salvaged).chain(unreadable).chain(kept).collect()
+        self.plan
+            .notes
+            .iter()
+            .cloned()
+            .chain(salvaged)
+            .chain(unreadable)
+            .chain(kept)
+            .chain(self.notices.notes())
+            .collect()
     }
 
     /// The state of a step that has not begun.

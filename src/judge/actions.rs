@@ -45,7 +45,7 @@ fn without_worktree(status: &Status) -> Vec<WorkAction> {
             (Resume, status.has_failure() || status.state == State::Cancelled),
             (Continue, status.steps.iter().any(|step| step.session_id.is_some())),
             (Rerun, status.has_source),
-            (Dismiss, status.has_failure()),
+            (Dismiss, status.has_failure() || status.undelivered().is_some()),
         ]
     };
     offers.iter().filter(|(_, is_possible)| *is_possible).map(|(action, _)| *action).collect()

@@ -153,7 +153,7 @@ impl Server {
     #[tool(description = "Carry a paused, failed or cancelled run on from its first unfinished step.")]
     async fn resume(&self, Parameters(asked): Parameters<Resume>) -> CallToolResult {
         self.call(move |context| {
-            let Resume { id, batch: is_batch, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
+            let Resume { id, batch: is_batch, message, model, runtime, failed, skip, total_cost, max_cost, max_tokens } = asked;
             let (failed, skip, budget) =
                 (failed.unwrap_or(false), skip.unwrap_or_default(), budget(max_cost, max_tokens)?);
             let options = resume::Options {
@@ -165,8 +165,9 @@ impl Server {
                 runtime,
                 message,
                 budget,
+                total_cost,
             };
-            if is_batch.unwrap_or(false) {
+            if is_batch.unwrap_or(false) || total_cost.is_some() {
                 let heads = batch::heads(context, &batch::find(context, &id)?);
                 return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
             }

@@ -272,6 +272,8 @@ pub struct Resume {
     pub failed: Option<bool>,
     /// Steps to go on without.
     pub skip: Option<Vec<String>>,
+    /// A new total cap for its batch, in US dollars. The runs that this cap has paused go on.
+    pub total_cost: Option<f64>,
     /// A new cap, in US dollars.
     pub max_cost: Option<f64>,
     pub max_tokens: Option<u64>,

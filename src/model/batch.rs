@@ -29,9 +29,6 @@ pub struct BatchRecord {
     /// The run that lands them, for `--land`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub landing: Option<RunId>,
-    /// In US dollars, for all of its runs together.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub total_cost: Option<f64>,
     /// The command of `--notify-batch`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: Option<String>,
@@ -49,16 +46,7 @@ pub struct TaskLabel {
 impl BatchRecord {
     /// One that is not stored, for work that has no record.
     pub fn of_works(id: RunId, works: Vec<RunId>) -> BatchRecord {
-        BatchRecord {
-            id,
-            works,
-            submitted: 0,
-            source: None,
-            names: BTreeMap::new(),
-            landing: None,
-            total_cost: None,
-            notify: None,
-        }
+        BatchRecord { id, works, submitted: 0, source: None, names: BTreeMap::new(), landing: None, notify: None }
     }
 
     /// Its own id, and those of the runs that it was submitted with.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::announcement::Announcement;
 use super::check::OldTests;
 use super::id::{JobId, RunId, StepId};
 use super::land::LandingFact;
@@ -43,6 +44,10 @@ pub enum Fact {
     Started(Box<Started>),
     /// What had blocked the run has changed.
     Unblocked,
+    /// This is to be delivered as a notice.
+    Announced(Box<Announcement>),
+    /// Since it came to rest, the run has looked whether its batch is due a digest.
+    BatchChecked,
     /// The run got a slot in the pool `runs`.
     Admitted,
     /// The run has given its slot up, since it only waits for other runs.

@@ -1,6 +1,7 @@
 //! Plan, fact, status and result types. Nothing here does I/O.
 
 pub mod account;
+pub mod announcement;
 pub mod backend;
 pub mod backlog;
 pub mod batch;
@@ -41,6 +42,7 @@ pub mod task;
 pub mod template;
 pub mod text;
 pub mod tools;
+pub mod total_cap;
 pub mod units;
 pub mod url_logins;
 pub mod usage;

@@ -128,6 +128,8 @@ pub enum Cap {
     Cost,
     Tokens,
     Daily,
+    // That of `--total-cost`.
+    Total,
     // No cap can be kept, since an agent's usage has no price or is not reported.
     UnknownCost,
 }

@@ -198,6 +198,12 @@ impl Status {
         self.state == State::Failed || self.state == State::Complete && self.totals.failed_steps > 0
     }
 
+    /// Why something that it has announced has not got through.
+    pub fn undelivered(&self) -> Option<String> {
+        let notice = self.notice.as_ref()?;
+        Some(format!("{} has failed: {}", notice.about.as_ref()?, notice.error.as_ref()?))
+    }
+
     /// Whether it waits for an approval, even while other steps run.
     pub fn has_open_gate(&self) -> bool {
         !self.state.has_ended()
@@ -573,6 +579,9 @@ pub struct Remote {
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
     pub event_id: String,
+    /// What it delivers, such as `--on-landed for task T1`, unless it tells of the run itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub about: Option<String>,
     pub state: NoticeState,
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -16,6 +16,7 @@ use super::one_or_many;
 use super::outcome::display_as_json;
 use super::sandbox::{Confinement, Sandbox};
 use super::span::Change;
+use super::total_cap::TotalCap;
 use super::usage::Usage;
 use super::{Millis, is_default, text};
 
@@ -61,6 +62,12 @@ pub struct Work {
     /// The command of `--on-landed`.
     #[serde(skip_serializing_if = "is_default")]
     pub on_landed: Option<String>,
+    /// Its batch has `--notify-batch`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notifies_batch: bool,
+    /// The caps of `--total-cost` that it is under: those of the runs above it, and then its own batch's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub total_caps: Vec<TotalCap>,
     /// What the earlier runs used.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: Usage,
@@ -154,6 +161,9 @@ pub struct WorkRecord {
     pub runs: Vec<Member>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub landings: Vec<Landed>,
+    /// The landing that recorded the last of those, and so is to announce it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub landed_by: Option<RunId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_out: Option<LeftOut>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -29,7 +29,7 @@ use crate::worktree::checkout::project;
 use crate::worktree::{REPOSITORY_VARIABLES, redirect};
 
 /// What cohort sets for one step or notice, and which must not reach the runs that it submits.
-const STEP_VARIABLES: [&str; 19] = [
+const STEP_VARIABLES: [&str; 23] = [
     CHANNEL_VARIABLE,
     SANDBOX_VARIABLE,
     runtime::OVERRIDES_VARIABLE,
@@ -46,6 +46,10 @@ const STEP_VARIABLES: [&str; 19] = [
     "COHORT_STATE",
     "COHORT_SUMMARY",
     "COHORT_EVENT_ID",
+    "COHORT_TASK_ID",
+    "COHORT_TASK_TITLE",
+    "COHORT_COMMIT",
+    "COHORT_BATCH_ID",
     "COHORT_BIN",
     TOKEN_VARIABLE,
     REMOTE_VARIABLE,

@@ -26,6 +26,8 @@ pub fn work_of_rerun(plan: &Plan, spent: Usage) -> Work {
         task: plan.work.task.clone(),
         landing: plan.work.landing.clone(),
         on_landed: plan.work.on_landed.clone(),
+        notifies_batch: plan.work.notifies_batch,
+        total_caps: plan.work.total_caps.clone(),
         spent: plan.work.spent + spent,
         ..Work::default()
     }

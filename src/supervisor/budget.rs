@@ -10,7 +10,7 @@ use super::follow::Followed;
 use super::spending::{LedgerSums, UnpricedModel};
 use super::tally::{Count, ScopedCap, SettingsSeen};
 use super::{Supervisor, Turn};
-use crate::judge::budget::{Basis, Standing};
+use crate::judge::budget::{Basis, Scope, Standing};
 use crate::model::fact::{Activity, Fact, Launch, Verdict};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Cap, Fault, State};
@@ -36,6 +36,7 @@ pub struct Caps {
     ledger: Vec<LedgerSums>,
     /// An agent waits for others to report.
     is_waiting: bool,
+    has_joined_totals: bool,
 }
 
 impl Caps {
@@ -46,6 +47,13 @@ impl Caps {
     /// What may still be spent under the tightest cap on cost.
     pub fn cost_left(&self) -> Option<f64> {
         self.counts.iter().filter_map(|count| count.tally.cost_left()).reduce(f64::min)
+    }
+
+    /// Whether a total cap is that tightest one.
+    pub fn is_total_tightest(&self) -> bool {
+        let is_it =
+            |count: &Count| matches!(count.tally.scope, Scope::Total(_)) && count.tally.cost_left() == self.cost_left();
+        self.counts.iter().any(is_it)
     }
 
     pub fn next_look(&self) -> Option<Instant> {
@@ -59,6 +67,33 @@ impl Supervisor<'_> {
     fn paid_runtime(&self, job: &JobId) -> Option<(&String, &Runtime)> {
         let agent = self.engine.task(&job.step)?.spec.agent().filter(|_| job.part == Part::Work)?;
         self.engine.runtimes().get_key_value(&agent.runtime)
+    }
+
+    /// Has what this run spends count against its total caps. A person's turn at an agent counts too.
+    pub(super) fn join_totals(&mut self, launches: &[Launch]) -> io::Result<()> {
+        let may_spend = launches.iter().any(|launch| matches!(launch.job.part, Part::Work | Part::Attach));
+        if may_spend && !self.caps.has_joined_totals {
+            self.plan.work.total_caps.iter().try_for_each(|cap| self.run.home().join_total(cap, self.run.id()))?;
+            self.caps.has_joined_totals = true;
+        }
+        Ok(())
+    }
+
+    /// Pauses a task whose total cap is spent before it has begun. It then makes no worktree, and later starts from the
+    /// files as they are by then.
+    pub(super) fn hold_back_unbegun(&mut self) -> io::Result<()> {
+        let has_agent = self.plan.daily_cap.is_some();
+        let is_unbegun =
+            || self.plan.work.first.is_none() && self.engine.tasks().all(|task| task.started_at().is_none());
+        if self.plan.work.total_caps.is_empty() || !has_agent || !is_unbegun() || self.engine.is_cancelled() {
+            return Ok(());
+        }
+        self.look(Vec::new(), true)?;
+        let mut totals = self.caps.counts.iter().map(|it| &it.tally).filter(|it| matches!(it.scope, Scope::Total(_)));
+        match totals.find(|tally| matches!(tally.standing(), Standing::Reached | Standing::Passed)) {
+            Some(spent) => self.record(Fact::Halted(spent.fault(self.run.id()))),
+            None => Ok(()),
+        }
     }
 
     /// Leaves those of `launches` that the caps allow now. If a cap is spent or cannot be kept, a fact records that.
@@ -137,7 +172,7 @@ impl Supervisor<'_> {
         }
     }
 
-    /// The daily cap concerns only a run that `has_agents` at work or about to start.
+    /// The daily cap and the total ones concern only a run that `has_agents` at work or about to start.
     fn present_caps(&mut self, has_agents: bool) -> Vec<ScopedCap> {
         if has_agents && let Some(settings) = self.read_settings() {
             self.caps.settings = Some(settings);
@@ -145,7 +180,7 @@ impl Supervisor<'_> {
         let at_submit = self.plan.daily_cap.as_ref().and_then(|cap| cap.max_cost);
         let daily_cap = self.caps.settings.as_ref().map_or(at_submit, |settings| settings.daily_cap);
         self.caps.has_daily_cap = daily_cap.is_some();
-        self.caps_over(if has_agents { daily_cap } else { None })
+        if has_agents { self.caps_over(daily_cap, &self.plan.work.total_caps) } else { self.caps_over(None, &[]) }
     }
 
     /// Writes this run's `shares`, and then adds up what counts against each cap.

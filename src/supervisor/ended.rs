@@ -16,7 +16,7 @@ use crate::judge::{self, Events, Observed, ProcessEnd};
 use crate::model::fact::Launch;
 use crate::model::fact::{Activity, Ending, Fact, Output, Verdict};
 use crate::model::id::{JobId, Part};
-use crate::model::outcome::{Class, Fault, Reason};
+use crate::model::outcome::{Cap, Class, Fault, Reason};
 use crate::model::status::Remote;
 use crate::model::text;
 use crate::model::work::{Concern, ConcernKind};
@@ -76,6 +76,10 @@ impl Supervisor<'_> {
         self.read_limit(&mut verdict);
         if let Ending::Failed(fault) | Ending::Held(fault) = &mut verdict.ending {
             fault.error = self.secrets.gist(&fault.error, 2000);
+            // A CLI that stops itself at what was left does not know of which cap.
+            if fault.reason == Reason::Budget && self.caps.is_total_tightest() {
+                fault.cap.get_or_insert(Cap::Total);
+            }
         }
         self.point_to_grant(&job, &mut verdict);
 

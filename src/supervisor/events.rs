@@ -81,6 +81,8 @@ pub fn subject(fact: &Fact) -> Subject {
         Fact::Started(started) => event("run.started", json!({"commit": started.base})),
         Fact::Landing(fact) => of_landing(fact).map(|(kind, fields)| (kind.to_owned(), fields)),
         Fact::Released
+        | Fact::Announced(_)
+        | Fact::BatchChecked
         | Fact::Dependencies { .. }
         | Fact::Replied { .. }
         | Fact::Inherited { .. }

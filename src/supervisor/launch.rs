@@ -19,6 +19,7 @@ use crate::store::RunDir;
 
 impl Supervisor<'_> {
     pub(super) fn launch(&mut self, mut launches: Vec<Launch>) -> io::Result<()> {
+        self.join_totals(&launches)?;
         self.hold_back_for_caps(&mut launches)?;
         let (mut ready, mut checked) = (Vec::new(), std::mem::take(&mut self.pins_checked));
         for mut launch in launches {

@@ -14,6 +14,7 @@ pub mod confine;
 mod copy;
 mod data;
 mod denials;
+mod digest;
 mod ended;
 mod events;
 mod follow;
@@ -22,6 +23,7 @@ mod ignored;
 mod landing;
 mod launch;
 mod merging;
+mod notices;
 mod orders;
 mod prompt;
 mod publish;
@@ -375,6 +377,8 @@ impl<'a> Supervisor<'a> {
             self.overflowed.extend(was_read.then(|| job.clone()));
         }
         self.wake_for(&fact)?;
+        self.announce_for(&fact)?;
+        self.note_movement(&fact)?;
         let entry = Entry { at: runner::now(), fact };
         self.journal.add_fact(&entry)?;
         let subject = events::subject(&entry.fact);
@@ -507,6 +511,7 @@ impl<'a> Supervisor<'a> {
                 // The engine does not know of a tree that is being made.
                 Action::Rest(_) if !self.chores.is_idle() => {}
                 Action::Rest(rest) => self.come_to_rest(rest)?,
+                Action::CheckBatch => self.check_batch()?,
             }
         }
         // A step that is between two actions keeps its slots until the engine has asked again.

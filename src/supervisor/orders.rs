@@ -16,14 +16,12 @@ use crate::model::fact::Launch;
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::Pin;
-use crate::model::status::{Notice, Status};
 use crate::model::task::Call;
-use crate::model::{Millis, hooks, land, template, text};
+use crate::model::{Millis, hooks, land, template};
 use crate::runtime::{self, pin};
 use crate::shell::{self, Purpose};
 use crate::worktree::{self, checkout};
 
-const NOTICE_TIMEOUT: Millis = 60_000;
 /// For a check in a worktree that has no limit of its own. If it hung, it would keep every other from its turn.
 const CHECK_TIMEOUT: Millis = 3_600_000;
 const SMALL_INPUT: u64 = 1024;
@@ -42,7 +40,7 @@ impl Supervisor<'_> {
     }
 
     /// The orders that every job starts from: `script`, run by the shell in `cwd`.
-    fn shell_job(&self, id: &JobId, script: &str, cwd: &Path) -> Job {
+    pub(super) fn shell_job(&self, id: &JobId, script: &str, cwd: &Path) -> Job {
         let (run, limits) = (&self.run, &self.plan.limits);
         Job {
             program: Some("/bin/sh".into()),
@@ -73,23 +71,6 @@ impl Supervisor<'_> {
                 repair: run.arguments().into(),
             }),
         }
-    }
-
-    fn notice_job(&self, id: &JobId, attempt: &Attempt) -> io::Result<Job> {
-        let snapshot = self.run.notice_file(&id.step);
-        let status: Status = durable::read_json(&snapshot).unwrap_or_else(|_| self.status());
-        durable::write(&attempt.input(), &fs::read(&snapshot).or_else(|_| serde_json::to_vec(&status))?)?;
-        let question = || status.question.as_ref().map(|question| format!(": it asks: {question}"));
-        let cause = status.cause.error.as_ref().map(|error| format!(": {error}")).or_else(question).unwrap_or_default();
-        let summary = format!("{} {} ({}){cause}", status.run_id, status.state, text::gist(status.title(), 80));
-        let mut job = self.shell_job(id, self.plan.notify.as_deref().unwrap_or_default(), &self.plan.workflow.cwd);
-        job.timeout_ms = Some(NOTICE_TIMEOUT);
-        job.env.extend([
-            variable("COHORT_STATE", status.state),
-            variable("COHORT_SUMMARY", text::printable(&text::gist(&summary, 400))),
-            variable("COHORT_EVENT_ID", Notice::event_id(self.run.id(), &id.step)),
-        ]);
-        Ok(job)
     }
 
     fn step_job(&self, launch: &Launch, task: &TaskRun, attempt: &Attempt) -> Result<Job, StepError> {

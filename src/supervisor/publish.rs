@@ -84,8 +84,12 @@ impl Supervisor<'_> {
             self.publisher.touch();
         }
         // A rest is published in its own order, and a queued run's state when it is known to stay so.
-        let settled =
-            self.engine.rest().is_some() && self.publisher.rest_published || self.engine.state() == State::Running;
+        let settled = match self.engine.state() {
+            State::Running => true,
+            // A notice keeps it from leaving.
+            State::Queued => !self.followed.is_empty(),
+            _ => self.publisher.rest_published,
+        };
         if !settled || self.publisher.shown == Some(self.engine.revision()) {
             return Ok(None);
         }

@@ -24,7 +24,11 @@ impl Supervisor<'_> {
             reconcile::dispatch(&home)?;
         }
         let admitted = queue.place(&self.plan) == Some(Line::Held);
-        if admitted { self.record(Fact::Admitted).map(|()| true) } else { Ok(false) }
+        if admitted {
+            self.record(Fact::Admitted)?;
+            self.hold_back_unbegun()?;
+        }
+        Ok(admitted)
     }
 
     /// Brings the steps' tickets up to date, and returns those of `launches` that may go ahead.

@@ -7,8 +7,9 @@ use std::io;
 
 use super::Supervisor;
 use super::spending::{LedgerSums, Members, PriceList, Spending, UnpricedModel};
-use crate::judge::budget::{Scope, Tally};
+use crate::judge::budget::{CLOCK_SLACK, Scope, Tally};
 use crate::model::id::RunId;
+use crate::model::total_cap::{Allowance, TotalCap};
 use crate::model::usage::{Amount, Budget, Share};
 use crate::model::{Millis, units};
 use crate::queue::Queue;
@@ -16,9 +17,6 @@ use crate::reconcile::charges;
 use crate::runtime;
 use crate::settings::Settings;
 use crate::store::RunDir;
-
-/// A tree's attempts are looked for from this long before it began, since a clock can be set back.
-const CLOCK_SLACK: Millis = 24 * 3_600_000;
 
 /// What the settings said when they could last be read.
 pub struct SettingsSeen {
@@ -51,7 +49,7 @@ impl Supervisor<'_> {
     }
 
     /// Each cap over this run, topmost first.
-    pub(super) fn caps_over(&self, daily_cap: Option<f64>) -> Vec<ScopedCap> {
+    pub(super) fn caps_over(&self, daily_cap: Option<f64>, totals: &[TotalCap]) -> Vec<ScopedCap> {
         let of_tree = |owner: &RunId, budget, began: Millis| ScopedCap {
             scope: Scope::Tree(owner.clone()),
             budget,
@@ -67,12 +65,21 @@ impl Supervisor<'_> {
             let since = units::day_of(runner::now(), &zone).start;
             ScopedCap { scope: Scope::Day, budget: Budget::of_cost(dollars), since }
         });
-        above.chain([own]).chain(of_day).filter(|cap| cap.budget.is_set()).collect()
+        let of_totals = totals.iter().map(|cap| {
+            let Allowance { max_cost, since } = self.run.home().allowance(cap);
+            ScopedCap { scope: Scope::Total(cap.clone()), budget: Budget::of_cost(max_cost), since }
+        });
+        above.chain([own]).chain(of_totals).chain(of_day).filter(|cap| cap.budget.is_set()).collect()
     }
 
     fn members(&self, scope: &Scope) -> io::Result<Members> {
         Ok(match scope {
             Scope::Day => Members::All,
+            Scope::Total(cap) => {
+                let mut ids = self.run.home().runs_under(cap)?;
+                ids.remove(self.run.id());
+                Members::Only(ids)
+            }
             Scope::Tree(owner) => {
                 let mut ids = self.run.home().run(owner).family().ids_below()?;
                 ids.insert(owner.clone());

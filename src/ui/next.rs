@@ -104,6 +104,9 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
         (State::Paused, Some(Reason::Budget)) if status.cause.cap == Some(Cap::UnknownCost) => {
             (format!("resume {id}"), "go on, once the settings have a price for its model")
         }
+        (State::Paused, Some(Reason::Budget)) if status.cause.cap == Some(Cap::Total) => {
+            (format!("resume --batch {id} --total-cost USD"), "raise the total cap and go on")
+        }
         (State::Paused, Some(Reason::Budget)) if is_daily_cap(status) => {
             (format!("resume {id}"), "tomorrow, or once `dailyMaxCost` in the settings is raised")
         }
@@ -111,7 +114,7 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
             let flag = match status.cause.cap {
                 Some(Cap::Tokens) => "--max-tokens N",
                 None if status.budget.max_cost.is_none() && status.budget.max_tokens.is_some() => "--max-tokens N",
-                Some(Cap::Cost | Cap::Daily | Cap::UnknownCost) | None => "--max-cost USD",
+                Some(Cap::Cost | Cap::Daily | Cap::Total | Cap::UnknownCost) | None => "--max-cost USD",
             };
             let owner = if status.budget.is_set() { id.as_str() } else { "ID-ABOVE" };
             (format!("resume {owner} {flag}"), "raise the cap and go on")

@@ -41,6 +41,9 @@ pub fn draw(plan: &Plan, file: Option<&Path>) -> Vec<Line> {
             .as_ref()
             .and_then(|trees| trees.setup.as_ref())
             .map(|setup| format!("sets each worktree up with: {setup}")),
+        plan.work.total_caps.last().map(|cap| format!("pauses past {}", cap.name())),
+        plan.work.on_landed.as_ref().map(|_| "runs a command once it has landed".into()),
+        plan.work.notifies_batch.then(|| "sends a digest when none of its batch can move".into()),
         plan.notify.as_ref().map(|_| "sends a notice when it ends or pauses".into()),
     ];
     lines.extend(pins.chain(rest.into_iter().flatten()).map(|fact| Faint.line(fact)));

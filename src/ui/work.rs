@@ -91,6 +91,9 @@ pub fn reasons(status: &Status) -> Vec<String> {
     if let Some(work) = own {
         return remarks(work);
     }
+    if let Some(undelivered) = status.undelivered() {
+        return [undelivered].into_iter().chain(status.cause.error.clone()).collect();
+    }
     let steps = || status.steps.iter();
     let asks = status.question.as_ref().map(|question| format!("asks: {question}"));
     let gate = || {

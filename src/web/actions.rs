@@ -38,11 +38,15 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
         "cancel" => _ = control::cancel(context, slice::from_ref(run), false)?,
         "resume" => {
             let (failed, repin, budget) = (is_on("failed"), is_on("repin"), budget(call)?);
-            resume::resume(
-                context,
-                run,
-                &resume::Options { failed, repin, budget, message: text, ..Default::default() },
-            )?;
+            let total_cost =
+                call.get("total-cost").map(crate::model::units::parse_dollars).transpose().map_err(Error::new)?;
+            let options = resume::Options { failed, repin, budget, total_cost, message: text, ..Default::default() };
+            if total_cost.is_none() {
+                resume::resume(context, run, &options)?;
+            } else if let Some(refusal) = resume::resume_batch(context, slice::from_ref(run), &options)?.refusals.pop()
+            {
+                return Err(refusal);
+            }
         }
         "continue" => {
             let options = continuation::Options { step: step.map(Into::into), ..Default::default() };

@@ -214,6 +214,9 @@ fn resume_fields(status: &Status) -> Vec<Field> {
         (State::Complete, _) => vec![hidden("failed", "on")],
         (_, Some(Reason::RuntimeChanged)) => vec![field(Kind::Tick, "repin", "Accept the runtimes as they are now")],
         (_, Some(Reason::Budget)) if status.cause.cap == Some(Cap::UnknownCost) => Vec::new(),
+        (_, Some(Reason::Budget)) if status.cause.cap == Some(Cap::Total) => {
+            vec![field(Kind::Line, "total-cost", "New total cap of its batch, in US dollars")]
+        }
         (_, Some(Reason::Budget)) if !next::is_daily_cap(status) => vec![
             field(Kind::Line, "max-cost", "New cap in US dollars"),
             field(Kind::Line, "max-tokens", "New cap in tokens"),

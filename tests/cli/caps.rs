@@ -302,3 +302,102 @@ fn a_runtime_that_runs_as_written_is_never_stopped_to_report_and_needs_a_price()
     world.settings(&format!("[runtimes.wrap]\ncommand = ['cat']\nformat = 'codex'\n{PRICE}"));
     world.cohort("run wrap a --max-cost 2").refused(&["its tokens only when it ends", "flags = true"]);
 }
+
+/// A world in which one run works at a time, and each turn of an agent costs a dollar.
+fn a_dollar_a_turn() -> World {
+    let world = World::new();
+    add_live_agent(&world, PRICE);
+    world.repository(&[("a", "1\n")]);
+    world.cohort("pool runs 1").ok();
+    world
+}
+
+/// The marks, once nothing runs.
+fn turns(world: &World) -> String {
+    world.until_quiet();
+    world.marks().join(" ")
+}
+
+#[test]
+fn a_total_cap_covers_a_batch_with_its_later_runs_and_outlasts_their_removal() {
+    let world = a_dollar_a_turn();
+    world.write("tasks", "DO mark a\nDO mark b\nDO mark c\nDO mark d\n");
+    let ids = world.cohort("run --each tasks --worktree --total-cost 2 live").ok();
+    let [a, b, c, d] = ids.lines().collect::<Vec<_>>()[..] else { panic!("{ids}") };
+    assert_eq!(turns(&world), "a b");
+    let paused = world.status(c);
+    assert_eq!(json!([paused["state"], paused["reason"], paused["cap"]]), json!(["paused", "budget", "total"]));
+    assert_has(
+        world.cohort(&format!("status {c}")).ok(),
+        &["$2.00 spent", &format!("resume --batch {c} --total-cost USD")],
+    );
+    assert_eq!(world.sh("git worktree list | wc -l").ok(), "1");
+
+    world.sh(&format!("cohort rm --force {a} && cohort resume {c} && cohort cancel {d}")).ok();
+    assert_eq!(turns(&world), "a b");
+    world.cohort(&format!("resume --batch {c} --total-cost 4")).ok();
+    assert_eq!(turns(&world), "a b c");
+    world.cohort(&format!("continue {b} 'DO mark more' --wait")).ok();
+    let rerun = world.cohort(&format!("rerun {c} --from 1")).ok();
+    assert_eq!(world.wait(&rerun, 3)["cap"], "total");
+    assert_eq!(turns(&world), "a b c more");
+    world.cohort(&format!("resume {rerun} --total-cost 9")).refused(&["--total-cost"]);
+    let uncapped = world.run("live 'DO mark free'");
+    world.wait(&uncapped, 0);
+    world.cohort(&format!("resume --batch {uncapped} --total-cost 9")).code(2);
+}
+
+#[test]
+fn a_total_cap_covers_the_runs_below_a_task() {
+    let world = a_dollar_a_turn();
+    let steps = "[{run: 'cohort run live \"DO mark a\"; cohort run live \"DO mark b\"'}]";
+    let id = world.chain(steps, "--total-cost 1");
+    assert_eq!(turns(&world), "a");
+    world.cohort(&format!("resume --batch {id} --total-cost 2")).ok();
+    assert_eq!(turns(&world), "a b");
+}
+
+#[test]
+fn a_total_cap_lets_finished_work_land_and_holds_its_repair_back() {
+    let world = a_dollar_a_turn();
+    world.cohort("pool runs 4").ok();
+    world.write("tasks", "DO gate a; touch one\nDO gate b; touch two\n");
+    let check = "--verify '! ls one two || { echo DO rm one; false; }' --retries 1";
+    let notify = "--notify 'test $COHORT_STATE = complete || mark $COHORT_SUMMARY'";
+    let ids = world.cohort(&format!("run --each tasks --land {check} {notify} --total-cost 2 live")).ok();
+    for gate in ["a", "b"] {
+        world.until_reached(gate);
+    }
+    world.open("a");
+    until("the first has landed", || world.sh("git cat-file -e main:one").code == 0);
+    world.open("b");
+    assert_has(turns(&world), &["did not land", "its repair is paused", "the total cap of its batch"]);
+    world.cohort(&format!("resume --batch {} --total-cost 3", ids.lines().last().unwrap())).ok();
+    world.until_quiet();
+    assert_eq!(world.cohort("usage --json").json()[0]["cost"], 3.0);
+}
+
+#[test]
+fn a_total_cap_refuses_an_agent_whose_cost_is_unknown() {
+    let world = World::new();
+    world.program("plain", "#!/bin/sh\n");
+    world.settings("[runtimes.plain]\ncommand = ['plain']\n");
+    world.cohort("run --total-cost 1 plain task").refused(&["the total cap of its batch cannot be kept"]);
+}
+
+#[test]
+fn each_firing_renews_a_schedules_total_cap_for_its_old_and_new_tasks_together() {
+    let world = a_dollar_a_turn();
+    let add = |name: &str| world.sh(&format!("printf -- '- [ ] {name}\\n  - DO mark {name}\\n' >> TODO.md")).ok();
+    for name in ["a", "b", "c"] {
+        add(name);
+    }
+    world.cohort("schedule add n --cron @yearly --env WORLD -- --each TODO.md --total-cost 1 live").ok();
+    for expected in ["a", "a b", "a b c", "a b c d"] {
+        if expected == "a b" {
+            add("d");
+        }
+        world.cohort("schedule run n").ok();
+        assert_eq!(turns(&world), expected);
+    }
+}

@@ -249,6 +249,9 @@ pub enum Command {
         message: Option<String>,
         #[command(flatten)]
         caps: Caps,
+        /// Raise the batch's total cap to this, and go on with the runs that it has paused
+        #[arg(long, value_name = "USD", value_parser = crate::model::units::parse_dollars, conflicts_with = "ids")]
+        total_cost: Option<f64>,
         #[command(flatten)]
         format: Format,
     },

@@ -91,6 +91,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             runtime,
             message,
             caps,
+            total_cost,
             format,
         } => {
             let message = message.map(|text| run::message_text(context, text, "the message")).transpose()?;
@@ -103,6 +104,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
                 runtime,
                 message,
                 budget: caps.budget(),
+                total_cost,
             };
             return control::resume(context, &selection, &options, format, out);
         }

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::node::Brake;
 use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TaskRun, TreeStage};
+use crate::model::announcement::{Announcement, Topic};
 use crate::model::fact::Audit;
 use crate::model::fact::{Change, Conflict, Ending, Entry, Fact, Item, Merged, MergedInto, Request, Resume, Verdict};
 use crate::model::id::{JobId, Part, StepId};
@@ -87,7 +88,17 @@ impl Simulation {
             Action::Await(_) if die % 2 == 1 => Fact::Halted(Fault::new(Reason::Baseline, "")),
             Action::Await(_) => Fact::Released,
             Action::Land(_) => unreachable!("a landing has a simulation of its own"),
+            Action::AwaitAdmission | Action::CheckBatch if die % 5 == 4 => Fact::Announced(Box::new(Announcement {
+                topic: Topic::Digest { batch: "b".parse().unwrap(), state: State::Complete, text: String::new() },
+                argv: Vec::new(),
+                cwd: "/".into(),
+                summary: String::new(),
+            })),
             Action::AwaitAdmission => Fact::Admitted,
+            Action::CheckBatch => {
+                assert!(self.engine.rest().is_some(), "it looks at its batch before it is at rest");
+                Fact::BatchChecked
+            }
             Action::Start => Fact::Started(Box::default()),
             Action::AwaitForks => {
                 let parent = self.engine.parents().find(|task| task.waits_for().is_some()).unwrap();
@@ -239,6 +250,8 @@ impl Simulation {
 
     fn check_launch(&mut self, job: &JobId, is_called_back: bool) {
         assert!(self.used.insert(job.clone()), "{job} is launched twice");
+        let announces = |job: &JobId| job.part == Part::Notice && self.engine.announcement(job).is_some();
+        assert!(!announces(job) || !self.running.iter().any(announces), "{job} does not wait its turn");
         if job.part != Part::Notice {
             let mut siblings = self.running.iter().filter(|other| other.part != Part::Notice);
             assert!(siblings.all(|other| other.step != job.step), "two jobs of {job} overlap");

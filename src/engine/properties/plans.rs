@@ -179,7 +179,7 @@ pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
 pub fn plan(id: &str, chain: &[Step], finally: &[Step], notify: bool, setup: bool) -> Arc<Plan> {
     let plan = json!({
         "schemaVersion": 3, "runId": id, "submitted": 0, "site": {"host": "", "bootId": "", "pidNamespace": 0}, "circle": "", "umask": 0,
-        "nice": 0, "rlimits": [], "ancestors": [], "notify": notify.then_some("tell"), "budget": {}, "limits": {}, "autoRepin": false, "runtimes": {}, "notes": [],
+        "nice": 0, "rlimits": [], "ancestors": [], "notify": notify.then_some("tell"), "pieceOfWork": {"notifiesBatch": notify}, "budget": {}, "limits": {}, "autoRepin": false, "runtimes": {}, "notes": [],
         "worktrees": {"checkout": "/", "gitDir": "/", "base": "base", "setup": setup.then_some("set up"), "setupTimeout": 1},
         "work": {"mode": "chain", "name": "", "cwd": "/", "task": "task", "chain": chain, "finally": finally, "prompts": [], "waitForQuota": 5000},
     });

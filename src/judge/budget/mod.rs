@@ -10,8 +10,12 @@ mod properties;
 use crate::model::fact::Activity;
 use crate::model::id::RunId;
 use crate::model::outcome::{Cap, Fault};
-use crate::model::units;
+use crate::model::total_cap::TotalCap;
 use crate::model::usage::{Amount, Budget, DailyCap, Price, Usage};
+use crate::model::{Millis, units};
+
+/// A cap looks for attempts from this long before it began, since a clock can be set back.
+pub const CLOCK_SLACK: Millis = 24 * 3_600_000;
 
 /// What a reply is taken to use until its step has reported any.
 const DEAR_REPLY: Amount = Amount { cost: 0.5, tokens: 200_000 };
@@ -21,6 +25,7 @@ const DEAR_REPLY: Amount = Amount { cost: 0.5, tokens: 200_000 };
 pub enum Scope {
     /// This run, and all below it.
     Tree(RunId),
+    Total(TotalCap),
     Day,
 }
 
@@ -49,7 +54,7 @@ impl Scope {
     pub fn pauses_commands(&self) -> bool {
         match self {
             Scope::Tree(_) => true,
-            Scope::Day => false,
+            Scope::Total(_) | Scope::Day => false,
         }
     }
 
@@ -58,6 +63,7 @@ impl Scope {
         match self {
             Scope::Tree(owner) if owner == run => "the cap".into(),
             Scope::Tree(owner) => format!("the cap of the run {owner} above it"),
+            Scope::Total(cap) => cap.name(),
             Scope::Day => DailyCap::NAME.into(),
         }
     }
@@ -101,12 +107,15 @@ impl Tally {
         let extent = if self.standing() == Standing::Passed { "past" } else { "which is all of" };
         let whose = match &self.scope {
             Scope::Tree(owner) if owner != run => format!(" of the run {owner} above it"),
-            Scope::Tree(_) | Scope::Day => String::new(),
+            Scope::Tree(_) | Scope::Total(_) | Scope::Day => String::new(),
         };
         let (cap, mut error) = match (&self.scope, self.budget.max_cost.filter(|&most| cost >= most)) {
             (Scope::Day, Some(most)) => {
                 let spent = units::cost(Some(cost));
                 (Cap::Daily, format!("all runs have spent {spent} today, and {} is ${most}", DailyCap::NAME))
+            }
+            (Scope::Total(cap), Some(most)) => {
+                (Cap::Total, format!("{} spent in all, {extent} {}, ${most}", units::cost(Some(cost)), cap.name()))
             }
             (Scope::Tree(_), Some(most)) => (Cap::Cost, format!("${cost} spent, {extent} the cap of ${most}{whose}")),
             (_, None) => {

@@ -7,6 +7,7 @@ pub mod dismiss;
 pub mod family;
 pub mod resume;
 pub mod talk;
+pub mod total_cap;
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -38,6 +38,8 @@ pub struct Options {
     pub runtime: Option<String>,
     pub message: Option<String>,
     pub budget: Budget,
+    /// A new total cap, for a batch.
+    pub total_cost: Option<f64>,
 }
 
 /// What came of resuming several runs. One that is refused does not hold the others up.
@@ -59,7 +61,15 @@ pub fn resume_each(context: &Context, runs: &[RunDir], options: &Options) -> Res
 
 /// Starts those of a batch's `heads` that await their baseline, whatever that has found. If there are none, it carries
 /// on those that are paused, failed or cancelled. One that waits for an approval or an answer is left to wait.
+///
+/// With a new total cap, it carries on only the runs that this cap had paused.
 pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Result<Resumed> {
+    if let Some((dollars, head)) = options.total_cost.zip(heads.first()) {
+        let paused = control::total_cap::raise(context, head, dollars)?;
+        let mut resumed = resume_each(context, &paused, options);
+        resumed.notes.extend(paused.is_empty().then(|| "the total cap is set, and no run was paused by it".into()));
+        return Ok(resumed);
+    }
     let mut held = Vec::new();
     let mut stopped = Vec::new();
     for head in heads {
@@ -167,6 +177,7 @@ fn check_caps(context: &Context, settings: &Settings, engine: &Engine, resume: &
     let plan = engine.plan();
     let mut caps = NamedCap::shared(&context.home, settings, &plan.run_id, &plan.ancestors);
     caps.push(NamedCap::own(resume.budget.or(engine.budget())));
+    caps.extend(NamedCap::total(&plan.work.total_caps, false));
     let mut runtimes = engine.runtimes().clone();
     let mut agents = engine.agents_left(resume);
     if let Some(switch) = &resume.switch {
@@ -211,7 +222,7 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     }
     let is_plain = matches!(
         options,
-        Options { failed: false, repin: false, ignore_dependencies: _, skip, model: None, runtime: None, message: None, budget }
+        Options { failed: false, repin: false, ignore_dependencies: _, skip, model: None, runtime: None, message: None, budget, total_cost: _ }
             if skip.is_empty() && !budget.is_set()
     );
     match engine.rest().and_then(|rest| rest.fault()).filter(|_| is_plain).map(|fault| fault.reason) {

@@ -112,7 +112,10 @@ impl Marks {
     }
 
     fn could_have_row(&self, status: &Status, work: &RunId) -> bool {
-        !status.state.has_ended() || status.has_failure() || self.has(&status.run_id, work)
+        !status.state.has_ended()
+            || status.has_failure()
+            || status.undelivered().is_some()
+            || self.has(&status.run_id, work)
     }
 }
 
@@ -249,10 +252,13 @@ impl Scanner {
         let mut place = |run: &Arc<KnownRun>| {
             let status = &run.summary.status;
             let started = status.started_at.saturating_mul(1_000_000);
+            let work = if status.state.has_ended() { works.next().flatten() } else { None };
+            if is_landing_with_undelivered(context, status) && status.ended_at.is_none_or(|at| at >= since) {
+                return Some(Place { section: Section::Failed, submitted: started });
+            }
             if !status.state.has_ended() {
                 return Some(Place { section: section_of_unfinished(context, status)?, submitted: started });
             }
-            let work = works.next().flatten();
             let section = match section_of_ended(status, work.as_deref()) {
                 Ended::Hidden => return None,
                 Ended::Task(section) => section,
@@ -290,6 +296,14 @@ enum Ended {
     Task(Section),
     /// It has failed, and left no such work.
     Failure,
+}
+
+/// Its tasks have landed, so no other row would say that their tracker has not heard of it.
+fn is_landing_with_undelivered(context: &Context, status: &Status) -> bool {
+    let run = context.home.run(&status.run_id);
+    status.undelivered().is_some()
+        && run.plan().is_ok_and(|plan| plan.workflow.is_landing())
+        && run.work().is_ok_and(|work| work.record.dismissal.is_none())
 }
 
 fn section_of_unfinished(context: &Context, status: &Status) -> Option<Section> {

@@ -9,9 +9,10 @@ use crate::model::fact::{Request, Resume};
 use crate::model::id::RunId;
 use crate::model::outcome::{Cap, Reason, State};
 use crate::model::status::Status;
+use crate::model::total_cap::TotalCap;
 use crate::model::units;
 use crate::ops::Context;
-use crate::ops::control::dismiss;
+use crate::ops::control::{dismiss, total_cap};
 use crate::ops::submit::selection::BusyTasks;
 use crate::reconcile;
 use crate::store::{Home, RunDir};
@@ -23,6 +24,24 @@ pub fn obstacle(home: &Home, schedule: &Schedule) -> Option<RunId> {
             && run.status().is_none_or(|status| status.backlog_task.is_none() && !is_blocked(&status))
     };
     schedule.last.iter().flat_map(|last| &last.runs).find(|id| is_obstacle(&home.run(id))).cloned()
+}
+
+/// Gives all of the schedule's work a new total cap to share, and has the runs that the last one paused go on under it.
+///
+/// A firing that is skipped for an `obstacle` at work adds nothing to what that may spend. One that a crash has cut
+/// short has renewed the cap already.
+pub fn renew_total_cap(home: &Home, name: &str, schedule: &Schedule, obstacle: Option<&RunId>) -> Result<()> {
+    let Some(dollars) = schedule.order.options.total_cost else { return Ok(()) };
+    let cap = TotalCap::Schedule(name.into());
+    let paused = total_cap::paused_by(home, &cap)?;
+    if schedule.under_way.is_some() || obstacle.is_some() && paused.is_empty() {
+        return Ok(());
+    }
+    home.renew_allowance(&home.lock_queue()?, &cap, dollars)?;
+    for run in &paused {
+        reconcile::request(run, &Request::Resume(Resume::default()), None)?;
+    }
+    Ok(())
 }
 
 /// The runs of a schedule's work that have not ended, whichever firing began that work.
@@ -53,7 +72,9 @@ impl<'a> Unfinished<'a> {
             status.state == State::Paused
                 && status.last_update < today
                 && status.cause.reason == Some(Reason::Budget)
+                && status.cause.cap != Some(Cap::Total)
                 && (!status.budget.is_set() || status.cause.cap == Some(Cap::Daily))
+                && total_cap::is_wanted(&self.home.run(&status.run_id))
         };
         for status in self.statuses.iter().filter(was_capped) {
             reconcile::request(&self.home.run(&status.run_id), &Request::Resume(Resume::default()), None)?;

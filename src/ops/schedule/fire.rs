@@ -80,6 +80,7 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
     // This is found first, so that a run which goes on now stands for this firing, however soon it ends.
     let obstacle = if schedule.under_way.is_none() { earlier::obstacle(home, schedule) } else { None };
     let unfinished = Unfinished::find(home, name)?;
+    earlier::renew_total_cap(home, name, schedule, obstacle.as_ref())?;
     unfinished.carry_on_after_cap(schedule)?;
     if let Some(run_id) = obstacle {
         let count = schedule.skipped.as_ref().map_or(0, |skipped| skipped.count).saturating_add(1);

@@ -8,6 +8,7 @@ use super::plan::Prepared;
 use super::tasks::Awaited;
 use super::{baseline, selection};
 use crate::engine::{Engine, Surroundings};
+use crate::judge::budget::CLOCK_SLACK;
 use crate::model::backlog::{SourceRecord, StartedTask};
 use crate::model::batch::{BatchRecord, TaskLabel};
 use crate::model::fact::Entry;
@@ -16,6 +17,7 @@ use crate::model::plan::Plan;
 use crate::model::status::Status;
 use crate::model::step::Step;
 use crate::model::task::Task;
+use crate::model::total_cap::{Allowance, TotalCap};
 use crate::model::work::Replacement;
 use crate::ops::Context;
 use crate::queue::{Queue, Ticket};
@@ -144,6 +146,13 @@ impl<'a> BatchWriter<'a> {
         }
         if prepared.is_batch {
             let options = &prepared.spec.options;
+            // A schedule has set its own.
+            if let Some((max_cost, cap @ TotalCap::Batch(_))) =
+                options.total_cost.zip(self.first.work.total_caps.last())
+            {
+                let since = self.first.submitted_at().saturating_sub(CLOCK_SLACK);
+                self.context.home.set_allowance(self.lock, cap, Allowance { max_cost, since })?;
+            }
             self.drafts.add_batch(&BatchRecord {
                 id: self.first.batch_id().clone(),
                 submitted: self.first.submitted,
@@ -151,7 +160,6 @@ impl<'a> BatchWriter<'a> {
                 works: self.works.clone(),
                 names: std::mem::take(&mut self.names),
                 landing: prepared.landing.as_ref().map(|landing| landing.id.clone()),
-                total_cost: options.total_cost,
                 notify: options.notify_batch.clone(),
             })?;
         }

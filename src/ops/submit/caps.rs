@@ -10,6 +10,7 @@ use crate::model::option::SpecOption;
 use crate::model::pin::Runtime;
 use crate::model::plan::Ancestor;
 use crate::model::task::AgentCall;
+use crate::model::total_cap::TotalCap;
 use crate::model::units;
 use crate::model::usage::{Amount, Budget};
 use crate::model::work::Role;
@@ -32,6 +33,11 @@ impl NamedCap {
 
     pub fn of_project(source: &str, dollars: f64) -> NamedCap {
         NamedCap { name: format!("{source}: `maxCost`"), budget: Budget::of_cost(dollars), is_option: false }
+    }
+
+    /// One stands for all of `caps`, since what can be kept does not depend on the amount.
+    pub fn total(caps: &[TotalCap], is_option: bool) -> Option<NamedCap> {
+        caps.last().map(|cap| NamedCap { name: cap.name(), budget: Budget::of_cost(0.0), is_option })
     }
 
     /// Those that `run` shares with others.

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use runner::crash;
 
+use super::tasks::NewTask;
+use crate::model::backlog::Tick;
 use crate::model::error::{Error, Result};
 use crate::model::hint::hint;
 use crate::model::id::RunId;
@@ -88,6 +90,16 @@ pub fn require_check(workflow: &Workflow, project: &ProjectRules, tasks: usize) 
         SpecOption::Verify,
         ", or have `cohort init` find the project's"
     ]))
+}
+
+/// Without `bd`, a task of beads would land and stay open.
+pub fn require_tracker(context: &Context, tasks: &[NewTask]) -> Result<()> {
+    let mut ticks = tasks.iter().filter_map(|task| task.of_backlog.as_ref()?.tick.as_ref());
+    let Some(Tick::Beads { dir }) = ticks.next() else { return Ok(()) };
+    runner::program::find("bd", &context.environ, dir).map(drop).map_err(|_| {
+        Error::new("a task of beads is closed with `bd` once it has landed, and that is not on PATH")
+            .hint("install beads, or add its folder to PATH")
+    })
 }
 
 impl Planned {
@@ -183,7 +195,11 @@ impl Planned {
             source: None,
             task_start: None,
             notes: Vec::new(),
-            work: Work { batch: first.work.batch.clone(), ..Work::default() },
+            work: Work {
+                batch: first.work.batch.clone(),
+                notifies_batch: first.work.notifies_batch,
+                ..Work::default()
+            },
             workflow,
             ..first.clone()
         }

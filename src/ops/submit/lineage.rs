@@ -9,6 +9,7 @@ use crate::model::plan::Ancestor;
 use crate::model::secrets::Secrets;
 use crate::model::spec::Origin;
 use crate::model::task::{Permissions, Task};
+use crate::model::total_cap::TotalCap;
 use crate::ops::Context;
 use crate::settings::Settings;
 
@@ -19,6 +20,7 @@ pub struct Lineage {
     pub limits: Limits,
     pub secrets: Secrets,
     pub max_permissions: Option<Permissions>,
+    pub total_caps: Vec<TotalCap>,
 }
 
 impl Lineage {
@@ -37,10 +39,12 @@ impl Lineage {
             limits: settings.limits(),
             secrets: Secrets::default(),
             max_permissions: repeated.and_then(|plan| plan.source?.max_permissions),
+            total_caps: Vec::new(),
         };
         let Some(parent) = parent else { return Ok(lineage) };
-        let above = context.home.run(&parent.run).plan()?.ancestors;
-        lineage.ancestors = [vec![parent], above].concat();
+        let above = context.home.run(&parent.run).plan()?;
+        lineage.ancestors = [vec![parent], above.ancestors].concat();
+        lineage.total_caps = above.work.total_caps;
         for (levels, ancestor) in (1..).zip(&lineage.ancestors) {
             let Ok(engine) = context.home.run(&ancestor.run).load() else { continue };
             lineage.secrets = lineage.secrets.and(engine.secrets());

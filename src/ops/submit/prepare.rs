@@ -22,6 +22,7 @@ use crate::model::plan::{Defaults, Site, Source, Workflow, Worktrees};
 use crate::model::sandbox::Sandbox;
 use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
 use crate::model::task::Permissions;
+use crate::model::total_cap::TotalCap;
 use crate::model::units;
 use crate::model::usage::DailyCap;
 use crate::ops::deliver::branch::{self, NamedBase};
@@ -125,6 +126,13 @@ fn resolve(
     distrust.iter().for_each(|error| compiler.note(error.to_string()));
     validate::check_workflow(context, &mut compiler, workflow, options)?;
     let mut caps = NamedCap::shared(&context.home, settings, &ids[0], &lineage.ancestors);
+    let own_total = options.total_cost.map(|_| match spec.origin.firing() {
+        Some(firing) => TotalCap::Schedule(firing.schedule),
+        None => TotalCap::Batch(ids[0].clone()),
+    });
+    let inherited = lineage.total_caps.iter().filter(|cap| !work.total_caps.contains(cap)).cloned();
+    work.total_caps = inherited.chain(work.total_caps.iter().cloned()).chain(own_total).collect();
+    caps.extend(NamedCap::total(&work.total_caps, options.total_cost.is_some()));
     let mut budget = layering::budget(&mut compiler, layers, workflow, options.budget, &mut caps);
     if let Origin::Repair(repair) = &spec.origin {
         budget = left_for_repair(&context.home.run(&repair.of), budget)?;
@@ -151,6 +159,7 @@ fn resolve(
     let mut planned = None;
     if options.land {
         landing::require_check(workflow, &project.rules, ids.len())?;
+        landing::require_tracker(context, &tasks)?;
         let plan = |(trees, id)| landing::Planned::new(context, id, trees, options.onto.as_deref());
         planned = worktrees.as_ref().zip(free_ids(context, 1).pop()).map(plan).transpose()?;
     } else if options.on_landed.is_some() && !workflow.has_trees() {
@@ -205,6 +214,7 @@ fn resolve(
         work.batch = ids.first().cloned();
     }
     work.on_landed = options.on_landed.clone().or(work.on_landed);
+    work.notifies_batch |= options.notify_batch.is_some();
     let below = named_base.as_ref().and_then(|base| base.run.as_ref());
     let secrets = secrets::of_variables(context, settings, workflow, &project.rules)
         .and(&dotenv_files::secrets(context, workflow, worktrees.as_ref()))

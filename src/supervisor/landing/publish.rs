@@ -145,6 +145,7 @@ impl Lander<'_> {
             record.left_out.take_if(|left_out| left_out.ends == landed.ends);
             record.landings.retain(|earlier| *earlier != landed);
             record.landings.push(landed);
+            record.landed_by = Some(self.plan.run_id.clone());
         })
     }
 

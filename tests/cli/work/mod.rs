@@ -25,6 +25,7 @@ macro_rules! plain_and_confined {
 mod batch_commands;
 mod dependencies;
 mod follow_ups;
+mod notices;
 mod protected;
 mod races;
 mod rechecks;
