@@ -1,13 +1,15 @@
 //! Any landing, under any order of crashes and requests: the branch only ever holds work that has passed every check
-//! together, and each piece of work lands once or is left out for a fault of its own.
+//! together, and each piece of work lands once or is left out for a fault of its own. An automatic landing waits
+//! for what it has left out, and lands it once that is mended.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use proptest::prelude::*;
 
 use super::{config, plans};
 use crate::engine::landing::{LandAction, Publication, StepCandidate};
-use crate::engine::{Action, Engine, Need, Surroundings, TreeStage};
+use crate::engine::{Action, Engine, Need, Surroundings, TreeStage, Wait};
 use crate::judge::batch;
 use crate::model::check::Check;
 use crate::model::fact::{Ending, Entry, Fact, Request, Resume, Verdict};
@@ -16,8 +18,9 @@ use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::land::{
     Abandonment, Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection, Setup,
 };
-use crate::model::outcome::{Fault, Reason, State};
-use crate::model::plan::Site;
+use crate::model::outcome::{Fault, Reason, Rest, State};
+use crate::model::plan::{Plan, Site};
+use crate::model::project::ProjectRules;
 use crate::model::span::Change;
 use crate::model::work::ConcernKind;
 
@@ -38,6 +41,8 @@ enum Kind {
 type Commit = BTreeSet<usize>;
 
 struct Simulation {
+    /// As it was submitted.
+    plan: Arc<Plan>,
     engine: Engine,
     journal: Vec<String>,
     kinds: Vec<Kind>,
@@ -51,6 +56,10 @@ struct Simulation {
     /// The commits that the hooks have accepted, and those that `post-merge` was started for.
     hooked: BTreeSet<Commit>,
     merged: BTreeSet<Commit>,
+    /// The work that an automatic landing has set aside, and that has not changed since.
+    deferred: BTreeSet<usize>,
+    /// The project's file as it is now.
+    project: ProjectRules,
 }
 
 impl Drop for Simulation {
@@ -95,10 +104,27 @@ fn candidate(index: usize) -> Candidate {
 }
 
 impl Simulation {
-    fn new(kinds: Vec<Kind>, retries: u32, alone: bool, has_hooks: bool) -> Simulation {
-        let engine = Engine::new(plans::plan("a", &plans::landing(kinds.len(), retries, alone), &[], false, false));
-        let (journal, branch, tree, running, passed, repairs, hooked, merged) = Default::default();
-        Simulation { engine, journal, kinds, branch, tree, running, passed, repairs, has_hooks, hooked, merged }
+    fn new(kinds: Vec<Kind>, plan: Arc<Plan>, has_hooks: bool) -> Simulation {
+        Simulation {
+            engine: Engine::new(plan.clone()),
+            plan,
+            journal: Vec::new(),
+            kinds,
+            branch: Commit::new(),
+            tree: None,
+            running: BTreeSet::new(),
+            passed: BTreeSet::new(),
+            repairs: BTreeMap::new(),
+            has_hooks,
+            hooked: BTreeSet::new(),
+            merged: BTreeSet::new(),
+            deferred: BTreeSet::new(),
+            project: ProjectRules::default(),
+        }
+    }
+
+    fn is_automatic(&self) -> bool {
+        self.plan.workflow.automatic_landing().is_some()
     }
 
     fn record(&mut self, fact: Fact) {
@@ -108,10 +134,11 @@ impl Simulation {
     }
 
     fn crash(&mut self) {
-        let mut engine = Engine::new(self.engine.plan().clone());
+        let mut engine = Engine::new(self.plan.clone());
         self.journal.iter().for_each(|line| engine.apply(serde_json::from_str(line).unwrap()));
         assert_eq!(engine.status(&Surroundings::default()), self.engine.status(&Surroundings::default()));
         assert_eq!(engine.next(0).actions, self.engine.next(0).actions);
+        assert_eq!(engine.plan().project, self.engine.plan().project);
         self.engine = engine;
     }
 
@@ -126,14 +153,16 @@ impl Simulation {
 
     fn act(&mut self) -> bool {
         let decision = self.engine.next(u64::MAX / 2);
-        let Some(action) = decision.actions.first().cloned() else { return false };
+        let Some(action) = decision.actions.first().cloned() else { return self.unblock() };
         match action {
             Action::AwaitAdmission => self.record(Fact::Admitted),
             Action::Await(waits) => {
                 self.record(Fact::Parked);
                 assert_eq!(self.engine.need(0), Need::OtherRuns(waits.clone()), "it keeps a process to wait");
-                self.kinds[index(&waits[0].step)] = Kind::Good;
-                self.record(Fact::Landing(LandingFact::WorkChanged { step: waits[0].step.clone() }));
+                self.record(match self.changed_work(&waits) {
+                    Some(step) => Fact::Landing(LandingFact::WorkChanged { step }),
+                    None => Fact::Rested(Rest::Paused(Fault::new(Reason::Blocked, ""))),
+                });
             }
             Action::Land(action) => self.land(action).into_iter().for_each(|fact| self.record(Fact::Landing(fact))),
             Action::Launch(launch) => {
@@ -159,15 +188,46 @@ impl Simulation {
         true
     }
 
+    /// The first of the steps that wait whose work needs no person.
+    fn changed_work(&self, waits: &[Wait]) -> Option<StepId> {
+        waits.iter().map(|wait| wait.step.clone()).find(|step| !self.deferred.contains(&index(step)))
+    }
+
+    /// Says whether the landing was blocked, and some of its work has changed.
+    fn unblock(&mut self) -> bool {
+        let Need::OtherRuns(waits) = self.engine.need(0) else { return false };
+        let has_news = self.engine.blocked_by().is_some() && self.changed_work(&waits).is_some();
+        if has_news {
+            self.record(Fact::Unblocked);
+        }
+        has_news
+    }
+
+    fn take(&mut self, step: StepId) -> LandingFact {
+        let own = index(&step);
+        self.deferred.remove(&own);
+        if self.kinds[own] != Kind::Late {
+            return LandingFact::Taken { candidate: Box::new(candidate(own)), step };
+        }
+        self.kinds[own] = Kind::Good;
+        if self.is_automatic() {
+            LandingFact::Watches { step, fault: None }
+        } else {
+            LandingFact::Awaits { run: candidate(own).run, step }
+        }
+    }
+
+    /// A person mends one piece of the work that was set aside. Says whether there was any.
+    fn mend(&mut self) -> bool {
+        self.deferred.pop_first().map(|own| self.kinds[own] = Kind::Good).is_some()
+    }
+
     fn land(&mut self, action: LandAction) -> Vec<LandingFact> {
         match action {
-            LandAction::Take(requests) => {
-                let arrive = |step: StepId| match self.kinds[index(&step)] {
-                    Kind::Late => LandingFact::Awaits { run: candidate(index(&step)).run, step },
-                    _ => LandingFact::Taken { candidate: Box::new(candidate(index(&step))), step },
-                };
-                requests.into_iter().map(|request| request.step).map(arrive).collect()
+            LandAction::Take(_) if self.engine.plan().project != self.project => {
+                vec![LandingFact::ProjectChanged(self.project.clone().into())]
             }
+            LandAction::Take(requests) => requests.into_iter().map(|request| self.take(request.step)).collect(),
             LandAction::Merge { members, landed, .. } => {
                 assert_eq!(landed.len(), self.branch.len(), "it forgets the checks of what it has landed");
                 self.merge(&members, landed.iter().map(|it| (**it).clone()).collect())
@@ -190,6 +250,11 @@ impl Simulation {
                 let mut merged = self.branch.clone();
                 merged.insert(own);
                 assert!(!self.is_sound(&merged) || self.kinds[own] == Kind::Conflicting, "work {own} is not at fault");
+                if self.is_automatic() {
+                    self.deferred.insert(own);
+                    let fault = Some(request.rejection.fault());
+                    return vec![LandingFact::Watches { step: request.member.step, fault }];
+                }
                 let outcome = LandOutcome::LeftOut(request.rejection.fault());
                 vec![LandingFact::Ended { step: request.member.step, outcome, notes: Vec::new() }]
             }
@@ -200,6 +265,7 @@ impl Simulation {
         let files = Change { from: String::new(), to: String::new(), files: 0 };
         let (mut facts, mut added, mut merged) = (Vec::new(), Vec::new(), self.branch.clone());
         for StepCandidate { step, candidate } in members {
+            assert!(!self.deferred.contains(&index(step)), "work that was set aside is merged with no new look");
             if self.kinds[index(step)] != Kind::Conflicting {
                 assert!(merged.insert(index(step)), "work lands twice");
                 added.push(BatchMember {
@@ -302,6 +368,8 @@ impl Simulation {
                 self.running.clone().iter().for_each(|job| self.end(job, lost()));
             }
             (7..=16, Some(job)) => self.end(&job, None),
+            (17, _) => _ = self.mend(),
+            (18, _) if self.is_automatic() => self.project.verify = Some(self.journal.len().to_string()),
             _ => _ = self.act(),
         }
     }
@@ -314,7 +382,8 @@ impl Simulation {
         for _ in 0..10_000 {
             if !self.act() {
                 let Some(job) = self.running.first().cloned() else {
-                    return assert_eq!(self.engine.need(0), Need::Nothing, "it is stuck");
+                    let is_blocked = self.engine.blocked_by().is_some() && !self.deferred.is_empty();
+                    return assert!(is_blocked || self.engine.need(0) == Need::Nothing, "it is stuck");
                 };
                 self.end(&job, None);
             }
@@ -339,16 +408,22 @@ proptest! {
         kinds in kinds(),
         retries in 0..3u32,
         alone in prop::bool::weighted(0.2),
-        has_hooks in any::<bool>(),
+        [has_hooks, is_automatic] in any::<[bool; 2]>(),
         history in prop::collection::vec(0..60u8, 0..200),
     ) {
-        let mut landing = Simulation::new(kinds, retries, alone, has_hooks);
+        let steps = plans::landing(kinds.len(), retries, alone, is_automatic);
+        let mut landing = Simulation::new(kinds, plans::plan("a", &steps, &[], false, false), has_hooks);
         history.into_iter().for_each(|kind| landing.something_happens(kind));
         landing.settle();
         landing.resume();
         landing.repairs.clear();
         landing.settle();
         landing.crash();
+        while landing.mend() {
+            prop_assert!(landing.engine.blocked_by().is_some());
+            landing.settle();
+        }
+        prop_assert!(!is_automatic || landing.branch.len() == landing.kinds.len(), "mended work has not landed");
 
         let Simulation { engine, kinds, branch, repairs, .. } = &landing;
         prop_assert!(landing.is_sound(branch) && repairs.values().all(|&count| count <= retries));

@@ -1,13 +1,16 @@
 //! Any graph, under any order of verdicts, crashes and requests, comes to one settled state. No step
-//! starts before its needs or runs twice, a `finally` runs once for each ending, and no failure ends green.
+//! starts before its needs or the run's own waits, or runs twice. A `finally` runs once for each ending, and no failure
+//! ends green.
 
 mod checks;
 mod landing;
 mod plans;
 mod rerun;
 mod talk;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -31,6 +34,8 @@ fn config() -> Config {
 
 /// A supervisor and a world, driven by dice.
 struct Simulation {
+    /// As it was submitted.
+    plan: Arc<Plan>,
     engine: Engine,
     journal: Vec<String>,
     now: u64,
@@ -51,6 +56,7 @@ struct Simulation {
     cancels: usize,
     /// The messages that each step's conversation has taken.
     heard: BTreeSet<(StepId, u32)>,
+    outside: waits::Outside,
 }
 
 impl Drop for Simulation {
@@ -62,6 +68,27 @@ impl Drop for Simulation {
 }
 
 impl Simulation {
+    fn new(plan: Arc<Plan>) -> Simulation {
+        Simulation {
+            engine: Engine::new(plan.clone()),
+            plan,
+            journal: Vec::new(),
+            now: 0,
+            running: BTreeSet::new(),
+            finished: BTreeSet::new(),
+            worked: BTreeSet::new(),
+            unsaved: BTreeMap::new(),
+            trees: BTreeMap::new(),
+            used: BTreeSet::new(),
+            untidy: BTreeSet::new(),
+            tidiers: BTreeMap::new(),
+            resumes: 0,
+            cancels: 0,
+            heard: BTreeSet::new(),
+            outside: waits::Outside::default(),
+        }
+    }
+
     fn record(&mut self, fact: Fact) {
         let entry = Entry { at: self.now, fact };
         self.journal.push(serde_json::to_string(&entry).unwrap());
@@ -70,7 +97,7 @@ impl Simulation {
 
     /// A new supervisor must find the run exactly as the last one had it.
     fn crash(&mut self) {
-        let mut engine = Engine::new(self.engine.plan().clone());
+        let mut engine = Engine::new(self.plan.clone());
         self.journal.iter().for_each(|line| engine.apply(serde_json::from_str(line).unwrap()));
         assert_eq!(engine.status(&Surroundings::default()), self.engine.status(&Surroundings::default()));
         assert_eq!(engine.next(self.now).actions, self.engine.next(self.now).actions);
@@ -81,14 +108,14 @@ impl Simulation {
     fn act(&mut self, die: usize) -> bool {
         let decision = self.engine.next(self.now);
         let Some(action) = decision.actions.get(die % decision.actions.len().max(1)).cloned() else {
-            return decision.wake_at.map(|at| self.now = at).is_some();
+            return decision.wake_at.map(|at| self.now = at).is_some() || die.is_multiple_of(3) && self.unblock();
         };
+        self.check_waits_are_over(&action);
         let fact = match action {
-            Action::Await(_) if die % 2 == 1 => Fact::Halted(Fault::new(Reason::Baseline, "")),
-            Action::Await(_) => Fact::Released,
+            Action::Await(waits) => self.end_wait(&waits, die),
             Action::Land(_) => unreachable!("a landing has a simulation of its own"),
             Action::AwaitAdmission => Fact::Admitted,
-            Action::Start => Fact::Started(Box::default()),
+            Action::Start => self.settle_start(die),
             Action::AwaitForks => {
                 let parent = self.engine.parents().find(|task| task.waits_for().is_some()).unwrap();
                 Fact::Woken {
@@ -223,9 +250,10 @@ impl Simulation {
     }
 
     fn request(&mut self, request: Request) {
-        match request {
+        match &request {
             Request::Cancel => self.cancels += 1,
-            Request::Resume(_) => {
+            Request::Resume(resume) => {
+                self.outside.hear(resume);
                 self.resumes += 1;
                 if self.cancels > 1 {
                     self.untidy.clear();
@@ -339,7 +367,14 @@ impl Simulation {
                     .collect();
                 let failed = die.is_multiple_of(2);
                 let skip_baseline = die.is_multiple_of(5);
-                self.request(Request::Resume(Resume { failed, skip, skip_baseline, ..Resume::default() }))
+                let ignore_dependencies = die.is_multiple_of(7);
+                self.request(Request::Resume(Resume {
+                    failed,
+                    skip,
+                    skip_baseline,
+                    ignore_dependencies,
+                    ..Resume::default()
+                }))
             }
             (4, _) => self.engine.gate().cloned().into_iter().for_each(|gate| self.request(Request::Approve(gate))),
             (5, _) if self.engine.state() == State::Running => {
@@ -392,15 +427,12 @@ proptest! {
     fn any_history_settles_and_repeats_no_finished_step(
         chain in plans::chain(),
         finally in plans::finally(),
-        [notify, setup, has_baseline] in any::<[bool; 3]>(),
+        [notify, setup] in any::<[bool; 2]>(),
+        awaited in waits::awaited(),
         history in prop::collection::vec((0..36u8, 0..1000usize), 0..250),
     ) {
         let plan = plans::plan("a", &chain, &finally, notify, setup);
-        let baseline = has_baseline.then(|| "b".parse().unwrap());
-        let engine = Engine::new(Plan { baseline, ..(*plan).clone() }.into());
-        let (running, finished, worked, unsaved, trees, used, untidy, tidiers) = Default::default();
-        let (journal, now, resumes, cancels) = Default::default();
-        let mut run = Simulation { engine, journal, now, running, finished, worked, unsaved, trees, used, untidy, tidiers, resumes, cancels, heard: BTreeSet::new() };
+        let mut run = Simulation::new(awaited.by(&plan).into());
         history.into_iter().for_each(|(kind, die)| run.something_happens(kind, die));
         run.settle();
         run.crash();

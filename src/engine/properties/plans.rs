@@ -5,7 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::model::land::Land;
+use crate::model::land::{Automatic, Land};
 use crate::model::plan::Plan;
 use crate::model::step::{Block, Condition, Expand, Expression, Group, Merge, Node, OnConflict, Repeat, Step};
 use crate::model::task::{AgentCall, Call, Options, Task, Tree};
@@ -151,7 +151,7 @@ pub fn chain() -> impl Strategy<Value = Vec<Step>> {
     list(step(), 4)
 }
 
-pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
+pub fn landing(count: usize, retries: u32, alone: bool, is_automatic: bool) -> Vec<Step> {
     let step = |index| {
         let run = format!("w{index}").parse().unwrap();
         let land = Land {
@@ -165,7 +165,7 @@ pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
             only_verified: false,
             commits: Default::default(),
             prepared: None,
-            automatic: None,
+            automatic: is_automatic.then(|| Automatic { settings: "/settings".into() }),
         };
         let options = Options { continue_on_error: true, ..Options::default() };
         Step {
