@@ -250,7 +250,7 @@ fn a_stored_schedule_is_listed_and_fires() {
         let last = || world.cohort("schedule list --json").json()[0]["last"]["runId"].as_str().unwrap().to_owned();
         let earlier = last();
         assert_eq!(earlier, labelled(&world)["scheduled"]);
-        crate::schedules::make_due(&world, "yearly");
+        make_due(&world, "yearly");
         world.cohort("reconcile").ok();
         assert_ne!(last(), earlier);
         assert_eq!(world.wait(&last(), 0)["output"], "fired\n");

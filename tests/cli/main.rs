@@ -66,6 +66,7 @@ mod starting;
 mod storm;
 mod taking_back;
 mod talk;
+mod task_graph;
 mod trees;
 mod turns;
 mod unpushed;

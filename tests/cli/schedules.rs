@@ -12,17 +12,6 @@ fn add(world: &World, name: &str, arguments: &str) -> Output {
     world.cohort(&format!("schedule add {name} --cron '0 0 0 1 1 * 2999' {arguments}"))
 }
 
-/// As if the machine had slept through many of its times.
-pub fn make_due(world: &World, name: &str) {
-    let edit = r#"sed -i 's/"next":[0-9]*/"next":1/' $0.json; rm -f next"#;
-    world
-        .command("flock")
-        .current_dir(world.path("state/schedules"))
-        .args(["lock", "sh", "-c", edit, name])
-        .status()
-        .unwrap();
-}
-
 fn only(world: &World) -> Value {
     world.cohort("schedule list --json").json()[0].take()
 }

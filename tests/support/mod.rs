@@ -103,6 +103,17 @@ pub fn heeding_modes() -> &'static str {
     if nix::unistd::geteuid().is_root() { as_root } else { "" }
 }
 
+/// As if the machine had slept through many of a schedule's times.
+pub fn make_due(world: &World, name: &str) {
+    let edit = r#"sed -i 's/"next":[0-9]*/"next":1/' $0.json; rm -f next"#;
+    world
+        .command("flock")
+        .current_dir(world.path("state/schedules"))
+        .args(["lock", "sh", "-c", edit, name])
+        .status()
+        .unwrap();
+}
+
 /// A number from the environment, for tests that are longer on demand.
 pub fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |value| value.parse().unwrap())

@@ -36,3 +36,28 @@ pub fn a_baseline(world: &World) {
         persist(world, "list --json").json().as_array().unwrap().len() == 2
     });
 }
+
+/// Two tasks of an untracked checklist land on a new branch, the second after the first, and each landing is told of.
+pub fn a_checklist(world: &World) {
+    let checklist = "- [ ] T1 make\n- [ ] T2 copy (after T1)\n";
+    world.repository(&[("a", "")]);
+    world.write("TODO.md", checklist);
+    world.program("task", "#!/bin/sh\nif grep -q copy; then test -e one && touch two; else touch one; fi\n");
+    let notices = "--on-landed 'mark landed $COHORT_TASK_ID $COHORT_COMMIT' --notify-batch 'mark digest'";
+    let submit = format!("run --each TODO.md --land --onto night --verify true --retries 1 {notices} -- work task");
+    persist(world, &submit).ok();
+    until_settled(world);
+
+    let commits = world.sh("git log --reverse --format='%(trailers:key=Cohort-Task,separator=) %H' main..night").ok();
+    let expected: Vec<String> = commits.lines().map(|it| it.replace("Cohort-Task: TODO.md#", "landed ")).collect();
+    assert!(expected.len() == 2 && expected[0].starts_with("landed T1 "), "{commits}");
+    let mut told = world.marks();
+    told.retain(|mark| mark.starts_with("landed "));
+    told.sort();
+    told.dedup();
+    assert_eq!(told, expected);
+    assert!(world.marks().contains(&"digest".to_owned()));
+    assert_eq!(world.sh("git ls-tree --name-only night | xargs; git status -s").ok(), "a one two\n?? TODO.md");
+    assert_eq!(world.read("TODO.md"), checklist.replace("[ ]", "[x]"));
+    assert_eq!(persist(world, &submit).ok(), "");
+}

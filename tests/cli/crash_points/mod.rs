@@ -68,6 +68,7 @@ const SCENARIOS: &[Scenario] = &[
     scenario!(trees::a_popped_stash),
     scenario!(backlogs::a_baseline),
     scenario!(runs::a_mended_output),
+    scenario!(backlogs::a_checklist, "backlog.", "work.land"),
 ];
 
 /// How the names of the points start that every scenario is killed at. Most of them order its facts.

@@ -4,17 +4,14 @@ use std::fs;
 
 use serde_json::Value;
 
+use super::recovery::until_settled;
 use crate::support::*;
 
 /// Records that a step ran, and whether another attempt of it was running too.
 pub const WORK: &str = "#!/bin/sh\nname=$COHORT_RUN_ID/$COHORT_STEP\nexec 9> $WORLD/lock-$COHORT_RUN_ID-$COHORT_STEP\nflock -n 9 || mark overlap\nmark ran $name\nexec \"$@\"\n";
 
 pub fn check_promises(world: &World) {
-    until("repair has nothing to do", || {
-        world.until_quiet();
-        let pass = world.cohort("reconcile");
-        pass.code == 0 && pass.stdout.is_empty()
-    });
+    until_settled(world);
     assert_eq!(world.sh("cd $COHORT_HOME; find active drafts queue/held queue/waiting -mindepth 1; find runs -name env -o -name '*.env'").ok(), "");
     let marks = world.marks();
     assert!(!marks.contains(&"overlap".to_owned()));

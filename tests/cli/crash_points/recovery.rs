@@ -57,3 +57,12 @@ pub fn say(world: &World, id: &str, command: &str, is_said: impl Fn(&Value) -> b
 fn requests_are_read(world: &World, id: &str) -> bool {
     !world.run_file(id, &format!("request-{}", world.status(id)["requests"].as_u64().unwrap() + 1)).exists()
 }
+
+/// Repairs as cron would, until nothing is running and nothing is due.
+pub fn until_settled(world: &World) {
+    until("repair has nothing to do", || {
+        world.until_quiet();
+        let pass = world.cohort("reconcile");
+        pass.code == 0 && pass.stdout.is_empty()
+    });
+}

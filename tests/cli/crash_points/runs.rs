@@ -106,7 +106,7 @@ pub fn a_changed_script(world: &World) {
 
 pub fn a_schedule(world: &World) {
     persist(world, "schedule add n --cron '0 0 0 1 1 * 2999' --env WORLD -- -- work true");
-    crate::schedules::make_due(world, "n");
+    make_due(world, "n");
     if world.cohort("reconcile").code == KILLED {
         // Nothing may take away what says that it has fired.
         world.sh("cohort wait; cohort gc --older-than 0");

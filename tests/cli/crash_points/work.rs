@@ -116,10 +116,7 @@ pub fn a_piece_of_work(world: &World) {
     let first = submit(world, "a", "[{agent: live, task: DO touch b}]", "--worktree");
     settle(world, &first);
     let second = go_on(&first, "c");
-    until("repair has nothing to do", || {
-        world.until_quiet();
-        persist(world, "reconcile").stdout.is_empty()
-    });
+    until_settled(world);
     for id in [&first, &second] {
         let file = world.run_file(id, "plan.json");
         let mut plan: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();

@@ -3,6 +3,7 @@
 //!
 //! A failure keeps the filesystems' images among the test's files.
 
+mod backlog;
 mod chains;
 mod disk;
 mod landing;

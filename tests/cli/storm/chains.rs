@@ -1,4 +1,4 @@
-//! Random kills over many chains. `STORM_KILLS` sets how many, and `STORM_SEED` which.
+//! Random kills over many chains.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -6,14 +6,12 @@ use std::time::Duration;
 use nix::sys::signal::SIGKILL;
 use serde_json::Value;
 
+use super::{is_near_giving_up, is_still};
 use crate::sandbox::OPEN;
 use crate::support::*;
 use crate::talk::add_live_agent;
 
 const CHAINS_AT_ONCE: usize = 6;
-/// Ten failed starts in a row rightly fail a run, and on a slow machine the storm would cause that many.
-/// It holds off from here, which leaves room for a start that is counted between a look and a kill.
-const HOLD_OFF_AT: u64 = 8;
 
 /// Records its start and its end, and passes its input on with a dot added.
 const WORK: &str = r#"#!/bin/sh
@@ -56,10 +54,6 @@ const CHAINS: [(&str, &str); 9] = [
 fn was_killed(outcome: &Value) -> bool {
     let says = |key: &str, text| outcome[key].as_str().is_some_and(|said| said.contains(text));
     outcome["reason"] == "lost" || says("error", "killed by SIGKILL") || says("output", "`) was killed by signal 9")
-}
-
-fn is_near_giving_up(world: &World, id: &str) -> bool {
-    std::fs::metadata(world.run_file(id, "starts")).is_ok_and(|count| count.len() >= HOLD_OFF_AT)
 }
 
 /// Gives a run what it waits for. With `more_work`, its agent is sent back or steered.
@@ -130,7 +124,7 @@ fn storm(supervisors_only: bool) {
             all.extend(list.lines().map(str::to_owned).zip([Some("one."), Some("two.")]));
         } else if going.len() < CHAINS_AT_ONCE && !supervisors_only && random.usize(..8) == 0 {
             let before = world.cohort("schedule list --json").json()[0]["last"]["runId"].take();
-            crate::schedules::make_due(&world, "n");
+            make_due(&world, "n");
             let mut doomed =
                 world.command(BINARY).arg("reconcile").stdout(std::process::Stdio::null()).spawn().unwrap();
             std::thread::sleep(Duration::from_micros(random.u64(..60_000)));
@@ -166,10 +160,7 @@ fn storm(supervisors_only: bool) {
                 arguments.starts_with("cohort __")
             }
         });
-        // A child that was caught before its `exec` has by now become something else.
-        let arguments_now =
-            |pid| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default().replace('\0', " ");
-        victims.retain(|(pid, arguments)| arguments_now(*pid) == *arguments);
+        victims.retain(|(pid, arguments)| is_still(*pid, arguments));
         random.shuffle(&mut victims);
         for (pid, _) in victims.into_iter().take(random.usize(1..=6)) {
             if going.iter().any(|id| is_near_giving_up(&world, id)) {
