@@ -119,7 +119,7 @@ pub struct Candidate {
     pub setup: Option<Setup>,
     pub checks: Vec<Check>,
     pub sandbox: Option<Sandbox>,
-    #[serde(with = "one_or_many")]
+    #[serde(default, with = "one_or_many")]
     pub stacked_on: Vec<RunId>,
     /// The files that its steps wrote and that git ignores.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -50,7 +50,7 @@ pub struct Plan {
     /// The runs above this one, nearest first.
     pub ancestors: Vec<Ancestor>,
     /// The runs that must be complete before it starts.
-    #[serde(with = "one_or_many")]
+    #[serde(default, with = "one_or_many")]
     pub after: Vec<RunId>,
     /// Present if it waits for pieces of work, or starts from a branch as that is when its turn comes.
     #[serde(default, skip_serializing_if = "is_default")]
