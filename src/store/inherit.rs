@@ -84,8 +84,14 @@ impl RunDir {
     }
 
     /// Syncs every file of the run.
-    pub fn sync_all(&self) -> io::Result<()> {
+    fn sync_all(&self) -> io::Result<()> {
         Changes { dirs: vec![self.path().to_owned()], since: 0, shared_in: None }.sync()
+    }
+
+    /// Syncs every file of these steps.
+    pub fn sync_steps<'a>(&self, steps: impl Iterator<Item = &'a StepId>) -> io::Result<()> {
+        let dirs = steps.map(|step| self.path().join("steps").join(step.to_string())).collect();
+        Changes { dirs, since: 0, shared_in: None }.sync()
     }
 
     /// Copies a conversation's file into the run, with its first line changed.

@@ -42,7 +42,8 @@ impl Lander<'_> {
                 });
             }
             // The inputs of the checks, before the facts that name them.
-            crash::around("land.inputs", || self.tree_ops.run.sync_all()).map(|()| facts)
+            let steps = requests.iter().map(|request| &request.step);
+            crash::around("land.inputs", || self.tree_ops.run.sync_steps(steps)).map(|()| facts)
         };
         let give_up = |error| requests.iter().map(|it| left_out(&it.step, Reason::Exit, format!("{error}"))).collect();
         self.with_git(take_all, give_up)
