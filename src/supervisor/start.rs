@@ -97,8 +97,7 @@ impl Starter<'_> {
             }
         }
         let reference = WorktreeStatus::reference(self.tree_ops.run.id(), &StepId::RUN);
-        crash::around("start.base", || git.run(&["update-ref", &reference, &started.base]))?;
-        tree.repository.sync(began)?;
+        crash::around("start.base", || tree.repository.publish(&reference, &started.base, began))?;
         Ok(Fact::Started(Box::new(started)))
     }
 

@@ -137,8 +137,10 @@ fn write_many(
     }
     drop(lock);
 
-    // The last to start waits longest.
-    last.iter().for_each(|plan| worktrees::keep_base(context, plan));
+    // The last to start waits longest. One that starts from a branch writes that ref itself, and may be doing so now.
+    if let Some(plan) = last.filter(|_| prepared.landing.is_none()) {
+        worktrees::keep_base(context, &plan);
+    }
     unqueued.iter().for_each(|id| _ = reconcile::repaired(&home.run(id)));
     prepared
         .tasks

@@ -183,6 +183,16 @@ fn a_blocked_task_can_be_paused_cancelled_dismissed_or_started_regardless() {
 }
 
 #[test]
+fn a_lock_that_a_killed_git_has_left_does_not_keep_a_task_from_starting() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "gate go; touch one"), ("T2 two (after T1)", "cp one two")]);
+    let [_, two] = project.each(LAND);
+    project.write(&format!(".git/refs/cohort/{two}/run.lock"), "");
+    project.open("go");
+    project.wait(&project.landing_of(&two), 0);
+}
+
+#[test]
 fn onto_makes_its_branch_and_land_needs_a_check() {
     let project = Project::new(false);
     project.backlog(&[("T1 one", "touch one"), ("T2 two (after T1)", "cp one two")]);
