@@ -1,4 +1,4 @@
-"""The benchmark's section on `run --each TODO.md --land`, in a repository of a few files."""
+"""The benchmark's section on `run --each TODO.md --land`, in a repository of 200 files."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from lab import Lab, laboratory, report, timed
 # The numbers of the tasks that the task of this number waits for.
 Shape = Callable[[int], list[int]]
 
-# A task notes when it began, and when the branch last moved.
-TASK = "echo $(date +%s.%N) $(stat -c %.9Y $HOME/.git/refs/heads/main) >> $HOME/starts; touch done-$COHORT_RUN_ID"
+FILES = 200
+# A task notes when it began and when the branch last moved, and edits the file that it names.
+TASK = """echo $(date +%s.%N) $(stat -c %.9Y $HOME/.git/refs/heads/main) >> $HOME/starts
+echo done > $(grep -o 'src/[0-9]*')"""
 CHECK = "echo $COHORT_RUN_ID >> $HOME/checks"
 
 
@@ -34,9 +36,12 @@ def checklist(lab: Lab, count: int, shape: Shape) -> None:
     lines = []
     for number in range(count):
         after = ", ".join(f"T{other}" for other in shape(number))
-        lines.append(f"- [ ] T{number} Do part {number}" + (f" (after {after})\n" if after else "\n"))
+        lines.append(f"- [ ] T{number} Edit src/{number}" + (f" (after {after})\n" if after else "\n"))
     (lab.root / "TODO.md").write_text("".join(lines))
-    (lab.root / ".gitignore").write_text("/*\n!/TODO.md\n!/.gitignore\n!/done-*\n")
+    (lab.root / ".gitignore").write_text("/*\n!/TODO.md\n!/.gitignore\n!/src\n")
+    (lab.root / "src").mkdir()
+    for number in range(FILES):
+        (lab.root / f"src/{number}").write_text(f"{number}\n")
     (lab.root / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n[gc]\nauto = 0\n")
     lab("git", "init", "-qb", "main")
     lab("git", "add", ".")
@@ -51,7 +56,8 @@ def night(lab: Lab, count: int, shape: Shape) -> float:
     """The milliseconds until all has landed."""
     checklist(lab, count, shape)
     millis = timed(partial(submit, lab, TASK, "-qw"))
-    assert (lab.root / "TODO.md").read_text().count("[x]") == len(list(lab.root.glob("done-*"))) == count
+    edited = lab("git", "grep", "-l", "done", "main", "--", "src").split()
+    assert (lab.root / "TODO.md").read_text().count("[x]") == len(edited) == count
     return millis
 
 
