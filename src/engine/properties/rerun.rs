@@ -85,6 +85,7 @@ impl Run {
                 unreachable!("each job ends at once")
             }
             Action::AwaitAdmission => Fact::Admitted,
+            Action::CheckBatch => Fact::BatchChecked,
             Action::Expand(stage) => Fact::Expanded {
                 stage,
                 items: (0..2).map(|key| Item { key: key.to_string(), value: json!(key) }).collect(),
