@@ -40,11 +40,6 @@ enum Motion {
     Awaits(Vec<RunId>),
 }
 
-/// Whether any of `works` can move without a person. This writes nothing.
-pub fn can_move(home: &Home, works: &[RunId]) -> Result<bool, LoadError> {
-    Ok(Watch::new(home, works).look(super::inspect)?.can_move)
-}
-
 impl<'a> Watch<'a> {
     pub fn new(home: &'a Home, works: &'a [RunId]) -> Watch<'a> {
         Watch { home, works, landings: HashMap::new() }

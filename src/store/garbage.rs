@@ -10,6 +10,7 @@ use runner::{crash, durable};
 use super::{Family, Home, QueueLock};
 use crate::model::Millis;
 use crate::model::id::RunId;
+use crate::model::total_cap::TotalCap;
 
 /// A submit's scratch folder in the cache is never in use for this long.
 const ABANDONED: Millis = 24 * 3_600_000;
@@ -18,8 +19,8 @@ const ABANDONED: Millis = 24 * 3_600_000;
 pub struct Leftovers {
     /// Of interactive agents whose runs are all gone, and that have been given all their messages.
     pub conversations: Vec<PathBuf>,
-    /// The records of batches whose runs are all gone.
-    pub batches: Vec<PathBuf>,
+    /// The files of each batch whose runs are all gone.
+    pub batches: Vec<Vec<PathBuf>>,
     pub caches: Vec<PathBuf>,
     pub spares: Vec<PathBuf>,
     pub build_caches: Vec<PathBuf>,
@@ -50,7 +51,12 @@ fn is_older(path: &Path, cutoff: Millis) -> bool {
 
 impl Leftovers {
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.conversations.iter().chain(&self.batches).chain(&self.caches).chain(&self.spares).chain(&self.build_caches)
+        self.conversations
+            .iter()
+            .chain(self.batches.iter().flatten())
+            .chain(&self.caches)
+            .chain(&self.spares)
+            .chain(&self.build_caches)
     }
 }
 
@@ -74,7 +80,7 @@ impl Home {
         };
         let mut batches = self.batches()?;
         batches.retain(|id| self.batch(id).is_ok_and(|batch| batch.is_some_and(|it| !it.run_ids().any(has_run))));
-        let batches = batches.iter().map(|id| self.batch_file(id)).collect();
+        let batches = batches.iter().map(|id| self.files_of_batch(id)).collect();
         let is_idle = self.active()?.is_empty();
         let mut caches = inside(&self.cache())?;
         caches.retain(|path| match path.file_name().unwrap_or_default().as_encoded_bytes() {
@@ -90,6 +96,12 @@ impl Home {
             build_caches.clear();
         }
         Ok(Leftovers { conversations, batches, caches, spares: inside(&self.spares())?, build_caches })
+    }
+
+    /// The record is the last, since the others are found through it.
+    fn files_of_batch(&self, id: &RunId) -> Vec<PathBuf> {
+        let rest = [self.total_dir(&TotalCap::Batch(id.clone())), self.batch_file(id)];
+        self.digest_files(id).into_iter().chain(rest).filter(|path| path.exists()).collect()
     }
 
     /// Takes them out of view. [`Home::empty_trash`] then deletes them.

@@ -8,6 +8,7 @@ use super::start_form::{self, budget};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::spec::{Origin, RunSpec, Target, Tasks};
+use crate::model::units;
 use crate::ops::Context;
 use crate::ops::control::approval;
 use crate::ops::control::{self, dismiss, resume, talk};
@@ -39,11 +40,15 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
         "cancel" => _ = control::cancel(context, slice::from_ref(run), false)?,
         "resume" => {
             let (failed, repin, budget) = (is_on("failed"), is_on("repin"), budget(call)?);
-            resume::resume(
-                context,
-                run,
-                &resume::Options { failed, repin, budget, message: text, ..Default::default() },
-            )?;
+            let total_cost = call.get("total-cost").map(units::parse_dollars).transpose().map_err(Error::new)?;
+            let options = resume::Options { failed, repin, budget, total_cost, message: text, ..Default::default() };
+            if total_cost.is_none() {
+                resume::resume(context, run, &options)?;
+            } else if let Some(refusal) =
+                control::batch::resume(context, &batch::of_run(run)?, &options)?.refusals.pop()
+            {
+                return Err(refusal);
+            }
         }
         "continue" => {
             let options = continuation::Options { step: step.map(Into::into), ..Default::default() };
@@ -92,7 +97,9 @@ pub fn on_batch(site: &Site, call: &Call) -> Result<String> {
     match call.part("action") {
         "cancel" => _ = control::batch::cancel(context, &batch, false)?,
         "resume" => {
-            let resumed = control::batch::resume(context, &batch, &resume::Options::default())?;
+            let total_cost = call.get("total-cost").map(units::parse_dollars).transpose().map_err(Error::new)?;
+            let resumed =
+                control::batch::resume(context, &batch, &resume::Options { total_cost, ..Default::default() })?;
             resumed.refusals.into_iter().next().map_or(Ok(()), Err)?;
         }
         "land" => {
@@ -119,7 +126,7 @@ pub fn start(site: &Site, call: &Call) -> Result<String> {
 pub fn on_schedule(site: &Site, call: &Call) -> Result<String> {
     let (context, name, mut fired) = (&site.context, call.part("name"), Vec::new());
     match call.part("action") {
-        "fire" => fired = schedule::run(context, name)?,
+        "fire" => fired = schedule::run(context, name)?.runs,
         "pause" => _ = schedule::set_paused(context, name, true)?,
         "resume" => _ = schedule::set_paused(context, name, false)?,
         "remove" => schedule::remove(context, name)?,

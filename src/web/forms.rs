@@ -224,6 +224,9 @@ fn resume_fields(status: &Status) -> Vec<Field> {
         (State::Complete, _) => vec![hidden("failed", "on")],
         (_, Some(Reason::RuntimeChanged)) => vec![field(Kind::Tick, "repin", "Accept the runtimes as they are now")],
         (_, Some(Reason::Budget)) if status.cause.cap == Some(Cap::UnknownCost) => Vec::new(),
+        (_, Some(Reason::Budget)) if status.cause.cap == Some(Cap::Total) => {
+            vec![field(Kind::Line, "total-cost", "New total cap of its batch, in US dollars")]
+        }
         (_, Some(Reason::Budget)) if !next::is_daily_cap(status) => vec![
             field(Kind::Line, "max-cost", "New cap in US dollars"),
             field(Kind::Line, "max-tokens", "New cap in tokens"),
@@ -236,14 +239,16 @@ fn resume_fields(status: &Status) -> Vec<Field> {
     fields
 }
 
-pub fn of_batch(batch: &BatchProgress) -> Vec<Form> {
+pub fn of_batch(batch: &BatchProgress, has_total_cap: bool) -> Vec<Form> {
     use TaskState::*;
     let owner = format!("/batches/{}", batch.id);
     let has = |states: &[TaskState]| batch.tasks.iter().any(|task| states.contains(&task.state));
     let mut forms = Vec::new();
     if has(&[Paused, Failed, Cancelled, Ready, LeftOut]) {
         let prompt = "Its paused, failed and cancelled tasks go on, and so does its landing.";
-        forms.push(Form::new(&owner, "Resume", Manner::Folded, prompt));
+        let cap = has_total_cap
+            .then(|| field(Kind::Line, "total-cost", "New total cap in US dollars, for the tasks that it has paused"));
+        forms.push(Form::new(&owner, "Resume", Manner::Folded, prompt).with(cap));
     }
     if has(&[Complete, Ready, LeftOut]) {
         let prompt =

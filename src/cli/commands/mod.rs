@@ -92,6 +92,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             runtime,
             message,
             caps,
+            total_cost,
             format,
         } => {
             let message = message.map(|text| run::message_text(context, text, "the message")).transpose()?;
@@ -104,6 +105,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
                 runtime,
                 message,
                 budget: caps.budget(),
+                total_cost,
             };
             return control::resume(context, &selection, &options, format, out);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::model::land::Land;
+use crate::model::land::{Automatic, Land};
 use crate::model::plan::Plan;
 use crate::model::step::{Block, Condition, Expand, Expression, Group, Merge, Node, OnConflict, Repeat, Step};
 use crate::model::task::{AgentCall, Call, Options, Task, Tree};
@@ -151,7 +151,7 @@ pub fn chain() -> impl Strategy<Value = Vec<Step>> {
     list(step(), 4)
 }
 
-pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
+pub fn landing(count: usize, retries: u32, alone: bool, is_automatic: bool) -> Vec<Step> {
     let step = |index| {
         let run = format!("w{index}").parse().unwrap();
         let land = Land {
@@ -165,7 +165,7 @@ pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
             only_verified: false,
             commits: Default::default(),
             prepared: None,
-            automatic: None,
+            automatic: is_automatic.then(|| Automatic { settings: "/settings".into() }),
         };
         let options = Options { continue_on_error: true, ..Options::default() };
         Step {
@@ -179,7 +179,7 @@ pub fn landing(count: usize, retries: u32, alone: bool) -> Vec<Step> {
 pub fn plan(id: &str, chain: &[Step], finally: &[Step], notify: bool, setup: bool) -> Arc<Plan> {
     let plan = json!({
         "schemaVersion": 3, "runId": id, "submitted": 0, "site": {"host": "", "bootId": "", "pidNamespace": 0}, "circle": "", "umask": 0,
-        "nice": 0, "rlimits": [], "ancestors": [], "notify": notify.then_some("tell"), "budget": {}, "limits": {}, "autoRepin": false, "runtimes": {}, "notes": [],
+        "nice": 0, "rlimits": [], "ancestors": [], "notify": notify.then_some("tell"), "pieceOfWork": {"notifiesBatch": notify}, "budget": {}, "limits": {}, "autoRepin": false, "runtimes": {}, "notes": [],
         "worktrees": {"checkout": "/", "gitDir": "/", "base": "base", "setup": setup.then_some("set up"), "setupTimeout": 1},
         "work": {"mode": "chain", "name": "", "cwd": "/", "task": "task", "chain": chain, "finally": finally, "prompts": [], "waitForQuota": 5000},
     });

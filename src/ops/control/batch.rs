@@ -26,9 +26,18 @@ pub fn cancel(context: &Context, batch: &BatchRecord, keep_children: bool) -> Re
 }
 
 /// The `options` are for its tasks. A task that is blocked stays so, and goes on by itself.
+///
+/// With a new total cap, it carries on only the runs that this cap had paused.
 pub fn resume(context: &Context, batch: &BatchRecord, options: &resume::Options) -> Result<Resumed> {
+    let heads = batch::heads(context, batch);
+    if let Some((dollars, head)) = options.total_cost.zip(heads.first()) {
+        let paused = super::total_cap::raise(context, head, dollars)?;
+        let mut resumed = resume::resume_each(context, &paused, options);
+        resumed.notes.extend(paused.is_empty().then(|| "the total cap is set, and no run was paused by it".into()));
+        return Ok(resumed);
+    }
     let landing = landing_to_resume(context, batch);
-    let mut resumed = resume::resume_batch(context, &batch::heads(context, batch), options);
+    let mut resumed = resume::resume_batch(context, &heads, options);
     let Resumed { statuses, notes, refusals } = resume::resume_each(context, landing.as_slice(), &Default::default());
     resumed.statuses.extend(statuses);
     resumed.notes.extend(notes);

@@ -38,6 +38,8 @@ pub struct Options {
     pub runtime: Option<String>,
     pub message: Option<String>,
     pub budget: Budget,
+    /// A new total cap, for a batch.
+    pub total_cost: Option<f64>,
 }
 
 /// What came of resuming several runs. One that is refused does not hold the others up.
@@ -164,6 +166,7 @@ fn check_caps(context: &Context, settings: &Settings, engine: &Engine, resume: &
     let plan = engine.plan();
     let mut caps = NamedCap::shared(&context.home, settings, &plan.run_id, &plan.ancestors);
     caps.push(NamedCap::own(resume.budget.or(engine.budget())));
+    caps.extend(NamedCap::total(&plan.work.total_caps, false));
     let mut runtimes = engine.runtimes().clone();
     let mut agents = engine.agents_left(resume);
     if let Some(switch) = &resume.switch {
@@ -208,7 +211,7 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     }
     let is_plain = matches!(
         options,
-        Options { failed: false, repin: false, ignore_dependencies: _, skip, model: None, runtime: None, message: None, budget }
+        Options { failed: false, repin: false, ignore_dependencies: _, skip, model: None, runtime: None, message: None, budget, total_cost: _ }
             if skip.is_empty() && !budget.is_set()
     );
     match engine.rest().and_then(|rest| rest.fault()).filter(|_| is_plain).map(|fault| fault.reason) {

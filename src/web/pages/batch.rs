@@ -25,12 +25,13 @@ struct Batch<'a> {
 }
 
 pub fn draw(site: &Site, call: &Call) -> Result<Page> {
-    let progress = site.context.home.batch_progress(&batch::find(&site.context, call.part("id"))?);
+    let record = batch::find(&site.context, call.part("id"))?;
+    let progress = site.context.home.batch_progress(&record);
     let body = Batch {
         root: &site.root,
         title: progress.line(),
         progress: &progress,
-        forms: forms::of_batch(&progress),
+        forms: forms::of_batch(&progress, record.total_cost.is_some()),
         sections: sections(&site.context, &progress, |heads| site.add_work(heads)),
         run_link: format!("{}/runs/", site.root),
     };

@@ -154,7 +154,7 @@ fn the_report_has_what_needs_a_person_first_and_outlasts_the_runs_until_gc_takes
         ("T2 two (after T3)", "touch two"),
         ("T3 three", "echo 3 > breaks-own"),
     ]);
-    let [one, two, three] = project.each(LAND);
+    let [one, two, three] = project.each(&format!("{LAND} --notify-batch true"));
     project.cohort("wait --batch").code(1);
     let commit = project.sh("git rev-parse --short=10 main").ok();
     let page = project.cohort("report --batch").ok();
