@@ -239,14 +239,15 @@ fn resume_fields(status: &Status) -> Vec<Field> {
     fields
 }
 
-pub fn of_batch(batch: &BatchProgress, has_total_cap: bool) -> Vec<Form> {
+/// `is_capped` says that a total cap has paused some of it.
+pub fn of_batch(batch: &BatchProgress, is_capped: bool) -> Vec<Form> {
     use TaskState::*;
     let owner = format!("/batches/{}", batch.id);
     let has = |states: &[TaskState]| batch.tasks.iter().any(|task| states.contains(&task.state));
     let mut forms = Vec::new();
     if has(&[Paused, Failed, Cancelled, Ready, LeftOut]) {
         let prompt = "Its paused, failed and cancelled tasks go on, and so does its landing.";
-        let cap = has_total_cap
+        let cap = is_capped
             .then(|| field(Kind::Line, "total-cost", "New total cap in US dollars, for the tasks that it has paused"));
         forms.push(Form::new(&owner, "Resume", Manner::Folded, prompt).with(cap));
     }
