@@ -54,7 +54,7 @@ job("a saved chain is started with its inputs, and an error leaves them as typed
 });
 
 job("a backlog is previewed, started, cancelled and resumed until it has landed", async (world, page) => {
-  world.write("TODO.md", "- [x] T0 Old\n- [ ] T1 Add `<img src=x onerror=alert(1)>`\n  - DO gate go; touch one\n- [ ] T2 Copy it (after T1)\n  - DO cp one two\n");
+  world.write("TODO.md", "- [x] T0 Old\n- [ ] T1 Add `<img src=x onerror=alert(1)>`\n  - DO touch one; gate go\n- [ ] T2 Copy it (after T1)\n  - DO cp one two\n");
   world.sh("git add TODO.md; git commit -qm plan");
   await page.getByRole("link", { name: "Start", exact: true }).click();
   await page.getByRole("link", { name: "A backlog" }).click();
@@ -72,6 +72,7 @@ job("a backlog is previewed, started, cancelled and resumed until it has landed"
 
   await button(page, "Start").click();
   await shows(page, "TODO.md: 0 of 2 landed, 1 working, 1 waiting");
+  world.sh("until ls $COHORT_HOME/trees/*/one; do sleep 0.02; done");
   await unfold(page, "Cancel");
   await button(page, "Yes, cancel").click();
   await shows(page, "2 cancelled");

@@ -171,7 +171,7 @@ fn the_start_form_has_every_option_and_makes_the_same_plan_as_the_command_line()
 #[test]
 fn a_backlog_starts_once_and_only_as_it_was_previewed() {
     let world = repository();
-    world.write(".cohort/chains/make.chain.yaml", "{inputs: {name: x}, chain: [{run: 'mktemp {inputs.name}XXX'}]}");
+    world.write(".cohort/chains/make.chain.yaml", "{inputs: {name: x}, chain: [{run: [mktemp, '{inputs.name}XXX']}]}");
     world.write("sub/TODO.md", "- [ ] T1 the <b>first\n");
     world.sh("git add . && git commit -qm plan").ok();
     let server = Server::start(&world).unwrap();

@@ -69,7 +69,7 @@ fn a_wait_returns_for_a_batch_that_is_queued_behind_a_paused_run() {
 #[test]
 fn a_wait_repairs_a_batch_whose_processes_were_all_killed() {
     let project = Project::new(false);
-    project.backlog(&[("T1 one", "gate go; touch one"), ("T2 two (after T1)", "cp one two")]);
+    project.backlog(&[("T1 one", "touch one; gate go"), ("T2 two (after T1)", "cp one two")]);
     let [_, _] = project.each(&format!("{LAND} --retries 1"));
     project.until_reached("go");
     project.kill_everything();
@@ -82,7 +82,7 @@ fn cancel_ends_all_of_a_batch_before_any_more_of_it_starts_and_resume_carries_it
     let project = Project::new(false);
     project.cohort("pool runs 1").ok();
     project.backlog(&[
-        ("T1 one", "gate go; touch one"),
+        ("T1 one", "touch one; gate go"),
         ("T2 two", "mark agent; touch two"),
         ("T3 three (after T1)", "mark agent; cp one three"),
     ]);
@@ -154,7 +154,7 @@ fn the_report_has_what_needs_a_person_first_and_outlasts_the_runs_until_gc_takes
         ("T2 two (after T3)", "touch two"),
         ("T3 three", "echo 3 > breaks-own"),
     ]);
-    let [one, two, three] = project.each(&format!("{LAND} --notify-batch true"));
+    let [one, three, two] = project.each(&format!("{LAND} --notify-batch true"));
     project.cohort("wait --batch").code(1);
     let commit = project.sh("git rev-parse --short=10 main").ok();
     let page = project.cohort("report --batch").ok();
