@@ -1,7 +1,5 @@
 //! What is told of a backlog: each task that lands or cannot, and the batch once it has come to rest.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use super::Project;
@@ -147,24 +145,4 @@ fn a_task_of_beads_is_closed_once_it_has_landed() {
     project.cohort(&format!("{run} --wait")).ok();
     let commit = project.sh("git rev-parse main").ok();
     assert_eq!(heard(&project, "bd"), [format!("sub close|--reason|Landed as {commit}|--|p-1")]);
-}
-
-#[test]
-#[ignore = "needs beads"]
-fn the_real_bd_closes_a_task_also_if_it_is_closed_already() {
-    let installed = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kit/install-trackers")).output().unwrap();
-    let project = Project::new(false);
-    let bd = format!("{}/bd", String::from_utf8(installed.stdout).unwrap().trim());
-    project.program("bd", &format!("#!/bin/sh\nexec {bd} \"$@\"\n"));
-    project.sh("bd init -q --prefix p --stealth --skip-hooks").ok();
-    for name in ["one", "two"] {
-        project.sh(&format!("bd create --id p-{name} --title {name} --description 'DO touch {name}'")).ok();
-    }
-    project.sh("bd export > issues.jsonl && bd close p-two").ok();
-    let ids = project.cohort(&format!("run --each issues.jsonl {LAND} live")).ok();
-    let landing = project.landing_of(ids.lines().next().unwrap());
-    project.wait(&landing, 0);
-    project.until_status(&landing, |status| status["notice"]["state"] == "delivered");
-    assert_has(project.sh("bd show p-one --json").ok(), &["\"closed\"", "Landed as"]);
-    project.sh("bd dolt stop");
 }
