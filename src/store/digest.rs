@@ -27,12 +27,14 @@ pub struct DigestMark {
 
 impl Home {
     pub fn digest_mark(&self, batch: &RunId) -> io::Result<DigestMark> {
-        let dir = self.root.join(BATCHES);
-        durable::make_dirs(&dir)?;
-        Ok(DigestMark {
-            file: dir.join(format!("{batch}.digest")),
-            _lock: Lock::take(&dir.join(format!("{batch}.lock")))?,
-        })
+        durable::make_dirs(&self.root.join(BATCHES))?;
+        let [file, lock] = self.digest_files(batch);
+        Ok(DigestMark { file, _lock: Lock::take(&lock)? })
+    }
+
+    /// The mark, and its lock.
+    pub(super) fn digest_files(&self, batch: &RunId) -> [PathBuf; 2] {
+        ["digest", "lock"].map(|extension| self.batch_file(batch).with_extension(extension))
     }
 }
 

@@ -16,7 +16,7 @@ const ALLOWANCE: &str = "allowance.json";
 const RUNS: &str = "runs";
 
 impl Home {
-    fn total_dir(&self, cap: &TotalCap) -> PathBuf {
+    pub(super) fn total_dir(&self, cap: &TotalCap) -> PathBuf {
         self.root.join("totals").join(match cap {
             TotalCap::Batch(id) => format!("batch-{id}"),
             TotalCap::Schedule(name) => format!("schedule-{name}"),

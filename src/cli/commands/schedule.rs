@@ -49,7 +49,7 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
         Schedule::Pause(one) => show(&schedule::set_paused(context, &one.name, true)?, one.format, out),
         Schedule::Resume(one) => show(&schedule::set_paused(context, &one.name, false)?, one.format, out),
         Schedule::Run { name, foreground } => {
-            let Started { runs, summary } = schedule::run(context, &name)?;
+            let Started { runs, summary, earlier } = schedule::run(context, &name)?;
             if let Some(summary) = summary
                 && !foreground.quiet
             {
@@ -60,7 +60,7 @@ pub fn execute(context: &Context, command: Schedule, out: &mut Output) -> Result
                 [only] if only.plan_as_submitted()?.work.batch.is_none() => {
                     run::hand_over(context, only, &foreground, out)
                 }
-                all => run::hand_over_batch(context, all, &[], &foreground, out),
+                all => run::hand_over_batch(context, all, &earlier, &foreground, out),
             };
         }
     }

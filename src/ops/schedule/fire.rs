@@ -27,6 +27,8 @@ pub struct Started {
     pub runs: Vec<RunId>,
     /// What was understood of a backlog.
     pub summary: Option<Summary>,
+    /// The unsettled work that its open tasks had already.
+    pub earlier: Vec<RunId>,
 }
 
 pub enum Outcome {
@@ -97,7 +99,7 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
     };
     let submitter = schedule.submitter(context);
     let runs = if was_cut_short { submitted(home, &firing)? } else { Vec::new() };
-    let mut started = Started { runs, summary: None };
+    let mut started = Started { runs, ..Started::default() };
     // A firing that had nothing to start leaves no run to say that it happened, and is safe to repeat.
     if started.runs.is_empty() {
         home.schedules().write(lock, name, schedule)?;
@@ -159,7 +161,7 @@ fn submit(context: &Context, schedule: &Schedule, firing: &Firing, busy: &BusyTa
                 let mut runs = submission.runs.iter();
                 summary.tasks.retain(|_| runs.next().is_some_and(|one| !one.existing));
             }
-            Ok(Started { runs, summary })
+            Ok(Started { runs, summary, earlier: submission.earlier })
         }
         Err(error) => {
             // A submit can fail after its run is on disk.
@@ -167,7 +169,7 @@ fn submit(context: &Context, schedule: &Schedule, firing: &Firing, busy: &BusyTa
             if runs.is_empty() {
                 runs.push(misfire(context, schedule, firing, &error)?);
             }
-            Ok(Started { runs, summary: None })
+            Ok(Started { runs, ..Started::default() })
         }
     }
 }

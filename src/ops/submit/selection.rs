@@ -53,7 +53,7 @@ pub struct Summary {
     pub passed_over: Vec<PassedOver>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ChosenTask {
     pub id: String,
     pub title: String,
