@@ -1,6 +1,6 @@
 //! Ids as people write them in prose: at the start of a task, and in `(depends on A, B)`.
 
-use super::entry::Wait;
+use super::entry::{MOST_WAITS, Wait};
 
 /// The most ids that a range such as `T010-T015` stands for.
 const LONGEST_RANGE: u32 = 200;
@@ -64,6 +64,7 @@ pub fn take_waits(text: &str, waits: &mut Vec<Wait>) -> String {
         let clause = part.split_once(')').filter(|(inside, _)| index > 0 && !is_code && inside.len() <= LONGEST_CLAUSE);
         is_code ^= part.matches('`').count() % 2 == 1;
         if let Some((inside, rest)) = clause
+            && waits.len() <= MOST_WAITS
             && read_clause(inside, waits)
         {
             kept.truncate(kept.trim_end_matches(' ').len());
