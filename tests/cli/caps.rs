@@ -339,7 +339,7 @@ fn a_total_cap_covers_a_batch_with_its_later_runs_and_outlasts_their_removal() {
     assert_eq!(turns(&world), "a b c");
     world.cohort(&format!("continue {b} 'DO mark more' --wait")).ok();
     let rerun = world.cohort(&format!("rerun {c} --from 1")).ok();
-    assert_eq!(world.wait(&rerun, 3)["cap"], "total");
+    assert_eq!(world.until_state(&rerun, "paused")["cap"], "total");
     assert_eq!(turns(&world), "a b c more");
     world.cohort(&format!("resume {rerun} --total-cost 9")).refused(&["--total-cost"]);
     let uncapped = world.run("live 'DO mark free'");

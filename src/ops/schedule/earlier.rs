@@ -5,14 +5,13 @@ use std::collections::HashSet;
 use super::record::Schedule;
 use crate::model::backlog::TaskName;
 use crate::model::error::Result;
-use crate::model::fact::{Request, Resume};
 use crate::model::id::RunId;
 use crate::model::outcome::{Cap, Reason, State};
 use crate::model::status::Status;
 use crate::model::total_cap::TotalCap;
 use crate::model::units;
 use crate::ops::Context;
-use crate::ops::control::{dismiss, total_cap};
+use crate::ops::control::{dismiss, resume, total_cap};
 use crate::ops::submit::selection::BusyTasks;
 use crate::reconcile;
 use crate::store::{Home, RunDir};
@@ -30,23 +29,29 @@ pub fn obstacle(home: &Home, schedule: &Schedule) -> Option<RunId> {
 ///
 /// A firing that is skipped for an `obstacle` at work adds nothing to what that may spend. One that a crash has cut
 /// short has renewed the cap already.
-pub fn renew_total_cap(home: &Home, name: &str, schedule: &Schedule, obstacle: Option<&RunId>) -> Result<()> {
+pub fn renew_total_cap(context: &Context, name: &str, schedule: &Schedule, obstacle: Option<&RunId>) -> Result<()> {
     let Some(dollars) = schedule.order.options.total_cost else { return Ok(()) };
+    let home = &context.home;
     let cap = TotalCap::Schedule(name.into());
     let paused = total_cap::paused_by(home, &cap)?;
     if schedule.under_way.is_some() || obstacle.is_some() && paused.is_empty() {
         return Ok(());
     }
     home.renew_allowance(&home.lock_queue()?, &cap, dollars)?;
-    for run in &paused {
-        reconcile::request(run, &Request::Resume(Resume::default()), None)?;
-    }
+    resume_in_order(context, &paused);
     Ok(())
+}
+
+/// Each has its place in line before the next, and before any new task, so that those cannot take all of a cap night
+/// after night. One that is refused stays paused, and in view.
+fn resume_in_order(context: &Context, runs: &[RunDir]) {
+    resume::resume_each(context, runs, &resume::Options::default());
 }
 
 /// The runs of a schedule's work that have not ended, whichever firing began that work.
 pub struct Unfinished<'a> {
     home: &'a Home,
+    /// Oldest first.
     statuses: Vec<Status>,
 }
 
@@ -62,11 +67,12 @@ impl<'a> Unfinished<'a> {
                 statuses.push(status);
             }
         }
+        statuses.sort_by_key(|status| status.started_at);
         Ok(Unfinished { home, statuses })
     }
 
     /// Otherwise one costly day would stop a task for good.
-    pub fn carry_on_after_cap(&self, schedule: &Schedule) -> Result<()> {
+    pub fn carry_on_after_cap(&self, context: &Context, schedule: &Schedule) {
         let today = units::day_of(runner::now(), &schedule.zone()).start;
         let was_capped = |status: &&Status| {
             status.state == State::Paused
@@ -76,10 +82,8 @@ impl<'a> Unfinished<'a> {
                 && (!status.budget.is_set() || status.cause.cap == Some(Cap::Daily))
                 && total_cap::is_wanted(&self.home.run(&status.run_id))
         };
-        for status in self.statuses.iter().filter(was_capped) {
-            reconcile::request(&self.home.run(&status.run_id), &Request::Resume(Resume::default()), None)?;
-        }
-        Ok(())
+        let capped = self.statuses.iter().filter(was_capped).map(|status| self.home.run(&status.run_id));
+        resume_in_order(context, &capped.collect::<Vec<_>>());
     }
 
     pub fn busy_tasks(&self) -> BusyTasks {

@@ -82,8 +82,9 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
     // This is found first, so that a run which goes on now stands for this firing, however soon it ends.
     let obstacle = if schedule.under_way.is_none() { earlier::obstacle(home, schedule) } else { None };
     let unfinished = Unfinished::find(home, name)?;
-    earlier::renew_total_cap(home, name, schedule, obstacle.as_ref())?;
-    unfinished.carry_on_after_cap(schedule)?;
+    let submitter = schedule.submitter(context);
+    earlier::renew_total_cap(&submitter, name, schedule, obstacle.as_ref())?;
+    unfinished.carry_on_after_cap(&submitter, schedule);
     if let Some(run_id) = obstacle {
         let count = schedule.skipped.as_ref().map_or(0, |skipped| skipped.count).saturating_add(1);
         schedule.skipped = Some(Skipped { count, at: now, run_id: run_id.clone() });
@@ -97,7 +98,6 @@ pub(super) fn fire(context: &Context, lock: &ScheduleLock, name: &str, schedule:
         began: *schedule.under_way.get_or_insert_with(runner::now_nanos),
         misfired: false,
     };
-    let submitter = schedule.submitter(context);
     let runs = if was_cut_short { submitted(home, &firing)? } else { Vec::new() };
     let mut started = Started { runs, ..Started::default() };
     // A firing that had nothing to start leaves no run to say that it happened, and is safe to repeat.
