@@ -34,6 +34,7 @@ mod reviews;
 mod sequences;
 mod stashes;
 mod states;
+mod ticks;
 mod uncommitted;
 
 use std::fs;
