@@ -12,6 +12,7 @@ use crate::model::error::{Error, Result};
 pub const MOST_TASKS: usize = 10_000;
 /// The most tasks in a source, with those that are done.
 pub const MOST_ENTRIES: usize = 100_000;
+pub const MOST_WAITS: usize = 200_000;
 
 #[derive(Debug)]
 pub struct Document {
@@ -53,6 +54,8 @@ pub struct Entry {
     pub body: String,
     /// What its agent is told, less where it is from.
     pub text: String,
+    /// It is told nothing but that.
+    pub is_verbatim: bool,
     pub status: Status,
     pub waits: Vec<Wait>,
     /// Lower starts sooner.
@@ -72,6 +75,10 @@ impl Entry {
 
     pub fn error(&self, place: &Path, message: impl std::fmt::Display) -> Error {
         at(self.file.as_deref().unwrap_or(place), self.line, message)
+    }
+
+    pub fn too_many_waits(&self, place: &Path) -> Error {
+        self.error(place, format!("the list is past the limit of {MOST_WAITS} dependencies")).hint("split it")
     }
 }
 

@@ -5,8 +5,10 @@
 
 mod checklist;
 mod entry;
+mod folder;
 mod graph;
 mod ids;
+mod json;
 mod lines;
 mod locate;
 mod markdown;
@@ -14,6 +16,7 @@ mod read;
 mod references;
 mod restore;
 mod source;
+mod status;
 mod task;
 mod text;
 mod tick;
@@ -23,6 +26,7 @@ mod words;
 mod tests;
 
 pub use self::entry::MOST_TASKS;
+pub use self::folder::is_task_file;
 pub use self::read::{Backlog, read};
 pub use self::restore::restore;
 pub use self::source::Source;

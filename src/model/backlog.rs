@@ -66,6 +66,9 @@ pub struct BacklogTask {
     /// Absent if its source does not record what is done.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tick: Option<Tick>,
+    /// The branch that was checked out when the source was read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_on: Option<String>,
 }
 
 impl BacklogTask {
@@ -104,7 +107,7 @@ pub struct Dialect {
     /// Taskmaster's tag.
     #[serde(skip_serializing_if = "is_default")]
     pub tag: Option<String>,
-    /// The last of Backlog.md's statuses.
+    /// The status that a folder's files have when they are done, such as the last of Backlog.md's.
     #[serde(skip_serializing_if = "is_default")]
     pub done: Option<String>,
 }
