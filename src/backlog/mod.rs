@@ -30,5 +30,5 @@ pub use self::folder::is_task_file;
 pub use self::read::{Backlog, read};
 pub use self::restore::restore;
 pub use self::source::Source;
-pub use self::task::{Drift, PassedOver, State, Task};
+pub use self::task::{Drift, State, Task};
 pub use self::tick::{Ticked, tick};
