@@ -11,6 +11,7 @@ use super::{Due, Finding, closed, readiness};
 use crate::engine::{Engine, Need, Until};
 use crate::model::id::RunId;
 use crate::model::outcome::{Reason, State};
+use crate::model::status::Status;
 use crate::model::task::Task;
 use crate::store::{Home, LoadError, RunDir, Stamp};
 
@@ -118,12 +119,10 @@ fn motion(run: &RunDir, find: Find) -> Result<Motion, LoadError> {
     let Some(status) = run.status().filter(|status| !run.has_request(status.requests + 1)) else {
         return Ok(Motion::Moves);
     };
-    // A supervisor that is there may have been woken, or may only be sending a notice.
-    let may_be_woken = status.cause.reason == Some(Reason::Blocked) && !is_idle;
     Ok(match status.state {
         State::Queued if is_idle => run.load().map_or(Motion::Moves, |engine| of_queued(run.home(), &engine)),
         State::Queued | State::Running => Motion::Moves,
-        _ if may_be_woken && !run.load().is_ok_and(|engine| stays_blocked(run.home(), &engine)) => Motion::Moves,
+        _ if !is_idle && is_being_unblocked(run, &status) => Motion::Moves,
         state if state.has_ended() == run.has_result() => Motion::AtRest,
         _ => Motion::Moves,
     })
@@ -137,6 +136,12 @@ fn of_queued(home: &Home, engine: &Engine) -> Motion {
         Need::OtherRuns(_) => Motion::Awaits(awaited(home, engine)),
         Need::Nothing | Need::Slot | Need::Supervisor => Motion::Moves,
     }
+}
+
+/// Whether a run that has a supervisor is blocked only in its `status`. That supervisor may have just been woken, or may
+/// only be sending a notice.
+pub fn is_being_unblocked(run: &RunDir, status: &Status) -> bool {
+    status.cause.reason == Some(Reason::Blocked) && !run.load().is_ok_and(|engine| stays_blocked(run.home(), &engine))
 }
 
 fn stays_blocked(home: &Home, engine: &Engine) -> bool {

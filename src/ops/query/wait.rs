@@ -149,7 +149,8 @@ impl Awaited<'_> {
         if let Finding::TooNew(cause) = finding {
             return Err(LoadError::TooNew(cause).into());
         }
-        self.settled = self.status.as_ref().is_some_and(|status| is_final(run, status))
+        let is_woken = |status| finding == Finding::Supervised && reconcile::batch::is_being_unblocked(run, status);
+        self.settled = self.status.as_ref().is_some_and(|status| is_final(run, status) && !is_woken(status))
             && !matches!(finding, Finding::Due(ref due) if *due != reconcile::Due::Notice);
         if self.settled {
             return Ok(());
