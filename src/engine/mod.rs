@@ -307,7 +307,7 @@ impl Engine {
                 self.abort.is_some() || rest.state() == State::Paused && reason != Some(Reason::Requested)
             }
             // Somebody has given up a task that was only waiting for others.
-            None if rest.state() == State::Cancelled => self.unmet_dependencies().is_none(),
+            _ if rest.state() == State::Cancelled => self.unmet_dependencies().is_none(),
             Some(_) | None => true,
         };
         self.owes_batch_check = self.plan.work.notifies_batch;

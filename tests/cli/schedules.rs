@@ -311,7 +311,7 @@ fn a_stuck_task_holds_up_no_other_and_a_firing_may_have_nothing_to_start() {
     assert_eq!([&only(&world)["last"]["runs"], &only(&world)["skipped"]], [&json!(0), &json!(null)]);
     assert_has(world.cohort("schedule list").ok(), &["nothing to start, fired"]);
     assert_eq!(world.cohort(&format!("status {misfire} --json")).json()["dismissed"], true);
-    let again = world.cohort("schedule run n --wait").code(0);
+    let again = world.cohort("schedule run n").code(0);
     assert_has(&again.stderr, &["docs/TODO.md, read as", "nothing to start", typed.lines().next().unwrap()]);
 
     for name in ["three", "four"] {

@@ -90,7 +90,7 @@ fn a_task_that_cannot_land_is_told_of_once_and_a_digest_follows_only_real_moveme
     assert_eq!(heard(project, "digest")[1..], ["failed TODO.md: 1 of 3 landed, 1 blocked, 1 failed"]);
     project.cohort(&format!("dismiss {three}")).ok();
     project.cohort(&format!("rm --force {two}")).ok();
-    project.wait(&landing, 0);
+    project.until_state(&landing, "complete");
     assert_eq!(heard(project, "told")[2..], ["failed T2"]);
     assert_eq!(heard(project, "digest").len(), 2);
 }
