@@ -1,9 +1,11 @@
 //! Plan, fact, status and result types. Nothing here does I/O.
 
 pub mod account;
+pub mod announcement;
 pub mod backend;
 pub mod backlog;
 pub mod batch;
+pub mod batch_progress;
 pub mod check;
 pub mod dotenv;
 pub mod error;
@@ -41,6 +43,7 @@ pub mod template;
 pub mod text;
 pub mod tick;
 pub mod tools;
+pub mod total_cap;
 pub mod trailer;
 pub mod units;
 pub mod url_logins;

@@ -2,8 +2,10 @@
 
 mod backlog;
 mod batch;
+mod batch_progress;
 mod bounds;
 mod checks;
+mod digest;
 mod draft;
 mod family;
 mod follow_up;
@@ -26,6 +28,7 @@ mod standing;
 mod submissions;
 mod survey;
 mod tickets;
+mod totals;
 mod trust;
 mod work;
 
@@ -38,8 +41,10 @@ use runner::lock::Lock;
 use runner::{crash, durable};
 
 pub use self::backlog::Drafts;
+pub use self::batch_progress::ProgressCache;
 pub use self::bounds::Bounds;
 pub use self::checks::{CheckInput, HeldCheck};
+pub use self::digest::DigestSender;
 pub use self::draft::{Draft, Fill};
 pub use self::family::{Child, Family, Message};
 pub use self::follow_up::work_of_rerun;

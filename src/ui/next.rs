@@ -43,6 +43,7 @@ fn looks(status: &Status) -> Vec<Suggestion> {
         return vec![(format!("schedule run {name}"), "fire it now, once the cause is gone")];
     }
     match status.state {
+        State::Paused if status.cause.reason == Some(Reason::Blocked) => when_blocked(status),
         State::Queued => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
         State::Running => vec![(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")],
         State::Complete => vec![(format!("result {id}"), "print the final output")],
@@ -50,6 +51,16 @@ fn looks(status: &Status) -> Vec<Suggestion> {
             Vec::from_iter(culprit(status).map(|step| (format!("logs {id} --step {step}"), "read what it printed")))
         }
     }
+}
+
+fn when_blocked(status: &Status) -> Vec<Suggestion> {
+    let id = &status.run_id;
+    let cause = ("status".into(), "see what needs you; this goes on by itself once that is mended");
+    // Only a landing is blocked without having a task or work of its own.
+    if status.work.is_none() && status.backlog_task.is_none() {
+        return vec![cause, (format!("resume {id}"), "try again to land what was left out")];
+    }
+    vec![cause, (format!("resume {id} --ignore-dependencies"), "start it without the work that it waits for")]
 }
 
 /// The step that failed the run, or else the first that failed.
@@ -104,6 +115,9 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
         (State::Paused, Some(Reason::Budget)) if status.cause.cap == Some(Cap::UnknownCost) => {
             (format!("resume {id}"), "go on, once the settings have a price for its model")
         }
+        (State::Paused, Some(Reason::Budget)) if status.cause.cap == Some(Cap::Total) => {
+            (format!("resume --batch {id} --total-cost USD"), "raise the total cap and go on")
+        }
         (State::Paused, Some(Reason::Budget)) if is_daily_cap(status) => {
             (format!("resume {id}"), "tomorrow, or once `dailyMaxCost` in the settings is raised")
         }
@@ -111,7 +125,7 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
             let flag = match status.cause.cap {
                 Some(Cap::Tokens) => "--max-tokens N",
                 None if status.budget.max_cost.is_none() && status.budget.max_tokens.is_some() => "--max-tokens N",
-                Some(Cap::Cost | Cap::Daily | Cap::UnknownCost) | None => "--max-cost USD",
+                Some(Cap::Cost | Cap::Daily | Cap::Total | Cap::UnknownCost) | None => "--max-cost USD",
             };
             let owner = if status.budget.is_set() { id.as_str() } else { "ID-ABOVE" };
             (format!("resume {owner} {flag}"), "raise the cap and go on")

@@ -8,10 +8,12 @@ use super::start_form::{self, budget};
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::spec::{Origin, RunSpec, Target, Tasks};
+use crate::model::units;
+use crate::ops::Context;
 use crate::ops::control::approval;
 use crate::ops::control::{self, dismiss, resume, talk};
 use crate::ops::deliver::{from_anywhere, land, pull_request};
-use crate::ops::query::definitions;
+use crate::ops::query::{batch, definitions};
 use crate::ops::schedule;
 use crate::ops::submit::recheck;
 use crate::ops::submit::{self, continuation, rerun};
@@ -38,11 +40,15 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
         "cancel" => _ = control::cancel(context, slice::from_ref(run), false)?,
         "resume" => {
             let (failed, repin, budget) = (is_on("failed"), is_on("repin"), budget(call)?);
-            resume::resume(
-                context,
-                run,
-                &resume::Options { failed, repin, budget, message: text, ..Default::default() },
-            )?;
+            let total_cost = call.get("total-cost").map(units::parse_dollars).transpose().map_err(Error::new)?;
+            let options = resume::Options { failed, repin, budget, total_cost, message: text, ..Default::default() };
+            if total_cost.is_none() {
+                resume::resume(context, run, &options)?;
+            } else if let Some(refusal) =
+                control::batch::resume(context, &batch::of_run(run)?, &options)?.refusals.pop()
+            {
+                return Err(refusal);
+            }
         }
         "continue" => {
             let options = continuation::Options { step: step.map(Into::into), ..Default::default() };
@@ -85,6 +91,28 @@ pub fn on_run(site: &Site, call: &Call) -> Result<String> {
     Ok(page_of(shown.id()))
 }
 
+pub fn on_batch(site: &Site, call: &Call) -> Result<String> {
+    let context = &site.context;
+    let batch = batch::find(context, call.part("id"))?;
+    match call.part("action") {
+        "cancel" => _ = control::batch::cancel(context, &batch, false)?,
+        "resume" => {
+            let total_cost = call.get("total-cost").map(units::parse_dollars).transpose().map_err(Error::new)?;
+            let resumed =
+                control::batch::resume(context, &batch, &resume::Options { total_cost, ..Default::default() })?;
+            resumed.refusals.into_iter().next().map_or(Ok(()), Err)?;
+        }
+        "land" => {
+            let head = batch::heads(context, &batch).into_iter().next();
+            let cwd = head.map(|head| head.plan_as_submitted()).transpose()?.map(|plan| plan.workflow.cwd);
+            let options = land::Options { onto: call.text("onto"), ..Default::default() };
+            return Ok(page_of(land::batch::land(&Context { cwd, ..context.clone() }, &batch, &options)?.run.id()));
+        }
+        other => return Err(Error::new(format!("a batch has no action `{other}`"))),
+    }
+    Ok(format!("/batches/{}", batch.id))
+}
+
 pub fn start(site: &Site, call: &Call) -> Result<String> {
     let (context, name) = (context_in(site, call)?, call.get("chain").unwrap_or_default());
     let chain = definitions::chains(&context)?.usable.into_iter().find(|chain| chain.name == name);
@@ -98,7 +126,7 @@ pub fn start(site: &Site, call: &Call) -> Result<String> {
 pub fn on_schedule(site: &Site, call: &Call) -> Result<String> {
     let (context, name, mut fired) = (&site.context, call.part("name"), Vec::new());
     match call.part("action") {
-        "fire" => fired = schedule::run(context, name)?,
+        "fire" => fired = schedule::run(context, name)?.runs,
         "pause" => _ = schedule::set_paused(context, name, true)?,
         "resume" => _ = schedule::set_paused(context, name, false)?,
         "remove" => schedule::remove(context, name)?,

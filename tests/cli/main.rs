@@ -67,6 +67,7 @@ mod starting;
 mod storm;
 mod taking_back;
 mod talk;
+mod task_graph;
 mod trackers;
 mod trees;
 mod turns;

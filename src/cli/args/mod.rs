@@ -86,10 +86,16 @@ pub enum Command {
     ///
     /// Exits 0 for complete, 1 failed, 3 paused, 4 cancelled and 124 not finished yet; for several
     /// runs, the highest. Without an id it waits for every queued and running run.
-    #[command(after_help = examples!("cohort wait last", "cohort wait --children --any --timeout 10m"))]
+    ///
+    /// With --batch it returns once none of that work can move without you, landings included. It then exits 0 if
+    /// all is done, 1 if any task has failed, and otherwise 3.
+    #[command(after_help = examples!("cohort wait last", "cohort wait --batch", "cohort wait --children --any --timeout 10m"))]
     Wait {
         #[arg(value_name = "ID")]
         ids: Vec<String>,
+        /// Wait for all the work that was submitted together with this run, or with the last one
+        #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "last", conflicts_with_all = ["ids", "any", "children"])]
+        batch: Option<String>,
         /// Return when the first has
         #[arg(long)]
         any: bool,
@@ -134,10 +140,10 @@ pub enum Command {
     },
 
     /// End runs and everything they started
-    #[command(after_help = examples!("cohort cancel last", "cohort cancel k3f p7w --keep-children"))]
+    #[command(after_help = examples!("cohort cancel last", "cohort cancel --batch", "cohort cancel k3f p7w --keep-children"))]
     Cancel {
-        #[arg(value_name = "ID", required = true)]
-        ids: Vec<String>,
+        #[command(flatten)]
+        selection: Selection,
         /// Leave the runs that they submitted
         #[arg(long)]
         keep_children: bool,
@@ -227,7 +233,7 @@ pub enum Command {
         #[arg(long)]
         failed: bool,
         /// Start a task without the work that it waits for
-        #[arg(long)]
+        #[arg(long, conflicts_with = "batch")]
         ignore_dependencies: bool,
         /// Go on without this step; an id or an `as` name
         #[arg(long, value_name = "S")]
@@ -243,6 +249,9 @@ pub enum Command {
         message: Option<String>,
         #[command(flatten)]
         caps: Caps,
+        /// Raise the batch's total cap to this, and go on with the runs that it has paused
+        #[arg(long, value_name = "USD", value_parser = crate::model::units::parse_dollars, conflicts_with = "ids")]
+        total_cost: Option<f64>,
         #[command(flatten)]
         format: Format,
     },
@@ -415,7 +424,7 @@ pub enum Command {
     ///
     /// This starts a run, with a step for each ID. A step waits for its run to end. One that is left out
     /// does not stop the rest, but fails the landing. Your uncommitted changes stay as they are.
-    #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
+    #[command(after_help = examples!("cohort land k3f p7w --wait", "cohort land --batch", "cohort land k3f p7w --onto main --verify 'make test' --retries 2"))]
     Land(Box<Land>),
     /// Push a run's branch, and open or update its pull request with gh
     ///
@@ -524,9 +533,15 @@ pub enum Command {
     #[command(after_help = examples!("cohort top"))]
     Top,
 
-    /// Print one self-contained HTML page about a run
-    #[command(after_help = examples!("cohort report last > report.html"))]
-    Report { id: String },
+    /// Print one self-contained HTML page about a run, or about a batch
+    #[command(after_help = examples!("cohort report last > report.html", "cohort report --batch > night.html"))]
+    Report {
+        #[arg(required_unless_present = "batch")]
+        id: Option<String>,
+        /// All the work that was submitted together with this run, or with the last one
+        #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "last", conflicts_with = "id")]
+        batch: Option<String>,
+    },
 
     /// Serve the main commands as MCP tools, over stdio
     #[cfg(feature = "mcp")]

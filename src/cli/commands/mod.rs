@@ -11,7 +11,7 @@ mod work;
 
 use super::args::{Command, SchemaName, Steps};
 use super::output::Output;
-use super::{complete, manual, run};
+use super::{batch, complete, manual, run};
 use crate::catalog::chain::Chain;
 use crate::model::error::{Error, Result};
 use crate::model::result::RunResult;
@@ -19,6 +19,7 @@ use crate::model::status::Status;
 use crate::ops::query::list::Filter;
 use crate::ops::{self, Context};
 use crate::store::RunDir;
+use crate::ui::report;
 
 pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<u8> {
     let find_all = |ids: &[String]| ids.iter().map(|id| context.find(id)).collect::<Result<Vec<RunDir>>>();
@@ -28,7 +29,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Rerun(args) => return run::rerun(context, &args, out),
         Command::Continue(args) => return run::continue_run(context, &args, out),
         Command::Attach { id, step, format } => return talk::attach(context, &id, step.as_deref(), format, out),
-        Command::Wait { ids, any, children, timeout, format } => {
+        Command::Wait { batch: Some(id), timeout, format, .. } => {
+            return batch::wait(context, &id, timeout, format, out);
+        }
+        Command::Wait { ids, batch: None, any, children, timeout, format } => {
             return inspect::wait(context, &ids, any, children, timeout, format, out);
         }
         Command::Result { id, step, format } => {
@@ -71,8 +75,8 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             work::pull_request(context, &context.find(&id)?, &options, format, out)
         }
 
-        Command::Cancel { ids, keep_children, format } => {
-            control::cancel(context, &find_all(&ids)?, keep_children, format, out)
+        Command::Cancel { selection, keep_children, format } => {
+            control::cancel(context, &selection, keep_children, format, out)
         }
         Command::Pause(one) => control::pause(context, &one, out),
         Command::Approve(one) => {
@@ -88,6 +92,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             runtime,
             message,
             caps,
+            total_cost,
             format,
         } => {
             let message = message.map(|text| run::message_text(context, text, "the message")).transpose()?;
@@ -100,6 +105,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
                 runtime,
                 message,
                 budget: caps.budget(),
+                total_cost,
             };
             return control::resume(context, &selection, &options, format, out);
         }
@@ -143,7 +149,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         }),
         #[cfg(feature = "top")]
         Command::Top => crate::ui::top::show(context, super::output::wants_colour(&std::io::stdout())),
-        Command::Report { id } => crate::ui::report::write(context, &context.find(&id)?, &mut out.stdout),
+        Command::Report { batch: Some(id), .. } => {
+            report::batch::write(context, &ops::query::batch::find(context, &id)?, &mut out.stdout)
+        }
+        Command::Report { id, .. } => report::write(context, &context.find(&id.unwrap_or_default())?, &mut out.stdout),
         #[cfg(feature = "mcp")]
         Command::Mcp => crate::mcp::serve(context),
         Command::Completions { shell } => Ok(complete::script(shell, &mut out.stdout)?),

@@ -3,10 +3,12 @@
 
 pub mod approval;
 pub mod attach;
+pub mod batch;
 pub mod dismiss;
 pub mod family;
 pub mod resume;
 pub mod talk;
+pub mod total_cap;
 
 use std::thread;
 use std::time::{Duration, Instant};

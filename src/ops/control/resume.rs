@@ -38,6 +38,8 @@ pub struct Options {
     pub runtime: Option<String>,
     pub message: Option<String>,
     pub budget: Budget,
+    /// A new total cap, for a batch.
+    pub total_cost: Option<f64>,
 }
 
 /// What came of resuming several runs. One that is refused does not hold the others up.
@@ -58,8 +60,9 @@ pub fn resume_each(context: &Context, runs: &[RunDir], options: &Options) -> Res
 }
 
 /// Starts those of a batch's `heads` that await their baseline, whatever that has found. If there are none, it carries
-/// on those that are paused, failed or cancelled. One that waits for an approval or an answer is left to wait.
-pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Result<Resumed> {
+/// on those that are paused, failed or cancelled. One that is blocked, or waits for an approval or an answer, is
+/// left to wait.
+pub(super) fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Resumed {
     let mut held = Vec::new();
     let mut stopped = Vec::new();
     for head in heads {
@@ -69,8 +72,7 @@ pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> R
             continue;
         };
         let reason = engine.rest().and_then(|rest| rest.fault()).map(|fault| fault.reason);
-        let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question))
-            || reason == Some(Reason::Blocked) && !options.ignore_dependencies;
+        let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question | Reason::Blocked));
         let has_work = engine.has_work_for(&Resume { failed: options.failed, ..Resume::default() });
         if engine.awaited_baseline().is_some() && !engine.state().has_ended() {
             held.push(head);
@@ -79,10 +81,7 @@ pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> R
         }
     }
     let chosen = if held.is_empty() { stopped } else { held };
-    if chosen.is_empty() {
-        return Err(Error::new("that batch has nothing to resume").hint(hint![Verb::Status, " shows what needs you"]));
-    }
-    Ok(resume_all(context, chosen.into_iter(), options, true))
+    resume_all(context, chosen.into_iter(), options, true)
 }
 
 fn resume_all<'a>(
@@ -167,6 +166,7 @@ fn check_caps(context: &Context, settings: &Settings, engine: &Engine, resume: &
     let plan = engine.plan();
     let mut caps = NamedCap::shared(&context.home, settings, &plan.run_id, &plan.ancestors);
     caps.push(NamedCap::own(resume.budget.or(engine.budget())));
+    caps.extend(NamedCap::total(&plan.work.total_caps, false));
     let mut runtimes = engine.runtimes().clone();
     let mut agents = engine.agents_left(resume);
     if let Some(switch) = &resume.switch {
@@ -211,7 +211,7 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     }
     let is_plain = matches!(
         options,
-        Options { failed: false, repin: false, ignore_dependencies: _, skip, model: None, runtime: None, message: None, budget }
+        Options { failed: false, repin: false, ignore_dependencies: _, skip, model: None, runtime: None, message: None, budget, total_cost: _ }
             if skip.is_empty() && !budget.is_set()
     );
     match engine.rest().and_then(|rest| rest.fault()).filter(|_| is_plain).map(|fault| fault.reason) {
