@@ -23,7 +23,7 @@ use crate::ops::control::{self, dismiss, resume, talk};
 use crate::ops::deliver::{changes, land, pull_request};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::work_cache::WorkCache;
-use crate::ops::query::{definitions, list, overview, result, status};
+use crate::ops::query::{batch, definitions, list, overview, result, status};
 use crate::ops::submit::recheck;
 use crate::ops::submit::{self, continuation};
 
@@ -153,7 +153,7 @@ impl Server {
     #[tool(description = "Carry a paused, failed or cancelled run on from its first unfinished step.")]
     async fn resume(&self, Parameters(asked): Parameters<Resume>) -> CallToolResult {
         self.call(move |context| {
-            let Resume { id, batch: is_batch, message, model, runtime, failed, skip, max_cost, max_tokens } = asked;
+            let Resume { id, batch: is_batch, message, model, runtime, failed, skip, total_cost, max_cost, max_tokens } = asked;
             let (failed, skip, budget) =
                 (failed.unwrap_or(false), skip.unwrap_or_default(), budget(max_cost, max_tokens)?);
             let options = resume::Options {
@@ -165,9 +165,10 @@ impl Server {
                 runtime,
                 message,
                 budget,
+                total_cost,
             };
-            if is_batch.unwrap_or(false) {
-                let heads = crate::ops::query::batch::heads(context, &context.find(&id)?)?;
+            if is_batch.unwrap_or(false) || total_cost.is_some() {
+                let heads = batch::heads(context, &batch::find(context, &id)?);
                 return Ok(brief::resumed(&resume::resume_batch(context, &heads, &options)?));
             }
             resume::resume(context, &context.find(&id)?, &options).map(|(status, notes)| brief::state(&status, &notes))

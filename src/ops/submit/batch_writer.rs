@@ -1,5 +1,6 @@
 //! Writes all that comes into view together: the runs of a submit, their baseline and landing, and the records.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -7,14 +8,16 @@ use super::plan::Prepared;
 use super::tasks::Awaited;
 use super::{baseline, selection};
 use crate::engine::{Engine, Surroundings};
+use crate::judge::budget::CLOCK_SLACK;
 use crate::model::backlog::{SourceRecord, StartedTask};
-use crate::model::batch::BatchRecord;
+use crate::model::batch::{BatchRecord, TaskLabel};
 use crate::model::fact::Entry;
 use crate::model::id::RunId;
 use crate::model::plan::Plan;
 use crate::model::status::Status;
 use crate::model::step::Step;
 use crate::model::task::Task;
+use crate::model::total_cap::{Allowance, TotalCap};
 use crate::model::work::Replacement;
 use crate::ops::Context;
 use crate::queue::{Queue, Ticket};
@@ -34,6 +37,7 @@ pub struct BatchWriter<'a> {
     first: &'a Plan,
     drafts: Drafts<'a>,
     works: Vec<RunId>,
+    names: BTreeMap<RunId, TaskLabel>,
     tickets: Vec<Ticket>,
     landing_steps: Vec<Step>,
 
@@ -66,6 +70,7 @@ impl<'a> BatchWriter<'a> {
         Ok(BatchWriter {
             drafts: Drafts::begin(&context.home, lock)?,
             works: Vec::new(),
+            names: BTreeMap::new(),
             tickets: Vec::new(),
             landing_steps: Vec::new(),
             awaiting_baseline: Vec::new(),
@@ -111,6 +116,7 @@ impl<'a> BatchWriter<'a> {
             self.written.unqueued.push(id.clone());
         }
         self.works.push(id.clone());
+        self.names.insert(id.clone(), TaskLabel::of(&status));
         self.written.last = Some(plan);
         Ok(())
     }
@@ -140,13 +146,20 @@ impl<'a> BatchWriter<'a> {
         }
         if prepared.is_batch {
             let options = &prepared.spec.options;
+            // A schedule has set its own.
+            if let Some((max_cost, cap @ TotalCap::Batch(_))) =
+                options.total_cost.zip(self.first.work.total_caps.last())
+            {
+                let since = self.first.submitted_at().saturating_sub(CLOCK_SLACK);
+                self.context.home.set_allowance(self.lock, cap, Allowance { max_cost, since })?;
+            }
             self.drafts.add_batch(&BatchRecord {
                 id: self.first.batch_id().clone(),
                 submitted: self.first.submitted,
                 source: self.first.work.task.as_ref().map(|task| task.source.clone()),
                 works: self.works.clone(),
+                names: std::mem::take(&mut self.names),
                 landing: prepared.landing.as_ref().map(|landing| landing.id.clone()),
-                total_cost: options.total_cost,
                 notify: options.notify_batch.clone(),
             })?;
         }

@@ -153,6 +153,7 @@ impl Lander<'_> {
             record.landings.retain(|earlier| *earlier != landed);
             record.landings.push(landed);
             record.task_note = task_note.or(record.task_note.take());
+            record.landed_by = Some(self.plan.run_id.clone());
         })
     }
 

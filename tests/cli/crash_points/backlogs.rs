@@ -1,5 +1,7 @@
 //! Scenarios of tasks that are submitted together.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::recovery::*;
@@ -35,6 +37,22 @@ pub fn a_baseline(world: &World) {
         persist(world, "reconcile");
         persist(world, "list --json").json().as_array().unwrap().len() == 2
     });
+}
+
+/// A batch under a total cap comes to rest twice.
+pub fn two_digests(world: &World) {
+    let flags = "--total-cost 1 --notify-batch 'mark digest $COHORT_STATE $COHORT_EVENT_ID'";
+    let id = submit(world, "a", "[{approve: go}, {run: work true}]", flags);
+    let events = |state: &str| {
+        let marks = world.marks().into_iter();
+        marks.filter(|mark| mark.starts_with(&format!("digest {state}"))).collect::<BTreeSet<_>>().len()
+    };
+    assert_eq!(settle(world, &id)["reason"], "approval");
+    until_with_repairs(world, &id, |status| status["notice"]["state"] == "delivered");
+    persist(world, &format!("approve {id}"));
+    assert_eq!(settle(world, &id)["state"], "complete");
+    until_with_repairs(world, &id, |status| events("complete") > 0 && status["notice"]["state"] == "delivered");
+    assert_eq!((events("paused"), events("complete")), (1, 1));
 }
 
 /// Two tasks of an untracked checklist land on a new branch, the second after the first, and each landing is told of.

@@ -68,6 +68,7 @@ const SCENARIOS: &[Scenario] = &[
     scenario!(trees::a_popped_stash),
     scenario!(backlogs::a_baseline),
     scenario!(runs::a_mended_output),
+    scenario!(backlogs::two_digests),
     scenario!(backlogs::a_checklist, "backlog.", "work.land"),
 ];
 
