@@ -233,6 +233,10 @@ impl Engine {
         for node in self.ready(false) {
             self.attend(node, now, decision);
         }
+        // A gate needs no slot, but opens only after a late start.
+        if self.pending_start().is_some() && !self.graph.gates.is_empty() {
+            self.start(decision, |_| None);
+        }
         if let Some(owed) = self.owed_by_landing() {
             decision.add(Action::Land(owed));
         } else if let Some(next) = self.next_in_landing() {

@@ -292,10 +292,9 @@ impl Engine {
     fn rested(&mut self, rest: Rest, at: Millis) {
         let reason = rest.fault().map(|fault| fault.reason);
         // A block that has come as far as a gate has been entered.
-        for gate in
-            self.graph.gates.clone().iter().filter(|_| matches!(reason, Some(Reason::Approval | Reason::Question)))
-        {
-            self.graph.touch(gate);
+        if matches!(reason, Some(Reason::Approval | Reason::Question)) {
+            let gates: Vec<StepId> = self.open_gates().cloned().collect();
+            gates.iter().for_each(|gate| self.graph.touch(gate));
         }
         let is_news = match reason {
             // A task's question had its notice when it was asked.

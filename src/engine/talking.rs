@@ -97,7 +97,7 @@ impl Engine {
             let is_over = self.graph.upwards(step).any(|node| node.end().is_some());
             (!is_over).then(|| (Asker::Task(QuestionId { step: step.clone(), number }), question.text.as_str()))
         });
-        let gates = self.graph.gates.iter();
+        let gates = self.open_gates();
         tasks.chain(gates.filter_map(|gate| Some((Asker::Gate(gate.clone()), self.graph.node(gate).question()?))))
     }
 
@@ -106,9 +106,19 @@ impl Engine {
         self.graph.get(gate)?.answer()
     }
 
+    /// The gates that wait for a person. None does before a late start: a reply would count as a step that has begun, and
+    /// a `finally` could then run on files that are not settled.
+    pub(super) fn open_gates(&self) -> impl Iterator<Item = &StepId> {
+        self.graph.gates.iter().filter(|gate| self.is_open_gate(gate))
+    }
+
+    pub(super) fn is_open_gate(&self, gate: &StepId) -> bool {
+        self.graph.gates.contains(gate) && !self.is_yet_to_start()
+    }
+
     /// The gates that wait for a yes.
     pub fn approvals(&self) -> impl Iterator<Item = &StepId> {
-        self.graph.gates.iter().filter(|gate| self.graph.node(gate).question().is_none())
+        self.open_gates().filter(|gate| self.graph.node(gate).question().is_none())
     }
 
     /// Returns whether the gate was waiting for such a reply.
@@ -123,7 +133,7 @@ impl Engine {
             self.abort(rejected(text));
             return true;
         }
-        let Some(node) = self.graph.get(gate).filter(|_| self.graph.gates.contains(gate)) else { return false };
+        let Some(node) = self.graph.get(gate).filter(|_| self.is_open_gate(gate)) else { return false };
         match reply {
             Reply::Answer(_) if node.question().is_none() => return false,
             Reply::Rejection(text) if !self.sends_back(gate) => {

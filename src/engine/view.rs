@@ -312,7 +312,7 @@ impl Engine {
             step.rejection = node.rejection().map(|text| self.secrets.clip(text, SHOWN));
             if approved {
                 step.status = StepState::Complete;
-            } else if self.graph.gates.contains(&node.id) && self.state() != State::Queued {
+            } else if self.is_open_gate(&node.id) && self.state() != State::Queued {
                 step.status = StepState::Paused;
                 step.cause = self.approval_of(node).into();
                 step.question = node.question().map(|question| self.secrets.clip(question, SHOWN));

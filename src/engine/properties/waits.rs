@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::Simulation;
+use crate::engine::node::Brake;
 use crate::engine::{Action, Need, Until, Wait};
 use crate::model::fact::{Fact, Resume};
 use crate::model::id::{Part, RunId};
@@ -115,7 +116,7 @@ impl Simulation {
         }
     }
 
-    /// Not even a `finally` may begin early, since its tree would be kept for the steps that a resume starts.
+    /// Not even a `finally` may come before a late start, since its tree would be kept for the steps that a resume starts.
     pub(super) fn check_waits_are_over(&self, action: &Action) {
         let begins = match action {
             Action::Launch(launch) => launch.job.part != Part::Notice,
@@ -127,7 +128,10 @@ impl Simulation {
             return;
         }
         let outside = &self.outside;
-        assert!(self.plan.after.iter().all(|run| outside.passed.contains(run)), "{action:?} comes before --after");
+        // A first gate can be passed during `--after`, and is then tidied up after.
+        let is_tidying = self.engine.graph.root().brake != Brake::Off;
+        let is_after = self.plan.after.iter().all(|run| outside.passed.contains(run));
+        assert!(is_after || is_tidying, "{action:?} comes before --after");
         let may_start = !self.plan.has_dependencies() || outside.dependencies_are_met || outside.ignores_dependencies;
         assert!(may_start, "{action:?} comes before the dependencies");
         if self.plan.start.as_ref().is_some_and(|start| start.from != StartFrom::Directory) {
