@@ -48,8 +48,8 @@ def checklist(lab: Lab, count: int, shape: Shape) -> None:
     lab("git", "commit", "-qm", "first")
 
 
-def submit(lab: Lab, task: str, *flags: str) -> list[str]:
-    return lab("cohort", "run", "--each", "TODO.md", "--land", "--verify", CHECK, *flags, "--", "sh", "-c", task).split()
+def submit(lab: Lab, task: str, *flags: str) -> str:
+    return lab("cohort", "run", "--each", "TODO.md", "--land", "--verify", CHECK, *flags, "--", "sh", "-c", task)
 
 
 def night(lab: Lab, count: int, shape: Shape) -> float:
