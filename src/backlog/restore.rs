@@ -75,6 +75,10 @@ impl Page {
         self.blocks.iter().flat_map(|block| self.lines_of(block)).collect()
     }
 
+    fn task_headings(&self) -> impl Iterator<Item = &str> {
+        self.blocks.iter().flat_map(|block| block.titles.iter().map(|_| block.heading()))
+    }
+
     /// The lines that are neither blank nor part of a task, with their ends.
     fn prose(&self) -> Vec<&str> {
         let starts = [0].into_iter().chain(self.blocks.iter().map(|block| block.range.end));
@@ -100,10 +104,8 @@ fn in_markdown(before: &[u8], after: &[u8], select: Select) -> Option<Vec<u8>> {
     let old = Page::of(before, select);
     let new = Page::of(after, select);
     // A heading that was renamed leaves its tasks alone, and one that they were moved to does not.
-    let is_moved = |(old_block, new_block): (&Block, &Block)| {
-        old_block.heading() != new_block.heading() && old.headings.contains(new_block.heading())
-    };
-    if old.task_lines() == new.task_lines() && !old.blocks.iter().zip(&new.blocks).any(is_moved) {
+    let is_moved = |(was, is): (&str, &str)| was != is && old.headings.contains(is);
+    if old.task_lines() == new.task_lines() && !old.task_headings().zip(new.task_headings()).any(is_moved) {
         return None;
     }
     if old.prose() == new.prose() {
@@ -139,14 +141,30 @@ fn counterparts(old: &Page, new: &Page) -> Vec<Option<usize>> {
     counterparts
 }
 
-/// For the lines of old prose that are still there, where each ends in the old text and in the new one.
-fn anchors(old: &Page, new: &Page) -> Vec<(usize, usize)> {
-    let mut ends: HashMap<&str, Vec<usize>> = HashMap::new();
+/// A line of prose that both versions have.
+struct Anchor {
+    old: Range<usize>,
+    new: Range<usize>,
+}
+
+fn anchors(old: &Page, new: &Page) -> Vec<Anchor> {
+    let mut places: HashMap<&str, Vec<Range<usize>>> = HashMap::new();
     for line in new.prose().into_iter().rev() {
-        ends.entry(bare(line)).or_default().push(range_in(&new.text, line).end);
+        places.entry(bare(line)).or_default().push(range_in(&new.text, line));
     }
-    let anchor = |line| Some((range_in(&old.text, line).end, ends.get_mut(bare(line))?.pop()?));
+    let anchor = |line| Some(Anchor { old: range_in(&old.text, line), new: places.get_mut(bare(line))?.pop()? });
     old.prose().into_iter().filter_map(anchor).collect()
+}
+
+/// Where a block that has no counterpart goes: after the line that it followed, or else before the one that followed it.
+fn place_of(block: &Block, anchors: &[Anchor], old: &Page, new: &Page) -> usize {
+    let (above, below) = anchors.split_at(anchors.partition_point(|anchor| anchor.old.end <= block.range.start));
+    let start = above.last().map_or(0, |anchor| anchor.old.end);
+    let end = below.first().map_or(old.text.len(), |anchor| anchor.old.start);
+    if bare(&old.text[start..block.range.start]).is_empty() || !bare(&old.text[block.range.end..end]).is_empty() {
+        return above.last().map_or(0, |anchor| anchor.new.end);
+    }
+    below.first().map_or(new.text.len(), |anchor| anchor.new.start)
 }
 
 /// `after` with none of its own blocks, and all those of `before`.
@@ -166,8 +184,7 @@ fn splice(before: &[u8], after: &[u8], old: &Page, new: &Page) -> Vec<u8> {
             reached = place.end;
             continue;
         }
-        let anchor = anchors[..anchors.partition_point(|&(end, _)| end <= block.range.start)].last();
-        reached = reached.max(anchor.map_or(0, |&(_, end)| end));
+        reached = reached.max(place_of(block, &anchors, old, new));
         let mut added = Vec::new();
         if reached == after.len() && !after.is_empty() && !after.ends_with(b"\n") {
             added.extend(newline);

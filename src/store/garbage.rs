@@ -10,6 +10,7 @@ use runner::{crash, durable};
 use super::{Family, Home, QueueLock};
 use crate::model::Millis;
 use crate::model::id::RunId;
+use crate::model::total_cap::TotalCap;
 
 /// A submit's scratch folder in the cache is never in use for this long.
 const ABANDONED: Millis = 24 * 3_600_000;
@@ -18,6 +19,8 @@ const ABANDONED: Millis = 24 * 3_600_000;
 pub struct Leftovers {
     /// Of interactive agents whose runs are all gone, and that have been given all their messages.
     pub conversations: Vec<PathBuf>,
+    /// The files of each batch whose runs are all gone.
+    pub batches: Vec<Vec<PathBuf>>,
     pub caches: Vec<PathBuf>,
     pub spares: Vec<PathBuf>,
     pub build_caches: Vec<PathBuf>,
@@ -48,7 +51,12 @@ fn is_older(path: &Path, cutoff: Millis) -> bool {
 
 impl Leftovers {
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.conversations.iter().chain(&self.caches).chain(&self.spares).chain(&self.build_caches)
+        self.conversations
+            .iter()
+            .chain(self.batches.iter().flatten())
+            .chain(&self.caches)
+            .chain(&self.spares)
+            .chain(&self.build_caches)
     }
 }
 
@@ -66,6 +74,13 @@ impl Home {
                 conversations.push(dir);
             }
         }
+        let remains = |id: &RunId| !gone(id) && (self.run(id).exists() || self.is_active(id));
+        let has_run = |id: &RunId| {
+            remains(id) || self.work(id).map_or(true, |work| work.record.runs.iter().any(|member| remains(&member.run)))
+        };
+        let mut batches = self.batches()?;
+        batches.retain(|id| self.batch(id).is_ok_and(|batch| batch.is_some_and(|it| !it.run_ids().any(has_run))));
+        let batches = batches.iter().map(|id| self.files_of_batch(id)).collect();
         let is_idle = self.active()?.is_empty();
         let mut caches = inside(&self.cache())?;
         caches.retain(|path| match path.file_name().unwrap_or_default().as_encoded_bytes() {
@@ -80,7 +95,13 @@ impl Home {
         if !build_caches.is_empty() && self.active()?.iter().any(may_build) {
             build_caches.clear();
         }
-        Ok(Leftovers { conversations, caches, spares: inside(&self.spares())?, build_caches })
+        Ok(Leftovers { conversations, batches, caches, spares: inside(&self.spares())?, build_caches })
+    }
+
+    /// The record is the last, since the others are found through it.
+    fn files_of_batch(&self, id: &RunId) -> Vec<PathBuf> {
+        let rest = [self.total_dir(&TotalCap::Batch(id.clone())), self.batch_file(id)];
+        self.digest_files(id).into_iter().chain(rest).filter(|path| path.exists()).collect()
     }
 
     /// Takes them out of view. [`Home::empty_trash`] then deletes them.

@@ -24,7 +24,10 @@ pub fn read(source: &Source) -> Result<Document> {
     match root.and_then(|root| Some((root, last_status(source, root)?))) {
         Some((root, done)) => {
             let tasks = if has_tasks { source.path.join("tasks") } else { source.path.to_owned() };
-            reader.project(root, &tasks, done)
+            let project = reader.project(root, &tasks, done)?;
+            // A folder may be named as Backlog.md's and be kept by hand.
+            let is_by_hand = project.entries.is_empty() && !project.passed_over.is_empty();
+            if is_by_hand { reader.specs(&names) } else { Ok(project) }
         }
         None => reader.specs(&names),
     }
@@ -145,7 +148,6 @@ impl Reader<'_> {
             if text.trim_start_matches(text::BOM).starts_with("---") && markdown::front_matter(&text).is_none() {
                 return Err(at(&path, 1, "the front matter is never closed").hint("end it with a line of `---`"));
             }
-            // A folder may be laid out as Backlog.md's and be kept by hand.
             let has_title =
                 markdown::front_matter(&text).is_some_and(|front| fields::find(front.fields, "title").is_some());
             let entry = spec::entry(&text, Format::BacklogMd, &document.dialect);

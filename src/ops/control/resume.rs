@@ -60,16 +60,9 @@ pub fn resume_each(context: &Context, runs: &[RunDir], options: &Options) -> Res
 }
 
 /// Starts those of a batch's `heads` that await their baseline, whatever that has found. If there are none, it carries
-/// on those that are paused, failed or cancelled. One that waits for an approval or an answer is left to wait.
-///
-/// With a new total cap, it carries on only the runs that this cap had paused.
-pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Result<Resumed> {
-    if let Some((dollars, head)) = options.total_cost.zip(heads.first()) {
-        let paused = control::total_cap::raise(context, head, dollars)?;
-        let mut resumed = resume_each(context, &paused, options);
-        resumed.notes.extend(paused.is_empty().then(|| "the total cap is set, and no run was paused by it".into()));
-        return Ok(resumed);
-    }
+/// on those that are paused, failed or cancelled. One that is blocked, or waits for an approval or an answer, is
+/// left to wait.
+pub(super) fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> Resumed {
     let mut held = Vec::new();
     let mut stopped = Vec::new();
     for head in heads {
@@ -79,8 +72,7 @@ pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> R
             continue;
         };
         let reason = engine.rest().and_then(|rest| rest.fault()).map(|fault| fault.reason);
-        let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question))
-            || reason == Some(Reason::Blocked) && !options.ignore_dependencies;
+        let waits_for_person = matches!(reason, Some(Reason::Approval | Reason::Question | Reason::Blocked));
         let has_work = engine.has_work_for(&Resume { failed: options.failed, ..Resume::default() });
         if engine.awaited_baseline().is_some() && !engine.state().has_ended() {
             held.push(head);
@@ -89,10 +81,7 @@ pub fn resume_batch(context: &Context, heads: &[RunDir], options: &Options) -> R
         }
     }
     let chosen = if held.is_empty() { stopped } else { held };
-    if chosen.is_empty() {
-        return Err(Error::new("that batch has nothing to resume").hint(hint![Verb::Status, " shows what needs you"]));
-    }
-    Ok(resume_all(context, chosen.into_iter(), options, true))
+    resume_all(context, chosen.into_iter(), options, true)
 }
 
 fn resume_all<'a>(
