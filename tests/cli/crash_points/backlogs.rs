@@ -79,3 +79,26 @@ pub fn a_checklist(world: &World) {
     assert_eq!(world.read("TODO.md"), checklist.replace("[ ]", "[x]"));
     assert_eq!(persist(world, &submit).ok(), "");
 }
+
+/// A batch under a total cap waits for a person, who ticks its second task by hand. Each standstill has a digest.
+pub fn a_changed_checklist(world: &World) {
+    world.repository(&[("TODO.md", "- [ ] T1 one\n- [ ] T2 two (after T1)\n")]);
+    let flags = "--each TODO.md --worktree --retries 1 --total-cost 1 --notify-batch 'mark digest'";
+    submit(world, "a", "[{approve: go}, {agent: pi, task: go, env: {AFTER: work true}}]", flags);
+    until_settled(world);
+    // A submit that was killed may have made the runs without printing their ids.
+    let runs = persist(world, "list --json").json();
+    let of_task = |id: &str| runs.as_array().unwrap().iter().find(|run| run["backlogTask"]["id"] == id).unwrap();
+    let [one, two] = ["T1", "T2"].map(|id| of_task(id)["runId"].as_str().unwrap());
+    let digests = || world.marks().iter().filter(|mark| *mark == "digest").count();
+    let before = digests();
+    assert!(before > 0 && of_task("T2")["reason"] == "blocked");
+
+    world.sh("sed -i '/T2/s/\\[ ]/[x]/' TODO.md").ok();
+    persist(world, &format!("resume --batch {one} --total-cost 2"));
+    persist(world, &format!("approve {one}"));
+    until_settled(world);
+    assert_eq!([&world.status(one)["state"], &world.status(two)["state"]], ["complete", "cancelled"]);
+    assert_eq!(persist(world, &format!("status {two} --json")).json()["work"]["state"], "dismissed");
+    assert!(digests() > before, "the second digest was lost");
+}

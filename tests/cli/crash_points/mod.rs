@@ -69,7 +69,8 @@ const SCENARIOS: &[Scenario] = &[
     scenario!(backlogs::a_baseline),
     scenario!(runs::a_mended_output),
     scenario!(backlogs::two_digests),
-    scenario!(backlogs::a_checklist, "backlog.", "work.land"),
+    scenario!(backlogs::a_checklist, "backlog."),
+    scenario!(backlogs::a_changed_checklist, "digest."),
 ];
 
 /// How the names of the points start that every scenario is killed at. Most of them order its facts.
