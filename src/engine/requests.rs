@@ -9,10 +9,10 @@ use crate::model::outcome::{Fault, Reason, State};
 use crate::model::task::AgentCall;
 
 impl Engine {
-    /// Stops the run's steps, and `again` those of its `finally` too.
+    /// Stops the run's steps, and `again` those of its `finally` too. Before a late start there are no files for that to run on.
     pub(super) fn stop(&mut self, again: bool) {
         self.halt = None;
-        self.graph.brake(&StepId::RUN, if again { Brake::Final } else { Brake::Hard });
+        self.graph.brake(&StepId::RUN, if again || self.is_yet_to_start() { Brake::Final } else { Brake::Hard });
     }
 
     pub(super) fn take_request(&mut self, request: Request, at: Millis) {
