@@ -124,7 +124,11 @@ fn dismiss_last_misfire(home: &Home, schedule: &Schedule, later: Option<&RunId>)
     let Some([earlier]) = schedule.last.as_ref().map(|last| &last.runs[..]) else { return Ok(()) };
     if home.run(earlier).plan().is_ok_and(|plan| plan.firing.is_some_and(|firing| firing.misfired)) {
         let how = later.map_or("with nothing to start".into(), |later| format!("as {later}"));
-        let dismissal = Dismissal { at: runner::now(), why: Some(format!("its schedule has fired again, {how}")) };
+        let dismissal = Dismissal {
+            at: runner::now(),
+            why: Some(format!("its schedule has fired again, {how}")),
+            is_for_closed_task: false,
+        };
         home.update_work(earlier, |record| record.dismissal = Some(dismissal))?;
     }
     Ok(())
