@@ -100,6 +100,11 @@ fn of_landing(home: &Home, engine: &Engine, watched: &[&Wait]) -> Readiness {
     let mut stuck = 0_u64;
     let mut is_moving = !engine.only_watches();
     for Wait { step, run, .. } in watched {
+        // A landing is woken for each of its tasks, and most of the others are then yet to end. Whether those move or
+        // are stuck no longer matters once one moves.
+        if (is_moving || !due.is_empty()) && home.is_in_first_run(run) {
+            continue;
+        }
         match home.work(run).map(|work| work.standing(onto(step))) {
             // Looking at a record that cannot be read ends its step.
             Ok(Standing::Landed(_) | Standing::Complete(_) | Standing::Removed) | Err(_) => due.push(step.clone()),

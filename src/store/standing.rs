@@ -84,6 +84,13 @@ impl Home {
         Ok(work)
     }
 
+    /// Whether the first run of the work `id` has not ended, and nothing else has happened to that work. This reads no
+    /// file, and so costs much less than its standing.
+    pub fn is_in_first_run(&self, id: &RunId) -> bool {
+        let run = self.run(id);
+        self.work_stamp(id).is_none() && !run.has_result() && run.exists()
+    }
+
     pub(super) fn work_followers_dir(&self, work: &RunId) -> PathBuf {
         self.root.join("followers").join(work.as_str())
     }
