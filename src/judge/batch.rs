@@ -50,12 +50,19 @@ pub fn split<T>(members: &[T]) -> Option<&T> {
 /// `fallback` is the sandbox of a landing that has any confined work. No check then runs outside a sandbox, and none in
 /// one that reaches further than that of a confined author among `works`.
 pub fn suites<'a>(works: impl Iterator<Item = &'a Candidate> + Clone, fallback: Option<&Sandbox>) -> Vec<Suite> {
+    // Many authors have one sandbox. Two of them stand for all, since one of those is always another author.
+    let mut authors: Vec<&Candidate> = Vec::new();
+    for work in works.clone().filter(|work| work.sandbox.is_some()) {
+        if authors.iter().filter(|author| author.sandbox == work.sandbox).count() < 2 {
+            authors.push(work);
+        }
+    }
     let mut suites: Vec<Suite> = Vec::new();
-    for work in works.clone().filter(|work| !work.checks.is_empty()) {
+    for work in works.filter(|work| !work.checks.is_empty()) {
         let confine = |check: &Check| {
             let mut sandbox = check.sandbox.as_ref().or(work.sandbox.as_ref()).or(fallback).cloned();
             if let Some(sandbox) = &mut sandbox {
-                for author in works.clone().filter(|other| other.work != work.work).flat_map(|other| &other.sandbox) {
+                for author in authors.iter().filter(|other| other.work != work.work).flat_map(|other| &other.sandbox) {
                     sandbox.narrow_to(author);
                 }
             }
