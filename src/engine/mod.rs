@@ -703,6 +703,10 @@ impl Engine {
         self.owes_batch_check || self.notices.any_unsettled()
     }
 
+    pub fn has_untried_landed_notice(&self) -> bool {
+        self.notices.any_landed_untried()
+    }
+
     /// What the notice `job` delivers, unless that tells of the run itself.
     pub fn announcement(&self, job: &JobId) -> Option<&Announcement> {
         self.notices.announcement(job)

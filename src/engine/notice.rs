@@ -103,6 +103,15 @@ impl Notices {
         pending
     }
 
+    /// Whether `--on-landed` or `bd close` is yet to end its first try for some task.
+    pub fn any_landed_untried(&self) -> bool {
+        self.0.iter().any(|notice| {
+            matches!(notice.topic(), Some(Topic::Landed { .. } | Topic::Closed { .. }))
+                && notice.state == NoticeState::Pending
+                && notice.error.is_none()
+        })
+    }
+
     pub fn any_unsettled(&self) -> bool {
         self.0.iter().any(|notice| notice.state == NoticeState::Pending)
     }

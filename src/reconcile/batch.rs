@@ -11,7 +11,7 @@ use super::{Due, Finding, closed, readiness};
 use crate::engine::{Engine, Need, Until};
 use crate::model::id::RunId;
 use crate::model::outcome::{Reason, State};
-use crate::model::status::Status;
+use crate::model::status::{NoticeState, Status};
 use crate::model::task::Task;
 use crate::store::{Home, LoadError, RunDir, Stamp};
 
@@ -120,8 +120,11 @@ fn motion(run: &RunDir, find: Find) -> Result<Motion, LoadError> {
         return Ok(Motion::Moves);
     };
     Ok(match status.state {
-        State::Queued if is_idle => run.load().map_or(Motion::Moves, |engine| of_queued(run.home(), &engine)),
+        State::Queued if is_idle && !is_announcing(run, &status) => {
+            run.load().map_or(Motion::Moves, |engine| of_queued(run.home(), &engine))
+        }
         State::Queued | State::Running => Motion::Moves,
+        _ if is_announcing(run, &status) => Motion::Moves,
         _ if !is_idle && is_being_unblocked(run, &status) => Motion::Moves,
         state if state.has_ended() == run.has_result() => Motion::AtRest,
         _ => Motion::Moves,
@@ -142,6 +145,13 @@ fn of_queued(home: &Home, engine: &Engine) -> Motion {
 /// only be sending a notice.
 pub fn is_being_unblocked(run: &RunDir, status: &Status) -> bool {
     status.cause.reason == Some(Reason::Blocked) && !run.load().is_ok_and(|engine| stays_blocked(run.home(), &engine))
+}
+
+/// Whether a landing is yet to try `--on-landed` or `bd close` for a task. A wait includes that, since a script may stop the
+/// machine or read the tracker as soon as it returns.
+pub fn is_announcing(run: &RunDir, status: &Status) -> bool {
+    status.notice.as_ref().is_some_and(|notice| notice.state != NoticeState::Delivered)
+        && run.load().is_ok_and(|engine| engine.has_untried_landed_notice())
 }
 
 fn stays_blocked(home: &Home, engine: &Engine) -> bool {

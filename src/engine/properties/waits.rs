@@ -36,6 +36,7 @@ pub struct Outside {
 pub fn awaited() -> impl Strategy<Value = Awaited> {
     let from = vec![StartFrom::Branch("main".into()), StartFrom::MergedWork, StartFrom::Directory];
     let start = (0..3usize, prop::sample::select(from)).prop_map(|(count, from)| LateStart {
+        template: None,
         dependencies: ids("work", count).into_iter().map(|work| Dependency { work, task: None }).collect(),
         from,
     });

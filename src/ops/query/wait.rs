@@ -150,7 +150,8 @@ impl Awaited<'_> {
             return Err(LoadError::TooNew(cause).into());
         }
         let is_woken = |status| finding == Finding::Supervised && reconcile::batch::is_being_unblocked(run, status);
-        self.settled = self.status.as_ref().is_some_and(|status| is_final(run, status) && !is_woken(status))
+        let is_busy = |status| is_woken(status) || reconcile::batch::is_announcing(run, status);
+        self.settled = self.status.as_ref().is_some_and(|status| is_final(run, status) && !is_busy(status))
             && !matches!(finding, Finding::Due(ref due) if *due != reconcile::Due::Notice);
         if self.settled {
             return Ok(());

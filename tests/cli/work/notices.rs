@@ -31,7 +31,11 @@ fn each_landed_task_is_announced_once_and_holds_up_no_landing(project: &Project)
     let [one, two] = project.each(&format!("{LAND} {NOTIFY} {DIGEST} --on-landed '{hook}'"));
     project.until_reached("hook");
     project.until_state(&project.landing_of(&one), "complete");
+    let waits = [format!("--batch {one}"), project.landing_of(&one)];
+    project.cohort(&format!("wait {} --timeout 100ms", waits[0])).code(124);
     project.open("hook");
+    waits.iter().for_each(|what| _ = project.cohort(&format!("wait {what}")).code(0));
+    assert_eq!(project.marks().iter().filter(|mark| mark.starts_with("landed")).count(), 2);
     let commit = |id: &str| project.work(id)["commit"].as_str().unwrap().to_owned();
     assert_eq!(heard(project, "landed"), [format!("T1 {}", commit(&one)), format!("T2 {}", commit(&two))]);
     assert_eq!(heard(project, "told"), ["complete T1", "complete T2"]);

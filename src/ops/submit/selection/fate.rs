@@ -1,0 +1,174 @@
+//! Decides for each task of a backlog whether it starts, and if not, why.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+
+use serde::Serialize;
+
+use super::source::Source;
+use crate::backlog::{State, Task};
+use crate::model::error::{Error, Result};
+use crate::model::hint::hint;
+use crate::model::id::RunId;
+use crate::model::option::SpecOption;
+use crate::ops::Context;
+use crate::store::{Standing, StoredWork};
+use crate::worktree::trailers;
+
+/// Why a task is passed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    NotATask,
+    Done,
+    /// Its source says not to start it.
+    Held,
+    Landed,
+    HasWork,
+    Dismissed,
+    /// A task that it waits for is not to start.
+    Waiting,
+    /// `--only` or `--limit` leaves it out.
+    NotChosen,
+}
+
+/// What is to become of one task.
+pub(super) enum Fate {
+    /// It needs nothing more, so nothing waits for it.
+    Settled(Cause, String),
+    /// Others can wait for this work of an earlier submit.
+    HasWork(Cause, String, RunId),
+    /// Nothing that waits for it can start.
+    Left(Cause, String),
+    Starts {
+        replaces: Option<RunId>,
+    },
+    /// Its key will find this run again.
+    Repeated(RunId),
+}
+
+impl Source {
+    pub(super) fn fate(
+        &self,
+        context: &Context,
+        task: &Task,
+        work: Option<&StoredWork>,
+        landed: &HashMap<String, Vec<trailers::Commit>>,
+        is_named: bool,
+    ) -> Fate {
+        let has_landed = |commit: &str| Fate::Settled(Cause::Landed, format!("it has landed as {}", short(commit)));
+        match &task.state {
+            State::Done => return Fate::Settled(Cause::Done, "it is done".into()),
+            State::Held(word) => return Fate::Left(Cause::Held, format!("it is {word}")),
+            State::Open => {}
+        }
+        // An id may be used again for another task, as in each new prd.json.
+        if let Some(commit) = landed.get(&task.id).into_iter().flatten().find(|commit| commit.names(&task.title)) {
+            return has_landed(&commit.id);
+        }
+        let Some(work) = work else { return Fate::Starts { replaces: None } };
+        if let Some(landing) = work.record.landings.iter().rfind(|landing| self.has_commit(context, &landing.commit)) {
+            return has_landed(&landing.commit);
+        }
+        let id = work.id.clone();
+        let is_reopened = work.record.dismissal.as_ref().is_some_and(|dismissal| dismissal.is_for_closed_task);
+        let is_dismissed = work.record.dismissal.is_some() || work.head_run().is_none();
+        match work.standing(self.branch.as_deref()) {
+            _ if is_dismissed && is_named || is_reopened => Fate::Starts { replaces: Some(id) },
+            Standing::Landed(landing) => {
+                let way_on = if is_dismissed {
+                    format!("--only {} starts it again", task.id)
+                } else {
+                    format!("`cohort land {id}` lands it again")
+                };
+                Fate::Left(
+                    Cause::HasWork,
+                    format!("it has landed as {}, which the branch lacks now; {way_on}", short(&landing.commit)),
+                )
+            }
+            _ if !self.backlog.records_done && work.version().has_run(&id) => Fate::Repeated(id),
+            _ if is_dismissed => {
+                let why = format!("its work {id} was dismissed or removed; --only {} starts it again", task.id);
+                Fate::HasWork(Cause::Dismissed, why, id)
+            }
+            _ => Fate::HasWork(Cause::HasWork, format!("it has work already, in the run {id}"), id),
+        }
+    }
+
+    /// Leaves out the tasks that wait for one which will not start, and those past the `limit`.
+    pub(super) fn narrow(
+        &self,
+        fates: &mut [Fate],
+        places: &HashMap<&str, usize>,
+        only: &HashSet<usize>,
+        limit: Option<usize>,
+    ) -> Result<()> {
+        let tasks = &self.backlog.tasks;
+        let mut room = limit.unwrap_or(usize::MAX);
+        for index in in_order_of_start(tasks, places) {
+            if !matches!(fates[index], Fate::Starts { .. }) {
+                continue;
+            }
+            let task = &tasks[index];
+            let obstacle = awaited(task, places).find_map(|other| match &fates[other] {
+                Fate::Left(cause, why) => Some((&tasks[other].id, *cause, why)),
+                _ => None,
+            });
+            fates[index] = match obstacle {
+                Some((other, Cause::NotChosen, _)) if only.contains(&index) && room > 0 => {
+                    return Err(Error::new(format!(
+                        "the task {} waits for {other}, which is open and has no work",
+                        task.id
+                    ))
+                    .hint(hint![format!("add {other} to "), SpecOption::Only]));
+                }
+                _ if room == 0 => Fate::Left(Cause::NotChosen, "it is past --limit".into()),
+                Some((other, ..)) => Fate::Left(Cause::Waiting, format!("it waits for {other}, which is not to start")),
+                None => {
+                    room -= 1;
+                    continue;
+                }
+            };
+        }
+        Ok(())
+    }
+}
+
+impl Fate {
+    pub(super) fn is_chosen(&self) -> bool {
+        matches!(self, Fate::Starts { .. } | Fate::Repeated(_))
+    }
+}
+
+fn short(commit: &str) -> &str {
+    commit.get(..10).unwrap_or(commit)
+}
+
+pub(super) fn awaited<'a>(task: &'a Task, places: &'a HashMap<&str, usize>) -> impl Iterator<Item = usize> + 'a {
+    task.after.iter().filter_map(|id| places.get(id.as_str()).copied())
+}
+
+/// The source's own order, but with each open task after all that it waits for.
+fn in_order_of_start(tasks: &[Task], places: &HashMap<&str, usize>) -> Vec<usize> {
+    let mut unmet = vec![0; tasks.len()];
+    let mut dependants = vec![Vec::new(); tasks.len()];
+    for (index, task) in tasks.iter().enumerate().filter(|(_, task)| task.state == State::Open) {
+        for other in awaited(task, places) {
+            unmet[index] += 1;
+            dependants[other].push(index);
+        }
+    }
+    let mut ready: BinaryHeap<Reverse<usize>> =
+        (0..tasks.len()).filter(|&index| unmet[index] == 0).map(Reverse).collect();
+    let mut order = Vec::new();
+    while let Some(Reverse(index)) = ready.pop() {
+        order.push(index);
+        for &dependant in &dependants[index] {
+            unmet[dependant] -= 1;
+            if unmet[dependant] == 0 {
+                ready.push(Reverse(dependant));
+            }
+        }
+    }
+    order
+}

@@ -1,0 +1,102 @@
+//! Reads a backlog, and finds its name, the key of its record, and the repository that its tasks work in.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use runner::digest;
+use runner::sandbox::real;
+use serde_json::json;
+
+use crate::backlog::{self, Backlog};
+use crate::model::backlog::Format;
+use crate::model::error::Result;
+use crate::model::spec::Options;
+use crate::ops::Context;
+use crate::ops::submit::{landing, validate};
+use crate::worktree::{Git, checkout, trailers};
+
+/// A backlog that has been read.
+pub struct Source {
+    /// Its path from the top of its repository, or else its file name.
+    pub(super) name: String,
+    pub(super) backlog: Backlog,
+    /// What its record is stored under. A plain list has none, unless a key stands for it.
+    pub key: Option<String>,
+    /// The top of the checkout that its tasks work in, and the branch that they land on.
+    top: Option<PathBuf>,
+    pub(super) branch: Option<String>,
+    /// The branch that is checked out there.
+    pub(super) read_on: Option<String>,
+}
+
+impl Source {
+    pub fn read(context: &Context, path: &Path, options: &Options) -> Result<Source> {
+        let cwd = validate::directory(context, options.cwd.as_deref())?;
+        // A confined caller's directory may be any repository that it has made, so git is not run there.
+        let located =
+            if context.bounds.is_some() { None } else { checkout::locate(&Git::new(&context.environ, &cwd)).ok() };
+        let (top, repository) = located.unzip();
+        let is_stdin = path.as_os_str() == "-";
+        // A pipe has a name that means something else each time.
+        let mut file = (!is_stdin && (path.is_file() || path.is_dir())).then(|| real(path));
+        let mut backlog = backlog::read(&backlog::Source {
+            files: &*context.files,
+            path,
+            name: &name_of(file.as_deref(), top.as_deref()),
+            by: options.by,
+            in_order: options.in_order,
+        })?;
+        // `backlog` and `backlog/tasks` are one source.
+        if backlog.format == Format::BacklogMd
+            && let Some(folder) = &mut file
+            && !folder.join("tasks").is_dir()
+        {
+            folder.pop();
+        }
+        let name = name_of(file.as_deref(), top.as_deref());
+        let confined_caller = context.bounds.as_ref().map(|_| context.caller());
+        if confined_caller.is_some() {
+            backlog.tasks.iter_mut().for_each(|task| task.tick = None);
+        }
+        let is_in_repository = file.as_ref().zip(top.as_ref()).is_some_and(|(file, top)| file.starts_with(top));
+        let identity = match backlog.format {
+            _ if !backlog.records_done => options.key.as_ref().map(|key| json!({"key": key, "cwd": cwd})),
+            // Each export of a tracker has the same issues, under whatever name it is saved.
+            Format::Beads => Some(json!([backlog.format])),
+            _ if is_in_repository => Some(json!(name)),
+            _ => Some(json!([file.as_ref().map(|file| file.to_string_lossy()), backlog.format])),
+        };
+        let scope = repository.unwrap_or(cwd);
+        let key = identity.map(|identity| json!([scope.to_string_lossy(), identity, confined_caller]).to_string());
+        let branch = match &top {
+            Some(top) if options.land => {
+                Some(landing::branch(&Git::new(&context.environ, top), options.onto.as_deref())?)
+            }
+            Some(_) | None => None,
+        };
+        let read_on = top.as_ref().and_then(|top| checkout::branch(&Git::new(&context.environ, top)));
+        Ok(Source { read_on, name, key: key.map(|key| digest::of_bytes(key.as_bytes())), backlog, top, branch })
+    }
+
+    /// The commits that say they have landed a task of this source, by that task's id.
+    pub(super) fn landed_by_trailer(&self, context: &Context) -> Result<HashMap<String, Vec<trailers::Commit>>> {
+        let Some(top) = self.top.as_ref().filter(|_| self.key.is_some()) else { return Ok(HashMap::new()) };
+        Ok(trailers::landed_tasks(&Git::new(&context.environ, top), self.branch.as_deref(), &self.name)?)
+    }
+
+    /// Whether the branch that the tasks start from has `commit`.
+    pub(super) fn has_commit(&self, context: &Context, commit: &str) -> bool {
+        let tip = self.branch.as_ref().map_or("HEAD".into(), |name| format!("refs/heads/{name}"));
+        self.top.as_ref().is_some_and(|top| Git::new(&context.environ, top).is_ancestor(commit, &tip).unwrap_or(false))
+    }
+}
+
+/// `file` is absent for stdin, and `top` outside a repository.
+fn name_of(file: Option<&Path>, top: Option<&Path>) -> String {
+    let Some(file) = file else { return "stdin".into() };
+    match top.and_then(|top| file.strip_prefix(top).ok()) {
+        Some(inner) if inner.as_os_str().is_empty() => ".".into(),
+        Some(inner) => inner.to_string_lossy().into_owned(),
+        None => file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+    }
+}
