@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use super::entry::{Entry, Status};
 use super::task::Drift;
 use super::words::{self, digest};
-use crate::model::backlog::{Copies, Digests, Signature};
+use crate::model::backlog::{Copies, Digests, Locator, Signature};
 
 /// How many of a title's words have a digest of their own.
 const TITLE_WORDS: usize = 24;
@@ -122,7 +122,7 @@ impl Indexed {
         shared * 4 > old.len() + self.keywords.len() || shared > 0 && shared == old.len()
     }
 
-    /// Less than [`Self::resembles`], and enough for a task that has the same id.
+    /// Whether it has enough in common with `old` to be that task, given that it has the same id.
     fn is_related(&self, old: &Digests) -> bool {
         /// A shorter body may well be the same in every task.
         const TELLING_BODY: usize = 12;
@@ -235,6 +235,12 @@ impl Index {
             }
         }
         found
+    }
+
+    /// A digest of the words that the task has here.
+    pub fn wording(&self, locator: &Locator) -> u64 {
+        let found = self.find_all(&locator.signatures.iter().collect::<Vec<_>>());
+        found.iter().flatten().fold(0, |sum, found| sum.wrapping_add(self.entries[found.index].digests.words))
     }
 
     fn with_id(&self, old: &Signature) -> &[usize] {

@@ -31,4 +31,4 @@ pub use self::read::{Backlog, read};
 pub use self::restore::restore;
 pub use self::source::Source;
 pub use self::task::{Drift, State, Task};
-pub use self::tick::{Ticked, tick};
+pub use self::tick::{Ticked, tick, tick_all, wording};

@@ -56,6 +56,11 @@ impl Backlog {
         };
         locators.iter().map(task_of).collect()
     }
+
+    /// As [`wording`](super::wording), for this reading of the source.
+    pub fn wording(&self, locator: &Locator) -> u64 {
+        self.index.wording(locator)
+    }
 }
 
 pub fn read(source: &Source) -> Result<Backlog> {
@@ -162,13 +167,18 @@ fn tick_of(source: &Source, document: &Document, index: &Index, position: usize)
     let file = std::path::absolute(entry.file.as_deref().unwrap_or(source.path))?;
     if document.format == Format::Beads {
         let dir = file.ancestors().skip(1).find(|dir| !dir.ends_with(".beads"));
-        return Ok(dir.map(|dir| Tick::Beads { dir: dir.to_owned() }));
+        return Ok(dir.map(|dir| Tick::Beads { dir: dir.to_owned(), file: file.clone() }));
     }
-    if entry.edits.is_empty() {
+    if !document.records_done || document.format == Format::GithubIssues {
         return Ok(None);
     }
     let marked = if document.format == Format::Sections { entry.boxes.as_slice() } else { &[position] };
     let signatures = marked.iter().map(|&marked| index.signature(marked)).collect();
-    let locator = Locator { format: document.format, dialect: document.dialect.clone(), signatures };
+    let locator = Locator {
+        format: document.format,
+        dialect: document.dialect.clone(),
+        signatures,
+        has_no_status: entry.edits.is_empty(),
+    };
     Ok(Some(Tick::Edit { file, locator }))
 }

@@ -12,8 +12,7 @@ use crate::model::backlog::Format;
 pub fn restore(before: &[u8], after: &[u8], format: Format) -> Option<Vec<u8>> {
     let restored = match format {
         _ if before == after => return None,
-        Format::Checklist | Format::Sections => in_markdown(before, after, Select::Boxes)?,
-        Format::MarkdownList => in_markdown(before, after, Select::TopLevel)?,
+        Format::Checklist | Format::Sections => in_markdown(before, after)?,
         Format::Folder => spec::with_old_status(before, after),
         _ => before.to_vec(),
     };
@@ -41,9 +40,9 @@ struct Page {
 }
 
 impl Page {
-    fn of(bytes: &[u8], select: Select) -> Page {
+    fn of(bytes: &[u8]) -> Page {
         let text = text::with_same_offsets(bytes);
-        let outline = markdown::outline(&text, select);
+        let outline = markdown::outline(&text, Select::Boxes);
         let top = text.len() - text.trim_start_matches(BOM).len();
         let mut blocks: Vec<Block> = Vec::new();
         for item in &outline.items {
@@ -100,9 +99,9 @@ fn bare(line: &str) -> &str {
     line.trim_start_matches(BOM).trim()
 }
 
-fn in_markdown(before: &[u8], after: &[u8], select: Select) -> Option<Vec<u8>> {
-    let old = Page::of(before, select);
-    let new = Page::of(after, select);
+fn in_markdown(before: &[u8], after: &[u8]) -> Option<Vec<u8>> {
+    let old = Page::of(before);
+    let new = Page::of(after);
     // A heading that was renamed leaves its tasks alone, and one that they were moved to does not.
     let is_moved = |(was, is): (&str, &str)| was != is && old.headings.contains(is);
     if old.task_lines() == new.task_lines() && !old.task_headings().zip(new.task_headings()).any(is_moved) {
@@ -113,7 +112,7 @@ fn in_markdown(before: &[u8], after: &[u8], select: Select) -> Option<Vec<u8>> {
     }
     let restored = splice(before, after, &old, &new);
     // New prose can swallow tasks, as an open code fence does. The tasks then count for more than the prose.
-    let has_tasks = Page::of(&restored, select).task_lines() == old.task_lines();
+    let has_tasks = Page::of(&restored).task_lines() == old.task_lines();
     Some(if has_tasks { restored } else { before.to_vec() })
 }
 

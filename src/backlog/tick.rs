@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::entry::{self, Entry, Status};
+use super::entry::{self, Edit, Entry, Status};
 use super::folder::spec;
 use super::locate::Index;
 use super::task::Drift;
@@ -20,7 +20,7 @@ pub enum Ticked {
     AlreadyDone {
         drift: Drift,
     },
-    /// It has been put aside or cancelled. This is the source's word for that.
+    /// It has been put aside or cancelled, and `word` is the status that says so.
     Held {
         word: String,
     },
@@ -31,28 +31,53 @@ pub enum Ticked {
 /// It fails only if the file cannot be parsed at all. The error calls it "the backlog", for the caller to name.
 pub fn tick(bytes: &[u8], locator: &Locator) -> Result<Ticked> {
     let entries = entries(&text::with_same_offsets(bytes), locator)?;
-    let signatures: Vec<&Signature> = locator.signatures.iter().collect();
-    let matches = Index::of(&entries).find_all(&signatures);
-    if matches.iter().all(Option::is_none) {
-        return Ok(Ticked::Gone);
+    let matches = Index::of(&entries).find_all(&locator.signatures.iter().collect::<Vec<_>>());
+    let found: Vec<&Entry> = matches.iter().flatten().map(|found| &entries[found.index]).collect();
+    // A section counts as reworded if one of its boxes is gone.
+    let drift = matches.iter().map(|found| found.map_or(Drift::Reworded, |found| found.drift)).max();
+    let drift = drift.unwrap_or(Drift::Same);
+    Ok(if found.is_empty() {
+        Ticked::Gone
+    } else if let Some(word) = found.iter().find_map(|entry| held_as(entry)) {
+        Ticked::Held { word: word.clone() }
+    } else if found.iter().any(|entry| entry.is_open()) {
+        Ticked::Edited { bytes: entry::apply(bytes, edits_of(&found)), drift }
+    } else {
+        Ticked::AlreadyDone { drift }
+    })
+}
+
+/// `bytes` with each of these tasks ticked that is open in them. A spec is ticked whatever its words are now, since its
+/// agent may have edited them.
+pub fn tick_all(bytes: &[u8], locators: &[&Locator]) -> Result<Vec<u8>> {
+    let mut bytes = bytes.to_vec();
+    for alike in locators.chunk_by(|a, b| a.format == b.format && a.dialect == b.dialect) {
+        let entries = entries(&text::with_same_offsets(&bytes), alike[0])?;
+        let signatures: Vec<&Signature> = alike.iter().flat_map(|locator| &locator.signatures).collect();
+        let found: Vec<&Entry> = if alike[0].format.is_folder() {
+            entries.iter().collect()
+        } else {
+            Index::of(&entries).find_all(&signatures).iter().flatten().map(|found| &entries[found.index]).collect()
+        };
+        bytes = entry::apply(&bytes, edits_of(&found));
     }
-    let mut edits = Vec::new();
-    let mut drift = Drift::Same;
-    for found in matches {
-        // A section that has lost a box asks for less than was done.
-        drift = drift.max(found.map_or(Drift::Reworded, |found| found.drift));
-        let Some(entry) = found.map(|found| &entries[found.index]) else { continue };
-        match &entry.status {
-            Status::Open if entry.edits.is_empty() => return Ok(Ticked::Gone),
-            Status::Open => edits.extend(entry.edits.iter().cloned()),
-            Status::Done => {}
-            Status::Held(word) | Status::Cancelled(word) => return Ok(Ticked::Held { word: word.clone() }),
-        }
+    Ok(bytes)
+}
+
+/// A digest of the words that the task has in `bytes`, which tells one rewording from another.
+pub fn wording(bytes: &[u8], locator: &Locator) -> Result<u64> {
+    Ok(Index::of(&entries(&text::with_same_offsets(bytes), locator)?).wording(locator))
+}
+
+fn held_as(entry: &Entry) -> Option<&String> {
+    match &entry.status {
+        Status::Held(word) | Status::Cancelled(word) => Some(word),
+        Status::Open | Status::Done => None,
     }
-    if edits.is_empty() {
-        return Ok(Ticked::AlreadyDone { drift });
-    }
-    Ok(Ticked::Edited { bytes: entry::apply(bytes, edits), drift })
+}
+
+fn edits_of(entries: &[&Entry]) -> Vec<Edit> {
+    entries.iter().filter(|entry| entry.is_open()).flat_map(|entry| entry.edits.iter().cloned()).collect()
 }
 
 fn entries(text: &str, locator: &Locator) -> Result<Vec<Entry>> {

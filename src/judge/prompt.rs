@@ -32,8 +32,8 @@ pub fn parts(launch: &Launch, context: &Context, standing: Standing) -> Parts {
             Parts { role: !is_own, task: true, carry_on: false }
         }
         Start::Resume(_) => {
-            let has_news = launch.feedback.is_some() || standing.has_answered && !launch.messages.is_empty();
-            Parts { carry_on: !has_news, ..Parts::default() }
+            let needs_supervisor = launch.feedback.is_some() || standing.has_answered && !launch.messages.is_empty();
+            Parts { carry_on: !needs_supervisor, ..Parts::default() }
         }
     }
 }

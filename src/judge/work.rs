@@ -117,7 +117,7 @@ pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
         && !evidence.ends.is_empty()
         && evidence.unfinished.is_none()
         && for_review(record, evidence).is_empty()
-        && left_out(record, evidence).is_none();
+        && left_out(record, &evidence.ends).is_none();
     WorkStatus {
         id: evidence.id.clone(),
         task: evidence.task.clone(),
@@ -153,7 +153,7 @@ fn state(record: &WorkRecord, evidence: &Evidence) -> WorkState {
         if evidence.unfinished.is_some() && evidence.has_changes { WorkState::Failed } else { WorkState::Empty }
     } else if !for_review(record, evidence).is_empty() {
         WorkState::NeedsReview
-    } else if left_out(record, evidence).is_some() {
+    } else if left_out(record, &evidence.ends).is_some() {
         WorkState::LeftOut
     } else {
         WorkState::Ready
@@ -161,19 +161,28 @@ fn state(record: &WorkRecord, evidence: &Evidence) -> WorkState {
 }
 
 /// Why a landing has left these changes out.
-fn left_out<'a>(record: &'a WorkRecord, evidence: &Evidence) -> Option<&'a Concern> {
-    record.left_out.as_ref().filter(|left_out| left_out.ends == evidence.ends).map(|left_out| &left_out.concern)
+fn left_out<'a>(record: &'a WorkRecord, ends: &Ends) -> Option<&'a Concern> {
+    record.left_out.as_ref().filter(|left_out| left_out.ends == *ends).map(|left_out| &left_out.concern)
 }
 
-/// What a person has yet to approve, whether its run or a landing has found that.
 fn for_review(record: &WorkRecord, evidence: &Evidence) -> Vec<Concern> {
-    let of_landing = left_out(record, evidence).filter(|concern| concern.needs_review());
-    if record.is_approved(&evidence.head, &evidence.ends) {
+    unapproved(record, &evidence.head, &evidence.ends, &evidence.for_review)
+}
+
+/// What a person has yet to approve, of what the run `head` has found itself (`own`) and what a landing has.
+fn unapproved(record: &WorkRecord, head: &RunId, ends: &Ends, own: &[Concern]) -> Vec<Concern> {
+    let of_landing = left_out(record, ends).filter(|concern| concern.needs_review());
+    if record.is_approved(head, ends) {
         // To approve its changes says nothing of a task that is then found to have changed.
         return of_landing.filter(|concern| concern.kind == ConcernKind::Task).into_iter().cloned().collect();
     }
-    let of_landing = of_landing.filter(|concern| !evidence.for_review.contains(concern));
-    evidence.for_review.iter().chain(of_landing).cloned().collect()
+    let of_landing = of_landing.filter(|concern| !own.contains(concern));
+    own.iter().chain(of_landing).cloned().collect()
+}
+
+/// The first reason why the changes of the complete run `head` need review or are left out.
+pub fn obstacle(record: &WorkRecord, head: &RunId, ends: &Ends, own: &[Concern]) -> Option<Concern> {
+    unapproved(record, head, ends, own).into_iter().next().or_else(|| left_out(record, ends).cloned())
 }
 
 fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<Concern> {
@@ -189,7 +198,7 @@ fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<C
             why.map(|why| Concern::new(ConcernKind::Dismissed, why)).collect()
         }
         WorkState::Failed => {
-            let secret = left_out(record, evidence).filter(|concern| concern.kind == ConcernKind::Secret);
+            let secret = left_out(record, &evidence.ends).filter(|concern| concern.kind == ConcernKind::Secret);
             failed.chain(unfinished).chain(secret.cloned()).collect()
         }
         WorkState::Empty => {

@@ -84,8 +84,8 @@ impl BacklogTask {
 pub enum Tick {
     /// By an edit of the file at this absolute path.
     Edit { file: PathBuf, locator: Locator },
-    /// By `bd close` in this directory.
-    Beads { dir: PathBuf },
+    /// By `bd close` in `dir`. `file` is the export that it was read from.
+    Beads { dir: PathBuf, file: PathBuf },
 }
 
 /// What it takes to find a task in a later version of its file, and to tick it there. It has digests in place of the
@@ -98,6 +98,16 @@ pub struct Locator {
     pub dialect: Dialect,
     /// One for the task, or for a section one for each of its open boxes.
     pub signatures: Vec<Signature>,
+    /// The task has no status that could be set, so its tick changes nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_no_status: bool,
+}
+
+impl Format {
+    /// Whether each task has a file of its own.
+    pub fn is_folder(self) -> bool {
+        matches!(self, Format::Folder | Format::BacklogMd)
+    }
 }
 
 /// What a tracker keeps outside the file of its tasks, and is needed to read that file.
@@ -173,7 +183,7 @@ pub struct StartedTask {
     pub work: RunId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub locator: Option<Locator>,
-    /// Present if its agents could only read. Such work has the task for this target alone.
+    /// Its target, if its agents could only read. Such work counts only for a submit that would do the same.
     #[serde(default, skip_serializing_if = "is_default")]
     pub read_by: Option<String>,
 }

@@ -13,7 +13,7 @@ use super::project::ProjectRules;
 use super::redactor::Redactor;
 use super::sandbox::Sandbox;
 use super::span::{Change, Unit};
-use super::tick::{DueTick, SubmittedTask};
+use super::tick::{DueTick, SubmittedTask, TaskChange};
 use super::work::{Concern, ConcernKind, Ends};
 use super::{Millis, is_default};
 
@@ -207,16 +207,25 @@ pub struct Rejection {
     pub feedback: Option<Feedback>,
     /// If it is a repair, it is no better than the work that it was to repair.
     pub discards_repair: bool,
+    /// Present if the concern is that its task has changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_change: Option<TaskChange>,
 }
 
 impl Rejection {
     pub fn new(reason: Reason, kind: ConcernKind, text: impl Into<String>) -> Rejection {
-        Rejection { reason, concern: Concern::new(kind, text), feedback: None, discards_repair: false }
+        Rejection {
+            reason,
+            concern: Concern::new(kind, text),
+            feedback: None,
+            discards_repair: false,
+            task_change: None,
+        }
     }
 
     /// No agent is given another try at what needs a person.
     pub fn for_review(concern: Concern) -> Rejection {
-        Rejection { reason: Reason::Review, concern, feedback: None, discards_repair: false }
+        Rejection { reason: Reason::Review, concern, feedback: None, discards_repair: false, task_change: None }
     }
 
     pub fn in_files(mut self, files: &[PathBuf]) -> Rejection {

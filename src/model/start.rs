@@ -17,6 +17,9 @@ pub struct LateStart {
     /// What its task was wrapped in, in case that is reworded before it starts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template: Option<String>,
+    /// It was submitted with `--in-order`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_order: bool,
 }
 
 /// A piece of work that a run waits for.

@@ -10,11 +10,9 @@ use super::redactor::Redactor;
 use super::text;
 use super::trailer::{self, TASK_TRAILER};
 
-/// The trailer that has the task's title, if the rest of the message lacks that.
+/// The trailer that has the task's title, if the message's subject is not that.
 const TITLE_TRAILER: &str = "Cohort-Title";
 const TITLE_LENGTH: usize = 72;
-/// A message has at least this many characters of its task's title.
-const TITLE_COMPARED: usize = 40;
 
 /// A task, with the checkout that it was submitted from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,11 +32,51 @@ pub struct TaskFile {
 impl SubmittedTask {
     /// `None` if it lies outside the repository, or the source does not record what is done.
     pub fn file(&self) -> Option<TaskFile> {
-        let file = match self.task.tick.as_ref()? {
-            Tick::Edit { file, .. } => file.clone(),
-            Tick::Beads { dir } => dir.join(".beads/issues.jsonl"),
-        };
+        let (Tick::Edit { file, .. } | Tick::Beads { file, .. }) = self.task.tick.as_ref()?;
         Some(TaskFile { path: file.strip_prefix(&self.checkout).ok()?.to_owned(), format: self.task.format })
+    }
+}
+
+/// What has become of a task in its source since it was submitted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TaskChange {
+    Unchanged,
+    Moved,
+    Corrected,
+    /// With a digest of its new words.
+    Reworded(u64),
+    Ticked,
+    /// With the status that it has been given.
+    Held(String),
+    Deleted,
+    /// With the cause.
+    Unreadable(String),
+}
+
+impl TaskChange {
+    /// Whether the task is open, and still asks for what its agent was told.
+    pub fn is_as_submitted(&self) -> bool {
+        matches!(self, TaskChange::Unchanged | TaskChange::Moved | TaskChange::Corrected)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_as_submitted() || matches!(self, TaskChange::Reworded(_))
+    }
+
+    /// What has happened to `task`, as a sentence about its work. `None` if nothing has.
+    pub fn describe(&self, BacklogTask { id, source, .. }: &BacklogTask) -> Option<String> {
+        let what = match self {
+            TaskChange::Unchanged => return None,
+            TaskChange::Moved => format!("was moved within {source}"),
+            TaskChange::Corrected => format!("was corrected in {source}"),
+            TaskChange::Reworded(_) => format!("was reworded in {source}"),
+            TaskChange::Ticked => format!("was ticked by hand in {source}"),
+            TaskChange::Held(word) => format!("was set to `{word}` in {source}"),
+            TaskChange::Deleted => format!("was deleted from {source}"),
+            TaskChange::Unreadable(error) => format!("could not be read in {source} ({error})"),
+        };
+        Some(text::printable(&format!("its task {id} {what} after it was submitted")))
     }
 }
 
@@ -86,8 +124,12 @@ impl TaskTrailer {
     }
 }
 
-/// Whether `message` has the start of this title.
+/// Whether the subject of `message`, or its trailer for that, is this title.
 pub fn names_title(message: &str, title: &str) -> bool {
-    let letters = |text: &str| text.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect::<String>();
-    letters(message).contains(&letters(&title.chars().take(TITLE_COMPARED).collect::<String>()))
+    let letters = |text: &str| -> String {
+        text::gist(text, TITLE_LENGTH).to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect()
+    };
+    let last_paragraph = message.trim_end().rsplit("\n\n").next().unwrap_or_default();
+    let trailers = last_paragraph.lines().filter_map(|line| line.strip_prefix(TITLE_TRAILER)?.strip_prefix(':'));
+    trailers.chain(message.lines().next()).any(|named| letters(named.trim()) == letters(title))
 }

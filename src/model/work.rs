@@ -16,6 +16,7 @@ use super::one_or_many;
 use super::outcome::display_as_json;
 use super::sandbox::{Confinement, Sandbox};
 use super::span::Change;
+use super::tick::TaskChange;
 use super::total_cap::TotalCap;
 use super::usage::Usage;
 use super::{Millis, is_default, text};
@@ -176,9 +177,9 @@ pub struct WorkRecord {
     pub deferral: Option<Deferral>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub replacement: Option<Replacement>,
-    /// A person wants it landed, although its task has changed. That holds for its later runs too.
+    /// A person wants it landed, although its task has changed in this way. That holds for its later runs too.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub is_task_change_approved: bool,
+    pub approved_task_change: Option<TaskChange>,
     /// How its task was handled when it landed, if that had changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task_note: Option<String>,
@@ -201,6 +202,8 @@ pub enum Replacement {
     Work(RunId),
     /// A person has marked its task as done.
     DoneByHand,
+    /// Its task was deleted or cancelled, and its source has nothing wait for it any longer.
+    Dropped,
 }
 
 impl WorkRecord {
@@ -222,6 +225,15 @@ impl WorkRecord {
             leaks.retain(|leak| !approval.secret_files.contains(&leak.file));
         }
         Concern::of_leaks(leaks)
+    }
+
+    /// Records that `branch` has the `commit` as which the work landed, perhaps on another branch.
+    pub fn note_merged_into(&mut self, branch: &str, commit: &str) {
+        let same = || self.landings.iter().filter(|landed| landed.commit == commit);
+        if same().all(|landed| landed.branch.as_ref().is_some_and(|own| own != branch)) {
+            let copy = same().next().map(|landed| Landed { branch: Some(branch.into()), ..landed.clone() });
+            self.landings.extend(copy);
+        }
     }
 
     /// Whether any of the work has left for a branch. Then to undo all of it is a change too.
@@ -315,6 +327,9 @@ impl Landed {
 pub struct LeftOut {
     pub ends: Ends,
     pub concern: Concern,
+    /// Present if the concern is that its task has changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_change: Option<TaskChange>,
 }
 
 /// What `cohort pr` last put on a branch.
@@ -360,9 +375,9 @@ pub struct Leak {
 pub struct Dismissal {
     pub at: Millis,
     pub why: Option<String>,
-    /// Its task was not open when its turn came. A submit that finds it open again starts it.
+    /// Cohort has withdrawn it before it started. A submit that finds its task open starts that again.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub is_for_closed_task: bool,
+    pub is_withdrawn: bool,
 }
 
 /// A piece of work: a run in a worktree, and all the runs that continue, rerun or repair it.

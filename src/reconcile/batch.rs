@@ -156,7 +156,7 @@ pub fn is_announcing(run: &RunDir, status: &Status) -> bool {
 
 fn stays_blocked(home: &Home, engine: &Engine) -> bool {
     let found = readiness::readiness(home, engine, &engine.waits());
-    engine.blocked_by().is_some() && found.is_none_or(|found| !readiness::has_news(engine, &found))
+    engine.blocked_by().is_some() && found.is_none_or(|found| !readiness::needs_supervisor(engine, &found))
 }
 
 /// The runs that a queued run waits for.

@@ -131,7 +131,7 @@ fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
         Need::OtherRuns(waits) if waits.iter().any(|wait| is_over(run.home(), wait)) => Some(Due::DependencyEnded),
         Need::OtherRuns(waits)
             if readiness::readiness(run.home(), engine, &waits)
-                .is_some_and(|found| readiness::has_news(engine, &found)) =>
+                .is_some_and(|found| readiness::needs_supervisor(engine, &found)) =>
         {
             Some(Due::DependencyEnded)
         }

@@ -11,6 +11,7 @@ mod inspect;
 pub mod readiness;
 pub mod site;
 mod upgrade;
+mod withdraw;
 
 use std::collections::HashSet;
 use std::io::{self, PipeWriter};
@@ -22,6 +23,7 @@ use runner::{crash, durable};
 
 pub use self::inspect::{Due, Finding, closed, inspect, is_baseline_needed, is_over, outcome, was_given_up};
 pub use self::upgrade::require_current_format;
+pub use self::withdraw::withdraw;
 use crate::model::fact::Request;
 use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};

@@ -32,7 +32,7 @@ pub fn readiness(home: &Home, engine: &Engine, waits: &[Wait]) -> Option<Readine
 }
 
 /// Whether a run that has no supervisor needs one for this.
-pub fn has_news(engine: &Engine, readiness: &Readiness) -> bool {
+pub fn needs_supervisor(engine: &Engine, readiness: &Readiness) -> bool {
     match readiness {
         Readiness::Ready(_) => true,
         Readiness::Pending => engine.blocked_by().is_some(),
@@ -43,10 +43,10 @@ pub fn has_news(engine: &Engine, readiness: &Readiness) -> bool {
 fn of_dependencies(home: &Home, start: &LateStart) -> Readiness {
     let mut all = Readiness::Ready(vec![StepId::RUN]);
     for dependency in &start.dependencies {
-        match is_met(home, dependency, start.branch()) {
-            Ok(true) => {}
-            Ok(false) => all = Readiness::Pending,
-            Err(why) => {
+        match progress_of(home, dependency, start.branch()) {
+            Progress::Done => {}
+            Progress::Pending => all = Readiness::Pending,
+            Progress::Stuck(why) => {
                 let error = format!("it waits for {}, {why}", dependency.name());
                 return Readiness::Blocked(Fault::new(Reason::Blocked, error));
             }
@@ -55,24 +55,32 @@ fn of_dependencies(home: &Home, start: &LateStart) -> Readiness {
     all
 }
 
-/// The error says why it needs a person.
-fn is_met(home: &Home, dependency: &Dependency, branch: Option<&str>) -> Result<bool, String> {
-    let work = home.current_work(&dependency.work).map_err(|error| format!("which cannot be read: {error}"))?;
-    match (work.standing(branch), branch) {
-        (Standing::Landed(_) | Standing::DoneByHand, _) => Ok(true),
-        (Standing::Complete(_), None) => Ok(true),
-        (Standing::Working, _) => Ok(false),
-        (Standing::Complete(head), Some(branch)) if is_watched(&head, branch) => Ok(false),
-        (Standing::Complete(head), Some(branch)) => {
-            Err(format!("whose run {} is yet to be landed on {branch}", head.id()))
-        }
-        (Standing::Deferred(head, why), _) => Err(format!("whose run {} has not landed: {why}", head.id())),
-        (Standing::Stopped(head, _), _) if is_blocked(&head) => Err("which is blocked".into()),
-        (Standing::Stopped(head, State::Failed), _) => Err(format!("whose run {} has failed", head.id())),
-        (Standing::Stopped(head, state), _) => Err(format!("whose run {} is {state}", head.id())),
-        (Standing::Dismissed, _) => Err("which is dismissed".into()),
-        (Standing::Removed, _) => Err("whose runs are removed".into()),
-    }
+/// How far a dependency has got.
+enum Progress {
+    Done,
+    Pending,
+    /// It needs a person, for this reason.
+    Stuck(String),
+}
+
+fn progress_of(home: &Home, dependency: &Dependency, branch: Option<&str>) -> Progress {
+    let work = match home.current_work(&dependency.work) {
+        Ok(work) => work,
+        Err(error) => return Progress::Stuck(format!("which cannot be read: {error}")),
+    };
+    Progress::Stuck(match (work.standing(branch), branch) {
+        (Standing::Landed(_) | Standing::DoneByHand | Standing::Dropped, _) => return Progress::Done,
+        (Standing::Complete(_), None) => return Progress::Done,
+        (Standing::Working, _) => return Progress::Pending,
+        (Standing::Complete(head), Some(branch)) if is_watched(&head, branch) => return Progress::Pending,
+        (Standing::Complete(head), Some(branch)) => format!("whose run {} is yet to be landed on {branch}", head.id()),
+        (Standing::Deferred(head, why), _) => format!("whose run {} has not landed: {why}", head.id()),
+        (Standing::Stopped(head, _), _) if is_blocked(&head) => "which is blocked".into(),
+        (Standing::Stopped(head, State::Failed), _) => format!("whose run {} has failed", head.id()),
+        (Standing::Stopped(head, state), _) => format!("whose run {} is {state}", head.id()),
+        (Standing::Dismissed, _) => "which is dismissed".into(),
+        (Standing::Removed, _) => "whose runs are removed".into(),
+    })
 }
 
 fn is_blocked(run: &RunDir) -> bool {
@@ -108,7 +116,7 @@ fn of_landing(home: &Home, engine: &Engine, watched: &[&Wait]) -> Readiness {
         match home.work(run).map(|work| work.standing(onto(step))) {
             // Looking at a record that cannot be read ends its step.
             Ok(Standing::Landed(_) | Standing::Complete(_) | Standing::Removed) | Err(_) => due.push(step.clone()),
-            Ok(Standing::Dismissed | Standing::DoneByHand) => dismissed.push(step.clone()),
+            Ok(Standing::Dismissed | Standing::DoneByHand | Standing::Dropped) => dismissed.push(step.clone()),
             Ok(Standing::Working) => is_moving = true,
             Ok(Standing::Stopped(..) | Standing::Deferred(..)) => stuck += 1,
         }

@@ -64,8 +64,8 @@ impl Repeats {
         let words: Vec<&str> = output.split_whitespace().filter(|word| !is_time(word)).collect();
         let output = digest::of_bytes(words.join(" ").as_bytes());
         let failures = self.failed.entry(call.digest).or_default();
-        let has_news = failures.output.as_ref().is_some_and(|last| *last != output);
-        failures.weight += if call.waits || has_news { 1 } else { POLLS_PER_REPEAT };
+        let needs_supervisor = failures.output.as_ref().is_some_and(|last| *last != output);
+        failures.weight += if call.waits || needs_supervisor { 1 } else { POLLS_PER_REPEAT };
         failures.times += 1;
         failures.output = Some(output);
         failures.shown = call.shown;

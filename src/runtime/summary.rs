@@ -243,8 +243,8 @@ impl Summary {
         } else if session.file.is_none() {
             session.file = find(&session.id);
         }
-        let has_news = complete || sum.activity.turns > sum.reports.turns_at_tokens;
-        if self.cli.name() == Acp::Gemini.name() && has_news {
+        let needs_supervisor = complete || sum.activity.turns > sum.reports.turns_at_tokens;
+        if self.cli.name() == Acp::Gemini.name() && needs_supervisor {
             let since = self.attempt.started().map_or(0, |started| started.at);
             sum.reports.recorded = self.gemini.read(config_dir, &session.id, since);
             sum.count(std::cmp::max_by_key(sum.tokens, sum.reports.recorded, |tokens| tokens.total), None);

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use super::{Home, RunDir, Stamp, Standing, StoredWork};
+use crate::judge;
 use crate::model::batch::{BatchRecord, TaskLabel};
 use crate::model::batch_progress::{BatchProgress, TaskProgress, TaskState};
 use crate::model::id::RunId;
 use crate::model::outcome::{Reason, State, StepState};
+use crate::model::span;
 use crate::model::status::Status;
 use crate::model::usage::Usage;
 use crate::model::work::LandingStep;
@@ -113,7 +115,11 @@ impl Entry {
         let landed = work.record.landings.last();
         (task.state, task.why) = match work.standing_at(found) {
             // Landed work is dismissed only to take it out of view.
-            Standing::Removed | Standing::Dismissed | Standing::DoneByHand | Standing::Complete(_)
+            Standing::Removed
+            | Standing::Dismissed
+            | Standing::DoneByHand
+            | Standing::Dropped
+            | Standing::Complete(_)
                 if landed.is_some() =>
             {
                 (TaskState::Landed, None)
@@ -121,7 +127,9 @@ impl Entry {
             Standing::Deferred(..) if landed.is_some() && work.record.left_out.is_none() => (TaskState::Landed, None),
             Standing::Landed(_) => (TaskState::Landed, None),
             Standing::DoneByHand => (TaskState::DoneByHand, None),
-            Standing::Dismissed => (TaskState::Dismissed, work.record.dismissal.as_ref().and_then(|it| it.why.clone())),
+            Standing::Dismissed | Standing::Dropped => {
+                (TaskState::Dismissed, work.record.dismissal.as_ref().and_then(|it| it.why.clone()))
+            }
             Standing::Removed => (TaskState::Removed, None),
             Standing::Working if is_queued => {
                 let awaited = status.and_then(|status| status.waiting_for.as_ref());
@@ -138,7 +146,12 @@ impl Entry {
             Standing::Deferred(head, why) => (state_of_deferred(work, &head), Some(why)),
             Standing::Complete(head) => {
                 self.landing = head.plan_as_submitted().ok().and_then(|plan| plan.work.landing);
-                (if self.landing.is_some() { TaskState::Landing } else { TaskState::Complete }, None)
+                match self.landing {
+                    Some(_) => (TaskState::Landing, None),
+                    None => {
+                        obstacle(work, &head).map_or((TaskState::Complete, None), |(state, why)| (state, Some(why)))
+                    }
+                }
             }
         };
         if task.state == TaskState::Landed {
@@ -148,16 +161,19 @@ impl Entry {
 }
 
 fn state_of_deferred(work: &StoredWork, head: &RunDir) -> TaskState {
-    let Ok(engine) = head.load() else { return TaskState::LeftOut };
-    let is_approved = work.record.approval.as_ref().is_some_and(|approval| approval.run == *head.id());
-    let found_by_landing = work.record.left_out.as_ref().is_some_and(|left_out| left_out.concern.needs_review());
-    if engine.complete_units().is_empty() {
-        TaskState::Empty
-    } else if found_by_landing || !is_approved && !engine.concerns_for_review().is_empty() {
-        TaskState::NeedsReview
-    } else {
-        TaskState::LeftOut
+    if head.load().is_ok_and(|engine| engine.complete_units().is_empty()) {
+        return TaskState::Empty;
     }
+    obstacle(work, head).map_or(TaskState::LeftOut, |(state, _)| state)
+}
+
+/// What keeps the complete run `head` from landing until a person has seen to it.
+fn obstacle(work: &StoredWork, head: &RunDir) -> Option<(TaskState, String)> {
+    let engine = head.load().ok()?;
+    let ends = span::ends(&engine.complete_units());
+    let concern = judge::work::obstacle(&work.record, head.id(), &ends, &engine.concerns_for_review())?;
+    let state = if concern.needs_review() { TaskState::NeedsReview } else { TaskState::LeftOut };
+    Some((state, concern.headline().into()))
 }
 
 fn usage_with_descendants(home: &Home, status: &Status) -> Usage {

@@ -21,6 +21,8 @@ pub struct Leftovers {
     pub conversations: Vec<PathBuf>,
     /// The files of each batch whose runs are all gone.
     pub batches: Vec<Vec<PathBuf>>,
+    /// The lists of followers of work that is gone, and that nothing waits for.
+    pub followers: Vec<PathBuf>,
     pub caches: Vec<PathBuf>,
     pub spares: Vec<PathBuf>,
     pub build_caches: Vec<PathBuf>,
@@ -54,6 +56,7 @@ impl Leftovers {
         self.conversations
             .iter()
             .chain(self.batches.iter().flatten())
+            .chain(&self.followers)
             .chain(&self.caches)
             .chain(&self.spares)
             .chain(&self.build_caches)
@@ -81,6 +84,12 @@ impl Home {
         let mut batches = self.batches()?;
         batches.retain(|id| self.batch(id).is_ok_and(|batch| batch.is_some_and(|it| !it.run_ids().any(has_run))));
         let batches = batches.iter().map(|id| self.files_of_batch(id)).collect();
+        let mut followers = Vec::new();
+        for work in self.followed_works()? {
+            if !has_run(&work) && !self.has_waiting_follower(&work)? {
+                followers.push(self.work_followers_dir(&work));
+            }
+        }
         let is_idle = self.active()?.is_empty();
         let mut caches = inside(&self.cache())?;
         caches.retain(|path| match path.file_name().unwrap_or_default().as_encoded_bytes() {
@@ -95,7 +104,7 @@ impl Home {
         if !build_caches.is_empty() && self.active()?.iter().any(may_build) {
             build_caches.clear();
         }
-        Ok(Leftovers { conversations, batches, caches, spares: inside(&self.spares())?, build_caches })
+        Ok(Leftovers { conversations, batches, followers, caches, spares: inside(&self.spares())?, build_caches })
     }
 
     /// The record is the last, since the others are found through it.

@@ -12,6 +12,7 @@ use crate::model::work::{Landed, Replacement};
 
 /// A task that is started again more often than this has a damaged record.
 const MOST_REPLACEMENTS: usize = 1000;
+const FOLLOWERS: &str = "followers";
 
 #[derive(Clone, Debug)]
 pub enum Standing {
@@ -19,6 +20,8 @@ pub enum Standing {
     Landed(Landed),
     /// A person has marked its task as done.
     DoneByHand,
+    /// It is dismissed, and nothing waits for it.
+    Dropped,
     Dismissed,
     Removed,
     /// Its head is queued or running.
@@ -54,6 +57,7 @@ impl StoredWork {
     pub(super) fn standing_at(&self, head: Option<(State, RunDir)>) -> Standing {
         match head {
             _ if self.record.replacement == Some(Replacement::DoneByHand) => Standing::DoneByHand,
+            _ if self.record.replacement == Some(Replacement::Dropped) => Standing::Dropped,
             _ if self.record.dismissal.is_some() => Standing::Dismissed,
             None => Standing::Removed,
             Some((State::Queued | State::Running, _)) => Standing::Working,
@@ -92,7 +96,7 @@ impl Home {
     }
 
     pub(super) fn work_followers_dir(&self, work: &RunId) -> PathBuf {
-        self.root.join("followers").join(work.as_str())
+        self.root.join(FOLLOWERS).join(work.as_str())
     }
 
     /// Has `follower` woken whenever `work` changes. It is only a short cut, since a reconcile finds the change too.
@@ -111,10 +115,15 @@ impl Home {
 
     /// For work whose last run has been removed.
     pub(super) fn drop_work_followers(&self, work: &RunId) -> io::Result<()> {
-        let is_waiting = |run: &RunDir| run.state().is_some_and(|state| !state.has_ended());
-        if self.work_followers(work)?.iter().any(is_waiting) {
-            return Ok(());
-        }
-        durable::remove_tree(&self.work_followers_dir(work))
+        if self.has_waiting_follower(work)? { Ok(()) } else { durable::remove_tree(&self.work_followers_dir(work)) }
+    }
+
+    pub(super) fn has_waiting_follower(&self, work: &RunId) -> io::Result<bool> {
+        Ok(self.work_followers(work)?.iter().any(|run| run.state().is_some_and(|state| !state.has_ended())))
+    }
+
+    /// The pieces of work that have followers.
+    pub(super) fn followed_works(&self) -> io::Result<Vec<RunId>> {
+        super::ids_in(&self.root.join(FOLLOWERS))
     }
 }

@@ -98,9 +98,9 @@ fn is_moving(run: &RunDir) -> bool {
     for request in run.requests_after(engine.requests()).unwrap_or_default() {
         engine.apply(Entry { at: runner::now(), fact: Fact::Requested(request) });
     }
-    let has_news = || {
+    let needs_supervisor = || {
         let found = readiness::readiness(run.home(), &engine, &engine.waits());
-        found.is_some_and(|found| readiness::has_news(&engine, &found))
+        found.is_some_and(|found| readiness::needs_supervisor(&engine, &found))
     };
-    engine.rest().is_none() || engine.blocked_by().is_some() && has_news()
+    engine.rest().is_none() || engine.blocked_by().is_some() && needs_supervisor()
 }

@@ -5,6 +5,7 @@
 
 mod after_check;
 mod agent;
+mod announcements;
 mod audit;
 mod baseline;
 mod budget;
@@ -40,7 +41,7 @@ mod survey;
 mod talk;
 mod tally;
 mod task_at_start;
-mod task_state;
+mod task_change;
 mod tree_ops;
 mod trees;
 mod turns;

@@ -47,7 +47,7 @@ impl Publisher {
             rest_published: false,
             children: Vec::new(),
             stamp: None,
-            // They take a first run for that from the start.
+            // Followers assume that a first run is at work until they are told otherwise.
             has_told_followers: engine.revision() <= 1 && engine.plan().work.first.is_none(),
         }
     }

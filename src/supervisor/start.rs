@@ -18,7 +18,6 @@ use crate::model::start::{Dependency, LateStart, StartFrom, Started};
 use crate::model::status::WorktreeStatus;
 use crate::model::work::{Concern, ConcernKind, Landed, StackedRun};
 use crate::model::{account, text};
-
 use crate::runtime;
 use crate::store::{RunDir, Standing};
 use crate::worktree::branch::{Entangled, Line};
@@ -75,6 +74,7 @@ impl Starter<'_> {
                     complete.push(Below { dependency, engine: run.load()?, run })
                 }
                 Standing::DoneByHand => is_done_by_hand = true,
+                Standing::Dropped => {}
                 _ if self.ignores_dependencies => {}
                 // It has gone on, or was dismissed, while this run waited for a slot.
                 _ => return Ok(Some(Fact::Dependencies { are_met: false })),
@@ -93,8 +93,8 @@ impl Starter<'_> {
                 self.stack(&git, tip, complete)?
             }
         };
-        for (dependency, landing) in landed.iter().filter(|_| !self.ignores_dependencies) {
-            if !has_landing(&git, &started.base, landing)? {
+        for (dependency, landing) in &landed {
+            if !self.ignores_dependencies && !has_landing(&git, &started.base, landing)? {
                 let id = self.tree_ops.run.id();
                 return Err(io::Error::other(format!(
                     "{} has landed as {}, which its files would lack; `cohort resume {id} --ignore-dependencies` starts it regardless",
@@ -157,8 +157,10 @@ impl Starter<'_> {
         let redactor = run.home().redactor(plan, engine.secrets().and(&self.plan.secrets), users_home);
         let mut line = line.onto(&started.base).redacting(&redactor).for_backlog(plan.task_file());
         for lower in &plan.work.below {
-            let is_new = started.below.iter().all(|known| known.run != lower.run);
-            let Some(commits) = lower.commits.as_ref().filter(|_| is_new) else { continue };
+            let Some(commits) = &lower.commits else { continue };
+            if started.below.iter().any(|known| known.run == lower.run) {
+                continue;
+            }
             let before = line.tip.clone();
             let message = git.run(&["log", "-1", "--no-show-signature", "--format=%B", &commits.to])?;
             line.add_between(&git.tree_of(&commits.from)?, &git.tree_of(&commits.to)?, &message)?.map_err(conflict)?;
@@ -178,9 +180,11 @@ impl Starter<'_> {
             let ends_known = |last: &Change| started.below.iter().any(|known| known.ends.contains(&last.to));
             Ok::<_, io::Error>(earlier.last().is_some_and(ends_known))
         };
-        for unit in units.iter().filter(|_| !is_in_base) {
-            for change in unit.new_to(has)? {
-                line.add(&change, &message)?.map_err(conflict)?;
+        if !is_in_base {
+            for unit in &units {
+                for change in unit.new_to(has)? {
+                    line.add(&change, &message)?.map_err(conflict)?;
+                }
             }
         }
 

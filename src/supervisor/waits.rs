@@ -42,7 +42,7 @@ impl Supervisor<'_> {
             }
         }
         let Some(found) = readiness::readiness(home, &self.engine, waits) else { return Ok(()) };
-        if self.engine.blocked_by().is_some() && readiness::has_news(&self.engine, &found) {
+        if self.engine.blocked_by().is_some() && readiness::needs_supervisor(&self.engine, &found) {
             self.record(Fact::Unblocked)?;
             self.publisher.hurry();
         }

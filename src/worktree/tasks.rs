@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::difference::{self, Difference};
 use super::git::Git;
 use super::index::Entry;
-use crate::backlog::{self, Ticked};
+use crate::backlog;
 use crate::model::backlog::{Format, Locator};
 use crate::model::tick::TaskFile;
 
@@ -57,13 +57,11 @@ impl<'a> Versions<'a> {
             return Ok(entry.clone());
         }
         let old = self.read(entry)?;
-        let mut new = old.clone();
-        for locator in locators {
-            if let Ok(Ticked::Edited { bytes, .. }) = backlog::tick(&new, locator) {
-                new = bytes;
-            }
+        match backlog::tick_all(&old, locators) {
+            Ok(new) if new != old => self.write(entry, &new),
+            // A version that cannot be parsed has no task to tick.
+            Ok(_) | Err(_) => Ok(entry.clone()),
         }
-        if new == old { Ok(entry.clone()) } else { self.write(entry, &new) }
     }
 }
 
@@ -126,7 +124,8 @@ pub fn restore(git: &Git, before: &str, after: &str, own: &TaskFile) -> io::Resu
             continue;
         }
         let mut entry = old.clone();
-        if old.is_file() && new.is_file() {
+        // Any other task's file goes back whole, or the agent's words would count as the user's.
+        if *path == own.path && old.is_file() && new.is_file() {
             let versions = Versions::of(git, path)?;
             let old_text = versions.read(old)?;
             match backlog::restore(&old_text, &versions.read(new)?, own.format) {
@@ -151,7 +150,8 @@ fn is_of_backlog(path: &Path, own: &TaskFile) -> bool {
     match own.format {
         _ if path == own.path => true,
         Format::Folder | Format::BacklogMd => is_beside && backlog::is_task_file(&name),
-        Format::Beads => is_beside && name.ends_with(".jsonl"),
+        // `bd close` runs the hooks in this folder, outside any sandbox.
+        Format::Beads => path.iter().any(|part| part == ".beads"),
         _ => false,
     }
 }

@@ -13,7 +13,7 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// Whether its message has the start of this title.
+    /// Whether it has landed a task of this title.
     pub fn names(&self, title: &str) -> bool {
         tick::names_title(&self.message, title)
     }

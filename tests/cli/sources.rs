@@ -59,9 +59,25 @@ fn each_format_gives_its_open_tasks_and_what_they_wait_for() {
         assert_eq!(each(&read["tasks"], "title"), json!(["One", "Two"]), "{source}");
         assert_eq!(each(&read["tasks"], "after"), json!([[], [read["tasks"][0]["id"]]]), "{source}");
     }
+    assert_eq!(dry_run(&world, "backlog/tasks")["source"], "backlog");
     let text = "T2 One\n- [ ] step\n\nThis task is from TODO.md, under \"Plan\".";
     assert_eq!(dry_run(&world, "TODO.md")["tasks"][0]["text"], text);
     assert_eq!(dry_run(&world, "TODO.md --by line")["tasks"][1]["text"], "- [x] T1 Old");
+}
+
+/// The files are as `bd export` and `bd ready --json --limit 0` of bd 0.62.0 wrote them.
+#[test]
+fn what_the_real_bd_wrote_is_read_as_bd_ready_reads_it() {
+    let world = World::new();
+    world.write("issues.jsonl", include_str!("../../fixtures/beads/issues.jsonl"));
+    world.write("ready.json", include_str!("../../fixtures/beads/ready.json"));
+    let export = dry_run(&world, "issues.jsonl");
+    assert_eq!(each(&export["tasks"], "id"), json!(["demo-ana", "demo-fhz", "demo-7ry"]));
+    assert_eq!(each(&export["tasks"], "after"), json!([[], [], ["demo-fhz"]]));
+    assert_eq!(each(&dry_run(&world, "ready.json")["tasks"], "id"), json!(["demo-ana", "demo-fhz"]));
+
+    world.cohort("run --each ready.json --wait -- cat").ok();
+    assert_eq!(each(&dry_run(&world, "issues.jsonl")["tasks"], "id"), json!(["demo-7ry"]));
 }
 
 #[test]

@@ -220,7 +220,10 @@ fn beads_waits_through_epics() {
     let backlog = file("p/.beads/issues.jsonl", &lines.join("\n"));
     assert_eq!(outline(&backlog), "a; b < a; c < a, b; d (blocked by bare); e (in_progress); f (done); g (deferred)");
     assert_eq!(backlog.passed_over.iter().map(|it| it.why.as_str()).collect::<Vec<_>>(), ["it is an epic"; 2]);
-    assert_eq!(backlog.tasks[0].tick, Some(Tick::Beads { dir: absolute("p") }));
+    assert_eq!(
+        backlog.tasks[0].tick,
+        Some(Tick::Beads { dir: absolute("p"), file: absolute("p/.beads/issues.jsonl") })
+    );
 }
 
 #[test]
@@ -243,7 +246,7 @@ fn a_folder_has_a_task_in_each_file() {
         ["a.png", "old/", "README.md", "empty.md"]
     );
     assert_eq!(backlog.tasks[1].text, "Tidy up\n\nThis task is from specs/notes.txt.");
-    assert!(backlog.records_done && backlog.tasks[1].tick.is_none());
+    assert!(backlog.records_done && locator(&backlog, 1).has_no_status);
     let by_hand = Disk::of(&[("backlog/tasks/a.md", "# One")]).backlog("backlog/tasks", None, false).unwrap();
     assert_eq!((by_hand.format, ids(&by_hand)), (Format::Folder, vec!["a"]));
     assert!(matches!(&backlog.tasks[2].tick, Some(Tick::Edit { file, .. }) if *file == absolute("specs/10-export.md")));

@@ -153,7 +153,7 @@ pub fn logs(run: &RunDir, step: Option<&str>, follow: bool, raw: bool, format: F
         thread::sleep(Duration::from_millis(50));
         if repaired_at.elapsed() > Duration::from_secs(1) {
             repaired_at = Instant::now();
-            if status::repaired(run).state.has_ended() && !follower.has_news() {
+            if status::repaired(run).state.has_ended() && !follower.needs_supervisor() {
                 return Ok(());
             }
         }

@@ -12,6 +12,7 @@ use crate::judge::batch;
 use crate::model::id::StepId;
 use crate::model::land::{Abandonment, Batch, Checks, Feedback, FeedbackCause, LandingFact, Rejection, Suite};
 use crate::model::outcome::{Fault, Reason};
+use crate::model::project::ProjectRules;
 use crate::model::step::{self, Block, Step};
 use crate::model::task::{Call, Options, Task, Tree};
 use crate::model::work::ConcernKind;
@@ -36,7 +37,7 @@ impl Engine {
                     land.stage = LandStage::Watching(fault);
                 });
             }
-            LandingFact::ProjectChanged(rules) => Arc::make_mut(&mut self.plan).project = *rules,
+            LandingFact::ProjectChanged(rules) => self.project_changed(*rules),
             LandingFact::WorkChanged { step } => self.update_land(&step, |land| land.stage = LandStage::Due),
             LandingFact::Taken { step, candidate } => self.update_land(&step, |land| {
                 land.began_at.get_or_insert(at);
@@ -75,6 +76,16 @@ impl Engine {
 
     pub(super) fn update_land(&mut self, step: &StepId, change: impl FnOnce(&mut LandRun)) {
         self.update(step, |task| task.land.as_deref_mut().map_or((), change));
+    }
+
+    /// The work that is ready was taken with the old rules, so it is taken again.
+    fn project_changed(&mut self, rules: ProjectRules) {
+        Arc::make_mut(&mut self.plan).project = rules;
+        for step in (0..self.plan.workflow.chain.len()).map(|index| StepId::RUN.child(index)) {
+            if self.land_run(&step).is_some_and(|land| matches!(land.stage, LandStage::Ready)) {
+                self.update_land(&step, |land| land.stage = LandStage::Due);
+            }
+        }
     }
 
     fn onto(&self) -> &str {

@@ -197,11 +197,11 @@ impl Simulation {
     /// Says whether the landing was blocked, and some of its work has changed.
     fn unblock(&mut self) -> bool {
         let Need::OtherRuns(waits) = self.engine.need(0) else { return false };
-        let has_news = self.engine.blocked_by().is_some() && self.changed_work(&waits).is_some();
-        if has_news {
+        let needs_supervisor = self.engine.blocked_by().is_some() && self.changed_work(&waits).is_some();
+        if needs_supervisor {
             self.record(Fact::Unblocked);
         }
-        has_news
+        needs_supervisor
     }
 
     fn take(&mut self, step: StepId) -> LandingFact {

@@ -37,6 +37,7 @@ pub fn awaited() -> impl Strategy<Value = Awaited> {
     let from = vec![StartFrom::Branch("main".into()), StartFrom::MergedWork, StartFrom::Directory];
     let start = (0..3usize, prop::sample::select(from)).prop_map(|(count, from)| LateStart {
         template: None,
+        in_order: false,
         dependencies: ids("work", count).into_iter().map(|work| Dependency { work, task: None }).collect(),
         from,
     });

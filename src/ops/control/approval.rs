@@ -43,7 +43,9 @@ pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
         return Err(Error::new(format!("the work of the run {id} has gone on since"))
             .hint(hint![Verb::Status.on(id), " shows where it stands"]));
     }
-    work.record.is_task_change_approved |= concerns.iter().any(|it| it.kind == ConcernKind::Task);
+    if let Some(change) = work.record.left_out.as_ref().and_then(|left_out| left_out.task_change.clone()) {
+        work.record.approved_task_change = Some(change);
+    }
     // Work that is approved only for its task is still held to the old tests.
     if concerns.iter().any(|it| it.needs_review() && it.kind != ConcernKind::Task) {
         let earlier = work.record.approval.take().filter(|earlier| earlier.run == head && earlier.ends == ends);

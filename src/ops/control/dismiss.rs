@@ -29,7 +29,7 @@ pub fn dismiss(context: &Context, runs: &[RunDir], why: Option<&str>) -> Result<
     why.map_or(Ok(()), |why| talk::check(why, "the reason"))?;
     let secrets = context.secrets(&context.settings()?);
     let why = why.map(|why| text::printable(&secrets.gist(why, REASON_LENGTH)));
-    set(context, runs, Some(Dismissal { at: runner::now(), why, is_for_closed_task: false }))
+    set(context, runs, Some(Dismissal { at: runner::now(), why, is_withdrawn: false }))
 }
 
 pub fn restore(context: &Context, runs: &[RunDir]) -> Result<Vec<Dismissed>> {
@@ -58,7 +58,9 @@ fn set(context: &Context, runs: &[RunDir], dismissal: Option<Dismissal>) -> Resu
         // It would otherwise start, and be paid for, long after it was given up.
         let unstarted =
             work.unfinished().map(|(run, _)| run).filter(|run| run.load().is_ok_and(|it| it.is_yet_to_start()));
-        if let Some(run) = unstarted.filter(|_| dismissal.is_some()) {
+        if dismissal.is_some()
+            && let Some(run) = unstarted
+        {
             super::cancel(context, &[run], false)?;
         }
         reconcile::wake_work_followers(&context.home, &work.id)?;

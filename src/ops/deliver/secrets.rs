@@ -32,7 +32,9 @@ pub fn refuse_leaks(context: &Context, run: &RunDir, git: &Git, redactor: &Redac
         return Err(error.hint(format!("its work has gone on in the run {}; take that", head.id())));
     }
     let ends = span::ends(&run.load()?.complete_units());
-    context.home.update_work(&work.id, |record| record.left_out = Some(LeftOut { ends, concern }))?;
+    context
+        .home
+        .update_work(&work.id, |record| record.left_out = Some(LeftOut { ends, concern, task_change: None }))?;
     Err(error.hint(hint![
         Verb::Continue.on(id),
         " can have its agent take that out; if it is no secret, ",

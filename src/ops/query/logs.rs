@@ -143,7 +143,7 @@ impl Follower {
         remarks
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn needs_supervisor(&self) -> bool {
         self.run.facts_stamp() != self.stamp
     }
 

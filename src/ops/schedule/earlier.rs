@@ -71,7 +71,7 @@ impl<'a> Unfinished<'a> {
         Ok(Unfinished { home, statuses })
     }
 
-    /// Otherwise one costly day would stop a task for good.
+    /// Resumes the runs that the daily cap paused on an earlier day, so that one costly day stops no task for good.
     pub fn carry_on_after_cap(&self, context: &Context, schedule: &Schedule) {
         let today = units::day_of(runner::now(), &schedule.zone()).start;
         let was_capped = |status: &&Status| {

@@ -127,7 +127,7 @@ fn dismiss_last_misfire(home: &Home, schedule: &Schedule, later: Option<&RunId>)
         let dismissal = Dismissal {
             at: runner::now(),
             why: Some(format!("its schedule has fired again, {how}")),
-            is_for_closed_task: false,
+            is_withdrawn: false,
         };
         home.update_work(earlier, |record| record.dismissal = Some(dismissal))?;
     }

@@ -16,7 +16,6 @@ use crate::model::id::RunId;
 use crate::model::plan::Plan;
 use crate::model::status::Status;
 use crate::model::step::Step;
-use crate::model::task::Task;
 use crate::model::total_cap::{Allowance, TotalCap};
 use crate::model::work::Replacement;
 use crate::ops::Context;
@@ -40,7 +39,6 @@ pub struct BatchWriter<'a> {
     names: BTreeMap<RunId, TaskLabel>,
     tickets: Vec<Ticket>,
     landing_steps: Vec<Step>,
-
     awaiting_baseline: Vec<RunId>,
     baseline: Option<Plan>,
     written: Written,
@@ -129,7 +127,7 @@ impl<'a> BatchWriter<'a> {
     }
 
     /// Call this after the last task.
-    pub fn add_the_rest(&mut self, source: Option<SourceEntries>) -> io::Result<()> {
+    pub fn add_baseline_landing_and_records(&mut self, source: Option<SourceEntries>) -> io::Result<()> {
         let prepared = self.prepared;
         if let Some(plan) = self.baseline.take().map(Arc::new) {
             let status = first_status(&plan, &[]);
@@ -164,14 +162,9 @@ impl<'a> BatchWriter<'a> {
             })?;
         }
         let Some(SourceEntries { key, lock, mut record }) = source else { return Ok(()) };
-        let only_reads = |step: &&Task| step.check().is_some() || step.agent().is_some_and(|agent| !agent.may_edit());
-        let read_by = prepared.spec.target.name().filter(|_| self.first.workflow.tasks().iter().all(only_reads));
+        let read_by = prepared.reader();
         let entries = prepared.tasks.iter().zip(&prepared.ids).filter_map(|(task, id)| -> Option<StartedTask> {
-            Some(selection::entry_of(
-                task.of_backlog.as_ref()?,
-                task.existing.as_ref().unwrap_or(id),
-                read_by.map(Into::into),
-            ))
+            Some(selection::entry_of(task.of_backlog.as_ref()?, task.existing.as_ref().unwrap_or(id), read_by.clone()))
         });
         record.tasks.extend(entries);
         self.drafts.add_source(lock, key, &record)

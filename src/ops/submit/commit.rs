@@ -63,7 +63,7 @@ fn write(
     let lock = context.home.lock_queue().map_err(|error| context.unusable(error))?;
     let mut all = if prepared.is_batch || prepared.baseline.is_some() || prepared.awaited_base.is_some() {
         find_keyed(context, &lock, &mut prepared)?;
-        // Such a run has taken over no step.
+        // Such a run reuses no step of an earlier one, so its seed has no facts and no files.
         write_many(context, lock, &prepared, seed.succession, source)?
     } else {
         vec![write_one(context, lock, &prepared, seed)?]
@@ -97,7 +97,10 @@ fn write_one(context: &Context, lock: QueueLock, prepared: &Prepared, mut seed: 
 
 /// Other tasks may wait for one that has a run under its key, so those are found before any plan is made.
 fn find_keyed(context: &Context, lock: &QueueLock, prepared: &mut Prepared) -> Result<()> {
-    for index in (0..prepared.ids.len()).filter(|_| prepared.spec.options.key.is_some()) {
+    if prepared.spec.options.key.is_none() {
+        return Ok(());
+    }
+    for index in 0..prepared.ids.len() {
         let key = prepared.keys.of_run(&prepared.spec, index, &prepared.workflow(index), &prepared.after);
         let task = &mut prepared.tasks[index];
         if task.replaces.is_none()
@@ -134,7 +137,7 @@ fn write_many(
         let unusable = |error| context.unusable(error);
         let mut batch = BatchWriter::begin(context, &lock, prepared, &first).map_err(unusable)?;
         new.iter().try_for_each(|&index| batch.add_task(index)).map_err(unusable)?;
-        batch.add_the_rest(source).map_err(unusable)?;
+        batch.add_baseline_landing_and_records(source).map_err(unusable)?;
         succession.map_or(Ok(()), |succession| succession.record(&lock, &first.run_id))?;
         let written = batch.commit().map_err(unusable)?;
         unqueued.extend(written.unqueued);
@@ -142,8 +145,10 @@ fn write_many(
     }
     drop(lock);
 
-    // The last to start waits longest. One that starts from a branch writes that ref itself, and may be doing so now.
-    if let Some(plan) = last.filter(|_| prepared.landing.is_none()) {
+    // One ref keeps the base that they share. A run that starts from a branch writes that ref itself, and may be doing so now.
+    if prepared.landing.is_none()
+        && let Some(plan) = last
+    {
         worktrees::keep_base(context, &plan);
     }
     unqueued.iter().for_each(|id| _ = reconcile::repaired(&home.run(id)));

@@ -55,9 +55,10 @@ impl Keys {
 fn texts_in_list(key: &str, tasks: &[NewTask]) -> Vec<String> {
     let mut copies: HashMap<&String, u32> = HashMap::new();
     let mut texts = Vec::new();
-    for NewTask { text: task, .. } in tasks {
+    for NewTask { text: task, copies_passed_over, .. } in tasks {
         let copy = copies.entry(task).or_default();
         *copy += 1;
+        let copy = *copy + copies_passed_over;
         texts.push(format!("{key}/{}/{copy}", &digest::of_bytes(task.as_bytes())[..16]));
     }
     texts

@@ -95,7 +95,7 @@ pub fn require_check(workflow: &Workflow, project: &ProjectRules, tasks: usize) 
 /// Without `bd`, a task of beads would land and stay open.
 pub fn require_tracker(context: &Context, tasks: &[NewTask]) -> Result<()> {
     let mut ticks = tasks.iter().filter_map(|task| task.of_backlog.as_ref()?.tick.as_ref());
-    let Some(Tick::Beads { dir }) = ticks.next() else { return Ok(()) };
+    let Some(Tick::Beads { dir, .. }) = ticks.next() else { return Ok(()) };
     runner::program::find("bd", &context.environ, dir).map(drop).map_err(|_| {
         Error::new("a task of beads is closed with `bd` once it has landed, and that is not on PATH")
             .hint("install beads, or add its folder to PATH")

@@ -94,6 +94,7 @@ pub fn submit_except(context: &Context, mut spec: RunSpec, busy: &BusyTasks) -> 
         let runs = commit::commit(context, prepare(context, spec)?.settle(context)?, None)?;
         return Ok(Submission { runs, ..Submission::default() });
     };
+    let reader = stand_in(context, &spec)?.reader();
     context.prepare_home()?;
     let lock = source
         .key
@@ -101,19 +102,13 @@ pub fn submit_except(context: &Context, mut spec: RunSpec, busy: &BusyTasks) -> 
         .map(|key| context.home.lock_source(key))
         .transpose()
         .map_err(|error| context.unusable(error))?;
-    let selection = source.select(context, &spec, busy)?;
-    selection.update_earlier_work(context)?;
-    let Selection { summary, tasks, record, earlier, .. } = selection;
-    let mut runs = Vec::new();
-    if !tasks.is_empty() {
-        let settled = prepare::prepare_selected(context, spec, tasks)?.settle(context)?;
-        let entries = source.key.as_deref().zip(lock.as_ref()).map(|(key, lock)| batch_writer::SourceEntries {
-            key,
-            lock,
-            record,
-        });
-        runs = commit::commit(context, settled, entries)?;
-    }
+    let Selection { summary, tasks, record, earlier, updates } = source.select(context, &spec.options, reader, busy)?;
+    let settled =
+        if tasks.is_empty() { None } else { Some(prepare::prepare_selected(context, spec, tasks)?.settle(context)?) };
+    updates.apply(&context.home)?;
+    let entries =
+        source.key.as_deref().zip(lock.as_ref()).map(|(key, lock)| batch_writer::SourceEntries { key, lock, record });
+    let runs = settled.map(|settled| commit::commit(context, settled, entries)).transpose()?.unwrap_or_default();
     Ok(Submission { runs, summary: Some(summary), earlier })
 }
 
@@ -122,9 +117,15 @@ pub fn dry_run(context: &Context, mut spec: RunSpec) -> Result<DryRun> {
     let Some(source) = read_source(context, &mut spec)? else {
         return Ok(DryRun { preview: prepare(context, spec)?.preview(context), summary: None });
     };
-    let Selection { mut summary, tasks, .. } = source.select(context, &spec, &BusyTasks::new())?;
+    let reader = stand_in(context, &spec)?.reader();
+    let Selection { mut summary, tasks, .. } = source.select(context, &spec.options, reader, &BusyTasks::new())?;
     summary.tasks.iter_mut().for_each(|task| task.text = wrapped(spec.options.template.as_deref(), &task.text));
     Ok(DryRun { preview: prepare::prepare_selected(context, spec, tasks)?.preview(context), summary: Some(summary) })
+}
+
+/// The spec with one made-up task. So it is checked even if its backlog has nothing to start.
+fn stand_in(context: &Context, spec: &RunSpec) -> Result<plan::Prepared> {
+    prepare::prepare_selected(context, spec.clone(), Vec::new())
 }
 
 fn read_source(context: &Context, spec: &mut RunSpec) -> Result<Option<Source>> {

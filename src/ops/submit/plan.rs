@@ -23,6 +23,7 @@ use crate::model::project::ProjectRules;
 use crate::model::sandbox::Confinement;
 use crate::model::spec::RunSpec;
 use crate::model::start::{Dependency, LateStart, StartFrom};
+use crate::model::task::Task;
 use crate::model::text::{self, Secrets};
 use crate::model::usage::{Budget, DailyCap};
 use crate::model::work::{LandingStep, Work};
@@ -194,7 +195,22 @@ impl Prepared {
             None if self.compiled.workflow.has_trees() => StartFrom::MergedWork,
             None => StartFrom::Directory,
         };
-        Some(LateStart { dependencies, from, template: self.spec.options.template.clone() })
+        Some(LateStart {
+            dependencies,
+            from,
+            template: self.spec.options.template.clone(),
+            in_order: self.spec.options.in_order,
+        })
+    }
+
+    /// The name of its target, if that has no agent which can edit.
+    pub(super) fn reader(&self) -> Option<String> {
+        let only_reads = |step: &&Task| step.check().is_some() || step.agent().is_some_and(|agent| !agent.may_edit());
+        if self.compiled.workflow.tasks().iter().all(only_reads) {
+            self.spec.target.name().map(Into::into)
+        } else {
+            None
+        }
     }
 
     pub(super) fn first_plan(&self, context: &Context) -> Plan {

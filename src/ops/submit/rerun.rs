@@ -102,7 +102,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     }
     if plan.has_dependencies() && engine.is_yet_to_start() {
         return Err(Error::new(format!("the run {id} waits for other work, and has not started")).hint(hint![
-            "it starts by itself once that is done; if it was cancelled, ",
+            "it starts by itself once that is done; if it has failed or was cancelled, ",
             Verb::Resume.on(id),
             " has it wait again"
         ]));
@@ -135,7 +135,6 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     let sandbox = kept_sandbox(&source, &settings);
     let options = Options {
         label: plan.label.clone(),
-
         cwd: Some(plan.workflow.cwd.clone()),
         notify: plan.notify.clone(),
         budget: plan.budget_to_keep(engine.budget()),

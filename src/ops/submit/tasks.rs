@@ -20,6 +20,8 @@ pub struct NewTask {
     pub replaces: Option<RunId>,
     /// `--key` applies to it. A source that records what is done needs none.
     pub is_keyed: bool,
+    /// How many earlier tasks of its source have the same text, and are not part of this submit.
+    pub copies_passed_over: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -31,7 +33,15 @@ pub enum Awaited {
 
 impl NewTask {
     fn of(text: String) -> NewTask {
-        NewTask { text, of_backlog: None, after: Vec::new(), existing: None, replaces: None, is_keyed: true }
+        NewTask {
+            text,
+            of_backlog: None,
+            after: Vec::new(),
+            existing: None,
+            replaces: None,
+            is_keyed: true,
+            copies_passed_over: 0,
+        }
     }
 }
 

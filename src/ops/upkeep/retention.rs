@@ -16,7 +16,7 @@ use crate::ops::deliver::changes;
 use crate::ops::query::work;
 use crate::ops::{Context, schedule};
 use crate::reconcile::{self, Finding};
-use crate::store::{Home, RunDir, StoredWork};
+use crate::store::{Home, RunDir, Stamp, StoredWork};
 
 /// The pieces of work that live landings name.
 #[derive(Default)]
@@ -24,6 +24,8 @@ pub struct Landings {
     /// The active runs whose plans have been read.
     read: HashSet<RunId>,
     by_work: HashMap<RunId, Vec<RunId>>,
+    /// Each landing as it was last read, with the stamp that its facts had. One may have thousands of steps.
+    engines: HashMap<RunId, (Option<Stamp>, Option<Engine>)>,
 }
 
 /// A run that might be removed.
@@ -46,19 +48,20 @@ impl Landings {
                 self.read.insert(id);
             }
         }
-        // An automatic landing needs nothing of work that it only watches, or has done with.
-        let is_idle = |landing: &RunDir| {
-            landing
-                .load()
-                .is_ok_and(|engine| engine.plan().workflow.automatic_landing().is_some() && !engine.is_landing(work))
-        };
-        Ok(self
-            .by_work
-            .get(work)
-            .into_iter()
-            .flatten()
-            .find(|id| is_live(&home.run(id)) && !is_idle(&home.run(id)))
-            .cloned())
+        for id in self.by_work.get(work).into_iter().flatten() {
+            let landing = home.run(id);
+            let stamp = landing.facts_stamp();
+            if self.engines.get(id).is_none_or(|(known, _)| *known != stamp) {
+                self.engines.insert(id.clone(), (stamp, landing.load().ok()));
+            }
+            // An automatic landing needs nothing of work that it only watches, or has done with.
+            let is_idle =
+                |engine: &Engine| engine.plan().workflow.automatic_landing().is_some() && !engine.is_landing(work);
+            if !self.engines[id].1.as_ref().is_some_and(is_idle) && is_live(&landing) {
+                return Ok(Some(id.clone()));
+            }
+        }
+        Ok(None)
     }
 }
 

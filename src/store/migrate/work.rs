@@ -160,7 +160,7 @@ impl Import {
             };
             let Some((_, ends)) = record.runs.last().and_then(|last| self.runs.get(&last.run)) else { continue };
             let concern = Concern::new(kind, step.cause.error.unwrap_or_default());
-            record.left_out = Some(LeftOut { ends: ends.clone(), concern });
+            record.left_out = Some(LeftOut { ends: ends.clone(), concern, task_change: None });
         }
     }
 

@@ -10,6 +10,7 @@ use crate::model::id::StepId;
 use crate::model::land::{Land, LandOutcome, LandingFact};
 use crate::model::project::ProjectRules;
 use crate::model::work::Deferral;
+use crate::reconcile;
 use crate::runtime;
 use crate::settings::Settings;
 use crate::settings::project::{Project, Surroundings};
@@ -28,7 +29,7 @@ impl Lander<'_> {
     }
 
     /// Has `take` take the head of `work` if that is complete. Whatever it cannot take is watched.
-    pub(super) fn look_again(
+    pub(super) fn take_or_watch(
         &self,
         step: &StepId,
         land: &Land,
@@ -41,7 +42,9 @@ impl Lander<'_> {
                 let summary = format!("it is already on {} as {}", land.onto, short(&landed.commit));
                 return Ok(ended(LandOutcome::Present { summary }));
             }
-            Standing::Dismissed | Standing::DoneByHand | Standing::Removed => return Ok(ended(LandOutcome::Dismissed)),
+            Standing::Dismissed | Standing::DoneByHand | Standing::Dropped | Standing::Removed => {
+                return Ok(ended(LandOutcome::Dismissed));
+            }
             Standing::Working | Standing::Stopped(..) => {
                 return Ok(LandingFact::Watches { step: step.clone(), fault: None });
             }
@@ -49,6 +52,12 @@ impl Lander<'_> {
         };
         let requests = head.requests_filed();
         let fact = take(&head)?;
+        if matches!(fact, LandingFact::Taken { .. }) && work.record.deferral.is_some() {
+            // It is tried again, so the tasks that wait for it are no longer blocked.
+            let home = self.tree_ops.run.home();
+            home.update_work(&work.id, |record| record.deferral = None)?;
+            reconcile::wake_work_followers(home, &work.id)?;
+        }
         let LandingFact::Ended { outcome: LandOutcome::LeftOut(fault), .. } = fact else { return Ok(fact) };
         let deferral = Deferral { run: head.id().clone(), requests, why: self.secrets.hide(&fault.error) };
         self.tree_ops.run.home().update_work(&work.id, |record| {

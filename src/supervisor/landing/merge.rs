@@ -11,7 +11,7 @@ use std::sync::Arc;
 use runner::crash;
 use runner::lock::Lock;
 
-use super::ticks::{TaskLander, TaskLanding};
+use super::ticks::{TaskLanding, TaskVerdict};
 use super::{Lander, git_in_checkout, hooks, reject_all, short};
 use crate::engine::landing::StepCandidate;
 use crate::judge::batch;
@@ -25,7 +25,7 @@ use crate::model::text;
 use crate::model::tick::SubmittedTask;
 use crate::model::work::Concern;
 use crate::model::work::{ConcernKind, Landed};
-use crate::supervisor::task_state::Target;
+use crate::supervisor::task_change::Target;
 use crate::supervisor::tree_ops::lasting;
 use crate::worktree::ProtectedFiles;
 use crate::worktree::branch::{Entangled, Line};
@@ -67,6 +67,9 @@ impl Lander<'_> {
         landed: &[Arc<Candidate>],
         after_restart: bool,
     ) -> io::Result<Vec<LandingFact>> {
+        if let Some(rules) = self.changed_project() {
+            return Ok(vec![LandingFact::ProjectChanged(Box::new(rules))]);
+        }
         let merge = |tree: &Tree| {
             let began = worktree::recently();
             let onto = self.onto();
@@ -147,7 +150,11 @@ impl<'a> Merger<'a> {
                 self.added.push((member, candidate, line));
                 return Ok(None);
             }
-            Fit::Landed(commit) => format!("it is already on {onto} as {}", short(&commit)),
+            Fit::Landed(commit) => {
+                let home = self.lander.tree_ops.run.home();
+                home.update_work(&candidate.work, |record| record.note_merged_into(onto, &commit))?;
+                format!("it is already on {onto} as {}", short(&commit))
+            }
             Fit::Present | Fit::Rejected(_) if !self.added.is_empty() => return Ok(None),
             Fit::Rejected(rejection) => return Ok(Some(LandingFact::Rejected { step, rejection: rejection.into() })),
             Fit::Present => {
@@ -204,7 +211,11 @@ impl<'a> Merger<'a> {
             return Ok(Fit::Rejected(rejection));
         }
         let start = line.start.clone();
-        let task = self.task_lander(candidate, &start)?;
+        let task = self.lander.task_lander(
+            &self.git,
+            candidate,
+            Target { branch: self.onto, tip: &self.tip, start: &start },
+        )?;
         if self.git.tree_of(&line.tip)? == self.git.tree_of(top)? {
             match &task {
                 _ if candidate.is_repair => return Ok(Fit::Rejected(kept_none(candidate))),
@@ -216,10 +227,10 @@ impl<'a> Merger<'a> {
         if let Some(concern) = self.audit(candidate, &line)? {
             return Ok(Fit::Rejected(Rejection::for_review(concern)));
         }
-        let task = match task.map(|task| task.plan()).transpose()? {
+        let task = match task.map(|task| task.judge()).transpose()? {
             None => TaskLanding::default(),
-            Some(Ok(task)) => task,
-            Some(Err(concern)) => return Ok(Fit::Rejected(Rejection::for_review(concern))),
+            Some(TaskVerdict::Lands(task)) => task,
+            Some(TaskVerdict::NeedsReview(rejection)) => return Ok(Fit::Rejected(rejection)),
         };
         task.amend(&self.git, &mut line, top, &candidate.message, self.is_linear)?;
         let mut joined = line.clone();
@@ -227,14 +238,6 @@ impl<'a> Merger<'a> {
             joined.join(top, &task.add_trailer(&candidate.message))?;
         }
         Ok(Fit::Added(line, joined.tip, task.into()))
-    }
-
-    /// Present if `candidate`, which began on the commit `start`, is for a task of a backlog.
-    fn task_lander<'b>(&'b self, candidate: &'b Candidate, start: &'b str) -> io::Result<Option<TaskLander<'b>>> {
-        let Some(submitted) = &candidate.task else { return Ok(None) };
-        let record = self.lander.work(&candidate.work)?.record;
-        let target = Target { branch: self.onto, tip: &self.tip, start };
-        Ok(Some(TaskLander { git: &self.git, candidate, submitted, record, target }))
     }
 
     /// Such work could keep the new tests of earlier members from running, so it waits until those are the old tests.

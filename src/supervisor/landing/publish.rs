@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use runner::lock::Lock;
 
+use super::ticks::TaskVerdict;
 use super::{Lander, git_in_checkout, reject_all, short};
 use crate::engine::landing::{LeaveOutRequest, Publication};
 use crate::model::id::StepId;
@@ -18,6 +19,7 @@ use crate::model::outcome::Reason;
 use crate::model::text::Secrets;
 use crate::model::work::{ConcernKind, Deferral, Landed, LeftOut, Role};
 use crate::model::{span, text, units};
+use crate::supervisor::task_change::Target;
 use crate::supervisor::tree_ops::{TreeOps, lasting};
 use crate::worktree::land::{self, BranchMover, Moved, PATIENCE, SWITCH_ENDS};
 use crate::worktree::{Git, Tree};
@@ -69,6 +71,10 @@ impl Lander<'_> {
                 if !self.is_current(&member.candidate) {
                     return Ok(vec![WITHDRAWN, LandingFact::WorkChanged { step: member.step.clone() }]);
                 }
+                if let Some(rejection) = self.task_changed_since_merge(tree, batch, &member.candidate)? {
+                    let rejected = LandingFact::Rejected { step: member.step.clone(), rejection: rejection.into() };
+                    return Ok(vec![WITHDRAWN, rejected]);
+                }
             }
             let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::ResourceBusy;
             let ticks = batch.ticks().cloned().collect();
@@ -91,6 +97,21 @@ impl Lander<'_> {
                 Err(error) => Err(error),
             };
         }
+    }
+
+    /// The checks may have taken long, and a person may have edited the backlog meanwhile.
+    fn task_changed_since_merge(
+        &self,
+        tree: &Tree,
+        batch: &Batch,
+        candidate: &Candidate,
+    ) -> io::Result<Option<Rejection>> {
+        let git = git_in_checkout(tree);
+        let target = Target { branch: self.onto(), tip: &batch.tip, start: &candidate.base };
+        Ok(match self.task_lander(&git, candidate, target)?.map(|task| task.judge()).transpose()? {
+            Some(TaskVerdict::NeedsReview(rejection)) => Some(rejection),
+            Some(TaskVerdict::Lands(_)) | None => None,
+        })
     }
 
     fn has_landed(&self, git: &Git, batch: &Batch) -> io::Result<bool> {
@@ -188,8 +209,11 @@ impl Lander<'_> {
                 ends = span::ends(&earlier.load()?.complete_units());
             }
         }
-        work.record.left_out = Some(LeftOut { ends, concern: rejection.concern.clone() });
-        if let Some(head) = work.head_run().filter(|_| self.plan.workflow.automatic_landing().is_some()) {
+        work.record.left_out =
+            Some(LeftOut { ends, concern: rejection.concern.clone(), task_change: rejection.task_change.clone() });
+        if self.plan.workflow.automatic_landing().is_some()
+            && let Some(head) = work.head_run()
+        {
             let requests = if *head.id() == candidate.run { candidate.requests } else { head.requests_filed() };
             work.record.deferral =
                 Some(Deferral { run: head.id().clone(), requests, why: rejection.concern.headline().into() });

@@ -62,7 +62,7 @@ impl Lander<'_> {
         let is_repairing =
             repair.as_ref().and_then(RunDir::state).is_some_and(|it| !matches!(it, State::Complete | State::Paused));
         if land.automatic.is_some() && !is_repairing {
-            return self.look_again(step, land, &work, |head| self.take_run(git, step.clone(), land, head));
+            return self.take_or_watch(step, land, &work, |head| self.take_run(git, step.clone(), land, head));
         }
         if work.record.dismissal.is_some() {
             return Ok(ended(step, LandOutcome::Dismissed));

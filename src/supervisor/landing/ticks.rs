@@ -2,11 +2,11 @@
 
 use std::io;
 
-use crate::backlog::Drift;
-use crate::model::land::Candidate;
-use crate::model::tick::{DueTick, SubmittedTask, TaskTrailer};
+use super::Lander;
+use crate::model::land::{Candidate, Rejection};
+use crate::model::tick::{DueTick, SubmittedTask, TaskChange, TaskTrailer};
 use crate::model::work::{Concern, ConcernKind, WorkRecord};
-use crate::supervisor::task_state::{self, Found, Target, TaskState};
+use crate::supervisor::task_change::{self, Found, Target};
 use crate::worktree::branch::Line;
 use crate::worktree::{Git, tasks, trailers};
 
@@ -19,6 +19,12 @@ pub(super) struct TaskLanding {
     pub note: Option<String>,
 }
 
+pub(super) enum TaskVerdict {
+    Lands(TaskLanding),
+    /// The task has changed so much that a person must decide.
+    NeedsReview(Rejection),
+}
+
 pub(super) struct TaskLander<'a> {
     pub git: &'a Git<'a>,
     pub candidate: &'a Candidate,
@@ -27,11 +33,24 @@ pub(super) struct TaskLander<'a> {
     pub target: Target<'a>,
 }
 
+impl Lander<'_> {
+    /// Present if `candidate` is for a task of a backlog.
+    pub(super) fn task_lander<'a>(
+        &self,
+        git: &'a Git,
+        candidate: &'a Candidate,
+        target: Target<'a>,
+    ) -> io::Result<Option<TaskLander<'a>>> {
+        let Some(submitted) = &candidate.task else { return Ok(None) };
+        Ok(Some(TaskLander { git, candidate, submitted, record: self.work(&candidate.work)?.record, target }))
+    }
+}
+
 impl TaskLander<'_> {
     /// For work whose changes the branch has already: whether its task is still open, and no commit has landed it.
     pub fn is_due(&self) -> io::Result<bool> {
-        let found = task_state::find(self.git, self.submitted, Some(&self.target))?;
-        Ok(found.is_none_or(|found| matches!(found.state, TaskState::Open(_))) && !self.has_trailer()?)
+        let found = task_change::find(self.git, self.submitted, Some(&self.target))?;
+        Ok(found.is_none_or(|found| found.change.is_open()) && !self.has_trailer()?)
     }
 
     /// Whether a commit of the branch has the task's trailer, under whatever id a rebase has given it.
@@ -41,38 +60,42 @@ impl TaskLander<'_> {
         Ok(landed.get(&task.id).into_iter().flatten().any(|commit| commit.names(&task.title)))
     }
 
-    /// The concern is for a task that has changed so much that a person must decide.
-    pub fn plan(&self) -> io::Result<Result<TaskLanding, Concern>> {
+    pub fn judge(&self) -> io::Result<TaskVerdict> {
         let trailer = Some(TaskTrailer::of(&self.submitted.task, &self.candidate.redactor));
-        let found = task_state::find(self.git, self.submitted, Some(&self.target))?;
+        let found = task_change::find(self.git, self.submitted, Some(&self.target))?;
         if !self.record.landings.is_empty() {
             // The tick is this work's own. It is made again only on another branch, or if someone has taken it back.
-            let is_open = found.as_ref().is_some_and(|found| found.state.is_as_submitted());
+            let is_open =
+                found.as_ref().is_some_and(|it| it.change.is_as_submitted() && !it.tick.locator.has_no_status);
             if !is_open && self.has_trailer()? {
-                return Ok(Ok(TaskLanding::default()));
+                return Ok(TaskVerdict::Lands(TaskLanding::default()));
             }
-            let is_same_task = |found: &Found| found.state != TaskState::Open(Drift::Reworded);
+            let is_same_task = |found: &Found| found.change.is_as_submitted() || found.change == TaskChange::Ticked;
             let tick = found.filter(is_same_task).map(|found| found.tick);
-            return Ok(Ok(TaskLanding { trailer, tick, note: None }));
+            return Ok(TaskVerdict::Lands(TaskLanding { trailer, tick, note: None }));
         }
-        let Some(Found { state, tick }) = found else {
-            return Ok(Ok(TaskLanding { trailer, ..TaskLanding::default() }));
+        let Some(Found { change, tick }) = found else {
+            return Ok(TaskVerdict::Lands(TaskLanding { trailer, ..TaskLanding::default() }));
         };
-        let note = match state.describe(self.submitted) {
+        let note = match change.describe(&self.submitted.task) {
             None => None,
-            Some(what) if state.is_as_submitted() => Some(format!("{what}, and is ticked all the same")),
-            Some(what) if self.record.is_task_change_approved => {
+            Some(what) if change.is_as_submitted() => Some(format!("{what}, and is ticked all the same")),
+            Some(what) if self.record.approved_task_change.as_ref() == Some(&change) => {
                 Some(format!("{what}, and a person approved the work"))
             }
-            Some(what) => return Ok(Err(self.concern(&state, &what))),
+            Some(what) => return Ok(TaskVerdict::NeedsReview(self.rejection(change, &what))),
         };
-        Ok(Ok(TaskLanding { trailer, tick: Some(tick), note }))
+        // Its file may hold another task by now.
+        let tick = (change != TaskChange::Deleted).then_some(tick);
+        Ok(TaskVerdict::Lands(TaskLanding { trailer, tick, note }))
     }
 
-    fn concern(&self, state: &TaskState, what: &str) -> Concern {
-        let ticks = if matches!(state, TaskState::Open(_)) { " and tick the task" } else { "" };
+    fn rejection(&self, change: TaskChange, what: &str) -> Rejection {
+        let ticks = if change.is_open() { " and tick the task" } else { "" };
         let text = format!("{what}; approve the work to land it{ticks}, or dismiss it");
-        Concern { files: vec![self.submitted.task.source.clone()], ..Concern::new(ConcernKind::Task, text) }
+        let files = vec![self.submitted.task.source.clone()];
+        let concern = Concern { files, ..Concern::new(ConcernKind::Task, text) };
+        Rejection { task_change: Some(change), ..Rejection::for_review(concern) }
     }
 }
 

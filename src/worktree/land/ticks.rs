@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use runner::sandbox::real;
 use runner::{crash, durable};
 
-use crate::backlog::{self, Ticked};
+use crate::backlog;
 use crate::model::backlog::Locator;
 use crate::model::tick::DueTick;
 use crate::worktree::swap::changed_meanwhile;
@@ -67,14 +67,7 @@ fn tick_file(path: &Path, locators: &[&Locator]) -> io::Result<()> {
 /// Returns false if the file was saved meanwhile, and so has been left alone.
 fn try_once(path: &Path, aside: &Path, locators: &[&Locator]) -> io::Result<bool> {
     let old = fs::read(path)?;
-    let mut new = old.clone();
-    for locator in locators {
-        if let Ticked::Edited { bytes, .. } =
-            backlog::tick(&new, locator).map_err(|it| io::Error::other(it.to_string()))?
-        {
-            new = bytes;
-        }
-    }
+    let new = backlog::tick_all(&old, locators).map_err(|it| io::Error::other(it.to_string()))?;
     if new == old {
         return Ok(true);
     }

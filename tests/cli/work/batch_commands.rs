@@ -189,3 +189,16 @@ fn a_confined_step_reaches_its_own_batches_and_not_the_one_that_it_is_part_of() 
     let script = "! cohort cancel --batch $COHORT_RUN_ID && cohort run --each list -- true && cohort wait --batch";
     project.cohort(&format!("run --each list {} --wait -- sh -c '{script}'", project.flags)).code(0);
 }
+
+#[test]
+fn work_that_a_landing_by_hand_has_left_out_or_that_needs_review_is_not_done() {
+    let project = Project::new(false);
+    project.write("tests/t", "1\n");
+    project.sh("git add tests").ok();
+    project.backlog(&[("T1 one", "echo one > a"), ("T2 two", "echo two > a"), ("T3 three", "rm tests/t")]);
+    let [one, _, _] = project.each("--worktree --verify true");
+    let wait = || states(&project.cohort(&format!("wait --batch {one} --json")).code(3).json());
+    assert_eq!(wait(), json!(["complete", "complete", "needs_review"]));
+    project.land(&format!("--batch {one}"), 1);
+    assert_eq!(wait(), json!(["landed", "left_out", "needs_review"]));
+}

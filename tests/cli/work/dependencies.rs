@@ -248,6 +248,7 @@ fn agents_that_only_read_a_backlog_leave_its_tasks_for_those_that_edit() {
     let scout = "run --each TODO.md --runtime live --wait scout";
     assert_eq!(project.cohort(scout).ok().lines().count(), 1);
     assert_eq!(project.cohort(scout).ok(), "");
+    project.cohort("run --each TODO.md --permissions read-only --wait live").ok();
     let [_] = project.each(LAND);
 }
 

@@ -30,6 +30,7 @@ mod protected;
 mod races;
 mod rechecks;
 mod removals;
+mod repeats;
 mod reviews;
 mod sequences;
 mod stashes;

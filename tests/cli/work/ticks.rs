@@ -50,7 +50,7 @@ impl Project {
         assert_eq!(self.trailers(&format!("-1 {commit}")), format!("TODO.md#{task}"));
     }
 
-    fn edit(&self, file: &str, old: &str, new: &str) {
+    pub(super) fn edit(&self, file: &str, old: &str, new: &str) {
         assert!(self.read(file).contains(old), "{file} lacks {old}");
         self.write(file, self.read(file).replace(old, new));
     }
@@ -282,7 +282,7 @@ fn an_agents_edits_to_other_specs_and_to_beads_export_are_undone() {
     let first = spec("touch one plans/3.md; sed -i 2s/open/done/ plans/2.md; mkdir done; mv plans/1.md done");
     project.write("plans/1.md", &first);
     project.write("plans/2.md", spec("true"));
-    let issue = r#"{"id":"b-1","title":"Bead","description":"DO touch bead; echo >> .beads/issues.jsonl","status":"open","issue_type":"task"}"#;
+    let issue = r#"{"id":"b-1","title":"Bead","description":"DO touch bead; echo >> .beads/issues.jsonl; mkdir .beads/hooks; touch .beads/hooks/on_close","status":"open","issue_type":"task"}"#;
     project.write(".beads/issues.jsonl", format!("{issue}\n"));
     project.sh("git add plans .beads && git commit -qm plans").ok();
     let [one] = project.finished("plans --only 1");
@@ -291,7 +291,7 @@ fn an_agents_edits_to_other_specs_and_to_beads_export_are_undone() {
     assert_eq!(project.read("plans/1.md"), first.replacen("open", "done", 1));
     let [bead] = project.finished(".beads/issues.jsonl");
     let diff = project.cohort(&format!("diff {bead}")).ok();
-    assert!(diff.contains("b/bead") && !diff.contains("issues.jsonl"), "{diff}");
+    assert!(diff.contains("b/bead") && !diff.contains(".beads"), "{diff}");
 }
 
 #[test]
@@ -424,4 +424,51 @@ fn a_repair_of_a_conflict_beside_the_boxes_keeps_the_ticks_that_have_landed() {
     project.land(&format!("{two} --retries 1"), 0);
     assert_eq!(project.read("TODO.md"), ticked(&landed.replace("# One", "# Both"), &["T2"]));
     assert_eq!(project.trailers("main"), "TODO.md#T1 TODO.md#T2");
+}
+
+#[test]
+fn a_task_that_is_reworded_during_the_landings_check_or_after_an_approval_needs_a_person() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 Export reports as CSV", "touch one")]);
+    let [one] = project.finished("TODO.md");
+    let landing = project.cohort(&format!("land {one} --verify 'gate check'")).ok();
+    project.until_reached("check");
+    project.edit("TODO.md", "CSV", "PDF");
+    project.open("check");
+    project.wait(&landing, 1);
+    project.assert_work(&one, &one, "needs_review", false);
+    project.cohort(&format!("approve {one}")).ok();
+    project.edit("TODO.md", "PDF", "XML");
+    project.land(&one, 1);
+    assert!(!project.read("TODO.md").contains("[x]"));
+
+    // The tick is on the other branch alone, and the approved words are not a new task.
+    project.cohort(&format!("approve {one}")).ok();
+    project.sh("git branch night").ok();
+    project.land(&format!("{one} --onto night"), 0);
+    let [] = project.each(&format!("{LAND} --onto night"));
+}
+
+#[test]
+fn a_spec_is_ticked_whatever_its_agent_wrote_in_it_and_other_specs_go_back_whole() {
+    let project = Project::new(false);
+    project.write(
+        "plans/1.md",
+        "# Parse\nStatus: open\n\nDO sed -i '1s/.*/# Notes/; 4d' plans/1.md; echo '# Mine' > plans/2.md\n",
+    );
+    project.write("plans/2.md", "# Print\n\nDO sed -i s/open/done/ plans/3.md; echo '# Mine' > plans/2.md\n");
+    project.write("plans/3.md", "# Sort\nStatus: open\n\nDO touch three\n");
+    project.write("plans/4.md", "# Count\n\nDO touch four\n");
+    project.sh("git add plans && git commit -qm plans").ok();
+    let submit = format!("run --each plans {LAND} --in-order --wait live");
+    project.cohort(&format!("{submit} --limit 2")).ok();
+    assert_eq!(project.sh("cat plans/[12].md | xargs").ok(), "# Notes Status: done # Mine");
+    assert_has(project.read("plans/3.md"), &["Status: open"]);
+
+    // A spec with no status is watched for changes too.
+    let [three, four] = project.finished("plans");
+    project.sh("git rm -q plans/4.md && git commit -qm less").ok();
+    project.land(&format!("{three} {four}"), 1);
+    project.assert_work(&four, &four, "needs_review", false);
+    assert_eq!(project.cohort(&submit).ok(), "");
 }

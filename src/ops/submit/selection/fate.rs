@@ -71,7 +71,7 @@ impl Source {
             return has_landed(&landing.commit);
         }
         let id = work.id.clone();
-        let is_reopened = work.record.dismissal.as_ref().is_some_and(|dismissal| dismissal.is_for_closed_task);
+        let is_reopened = work.record.dismissal.as_ref().is_some_and(|dismissal| dismissal.is_withdrawn);
         let is_dismissed = work.record.dismissal.is_some() || work.head_run().is_none();
         match work.standing(self.branch.as_deref()) {
             _ if is_dismissed && is_named || is_reopened => Fate::Starts { replaces: Some(id) },
@@ -96,21 +96,15 @@ impl Source {
     }
 
     /// Leaves out the tasks that wait for one which will not start, and those past the `limit`.
-    pub(super) fn narrow(
-        &self,
-        fates: &mut [Fate],
-        places: &HashMap<&str, usize>,
-        only: &HashSet<usize>,
-        limit: Option<usize>,
-    ) -> Result<()> {
+    pub(super) fn narrow(&self, fates: &mut [Fate], only: &HashSet<usize>, limit: Option<usize>) -> Result<()> {
         let tasks = &self.backlog.tasks;
         let mut room = limit.unwrap_or(usize::MAX);
-        for index in in_order_of_start(tasks, places) {
+        for index in in_order_of_start(self) {
             if !matches!(fates[index], Fate::Starts { .. }) {
                 continue;
             }
             let task = &tasks[index];
-            let obstacle = awaited(task, places).find_map(|other| match &fates[other] {
+            let obstacle = self.awaited(task).find_map(|other| match &fates[other] {
                 Fate::Left(cause, why) => Some((&tasks[other].id, *cause, why)),
                 _ => None,
             });
@@ -144,16 +138,13 @@ fn short(commit: &str) -> &str {
     commit.get(..10).unwrap_or(commit)
 }
 
-pub(super) fn awaited<'a>(task: &'a Task, places: &'a HashMap<&str, usize>) -> impl Iterator<Item = usize> + 'a {
-    task.after.iter().filter_map(|id| places.get(id.as_str()).copied())
-}
-
 /// The source's own order, but with each open task after all that it waits for.
-fn in_order_of_start(tasks: &[Task], places: &HashMap<&str, usize>) -> Vec<usize> {
+fn in_order_of_start(source: &Source) -> Vec<usize> {
+    let tasks = &source.backlog.tasks;
     let mut unmet = vec![0; tasks.len()];
     let mut dependants = vec![Vec::new(); tasks.len()];
     for (index, task) in tasks.iter().enumerate().filter(|(_, task)| task.state == State::Open) {
-        for other in awaited(task, places) {
+        for other in source.awaited(task) {
             unmet[index] += 1;
             dependants[other].push(index);
         }

@@ -7,7 +7,7 @@ use runner::digest;
 use runner::sandbox::real;
 use serde_json::json;
 
-use crate::backlog::{self, Backlog};
+use crate::backlog::{self, Backlog, Task};
 use crate::model::backlog::Format;
 use crate::model::error::Result;
 use crate::model::spec::Options;
@@ -20,6 +20,8 @@ pub struct Source {
     /// Its path from the top of its repository, or else its file name.
     pub(super) name: String,
     pub(super) backlog: Backlog,
+    /// The index of each task, by its id.
+    places: HashMap<String, usize>,
     /// What its record is stored under. A plain list has none, unless a key stands for it.
     pub key: Option<String>,
     /// The top of the checkout that its tasks work in, and the branch that they land on.
@@ -75,12 +77,22 @@ impl Source {
             Some(_) | None => None,
         };
         let read_on = top.as_ref().and_then(|top| checkout::branch(&Git::new(&context.environ, top)));
-        Ok(Source { read_on, name, key: key.map(|key| digest::of_bytes(key.as_bytes())), backlog, top, branch })
+        let places = backlog.tasks.iter().enumerate().map(|(index, task)| (task.id.clone(), index)).collect();
+        Ok(Source { places, read_on, name, key: key.map(|key| digest::of_bytes(key.as_bytes())), backlog, top, branch })
+    }
+
+    pub(super) fn place_of(&self, id: &str) -> Option<usize> {
+        self.places.get(id).copied()
+    }
+
+    /// The indexes of the tasks that `task` waits for.
+    pub(super) fn awaited<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = usize> + 'a {
+        task.after.iter().filter_map(|id| self.place_of(id))
     }
 
     /// The commits that say they have landed a task of this source, by that task's id.
     pub(super) fn landed_by_trailer(&self, context: &Context) -> Result<HashMap<String, Vec<trailers::Commit>>> {
-        let Some(top) = self.top.as_ref().filter(|_| self.key.is_some()) else { return Ok(HashMap::new()) };
+        let (Some(top), Some(_)) = (&self.top, &self.key) else { return Ok(HashMap::new()) };
         Ok(trailers::landed_tasks(&Git::new(&context.environ, top), self.branch.as_deref(), &self.name)?)
     }
 

@@ -1,10 +1,8 @@
 //! What a submit has understood of a backlog, for each face to show.
 
-use std::collections::HashMap;
-
 use serde::Serialize;
 
-use super::fate::{Cause, Fate, awaited};
+use super::fate::{Cause, Fate};
 use super::source::Source;
 use crate::backlog::{State, Task};
 use crate::model::backlog::Format;
@@ -41,10 +39,10 @@ pub struct PassedOver {
 }
 
 impl Source {
-    pub(super) fn summary(&self, fates: &[Fate], places: &HashMap<&str, usize>, new: &[NewTask]) -> Summary {
+    pub(super) fn summary(&self, fates: &[Fate], new: &[NewTask]) -> Summary {
         let all = || self.backlog.tasks.iter().zip(fates);
         let open = || all().filter(|(task, fate)| task.state == State::Open && !matches!(fate, Fate::Settled(..)));
-        let waits = |task: &Task| awaited(task, places).any(|other| !matches!(fates[other], Fate::Settled(..)));
+        let waits = |task: &Task| self.awaited(task).any(|other| !matches!(fates[other], Fate::Settled(..)));
         let chosen = all().filter(|(_, fate)| fate.is_chosen()).zip(new).map(|((task, _), new)| ChosenTask {
             id: task.id.clone(),
             title: task.title.clone(),

@@ -1,0 +1,100 @@
+//! What a landing announces of its tasks: that one has landed, or needs a person.
+
+use std::io;
+
+use super::Supervisor;
+use super::notices::{LONGEST_SUMMARY, name_of, task_of};
+use super::tree_ops::lasting;
+use crate::model::announcement::{Announcement, Topic};
+use crate::model::backlog::Tick;
+use crate::model::fact::Fact;
+use crate::model::id::StepId;
+use crate::model::land::{LandOutcome, LandingFact};
+use crate::model::outcome::{Fault, State};
+use crate::model::plan::Plan;
+use crate::model::work::WorkRecord;
+use crate::store::StoredWork;
+
+impl Supervisor<'_> {
+    /// Records what a landing has to announce because of `fact`. That comes before the fact, so that no crash can lose it.
+    pub(super) fn announce_for(&mut self, fact: &Fact) -> io::Result<()> {
+        let Fact::Landing(fact @ (LandingFact::Ended { step, .. } | LandingFact::Watches { step, .. })) = fact else {
+            return Ok(());
+        };
+        // Work that cannot be read has its step say so.
+        let Ok(Some((work, head))) = lasting(self.work_of_step(step))? else { return Ok(()) };
+        let announcements = match fact {
+            LandingFact::Ended { outcome: LandOutcome::Landed { .. } | LandOutcome::Present { .. }, .. } => {
+                self.of_landed(&work.record, &head)
+            }
+            LandingFact::Ended { outcome: LandOutcome::LeftOut(fault), .. }
+            | LandingFact::Watches { fault: Some(fault), .. } => Vec::from_iter(self.of_not_landed(&head, fault)),
+            LandingFact::Watches { fault: None, .. } => Vec::from_iter(self.of_paused_repair(&head)),
+            _ => Vec::new(),
+        };
+        for announcement in announcements {
+            if !self.engine.announced().any(|topic| *topic == announcement.topic) {
+                self.record(Fact::Announced(Box::new(announcement)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// With the plan of its head.
+    fn work_of_step(&self, step: &StepId) -> io::Result<Option<(StoredWork, Plan)>> {
+        let Some(land) = self.engine.task(step).and_then(|task| task.spec.land()) else { return Ok(None) };
+        let work = self.run.home().work(land.work_id())?;
+        let head = work.head_run().map(|head| head.plan_as_submitted()).transpose()?;
+        Ok(head.map(|head| (work, head)))
+    }
+
+    fn of_landed(&self, record: &WorkRecord, head: &Plan) -> Vec<Announcement> {
+        let Some(landed) = record.landings.last() else { return Vec::new() };
+        if record.landed_by.as_ref() != Some(self.run.id()) {
+            return Vec::new();
+        }
+        let commit = &landed.commit;
+        let summary = format!("{} landed ({}) as {}", head.run_id, name_of(head), commit.get(..10).unwrap_or(commit));
+        let mut all = Vec::new();
+        if let Some(task) = &head.work.task
+            && let Some(Tick::Beads { dir, .. }) = &task.tick
+        {
+            // bd exits with 0 for an issue that is closed already.
+            let argv = ["bd", "close", "--reason", &format!("Landed as {commit}"), "--", &task.id];
+            all.push(Announcement {
+                topic: Topic::Closed { task: task_of(head), commit: commit.clone() },
+                argv: argv.map(str::to_owned).into(),
+                cwd: dir.clone(),
+                summary: summary.clone(),
+            });
+        }
+        all.extend(head.work.on_landed.as_ref().map(|script| Announcement {
+            topic: Topic::Landed { task: task_of(head), commit: commit.clone() },
+            argv: Announcement::shell(script),
+            cwd: head.workflow.cwd.clone(),
+            summary,
+        }));
+        all
+    }
+
+    /// Any other landing ends when it leaves work out, and its own notice says so.
+    fn of_not_landed(&self, head: &Plan, fault: &Fault) -> Option<Announcement> {
+        self.plan.workflow.automatic_landing()?;
+        Some(Announcement {
+            topic: Topic::NotLanded { task: task_of(head), reason: fault.reason },
+            argv: Announcement::shell(self.plan.notify.as_ref()?),
+            cwd: head.workflow.cwd.clone(),
+            summary: self
+                .secrets
+                .gist(&format!("{} did not land ({}): {}", head.run_id, name_of(head), fault.error), LONGEST_SUMMARY),
+        })
+    }
+
+    /// A repair sends no notice itself.
+    fn of_paused_repair(&self, head: &Plan) -> Option<Announcement> {
+        head.work.repairs.as_ref()?;
+        let repair = self.run.home().run(&head.run_id).load().ok().filter(|it| it.state() == State::Paused)?;
+        let fault = repair.rest()?.fault()?;
+        self.of_not_landed(head, &Fault::new(fault.reason, format!("its repair is paused: {}", fault.error)))
+    }
+}

@@ -1,0 +1,180 @@
+//! A backlog is edited between two submits, or while its tasks wait.
+
+use super::Project;
+
+plain_and_confined!(
+    a_new_task_with_the_id_of_a_landed_one_starts,
+    a_repeated_submit_gives_waiting_tasks_the_dependencies_that_they_have_now,
+    an_ordered_list_goes_on_past_a_deleted_task,
+);
+
+const LAND: &str = "--land --verify 'check own'";
+const FAILS: &str = "touch one breaks-own";
+
+impl Project {
+    fn until_still(&self, batch: &str, code: i32) {
+        self.cohort(&format!("wait --batch {batch}")).code(code);
+    }
+}
+
+fn a_new_task_with_the_id_of_a_landed_one_starts(project: &Project) {
+    for (title, file) in
+        [("Add tests for the login page", "1"), ("Add tests for the help page", "2"), ("Add tests", "3")]
+    {
+        project.backlog(&[(&format!("T1 {title}"), &format!("touch {file}"))]);
+        let [_] = project.each(&format!("{LAND} --wait"));
+        project.edit("TODO.md", "[x]", "[ ]");
+        let [] = project.each(LAND);
+    }
+    assert_eq!(project.files_on_main(), "1 2 3 TODO.md a");
+}
+
+fn a_repeated_submit_gives_waiting_tasks_the_dependencies_that_they_have_now(project: &Project) {
+    project.backlog(&[
+        ("T1 one", FAILS),
+        ("T2 two (after T1)", "touch two"),
+        ("T3 three (after T2)", "cp two three"),
+        ("T4 four (after T2)", "cp five four"),
+    ]);
+    let [one, two, three, four] = project.each(LAND);
+    project.until_still(&one, 1);
+    let [] = project.each(LAND);
+    project.edit("TODO.md", "two (after T1)", "two");
+    project.edit("TODO.md", "- [ ] T4 four (after T2)", "- [ ] T5 five\n  - DO touch five\n- [ ] T4 four (after T5)");
+    project.cohort("run --each TODO.md --land --verify true misspelt").refused(&["misspelt"]);
+    project.assert_work(&two, &two, "blocked", false);
+    let [new_two, _, _] = project.each(LAND);
+    let [] = project.each(LAND);
+    project.until_still(&new_two, 0);
+    project.until_work(&three, "landed");
+    assert_eq!(project.files_on_main(), "TODO.md a five four three two");
+    for old in [two, four] {
+        project.until_state(&old, "cancelled");
+        project.assert_work(&old, &old, "dismissed", false);
+    }
+}
+
+fn an_ordered_list_goes_on_past_a_deleted_task(project: &Project) {
+    project.backlog(&[("T1 one", "gate go; touch one"), ("T2 two", "touch two"), ("T3 three", "cp one three")]);
+    let [one, _, _] = project.each(&format!("{LAND} --in-order"));
+    project.edit("TODO.md", "- [ ] T2 two\n  - DO probe; touch two\n", "");
+    let [] = project.each(LAND);
+    project.open("go");
+    project.until_still(&one, 0);
+    assert_eq!(project.files_on_main(), "TODO.md a one three");
+}
+
+#[test]
+fn a_task_that_names_a_deleted_one_is_blocked_until_it_no_longer_does() {
+    let project = Project::new(false);
+    project.backlog(&[
+        ("T1 one", "gate go; touch one"),
+        ("T2 two (after T1)", "touch two"),
+        ("T3 three (after T2)", "touch three"),
+    ]);
+    let [one, _, three] = project.each(LAND);
+    project.edit("TODO.md", "- [ ] T2 two (after T1)\n  - DO probe; touch two\n", "");
+    project.open("go");
+    project.until_still(&one, 3);
+    project.assert_work(&three, &three, "blocked", false);
+    project.edit("TODO.md", " (after T2)", "");
+    let [_] = project.each(&format!("{LAND} --wait"));
+    assert_eq!(project.files_on_main(), "TODO.md a one three");
+}
+
+#[test]
+fn to_tick_a_task_of_an_ordered_list_starts_nothing_out_of_order() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", FAILS), ("T2 two", "touch two"), ("T3 three", "cp one three")]);
+    let ordered = format!("{LAND} --in-order");
+    let [one, _, _] = project.each(&ordered);
+    project.until_still(&one, 1);
+    project.edit("TODO.md", "[ ] T2", "[x] T2");
+    let [three] = project.each(&ordered);
+    project.until_work(&three, "blocked");
+    project.follow_up(&one, "rm breaks-own", 0);
+    project.until_work(&three, "landed");
+    assert_eq!(project.files_on_main(), "TODO.md a one three");
+}
+
+#[test]
+fn a_tick_that_is_taken_back_releases_nothing() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", FAILS)]);
+    let [one] = project.each(LAND);
+    project.until_still(&one, 1);
+    project.cohort(&format!("dismiss {one}")).ok();
+    project.edit("TODO.md", "[ ] T1", "[x] T1");
+    let [] = project.each(LAND);
+    project.backlog(&[("T1 one", FAILS), ("T2 two (after T1)", "touch two")]);
+    let [two] = project.each(LAND);
+    project.until_still(&two, 3);
+    project.assert_work(&two, &two, "blocked", false);
+}
+
+#[test]
+fn a_waiting_task_with_no_worktree_does_not_run_once_it_is_ticked() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "gate go"), ("T2 two (after T1)", "touch two")]);
+    let [one, two] = project.each("");
+    project.edit("TODO.md", "[ ] T2", "[x] T2");
+    let [] = project.each("");
+    project.open("go");
+    project.until_still(&one, 0);
+    assert_eq!(project.status(&two)["state"], "cancelled");
+    assert!(!project.path("project/two").exists());
+}
+
+#[test]
+fn work_that_reaches_the_branch_through_another_releases_its_dependants() {
+    for is_repeated in [false, true] {
+        let project = Project::new(false);
+        project.backlog(&[("T1 one", "gate go; touch one"), ("T2 two (after T1)", "cp one two")]);
+        let [one, two] = project.each(LAND);
+        project.cancel(&project.landing_of(&one));
+        project.open("go");
+        project.until_work(&two, "blocked");
+        project.sh("git branch hotfix").ok();
+        project.land(&format!("{one} --onto hotfix"), 0);
+        project.sh("git merge -q hotfix").ok();
+        if is_repeated {
+            let [] = project.each(LAND);
+        } else {
+            project.land(&one, 0);
+        }
+        project.until_state(&two, "complete");
+    }
+}
+
+#[test]
+fn a_reworded_task_is_not_taken_for_an_older_one_that_it_resembles() {
+    let project = Project::new(false);
+    project.backlog(&[("Write parser error tests", "touch one")]);
+    let [_] = project.each(&format!("{LAND} --wait"));
+    project.backlog(&[("Write lexer error tests", FAILS)]);
+    let [_] = project.each(LAND);
+    project.edit("TODO.md", "Write lexer", "Write more lexer");
+    let [] = project.each(LAND);
+}
+
+#[test]
+fn each_copy_of_a_line_starts_under_a_key() {
+    let project = Project::new(false);
+    project.write("list", "mktemp -p .\nmktemp -p .\n");
+    let submit = "run --each list --key k --land --verify true --limit 1 --wait -- sh";
+    assert_ne!(project.cohort(submit).ok(), project.cohort(submit).ok());
+    assert_eq!(project.sh("git rev-list --count main").ok(), "3");
+}
+
+#[test]
+fn gc_takes_the_followers_of_work_that_was_removed_while_they_waited() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", FAILS), ("T2 two (after T1)", "touch two")]);
+    let [one, two] = project.each(LAND);
+    project.until_still(&one, 1);
+    project.cohort(&format!("rm --force {one}")).ok();
+    project.cohort(&format!("dismiss {two}")).ok();
+    project.until_quiet();
+    project.gc();
+    assert_eq!(project.sh("ls $COHORT_HOME/followers").ok(), "");
+}
