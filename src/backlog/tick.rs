@@ -36,7 +36,8 @@ pub fn tick(bytes: &[u8], locator: &Locator) -> Result<Ticked> {
     // A section counts as reworded if one of its boxes is gone.
     let drift = matches.iter().map(|found| found.map_or(Drift::Reworded, |found| found.drift)).max();
     let drift = drift.unwrap_or(Drift::Same);
-    Ok(if found.is_empty() {
+    let has_lost_status = |entry: &&Entry| entry.is_open() && entry.edits.is_empty() && !locator.has_no_status;
+    Ok(if found.is_empty() || found.iter().any(has_lost_status) {
         Ticked::Gone
     } else if let Some(word) = found.iter().find_map(|entry| held_as(entry)) {
         Ticked::Held { word: word.clone() }
