@@ -74,6 +74,7 @@ fn entry_of(text: &str, item: &Item, line: usize) -> Entry {
     let mut inner_waits = Vec::new();
     let bare_body = references::take_waits(&body, &mut inner_waits);
     waits.extend(inner_waits.into_iter().map(|wait| Wait::if_known(wait.id)));
+    waits.extend([&bare, &bare_body].into_iter().flat_map(|text| references::loose_waits(text)));
     let inner_id = |mark: &std::ops::Range<usize>| {
         let line = one_line(text[mark.end + 1..].lines().next()?);
         references::split_id(&line).id.map(str::to_owned)

@@ -86,6 +86,7 @@ impl Indexed {
             headings: digest(words::of(&entry.headings.join(" ")).join(" ").as_bytes()),
             written: digest(format!("{}\n{}", entry.title, entry.body).as_bytes()),
             words: words::sum(&words),
+            signs: digest((words::signs(&entry.title) + &words::signs(&entry.body)).as_bytes()),
             title: title.iter().map(|word| digest(word.as_bytes())).collect(),
             initials: digest(initials.as_bytes()),
             rest: words::sum(rest),
@@ -141,6 +142,8 @@ impl Indexed {
         let new = &self.digests;
         if new.words == old.words && new.written == old.written {
             if new.headings == old.headings { Drift::Same } else { Drift::Moved }
+        } else if new.signs != old.signs {
+            Drift::Reworded
         } else if new.words == old.words
             || self.has_title(old) && (new.rest == old.rest || words::has_one_typo(self.rest(), old.rest))
         {
@@ -240,7 +243,8 @@ impl Index {
     /// A digest of the words that the task has here.
     pub fn wording(&self, locator: &Locator) -> u64 {
         let found = self.find_all(&locator.signatures.iter().collect::<Vec<_>>());
-        found.iter().flatten().fold(0, |sum, found| sum.wrapping_add(self.entries[found.index].digests.words))
+        let digests = found.iter().flatten().map(|found| &self.entries[found.index].digests);
+        digests.fold(0, |sum, it| sum.wrapping_add(it.words).wrapping_add(it.signs.into()))
     }
 
     fn with_id(&self, old: &Signature) -> &[usize] {

@@ -79,6 +79,34 @@ pub fn take_waits(text: &str, waits: &mut Vec<Wait>) -> String {
     kept
 }
 
+/// Other ways to name a dependency, such as `, needs T1` or a line `Depends on: T1`. These may be mere words, so they count
+/// only if the source has such a task.
+pub fn loose_waits(text: &str) -> Vec<Wait> {
+    /// Each with whether a bare number after it may be an id.
+    const PHRASES: [(&str, bool); 5] =
+        [("depends on", true), ("blocked by", true), ("requires", false), ("needs", false), ("after", false)];
+    const LONGEST_LINE: usize = 1000;
+    let mut waits = Vec::new();
+    let prose = text.split("```").step_by(2).flat_map(str::lines);
+    for line in prose.filter(|line| line.len() <= LONGEST_LINE).map(str::to_ascii_lowercase) {
+        for (phrase, takes_numbers) in PHRASES {
+            for (start, _) in line.match_indices(phrase) {
+                let before = line[..start].trim_end_matches([' ', '\t', '*', '_']);
+                let is_set_off = before.is_empty() || before.ends_with([',', ';', '.', '(', '[', '-', '–', '—']);
+                let is_code = before.matches('`').count() % 2 == 1;
+                let Some(list) = line[start + phrase.len()..].strip_prefix([' ', ':', '*']) else { continue };
+                let list = list.split([')', ']']).next().unwrap_or_default().replace(" and ", ",");
+                let ids = list.split(',').map(|id| id.trim_matches([' ', ':', '*', '_', '`', '.']));
+                let ids = ids.take_while(|id| !id.is_empty() && !id.contains(' '));
+                if is_set_off && !is_code {
+                    waits.extend(ids.filter(|id| takes_numbers || id.parse::<u32>().is_err()).map(Wait::if_known));
+                }
+            }
+        }
+    }
+    waits
+}
+
 /// Returns whether the clause says nothing else.
 fn read_clause(clause: &str, waits: &mut Vec<Wait>) -> bool {
     let clause = super::text::one_line(clause);

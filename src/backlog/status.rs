@@ -9,12 +9,15 @@ const CANCELLED: &str =
     "cancelled canceled wontfix wontdo rejected abandoned dropped superseded obsolete duplicate archived";
 const HELD: &str = "deferred blocked onhold hold paused waiting draft review inreview skipped";
 
+/// These take back a word for done, as in `Done except for the tests`.
+const RESERVATIONS: [&str; 7] = ["except", "but", "apart", "partly", "partially", "not", "pending"];
+
 /// Any other word leaves a task open. What follows a word, as in `Done (May)`, does not count.
 pub fn of(word: &str) -> Status {
     let words = words::of(word);
     let starts = [words.first().cloned().unwrap_or_default(), words.iter().take(2).map(String::as_str).collect()];
     let is_in = |list: &str| list.split(' ').any(|known| starts.iter().any(|start| start == known));
-    if is_in(DONE) {
+    if is_in(DONE) && !words.iter().any(|word| RESERVATIONS.contains(&word.as_str())) {
         Status::Done
     } else if is_in(CANCELLED) {
         Status::Cancelled(shown(word))

@@ -26,6 +26,26 @@ pub fn of(text: &str) -> Vec<String> {
     words
 }
 
+/// The signs of a text that are not mere punctuation, as in `a && b`, `-5` or `./tmp`. Within backticks every sign counts.
+pub fn signs(text: &str) -> String {
+    let chars: Vec<char> = text.chars().collect();
+    let mut signs = String::new();
+    let mut is_code = false;
+    for (index, &c) in chars.iter().enumerate() {
+        let follows_word = index > 0 && chars[index - 1].is_alphanumeric();
+        let leads_on = chars.get(index + 1).is_some_and(|next| next.is_alphanumeric() || *next == '/');
+        is_code ^= c == '`';
+        let counts = match c {
+            '`' | '\'' | '"' => false,
+            _ if is_code => c.is_ascii_punctuation(),
+            '-' | '.' | '!' => leads_on && !follows_word,
+            _ => "&|/\\%^$@".contains(c),
+        };
+        signs.extend(counts.then_some(c));
+    }
+    signs
+}
+
 /// FNV-1a, which is quick enough to try every typo of a text.
 const fn fnv(bytes: &[u8]) -> u64 {
     let mut hash = 0xcbf2_9ce4_8422_2325_u64;

@@ -10,8 +10,8 @@ use nix::sys::signal::{SigSet, Signal};
 use super::args::{Continue, Foreground, Land, Recheck, Rerun, Run};
 use super::batch;
 use super::output::{Output, can_redraw, wants_colour};
+use crate::model::batch::EarlierWork;
 use crate::model::error::{Error, Result};
-use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::spec::Tasks;
 use crate::model::status::Status;
@@ -78,7 +78,7 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
 pub fn hand_over_batch(
     context: &Context,
     runs: &[RunDir],
-    earlier: &[RunId],
+    earlier: &EarlierWork,
     args: &Foreground,
     out: &mut Output,
 ) -> Result<u8> {

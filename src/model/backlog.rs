@@ -152,6 +152,8 @@ pub struct Digests {
     pub written: u32,
     /// Of all its words, whatever their case and punctuation.
     pub words: u64,
+    /// Of those of its signs that mean something.
+    pub signs: u32,
     /// Of each of its title's first words.
     pub title: Vec<u32>,
     /// Of the first letters of those, which a typo leaves alone.

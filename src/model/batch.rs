@@ -32,6 +32,17 @@ pub struct BatchRecord {
     /// The command of `--notify-batch`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: Option<String>,
+    /// Complete work is not done yet, even if it was submitted without `--land`.
+    #[serde(skip)]
+    pub must_land: bool,
+}
+
+/// The unsettled work that a backlog's open tasks have from earlier submits.
+#[derive(Clone, Debug, Default)]
+pub struct EarlierWork {
+    pub works: Vec<RunId>,
+    /// The new submit has `--land`.
+    pub must_land: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +57,16 @@ pub struct TaskLabel {
 impl BatchRecord {
     /// One that is not stored, for work that has no record.
     pub fn of_works(id: RunId, works: Vec<RunId>) -> BatchRecord {
-        BatchRecord { id, works, submitted: 0, source: None, names: BTreeMap::new(), landing: None, notify: None }
+        BatchRecord {
+            id,
+            works,
+            submitted: 0,
+            source: None,
+            names: BTreeMap::new(),
+            landing: None,
+            notify: None,
+            must_land: false,
+        }
     }
 
     /// Its own id, and those of the runs that it was submitted with.

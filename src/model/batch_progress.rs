@@ -1,11 +1,12 @@
 //! How far the tasks of a batch have got, and the words for that which every face uses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
 use super::id::RunId;
 use super::usage::Usage;
+use super::work::{WorkState, WorkStatus};
 use super::{text, units};
 
 const TITLE_SHOWN: usize = 70;
@@ -61,7 +62,7 @@ pub enum TaskState {
     Waiting,
     Blocked,
     Paused,
-    /// Its run is complete, and its automatic landing was stopped.
+    /// Its run is complete, and is to land, but nothing will land it by itself.
     Ready,
     NeedsReview,
     LeftOut,
@@ -151,6 +152,16 @@ impl BatchProgress {
         let mut counts = BTreeMap::new();
         self.tasks.iter().for_each(|task| *counts.entry(task.state).or_default() += 1);
         counts
+    }
+
+    /// Takes back "landed" from the tasks whose work, as git has it, is ready to land again.
+    pub fn correct<'a>(&mut self, works: impl Iterator<Item = &'a WorkStatus>) {
+        let lost: HashSet<&RunId> = works.filter(|work| work.state == WorkState::Ready).map(|work| &work.id).collect();
+        for task in self.tasks.iter_mut().filter(|task| task.state == TaskState::Landed && lost.contains(&task.work)) {
+            task.state = TaskState::Ready;
+            task.why = Some("no branch has what it landed".into());
+            task.commit = None;
+        }
     }
 
     pub fn usage(&self) -> Usage {

@@ -14,7 +14,7 @@ use super::redactor::Redactor;
 use super::sandbox::Sandbox;
 use super::span::{Change, Unit};
 use super::tick::{DueTick, SubmittedTask, TaskChange};
-use super::work::{Concern, ConcernKind, Ends};
+use super::work::{Concern, ConcernKind, Dependency, Ends};
 use super::{Millis, is_default};
 
 /// The hidden subcommand that sends a piece of work back to its agent.
@@ -128,6 +128,8 @@ pub struct Candidate {
     /// Present if it is for a task of a backlog.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<SubmittedTask>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub builds_on: Vec<Dependency>,
     pub notes: Vec<String>,
 }
 

@@ -187,7 +187,7 @@ impl Plan {
     }
 
     /// Fills in what a [`LateStart`] has left open.
-    pub fn start_from(&mut self, Started { base, stacked_on, stack_base, below, reworded, .. }: Started) {
+    pub fn start_from(&mut self, Started { base, stacked_on, stack_base, below, builds_on, reworded, .. }: Started) {
         if let Some(reworded) = reworded {
             self.task_start = Some(reworded.task.title.clone());
             self.workflow.task = reworded.text;
@@ -203,6 +203,7 @@ impl Plan {
         self.work.stacked_on = stacked_on;
         self.work.stack_base = stack_base;
         self.work.below = below;
+        self.work.builds_on = builds_on;
     }
 
     pub fn submitted_at(&self) -> Millis {

@@ -6,7 +6,7 @@ use super::backlog::BacklogTask;
 use super::id::RunId;
 use super::is_default;
 use super::secrets::Secrets;
-use super::work::StackedRun;
+use super::work::{Dependency, StackedRun};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,21 +14,9 @@ pub struct LateStart {
     #[serde(default, skip_serializing_if = "is_default")]
     pub dependencies: Vec<Dependency>,
     pub from: StartFrom,
-    /// What its task was wrapped in, in case that is reworded before it starts.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub template: Option<String>,
     /// It was submitted with `--in-order`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_order: bool,
-}
-
-/// A piece of work that a run waits for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Dependency {
-    pub work: RunId,
-    /// The id of its task in a backlog.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub task: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,13 +37,15 @@ pub enum StartFrom {
 #[serde(rename_all = "camelCase", default)]
 pub struct Started {
     pub base: String,
-    /// These three are as in [`Work`](super::work::Work).
+    /// These four are as in [`Work`](super::work::Work).
     #[serde(skip_serializing_if = "is_default")]
     pub stacked_on: Vec<RunId>,
     #[serde(skip_serializing_if = "is_default")]
     pub stack_base: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub below: Vec<StackedRun>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub builds_on: Vec<Dependency>,
     /// Those of the runs whose files it has.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: Secrets,
@@ -75,11 +65,5 @@ impl LateStart {
     /// The branch that its dependencies must have landed on. Without one, they need only be complete.
     pub fn branch(&self) -> Option<&str> {
         if let StartFrom::Branch(name) = &self.from { Some(name) } else { None }
-    }
-}
-
-impl Dependency {
-    pub fn name(&self) -> String {
-        self.task.as_ref().map_or_else(|| format!("run {}", self.work), |task| format!("task {task}"))
     }
 }

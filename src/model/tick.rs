@@ -52,6 +52,8 @@ pub enum TaskChange {
     Deleted,
     /// With the cause.
     Unreadable(String),
+    /// The branch no longer has the work that it waited for, which has this name.
+    LostDependency(String),
 }
 
 impl TaskChange {
@@ -73,6 +75,7 @@ impl TaskChange {
             TaskChange::Reworded(_) => format!("was reworded in {source}"),
             TaskChange::Ticked => format!("was ticked by hand in {source}"),
             TaskChange::Held(word) => format!("was set to `{word}` in {source}"),
+            TaskChange::LostDependency(name) => format!("lost what it builds on, since {name} was reverted or reset"),
             TaskChange::Deleted => format!("was deleted from {source}"),
             TaskChange::Unreadable(error) => format!("could not be read in {source} ({error})"),
         };

@@ -16,7 +16,7 @@ use super::one_or_many;
 use super::outcome::display_as_json;
 use super::sandbox::{Confinement, Sandbox};
 use super::span::Change;
-use super::tick::TaskChange;
+use super::tick::{DueTick, TaskChange};
 use super::total_cap::TotalCap;
 use super::usage::Usage;
 use super::{Millis, is_default, text};
@@ -57,6 +57,12 @@ pub struct Work {
     /// Present if it is for a task of a backlog.
     #[serde(skip_serializing_if = "is_default")]
     pub task: Option<BacklogTask>,
+    /// What that task was wrapped in, in case it is reworded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub template: Option<String>,
+    /// The work that it waited for, and found on its branch when it started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub builds_on: Vec<Dependency>,
     /// Present if it was submitted with `--land`.
     #[serde(skip_serializing_if = "is_default")]
     pub landing: Option<LandingStep>,
@@ -78,6 +84,21 @@ pub struct Work {
     /// Present if a landing has sent the work back to its agent in this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repairs: Option<Repaired>,
+}
+
+/// A piece of work that a run waits for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub work: RunId,
+    /// The id of its task in a backlog.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<String>,
+}
+
+impl Dependency {
+    pub fn name(&self) -> String {
+        self.task.as_ref().map_or_else(|| format!("run {}", self.work), |task| format!("task {task}"))
+    }
 }
 
 /// The step of an automatic landing that watches a piece of work.
@@ -177,9 +198,9 @@ pub struct WorkRecord {
     pub deferral: Option<Deferral>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub replacement: Option<Replacement>,
-    /// A person wants it landed, although its task has changed in this way. That holds for its later runs too.
+    /// A person wants it landed, although its task has changed in these ways. That holds for its later runs too.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub approved_task_change: Option<TaskChange>,
+    pub approved_task_changes: Vec<TaskChange>,
     /// How its task was handled when it landed, if that had changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task_note: Option<String>,
@@ -314,6 +335,9 @@ pub struct Landed {
     /// From the work as its agent left it to that commit, if the hooks edited files.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_edits: Option<Change>,
+    /// Present if that commit ticked a task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tick: Option<DueTick>,
 }
 
 impl Landed {
@@ -375,7 +399,7 @@ pub struct Leak {
 pub struct Dismissal {
     pub at: Millis,
     pub why: Option<String>,
-    /// Cohort has withdrawn it before it started. A submit that finds its task open starts that again.
+    /// Cohort has withdrawn it, because of a change to its backlog. A submit that finds its task open starts that again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_withdrawn: bool,
 }

@@ -5,8 +5,9 @@
 use crate::engine::{Engine, Until, Wait};
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, Reason, State, StepState};
-use crate::model::start::{Dependency, LateStart};
+use crate::model::start::LateStart;
 use crate::model::units;
+use crate::model::work::Dependency;
 use crate::store::{Home, RunDir, Standing};
 
 #[derive(Clone, Debug, PartialEq)]

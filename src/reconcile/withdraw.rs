@@ -1,4 +1,4 @@
-//! Gives up a task that has not started, since its backlog no longer wants it as it was submitted.
+//! Gives up the work of a task, since its backlog no longer wants it as it was submitted.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use crate::model::fact::Request;
 use crate::model::work::{Dismissal, Replacement};
 use crate::store::RunDir;
 
-/// Dismisses the work of `run`, and files a cancel for it. The caller wakes the run and the work's followers. Doing it
+/// Dismisses the work of `run`, and files a cancel for it unless it has ended. The caller wakes the run and the work's followers. Doing it
 /// twice changes nothing.
 pub fn withdraw(run: &RunDir, why: String, replacement: Option<Replacement>) -> io::Result<()> {
     let home = run.home();
@@ -17,7 +17,7 @@ pub fn withdraw(run: &RunDir, why: String, replacement: Option<Replacement>) -> 
         record.replacement = replacement.or(record.replacement.take());
     })?;
     let lock = home.lock_queue()?;
-    if run.cancels() == 0 {
+    if run.cancels() == 0 && super::inspect::outcome(run).is_none() {
         crash::around("work.withdraw", || run.file_request(&lock, &Request::Cancel, None))?;
     }
     Ok(())

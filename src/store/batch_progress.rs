@@ -53,6 +53,10 @@ impl ProgressCache {
                     task.why = Some(format!("its landing {} has stopped", step.run));
                 }
             }
+            if batch.must_land && task.state == TaskState::Complete {
+                task.state = TaskState::Ready;
+                task.why = Some("it was submitted without --land".into());
+            }
             self.tasks.insert(id.clone(), entry);
             tasks.push(task);
         }

@@ -24,6 +24,8 @@ pub fn work_of_rerun(plan: &Plan, spent: Usage) -> Work {
         below: plan.work.below.clone(),
         batch: plan.work.batch.clone(),
         task: plan.work.task.clone(),
+        template: plan.work.template.clone(),
+        builds_on: plan.work.builds_on.clone(),
         landing: plan.work.landing.clone(),
         on_landed: plan.work.on_landed.clone(),
         notifies_batch: plan.work.notifies_batch,

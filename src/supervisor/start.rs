@@ -14,13 +14,15 @@ use crate::model::id::StepId;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Plan;
 use crate::model::span::{self, Change};
-use crate::model::start::{Dependency, LateStart, StartFrom, Started};
+use crate::model::start::{LateStart, StartFrom, Started};
 use crate::model::status::WorktreeStatus;
-use crate::model::work::{Concern, ConcernKind, Landed, StackedRun};
+use crate::model::work::Dependency;
+use crate::model::work::{Concern, ConcernKind, StackedRun};
 use crate::model::{account, text};
 use crate::runtime;
 use crate::store::{RunDir, Standing};
 use crate::worktree::branch::{Entangled, Line};
+use crate::worktree::landed::Branch;
 use crate::worktree::{self, Git, Tree};
 
 impl Supervisor<'_> {
@@ -80,7 +82,7 @@ impl Starter<'_> {
                 _ => return Ok(Some(Fact::Dependencies { are_met: false })),
             }
         }
-        let started = match &self.start.from {
+        let mut started = match &self.start.from {
             StartFrom::Branch(branch) => {
                 let tip = git.resolve(&format!("refs/heads/{branch}"))?;
                 let base = tip.ok_or_else(|| io::Error::other(format!("the branch {branch} has been deleted")))?;
@@ -94,12 +96,14 @@ impl Starter<'_> {
             }
         };
         for (dependency, landing) in &landed {
-            if !self.ignores_dependencies && !has_landing(&git, &started.base, landing)? {
+            if (Branch { git: &git, name: landing.branch.as_deref(), tip: &started.base }).has_in_effect(landing)? {
+                started.builds_on.push((*dependency).clone());
+            } else if !self.ignores_dependencies {
                 let id = self.tree_ops.run.id();
                 return Err(io::Error::other(format!(
                     "{} has landed as {}, which its files would lack; `cohort resume {id} --ignore-dependencies` starts it regardless",
                     dependency.name(),
-                    landing.commit
+                    landing.commit.get(..10).unwrap_or(&landing.commit),
                 )));
             }
         }
@@ -212,14 +216,4 @@ impl Starter<'_> {
         started.base = line.tip;
         Ok(())
     }
-}
-
-/// A `git pull --rebase` gives a landed commit another id, and keeps its message.
-fn has_landing(git: &Git, tip: &str, landing: &Landed) -> io::Result<bool> {
-    if git.is_ancestor(&landing.commit, tip)? {
-        return Ok(true);
-    }
-    let run = git.run(&["log", "-1", "--no-show-signature", "--format=%(trailers:key=Cohort-Run)", &landing.commit])?;
-    let Some(trailer) = run.lines().next_back() else { return Ok(false) };
-    Ok(!git.run(&["rev-list", "-1", "--fixed-strings", "--grep", trailer, tip, "--not", &landing.commit])?.is_empty())
 }

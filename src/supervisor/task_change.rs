@@ -30,7 +30,9 @@ fn in_text(bytes: &[u8], locator: &Locator) -> TaskChange {
 fn in_file(file: &Path, locator: &Locator) -> io::Result<TaskChange> {
     match durable::optional(fs::read(file)) {
         Ok(Some(bytes)) => Ok(in_text(&bytes, locator)),
-        Ok(None) => Ok(TaskChange::Deleted),
+        Ok(None) if locator.format.is_folder() && file.parent().is_some_and(Path::exists) => Ok(TaskChange::Deleted),
+        // It may only be stashed, and that says nothing of any one task.
+        Ok(None) => Ok(TaskChange::Unreadable("there is no such file".into())),
         Err(error) if durable::is_transient(&error) => Err(error),
         Err(error) => Ok(TaskChange::Unreadable(error.to_string())),
     }
@@ -47,6 +49,23 @@ pub struct Target<'a> {
 pub struct Found {
     pub change: TaskChange,
     pub tick: DueTick,
+}
+
+/// If the task's file is gone, and git sees it under another name since the commit `start`, has the task name that.
+/// Returns whether it has.
+pub fn follow_rename(git: &Git, submitted: &mut SubmittedTask, start: &str) -> io::Result<bool> {
+    let own = submitted.file();
+    let (Some(own), Some(Tick::Edit { file, .. })) = (own, &mut submitted.task.tick) else { return Ok(false) };
+    if file.exists() || !submitted.checkout.join(".git").exists() {
+        return Ok(false);
+    }
+    let Some(new) = tasks::renamed(&git.at(&submitted.checkout), start, &own.path)? else { return Ok(false) };
+    // People move a spec to a folder such as `done` when they no longer want it worked on.
+    if own.format.is_folder() && new.parent() != own.path.parent() && file.parent().is_some_and(Path::exists) {
+        return Ok(false);
+    }
+    *file = submitted.checkout.join(new);
+    Ok(true)
 }
 
 /// `None` if the task is not ticked in a file.

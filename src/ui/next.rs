@@ -5,6 +5,7 @@ use crate::model::id::{RunId, StepId};
 use crate::model::outcome::{Cap, Reason, State, StepState};
 use crate::model::status::Status;
 use crate::model::work::WorkAction;
+use crate::model::work::WorkState;
 
 /// A command without the word `cohort`, and what it is for.
 pub type Suggestion = (String, &'static str);
@@ -81,6 +82,12 @@ pub fn word(action: WorkAction, status: &Status) -> Vec<Suggestion> {
         WorkAction::Pause => (format!("pause {id}"), "stop it for now"),
         WorkAction::Cancel => (format!("cancel {id}"), "end it here"),
         WorkAction::Continue => (format!("continue {id} TEXT"), "give its agent another turn"),
+        // Every step of such a run is complete, and would be reused.
+        WorkAction::Rerun
+            if status.work.as_ref().is_some_and(|it| matches!(it.state, WorkState::Empty | WorkState::LeftOut)) =>
+        {
+            (format!("rerun {id} --from 1"), "run it again from its first step")
+        }
         WorkAction::Rerun => (format!("rerun {id}"), "run it again, with the definitions as they are now"),
         WorkAction::Recheck => {
             (format!("recheck {id}"), "check it again with no agent turn; --verify corrects the check")

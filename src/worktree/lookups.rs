@@ -7,9 +7,11 @@ use std::io::{self, Seek, Write};
 
 use super::branch::Line;
 use super::git::Git;
+use super::landed::Branch;
 use super::merge;
 use crate::model::fact::Change;
 use crate::model::id::RunId;
+use crate::model::work::Landed;
 
 /// Two git trees.
 type Pair = (String, String);
@@ -47,11 +49,17 @@ impl<'a> Lookups<'a> {
         }
     }
 
-    /// As [`Git::is_on_a_branch`]. A repository that cannot be read says nothing against it.
-    pub fn is_on_a_branch(&mut self, commit: &str) -> bool {
+    /// The commit that stands for `landed` now, unless every branch has lost it. A repository that cannot be read says
+    /// nothing against it.
+    pub fn commit_of(&mut self, landed: &Landed) -> Option<String> {
         let list = || self.git.run(&["rev-list", "--branches", "--max-count=2000"]).unwrap_or_default();
         let recent = self.recent.get_or_insert_with(|| list().lines().map(str::to_owned).collect());
-        recent.contains(commit) || self.git.is_on_a_branch(commit).unwrap_or(true)
+        if recent.contains(&landed.commit) || self.git.is_on_a_branch(&landed.commit).unwrap_or(true) {
+            return Some(landed.commit.clone());
+        }
+        let name = landed.branch.as_deref()?;
+        let tip = self.git.resolve(&format!("refs/heads/{name}")).ok()??;
+        Branch { git: &self.git, name: Some(name), tip: &tip }.find(landed).ok()?
     }
 
     /// Whether `tip`, which has `changes`, has got them since the record `base` of the run `recorded_as`. An older

@@ -13,6 +13,7 @@ mod ignored;
 mod include;
 mod index;
 pub mod land;
+pub mod landed;
 pub mod leaks;
 mod lfs;
 pub mod loan;

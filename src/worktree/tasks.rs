@@ -87,6 +87,12 @@ pub fn is_tracked(git: &Git, path: &Path) -> io::Result<bool> {
     Ok(!git.list(&[&question[..], &[path.as_os_str()]].concat())?.is_empty())
 }
 
+/// The name that the file `path` of `commit` has in the index of the checkout that `git` is in, if that is another.
+pub fn renamed(git: &Git, commit: &str, path: &Path) -> io::Result<Option<PathBuf>> {
+    let listed = git.list(&["diff-index", "--cached", "-z", "-M", "--diff-filter=R", "--name-status", commit, "--"])?;
+    Ok(listed.as_chunks().0.iter().find(|[_, old, _]| old == path).map(|[_, _, new]| new.clone()))
+}
+
 /// The git tree of `commit`, with each of these tasks ticked that is open in its file `path`.
 pub fn tick(git: &Git, commit: &str, path: &Path, locators: &[&Locator]) -> io::Result<String> {
     let Some(old) = file_in(git, commit, path)? else { return git.tree_of(commit) };

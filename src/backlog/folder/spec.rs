@@ -26,14 +26,30 @@ pub fn status_line(text: &str) -> Option<StatusLine> {
         return Some(StatusLine { line: range_in(text, field.whole), word: range_in(text, field.written()) });
     }
     let body = front.map_or(text.trim_start_matches(BOM), |front| front.body);
-    let mut header = body.split_inclusive('\n').take(HEADER_LINES).take_while(|line| !line.starts_with(['`', '~']));
-    header.find_map(|line| {
+    let lines: Vec<&str> = body.split_inclusive('\n').take_while(|line| !line.starts_with(['`', '~'])).collect();
+    let in_header = lines.iter().take(HEADER_LINES).find_map(|&line| {
         let (name, value) = line.split_once(':')?;
         let word = value.trim_matches(|c: char| c.is_whitespace() || c == '*');
         let is_status = name.trim_start_matches("- ").trim_matches('*').eq_ignore_ascii_case("status");
         // `Status: 500` is part of a report of a bug.
         let is_word = word.chars().find(|c| c.is_alphanumeric()).is_some_and(char::is_alphabetic);
         (is_status && is_word).then(|| StatusLine { line: range_in(text, line), word: range_in(text, word) })
+    });
+    in_header.or_else(|| under_heading(text, &lines))
+}
+
+/// A status of at most two words under the heading `Status`. Its line takes in that heading.
+fn under_heading(text: &str, lines: &[&str]) -> Option<StatusLine> {
+    let is_heading =
+        |line: &&&str| line.starts_with('#') && line.trim_start_matches('#').trim().eq_ignore_ascii_case("status");
+    let mut rest = lines.iter().filter(|line| !line.trim().is_empty());
+    let heading = rest.find(is_heading)?;
+    let line = rest.next()?;
+    let word = line.trim_matches(|c: char| c.is_whitespace() || c == '*');
+    let is_status = word.split(' ').count() <= 2 && word.split(' ').all(|it| it.chars().all(char::is_alphabetic));
+    (is_status && !word.is_empty()).then(|| StatusLine {
+        line: range_in(text, heading).start..range_in(text, line).end,
+        word: range_in(text, word),
     })
 }
 
@@ -64,6 +80,7 @@ pub fn entry(text: &str, format: Format, dialect: &Dialect) -> Entry {
         entry.priority = (status::priority(&fields::text(front, "priority").unwrap_or_default()) << 32) + ordinal;
         return entry;
     }
+    entry.waits.extend(body.lines().take(HEADER_LINES).flat_map(references::loose_waits));
     let (first, rest) = body.split_once('\n').unwrap_or((body, ""));
     let first = first.trim_start_matches('#').trim();
     (entry.title, entry.body) = match fields::text(front, "title") {

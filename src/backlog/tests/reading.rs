@@ -305,3 +305,32 @@ fn what_is_past_a_limit_is_refused() {
         assert!(error.message.starts_with(words) && error.hint.is_some(), "{error}");
     }
 }
+
+#[test]
+fn a_dependency_in_other_words_counts_if_it_names_a_task() {
+    for (words, wanted) in [
+        (" (small, after T1)", true),
+        (" (requires T1)", true),
+        (" [after T9, T1]", true),
+        (", depends on T1.", true),
+        ("\n  - **Depends on:** T1", true),
+        (" (needs T9)", false),
+        (" looks after T1", false),
+        (", after T1 fails", false),
+        ("\n  ```\n  needs T1\n  ```", false),
+    ] {
+        let backlog = file("TODO.md", &format!("- [ ] T1 One\n- [ ] T2 Two{words}\n"));
+        assert_eq!(backlog.tasks[1].after == ["T1"], wanted, "{words}");
+    }
+}
+
+#[test]
+fn a_spec_may_have_its_status_under_a_heading_and_its_dependencies_in_a_line() {
+    let disk = Disk::of(&[
+        ("s/01-a.md", "# a\nDepends on: 03-c\n"),
+        ("s/02-b.md", "# b\n\n## Status\n\nDone\n"),
+        ("s/03-c.md", "# c\nStatus: Done except for the tests\n"),
+        ("s/04-d.md", "# d\n\n## Status\n\nShow it in the footer.\n"),
+    ]);
+    assert_eq!(outline(&disk.backlog("s", None, false).unwrap()), "c; a < c; b (done); d");
+}

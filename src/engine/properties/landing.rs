@@ -99,6 +99,7 @@ fn candidate(index: usize) -> Candidate {
         sandbox: None,
         ignored: Vec::new(),
         task: None,
+        builds_on: Vec::new(),
         stacked_on: Vec::new(),
         notes: Vec::new(),
     }

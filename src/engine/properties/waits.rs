@@ -11,7 +11,8 @@ use crate::model::fact::{Fact, Resume};
 use crate::model::id::{Part, RunId};
 use crate::model::outcome::{Fault, Reason, Rest};
 use crate::model::plan::Plan;
-use crate::model::start::{Dependency, LateStart, StartFrom, Started};
+use crate::model::start::{LateStart, StartFrom, Started};
+use crate::model::work::Dependency;
 
 /// What a plan is to wait for.
 #[derive(Clone, Debug)]
@@ -36,7 +37,6 @@ pub struct Outside {
 pub fn awaited() -> impl Strategy<Value = Awaited> {
     let from = vec![StartFrom::Branch("main".into()), StartFrom::MergedWork, StartFrom::Directory];
     let start = (0..3usize, prop::sample::select(from)).prop_map(|(count, from)| LateStart {
-        template: None,
         in_order: false,
         dependencies: ids("work", count).into_iter().map(|work| Dependency { work, task: None }).collect(),
         from,

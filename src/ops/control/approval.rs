@@ -44,7 +44,7 @@ pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
             .hint(hint![Verb::Status.on(id), " shows where it stands"]));
     }
     if let Some(change) = work.record.left_out.as_ref().and_then(|left_out| left_out.task_change.clone()) {
-        work.record.approved_task_change = Some(change);
+        work.record.approved_task_changes.push(change);
     }
     // Work that is approved only for its task is still held to the old tests.
     if concerns.iter().any(|it| it.needs_review() && it.kind != ConcernKind::Task) {

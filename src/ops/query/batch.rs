@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::work;
-use crate::model::batch::BatchRecord;
+use crate::model::batch::{BatchRecord, EarlierWork};
+use crate::model::batch_progress::{BatchProgress, TaskState};
 use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, ambiguous};
 use crate::model::task::Task;
@@ -73,12 +74,26 @@ fn unrecorded(home: &Home, id: &RunId) -> Result<BatchRecord> {
 
 /// All that one submit stands for: the work of its `runs`, and the `earlier` work that its open tasks had already.
 /// `None` if there is neither.
-pub fn of_submit(home: &Home, runs: &[RunDir], earlier: &[RunId]) -> Result<Option<BatchRecord>> {
-    let earlier_head = || earlier.iter().rev().find_map(|id| home.work(id).ok()?.head_run());
+pub fn of_submit(home: &Home, runs: &[RunDir], earlier: &EarlierWork) -> Result<Option<BatchRecord>> {
+    let earlier_head = || earlier.works.iter().rev().find_map(|id| home.work(id).ok()?.head_run());
     let Some(named) = runs.last().cloned().or_else(earlier_head) else { return Ok(None) };
     let mut seen = HashSet::new();
-    let all = earlier.iter().chain(runs.iter().map(RunDir::id));
-    Ok(Some(BatchRecord { works: all.filter(|id| seen.insert(*id)).cloned().collect(), ..of_run(&named)? }))
+    let all = earlier.works.iter().chain(runs.iter().map(RunDir::id));
+    Ok(Some(BatchRecord {
+        works: all.filter(|id| seen.insert(*id)).cloned().collect(),
+        must_land: earlier.must_land,
+        ..of_run(&named)?
+    }))
+}
+
+/// How far its tasks have got, after asking git whether those that have landed are still on a branch.
+pub fn progress(context: &Context, batch: &BatchRecord) -> BatchProgress {
+    let mut progress = context.home.batch_progress(batch);
+    let landed = progress.tasks.iter().filter(|task| task.state == TaskState::Landed);
+    let stored: Vec<StoredWork> = landed.filter_map(|task| context.home.work(&task.work).ok()).collect();
+    let inspected = work::inspect(context, &stored.iter().collect::<Vec<_>>());
+    progress.correct(inspected.iter().flatten().map(|found| &found.status));
+    progress
 }
 
 /// The head of each of its pieces of work, less those that have been landed, applied or dismissed.

@@ -33,7 +33,7 @@ impl Waited {
 #[cfg(feature = "mcp")]
 pub fn look(context: &Context, batch: &BatchRecord) -> Result<Waited> {
     let can_move = Watch::new(&context.home, &batch.works).look(repair)?.can_move;
-    Ok(Waited { progress: context.home.batch_progress(batch), is_finished: !can_move })
+    Ok(Waited { progress: super::batch::progress(context, batch), is_finished: !can_move })
 }
 
 /// `on_look` is called several times a second.
@@ -57,7 +57,7 @@ pub fn wait(
         let look = watch.look(repair)?;
         on_look();
         if !look.can_move || deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return Ok(Waited { progress: home.batch_progress(batch), is_finished: !look.can_move });
+            return Ok(Waited { progress: super::batch::progress(context, batch), is_finished: !look.can_move });
         }
         let _ = reconcile::dispatch(home);
         look.unfinished.iter().for_each(wait::repair_descendants);

@@ -236,7 +236,8 @@ impl Scanner {
         }
         let mut read = std::mem::take(&mut self.batches);
         self.progress.retain(|id, _| read.contains_key(id));
-        let batches: Vec<BatchProgress> = in_view.iter().filter_map(|id| read.remove(id).flatten()).collect();
+        let mut batches: Vec<BatchProgress> = in_view.iter().filter_map(|id| read.remove(id).flatten()).collect();
+        batches.iter_mut().for_each(|batch| batch.correct(open.iter().filter_map(|work| work.status.as_ref())));
         // A blocked landing has no place at all.
         let has_row = |id: &RunId| sections.values().flatten().any(|(_, run)| run.summary.status.run_id == *id);
         folded.extend(batches.iter().filter_map(|batch| batch.landing.clone()).filter(|id| !has_row(id)));

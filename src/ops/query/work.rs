@@ -13,7 +13,7 @@ use crate::model::outcome::State;
 use crate::model::plan::{Parent, Plan};
 use crate::model::span::{self, Change, Unit};
 use crate::model::text;
-use crate::model::work::{Concern, ConcernKind, Ends, WorkRecord, WorkStatus};
+use crate::model::work::{Concern, ConcernKind, Ends, Landed, WorkRecord, WorkStatus};
 use crate::ops::Context;
 use crate::runtime;
 use crate::store::{HeldCheck, RunDir, StoredWork};
@@ -118,10 +118,13 @@ pub fn inspect(context: &Context, all: &[&StoredWork]) -> Vec<Option<Inspected>>
     found
 }
 
-/// The user may have reset or deleted the branch since.
+/// The user may have amended a commit, or reset or deleted the branch since.
 fn without_undone_landings(repositories: &mut Repositories, stored: &StoredWork, plan: &Plan) -> StoredWork {
     let mut stored = stored.clone();
-    stored.record.landings.retain(|landed| repositories.of(plan).is_none_or(|git| git.is_on_a_branch(&landed.commit)));
+    if let Some(git) = repositories.of(plan) {
+        let as_now = |landed: &Landed| Some(Landed { commit: git.commit_of(landed)?, ..landed.clone() });
+        stored.record.landings = stored.record.landings.iter().filter_map(as_now).collect();
+    }
     stored
 }
 

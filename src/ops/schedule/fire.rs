@@ -6,6 +6,7 @@
 use super::earlier::{self, Unfinished};
 use super::record::{Fired, Schedule, Skipped};
 use crate::model::Millis;
+use crate::model::batch::EarlierWork;
 use crate::model::error::{Error, Result};
 use crate::model::fact::Fact;
 use crate::model::id::RunId;
@@ -27,8 +28,7 @@ pub struct Started {
     pub runs: Vec<RunId>,
     /// What was understood of a backlog.
     pub summary: Option<Summary>,
-    /// The unsettled work that its open tasks had already.
-    pub earlier: Vec<RunId>,
+    pub earlier: EarlierWork,
 }
 
 pub enum Outcome {

@@ -47,8 +47,8 @@ pub use self::plan::{PROCESS_CONTROL_HINT, Preview};
 pub use self::prepare::{check, prepare, prepare_with};
 use self::selection::{BusyTasks, Selection, Source, Summary};
 pub use self::validate::{check_backend, directory};
+use crate::model::batch::EarlierWork;
 use crate::model::error::Result;
-use crate::model::id::RunId;
 use crate::model::spec::{RunSpec, Tasks, wrapped};
 use crate::ops::Context;
 
@@ -59,8 +59,7 @@ pub struct Submission {
     pub runs: Vec<Submitted>,
     /// Present for a backlog.
     pub summary: Option<Summary>,
-    /// The unsettled work that the backlog's open tasks had already.
-    pub earlier: Vec<RunId>,
+    pub earlier: EarlierWork,
 }
 
 /// What a submit would do.

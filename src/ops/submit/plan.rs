@@ -22,10 +22,11 @@ use crate::model::plan::{Ancestor, NAME_LENGTH, Parent, Plan, Site, Source, TASK
 use crate::model::project::ProjectRules;
 use crate::model::sandbox::Confinement;
 use crate::model::spec::RunSpec;
-use crate::model::start::{Dependency, LateStart, StartFrom};
+use crate::model::start::{LateStart, StartFrom};
 use crate::model::task::Task;
 use crate::model::text::{self, Secrets};
 use crate::model::usage::{Budget, DailyCap};
+use crate::model::work::Dependency;
 use crate::model::work::{LandingStep, Work};
 use crate::ops::Context;
 use crate::reconcile::site;
@@ -170,6 +171,7 @@ impl Prepared {
         let mut work = self.work.clone();
         if let Some(task) = &self.tasks[index].of_backlog {
             work.task = Some(BacklogTask { title: self.secrets.gist(&task.title, TASK_SHOWN), ..task.clone() });
+            work.template.clone_from(&self.spec.options.template);
         }
         if let Some(landing) = &self.landing {
             let index = self.tasks[..index].iter().filter(|task| task.existing.is_none()).count();
@@ -195,12 +197,7 @@ impl Prepared {
             None if self.compiled.workflow.has_trees() => StartFrom::MergedWork,
             None => StartFrom::Directory,
         };
-        Some(LateStart {
-            dependencies,
-            from,
-            template: self.spec.options.template.clone(),
-            in_order: self.spec.options.in_order,
-        })
+        Some(LateStart { dependencies, from, in_order: self.spec.options.in_order })
     }
 
     /// The name of its target, if that has no agent which can edit.

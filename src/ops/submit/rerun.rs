@@ -14,6 +14,7 @@ pub use super::stale_steps::Doubt;
 use super::stale_steps::StaleSteps;
 use super::succession::{self, Succession};
 use super::worktrees;
+use crate::backlog::Reread;
 use crate::catalog::chain;
 use crate::engine::reuse::{self, Inheritance, Obstacle};
 use crate::engine::{Engine, Surroundings, TaskRun};
@@ -146,13 +147,23 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         defaults: Defaults { sandbox, ..source.defaults },
         ..Options::default()
     };
+    let mut carried = store::work_of_rerun(plan, engine.spent());
+    let mut task = plan.workflow.task.clone();
+    if work.record.landings.is_empty()
+        && let Some(old) = &plan.work.task
+        && let Some(reworded) = Reread::of(&*context.files, plan, old).and_then(|it| it.reworded())
+    {
+        notes.push(format!("its task has been reworded in {}, and this run has the new words", old.source));
+        task = reworded.text;
+        carried.task = Some(reworded.task);
+    }
     let origin = Origin::Rerun(spec::Rerun {
         of: id.clone(),
         recorded_as: plan.worktrees.as_ref().map(|_| plan.recorded_as().clone()),
         stacked_on: source.stacked_on,
-        work: store::work_of_rerun(plan, engine.spent()),
+        work: carried,
     });
-    let spec = RunSpec { target, tasks: Tasks::Text(plan.workflow.task.clone()), options, origin };
+    let spec = RunSpec { target, tasks: Tasks::Text(task), options, origin };
     let prepared = prepare_with(context, &settings, spec).map_err(|error| {
         let is_lost = source.inferred && request.chain.is_none() && error.kind == ErrorKind::UnknownTarget;
         if is_lost { error.hint("its file was not recorded; name it with --chain") } else { error }

@@ -123,6 +123,7 @@ impl Import {
         for name in durable::names(run.path())?.iter().filter(|name| is_marked && name.starts_with("landing-")) {
             if let Ok(OldLanding { commit, verified_tree }) = durable::read_json(&run.path().join(name)) {
                 record.landings.push(Landed {
+                    tick: None,
                     branch: None,
                     hook_edits: None,
                     ends: ends.clone(),

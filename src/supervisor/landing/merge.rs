@@ -30,6 +30,7 @@ use crate::supervisor::tree_ops::lasting;
 use crate::worktree::ProtectedFiles;
 use crate::worktree::branch::{Entangled, Line};
 use crate::worktree::land::{self, BranchMover};
+use crate::worktree::landed::Branch;
 use crate::worktree::{self, Git, Tree, tasks};
 
 /// What came of one piece of work.
@@ -108,6 +109,10 @@ impl<'a> Merger<'a> {
         self.added.last().map_or(&self.tip, |(member, ..)| &member.commit)
     }
 
+    fn branch(&self) -> Branch<'_> {
+        Branch { git: &self.git, name: Some(self.onto), tip: &self.tip }
+    }
+
     /// Adds `member` to the batch, or puts it off, or returns the fact that settles it.
     fn offer(
         &mut self,
@@ -164,6 +169,7 @@ impl<'a> Merger<'a> {
                     branch: Some(onto.to_owned()),
                     verified: false,
                     hook_edits: None,
+                    tick: None,
                 };
                 self.lander.record_landing(candidate, landed, None)?;
                 format!("{onto} has its changes already")
@@ -227,6 +233,11 @@ impl<'a> Merger<'a> {
         if let Some(concern) = self.audit(candidate, &line)? {
             return Ok(Fit::Rejected(Rejection::for_review(concern)));
         }
+        if let Some(task) = &task
+            && let Some(rejection) = task.doubt(self.lander, &line.tip, top)?
+        {
+            return Ok(Fit::Rejected(rejection));
+        }
         let task = match task.map(|task| task.judge()).transpose()? {
             None => TaskLanding::default(),
             Some(TaskVerdict::Lands(task)) => task,
@@ -277,7 +288,7 @@ impl<'a> Merger<'a> {
     fn landings_of(&self, work: &RunId) -> io::Result<Vec<Landed>> {
         let mut own = Vec::new();
         for landed in self.lander.work(work)?.record.landings {
-            if self.git.is_ancestor(&landed.commit, &self.tip)? {
+            if self.branch().find(&landed)?.is_some() {
                 own.push(landed);
             }
         }

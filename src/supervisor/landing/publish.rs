@@ -143,6 +143,7 @@ impl Lander<'_> {
                 branch: Some(onto.to_owned()),
                 verified,
                 hook_edits: merged.hook_edits.clone(),
+                tick: merged.tick.clone(),
             };
             if let Err(error) = lasting(self.record_landing(candidate, landed, merged.task_note.clone()))? {
                 notes.push(format!("the record of its work could not be written: {error}"));

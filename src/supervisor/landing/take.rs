@@ -176,6 +176,12 @@ impl Lander<'_> {
             stacked_on: plan.work.stacked_on.clone(),
             ignored,
             task: plan.submitted_task(),
+            // Work that lands on another branch has left what it started from behind.
+            builds_on: if plan.work.landing.as_ref().is_some_and(|own| own.onto == land.onto) {
+                plan.work.builds_on.clone()
+            } else {
+                Vec::new()
+            },
             units,
             notes,
         };

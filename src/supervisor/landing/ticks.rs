@@ -4,10 +4,12 @@ use std::io;
 
 use super::Lander;
 use crate::model::land::{Candidate, Rejection};
-use crate::model::tick::{DueTick, SubmittedTask, TaskChange, TaskTrailer};
+use crate::model::text;
+use crate::model::tick::{DueTick, SubmittedTask, TaskChange, TaskFile, TaskTrailer};
 use crate::model::work::{Concern, ConcernKind, WorkRecord};
 use crate::supervisor::task_change::{self, Found, Target};
 use crate::worktree::branch::Line;
+use crate::worktree::landed::Branch;
 use crate::worktree::{Git, tasks, trailers};
 
 /// What the landing of one piece of work does about its task.
@@ -28,7 +30,9 @@ pub(super) enum TaskVerdict {
 pub(super) struct TaskLander<'a> {
     pub git: &'a Git<'a>,
     pub candidate: &'a Candidate,
-    pub submitted: &'a SubmittedTask,
+    pub submitted: SubmittedTask,
+    /// The file that its agent saw the task in, which may have been renamed since.
+    old_file: Option<TaskFile>,
     pub record: WorkRecord,
     pub target: Target<'a>,
 }
@@ -41,15 +45,32 @@ impl Lander<'_> {
         candidate: &'a Candidate,
         target: Target<'a>,
     ) -> io::Result<Option<TaskLander<'a>>> {
-        let Some(submitted) = &candidate.task else { return Ok(None) };
-        Ok(Some(TaskLander { git, candidate, submitted, record: self.work(&candidate.work)?.record, target }))
+        let Some(mut submitted) = candidate.task.clone() else { return Ok(None) };
+        let old_file = submitted.file();
+        task_change::follow_rename(git, &mut submitted, &candidate.base)?;
+        Ok(Some(TaskLander { git, candidate, submitted, old_file, record: self.work(&candidate.work)?.record, target }))
     }
 }
 
 impl TaskLander<'_> {
+    fn find(&self) -> io::Result<Option<Found>> {
+        let Some(mut found) = task_change::find(self.git, &self.submitted, Some(&self.target))? else {
+            return Ok(None);
+        };
+        // The branch may not have the rename yet.
+        if let Some((new, old)) = found.tick.path.clone().zip(self.old_file.as_ref())
+            && new != old.path
+            && tasks::read(self.git, self.target.tip, &new)?.is_none()
+        {
+            found.tick.untracked = Some(self.submitted.checkout.join(new));
+            found.tick.path = Some(old.path.clone());
+        }
+        Ok(Some(found))
+    }
+
     /// For work whose changes the branch has already: whether its task is still open, and no commit has landed it.
     pub fn is_due(&self) -> io::Result<bool> {
-        let found = task_change::find(self.git, self.submitted, Some(&self.target))?;
+        let found = self.find()?;
         Ok(found.is_none_or(|found| found.change.is_open()) && !self.has_trailer()?)
     }
 
@@ -60,9 +81,38 @@ impl TaskLander<'_> {
         Ok(landed.get(&task.id).into_iter().flatten().any(|commit| commit.names(&task.title)))
     }
 
+    /// Why a person should say whether the work, which leads from the commit `base` to `merged`, has done its task.
+    pub fn doubt(&self, lander: &Lander, merged: &str, base: &str) -> io::Result<Option<Rejection>> {
+        if !self.record.landings.is_empty() {
+            return Ok(None);
+        }
+        // An agent that gives up often leaves a note in the backlog, and the checks pass as they did before.
+        if !self.candidate.is_approved
+            && let Some(file) = self.submitted.file()
+            && self.git.differing(base, merged)? == [file.path.as_path()]
+        {
+            let files = vec![file.path.to_string_lossy().into_owned()];
+            let text = format!("it changes nothing but its backlog, {}", text::paths(&[file.path]));
+            return Ok(Some(Rejection::for_review(Concern { files, ..Concern::new(ConcernKind::Protected, text) })));
+        }
+        let branch = Branch { git: self.git, name: Some(self.target.branch), tip: self.target.tip };
+        for dependency in &self.candidate.builds_on {
+            let mut is_lost = true;
+            for landed in &lander.tree_ops.run.home().current_work(&dependency.work)?.record.landings {
+                is_lost = is_lost && !branch.has_in_effect(landed)?;
+            }
+            let change = TaskChange::LostDependency(dependency.name());
+            if is_lost && !self.record.approved_task_changes.contains(&change) {
+                let what = change.describe(&self.submitted.task).unwrap_or_default();
+                return Ok(Some(self.rejection(change, &what)));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn judge(&self) -> io::Result<TaskVerdict> {
         let trailer = Some(TaskTrailer::of(&self.submitted.task, &self.candidate.redactor));
-        let found = task_change::find(self.git, self.submitted, Some(&self.target))?;
+        let found = self.find()?;
         if !self.record.landings.is_empty() {
             // The tick is this work's own. It is made again only on another branch, or if someone has taken it back.
             let is_open =
@@ -80,7 +130,7 @@ impl TaskLander<'_> {
         let note = match change.describe(&self.submitted.task) {
             None => None,
             Some(what) if change.is_as_submitted() => Some(format!("{what}, and is ticked all the same")),
-            Some(what) if self.record.approved_task_change.as_ref() == Some(&change) => {
+            Some(what) if self.record.approved_task_changes.contains(&change) => {
                 Some(format!("{what}, and a person approved the work"))
             }
             Some(what) => return Ok(TaskVerdict::NeedsReview(self.rejection(change, &what))),

@@ -9,6 +9,7 @@ use crate::model::batch::BatchRecord;
 use crate::model::error::Result;
 use crate::model::units;
 use crate::ops::Context;
+use crate::ops::query;
 use crate::ops::query::overview::Size;
 use crate::ops::query::work_cache::WorkCache;
 use crate::ui::html::batch::{self, Section};
@@ -23,7 +24,7 @@ struct Page {
 }
 
 pub fn write(context: &Context, record: &BatchRecord, out: &mut dyn Write) -> Result<()> {
-    let progress = context.home.batch_progress(record);
+    let progress = query::batch::progress(context, record);
     let mut sections = batch::sections(context, &progress, |heads| WorkCache::default().add_to(context, heads));
     for row in sections.iter_mut().flat_map(|section| &mut section.rows) {
         let size = row.head.as_ref().and_then(|head| Size::of(context, &context.home.run(head)));

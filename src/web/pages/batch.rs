@@ -27,7 +27,7 @@ struct Batch<'a> {
 
 pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let record = batch::find(&site.context, call.part("id"))?;
-    let progress = site.context.home.batch_progress(&record);
+    let progress = batch::progress(&site.context, &record);
     let paused = progress.tasks.iter().filter(|task| task.state == TaskState::Paused);
     let mut statuses = paused.filter_map(|task| site.context.home.run(task.run()).status());
     let is_capped = statuses.any(|status| status.cause.cap == Some(Cap::Total));

@@ -32,6 +32,7 @@ mod rechecks;
 mod removals;
 mod repeats;
 mod reviews;
+mod rewrites;
 mod sequences;
 mod stashes;
 mod states;

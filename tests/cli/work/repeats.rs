@@ -1,6 +1,7 @@
 //! A backlog is edited between two submits, or while its tasks wait.
 
 use super::Project;
+use crate::support::*;
 
 plain_and_confined!(
     a_new_task_with_the_id_of_a_landed_one_starts,
@@ -12,7 +13,8 @@ const LAND: &str = "--land --verify 'check own'";
 const FAILS: &str = "touch one breaks-own";
 
 impl Project {
-    fn until_still(&self, batch: &str, code: i32) {
+    #[track_caller]
+    pub(super) fn until_still(&self, batch: &str, code: i32) {
         self.cohort(&format!("wait --batch {batch}")).code(code);
     }
 }
@@ -177,4 +179,52 @@ fn gc_takes_the_followers_of_work_that_was_removed_while_they_waited() {
     project.until_quiet();
     project.gc();
     assert_eq!(project.sh("ls $COHORT_HOME/followers").ok(), "");
+}
+
+#[test]
+fn a_wait_with_land_does_not_count_earlier_work_that_nothing_will_land() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "touch one")]);
+    let [one] = project.each("--worktree --wait");
+    let repeated = project.cohort(&format!("run --each TODO.md {LAND} --wait live")).code(3);
+    assert_has(repeated.stderr, &[&format!("`cohort land {one}`"), "0 of 1", "1 ready"]);
+}
+
+#[test]
+fn a_rerun_has_the_words_that_its_task_has_now() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "true")]);
+    let [one] = project.each(LAND);
+    project.until_still(&one, 3);
+    assert_has(project.cohort(&format!("status {one}")).ok(), &[&format!("rerun {one} --from 1")]);
+    project.backlog(&[("T1 one", "touch one")]);
+    project.cohort(&format!("rerun {one} --from 1")).ok();
+    project.until_still(&one, 0);
+    assert_has(project.read("TODO.md"), &["[x] T1"]);
+}
+
+#[test]
+fn a_renamed_backlog_is_followed() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "gate go; touch one"), ("T2 two (after T1)", "cp one two")]);
+    let [one, _] = project.each(LAND);
+    project.until_reached("go");
+    project.sh("mkdir docs && git mv TODO.md docs/PLAN.md && git commit -qm move").ok();
+    project.open("go");
+    project.until_still(&one, 0);
+    assert_eq!(project.sh("git show main:docs/PLAN.md | grep -c '.x. T'; git status -s").ok(), "2");
+    assert_eq!(project.cohort(&format!("run --each docs/PLAN.md {LAND} live")).ok(), "");
+}
+
+#[test]
+fn a_backlog_that_is_put_aside_holds_its_work_until_it_is_back() {
+    let project = Project::new(false);
+    project.write("TODO.md", "- [ ] T1 one\n  - DO gate go; touch one\n- [ ] T2 two (after T1)\n  - DO cp one two\n");
+    let [one, _] = project.each(LAND);
+    project.sh("git stash -qu").ok();
+    project.open("go");
+    project.until_still(&one, 3);
+    project.sh("git stash pop -q").ok();
+    let [] = project.each(&format!("{LAND} --wait"));
+    assert_eq!(project.files_on_main(), "a one two");
 }

@@ -454,9 +454,10 @@ fn a_spec_is_ticked_whatever_its_agent_wrote_in_it_and_other_specs_go_back_whole
     let project = Project::new(false);
     project.write(
         "plans/1.md",
-        "# Parse\nStatus: open\n\nDO sed -i '1s/.*/# Notes/; 4d' plans/1.md; echo '# Mine' > plans/2.md\n",
+        "# Parse\nStatus: open\n\nDO sed -i '1s/.*/# Notes/; 4d' plans/1.md; touch one; echo '# Mine' > plans/2.md\n",
     );
-    project.write("plans/2.md", "# Print\n\nDO sed -i s/open/done/ plans/3.md; echo '# Mine' > plans/2.md\n");
+    project
+        .write("plans/2.md", "# Print\n\nDO sed -i s/open/done/ plans/3.md; touch two; echo '# Mine' > plans/2.md\n");
     project.write("plans/3.md", "# Sort\nStatus: open\n\nDO touch three\n");
     project.write("plans/4.md", "# Count\n\nDO touch four\n");
     project.sh("git add plans && git commit -qm plans").ok();
@@ -471,4 +472,16 @@ fn a_spec_is_ticked_whatever_its_agent_wrote_in_it_and_other_specs_go_back_whole
     project.land(&format!("{three} {four}"), 1);
     project.assert_work(&four, &four, "needs_review", false);
     assert_eq!(project.cohort(&submit).ok(), "");
+}
+
+#[test]
+fn a_note_in_the_backlog_is_not_the_work() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "printf '\\n## Notes\\n\\nThe API is missing.\\n' >> TODO.md")]);
+    let [one] = project.each(LAND);
+    project.until_still(&one, 3);
+    project.assert_work(&one, &one, "needs_review", false);
+    assert_has(project.work(&one)["concerns"].to_string(), &["nothing but its backlog"]);
+    project.cohort(&format!("approve {one}")).ok();
+    project.until_still(&one, 0);
 }

@@ -7,7 +7,7 @@ use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::work::WorkState;
 use crate::ops::Context;
-use crate::ops::query::work;
+use crate::ops::query::{self, work};
 use crate::ops::submit::Submitted;
 use crate::store::StoredWork;
 
@@ -20,7 +20,7 @@ pub fn land(context: &Context, batch: &BatchRecord, options: &Options) -> Result
     let own_landing = batch.landing.as_ref().map(|id| home.run(id));
     let own_status = own_landing.as_ref().and_then(|landing| landing.status());
     let is_watched = own_status.is_some_and(|status| status.goes_on_by_itself());
-    let progress = home.batch_progress(batch);
+    let progress = query::batch::progress(context, batch);
     let stored = batch.works.iter().map(|id| home.work(id)).collect::<Result<Vec<StoredWork>, _>>()?;
     let inspected = work::inspect(context, &stored.iter().collect::<Vec<_>>());
 

@@ -1,11 +1,11 @@
 //! Decides for each task of a backlog whether it starts, and if not, why.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::{BinaryHeap, HashSet};
 
 use serde::Serialize;
 
-use super::source::Source;
+use super::source::{History, Source};
 use crate::backlog::{State, Task};
 use crate::model::error::{Error, Result};
 use crate::model::hint::hint;
@@ -13,7 +13,6 @@ use crate::model::id::RunId;
 use crate::model::option::SpecOption;
 use crate::ops::Context;
 use crate::store::{Standing, StoredWork};
-use crate::worktree::trailers;
 
 /// Why a task is passed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -53,22 +52,27 @@ impl Source {
         context: &Context,
         task: &Task,
         work: Option<&StoredWork>,
-        landed: &HashMap<String, Vec<trailers::Commit>>,
+        history: &History,
         is_named: bool,
     ) -> Fate {
-        let has_landed = |commit: &str| Fate::Settled(Cause::Landed, format!("it has landed as {}", short(commit)));
+        let has_landed = |commit: &str| match history.reverted.contains(commit) {
+            true => Fate::Left(Cause::Landed, format!("it has landed as {}, which was reverted", short(commit))),
+            false => Fate::Settled(Cause::Landed, format!("it has landed as {}", short(commit))),
+        };
         match &task.state {
             State::Done => return Fate::Settled(Cause::Done, "it is done".into()),
             State::Held(word) => return Fate::Left(Cause::Held, format!("it is {word}")),
             State::Open => {}
         }
         // An id may be used again for another task, as in each new prd.json.
-        if let Some(commit) = landed.get(&task.id).into_iter().flatten().find(|commit| commit.names(&task.title)) {
+        if let Some(commit) =
+            history.landed.get(&task.id).into_iter().flatten().find(|commit| commit.names(&task.title))
+        {
             return has_landed(&commit.id);
         }
         let Some(work) = work else { return Fate::Starts { replaces: None } };
-        if let Some(landing) = work.record.landings.iter().rfind(|landing| self.has_commit(context, &landing.commit)) {
-            return has_landed(&landing.commit);
+        if let Some(commit) = work.record.landings.iter().rev().find_map(|landed| self.commit_of(context, landed)) {
+            return has_landed(&commit);
         }
         let id = work.id.clone();
         let is_reopened = work.record.dismissal.as_ref().is_some_and(|dismissal| dismissal.is_withdrawn);
@@ -91,7 +95,13 @@ impl Source {
                 let why = format!("its work {id} was dismissed or removed; --only {} starts it again", task.id);
                 Fate::HasWork(Cause::Dismissed, why, id)
             }
-            _ => Fate::HasWork(Cause::HasWork, format!("it has work already, in the run {id}"), id),
+            _ => {
+                let head = work.head_run().and_then(|head| head.plan_as_submitted().ok());
+                let is_by_hand = self.branch.is_some() && head.is_some_and(|plan| plan.work.landing.is_none());
+                let way_on =
+                    if is_by_hand { format!("; that lands only by `cohort land {id}`") } else { String::new() };
+                Fate::HasWork(Cause::HasWork, format!("it has work already, in the run {id}{way_on}"), id)
+            }
         }
     }
 

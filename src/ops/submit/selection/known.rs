@@ -42,9 +42,12 @@ impl Source {
     /// finished one is a new task. Ids are used again, as in each new prd.json.
     fn covers_new_words(&self, entry: &StartedTask, work: &StoredWork, task: &Task) -> bool {
         if !work.record.landings.is_empty() {
-            let approved = |locator| Some(TaskChange::Reworded(self.backlog.wording(locator)));
-            return work.record.approved_task_change.is_some()
-                && work.record.approved_task_change == entry.locator.as_ref().and_then(approved);
+            let change = |locator| TaskChange::Reworded(self.backlog.wording(locator));
+            return work
+                .record
+                .approved_task_changes
+                .iter()
+                .any(|it| entry.locator.as_ref().map(change).as_ref() == Some(it));
         }
         task.id == entry.id || work.record.dismissal.is_none() && work.head_run().is_some()
     }

@@ -19,6 +19,7 @@ use self::updates::Updates;
 use super::tasks::{Awaited, NewTask};
 use crate::backlog::Task;
 use crate::model::backlog::{BacklogTask, SourceRecord, StartedTask, Tick};
+use crate::model::batch::EarlierWork;
 use crate::model::error::{Error, Result, suggest};
 use crate::model::id::RunId;
 use crate::model::spec::Options;
@@ -32,8 +33,7 @@ pub struct Selection {
     pub tasks: Vec<NewTask>,
     /// The source's record, less the tasks that are to start.
     pub record: SourceRecord,
-    /// The unsettled work that open tasks have from earlier submits.
-    pub earlier: Vec<RunId>,
+    pub earlier: EarlierWork,
     pub updates: Updates,
 }
 
@@ -51,13 +51,13 @@ impl Source {
         let counts = |entry: &StartedTask| entry.read_by.is_none() || entry.read_by == reader;
         let (entries, of_other_readers): (Vec<_>, Vec<_>) = record.tasks.into_iter().partition(counts);
         let known = self.known_work(&context.home, &entries)?;
-        let landed = self.landed_by_trailer(context)?;
+        let history = self.history(context)?;
         let is_left_out = |index: usize| !only.is_empty() && !only.contains(&index);
 
         let mut fates = Vec::new();
         for (index, task) in self.backlog.tasks.iter().enumerate() {
             let work = known.get(&index).map(|known| &known.work);
-            fates.push(match self.fate(context, task, work, &landed, only.contains(&index)) {
+            fates.push(match self.fate(context, task, work, &history, only.contains(&index)) {
                 Fate::Starts { .. } | Fate::Repeated(_) if is_left_out(index) => {
                     Fate::Left(Cause::NotChosen, "it is not among --only".into())
                 }
@@ -80,8 +80,10 @@ impl Source {
         let started: HashSet<usize> =
             known.iter().filter(|(index, _)| fates[**index].is_chosen()).map(|(_, known)| known.entry).collect();
         let kept = entries.into_iter().enumerate().filter(|(entry, _)| !started.contains(entry));
-        let earlier = fates.iter().filter_map(|fate| match fate {
-            Fate::HasWork(Cause::HasWork, _, work) => Some(work.clone()),
+        let earlier = fates.iter().enumerate().filter_map(|(index, fate)| match fate {
+            Fate::HasWork(Cause::HasWork, ..) | Fate::Left(Cause::HasWork, _) => {
+                Some(known.get(&index)?.work.id.clone())
+            }
             _ => None,
         });
         let tasks = self.new_tasks(&fates);
@@ -89,7 +91,7 @@ impl Source {
             summary: self.summary(&fates, &tasks),
             tasks,
             record: SourceRecord { tasks: kept.map(|(_, entry)| entry).chain(of_other_readers).collect() },
-            earlier: earlier.collect(),
+            earlier: EarlierWork { works: earlier.collect(), must_land: options.land },
             updates: self.updates(context, &known, &fates),
         })
     }

@@ -1,6 +1,6 @@
 //! Reads a backlog, and finds its name, the key of its record, and the repository that its tasks work in.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use runner::digest;
@@ -11,8 +11,10 @@ use crate::backlog::{self, Backlog, Task};
 use crate::model::backlog::Format;
 use crate::model::error::Result;
 use crate::model::spec::Options;
+use crate::model::work::Landed;
 use crate::ops::Context;
 use crate::ops::submit::{landing, validate};
+use crate::worktree::landed::{self, Branch};
 use crate::worktree::{Git, checkout, trailers};
 
 /// A backlog that has been read.
@@ -90,17 +92,31 @@ impl Source {
         task.after.iter().filter_map(|id| self.place_of(id))
     }
 
-    /// The commits that say they have landed a task of this source, by that task's id.
-    pub(super) fn landed_by_trailer(&self, context: &Context) -> Result<HashMap<String, Vec<trailers::Commit>>> {
-        let (Some(top), Some(_)) = (&self.top, &self.key) else { return Ok(HashMap::new()) };
-        Ok(trailers::landed_tasks(&Git::new(&context.environ, top), self.branch.as_deref(), &self.name)?)
+    /// What the branch that the tasks start from says of them.
+    pub(super) fn history(&self, context: &Context) -> Result<History> {
+        let (Some(top), Some(_)) = (&self.top, &self.key) else { return Ok(History::default()) };
+        let git = Git::new(&context.environ, top);
+        let own = self.branch.as_ref().map(|name| git.resolve(&format!("refs/heads/{name}"))).transpose()?.flatten();
+        Ok(History {
+            landed: trailers::landed_tasks(&git, self.branch.as_deref(), &self.name)?,
+            reverted: landed::reverted(&git, own.as_deref().unwrap_or("HEAD"))?,
+        })
     }
 
-    /// Whether the branch that the tasks start from has `commit`.
-    pub(super) fn has_commit(&self, context: &Context, commit: &str) -> bool {
+    /// The commit that stands for `landed` on that branch.
+    pub(super) fn commit_of(&self, context: &Context, landed: &Landed) -> Option<String> {
         let tip = self.branch.as_ref().map_or("HEAD".into(), |name| format!("refs/heads/{name}"));
-        self.top.as_ref().is_some_and(|top| Git::new(&context.environ, top).is_ancestor(commit, &tip).unwrap_or(false))
+        let git = Git::new(&context.environ, self.top.as_ref()?);
+        let name = self.branch.as_deref().or(self.read_on.as_deref());
+        Branch { git: &git, name, tip: &git.resolve(&tip).ok()?? }.find(landed).ok()?
     }
+}
+
+#[derive(Default)]
+pub struct History {
+    /// The commits that say they have landed a task of the source, by that task's id.
+    pub landed: HashMap<String, Vec<trailers::Commit>>,
+    pub reverted: HashSet<String>,
 }
 
 /// `file` is absent for stdin, and `top` outside a repository.

@@ -8,6 +8,7 @@ use super::known::Known;
 use super::source::Source;
 use crate::backlog::State;
 use crate::model::id::RunId;
+use crate::model::outcome::State as RunState;
 use crate::model::work::{ConcernKind, Replacement, WorkRecord};
 use crate::ops::Context;
 use crate::reconcile;
@@ -21,7 +22,7 @@ pub struct Updates {
 }
 
 enum Update {
-    /// A person has marked its task as done. With its run, if that has not started.
+    /// A person has marked its task as done. With its last run, if that has not started or has come to nothing.
     DoneByHand(Option<RunDir>),
     /// It has landed on another branch as this commit, which the tasks' own branch has got since.
     Merged { branch: String, commit: String },
@@ -85,10 +86,13 @@ impl Source {
                 }
                 _ if !work.record.landings.is_empty() => self.merged(context, work),
                 (_, State::Done) if work.record.replacement == Some(Replacement::DoneByHand) => None,
-                (_, State::Done) => match unstarted(work) {
+                (_, State::Done) => match (unstarted(work), work.standing(None)) {
+                    (Some(run), _) | (None, Standing::Stopped(run, RunState::Failed | RunState::Cancelled)) => {
+                        Some(Update::DoneByHand(Some(run)))
+                    }
                     // The landing asks a person about work that is under way.
-                    None if matches!(work.standing(None), Standing::Working) => None,
-                    found => Some(Update::DoneByHand(found)),
+                    (None, Standing::Working) => None,
+                    (None, _) => Some(Update::DoneByHand(None)),
                 },
                 (_, State::Open | State::Held(_)) => Some(Update::Open),
             };
@@ -102,7 +106,7 @@ impl Source {
         if matches!(work.standing(Some(&branch)), Standing::Landed(_)) {
             return None;
         }
-        let landing = work.record.landings.iter().rfind(|landing| self.has_commit(context, &landing.commit))?;
+        let landing = work.record.landings.iter().rfind(|landing| self.commit_of(context, landing).is_some())?;
         Some(Update::Merged { branch, commit: landing.commit.clone() })
     }
 }
@@ -118,7 +122,7 @@ impl Updates {
         for (id, update) in &self.others {
             match update {
                 Update::DoneByHand(Some(run)) => {
-                    let why = "its task was ticked by hand, so it was not started";
+                    let why = "its task was ticked by hand";
                     reconcile::withdraw(run, why.into(), Some(Replacement::DoneByHand))?;
                     withdrawn.push(run.clone());
                 }
@@ -141,7 +145,7 @@ fn reopen(record: &mut WorkRecord) {
     record.replacement.take_if(|it| matches!(it, Replacement::DoneByHand | Replacement::Dropped));
     // What was in the landing's way was not in the work, and may be gone.
     let kind = record.left_out.as_ref().map(|left_out| left_out.concern.kind);
-    if matches!(kind, Some(ConcernKind::Uncommitted | ConcernKind::Landing)) {
+    if matches!(kind, Some(ConcernKind::Uncommitted | ConcernKind::Landing | ConcernKind::Task)) {
         record.deferral = None;
     }
 }

@@ -1,0 +1,79 @@
+//! Whether a branch still has a landing, after people have amended, rebased, reverted or reset its commits.
+
+use std::collections::HashSet;
+use std::io;
+
+use super::git::Git;
+use super::tasks;
+use crate::backlog::{self, Ticked};
+use crate::model::tick::DueTick;
+use crate::model::trailer::TASK_TRAILER;
+use crate::model::work::Landed;
+
+/// How `git revert` starts the body of its message.
+const REVERTS: &str = "This reverts commit ";
+
+/// The commit `tip` of the branch `name`.
+#[derive(Clone, Copy)]
+pub struct Branch<'a> {
+    pub git: &'a Git<'a>,
+    pub name: Option<&'a str>,
+    pub tip: &'a str,
+}
+
+impl Branch<'_> {
+    /// The commit that stands for `landed` here. If only the task's tick says that it is here, that is the tip.
+    pub fn find(&self, landed: &Landed) -> io::Result<Option<String>> {
+        if self.git.is_ancestor(&landed.commit, self.tip)? {
+            return Ok(Some(landed.commit.clone()));
+        }
+        if let Some(commit) = self.with_trailer_of(&landed.commit)? {
+            return Ok(Some(commit));
+        }
+        Ok(self.has_tick(landed)?.then(|| self.tip.to_owned()))
+    }
+
+    /// Whether other work can build on it: it is here, and has not been reverted.
+    pub fn has_in_effect(&self, landed: &Landed) -> io::Result<bool> {
+        let Some(commit) = self.find(landed)? else { return Ok(false) };
+        Ok(!reverted(self.git, &format!("{commit}..{}", self.tip))?.contains(&commit) || self.has_tick(landed)?)
+    }
+
+    /// To amend or rebase a commit gives it another id, and mostly keeps its message.
+    fn with_trailer_of(&self, commit: &str) -> io::Result<Option<String>> {
+        if self.git.resolve(&format!("{commit}^{{commit}}"))?.is_none() {
+            return Ok(None);
+        }
+        let format = format!("--format=%(trailers:key=Cohort-Run,key={TASK_TRAILER})");
+        let trailers = self.git.run(&["log", "-1", "--no-show-signature", &format, commit])?;
+        let Some(trailer) = trailers.lines().next() else { return Ok(None) };
+        let search = ["log", "-z", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep", trailer];
+        let found = self.git.run(&[&search[..], &[self.tip, "--not", commit, "--"]].concat())?;
+        let mut commits = found.split('\0').filter_map(|commit| commit.split_once(' '));
+        Ok(commits.find(|(_, message)| message.lines().any(|line| line.trim() == trailer)).map(|(id, _)| id.into()))
+    }
+
+    /// Whether it landed on this branch, whose backlog has its task as done.
+    fn has_tick(&self, landed: &Landed) -> io::Result<bool> {
+        let Some(DueTick { path: Some(path), locator, .. }) = &landed.tick else { return Ok(false) };
+        if landed.branch.as_deref() != self.name {
+            return Ok(false);
+        }
+        let text = tasks::read(self.git, self.tip, path)?;
+        Ok(text.is_some_and(|text| matches!(backlog::tick(&text, locator), Ok(Ticked::AlreadyDone { .. }))))
+    }
+}
+
+/// The commits that one of `range` reverts, unless that is reverted in its turn.
+pub fn reverted(git: &Git, range: &str) -> io::Result<HashSet<String>> {
+    let search = ["log", "-z", "--topo-order", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep"];
+    let found = git.run(&[&search[..], &[REVERTS, range, "--"]].concat())?;
+    let mut reverted = HashSet::new();
+    for (id, message) in found.split('\0').filter_map(|commit| commit.split_once(' ')) {
+        if !reverted.contains(id) {
+            let named = message.lines().filter_map(|line| line.strip_prefix(REVERTS)?.split(['.', ',']).next());
+            reverted.extend(named.map(str::to_owned));
+        }
+    }
+    Ok(reverted)
+}
