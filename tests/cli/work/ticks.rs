@@ -412,7 +412,10 @@ fn a_repair_of_a_conflict_beside_the_boxes_keeps_the_ticks_that_have_landed() {
     let project = Project::new(false);
     project.program("tick-all", TICK_ALL);
     project.program("retitle", "#!/bin/sh\nsed -i \"1s/.*/# $1/\" TODO.md\n");
-    project.write("TODO.md", "# Plan\n- [ ] T1 one\n  - DO retitle One\n- [ ] T2 two\n  - DO retitle Two\n");
+    project.write(
+        "TODO.md",
+        "# Plan\n- [ ] T1 one\n  - DO retitle One; touch one\n- [ ] T2 two\n  - DO retitle Two; touch two\n",
+    );
     project.sh("git add TODO.md && git commit -qm plan").ok();
     let [one, two] = project.finished("TODO.md");
     project.land(&one, 0);
