@@ -95,9 +95,11 @@ pub fn loose_waits(text: &str) -> Vec<Wait> {
                 let is_set_off = before.is_empty() || before.ends_with([',', ';', '.', '(', '[', '-', '–', '—']);
                 let is_code = before.matches('`').count() % 2 == 1;
                 let Some(list) = line[start + phrase.len()..].strip_prefix([' ', ':', '*']) else { continue };
-                let list = list.split([')', ']']).next().unwrap_or_default().replace(" and ", ",");
+                // A remark in brackets, as in `T1 (the parser), T2`, is passed over.
+                let bare: String = list.split('(').enumerate().map(without_remark).collect();
+                let list = bare.split([')', ']']).next().unwrap_or_default().replace(" and ", ",");
                 let ids = list.split(',').map(|id| id.trim_matches([' ', ':', '*', '_', '`', '.']));
-                let ids = ids.take_while(|id| !id.is_empty() && !id.contains(' '));
+                let ids = ids.filter(|id| !id.is_empty()).take_while(|id| !id.contains(' '));
                 if is_set_off && !is_code {
                     waits.extend(ids.filter(|id| takes_numbers || id.parse::<u32>().is_err()).map(Wait::if_known));
                 }
@@ -105,6 +107,11 @@ pub fn loose_waits(text: &str) -> Vec<Wait> {
         }
     }
     waits
+}
+
+/// For the parts of a text that is split at each `(`.
+fn without_remark((index, part): (usize, &str)) -> &str {
+    if index == 0 { part } else { part.split_once(')').map_or("", |(_, rest)| rest) }
 }
 
 /// Returns whether the clause says nothing else.

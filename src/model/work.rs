@@ -86,6 +86,14 @@ pub struct Work {
     pub repairs: Option<Repaired>,
 }
 
+impl Work {
+    /// Whether `branch` is the one that its task was read on, or is to land on.
+    pub fn follows_backlog_on(&self, branch: Option<&str>) -> bool {
+        self.task.as_ref().is_some_and(|task| task.read_on.as_deref() == branch)
+            || self.landing.as_ref().is_some_and(|landing| Some(landing.onto.as_str()) == branch)
+    }
+}
+
 /// A piece of work that a run waits for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dependency {

@@ -72,6 +72,13 @@ impl StoredWork {
     }
 }
 
+impl RunDir {
+    /// For a run that has not started: whether whoever dismissed its work was killed before filing the cancel.
+    pub fn has_uncancelled_dismissal(&self) -> bool {
+        self.cancels() == 0 && self.work().is_ok_and(|work| work.record.dismissal.is_some())
+    }
+}
+
 impl Home {
     /// The work `id`, or the one in which its task was last started again.
     pub fn current_work(&self, id: &RunId) -> Result<StoredWork, LoadError> {

@@ -15,6 +15,7 @@ use crate::judge::work::{self, Progress};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::status::Status;
+use crate::model::work::Replacement;
 use crate::model::work::{Member, Removed, Role, WorkRecord};
 
 const FORMAT: u32 = 1;
@@ -248,6 +249,11 @@ impl StoredWork {
 
     /// Makes `member` the last of its runs, which takes back a dismissal.
     pub fn put_last(&mut self, lock: &QueueLock, member: Member) -> io::Result<()> {
+        if let Some(Replacement::Work(next)) = &self.record.replacement
+            && self.home.work(next)?.head_run().is_some()
+        {
+            return Err(io::Error::other(format!("its task has been started again, in the run {next}")));
+        }
         // What a removed run had taken over was given up with the head that it led to.
         let counted = self.head().map_or(0, |head| head + 1);
         let mut runs: Vec<Member> = self.record.runs.drain(..counted).collect();
@@ -282,8 +288,8 @@ impl StoredWork {
         if self.record.landings.is_empty() && self.record.replacement.is_none() {
             return self.home.forget_work(lock, &self.id);
         }
-        let WorkRecord { landings, replacement, .. } = self.record;
-        self.record = WorkRecord { landings, replacement, ..WorkRecord::default() };
+        let WorkRecord { landings, replacement, approved_task_changes, .. } = self.record;
+        self.record = WorkRecord { landings, replacement, approved_task_changes, ..WorkRecord::default() };
         self.save(lock)?;
         self.home.mark_settled(lock, &self.id)
     }

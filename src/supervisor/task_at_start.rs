@@ -27,8 +27,7 @@ impl TreeOps {
         if plan.work.first.is_some() {
             return Ok(TaskAtStart::AsSubmitted);
         }
-        // Whoever dismissed it was killed before the cancel was filed.
-        if self.run.cancels() == 0 && self.run.work()?.record.dismissal.is_some() {
+        if self.run.has_uncancelled_dismissal() {
             return self.withdraw(plan, String::new(), None);
         }
         let Some(mut submitted) = plan.submitted_task() else { return Ok(TaskAtStart::AsSubmitted) };

@@ -47,6 +47,10 @@ impl Supervisor<'_> {
             self.publisher.hurry();
         }
         match found {
+            Readiness::Ready(steps) if steps == [StepId::RUN] && self.run.has_uncancelled_dismissal() => {
+                reconcile::withdraw(&self.run, String::new(), None)?;
+                self.run.ring();
+            }
             Readiness::Ready(steps) if steps == [StepId::RUN] => self.record(Fact::Dependencies { are_met: true })?,
             Readiness::Ready(steps) => {
                 steps.into_iter().try_for_each(|step| self.record(Fact::Landing(LandingFact::WorkChanged { step })))?

@@ -1,6 +1,5 @@
 //! Whether a branch still has a landing, after people have amended, rebased, reverted or reset its commits.
 
-use std::collections::HashSet;
 use std::io;
 
 use super::git::Git;
@@ -36,7 +35,10 @@ impl Branch<'_> {
     /// Whether other work can build on it: it is here, and has not been reverted.
     pub fn has_in_effect(&self, landed: &Landed) -> io::Result<bool> {
         let Some(commit) = self.find(landed)? else { return Ok(false) };
-        Ok(!reverted(self.git, &format!("{commit}..{}", self.tip))?.contains(&commit) || self.has_tick(landed)?)
+        let reverts = Reverts::within(self.git, &format!("{commit}..{}", self.tip))?;
+        let Some(revert) = reverts.of(&commit).or(reverts.of(&landed.commit)) else { return Ok(true) };
+        // A person may have done the task by hand since.
+        Ok(self.has_tick(landed)? && !Branch { tip: revert, ..*self }.has_tick(landed)?)
     }
 
     /// To amend or rebase a commit gives it another id, and mostly keeps its message.
@@ -64,16 +66,36 @@ impl Branch<'_> {
     }
 }
 
-/// The commits that one of `range` reverts, unless that is reverted in its turn.
-pub fn reverted(git: &Git, range: &str) -> io::Result<HashSet<String>> {
-    let search = ["log", "-z", "--topo-order", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep"];
-    let found = git.run(&[&search[..], &[REVERTS, range, "--"]].concat())?;
-    let mut reverted = HashSet::new();
-    for (id, message) in found.split('\0').filter_map(|commit| commit.split_once(' ')) {
-        if !reverted.contains(id) {
-            let named = message.lines().filter_map(|line| line.strip_prefix(REVERTS)?.split(['.', ',']).next());
-            reverted.extend(named.map(str::to_owned));
+/// The reverts among some commits, less those that are reverted in their turn.
+#[derive(Default)]
+pub struct Reverts(Vec<Revert>);
+
+struct Revert {
+    commit: String,
+    /// The id of the commit that it reverts, or the start of that.
+    target: String,
+}
+
+impl Reverts {
+    pub fn within(git: &Git, range: &str) -> io::Result<Reverts> {
+        const SHORTEST_ID: usize = 7;
+        let search =
+            ["log", "-z", "--topo-order", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep"];
+        let found = git.run(&[&search[..], &[REVERTS, range, "--"]].concat())?;
+        let mut reverts = Reverts::default();
+        for (id, message) in found.split('\0').filter_map(|commit| commit.split_once(' ')) {
+            if reverts.of(id).is_some() {
+                continue;
+            }
+            let named = message.lines().filter_map(|line| line.strip_prefix(REVERTS)?.split(['.', ',', ' ']).next());
+            let named = named.filter(|target| target.len() >= SHORTEST_ID);
+            reverts.0.extend(named.map(|target| Revert { commit: id.into(), target: target.into() }));
         }
+        Ok(reverts)
     }
-    Ok(reverted)
+
+    /// The commit that reverts `commit`.
+    pub fn of(&self, commit: &str) -> Option<&str> {
+        self.0.iter().find(|revert| commit.starts_with(&revert.target)).map(|revert| revert.commit.as_str())
+    }
 }

@@ -93,6 +93,23 @@ pub fn renamed(git: &Git, commit: &str, path: &Path) -> io::Result<Option<PathBu
     Ok(listed.as_chunks().0.iter().find(|[_, old, _]| old == path).map(|[_, _, new]| new.clone()))
 }
 
+/// The names that the file `path` has had in the last year, latest first.
+pub fn former_names(git: &Git, path: &Path) -> io::Result<Vec<PathBuf>> {
+    if git.resolve("HEAD")?.is_none() {
+        return Ok(Vec::new());
+    }
+    let renames = ["-z", "-M", "--diff-filter=R", "--name-status"];
+    let staged = git.list(&[&["diff-index", "--cached"], &renames[..], &["HEAD", "--"]].concat())?;
+    let mut names: Vec<PathBuf> =
+        staged.as_chunks().0.iter().filter(|[_, _, new]| new == path).map(|[_, old, _]| old.clone()).collect();
+    let follow = ["--literal-pathspecs", "log", "--follow", "--since=1.year", "--no-show-signature", "--format="];
+    let mut question: Vec<&OsStr> = follow.into_iter().chain(renames).chain(["--"]).map(OsStr::new).collect();
+    question.push(names.first().map_or(path, PathBuf::as_path).as_os_str());
+    let committed = git.list(&question)?;
+    names.extend(committed.as_chunks().0.iter().map(|[_, old, _]| old.clone()));
+    Ok(names)
+}
+
 /// The git tree of `commit`, with each of these tasks ticked that is open in its file `path`.
 pub fn tick(git: &Git, commit: &str, path: &Path, locators: &[&Locator]) -> io::Result<String> {
     let Some(old) = file_in(git, commit, path)? else { return git.tree_of(commit) };

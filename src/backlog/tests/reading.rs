@@ -314,6 +314,7 @@ fn a_dependency_in_other_words_counts_if_it_names_a_task() {
         (" [after T9, T1]", true),
         (", depends on T1.", true),
         ("\n  - **Depends on:** T1", true),
+        (", depends on: T8 (the parser), T9, and T1", true),
         (" (needs T9)", false),
         (" looks after T1", false),
         (", after T1 fails", false),

@@ -56,6 +56,7 @@ pub struct Overview {
     /// Those with any run that is in view, oldest first.
     pub batches: Vec<BatchProgress>,
     /// The runs that have no row, since the line of their batch stands for them.
+    #[cfg_attr(not(any(feature = "mcp", feature = "top", feature = "web")), expect(dead_code))]
     pub folded: HashSet<RunId>,
     /// The sections that have rows.
     pub groups: Vec<Group>,

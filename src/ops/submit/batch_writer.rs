@@ -103,6 +103,9 @@ impl<'a> BatchWriter<'a> {
             let mut work = self.context.home.work(replaced)?;
             work.record.replacement = Some(Replacement::Work(id.clone()));
             work.save(self.lock)?;
+            for follower in self.context.home.work_followers(replaced)? {
+                self.drafts.follow_work(id, follower.id())?;
+            }
         }
         let is_earlier = |(_, awaited): &(String, Awaited)| match awaited {
             Awaited::Task(other) => prepared.tasks[*other].existing.is_some(),

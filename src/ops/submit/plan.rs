@@ -88,6 +88,7 @@ pub struct Preview {
     /// The chain file that it came from.
     pub file: Option<PathBuf>,
     /// How many runs would start.
+    #[cfg_attr(not(feature = "mcp"), expect(dead_code))]
     pub runs: usize,
 }
 

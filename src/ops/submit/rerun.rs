@@ -33,6 +33,7 @@ use crate::ops::query::result;
 use crate::ops::{Context, control};
 use crate::settings::Settings;
 use crate::store::{self, RunDir};
+use crate::worktree::{Git, checkout, tasks};
 
 #[derive(Default)]
 pub struct Request {
@@ -152,6 +153,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
     if work.record.landings.is_empty()
         && let Some(old) = &plan.work.task
         && let Some(reworded) = Reread::of(&*context.files, plan, old).and_then(|it| it.reworded())
+        && is_backlog_current(context, plan)
     {
         notes.push(format!("its task has been reworded in {}, and this run has the new words", old.source));
         task = reworded.text;
@@ -186,6 +188,14 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         notes.push(format!("what --from does not reach is reused, though {}", stale.describe()));
     }
     Ok(Rerun { old: old.clone(), settled, plan: new_plan, from, stale, changed, refusal, notes })
+}
+
+/// Whether the file of the task of `plan` says what the user wants now. A tracked one on some other branch does not.
+fn is_backlog_current(context: &Context, plan: &Plan) -> bool {
+    let Some((trees, file)) = plan.worktrees.as_ref().zip(plan.task_file()) else { return true };
+    let git = Git::in_checkout(&context.environ, trees);
+    plan.work.follows_backlog_on(checkout::branch(&git).as_deref())
+        || tasks::is_tracked(&git, &file.path).is_ok_and(|is| !is)
 }
 
 /// The sandbox that the old run had from its flags and its settings, which today's settings cannot take away.

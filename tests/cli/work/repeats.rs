@@ -209,7 +209,10 @@ fn a_renamed_backlog_is_followed() {
     project.backlog(&[("T1 one", "gate go; touch one"), ("T2 two (after T1)", "cp one two")]);
     let [one, _] = project.each(LAND);
     project.until_reached("go");
-    project.sh("mkdir docs && git mv TODO.md docs/PLAN.md && git commit -qm move").ok();
+    for change in ["mkdir docs && git mv TODO.md docs/PLAN.md", "git commit -qm move"] {
+        project.sh(change).ok();
+        assert_eq!(project.cohort(&format!("run --each docs/PLAN.md {LAND} live")).ok(), "");
+    }
     project.open("go");
     project.until_still(&one, 0);
     assert_eq!(project.sh("git show main:docs/PLAN.md | grep -c '.x. T'; git status -s").ok(), "2");
@@ -227,4 +230,50 @@ fn a_backlog_that_is_put_aside_holds_its_work_until_it_is_back() {
     project.sh("git stash pop -q").ok();
     let [] = project.each(&format!("{LAND} --wait"));
     assert_eq!(project.files_on_main(), "a one two");
+}
+
+#[test]
+fn a_task_goes_on_by_itself_after_the_one_that_it_waits_for_was_submitted_again() {
+    let project = Project::new(false);
+    project.backlog(&[
+        ("T1 one", "gate go; touch one"),
+        ("T2 two (after T1)", "touch two"),
+        ("T3 three (after T2)", "cp two three"),
+    ]);
+    let [_, old, three] = project.each(LAND);
+    project.edit("TODO.md", "two (after T1)", "two");
+    let [new] = project.each(&format!("{LAND} --only T1"));
+    project.until_state(&three, "complete");
+    project.cohort(&format!("resume {old}")).refused(&["started again", &new]);
+    project.open("go");
+}
+
+#[test]
+fn a_submit_from_another_branch_changes_no_waiting_task() {
+    let project = Project::new(false);
+    project.backlog(&[
+        ("T1 one", "gate go; touch one"),
+        ("T2 two (after T1)", "touch two"),
+        ("T3 three (after T2)", "cp two three"),
+    ]);
+    let [one, _, _] = project.each(LAND);
+    project.edit("TODO.md", "[ ] T2", "[x] T2");
+    project.sh("git switch -qc feature && git commit -qam feature").ok();
+    let [] = project.each(&format!("{LAND} --onto main"));
+    project.open("go");
+    project.until_still(&one, 0);
+    assert_eq!(project.files_on_main(), "TODO.md a one three two");
+}
+
+#[test]
+fn a_new_task_with_the_id_of_one_that_was_done_without_a_landing_starts() {
+    for flags in ["--wait", "--wait --worktree"] {
+        let project = Project::new(false);
+        project.backlog(&[("T1 Add tests for the login page", "touch one")]);
+        let [one] = project.each(flags);
+        project.cohort(&format!("apply {one}"));
+        let [] = project.each(flags);
+        project.backlog(&[("T1 Add tests for the help page", "touch two")]);
+        let [_] = project.each(flags);
+    }
 }

@@ -27,7 +27,9 @@ fn an_amended_landing_is_still_landed_and_is_not_landed_again() {
 
 #[test]
 fn work_does_not_land_by_itself_once_what_it_waited_for_is_reset_or_reverted() {
-    for (undo, progress) in [("reset -q --hard HEAD~", "0 of 2 landed, 1 ready"), ("revert --no-edit HEAD", "1 of 2")] {
+    for (undo, progress) in
+        [("reset -q --hard HEAD~", "0 of 2 landed, 1 ready"), ("revert --no-edit --reference HEAD", "1 of 2")]
+    {
         let project = Project::new(false);
         project.backlog(&[("T1 one", "touch one"), ("T2 two (after T1)", "gate go; touch two")]);
         let [one, two] = project.each(LAND);

@@ -55,7 +55,11 @@ impl Source {
         history: &History,
         is_named: bool,
     ) -> Fate {
-        let has_landed = |commit: &str| match history.reverted.contains(commit) {
+        // A rebase gives a commit another id, and its revert still names the old one.
+        let first_id = work.and_then(|work| work.record.landings.first()).map(|landed| landed.commit.as_str());
+        let is_reverted =
+            |commit: &str| [commit].into_iter().chain(first_id).any(|id| history.reverts.of(id).is_some());
+        let has_landed = |commit: &str| match is_reverted(commit) {
             true => Fate::Left(Cause::Landed, format!("it has landed as {}, which was reverted", short(commit))),
             false => Fate::Settled(Cause::Landed, format!("it has landed as {}", short(commit))),
         };
@@ -106,7 +110,13 @@ impl Source {
     }
 
     /// Leaves out the tasks that wait for one which will not start, and those past the `limit`.
-    pub(super) fn narrow(&self, fates: &mut [Fate], only: &HashSet<usize>, limit: Option<usize>) -> Result<()> {
+    pub(super) fn narrow(
+        &self,
+        fates: &mut [Fate],
+        only: &HashSet<usize>,
+        limit: Option<usize>,
+        is_exempt: impl Fn(usize) -> bool,
+    ) -> Result<()> {
         let tasks = &self.backlog.tasks;
         let mut room = limit.unwrap_or(usize::MAX);
         for index in in_order_of_start(self) {
@@ -126,6 +136,7 @@ impl Source {
                     ))
                     .hint(hint![format!("add {other} to "), SpecOption::Only]));
                 }
+                None if is_exempt(index) => continue,
                 _ if room == 0 => Fate::Left(Cause::NotChosen, "it is past --limit".into()),
                 Some((other, ..)) => Fate::Left(Cause::Waiting, format!("it waits for {other}, which is not to start")),
                 None => {

@@ -8,7 +8,9 @@ use crate::model::backlog::{BacklogTask, Format, Locator, StartedTask, Tick};
 use crate::model::error::Result;
 use crate::model::id::RunId;
 use crate::model::tick::TaskChange;
-use crate::store::{Home, StoredWork};
+use crate::model::work::{Replacement, WorkState};
+use crate::ops::{Context, query};
+use crate::store::{Standing, StoredWork};
 
 /// A task's latest work.
 pub struct Known {
@@ -19,7 +21,7 @@ pub struct Known {
 
 impl Source {
     /// By the index of each task that has had work.
-    pub(super) fn known_work(&self, home: &Home, entries: &[StartedTask]) -> Result<HashMap<usize, Known>> {
+    pub(super) fn known_work(&self, context: &Context, entries: &[StartedTask]) -> Result<HashMap<usize, Known>> {
         // Where two entries fit a task equally well, the later one is its own.
         let locators: Vec<&Locator> = entries.iter().rev().filter_map(|entry| entry.locator.as_ref()).collect();
         let mut found = self.backlog.find_all(&locators).into_iter();
@@ -30,8 +32,8 @@ impl Source {
                 None => self.place_of(&entry.id).map(|index| (index, Drift::Same)),
             };
             let Some((index, drift)) = place else { continue };
-            let work = home.work(&entry.work)?;
-            if drift != Drift::Reworded || self.covers_new_words(entry, &work, &self.backlog.tasks[index]) {
+            let work = context.home.work(&entry.work)?;
+            if drift != Drift::Reworded || self.covers_new_words(context, entry, &work, &self.backlog.tasks[index]) {
                 known.entry(index).or_insert(Known { entry: number, work });
             }
         }
@@ -40,7 +42,7 @@ impl Source {
 
     /// Whether `work` is still that of `task`, which has other words than were submitted. A task that only resembles a
     /// finished one is a new task. Ids are used again, as in each new prd.json.
-    fn covers_new_words(&self, entry: &StartedTask, work: &StoredWork, task: &Task) -> bool {
+    fn covers_new_words(&self, context: &Context, entry: &StartedTask, work: &StoredWork, task: &Task) -> bool {
         if !work.record.landings.is_empty() {
             let change = |locator| TaskChange::Reworded(self.backlog.wording(locator));
             return work
@@ -48,6 +50,13 @@ impl Source {
                 .approved_task_changes
                 .iter()
                 .any(|it| entry.locator.as_ref().map(change).as_ref() == Some(it));
+        }
+        let is_done = match query::work::status(context, work) {
+            Some(status) => status.state == WorkState::Applied,
+            None => matches!(work.standing(None), Standing::Complete(_)),
+        };
+        if is_done || work.record.replacement == Some(Replacement::DoneByHand) {
+            return false;
         }
         task.id == entry.id || work.record.dismissal.is_none() && work.head_run().is_some()
     }

@@ -47,10 +47,10 @@ impl Source {
         busy: &BusyTasks,
     ) -> Result<Selection> {
         let only = self.named(&options.only)?;
-        let record = self.key.as_ref().map(|key| context.home.source(key)).transpose()?.unwrap_or_default();
+        let record = self.record(&context.home)?;
         let counts = |entry: &StartedTask| entry.read_by.is_none() || entry.read_by == reader;
         let (entries, of_other_readers): (Vec<_>, Vec<_>) = record.tasks.into_iter().partition(counts);
-        let known = self.known_work(&context.home, &entries)?;
+        let known = self.known_work(context, &entries)?;
         let history = self.history(context)?;
         let is_left_out = |index: usize| !only.is_empty() && !only.contains(&index);
 
@@ -68,14 +68,15 @@ impl Source {
             });
         }
         // A reader's submit leaves the runs of agents that edit as they are.
-        if reader.is_none() {
-            for index in self.with_other_dependencies(&context.home, &known, &fates, options.in_order) {
-                if !is_left_out(index) {
-                    fates[index] = Fate::Starts { replaces: Some(known[&index].work.id.clone()) };
-                }
-            }
+        let outdated = match reader {
+            None => self.with_other_dependencies(&context.home, &known, &fates, options.in_order),
+            Some(_) => HashMap::new(),
+        };
+        // These have been chosen before, so neither `--only` nor `--limit` applies to them.
+        for index in outdated.keys() {
+            fates[*index] = Fate::Starts { replaces: Some(known[index].work.id.clone()) };
         }
-        self.narrow(&mut fates, &only, options.limit)?;
+        self.narrow(&mut fates, &only, options.limit, |index| outdated.contains_key(&index))?;
 
         let started: HashSet<usize> =
             known.iter().filter(|(index, _)| fates[**index].is_chosen()).map(|(_, known)| known.entry).collect();
@@ -92,7 +93,7 @@ impl Source {
             tasks,
             record: SourceRecord { tasks: kept.map(|(_, entry)| entry).chain(of_other_readers).collect() },
             earlier: EarlierWork { works: earlier.collect(), must_land: options.land },
-            updates: self.updates(context, &known, &fates),
+            updates: self.updates(context, &known, &fates, outdated),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Reads a backlog, and finds its name, the key of its record, and the repository that its tasks work in.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use runner::digest;
@@ -8,14 +8,15 @@ use runner::sandbox::real;
 use serde_json::json;
 
 use crate::backlog::{self, Backlog, Task};
-use crate::model::backlog::Format;
+use crate::model::backlog::{Format, SourceRecord};
 use crate::model::error::Result;
 use crate::model::spec::Options;
 use crate::model::work::Landed;
 use crate::ops::Context;
 use crate::ops::submit::{landing, validate};
-use crate::worktree::landed::{self, Branch};
-use crate::worktree::{Git, checkout, trailers};
+use crate::store::{Home, StoredWork};
+use crate::worktree::landed::{Branch, Reverts};
+use crate::worktree::{Git, checkout, tasks, trailers};
 
 /// A backlog that has been read.
 pub struct Source {
@@ -26,6 +27,9 @@ pub struct Source {
     places: HashMap<String, usize>,
     /// What its record is stored under. A plain list has none, unless a key stands for it.
     pub key: Option<String>,
+    /// Those of the names that its file has had, latest first, if it has no record yet.
+    former_keys: Vec<String>,
+    is_tracked: bool,
     /// The top of the checkout that its tasks work in, and the branch that they land on.
     top: Option<PathBuf>,
     pub(super) branch: Option<String>,
@@ -71,16 +75,46 @@ impl Source {
             _ => Some(json!([file.as_ref().map(|file| file.to_string_lossy()), backlog.format])),
         };
         let scope = repository.unwrap_or(cwd);
-        let key = identity.map(|identity| json!([scope.to_string_lossy(), identity, confined_caller]).to_string());
-        let branch = match &top {
-            Some(top) if options.land => {
-                Some(landing::branch(&Git::new(&context.environ, top), options.onto.as_deref())?)
-            }
+        let key_of = |identity| {
+            digest::of_bytes(json!([scope.to_string_lossy(), identity, confined_caller]).to_string().as_bytes())
+        };
+        let key = identity.map(key_of);
+        let git = top.as_ref().map(|top| Git::new(&context.environ, top));
+        let is_tracked =
+            is_in_repository && git.as_ref().is_some_and(|git| tasks::is_tracked(git, name.as_ref()).unwrap_or(false));
+        let mut former_keys = Vec::new();
+        if is_tracked
+            && backlog.records_done
+            && let Some((git, key)) = git.as_ref().zip(key.as_ref())
+            && context.home.source(key)?.tasks.is_empty()
+        {
+            let names = tasks::former_names(git, name.as_ref())?;
+            former_keys.extend(names.iter().map(|name| key_of(json!(name.to_string_lossy()))));
+        }
+        let branch = match &git {
+            Some(git) if options.land => Some(landing::branch(git, options.onto.as_deref())?),
             Some(_) | None => None,
         };
-        let read_on = top.as_ref().and_then(|top| checkout::branch(&Git::new(&context.environ, top)));
+        let read_on = git.as_ref().and_then(checkout::branch);
         let places = backlog.tasks.iter().enumerate().map(|(index, task)| (task.id.clone(), index)).collect();
-        Ok(Source { places, read_on, name, key: key.map(|key| digest::of_bytes(key.as_bytes())), backlog, top, branch })
+        Ok(Source { places, read_on, name, key, former_keys, is_tracked, backlog, top, branch })
+    }
+
+    /// Its record, or else the one that it had before it was renamed.
+    pub(super) fn record(&self, home: &Home) -> Result<SourceRecord> {
+        for key in self.key.iter().chain(&self.former_keys) {
+            let record = home.source(key)?;
+            if !record.tasks.is_empty() {
+                return Ok(record);
+            }
+        }
+        Ok(SourceRecord::default())
+    }
+
+    /// Whether it says what the user wants of `work` now. A tracked file on some other branch does not.
+    pub(super) fn speaks_for(&self, work: &StoredWork) -> bool {
+        let plan = || work.head_run()?.plan_as_submitted().ok();
+        !self.is_tracked || plan().is_none_or(|plan| plan.work.follows_backlog_on(self.read_on.as_deref()))
     }
 
     pub(super) fn place_of(&self, id: &str) -> Option<usize> {
@@ -99,7 +133,7 @@ impl Source {
         let own = self.branch.as_ref().map(|name| git.resolve(&format!("refs/heads/{name}"))).transpose()?.flatten();
         Ok(History {
             landed: trailers::landed_tasks(&git, self.branch.as_deref(), &self.name)?,
-            reverted: landed::reverted(&git, own.as_deref().unwrap_or("HEAD"))?,
+            reverts: Reverts::within(&git, own.as_deref().unwrap_or("HEAD"))?,
         })
     }
 
@@ -116,7 +150,7 @@ impl Source {
 pub struct History {
     /// The commits that say they have landed a task of the source, by that task's id.
     pub landed: HashMap<String, Vec<trailers::Commit>>,
-    pub reverted: HashSet<String>,
+    pub reverts: Reverts,
 }
 
 /// `file` is absent for stdin, and `top` outside a repository.

@@ -50,14 +50,14 @@ fn dependencies_of(home: &Home, work: &StoredWork, in_order: bool) -> Option<Has
 }
 
 impl Source {
-    /// The tasks that are waiting to start, and for other tasks than their source names now.
+    /// By the index of its task, each run that is waiting to start, and for other tasks than its source names now.
     pub(super) fn with_other_dependencies(
         &self,
         home: &Home,
         known: &HashMap<usize, Known>,
         fates: &[Fate],
         in_order: bool,
-    ) -> Vec<usize> {
+    ) -> HashMap<usize, RunDir> {
         let is_settled = |index: &usize| matches!(fates[*index], Fate::Settled(..));
         let settled: HashSet<&RunId> =
             known.iter().filter(|(index, _)| is_settled(index)).map(|(_, it)| &it.work.id).collect();
@@ -70,21 +70,39 @@ impl Source {
                     |(id, is_done): (&RunId, &bool)| *is_done || settled.contains(id) || wanted.contains(id);
                 wanted.iter().all(|id| waited_for.contains_key(id)) && waited_for.iter().all(is_covered)
             });
-            !is_same && unstarted(&known[&index].work).is_some()
+            !is_same && self.speaks_for(&known[&index].work)
         };
         let has_work = |index: &usize| matches!(fates[*index], Fate::HasWork(Cause::HasWork, ..));
-        known.keys().copied().filter(has_work).filter(has_changed).collect()
+        known
+            .keys()
+            .copied()
+            .filter(has_work)
+            .filter(has_changed)
+            .filter_map(|index| Some((index, unstarted(&known[&index].work)?)))
+            .collect()
     }
-    pub(super) fn updates(&self, context: &Context, known: &HashMap<usize, Known>, fates: &[Fate]) -> Updates {
+
+    pub(super) fn updates(
+        &self,
+        context: &Context,
+        known: &HashMap<usize, Known>,
+        fates: &[Fate],
+        mut outdated: HashMap<usize, RunDir>,
+    ) -> Updates {
         let mut updates = Updates::default();
         for (&index, Known { work, .. }) in known {
+            // Even if its task is not to start now, because of what it waits for, it must not start in its old run.
+            if let Some(run) = outdated.remove(&index) {
+                updates.replaced.push(run);
+                continue;
+            }
             let update = match (&fates[index], &self.backlog.tasks[index].state) {
-                // A task that is not to start now, because of what it waits for, must not start in its old run either.
-                (Fate::Starts { .. } | Fate::Left(Cause::Waiting, _), _) => {
+                (Fate::Starts { .. }, _) => {
                     updates.replaced.extend(unstarted(work));
                     None
                 }
                 _ if !work.record.landings.is_empty() => self.merged(context, work),
+                _ if !self.speaks_for(work) => None,
                 (_, State::Done) if work.record.replacement == Some(Replacement::DoneByHand) => None,
                 (_, State::Done) => match (unstarted(work), work.standing(None)) {
                     (Some(run), _) | (None, Standing::Stopped(run, RunState::Failed | RunState::Cancelled)) => {
