@@ -1,5 +1,6 @@
 //! Chooses a source's reader, and makes tasks of what that gives.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 
@@ -7,8 +8,8 @@ use super::entry::{Document, Entry, MOST_TASKS};
 use super::locate::{Index, Match};
 use super::source::Source;
 use super::task::{Drift, PassedOver, State, Task};
-use super::{checklist, folder, graph, ids, json, lines, text};
-use crate::model::backlog::{Format, Locator, Signature, Split, Tick};
+use super::{checklist, folder, graph, ids, json, lines, text, tick};
+use crate::model::backlog::{Dialect, Format, Locator, Signature, Split, Tick};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::text::{printable, whole_words};
 
@@ -27,7 +28,7 @@ pub struct Backlog {
     index: Index,
     /// For each of those, its task, and whether it is open itself.
     owners: Vec<Owner>,
-    tag: Option<String>,
+    dialect: Dialect,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +41,7 @@ impl Backlog {
     /// For each locator, the index of its task here. No task is found twice.
     pub fn find_all(&self, locators: &[&Locator]) -> Vec<Option<(usize, Drift)>> {
         let signatures_of =
-            |locator: &&'_ Locator| if locator.dialect.tag == self.tag { locator.signatures.len() } else { 0 };
+            |locator: &&'_ Locator| if locator.dialect.tag == self.dialect.tag { locator.signatures.len() } else { 0 };
         let signatures: Vec<&Signature> =
             locators.iter().flat_map(|locator| &locator.signatures[..signatures_of(locator)]).collect();
         let mut matches = self.index.find_all(&signatures).into_iter();
@@ -55,6 +56,16 @@ impl Backlog {
             (!std::mem::replace(&mut is_taken[task], true)).then_some((task, drift))
         };
         locators.iter().map(task_of).collect()
+    }
+
+    /// The indexes of the tasks that are done here, and open in `bytes`, which are another version of the same file.
+    pub fn done_but_open_in(&self, bytes: &[u8]) -> HashSet<usize> {
+        let is_done = |&entry: &usize| self.tasks[self.owners[entry].task].state == State::Done;
+        let done: Vec<usize> = (0..self.owners.len()).filter(is_done).collect();
+        let signatures = done.iter().map(|&entry| self.index.signature(entry)).collect();
+        let all = Locator { format: self.format, dialect: self.dialect.clone(), signatures, has_no_status: false };
+        let open = done.iter().zip(tick::are_open(bytes, &all)).filter(|(_, is_open)| *is_open);
+        open.map(|(&entry, _)| self.owners[entry].task).collect()
     }
 
     /// As [`wording`](super::wording), for this reading of the source.
@@ -137,7 +148,7 @@ fn assemble(source: &Source, document: &Document, marked: &[Entry], entry_of: Ve
         passed_over: document.passed_over.iter().map(tidy).collect(),
         index,
         owners: marked.iter().zip(entry_of).map(owner).collect(),
-        tag: document.dialect.tag.clone(),
+        dialect: document.dialect.clone(),
     })
 }
 

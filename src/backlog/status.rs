@@ -17,7 +17,7 @@ pub fn of(word: &str) -> Status {
     let words = words::of(word);
     let starts = [words.first().cloned().unwrap_or_default(), words.iter().take(2).map(String::as_str).collect()];
     let is_in = |list: &str| list.split(' ').any(|known| starts.iter().any(|start| start == known));
-    if is_in(DONE) && !words.iter().any(|word| RESERVATIONS.contains(&word.as_str())) {
+    if is_in(DONE) && !words::of(without_remark(word)).iter().any(|word| RESERVATIONS.contains(&word.as_str())) {
         Status::Done
     } else if is_in(CANCELLED) {
         Status::Cancelled(shown(word))
@@ -26,6 +26,13 @@ pub fn of(word: &str) -> Status {
     } else {
         Status::Open
     }
+}
+
+/// A status less what is set off after it, as in `Open (ask Ann)` or `Open | Owner: Ann`.
+pub fn without_remark(word: &str) -> &str {
+    let starts = ["|", "(", "[", ";", "—", "–", " - ", "<!--"].into_iter().filter_map(|mark| word.find(mark));
+    let lead = word[..starts.min().unwrap_or(word.len())].trim_end_matches([' ', '\t', '*']);
+    if lead.is_empty() { word } else { lead }
 }
 
 pub fn held(word: &str) -> Status {

@@ -1,6 +1,8 @@
 //! What a source is read into.
 
-use crate::model::backlog::Tick;
+use std::path::Path;
+
+use crate::model::backlog::{Locator, Tick};
 
 #[derive(Clone, Debug)]
 pub struct Task {
@@ -14,6 +16,16 @@ pub struct Task {
     pub after: Vec<String>,
     /// A task that is done has none.
     pub tick: Option<Tick>,
+}
+
+impl Task {
+    pub fn file(&self) -> Option<&Path> {
+        self.tick.as_ref().map(Tick::file)
+    }
+
+    pub fn locator(&self) -> Option<&Locator> {
+        self.tick.as_ref()?.locator()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

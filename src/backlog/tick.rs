@@ -70,6 +70,13 @@ pub fn wording(bytes: &[u8], locator: &Locator) -> Result<u64> {
     Ok(Index::of(&entries(&text::with_same_offsets(bytes), locator)?).wording(locator))
 }
 
+/// For each of the locator's signatures, whether `bytes` have it as open.
+pub fn are_open(bytes: &[u8], locator: &Locator) -> Vec<bool> {
+    let entries = entries(&text::with_same_offsets(bytes), locator).unwrap_or_default();
+    let matches = Index::of(&entries).find_all(&locator.signatures.iter().collect::<Vec<_>>());
+    matches.iter().map(|found| found.is_some_and(|found| entries[found.index].is_open())).collect()
+}
+
 fn held_as(entry: &Entry) -> Option<&String> {
     match &entry.status {
         Status::Held(word) | Status::Cancelled(word) => Some(word),

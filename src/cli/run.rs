@@ -83,11 +83,14 @@ pub fn hand_over_batch(
     out: &mut Output,
 ) -> Result<u8> {
     let awaited = if args.waits() { query::batch::of_submit(&context.home, runs, earlier)? } else { None };
-    let Some(awaited) = awaited else {
-        return hand_over_all(runs, &Foreground { wait: false, detach_after: None, ..*args }, out);
+    let code = match awaited {
+        Some(awaited) => {
+            print_ids(runs, args, out)?;
+            batch::watch(context, &awaited, args, out)?
+        }
+        None => hand_over_all(runs, &Foreground { wait: false, detach_after: None, ..*args }, out)?,
     };
-    print_ids(runs, args, out)?;
-    batch::watch(context, &awaited, args, out)
+    Ok(if code == 0 && args.waits() && earlier.has_stuck_task { State::Paused.exit_code() } else { code })
 }
 
 fn print_ids(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<()> {

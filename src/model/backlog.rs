@@ -1,7 +1,7 @@
 //! What a run knows of the backlog task that it works on.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,6 +86,17 @@ pub enum Tick {
     Edit { file: PathBuf, locator: Locator },
     /// By `bd close` in `dir`. `file` is the export that it was read from.
     Beads { dir: PathBuf, file: PathBuf },
+}
+
+impl Tick {
+    pub fn file(&self) -> &Path {
+        let (Tick::Edit { file, .. } | Tick::Beads { file, .. }) = self;
+        file
+    }
+
+    pub fn locator(&self) -> Option<&Locator> {
+        if let Tick::Edit { locator, .. } = self { Some(locator) } else { None }
+    }
 }
 
 /// What it takes to find a task in a later version of its file, and to tick it there. It has digests in place of the

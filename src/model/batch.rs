@@ -32,17 +32,19 @@ pub struct BatchRecord {
     /// The command of `--notify-batch`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: Option<String>,
-    /// Complete work is not done yet, even if it was submitted without `--land`.
+    /// The branch that all of the work is wanted on, whatever it was submitted with.
     #[serde(skip)]
-    pub must_land: bool,
+    pub wanted_on: Option<String>,
 }
 
 /// The unsettled work that a backlog's open tasks have from earlier submits.
 #[derive(Clone, Debug, Default)]
 pub struct EarlierWork {
     pub works: Vec<RunId>,
-    /// The new submit has `--land`.
-    pub must_land: bool,
+    /// The branch of the new submit's `--land`.
+    pub wanted_on: Option<String>,
+    /// Some open task cannot be given work until a person has seen to it, or to what it waits for.
+    pub has_stuck_task: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +67,7 @@ impl BatchRecord {
             names: BTreeMap::new(),
             landing: None,
             notify: None,
-            must_land: false,
+            wanted_on: None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::backlog::{BacklogTask, Format, Locator, Tick};
+use super::backlog::{BacklogTask, Format, Locator};
 use super::is_default;
 use super::redactor::Redactor;
 use super::text;
@@ -32,7 +32,7 @@ pub struct TaskFile {
 impl SubmittedTask {
     /// `None` if it lies outside the repository, or the source does not record what is done.
     pub fn file(&self) -> Option<TaskFile> {
-        let (Tick::Edit { file, .. } | Tick::Beads { file, .. }) = self.task.tick.as_ref()?;
+        let file = self.task.tick.as_ref()?.file();
         Some(TaskFile { path: file.strip_prefix(&self.checkout).ok()?.to_owned(), format: self.task.format })
     }
 }

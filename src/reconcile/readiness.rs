@@ -71,6 +71,9 @@ fn progress_of(home: &Home, dependency: &Dependency, branch: Option<&str>) -> Pr
     };
     Progress::Stuck(match (work.standing(branch), branch) {
         (Standing::Landed(_) | Standing::DoneByHand | Standing::Dropped, _) => return Progress::Done,
+        (Standing::Complete(head), None) if dependency.task.is_some() && head.is_empty_work() => {
+            format!("whose run {} has changed nothing", head.id())
+        }
         (Standing::Complete(_), None) => return Progress::Done,
         (Standing::Working, _) => return Progress::Pending,
         (Standing::Complete(head), Some(branch)) if is_watched(&head, branch) => return Progress::Pending,

@@ -53,10 +53,6 @@ impl ProgressCache {
                     task.why = Some(format!("its landing {} has stopped", step.run));
                 }
             }
-            if batch.must_land && task.state == TaskState::Complete {
-                task.state = TaskState::Ready;
-                task.why = Some("it was submitted without --land".into());
-            }
             self.tasks.insert(id.clone(), entry);
             tasks.push(task);
         }
@@ -152,6 +148,7 @@ impl Entry {
                 self.landing = head.plan_as_submitted().ok().and_then(|plan| plan.work.landing);
                 match self.landing {
                     Some(_) => (TaskState::Landing, None),
+                    None if head.is_empty_work() => (TaskState::Empty, Some("it changed nothing".into())),
                     None => {
                         obstacle(work, &head).map_or((TaskState::Complete, None), |(state, why)| (state, Some(why)))
                     }

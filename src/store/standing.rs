@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use runner::{crash, durable};
 
 use super::{Home, LoadError, RunDir, StoredWork};
+use crate::engine::TaskRun;
 use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::work::{Landed, Replacement};
@@ -73,6 +74,11 @@ impl StoredWork {
 }
 
 impl RunDir {
+    /// For a complete run: whether an agent was asked to edit a worktree, and nothing was changed.
+    pub fn is_empty_work(&self) -> bool {
+        let edits = |task: &TaskRun| task.tree().is_some() && task.spec.agent().is_some_and(|agent| agent.may_edit());
+        self.load().is_ok_and(|engine| engine.tasks().any(edits) && engine.complete_units().is_empty())
+    }
     /// For a run that has not started: whether whoever dismissed its work was killed before filing the cancel.
     pub fn has_uncancelled_dismissal(&self) -> bool {
         self.cancels() == 0 && self.work().is_ok_and(|work| work.record.dismissal.is_some())

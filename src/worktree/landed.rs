@@ -55,10 +55,11 @@ impl Branch<'_> {
         Ok(commits.find(|(_, message)| message.lines().any(|line| line.trim() == trailer)).map(|(id, _)| id.into()))
     }
 
-    /// Whether it landed on this branch, whose backlog has its task as done.
+    /// Whether the backlog here has its task as done. That says nothing of work which is still on another branch, whereas
+    /// one that has been deleted was squashed into this one.
     fn has_tick(&self, landed: &Landed) -> io::Result<bool> {
         let Some(DueTick { path: Some(path), locator, .. }) = &landed.tick else { return Ok(false) };
-        if landed.branch.as_deref() != self.name {
+        if landed.branch.as_deref() != self.name && self.git.is_on_a_branch(&landed.commit)? {
             return Ok(false);
         }
         let text = tasks::read(self.git, self.tip, path)?;

@@ -57,9 +57,11 @@ impl<'a> Lookups<'a> {
         if recent.contains(&landed.commit) || self.git.is_on_a_branch(&landed.commit).unwrap_or(true) {
             return Some(landed.commit.clone());
         }
-        let name = landed.branch.as_deref()?;
-        let tip = self.git.resolve(&format!("refs/heads/{name}")).ok()??;
-        Branch { git: &self.git, name: Some(name), tip: &tip }.find(landed).ok()?
+        let find = |name: Option<&str>| {
+            let tip = self.git.resolve(&name.map_or("HEAD".into(), |name| format!("refs/heads/{name}"))).ok()??;
+            Branch { git: &self.git, name, tip: &tip }.find(landed).ok()?
+        };
+        find(landed.branch.as_deref()).or_else(|| find(None))
     }
 
     /// Whether `tip`, which has `changes`, has got them since the record `base` of the run `recorded_as`. An older

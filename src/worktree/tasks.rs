@@ -87,10 +87,26 @@ pub fn is_tracked(git: &Git, path: &Path) -> io::Result<bool> {
     Ok(!git.list(&[&question[..], &[path.as_os_str()]].concat())?.is_empty())
 }
 
-/// The name that the file `path` of `commit` has in the index of the checkout that `git` is in, if that is another.
+/// The old and the new name of each file that the git `command` lists as renamed. It may be limited to one `path`.
+fn renames(git: &Git, command: &[&str], path: Option<&Path>) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+    let options = ["-z", "-M", "--diff-filter=R", "--name-status", "--"];
+    let mut question: Vec<&OsStr> = command.iter().chain(&options).map(OsStr::new).collect();
+    question.extend(path.map(Path::as_os_str));
+    Ok(git.list(&question)?.as_chunks().0.iter().map(|[_, old, new]| (old.clone(), new.clone())).collect())
+}
+
+fn staged_renames(git: &Git) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+    renames(git, &["diff-index", "--cached", "HEAD"], None)
+}
+
+/// The name that the file `path` of `commit` has now in the checkout that `git` is in, if that is another.
 pub fn renamed(git: &Git, commit: &str, path: &Path) -> io::Result<Option<PathBuf>> {
-    let listed = git.list(&["diff-index", "--cached", "-z", "-M", "--diff-filter=R", "--name-status", commit, "--"])?;
-    Ok(listed.as_chunks().0.iter().find(|[_, old, _]| old == path).map(|[_, _, new]| new.clone()))
+    // Each commit is asked by itself, since ticks make a short file unlike what it was.
+    let since = format!("{commit}..HEAD");
+    let committed = renames(git, &["log", "--reverse", "--no-show-signature", "--format=", &since], None)?;
+    let follow = |name: PathBuf, (old, new): (PathBuf, PathBuf)| if name == old { new } else { name };
+    let name = committed.into_iter().chain(staged_renames(git)?).fold(path.to_owned(), follow);
+    Ok((name != path).then_some(name))
 }
 
 /// The names that the file `path` has had in the last year, latest first.
@@ -98,16 +114,10 @@ pub fn former_names(git: &Git, path: &Path) -> io::Result<Vec<PathBuf>> {
     if git.resolve("HEAD")?.is_none() {
         return Ok(Vec::new());
     }
-    let renames = ["-z", "-M", "--diff-filter=R", "--name-status"];
-    let staged = git.list(&[&["diff-index", "--cached"], &renames[..], &["HEAD", "--"]].concat())?;
-    let mut names: Vec<PathBuf> =
-        staged.as_chunks().0.iter().filter(|[_, _, new]| new == path).map(|[_, old, _]| old.clone()).collect();
+    let staged = staged_renames(git)?.into_iter().find(|(_, new)| new == path).map(|(old, _)| old);
     let follow = ["--literal-pathspecs", "log", "--follow", "--since=1.year", "--no-show-signature", "--format="];
-    let mut question: Vec<&OsStr> = follow.into_iter().chain(renames).chain(["--"]).map(OsStr::new).collect();
-    question.push(names.first().map_or(path, PathBuf::as_path).as_os_str());
-    let committed = git.list(&question)?;
-    names.extend(committed.as_chunks().0.iter().map(|[_, old, _]| old.clone()));
-    Ok(names)
+    let committed = renames(git, &follow, Some(staged.as_deref().unwrap_or(path)))?;
+    Ok(staged.into_iter().chain(committed.into_iter().map(|(old, _)| old)).collect())
 }
 
 /// The git tree of `commit`, with each of these tasks ticked that is open in its file `path`.

@@ -64,7 +64,9 @@ pub fn entry(text: &str, format: Format, dialect: &Dialect) -> Entry {
     let mut without_status = text.to_owned();
     if let Some(StatusLine { line, word }) = status_line(text) {
         entry.status = status_of(&text[word.clone()], format, dialect);
-        entry.edits.push(tick(text, word, dialect));
+        // A column of Backlog.md may have any name.
+        let own = if format == Format::Folder { range_in(text, status::without_remark(&text[word])) } else { word };
+        entry.edits.push(tick(text, own, dialect));
         without_status.replace_range(line, "");
     }
     let whole = with_open_boxes(&without_status);

@@ -152,3 +152,13 @@ fn a_task_with_the_same_words_is_found_before_one_that_resembles_it() {
     assert_eq!(new.find_all(&[locator(&old, 0)]), [Some((0, Drift::Reworded))]);
     assert_eq!(new.find_all(&[locator(&old, 0), locator(&new, 0)]), [None, Some((0, Drift::Same))]);
 }
+
+#[test]
+fn a_remark_beside_a_specs_status_is_kept() {
+    for line in ["**Status:** @ | **Owner:** Ann", "Status: @ (but ask Bob)", "Status: **@** - since May"] {
+        let text = |word| format!("# a\n{}\n", line.replace('@', word));
+        let backlog = Disk::of(&[("s/a.md", text("Open"))]).backlog("s", None, false).unwrap();
+        assert_eq!(outcome(locator(&backlog, 0), &text("Open")), format!("Same: {}", text("Done")));
+        assert_eq!(outcome(locator(&backlog, 0), &text("Done")), "done, Same");
+    }
+}

@@ -9,7 +9,7 @@ use crate::model::error::{Error, Result};
 use crate::model::id::{RunId, ambiguous};
 use crate::model::task::Task;
 use crate::ops::Context;
-use crate::store::{Home, RunDir, StoredWork};
+use crate::store::{Home, RunDir, Standing, StoredWork};
 
 /// The batch that `text` names: by any of its runs, by a landing of its work, by its own id, or as `last`.
 pub fn find(context: &Context, text: &str) -> Result<BatchRecord> {
@@ -81,7 +81,7 @@ pub fn of_submit(home: &Home, runs: &[RunDir], earlier: &EarlierWork) -> Result<
     let all = earlier.works.iter().chain(runs.iter().map(RunDir::id));
     Ok(Some(BatchRecord {
         works: all.filter(|id| seen.insert(*id)).cloned().collect(),
-        must_land: earlier.must_land,
+        wanted_on: earlier.wanted_on.clone(),
         ..of_run(&named)?
     }))
 }
@@ -93,6 +93,16 @@ pub fn progress(context: &Context, batch: &BatchRecord) -> BatchProgress {
     let stored: Vec<StoredWork> = landed.filter_map(|task| context.home.work(&task.work).ok()).collect();
     let inspected = work::inspect(context, &stored.iter().collect::<Vec<_>>());
     progress.correct(inspected.iter().flatten().map(|found| &found.status));
+    let Some(branch) = &batch.wanted_on else { return progress };
+    let is_elsewhere = |work: &&StoredWork| !matches!(work.standing(Some(branch)), Standing::Landed(_));
+    let elsewhere: HashSet<&RunId> = stored.iter().filter(is_elsewhere).map(|work| &work.id).collect();
+    for task in &mut progress.tasks {
+        if task.state == TaskState::Complete || elsewhere.contains(&task.work) {
+            task.state = TaskState::Ready;
+            task.why = Some(format!("nothing will land it on {branch} by itself"));
+            task.commit = None;
+        }
+    }
     progress
 }
 

@@ -162,7 +162,7 @@ impl<'a> BatchWriter<'a> {
                 names: std::mem::take(&mut self.names),
                 landing: prepared.landing.as_ref().map(|landing| landing.id.clone()),
                 notify: options.notify_batch.clone(),
-                must_land: false,
+                wanted_on: None,
             })?;
         }
         let Some(SourceEntries { key, lock, mut record }) = source else { return Ok(()) };

@@ -265,3 +265,13 @@ fn a_landing_that_was_thrown_away_is_not_done_and_releases_nothing() {
     project.land(&format!("{one} --onto night"), 0);
     let [_] = project.each(&night);
 }
+
+#[test]
+fn without_land_a_task_that_changed_nothing_is_not_done_and_blocks_those_after_it() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "true"), ("T2 two (after T1)", "touch two")]);
+    let [one, _] = project.each("--worktree");
+    assert_has(project.cohort(&format!("wait --batch {one}")).code(3).stdout, &["0 of 2 complete, 1 blocked, 1 empty"]);
+    project.follow_up(&one, "touch one", 0);
+    project.until_still(&one, 0);
+}

@@ -277,3 +277,47 @@ fn a_new_task_with_the_id_of_one_that_was_done_without_a_landing_starts() {
         let [_] = project.each(flags);
     }
 }
+
+#[test]
+fn a_spec_with_no_status_is_known_by_its_words_and_not_by_its_name() {
+    let project = Project::new(false);
+    let submit = || project.cohort(&format!("run --each plans {LAND} --wait live")).ok().lines().count();
+    project.write("plans/next.md", "# Add an export\nDO touch one\n");
+    project.sh("git add plans && git commit -qm plans").ok();
+    assert_eq!(submit(), 1);
+    project.sh("git mv plans/next.md plans/01.md && git commit -qm number").ok();
+    assert_eq!(submit(), 0);
+    project.write("plans/next.md", "# Mend the login\nDO touch two\n");
+    project.sh("git rm -q plans/01.md && git add plans && git commit -qm next").ok();
+    assert_eq!([submit(), submit()], [1, 0]);
+}
+
+#[test]
+fn the_boxes_of_a_section_have_its_work_and_a_new_box_is_waited_for() {
+    let project = Project::new(false);
+    let text = "# One\n- [ ] T1 a\n  - DO gate go; touch 1\n- [ ] T2 b\n# Two\n- [ ] T4 d (after T1)\n  - DO cp 3 4\n";
+    project.write("TODO.md", text);
+    let by_section = format!("{LAND} --by section");
+    let [one, _] = project.each(&by_section);
+    project.until_reached("go");
+    let [] = project.each(LAND);
+    project.edit("TODO.md", "# Two", "- [ ] T3 c\n  - DO touch 3\n# Two");
+    project.edit("TODO.md", "after T1", "after T3");
+    let [] = project.each(&by_section);
+    project.open("go");
+    project.until_still(&one, 0);
+    let [_, _] = project.each(&format!("{by_section} --wait"));
+    assert_eq!(project.files_on_main(), "1 3 4 a");
+}
+
+#[test]
+fn what_is_done_only_on_another_branch_is_not_done() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "true"), ("T2 two (after T1)", "touch two"), ("T3 three", "touch three")]);
+    project.edit("TODO.md", "[ ] T1", "[x] T1");
+    project.sh("git branch night && git commit -qam done").ok();
+    let onto = project.cohort(&format!("run --each TODO.md {LAND} --onto night --wait live")).code(3);
+    assert_has(onto.stderr, &["T1: it is done here, and open on night", "1 of 1 landed"]);
+    let here = project.cohort(&format!("run --each TODO.md {LAND} --wait live")).code(3);
+    assert_has(here.stderr, &["lands that on main", "1 of 2 landed, 1 ready"]);
+}

@@ -50,8 +50,19 @@ fn nothing_starts_behind_a_reverted_task_until_it_is_back() {
     project.backlog(&[("T1 one", "touch one"), ("T2 two (after T1)", "cp one two")]);
     let [_] = project.each(&format!("{LAND} --limit 1 --wait"));
     project.sh("git revert --no-edit HEAD").ok();
-    let repeated = project.cohort(&format!("run --each TODO.md {LAND} live")).code(0);
+    let repeated = project.cohort(&format!("run --each TODO.md {LAND} --wait live")).code(3);
     assert_has(repeated.stderr, &["2 open, 0 done", "nothing to start", "which was reverted"]);
     project.sh("git revert --no-edit HEAD").ok();
     let [_] = project.each(&format!("{LAND} --wait"));
+}
+
+#[test]
+fn work_that_is_squashed_into_another_branch_is_not_offered_again() {
+    let project = Project::new(false);
+    project.backlog(&[("T1 one", "touch one junk")]);
+    let [one] = project.each(&format!("{LAND} --onto night --wait"));
+    project.sh("git merge --squash night && git rm -f junk && git commit -m Night && git branch -D night").ok();
+    project.assert_work(&one, &one, "landed", true);
+    project.land(&one, 0);
+    assert_eq!(project.files_on_main(), "TODO.md a one");
 }

@@ -23,6 +23,7 @@ pub enum Cause {
     /// Its source says not to start it.
     Held,
     Landed,
+    Reverted,
     HasWork,
     Dismissed,
     /// A task that it waits for is not to start.
@@ -60,7 +61,7 @@ impl Source {
         let is_reverted =
             |commit: &str| [commit].into_iter().chain(first_id).any(|id| history.reverts.of(id).is_some());
         let has_landed = |commit: &str| match is_reverted(commit) {
-            true => Fate::Left(Cause::Landed, format!("it has landed as {}, which was reverted", short(commit))),
+            true => Fate::Left(Cause::Reverted, format!("it has landed as {}, which was reverted", short(commit))),
             false => Fate::Settled(Cause::Landed, format!("it has landed as {}", short(commit))),
         };
         match &task.state {
@@ -101,9 +102,12 @@ impl Source {
             }
             _ => {
                 let head = work.head_run().and_then(|head| head.plan_as_submitted().ok());
-                let is_by_hand = self.branch.is_some() && head.is_some_and(|plan| plan.work.landing.is_none());
-                let way_on =
-                    if is_by_hand { format!("; that lands only by `cohort land {id}`") } else { String::new() };
+                let is_taken_along =
+                    head.is_some_and(|plan| plan.work.landing.is_some_and(|it| Some(it.onto) == self.branch));
+                let way_on = match &self.branch {
+                    Some(branch) if !is_taken_along => format!("; `cohort land {id}` lands that on {branch}"),
+                    Some(_) | None => String::new(),
+                };
                 Fate::HasWork(Cause::HasWork, format!("it has work already, in the run {id}{way_on}"), id)
             }
         }

@@ -52,12 +52,20 @@ impl Source {
         let (entries, of_other_readers): (Vec<_>, Vec<_>) = record.tasks.into_iter().partition(counts);
         let known = self.known_work(context, &entries)?;
         let history = self.history(context)?;
+        let undone = self.open_on_branch(context)?;
         let is_left_out = |index: usize| !only.is_empty() && !only.contains(&index);
 
         let mut fates = Vec::new();
         for (index, task) in self.backlog.tasks.iter().enumerate() {
-            let work = known.get(&index).map(|known| &known.work);
-            fates.push(match self.fate(context, task, work, &history, only.contains(&index)) {
+            let own = known.get(&index);
+            fates.push(match self.fate(context, task, own.map(|own| &own.work), &history, only.contains(&index)) {
+                Fate::HasWork(Cause::HasWork, why, _) if own.is_some_and(|own| own.has_grown) => {
+                    Fate::Left(Cause::HasWork, format!("{why}; its new boxes start once that is done"))
+                }
+                Fate::Settled(Cause::Done, _) if undone.contains(&index) => {
+                    let branch = self.branch.as_deref().unwrap_or_default();
+                    Fate::Left(Cause::Held, format!("it is done here, and open on {branch}"))
+                }
                 Fate::Starts { .. } | Fate::Repeated(_) if is_left_out(index) => {
                     Fate::Left(Cause::NotChosen, "it is not among --only".into())
                 }
@@ -92,7 +100,13 @@ impl Source {
             summary: self.summary(&fates, &tasks),
             tasks,
             record: SourceRecord { tasks: kept.map(|(_, entry)| entry).chain(of_other_readers).collect() },
-            earlier: EarlierWork { works: earlier.collect(), must_land: options.land },
+            earlier: EarlierWork {
+                works: earlier.collect(),
+                wanted_on: self.branch.clone(),
+                has_stuck_task: fates
+                    .iter()
+                    .any(|fate| matches!(fate, Fate::Left(Cause::Waiting | Cause::Reverted, _))),
+            },
             updates: self.updates(context, &known, &fates, outdated),
         })
     }

@@ -1,6 +1,7 @@
 //! Reads a backlog, and finds its name, the key of its record, and the repository that its tasks work in.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use runner::digest;
@@ -111,10 +112,27 @@ impl Source {
         Ok(SourceRecord::default())
     }
 
-    /// Whether it says what the user wants of `work` now. A tracked file on some other branch does not.
+    /// Whether it says what the user wants of `work` now. A tracked file on some other branch does not, nor does
+    /// one that `--by` has split in another way.
     pub(super) fn speaks_for(&self, work: &StoredWork) -> bool {
-        let plan = || work.head_run()?.plan_as_submitted().ok();
-        !self.is_tracked || plan().is_none_or(|plan| plan.work.follows_backlog_on(self.read_on.as_deref()))
+        let Some(plan) = work.head_run().and_then(|head| head.plan_as_submitted().ok()) else { return true };
+        let is_split_alike = plan.work.task.as_ref().is_none_or(|task| task.format == self.backlog.format);
+        is_split_alike && (!self.is_tracked || plan.work.follows_backlog_on(self.read_on.as_deref()))
+    }
+
+    /// The indexes of the done tasks that others wait for, and that are still open on the branch of `--onto`.
+    pub(super) fn open_on_branch(&self, context: &Context) -> Result<HashSet<usize>> {
+        let (Some(top), Some(branch)) = (&self.top, &self.branch) else { return Ok(HashSet::new()) };
+        if !self.is_tracked || self.read_on == self.branch {
+            return Ok(HashSet::new());
+        }
+        let git = Git::new(&context.environ, top);
+        let tip = git.resolve(&format!("refs/heads/{branch}"))?;
+        let text = tip.map(|tip| tasks::read(&git, &tip, self.name.as_ref())).transpose()?.flatten();
+        let mut open = text.map(|text| self.backlog.done_but_open_in(&text)).unwrap_or_default();
+        let awaited: HashSet<usize> = self.backlog.tasks.iter().flat_map(|task| self.awaited(task)).collect();
+        open.retain(|index| awaited.contains(index));
+        Ok(open)
     }
 
     pub(super) fn place_of(&self, id: &str) -> Option<usize> {
@@ -135,6 +153,14 @@ impl Source {
             landed: trailers::landed_tasks(&git, self.branch.as_deref(), &self.name)?,
             reverts: Reverts::within(&git, own.as_deref().unwrap_or("HEAD"))?,
         })
+    }
+
+    /// Whether `file` is just as the commit of `landed` has it.
+    pub(super) fn is_as_landed(&self, context: &Context, file: &Path, landed: &Landed) -> bool {
+        let as_landed = |top: &PathBuf| {
+            tasks::read(&Git::new(&context.environ, top), &landed.commit, file.strip_prefix(top).ok()?).ok()?
+        };
+        self.top.as_ref().and_then(as_landed).is_some_and(|text| fs::read(file).is_ok_and(|own| own == text))
     }
 
     /// The commit that stands for `landed` on that branch.

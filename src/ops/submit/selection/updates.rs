@@ -64,15 +64,17 @@ impl Source {
         let has_changed = |&index: &usize| {
             let Some(waited_for) = dependencies_of(home, &known[&index].work, in_order) else { return false };
             let open = self.awaited(&self.backlog.tasks[index]).filter(|other| !is_settled(other));
-            let wanted: Option<HashSet<&RunId>> = open.map(|other| Some(&known.get(&other)?.work.id)).collect();
+            let wanted: Option<HashSet<&RunId>> =
+                open.map(|other| Some(&known.get(&other).filter(|it| !it.has_grown)?.work.id)).collect();
             let is_same = wanted.is_some_and(|wanted| {
                 let is_covered =
                     |(id, is_done): (&RunId, &bool)| *is_done || settled.contains(id) || wanted.contains(id);
                 wanted.iter().all(|id| waited_for.contains_key(id)) && waited_for.iter().all(is_covered)
             });
-            !is_same && self.speaks_for(&known[&index].work)
+            (!is_same || known[&index].has_grown) && self.speaks_for(&known[&index].work)
         };
-        let has_work = |index: &usize| matches!(fates[*index], Fate::HasWork(Cause::HasWork, ..));
+        let has_work =
+            |index: &usize| matches!(fates[*index], Fate::HasWork(Cause::HasWork, ..) | Fate::Left(Cause::HasWork, _));
         known
             .keys()
             .copied()
