@@ -128,11 +128,16 @@ fn sample(format: u64) -> World {
     world
 }
 
-/// The id of each run, by its label.
+/// The id of each run that has a label, by that.
 fn labelled(world: &World) -> BTreeMap<String, String> {
     let runs = world.cohort("list --json").json();
     let text = |run: &Value, field: &str| run[field].as_str().unwrap().to_owned();
-    runs.as_array().unwrap().iter().map(|run| (text(run, "label"), text(run, "runId"))).collect()
+    runs.as_array()
+        .unwrap()
+        .iter()
+        .filter(|run| run["label"].is_string())
+        .map(|run| (text(run, "label"), text(run, "runId")))
+        .collect()
 }
 
 #[test]
@@ -159,6 +164,7 @@ fn a_state_directory_of_each_format_opens_whole_and_reading_changes_no_run() {
             let work = world.cohort(&format!("status {} --json", ids["miswritten"])).json()["work"].take();
             // It was rechecked, had two concerns, and is approved.
             assert!(work["head"] != ids["miswritten"] && work["state"] == "ready", "{work}");
+            assert_has(world.cohort("status").ok(), &["TODO.md: 1 of 3 landed, 1 blocked, 1 failed"]);
         }
         assert!(ids.keys().eq(expected.keys()), "{ids:?}");
         for (label, id) in &ids {
