@@ -84,7 +84,7 @@ pub fn a_checklist(world: &World) {
 pub fn a_changed_checklist(world: &World) {
     world.repository(&[("TODO.md", "- [ ] T1 one\n- [ ] T2 two (after T1)\n")]);
     let flags = "--each TODO.md --worktree --retries 1 --total-cost 1 --notify-batch 'mark digest'";
-    submit(world, "a", "[{approve: go}, {agent: pi, task: go, env: {AFTER: work true}}]", flags);
+    submit(world, "a", "[{approve: go}, {agent: pi, task: go, env: {AFTER: work touch one}}]", flags);
     until_settled(world);
     // A submit that was killed may have made the runs without printing their ids.
     let runs = persist(world, "list --json").json();
