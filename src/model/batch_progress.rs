@@ -123,7 +123,7 @@ impl TaskProgress {
     /// Its commit, or else its reason.
     pub fn remark(&self) -> String {
         match (&self.commit, &self.why) {
-            (Some(commit), _) => commit.get(..10).unwrap_or(commit).to_owned(),
+            (Some(commit), _) => text::short(commit).to_owned(),
             (None, Some(why)) => text::gist(why, REASON_SHOWN),
             (None, None) => String::new(),
         }

@@ -71,6 +71,11 @@ impl Secrets {
     }
 }
 
+/// The start of a commit's id, as people are shown it.
+pub fn short(commit: &str) -> &str {
+    commit.get(..10).unwrap_or(commit)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

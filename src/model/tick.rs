@@ -114,9 +114,8 @@ impl TaskTrailer {
     /// Adding it twice changes nothing.
     pub fn add_to(&self, message: &str) -> String {
         let own = format!("{TASK_TRAILER}: {}", self.value);
-        let last_paragraph = message.trim_end().rsplit("\n\n").next().unwrap_or_default();
         let mut message = message.to_owned();
-        if !last_paragraph.lines().any(|line| line == own) {
+        if !trailer::lines(&message).any(|line| line == own) {
             message = trailer::append(&message, &own);
         }
         // An id may be used again for another task, so a later submit looks for the title too.
@@ -132,7 +131,6 @@ pub fn names_title(message: &str, title: &str) -> bool {
     let letters = |text: &str| -> String {
         text::gist(text, TITLE_LENGTH).to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect()
     };
-    let last_paragraph = message.trim_end().rsplit("\n\n").next().unwrap_or_default();
-    let trailers = last_paragraph.lines().filter_map(|line| line.strip_prefix(TITLE_TRAILER)?.strip_prefix(':'));
+    let trailers = trailer::lines(message).filter_map(|line| line.strip_prefix(TITLE_TRAILER)?.strip_prefix(':'));
     trailers.chain(message.lines().next()).any(|named| letters(named.trim()) == letters(title))
 }

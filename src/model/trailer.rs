@@ -11,6 +11,11 @@ pub fn append(message: &str, trailer: &str) -> String {
     format!("{message}{}{trailer}", if has_trailers { "\n" } else { "\n\n" })
 }
 
+/// The lines of the last paragraph, where the trailers are. An agent's answer may stand above that, and must not count.
+pub fn lines(message: &str) -> impl Iterator<Item = &str> {
+    message.trim_end().rsplit("\n\n").next().unwrap_or_default().lines()
+}
+
 /// Only a landing may say that a task has landed, and agents copy the trailers that they see in the log.
 pub fn without_tasks(message: &str) -> String {
     let is_claim = |line: &str| line.split_once(':').is_some_and(|(key, _)| key.eq_ignore_ascii_case(TASK_TRAILER));

@@ -12,6 +12,7 @@ use crate::model::id::StepId;
 use crate::model::land::{LandOutcome, LandingFact};
 use crate::model::outcome::{Fault, State};
 use crate::model::plan::Plan;
+use crate::model::text;
 use crate::model::work::WorkRecord;
 use crate::store::StoredWork;
 
@@ -54,7 +55,7 @@ impl Supervisor<'_> {
             return Vec::new();
         }
         let commit = &landed.commit;
-        let summary = format!("{} landed ({}) as {}", head.run_id, name_of(head), commit.get(..10).unwrap_or(commit));
+        let summary = format!("{} landed ({}) as {}", head.run_id, name_of(head), text::short(commit));
         let mut all = Vec::new();
         if let Some(task) = &head.work.task
             && let Some(Tick::Beads { dir, .. }) = &task.tick

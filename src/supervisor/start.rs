@@ -103,7 +103,7 @@ impl Starter<'_> {
                 return Err(io::Error::other(format!(
                     "{} has landed as {}, which its files would lack; `cohort resume {id} --ignore-dependencies` starts it regardless",
                     dependency.name(),
-                    landing.commit.get(..10).unwrap_or(&landing.commit),
+                    text::short(&landing.commit),
                 )));
             }
         }

@@ -4,6 +4,7 @@ use std::io;
 
 use super::git::Git;
 use super::tasks;
+use super::trailers::{Commit, commits_with};
 use crate::backlog::{self, Ticked};
 use crate::model::tick::DueTick;
 use crate::model::trailer::TASK_TRAILER;
@@ -49,10 +50,8 @@ impl Branch<'_> {
         let format = format!("--format=%(trailers:key=Cohort-Run,key={TASK_TRAILER})");
         let trailers = self.git.run(&["log", "-1", "--no-show-signature", &format, commit])?;
         let Some(trailer) = trailers.lines().next() else { return Ok(None) };
-        let search = ["log", "-z", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep", trailer];
-        let found = self.git.run(&[&search[..], &[self.tip, "--not", commit, "--"]].concat())?;
-        let mut commits = found.split('\0').filter_map(|commit| commit.split_once(' '));
-        Ok(commits.find(|(_, message)| message.lines().any(|line| line.trim() == trailer)).map(|(id, _)| id.into()))
+        let mut commits = commits_with(self.git, trailer, &[self.tip, "--not", commit])?.into_iter();
+        Ok(commits.find(|it| it.message.lines().any(|line| line.trim() == trailer)).map(|it| it.id))
     }
 
     /// Whether the backlog here has its task as done. That says nothing of work which is still on another branch, whereas
@@ -80,17 +79,14 @@ struct Revert {
 impl Reverts {
     pub fn within(git: &Git, range: &str) -> io::Result<Reverts> {
         const SHORTEST_ID: usize = 7;
-        let search =
-            ["log", "-z", "--topo-order", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep"];
-        let found = git.run(&[&search[..], &[REVERTS, range, "--"]].concat())?;
         let mut reverts = Reverts::default();
-        for (id, message) in found.split('\0').filter_map(|commit| commit.split_once(' ')) {
-            if reverts.of(id).is_some() {
+        for Commit { id, message } in commits_with(git, REVERTS, &[range])? {
+            if reverts.of(&id).is_some() {
                 continue;
             }
             let named = message.lines().filter_map(|line| line.strip_prefix(REVERTS)?.split(['.', ',', ' ']).next());
             let named = named.filter(|target| target.len() >= SHORTEST_ID);
-            reverts.0.extend(named.map(|target| Revert { commit: id.into(), target: target.into() }));
+            reverts.0.extend(named.map(|target| Revert { commit: id.clone(), target: target.into() }));
         }
         Ok(reverts)
     }

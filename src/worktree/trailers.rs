@@ -5,11 +5,12 @@ use std::io;
 
 use super::git::Git;
 use crate::model::tick;
-use crate::model::trailer::TASK_TRAILER;
+use crate::model::trailer::{self, TASK_TRAILER};
 
+#[derive(Clone)]
 pub struct Commit {
     pub id: String,
-    message: String,
+    pub(super) message: String,
 }
 
 impl Commit {
@@ -19,18 +20,22 @@ impl Commit {
     }
 }
 
-/// The commits for each task of `source`, on `branch` if that exists, and otherwise on HEAD.
-pub fn landed_tasks(git: &Git, branch: Option<&str>, source: &str) -> io::Result<HashMap<String, Vec<Commit>>> {
+/// The commits among `revisions` whose messages have `text`, each before its parents.
+pub(super) fn commits_with(git: &Git, text: &str, revisions: &[&str]) -> io::Result<Vec<Commit>> {
+    let search =
+        ["log", "-z", "--topo-order", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep", text];
+    let found = git.run(&[&search[..], revisions, &["--"]].concat())?;
+    let commits = found.split('\0').filter_map(|commit| commit.split_once(' '));
+    Ok(commits.map(|(id, message)| Commit { id: id.into(), message: message.into() }).collect())
+}
+
+/// The commits of `tip` for each task of `source`.
+pub fn landed_tasks(git: &Git, tip: &str, source: &str) -> io::Result<HashMap<String, Vec<Commit>>> {
     let prefix = format!("{TASK_TRAILER}: {source}#");
-    let tip = branch.map(|name| git.resolve(&format!("refs/heads/{name}"))).transpose()?.flatten();
-    let search = ["log", "-z", "--no-show-signature", "--format=%H %B", "--fixed-strings", "--grep", &prefix];
-    let found = git.run(&[&search[..], &[tip.as_deref().unwrap_or("HEAD"), "--"]].concat())?;
     let mut landed: HashMap<String, Vec<Commit>> = HashMap::new();
-    for (id, message) in found.split('\0').filter_map(|commit| commit.split_once(' ')) {
-        // An agent's answer is in the message too, and must not speak for another task.
-        let last_paragraph = message.trim_end().rsplit("\n\n").next().unwrap_or_default();
-        for task in last_paragraph.lines().filter_map(|line| line.strip_prefix(&prefix)) {
-            landed.entry(task.trim().to_owned()).or_default().push(Commit { id: id.into(), message: message.into() });
+    for commit in commits_with(git, &prefix, &[tip])? {
+        for task in trailer::lines(&commit.message).filter_map(|line| line.strip_prefix(&prefix)) {
+            landed.entry(task.trim().to_owned()).or_default().push(commit.clone());
         }
     }
     Ok(landed)

@@ -5,10 +5,11 @@ use std::io;
 
 use runner::sandbox::real;
 
-use super::{Lander, short};
+use super::Lander;
 use crate::model::id::StepId;
 use crate::model::land::{Land, LandOutcome, LandingFact};
 use crate::model::project::ProjectRules;
+use crate::model::text::short;
 use crate::model::work::Deferral;
 use crate::reconcile;
 use crate::runtime;

@@ -12,7 +12,7 @@ use runner::crash;
 use runner::lock::Lock;
 
 use super::ticks::{TaskLanding, TaskVerdict};
-use super::{Lander, git_in_checkout, hooks, reject_all, short};
+use super::{Lander, git_in_checkout, hooks, reject_all};
 use crate::engine::landing::StepCandidate;
 use crate::judge::batch;
 use crate::judge::protected::{Kind, Protection};
@@ -22,6 +22,7 @@ use crate::model::land::{Batch, BatchMember, Candidate, Feedback, FeedbackCause,
 use crate::model::outcome::Reason;
 use crate::model::span::Change;
 use crate::model::text;
+use crate::model::text::short;
 use crate::model::tick::SubmittedTask;
 use crate::model::work::Concern;
 use crate::model::work::{ConcernKind, Landed};

@@ -156,7 +156,3 @@ fn reject_all<'a>(steps: impl Iterator<Item = &'a StepId>, cause: impl ToString)
     let rejection = Rejection::new(Reason::Exit, ConcernKind::Landing, cause.to_string());
     steps.map(|step| LandingFact::Rejected { step: step.clone(), rejection: rejection.clone().into() }).collect()
 }
-
-fn short(commit: &str) -> &str {
-    commit.get(..10).unwrap_or(commit)
-}

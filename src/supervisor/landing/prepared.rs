@@ -3,9 +3,10 @@
 use std::io;
 
 use super::merge::kept_none;
-use super::{Lander, git_in_checkout, reject_all, short};
+use super::{Lander, git_in_checkout, reject_all};
 use crate::engine::landing::{Publication, StepCandidate};
 use crate::judge::batch;
+use crate::model::text::short;
 
 use crate::model::hooks::DraftWork;
 use crate::model::id::StepId;

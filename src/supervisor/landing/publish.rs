@@ -11,12 +11,13 @@ use std::time::Instant;
 use runner::lock::Lock;
 
 use super::ticks::TaskVerdict;
-use super::{Lander, git_in_checkout, reject_all, short};
+use super::{Lander, git_in_checkout, reject_all};
 use crate::engine::landing::{LeaveOutRequest, Publication};
 use crate::model::id::StepId;
 use crate::model::land::{Abandonment, Batch, Candidate, LandOutcome, LandingFact, Rejection};
 use crate::model::outcome::Reason;
 use crate::model::text::Secrets;
+use crate::model::text::short;
 use crate::model::work::{ConcernKind, Deferral, Landed, LeftOut, Role};
 use crate::model::{span, text, units};
 use crate::supervisor::task_change::Target;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use runner::{crash, durable};
 
-use super::{Lander, git_in_checkout, short};
+use super::{Lander, git_in_checkout};
 use crate::engine::Engine;
 use crate::engine::landing::TakeRequest;
 use crate::model::account;
@@ -18,6 +18,7 @@ use crate::model::plan::{Plan, Worktrees};
 use crate::model::sandbox::Sandbox;
 use crate::model::span::{self, Unit};
 use crate::model::text;
+use crate::model::text::short;
 use crate::model::work::ConcernKind;
 use crate::runtime;
 use crate::store::{RunDir, StoredWork};

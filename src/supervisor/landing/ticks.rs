@@ -77,7 +77,7 @@ impl TaskLander<'_> {
     /// Whether a commit of the branch has the task's trailer, under whatever id a rebase has given it.
     fn has_trailer(&self) -> io::Result<bool> {
         let task = &self.submitted.task;
-        let landed = trailers::landed_tasks(self.git, Some(self.target.branch), &task.source)?;
+        let landed = trailers::landed_tasks(self.git, self.target.tip, &task.source)?;
         Ok(landed.get(&task.id).into_iter().flatten().any(|commit| commit.names(&task.title)))
     }
 

@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Project;
+use super::{LAND, Project};
 use crate::support::*;
-
-const LAND: &str = "--land --verify 'check own'";
 
 fn states(results: &Value) -> Value {
     each(&each(results, "batchTask"), "state")

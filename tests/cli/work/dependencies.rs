@@ -1,6 +1,6 @@
 //! Tasks that wait for one another, and work that lands by itself.
 
-use super::Project;
+use super::{LAND, Project};
 use crate::support::*;
 
 plain_and_confined!(
@@ -8,8 +8,6 @@ plain_and_confined!(
     tasks_behind_a_failure_are_blocked_with_no_process_and_go_on_once_it_is_mended,
     without_land_a_task_starts_from_the_merged_work_of_a_diamond,
 );
-
-const LAND: &str = "--land --verify 'check own'";
 
 fn a_task_starts_from_the_branch_once_what_it_waits_for_has_landed(project: &Project) {
     project.backlog(&[

@@ -55,6 +55,8 @@ if [ "$(readlink /proc/self/ns/mnt)" = "$TEST_MOUNTS" ]; then : > "$WORLD/unconf
 /// `check NAME` marks its name, and passes unless the tree has the file `breaks-NAME`.
 const CHECK: &str = "#!/bin/sh\nprobe; mark \"$1\"; test ! -e \"breaks-$1\"\n";
 
+const LAND: &str = "--land --verify 'check own'";
+
 /// A world with a repository, the agent `live`, and the programs `probe` and `check`.
 pub struct Project {
     world: World,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Project;
+use super::{LAND, Project};
 use crate::support::*;
 
 plain_and_confined!(
@@ -11,7 +11,6 @@ plain_and_confined!(
     a_task_that_cannot_land_is_told_of_once_and_a_digest_follows_only_real_movement,
 );
 
-const LAND: &str = "--land --verify 'check own'";
 const NOTIFY: &str = "--notify 'cat > $WORLD/told-$COHORT_STATE; mark told $COHORT_STATE $COHORT_TASK_ID'";
 const DIGEST: &str = "--notify-batch 'cat > $WORLD/digest; mark digest $COHORT_STATE $COHORT_SUMMARY'";
 

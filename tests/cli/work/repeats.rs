@@ -1,6 +1,6 @@
 //! A backlog is edited between two submits, or while its tasks wait.
 
-use super::Project;
+use super::{LAND, Project};
 use crate::support::*;
 
 plain_and_confined!(
@@ -9,7 +9,6 @@ plain_and_confined!(
     an_ordered_list_goes_on_past_a_deleted_task,
 );
 
-const LAND: &str = "--land --verify 'check own'";
 const FAILS: &str = "touch one breaks-own";
 
 impl Project {

@@ -1,9 +1,7 @@
 //! People amend, revert and reset what has landed.
 
-use super::Project;
+use super::{LAND, Project};
 use crate::support::*;
-
-const LAND: &str = "--land --verify 'check own'";
 
 #[test]
 fn an_amended_landing_is_still_landed_and_is_not_landed_again() {

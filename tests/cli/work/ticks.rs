@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use super::Project;
+use super::{LAND, Project};
 use crate::support::*;
 
 plain_and_confined!(
@@ -12,7 +12,6 @@ plain_and_confined!(
     the_tick_survives_continue_rerun_recheck_cancel_rm_and_gc,
 );
 
-const LAND: &str = "--land --verify 'check own'";
 const BY_HAND: &str = "--worktree --verify 'check own'";
 /// A program, since a box in an agent's script would be part of the backlog.
 const TICK_ALL: &str = "#!/bin/sh\nsed -i --follow-symlinks 's/^- . . T/- [x] T/' TODO.md\n";

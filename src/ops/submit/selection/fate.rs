@@ -11,6 +11,7 @@ use crate::model::error::{Error, Result};
 use crate::model::hint::hint;
 use crate::model::id::RunId;
 use crate::model::option::SpecOption;
+use crate::model::text::short;
 use crate::ops::Context;
 use crate::store::{Standing, StoredWork};
 
@@ -157,10 +158,6 @@ impl Fate {
     pub(super) fn is_chosen(&self) -> bool {
         matches!(self, Fate::Starts { .. } | Fate::Repeated(_))
     }
-}
-
-fn short(commit: &str) -> &str {
-    commit.get(..10).unwrap_or(commit)
 }
 
 /// The source's own order, but with each open task after all that it waits for.

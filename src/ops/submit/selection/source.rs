@@ -149,10 +149,8 @@ impl Source {
         let (Some(top), Some(_)) = (&self.top, &self.key) else { return Ok(History::default()) };
         let git = Git::new(&context.environ, top);
         let own = self.branch.as_ref().map(|name| git.resolve(&format!("refs/heads/{name}"))).transpose()?.flatten();
-        Ok(History {
-            landed: trailers::landed_tasks(&git, self.branch.as_deref(), &self.name)?,
-            reverts: Reverts::within(&git, own.as_deref().unwrap_or("HEAD"))?,
-        })
+        let tip = own.as_deref().unwrap_or("HEAD");
+        Ok(History { landed: trailers::landed_tasks(&git, tip, &self.name)?, reverts: Reverts::within(&git, tip)? })
     }
 
     /// Whether `file` is just as the commit of `landed` has it.
