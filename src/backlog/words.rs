@@ -97,7 +97,8 @@ pub fn has_one_typo(words: &[String], wanted: u64) -> bool {
 }
 
 /// What a slip of the fingers makes of a word. In a short word, or at the start of one, another letter mostly makes
-/// another word (`get` and `set`, `not` and `now`), so those are not among them.
+/// another word (`get` and `set`, `not` and `now`), and so does a letter more at its end (`http` and `https`).
+/// Those are not among them.
 fn typos(word: &str) -> Vec<Vec<u8>> {
     const SHORTEST: usize = 5;
     const LONGEST: usize = 24;
@@ -111,11 +112,11 @@ fn typos(word: &str) -> Vec<Vec<u8>> {
         if let [first, second, rest @ ..] = end {
             typos.push([start, &[*second, *first], rest].concat());
         }
-        if word.len() + 1 >= SHORTEST {
+        if word.len() + 1 >= SHORTEST && !end.is_empty() {
             typos.extend((b'a'..=b'z').map(|letter| [start, &[letter], end].concat()));
         }
         if word.len() >= SHORTEST && !end.is_empty() {
-            typos.push([start, &end[1..]].concat());
+            typos.extend((end.len() > 1).then(|| [start, &end[1..]].concat()));
             typos.extend((b'a'..=b'z').map(|letter| [start, &[letter], &end[1..]].concat()));
         }
     }

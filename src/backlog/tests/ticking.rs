@@ -36,9 +36,15 @@ fn a_changed_task_is_known_for_what_it_is() {
         check(before, &format!("# A\n- [ ] New\n- [@] {title}\n  - {body}\n"), wanted);
     }
     check("- [@] Cache the get method", "- [@] Cache the set method", "Reworded");
-    for (old, new) in
-        [("-5", "5"), ("a && b", "a || b"), ("`!ready`", "`ready`"), ("/tmp", "./tmp"), ("`a*b`", "`a-b`")]
-    {
+    for (old, new) in [
+        ("http", "https"),
+        ("https", "http"),
+        ("-5", "5"),
+        ("a && b", "a || b"),
+        ("`!ready`", "`ready`"),
+        ("/tmp", "./tmp"),
+        ("`a*b`", "`a-b`"),
+    ] {
         check(&format!("- [@] Set the limit to {old}"), &format!("- [@] Set the limit to {new}"), "Reworded");
     }
 }
