@@ -334,8 +334,15 @@ impl World {
                 String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).replace('\0', " ")
             };
             let arguments = read("cmdline");
-            (arguments.starts_with("cohort __") && arguments.contains(root) || read("environ").contains(root))
-                .then_some((pid, arguments))
+            // In the middle of an exec it has neither arguments nor variables, but it has the run's lock or log.
+            let holds_file = |number: u8| {
+                fs::read_link(format!("/proc/{pid}/fd/{number}")).is_ok_and(|file| file.starts_with(self.root.path()))
+            };
+            let is_starting = arguments.is_empty() && (0..3).any(holds_file);
+            (is_starting
+                || arguments.starts_with("cohort __") && arguments.contains(root)
+                || read("environ").contains(root))
+            .then_some((pid, arguments))
         };
         pids.filter_map(ours).filter(|(pid, _)| is_alive(*pid)).collect()
     }

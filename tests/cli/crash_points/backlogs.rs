@@ -85,14 +85,17 @@ pub fn a_changed_checklist(world: &World) {
     world.repository(&[("TODO.md", "- [ ] T1 one\n- [ ] T2 two (after T1)\n")]);
     let flags = "--each TODO.md --worktree --retries 1 --total-cost 1 --notify-batch 'mark digest'";
     submit(world, "a", "[{approve: go}, {agent: pi, task: go, env: {AFTER: work touch one}}]", flags);
-    until_settled(world);
+    let digests = || world.marks().iter().filter(|mark| *mark == "digest").count();
+    until("the first digest is sent", || {
+        until_settled(world);
+        digests() > 0
+    });
     // A submit that was killed may have made the runs without printing their ids.
     let runs = persist(world, "list --json").json();
     let of_task = |id: &str| runs.as_array().unwrap().iter().find(|run| run["backlogTask"]["id"] == id).unwrap();
     let [one, two] = ["T1", "T2"].map(|id| of_task(id)["runId"].as_str().unwrap());
-    let digests = || world.marks().iter().filter(|mark| *mark == "digest").count();
     let before = digests();
-    assert!(before > 0 && of_task("T2")["reason"] == "blocked");
+    assert_eq!(of_task("T2")["reason"], "blocked", "{runs:#}");
 
     world.sh("sed -i '/T2/s/\\[ ]/[x]/' TODO.md").ok();
     persist(world, &format!("resume --batch {one} --total-cost 2"));

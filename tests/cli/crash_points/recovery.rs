@@ -63,6 +63,7 @@ pub fn until_settled(world: &World) {
     until("repair has nothing to do", || {
         world.until_quiet();
         let pass = world.cohort("reconcile");
-        pass.code == 0 && pass.stdout.is_empty()
+        // A pass says nothing of a run that has a supervisor, which may have been started as the last one left.
+        pass.code == 0 && pass.stdout.is_empty() && world.processes().is_empty()
     });
 }
