@@ -73,7 +73,7 @@ fn need(command: &Command) -> Need {
         Agents(_) | Chains(_) | Check { .. } | Schema { .. } | Completions { .. } | Man { .. } | Docs { .. } => {
             Need::Nothing
         }
-        Status { id: Some(_), .. } | Wait { .. } | Result { .. } | Logs { .. } | Children { .. } | Diff { .. } => {
+        Status { id: Some(_), .. } | Wait { .. } | Result { .. } | Logs { .. } | Children { .. } | Diff(_) => {
             Need::Reading
         }
         Run(_) | Fork(_) | Return { .. } | Ask { .. } | Inbox { .. } | Send { .. } | Cancel { .. } => Need::Writing,

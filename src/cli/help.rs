@@ -11,7 +11,7 @@ use super::args::{Cli, Command};
 const JOBS: [(&str, &str, &str); 9] = [
     ("Start work", "run init trust schedule", "cohort run --worktree worker 'Add a --verbose flag'"),
     ("See how it goes", "status list logs wait result top serve report usage", "cohort logs --follow"),
-    ("Take the work", "diff land apply pr dismiss", "cohort land last --wait"),
+    ("Take the work", "review diff land apply pr dismiss", "cohort land last --wait"),
     ("Talk to an agent", "steer continue answer approve reject attach", "cohort continue last 'Also fix the docs'"),
     ("Stop and go on", "cancel pause resume rerun recheck", "cohort resume last"),
     ("Write chains", "chains agents check schema", "cohort check review"),

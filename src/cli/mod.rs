@@ -6,6 +6,7 @@ mod channel;
 mod commands;
 mod complete;
 mod help;
+mod keyboard;
 mod manual;
 mod output;
 mod roles;

@@ -35,7 +35,9 @@ impl Compiler<'_> {
         let defaults = self.layers.flags;
 
         let is_bare = agent.runtime.as_deref() == Some(name) && agent.prompt.is_empty();
-        let flag = defaults.runtime.clone().filter(|_| !is_bare);
+        // One reviewer judges all attempts.
+        let of_attempt = if duty == Duty::Task { self.attempt_runtime.clone() } else { None };
+        let flag = if is_bare { None } else { of_attempt.or(defaults.runtime.clone()) };
         let named = step.runtime.as_ref().map(|runtime| runtime.0.clone()).or(flag).or(agent.runtime.clone());
         let runtime = self.choose_runtime(named, home_runtime).map_err(|error| self.place(step, "runtime", error))?;
 

@@ -115,6 +115,7 @@ impl Compiler<'_> {
         }
         let group = Group {
             merge: self.merge(step, &members, place)?,
+            best_of: None,
             members,
             expand,
             concurrency,

@@ -2,6 +2,7 @@
 //! starts is found here.
 
 mod agent;
+mod best_of;
 mod blocks;
 pub mod checks;
 mod edges;
@@ -40,7 +41,7 @@ use crate::model::limits::Limit;
 use crate::model::pin::Runtime;
 use crate::model::plan::{Defaults, Mode, Workflow};
 use crate::model::sandbox::Sandbox;
-use crate::model::step::{self, Node};
+use crate::model::step::{self, Block, Node};
 use crate::model::task::{Call, Options, Permissions, Task};
 use crate::settings::{Layers, Settings};
 
@@ -108,6 +109,8 @@ pub struct Compiler<'a> {
     reads_diff: bool,
     /// What the fan-outs so far call their items.
     items: Vec<String>,
+    /// The one that `--best-of` gives the present attempt.
+    attempt_runtime: Option<String>,
     /// The runtime of the last agent step so far.
     previous_runtime: Option<String>,
     /// An agent that was named by its path.
@@ -151,6 +154,7 @@ impl<'a> Compiler<'a> {
             compiled: 0,
             reads_diff: false,
             items: Vec::new(),
+            attempt_runtime: None,
             previous_runtime: None,
             given_agent: None,
             has_task: false,
@@ -175,12 +179,9 @@ impl<'a> Compiler<'a> {
         let mut options = self.default_options()?;
         self.give_default_check(&mut options);
         let step = Task { call, input: "{task}".into(), options };
-        self.workflow(
-            crate::model::text::clip(&step.title(), crate::model::plan::NAME_LENGTH),
-            task,
-            vec![step.into()],
-            Vec::new(),
-        )
+        let name = crate::model::text::clip(&step.title(), crate::model::plan::NAME_LENGTH);
+        let all = self.once_or_best_of(|_| Ok(Block { steps: vec![step.clone().into()], ..Block::default() }))?;
+        self.workflow(name, task, all.steps, all.finally)
     }
 
     /// A chain file, an agent file, a saved chain, an agent, a runtime, or a list of the last two.
@@ -196,9 +197,13 @@ impl<'a> Compiler<'a> {
         self.enter_chain(&chain)?;
         let in_tree = self.worktree_of(&chain).unwrap_or(self.defaults.worktree);
         self.defaults.worktree = in_tree;
-        let top = steps::Place { is_last: self.default_check(in_tree).is_none(), ..steps::Place::top(in_tree) };
-        let mut all = self.list(&chain.chain, chain.finally.as_deref().unwrap_or_default(), false, top)?;
-        self.finish_chain(&chain, &mut all, in_tree)?;
+        let is_copied = self.layers.flags.best_of.is_some();
+        let is_last = !is_copied && self.default_check(in_tree).is_none();
+        let top = steps::Place { is_last, is_copied, ..steps::Place::top(in_tree) };
+        let all = self.once_or_best_of(|compiler| {
+            let mut all = compiler.list(&chain.chain, chain.finally.as_deref().unwrap_or_default(), false, top)?;
+            compiler.finish_chain(&chain, &mut all, in_tree).map(|()| all)
+        })?;
         let workflow =
             self.workflow(chain.name.map_or(target.to_owned(), |name| name.0), task, all.steps, all.finally)?;
         self.check_flags(&workflow)?;

@@ -15,7 +15,7 @@ use super::Engine;
 
 use super::task::{JobRecord, Phase, Stage, TaskRun};
 use crate::model::fact::{Ending, Launch};
-use crate::model::id::Part;
+use crate::model::id::{Part, StepId};
 use crate::model::outcome::{Reason, Rest};
 use crate::model::span;
 use crate::model::work::{Concern, ConcernKind};
@@ -127,8 +127,13 @@ impl Engine {
     /// What a person has to approve before the changes of its complete steps can land.
     pub fn concerns_for_review(&self) -> Vec<Concern> {
         let of_audit = self.audit.iter().flat_map(|audit| &audit.concerns);
+        of_audit.chain(self.concerns_of_steps(|step| !self.is_alternative(step))).cloned().collect()
+    }
+
+    /// What the old tests and the reviewers have against the steps that are `wanted`.
+    pub(super) fn concerns_of_steps(&self, wanted: impl Fn(&StepId) -> bool) -> Vec<&Concern> {
         // Of several runs of one check in one tree, the latest has seen the latest files.
-        let checked = self.tasks().filter(|task| task.is_complete() && !task.check_failed());
+        let checked = self.tasks().filter(|task| task.is_complete() && !task.check_failed() && wanted(&task.id));
         let latest: BTreeMap<_, _> = checked
             .filter_map(|task| {
                 let options = &task.spec.options;
@@ -137,7 +142,13 @@ impl Engine {
             })
             .collect();
         let of_checks = latest.into_values().flat_map(TaskRun::check_concerns).filter(|concern| concern.needs_review());
-        of_audit.chain(of_checks).chain(self.objections()).cloned().collect()
+        of_checks.chain(self.objections(wanted)).collect()
+    }
+
+    /// The protected files that its checks have found changed. A script that a check runs is among them.
+    pub fn changed_protected_files(&self) -> impl Iterator<Item = &String> {
+        let launches = self.tasks().flat_map(|task| &task.jobs).map(|record| &record.launch);
+        launches.flat_map(|launch| &launch.old_tests).flat_map(|old_tests| &old_tests.files)
     }
 
     /// Whether a check or a set-up is what has failed the run.

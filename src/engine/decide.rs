@@ -1,5 +1,6 @@
 //! What the facts call for next. This looks at the ready set, and never at the whole plan.
 
+use super::best_of::Unassessed;
 use super::flow::is_braked;
 use super::landing::LandAction;
 use super::node::{Brake, End, Kind, Node, Progress};
@@ -48,6 +49,8 @@ pub enum Action {
     Stop(JobId),
     Save(StepId),
     Merge(Merge),
+    /// Look at what the members of this `--best-of` group have changed.
+    Assess(StepId, Vec<Unassessed>),
     CloseTree(StepId),
     Land(LandAction),
     /// Look at the complete steps' changes for what needs a person.
@@ -63,6 +66,8 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Changed {
     Saved(Vec<Change>),
+    /// Those of each of these attempts of `--best-of`.
+    Attempts(Vec<(StepId, Vec<Change>)>),
     /// All that has happened in the checkout since this commit of it.
     Checkout(String),
 }
@@ -315,6 +320,9 @@ impl Engine {
             (Progress::Active, Kind::Group(group)) if group.members.is_none() => {
                 self.start(decision, |_| Some(Action::Expand(node.id.clone())))
             }
+            (Progress::Active, Kind::Group(group)) if group.spec.best_of.is_some() => {
+                self.start(decision, |_| Some(Action::Assess(node.id.clone(), self.unassessed(node))))
+            }
             (Progress::Active, Kind::Group(_)) => self.start(decision, |decision| self.merge(node, decision)),
             (Progress::Active, Kind::Gate { .. } | Kind::Loop(_)) | (Progress::Waiting | Progress::Ended(_), _) => {}
         }
@@ -516,6 +524,10 @@ impl Engine {
 
     /// The changes of the block or the run that a task works for.
     fn changed_before(&self, task: &TaskRun) -> Changed {
+        if let Some(choice) = self.choice_before(task) {
+            let finalists = choice.finalists().map(|it| (it.attempt.clone(), self.changes_of_attempt(&it.attempt)));
+            return Changed::Attempts(finalists.collect());
+        }
         let around = self.graph.upwards(&task.id).next().map(|node| &node.place.tree);
         let tree = around.filter(|_| task.spec.options.tree.is_some()).and_then(|id| self.tree(id));
         let baseline = self.graph.root().base.clone().filter(|_| self.checkout != Checkout::Untouched);

@@ -205,6 +205,7 @@ impl Graph {
             }
             Kind::Gate { approved: false } => Some(End::Stopped),
             Kind::List(_) => self.advance_list(id),
+            Kind::Group(group) if group.spec.best_of.is_some() => self.advance_best_of(id),
             Kind::Group(_) => self.advance_group(id),
             Kind::Loop(_) => self.advance_loop(id),
         };
@@ -513,7 +514,7 @@ pub(super) fn failed_at(step: &StepId, fault: &Fault) -> End {
 }
 
 /// The end of a node that waits for something of its own: its condition, its items or its merge.
-fn own_end(node: &Node) -> Option<End> {
+pub(super) fn own_end(node: &Node) -> Option<End> {
     match &node.fault {
         Some(fault) => Some(failed_at(&node.id, fault)),
         None => (node.brake != Brake::Off).then_some(End::Stopped),

@@ -251,7 +251,7 @@ impl Graph {
         let Some(task) = group.spec.resolver().cloned() else { return };
         let files = Item { key: CONFLICTS.into(), value: Value::String(conflict.files.join("\n")) };
         let (place, base) = (Place { item: Some(files.into()), ..node.place.clone() }, conflict.commit.clone());
-        group.resolvers += 1;
+        group.added += 1;
         group.conflict = Some(conflict);
         self.add(id.clone(), step::Node::Task(task).into(), place);
         self.node_mut(&id).base = Some(base);
@@ -312,7 +312,8 @@ fn group_run(group: &Arc<Group>) -> GroupRun {
     GroupRun {
         spec: group.clone(),
         members: None,
-        resolvers: 0,
+        added: 0,
+        choice: Default::default(),
         conflict: None,
         left_out: None,
         has_merged: false,

@@ -6,6 +6,7 @@
 //! A run is a graph. Its nodes nest, and edges join the nodes of one list. Each node keeps the ready
 //! set of those within it, and a fact changes those sets only as far as its effects reach.
 
+mod best_of;
 mod checks;
 mod decide;
 pub mod expand;
@@ -38,6 +39,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use self::best_of::{Choice, Unassessed};
 pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
 pub use self::history::Writer;
 pub use self::names::Input;
@@ -211,6 +213,8 @@ impl Engine {
                 self.update_node(&step, |node| node.decided = Some((holds, revision)));
                 self.graph.touch(&step.condition());
             }
+            Fact::Assessed { step, attempts } => self.graph.assessed(&step, attempts),
+            Fact::Skipped { step } => self.skip(&step),
             Fact::Approved { step } => self.approve(&step),
             Fact::Replied { step, reply } => _ = self.reply(&step, reply),
             Fact::Inherited { step, tree } => self.inherited(&step, tree),
@@ -389,6 +393,7 @@ impl Engine {
     fn inherited(&mut self, step: &StepId, tree: ReusedTree) {
         if let Some(id) = self.task(step).and_then(TaskRun::tree) {
             self.trees.take_over(&id, step, &tree);
+            self.update_tree(&id, |tree| tree.inherited = Some(tree.tip.clone()));
             self.update(step, |task| task.changes = Some(tree.changes));
         }
     }

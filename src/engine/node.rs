@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::best_of::Choice;
 use super::task::TaskRun;
 use crate::model::fact::{Conflict, Item};
 use crate::model::id::StepId;
@@ -194,9 +195,11 @@ impl List {
 #[derive(Clone, Debug)]
 pub struct GroupRun {
     pub spec: Arc<Group>,
-    /// How many members it has, once that is known. Any children after them resolve conflicts.
+    /// How many members it has, once that is known.
     pub members: Option<usize>,
-    pub resolvers: usize,
+    /// How many children come after them, to resolve conflicts or to choose among them.
+    pub added: usize,
+    pub choice: Choice,
     /// The conflict that its last resolver is for, until that work is merged.
     pub conflict: Option<Conflict>,
     /// The files whose conflict kept changes from later steps.
@@ -215,7 +218,7 @@ impl GroupRun {
 
     /// The child that is to settle the present conflict.
     pub fn resolver(&self) -> Option<usize> {
-        self.conflict.as_ref().map(|_| self.members().end + self.resolvers - 1)
+        self.conflict.as_ref().map(|_| self.members().end + self.added - 1)
     }
 }
 
@@ -270,7 +273,7 @@ impl Node {
             Kind::Task(task) => task.reviews.count,
             Kind::Gate { .. } => 0,
             Kind::List(list) => list.finally.end,
-            Kind::Group(group) => group.members().end + group.resolvers,
+            Kind::Group(group) => group.members().end + group.added,
             Kind::Loop(repeat) => repeat.rounds,
         }
     }

@@ -65,11 +65,13 @@ impl Engine {
         }
     }
 
-    /// Whether `resume` would do anything. On a complete run, only `--failed` can.
+    /// Whether `resume` would do anything. On a complete run, only `--failed` and `--choose` can.
     pub fn has_work_for(&self, resume: &Resume) -> bool {
         let has_failed =
             |node: &Node| !node.superseded && !node.place.is_helper && matches!(node.end(), Some(End::Failed(_)));
-        self.state() != State::Complete || resume.failed && self.graph.nodes().any(has_failed)
+        self.state() != State::Complete
+            || resume.failed && self.graph.nodes().any(has_failed)
+            || resume.choose.as_ref().is_some_and(|attempt| self.can_choose(attempt))
     }
 
     fn resume(&mut self, resume: Resume, at: Millis) {
@@ -85,6 +87,9 @@ impl Engine {
         let at_rest = self.rest.is_some();
         for step in resume.skip.iter().filter(|_| at_rest) {
             self.skip(step);
+        }
+        if let Some(attempt) = resume.choose.filter(|attempt| at_rest && self.can_choose(attempt)) {
+            self.graph.choose(&attempt);
         }
         if let Some(switch) = resume.switch.filter(|_| at_rest) {
             self.switch(*switch);
@@ -152,7 +157,7 @@ impl Engine {
         *step != StepId::RUN && self.graph.get(step).is_some_and(|node| is_left(node) && !stands(node))
     }
 
-    fn skip(&mut self, step: &StepId) {
+    pub(super) fn skip(&mut self, step: &StepId) {
         if self.can_skip(step) {
             self.update_node(step, |node| node.skip = true);
             self.graph.touch(&step.condition());

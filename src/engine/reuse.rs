@@ -72,7 +72,9 @@ impl Inheritance {
                 && matches!(ending, Some(Ending::Complete | Ending::Failed(_)))
         };
         let counts = |id: &&StepId| !is_final(old, id) && !old.graph.upwards(id).any(|node| node.superseded);
-        old.tasks().filter(has_had_turn).map(|task| &task.id).filter(counts).find(|id| !kept.contains(id))
+        let left_out = old.attempts_not_to_recheck();
+        let is_lost = |id: &&StepId| !kept.contains(id) && !left_out.iter().any(|attempt| id.is_within(attempt));
+        old.tasks().filter(has_had_turn).map(|task| &task.id).filter(counts).find(is_lost)
     }
 
     /// `None` if the step is reused.
@@ -127,6 +129,9 @@ fn take_over(old: &Engine, plan: &Arc<Plan>, from: &[StepId], purpose: Purpose, 
             gates: Vec::new(),
             new,
         };
+        if purpose == Purpose::Recheck {
+            old.attempts_not_to_recheck().into_iter().for_each(|step| trial.add(Fact::Skipped { step }));
+        }
         trial.play();
         let regrets = trial.regrets();
         if regrets.is_empty() {

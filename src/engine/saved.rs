@@ -12,7 +12,8 @@ use crate::model::work::Concern;
 
 impl Engine {
     /// The run's tree up to the last step in it that is `wanted`, and then each other tree whose owner is. A tree
-    /// that its group has merged is part of another, or of the checkout.
+    /// that its group has merged is part of another, or of the checkout. An alternative of `--best-of` is not the
+    /// run's work.
     pub fn units(&self, wanted: impl Fn(&StepId) -> bool) -> Vec<Unit> {
         let unit = |(id, tree): (&StepId, &Worktree)| {
             let mut length = if wanted(id) && tree.merged.is_none() { tree.changes.len() } else { 0 };
@@ -27,12 +28,31 @@ impl Engine {
             let unit = Unit::of(tree.changes[..length].iter().map(|(step, change)| (step, change)))?;
             Some(Unit { handovers: tree.handovers.clone(), ..unit })
         };
-        self.trees().filter_map(unit).collect()
+        self.trees().filter(|(id, _)| !self.is_alternative(id)).filter_map(unit).collect()
     }
 
     /// What `apply`, `land` and `pr` take.
     pub fn complete_units(&self) -> Vec<Unit> {
-        self.units(|step| self.is_complete(step))
+        self.units(|step| self.is_complete(step) && !self.awaits_choice(step))
+    }
+
+    /// What its last agent has changed: since the files were handed to it, or else in its own step.
+    pub fn last_turn(&self) -> Vec<Unit> {
+        let Some(tree) = self.tree(&StepId::RUN).filter(|it| it.inherited.is_some() || !it.handovers.is_empty()) else {
+            let Some(author) = self.author() else { return self.complete_units() };
+            return Vec::from_iter(Unit::of(author.changes.iter().flatten().map(|change| (&author.id, change))));
+        };
+        let began = tree.inherited.as_ref().or(tree.handovers.last());
+        let mut own = tree.changes.clone();
+        match own.iter().rposition(|(_, change)| Some(&change.to) == began) {
+            Some(last) => _ = own.drain(..=last),
+            // The turn has extended the last change that it took over.
+            None => {
+                own.drain(..own.len().saturating_sub(1));
+                own.iter_mut().zip(began).for_each(|((_, change), began)| change.from.clone_from(began));
+            }
+        }
+        Vec::from_iter(Unit::of(own.iter().map(|(step, change)| (step, change))))
     }
 
     /// The commit of each saved change.
@@ -53,7 +73,11 @@ impl Engine {
         };
         let is_unfinished = |task: &&TaskRun| {
             let is_check = task.is_check || task.is_reviewer || task.spec.check().is_some();
-            !task.is_complete() && !is_check && Some(&task.id) != except && is_wanted(task)
+            !task.is_complete()
+                && !is_check
+                && Some(&task.id) != except
+                && is_wanted(task)
+                && !self.is_rival(&task.id, except)
         };
         let mut ids: Vec<String> = self.tasks().filter(is_unfinished).take(6).map(|task| task.id.to_string()).collect();
         if let Some(sixth) = ids.get_mut(5) {
@@ -66,12 +90,13 @@ impl Engine {
     pub fn author(&self) -> Option<&TaskRun> {
         let is_author =
             |task: &&TaskRun| task.session().is_some() && task.spec.agent().is_some_and(AgentCall::may_edit);
-        self.tasks().filter(|task| task.tree().is_some()).rfind(is_author)
+        self.tasks().filter(|task| task.tree().is_some() && !self.is_alternative(&task.id)).rfind(is_author)
     }
 
     /// The objections that stand against the changes in its worktrees. Of a loop's rounds, only the last has any.
-    pub(super) fn objections(&self) -> Vec<&Concern> {
-        let reviewed = self.tasks().filter(|task| task.spec.options.review.is_some() && task.is_complete());
+    pub(super) fn objections(&self, wanted: impl Fn(&StepId) -> bool) -> Vec<&Concern> {
+        let reviewed =
+            self.tasks().filter(|task| task.spec.options.review.is_some() && task.is_complete() && wanted(&task.id));
         let latest: BTreeMap<_, _> =
             reviewed.filter_map(|task| Some(((task.tree()?, Arc::as_ptr(&task.written)), task))).collect();
         let mut tasks: Vec<&TaskRun> = latest.into_values().collect();
@@ -97,6 +122,7 @@ impl Engine {
             _ if tree.merged.is_some() => tree.merged == Some(Destination::Tree),
             Some(last) => taken.contains(&last.to),
             None if self.graph.get(&task.id).is_some_and(|node| node.skip) => false,
+            None if tree.changes.is_empty() && self.attempt_of(&task.id).is_some() => false,
             None if tree.changes.is_empty() => task.is_complete() || task.tree() == Some(StepId::RUN),
             None => is_taken(tree),
         };

@@ -145,6 +145,9 @@ impl Engine {
             Kind::Gate { .. } if node.question().is_some() => {
                 Source::Text(node.answer().unwrap_or_default().to_owned())
             }
+            Kind::Group(group) if let Some((chosen, _)) = &group.choice.chosen => {
+                self.own_output(self.graph.node(chosen))
+            }
             Kind::Group(group) if group.spec.collect.is_some() => Source::Collected(self.members(node)),
             Kind::Group(_) => Source::Joined(self.members(node)),
             Kind::List(_) | Kind::Loop(_) if node.touched == 0 => Source::EMPTY,

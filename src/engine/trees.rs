@@ -25,6 +25,8 @@ pub struct Worktree {
     pub changes: Vec<(StepId, Change)>,
     /// Where its work stood when earlier runs handed it on, oldest first.
     pub handovers: Vec<String>,
+    /// The commit that a continuation or a repair began its turn on.
+    pub inherited: Option<String>,
     /// Where its group has put those changes.
     pub merged: Option<Destination>,
 }
@@ -94,6 +96,7 @@ impl Trees {
             doubt: None,
             changes: Vec::new(),
             handovers: Vec::new(),
+            inherited: None,
             merged: None,
         })
     }

@@ -10,8 +10,8 @@ use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest, State, StepState};
 use crate::model::secrets::Secrets;
 use crate::model::status::{
-    ActivityState, AttemptStatus, AttentionReason, BlockStatus, GroupStatus, Remote, SkippedBy, Status, StepStatus,
-    Totals, WorktreeStatus,
+    ActivityState, AnswerStatus, AttemptStatus, AttentionReason, BlockStatus, GroupStatus, Remote, SkippedBy, Status,
+    StepStatus, Stopping, Totals, WorktreeStatus,
 };
 use crate::model::step;
 use crate::model::talk::{Delivery, Liveness, MessageStatus, SHOWN};
@@ -85,7 +85,8 @@ impl Engine {
             waiting_for: (state == State::Queued).then(waiting_for),
             runtimes: self.runtimes.iter().map(|(name, runtime)| (name.clone(), runtime.pin.clone())).collect(),
             totals: Totals {
-                failed_steps: steps.iter().filter(|step| step.status == StepState::Failed).count() as u32,
+                failed_steps: steps.iter().filter(|step| step.status == StepState::Failed && !step.alternative).count()
+                    as u32,
                 swept: steps.iter().map(|step| step.swept).sum(),
                 ..(self.spent + in_flight).into()
             },
@@ -102,10 +103,17 @@ impl Engine {
             continues: plan.continues.clone(),
             rechecks: plan.rechecks.clone(),
             question: self.questions().next().map(|(_, question)| self.secrets.clip(question, SHOWN)),
+            stopping: match &self.halt {
+                _ if self.rest.is_some() => None,
+                _ if self.is_cancelled() => Some(Stopping::Cancelling),
+                Some(halt) if halt.reason == Reason::Requested => Some(Stopping::Pausing),
+                Some(_) | None => None,
+            },
             superseded_by: None,
             work: None,
             dismissed: false,
             has_source: false,
+            may_resume: false,
             notes: self.notes().into_iter().chain(notes).collect(),
             revision: self.revision(),
             requests: self.requests,
@@ -184,6 +192,7 @@ impl Engine {
     fn row(&self, node: &Node, skipped_by: Option<SkippedBy>, around: &Surroundings) -> StepStatus {
         let mut step = node.task().map_or_else(|| self.stand_in(node), |task| self.step(task, around));
         step.finally = node.place.in_finally;
+        step.alternative = self.is_alternative(&node.id);
         if node.end() == Some(&End::Stopped) && step.status != StepState::Skipped && !self.state().has_ended() {
             step.status = if step.attempts > 0 { StepState::Cancelled } else { StepState::Skipped };
             step.waiting_for = None;
@@ -274,7 +283,7 @@ impl Engine {
         };
         let merge_note =
             unmerged_because.map(|why| format!("later steps did not see the changes of step {}, {why}", node.id));
-        rows.notes.extend(merge_note.clone());
+        rows.notes.extend(merge_note.clone().into_iter().chain(self.notes_on_choice(node)));
         let status = GroupStatus {
             id: node.id.clone(),
             label: group.spec.label.clone(),
@@ -282,6 +291,8 @@ impl Engine {
             waiting_for: self.unmet_needs(node),
             merged: if merge_note.is_some() { Some(false) } else { group.has_merged.then_some(true) },
             merge_note,
+            chosen: group.choice.chosen.as_ref().map(|(attempt, _)| attempt.clone()),
+            chosen_by: group.choice.chosen.as_ref().map(|(_, by)| *by),
             total: states.len() as u32,
             running: count(StepState::Running),
             complete: count(StepState::Complete),
@@ -310,6 +321,8 @@ impl Engine {
         if let Kind::Gate { approved } = node.kind {
             *if node.question().is_some() { &mut step.ask } else { &mut step.approve } = step.label.take();
             step.rejection = node.rejection().map(|text| self.secrets.clip(text, SHOWN));
+            step.answers
+                .extend(node.question().zip(node.answer()).map(|(question, answer)| self.shown(question, answer)));
             if approved {
                 step.status = StepState::Complete;
             } else if self.is_open_gate(&node.id) && self.state() != State::Queued {
@@ -456,7 +469,13 @@ impl Engine {
         (step.status, step.cause) = (state, fault.into());
     }
 
+    fn shown(&self, question: &str, answer: &str) -> AnswerStatus {
+        AnswerStatus { question: self.secrets.clip(question, SHOWN), answer: self.secrets.clip(answer, SHOWN) }
+    }
+
     fn add_talk(&self, step: &mut StepStatus, task: &TaskRun) {
+        let answered = task.talk.questions.iter().filter_map(|it| Some(self.shown(&it.text, it.answer.as_ref()?)));
+        step.answers = answered.collect();
         let shown = task
             .talk
             .messages

@@ -39,7 +39,9 @@ fn without_worktree(status: &Status) -> Vec<WorkAction> {
             (Rerun, is_paused && status.has_source),
         ]
     } else if is_dead_end {
-        &[(Dismiss, status.has_failure())]
+        // A continuation gives one agent another turn, and leaves the rest of a failed chain undone.
+        let has_rest = status.superseded_by.is_some() && status.may_resume && status.has_steps_not_run();
+        &[(Resume, has_rest), (Dismiss, status.has_failure())]
     } else {
         &[
             (Resume, status.has_failure() || status.state == State::Cancelled),

@@ -189,6 +189,7 @@ impl Server {
                 failed,
                 repin: false,
                 ignore_dependencies: false,
+choose: None,
                 skip,
                 model,
                 runtime,

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::catalog::scalar;
 use crate::model::backlog::Split;
+use crate::model::best_of::{self, Attempts};
 use crate::model::error::{Error, Result};
 use crate::model::hooks::CommitOptions;
 use crate::model::one_or_many;
@@ -103,6 +104,9 @@ pub struct Run {
     pub verify: Option<String>,
     /// An agent that reads the task and the diff, and must accept the change.
     pub review: Option<String>,
+    /// A number of attempts, or runtimes such as "pi,claude". The best that passes is kept.
+    #[schemars(with = "Option<best_of::Written>")]
+    pub best_of: Option<Attempts>,
     /// The pools in which each step takes a slot.
     pub pool: Option<Vec<String>>,
     /// Tell the agents that they can ask a question, which `answer` answers.
@@ -160,6 +164,7 @@ impl Run {
             retries: self.retries,
             verify: self.verify,
             review: self.review,
+            best_of: self.best_of,
             pools: self.pool.unwrap_or_default(),
             worktree: self.worktree.unwrap_or(false),
             no_worktree: self.no_worktree.unwrap_or(false),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::announcement::Announcement;
+use super::best_of::Assessment;
 use super::check::OldTests;
 use super::id::{JobId, RunId, StepId};
 use super::land::LandingFact;
@@ -65,6 +66,15 @@ pub enum Fact {
     Decided {
         step: StepId,
         holds: bool,
+    },
+    /// What each complete member of the `--best-of` group at `step` has changed.
+    Assessed {
+        step: StepId,
+        attempts: Vec<Assessment>,
+    },
+    /// A recheck leaves this attempt of `--best-of` out.
+    Skipped {
+        step: StepId,
     },
     /// A step's `{diff}` is on disk.
     Diffed {
@@ -327,6 +337,9 @@ pub struct Resume {
     /// Start without the work that the run waits for.
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_dependencies: bool,
+    /// The attempt of `--best-of` that is to count in place of the chosen one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choose: Option<StepId>,
 }
 
 /// The unfinished agent steps go to another runtime.
@@ -466,6 +479,9 @@ pub struct Verdict {
     /// Why the work needs a person: the old tests fail, or its reviewer objects. Or else why a pass does not count.
     #[serde(skip_serializing_if = "is_default")]
     pub concerns: Vec<Concern>,
+    /// The attempt that the reviewer of `--best-of` has named.
+    #[serde(skip_serializing_if = "is_default")]
+    pub choice: Option<StepId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -38,6 +38,9 @@ pub struct Land {
     /// The named run lands, and not the work's head.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exact: bool,
+    /// How many requests the named run had had when a person was shown it. One more may have changed its files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requests: Option<u32>,
     /// It is checked in a batch of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alone: bool,

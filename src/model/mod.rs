@@ -6,6 +6,7 @@ pub mod backend;
 pub mod backlog;
 pub mod batch;
 pub mod batch_progress;
+pub mod best_of;
 pub mod check;
 pub mod dotenv;
 pub mod error;
@@ -20,6 +21,7 @@ pub mod limits;
 pub mod one_or_many;
 pub mod option;
 pub mod outcome;
+pub mod patch;
 pub mod pin;
 pub mod plan;
 pub mod pool;
@@ -48,6 +50,7 @@ pub mod trailer;
 pub mod units;
 pub mod url_logins;
 pub mod usage;
+pub mod variables;
 pub mod work;
 
 /// The version of a status and a result. Fields are only ever added to them.

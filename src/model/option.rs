@@ -56,6 +56,7 @@ options! {
     Retries = "retries",
     Verify = "verify",
     Review = "review",
+    BestOf = "best-of",
     Pool = "pool",
     Worktree = "worktree",
     NoWorktree = "no-worktree",

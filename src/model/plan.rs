@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::best_of::Attempts;
 use super::id::{RunId, StepId};
 use super::land::{Automatic, PreparedCommits};
 use super::limits::Limits;
@@ -20,8 +22,9 @@ use super::step::{Node, Step};
 use super::task::{Permissions, Task};
 use super::tick::{SubmittedTask, TaskFile};
 use super::usage::{Budget, DailyCap};
+use super::variables::Variables;
 use super::work::{Confined, Work};
-use super::{Millis, is_default};
+use super::{Millis, is_default, text};
 
 display_as_json!(Mode);
 
@@ -106,6 +109,9 @@ pub struct Plan {
     /// Those of its own variables, and of the runs whose conversation, outputs or files it takes over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets: Secrets,
+    /// The variables that it was submitted with, without their values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub variables: Variables,
     /// What the submitter was warned of.
     pub notes: Vec<String>,
     #[serde(rename = "pieceOfWork", default)]
@@ -151,7 +157,13 @@ impl Plan {
     /// What people have asked of its work, oldest first. What a landing tells an agent is not among that.
     pub fn tasks_so_far(&self) -> Vec<&str> {
         let own = self.work.repairs.is_none().then_some(&self.workflow.task);
-        self.work.earlier_tasks.iter().chain(own).map(|task| task.trim()).filter(|task| !task.is_empty()).collect()
+        self.work
+            .earlier_tasks
+            .iter()
+            .chain(own)
+            .map(|task| text::trim_lines(task))
+            .filter(|task| !task.is_empty())
+            .collect()
     }
 
     /// How its work is confined: as its last confined step is, or else as the runs before it were.
@@ -235,6 +247,34 @@ impl Workflow {
         self.chain.iter().chain(&self.finally).flat_map(Step::tasks).collect()
     }
 
+    /// Whether it is that of `--best-of`: one group, with a block for each attempt.
+    pub fn is_best_of(&self) -> bool {
+        matches!(self.chain.first(), Some(Step { node: Node::Group(group), .. }) if group.best_of.is_some())
+    }
+
+    /// Its chain, or with `--best-of` that of the first attempt. The others differ only in their runtimes.
+    pub fn main_list(&self) -> &[Step] {
+        let attempt = if self.is_best_of() { self.chain[0].inner().next() } else { None };
+        match attempt.map(|attempt| &attempt.node) {
+            Some(Node::Block(block)) => &block.steps,
+            Some(_) | None => &self.chain,
+        }
+    }
+
+    /// Its chain, or with `--best-of` that of each attempt.
+    pub fn main_lists_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        if !self.is_best_of() {
+            return vec![&mut self.chain];
+        }
+        let Node::Group(group) = &mut self.chain[0].node else { return Vec::new() };
+        let attempts = Arc::make_mut(group).members.iter_mut();
+        let lists = attempts.filter_map(|attempt| match &mut attempt.node {
+            Node::Block(block) => Some(&mut Arc::make_mut(block).steps),
+            Node::Task(_) | Node::Group(_) | Node::Repeat(_) | Node::Approve(_) | Node::Ask(_) => None,
+        });
+        lists.collect()
+    }
+
     /// Whether it is that of `cohort land`, whose steps are all of one kind.
     pub fn is_landing(&self) -> bool {
         matches!(self.chain.first(), Some(Step { node: Node::Task(task), .. }) if task.land().is_some())
@@ -297,6 +337,8 @@ pub struct Defaults {
     pub verify: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best_of: Option<Attempts>,
     pub pools: Vec<String>,
     pub worktree: bool,
     /// Sets the project's `worktree` aside.

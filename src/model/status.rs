@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::TaskName;
+use super::best_of::ChosenBy;
 use super::id::{RunId, StepId};
 use super::outcome::{Cap, Class, Fault, Reason, State, StepState};
 use super::pin::Pin;
@@ -51,6 +52,9 @@ pub struct Status {
     /// What the run is waiting to be told: the first of its steps' questions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub question: Option<String>,
+    /// Present while a cancel or a pause has been asked for, and steps are still at work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopping: Option<Stopping>,
     pub runtimes: BTreeMap<String, Pin>,
     #[serde(flatten)]
     pub totals: Totals,
@@ -94,6 +98,9 @@ pub struct Status {
     /// It was compiled from a definition, and so can be rerun. It is filled in together with `work`.
     #[serde(skip)]
     pub has_source: bool,
+    /// No later run of its work keeps it from being resumed. It is filled in together with `work`.
+    #[serde(skip)]
+    pub may_resume: bool,
     /// For a fork, what it was given of its parent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub context: Option<ForkContext>,
@@ -171,6 +178,8 @@ impl Status {
             work: None,
             dismissed: false,
             has_source: false,
+            may_resume: false,
+            stopping: None,
             steps: Vec::new(),
         }
     }
@@ -198,6 +207,11 @@ impl Status {
         self.state == State::Failed || self.state == State::Complete && self.totals.failed_steps > 0
     }
 
+    /// Whether it has ended before it came to some of its steps.
+    pub fn has_steps_not_run(&self) -> bool {
+        self.steps.iter().any(|step| step.status == StepState::Skipped && step.skipped_by.is_none() && !step.finally)
+    }
+
     /// Why something that it has announced has not got through.
     pub fn undelivered(&self) -> Option<String> {
         let notice = self.notice.as_ref()?;
@@ -223,6 +237,21 @@ impl Status {
         let end = if self.state.is_at_rest() { self.ended_at.unwrap_or(self.last_update) } else { now };
         end.saturating_sub(self.started_at)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Stopping {
+    /// Its steps are being stopped, or its `finally` is running.
+    Cancelling,
+    /// The steps that are running will finish first.
+    Pausing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AnswerStatus {
+    pub question: String,
+    pub answer: String,
 }
 
 /// Why something did not complete.
@@ -307,6 +336,9 @@ pub struct StepStatus {
     /// What it is waiting to be told.
     #[serde(default, skip_serializing_if = "is_default")]
     pub question: Option<String>,
+    /// The questions that it has had an answer to, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answers: Vec<AnswerStatus>,
     /// This gate sent the work back, with this text.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rejection: Option<String>,
@@ -325,6 +357,9 @@ pub struct StepStatus {
     /// The step whose change this agent reviews.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reviews: Option<StepId>,
+    /// It is of `--best-of`, and not within the attempt that was chosen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alternative: bool,
     /// It is among the steps of a `finally`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finally: bool,
@@ -540,6 +575,11 @@ pub struct GroupStatus {
     /// Why they did not. It is among the run's notes too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merge_note: Option<String>,
+    /// For `--best-of`, the member whose changes are the run's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub chosen: Option<StepId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub chosen_by: Option<ChosenBy>,
     pub total: u32,
     pub running: u32,
     pub complete: u32,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::best_of::BestOf;
 use super::task::{Task, Tree};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,7 +97,7 @@ impl Step {
         let own = match &self.node {
             Node::Task(task) => Some(task),
             Node::Repeat(repeat) => repeat.until.as_ref(),
-            Node::Group(group) => group.resolver(),
+            Node::Group(group) => group.resolver().or(group.reviewer()),
             Node::Block(_) | Node::Approve(_) | Node::Ask(_) => None,
         };
         let condition = self.condition_task().map(Arc::as_ref);
@@ -130,8 +131,11 @@ impl Step {
         match &mut self.node {
             Node::Task(task) => change(Arc::make_mut(task)),
             Node::Group(group) => {
-                let Group { members, merge, .. } = Arc::make_mut(group);
+                let Group { members, merge, best_of, .. } = Arc::make_mut(group);
                 members.iter_mut().for_each(|step| step.change_every_task(change));
+                if let Some(BestOf { reviewer: Some(task) }) = best_of {
+                    change(Arc::make_mut(task));
+                }
                 if let Some(OnConflict::Resolve(task)) = merge.as_mut().map(|merge| &mut merge.on_conflict) {
                     change(Arc::make_mut(task));
                 }
@@ -285,9 +289,15 @@ pub struct Group {
     pub collect: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merge: Option<Merge>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best_of: Option<BestOf>,
 }
 
 impl Group {
+    /// The agent that chooses among its members.
+    pub fn reviewer(&self) -> Option<&Arc<Task>> {
+        self.best_of.as_ref()?.reviewer.as_ref()
+    }
     /// The agent that is handed a conflict.
     pub fn resolver(&self) -> Option<&Arc<Task>> {
         match &self.merge.as_ref()?.on_conflict {

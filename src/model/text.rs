@@ -10,6 +10,12 @@ pub fn clip(text: &str, chars: usize) -> String {
     }
 }
 
+/// `text` without the blank lines around it. Its first line keeps its indent.
+pub fn trim_lines(text: &str) -> &str {
+    let blank = &text[..text.len() - text.trim_start().len()];
+    text[blank.rfind('\n').map_or(0, |last| last + 1)..].trim_end()
+}
+
 /// `text` on one line, at most `chars` long.
 pub fn gist(text: &str, chars: usize) -> String {
     let start = clip(text.trim_start(), chars.saturating_mul(8));

@@ -172,6 +172,11 @@ impl Context {
 
     /// The contents of a run's `env` file for this caller.
     pub fn saved_environ(&self, settings: &Settings) -> Vec<u8> {
+        environ::encode(&self.environ_for_run(), settings.runtime_variables())
+    }
+
+    /// The variables that a run gets from this caller.
+    pub fn environ_for_run(&self) -> Environ {
         // This process has that of the caller's run, but as cohort's own git gets it.
         let of_run =
             self.bounds.as_ref().and(self.own_run()).and_then(|(run, _)| environ::read(&run.env_file(), None).ok());
@@ -194,7 +199,7 @@ impl Context {
         environ.insert("COHORT_BIN".into(), self.program.clone().into());
         // A step runs elsewhere, where a relative path would name other settings.
         environ.entry("COHORT_CONFIG".into()).and_modify(|path| *path = self.settings_file.clone().into());
-        environ::encode(&environ, settings.runtime_variables())
+        environ
     }
 
     /// The run that the caller is part of, and its step. A notice has a run and no step.

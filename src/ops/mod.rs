@@ -5,6 +5,7 @@ pub mod control;
 pub mod deliver;
 pub mod project;
 pub mod query;
+pub mod review;
 pub mod schedule;
 pub mod submit;
 pub mod upkeep;

@@ -92,7 +92,7 @@ fn is_blocked(run: &RunDir) -> bool {
 }
 
 /// Whether an automatic landing will put the work of `head` on `branch`, or say why not.
-fn is_watched(head: &RunDir, branch: &str) -> bool {
+pub fn is_watched(head: &RunDir, branch: &str) -> bool {
     let own = head.plan_as_submitted().ok().and_then(|plan| plan.work.landing);
     let Some(own) = own.filter(|own| own.onto == branch) else { return false };
     let landing = head.home().run(&own.run);

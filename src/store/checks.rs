@@ -26,12 +26,13 @@ impl RunDir {
     /// The checks that the changes which end at the `taken` commits must pass: those of the runs that this one
     /// continues, and its own. Each is there once, oldest first.
     pub fn checks(&self, engine: &Engine, taken: &HashSet<&String>) -> Vec<HeldCheck> {
+        let tasks = || engine.tasks().filter(|task| !engine.is_alternative(&task.id));
         let carried = engine.plan().work.checks.iter().map(|check| {
-            let step = engine.tasks().find(|task| task.spec.check().is_some_and(|own| own.is_same_command(check)));
+            let step = tasks().find(|task| task.spec.check().is_some_and(|own| own.is_same_command(check)));
             let reads_input = check.reads_input && !step.is_some_and(TaskRun::check_ignored_input);
             HeldCheck { check: Check { reads_input, ..check.clone() }, step: step.map(|task| task.id.clone()) }
         });
-        let project = engine.tasks().find_map(|task| {
+        let project = tasks().find_map(|task| {
             let check = task.spec.check().filter(|check| check.is_project)?;
             Some(HeldCheck { check: check.clone(), step: Some(task.id.clone()) })
         });

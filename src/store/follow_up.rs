@@ -7,6 +7,7 @@ use crate::engine::Engine;
 use crate::model::check::Check;
 use crate::model::id::StepId;
 use crate::model::plan::Plan;
+use crate::model::step::Step;
 use crate::model::usage::Usage;
 use crate::model::work::{FirstRun, Work};
 
@@ -60,7 +61,8 @@ impl RunDir {
 
     /// What its last agent said, if that is its output.
     pub fn answer(&self, plan: &Plan) -> Option<String> {
-        let last = plan.workflow.tasks().into_iter().rfind(|task| task.check().is_none())?;
+        let steps = plan.workflow.main_list().iter().chain(&plan.workflow.finally);
+        let last = steps.flat_map(Step::tasks).rfind(|task| task.check().is_none())?;
         last.agent().and_then(|_| self.result()).map(|result| result.output)
     }
 }

@@ -33,7 +33,9 @@ impl RunDir {
     /// Those that the run's complete steps wrote.
     pub fn ignored_by(&self, engine: &Engine) -> io::Result<Vec<IgnoredFile>> {
         let mut files: Vec<IgnoredFile> = self.ignored()?.into_values().flatten().collect();
-        files.retain(|file| engine.task(&file.step).is_some_and(TaskRun::is_complete));
+        files.retain(|file| {
+            engine.task(&file.step).is_some_and(TaskRun::is_complete) && !engine.is_alternative(&file.step)
+        });
         Ok(files)
     }
 
@@ -79,9 +81,9 @@ impl RunDir {
         durable::sync(self.path())
     }
 
-    /// For a continuation, whose one tree has the work of all of the `old` run's.
-    pub fn inherit_all_ignored(&self, old: &RunDir, step: &StepId) -> io::Result<()> {
-        self.inherit_ignored(old, |_, _| Some((StepId::RUN, step.clone())))
+    /// For a continuation, whose one tree has the work of all of the `old` run's steps but the `rivals`.
+    pub fn inherit_all_ignored(&self, old: &RunDir, step: &StepId, rivals: &[StepId]) -> io::Result<()> {
+        self.inherit_ignored(old, |_, was| (!rivals.contains(was)).then(|| (StepId::RUN, step.clone())))
     }
 
     /// For a rerun. `jobs` has the old job of each step that is reused.

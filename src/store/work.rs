@@ -16,7 +16,7 @@ use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::status::Status;
 use crate::model::work::Replacement;
-use crate::model::work::{Member, Removed, Role, WorkRecord};
+use crate::model::work::{Comment, Member, Removed, Role, WorkRecord};
 
 const FORMAT: u32 = 1;
 
@@ -244,6 +244,27 @@ impl StoredWork {
             requests: runs.last().map_or(0, |last| self.home.run(last).requests_filed()),
             is_dismissed: self.record.dismissal.is_some(),
             runs,
+        }
+    }
+
+    /// A comment is sent with the record that names its continuation. So it is unsent again if that run never came into
+    /// view, or has come to nothing.
+    pub fn unsent_comments(&self) -> Vec<Comment> {
+        let counts = |run: &RunId| self.record.runs.iter().any(|it| it.run == *run && !self.is_void(it));
+        let sent_in: BTreeSet<&RunId> = self.record.comments.iter().flat_map(|comment| &comment.sent_in).collect();
+        let sent_in: Vec<&RunId> = sent_in.into_iter().filter(|run| counts(run)).collect();
+        let is_unsent = |comment: &&Comment| comment.sent_in.as_ref().is_none_or(|run| !sent_in.contains(&run));
+        self.record.comments.iter().filter(is_unsent).cloned().collect()
+    }
+
+    /// Forgets the comments that were sent before these. The caller saves the record.
+    pub fn mark_comments_sent(&mut self, sent: &[Comment], run: &RunId) {
+        if sent.is_empty() {
+            return;
+        }
+        self.record.comments = self.unsent_comments();
+        for comment in self.record.comments.iter_mut().filter(|comment| sent.iter().any(|it| it.id == comment.id)) {
+            comment.sent_in = Some(run.clone());
         }
     }
 

@@ -93,6 +93,8 @@ pub fn subject(fact: &Fact) -> Subject {
         | Fact::Reused(_)
         | Fact::Approved { .. }
         | Fact::Audited(_)
+        | Fact::Assessed { .. }
+        | Fact::Skipped { .. }
         | Fact::Secrets(_)
         | Fact::Diffed { .. }
         | Fact::Copied { .. }

@@ -1,6 +1,6 @@
 //! The chores that bring work together: a group's merge, and a step's `{diff}`.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use runner::{crash, durable};
@@ -121,17 +121,28 @@ impl TreeOps {
         let file = self.run.diff_file(&step);
         file.parent().map_or(Ok(()), durable::make_dirs)?;
         let write = |tree: &Tree| {
-            let spans = match changed {
-                Changed::Saved(spans) => spans.clone(),
+            let parts: Vec<(String, Vec<Change>)> = match changed {
+                Changed::Saved(spans) => vec![(String::new(), spans.clone())],
+                Changed::Attempts(all) => {
+                    all.iter().map(|(id, spans)| (format!("\n# The change of attempt {id}\n"), spans.clone())).collect()
+                }
                 Changed::Checkout(from) if from.is_empty() => {
                     return Err(io::Error::other("git could not record the checkout when the run began"));
                 }
                 Changed::Checkout(from) => {
-                    vec![Change { from: from.clone(), to: self.record_checkout(tree)?, files: 0 }]
+                    vec![(
+                        String::new(),
+                        vec![Change { from: from.clone(), to: self.record_checkout(tree)?, files: 0 }],
+                    )]
                 }
             };
             durable::replace_with(&file, |out| {
-                spans.iter().try_for_each(|span| tree.repository.write_diff(span, out.get_ref()))
+                for (heading, spans) in &parts {
+                    out.write_all(heading.as_bytes())?;
+                    out.flush()?;
+                    spans.iter().try_for_each(|span| tree.repository.write_diff(span, out.get_ref()))?;
+                }
+                Ok(())
             })?;
             durable::sync_parents(&file, 3)
         };

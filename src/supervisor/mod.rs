@@ -500,6 +500,7 @@ impl<'a> Supervisor<'a> {
                 Action::Copy(step) => self.copy_again(step)?,
                 Action::Refuse(step, fault) => self.record(Fact::Refused { step, fault })?,
                 Action::Audit => self.audit()?,
+                Action::Assess(step, attempts) => self.assess(step, attempts)?,
                 Action::LeaveCheckout => self.leave_checkout()?,
                 Action::Merge(_) if self.end_rest() => {}
                 Action::Merge(merge) => self.merge(merge)?,

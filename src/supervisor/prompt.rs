@@ -243,6 +243,8 @@ impl Supervisor<'_> {
             let start = out.bytes.len();
             if let Some(author) = self.engine.author_under(task) {
                 self.ask_for_review(author, &mut out)?;
+            } else if let Some(choice) = self.engine.choice_before(task) {
+                self.ask_for_choice(choice, &mut out)?;
             }
             self.render(&task.spec.input, &task.id, &mut out)?;
             self.add_instructions(task, call, &mut out)?;
@@ -313,7 +315,9 @@ impl Supervisor<'_> {
         if call.may_ask {
             write!(out, "\n\n{HOW_TO_ASK}")?;
         }
-        if task.is_reviewer {
+        if self.engine.choice_before(task).is_some() {
+            write!(out, "\n\n{}", review::HOW_TO_CHOOSE)?;
+        } else if task.is_reviewer {
             write!(out, "\n\n{}", review::HOW_TO_ANSWER)?;
         }
         if let Some(path) = self.output_path(task)? {

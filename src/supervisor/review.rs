@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::Supervisor;
 use super::prompt::StepError;
-use crate::engine::{Source, TaskRun};
+use crate::engine::{Choice, Source, TaskRun};
 use crate::judge::review;
 use crate::model::fact::{Ending, Output, Verdict};
 use crate::model::id::JobId;
@@ -30,7 +30,21 @@ impl Supervisor<'_> {
         Ok(write!(out, "\n\nWhat its author reports:\n{}\n\nThe change:\n", String::from_utf8_lossy(&answer))?)
     }
 
-    /// Adds the objection to the verdict of a reviewer's job, unless it has accepted the change.
+    /// What comes before the diffs in the prompt of the reviewer of `--best-of`.
+    pub(super) fn ask_for_choice(&self, choice: &Choice, out: &mut dyn Write) -> io::Result<()> {
+        write!(out, "Several agents have made an attempt at one task. Choose the change that should be merged. ")?;
+        write!(out, "The files in the current directory are those that each of them started from.")?;
+        for task in self.plan.tasks_so_far() {
+            write!(out, "\n\nThe task:\n{task}")?;
+        }
+        for (id, output) in choice.finalists().filter_map(|it| self.engine.select(&it.attempt.to_string())) {
+            let (answer, _) = self.run.read_output(&output, ANSWER_SHOWN)?;
+            write!(out, "\n\nWhat attempt {id} reports:\n{}", String::from_utf8_lossy(&answer))?;
+        }
+        writeln!(out)
+    }
+
+    /// Adds to the verdict of a reviewer's job its choice, or else its objection, unless it has accepted the change.
     pub(super) fn read_review(&self, reviewer: &TaskRun, job: &JobId, verdict: &mut Verdict) -> io::Result<()> {
         if !reviewer.is_reviewer || verdict.ending != Ending::Complete {
             return Ok(());
@@ -38,7 +52,9 @@ impl Supervisor<'_> {
         let output = Source::Job(job, verdict.output.unwrap_or(Output::Stdout));
         let (answer, is_cut) = self.run.read_output(&output, self.plan.limits.prompt_size)?;
         let answer = String::from_utf8_lossy(&answer);
-        if is_cut || !review::accepts(&answer) {
+        if self.engine.choice_before(reviewer).is_some() {
+            verdict.choice = if is_cut { None } else { review::choice(&answer) };
+        } else if is_cut || !review::accepts(&answer) {
             let said = self.secrets.clip(answer.trim(), OBJECTION_SHOWN);
             let text = format!("{} objects:\n{}", reviewer.spec.title(), text::printable(&said));
             verdict.concerns.push(Concern::new(ConcernKind::Review, text));

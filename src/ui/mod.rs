@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod batch;
+pub mod comment_file;
 pub mod html;
 pub mod line;
 pub mod mermaid;
@@ -12,6 +13,7 @@ pub mod plan;
 pub mod progress;
 pub mod project;
 pub mod report;
+pub mod review;
 pub mod schedules;
 pub mod screen;
 pub mod tables;

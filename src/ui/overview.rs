@@ -7,11 +7,12 @@ use super::line::Tone::{Bad, Caution, Faint, Plain, Strong};
 use super::line::{Line, table};
 use super::{batch, next, tables, work};
 use crate::judge::actions;
+use crate::model::patch::Size;
 use crate::model::status::Status;
 use crate::model::work::WorkAction;
 use crate::model::{Millis, text, units};
 use crate::ops::Context;
-use crate::ops::query::overview::{Group, Overview, Row, Section, Size};
+use crate::ops::query::overview::{Group, Overview, Row, Section};
 
 /// How many of a row's commands are shown, besides the one that dismisses it.
 const COMMANDS_SHOWN: usize = 2;

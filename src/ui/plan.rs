@@ -119,6 +119,10 @@ fn group_heading(group: &Group) -> String {
     });
     let extras = [
         group.fail_fast.then(|| "fails fast".into()),
+        group.best_of.as_ref().map(|_| match group.reviewer() {
+            Some(reviewer) => format!("{} chooses one", reviewer.title()),
+            None => "the smallest change wins".into(),
+        }),
         group.name.as_ref().map(|name| format!("as {name}")),
         group.collect.as_ref().map(|name| format!("collected as {name}")),
         group.merge.as_ref().map(|merge| match &merge.on_conflict {

@@ -8,6 +8,7 @@ use super::{next, work};
 use crate::model::id::StepId;
 use crate::model::outcome::{Reason, State, StepState};
 use crate::model::plan::{ForkContext, Parent};
+use crate::model::status::Stopping;
 use crate::model::status::{BlockStatus, GroupStatus, NoticeState, SkippedBy, Status, StepStatus};
 use crate::model::talk::Delivery;
 use crate::model::usage::Tokens;
@@ -75,6 +76,11 @@ pub fn state(status: &Status) -> String {
         " (stale)"
     } else if status.legacy {
         " (legacy)"
+    } else if let Some(stopping) = status.stopping {
+        match stopping {
+            Stopping::Cancelling => " (cancelling)",
+            Stopping::Pausing => " (pausing)",
+        }
     } else if status.question.is_some() {
         " (asks)"
     } else if status.state == State::Running && status.has_open_gate() {

@@ -1,14 +1,14 @@
 //! `cohort serve`: pages and forms over the same operations. Nothing depends on it.
 
 mod actions;
-mod backlog;
 mod forms;
 mod graph;
 mod guard;
+mod highlight;
 mod pages;
 mod previews;
+mod sent;
 mod site;
-mod start_form;
 mod wording;
 
 use std::net::Ipv4Addr;
@@ -17,17 +17,19 @@ use std::time::Duration;
 use std::{io, thread};
 
 use askama::Template;
-use axum::extract::{DefaultBodyLimit, Form, Path, Query, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::{self, DefaultBodyLimit, Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Router, middleware};
 
+use self::forms::Form;
 use self::site::{Call, Fields, Page, Site};
 use crate::model::error::{Error, Result};
 use crate::ops::Context;
 use crate::ops::query::overview;
 use crate::ops::query::usage;
+use crate::ops::review::fingerprint;
 use crate::ui::html;
 
 /// How many requests are worked on at once, which bounds the memory that they take.
@@ -57,24 +59,32 @@ pub fn serve(context: &Context, port: u16, announce: impl FnOnce(&str) -> Result
 }
 
 fn routes(site: Arc<Site>) -> Router {
-    let (unknown, style): (Stamp, _) = (|_, _| None, [html::STYLE, include_str!("assets/style.css")].concat());
+    let unknown: Stamp = |_, _| None;
+    let style = [html::STYLE, include_str!("assets/style.css"), include_str!("assets/review.css")].concat();
     let all = [
         ("/", page(pages::runs::draw, unknown)),
         ("", get(async |State(site): State<Arc<Site>>| Redirect::to(&format!("{}/", site.root)))),
         ("/runs/{id}", page(pages::run::draw, pages::run::stamp)),
         ("/runs/{id}/diff", page(pages::diff::draw, pages::diff::stamp)),
-        ("/runs/{id}/{action}", action(actions::on_run)),
-        ("/start", page(pages::start::draw, unknown).merge(action(actions::start))),
-        ("/preview", action(backlog::preview)),
+        ("/runs/{id}/{action}", action(actions::run::offered, actions::run::act)),
+        ("/review", page(pages::queue::draw, unknown)),
+        ("/review/land", action(actions::review::offered_by_queue, actions::review::land_together)),
+        ("/review/{id}", page(pages::review::draw, pages::review::stamp)),
+        ("/review/{id}/{action}", action(actions::review::offered, actions::review::act)),
+        ("/start", page(pages::start::draw, unknown).merge(action(actions::start::offered, actions::start::act))),
+        ("/preview", action(actions::backlog::offered, actions::backlog::preview)),
         ("/previews/{id}", page(pages::preview::draw, unknown)),
-        ("/previews/{id}/start", action(backlog::start)),
+        ("/previews/{id}/start", action(actions::backlog::offered_by_preview, actions::backlog::start)),
         ("/batches/{id}", page(pages::batch::draw, unknown)),
-        ("/batches/{id}/{action}", action(actions::on_batch)),
+        ("/batches/{id}/{action}", action(actions::batch::offered, actions::batch::act)),
         ("/usage", page(pages::usage::draw, unknown)),
         ("/schedules", page(pages::schedules::draw, unknown)),
-        ("/schedules/{name}/{action}", action(actions::on_schedule)),
+        ("/schedules/{name}/{action}", action(actions::schedule::offered, actions::schedule::act)),
         ("/style.css", asset("text/css; charset=utf-8", style)),
-        ("/page.js", asset("text/javascript; charset=utf-8", include_str!("assets/page.js").into())),
+        ("/page.js", script(include_str!("assets/page.js"))),
+        ("/drafts.js", script(include_str!("assets/drafts.js"))),
+        ("/forms.js", script(include_str!("assets/forms.js"))),
+        ("/live.js", script(include_str!("assets/live.js"))),
         ("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg").into())),
     ];
     all.into_iter()
@@ -85,6 +95,10 @@ fn routes(site: Arc<Site>) -> Router {
         .with_state(site)
 }
 
+fn script(text: &str) -> MethodRouter<Arc<Site>> {
+    asset("text/javascript; charset=utf-8", text.into())
+}
+
 fn asset(kind: &'static str, text: String) -> MethodRouter<Arc<Site>> {
     get(async move || ([(header::CONTENT_TYPE, kind)], text))
 }
@@ -93,8 +107,9 @@ fn asset(kind: &'static str, text: String) -> MethodRouter<Arc<Site>> {
 type Stamp = fn(&Site, &Call) -> Option<String>;
 
 /// Each section, its address, and its label.
-const MENU: [(&str, &str, &str); 4] = [
+const MENU: [(&str, &str, &str); 5] = [
     ("runs", "", "Runs"),
+    ("review", "review", "Review"),
     ("start", "start", "Start"),
     ("schedules", "schedules", "Schedules"),
     ("usage", "usage", "Usage"),
@@ -119,7 +134,8 @@ fn page(draw: fn(&Site, &Call) -> Result<Page>, stamp: Stamp) -> MethodRouter<Ar
                 let (call, known) = (Call { path, fields }, headers.get(header::IF_NONE_MATCH));
                 let tag_of = |text: &str| format!("\"{}\"", &runner::digest::of_bytes(text.as_bytes())[..24]);
                 let is_known = |tag: &str| known.is_some_and(|known| known == tag);
-                let stamped = stamp(&site, &call).map(|stamp| tag_of(&stamp));
+                let stamped =
+                    stamp(&site, &call).map(|stamp| tag_of(&format!("{:?}", (stamp, site.started, call.link(&[])))));
                 if stamped.as_deref().is_some_and(is_known) {
                     return Ok(StatusCode::NOT_MODIFIED.into_response());
                 }
@@ -131,26 +147,52 @@ fn page(draw: fn(&Site, &Call) -> Result<Page>, stamp: Stamp) -> MethodRouter<Ar
                 if is_known(&tag) {
                     return Ok(StatusCode::NOT_MODIFIED.into_response());
                 }
-                Ok((code, Html(html::render(&Frame { root: &site.root, page: &page, tag: &tag })?)).into_response())
+                let whole = html::render(&Frame { root: &site.root, page: &page, tag: &tag })?;
+                Ok((code, Html(sent::with_keys(&whole))).into_response())
             })
             .await
         },
     )
 }
 
-/// `act` gives the page to go to.
-fn action(act: fn(&Site, &Call) -> Result<String>) -> MethodRouter<Arc<Site>> {
-    post(async move |State(site): State<Arc<Site>>, Path(path): Path<Fields>, Form(fields): Form<Fields>| {
-        on_a_thread(move || {
-            let next = act(&site, &Call { path, fields })?;
-            Ok(Redirect::to(&format!("{}{next}", site.root)).into_response())
-        })
-        .await
-    })
+/// The forms that would be drawn now for what an address names.
+type Offered = fn(&Site, &Call) -> Result<Vec<Form>>;
+
+/// `act` gives the page to go to. It is called once for each key, and only for a form that is still offered as it was drawn.
+fn action(offered: Offered, act: fn(&Site, &Call) -> Result<String>) -> MethodRouter<Arc<Site>> {
+    post(
+        async move |State(site): State<Arc<Site>>,
+                    Path(path): Path<Fields>,
+                    uri: Uri,
+                    headers: HeaderMap,
+                    extract::Form(fields): extract::Form<Fields>| {
+            let call = Call { path, fields };
+            let turn = site.sent.turn(&format!("{}{}", call.part("id"), call.part("name"))).await;
+            on_a_thread(move || {
+                let _turn = turn;
+                let address = uri.path().strip_prefix(&site.root).unwrap_or_default();
+                let (key, state) = call.get("form-key").zip(call.get("form-state")).ok_or_else(|| {
+                    Error::new("this form does not say what it was drawn for").hint("load the page again")
+                })?;
+                let next = site.sent.once(key, fingerprint(&(address, &call.fields)), || {
+                    if !offered(&site, &call)?.iter().any(|form| form.address == address && form.state == state) {
+                        return Err(Error::new("nothing was done, since things have moved on since this was shown")
+                            .hint("look at it again"));
+                    }
+                    act(&site, &call)
+                })?;
+                let next = format!("{}{next}", site.root);
+                // The script would otherwise fetch the next page twice.
+                let is_script = headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/plain");
+                Ok(if is_script { next.into_response() } else { Redirect::to(&next).into_response() })
+            })
+            .await
+        },
+    )
 }
 
 async fn on_a_thread(work: impl FnOnce() -> Result<Response> + Send + 'static) -> Response {
     let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(io::Error::from(error).into()));
     runner::spawn::reap();
-    outcome.unwrap_or_else(|error| (StatusCode::UNPROCESSABLE_ENTITY, error.word(&wording::Buttons)).into_response())
+    outcome.unwrap_or_else(|error| (StatusCode::UNPROCESSABLE_ENTITY, wording::error(&error)).into_response())
 }

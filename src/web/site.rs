@@ -8,11 +8,16 @@ use askama::Template;
 use runner::digest;
 
 use super::previews::Previews;
+use super::sent::SentForms;
 use crate::model::error::{Error, Result};
+use crate::model::id::RunId;
 use crate::model::status::Status;
+use crate::model::text;
 use crate::ops::Context;
-use crate::ops::query::overview::{Overview, Scanner};
+use crate::ops::query::overview::{Group, Overview, Scanner};
 use crate::ops::query::status;
+use crate::ops::review::item::Item;
+use crate::ops::review::queue::{self, Landings};
 use crate::store::{RunDir, Stamp};
 
 pub struct Site {
@@ -22,13 +27,29 @@ pub struct Site {
     /// path. So other servers on this machine, which do not know this one, are never sent the token.
     pub root: String,
     pub previews: Previews,
+    pub sent: SentForms,
+    /// Tells this server's pages from an earlier one's, which may have had other variables.
+    pub started: u64,
     scanner: Mutex<Scanner>,
+    landings: Mutex<Landings>,
+    /// The review queue as it was last listed. To list it again for each item would take too long after a landing.
+    queue: Mutex<Vec<RunId>>,
 }
 
 impl Site {
     pub fn new(context: Context, token: String) -> Site {
         let root = format!("/{}", &digest::of_bytes(token.as_bytes())[..12]);
-        Site { context, token, root, previews: Previews::default(), scanner: Mutex::default() }
+        Site {
+            context,
+            token,
+            root,
+            previews: Previews::default(),
+            sent: SentForms::default(),
+            started: runner::now_nanos(),
+            scanner: Mutex::default(),
+            landings: Mutex::default(),
+            queue: Mutex::default(),
+        }
     }
 
     pub fn overview(&self, most: usize) -> Result<Overview> {
@@ -40,11 +61,35 @@ impl Site {
         self.scanner().works.add_to(&self.context, runs);
     }
 
-    /// A run's status with its work. This repairs nothing.
+    /// A run's status with its work, which counts the requests that are not read yet. This repairs nothing.
     pub fn status(&self, run: &RunDir) -> Status {
-        let mut status = status::last_published(run);
-        self.add_work([&mut status]);
-        status
+        self.statuses([run.clone()]).remove(0)
+    }
+
+    pub fn statuses(&self, runs: impl IntoIterator<Item = RunDir>) -> Vec<Status> {
+        let read = |run: RunDir| Status { requests: run.requests_filed(), ..status::last_published(&run) };
+        let mut statuses: Vec<Status> = runs.into_iter().map(read).collect();
+        self.add_work(&mut statuses);
+        statuses
+    }
+
+    pub fn review_queue(&self) -> Result<Vec<Group>> {
+        let groups = queue::of(&self.context, self.overview(usize::MAX)?, &mut lock(&self.landings))?;
+        let rows = groups.iter().flat_map(|group| &group.rows);
+        *lock(&self.queue) = rows.map(|row| row.summary.status.run_id.clone()).collect();
+        Ok(groups)
+    }
+
+    /// The runs of the queue as it was last listed, or as it is now if `run` was not in it then.
+    pub fn queue_around(&self, run: &RunId) -> Result<Vec<RunId>> {
+        if !lock(&self.queue).contains(run) {
+            self.review_queue()?;
+        }
+        Ok(lock(&self.queue).clone())
+    }
+
+    pub fn item(&self, run: &RunDir) -> Result<Item> {
+        Item::read(&self.context, run, self.status(run), &mut lock(&self.landings))
     }
 
     /// Stands for all that a run's pages show of it and its work. `None` while another run of the work goes on.
@@ -56,8 +101,12 @@ impl Site {
     }
 
     fn scanner(&self) -> MutexGuard<'_, Scanner> {
-        self.scanner.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.scanner)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub type Fields = BTreeMap<String, String>;
@@ -81,14 +130,20 @@ impl Call {
         site.context.find(self.part("id"))
     }
 
+    /// For a form of the review queue, the address of what comes next there.
+    pub fn next_in_queue(&self) -> Option<String> {
+        let next = self.fields.get("next")?;
+        Some(next.parse::<RunId>().map_or("/review".into(), |run| format!("/review/{run}")))
+    }
+
     /// A blank field is an absent one.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.fields.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
-    /// With the line feeds that it was typed with.
+    /// With the line feeds and the indent that it was typed with.
     pub fn text(&self, name: &str) -> Option<String> {
-        self.get(name).map(|text| text.replace("\r\n", "\n"))
+        self.get(name).and(self.fields.get(name)).map(|typed| text::trim_lines(typed).replace("\r\n", "\n"))
     }
 
     pub fn parse<T: FromStr>(&self, name: &str) -> Result<Option<T>> {

@@ -1,10 +1,28 @@
 //! Words a hint as the pages' buttons and fields.
 
-use super::start_form;
+use super::forms::start as start_form;
+use crate::model::error::Error;
 use crate::model::hint::{CommandLine, Face, Verb};
 use crate::model::option::SpecOption;
 
 pub struct Buttons;
+
+/// An error, with the field for each flag that its cause names. What is in backticks is a command, or the user's own text.
+pub fn error(error: &Error) -> String {
+    let worded = error.word(&Buttons);
+    let parts = worded.split('`').enumerate();
+    let parts = parts
+        .map(|(index, part)| if index % 2 == 0 { part.split(' ').map(field_for).collect() } else { vec![part.into()] });
+    parts.map(|words: Vec<String>| words.join(" ")).collect::<Vec<_>>().join("`")
+}
+
+fn field_for(word: &str) -> String {
+    let flag = word.trim_end_matches([',', ';', ':', '.']);
+    match SpecOption::ALL.iter().find(|option| flag.strip_prefix("--") == Some(option.name())) {
+        Some(&option) => Buttons.option(option, None) + &word[flag.len()..],
+        None => word.into(),
+    }
+}
 
 impl Face for Buttons {
     fn command(&self, verb: Verb, subject: Option<&str>) -> String {

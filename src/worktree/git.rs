@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, BufReader, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{ChildStdout, Command, Output, Stdio};
 use std::sync::{Mutex, PoisonError};
 
 use runner::durable;
@@ -201,6 +201,23 @@ impl<'a> Git<'a> {
         let mut git = self.command(args)?;
         git.stdout(out.try_clone()?);
         finish(git).map(drop)
+    }
+
+    /// Has `read` take its stdout as it comes. If what that makes of it `is_cut_short`, git is ended.
+    pub(super) fn read_from<T>(
+        &self,
+        args: &[impl AsRef<OsStr>],
+        read: impl FnOnce(BufReader<ChildStdout>) -> io::Result<T>,
+        is_cut_short: impl FnOnce(&T) -> bool,
+    ) -> io::Result<T> {
+        let mut child = self.command(args)?.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let made = child.stdout.take().ok_or(ErrorKind::BrokenPipe.into()).map(BufReader::new).and_then(read);
+        if made.as_ref().map_or(true, is_cut_short) {
+            child.kill()?;
+            return child.wait().and(made);
+        }
+        let output = child.wait_with_output()?;
+        if output.status.success() { made } else { Err(failure(&output)) }
     }
 
     /// Takes its stdin from a file, and so does not share the lock.

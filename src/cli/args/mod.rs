@@ -235,6 +235,9 @@ pub enum Command {
         /// Start a task without the work that it waits for
         #[arg(long, conflicts_with = "batch")]
         ignore_dependencies: bool,
+        /// Take this attempt of --best-of in place of the chosen one, such as 1.2
+        #[arg(long, value_name = "S", conflicts_with_all = ["batch", "failed", "skip", "model", "runtime", "message"])]
+        choose: Option<String>,
         /// Go on without this step; an id or an `as` name
         #[arg(long, value_name = "S")]
         skip: Vec<String>,
@@ -386,21 +389,19 @@ pub enum Command {
     },
 
     /// Print what steps changed in their worktrees, as a patch
-    #[command(after_help = examples!("cohort diff last", "cohort diff k3f --step 2.7 --stat"))]
-    Diff {
-        #[arg(default_value = "last")]
-        id: String,
-        /// A step's id or its `as` name; without one, the complete steps
-        #[arg(long, value_name = "S")]
-        step: Vec<String>,
+    #[command(after_help = examples!("cohort diff last", "cohort diff k3f --step 2.7 --stat", "cohort diff k3f --last-turn", "cohort diff k3f m7q", "cohort diff k3f:1.1 k3f:1.2"))]
+    Diff(Diff),
+
+    /// Go through all that needs you, and accept, send back, dismiss or skip each with one key
+    ///
+    /// Comments on lines are written in $VISUAL or $EDITOR. If stdin is no terminal, each line of it is a key.
+    #[command(after_help = examples!("cohort review", "cohort review k3f", "cohort review --json"))]
+    Review {
+        /// Only the work of these runs
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
         #[command(flatten)]
         format: Format,
-        /// Only the files, with the lines added and removed
-        #[arg(long)]
-        stat: bool,
-        /// Take in all that the steps have done so far, while they run
-        #[arg(long)]
-        live: bool,
     },
 
     /// Bring a run's changes into your files, each step's whole or not at all
@@ -635,4 +636,28 @@ pub enum SchemaName {
 
 fn parse_word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_value(text.to_lowercase().into()).map_err(|error| error.to_string())
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// A run, or RUN:STEP
+    #[arg(default_value = "last")]
+    pub id: String,
+    /// Print what differs between the files of the two
+    #[arg(conflicts_with_all = ["step", "live", "last_turn"])]
+    pub other: Option<String>,
+    /// A step's id or its `as` name; without one, the complete steps
+    #[arg(long, value_name = "S")]
+    pub step: Vec<String>,
+    #[command(flatten)]
+    pub format: Format,
+    /// Only the files, with the lines added and removed
+    #[arg(long)]
+    pub stat: bool,
+    /// Take in all that the steps have done so far, while they run
+    #[arg(long)]
+    pub live: bool,
+    /// Only what the last agent of its work has changed, as after `continue`
+    #[arg(long, conflicts_with_all = ["step", "live"])]
+    pub last_turn: bool,
 }

@@ -11,6 +11,7 @@ use super::backlog::Backlog;
 use super::commits::Commits;
 use crate::catalog::scalar;
 use crate::model::Millis;
+use crate::model::best_of::Attempts;
 use crate::model::error::{Error, Result};
 use crate::model::sandbox::Sandbox;
 use crate::model::spec::{Options, Origin, RunSpec, Target, Tasks};
@@ -74,6 +75,9 @@ pub struct Run {
     /// Have this agent read the task and the diff; its objection goes back to the author
     #[arg(long, value_name = "AGENT", help_heading = STEP_DEFAULTS)]
     review: Option<String>,
+    /// Make N attempts, or one on each runtime, and keep the best that passes; implies --worktree
+    #[arg(long, value_name = "N|R,R,…")]
+    best_of: Option<Attempts>,
     /// read-only, edit or full; no agent of the run, or of a run below it, gets more
     #[arg(long, value_name = "P", value_parser = parse_permissions, help_heading = STEP_DEFAULTS)]
     permissions: Option<Permissions>,
@@ -197,6 +201,7 @@ impl Land {
             retries: self.retries,
             ready: self.ready,
             exact: self.exact,
+            shown: Default::default(),
             one_by_one: self.one_by_one,
             commits: self.commits.options(),
             timeout: self.timeout.filter(|&millis| millis > 0),
@@ -382,6 +387,7 @@ impl Run {
             idle_timeout: common.defaults.idle_timeout,
             retries: common.defaults.retries,
             review: self.review.clone(),
+            best_of: self.best_of.clone(),
             verify: self.verify.clone(),
             pools: common.defaults.pools,
             worktree: common.defaults.worktree,

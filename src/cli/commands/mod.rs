@@ -1,15 +1,17 @@
 //! Maps each command to its operation and its output. Each returns its exit code.
 
 mod control;
+mod diff;
 mod inspect;
 mod project;
+mod review;
 mod schedule;
 mod talk;
 mod tree;
 mod upkeep;
 mod work;
 
-use super::args::{Command, SchemaName, Steps};
+use super::args::{Command, SchemaName};
 use super::output::Output;
 use super::{batch, complete, manual, run};
 use crate::catalog::chain::Chain;
@@ -65,9 +67,8 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Logs { id, step, follow, raw, format } => {
             inspect::logs(&context.find(&id)?, step.as_deref(), follow, raw, format, out)
         }
-        Command::Diff { id, step, stat, live, format } => {
-            work::diff(context, &Steps { id, step, format }, stat, live, out)
-        }
+        Command::Diff(args) => diff::diff(context, &args, out),
+        Command::Review { ids, format } => return review::review(context, &find_all(&ids)?, format, out),
         Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
         Command::Pr { id, draft, branch, onto, commits, retries, format } => {
             let options =
@@ -87,6 +88,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             repin,
             failed,
             ignore_dependencies,
+            choose,
             skip,
             model,
             runtime,
@@ -100,6 +102,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
                 failed,
                 repin,
                 ignore_dependencies,
+                choose,
                 skip,
                 model,
                 runtime,

@@ -1,87 +1,17 @@
-//! The commands that show and take what runs did in their worktrees.
-
-use std::io::{self, BufRead, BufReader, IsTerminal, Write};
-use std::process::{Command, Stdio};
-
-use nix::sys::signal::{SigSet, Signal};
-use serde_json::json;
+//! The commands that take what runs did in their worktrees.
 
 use crate::cli::args::{Commits, Format, Steps};
-use crate::cli::output::{Output, wants_colour};
+use crate::cli::output::Output;
 use crate::model::error::Result;
 use crate::model::id::RunId;
-use crate::model::span::Unit;
 use crate::model::{text, units};
 use crate::ops::Context;
 use crate::ops::control::dismiss;
-use crate::ops::deliver::changes::{self, Application, Changes, Display, Outcome, Report};
+use crate::ops::deliver::changes::{self, Application, Changes, Outcome, Report};
 use crate::ops::deliver::land::prepared;
 use crate::ops::deliver::{new_branch, pull_request};
 use crate::store::RunDir;
-use crate::ui::{patch, tables};
-
-pub fn diff(context: &Context, args: &Steps, stat: bool, live: bool, out: &mut Output) -> Result<()> {
-    let run = context.find(&args.id)?;
-    if let Some(head) = run.work()?.head_run().filter(|head| head.id() != run.id()) {
-        out.warn(&[format!(
-            "its work has gone on in the run {}, and that is what would be approved or land",
-            head.id()
-        )]);
-    }
-    let changes = if live { changes::live(context, &run, &args.step)? } else { changes::select(&run, &args.step)? };
-    if args.format.json {
-        let entry = |unit: &Unit| match stat {
-            true => Ok(json!({"steps": unit.steps, "files": changes.stat(context, unit)?})),
-            false => Ok(json!({"steps": unit.steps, "patch": changes.patch_text(context, unit, u64::MAX)?})),
-        };
-        return out.json(&changes.units.iter().map(entry).collect::<Result<Vec<_>>>()?);
-    }
-    if !stat && io::stdout().is_terminal() && !changes.units.is_empty() {
-        page(context, &changes, out)?;
-    } else {
-        for unit in &changes.units {
-            // `git apply` passes over a line like this.
-            out.text(format_args!("# step {}\n", unit.name()))?;
-            match stat {
-                true => out.lines(&tables::stat(&changes.stat(context, unit)?))?,
-                false => io::copy(&mut changes.patch(context, unit)?, &mut out.stdout).map(drop)?,
-            }
-        }
-    }
-    out.flush()?;
-    mention_the_rest(&changes, out);
-    if !live && run.status().is_some_and(|status| !status.state.is_at_rest()) {
-        out.say("the run is still at work; --live shows what it has done so far");
-    }
-    Ok(())
-}
-
-fn page(context: &Context, changes: &Changes, out: &mut Output) -> Result<()> {
-    let Display { colour, pager } = changes.display(context);
-    let colour = colour && wants_colour(&io::stdout());
-    let write = |to: &mut dyn Write| -> Result<()> {
-        for unit in &changes.units {
-            let (heading, mut reader) = (format!("# step {}", unit.name()).into_bytes(), patch::Reader::default());
-            for line in [Ok(heading)].into_iter().chain(BufReader::new(changes.diff(context, unit)?).split(b'\n')) {
-                let line = String::from_utf8_lossy(&line?).into_owned();
-                let tone = reader.tone(&line);
-                // The files' own escape codes are shown, and not obeyed or dropped.
-                let line = text::printable(&line.replace('\x1b', "␛"));
-                writeln!(to, "{}", if colour { tone.paint(&line) } else { line })?;
-            }
-        }
-        Ok(to.flush()?)
-    };
-    let Some(pager) = pager else { return write(&mut out.stdout) };
-    let mut command = Command::new("/bin/sh");
-    let usual = [("LESS", "FRX"), ("LV", "-c")].into_iter().filter(|(name, _)| context.variable(name).is_none());
-    let mut child = command.args(["-c", &pager]).envs(usual).stdin(Stdio::piped()).spawn()?;
-    // Ctrl-C is for the pager, which must not be left behind on the terminal.
-    SigSet::from(Signal::SIGINT).thread_block().map_err(io::Error::from)?;
-    let written = child.stdin.take().map_or(Ok(()), |stdin| write(&mut io::BufWriter::new(stdin)));
-    const NOT_FOUND: i32 = 127;
-    if child.wait()?.code() == Some(NOT_FOUND) { write(&mut out.stdout) } else { written }
-}
+use crate::ui::tables;
 
 /// For the landing that `pr` and `apply --branch` wait for.
 pub fn landing(commits: &Commits, retries: u32) -> prepared::Options<'static> {
@@ -172,7 +102,7 @@ pub fn branch(
     Ok(0)
 }
 
-fn mention_the_rest(changes: &Changes, out: &Output) {
+pub fn mention_the_rest(changes: &Changes, out: &Output) {
     if changes.units.is_empty() {
         out.say("there are no saved changes to take");
     }

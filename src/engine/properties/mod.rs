@@ -2,6 +2,7 @@
 //! starts before its needs or the run's own waits, or runs twice. A `finally` runs once for each ending, and no failure
 //! ends green.
 
+mod best_of;
 mod checks;
 mod landing;
 mod plans;
@@ -144,6 +145,7 @@ impl Simulation {
             Action::Audit => {
                 Fact::Audited(Audit { ends: span::ends(&self.engine.complete_units()), concerns: Vec::new() })
             }
+            Action::Assess(step, attempts) => best_of::assessed(step, attempts, die),
             Action::LeaveCheckout => Fact::CheckoutLeft { commit: None },
             Action::Diff(step, _) => Fact::Diffed { step },
             Action::Copy(step) if die % 2 == 1 => Fact::Refused { step, fault: Fault::new(Reason::Storage, "") },
@@ -189,6 +191,7 @@ impl Simulation {
                 if rest.state() == State::Complete {
                     self.check_silence();
                     self.check_green();
+                    self.check_choice();
                     self.check_judged();
                 }
                 Fact::Rested(rest)
@@ -219,6 +222,7 @@ impl Simulation {
         for node in graph.nodes().filter(|node| node.task().is_some_and(|task| !task.is_check) && !node.superseded) {
             let mut around = graph.upwards(&node.id);
             let is_excused = around.any(|node| node.skipped_by().is_some() || node.spec.continues_on_error());
+            let is_excused = is_excused || self.engine.is_alternative(&node.id);
             assert!(is_excused || self.finished.contains(&node.id), "it is complete without step {}", node.id);
         }
     }

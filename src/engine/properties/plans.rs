@@ -5,6 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use serde_json::json;
 
+use crate::model::best_of::BestOf;
 use crate::model::land::{Automatic, Land};
 use crate::model::plan::Plan;
 use crate::model::step::{Block, Condition, Expand, Expression, Group, Merge, Node, OnConflict, Repeat, Step};
@@ -115,6 +116,7 @@ fn group(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Node> {
             let ways = [OnConflict::LeaveOut, OnConflict::Fail, OnConflict::Resolve(resolver.into())];
             let merge = ways.into_iter().nth(merge.into()).map(|on_conflict| Merge { into_tree, on_conflict });
             Node::Group(Arc::new(Group {
+                best_of: None,
                 members,
                 expand,
                 concurrency,
@@ -126,6 +128,25 @@ fn group(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Node> {
             }))
         },
     )
+}
+
+fn best_of(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Node> {
+    (list(step, 2), finally(), 2..4usize, any::<bool>()).prop_map(|(steps, finally, count, has_reviewer)| {
+        let attempt: Step = Node::Block(Arc::new(Block { steps, finally, has_tree: true, ..Block::default() })).into();
+        let options = Options { tree: Some(Tree::Own), reads_diff: true, ..Options::default() };
+        let reviewer = Task { call: Call::Agent(Box::default()), input: "{diff}".into(), options };
+        Node::Group(Arc::new(Group {
+            members: vec![attempt; count],
+            expand: None,
+            concurrency: count as u32,
+            fail_fast: false,
+            label: None,
+            name: None,
+            collect: None,
+            merge: None,
+            best_of: Some(BestOf { reviewer: has_reviewer.then(|| reviewer.into()) }),
+        }))
+    })
 }
 
 pub fn step() -> impl Strategy<Value = Step> {
@@ -148,7 +169,7 @@ pub fn step() -> impl Strategy<Value = Step> {
 }
 
 pub fn chain() -> impl Strategy<Value = Vec<Step>> {
-    list(step(), 4)
+    prop_oneof![5 => list(step(), 4), 1 => best_of(step()).prop_map(|group| vec![group.into()])]
 }
 
 pub fn landing(count: usize, retries: u32, alone: bool, is_automatic: bool) -> Vec<Step> {
@@ -163,6 +184,7 @@ pub fn landing(count: usize, retries: u32, alone: bool, is_automatic: bool) -> V
             exact: false,
             alone,
             only_verified: false,
+            requests: None,
             commits: Default::default(),
             prepared: None,
             automatic: is_automatic.then(|| Automatic { settings: "/settings".into() }),

@@ -96,6 +96,7 @@ impl Run {
             Action::Audit => {
                 Fact::Audited(Audit { ends: span::ends(&self.engine.complete_units()), concerns: Vec::new() })
             }
+            Action::Assess(step, attempts) => super::best_of::assessed(step, attempts, 0),
             Action::LeaveCheckout => Fact::CheckoutLeft { commit: None },
             Action::Diff(step, _) => Fact::Diffed { step },
             Action::Copy(step) => Fact::Copied { step, path: None },

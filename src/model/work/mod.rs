@@ -3,11 +3,13 @@
 //! Each plan carries a [`Work`], so no run needs an earlier one's directory. One [`WorkRecord`] says which runs there
 //! have been and what became of the work, and a [`WorkStatus`] is what people and programs are shown.
 
+mod comment;
 mod record;
 mod status;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::comment::*;
 pub use self::record::*;
 pub use self::status::*;
 use super::backlog::BacklogTask;

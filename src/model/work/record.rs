@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::comment::Comment;
 use super::status::{Concern, Leak, WorkStatus};
 use crate::model::id::RunId;
 use crate::model::span::Change;
@@ -39,6 +40,9 @@ pub struct WorkRecord {
     /// How its task was handled when it landed, if that had changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task_note: Option<String>,
+    /// Those that are yet to be sent, and those that were sent last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub comments: Vec<Comment>,
 }
 
 /// An automatic landing could not take this run, and leaves it alone until it is resumed or approved.

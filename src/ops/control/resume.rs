@@ -16,8 +16,8 @@ use crate::model::status::Status;
 use crate::model::talk::{self, Steer};
 use crate::model::task::{self, AgentCall, Call, Task};
 use crate::model::usage::{Budget, Prices};
-use crate::model::work::{Member, Role};
-use crate::ops::query::{result, status};
+use crate::model::work::{Member, Role, WorkState};
+use crate::ops::query::{result, status, work};
 use crate::ops::submit::{self, NamedCap, pins, read_only};
 use crate::ops::{Context, Defaults, control};
 use crate::reconcile;
@@ -34,6 +34,8 @@ pub struct Options {
     /// Start without the work that the run waits for.
     pub ignore_dependencies: bool,
     pub skip: Vec<String>,
+    /// A step of the attempt of `--best-of` that is to count in place of the chosen one.
+    pub choose: Option<String>,
     pub model: Option<String>,
     pub runtime: Option<String>,
     pub message: Option<String>,
@@ -116,6 +118,7 @@ fn resume_one(
     let (failed, budget) = (options.failed || engine.plan().workflow.is_landing(), options.budget);
     let mut resume = Resume { failed, budget, skip_baseline, model: options.model.clone(), ..Resume::default() };
     resume.ignore_dependencies = options.ignore_dependencies;
+    resume.choose = options.choose.as_ref().map(|step| choosable(context, run, &engine, step)).transpose()?;
     check(run, &engine, &resume, options)?;
     resume.skip = options.skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
     resume.message = options.message.as_ref().map(|text| message(&engine, &resume, text)).transpose()?;
@@ -211,7 +214,7 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
     }
     let is_plain = matches!(
         options,
-        Options { failed: false, repin: false, ignore_dependencies: _, skip, model: None, runtime: None, message: None, budget, total_cost: _ }
+        Options { failed: false, repin: false, ignore_dependencies: _, choose: _, skip, model: None, runtime: None, message: None, budget, total_cost: _ }
             if skip.is_empty() && !budget.is_set()
     );
     match engine.rest().and_then(|rest| rest.fault()).filter(|_| is_plain).map(|fault| fault.reason) {
@@ -268,6 +271,31 @@ fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
             .hint(hint![Verb::Status.on(id), " shows the steps"]));
     }
     Ok(step)
+}
+
+fn choosable(context: &Context, run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
+    let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
+    let shows = || hint![Verb::Status.on(id), " shows its attempts"];
+    let Some(attempt) = engine.attempt_of(&step) else {
+        return Err(Error::new(format!("step {step} is not one of several attempts")).hint(shows()));
+    };
+    if engine.state() != State::Complete {
+        return Err(Error::new(format!("the run {id} is {}, so it has not chosen yet", engine.state())).hint(shows()));
+    }
+    if !engine.is_alternative(attempt) {
+        return Err(Error::new(format!("step {attempt} is the chosen attempt already")).hint(shows()));
+    }
+    if !engine.can_choose(attempt) {
+        let why = engine.why_dropped(attempt).unwrap_or("it is no complete attempt".into());
+        return Err(Error::new(format!("step {attempt} cannot be chosen: {why}")).hint(shows()));
+    }
+    let stored = run.work()?;
+    let state = work::status(context, &stored).map(|work| work.state);
+    if stored.record.was_delivered() || state == Some(WorkState::Applied) {
+        return Err(Error::new(format!("the chosen attempt of the run {id} has been landed, proposed or applied"))
+            .hint(format!("`cohort diff {id} {id}:{attempt}` is the patch from it to the other")));
+    }
+    Ok(attempt.clone())
 }
 
 /// It goes to the agents that were cut short, or else to the next one.

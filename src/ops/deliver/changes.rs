@@ -50,8 +50,8 @@ pub enum Outcome {
 
 /// The saved changes of some of a run's steps.
 pub struct Changes {
-    run: RunDir,
-    worktrees: Worktrees,
+    pub run: RunDir,
+    pub(super) worktrees: Worktrees,
     secrets: Secrets,
     pub units: Vec<Unit>,
     /// Each step's own changes, chosen or not.
@@ -79,11 +79,23 @@ pub fn select(run: &RunDir, selectors: &[String]) -> Result<Changes> {
     choose(run, &engine, &selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?)
 }
 
+/// Those of the complete steps, or if there are none those of the others.
+pub fn to_review(run: &RunDir, engine: &Engine) -> Result<Changes> {
+    let complete = choose(run, engine, &[])?;
+    if complete.units.is_empty() { Ok(Changes { units: engine.units(|_| true), ..complete }) } else { Ok(complete) }
+}
+
+/// What the run's last agent has changed.
+pub fn last_turn(run: &RunDir, engine: &Engine) -> Result<Changes> {
+    Ok(Changes { units: engine.last_turn(), passed_over: Vec::new(), ..choose(run, engine, &[])? })
+}
+
 /// All that the steps within `selectors` have done so far, with what is in their trees and not yet saved.
 pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Changes> {
     let engine = run.load()?;
     let named = selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?;
-    let is_named = |step: &StepId| named.is_empty() || named.iter().any(|id| step.is_within(id));
+    let is_named =
+        |step: &StepId| named.is_empty() && !engine.is_alternative(step) || named.iter().any(|id| step.is_within(id));
     let mut changes = Changes { units: Vec::new(), passed_over: Vec::new(), ..choose(run, &engine, &[])? };
     let (scratch, list_lock) = (tempfile::tempdir()?, context.home.trees_lock());
     let environ = confine::guarded(engine.plan(), &context.home, context.environ.clone())?;
@@ -124,11 +136,14 @@ fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
         engine.plan().worktrees.clone().filter(|_| engine.plan().workflow.has_trees()).ok_or_else(no_trees)?;
     let units = match named {
         [] => engine.complete_units(),
+        [attempt] if engine.attempt_of(attempt) == Some(attempt) => engine.units_of_attempt(attempt),
         _ => engine.tasks().filter(|task| named.iter().any(|id| task.id.is_within(id))).filter_map(unit_of).collect(),
     };
     let taken: HashSet<&StepId> = units.iter().flat_map(|unit| &unit.steps).collect();
     let is_merged = |task: &TaskRun| task.tree().and_then(|id| engine.tree(&id)?.merged).is_some();
-    let is_left = |task: &&TaskRun| named.is_empty() && !taken.contains(&task.id) && !is_merged(task);
+    let is_left = |task: &&TaskRun| {
+        named.is_empty() && !taken.contains(&task.id) && !is_merged(task) && !engine.is_alternative(&task.id)
+    };
     let left = engine.tasks().filter(is_left).filter_map(unit_of);
     let passed_over = left.flat_map(|unit| unit.steps).collect();
     let kept = engine

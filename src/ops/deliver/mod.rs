@@ -2,6 +2,7 @@
 
 pub mod branch;
 pub mod changes;
+pub mod comparison;
 #[cfg(any(feature = "top", feature = "web"))]
 pub mod from_anywhere;
 pub mod land;

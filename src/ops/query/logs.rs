@@ -13,14 +13,11 @@ use crate::model::id::{JobId, Part, StepId};
 use crate::model::talk::{Delivery, SHOWN};
 use crate::model::task::Call;
 use crate::model::text::Secrets;
+use crate::ops::query::narrator::Narrator;
 use crate::ops::query::result::step_id;
-use crate::runtime::event::Event;
 use crate::runtime::lines::Lines;
 use crate::runtime::{self, Brief, Parser};
 use crate::store::{RunDir, Stamp};
-
-/// How many lines of a tool's output a transcript shows.
-const TOOL_LINES: usize = 8;
 
 pub enum Piece<'a> {
     /// What follows belongs to this job. A lone job has no heading.
@@ -59,6 +56,7 @@ struct Reading {
     job: JobId,
     heading: String,
     events: Option<(Box<dyn Parser>, Lines)>,
+    narrator: Narrator,
     /// How far stdout and stderr have been read.
     offsets: [u64; 2],
 }
@@ -176,6 +174,7 @@ impl Follower {
             events: runtime
                 .and_then(|runtime| runtime::cli(&runtime.format))
                 .map(|cli| (cli.parser(&brief), Lines::after(offsets[0]))),
+            narrator: Narrator::default(),
             offsets,
         }
     }
@@ -237,7 +236,9 @@ impl Reading {
                     while let Some(remark) = remarks.pop_front_if(|remark| remark.offset <= offset) {
                         say(&remark.line);
                     }
-                    parser.parse(line, &mut |event| narrate(event, secrets).iter().for_each(|text| say(text)));
+                    parser.parse(line, &mut |event| {
+                        self.narrator.narrate(event, secrets).iter().for_each(|text| say(text))
+                    });
                 })?;
                 outcome?;
             }
@@ -257,39 +258,6 @@ fn copy_new(log: &Path, offset: &mut u64, sink: &mut dyn FnMut(&[u8]) -> io::Res
         sink(&buffer[..count])?;
     }
     Ok(())
-}
-
-/// An event as lines of a transcript.
-fn narrate(event: Event, secrets: &Secrets) -> Option<String> {
-    match event {
-        Event::Text(said) if !said.trim().is_empty() => Some(format!("{}\n", said.trim_end())),
-        Event::ToolStart { name, detail, .. } => Some(format!("→ {name} {}\n", secrets.gist(&detail, 300))),
-        Event::ToolEnd { output, .. } => {
-            let hidden = output.lines().count().saturating_sub(TOOL_LINES);
-            let lines = output
-                .lines()
-                .take(TOOL_LINES)
-                .map(|line| secrets.clip(line, 300))
-                .chain((hidden > 0).then(|| format!("… {hidden} more lines")));
-            Some(lines.map(|line| format!("  │ {line}\n")).collect())
-        }
-        Event::Denied(tool) => Some(format!("! {tool} was denied\n")),
-        Event::Retry(fault) => Some(format!("! retrying: {}\n", fault.error)),
-        Event::Outcome(Some(Err(fault))) => Some(format!("! {}\n", fault.error)),
-        Event::Text(_)
-        | Event::Session(_)
-        | Event::Model(_)
-        | Event::Turn
-        | Event::Speaking
-        | Event::ExitExcused
-        | Event::Malformed
-        | Event::ForgetDenials
-        | Event::Usage { .. }
-        | Event::Totals { .. }
-        | Event::Outcome(_)
-        | Event::Live(_)
-        | Event::Finished => None,
-    }
 }
 
 impl Follower {

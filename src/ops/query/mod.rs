@@ -8,6 +8,7 @@ pub mod definitions;
 pub mod legacy;
 pub mod list;
 pub mod logs;
+mod narrator;
 pub mod overview;
 pub mod result;
 pub mod status;

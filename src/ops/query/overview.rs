@@ -15,6 +15,7 @@ use crate::model::batch_progress::{BatchProgress, TaskState};
 use crate::model::error::Result;
 use crate::model::id::RunId;
 use crate::model::outcome::{Reason, State};
+use crate::model::patch::Size;
 use crate::model::plan::Parent;
 use crate::model::status::{Status, StepStatus};
 use crate::model::work::{Role, WorkState};
@@ -24,6 +25,7 @@ use crate::ops::query::status;
 use crate::ops::query::summary::RunSummary;
 use crate::ops::query::work_cache::{self, KnownWork, WorkCache};
 use crate::store::{ProgressCache, RunDir, Stamp};
+use crate::worktree::diff;
 
 /// A failure that left no work behind is shown while its run is among this many of the newest, and for this long.
 const NEWEST: usize = 1000;
@@ -37,7 +39,7 @@ const BLOCKED_SHOWN: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Section {
-    /// It has a question or an open gate, is paused, or has an agent that may be getting nowhere.
+    /// It has a question or an open gate, is paused, has lost its supervisor, or has an agent that may be getting nowhere.
     Waiting,
     Failed,
     NeedsReview,
@@ -74,14 +76,6 @@ pub struct Row {
     /// With its `work`.
     pub summary: RunSummary,
     run: Arc<KnownRun>,
-}
-
-/// Of the saved changes of a run's complete steps.
-#[derive(Clone, Copy)]
-pub struct Size {
-    pub files: usize,
-    pub added: u64,
-    pub removed: u64,
 }
 
 /// A viewer keeps one from look to look, and so reads again only what has changed.
@@ -169,7 +163,6 @@ fn drop_marks(context: &Context, open: &[Arc<KnownWork>]) -> io::Result<()> {
 
 impl Scanner {
     /// The overview, with at most `most` rows in a section. This writes nothing.
-    #[cfg(any(feature = "top", feature = "web"))]
     pub fn scan(&mut self, context: &Context, most: usize) -> Result<Overview> {
         let marks = Marks::read(context)?;
         let open = self.open_work(context, &marks);
@@ -380,6 +373,7 @@ fn section_of_unfinished(context: &Context, status: &Status) -> Option<Section> 
         return if is_landing { None } else { Some(Section::Blocked) };
     }
     let waits = status.state == State::Paused
+        || status::is_unsupervised(&context.home, status)
         || status.question.is_some()
         || status.has_open_gate()
         || status.steps.iter().any(StepStatus::needs_attention);
@@ -396,7 +390,11 @@ fn section_of_ended(status: &Status, work: Option<&KnownWork>) -> Ended {
             // A continuation that failed with nothing changed is not the head, but what was asked of it is still undone.
             let is_last =
                 record.runs.last().is_some_and(|last| last.run == status.run_id && last.role == Role::Continuation);
-            return if is_last && status.state == State::Failed { Ended::Failure } else { Ended::Hidden };
+            // Nor does a continuation run the steps that a failed chain never came to.
+            let has_rest =
+                work.is_plain && status.has_steps_not_run() && work.stored.obstacle_to_resume(&status.run_id).is_none();
+            let is_undone = (is_last || has_rest) && status.state == State::Failed;
+            return if is_undone { Ended::Failure } else { Ended::Hidden };
         }
         match work.status.as_ref().map(|status| status.state) {
             Some(WorkState::Landed | WorkState::Applied | WorkState::Dismissed) => return Ended::Hidden,
@@ -438,20 +436,13 @@ impl Row {
         if !status.steps.iter().any(StepStatus::has_changes) {
             return None;
         }
-        *self.run.size.get_or_init(|| Size::of(context, &context.home.run(&status.run_id)))
+        *self.run.size.get_or_init(|| size_of(context, &context.home.run(&status.run_id)))
     }
 }
 
-impl Size {
-    /// `None` if the run has no changes. This asks git.
-    pub fn of(context: &Context, run: &RunDir) -> Option<Size> {
-        let changes = changes::select(run, &[]).ok()?;
-        let files: Vec<_> =
-            changes.units.iter().flat_map(|unit| changes.stat(context, unit).unwrap_or_default()).collect();
-        (!files.is_empty()).then(|| Size {
-            files: files.len(),
-            added: files.iter().filter_map(|file| file.added).sum(),
-            removed: files.iter().filter_map(|file| file.removed).sum(),
-        })
-    }
+/// Of the saved changes of a run's complete steps. `None` if it has none. This asks git.
+pub fn size_of(context: &Context, run: &RunDir) -> Option<Size> {
+    let changes = changes::select(run, &[]).ok()?;
+    let spans: Vec<_> = changes.units.iter().flat_map(|unit| unit.spans.clone()).collect();
+    diff::size(&changes.git(context), &spans).ok().filter(|size| size.files > 0)
 }

@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::engine::Surroundings;
+use crate::model::Millis;
 use crate::model::error::Result;
 use crate::model::id::{Part, RunId, StepId};
 use crate::model::outcome::{Fault, Reason, State};
@@ -13,6 +14,7 @@ use crate::model::usage::Usage;
 use crate::ops::Context;
 use crate::ops::query::{legacy, work_cache};
 use crate::reconcile::{self, Due, Finding};
+use crate::store::Home;
 use crate::store::{self, LoadError, RunDir, Stall};
 
 /// How long a repair is given to show in the status.
@@ -115,6 +117,24 @@ pub fn observed(run: &RunDir) -> Status {
 pub fn last_published(run: &RunDir) -> Status {
     let status = run.status().unwrap_or_else(|| found(run));
     Status { superseded_by: run.superseded_by(&status), ..status }
+}
+
+/// All of the task that its status has the start of, with no secret in it.
+#[cfg(feature = "web")]
+pub fn whole_task(run: &RunDir, status: &Status) -> Option<String> {
+    /// How many characters of it are read.
+    const LONGEST: usize = 256 << 10;
+    status.task.as_ref()?;
+    let plan = run.plan().ok()?;
+    Some(plan.secrets.clip(crate::model::text::trim_lines(&plan.workflow.task), LONGEST))
+}
+
+/// Whether a run has shown as running for a while with nothing to supervise it.
+pub fn is_unsupervised(home: &Home, status: &Status) -> bool {
+    const GRACE: Millis = 2000;
+    status.state == State::Running
+        && status.last_update + GRACE < runner::now()
+        && !home.run(&status.run_id).is_supervised().unwrap_or(true)
 }
 
 fn found(run: &RunDir) -> Status {

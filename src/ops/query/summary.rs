@@ -7,7 +7,8 @@ use crate::model::status::{Status, StepStatus};
 const KEPT_OF_A_KIND: usize = 12;
 
 /// The kinds of step that bear on what a run needs, and on what can be done with it.
-const KINDS: [fn(&StepStatus) -> bool; 7] = [
+const KINDS: [fn(&StepStatus) -> bool; 8] = [
+    |step| step.status == StepState::Skipped && step.skipped_by.is_none(),
     StepStatus::has_changes,
     StepStatus::needs_attention,
     |step| step.status == StepState::Failed,

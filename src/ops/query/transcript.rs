@@ -45,6 +45,8 @@ pub enum Entry {
 pub struct Stretch {
     /// Each with a name that it keeps as the log grows.
     pub entries: Vec<(String, Entry)>,
+    /// The id of each tool call that has not returned, and its place among the entries.
+    open: Vec<(String, usize)>,
     pub start: u64,
     pub end: u64,
     /// Of the whole log.
@@ -61,7 +63,7 @@ pub fn read(run: &RunDir, step: &StepStatus, job: &JobId, stream: Stream, to: Op
     let end = to.map_or(size, |to| to.min(size));
     let start = end.saturating_sub(if agent.is_some() { EVENTS } else { TEXT });
     file.seek(SeekFrom::Start(start))?;
-    let (mut source, mut stretch) = (file.take(end - start), Stretch { entries: Vec::new(), start, end, size });
+    let (mut source, mut stretch) = (file.take(end - start), Stretch { start, end, size, ..Stretch::default() });
     let Some(Agent { cli, auth_method }) = agent else {
         let mut bytes = Vec::new();
         source.read_to_end(&mut bytes)?;
@@ -114,21 +116,17 @@ fn agent_of(run: &RunDir, step: &StepStatus, job: &JobId) -> Option<Agent> {
 impl Stretch {
     fn take_in(&mut self, name: String, event: Event) {
         let entry = match event {
-            Event::Text(said) if !said.trim().is_empty() => Entry::Said(said.trim().into()),
-            Event::ToolStart { name, detail, .. } => {
+            Event::Text(said) if !said.trim().is_empty() => Entry::Said(text::trim_lines(&said).into()),
+            Event::ToolStart { id, name, detail, .. } => {
+                self.open.push((id, self.entries.len()));
                 Entry::Tool { name, detail: text::clip(&detail, TOOL_TEXT), output: None }
             }
-            Event::ToolEnd { output, .. } => {
+            Event::ToolEnd { id, output, .. } => {
                 let output = Some(text::clip(&output, TOOL_TEXT));
-                let open = self.entries.iter_mut().rev().map_while(|(_, entry)| match entry {
-                    Entry::Tool { output: open @ None, .. } => Some(Some(open)),
-                    Entry::Tool { .. } | Entry::Trouble(_) => Some(None),
-                    Entry::Printed(_) | Entry::Said(_) => None,
-                });
-                // Calls that are made together end in no known order, so the oldest is taken.
-                match open.take(64).flatten().last() {
-                    Some(open) => return *open = output,
-                    None => Entry::Tool { name: "output".into(), detail: String::new(), output },
+                let call = self.open.iter().position(|(open, _)| *open == id).map(|place| self.open.remove(place).1);
+                match call.map(|index| &mut self.entries[index].1) {
+                    Some(Entry::Tool { output: open, .. }) => return *open = output,
+                    Some(_) | None => Entry::Tool { name: "output".into(), detail: String::new(), output },
                 }
             }
             Event::Denied(tool) => Entry::Trouble(format!("{tool} was denied")),

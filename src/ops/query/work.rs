@@ -219,11 +219,12 @@ fn unsaved_in_check(run: &RunDir, engine: &Engine) -> Option<Concern> {
         let protection = Protection::of(engine.plan().project.protect.as_deref());
         ignored.retain(|path| protection.as_ref().is_some_and(|it| it.kind(path) == Some(Kind::Configuration)));
     }
-    let text = match engine.trees().find_map(|(_, tree)| tree.doubt.as_ref()) {
-        Some(doubt) => format!("its checks saw files that are not saved: {doubt}"),
-        None if ignored.is_empty() => return None,
-        None => format!("its checks saw {}, which git ignores", text::paths(&ignored)),
-    };
+    let text =
+        match engine.trees().filter(|(id, _)| !engine.is_alternative(id)).find_map(|(_, tree)| tree.doubt.as_ref()) {
+            Some(doubt) => format!("its checks saw files that are not saved: {doubt}"),
+            None if ignored.is_empty() => return None,
+            None => format!("its checks saw {}, which git ignores", text::paths(&ignored)),
+        };
     Some(Concern::new(ConcernKind::Outdated, text))
 }
 

@@ -87,13 +87,14 @@ impl WorkCache {
         is_read.into_iter().map(|is_read| if is_read { known.next() } else { None }).collect()
     }
 
-    /// Fills in `work`, `dismissed` and `has_source`.
+    /// Fills in `work`, `dismissed`, `has_source` and `may_resume`.
     pub fn add_to<'a>(&mut self, context: &Context, runs: impl IntoIterator<Item = &'a mut Status>) {
         let runs: Vec<&mut Status> = runs.into_iter().collect();
         let known = self.of_runs(context, &runs.iter().map(|status| &**status).collect::<Vec<_>>());
         for (status, known) in runs.into_iter().zip(known) {
             status.dismissed = known.as_ref().is_some_and(|known| known.stored.record.dismissal.is_some());
             status.has_source = known.as_ref().is_some_and(|known| known.has_source);
+            status.may_resume = known.as_ref().is_some_and(|it| it.stored.obstacle_to_resume(&status.run_id).is_none());
             status.work = known.and_then(|known| known.status.clone());
         }
     }

@@ -19,7 +19,7 @@ use crate::model::outcome::State;
 use crate::model::spec::{self, ContinuedAgent, Origin, RunSpec, Target, Tasks};
 use crate::model::task::{AgentCall, Session};
 use crate::model::usage::{Budget, Usage};
-use crate::model::work::Role;
+use crate::model::work::{Comment, Role};
 use crate::model::{talk, text};
 use crate::ops::query::result;
 use crate::ops::{Context, control};
@@ -43,6 +43,8 @@ pub struct Continuation {
     options: spec::Options,
     origin: Origin,
     inputs: Vec<CheckInput>,
+    /// The steps of the other attempts of `--best-of`.
+    rivals: Vec<StepId>,
     /// Without one, the new run is a piece of work of its own.
     succession: Option<Succession>,
     cli: &'static dyn Cli,
@@ -58,6 +60,32 @@ struct ContinuedStep<'a> {
 pub fn continue_run(context: &Context, run: &RunDir, text: String, options: &Options) -> Result<Submitted> {
     talk::check(&text, "the message")?;
     prepare(context, run, text, options)?.submit(context, Vec::new(), &|_| Ok(()))
+}
+
+/// As [`continue_run`] for the agent that wrote the work, with a `text` that has the `comments`. It is refused unless
+/// the work is still at the version `seen`.
+pub fn continue_with_comments(
+    context: &Context,
+    run: &RunDir,
+    text: String,
+    seen: &WorkVersion,
+    comments: Vec<Comment>,
+) -> Result<Submitted> {
+    talk::check(&text, "the message")?;
+    let step = run.load()?.author().map(|author| author.id.to_string());
+    let mut continuation = prepare(context, run, text, &Options { step, ..Options::default() })?;
+    match &mut continuation.succession {
+        Some(succession) => {
+            succession.version.clone_from(seen);
+            succession.comments = comments;
+        }
+        None if comments.is_empty() => {}
+        None => {
+            return Err(Error::new(format!("no one agent of the run {} has all of its changes", run.id()))
+                .hint(hint![Verb::Continue.on(run.id()), " gives one of them another turn"]));
+        }
+    }
+    continuation.submit(context, Vec::new(), &|_| Ok(()))
 }
 
 /// Has the last agent of `run` that could edit go on in the files of `feedback`.
@@ -98,7 +126,7 @@ pub fn agent_of<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) ->
     let begun = begun.filter(|task| !task.is_reviewer || task.id == within);
     begun
         .filter(|task| task.started_at().is_some() || task.session().is_some())
-        .max_by_key(|task| task.started_at())
+        .max_by_key(|task| (!engine.is_alternative(&task.id), task.started_at()))
         .ok_or_else(|| {
             let place = selector.map_or(format!("the run {}", run.id()), |_| format!("step {within}"));
             Error::new(format!("no agent has run in {place}, so there is no conversation"))
@@ -145,7 +173,9 @@ pub fn prepare(context: &Context, named: &RunDir, text: String, options: &Option
     let continued = ContinuedStep { run, engine: &engine, task };
     let anchor = match run.id() == old.id() {
         true => Some(task),
-        false => old_engine.tasks().rfind(|task| task.tree().is_some() && task.changes.is_some()),
+        false => old_engine
+            .tasks()
+            .rfind(|task| task.tree().is_some() && task.changes.is_some() && !old_engine.is_alternative(&task.id)),
     };
     let mut own_check = continued.check();
     own_check.iter_mut().for_each(|check| check.move_paths(run.path(), old.path()));
@@ -201,8 +231,8 @@ impl ContinuedStep<'_> {
     fn notes(&self) -> Vec<String> {
         let ContinuedStep { engine, task, .. } = self;
         let can_edit = |task: &&TaskRun| task.spec.agent().is_some_and(AgentCall::may_edit);
-        let editor =
-            engine.tasks().filter(|task| task.started_at().is_some()).rfind(can_edit).filter(|_| !can_edit(task));
+        let has_run = |other: &&TaskRun| other.started_at().is_some() && !engine.is_rival(&other.id, Some(&task.id));
+        let editor = engine.tasks().filter(has_run).rfind(can_edit).filter(|_| !can_edit(task));
         let kept = task.tree().and_then(|id| engine.tree(&id)).filter(|tree| matches!(tree.stage, TreeStage::Kept(_)));
         let of_editor = editor.map(|editor| {
             let title = text::gist(&task.spec.title(), 60);
@@ -218,7 +248,7 @@ impl ContinuedStep<'_> {
     /// With a `version` of the predecessor's work, the new run is the next of that work.
     fn go_on(
         &self,
-        Predecessor { run: old, engine: old_engine, .. }: &Predecessor,
+        Predecessor { run: old, engine: old_engine, task: anchor, .. }: &Predecessor,
         Handover { tree, inherits, mut work, inputs, .. }: Handover,
         version: Option<WorkVersion>,
         mut text: String,
@@ -264,8 +294,10 @@ impl ContinuedStep<'_> {
         let role = if work.repairs.is_some() { Role::Repair } else { Role::Continuation };
         let origin = spec::Continuation { of: old.id().clone(), recorded_as: plan.recorded_as().clone(), tree, work };
         let origin = if role == Role::Repair { Origin::Repair(origin) } else { Origin::Continuation(origin) };
-        let succession = version.map(|version| Succession { from: (*old).clone(), version, role, inherits });
-        Ok(Continuation { old: (*old).clone(), agent, text, options, origin, inputs, succession, cli })
+        let succession = version.map(|version| Succession::new(old, version, role, inherits));
+        let steps = old_engine.tasks().map(|task| task.id.clone());
+        let rivals = steps.filter(|step| old_engine.is_rival(step, anchor.map(|task| &task.id))).collect();
+        Ok(Continuation { old: (*old).clone(), agent, text, options, origin, inputs, rivals, succession, cli })
     }
 }
 
@@ -277,7 +309,7 @@ impl Continuation {
 
     /// `facts` are what else the run starts with, and `fill` adds to its files.
     pub fn submit(self, context: &Context, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
-        let Continuation { old, agent, text, options, origin, inputs, succession, cli } = self;
+        let Continuation { old, agent, text, options, origin, inputs, rivals, succession, cli } = self;
         let tree = origin.continuation().and_then(|continuation| continuation.tree.clone());
         let session = agent.session.clone();
         let step_cwd = agent.options.cwd.clone();
@@ -301,7 +333,7 @@ impl Continuation {
             }
             draft.copy_inputs(&inputs)?;
             if plan.workflow.has_trees() {
-                draft.inherit_all_ignored(&old, &only_step())?;
+                draft.inherit_all_ignored(&old, &only_step(), &rivals)?;
             }
             draft.inherit_chain_dir(&old).and_then(|()| fill(draft))
         };

@@ -89,6 +89,7 @@ fn request(options: &Options, workflow: &Workflow, after: &[RunId]) -> Value {
                 retries: _,
                 verify: _,
                 review: _,
+                best_of: _,
                 pools: _,
                 worktree: _,
                 no_worktree: _,

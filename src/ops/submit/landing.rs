@@ -135,6 +135,7 @@ impl Planned {
     pub fn step(&self, context: &Context, task: &Plan) -> Step {
         let steps = task.workflow.tasks();
         let land = Land {
+            requests: None,
             run: task.run_id.clone(),
             work: None,
             onto: self.onto.clone(),

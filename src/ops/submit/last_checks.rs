@@ -32,7 +32,9 @@ pub fn add(compiler: &Compiler, workflow: &mut Workflow, origin: &Origin, work: 
     if let Some(script) = of_project {
         checks.retain(|check| !check.is_project);
         // A recheck runs only the check of the very last step again.
-        if !last_task(&workflow.chain, origin.recheck().is_none()).is_some_and(|last| last.options.is_project_check) {
+        if !last_task(workflow.main_list(), origin.recheck().is_none())
+            .is_some_and(|last| last.options.is_project_check)
+        {
             let usual = compiler.default_options()?;
             let check = Check {
                 timeout: usual.timeout,
@@ -48,7 +50,9 @@ pub fn add(compiler: &Compiler, workflow: &mut Workflow, origin: &Origin, work: 
     let top = checkout::project(&workflow.cwd).to_owned();
     for check in checks {
         let check = Check { sandbox: check.sandbox.or(fallback.clone()), ..check };
-        workflow.chain.push(Step::after_all(&workflow.chain, Task::of_check(check, &top)));
+        for steps in workflow.main_lists_mut() {
+            steps.push(Step::after_all(steps, Task::of_check(check.clone(), &top)));
+        }
     }
     Ok(())
 }

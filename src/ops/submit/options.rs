@@ -12,15 +12,30 @@ pub fn normalize(context: &Context, tasks: &Tasks, options: &mut Options) -> Res
     for command in [&mut options.on_landed, &mut options.notify_batch] {
         command.take_if(|command| command.trim().is_empty());
     }
-    let implying = [(options.base.is_some(), SpecOption::Base), (options.land, SpecOption::Land)];
+    let implying = [
+        (options.base.is_some(), SpecOption::Base),
+        (options.land, SpecOption::Land),
+        (options.defaults.best_of.is_some(), SpecOption::BestOf),
+    ];
     let asked = first_given(&implying).unwrap_or(SpecOption::Worktree);
-    options.defaults.worktree |= options.base.is_some() || options.land;
+    options.defaults.worktree |= first_given(&implying).is_some();
     if options.defaults.worktree && options.defaults.no_worktree {
         return Err(Error::new("a run cannot both have a worktree and have none").hint(hint![
             "give either ",
             asked,
             " or ",
             SpecOption::NoWorktree
+        ]));
+    }
+    let runtimes = options.defaults.best_of.as_ref().map_or(0, |attempts| attempts.runtimes().len());
+    if runtimes > 0 && options.defaults.runtime.is_some() {
+        return Err(Error::new("each attempt has its runtime already").hint(hint!["leave out ", SpecOption::Runtime]));
+    }
+    if runtimes > 1 && options.defaults.model.is_some() {
+        return Err(Error::new("each runtime has its own names for models").hint(hint![
+            "leave out ",
+            SpecOption::Model,
+            ", and each attempt uses its CLI's usual one"
         ]));
     }
     if options.onto.is_some() && !options.land {

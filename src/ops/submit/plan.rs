@@ -26,6 +26,7 @@ use crate::model::start::{LateStart, StartFrom};
 use crate::model::task::Task;
 use crate::model::text::{self, Secrets};
 use crate::model::usage::{Budget, DailyCap};
+use crate::model::variables::Variables;
 use crate::model::work::Dependency;
 use crate::model::work::{LandingStep, Work};
 use crate::ops::Context;
@@ -72,6 +73,7 @@ pub struct Prepared {
     pub(super) secrets: Secrets,
     /// The contents of each run's `env` file.
     pub(super) env: Vec<u8>,
+    pub(super) variables: Variables,
     /// The chain file that the workflow came from.
     pub(super) file: Option<PathBuf>,
     /// Every file that a definition was read from.
@@ -157,6 +159,7 @@ impl Prepared {
             task_start: Some(self.secrets.gist(title.unwrap_or(&workflow.task), TASK_SHOWN))
                 .filter(|start| !start.is_empty()),
             secrets: self.secrets.clone(),
+            variables: self.variables.clone(),
             notes: self.notes.clone(),
             work,
             workflow,

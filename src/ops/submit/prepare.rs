@@ -25,6 +25,7 @@ use crate::model::task::Permissions;
 use crate::model::total_cap::TotalCap;
 use crate::model::units;
 use crate::model::usage::DailyCap;
+use crate::model::variables::Variables;
 use crate::ops::deliver::branch::{self, NamedBase};
 use crate::ops::query::result;
 use crate::ops::{Context, project};
@@ -241,6 +242,7 @@ fn resolve(
         sync_work: !options.no_sync_work && compiler.sync_work.or(settings.sync_work).unwrap_or(true),
         secrets,
         env: context.saved_environ(settings),
+        variables: Variables::of(&context.environ_for_run()),
         project: project.rules.clone(),
         budget,
         runtimes: compiler.runtimes,

@@ -85,7 +85,7 @@ pub fn recheck(context: &Context, named: &RunDir, request: &Request) -> Result<S
     worktrees::keep_commits(context, &plan, changes.map(|(step, change)| (step, change)))?;
     let fill = |draft: &RunDir| draft.copy_inputs(&inputs).and_then(|()| draft.inherit(&old, &jobs, &HashSet::new()));
     let inherits = engine.saved_commits().cloned().collect();
-    let succession = Some(Succession { from: old.clone(), version, role: Role::Recheck, inherits });
+    let succession = Some(Succession::new(&old, version, Role::Recheck, inherits));
     commit_one(context, settled, Seed { facts, fill: Some(&fill), succession })
 }
 
@@ -129,10 +129,13 @@ fn refuse_agent_turn(old: &Engine, inheritance: &Inheritance) -> Result<()> {
     Ok(())
 }
 
-/// The run's own tree is checked at its end. Any other can be checked only by a step that has yet to complete in it.
+/// The run's own tree is checked at its end, and so is that of an attempt of `--best-of`.
+/// Any other can be checked only by a step that has yet to complete in it.
 fn refuse_unchecked_tree(Inheritance { engine, .. }: &Inheritance) -> Result<()> {
-    let is_apart =
-        |(id, tree): &(&StepId, &Worktree)| **id != StepId::RUN && tree.merged.is_none() && !tree.changes.is_empty();
+    let is_apart = |(id, tree): &(&StepId, &Worktree)| {
+        let is_main = **id == StepId::RUN || engine.attempt_of(id) == Some(id);
+        !is_main && tree.merged.is_none() && !tree.changes.is_empty()
+    };
     let is_in_use = |id: &StepId| engine.tasks().any(|task| task.tree().as_ref() == Some(id) && !task.is_complete());
     match engine.trees().filter(is_apart).find(|(id, _)| !is_in_use(id) && !engine.is_to_be_merged(id)) {
         None => Ok(()),
@@ -149,17 +152,19 @@ fn spec_of(old: &RunDir, engine: &Engine, request: &Request) -> Result<(RunSpec,
     let trees = plan.worktrees.as_ref().ok_or_else(|| Error::new(format!("the run {} has no repository", old.id())))?;
     let verify = request.verify.as_ref().filter(|script| !script.trim().is_empty());
     let workflow = workflow_of(plan, verify);
-    let has_shared_tree =
-        engine.tree(&StepId::RUN).is_some() || engine.tasks().any(|task: &TaskRun| task.tree() == Some(StepId::RUN));
+    let has_shared_tree = workflow.is_best_of()
+        || engine.tree(&StepId::RUN).is_some()
+        || engine.tasks().any(|task: &TaskRun| task.tree() == Some(StepId::RUN));
 
-    let held = old.checks(engine, &engine.saved_commits().collect());
+    let own_trees = engine.trees().filter(|(id, _)| !engine.is_alternative(id));
+    let held = old.checks(engine, &own_trees.flat_map(|(_, tree)| &tree.changes).map(|(_, it)| &it.to).collect());
     let mut checks: Vec<Check> = held.into_iter().map(|held| held.check).collect();
     if let Some(script) = verify {
         let cwd = plan.workflow.cwd.strip_prefix(&trees.checkout).map(Into::into).unwrap_or_default();
         let like = checks.pop().filter(|check| !check.is_project).unwrap_or(Check { cwd, ..Check::default() });
         checks = vec![Check { script: script.clone(), ..like }];
     }
-    let of_last = last_checks::last_task(&workflow.chain, false).and_then(|last| last.options.verify.as_ref());
+    let of_last = last_checks::last_task(workflow.main_list(), false).and_then(|last| last.options.verify.as_ref());
     checks.retain(|check| has_shared_tree && Some(&check.script) != of_last);
     let (work, inputs) = old.work_of_continuation(engine, None, checks);
     let Work { earlier_tasks, unfinished, repairs, .. } = plan.work.clone();
@@ -197,7 +202,9 @@ fn spec_of(old: &RunDir, engine: &Engine, request: &Request) -> Result<(RunSpec,
 /// The old run's steps, less the checks at their end, and with `verify` for each of their own checks.
 fn workflow_of(plan: &Plan, verify: Option<&String>) -> Workflow {
     let mut workflow = plan.workflow.clone();
-    workflow.chain.retain(|step| !matches!(&step.node, Node::Task(task) if task.check().is_some()));
+    for steps in workflow.main_lists_mut() {
+        steps.retain(|step| !matches!(&step.node, Node::Task(task) if task.check().is_some()));
+    }
     let mut replace = |task: &mut Task, is_until: bool| match verify.filter(|_| task.options.tree.is_some()) {
         Some(script) if is_until => task.call = Call::Shell(script.clone()),
         Some(script) if task.options.verify.is_some() => {

@@ -260,7 +260,7 @@ impl Rerun {
             draft.inherit(&self.old, &jobs, &stale)
         };
         let inherits = engine.saved_commits().cloned().collect();
-        let succession = Some(Succession { from: self.old.clone(), version, role: Role::Rerun, inherits });
+        let succession = Some(Succession::new(&self.old, version, Role::Rerun, inherits));
         let submitted = commit_one(context, self.settled, Seed { facts, fill: Some(&fill), succession })?;
         Ok((submitted, fates))
     }

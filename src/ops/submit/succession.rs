@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
-use crate::model::work::{Member, Role};
+use crate::model::work::{Comment, Member, Role};
 use crate::store::{QueueLock, RunDir, StoredWork, WorkVersion};
 
 pub struct Succession {
@@ -16,9 +16,14 @@ pub struct Succession {
     pub version: WorkVersion,
     pub role: Role,
     pub inherits: BTreeSet<String>,
+    /// The comments that the new run takes to its agent.
+    pub comments: Vec<Comment>,
 }
 
 impl Succession {
+    pub fn new(from: &RunDir, version: WorkVersion, role: Role, inherits: BTreeSet<String>) -> Succession {
+        Succession { from: from.clone(), version, role, inherits, comments: Vec::new() }
+    }
     /// The record names `successor` before that comes into view. A name with no run behind it is ignored.
     pub(super) fn record(self, lock: &QueueLock, successor: &RunId) -> Result<()> {
         let id = self.from.id();
@@ -27,6 +32,7 @@ impl Succession {
             return Err(Error::new(format!("the work of the run {id} was resumed, continued or removed just now"))
                 .hint(hint![Verb::Status.on(id), " shows where it stands"]));
         }
+        work.mark_comments_sent(&self.comments, successor);
         let member =
             Member { from: Some(id.clone()), inherits: self.inherits, ..Member::new(successor.clone(), self.role) };
         Ok(work.put_last(lock, member)?)

@@ -106,6 +106,9 @@ impl Lander<'_> {
         let engine = run.load()?;
         let id = run.id();
         let plan = engine.plan();
+        if *id == land.run && land.requests.is_some_and(|shown| shown != engine.requests()) {
+            return Ok(left_out(&step, Reason::Dependency, format!("the run {id} has changed since it was shown")));
+        }
         let prepared = land.prepared.as_ref().filter(|_| *id == land.run);
         let units = prepared.map_or_else(|| engine.complete_units(), |it| it.units.clone());
         let is_repair = plan.work.repairs.is_some();

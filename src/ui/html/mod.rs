@@ -1,11 +1,12 @@
 //! The parts of a run's page that `report` and `serve` share. `parts.html` draws them.
 
 pub mod batch;
-pub mod diff;
+pub mod time_scale;
 
 use askama::Template;
 use jiff::tz::TimeZone;
 
+use self::time_scale::TimeScale;
 use super::line::Tone;
 use super::{screen, work};
 use crate::model::error::{Error, Result};
@@ -70,12 +71,17 @@ pub struct Bar {
 impl<'a> Timeline<'a> {
     /// Of these steps of a run.
     pub fn new(status: &Status, steps: &'a [StepStatus], now: Millis) -> Timeline<'a> {
-        let span = status.duration(now).max(1);
+        let stretches = steps.iter().filter_map(|step| Some((step.started_at?, step.ended_at.unwrap_or(now))));
+        let scale = TimeScale::new(status.started_at, status.started_at + status.duration(now), stretches.collect());
         let bar = |start: Millis, end: Option<Millis>| {
-            let percent = |millis: Millis| (millis as f64 * 100.0 / span as f64).min(100.0);
-            let length = end.unwrap_or(now).saturating_sub(start);
-            let (left, width) = (percent(start.saturating_sub(status.started_at)).min(99.5), percent(length).max(0.5));
-            Bar { left: format!("{left:.2}"), width: format!("{width:.2}"), time: units::duration(length) }
+            let end = end.unwrap_or(now);
+            let left = scale.percent(start).min(99.5);
+            let width = (scale.percent(end) - left).max(0.5);
+            Bar {
+                left: format!("{left:.2}"),
+                width: format!("{width:.2}"),
+                time: units::duration(end.saturating_sub(start)),
+            }
         };
         let row = |step: &'a StepStatus| Row {
             status: step,
@@ -90,7 +96,7 @@ impl<'a> Timeline<'a> {
         };
         Timeline {
             rows: steps.iter().map(row).collect(),
-            ticks: (0..=4).map(|quarter| units::duration(span * quarter / 4)).collect(),
+            ticks: (0..=4).map(|quarter| units::duration(scale.time_at(f64::from(quarter) / 4.0))).collect(),
         }
     }
 }
@@ -122,10 +128,10 @@ pub fn title(step: &StepStatus) -> String {
     format!("{}{}{key}", if step.until { "until " } else { "" }, text::gist(step.title(), 120))
 }
 
-/// A loop's check is complete whatever it finds, but one that did not pass should not look like success.
+/// A loop's check and a gate that sends work back are complete whatever they say, but a no should not look like success.
 pub fn tone(step: &StepStatus) -> String {
     let not_yet = step.until && step.status == StepState::Complete && step.exit_code != Some(0);
-    if not_yet { "rejected".into() } else { step.status.to_string() }
+    if not_yet || step.rejection.is_some() { "rejected".into() } else { step.status.to_string() }
 }
 
 fn attempts(step: &StepStatus, bar: impl Fn(Millis, Option<Millis>) -> Bar) -> Vec<Attempt> {

@@ -10,7 +10,7 @@ use crate::model::error::Result;
 use crate::model::units;
 use crate::ops::Context;
 use crate::ops::query;
-use crate::ops::query::overview::Size;
+use crate::ops::query::overview::size_of;
 use crate::ops::query::work_cache::WorkCache;
 use crate::ui::html::batch::{self, Section};
 use crate::ui::{html, overview, screen};
@@ -27,7 +27,7 @@ pub fn write(context: &Context, record: &BatchRecord, out: &mut dyn Write) -> Re
     let progress = query::batch::progress(context, record);
     let mut sections = batch::sections(context, &progress, |heads| WorkCache::default().add_to(context, heads));
     for row in sections.iter_mut().flat_map(|section| &mut section.rows) {
-        let size = row.head.as_ref().and_then(|head| Size::of(context, &context.home.run(head)));
+        let size = row.head.as_ref().and_then(|head| size_of(context, &context.home.run(head)));
         row.size = size.map(overview::size).unwrap_or_default();
     }
     let time = |millis| units::zoned(millis, &TimeZone::UTC).strftime("%F %T %Z").to_string();

@@ -7,11 +7,11 @@ use std::io::{BufReader, Write};
 use askama::Template;
 use jiff::tz::TimeZone;
 
-use super::html::diff::{self, Diff};
 use super::html::{self, Timeline};
 use super::screen;
 use crate::model::error::Result;
 use crate::model::outcome::StepState;
+use crate::model::patch::{Patch, Position};
 use crate::model::status::Status;
 use crate::model::text;
 use crate::ops::Context;
@@ -19,6 +19,7 @@ use crate::ops::deliver::changes;
 use crate::ops::query::logs::Follower;
 use crate::ops::query::{result, status};
 use crate::store::RunDir;
+use crate::worktree::patch;
 
 /// How much of one transcript or diff the page holds, and of all of either kind together.
 const EXCERPT: usize = 256 << 10;
@@ -44,7 +45,7 @@ struct Work {
     open: bool,
     output: Excerpt,
     transcript: Excerpt,
-    diff: Diff,
+    diff: Patch,
     diff_error: Option<String>,
 }
 
@@ -78,9 +79,11 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
         };
         let own =
             changes.as_ref().and_then(|all| Some((all, all.units.iter().find(|unit| unit.steps.contains(&step.id))?)));
-        let diff: Result<Diff> = own.map_or_else(
-            || Ok(Diff::default()),
-            |(all, unit)| Ok(diff::read(BufReader::new(all.diff_without_secrets(context, unit)?), 0, share)?),
+        let diff: Result<Patch> = own.map_or_else(
+            || Ok(Patch::default()),
+            |(all, unit)| {
+                Ok(patch::read(BufReader::new(all.diff_without_secrets(context, unit)?), Position::default(), share)?)
+            },
         );
         let output = result.results.get(index).filter(|one| one.step.id == step.id);
         // For a command that printed nothing else, the transcript only repeats the output.

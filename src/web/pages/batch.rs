@@ -2,12 +2,11 @@
 
 use askama::Template;
 
-use crate::model::batch_progress::{BatchProgress, TaskState};
+use crate::model::batch_progress::BatchProgress;
 use crate::model::error::Result;
-use crate::model::outcome::Cap;
 use crate::ops::query::batch;
 use crate::ui::html::batch::{Section, sections};
-use crate::web::forms::{self, Form, Kind, Manner};
+use crate::web::forms::{self, Form, Kind, Manner, variables};
 use crate::web::site::{Call, Page, Site};
 
 /// A batch with more tasks is drawn again less often.
@@ -28,14 +27,11 @@ struct Batch<'a> {
 pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let record = batch::find(&site.context, call.part("id"))?;
     let progress = batch::progress(&site.context, &record);
-    let paused = progress.tasks.iter().filter(|task| task.state == TaskState::Paused);
-    let mut statuses = paused.filter_map(|task| site.context.home.run(task.run()).status());
-    let is_capped = statuses.any(|status| status.cause.cap == Some(Cap::Total));
     let body = Batch {
         root: &site.root,
         title: progress.line(),
         progress: &progress,
-        forms: forms::of_batch(&progress, is_capped),
+        forms: forms::batch::offered(site, &progress),
         sections: sections(&site.context, &progress, |heads| site.add_work(heads)),
         run_link: format!("{}/runs/", site.root),
     };

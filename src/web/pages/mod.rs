@@ -1,8 +1,12 @@
-//! One file for each page. None of them writes anything.
+//! One file for each page, and for the parts that several share. None of them writes anything.
 
 pub mod batch;
 pub mod diff;
+pub mod files;
+pub mod outcome;
 pub mod preview;
+pub mod queue;
+pub mod review;
 pub mod run;
 pub mod runs;
 pub mod schedules;

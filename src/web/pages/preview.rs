@@ -4,12 +4,10 @@ use askama::Template;
 
 use super::start::context_in;
 use crate::model::error::Result;
-use crate::model::units;
 use crate::ui::backlog;
-use crate::web::forms::{Form, Kind, Manner};
+use crate::web::forms::{self, Form, Kind, Manner, variables};
 use crate::web::previews::Preview;
 use crate::web::site::{Call, Page, Site};
-use crate::web::start_form;
 
 #[derive(Template)]
 #[template(path = "preview.html", config = "src/ui/html/askama.toml")]
@@ -26,15 +24,12 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let id = call.part("id");
     let preview = site.previews.get(id)?;
     let context = context_in(site, &Call::of_fields(preview.fields.clone()))?;
-    let tasks = preview.summary.tasks.len();
-    let prompt = format!("This starts {}. {}", units::count(tasks as u64, "task"), preview.destination);
-    let start = Form::new(&format!("/previews/{id}"), "Start", Manner::Awaited, &prompt);
     let body = Shown {
         root: &site.root,
         preview: &preview,
         headline: backlog::headline(&preview.summary),
-        forms: if tasks > 0 { vec![start] } else { Vec::new() },
-        change: start_form::backlog_form(&context)?.filled_in(&preview.fields),
+        forms: Vec::from_iter(forms::start::previewed(id, &preview)),
+        change: forms::start::backlog_form(&context)?.filled_in(&preview.fields),
     };
     Page::new("Start a backlog", "start", &body).map(Page::slow)
 }

@@ -9,6 +9,7 @@ use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::outcome::{Reason, StepState};
 use crate::model::plan::Parent;
 use crate::model::status::{Status, StepStatus};
+use crate::model::work::WorkAction;
 use crate::model::{text, units};
 use crate::ops::query::summary::RunSummary;
 use crate::ops::query::transcript::{self, Entry, Stream, Stretch};
@@ -16,7 +17,7 @@ use crate::ops::query::{logs, status};
 use crate::store::RunDir;
 use crate::ui::html::{self, Timeline};
 use crate::ui::work;
-use crate::web::forms::{self, Form, Kind, Manner};
+use crate::web::forms::{self, Form, Kind, Manner, variables};
 use crate::web::graph::{self, BOX, Graph};
 use crate::web::site::{Call, Page, Site, Tab};
 
@@ -34,6 +35,9 @@ struct Run<'a> {
     cause: Option<&'a String>,
     facts: Vec<(&'static str, String)>,
     work: Option<Work>,
+    /// Its whole task, if its title has only a part.
+    task: Option<String>,
+    left_out: Vec<LeftOut>,
     relatives: Vec<(&'static str, &'a RunId)>,
     graph: Option<Graph<'a>>,
     /// For a long run: which of its steps are in the timeline, and the links to others.
@@ -67,10 +71,37 @@ impl Work {
     }
 }
 
+/// A piece of work that a landing has not landed, with what can be done about that.
+struct LeftOut {
+    id: RunId,
+    title: String,
+    reasons: Vec<String>,
+    forms: Vec<Form>,
+}
+
+impl LeftOut {
+    fn of(site: &Site, head: &Status) -> LeftOut {
+        let forms = forms::run::with_actions(site, head, |action| action == WorkAction::SendBack);
+        LeftOut {
+            id: head.run_id.clone(),
+            title: work::title(head, runs::TITLE_LENGTH),
+            reasons: work::reasons(head),
+            forms,
+        }
+    }
+}
+
+fn whole_task(run: &RunDir, status: &Status) -> Option<String> {
+    let task = status::whole_task(run, status)?;
+    (!work::title(status, runs::TITLE_LENGTH).ends_with(&task)).then_some(task)
+}
+
 /// What is on top of each of a run's pages.
 pub struct Head {
     pub title: String,
     pub word: String,
+    /// The run that its work has gone on in, whose pages have the forms.
+    pub latest: Option<RunId>,
     pub forms: Vec<Form>,
     pub tabs: Vec<Tab>,
 }
@@ -83,13 +114,21 @@ impl Head {
             is_current,
         };
         let has_diff = is_diff || status.steps.iter().any(StepStatus::has_changes);
-        let tabs =
+        let mut tabs =
             if has_diff { vec![tab("Steps", "", !is_diff), tab("Changes", "/diff", is_diff)] } else { Vec::new() };
-        let forms = match actions::subject(status) {
-            own if *own == status.run_id => forms::of_run(status),
-            head => forms::of_run(&RunSummary::of(site.status(&site.context.home.run(head))).status),
-        };
-        Head { title: work::title(status, runs::TITLE_LENGTH), word: runs::word(site, status), forms, tabs }
+        let head = Some(actions::subject(status).clone()).filter(|head| *head != status.run_id);
+        if has_diff && head.is_none() {
+            let link = format!("{}/review/{}", site.root, status.run_id);
+            tabs.push(Tab { label: "Review".into(), link, is_current: false });
+        }
+        let forms = forms::run::offered(site, status);
+        Head {
+            latest: head,
+            title: work::title(status, runs::TITLE_LENGTH),
+            word: runs::word(site, status),
+            forms,
+            tabs,
+        }
     }
 }
 
@@ -127,10 +166,13 @@ fn window(status: &Status, call: &Call) -> Result<Window> {
                 window.steps.push(step.clone());
             }
         }
-        // The chosen one, or else the first that runs or has failed, or else the last that began.
+        // The chosen one, or else the first that runs, the one that failed the run, the first that has failed, or the
+        // last that began.
         let rank = match step.status {
-            _ if chosen.as_ref() == Some(&step.id) => 4,
-            StepState::Running => 3,
+            _ if chosen.as_ref() == Some(&step.id) => 5,
+            StepState::Running => 4,
+            _ if step.alternative => 0,
+            StepState::Failed if status.cause.error_step.as_ref() == Some(&step.id) => 3,
             StepState::Failed => 2,
             _ => u8::from(step.attempts > 0 || step.reused_from.is_some()),
         };
@@ -155,21 +197,25 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let (run, now) = (call.run(site)?, runner::now() / 1000 * 1000);
     let whole = site.status(&run);
     let window = window(&whole, call)?;
+    let head = Head::of(site, &whole, false);
     let RunSummary { status, steps, .. } = RunSummary::of(whole);
     let now = now.max(status.last_update);
-    let plan = (steps > 1 && window.steps.len() == steps).then(|| run.plan().ok()).flatten();
+    let has_graph = steps > 1 && window.steps.len() == steps;
+    let plan = if steps <= SHOWN { run.plan().ok() } else { None };
+    let landing = plan.as_ref().filter(|plan| plan.workflow.is_landing() && status.state.has_ended());
+    let left_out = landing.into_iter().flat_map(|plan| forms::run::left_out(site, plan));
+    let left_out = left_out.map(|head| LeftOut::of(site, &head)).collect();
     let parent = match &status.parent {
         Some(Parent::Run { run_id }) => Some(run_id),
         Some(Parent::Conversation { .. }) | None => None,
     };
-    let head = Some(actions::subject(&status)).filter(|head| **head != status.run_id);
+
     let relatives = [
         ("Started by", parent),
         ("Continues", status.continues.as_ref()),
         ("Rerun of", status.rerun_of.as_ref()),
         ("Recheck of", status.rechecks.as_ref()),
-        ("Gone on as", status.superseded_by.as_ref().filter(|heir| Some(*heir) != head)),
-        ("The buttons act on its work's latest run,", head),
+        ("Gone on as", status.superseded_by.as_ref().filter(|heir| Some(*heir) != head.latest.as_ref())),
     ];
     let children = run.family().children()?.into_iter().take(CHILDREN_SHOWN);
     let focused = window.focus.as_ref().map(|(_, step)| std::slice::from_ref(step)).unwrap_or_default();
@@ -177,7 +223,9 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let kept = call.link(&[("step", ""), ("job", ""), ("stream", ""), ("to", "")]);
     let page = Run {
         root: &site.root,
-        head: Head::of(site, &status, false),
+        head,
+        left_out,
+        task: whole_task(&run, &status),
         cause: status
             .cause
             .error
@@ -186,7 +234,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
         facts: html::facts(&status, &site.context.time_zone(), now),
         work: Work::of(&status),
         relatives: relatives.into_iter().filter_map(|(name, id)| Some((name, id?))).collect(),
-        graph: plan.map(|plan| graph::lay_out(&plan.workflow, &window.steps)),
+        graph: plan.filter(|_| has_graph).map(|plan| graph::lay_out(&plan.workflow, &window.steps)),
         extent: match window.steps.len() {
             0 => "no such step".into(),
             count => format!("{} to {} of {}", from + 1, from + count, window.matching),

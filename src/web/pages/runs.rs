@@ -6,19 +6,21 @@ use crate::model::batch_progress::BatchProgress;
 use crate::model::error::{Error, Result};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
+use crate::model::patch::Size;
 use crate::model::status::Status;
 use crate::model::{Millis, text, units};
-use crate::ops::query::overview::{self, Group, Overview, Size};
+use crate::ops::query::overview::{self, Group, Overview};
 use crate::ops::query::status;
 use crate::ops::query::summary::RunSummary;
+use crate::ops::review::queue;
+use crate::store::RunDir;
 use crate::ui::html::class;
 use crate::ui::{self, screen, tables, work};
 use crate::web::site::{Call, Page, Site};
 
 const SHOWN: usize = 30;
 pub const TITLE_LENGTH: usize = 140;
-/// A run that has had no supervisor for this long is marked.
-const STALE_AFTER: Millis = 2000;
+
 /// How many runs one page of a search looks through.
 const SEARCHED: usize = 5000;
 const STATES: [&str; 6] = ["queued", "running", "paused", "complete", "failed", "cancelled"];
@@ -31,6 +33,8 @@ struct Runs<'a> {
     call: &'a Call,
     batches: Vec<BatchProgress>,
     sections: Vec<Section>,
+    /// How many runs need a person.
+    needy: usize,
     is_filtered: bool,
     /// The link to the older runs.
     further: Option<String>,
@@ -58,9 +62,7 @@ pub struct Row {
 
 /// A run's state, with what qualifies it.
 pub fn word(site: &Site, status: &Status) -> String {
-    let is_stale = status.state == State::Running
-        && status.last_update + STALE_AFTER < runner::now()
-        && !site.context.home.run(&status.run_id).is_supervised().unwrap_or(true);
+    let is_stale = status::is_unsupervised(&site.context.home, status);
     screen::state(status) + if is_stale && !status.stale { " (stale)" } else { "" }
 }
 
@@ -69,7 +71,7 @@ pub fn rows(site: &Site, mut runs: Vec<RunSummary>) -> Vec<Row> {
     runs.iter().map(|run| row(site, run, None)).collect()
 }
 
-fn row(site: &Site, RunSummary { status, steps, done }: &RunSummary, size: Option<Size>) -> Row {
+pub fn row(site: &Site, RunSummary { status, steps, done }: &RunSummary, size: Option<Size>) -> Row {
     let why = if status.state == State::Cancelled { String::new() } else { work::reasons(status).join("; ") };
     let [_, cost] = tables::usage(status);
     let minutes = runner::now().saturating_sub(status.started_at) / 60_000;
@@ -114,14 +116,21 @@ impl Filter {
         })
     }
 
-    fn admits(&self, status: &Status) -> bool {
+    fn admits(&self, run: &RunDir, status: &Status) -> bool {
         let texts = [&status.label, &status.task, &status.schedule, &status.cause.error].into_iter().flatten();
         let texts: Vec<&str> = texts.map(String::as_str).collect();
         let all =
             format!("{} {} {} {}", status.run_id, status.name, status.cwd.display(), texts.join(" ")).to_lowercase();
+        let missing: Vec<&String> = self.words.iter().filter(|word| !all.contains(*word)).collect();
+        // A status has the start of a long task, and only the title of a backlog's.
+        let has_more = status.backlog_task.is_some() || status.task.as_ref().is_some_and(|task| task.ends_with('…'));
+        let is_in_task = || {
+            let task = status::whole_task(run, status).unwrap_or_default().to_lowercase();
+            missing.iter().all(|word| task.contains(*word))
+        };
         self.state.is_none_or(|state| state == status.state)
             && status.started_at >= self.since
-            && self.words.iter().all(|word| all.contains(word))
+            && (missing.is_empty() || has_more && is_in_task())
     }
 }
 
@@ -142,7 +151,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let mut further = None;
     for (count, run) in (1..).zip(runs.by_ref().filter(|run| !is_shown(run.id()))) {
         let status = status::last_published(&run);
-        found.extend(filter.admits(&status).then(|| RunSummary::of(status)));
+        found.extend(filter.admits(&run, &status).then(|| RunSummary::of(status)));
         if found.len() == SHOWN || count == SEARCHED {
             further = Some(call.link(&[("before", run.id().as_str())]));
             break;
@@ -152,14 +161,14 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     sections.push(Section { heading: if is_filtered { "Found" } else { "Earlier" }, rows: rows(site, found), more: 0 });
     sections.retain(|section| !section.rows.is_empty());
     let title = if needy > 0 { format!("({needy}) Runs") } else { "Runs".into() };
-    let page = Page::new(title, "runs", &Runs { root: &site.root, call, batches, sections, is_filtered, further })?;
+    let page =
+        Page::new(title, "runs", &Runs { root: &site.root, call, batches, sections, needy, is_filtered, further })?;
     Ok(if is_filtered || shows_all { page.slow() } else { page })
 }
 
 /// Also returns how many runs need a person.
 fn sections(site: &Site, groups: &[Group]) -> (Vec<Section>, usize) {
-    let needy =
-        groups.iter().filter(|group| !matches!(group.section, overview::Section::AtWork | overview::Section::Blocked));
+    let needy = groups.iter().filter(|group| queue::has(group.section));
     let section = |group: &Group| {
         let size = |row: &overview::Row| {
             if group.section == overview::Section::AtWork { None } else { row.size(&site.context) }

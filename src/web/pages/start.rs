@@ -8,9 +8,8 @@ use crate::model::error::{Error, Result};
 use crate::ops::Context;
 use crate::ops::query::definitions::{self, ChainDetails, Definitions};
 use crate::ops::query::status;
-use crate::web::forms::{Form, Kind, Manner};
+use crate::web::forms::{self, Form, Kind, Manner, variables};
 use crate::web::site::{Call, Page, Site};
-use crate::web::start_form;
 
 #[derive(Template)]
 #[template(path = "start.html", config = "src/ui/html/askama.toml")]
@@ -49,8 +48,8 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     dirs.sort();
     dirs.dedup();
     let chosen = chains.usable.iter().find(|chain| Some(chain.name.as_str()) == call.get("chain"));
-    let chosen = chosen.map(|chain| start_form::form(chain, &dir));
+    let chosen = chosen.map(|chain| forms::start::form(chain, &dir));
     // What is wrong with the directory is shown already.
-    let backlog = call.get("backlog").and_then(|_| start_form::backlog_form(&context_in(site, call).ok()?).ok());
+    let backlog = call.get("backlog").and_then(|_| forms::start::backlog_form(&context_in(site, call).ok()?).ok());
     Page::new("Start", "start", &Start { root: &site.root, call, dir, dirs, chains, chosen, backlog }).map(Page::slow)
 }

@@ -4,7 +4,7 @@ use askama::Template;
 use jiff::ToSpan;
 use jiff::civil::Date;
 
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::{Millis, units};
 use crate::ops::query::usage::{self, By, Row, Table};
 use crate::ui::usage as words;
@@ -72,12 +72,12 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let zone = site.context.time_zone();
     let today = units::zoned(runner::now(), &zone).date();
     let back = |days: i64| today.saturating_sub((days - 1).days());
-    let start =
-        back(days.into()).to_zoned_datetime(zone).map_err(Error::new)?.timestamp().as_millisecond().max(0) as Millis;
+    // As for `usage --since 7d`, which counts hours and not dates.
+    let start = runner::now().saturating_sub(Millis::from(days) * 24 * 3_600_000);
     let [daily, table] = usage::sum(&site.context, if days == 0 { 0 } else { start }, [By::Day, by])?;
 
     let oldest = daily.rows.first().and_then(|day| day.key.parse().ok()).unwrap_or(today).min(back(7));
-    let first = if days == 0 { oldest } else { back(days.into()) }.max(back(LONGEST_CHART));
+    let first = if days == 0 { oldest } else { units::zoned(start, &zone).date() }.max(back(LONGEST_CHART));
     let tab = |name, value: &str, label: &str, is_current| Tab {
         label: label.into(),
         link: call.link(&[(name, value)]),

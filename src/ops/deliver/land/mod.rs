@@ -4,7 +4,7 @@ pub mod batch;
 pub mod prepared;
 pub mod send_back;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Hint, Verb, hint};
@@ -40,6 +40,8 @@ pub struct Options {
     pub ready: bool,
     /// Land the named runs, and no later ones of their work.
     pub exact: bool,
+    /// The runs that a person was shown, each with how many requests it had had. Only that state of it lands.
+    pub shown: HashMap<RunId, u32>,
     pub one_by_one: bool,
     pub commits: CommitOptions,
     pub label: Option<String>,
@@ -89,6 +91,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
             verify: verify.clone(),
             retries: options.retries,
             exact: options.exact,
+            requests: options.shown.get(named.id()).copied(),
             alone: options.one_by_one,
             commits: options.commits.clone(),
             prepared: None,
@@ -131,7 +134,7 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
 }
 
 /// As [`land`], for a caller that may be in any directory.
-#[cfg(any(feature = "top", feature = "web"))]
+#[cfg(feature = "top")]
 pub fn land_where_submitted(context: &Context, run: &RunDir, options: &Options) -> Result<Submitted> {
     land(&Context { cwd: Some(run.plan()?.workflow.cwd), ..context.clone() }, std::slice::from_ref(run), options)
 }

@@ -168,6 +168,7 @@ fn submit(
             .hint("run this command in another checkout of the repository"));
     }
     let land = Land {
+        requests: None,
         run: id.clone(),
         work: Some(plan.work_id().clone()).filter(|work| work != id),
         onto: branch.to_owned(),

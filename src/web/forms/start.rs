@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
 
-use super::forms::{Field, Form, Kind, Manner, field, hidden};
-use super::site::Call;
+use super::form::{Field, Form, Kind, Manner, field, hidden};
 use crate::catalog::scalar;
 use crate::model::Millis;
 use crate::model::backlog::Split;
@@ -20,6 +20,9 @@ use crate::model::units;
 use crate::model::usage::Budget;
 use crate::ops::Context;
 use crate::ops::query::definitions::{self, ChainDetails, Listing};
+use crate::ops::review::fingerprint;
+use crate::web::previews::Preview;
+use crate::web::site::Call;
 
 /// Starts the names of the fields that are a chain's inputs.
 const INPUT: &str = "input-";
@@ -49,14 +52,19 @@ pub fn form(chain: &Listing<ChainDetails>, dir: &str) -> Form {
     });
     let others =
         SpecOption::ALL.iter().copied().filter(|option| !USUAL.contains(option) && !ONLY_FOR_BACKLOG.contains(option));
+    let names: Vec<&String> = chain.details.inputs.iter().map(|input| &input.name).collect();
     let form = Form {
-        subject: chain.name.clone(),
+        subject: fingerprint(&(dir, &chain.name)),
         folded_fields: others.filter_map(field_of).collect(),
-        ..Form::new("", "Start", Manner::Awaited, "")
+        ..Form::new("", "Start", Manner::Awaited, "").assuming(&(&chain.name, names))
     };
-    form.with([hidden("dir", dir), hidden("chain", &chain.name), field(Kind::Text, "text", "Task")])
+    form.with([directory(dir), hidden("chain", &chain.name), field(Kind::Text, "text", "Task")])
         .with(inputs)
         .with(USUAL.into_iter().filter_map(field_of))
+}
+
+fn directory(dir: &str) -> Field {
+    Field { value: dir.into(), is_required: true, ..field(Kind::Line, "dir", label(SpecOption::Cwd)) }
 }
 
 /// It leads to a preview, and starts nothing itself.
@@ -69,16 +77,25 @@ pub fn backlog_form(context: &Context) -> Result<Form> {
     let targets = Kind::Choice(agents.chain(chains).collect());
     let others = SpecOption::ALL.iter().copied().filter(|option| !USUAL_FOR_BACKLOG.contains(option));
     let inputs = field(Kind::Text, SpecOption::Input.name(), "The chain's inputs, as NAME=VALUE on each line");
+    let dir = context.cwd()?.to_string_lossy();
     let form = Form {
+        subject: fingerprint(&dir),
         folded_fields: others.filter_map(field_of).chain([inputs]).collect(),
         ..Form::new("", "Preview", Manner::Awaited, "")
     };
     let fields = [
-        hidden("dir", context.cwd()?.display()),
+        directory(&dir),
         Field { is_required: true, ..field(Kind::Line, "each", "File or folder, such as TODO.md") },
         Field { value: USUAL_TARGET.into(), ..field(targets, "target", "Agent or chain") },
     ];
     Ok(form.with(fields).with(USUAL_FOR_BACKLOG.into_iter().filter_map(field_of)))
+}
+
+/// The form that starts the preview `id`, if that has a task to start.
+pub fn previewed(id: &str, preview: &Preview) -> Option<Form> {
+    let tasks = preview.summary.tasks.len();
+    let prompt = format!("This starts {}. {}", units::count(tasks as u64, "task"), preview.destination);
+    (tasks > 0).then(|| Form::new(&format!("/previews/{id}"), "Start", Manner::Awaited, &prompt))
 }
 
 pub fn label(option: SpecOption) -> &'static str {
@@ -114,6 +131,7 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::Retries => "Retries",
         SpecOption::Verify => "Command that checks the work",
         SpecOption::Review => "Agent that must accept the change",
+        SpecOption::BestOf => "Attempts to choose the best of: a number, or runtimes such as pi,claude",
         SpecOption::Pool => "Pools, one on each line",
         SpecOption::Worktree => "Work in a worktree",
         SpecOption::NoWorktree => "Work in the directory itself, whatever the project's file says",
@@ -128,7 +146,7 @@ pub fn label(option: SpecOption) -> &'static str {
 
 fn field_of(option: SpecOption) -> Option<Field> {
     let kind = match option {
-        // The page chooses the directory first, and each input has a field of its own.
+        // The directory and each input have fields of their own.
         SpecOption::Cwd | SpecOption::Input => return None,
         SpecOption::NoSyncWork | SpecOption::Worktree | SpecOption::MayAsk | SpecOption::Sandbox => Kind::Tick,
         SpecOption::NoWorktree | SpecOption::NoBaseline | SpecOption::InOrder | SpecOption::Land => Kind::Tick,
@@ -153,7 +171,7 @@ fn choice<T: schemars::JsonSchema>() -> Kind {
 
 /// Every field is named, so that a new option does not compile until the form gives it.
 pub fn options(call: &Call) -> Result<Options> {
-    let text = |option: SpecOption| call.text(option.name());
+    let text = |option: SpecOption| call.text(option.name()).map(|text| text.trim().to_owned());
     let is_on = |option: SpecOption| call.get(option.name()).is_some();
     let lines = |option: SpecOption| -> Vec<String> {
         let text = text(option).unwrap_or_default();
@@ -178,6 +196,7 @@ pub fn options(call: &Call) -> Result<Options> {
         retries: read::<scalar::Count>(call, SpecOption::Retries)?.map(|count| count.0),
         verify: text(SpecOption::Verify),
         review: text(SpecOption::Review),
+        best_of: read(call, SpecOption::BestOf)?,
         pools: lines(SpecOption::Pool),
         worktree: is_on(SpecOption::Worktree),
         no_worktree: is_on(SpecOption::NoWorktree),
@@ -202,7 +221,7 @@ pub fn options(call: &Call) -> Result<Options> {
         by: read(call, SpecOption::By)?,
         in_order: is_on(SpecOption::InOrder),
         only: lines(SpecOption::Only),
-        limit: call.parse(SpecOption::Limit.name())?,
+        limit: number(call, SpecOption::Limit)?,
         template: text(SpecOption::Template),
         land: is_on(SpecOption::Land),
         onto: text(SpecOption::Onto),
@@ -216,13 +235,18 @@ pub fn options(call: &Call) -> Result<Options> {
 /// The caps of this form, or of the one that resumes a run.
 pub fn budget(call: &Call) -> Result<Budget> {
     let max_cost = call.get(SpecOption::MaxCost.name()).map(units::parse_dollars).transpose().map_err(Error::new)?;
-    Ok(Budget { max_cost, max_tokens: call.parse(SpecOption::MaxTokens.name())? })
+    Ok(Budget { max_cost, max_tokens: number(call, SpecOption::MaxTokens)? })
 }
 
 fn read<T: DeserializeOwned>(call: &Call, option: SpecOption) -> Result<Option<T>> {
     let parse =
         |text: &str| serde_json::from_value(text.into()).map_err(|error| Error::new(error).within(label(option)));
     call.get(option.name()).map(parse).transpose()
+}
+
+fn number<T: FromStr>(call: &Call, option: SpecOption) -> Result<Option<T>> {
+    let refusal = |text| Error::new(format!("`{text}` is not a whole number")).within(label(option));
+    call.get(option.name()).map(|text| text.parse().map_err(|_| refusal(text))).transpose()
 }
 
 fn duration(call: &Call, option: SpecOption) -> Result<Option<Millis>> {

@@ -1,15 +1,23 @@
 //! Carries out the two forms that hand a backlog over: its preview, and then its start.
 
-use super::pages::start::context_in;
-use super::previews::Preview;
-use super::site::{Call, Site};
-use super::start_form;
 use crate::model::error::{Error, Result};
 use crate::model::spec::{Origin, RunSpec, Target, Tasks};
 use crate::ops::Context;
 use crate::ops::query::batch;
 use crate::ops::submit::{self, DryRun};
 use crate::store::RunDir;
+use crate::web::forms::{self, Form};
+use crate::web::pages::start::context_in;
+use crate::web::previews::Preview;
+use crate::web::site::{Call, Site};
+
+pub fn offered(site: &Site, call: &Call) -> Result<Vec<Form>> {
+    Ok(vec![forms::start::backlog_form(&context_in(site, call)?)?])
+}
+
+pub fn offered_by_preview(site: &Site, call: &Call) -> Result<Vec<Form>> {
+    Ok(Vec::from_iter(forms::start::previewed(call.part("id"), &*site.previews.get(call.part("id"))?)))
+}
 
 pub fn preview(site: &Site, call: &Call) -> Result<String> {
     Ok(page_of(site, read(&context_in(site, call)?, call)?))
@@ -59,6 +67,6 @@ fn spec(context: &Context, call: &Call) -> Result<RunSpec> {
         return Err(Error::new(format!("there is no file or folder {}", source.display())));
     }
     let target = call.get("target").ok_or_else(|| Error::new("choose an agent or a chain"))?;
-    let options = start_form::options(call)?;
+    let options = forms::start::options(call)?;
     Ok(RunSpec { target: Target::Named(target.into()), tasks: Tasks::Each(source), options, origin: Origin::User })
 }
