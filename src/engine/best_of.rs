@@ -137,10 +137,10 @@ impl Graph {
         Some(index)
     }
 
-    pub(super) fn assessed(&mut self, id: &StepId, assessments: Vec<Assessment>) {
+    pub(super) fn assessed(&mut self, id: &StepId, assessments: Vec<Assessment>, chosen: Option<(StepId, ChosenBy)>) {
         let assessed_at = Some(self.revision);
         if let Some(choice) = self.choice_mut(id) {
-            *choice = Choice { assessed_at, assessments, reviewer: None, chosen: None };
+            *choice = Choice { assessed_at, assessments, reviewer: None, chosen };
             self.touch(id);
         }
     }

@@ -213,7 +213,7 @@ impl Engine {
                 self.update_node(&step, |node| node.decided = Some((holds, revision)));
                 self.graph.touch(&step.condition());
             }
-            Fact::Assessed { step, attempts } => self.graph.assessed(&step, attempts),
+            Fact::Assessed { step, attempts, chosen } => self.graph.assessed(&step, attempts, chosen),
             Fact::Skipped { step } => self.skip(&step),
             Fact::Approved { step } => self.approve(&step),
             Fact::Replied { step, reply } => _ = self.reply(&step, reply),

@@ -374,6 +374,10 @@ impl<'a> Trial<'a> {
     }
 
     fn merge(&self, node: &Node, group: &GroupRun, old: &Node) -> Result<Fact, Obstacle> {
+        if let Some(choice) = self.old.choice(&old.id).filter(|_| group.spec.best_of.is_some()) {
+            let (attempts, chosen) = (choice.assessments.clone(), choice.chosen.clone());
+            return Ok(Fact::Assessed { step: node.id.clone(), attempts, chosen });
+        }
         let (merge, was) = group.spec.merge.as_ref().zip(old.group()).ok_or(Obstacle::Changed)?;
         let (step, members) =
             (node.id.clone(), self.new.engine.graph.unmerged(node).map(|member| member.id.clone()).collect());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::announcement::Announcement;
-use super::best_of::Assessment;
+use super::best_of::{Assessment, ChosenBy};
 use super::check::OldTests;
 use super::id::{JobId, RunId, StepId};
 use super::land::LandingFact;
@@ -71,6 +71,9 @@ pub enum Fact {
     Assessed {
         step: StepId,
         attempts: Vec<Assessment>,
+        /// Present if a rerun has taken all of them over, and so the choice too.
+        #[serde(default, skip_serializing_if = "is_default")]
+        chosen: Option<(StepId, ChosenBy)>,
     },
     /// A recheck leaves this attempt of `--best-of` out.
     Skipped {

@@ -62,7 +62,7 @@ impl Supervisor<'_> {
         self.add_git_chore(Subject::Checkout, move |tree_ops| {
             let attempts =
                 tree_ops.with_tree(&StepId::RUN, |tree| attempts.iter().map(|it| look(tree, it)).collect())?;
-            Ok(vec![Fact::Assessed { step, attempts }])
+            Ok(vec![Fact::Assessed { step, attempts, chosen: None }])
         })
     }
 }

@@ -26,3 +26,19 @@ fn an_agent_can_give_up_with_its_usual_permissions(cli: &str) {
     assert_eq!(lab.last_request().count("If you cannot do the task properly"), 1);
     assert!(lab.world.marks().is_empty());
 }
+
+#[test]
+fn one_task_is_tried_on_three_clis_and_a_fourth_turn_goes_to_the_winner() {
+    let lab = Lab::new();
+    lab.world.repository(&[("file", "")]);
+    let task = "BASH:case $COHORT_STEP in 1.1.*) seq 9 > file;; 1.2.*) seq 2 > file;; 1.3.*) touch broken;; esac";
+    let id = lab.run(&format!("--best-of pi,claude,codex --verify 'test ! -e broken' worker '{task}'"));
+    lab.wait(&id, 0);
+    let status = lab.cohort(&format!("status {id} --json")).json();
+    assert_eq!(each(&status["steps"], "status"), serde_json::json!(["complete", "complete", "failed"]));
+    assert_eq!([&status["groups"][0]["chosen"], &status["steps"][1]["runtime"]], ["1.2", "claude"]);
+    let next = lab.cohort(&format!("continue {id} 'BASH:echo 3 >> file'")).ok();
+    lab.wait(&next, 0);
+    lab.cohort(&format!("land -w {id}")).ok();
+    assert_eq!(lab.world.read("file"), "1\n2\n3\n");
+}

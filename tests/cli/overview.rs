@@ -217,6 +217,8 @@ fn every_face_shows_the_same_state_and_offers_the_same_actions() {
         let calls = by_tool["next"].as_array().unwrap().iter().map(|call| call.as_str().unwrap());
         assert_eq!(calls.filter(|call| call.contains(head)).map(name).collect::<Vec<_>>(), actions);
         let start = format!("<form id=\"/runs/{head}/");
+        assert!(id == head || !page.contains("<form"));
+        let page = server.get(&format!("/runs/{head}"));
         let forms = page.split(&start).skip(1).map(|rest| rest.split('/').next().unwrap().replace('-', "_"));
         assert_eq!(forms.collect::<Vec<_>>(), actions.iter().copied().filter(|it| *it != "diff").collect::<Vec<_>>());
         assert_eq!(page.contains(">Changes</a>"), actions.contains(&"diff"));
@@ -225,12 +227,12 @@ fn every_face_shows_the_same_state_and_offers_the_same_actions() {
     agree(&empty, &empty, "empty", "continue rerun dismiss");
     agree(&first, &head, "ready", "land diff continue pr apply dismiss");
 
-    let post = |action: &str, form: &str| server.ask("POST", &format!("/runs/{head}/{action}"), &[], form).0;
-    assert_eq!(post("dismiss", "text=Not+now"), 303);
+    let post = |action: &str, form: &str| server.act(&head, action, form).unwrap();
+    post("dismiss", "text=Not+now");
     agree(&first, &head, "dismissed", "restore diff");
-    assert_eq!(post("restore", ""), 303);
+    post("restore", "");
     agree(&head, &head, "ready", "land diff continue pr apply dismiss");
-    assert_eq!(post("apply", ""), 303);
+    post("apply", "");
     agree(&head, &head, "applied", "diff continue");
 }
 
@@ -250,7 +252,7 @@ fn the_page_sees_a_merge_by_hand_and_sends_work_back() {
 
     world.cohort(&format!("land -w {refused}")).code(1);
     assert_has(in_view(), &["Left out", &refused]);
-    assert_eq!(server.ask("POST", &format!("/runs/{refused}/send-back"), &[], "").0, 303);
+    server.act(&refused, "send-back", "").unwrap();
     until("it has landed", || work_of(&world, &refused)["state"] == "landed");
 }
 

@@ -409,8 +409,8 @@ fn the_page_offers_the_choice() {
     let server = Server::start(&world).unwrap();
     let tick = "Reuse the steps that may be stale";
     assert_has(server.get(&format!("/runs/{id}")), &[tick]);
-    assert_has(server.ask("POST", &format!("/runs/{id}/rerun"), &[], "").1, &["changes to src", tick]);
-    server.ask("POST", &format!("/runs/{id}/rerun"), &[], "reuse=on");
+    assert_has(server.act(&id, "rerun", "").unwrap_err(), &["changes to src", tick]);
+    server.act(&id, "rerun", "reuse=on").unwrap();
     assert_eq!(each(&world.wait("last", 0), "reusedFrom"), json!([id, id]));
 }
 

@@ -12,7 +12,7 @@ pub fn assessed(step: StepId, attempts: Vec<Unassessed>, die: usize) -> Fact {
         let concern = concern.or((die % 5 == 4).then(|| "it deletes a test".into()));
         Assessment { attempt, files: u64::from(die % 7 != 6), lines: die as u64 % 4, concern }
     };
-    Fact::Assessed { step, attempts: attempts.into_iter().enumerate().map(assess).collect() }
+    Fact::Assessed { step, chosen: None, attempts: attempts.into_iter().enumerate().map(assess).collect() }
 }
 
 impl Simulation {

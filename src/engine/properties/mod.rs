@@ -385,7 +385,9 @@ impl Simulation {
                 let failed = die.is_multiple_of(2);
                 let skip_baseline = die.is_multiple_of(5);
                 let ignore_dependencies = die.is_multiple_of(7);
+                let choose = die.is_multiple_of(3).then(|| StepId::RUN.child(0).child(die / 3 % 3));
                 self.request(Request::Resume(Resume {
+                    choose,
                     failed,
                     skip,
                     skip_baseline,
@@ -466,7 +468,7 @@ proptest! {
             }
         }
         let status = run.engine.status(&Surroundings::default());
-        let is_skipped = |step: &StepId| run.engine.graph.upwards(step).any(|node| node.skipped_by().is_some());
+        let is_skipped = |step: &StepId| run.engine.is_alternative(step) || run.engine.graph.upwards(step).any(|node| node.skipped_by().is_some());
         prop_assert!(status.state == State::Complete && status.steps.iter().all(|step| step.status == StepState::Complete || is_skipped(&step.id)), "{status:#?}");
         let is_done = |step: &StepId| run.engine.task(step).is_none_or(|task| task.is_check) || run.finished.contains(step);
         prop_assert!(status.steps.iter().all(|step| is_skipped(&step.id) || is_done(&step.id)), "a false success");

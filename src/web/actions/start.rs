@@ -21,8 +21,11 @@ pub fn offered(site: &Site, call: &Call) -> Result<Vec<Form>> {
 pub fn act(site: &Site, call: &Call) -> Result<String> {
     let context = context_in(site, call)?;
     let chain = chain(&context, call)?;
-    let target = Target::Named(chain.path.map_or(chain.name, |path| path.to_string_lossy().into_owned()));
     let mut options = forms::start::options(call)?;
+    // A blank field empties an input's default, but gives no value to one that needs it.
+    let has_default = |name: &str| chain.details.inputs.iter().any(|it| it.name == name && it.default.is_some());
+    options.defaults.inputs.retain(|name, value| has_default(name) || !value.trim().is_empty());
+    let target = Target::Named(chain.path.map_or(chain.name, |path| path.to_string_lossy().into_owned()));
     // No state tells that this form has been sent, and the server's memory of it ends with a restart.
     options.key = options.key.or(call.get("form-key").map(|key| format!("form-{key}")));
     let tasks = Tasks::Text(call.text("text").unwrap_or_default());

@@ -159,3 +159,38 @@ pub fn a_pull_request(world: &World) {
     assert_eq!(world.marks(), ["opened"]);
     settle_all(world);
 }
+
+/// A reviewer chooses among two attempts, a person takes the other, and sends it back with a comment.
+pub fn a_review(world: &World) {
+    world.repository(&[("a", "")]);
+    crate::talk::add_live_agent(
+        world,
+        "[runtimes.critic]\ncommand = ['sh', '-c', 'grep -q CHOICE && echo CHOICE: 1.2 || echo LGTM']",
+    );
+    world.program("edit", "#!/bin/sh\ngrep -q DO $1 || echo 'DO echo mended >> a' >> $1\n");
+    let id = submit(
+        world,
+        "a",
+        "[{agent: live, task: 'DO echo $COHORT_STEP > a'}]",
+        "--best-of 2 --review critic --retries 3",
+    );
+    assert_eq!(settle(world, &id)["state"], "complete");
+    // A command that was killed may have done its job.
+    let mut chosen = world.status(&id)["groups"][0]["chosen"].take();
+    let wanted = if chosen == "1.1" { "1.2" } else { "1.1" };
+    while chosen != wanted {
+        world.cohort(&format!("resume {id} --choose {wanted}"));
+        assert_eq!(settle(world, &id)["state"], "complete");
+        chosen = world.status(&id)["groups"][0]["chosen"].take();
+    }
+    let head = || persist(world, &format!("status {id} --json")).json()["work"]["head"].as_str().unwrap().to_owned();
+    while head() == id {
+        world.sh(&format!("echo b | EDITOR=edit cohort review {id}"));
+    }
+    assert_eq!(settle(world, &head())["state"], "complete");
+    assert_eq!(
+        world.sh(&format!("cohort diff {} | grep '^+[1m]' | uniq | xargs", head())).ok(),
+        format!("+{wanted}.1 +mended")
+    );
+    assert_eq!(persist(world, "review --json").json()[0]["comments"], json!([]));
+}

@@ -138,13 +138,13 @@ fn mcp_and_the_web_page_need_a_persons_trust_and_then_have_the_project() {
     world.write(FILE, "retries = 2");
     let mut client = crate::mcp::Client::start(&world);
     let server = crate::web::Server::start(&world).unwrap();
-    let post = || server.ask("POST", "/start", &[], "chain=one").1;
+    let post = || server.submit("/start?chain=one", "/start", "");
     assert_has(client.refusal("run", json!({"target": "one"})), &["a person's `cohort trust`"]);
-    assert_has(post(), &["cohort trust", "in a terminal"]);
+    assert_has(post().unwrap_err(), &["cohort trust", "in a terminal"]);
 
     world.cohort("trust").ok();
     let by_tool = client.call("run", json!({"target": "one"}))["runId"].take();
-    let by_form = post();
+    let by_form = post().unwrap();
     for id in [by_tool.as_str().unwrap(), by_form.split("/runs/").nth(1).unwrap().lines().next().unwrap()] {
         world.wait(id, 0);
         assert_eq!(plan(&world, id)["project"]["defaults"]["retries"], 2);

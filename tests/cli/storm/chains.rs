@@ -102,9 +102,15 @@ fn storm(supervisors_only: bool) {
 
     world.cohort("schedule add n --cron '0 0 0 1 1 * 2999' --env WORLD -- --retries 9 -- work").ok();
     let mut firings = 0;
+    let mut undecided = Vec::<String>::new();
     let has_bubblewrap = which::which("bwrap").is_ok();
     let (mut all, mut going, mut kills, mut landings) = (Vec::new(), Vec::<String>::new(), 0, 0);
     while kills < wanted {
+        for id in undecided.extract_if(.., |id| world.status(id)["state"] == "complete") {
+            // The other attempt may have been lost.
+            assert!([0, 2].contains(&world.cohort(&format!("resume {id} --choose 1.2")).code));
+            going.push(id);
+        }
         going.retain(|id| matches!(world.status(id)["state"].as_str(), Some("queued" | "running" | "paused")));
         going.iter().for_each(|id| reply(&world, id, random.bool()));
         if going.len() < CHAINS_AT_ONCE && random.usize(..6) == 0 {
@@ -139,6 +145,12 @@ fn storm(supervisors_only: bool) {
                 all.push((id.to_owned(), Some(".")));
                 firings += 1;
             }
+        } else if going.len() < CHAINS_AT_ONCE && random.usize(..8) == 0 {
+            let steps = "[{agent: live, task: DO echo >> file; echo ., verify: sleep 0.05, review: critic}]";
+            let id = world.chain(steps, "--best-of 2");
+            going.push(id.clone());
+            undecided.push(id.clone());
+            all.push((id, Some(".")));
         } else if going.len() < CHAINS_AT_ONCE {
             let (steps, output) = CHAINS[random.usize(..CHAINS.len())];
             let retries = if random.bool() { "--retries 2" } else { "" };

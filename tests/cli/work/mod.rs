@@ -23,10 +23,12 @@ macro_rules! plain_and_confined {
 }
 
 mod batch_commands;
+mod best_of;
 mod dependencies;
 mod follow_ups;
 mod notices;
 mod protected;
+mod queue;
 mod races;
 mod rechecks;
 mod removals;

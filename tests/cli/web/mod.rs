@@ -1,5 +1,8 @@
 //! `cohort serve`, as a program sees it: whom it lets in, and that looking changes nothing. `tests/browser` has the rest.
 
+mod truth;
+
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
@@ -55,6 +58,48 @@ impl Server {
     }
 }
 
+impl Server {
+    /// What a browser would send for the form on `page` that goes to `address`, with the fields of `changes`.
+    #[track_caller]
+    pub fn filled(&self, page: &str, address: &str, changes: &str) -> String {
+        let html = self.get(page);
+        let form = html.split_once(&format!("action=\"/{}{address}\"", self.root));
+        let form = form.unwrap_or_else(|| panic!("{page} has no form for {address}: {html}")).1;
+        let attribute = |tag: &str, name: &str| {
+            let value = tag.split_once(&format!(" {name}=\""))?.1.split_once('"')?.0;
+            let entities = [("&#60;", "<"), ("&#62;", ">"), ("&#34;", "\""), ("&#39;", "'"), ("&#38;", "&")];
+            Some(entities.iter().fold(value.to_owned(), |value, (entity, text)| value.replace(entity, text)))
+        };
+        let tags = form.split_once("</form>").unwrap().0.split("<input").skip(1);
+        let tags = tags.map(|rest| rest.split_once('>').unwrap().0).filter(|tag| !tag.contains("checkbox"));
+        let mut fields: BTreeMap<String, String> =
+            tags.filter_map(|tag| attribute(tag, "name").zip(attribute(tag, "value"))).collect();
+        fields.extend(serde_urlencoded::from_str::<Vec<(String, String)>>(changes).unwrap());
+        serde_urlencoded::to_string(fields).unwrap()
+    }
+
+    /// Returns the address that it leads to, or the refusal.
+    pub fn post(&self, address: &str, form: &str) -> Result<String, String> {
+        let (code, response) = self.ask("POST", address, &[], form);
+        match response.split_once(&format!("location: /{}", self.root)) {
+            Some((_, rest)) if code == 303 => Ok(rest.lines().next().unwrap().into()),
+            _ => Err(response),
+        }
+    }
+
+    /// Fills in a form of `page`, and sends it.
+    #[track_caller]
+    pub fn submit(&self, page: &str, address: &str, changes: &str) -> Result<String, String> {
+        self.post(address, &self.filled(page, address, changes))
+    }
+
+    /// The same for a form of a run's page.
+    #[track_caller]
+    pub fn act(&self, id: &str, action: &str, changes: &str) -> Result<String, String> {
+        self.submit(&format!("/runs/{id}"), &format!("/runs/{id}/{action}"), changes)
+    }
+}
+
 impl Drop for Server {
     fn drop(&mut self) {
         let _ = (self.child.kill(), self.child.wait());
@@ -83,7 +128,8 @@ fn only_the_holder_of_the_token_gets_in_and_only_from_the_page() {
     assert_eq!(server.ask("GET", "/", &[("Host", "site.example"), ("Origin", "")], "").0, 403);
     assert_eq!(server.ask("GET", &approve, &[], "").0, 405);
     assert_eq!(server.ask("POST", &approve, &[("Content-Length", "4194305")], "").0, 413);
-    assert_has(server.ask("POST", &approve, &[], "seen=7").1, &["422", "has moved on"]);
+    assert_has(server.act(&id, "approve", "form-state=7").unwrap_err(), &["422", "moved on"]);
+    assert_has(server.post(&approve, "").unwrap_err(), &["422", "what it was drawn for"]);
     assert_eq!(world.status(&id)["requests"], 0);
 
     let forwarded = [("Host", "localhost:9"), ("Origin", ""), ("Cookie", "")];
@@ -91,7 +137,7 @@ fn only_the_holder_of_the_token_gets_in_and_only_from_the_page() {
     let first = server.ask("GET", &format!("/?token={}", server.token), &forwarded, "").1;
     assert_has(&first, &["200 OK", &cookie, "default-src 'none'; script-src 'self'"]);
     assert_eq!(first.matches(&server.token).count(), 1);
-    assert_eq!(server.ask("POST", &approve, &[], "seen=0").0, 303);
+    server.act(&id, "approve", "").unwrap();
     world.wait(&id, 0);
 
     assert!(server.host.starts_with("127.0.0.1:"));
@@ -111,8 +157,11 @@ fn looking_changes_nothing_and_repairs_nothing() {
     until("it has settled in", || world.path("state/ledger/imported").exists());
     let files = || world.sh("find $COHORT_HOME .git -type f -printf '%p %s %T@\\n' | sort").ok();
     let before = files();
-    let pages = [format!("/runs/{done}"), format!("/runs/{done}/diff"), format!("/runs/{orphan}")];
-    for path in ["/", "/?q=task", "/usage", "/schedules", "/start"].into_iter().chain(pages.iter().map(String::as_str))
+    let pages =
+        [format!("/runs/{done}"), format!("/runs/{done}/diff"), format!("/runs/{orphan}"), format!("/review/{done}")];
+    for path in ["/", "/review", "/?q=task", "/usage", "/schedules", "/start"]
+        .into_iter()
+        .chain(pages.iter().map(String::as_str))
     {
         server.get(path);
     }
@@ -159,10 +208,10 @@ fn the_start_form_has_every_option_and_makes_the_same_plan_as_the_command_line()
          &thinking=low&permissions=edit&timeout=5m&idle-timeout=4m&retries=2&verify=test+-e+ready&pool=one%0D%0Atwo\
          &may-ask=on&backend=local"
     );
-    assert_has(server.ask("POST", "/start", &[], &format!("{form}&key=k")).1, &[&format!("/runs/{by_flags}")]);
-    let (code, response) = server.ask("POST", "/start", &[], &form);
-    assert_eq!(code, 303, "{response}");
-    let by_form = response.split("/runs/").nth(1).unwrap().lines().next().unwrap();
+    let start = |form: &str| server.submit("/start?chain=options", "/start", form).unwrap();
+    assert_eq!(start(&format!("{form}&key=k")), format!("/runs/{by_flags}"));
+    let by_form = start(&form);
+    let by_form = by_form.trim_start_matches("/runs/");
     assert_ne!(by_form, by_flags);
     assert_eq!(world.options_in_plan(by_form), world.options_in_plan(&by_flags));
     world.cohort(&format!("wait {by_flags} {by_form}")).ok();
@@ -175,21 +224,20 @@ fn a_backlog_starts_once_and_only_as_it_was_previewed() {
     world.write("sub/TODO.md", "- [ ] T1 the <b>first\n");
     world.sh("git add . && git commit -qm plan").ok();
     let server = Server::start(&world).unwrap();
-    let post = |path: &str, form: &str| {
-        let (code, response) = server.ask("POST", path, &[], form);
-        assert_eq!(code, 303, "{response}");
-        response.split(&server.root).nth(1).unwrap().lines().next().unwrap().to_owned()
-    };
-    assert_has(server.ask("POST", "/preview", &[], "each=-&target=make").1, &["422", "no file or folder"]);
-    let first = post("/preview", "dir=sub&each=TODO.md&target=make&land=on&verify=true&input=name%3Dmade");
+    let preview = |form: &str| server.submit("/start?backlog=on", "/preview", form);
+    let start = |page: &str| server.filled(page, &format!("{page}/start"), "");
+    assert_has(preview("each=-&target=make").unwrap_err(), &["422", "no file or folder"]);
+    let first = preview("dir=sub&each=TODO.md&target=make&land=on&verify=true&input=name%3Dmade").unwrap();
     assert_has(server.get(&first), &["1 task to start", "the &#60;b&#62;first", "lands on main", "\"land\" checked"]);
 
     world.sh("echo '- [ ] T2 second' >> sub/TODO.md && git commit -qam more").ok();
-    let second = post(&format!("{first}/start"), "");
+    let second = server.post(&format!("{first}/start"), &start(&first)).unwrap();
     assert_has(server.get(&second), &["Nothing was started", "2 tasks to start"]);
     assert_eq!(world.cohort("list --json").json(), serde_json::json!([]));
-    let batch = post(&format!("{second}/start"), "");
-    assert_has(server.ask("POST", &format!("{second}/start"), &[], "").1, &["422", "has been started"]);
+    let [form, in_other_tab] = [(); 2].map(|()| start(&second));
+    let batch = server.post(&format!("{second}/start"), &form).unwrap();
+    assert_eq!(server.post(&format!("{second}/start"), &form).unwrap(), batch);
+    assert_has(server.post(&format!("{second}/start"), &in_other_tab).unwrap_err(), &["422", "has been started"]);
     world.cohort("wait --batch").ok();
     assert_has(server.get(&batch), &["sub/TODO.md: 2 of 2 landed", "T1 the &#60;b&#62;first"]);
     assert_eq!(world.sh("ls sub | grep -c ^made").ok(), "2");
@@ -200,14 +248,13 @@ fn a_hint_names_buttons_and_fields() {
     let world = World::new();
     world.write(
         ".cohort/chains/a.chain.yaml",
-        "{inputs: {area: {required: true}}, chain: [{run: 'echo {inputs.area}'}]}",
+        "{inputs: {area: {required: true}}, chain: [{run: [echo, '{inputs.area}']}]}",
     );
-    let id = world.chain("[{approve: go}]", "");
-    world.wait(&id, 3);
     let server = Server::start(&world).unwrap();
-    let approve = format!("“Approve” on the page of the run {id}");
-    assert_has(server.ask("POST", &format!("/runs/{id}/resume"), &[], "").1, &[&approve]);
-    assert_has(server.ask("POST", "/start", &[], "chain=a").1, &["the field “area”"]);
-    assert_has(server.ask("POST", "/start", &[], "chain=a&timeout=soon").1, &["Timeout: "]);
+    let refusal = |form: &str| server.submit("/start?chain=a", "/start", form).unwrap_err();
+    assert_has(refusal(""), &["the field “area”"]);
+    assert_has(refusal("timeout=soon"), &["Timeout: "]);
+    assert_has(refusal("max-tokens=many"), &["Most tokens: "]);
+    assert_has(refusal("input-area=x&base=nothing&no-worktree=on"), &["“A ref or a run to start from”"]);
     assert_has(server.ask("GET", "/runs/nosuchid", &[], "").1, &["the Runs page shows the runs"]);
 }
