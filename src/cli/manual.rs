@@ -55,7 +55,7 @@ pub fn markdown(out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Those of `docs/` that a user needs, so that an installed program stands alone.
-pub const PAGES: [(&str, &str); 22] = [
+pub const PAGES: [(&str, &str); 23] = [
     ("runs", include_str!("../../docs/runs.md")),
     ("chains", include_str!("../../docs/chains.md")),
     ("agents", include_str!("../../docs/agents.md")),
@@ -63,6 +63,7 @@ pub const PAGES: [(&str, &str); 22] = [
     ("talking", include_str!("../../docs/talking.md")),
     ("worktrees", include_str!("../../docs/worktrees.md")),
     ("work", include_str!("../../docs/work.md")),
+    ("review", include_str!("../../docs/review.md")),
     ("checks", include_str!("../../docs/checks.md")),
     ("landing", include_str!("../../docs/landing.md")),
     ("backlogs", include_str!("../../docs/backlogs.md")),

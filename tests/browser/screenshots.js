@@ -4,10 +4,23 @@
 import { World, launch } from "./world.js";
 
 const [folder, browser, world] = [process.argv[2], await launch(), new World()];
+const [wide, narrow] = [1100, 375].map((width) => ({ width, height: 760 }));
 const LOOKS = {
-  wide: { viewport: { width: 1100, height: 760 } },
-  narrow: { viewport: { width: 375, height: 760 }, colorScheme: "dark" },
+  "wide-light": { viewport: wide },
+  "wide-dark": { viewport: wide, colorScheme: "dark" },
+  "narrow-light": { viewport: narrow },
+  "narrow-dark": { viewport: narrow, colorScheme: "dark" },
 };
+const CART = `from decimal import Decimal
+
+
+def total(items, coupon=None):
+    """The sum of a cart, in cents."""
+    amount = sum(round(item.price * item.count, 2) for item in items)
+    if coupon:
+        amount -= coupon.discount(amount)
+    return amount
+`;
 
 async function shoot(screens) {
   for (const [look, options] of Object.entries(LOOKS)) {
@@ -21,7 +34,20 @@ async function shoot(screens) {
 }
 
 await world.serve();
-await shoot({ "empty-runs": ".", "empty-start": "start", "empty-schedules": "schedules", "empty-usage": "usage", missing: "runs/none" });
+await shoot({ "empty-runs": ".", "empty-queue": "review", "empty-start": "start", "empty-schedules": "schedules", "empty-usage": "usage", missing: "runs/none" });
+
+world.write("shop/cart.py", CART);
+world.write("tests/test_cart.py", "def test_coupon():\n    assert total([pen], half) == 0.5\n");
+world.write("../bin/pytest", "#!/bin/sh\n", 0o755);
+world.sh("git add .; git commit -qm cart");
+const mend = "sed -i -e 's/round(item.price . item.count, 2)/item.price * item.count/' -e 's/return amount/return round(amount, 2)/' shop/cart.py";
+world.write("../bin/fixer", `#!/bin/sh\n${mend}\necho 'Each line was rounded before the coupon was taken off. Now only the total is rounded.'\n`, 0o755);
+const item = world.cohort("run", "--worktree", "--verify", "pytest -q", "--label", "Round a cart's total once", "live", "An invoice can differ from its cart by a cent. Find out why, and mend it.\nDO fixer");
+const cheat = world.work("Make the coupon test pass", "rm tests/test_cart.py; echo The tests pass now.");
+const attempts = world.work("Speed up the total", `case $COHORT_STEP in 1.1.*) fixer;; 1.2.*) fixer; seq 5 > cache.py;; esac`, "--best-of", "3");
+world.rested(item);
+world.write("../bin/edit", `#!/bin/sh\nsed -i '/return round/a Use Decimal.quantize here, since round() takes a half to the even cent.' "$1"\n`, 0o755);
+world.sh("printf 'c\\nq\\n' | EDITOR=edit cohort review $1", item);
 
 const agent = (label, script, more) => ({ agent: "live", model: "small", label, task: `DO ${script}`, ...more });
 const work = "tell The rounding happens twice, in cart and in invoice. I will keep the second.; seq 20 > total.py; sed -i s/2/two/ a";
@@ -43,6 +69,11 @@ const pages = { running, failed, asking };
 await shoot({
   runs: ".",
   ...Object.fromEntries(Object.entries(pages).map(([name, id]) => [name, `runs/${id}`])),
+  queue: "review",
+  item: `review/${item}`,
+  cheat: `review/${cheat}`,
+  question: `review/${asking}`,
+  attempts: `review/${attempts}?view=attempts`,
   diff: `runs/${landable}/diff`,
   start: "start?chain=release",
   schedules: "schedules",

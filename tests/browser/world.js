@@ -7,6 +7,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { chromium } from "playwright-core";
+import { Proxy } from "./proxy.js";
 
 const repository = path.resolve(import.meta.dirname, "../..");
 const binary = path.resolve(process.env.COHORT_BINARY ?? `${repository}/target/debug/cohort`);
@@ -32,6 +33,7 @@ export function launch() {
 export class World {
   /** What the browser has complained of, or fetched from elsewhere. */
   faults = [];
+  proxy = new Proxy(this.faults);
 
   constructor() {
     this.home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "cohort-test-")));
@@ -73,13 +75,29 @@ export class World {
     return JSON.parse(fs.readFileSync(`${this.env.COHORT_HOME}/runs/${id}/status.json`));
   }
 
+  /** The id of a run in which the agent has done `script` in a worktree, and whose check is `true`. */
+  work(label, script, ...words) {
+    const id = this.cohort("run", "--worktree", "--verify", "true", "--label", label, ...words, "live", `DO ${script}`);
+    this.rested(id);
+    return id;
+  }
+
+  status(id) {
+    return JSON.parse(this.cohort("status", id, "--json"));
+  }
+
+  /** All that a form can leave behind, once every run is at rest. */
+  traces() {
+    return this.sh("cohort wait; cd $COHORT_HOME; ls -d runs/* runs/*/request-*; cat work/*.json schedules/*.json; cd - && git show-ref && git status -s");
+  }
+
   open(gate) {
     this.write(`../${gate}`, "");
   }
 
-  async serve(port = "0") {
-    this.server = spawn(binary, ["serve", "--port", port], { cwd: this.project, env: this.env, stdio: ["ignore", "pipe", "inherit"] });
-    this.url = new URL(String(await once(this.server.stdout, "data")));
+  async serve() {
+    this.server = spawn(binary, ["serve", "--port", "0"], { cwd: this.project, env: this.env, stdio: ["ignore", "pipe", "inherit"] });
+    this.url = await this.proxy.leadTo(new URL(String(await once(this.server.stdout, "data"))));
   }
 
   async stop() {
@@ -105,6 +123,7 @@ export class World {
   async close() {
     await this.page.close();
     await this.stop();
+    this.proxy.close();
     this.sh('for id in $(ls $COHORT_HOME/active); do cohort cancel $id; done; cohort wait');
     const left = () => spawnSync("pgrep", ["-f", this.home]).status === 0;
     for (const deadline = Date.now() + 30_000; left(); await new Promise((resolve) => setTimeout(resolve, 20))) {
