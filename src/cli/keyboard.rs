@@ -3,14 +3,20 @@
 use std::io::{self, BufRead, IsTerminal};
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use nix::sys::termios::{self, LocalFlags, SetArg, SpecialCharacterIndices};
 
 use crate::model::error::{Error, Result};
 use crate::ops::Context;
 
+/// Longer than a keyboard waits before it repeats a key that is held.
+pub const PAUSE_AFTER_DECISION: Duration = Duration::from_millis(700);
+
 /// The next key, or the first letter of the next line if stdin is no terminal. `None` at its end, or for Ctrl-C.
-pub fn next_key() -> io::Result<Option<char>> {
+///
+/// A key counts only after a `pause` with none, so that one which is held or pressed twice decides nothing unseen.
+pub fn next_key(pause: Duration) -> io::Result<Option<char>> {
     let stdin = io::stdin();
     if !stdin.is_terminal() {
         let line = stdin.lock().lines().find(|line| line.as_ref().map_or(true, |line| !line.trim().is_empty()));
@@ -20,15 +26,26 @@ pub fn next_key() -> io::Result<Option<char>> {
     let mut raw = usual.clone();
     raw.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG);
     raw.control_chars[SpecialCharacterIndices::VMIN as usize] = 1;
-    // This drops what was typed ahead, so that a key which was pressed twice does not decide an item that nobody saw.
+    // This drops what was typed ahead.
     termios::tcsetattr(&stdin, SetArg::TCSAFLUSH, &raw)?;
-    // An arrow key sends several bytes, and the last is a letter.
-    let mut bytes = [0; 16];
-    let count = nix::unistd::read(&stdin, &mut bytes);
+    let key = loop {
+        let since = Instant::now();
+        match read_key(&stdin) {
+            Ok(Some(_)) if since.elapsed() < pause => {}
+            key => break key,
+        }
+    };
     termios::tcsetattr(&stdin, SetArg::TCSANOW, &usual)?;
+    key
+}
+
+fn read_key(stdin: &io::Stdin) -> io::Result<Option<char>> {
     const CTRL_C: u8 = 3;
     const CTRL_D: u8 = 4;
-    Ok(if count? == 0 || matches!(bytes[0], CTRL_C | CTRL_D) { None } else { Some(char::from(bytes[0])) })
+    // An arrow key sends several bytes, and the last is a letter.
+    let mut bytes = [0; 16];
+    let count = nix::unistd::read(stdin, &mut bytes)?;
+    Ok(if count == 0 || matches!(bytes[0], CTRL_C | CTRL_D) { None } else { Some(char::from(bytes[0])) })
 }
 
 /// Returns once the editor has exited.

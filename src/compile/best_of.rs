@@ -37,7 +37,7 @@ impl Compiler<'_> {
             name: None,
             collect: None,
             merge: None,
-            best_of: Some(BestOf { reviewer: reviewer.map(|reviewer| chooser(&reviewer)) }),
+            best_of: Some(BestOf { reviewer: reviewer.map(|reviewer| for_attempts(&reviewer)) }),
         };
         Ok(Block { steps: vec![Node::Group(Arc::new(group)).into()], ..Block::default() })
     }
@@ -45,7 +45,7 @@ impl Compiler<'_> {
 
 /// The attempts' `reviewer` once more, in a worktree with the files that they started from. Their variables may be
 /// made of outputs that it cannot see.
-fn chooser(reviewer: &Task) -> Arc<Task> {
+fn for_attempts(reviewer: &Task) -> Arc<Task> {
     let options = Options { env: Default::default(), tree: Some(Tree::Own), ..reviewer.options.clone() };
     Arc::new(Task { options, ..reviewer.clone() })
 }

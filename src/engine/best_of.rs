@@ -3,22 +3,15 @@
 //! ```text
 //! attempts ─> assessment ─> the reviewer, if it has one and several are left ─> the choice
 //! ```
-//!
-//! Nothing is merged. The worktree of the chosen attempt is the run's work, and the others are alternatives: their
-//! changes stay saved, and count for nothing else.
 
-use super::Engine;
 use super::flow::own_end;
 use super::graph::Graph;
 use super::node::{End, GroupRun, Kind, Node};
 use super::task::TaskRun;
 use crate::model::best_of::{Assessment, ChosenBy};
-use crate::model::fact::Change;
 use crate::model::id::StepId;
 use crate::model::outcome::Fault;
-use crate::model::span::Unit;
 use crate::model::step;
-use crate::model::work::ConcernKind;
 
 /// How far a group has got with its choice.
 #[derive(Clone, Debug, Default)]
@@ -27,30 +20,21 @@ pub struct Choice {
     assessed_at: Option<u64>,
     pub assessments: Vec<Assessment>,
     /// The child that is to choose among those.
-    reviewer: Option<usize>,
+    pub(super) reviewer: Option<usize>,
     pub chosen: Option<(StepId, ChosenBy)>,
-}
-
-/// A complete attempt that is to be assessed.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Unassessed {
-    pub attempt: StepId,
-    pub changes: Vec<Change>,
-    /// What its checks and its reviewer have against it.
-    pub concern: Option<String>,
 }
 
 impl Choice {
     /// The attempts that have not dropped out.
-    pub fn finalists(&self) -> impl Iterator<Item = &Assessment> {
-        self.assessments.iter().filter(|attempt| attempt.is_in_the_running())
+    pub fn remaining(&self) -> impl Iterator<Item = &Assessment> {
+        self.assessments.iter().filter(|attempt| !attempt.has_dropped_out())
     }
 
     /// The choice that needs no reviewer. With `has_failure`, an attempt that changed nothing is no answer.
     fn by_size(&self, has_failure: bool) -> Option<(StepId, ChosenBy)> {
-        let rank = |it: &&Assessment| (!it.is_in_the_running(), it.files == 0, it.lines, it.files);
+        let rank = |it: &&Assessment| (it.has_dropped_out(), it.files == 0, it.lines, it.files);
         let best = self.assessments.iter().min_by_key(rank).filter(|best| best.files > 0 || !has_failure)?;
-        let by = match self.finalists().count() {
+        let by = match self.remaining().count() {
             0 => ChosenBy::LastResort,
             1 => ChosenBy::Elimination,
             _ => ChosenBy::Size,
@@ -60,11 +44,11 @@ impl Choice {
 }
 
 impl Graph {
-    fn attempts<'a>(&'a self, group: &'a Node) -> impl Iterator<Item = &'a Node> {
+    pub(super) fn attempts<'a>(&'a self, group: &'a Node) -> impl Iterator<Item = &'a Node> {
         group.group().map_or(0..0, GroupRun::members).map(|index| self.child(group, index))
     }
 
-    fn complete_attempts<'a>(&'a self, group: &'a Node) -> impl Iterator<Item = &'a Node> {
+    pub(super) fn complete_attempts<'a>(&'a self, group: &'a Node) -> impl Iterator<Item = &'a Node> {
         self.attempts(group).filter(|attempt| attempt.end() == Some(&End::Complete))
     }
 
@@ -97,18 +81,18 @@ impl Graph {
         }
 
         let mut chosen = choice.by_size(failure.is_some());
-        if node.group()?.spec.reviewer().is_some() && choice.finalists().count() > 1 {
+        if node.group()?.spec.reviewer().is_some() && choice.remaining().count() > 1 {
             let reviewer = choice.reviewer.map(|index| self.child(node, index));
             let Some(reviewer) = reviewer.filter(|reviewer| reviewer.end().is_some()) else {
                 let (before, brake) = (self.past_of_members(node), node.brake);
-                let reviewer = choice.reviewer.or_else(|| self.add_chooser(id))?;
+                let reviewer = choice.reviewer.or_else(|| self.add_reviewer_of_attempts(id))?;
                 self.activate(&id.child(reviewer), before, brake);
                 return None;
             };
             // If it has failed or named none, the smallest wins. It has accepted each of them by itself.
             let verdict = reviewer.task().filter(|task| task.is_complete()).and_then(TaskRun::last_attempt);
             let named = verdict.and_then(|(_, verdict)| verdict.choice.clone());
-            if let Some(named) = named.filter(|named| choice.finalists().any(|it| it.attempt == *named)) {
+            if let Some(named) = named.filter(|named| choice.remaining().any(|it| it.attempt == *named)) {
                 chosen = Some((named, ChosenBy::Reviewer));
             }
         }
@@ -117,15 +101,27 @@ impl Graph {
         Some(end)
     }
 
+    /// That of a check comes first, since `recheck` can mend it.
     fn failure_of_attempts(&self, group: &Node) -> Option<Fault> {
-        let mut faults =
+        let faults =
             self.attempts(group).filter_map(|it| if let End::Failed(fault) = it.end()? { Some(fault) } else { None });
-        let first = faults.next()?;
+        let first = faults.min_by_key(|fault| !self.is_of_a_check(fault))?;
         Some(Fault { error: format!("no attempt has passed; {}", first.error), ..first.clone() })
     }
 
+    /// Whether `group` has chosen an attempt in which nothing has failed. A resume then leaves all of it alone.
+    fn keeps_choice(&self, group: &Node) -> bool {
+        let chosen = group.group().and_then(|group| group.choice.chosen.as_ref()).filter(|_| group.passes());
+        chosen.is_some_and(|(chosen, _)| !self.nodes().any(|node| node.id.is_within(chosen) && node.has_failed()))
+    }
+
+    /// Whether `node` passes, and a resume leaves it so. With `tolerated`, it looks for failures within.
+    pub(super) fn stays_passed(&self, node: &Node, tolerated: bool) -> bool {
+        node.passes() && !tolerated || self.keeps_choice(node)
+    }
+
     /// Returns its index among the group's children.
-    fn add_chooser(&mut self, id: &StepId) -> Option<usize> {
+    fn add_reviewer_of_attempts(&mut self, id: &StepId) -> Option<usize> {
         let node = self.node_mut(id);
         let (index, place) = (node.child_count(), node.place.clone());
         let Kind::Group(group) = &mut node.kind else { return None };
@@ -150,113 +146,5 @@ impl Graph {
         if let Some(choice) = attempt.parent().and_then(|group| self.choice_mut(&group)) {
             choice.chosen = Some((attempt.clone(), ChosenBy::Person));
         }
-    }
-}
-
-impl Engine {
-    /// Each `--best-of` group around `step`, with the child of it that holds the step.
-    fn attempts_around(&self, step: &StepId) -> impl Iterator<Item = (&Node, &Choice)> {
-        self.graph.upwards(step).filter_map(|child| Some((child, self.choice(&child.id.parent()?)?)))
-    }
-
-    /// Present if `group` is one of `--best-of`.
-    pub fn choice(&self, group: &StepId) -> Option<&Choice> {
-        let group = self.graph.get(group)?.group()?;
-        group.spec.best_of.as_ref().map(|_| &group.choice)
-    }
-
-    /// The attempt that is `step`, or has it.
-    pub fn attempt_of(&self, step: &StepId) -> Option<&StepId> {
-        self.attempts_around(step).next().map(|(attempt, _)| &attempt.id)
-    }
-
-    /// Whether `step` is in an attempt other than the chosen one, or is the reviewer that chose.
-    pub fn is_alternative(&self, step: &StepId) -> bool {
-        self.is_rival(step, None)
-    }
-
-    /// As [`Engine::is_alternative`], but if the step `favourite` is in an attempt, that counts as chosen.
-    pub fn is_rival(&self, step: &StepId, favourite: Option<&StepId>) -> bool {
-        self.attempts_around(step).any(|(attempt, choice)| {
-            match favourite.filter(|it| attempt.id.parent().is_some_and(|group| it.is_within(&group))) {
-                Some(favourite) => !favourite.is_within(&attempt.id),
-                None => choice.chosen.as_ref().is_some_and(|(chosen, _)| *chosen != attempt.id),
-            }
-        })
-    }
-
-    /// Whether `step` is in an attempt of a group that has not chosen.
-    pub(super) fn awaits_choice(&self, step: &StepId) -> bool {
-        self.attempts_around(step).any(|(_, choice)| choice.chosen.is_none())
-    }
-
-    /// Whether `step` is a complete attempt that could take the place of the chosen one.
-    pub fn can_choose(&self, step: &StepId) -> bool {
-        let choice = step.parent().and_then(|group| self.choice(&group));
-        let has_changes = |choice: &Choice| choice.assessments.iter().any(|it| it.attempt == *step && it.files > 0);
-        choice.is_some_and(has_changes) && self.is_complete(step) && self.is_alternative(step)
-    }
-
-    /// The choice that `task` is to make, if it is the reviewer of a `--best-of` group.
-    pub fn choice_before(&self, task: &TaskRun) -> Option<&Choice> {
-        if task.is_reviewer { self.choice(&task.id.parent()?) } else { None }
-    }
-
-    /// All that an attempt has saved.
-    pub fn units_of_attempt(&self, attempt: &StepId) -> Vec<Unit> {
-        let own = self.trees().filter(|(id, tree)| id.is_within(attempt) && tree.merged.is_none());
-        own.filter_map(|(_, tree)| Unit::of(tree.changes.iter().map(|(step, change)| (step, change)))).collect()
-    }
-
-    pub(super) fn changes_of_attempt(&self, attempt: &StepId) -> Vec<Change> {
-        self.units_of_attempt(attempt).into_iter().flat_map(|unit| unit.spans).collect()
-    }
-
-    pub(super) fn unassessed(&self, group: &Node) -> Vec<Unassessed> {
-        let of_attempt = |attempt: &Node| {
-            let is_own = |step: &StepId| step.is_within(&attempt.id);
-            let tasks = || self.tasks_within(&attempt.id);
-            let edited = tasks().flat_map(TaskRun::check_concerns).find(|it| it.kind == ConcernKind::Outdated);
-            let concern = self.concerns_of_steps(is_own).into_iter().chain(edited).next();
-            let failed = || tasks().find(|task| task.fault().is_some()).map(|it| format!("step {} has failed", it.id));
-            Unassessed {
-                attempt: attempt.id.clone(),
-                changes: self.changes_of_attempt(&attempt.id),
-                concern: concern.map(|concern| concern.headline().to_owned()).or_else(failed),
-            }
-        };
-        self.graph.complete_attempts(group).map(of_attempt).collect()
-    }
-
-    /// Why an attempt is out of the running, if it is.
-    pub fn why_dropped(&self, attempt: &StepId) -> Option<String> {
-        if let Some(End::Failed(fault)) = self.graph.get(attempt)?.end() {
-            return Some(fault.error.lines().next().unwrap_or_default().trim_end_matches(':').to_owned());
-        }
-        let found = self.choice(&attempt.parent()?)?.assessments.iter().find(|it| it.attempt == *attempt)?;
-        if found.files == 0 { Some("it changed nothing".into()) } else { found.concern.clone() }
-    }
-
-    /// What a status says of a group's choice.
-    pub(super) fn notes_on_choice(&self, group: &Node) -> Vec<String> {
-        let Some(Choice { chosen: Some((chosen, by)), reviewer, .. }) = self.choice(&group.id) else {
-            return Vec::new();
-        };
-        let name = |attempt: &Node| format!("{}, step {},", attempt.spec.title(), attempt.id);
-        let excuse = if reviewer.is_some() && *by == ChosenBy::Size { ", since the reviewer named none" } else { "" };
-        let dropped = |it: &Node| Some(format!("{} dropped out: {}", name(it), self.why_dropped(&it.id)?));
-        let first = format!("{} was chosen {by}{excuse}", name(self.graph.node(chosen)));
-        [first].into_iter().chain(self.graph.attempts(group).filter_map(dropped)).collect()
-    }
-
-    /// The attempts that a recheck leaves out: all but the chosen one, or with none those whose agents have failed.
-    pub(super) fn attempts_not_to_recheck(&self) -> Vec<StepId> {
-        let groups = self.graph.nodes().filter(|node| self.choice(&node.id).is_some());
-        let has_failed = |task: &TaskRun| {
-            let counts = !task.is_reviewer && self.awaits_choice(&task.id);
-            counts && task.fault().is_some() && !task.failed_beside_its_work()
-        };
-        let is_out = |it: &&Node| it.skip || self.is_alternative(&it.id) || self.tasks_within(&it.id).any(has_failed);
-        groups.flat_map(|group| self.graph.attempts(group)).filter(is_out).map(|it| it.id.clone()).collect()
     }
 }

@@ -7,7 +7,9 @@
 //! A check or a review has its worktree to itself, and the tree is then put back as it was. So a pass speaks for
 //! exactly the saved files, and nothing that a check writes is the work's.
 
+use super::graph::Graph;
 use super::node::Node;
+use crate::model::outcome::Fault;
 use crate::model::step;
 use std::collections::BTreeMap;
 
@@ -153,7 +155,13 @@ impl Engine {
 
     /// Whether a check or a set-up is what has failed the run.
     pub fn has_failed_a_check(&self) -> bool {
-        let Some(Rest::Failed(fault)) = self.rest() else { return false };
+        matches!(self.rest(), Some(Rest::Failed(fault)) if self.graph.is_of_a_check(fault))
+    }
+}
+
+impl Graph {
+    /// Whether a check or a set-up has caused `fault`.
+    pub(super) fn is_of_a_check(&self, fault: &Fault) -> bool {
         let culprit = fault.step.as_ref().and_then(|step| self.task(step));
         fault.reason == Reason::Verify || culprit.is_some_and(TaskRun::failed_beside_its_work)
     }

@@ -1,6 +1,6 @@
 //! What the facts call for next. This looks at the ready set, and never at the whole plan.
 
-use super::best_of::Unassessed;
+use super::alternatives::Unassessed;
 use super::flow::is_braked;
 use super::landing::LandAction;
 use super::node::{Brake, End, Kind, Node, Progress};
@@ -525,8 +525,8 @@ impl Engine {
     /// The changes of the block or the run that a task works for.
     fn changed_before(&self, task: &TaskRun) -> Changed {
         if let Some(choice) = self.choice_before(task) {
-            let finalists = choice.finalists().map(|it| (it.attempt.clone(), self.changes_of_attempt(&it.attempt)));
-            return Changed::Attempts(finalists.collect());
+            let remaining = choice.remaining().map(|it| (it.attempt.clone(), self.changes_of_attempt(&it.attempt)));
+            return Changed::Attempts(remaining.collect());
         }
         let around = self.graph.upwards(&task.id).next().map(|node| &node.place.tree);
         let tree = around.filter(|_| task.spec.options.tree.is_some()).and_then(|id| self.tree(id));

@@ -469,10 +469,10 @@ impl Graph {
     /// Gives what is unfinished a fresh start, and with `tolerated` what failed under `continueOnError` too.
     /// Readiness is then worked out again from the top, and passes straight through whatever is finished.
     pub fn reopen(&mut self, id: &StepId, tolerated: bool, model: Option<&str>) {
-        let node = self.node_mut(id);
-        if node.superseded || node.passes() && !tolerated {
+        if self.node(id).superseded || self.stays_passed(self.node(id), tolerated) {
             return;
         }
+        let node = self.node_mut(id);
         node.progress = Progress::Waiting;
         node.unmet = node.needs.len();
         node.children = Children::default();

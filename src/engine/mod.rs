@@ -6,6 +6,7 @@
 //! A run is a graph. Its nodes nest, and edges join the nodes of one list. Each node keeps the ready
 //! set of those within it, and a fact changes those sets only as far as its effects reach.
 
+mod alternatives;
 mod best_of;
 mod checks;
 mod decide;
@@ -39,7 +40,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use self::best_of::{Choice, Unassessed};
+pub use self::alternatives::Unassessed;
+pub use self::best_of::Choice;
 pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
 pub use self::history::Writer;
 pub use self::names::Input;

@@ -278,6 +278,11 @@ impl Node {
         }
     }
 
+    /// Whether it has a failure that `resume --failed` would try again.
+    pub fn has_failed(&self) -> bool {
+        !self.superseded && !self.place.is_helper && matches!(self.end(), Some(End::Failed(_)))
+    }
+
     /// Whether it has ended in a way that lets the steps after it go on.
     pub fn passes(&self) -> bool {
         match self.end() {

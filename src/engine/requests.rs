@@ -1,6 +1,6 @@
 //! What people's requests do to a run: cancel, pause, approve, resume and skip.
 
-use super::node::{Brake, End, Kind, Node};
+use super::node::{Brake, Kind, Node};
 use super::{Engine, TaskRun, graph};
 use crate::model::Millis;
 use crate::model::fact::{Request, Resume, Switch};
@@ -67,8 +67,7 @@ impl Engine {
 
     /// Whether `resume` would do anything. On a complete run, only `--failed` and `--choose` can.
     pub fn has_work_for(&self, resume: &Resume) -> bool {
-        let has_failed =
-            |node: &Node| !node.superseded && !node.place.is_helper && matches!(node.end(), Some(End::Failed(_)));
+        let has_failed = |node: &Node| node.has_failed() && !self.is_alternative(&node.id);
         self.state() != State::Complete
             || resume.failed && self.graph.nodes().any(has_failed)
             || resume.choose.as_ref().is_some_and(|attempt| self.can_choose(attempt))

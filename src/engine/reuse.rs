@@ -235,9 +235,15 @@ impl<'a> Trial<'a> {
         is_done: impl Fn(&Node) -> bool,
     ) -> Result<&'a Node, Obstacle> {
         let alike = key.and_then(|key| self.known.get(&key)).ok_or(Obstacle::Changed)?;
-        let is_free = |old: &&Node| !self.taken.contains(&part(&old.id));
+        // The attempts of `--best-of` are alike on purpose.
+        let attempt = self.new.engine.attempt_of(&node.id);
+        let is_peer = |old: &&Node| self.old.attempt_of(&old.id).zip(attempt).is_none_or(|(old, new)| old == new);
+        let is_free = |old: &&Node| !self.taken.contains(&part(&old.id)) && is_peer(old);
         let in_place = alike.binary_search_by(|old| old.id.cmp(&node.id)).ok().map(|index| alike[index]);
-        let named = node.spec.name().and_then(|name| alike.iter().copied().find(|old| old.spec.name() == Some(name)));
+        let named = node
+            .spec
+            .name()
+            .and_then(|name| alike.iter().copied().filter(is_peer).find(|old| old.spec.name() == Some(name)));
         let mut free = named.into_iter().chain(in_place).chain(alike.iter().copied()).filter(is_free);
         let old = free.next().ok_or(Obstacle::Changed)?;
         if is_done(old) { Ok(old) } else { Err(Obstacle::Unfinished) }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::trees::Destination;
 use super::{Engine, TaskRun, Worktree};
 use crate::model::id::StepId;
-use crate::model::span::Unit;
+use crate::model::span::{Change, Unit};
 use crate::model::task::{AgentCall, Call};
 use crate::model::work::Concern;
 
@@ -34,6 +34,18 @@ impl Engine {
     /// What `apply`, `land` and `pr` take.
     pub fn complete_units(&self) -> Vec<Unit> {
         self.units(|step| self.is_complete(step) && !self.awaits_choice(step))
+    }
+
+    /// The changes that lead to the files as `step` left them, with those of the steps before it in its tree.
+    pub fn units_up_to(&self, step: &StepId) -> Vec<Unit> {
+        let tasks = || self.tasks_within(step).filter(|task| !self.is_alternative_to(&task.id, Some(step)));
+        let last = tasks().filter(|task| task.tree().is_some() && task.changes.is_some()).last();
+        let Some((task, tree)) = last.and_then(|task| Some((task, self.work_around(task)?))) else { return Vec::new() };
+        let is_later = |change: &&Change| {
+            let mut saved = self.trees().flat_map(|(_, tree)| &tree.changes);
+            saved.any(|(by, it)| it == *change && !by.is_within(step) && self.follows(by, &task.id))
+        };
+        Vec::from_iter(Unit::of(tree.changes.iter().take_while(|it| !is_later(it)).map(|change| (step, change))))
     }
 
     /// What its last agent has changed: since the files were handed to it, or else in its own step.
@@ -77,7 +89,7 @@ impl Engine {
                 && !is_check
                 && Some(&task.id) != except
                 && is_wanted(task)
-                && !self.is_rival(&task.id, except)
+                && !self.is_alternative_to(&task.id, except)
         };
         let mut ids: Vec<String> = self.tasks().filter(is_unfinished).take(6).map(|task| task.id.to_string()).collect();
         if let Some(sixth) = ids.get_mut(5) {
@@ -87,10 +99,17 @@ impl Engine {
     }
 
     /// The last agent that could edit a worktree and has a conversation. A landing sends the work back to it.
+    /// Several attempts of which none is chosen have no such agent.
     pub fn author(&self) -> Option<&TaskRun> {
         let is_author =
             |task: &&TaskRun| task.session().is_some() && task.spec.agent().is_some_and(AgentCall::may_edit);
-        self.tasks().filter(|task| task.tree().is_some() && !self.is_alternative(&task.id)).rfind(is_author)
+        let undecided = self.undecided_attempts();
+        let counts = |task: &&TaskRun| match undecided[..] {
+            [] => !self.is_alternative(&task.id),
+            [only] => task.id.is_within(only),
+            _ => false,
+        };
+        self.tasks().filter(|task| task.tree().is_some()).filter(counts).rfind(is_author)
     }
 
     /// The objections that stand against the changes in its worktrees. Of a loop's rounds, only the last has any.

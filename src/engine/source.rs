@@ -248,7 +248,7 @@ impl Engine {
                 let blocks =
                     |node: &Node| self.graph.upwards(&node.id).skip(1).filter(|outer| self.is_block(outer)).count();
                 let outermost = nodes().map(blocks).min()?;
-                let nodes = || nodes().filter(|node| blocks(node) == outermost);
+                let nodes = || nodes().filter(|node| blocks(node) == outermost && !self.is_alternative(&node.id));
                 let node = nodes().rfind(|node| node.touched > 0).or_else(|| nodes().next())?;
                 Named { node, collected: collects(node) }
             }

@@ -37,7 +37,8 @@ impl Engine {
 
     /// Whether a resume would give a step's agent more to do.
     pub fn would_resume(&self, task: &TaskRun, tolerated: bool) -> bool {
-        let stays = |node: &Node| node.superseded || node.skipped_by().is_some() || node.passes() && !tolerated;
+        let stays =
+            |node: &Node| node.superseded || node.skipped_by().is_some() || self.graph.stays_passed(node, tolerated);
         task.spec.agent().is_some() && !task.is_complete() && !self.graph.upwards(&task.id).any(stays)
     }
 

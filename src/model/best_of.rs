@@ -89,8 +89,8 @@ pub struct Assessment {
 }
 
 impl Assessment {
-    pub fn is_in_the_running(&self) -> bool {
-        self.files > 0 && self.concern.is_none()
+    pub fn has_dropped_out(&self) -> bool {
+        self.files == 0 || self.concern.is_some()
     }
 }
 

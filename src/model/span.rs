@@ -68,3 +68,8 @@ impl Unit {
 pub fn ends(units: &[Unit]) -> Vec<String> {
     units.iter().filter_map(|unit| Some(unit.spans.last()?.to.clone())).collect()
 }
+
+/// The spans of all `units`, in order.
+pub fn all(units: &[Unit]) -> Vec<Change> {
+    units.iter().flat_map(|unit| unit.spans.clone()).collect()
+}

@@ -10,8 +10,11 @@ use runner::sync::Changes;
 
 use super::RunDir;
 use crate::engine::{Engine, TaskRun};
+use crate::judge::protected::{Kind, Protection};
 use crate::model::id::{JobId, StepId};
 use crate::model::ignored::IgnoredFile;
+use crate::model::text;
+use crate::model::work::{Concern, ConcernKind};
 
 impl RunDir {
     fn ignored_root(&self) -> PathBuf {
@@ -32,11 +35,30 @@ impl RunDir {
 
     /// Those that the run's complete steps wrote.
     pub fn ignored_by(&self, engine: &Engine) -> io::Result<Vec<IgnoredFile>> {
+        self.ignored_among(engine, |step| !engine.is_alternative(step))
+    }
+
+    fn ignored_among(&self, engine: &Engine, counts: impl Fn(&StepId) -> bool) -> io::Result<Vec<IgnoredFile>> {
         let mut files: Vec<IgnoredFile> = self.ignored()?.into_values().flatten().collect();
-        files.retain(|file| {
-            engine.task(&file.step).is_some_and(TaskRun::is_complete) && !engine.is_alternative(&file.step)
-        });
+        files.retain(|file| engine.task(&file.step).is_some_and(TaskRun::is_complete) && counts(&file.step));
         Ok(files)
+    }
+
+    /// What may have made the checks pass, and is not among the saved files of the steps that `count`.
+    pub fn unsaved_in_check(&self, engine: &Engine, counts: impl Fn(&StepId) -> bool) -> Option<Concern> {
+        let files = self.ignored_among(engine, &counts).unwrap_or_default();
+        let mut ignored: Vec<PathBuf> = files.into_iter().map(|file| file.path).collect();
+        // Most work has none, and `status` would otherwise compile the patterns for each piece.
+        if !ignored.is_empty() {
+            let protection = Protection::of(engine.plan().project.protect.as_deref());
+            ignored.retain(|path| protection.as_ref().is_some_and(|it| it.kind(path) == Some(Kind::Configuration)));
+        }
+        let text = match engine.trees().filter(|(id, _)| counts(id)).find_map(|(_, tree)| tree.doubt.as_ref()) {
+            Some(doubt) => format!("its checks saw files that are not saved: {doubt}"),
+            None if ignored.is_empty() => return None,
+            None => format!("its checks saw {}, which git ignores", text::paths(&ignored)),
+        };
+        Some(Concern::new(ConcernKind::Outdated, text))
     }
 
     /// Those of each tree.
@@ -81,9 +103,9 @@ impl RunDir {
         durable::sync(self.path())
     }
 
-    /// For a continuation, whose one tree has the work of all of the `old` run's steps but the `rivals`.
-    pub fn inherit_all_ignored(&self, old: &RunDir, step: &StepId, rivals: &[StepId]) -> io::Result<()> {
-        self.inherit_ignored(old, |_, was| (!rivals.contains(was)).then(|| (StepId::RUN, step.clone())))
+    /// For a continuation, whose one tree has the work of all of the `old` run's steps but the `alternatives`.
+    pub fn inherit_all_ignored(&self, old: &RunDir, step: &StepId, alternatives: &[StepId]) -> io::Result<()> {
+        self.inherit_ignored(old, |_, was| (!alternatives.contains(was)).then(|| (StepId::RUN, step.clone())))
     }
 
     /// For a rerun. `jobs` has the old job of each step that is reused.

@@ -6,6 +6,7 @@
 mod after_check;
 mod agent;
 mod announcements;
+mod assess;
 mod audit;
 mod baseline;
 mod budget;

@@ -37,7 +37,7 @@ impl Supervisor<'_> {
         for task in self.plan.tasks_so_far() {
             write!(out, "\n\nThe task:\n{task}")?;
         }
-        for (id, output) in choice.finalists().filter_map(|it| self.engine.select(&it.attempt.to_string())) {
+        for (id, output) in choice.remaining().filter_map(|it| self.engine.select(&it.attempt.to_string())) {
             let (answer, _) = self.run.read_output(&output, ANSWER_SHOWN)?;
             write!(out, "\n\nWhat attempt {id} reports:\n{}", String::from_utf8_lossy(&answer))?;
         }

@@ -6,7 +6,7 @@
 //! Round to cents.
 //! ```
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use crate::model::error::{Error, Result};
@@ -22,8 +22,14 @@ const INSTRUCTIONS: [&str; 3] = [
     "# Quoted lines may be deleted, but not changed.",
 ];
 
+const HEADING: &str = "> === ";
+
 pub struct CommentFile {
     quotes: Vec<Quote>,
+    /// The index of each quote that names a file.
+    headings: Vec<usize>,
+    /// The stored comments on the change as a whole.
+    on_whole: Vec<String>,
 }
 
 struct Quote {
@@ -66,12 +72,14 @@ impl CommentFile {
             }));
         }
         let mut text = INSTRUCTIONS.join("\n") + "\n\n";
+        let mut on_whole = Vec::new();
         for comment in comments {
             let Some(line) = &comment.line else {
                 text += &format!("{}\n\n", comment.text);
+                on_whole.push(comment.text.clone());
                 continue;
             };
-            let is_at = |quote: &Quote| quote.line.as_ref().is_some_and(|own| comment.run == *head && own.is_at(line));
+            let is_at = |quote: &Quote| quote.line.as_ref().is_some_and(|own| comment.is_at(head, own));
             let place = quotes.iter().position(is_at).unwrap_or_else(|| {
                 quotes.push(Quote::new(format!("=== {} (not in this diff)", line.file), None));
                 quotes.push(Quote::of_line(line.clone()));
@@ -83,7 +91,8 @@ impl CommentFile {
             text += &format!("{}\n", quote.text);
             text.extend(quote.comments.iter().map(|comment| format!("\n{comment}\n\n")));
         }
-        (CommentFile { quotes }, text)
+        let headings = (0..quotes.len()).filter(|&index| quotes[index].text.starts_with(HEADING)).collect();
+        (CommentFile { quotes, headings, on_whole }, text)
     }
 
     /// The comments in `saved`, which is what the editor has made of the file at `path`.
@@ -92,23 +101,47 @@ impl CommentFile {
         for (index, quote) in self.quotes.iter().enumerate() {
             places.entry(squeezed(&quote.text)).or_default().push(index);
         }
-        let mut comments = vec![(None, String::new())];
-        let mut next = 0;
+        let stored = self.quotes.iter().flat_map(|quote| &quote.comments).chain(&self.on_whole);
+        let stored_lines: HashSet<String> = stored.flat_map(|text| text.lines()).map(squeezed).collect();
+        let at =
+            |number, error: &str, hint| Error::new(error).hint(hint).within(format!("{}:{number}", path.display()));
+        let mut comments: Vec<(Option<usize>, String)> = vec![(None, String::new())];
+        // The number of the last quoted line, if that could be of several files.
+        let mut ambiguous = None;
         for (number, line) in (1..).zip(saved.trim_start_matches('\u{feff}').lines()) {
-            let alike = places.get(&squeezed(line));
-            if let Some(&index) = alike.and_then(|all| all.get(all.partition_point(|&index| index < next))) {
-                next = index + 1;
-                comments.push((Some(index), String::new()));
-            } else if looks_quoted(line) {
-                let error = Error::new("this quoted line has been changed or moved");
+            let last = comments.last().and_then(|(index, _)| *index);
+            let alike = places.get(&squeezed(line)).map_or(&[][..], Vec::as_slice);
+            if let later @ [index, ..] = &alike[alike.partition_point(|&index| Some(index) <= last)..] {
+                let file = self.file_at(*index);
+                let is_sure = ambiguous.is_none() && last.is_some_and(|last| self.file_at(last) == file);
+                let is_only = || later.last().is_some_and(|other| self.file_at(*other) == file);
+                ambiguous = (!is_sure && !is_only()).then_some(number);
+                comments.push((Some(*index), String::new()));
+            } else if looks_quoted(line) && !stored_lines.contains(&squeezed(line)) {
                 let hint = "put it back or delete it, and write the comment on a line of its own";
-                return Err(error.hint(hint).within(format!("{}:{number}", path.display())));
+                return Err(at(number, "this quoted line has been changed or moved", hint));
+            } else if let Some(number) = ambiguous.filter(|_| !line.trim().is_empty()) {
+                return Err(at(number, "several files have this line", "put the line with `===` and its file back"));
             } else if let Some((_, text)) = comments.last_mut().filter(|_| !INSTRUCTIONS.contains(&line.trim())) {
                 *text += &format!("{line}\n");
             }
         }
         comments.retain(|(_, text)| !text.trim().is_empty());
-        Ok(comments.into_iter().map(|(index, text)| self.comment_below(index, text::trim_lines(&text))).collect())
+        Ok(comments.iter().flat_map(|(index, text)| self.comments_below(*index, text)).collect())
+    }
+
+    /// Several that were stored for one line stay apart, unless they have been edited.
+    fn comments_below(&self, index: Option<usize>, text: &str) -> Vec<NewComment> {
+        let stored = index.map_or(&self.on_whole, |index| &self.quotes[index].comments);
+        match stored.len() > 1 && squeezed(&stored.concat()) == squeezed(text) {
+            true => stored.iter().map(|text| self.comment_below(index, text)).collect(),
+            false => vec![self.comment_below(index, text::trim_lines(text))],
+        }
+    }
+
+    /// The index of the heading of the file that a quote is of.
+    fn file_at(&self, index: usize) -> usize {
+        self.headings[self.headings.partition_point(|&heading| heading <= index).saturating_sub(1)]
     }
 
     fn comment_below(&self, index: Option<usize>, text: &str) -> NewComment {
@@ -116,7 +149,7 @@ impl CommentFile {
         if let Some(line) = &self.quotes[index].line {
             return NewComment { line: Some(line.clone()), text: text.into() };
         }
-        let file = self.quotes[..=index].iter().rev().find_map(|quote| quote.text.strip_prefix("> === "));
+        let file = self.quotes[self.file_at(index)].text.strip_prefix(HEADING);
         NewComment { line: None, text: format!("On {}: {text}", file.unwrap_or("the change")) }
     }
 }

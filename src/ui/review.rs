@@ -37,6 +37,11 @@ pub fn spending(spent: &Usage) -> String {
     screen::spending(spent.tokens, spent.cost())
 }
 
+pub fn failed_turn(item: &Item) -> Option<String> {
+    let (run, error) = item.failed_turn.as_ref()?;
+    Some(format!("Its last turn, in the run {run}, has failed and changed nothing: {error}"))
+}
+
 /// The state of its work, or else its own.
 pub fn state(status: &Status) -> (Tone, String) {
     match &status.work {
@@ -83,6 +88,7 @@ pub fn draw(item: &Item, place: &str) -> Vec<Line> {
         ],
     ];
     lines.extend(work::reasons(status).iter().flat_map(|reason| block(Caution, reason)));
+    lines.extend(failed_turn(item).iter().flat_map(|why| block(Bad, why)));
     lines.extend(item.landing.iter().map(|id| Busy.line(format!("It is being landed, in the run {id}."))));
     for (index, task) in item.tasks.iter().enumerate() {
         lines.extend(section(if index == 0 { "Task" } else { "Then" }, block(Plain, task)));

@@ -85,7 +85,9 @@ impl Site {
         if !lock(&self.queue).contains(run) {
             self.review_queue()?;
         }
-        Ok(lock(&self.queue).clone())
+        let mut queue = lock(&self.queue);
+        queue.retain(|id| self.context.home.run(id).exists());
+        Ok(queue.clone())
     }
 
     pub fn item(&self, run: &RunDir) -> Result<Item> {

@@ -15,6 +15,7 @@ use crate::model::text;
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes, Display};
 use crate::ops::deliver::comparison;
+use crate::store::RunDir;
 use crate::ui::{patch, tables};
 
 pub fn diff(context: &Context, args: &Diff, out: &mut Output) -> Result<()> {
@@ -55,13 +56,22 @@ pub fn diff(context: &Context, args: &Diff, out: &mut Output) -> Result<()> {
 
 fn of_one(context: &Context, args: &Diff, out: &mut Output) -> Result<Changes> {
     let (run, step) = comparison::find(context, &args.id)?;
-    let head = run.work()?.head_run().filter(|head| head.id() != run.id());
+    let work = run.work()?;
+    let is_later = |head: &RunDir| work.record.position(head.id()) > work.record.position(run.id());
+    let head = work.head_run().filter(|head| head.id() != run.id());
     if args.last_turn {
         if step.is_some() {
             return Err(Error::new("a step's changes are those of one turn already").hint("leave out --last-turn"));
         }
-        let head = head.unwrap_or(run);
-        return changes::last_turn(&head, &head.load()?);
+        let later = head.filter(is_later);
+        out.warn(
+            later
+                .as_ref()
+                .map(|head| format!("this is the last turn of its work, in the run {}", head.id()))
+                .as_slice(),
+        );
+        let shown = later.unwrap_or(run);
+        return changes::last_turn(&shown, &shown.load()?);
     }
     let gone_on = |head| format!("its work has gone on in the run {head}, and that is what would be approved or land");
     out.warn(head.map(|head| gone_on(head.id().clone())).as_slice());

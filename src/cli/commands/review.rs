@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -36,6 +37,8 @@ struct Session<'a> {
     /// What is to land together at the end, each with its branch.
     marked: Vec<(Shown, String)>,
     has_failed: bool,
+    /// What must go by before the next key counts.
+    pause: Duration,
 }
 
 /// What comes after a key.
@@ -63,7 +66,7 @@ pub fn review(context: &Context, named: &[RunDir], format: Format, out: &mut Out
         runs = rows.map(|row| context.home.run(&row.summary.status.run_id)).collect();
         out.text(if runs.is_empty() { "Nothing needs you.".into() } else { words::summary(&groups) } + "\n")?;
     }
-    let mut session = Session { context, out, landings, marked: Vec::new(), has_failed: false };
+    let mut session = Session { context, out, landings, marked: Vec::new(), has_failed: false, pause: Duration::ZERO };
     let mut index = 0;
     while let Some(run) = runs.get(index) {
         match session.go_through(run, &format!("{} of {}", index + 1, runs.len()))? {
@@ -98,11 +101,20 @@ impl Session<'_> {
             self.out.say(format_args!("the run {} has been removed", run.id()));
             return Ok(Next::Forward);
         }
-        let item = self.read(run)?;
+        let mut item = match self.read(run) {
+            Ok(item) => item,
+            Err(error) => {
+                self.out.error(&error.within(format!("the run {} is skipped", run.id())));
+                self.has_failed = true;
+                // The keys of a script would be taken for the wrong items.
+                return Ok(if io::stdin().is_terminal() { Next::Forward } else { Next::Quit });
+            }
+        };
         self.out.lines(&words::draw(&item, place))?;
         if let Err(error) = self.show_diff(&item) {
             self.out.flush()?;
             self.out.error(&error);
+            item.accept = None;
         }
         loop {
             let keys = keys(&item);
@@ -142,10 +154,11 @@ impl Session<'_> {
     fn ask(&mut self, question: &str) -> Result<Option<char>> {
         self.out.lines(&[Vec::new(), Tone::Strong.line(question)])?;
         self.out.flush()?;
-        Ok(keyboard::next_key()?)
+        Ok(keyboard::next_key(std::mem::take(&mut self.pause))?)
     }
 
     fn tell(&mut self, what: String) -> Result<Next> {
+        self.pause = keyboard::PAUSE_AFTER_DECISION;
         self.out.lines(&[Tone::Good.line(what)]).map(|()| Next::Forward)
     }
 
@@ -226,6 +239,10 @@ impl Session<'_> {
         let page = pages::page(context, &engine, &changes::to_review(run, &engine)?, IN_EDITOR)?;
         let (file, text) = CommentFile::new(run.id(), &page.patch, &item.comments);
         self.in_editor(&text, |path, saved| {
+            // That is how an edit is given up in git.
+            if saved.trim().is_empty() {
+                return Ok(());
+            }
             let mut added = file.read(path, saved)?;
             let is_kept = |old: &&_| added.iter().any(|new| new.is_same(old));
             let removed: Vec<String> =

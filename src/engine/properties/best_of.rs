@@ -24,7 +24,7 @@ impl Simulation {
         let Some((chosen, by)) = &choice.chosen else { return assert_eq!(taken().next(), None) };
         assert!(self.engine.is_complete(chosen), "step {chosen} is chosen, and is not complete");
         assert!(taken().all(|attempt| attempt == chosen), "an alternative is among the changes");
-        let is_finalist = choice.finalists().any(|it| it.attempt == *chosen);
-        assert!(is_finalist || *by == ChosenBy::Person || choice.finalists().next().is_none());
+        let remains = choice.remaining().any(|it| it.attempt == *chosen);
+        assert!(remains || *by == ChosenBy::Person || choice.remaining().next().is_none());
     }
 }

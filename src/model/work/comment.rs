@@ -30,6 +30,15 @@ pub struct QuotedLine {
     pub code: String,
 }
 
+impl Comment {
+    /// Whether it is on this line of the changes of `head`. The code must fit too, since the old side of the last turn
+    /// has other numbers than that of all the changes.
+    pub fn is_at(&self, head: &RunId, line: &QuotedLine) -> bool {
+        let is_same = |own: &QuotedLine| own.is_at(line) && line.code.starts_with(own.code.trim_end_matches('…'));
+        self.run == *head && self.line.as_ref().is_some_and(is_same)
+    }
+}
+
 impl QuotedLine {
     /// Such as `src/cart.py:12`.
     pub fn place(&self) -> String {

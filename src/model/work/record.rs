@@ -79,9 +79,9 @@ impl WorkRecord {
         self.approval.as_ref().is_some_and(|approval| approval.run == *run && approval.ends == *ends)
     }
 
-    /// The concern about those `leaks` of `run` that no person has approved.
-    pub fn concern_of_leaks(&self, run: &RunId, mut leaks: BTreeSet<Leak>) -> Option<Concern> {
-        if let Some(approval) = self.approval.as_ref().filter(|approval| approval.run == *run) {
+    /// The concern about those `leaks` of `run`, which has these `ends`, that no person has approved.
+    pub fn concern_of_leaks(&self, run: &RunId, ends: &Ends, mut leaks: BTreeSet<Leak>) -> Option<Concern> {
+        if let Some(approval) = self.approval.as_ref().filter(|_| self.is_approved(run, ends)) {
             leaks.retain(|leak| !approval.secret_files.contains(&leak.file));
         }
         Concern::of_leaks(leaks)

@@ -4,6 +4,7 @@
 pub mod approval;
 pub mod attach;
 pub mod batch;
+pub mod choice;
 pub mod dismiss;
 pub mod family;
 pub mod resume;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use runner::environ;
 
+use super::choice;
 use crate::compile::Shell;
 use crate::engine::{Engine, TaskRun};
 use crate::model::error::{Error, Result};
@@ -16,8 +17,8 @@ use crate::model::status::Status;
 use crate::model::talk::{self, Steer};
 use crate::model::task::{self, AgentCall, Call, Task};
 use crate::model::usage::{Budget, Prices};
-use crate::model::work::{Member, Role, WorkState};
-use crate::ops::query::{result, status, work};
+use crate::model::work::{Member, Role};
+use crate::ops::query::{result, status};
 use crate::ops::submit::{self, NamedCap, pins, read_only};
 use crate::ops::{Context, Defaults, control};
 use crate::reconcile;
@@ -118,8 +119,13 @@ fn resume_one(
     let (failed, budget) = (options.failed || engine.plan().workflow.is_landing(), options.budget);
     let mut resume = Resume { failed, budget, skip_baseline, model: options.model.clone(), ..Resume::default() };
     resume.ignore_dependencies = options.ignore_dependencies;
-    resume.choose = options.choose.as_ref().map(|step| choosable(context, run, &engine, step)).transpose()?;
+    resume.choose = options.choose.as_ref().map(|step| choice::choosable(run, &engine, step)).transpose()?;
     check(run, &engine, &resume, options)?;
+    let may_choose_again =
+        resume.choose.is_some() || failed && engine.has_chosen() && engine.state() == State::Complete;
+    if may_choose_again {
+        choice::refuse_if_final(context, run)?;
+    }
     resume.skip = options.skip.iter().map(|selector| skippable(run, &engine, selector)).collect::<Result<_>>()?;
     resume.message = options.message.as_ref().map(|text| message(&engine, &resume, text)).transpose()?;
     let mut notes = Vec::new();
@@ -141,7 +147,12 @@ fn resume_one(
         _ => context.saved_environ(&context.settings()?),
     };
     run.clear_starts()?;
-    control::file_after(context, run, &Request::Resume(resume), Some(&env), |lock| make_last(run, lock))?;
+    control::file_after(context, run, &Request::Resume(resume), Some(&env), |lock| {
+        if may_choose_again {
+            choice::refuse_if_delivered(run, &run.work()?)?;
+        }
+        make_last(run, lock)
+    })?;
     let status = status::observed(run);
     for (_, below) in run.family().descendants()?.iter().filter(|_| budget.is_set()) {
         if below
@@ -271,31 +282,6 @@ fn skippable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
             .hint(hint![Verb::Status.on(id), " shows the steps"]));
     }
     Ok(step)
-}
-
-fn choosable(context: &Context, run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId> {
-    let (id, step) = (run.id(), result::step_id(engine, run, selector)?);
-    let shows = || hint![Verb::Status.on(id), " shows its attempts"];
-    let Some(attempt) = engine.attempt_of(&step) else {
-        return Err(Error::new(format!("step {step} is not one of several attempts")).hint(shows()));
-    };
-    if engine.state() != State::Complete {
-        return Err(Error::new(format!("the run {id} is {}, so it has not chosen yet", engine.state())).hint(shows()));
-    }
-    if !engine.is_alternative(attempt) {
-        return Err(Error::new(format!("step {attempt} is the chosen attempt already")).hint(shows()));
-    }
-    if !engine.can_choose(attempt) {
-        let why = engine.why_dropped(attempt).unwrap_or("it is no complete attempt".into());
-        return Err(Error::new(format!("step {attempt} cannot be chosen: {why}")).hint(shows()));
-    }
-    let stored = run.work()?;
-    let state = work::status(context, &stored).map(|work| work.state);
-    if stored.record.was_delivered() || state == Some(WorkState::Applied) {
-        return Err(Error::new(format!("the chosen attempt of the run {id} has been landed, proposed or applied"))
-            .hint(format!("`cohort diff {id} {id}:{attempt}` is the patch from it to the other")));
-    }
-    Ok(attempt.clone())
 }
 
 /// It goes to the agents that were cut short, or else to the next one.

@@ -70,24 +70,28 @@ fn unit_of(task: &TaskRun) -> Option<Unit> {
 
 /// Each step's own changes, complete or not.
 pub fn all(run: &RunDir) -> Result<Changes> {
-    choose(run, &run.load()?, &[StepId::RUN])
+    of_steps(run, &run.load()?, &[StepId::RUN])
 }
 
 /// Those of the steps named by `selectors`, or else of the complete ones.
 pub fn select(run: &RunDir, selectors: &[String]) -> Result<Changes> {
     let engine = run.load()?;
-    choose(run, &engine, &selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?)
+    of_steps(
+        run,
+        &engine,
+        &selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?,
+    )
 }
 
 /// Those of the complete steps, or if there are none those of the others.
 pub fn to_review(run: &RunDir, engine: &Engine) -> Result<Changes> {
-    let complete = choose(run, engine, &[])?;
+    let complete = of_steps(run, engine, &[])?;
     if complete.units.is_empty() { Ok(Changes { units: engine.units(|_| true), ..complete }) } else { Ok(complete) }
 }
 
 /// What the run's last agent has changed.
 pub fn last_turn(run: &RunDir, engine: &Engine) -> Result<Changes> {
-    Ok(Changes { units: engine.last_turn(), passed_over: Vec::new(), ..choose(run, engine, &[])? })
+    Ok(Changes { units: engine.last_turn(), passed_over: Vec::new(), ..of_steps(run, engine, &[])? })
 }
 
 /// All that the steps within `selectors` have done so far, with what is in their trees and not yet saved.
@@ -96,7 +100,7 @@ pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Cha
     let named = selectors.iter().map(|selector| step_id(&engine, run, selector)).collect::<Result<Vec<_>>>()?;
     let is_named =
         |step: &StepId| named.is_empty() && !engine.is_alternative(step) || named.iter().any(|id| step.is_within(id));
-    let mut changes = Changes { units: Vec::new(), passed_over: Vec::new(), ..choose(run, &engine, &[])? };
+    let mut changes = Changes { units: Vec::new(), passed_over: Vec::new(), ..of_steps(run, &engine, &[])? };
     let (scratch, list_lock) = (tempfile::tempdir()?, context.home.trees_lock());
     let environ = confine::guarded(engine.plan(), &context.home, context.environ.clone())?;
     for (id, state) in engine.trees().filter(|(_, tree)| tree.merged.is_none()) {
@@ -123,7 +127,7 @@ pub fn live(context: &Context, run: &RunDir, selectors: &[String]) -> Result<Cha
     Ok(changes)
 }
 
-fn choose(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
+fn of_steps(run: &RunDir, engine: &Engine, named: &[StepId]) -> Result<Changes> {
     if engine.plan().workflow.is_landing() {
         return Err(Error::new(format!("the run {} is a landing, and has no changes of its own", run.id()))
             .hint("name a run that it lands, or see `git log`"));

@@ -2,9 +2,10 @@
 
 use super::changes::{self, Changes};
 use crate::model::error::{Error, Result};
-use crate::model::span::{Change, Unit};
+use crate::model::span::{self, Change, Unit};
 use crate::model::text;
 use crate::ops::Context;
+use crate::ops::query::result::step_id;
 use crate::store::RunDir;
 use crate::worktree::{Repository, Tree};
 
@@ -14,14 +15,20 @@ pub fn find(context: &Context, name: &str) -> Result<(RunDir, Option<String>)> {
     Ok((context.find(run)?, step))
 }
 
+/// All that a run has changed, or has changed up to and with one step.
 pub fn named(context: &Context, name: &str) -> Result<Changes> {
     let (run, step) = find(context, name)?;
-    changes::select(&run, step.as_slice())
+    let mut changes = changes::select(&run, &[])?;
+    if let Some(step) = step {
+        let engine = run.load()?;
+        changes.units = engine.units_up_to(&step_id(&engine, &run, &step)?);
+    }
+    Ok(changes)
 }
 
 /// One unit that leads from `old` to `new`, and what its reader should know.
 ///
-/// Both are put on the files that `new` began with, so that what the branch got in between is no difference.
+/// Both are put on the later of their starts, so that what the branch got in between is no difference.
 pub fn compare(context: &Context, old: &Changes, mut new: Changes) -> Result<(Changes, Vec<String>)> {
     if old.worktrees.git_dir != new.worktrees.git_dir {
         return Err(Error::new(format!(
@@ -31,7 +38,8 @@ pub fn compare(context: &Context, old: &Changes, mut new: Changes) -> Result<(Ch
         )));
     }
     let mut notes = Vec::new();
-    let start = spans(&new).first().map_or(&new.worktrees.base, |first| &first.from).clone();
+    let (old_start, new_start) = (start_of(old), start_of(&new));
+    let start = if new.git(context).is_ancestor(&new_start, &old_start)? { old_start } else { new_start };
     let from = files_after(context, old, &start, &mut notes)?;
     let to = files_after(context, &new, &start, &mut notes)?;
     let spans = vec![Change { from, to, files: 0 }];
@@ -40,14 +48,14 @@ pub fn compare(context: &Context, old: &Changes, mut new: Changes) -> Result<(Ch
     Ok((new, notes))
 }
 
-fn spans(changes: &Changes) -> Vec<Change> {
-    changes.units.iter().flat_map(|unit| unit.spans.clone()).collect()
+fn start_of(changes: &Changes) -> String {
+    span::all(&changes.units).first().map_or(&changes.worktrees.base, |first| &first.from).clone()
 }
 
 /// A commit of `start` with `changes`.
 fn files_after(context: &Context, changes: &Changes, start: &str, notes: &mut Vec<String>) -> Result<String> {
     let id = changes.run.id();
-    let spans = spans(changes);
+    let spans = span::all(&changes.units);
     let Some(last) = spans.last() else {
         notes.push(format!("the run {id} has no saved changes of a complete step; {id}:STEP names any step"));
         return Ok(start.to_owned());

@@ -26,12 +26,12 @@ pub fn refuse_leaks(context: &Context, run: &RunDir, git: &Git, redactor: &Redac
     }
     let id = run.id();
     let work = run.work()?;
-    let Some(concern) = work.record.concern_of_leaks(id, found) else { return Ok(()) };
+    let ends = span::ends(&run.load()?.complete_units());
+    let Some(concern) = work.record.concern_of_leaks(id, &ends, found) else { return Ok(()) };
     let error = Error::new(format!("no branch was made, moved or pushed: {}", concern.text));
     if let Some(head) = work.head_run().filter(|head| head.id() != id) {
         return Err(error.hint(format!("its work has gone on in the run {}; take that", head.id())));
     }
-    let ends = span::ends(&run.load()?.complete_units());
     context
         .home
         .update_work(&work.id, |record| record.left_out = Some(LeftOut { ends, concern, task_change: None }))?;

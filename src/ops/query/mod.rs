@@ -7,6 +7,7 @@ pub mod board;
 pub mod definitions;
 pub mod legacy;
 pub mod list;
+pub mod live_landings;
 pub mod logs;
 mod narrator;
 pub mod overview;

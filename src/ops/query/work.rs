@@ -5,13 +5,12 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 
 use crate::engine::{Engine, TaskRun};
-use crate::judge::protected::{Kind, Protection};
 use crate::judge::work::{self, Capabilities, Checked, Evidence};
 use crate::model::error::Result;
 use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::plan::{Parent, Plan};
-use crate::model::span::{self, Change, Unit};
+use crate::model::span::{self, Change};
 use crate::model::text;
 use crate::model::work::{Concern, ConcernKind, Ends, Landed, WorkRecord, WorkStatus};
 use crate::ops::Context;
@@ -54,7 +53,7 @@ impl<'a> Repositories<'a> {
             let units = engine.complete_units();
             let is_moot = is_decided(stored, engine.state(), &span::ends(&units));
             let own = &mut questions.entry(&trees.checkout).or_insert((plan, Vec::new())).1;
-            for change in spans(&units) {
+            for change in span::all(&units) {
                 // Comparing old work with today's branch is the costly part.
                 let tip = if is_moot { change.from.clone() } else { own_branch(plan) };
                 own.push((tip, change));
@@ -179,7 +178,7 @@ pub fn is_empty(context: &Context, record: &WorkRecord, engine: &Engine) -> bool
 }
 
 fn has_changed_nothing(repositories: &mut Repositories, record: &WorkRecord, engine: &Engine) -> bool {
-    let spans = spans(&engine.complete_units());
+    let spans = span::all(&engine.complete_units());
     spans.is_empty()
         || !record.was_delivered()
             && repositories.of(engine.plan()).is_none_or(|git| git.are_nil(&spans).unwrap_or(false))
@@ -206,26 +205,10 @@ fn checked_in(repositories: &mut Repositories, run: &RunDir, engine: &Engine) ->
         (None, Some(outdated)) => Checked::Outdated(script(outdated)),
         (None, None) if let Some(script) = unrun => Checked::Outdated(shown(context, engine, script)),
         (None, None) if checks.is_empty() => Checked::NoCheck,
-        (None, None) => unsaved_in_check(run, engine).map_or(Checked::Passed, Checked::Edited),
+        (None, None) => {
+            run.unsaved_in_check(engine, |step| !engine.is_alternative(step)).map_or(Checked::Passed, Checked::Edited)
+        }
     }
-}
-
-/// What may have made the checks pass, and is not among the files that would land.
-fn unsaved_in_check(run: &RunDir, engine: &Engine) -> Option<Concern> {
-    let mut ignored: Vec<PathBuf> =
-        run.ignored_by(engine).unwrap_or_default().into_iter().map(|file| file.path).collect();
-    // Most work has none, and `status` would otherwise compile the patterns for each piece.
-    if !ignored.is_empty() {
-        let protection = Protection::of(engine.plan().project.protect.as_deref());
-        ignored.retain(|path| protection.as_ref().is_some_and(|it| it.kind(path) == Some(Kind::Configuration)));
-    }
-    let text =
-        match engine.trees().filter(|(id, _)| !engine.is_alternative(id)).find_map(|(_, tree)| tree.doubt.as_ref()) {
-            Some(doubt) => format!("its checks saw files that are not saved: {doubt}"),
-            None if ignored.is_empty() => return None,
-            None => format!("its checks saw {}, which git ignores", text::paths(&ignored)),
-        };
-    Some(Concern::new(ConcernKind::Outdated, text))
 }
 
 /// Whether the answers of git are moot.
@@ -293,7 +276,7 @@ fn is_applied(repositories: &mut Repositories, record: &WorkRecord, Head { run, 
     };
     let new: Vec<Change> = units.iter().flat_map(|unit| unit.new_to(&mut has)).flatten().collect();
     // A continuation may have added nothing to what the branch has.
-    let has_changed = git.are_nil(&new) == Some(false) || git.are_nil(&spans(&units)) == Some(false);
+    let has_changed = git.are_nil(&new) == Some(false) || git.are_nil(&span::all(&units)) == Some(false);
     has_changed
         && git.has_whole(&tip, &new)
         && git.has_gained(&tip, plan.recorded_as(), &trees.base, &new).unwrap_or(false)
@@ -322,10 +305,6 @@ fn capabilities(stored: &StoredWork, engine: &Engine) -> Capabilities {
         has_failed_step: engine.unfinished_steps(None).is_some(),
         may_resume: stored.obstacle_to_resume(&plan.run_id).is_none(),
     }
-}
-
-fn spans(units: &[Unit]) -> Vec<Change> {
-    units.iter().flat_map(|unit| unit.spans.clone()).collect()
 }
 
 /// In the checkout, which has the merge drivers, unless that is gone.

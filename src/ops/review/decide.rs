@@ -44,10 +44,8 @@ pub fn land_together(context: &Context, chosen: &[(Shown, String)]) -> Result<Ve
     }
     let mut landings = Landings::default();
     landings.refresh(&context.home)?;
-    if let Some((work, landing)) =
-        statuses.iter().flat_map(|it| &it.work).find_map(|it| Some((it, landings.of(&it.id)?)))
-    {
-        return Err(Error::new(format!("the run {} is being landed already, in the run {landing}", work.head)));
+    if let Some((id, landing)) = statuses.iter().find_map(|it| Some((&it.run_id, landings.holding(it)?))) {
+        return Err(Error::new(format!("the run {id} is being landed already, in the run {landing}")));
     }
     let mut by_branch: BTreeMap<(PathBuf, &String), Vec<Status>> = BTreeMap::new();
     for ((Shown { run, .. }, onto), status) in chosen.iter().zip(statuses) {

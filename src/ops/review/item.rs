@@ -7,6 +7,7 @@ use crate::judge::actions;
 use crate::model::best_of::ChosenBy;
 use crate::model::error::Result;
 use crate::model::id::{Part, RunId, StepId};
+use crate::model::outcome::State;
 use crate::model::span;
 use crate::model::status::Status;
 use crate::model::step::Step;
@@ -35,6 +36,8 @@ pub struct Item {
     pub spent: Usage,
     /// Those that are yet to be sent.
     pub comments: Vec<Comment>,
+    /// The last run of its work and its error, if that has failed and changed nothing.
+    pub failed_turn: Option<(RunId, String)>,
     pub attempts: Vec<Attempt>,
     /// The landing that has its work now.
     pub landing: Option<RunId>,
@@ -91,9 +94,19 @@ impl Item {
         landings.refresh(&context.home)?;
         let work = run.work()?;
         let engine = run.load().ok();
-        let landing = status.work.as_ref().and_then(|work| landings.of(&work.id)).cloned();
+        let landing = landings.holding(&status).cloned();
         let is_open = actions::subject(&status) == run.id() && landing.is_none();
-        let offered = if is_open { actions::of(&status) } else { Vec::new() };
+        let last = work.record.runs.last().map(|last| context.home.run(&last.run));
+        let failed_turn = last.filter(|last| last.id() != actions::subject(&status)).and_then(|last| last.status());
+        let failed_turn = failed_turn.filter(|turn| turn.state == State::Failed);
+        let offered = match &status.work {
+            _ if is_open => actions::of(&status),
+            Some(work) if matches!(work.state, WorkState::Landed | WorkState::Applied) && !status.dismissed => {
+                let is_own = failed_turn.as_ref().is_some_and(|turn| turn.run_id == *run.id());
+                if is_own { vec![WorkAction::Continue, WorkAction::Dismiss] } else { Vec::new() }
+            }
+            Some(_) | None => Vec::new(),
+        };
         let branch = engine.as_ref().and_then(|engine| Branches::default().of(context, engine.plan()));
 
         let mut item = Item {
@@ -103,7 +116,9 @@ impl Item {
             checks: Vec::new(),
             spent: status.totals.usage(),
             comments: work.unsent_comments(),
-
+            failed_turn: failed_turn
+                .filter(|_| status.work.is_some())
+                .map(|turn| (turn.run_id, turn.cause.error.unwrap_or_default())),
             attempts: Vec::new(),
             accept: if can_land(&status) && is_open {
                 branch.clone().map(Accept::Land)

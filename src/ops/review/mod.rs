@@ -28,11 +28,13 @@ pub fn status_of(context: &Context, run: &RunDir) -> Status {
     work_cache::with_work(context, status)
 }
 
-/// Changes whenever a run's files or its concerns do, or its work goes on. Only a request can change the files of a
+/// Changes whenever a run's files, concerns or questions do, or its work goes on. Only a request can change the files of a
 /// run that is at rest.
 pub fn version(status: &Status) -> String {
     let work = status.work.as_ref().map(|work| (&work.head, work.state, work.verified, &work.concerns));
-    let all = (&status.run_id, status.requests, status.state, status.dismissed, &status.superseded_by, work);
+    let waiting = status.steps.iter().filter(|step| step.question.is_some() || step.is_open_gate());
+    let waiting: Vec<_> = waiting.map(|step| (&step.id, &step.question)).collect();
+    let all = (waiting, &status.run_id, status.requests, status.state, status.dismissed, &status.superseded_by, work);
     fingerprint(&all)
 }
 

@@ -1,11 +1,13 @@
 //! All that needs a person, in the order in which it is reviewed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
+use crate::judge::actions;
 use crate::model::error::Result;
 use crate::model::id::RunId;
 use crate::model::plan::Plan;
+use crate::model::status::Status;
 use crate::model::task::Task;
 use crate::ops::Context;
 use crate::ops::query::overview::{Group, Overview, Section};
@@ -27,8 +29,17 @@ pub fn of(context: &Context, overview: Overview, landings: &mut Landings) -> Res
     landings.refresh(&context.home)?;
     let mut groups: Vec<Group> = overview.groups.into_iter().filter(|group| has(group.section)).collect();
     groups.sort_by_key(|group| ORDER.iter().position(|section| *section == group.section));
+    let rows = groups.iter().flat_map(|group| &group.rows);
+    let listed: HashSet<RunId> = rows.map(|row| row.summary.status.run_id.clone()).collect();
+    // A continuation that has failed with nothing changed is told of in the item of its work.
+    let is_told_by_head = |status: &Status| {
+        let head = actions::subject(status);
+        *head != status.run_id && listed.contains(head)
+    };
     for group in &mut groups {
-        group.rows.retain(|row| row.summary.status.work.as_ref().is_none_or(|work| landings.of(&work.id).is_none()));
+        group
+            .rows
+            .retain(|row| landings.holding(&row.summary.status).is_none() && !is_told_by_head(&row.summary.status));
         group.rows.sort_by_key(|row| row.summary.status.work.as_ref().is_some_and(|work| work.verified));
     }
     groups.retain(|group| !group.rows.is_empty());
@@ -58,9 +69,9 @@ impl Landings {
         Ok(())
     }
 
-    /// The landing that has the piece of work `work`.
-    pub fn of(&self, work: &RunId) -> Option<&RunId> {
-        self.by_work.get(work)
+    /// The landing that has a run's work. While the run is at work, that only waits for it.
+    pub fn holding(&self, status: &Status) -> Option<&RunId> {
+        self.by_work.get(&status.work.as_ref().filter(|_| status.state.has_ended())?.id)
     }
 }
 

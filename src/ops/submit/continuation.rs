@@ -21,6 +21,7 @@ use crate::model::task::{AgentCall, Session};
 use crate::model::usage::{Budget, Usage};
 use crate::model::work::{Comment, Role};
 use crate::model::{talk, text};
+use crate::ops::control::choice;
 use crate::ops::query::result;
 use crate::ops::{Context, control};
 use crate::runtime::{self, Cli};
@@ -44,7 +45,7 @@ pub struct Continuation {
     origin: Origin,
     inputs: Vec<CheckInput>,
     /// The steps of the other attempts of `--best-of`.
-    rivals: Vec<StepId>,
+    alternatives: Vec<StepId>,
     /// Without one, the new run is a piece of work of its own.
     succession: Option<Succession>,
     cli: &'static dyn Cli,
@@ -121,7 +122,15 @@ pub fn repair(
 
 /// The agent step that `selector` names, or else the one that began last.
 pub fn agent_of<'a>(run: &RunDir, engine: &'a Engine, selector: Option<&str>) -> Result<&'a TaskRun> {
-    let within = selector.map_or(Ok(StepId::RUN), |selector| result::step_id(engine, run, selector))?;
+    let within = match (selector, &engine.undecided_attempts()[..]) {
+        (Some(selector), _) => result::step_id(engine, run, selector)?,
+        (None, []) => StepId::RUN,
+        (None, [only]) => (*only).clone(),
+        (None, [first, ..]) => {
+            return Err(Error::new(format!("the run {} has chosen none of its attempts", run.id()))
+                .hint(format!("name the step of one, as in --step {first}")));
+        }
+    };
     let begun = engine.tasks().filter(|task| task.id.is_within(&within) && task.spec.agent().is_some());
     let begun = begun.filter(|task| !task.is_reviewer || task.id == within);
     begun
@@ -182,6 +191,14 @@ pub fn prepare(context: &Context, named: &RunDir, text: String, options: &Option
     let predecessor = Predecessor { run: &old, engine: &old_engine, task: anchor, own_check };
     let handover = predecessor.hand_over(context)?;
     let mut notes = continued.notes();
+    if engine.is_alternative(&task.id) && !task.is_reviewer {
+        if old.id() != id {
+            return Err(Error::new(format!("the work has gone on from the chosen attempt, as the run {}", old.id()))
+                .hint(hint![Verb::ForkFrom.on(id), " with --step starts an agent with another attempt's files"]));
+        }
+        choice::refuse_if_final(context, run)?;
+        notes.push(format!("step {} was not chosen; the work goes on with its files alone", task.id));
+    }
     if old.id() != id {
         notes.push(format!("the work of {id} is in the run {}, so this goes on from there", old.id()));
     } else if let Some(successor) = work.record.successor_of(id).filter(|_| !has_trees) {
@@ -231,7 +248,8 @@ impl ContinuedStep<'_> {
     fn notes(&self) -> Vec<String> {
         let ContinuedStep { engine, task, .. } = self;
         let can_edit = |task: &&TaskRun| task.spec.agent().is_some_and(AgentCall::may_edit);
-        let has_run = |other: &&TaskRun| other.started_at().is_some() && !engine.is_rival(&other.id, Some(&task.id));
+        let has_run =
+            |other: &&TaskRun| other.started_at().is_some() && !engine.is_alternative_to(&other.id, Some(&task.id));
         let editor = engine.tasks().filter(has_run).rfind(can_edit).filter(|_| !can_edit(task));
         let kept = task.tree().and_then(|id| engine.tree(&id)).filter(|tree| matches!(tree.stage, TreeStage::Kept(_)));
         let of_editor = editor.map(|editor| {
@@ -296,8 +314,9 @@ impl ContinuedStep<'_> {
         let origin = if role == Role::Repair { Origin::Repair(origin) } else { Origin::Continuation(origin) };
         let succession = version.map(|version| Succession::new(old, version, role, inherits));
         let steps = old_engine.tasks().map(|task| task.id.clone());
-        let rivals = steps.filter(|step| old_engine.is_rival(step, anchor.map(|task| &task.id))).collect();
-        Ok(Continuation { old: (*old).clone(), agent, text, options, origin, inputs, rivals, succession, cli })
+        let alternatives =
+            steps.filter(|step| old_engine.is_alternative_to(step, anchor.map(|task| &task.id))).collect();
+        Ok(Continuation { old: (*old).clone(), agent, text, options, origin, inputs, alternatives, succession, cli })
     }
 }
 
@@ -309,7 +328,7 @@ impl Continuation {
 
     /// `facts` are what else the run starts with, and `fill` adds to its files.
     pub fn submit(self, context: &Context, mut facts: Vec<Fact>, fill: Fill) -> Result<Submitted> {
-        let Continuation { old, agent, text, options, origin, inputs, rivals, succession, cli } = self;
+        let Continuation { old, agent, text, options, origin, inputs, alternatives, succession, cli } = self;
         let tree = origin.continuation().and_then(|continuation| continuation.tree.clone());
         let session = agent.session.clone();
         let step_cwd = agent.options.cwd.clone();
@@ -333,7 +352,7 @@ impl Continuation {
             }
             draft.copy_inputs(&inputs)?;
             if plan.workflow.has_trees() {
-                draft.inherit_all_ignored(&old, &only_step(), &rivals)?;
+                draft.inherit_all_ignored(&old, &only_step(), &alternatives)?;
             }
             draft.inherit_chain_dir(&old).and_then(|()| fill(draft))
         };

@@ -169,7 +169,8 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Inherit
     let engine = run.load()?;
     let own_step = context.own_run().filter(|(own, _)| own.id() == run.id()).map(|(_, step)| step);
     let named = step.map(|step| step_id(&engine, run, step)).transpose()?.or(own_step.clone().flatten());
-    let begun_agents = || engine.tasks().filter(|task| task.spec.agent().is_some() && task.jobs().next().is_some());
+    let own_tasks = || engine.tasks().filter(|task| !engine.is_alternative_to(&task.id, named.as_ref()));
+    let begun_agents = || own_tasks().filter(|task| task.spec.agent().is_some() && task.jobs().next().is_some());
     // A command has no conversation of its own, but one that calls `fork` means the last agent's.
     let task = begun_agents()
         .rfind(|task| named.as_ref().is_none_or(|id| task.id.is_within(id)))
@@ -178,7 +179,7 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Inherit
         task.and_then(|task| Some(AgentCall { model: task.model().map(str::to_owned), ..task.spec.agent()?.clone() }));
     // A step that calls stands for its own files.
     let holder = own_step.clone().flatten().and_then(|id| engine.task(&id));
-    let holder = holder.or(task).or_else(|| engine.tasks().rfind(|task| task.started_at().is_some()));
+    let holder = holder.or(task).or_else(|| own_tasks().rfind(|task| task.started_at().is_some()));
     let files = holder.zip(engine.plan().worktrees.clone()).and_then(|(task, worktrees)| {
         let path =
             engine.tree(&task.tree()?).filter(|tree| tree.stage == TreeStage::Ready).map(|tree| tree.path.clone());
@@ -194,7 +195,7 @@ fn of_run(context: &Context, run: &RunDir, step: Option<&str>) -> Result<Inherit
             .unwrap_or_default(),
         runtime: call.as_ref().and_then(|call| engine.runtimes().get(&call.runtime)).cloned(),
         session: task.and_then(|task| live_session(run, &engine, task).or(task.session().cloned())),
-        brief: brief(run, &engine)?,
+        brief: brief(run, &engine, task)?,
         call,
         sandbox: task.or(holder).and_then(|task| task.spec.options.sandbox.clone()),
         max_permissions: engine.plan().ceiling_of(task.or(holder).map(|task| &*task.spec)),
@@ -219,13 +220,15 @@ pub fn live_session(run: &RunDir, engine: &Engine, task: &TaskRun) -> Option<Ses
     summary.activity().session
 }
 
-fn brief(run: &RunDir, engine: &Engine) -> Result<String> {
+/// It leaves out the attempts of `--best-of` that `own` is not in.
+fn brief(run: &RunDir, engine: &Engine, own: Option<&TaskRun>) -> Result<String> {
     let workflow = &engine.plan().workflow;
     let mut brief = format!("It is the run {} ({}), in {}.\n", run.id(), workflow.name, workflow.cwd.display());
     if !workflow.task.trim().is_empty() {
         brief += &format!("\nIts task:\n{}\n", text::clip(workflow.task.trim(), BRIEF_PART as usize));
     }
-    let mut ended: Vec<&TaskRun> = engine.tasks().rev().filter(|task| task.has_ended()).take(BRIEF_STEPS).collect();
+    let counts = |task: &&TaskRun| task.has_ended() && !engine.is_alternative_to(&task.id, own.map(|own| &own.id));
+    let mut ended: Vec<&TaskRun> = engine.tasks().rev().filter(counts).take(BRIEF_STEPS).collect();
     ended.reverse();
     for task in ended {
         let (output, more) = run.read_output(&task.output(), BRIEF_PART)?;

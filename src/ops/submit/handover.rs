@@ -42,7 +42,7 @@ impl Predecessor<'_> {
             tree.iter().flat_map(|tree| &tree.changes).map(|it| it.to.clone()).collect();
         let mut others = self.engine.complete_units();
         let own = self.task.map(|task| &task.id);
-        others.retain(|unit| !unit.steps.iter().any(|step| self.engine.is_rival(step, own)));
+        others.retain(|unit| !unit.steps.iter().any(|step| self.engine.is_alternative_to(step, own)));
         others.retain(|unit| !unit.step_ends.iter().all(|end| inherits.contains(end)));
         let names = others.iter().map(Unit::name).collect::<Vec<_>>().join(", ");
         let gap = match &mut tree {

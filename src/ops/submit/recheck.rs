@@ -59,6 +59,7 @@ pub fn recheck(context: &Context, named: &RunDir, request: &Request) -> Result<S
     let old = work.head_run().unwrap_or(named.clone());
     let engine = old.load()?;
     let is_paused = refuse_unfit(&old, &engine)?;
+    let has_chosen = engine.has_chosen() && engine.plan().rechecks.is_none();
     let mut inheritance = reuse::inherit_attempts(&engine);
     refuse_agent_turn(&engine, &inheritance)?;
     refuse_unchecked_tree(&inheritance)?;
@@ -86,7 +87,10 @@ pub fn recheck(context: &Context, named: &RunDir, request: &Request) -> Result<S
     let fill = |draft: &RunDir| draft.copy_inputs(&inputs).and_then(|()| draft.inherit(&old, &jobs, &HashSet::new()));
     let inherits = engine.saved_commits().cloned().collect();
     let succession = Some(Succession::new(&old, version, Role::Recheck, inherits));
-    commit_one(context, settled, Seed { facts, fill: Some(&fill), succession })
+    let mut submitted = commit_one(context, settled, Seed { facts, fill: Some(&fill), succession })?;
+    let only_chosen = || format!("only the chosen attempt goes on; the alternatives stay in the run {}", old.id());
+    submitted.notes.extend(has_chosen.then(only_chosen));
+    Ok(submitted)
 }
 
 /// Returns whether the run is paused, which it may be only before it has begun.

@@ -6,7 +6,7 @@ use std::io;
 use runner::lock::Lock;
 use serde::Serialize;
 
-use super::retention::{self, Landings, Removable};
+use super::retention::{self, Removable};
 use crate::engine::Engine;
 use crate::model::Millis;
 use crate::model::error::Result;
@@ -14,6 +14,7 @@ use crate::model::id::RunId;
 use crate::model::status::WorktreeStatus;
 use crate::model::work::Removed;
 use crate::ops::Context;
+use crate::ops::query::live_landings::LiveLandings;
 use crate::ops::submit::pins;
 use crate::reconcile::{self, charges};
 use crate::store::garbage::{self, Leftovers};
@@ -58,7 +59,7 @@ fn remove_before(context: &Context, runs: &[RunDir], options: Options, cutoff: O
     if !options.dry_run {
         context.prepare_home()?;
     }
-    let mut landings = Landings::default();
+    let mut landings = LiveLandings::default();
     // The head of a piece of work stays for as long as any other of its runs does.
     let mut order: Vec<(usize, &RunDir)> = runs.iter().enumerate().collect();
     order.sort_by_cached_key(|(_, run)| run.work().is_ok_and(|work| work.is_head(run.id())));
@@ -132,7 +133,7 @@ fn remove_one(
     run: &RunDir,
     options: Options,
     cutoff: Option<Millis>,
-    landings: &mut Landings,
+    landings: &mut LiveLandings,
     gone: &BTreeSet<RunId>,
 ) -> Result<Option<String>> {
     let engine = run.load();

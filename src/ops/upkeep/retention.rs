@@ -1,6 +1,6 @@
 //! Why a run must stay: it is in use, or it holds work that nobody has taken.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use crate::engine::Engine;
 use crate::judge::work::may_fall_away;
@@ -10,23 +10,13 @@ use crate::model::hint::Verb;
 use crate::model::id::{RunId, StepId};
 use crate::model::outcome::State;
 use crate::model::plan::Parent;
-use crate::model::task::Task;
 use crate::model::work::{Removed, WorkStatus};
 use crate::ops::deliver::changes;
+use crate::ops::query::live_landings::LiveLandings;
 use crate::ops::query::work;
 use crate::ops::{Context, schedule};
 use crate::reconcile::{self, Finding};
-use crate::store::{Home, RunDir, Stamp, StoredWork};
-
-/// The pieces of work that live landings name.
-#[derive(Default)]
-pub struct Landings {
-    /// The active runs whose plans have been read.
-    read: HashSet<RunId>,
-    by_work: HashMap<RunId, Vec<RunId>>,
-    /// Each landing as it was last read, with the stamp that its facts had. One may have thousands of steps.
-    engines: HashMap<RunId, (Option<Stamp>, Option<Engine>)>,
-}
+use crate::store::{RunDir, StoredWork};
 
 /// A run that might be removed.
 pub struct Removable<'a> {
@@ -36,41 +26,12 @@ pub struct Removable<'a> {
     status: Option<WorkStatus>,
 }
 
-impl Landings {
-    fn live_one_of(&mut self, home: &Home, work: &RunId) -> Result<Option<RunId>> {
-        for id in home.active()? {
-            if !self.read.contains(&id)
-                && let Ok(plan) = home.run(&id).plan_as_submitted()
-            {
-                for land in plan.workflow.tasks().into_iter().filter_map(Task::land) {
-                    self.by_work.entry(land.work_id().clone()).or_default().push(id.clone());
-                }
-                self.read.insert(id);
-            }
-        }
-        for id in self.by_work.get(work).into_iter().flatten() {
-            let landing = home.run(id);
-            let stamp = landing.facts_stamp();
-            if self.engines.get(id).is_none_or(|(known, _)| *known != stamp) {
-                self.engines.insert(id.clone(), (stamp, landing.load().ok()));
-            }
-            // An automatic landing needs nothing of work that it only watches, or has done with.
-            let is_idle =
-                |engine: &Engine| engine.plan().workflow.automatic_landing().is_some() && !engine.is_landing(work);
-            if !self.engines[id].1.as_ref().is_some_and(is_idle) && is_live(&landing) {
-                return Ok(Some(id.clone()));
-            }
-        }
-        Ok(None)
-    }
-}
-
 fn is_live(run: &RunDir) -> bool {
     reconcile::outcome(run).is_none()
 }
 
 /// Why no flag can remove the run.
-pub fn in_use(run: &RunDir, engine: Option<&Engine>, landings: &mut Landings) -> Result<Option<String>> {
+pub fn in_use(run: &RunDir, engine: Option<&Engine>, landings: &mut LiveLandings) -> Result<Option<String>> {
     let home = run.home();
     let id = run.id();
     let plan = engine.map(Engine::plan);
@@ -87,7 +48,7 @@ pub fn in_use(run: &RunDir, engine: Option<&Engine>, landings: &mut Landings) ->
     } else if let Some((_, child)) = run.family().descendants()?.iter().find(|(_, child)| is_live(child)) {
         Some(format!("it has a live child, {}", child.id()))
     } else if let Some(plan) = plan.filter(|plan| plan.workflow.has_trees())
-        && let Some(landing) = landings.live_one_of(home, plan.work_id())?
+        && let Some(landing) = landings.of(home, plan.work_id())?
     {
         Some(format!("the landing {landing} has its work, and has not ended"))
     } else if let Some(dependant) = plan.map(|plan| dependant_of(run, plan.work_id())).transpose()?.flatten() {

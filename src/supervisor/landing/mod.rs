@@ -100,7 +100,7 @@ impl Lander<'_> {
         if found.is_empty() {
             return Ok(None);
         }
-        Ok(self.work(&candidate.work)?.record.concern_of_leaks(&candidate.run, found))
+        Ok(self.work(&candidate.work)?.record.concern_of_leaks(&candidate.run, &candidate.ends, found))
     }
 
     fn land_at(&self, step: &StepId) -> io::Result<&Land> {

@@ -17,10 +17,7 @@ pub fn offered(site: &Site, call: &Call) -> Result<Vec<Form>> {
 pub fn act(site: &Site, call: &Call) -> Result<String> {
     let context = &variables::added_to(&site.context, call);
     let item = site.item(&call.run(site)?)?;
-    // The command line may have changed the work since the form was checked.
-    if !forms::review::offered(site, &item).iter().any(|form| Some(form.state.as_str()) == call.get("form-state")) {
-        return Err(Error::new("nothing was done, since the run has moved on just now").hint("look at it again"));
-    }
+    forms::require_one_of(call, &forms::review::offered(site, &item))?;
     let run = &item.shown.run;
     let (decided, other) = match call.part("action") {
         "accept" => (Decided::Accepted, decide::accept(context, &item)?),

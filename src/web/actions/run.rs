@@ -70,13 +70,15 @@ pub fn act(site: &Site, call: &Call) -> Result<String> {
         "dismiss" => _ = dismiss::dismiss(context, slice::from_ref(run), text.as_deref())?,
         "restore" => _ = dismiss::restore(context, slice::from_ref(run))?,
         action @ ("land" | "send-back") => {
+            let status = site.status(run);
+            forms::require_one_of(call, &forms::run::offered(site, &status))?;
             let options = land::Options {
                 onto: Some(call.get("onto").ok_or_else(|| Error::new("name the branch to land on"))?.into()),
                 verify: call.text("verify"),
                 retries: call.parse("retries")?.unwrap_or(u32::from(action == "send-back")),
                 ..Default::default()
             };
-            shown = decide::land_as_shown(context, &[site.status(run)], options)?;
+            shown = decide::land_as_shown(context, &[status], options)?;
         }
         other => return Err(Error::new(format!("a run has no action `{other}`"))),
     }

@@ -20,6 +20,15 @@ function press(key) {
   }
 }
 
+const TEXT_FIELD = "input:not([type=checkbox]), textarea, select";
+
+/** Stays set if the field goes from the page, since the rest of the text must not be taken for decisions. */
+let isTyping = false;
+document.addEventListener("focusin", ({ target }) => (isTyping = /** @type {Element} */ (target).matches(TEXT_FIELD)));
+document.addEventListener("pointerdown", () => (isTyping = false));
+
+const openFolds = () => [...main.querySelectorAll(".actions > details[open]")];
+
 main.addEventListener("refreshed", () => {
   restoreDrafts();
   showRefusal();
@@ -30,6 +39,7 @@ main.addEventListener("input", ({ target }) => keepDraft(/** @type {import("./dr
 main.addEventListener("submit", (event) => {
   if (!(event.target instanceof HTMLFormElement) || event.target.method !== "post") return;
   event.preventDefault();
+  isTyping = false;
   void send(event.target);
 });
 
@@ -37,6 +47,9 @@ main.addEventListener("click", async (event) => {
   const target = /** @type {HTMLElement} */ (event.target);
   if (target.matches("[data-choose-verified]")) {
     for (const box of main.querySelectorAll("[data-verified]:not(:checked)")) /** @type {HTMLElement} */ (box).click();
+  } else if (target.closest(".actions > details:not([open]) > summary")) {
+    const text = target.closest("details")?.querySelector("textarea");
+    requestAnimationFrame(() => text?.focus());
   } else if (target instanceof HTMLAnchorElement && target.matches("[data-in-place]")) {
     event.preventDefault();
     await showInPlace(target.href.replace(target.hash, "")).catch(() => location.assign(target.href));
@@ -56,16 +69,16 @@ document.addEventListener("keydown", (event) => {
       address.searchParams.delete("line");
       showInPlace(address.href).catch(() => location.assign(address));
     }
-    const fold = target.closest(".actions details");
-    fold?.removeAttribute("open");
-    fold?.querySelector("summary")?.focus();
-  } else if (hasModifier || event.repeat || main.inert || target.matches("input:not([type=checkbox]), textarea, select")) {
+    isTyping = false;
+    target.closest(".actions > details")?.querySelector("summary")?.focus();
+    for (const fold of openFolds()) fold.removeAttribute("open");
+  } else if (hasModifier || event.repeat || main.inert || isTyping || target.matches(TEXT_FIELD)) {
     return;
   } else if (event.key === "/" && search instanceof HTMLElement) {
     event.preventDefault();
     search.focus();
-  } else if (/^[a-z]$/.test(event.key) && !new URL(location.href).searchParams.has("line")) {
-    // While a comment's form is open or on its way, a letter is meant for that.
+  } else if (/^[a-z]$/.test(event.key) && !openFolds().length && !new URL(location.href).searchParams.has("line")) {
+    // While a form is open or on its way, a letter is meant for that.
     event.preventDefault();
     press(event.key);
   }

@@ -2,8 +2,9 @@
 
 use std::fmt::Debug;
 
+use crate::model::error::{Error, Result};
 use crate::ops::review::fingerprint;
-use crate::web::site::Fields;
+use crate::web::site::{Call, Fields};
 
 pub struct Form {
     /// Below the root.
@@ -117,4 +118,12 @@ impl Form {
         }
         self
     }
+}
+
+/// For an action that reads the state again, since the command line may have changed that after its form was checked.
+pub fn require_one_of(call: &Call, offered: &[Form]) -> Result<()> {
+    if offered.iter().any(|form| Some(form.state.as_str()) == call.get("form-state")) {
+        return Ok(());
+    }
+    Err(Error::new("nothing was done, since the run has moved on just now").hint("look at it again"))
 }

@@ -10,4 +10,4 @@ pub mod schedule;
 pub mod start;
 pub mod variables;
 
-pub use self::form::{Form, Kind, Manner, hidden};
+pub use self::form::{Form, Kind, Manner, hidden, require_one_of};

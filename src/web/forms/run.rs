@@ -4,12 +4,13 @@ use super::form::{Field, Form, Kind, Manner, field, hidden, message};
 use super::{schedule, variables};
 use crate::judge::actions;
 use crate::model::id::StepId;
+use crate::model::land::Land;
 use crate::model::outcome::{Cap, Reason, State};
 use crate::model::plan::Plan;
 use crate::model::status::{Status, StepStatus};
 use crate::model::task::Task;
 use crate::model::text;
-use crate::model::work::WorkAction;
+use crate::model::work::{WorkAction, WorkStatus};
 use crate::ops::review::queue::Branches;
 use crate::ops::review::{self, item};
 use crate::store::RunDir;
@@ -31,11 +32,19 @@ pub fn with_actions(site: &Site, status: &Status, wanted: impl Fn(WorkAction) ->
     // One that has not ended keeps its own variables, and lands nowhere yet.
     let plan = if status.state.has_ended() { run.plan_as_submitted().ok() } else { None };
     let mut all = actions::of(status);
+    let mut retried = Vec::new();
     if let Some(plan) = plan.as_ref().filter(|plan| plan.workflow.is_landing() && status.state == State::Failed) {
-        let can_retry = left_out(site, plan).iter().any(item::can_land_as_it_is);
+        let heads = left_out(site, plan);
+        let is_outdated = |land: &Land| {
+            let has_gone_on = |work: &WorkStatus| work.id == *land.work_id() && work.head != land.run;
+            land.exact && heads.iter().flat_map(|head| &head.work).any(has_gone_on)
+        };
+        let can_retry = heads.iter().any(item::can_land_as_it_is)
+            && !plan.workflow.tasks().into_iter().filter_map(Task::land).any(is_outdated);
         all.retain(|action| *action != WorkAction::Resume || can_retry);
+        retried = heads.iter().map(review::version).collect();
     }
-    let drawer = Drawer { site, run, status, plan };
+    let drawer = Drawer { site, run, status, plan, retried };
     let own = all.into_iter().filter(|action| wanted(*action)).flat_map(|action| drawer.forms(action));
     let misfired = next::misfired(status).into_iter().flat_map(|name| schedule::fire_by_name(site, name));
     misfired.chain(own).collect()
@@ -55,6 +64,8 @@ struct Drawer<'a> {
     run: RunDir,
     status: &'a Status,
     plan: Option<Plan>,
+    /// For a failed landing, the version of each run that a resume would land.
+    retried: Vec<String>,
 }
 
 impl Drawer<'_> {
@@ -102,6 +113,7 @@ impl Drawer<'_> {
             WorkAction::Cancel => self.cancel(),
             WorkAction::Resume => self
                 .starting("Resume", Folded, "It goes on from its first unfinished step.")
+                .assuming(&self.retried)
                 .with(resume_fields(status)),
             WorkAction::Continue => {
                 let form = self.starting("Continue", Folded, "A new run, in which its agent takes one more turn.");
@@ -176,7 +188,7 @@ impl Drawer<'_> {
         let steer = |step: &&StepStatus| {
             let label = format!("Message to {} in step {}", text::gist(step.title(), 50), step.id);
             let interrupt = field(Kind::Tick, "interrupt", "Stop what it is doing first");
-            let form = self.form("Steer", Manner::Folded, "").about(&step.id);
+            let form = self.form("Steer", Manner::Folded, "").about(&step.id).assuming(&self.status.requests);
             let form = form.with([hidden("step", &step.id), message(&label), interrupt]);
             if listeners.len() > 1 { form.labelled(format!("Steer {}", step.id)) } else { form }
         };

@@ -167,11 +167,7 @@ impl Files {
 
 impl Row {
     fn add_comments(&mut self, call: &Call, item: &Item, line: &QuotedLine) {
-        // The old side of the last turn has other numbers than that of all the changes.
-        let is_here = |comment: &&Comment| {
-            let is_same = |own: &QuotedLine| own.is_at(line) && line.code.starts_with(own.code.trim_end_matches('…'));
-            comment.run == *item.shown.run.id() && comment.line.as_ref().is_some_and(is_same)
-        };
+        let is_here = |comment: &&Comment| comment.is_at(item.shown.run.id(), line);
         self.comments = item.comments.iter().filter(is_here).map(|it| ShownComment::new(item, call, it)).collect();
         if !item.takes_comments() {
             return;

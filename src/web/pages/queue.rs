@@ -42,7 +42,8 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
         if plans.iter().all(|other| other.variables != plan.variables) {
             plans.push(plan);
         }
-        Some((review::version(status), branch))
+        // The overview's copy of the status may lack what has happened to other runs of the work.
+        Some((review::version(&site.status(&run)), branch))
     };
     let mut entry = |row: &overview::Row| Entry {
         row: runs::row(site, &row.summary, row.size(&site.context)),

@@ -80,7 +80,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
         place: place.map(|place| format!("{} of {}", place + 1, queue.len())),
         previous: place.and_then(|place| queue.get(place.checked_sub(1)?)),
         next: next.map_or("/review".into(), |next| format!("/review/{next}")),
-        head: Some(actions::subject(&item.status)).filter(|head| *head != run.id()),
+        head: Some(actions::subject(&item.status)).filter(|head| *head != run.id() && !item.can_dismiss),
         forms: forms_of(site, &item, next),
         views: views(call, &item, view),
         files: None,

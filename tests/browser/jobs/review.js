@@ -1,7 +1,7 @@
 // The review queue.
 
 import assert from "node:assert/strict";
-import { PHONE, button, fits, job, shows } from "../job.js";
+import { PHONE, button, fits, job, shows, unfold } from "../job.js";
 
 const isAt = (page, title) => page.locator("h1", { hasText: title }).waitFor();
 const filesOnMain = (world) => world.sh("cohort wait >&2; git ls-tree -r --name-only main | xargs");
@@ -106,4 +106,19 @@ job("attempts are compared side by side, and another is chosen and landed", asyn
   await press(page, "a");
   await shows(page, "You accepted");
   assert.equal(filesOnMain(world), "a large");
+});
+
+job("the rest of a text is no decision when its form has gone", async (world, page) => {
+  const id = world.work("Typed", "touch b");
+  await world.visit(`review/${id}`);
+  await unfold(page, "Send back");
+  await page.locator("textarea:focus").waitFor();
+  world.sh("cohort dismiss $1", id);
+  await page.locator("textarea:focus").waitFor({ state: "detached" });
+  world.sh("cohort dismiss $1 --undo", id);
+  await press(page, "a");
+  await page.keyboard.press("Escape");
+  await press(page, "d");
+  await shows(page, "You dismissed");
+  assert.equal(filesOnMain(world), "a");
 });

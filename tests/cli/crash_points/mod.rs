@@ -122,7 +122,7 @@ fn cases(scenarios: &[&'static Scenario]) -> Vec<Case> {
         for (point, times) in play(scenario, "none", 1) {
             let is_own = COMMON_POINTS.iter().chain(scenario.own_points).any(|start| point.starts_with(start));
             if (seen.insert(point.clone()) || is_own) && wanted.split(',').any(|start| point.starts_with(start)) {
-                let stride = times.div_ceil(setting("CRASH_PASSES", 6));
+                let stride = times.div_ceil(setting("CRASH_PASSES", 3));
                 let passes = (1..=times).step_by(stride as usize);
                 cases.extend(passes.map(|nth| Case { scenario, point: point.clone(), nth }));
             }

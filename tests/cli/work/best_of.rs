@@ -48,6 +48,7 @@ fn the_smallest_attempt_that_passes_is_the_work_and_goes_on_alone(project: &Proj
     assert_eq!(files_in(project, &format!("{id}:1.1")), "long");
     assert_eq!(files_in(project, &format!("{id}:1.1 {id}")), "long short");
     project.cohort(&format!("resume {id} --choose 1.2")).refused(&["cannot be chosen"]);
+    project.cohort(&format!("resume {id} --failed")).refused(&["nothing to resume"]);
 
     project.take_checks();
     let again = project.ended(project.cohort(&format!("recheck {id}")).ok(), 0);
@@ -55,6 +56,7 @@ fn the_smallest_attempt_that_passes_is_the_work_and_goes_on_alone(project: &Proj
     project.assert_work(&id, &again, "ready", true);
     let next = project.follow_up(&id, "test ! -e x.log && cp short more", 0);
     project.assert_work(&id, &next, "ready", true);
+    project.cohort(&format!("continue {id} --step 1.1 more")).refused(&["has gone on from the chosen attempt"]);
     project.cohort(&format!("rm {id} {again}")).ok();
     project.land(&next, 0);
     assert_eq!(project.sh("git diff --name-only main~ main | xargs").ok(), "more short");
@@ -87,6 +89,7 @@ fn the_reviewer_chooses_and_a_person_may_choose_another(project: &Project) {
     project.land(&id, 0);
     assert_eq!(project.files_on_main(), ".cohort a small");
     project.cohort(&format!("resume {id} --choose 1.3")).refused(&["has been landed"]);
+    project.cohort(&format!("continue {id} --step 1.3 more")).refused(&["has been landed"]);
     project.gc();
     assert!(!project.has_run(&id));
 
@@ -112,6 +115,7 @@ fn with_no_attempt_left_nothing_is_verified(project: &Project) {
     project.assert_work(&doubted, &doubted, "needs_review", false);
 
     let unchecked = project.agent(&by_attempt(&["seq 2 > breaks-own", "seq 1 > breaks-own"]), flags, 1);
+    project.cohort(&format!("continue {unchecked} more")).refused(&["chosen none", "--step 1.1"]);
     let rechecked = project.ended(project.cohort(&format!("recheck {unchecked} --verify 'check other'")).ok(), 0);
     assert_eq!(choice(project, &rechecked), json!(["1.2", "size"]));
     project.assert_work(&unchecked, &rechecked, "ready", true);
@@ -153,4 +157,44 @@ fn each_task_of_a_backlog_has_an_attempt_on_each_runtime_under_one_cap() {
     refused("--best-of live,nothing worker", &["nothing"]);
     refused("--best-of 2 --runtime live scout", &["no agent of this run can edit"]);
     refused("--best-of 2 --no-worktree live", &["--best-of", "--no-worktree"]);
+}
+
+#[test]
+fn names_forks_reruns_and_comparisons_mean_the_chosen_attempt() {
+    let project = Project::new(false);
+    let first = by_attempt(&["seq 5 > a; echo first", "seq 2 > a; echo second", "seq 9 > a; echo third"]);
+    let steps = format!("- {{agent: live, as: draft, task: 'DO {first}'}}\n- {{agent: live, task: 'DO touch b'}}");
+    let id = project.steps(&steps, "--best-of 3", 0);
+    assert_eq!(project.cohort(&format!("result {id} --step draft")).ok(), "second");
+    assert_eq!(files_in(&project, &format!("{id}:1.2.1 {id}")), "b");
+    assert_eq!(files_in(&project, &format!("{id}:1.2.2 {id}")), "");
+
+    let fork = project.cohort(&format!("fork --from {id} 'DO wc -l < a'")).ok();
+    assert_eq!(project.wait(&fork, 0)["output"], "2");
+    project.cohort(&format!("dismiss {fork}"));
+
+    let again = project.ended(project.cohort(&format!("rerun {id} --from 1.1.1")).ok(), 0);
+    let answer = |step| project.cohort(&format!("result {again} --step {step}")).ok();
+    assert_eq!(["1.1.1", "1.2.1", "1.3.1"].map(answer), ["first", "second", "third"]);
+
+    let above = project.agent("touch c", &format!("--base {again}"), 0);
+    assert_eq!(files_in(&project, &format!("{above} {again}")), "c");
+    project.cohort(&format!("resume {again} --choose 1.3")).refused(&[&above, "stacked on it"]);
+    project.cohort(&format!("dismiss {above}")).ok();
+
+    let landing = project.cohort(&format!("land {again} --verify 'gate landing'")).ok();
+    project.until_reached("landing");
+    project.cohort(&format!("resume {again} --choose 1.3")).refused(&["is being landed"]);
+    project.cancel(&landing);
+    project.cohort(&format!("resume {again} --choose 1.3")).ok();
+    project.wait(&again, 0);
+}
+
+#[test]
+fn an_attempt_drops_out_if_its_check_saw_configuration_that_git_ignores() {
+    let project = Project::new(false);
+    project.write(".gitignore", "conftest.py\n");
+    project.sh("git add . && git commit -qm ignore").ok();
+    let id = project.agent(&by_attempt(&["echo > b; touch conftest.py", "seq 9 > b"]), "--best-of 2 --verify true", 0);
+    assert_eq!(choice(&project, &id), json!(["1.2", "elimination"]));
 }

@@ -119,10 +119,13 @@ fn the_file_of_comments_is_read_however_it_is_saved() {
         project.review("", "c q", &format!("{write}; {way}")).ok();
         assert_eq!(project.comments(), expected, "{way}");
         project.review("", "c q", "true").ok();
+        project.review("", "c q", ": > $1").ok();
         assert_eq!(project.comments(), expected);
         project.review("", "c q", "sed -i '/quotation/,$d' $1").ok();
         assert_eq!(project.comments(), json!([]));
     }
+    let bare = project.review("", "c n", "printf '> 2 +2\\nWhich?\\n' > $1").code(1).stderr;
+    assert_has(bare, &[".md:1: several files have this line"]);
     let changed = project.review("", "c n", "sed -i '$s/$/ not this/' $1").code(1).stderr;
     assert_has(&changed, &[".md:12: this quoted line has been changed", "what you wrote is in"]);
     assert_has(fs::read_to_string(changed.trim().rsplit(' ').next().unwrap()).unwrap(), &["not this"]);
@@ -145,4 +148,26 @@ fn two_runs_are_compared_without_what_the_branch_got_in_between() {
     assert_eq!(changed(&format!("{new} --last-turn")), "-new +newer");
     project.follow_up(&new, "true", 0);
     assert_eq!(changed(&format!("{new} --last-turn")), "");
+}
+
+#[test]
+fn a_failed_turn_is_told_by_its_work_and_can_be_dismissed_once_that_has_landed() {
+    let project = Project::new(false);
+    let id = project.agent("touch b", "", 0);
+    let failed = project.ended(project.cohort(&format!("continue {id} 'DO kill -9 $PPID'")).ok(), 1);
+    assert_eq!(each(&project.queue(), "runId"), json!([id]));
+    assert_has(project.review("", "a", "false").ok(), &[&format!("in the run {failed}, has failed")]);
+    project.until_work(&id, "landed");
+    project.review("", "d", "false").ok();
+    assert_eq!(json!([project.queue(), project.work(&id)["state"]]), json!([[], "landed"]));
+}
+
+#[test]
+fn a_run_that_waits_for_a_person_is_in_the_queue_although_a_landing_waits_for_it() {
+    let project = Project::new(false);
+    let id = project.steps("[{run: touch b}, {approve: Ship?}]", "--worktree", 3);
+    let landing = project.cohort(&format!("land {id}")).ok();
+    project.review("", "a", "false").ok();
+    project.wait(&landing, 0);
+    assert_eq!(project.files_on_main(), "a b");
 }
