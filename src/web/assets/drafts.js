@@ -56,7 +56,10 @@ export function restoreDrafts() {
     present.add(name);
     if (restored.has(field)) continue;
     restored.add(field);
-    if (draft === null) continue;
+    // Over a slow link, typing can begin before this script has come.
+    const isEdited = !(field instanceof HTMLSelectElement) && (isTick(field) ? field.checked !== field.defaultChecked : field.value !== field.defaultValue);
+    if (isEdited) keepDraft(field);
+    if (isEdited || draft === null) continue;
     if (isTick(field)) field.checked = draft !== "";
     else field.value = draft;
     for (let fold = field.closest("details"); fold; fold = fold.parentElement?.closest("details") ?? null) fold.open = true;

@@ -25,7 +25,7 @@ job("one key decides each item of the queue, concerns first, at the width of a p
   world.write("tests/old.py", "assert True\n");
   world.sh("git add .; git commit -qm tests");
   const [, dropped, skipped] = ["Keep", "Drop", "Skip"].map((label) => world.work(label, `touch ${label}`));
-  world.work("Cheat", `rm tests/old.py; echo 'x = "${"long ".repeat(60)}"' > b.py; echo All is well`);
+  world.work("Cheat", `rm tests/old.py; echo 'x = 1  # ${"long ".repeat(60)}' > b.py; echo All is well`);
   await page.getByRole("link", { name: "Review 4 that need you" }).click();
   await isAt(page, "Review");
   await fits(page);
@@ -33,7 +33,7 @@ job("one key decides each item of the queue, concerns first, at the width of a p
   await isAt(page, "Cheat");
   for (const text of ["1 of 4", "All is well", "passed", "$0.42"]) await shows(page, text);
   assert.deepEqual(await page.locator(".file summary", { hasText: "protected" }).locator("code").allTextContents(), ["tests/old.py"]);
-  await page.locator(".line.added .string", { hasText: "long" }).first().waitFor();
+  await page.locator(".line.added .remark", { hasText: "long" }).first().waitFor();
   await fits(page);
 
   await press(page, "a");
@@ -50,10 +50,10 @@ job("one key decides each item of the queue, concerns first, at the width of a p
 }, PHONE);
 
 job("comments outlast their tab, go to the agent together, and its last turn can be seen alone", async (world, first, browser) => {
-  const id = world.work("Count", "sed -i 's/2/2 and a half/' a; echo kept > b");
+  const id = world.work("Count", "sed -i 's/2/2+/' a; echo kept > b");
   const markup = "<img src=x onerror=alert(1)>";
   await world.visit(`review/${id}`);
-  assert.equal((await first.locator(".line.added mark").allTextContents()).join(""), " and a half");
+  assert.equal((await first.locator(".line.added mark").allTextContents()).join(""), "+");
   await comment(first, "line 3", "Never mind");
   await comment(first, "removed line 2", markup);
   await comment(first, "line 2", "DO echo more > c");
@@ -70,7 +70,7 @@ job("comments outlast their tab, go to the agent together, and its last turn can
   const head = world.status(id).work.head;
   world.rested(head);
   const { task } = JSON.parse(world.sh("cat $COHORT_HOME/runs/$1/plan.json", head)).work;
-  assert.ok(task.includes(`a:2 (removed)\n> 2\n${markup}\n\na:2\n> 2 and a half\nDO echo`) && !task.includes("Never"), task);
+  assert.ok(task.includes(`a:2 (removed)\n> 2\n${markup}\n\na:2\n> 2+\nDO echo`) && !task.includes("Never"), task);
 
   await page.locator(`#run-${head} a`).click();
   await page.getByRole("link", { name: "Only the last turn" }).click();
@@ -99,6 +99,7 @@ job("attempts are compared side by side, and another is chosen and landed", asyn
   const column = (number) => page.locator(`[id="attempt-1.${number}"]`);
   await column(1).getByText("chosen as the smallest").waitFor();
   await column(3).getByText("dropped out: it changed nothing").waitFor();
+  await page.waitForLoadState();
   const [left, right] = [await column(1).boundingBox(), await column(2).boundingBox()];
   assert.ok(left.y === right.y && left.x + left.width <= right.x);
   await button(page, "Choose attempt 2").click();

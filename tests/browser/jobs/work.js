@@ -39,7 +39,8 @@ job("a form for changes that have since grown lands nothing", async (world, page
 });
 
 job("work is dismissed, restored, checked again and applied", async (world, page) => {
-  const id = world.work("Add b", "echo new > b");
+  const id = world.cohort("run", "--worktree", "--verify", "false", "live", "DO echo new > b");
+  world.rested(id);
   await world.visit(`runs/${id}`);
   await unfold(page, "Dismiss");
   await button(page, "Dismiss").click();

@@ -154,7 +154,7 @@ fn two_runs_are_compared_without_what_the_branch_got_in_between() {
 fn a_failed_turn_is_told_by_its_work_and_can_be_dismissed_once_that_has_landed() {
     let project = Project::new(false);
     let id = project.agent("touch b", "", 0);
-    let failed = project.ended(project.cohort(&format!("continue {id} 'DO kill -9 $PPID'")).ok(), 1);
+    let failed = project.ended(project.cohort(&format!("continue {id} 'DO cohort return --failed no'")).ok(), 1);
     assert_eq!(each(&project.queue(), "runId"), json!([id]));
     assert_has(project.review("", "a", "false").ok(), &[&format!("in the run {failed}, has failed")]);
     project.until_work(&id, "landed");
@@ -165,9 +165,12 @@ fn a_failed_turn_is_told_by_its_work_and_can_be_dismissed_once_that_has_landed()
 #[test]
 fn a_run_that_waits_for_a_person_is_in_the_queue_although_a_landing_waits_for_it() {
     let project = Project::new(false);
-    let id = project.steps("[{run: touch b}, {approve: Ship?}]", "--worktree", 3);
+    let id = project.chain("[{run: touch b}, {parallel: [{steps: [{approve: Ship?}]}, {run: gate slow}]}]", "--worktree");
+    project.until_reached("slow");
     let landing = project.cohort(&format!("land {id}")).ok();
+    until("it is listed", || each(&project.queue(), "runId") == json!([id]));
     project.review("", "a", "false").ok();
+    project.open("slow");
     project.wait(&landing, 0);
     assert_eq!(project.files_on_main(), "a b");
 }
