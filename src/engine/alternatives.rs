@@ -78,6 +78,10 @@ impl Engine {
         choice.is_some_and(has_changes) && self.is_complete(step) && self.is_alternative(step)
     }
 
+    pub fn is_skipped_attempt(&self, attempt: &StepId) -> bool {
+        self.graph.get(attempt).is_some_and(|node| node.skip)
+    }
+
     /// The choice that `task` is to make, if it is the reviewer of a `--best-of` group.
     pub fn choice_before(&self, task: &TaskRun) -> Option<&Choice> {
         if task.is_reviewer { self.choice(&task.id.parent()?) } else { None }

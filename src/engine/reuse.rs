@@ -381,6 +381,11 @@ impl<'a> Trial<'a> {
 
     fn merge(&self, node: &Node, group: &GroupRun, old: &Node) -> Result<Fact, Obstacle> {
         if let Some(choice) = self.old.choice(&old.id).filter(|_| group.spec.best_of.is_some()) {
+            // A recheck leaves some out.
+            let complete = self.new.engine.graph.complete_attempts(node).map(|attempt| &attempt.id);
+            if !complete.eq(choice.assessments.iter().map(|it| &it.attempt)) {
+                return Err(Obstacle::Changed);
+            }
             let (attempts, chosen) = (choice.assessments.clone(), choice.chosen.clone());
             return Ok(Fact::Assessed { step: node.id.clone(), attempts, chosen });
         }

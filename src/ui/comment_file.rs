@@ -6,11 +6,10 @@
 //! Round to cents.
 //! ```
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 
 use crate::model::error::{Error, Result};
-use crate::model::id::RunId;
 use crate::model::patch::Patch;
 use crate::model::text;
 use crate::model::work::{Comment, QuotedLine};
@@ -22,7 +21,7 @@ const INSTRUCTIONS: [&str; 3] = [
     "# Quoted lines may be deleted, but not changed.",
 ];
 
-const HEADING: &str = "> === ";
+const HEADING: &str = "> ===";
 
 pub struct CommentFile {
     quotes: Vec<Quote>,
@@ -56,8 +55,8 @@ fn squeezed(line: &str) -> String {
 }
 
 impl CommentFile {
-    /// For the changes of the run `head`, with the `comments` that it has so far. Returns its text too.
-    pub fn new(head: &RunId, patch: &Patch, comments: &[Comment]) -> (CommentFile, String) {
+    /// For `patch`, with the `comments` that it has so far. Returns its text too.
+    pub fn new(patch: &Patch, comments: &[Comment]) -> (CommentFile, String) {
         let mut quotes = Vec::new();
         for file in &patch.files {
             quotes.push(Quote::new(format!("=== {}", file.name), None));
@@ -75,11 +74,11 @@ impl CommentFile {
         let mut on_whole = Vec::new();
         for comment in comments {
             let Some(line) = &comment.line else {
-                text += &format!("{}\n\n", comment.text);
+                text += &format!("{}\n", escaped(&comment.text));
                 on_whole.push(comment.text.clone());
                 continue;
             };
-            let is_at = |quote: &Quote| quote.line.as_ref().is_some_and(|own| comment.is_at(head, own));
+            let is_at = |quote: &Quote| quote.line.as_ref().is_some_and(|own| comment.is_at(own));
             let place = quotes.iter().position(is_at).unwrap_or_else(|| {
                 quotes.push(Quote::new(format!("=== {} (not in this diff)", line.file), None));
                 quotes.push(Quote::of_line(line.clone()));
@@ -89,7 +88,7 @@ impl CommentFile {
         }
         for quote in &quotes {
             text += &format!("{}\n", quote.text);
-            text.extend(quote.comments.iter().map(|comment| format!("\n{comment}\n\n")));
+            text.extend(quote.comments.iter().map(|comment| format!("\n{}\n", escaped(comment))));
         }
         let headings = (0..quotes.len()).filter(|&index| quotes[index].text.starts_with(HEADING)).collect();
         (CommentFile { quotes, headings, on_whole }, text)
@@ -101,8 +100,7 @@ impl CommentFile {
         for (index, quote) in self.quotes.iter().enumerate() {
             places.entry(squeezed(&quote.text)).or_default().push(index);
         }
-        let stored = self.quotes.iter().flat_map(|quote| &quote.comments).chain(&self.on_whole);
-        let stored_lines: HashSet<String> = stored.flat_map(|text| text.lines()).map(squeezed).collect();
+
         let at =
             |number, error: &str, hint| Error::new(error).hint(hint).within(format!("{}:{number}", path.display()));
         let mut comments: Vec<(Option<usize>, String)> = vec![(None, String::new())];
@@ -114,16 +112,16 @@ impl CommentFile {
             if let later @ [index, ..] = &alike[alike.partition_point(|&index| Some(index) <= last)..] {
                 let file = self.file_at(*index);
                 let is_sure = ambiguous.is_none() && last.is_some_and(|last| self.file_at(last) == file);
-                let is_only = || later.last().is_some_and(|other| self.file_at(*other) == file);
+                let is_only = || later.iter().all(|other| self.file_at(*other) == file);
                 ambiguous = (!is_sure && !is_only()).then_some(number);
                 comments.push((Some(*index), String::new()));
-            } else if looks_quoted(line) && !stored_lines.contains(&squeezed(line)) {
+            } else if looks_quoted(line) {
                 let hint = "put it back or delete it, and write the comment on a line of its own";
                 return Err(at(number, "this quoted line has been changed or moved", hint));
             } else if let Some(number) = ambiguous.filter(|_| !line.trim().is_empty()) {
                 return Err(at(number, "several files have this line", "put the line with `===` and its file back"));
             } else if let Some((_, text)) = comments.last_mut().filter(|_| !INSTRUCTIONS.contains(&line.trim())) {
-                *text += &format!("{line}\n");
+                *text += &format!("{}\n", line.strip_prefix('\\').filter(|rest| looks_quoted(rest)).unwrap_or(line));
             }
         }
         comments.retain(|(_, text)| !text.trim().is_empty());
@@ -139,9 +137,10 @@ impl CommentFile {
         }
     }
 
-    /// The index of the heading of the file that a quote is of.
-    fn file_at(&self, index: usize) -> usize {
-        self.headings[self.headings.partition_point(|&heading| heading <= index).saturating_sub(1)]
+    /// The name of the file that a quote is of.
+    fn file_at(&self, index: usize) -> &str {
+        let heading = self.headings[self.headings.partition_point(|&heading| heading <= index).saturating_sub(1)];
+        self.quotes[heading].text[HEADING.len()..].trim_start()
     }
 
     fn comment_below(&self, index: Option<usize>, text: &str) -> NewComment {
@@ -149,8 +148,7 @@ impl CommentFile {
         if let Some(line) = &self.quotes[index].line {
             return NewComment { line: Some(line.clone()), text: text.into() };
         }
-        let file = self.quotes[self.file_at(index)].text.strip_prefix(HEADING);
-        NewComment { line: None, text: format!("On {}: {text}", file.unwrap_or("the change")) }
+        NewComment { line: None, text: format!("On {}: {text}", self.file_at(index)) }
     }
 }
 
@@ -160,4 +158,9 @@ fn looks_quoted(line: &str) -> bool {
         return false;
     };
     ["===", "@@"].contains(&first) || first.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// With a backslash before each line that would pass for one of ours.
+fn escaped(comment: &str) -> String {
+    comment.lines().map(|line| format!("{}{line}\n", if looks_quoted(line) { "\\" } else { "" })).collect()
 }

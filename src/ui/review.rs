@@ -5,12 +5,12 @@ use super::line::{Line, table};
 use super::{next, overview, screen, work};
 use crate::model::patch::LineKind;
 use crate::model::status::Status;
-use crate::model::units;
 use crate::model::usage::Usage;
-use crate::model::work::{Comment, QuotedLine};
+use crate::model::work::{Comment, Landed, QuotedLine};
+use crate::model::{text, units};
 use crate::ops::query::overview::Group;
 use crate::ops::review::diff::DiffPage;
-use crate::ops::review::item::{Accept, Attempt, CheckOutcome, Item, SendBack};
+use crate::ops::review::item::{self, Accept, Attempt, CheckOutcome, Item, SendBack};
 
 /// How many lines of a task or an answer a terminal is shown.
 const LINES_SHOWN: usize = 30;
@@ -29,6 +29,7 @@ pub fn fate(attempt: &Attempt) -> (Tone, String) {
         (Some(by), None) => (Good, format!("chosen {by}")),
         (Some(by), Some(why)) => (Caution, format!("chosen {by}: {why}")),
         (None, Some(why)) => (Bad, format!("dropped out: {why}")),
+        (None, None) if !attempt.is_complete => (Caution, "not finished".into()),
         (None, None) => (Faint, "an alternative".into()),
     }
 }
@@ -37,9 +38,24 @@ pub fn spending(spent: &Usage) -> String {
     screen::spending(spent.tokens, spent.cost())
 }
 
-pub fn failed_turn(item: &Item) -> Option<String> {
-    let (run, error) = item.failed_turn.as_ref()?;
-    Some(format!("Its last turn, in the run {run}, has failed and changed nothing: {error}"))
+/// What a reader must know to judge the item, besides its concerns.
+pub fn remarks(item: &Item) -> Vec<String> {
+    let id = &item.status.run_id;
+    let failed = item
+        .failed_turn
+        .as_ref()
+        .map(|(run, error)| format!("Its last turn, in the run {run}, has failed and changed nothing: {error}"));
+    let landed = item.landed_before.as_ref().map(|Landed { commit, branch, .. }| {
+        let (commit, branch) = (text::short(commit), branch.as_deref().unwrap_or("its branch"));
+        format!("The diff includes what has landed on {branch} as {commit}. That part does not land there again.")
+    });
+    let undecided = item
+        .is_undecided
+        .then(|| format!("No attempt is chosen. `cohort continue {id} --step 1.1` goes on from the first, and so on."));
+    let has_no_branch = item.branch.is_none() && item::can_land(&item.status);
+    let no_branch =
+        has_no_branch.then(|| format!("It began on no branch, so name one: `cohort land {id} --onto BRANCH`."));
+    [failed, landed, undecided, no_branch].into_iter().flatten().collect()
 }
 
 /// The state of its work, or else its own.
@@ -51,8 +67,11 @@ pub fn state(status: &Status) -> (Tone, String) {
     }
 }
 
-pub fn accept_label(accept: &Accept) -> String {
+pub fn accept_label(item: &Item, accept: &Accept) -> String {
     match accept {
+        Accept::Land(branch) if !item.comments.is_empty() => {
+            format!("Accept and land on {branch}, with {} unsent", units::count(item.comments.len() as u64, "comment"))
+        }
         Accept::Land(branch) => format!("Accept and land on {branch}"),
         Accept::PassGate => "Approve".into(),
     }
@@ -88,7 +107,7 @@ pub fn draw(item: &Item, place: &str) -> Vec<Line> {
         ],
     ];
     lines.extend(work::reasons(status).iter().flat_map(|reason| block(Caution, reason)));
-    lines.extend(failed_turn(item).iter().flat_map(|why| block(Bad, why)));
+    lines.extend(remarks(item).iter().flat_map(|remark| block(Caution, remark)));
     lines.extend(item.landing.iter().map(|id| Busy.line(format!("It is being landed, in the run {id}."))));
     for (index, task) in item.tasks.iter().enumerate() {
         lines.extend(section(if index == 0 { "Task" } else { "Then" }, block(Plain, task)));

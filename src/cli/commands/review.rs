@@ -76,7 +76,10 @@ pub fn review(context: &Context, named: &[RunDir], format: Format, out: &mut Out
             Next::Quit => break,
         }
     }
-    session.land_marked()?;
+    if let Err(error) = session.land_marked() {
+        session.out.error(&error);
+        session.has_failed = true;
+    }
     Ok(session.has_failed.into())
 }
 
@@ -198,7 +201,9 @@ impl Session<'_> {
     }
 
     fn show_diff(&mut self, item: &Item) -> Result<()> {
-        let Some(engine) = item.engine.as_ref().filter(|_| item.status.work.is_some()) else { return Ok(()) };
+        let Some(engine) = item.engine.as_ref().filter(|_| item.status.work.is_some() && !item.is_undecided) else {
+            return Ok(());
+        };
         let page = pages::page(self.context, engine, &changes::to_review(&item.shown.run, engine)?, ON_SCREEN)?;
         self.out.lines(&words::draw_diff(&page))
     }
@@ -237,7 +242,7 @@ impl Session<'_> {
         let (context, run) = (self.context, &item.shown.run);
         let engine = run.load()?;
         let page = pages::page(context, &engine, &changes::to_review(run, &engine)?, IN_EDITOR)?;
-        let (file, text) = CommentFile::new(run.id(), &page.patch, &item.comments);
+        let (file, text) = CommentFile::new(&page.patch, &item.comments);
         self.in_editor(&text, |path, saved| {
             // That is how an edit is given up in git.
             if saved.trim().is_empty() {
@@ -305,12 +310,12 @@ fn kept_text(error: Error, text: &str) -> Error {
 
 /// The keys that do something with an item.
 fn keys(item: &Item) -> Vec<(char, String)> {
-    let has_diff = item.status.steps.iter().any(|step| step.has_changes());
+    let has_diff = item.status.steps.iter().any(|step| step.has_changes()) && !item.is_undecided;
     let has_turns = has_diff && item.status.work.as_ref().is_some_and(|work| work.id != work.head);
     let can_land = matches!(item.accept, Some(Accept::Land(_)));
     let has_question = item.status.question.is_some();
     let own = [
-        ('a', item.accept.as_ref().map(words::accept_label)),
+        ('a', item.accept.as_ref().map(|accept| words::accept_label(item, accept))),
         ('b', item.send_back.map(|way| words::send_back_label(item, way))),
     ];
     let others = [

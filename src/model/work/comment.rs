@@ -31,11 +31,14 @@ pub struct QuotedLine {
 }
 
 impl Comment {
-    /// Whether it is on this line of the changes of `head`. The code must fit too, since the old side of the last turn
-    /// has other numbers than that of all the changes.
-    pub fn is_at(&self, head: &RunId, line: &QuotedLine) -> bool {
-        let is_same = |own: &QuotedLine| own.is_at(line) && line.code.starts_with(own.code.trim_end_matches('…'));
-        self.run == *head && self.line.as_ref().is_some_and(is_same)
+    /// Whether it is on this line. The code must fit too, since another version, or the old side of the last turn, may
+    /// have another line at that number.
+    pub fn is_at(&self, line: &QuotedLine) -> bool {
+        let has_code = |own: &QuotedLine| match own.code.strip_suffix('…') {
+            Some(start) => line.code.starts_with(start),
+            None => line.code.trim_end() == own.code,
+        };
+        self.line.as_ref().is_some_and(|own| own.is_at(line) && has_code(own))
     }
 }
 

@@ -4,11 +4,11 @@ use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::span;
 use crate::model::status::Status;
-use crate::model::work::{Approval, Concern, ConcernKind, WorkStatus};
+use crate::model::work::{Approval, Concern, ConcernKind, WorkRecord, WorkStatus};
 use crate::ops::Context;
 use crate::ops::query::{status, work};
 use crate::reconcile;
-use crate::store::RunDir;
+use crate::store::{RunDir, StoredWork};
 
 /// For work that needs review, any of its runs stands for its head.
 pub fn approve(context: &Context, run: &RunDir) -> Result<Status> {
@@ -59,4 +59,14 @@ pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
     drop(lock);
     reconcile::wake_work_followers(&context.home, &work.id)?;
     Ok(Status { work: work::status(context, &work), ..status::observed(run) })
+}
+
+/// Undoes [`approve_exactly`], given the work as it was `before`.
+pub fn withdraw(context: &Context, StoredWork { id, record: before, .. }: StoredWork) -> Result<()> {
+    let undo = |record: &mut WorkRecord| {
+        record.approval = before.approval;
+        record.approved_task_changes = before.approved_task_changes;
+        record.left_out = before.left_out;
+    };
+    Ok(context.home.update_work(&id, undo)?)
 }

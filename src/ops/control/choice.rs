@@ -19,7 +19,9 @@ pub fn choosable(run: &RunDir, engine: &Engine, selector: &str) -> Result<StepId
         return Err(Error::new(format!("step {step} is not one of several attempts")).hint(shows()));
     };
     if engine.state() != State::Complete {
-        return Err(Error::new(format!("the run {id} is {}, so it has not chosen yet", engine.state())).hint(shows()));
+        return Err(Error::new(format!("the run {id} is {}, so it has not chosen yet", engine.state())).hint(format!(
+            "once it is at rest, `cohort resume {id} --skip STEP` has it choose without an unfinished attempt"
+        )));
     }
     if !engine.is_alternative(attempt) {
         return Err(Error::new(format!("step {attempt} is the chosen attempt already")).hint(shows()));

@@ -48,21 +48,37 @@ pub fn land_together(context: &Context, chosen: &[(Shown, String)]) -> Result<Ve
         return Err(Error::new(format!("the run {id} is being landed already, in the run {landing}")));
     }
     let mut by_branch: BTreeMap<(PathBuf, &String), Vec<Status>> = BTreeMap::new();
+    let mut watched = Vec::new();
     for ((Shown { run, .. }, onto), status) in chosen.iter().zip(statuses) {
-        if status.work.as_ref().is_some_and(|work| work.state == WorkState::NeedsReview) {
-            let lands_by_itself = readiness::is_watched(run, onto);
-            approval::approve_exactly(context, run)?;
-            if lands_by_itself {
-                continue;
-            }
+        if needs_review(&status) && readiness::is_watched(run, onto) {
+            watched.push(run);
+        } else {
+            let repository = run.plan_as_submitted()?.worktrees.map(|trees| trees.git_dir).unwrap_or_default();
+            by_branch.entry((repository, onto)).or_default().push(status);
         }
-        let repository = run.plan_as_submitted()?.worktrees.map(|trees| trees.git_dir).unwrap_or_default();
-        by_branch.entry((repository, onto)).or_default().push(status);
     }
-    let land = |((_, onto), statuses): ((PathBuf, &String), Vec<Status>)| {
-        land_as_shown(context, &statuses, land::Options { onto: Some(onto.clone()), ..Default::default() })
-    };
-    by_branch.into_iter().map(land).collect()
+    let landings = by_branch.iter().map(|((_, onto), statuses)| approve_and_land(context, statuses, onto));
+    let landings = landings.collect::<Result<_>>()?;
+    // These land by themselves.
+    watched.into_iter().try_for_each(|run| approval::approve_exactly(context, run).map(drop))?;
+    Ok(landings)
+}
+
+fn needs_review(status: &Status) -> bool {
+    status.work.as_ref().is_some_and(|work| work.state == WorkState::NeedsReview)
+}
+
+/// If the landing is refused, the work needs review again.
+fn approve_and_land(context: &Context, statuses: &[Status], onto: &str) -> Result<RunDir> {
+    let unapproved = || statuses.iter().filter(|it| needs_review(it)).map(|it| context.home.run(&it.run_id));
+    let before = unapproved().map(|run| run.work()).collect::<Result<Vec<_>, _>>()?;
+    let landing = unapproved().try_for_each(|run| approval::approve_exactly(context, &run).map(drop)).and_then(|()| {
+        land_as_shown(context, statuses, land::Options { onto: Some(onto.into()), ..Default::default() })
+    });
+    if landing.is_err() {
+        before.into_iter().try_for_each(|work| approval::withdraw(context, work))?;
+    }
+    landing
 }
 
 /// Lands these runs of one repository, and no later state of them, from where the first was submitted.

@@ -13,7 +13,7 @@ use crate::model::status::Status;
 use crate::model::step::Step;
 use crate::model::text;
 use crate::model::usage::Usage;
-use crate::model::work::{Comment, Concern, WorkAction, WorkState, WorkStatus};
+use crate::model::work::{Comment, Concern, Landed, WorkAction, WorkState, WorkStatus};
 use crate::ops::Context;
 use crate::ops::query::work;
 use crate::store::RunDir;
@@ -38,7 +38,11 @@ pub struct Item {
     pub comments: Vec<Comment>,
     /// The last run of its work and its error, if that has failed and changed nothing.
     pub failed_turn: Option<(RunId, String)>,
+    /// The last time that earlier changes of its work have landed.
+    pub landed_before: Option<Landed>,
     pub attempts: Vec<Attempt>,
+    /// Several attempts have changes, and none is chosen. So there is no one diff, and no one author.
+    pub is_undecided: bool,
     /// The landing that has its work now.
     pub landing: Option<RunId>,
     /// The one that it would land on.
@@ -83,6 +87,7 @@ pub struct Attempt {
     pub title: String,
     pub chosen_by: Option<ChosenBy>,
     pub dropped: Option<String>,
+    pub is_complete: bool,
     pub can_choose: bool,
     pub spent: Usage,
     pub answer: String,
@@ -107,6 +112,7 @@ impl Item {
             }
             Some(_) | None => Vec::new(),
         };
+        let is_undecided = engine.as_ref().is_some_and(|engine| engine.undecided_attempts().len() > 1);
         let branch = engine.as_ref().and_then(|engine| Branches::default().of(context, engine.plan()));
 
         let mut item = Item {
@@ -119,13 +125,20 @@ impl Item {
             failed_turn: failed_turn
                 .filter(|_| status.work.is_some())
                 .map(|turn| (turn.run_id, turn.cause.error.unwrap_or_default())),
+            landed_before: work
+                .record
+                .landings
+                .last()
+                .filter(|_| status.work.as_ref().is_some_and(|it| !it.state.is_settled()))
+                .cloned(),
             attempts: Vec::new(),
+            is_undecided,
             accept: if can_land(&status) && is_open {
                 branch.clone().map(Accept::Land)
             } else {
                 gate(&status, &offered)
             },
-            send_back: send_back(&offered),
+            send_back: send_back(&offered).filter(|way| !is_undecided || *way == SendBack::RejectGate),
             can_dismiss: offered.contains(&WorkAction::Dismiss),
             landing,
             branch,
@@ -227,6 +240,12 @@ fn of_old_tests(task: &TaskRun) -> Option<CheckOutcome> {
 fn attempts(run: &RunDir, engine: &Engine, may_choose: bool) -> Vec<Attempt> {
     let id = StepId::RUN.child(0);
     let Some((group, choice)) = engine.group(&id).zip(engine.choice(&id)) else { return Vec::new() };
+    // A recheck has only the chosen one.
+    if engine.plan().rechecks.is_some()
+        && (0..group.members.len()).any(|index| engine.is_skipped_attempt(&id.child(index)))
+    {
+        return Vec::new();
+    }
     let attempt = |(index, written): (usize, &Step)| {
         let step = id.child(index);
         let charges = engine.charges().iter().filter(|charge| charge.job.step.is_within(&step));
@@ -235,6 +254,7 @@ fn attempts(run: &RunDir, engine: &Engine, may_choose: bool) -> Vec<Attempt> {
             title: written.title(),
             chosen_by: choice.chosen.as_ref().filter(|(chosen, _)| *chosen == step).map(|(_, by)| *by),
             dropped: engine.why_dropped(&step).map(|why| engine.secrets().hide(&why)),
+            is_complete: engine.is_complete(&step),
             can_choose: may_choose && engine.can_choose(&step),
             spent: charges.map(|charge| charge.usage).sum(),
             answer: output.map(|output| answer(run, engine, &output)).unwrap_or_default(),

@@ -29,7 +29,7 @@ pub fn decisions(site: &Site, item: &Item) -> Vec<Form> {
     let variables = || variables::fields(&site.context, plan);
     let accept = item.accept.as_ref().map(|accept| {
         let form = form(item, "Accept", Manner::Direct, "").about(&(version, accept));
-        Form { shortcut: Some('a'), variables: variables(), ..form.labelled(words::accept_label(accept)) }
+        Form { shortcut: Some('a'), variables: variables(), ..form.labelled(words::accept_label(item, accept)) }
     });
     let send_back = item.send_back.map(|way| {
         let (prompt, label) = match way {

@@ -167,7 +167,7 @@ impl Files {
 
 impl Row {
     fn add_comments(&mut self, call: &Call, item: &Item, line: &QuotedLine) {
-        let is_here = |comment: &&Comment| comment.is_at(item.shown.run.id(), line);
+        let is_here = |comment: &&Comment| comment.is_at(line);
         self.comments = item.comments.iter().filter(is_here).map(|it| ShownComment::new(item, call, it)).collect();
         if !item.takes_comments() {
             return;

@@ -71,7 +71,7 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
     let queue = site.queue_around(run.id())?;
     let place = queue.iter().position(|id| id == run.id());
     let next = queue.get(place.map_or(0, |place| place + 1));
-    let view: View = call.word("view")?.unwrap_or_default();
+    let view: View = if item.is_undecided { View::Attempts } else { call.word("view")?.unwrap_or_default() };
     let mut page = Review {
         root: &site.root,
         item: &item,
@@ -117,7 +117,7 @@ fn views(call: &Call, item: &Item, current: View) -> Vec<Tab> {
     let has_turns = item.engine.as_ref().is_some_and(|engine| engine.last_turn() != engine.complete_units())
         && item.status.work.as_ref().is_some_and(|work| work.id != item.status.run_id);
     let all = [
-        (View::All, "", "All changes".into(), true),
+        (View::All, "", "All changes".into(), !item.is_undecided),
         (View::LastTurn, "last-turn", "Only the last turn".into(), has_turns),
         (View::Attempts, "attempts", format!("The {} attempts", item.attempts.len()), !item.attempts.is_empty()),
     ];

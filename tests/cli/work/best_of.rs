@@ -116,6 +116,8 @@ fn with_no_attempt_left_nothing_is_verified(project: &Project) {
 
     let unchecked = project.agent(&by_attempt(&["seq 2 > breaks-own", "seq 1 > breaks-own"]), flags, 1);
     project.cohort(&format!("continue {unchecked} more")).refused(&["chosen none", "--step 1.1"]);
+    let screen = project.sh(&format!("echo q | cohort review {unchecked}")).ok();
+    assert!(screen.contains("No attempt is chosen") && !screen.contains("[b]"), "{screen}");
     let rechecked = project.ended(project.cohort(&format!("recheck {unchecked} --verify 'check other'")).ok(), 0);
     assert_eq!(choice(project, &rechecked), json!(["1.2", "size"]));
     project.assert_work(&unchecked, &rechecked, "ready", true);

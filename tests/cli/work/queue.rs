@@ -165,7 +165,8 @@ fn a_failed_turn_is_told_by_its_work_and_can_be_dismissed_once_that_has_landed()
 #[test]
 fn a_run_that_waits_for_a_person_is_in_the_queue_although_a_landing_waits_for_it() {
     let project = Project::new(false);
-    let id = project.chain("[{run: touch b}, {parallel: [{steps: [{approve: Ship?}]}, {run: gate slow}]}]", "--worktree");
+    let id =
+        project.chain("[{run: touch b}, {parallel: [{steps: [{approve: Ship?}]}, {run: gate slow}]}]", "--worktree");
     project.until_reached("slow");
     let landing = project.cohort(&format!("land {id}")).ok();
     until("it is listed", || each(&project.queue(), "runId") == json!([id]));
@@ -173,4 +174,32 @@ fn a_run_that_waits_for_a_person_is_in_the_queue_although_a_landing_waits_for_it
     project.open("slow");
     project.wait(&landing, 0);
     assert_eq!(project.files_on_main(), "a b");
+}
+
+#[test]
+fn an_accept_that_is_refused_approves_nothing() {
+    let project = Project::new(false);
+    let id = project.agent("mkdir .cohort; touch .cohort/x", "--verify true", 0);
+    project.sh("git bisect start").ok();
+    assert_has(project.review("", "a", "false").code(1).stderr, &["bisect"]);
+    project.assert_work(&id, &id, "needs_review", false);
+}
+
+#[test]
+fn comments_stay_at_their_lines_and_what_has_landed_is_named() {
+    let project = Project::new(false);
+    let id = project.agent("seq 2 > a; seq 2 > b", "", 0);
+    project.land(&id, 0);
+    project.follow_up(&id, "touch c", 0);
+    project.review("", "c q", r"printf '%s\n' See '\> 2 +2' above >> $1").ok();
+    project.follow_up(&id, "touch d", 0);
+    let screen = project.review("", "c q", "sed -i '/=== a/a Mine' $1; ! grep 'not in this diff' $1").ok();
+    assert_has(screen, &["includes what has landed on main", "with 1 comment unsent"]);
+    assert_eq!(project.comments()[0][3], "On c: See\n> 2 +2\nabove");
+
+    let comment = "sed -i -e '0,/ 2 +2$/s//&\\nFirst/' $1";
+    project.review("", "c q", comment).ok();
+    project.follow_up(&id, "touch e", 0);
+    project.review("", "c q", "! grep 'not in this diff' $1").ok();
+    assert_eq!(project.comments()[2], json!(["a", 2, "2", "First"]));
 }
