@@ -35,7 +35,7 @@ pub fn check_promises(world: &World) {
                 && !step["run"].as_str().is_some_and(|run| run.starts_with("land "))
                 && step["run"] != "exec true"
                 && step["reusedFrom"].is_null()
-                && !["live", "peer"].iter().any(|it| step["runtime"] == *it);
+                && !["live", "peer", "critic"].iter().any(|it| step["runtime"] == *it);
             assert!(ran <= 1 + unfinished && (ran > 0 || !is_own), "it ran {ran} times: {step}");
             unexplained -= ran;
         }

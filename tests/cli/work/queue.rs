@@ -197,9 +197,9 @@ fn comments_stay_at_their_lines_and_what_has_landed_is_named() {
     assert_has(screen, &["includes what has landed on main", "with 1 comment unsent"]);
     assert_eq!(project.comments()[0][3], "On c: See\n> 2 +2\nabove");
 
-    let comment = "sed -i -e '0,/ 2 +2$/s//&\\nFirst/' $1";
+    let comment = "sed -i -e '0,/^> *2 +2$/s//&\\nFirst/' $1";
     project.review("", "c q", comment).ok();
     project.follow_up(&id, "touch e", 0);
     project.review("", "c q", "! grep 'not in this diff' $1").ok();
-    assert_eq!(project.comments()[2], json!(["a", 2, "2", "First"]));
+    assert_eq!(project.comments().as_array().unwrap().last().unwrap(), &json!(["a", 2, "2", "First"]));
 }
