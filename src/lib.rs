@@ -26,6 +26,7 @@ mod backlog;
 mod queue;
 mod worktree;
 
+mod forge;
 mod reconcile;
 
 mod supervisor;

@@ -143,7 +143,7 @@ fn state(record: &WorkRecord, evidence: &Evidence) -> WorkState {
         WorkState::Blocked
     } else if !has_ended {
         WorkState::Working
-    } else if evidence.is_applied {
+    } else if evidence.is_applied || proposal.is_some_and(|proposal| proposal.is_merged) {
         WorkState::Applied
     } else if proposal.is_some_and(|proposal| proposal.is_published) {
         WorkState::Proposed

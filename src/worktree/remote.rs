@@ -14,6 +14,8 @@ pub struct Remote<'a> {
     name: String,
     /// A push goes to each.
     addresses: Vec<Address>,
+    /// The repository that this one is a fork of. What that has is published too.
+    upstream: Option<Address>,
 }
 
 struct Address {
@@ -21,6 +23,19 @@ struct Address {
     name: String,
     /// The object of each branch and tag, by the ref's full name.
     refs: BTreeMap<String, String>,
+}
+
+impl Address {
+    fn ask(git: &Git, name: &str) -> io::Result<Address> {
+        let listed = git.run(&["ls-remote", "--refs", "--heads", "--tags", "--", name])?;
+        let refs = listed.lines().filter_map(|line| line.split_once('\t'));
+        let refs = refs.map(|(object, name)| (name.to_owned(), object.to_owned())).collect();
+        Ok(Address { name: name.to_owned(), refs })
+    }
+
+    fn has_branch(&self, branch: &str) -> bool {
+        self.refs.contains_key(&format!("refs/heads/{branch}"))
+    }
 }
 
 impl<'a> Remote<'a> {
@@ -33,12 +48,45 @@ impl<'a> Remote<'a> {
         for url in pushed_to.lines() {
             // Its name brings the remote's own settings, and keeps a password in its URL off the command line.
             let name = if Some(url) == fetched_from.as_deref() { name } else { url };
-            let listed = git.run(&["ls-remote", "--refs", "--heads", "--tags", "--", name])?;
-            let refs = listed.lines().filter_map(|line| line.split_once('\t'));
-            let refs = refs.map(|(object, name)| (name.to_owned(), object.to_owned())).collect();
-            addresses.push(Address { name: name.to_owned(), refs });
+            addresses.push(Address::ask(&git, name)?);
         }
-        Ok(Remote { git, name: name.to_owned(), addresses })
+        Ok(Remote { git, name: name.to_owned(), addresses, upstream: None })
+    }
+
+    /// `upstream` names the remote of the repository that this one is a fork of.
+    pub fn ask_upstream(&mut self, upstream: &str) -> io::Result<()> {
+        self.upstream = Some(Address::ask(&self.git, upstream)?);
+        Ok(())
+    }
+
+    /// The commit that `branch` is at, which is fetched if need be.
+    pub fn tip(&self, branch: &str) -> io::Result<Option<String>> {
+        self.addresses.first().map_or(Ok(None), |address| self.tip_at(address, branch))
+    }
+
+    /// As [`Remote::tip`], in the repository that this one is a fork of.
+    pub fn upstream_tip(&self, branch: &str) -> io::Result<Option<String>> {
+        let address =
+            self.upstream.as_ref().ok_or_else(|| io::Error::other("no remote of that repository can be read"));
+        self.tip_at(address?, branch)
+    }
+
+    fn tip_at(&self, address: &Address, branch: &str) -> io::Result<Option<String>> {
+        let name = format!("refs/heads/{branch}");
+        let Some(tip) = address.refs.get(&name) else { return Ok(None) };
+        if self.git.resolve(&format!("{tip}^{{commit}}"))?.is_none() {
+            self.fetch_objects(address, vec![name])?;
+        }
+        Ok(Some(tip.clone()))
+    }
+
+    pub fn has_branch(&self, branch: &str) -> bool {
+        self.addresses.iter().any(|address| address.has_branch(branch))
+    }
+
+    /// `None` if that repository has not been asked.
+    pub fn upstream_has_branch(&self, branch: &str) -> Option<bool> {
+        self.upstream.as_ref().map(|address| address.has_branch(branch))
     }
 
     pub fn name(&self) -> &str {
@@ -59,6 +107,7 @@ impl<'a> Remote<'a> {
             let known = address
                 .refs
                 .values()
+                .chain(self.upstream.iter().flat_map(|upstream| upstream.refs.values()))
                 .map(String::as_str)
                 .chain(except.iter().copied())
                 .map(|object| format!("^{object}"));
@@ -86,18 +135,20 @@ impl<'a> Remote<'a> {
         let local = listed.lines().filter_map(|line| line.split_once(' '));
         let (names, objects): (HashSet<String>, HashSet<&str>) =
             local.map(|(name, object)| (name.replacen(&tracking, "refs/heads/", 1), object)).unzip();
-        for address in &self.addresses {
+        for address in self.addresses.iter().chain(&self.upstream) {
             let moved = address.refs.iter().filter(|(name, tip)| names.contains(*name) && !objects.contains(&tip[..]));
             let moved: Vec<String> = moved.map(|(name, _)| name.clone()).collect();
             if !moved.is_empty() {
-                let only_objects =
-                    ["--refmap=", "--no-tags", "--no-prune", "--no-write-fetch-head", "--recurse-submodules=no"];
-                let args =
-                    [&["fetch", "--quiet", "--no-auto-gc"][..], &only_objects, &["--stdin", "--", &address.name]];
-                self.git.run_from(&args.concat(), as_input(moved)?)?;
+                self.fetch_objects(address, moved)?;
             }
         }
         Ok(())
+    }
+
+    fn fetch_objects(&self, address: &Address, refs: Vec<String>) -> io::Result<()> {
+        let only_objects = ["--refmap=", "--no-tags", "--no-prune", "--no-write-fetch-head", "--recurse-submodules=no"];
+        let args = [&["fetch", "--quiet", "--no-auto-gc"][..], &only_objects, &["--stdin", "--", &address.name]];
+        self.git.run_from(&args.concat(), as_input(refs)?).map(drop)
     }
 
     /// The latest commit that `tip` leads to and that the remote has, given those that it lacks.

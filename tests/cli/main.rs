@@ -50,6 +50,7 @@ mod power_cuts;
 mod processes;
 mod project;
 mod proposals;
+mod pull_request_bases;
 mod pull_requests;
 mod queue;
 mod reconcile;

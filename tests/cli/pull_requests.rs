@@ -12,7 +12,7 @@ use crate::support::*;
 use crate::talk::add_live_agent;
 
 /// Each as it was created, with its latest body. Only another account's has an `author`.
-type Pulls = Arc<Mutex<Vec<Value>>>;
+pub type Pulls = Arc<Mutex<Vec<Value>>>;
 
 fn answer(target: &str, request: &Value, pulls: &mut Vec<Value>) -> Value {
     let (query, variables) = (request["query"].as_str().unwrap_or_default(), &request["variables"]);
@@ -29,11 +29,19 @@ fn answer(target: &str, request: &Value, pulls: &mut Vec<Value>) -> Value {
         pull["url"] = format!("http://github.localhost/o/r/pull/{}", pulls.len() + 1).into();
         pull["id"] = format!("P{}", pulls.len()).into();
         pull["isDraft"] = pull["draft"].clone();
+        pull["state"] = "OPEN".into();
+        if let Some((owner, branch)) = variables["input"]["headRefName"].as_str().unwrap().split_once(':') {
+            pull["headRefName"] = branch.into();
+            pull["headRepositoryOwner"] = json!({"login": owner});
+            pull["isCrossRepository"] = true.into();
+        }
         pulls.push(pull.clone());
         json!({"data": {"createPullRequest": {"pullRequest": {"id": "P", "url": pull["url"]}}}})
     } else if query.contains("pullRequests(") {
         let head = variables.get("headBranch").or(variables.get("headRefName"));
+        let states = variables.get("state").or(variables.get("states")).and_then(Value::as_array);
         let found = pulls.iter().filter(|pull| pull.get("headRefName") == head);
+        let found = found.filter(|pull| states.is_none_or(|states| states.contains(&pull["state"])));
         json!({"data": {"repository": {"pullRequests": {"nodes": found.collect::<Vec<_>>()}}}})
     } else {
         let repository = json!({"id": "R", "name": "r", "owner": {"login": "o"}, "viewerPermission": "WRITE", "defaultBranchRef": {"name": "main"}});
@@ -60,7 +68,7 @@ fn serve(stream: TcpStream, pulls: &Pulls) {
 }
 
 /// gh speaks plain HTTP to `github.localhost`, and here does so through the stand-in as its proxy.
-fn with_github() -> (World, Pulls) {
+pub fn with_github() -> (World, Pulls) {
     let (mut world, pulls, listener) = (repository(), Pulls::default(), TcpListener::bind("127.0.0.1:0").unwrap());
     for proxy in ["HTTP_PROXY", "HTTPS_PROXY"] {
         world.set(proxy, format!("http://{}", listener.local_addr().unwrap()));
@@ -116,7 +124,7 @@ fn a_rejected_push_keeps_the_branch_and_can_be_repeated() {
     assert_has(pulls.lock().unwrap()[0]["body"].as_str().unwrap(), &["Unverified"]);
 }
 
-fn body_of(pulls: &Pulls, index: usize) -> String {
+pub fn body_of(pulls: &Pulls, index: usize) -> String {
     pulls.lock().unwrap()[index]["body"].as_str().unwrap().to_owned()
 }
 
@@ -166,7 +174,7 @@ fn a_strangers_request_with_the_same_branch_name_is_left_alone() {
     let (world, pulls) = with_github();
     world.sh("git push -q origin main:shared").ok();
     let theirs = |number: u32, branch: &str, is_fork: bool| {
-        json!({"id": format!("S{number}"), "url": format!("http://github.localhost/o/r/pull/{number}"), "body": "theirs",
+        json!({"id": format!("S{number}"), "url": format!("http://github.localhost/o/r/pull/{number}"), "body": "theirs", "state": "OPEN",
             "headRefName": branch, "isCrossRepository": is_fork, "author": {"login": "stranger"},
             "headRepositoryOwner": {"login": if is_fork { "stranger" } else { "o" }}})
     };

@@ -432,14 +432,15 @@ pub enum Command {
     /// The commit must first pass the project's check and the work's own, in a clean worktree.
     #[command(after_help = examples!("cohort pr last", "cohort pr k3f --draft --branch fix-login"))]
     Pr {
-        id: String,
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
         /// Open it as a draft, and push it even if a check or the run has failed
         #[arg(long)]
         draft: bool,
         /// The branch to make and push [default: cohort/ID]
         #[arg(long, value_name = "NAME")]
         branch: Option<String>,
-        /// The branch to merge into [default: the current one's upstream]
+        /// The branch to merge into [default: the one that the work began on]
         #[arg(long, value_name = "BRANCH")]
         onto: Option<String>,
         #[command(flatten)]

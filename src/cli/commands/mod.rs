@@ -70,10 +70,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Diff(args) => diff::diff(context, &args, out),
         Command::Review { ids, format } => return review::review(context, &find_all(&ids)?, format, out),
         Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
-        Command::Pr { id, draft, branch, onto, commits, retries, format } => {
+        Command::Pr { ids, draft, branch, onto, commits, retries, format } => {
             let options =
                 ops::deliver::pull_request::Options { draft, branch, onto, landing: work::landing(&commits, retries) };
-            work::pull_request(context, &context.find(&id)?, &options, format, out)
+            return work::pull_requests(context, &find_all(&ids)?, &options, format, out);
         }
 
         Command::Cancel { selection, keep_children, format } => {

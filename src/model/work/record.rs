@@ -209,12 +209,28 @@ pub struct Proposal {
     pub url: Option<String>,
     /// The branch is pushed, and the request describes these `ends`.
     pub is_published: bool,
+    /// While that is not so, the `tree` of which it last was.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_tree: Option<String>,
+    /// The request has been merged, with these `ends`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_merged: bool,
+    /// The git tree of the work as far as earlier requests have merged it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merged_tree: Option<String>,
     /// What the hooks edited each time that the branch got commits, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_edits: Vec<Change>,
     /// All that the branch changes, if hooks have made that differ from the work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub as_edited: Option<Change>,
+}
+
+impl Proposal {
+    /// The git tree of the work as far as the request is known to have it.
+    pub fn published_tree(&self) -> Option<&String> {
+        if self.is_published { Some(&self.tree) } else { self.earlier_tree.as_ref() }
+    }
 }
 
 /// A person has accepted these changes of this run. It covers no later run.

@@ -89,7 +89,10 @@ pub fn own_concerns(context: &Context, run: &RunDir) -> Result<Vec<Concern>> {
     record.landings.clear();
     record.left_out = None;
     record.dismissal = None;
-    record.proposal.iter_mut().for_each(|proposal| proposal.is_published = false);
+    if let Some(proposal) = &mut record.proposal {
+        proposal.is_published = false;
+        proposal.is_merged = false;
+    }
     let evidence = Evidence { is_applied: false, ..evidence(&mut Repositories::new(context), &stored, &head) };
     let mut concerns = work::status(&stored.record, &evidence).concerns;
     // The complete steps of a failed run can be proposed too.

@@ -134,6 +134,9 @@ impl Import {
         }
         if let Ok(OldProposal { branch, work }) = durable::read_json(&run.path().join("proposal.json")) {
             record.proposal = Some(Proposal {
+                earlier_tree: None,
+                is_merged: false,
+                merged_tree: None,
                 hook_edits: Vec::new(),
                 as_edited: None,
                 commit: None,

@@ -144,11 +144,14 @@ pub fn a_pull_request(world: &World) {
     world.repository(&[("a", "")]);
     world.sh("git init -q --bare ../remote; git remote add origin ../remote; git push -q origin main").ok();
     let url = "https://example.invalid/o/r/pull/1";
-    let list = format!(r#"grep -qs opened $WORLD/marks && echo '[{{"url": "{url}"}}]' || echo []"#);
+    let list = format!(
+        r#"grep -qs opened $WORLD/marks && echo '[{{"url": "{url}", "state": "'$(cat $WORLD/request)'"}}]' || echo []"#
+    );
     world.program(
         "gh",
         &format!("#!/bin/sh\ncase $2 in list) {list};; graphql) echo true;; create) mark opened;; esac\n"),
     );
+    world.write("../request", "OPEN");
     let id = submit(world, "a", "[{agent: live, task: DO touch b}]", "--worktree");
     assert_eq!(settle(world, &id)["state"], "complete");
     persist(world, &format!("pr {id} --branch b")).ok();
@@ -156,6 +159,9 @@ pub fn a_pull_request(world: &World) {
     settle_all(world);
     persist(world, &format!("pr {next}")).ok();
     assert_eq!(world.sh("cd ../remote; git rev-list --count b; git ls-tree --name-only b | xargs").ok(), "3\na b c");
+    world.write("../request", "MERGED");
+    persist(world, &format!("pr {next}")).ok();
+    assert_eq!(persist(world, &format!("status {next} --json")).json()["work"]["state"], "applied");
     assert_eq!(world.marks(), ["opened"]);
     settle_all(world);
 }

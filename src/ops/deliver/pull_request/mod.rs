@@ -1,34 +1,36 @@
 //! `cohort pr`: pushes a run's branch, and opens or updates its pull request through `gh`.
 
 mod body;
-mod gh;
+mod commits;
+mod destination;
+mod start;
+mod template;
 mod unpushed;
+
+use std::collections::HashSet;
 
 use runner::{crash, program};
 use serde::Serialize;
 
 use self::body::Section;
-use self::gh::{Gh, OpenRequest};
-use self::unpushed::Unpushed;
+use self::destination::Destination;
+use self::start::Start;
 use crate::engine::Engine;
+use crate::forge::{self, Gh, NewRequest, RequestState};
 use crate::model::account::Account;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
-use crate::model::land::Checks;
+use crate::model::id::RunId;
 use crate::model::outcome::State;
 use crate::model::redactor::Redactor;
-use crate::model::span::Change;
-use crate::model::work::{ConcernKind, Proposal};
-use crate::model::{span, text};
+use crate::model::span;
+use crate::model::work::{ConcernKind, Proposal, WorkRecord};
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes};
-use crate::ops::deliver::land::prepared::{self, Accepted, Ending, Request, Update};
-use crate::ops::deliver::{branch, new_branch, secrets, stack};
+use crate::ops::deliver::land::prepared::{self, Accepted};
+use crate::ops::deliver::{new_branch, secrets, stack};
 use crate::ops::query::{result, work};
 use crate::store::RunDir;
-use crate::worktree::Git;
-use crate::worktree::branch::{Entangled, Line};
-use crate::worktree::remote::Remote;
 
 /// How many characters of each task and of the answer a description has.
 const PART_LENGTH: usize = 12_000;
@@ -38,7 +40,7 @@ pub struct Options<'a> {
     /// It is opened as a draft, and also if a check fails or the run is not finished.
     pub draft: bool,
     pub branch: Option<String>,
-    /// Without it, the upstream of the checkout's branch, or else the remote's default.
+    /// Without it, the branch that the work began on, or else the repository's default.
     pub onto: Option<String>,
     pub landing: prepared::Options<'a>,
 }
@@ -49,8 +51,12 @@ pub struct PullRequest {
     pub url: String,
     pub branch: String,
     pub remote: String,
+    /// The branch that it goes into. `None` for a default branch whose name is not known.
+    pub base: Option<String>,
     /// It was open already.
     pub updated: bool,
+    /// It has been merged with all of the work, so nothing was pushed.
+    pub merged: bool,
     /// The commit that was pushed.
     pub commit: String,
     /// It has checks, and they passed on that commit.
@@ -66,10 +72,11 @@ struct Proposer<'a> {
     engine: &'a Engine,
     changes: &'a Changes,
     redactor: Redactor,
-    remote: Remote<'a>,
+    destination: Destination<'a>,
     gh: Gh<'a>,
     /// What the work's last `pr` made of the same branch.
     earlier: Option<Proposal>,
+    start: Option<Start>,
     branch: String,
     /// Present if the run did not do all that it was to.
     shortfall: Option<String>,
@@ -79,7 +86,19 @@ struct Proposer<'a> {
 struct Updated {
     proposal: Proposal,
     accepted: Accepted,
+    template: Option<String>,
     warnings: Vec<String>,
+}
+
+/// One run for each piece of work, with each before those that are stacked on it.
+pub fn in_order(runs: &[RunDir], options: &Options) -> Result<Vec<RunDir>> {
+    let mut seen = HashSet::new();
+    let mut runs: Vec<RunDir> = runs.iter().filter(|run| seen.insert(run.work_id(None))).cloned().collect();
+    if runs.len() > 1 && (options.branch.is_some() || options.landing.commits.message.is_some()) {
+        return Err(Error::new("--branch and --message are for one piece of work").hint("propose each by itself"));
+    }
+    runs.sort_by_cached_key(|run| run.plan().map_or(0, |plan| plan.work.below.len()));
+    Ok(runs)
 }
 
 /// It proposes the head of the piece of work that `named` is a run of.
@@ -112,15 +131,43 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
         Error::new(format!("a pull request is opened with GitHub's CLI, and {missing}"))
             .hint(format!("install it from https://cli.github.com, or push what `cohort apply {id} --branch` makes"))
     })?;
-    let (remote, upstream) = destination(&git)?;
+    let gh = Gh { environ: &context.environ, program, dir: git.dir() };
+    let destination = Destination::of(&git, &gh, engine.plan())?;
     let redactor = secrets::redactor(context, run)?;
-    let earlier = work.record.proposal.filter(|it| options.branch.as_ref().is_none_or(|name| *name == it.branch));
+
+    let last = work.record.proposal;
+    let request = last.as_ref().map(|last| start::request_of(&gh, last)).transpose()?.flatten();
+    let mut earlier = last.clone().filter(|it| options.branch.as_ref().is_none_or(|name| *name == it.branch));
+    let start = match (last, request) {
+        (Some(last), Some(request)) if request.state == RequestState::Merged => {
+            if last.is_published && last.ends == span::ends(&changes.units) {
+                return note_merged(context, &work.id, last, request, &destination);
+            }
+            if options.branch.as_ref() == Some(&last.branch) {
+                return Err(Error::new(format!("{} is merged, so its branch takes no more", request.url))
+                    .hint("leave out --branch, or name another"));
+            }
+            earlier = None;
+            let start = start::after_merge(&destination, &request, options.onto.as_ref())?;
+            Some(Start { merged_tree: last.published_tree().cloned(), ..start })
+        }
+        (_, Some(request)) if request.state == RequestState::Closed && earlier.is_some() => {
+            return Err(Error::new(format!("nothing was pushed: {} has been closed", request.url))
+                .hint(format!("`gh pr reopen {}` opens it again, and --branch NAME opens another", request.url)));
+        }
+        (_, Some(_)) if earlier.is_some() => None,
+        (Some(Proposal { merged_tree: merged_tree @ Some(_), .. }), request) => {
+            let start = start::after_merge(&destination, &request.unwrap_or_default(), options.onto.as_ref())?;
+            Some(Start { merged_tree, ..start })
+        }
+        _ => start::on_request_below(context, &gh, &destination, engine.plan(), options.onto.as_ref())?,
+    };
     let name = earlier.as_ref().map(|it| it.branch.as_str()).or(options.branch.as_deref());
     let proposer = Proposer {
         branch: new_branch::checked_name(&git, run, name, &redactor)?,
-        remote: Remote::ask(&git, &remote)
-            .map_err(|error| Error::new(format!("nothing was pushed: {remote} cannot be read: {error}")))?,
-        gh: Gh { context, program, dir: git.dir() },
+        destination,
+        gh,
+        start,
         engine: &engine,
         changes: &changes,
         context,
@@ -137,7 +184,31 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
     if id != named.id() {
         updated.warnings.push(format!("the work of {} is in the run {id}, so that is proposed", named.id()));
     }
-    proposer.publish(updated, options.onto.clone().or(upstream))
+    proposer.publish(updated)
+}
+
+fn note_merged(
+    context: &Context,
+    work: &RunId,
+    proposal: Proposal,
+    request: forge::PullRequest,
+    destination: &Destination,
+) -> Result<PullRequest> {
+    let mark = |record: &mut WorkRecord| {
+        record.proposal.iter_mut().filter(|now| **now == proposal).for_each(|now| now.is_merged = true);
+    };
+    crash::around("pr.merged", || context.home.update_work(work, mark))?;
+    Ok(PullRequest {
+        url: request.url,
+        branch: proposal.branch,
+        remote: destination.remote.name().to_owned(),
+        base: request.base_ref_name,
+        updated: false,
+        merged: true,
+        commit: proposal.commit.unwrap_or(request.head_ref_oid),
+        verified: false,
+        warnings: Vec::new(),
+    })
 }
 
 /// What became of a run that did not do all that it was to.
@@ -152,155 +223,18 @@ fn shortfall(engine: &Engine, state: State) -> Option<String> {
     }
 }
 
-/// The remote that `git push` would take, and the branch that the current one follows.
-fn destination(git: &Git) -> Result<(String, Option<String>)> {
-    let setting = |name: &str| git.run(&["config", "--get", name]).ok().filter(|value| value != ".");
-    let own = git.run(&["branch", "--show-current"])?;
-    let follows = setting(&format!("branch.{own}.remote"));
-    let upstream = follows.as_ref().and_then(|_| setting(&format!("branch.{own}.merge")));
-    let chosen = setting(&format!("branch.{own}.pushRemote")).or(setting("remote.pushDefault")).or(follows);
-    let remotes = git.run(&["remote"])?;
-    let remote = match (chosen, &remotes.lines().collect::<Vec<_>>()[..]) {
-        (Some(chosen), _) => chosen,
-        (None, [only]) => (*only).to_owned(),
-        (None, all) if all.contains(&"origin") => "origin".to_owned(),
-        (None, []) => {
-            return Err(
-                Error::new("the repository has no remote to push to").hint("`git remote add origin URL` adds one")
-            );
-        }
-        (None, _) => {
-            return Err(Error::new("the repository has several remotes")
-                .hint("choose one with `git config remote.pushDefault NAME`"));
-        }
-    };
-    Ok((remote, upstream.map(|name| name.trim_start_matches("refs/heads/").to_owned())))
-}
-
 impl Proposer<'_> {
-    /// Makes or moves the local branch, once the hooks and the checks have had their say. `None` if the work went back
-    /// to its agent, and so has a new head.
-    ///
-    /// A continuation's work goes on top of the branch of the run before it, so that no push is ever forced.
-    fn update_branch(&self) -> Result<Option<Updated>> {
-        let &Proposer { context, options, run, changes, branch: ref name, .. } = self;
-        let git = changes.git(context);
-        let plan = self.engine.plan();
-        let message = branch::message(run, plan, &self.redactor, options.landing.commits.message.as_deref());
-        let mut line = branch::begin(context, plan, changes, &self.redactor)?;
-        for stacked in stack::up_to(context, run)? {
-            unpushed::refuse_merged_in(context, &git, &self.remote, &stacked)?;
-        }
-        let unpushed = Unpushed::leave_out(&git, &self.remote, plan, &mut line)?;
-        let uncommitted = line.left_out()?;
-        if let Some(entangled) = branch::commit(&mut line, run, changes, &message)? {
-            return Err(match unpushed {
-                Some(unpushed) if !entangled.0.iter().all(|file| uncommitted.contains(file)) => {
-                    unpushed.conflict(entangled)
-                }
-                Some(_) | None => self.conflict(entangled, "your uncommitted or other changes"),
-            });
-        }
-        let update = self.update_of(&git, &line, &message, unpushed.as_ref())?;
-        let pushed = self.remote.lacks(update.as_ref().map_or(&line.tip, |update| &update.to), &[])?;
-        secrets::refuse_leaks(context, run, &git, &self.redactor, &pushed)?;
-
-        let old_tip = update.as_ref().map(|update| update.from.clone());
-        // A check may fail only for want of the commits that are left out, and then even a draft would mislead.
-        let checks = if options.draft && unpushed.is_none() { Checks::Report } else { Checks::Require };
-        let if_failed = unpushed
-            .as_ref()
-            .map(|it| hint![format!("it was checked without {}; ", it.description), it.advice.clone()]);
-        let request = Request { run, changes, work: &line, update, branch: name, message: &message, checks, if_failed };
-        let Ending::Accepted(accepted) = prepared::run(context, &request, &options.landing)? else { return Ok(None) };
-        let failure = self.shortfall.as_ref().or(accepted.failure.as_ref());
-        if let Some((request, failure)) = self.own_request(&accepted.commit)?.filter(|it| !it.is_draft).zip(failure) {
-            let url = request.url;
-            return Err(Error::new(format!("nothing was pushed: {url} is not a draft, and {failure}"))
-                .hint(format!("mend the work, or make that a draft with `gh pr ready --undo {url}`")));
-        }
-        let proposal = self.proposal(&git, &line, &accepted, old_tip.is_some())?;
-        line.tip.clone_from(&accepted.commit);
-        match old_tip {
-            None => new_branch::create(context, &git, &line, name)?,
-            Some(old_tip) => move_branch(context, &git, name, &old_tip, &line.tip)?,
-        }
-
-        let mut warnings = accepted.notes.clone();
-        warnings.extend(failure.map(|failure| format!("it is unverified: {failure}")));
-        if !uncommitted.is_empty() {
-            let files = text::paths(&uncommitted);
-            warnings.push(format!("the run saw your uncommitted changes to {files}, and the branch lacks them"));
-        }
-        warnings
-            .extend(unpushed.map(|it| format!("the work began on {}, and the branch is without them", it.description)));
-        Ok(Some(Updated { proposal, accepted, warnings }))
-    }
-
-    fn conflict(&self, Entangled(files): Entangled, whose: &str) -> Error {
-        Error::new(format!("the work conflicts with {whose} to {}", text::paths(&files)))
-            .hint(hint![Verb::Apply.on(self.run.id()), " brings it into your files"])
-    }
-
-    /// How the branch is to move so that it has the work of `line`, if it exists.
-    fn update_of(&self, git: &Git, line: &Line, message: &str, below: Option<&Unpushed>) -> Result<Option<Update>> {
-        let name = &self.branch;
-        let Some(tip) = git.resolve(&format!("refs/heads/{name}"))? else { return Ok(None) };
-        // After a crash the branch may have moved, and the proposal not say so.
-        let earlier = if prepared::was_accepted(git, self.run, line, &tip)? { None } else { self.earlier.as_ref() };
-        let made = earlier.map_or(Some(tip.as_str()), |earlier| earlier.commit.as_deref());
-        unpushed::refuse_on_branch(git, &self.remote, name, &tip, made, below)?;
-        let Some(earlier) = earlier else {
-            return Ok(
-                new_branch::made_before(git, self.run, line, name)?.map(|tip| Update { from: tip.clone(), to: tip })
-            );
-        };
-        let mut on_top = line.clone().onto(&tip).after_hook_edits(earlier.hook_edits.clone());
-        let added =
-            on_top.add_between(&earlier.tree, &git.tree_of(&line.tip)?, message).map_err(branch::uncommittable)?;
-        added.map_err(|files| self.conflict(files, "the branch's other commits"))?;
-        Ok(Some(Update { from: tip, to: on_top.tip }))
-    }
-
-    /// `line` has the work alone, and `existed` says that the branch is not new.
-    fn proposal(&self, git: &Git, line: &Line, accepted: &Accepted, existed: bool) -> Result<Proposal> {
-        let earlier = self.earlier.as_ref();
-        let tree = git.tree_of(&line.tip)?;
-        let ends = span::ends(&self.changes.units);
-        let commit = accepted.commit.clone();
-        let mut hook_edits = match earlier {
-            Some(earlier) if existed => earlier.hook_edits.clone(),
-            Some(_) | None => Vec::new(),
-        };
-        hook_edits.extend(accepted.hook_edits.clone());
-        // The branch may be one that `apply --branch` made, and then the hooks' edits are all that sets it apart.
-        if git.tree_of(&commit)? != tree && earlier.is_none() && hook_edits.is_empty() {
-            hook_edits.push(Change { from: tree.clone(), to: commit.clone(), files: 0 });
-        }
-        let whole = Change { from: line.start.clone(), to: commit.clone(), files: 0 };
-        Ok(Proposal {
-            is_published: earlier.is_some_and(|earlier| earlier.is_published && earlier.ends == ends),
-            url: earlier.and_then(|earlier| earlier.url.clone()),
-            as_edited: (!hook_edits.is_empty()).then_some(whole),
-            branch: self.branch.clone(),
-            commit: Some(commit),
-            ends,
-            tree,
-            hook_edits,
-        })
-    }
-
     /// The user's open request for the branch that is to get `commit`. It is an error if only another author has one.
-    fn own_request(&self, commit: &str) -> Result<Option<OpenRequest>> {
+    fn own_request(&self, commit: &str) -> Result<Option<forge::PullRequest>> {
         let branch = &self.branch;
         let mut strangers = None;
-        for request in self.gh.list(branch)? {
+        for request in self.gh.list(branch)?.into_iter().filter(|request| request.state == RequestState::Open) {
             let is_recorded = self.earlier.as_ref().is_some_and(|earlier| earlier.url.as_ref() == Some(&request.url));
             let has_section = body::find_section(&request.body, self.engine.plan().work_id()).is_some();
             // The remote may be a fork, but any other fork's branch has only the name in common with this one.
             let is_of_branch = !request.is_cross_repository
                 || request.head_ref_oid == commit
-                || self.remote.has_branch_at(branch, &request.head_ref_oid);
+                || self.destination.remote.has_branch_at(branch, &request.head_ref_oid);
             if is_recorded && has_section || is_of_branch && self.gh.is_author_of(&request)? {
                 return Ok(Some(request));
             }
@@ -313,19 +247,15 @@ impl Proposer<'_> {
             .hint("name another with --branch NAME"))
     }
 
-    fn publish(
-        &self,
-        Updated { proposal, accepted, mut warnings }: Updated,
-        onto: Option<String>,
-    ) -> Result<PullRequest> {
+    fn publish(&self, Updated { proposal, accepted, template, mut warnings }: Updated) -> Result<PullRequest> {
         let &Proposer { context, run, engine, ref redactor, ref branch, .. } = self;
         let plan = engine.plan();
-        let remote = self.remote.name().to_owned();
+        let remote = self.destination.remote.name().to_owned();
         let record =
             |proposal: Proposal| context.home.update_work(plan.work_id(), |record| record.proposal = Some(proposal));
         record(proposal.clone())?;
         // The commit is named, since the branch may get others that no check has seen.
-        crash::around("pr.push", || self.remote.push(&accepted.commit, branch)).map_err(|error| {
+        crash::around("pr.push", || self.destination.remote.push(&accepted.commit, branch)).map_err(|error| {
             Error::new(format!("the push to {remote} was rejected or failed: {error}"))
                 .hint(format!("the work is on the branch {branch}; put that right, and repeat this command"))
         })?;
@@ -341,29 +271,44 @@ impl Proposer<'_> {
         let section =
             Section { engine, account: &account, accepted: &accepted, concerns: &concerns, shortfall, redactor };
         // It is read again, since a person may have edited it during the push.
+        let of_start = self.start.as_ref().and_then(|start| start.base.clone());
+        let mut base = self.options.onto.clone().or(of_start).or_else(|| self.destination.usual_base());
         let published = crash::around("pr.open", || match self.own_request(&accepted.commit)? {
-            Some(request) => self.gh.set_body(&request, &section.put_into(&request.body)).map(|()| (request.url, true)),
+            Some(request) => {
+                base.clone_from(&request.base_ref_name);
+                self.gh.set_body(&request, &section.put_into(&request.body)).map(|()| (request.url, true))
+            }
             None => {
-                let body = section.put_into("");
-                self.gh.create(branch, onto, &account.title, &body, self.options.draft).map(|url| (url, false))
+                // It may have been merged or closed during the checks, and the next `pr` sees which.
+                let earlier = self.earlier.as_ref().map(|it| start::request_of(&self.gh, it)).transpose()?.flatten();
+                if let Some(ended) = earlier.filter(|request| request.state != RequestState::Open) {
+                    return Err(Error::new(format!("{} is no longer open", ended.url)).hint("repeat this command"));
+                }
+                let request = NewRequest {
+                    branch,
+                    fork_owner: self.destination.fork_owner.as_deref(),
+                    base: base.as_deref(),
+                    title: &account.title,
+                    body: &section.put_into(template.as_deref().unwrap_or_default()),
+                    is_draft: self.options.draft,
+                };
+                self.gh.create(&request).map(|url| (url, false))
             }
         });
         let (url, updated) = published.map_err(|error| error.within(format!("{branch} is pushed")))?;
-        record(Proposal { url: Some(url.clone()), is_published: true, ..proposal })?;
+        record(Proposal { url: Some(url.clone()), is_published: true, earlier_tree: None, ..proposal })?;
         let has_passed = !accepted.checks.is_empty() && accepted.failure.is_none();
         let verified = has_passed && concerns.is_empty() && shortfall.is_none();
-        Ok(PullRequest { url, branch: branch.clone(), remote, updated, commit: accepted.commit, verified, warnings })
+        Ok(PullRequest {
+            url,
+            branch: branch.clone(),
+            remote,
+            base,
+            updated,
+            merged: false,
+            commit: accepted.commit,
+            verified,
+            warnings,
+        })
     }
-}
-
-fn move_branch(context: &Context, git: &Git, name: &str, from: &str, to: &str) -> Result<()> {
-    if git.resolve(&format!("refs/heads/{name}"))?.as_deref() != Some(from) {
-        return Err(Error::new(format!("the branch {name} moved during the checks")).hint("repeat this command"));
-    }
-    if from != to {
-        branch::sync(context, git)?;
-        crash::around("pr.move", || git.for_user().run(&["branch", "--force", "--no-track", "--", name, to]))?;
-        branch::sync(context, git)?;
-    }
-    Ok(())
 }

@@ -4,30 +4,29 @@ use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde::Deserialize;
+use runner::environ::Environ;
+use serde_json::Value;
 
+use super::{PullRequest, Repository, RepositoryName};
 use crate::model::error::{Error, Result};
 use crate::model::text;
-use crate::ops::Context;
 use crate::worktree::REPOSITORY_VARIABLES;
 
 pub struct Gh<'a> {
-    pub context: &'a Context,
+    pub environ: &'a Environ,
     pub program: PathBuf,
     pub dir: &'a Path,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct OpenRequest {
-    id: String,
-    pub url: String,
-    pub body: String,
+pub struct NewRequest<'a> {
+    pub branch: &'a str,
+    /// Present if the branch is in a fork.
+    pub fork_owner: Option<&'a str>,
+    /// Without one, the repository's default branch.
+    pub base: Option<&'a str>,
+    pub title: &'a str,
+    pub body: &'a str,
     pub is_draft: bool,
-    /// Its branch is in a fork.
-    pub is_cross_repository: bool,
-    /// The commit that its branch is at.
-    pub head_ref_oid: String,
 }
 
 impl Gh<'_> {
@@ -36,7 +35,7 @@ impl Gh<'_> {
         input.write_all(stdin.as_bytes())?;
         input.rewind()?;
         let mut gh = Command::new(&self.program);
-        gh.args(args).current_dir(self.dir).stdin(input).env_clear().envs(&self.context.environ);
+        gh.args(args).current_dir(self.dir).stdin(input).env_clear().envs(self.environ);
         // These two would put colour codes into its JSON.
         for name in REPOSITORY_VARIABLES.into_iter().chain(["GH_FORCE_TTY", "CLICOLOR_FORCE"]) {
             gh.env_remove(name);
@@ -49,16 +48,26 @@ impl Gh<'_> {
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
-    /// The open requests of every branch that has this name, in any fork.
-    pub fn list(&self, branch: &str) -> Result<Vec<OpenRequest>> {
-        let fields = "--json=id,url,body,isDraft,isCrossRepository,headRefOid";
+    /// The one that requests go to. Among several remotes gh chooses, as `gh repo set-default` tells it.
+    pub fn repository(&self) -> Result<Repository> {
+        let shown = self.run(&["repo", "view", "--json=owner,name,defaultBranchRef"], "")?;
+        let shown: Value = serde_json::from_str(&shown).map_err(|error| Error::new(error).within("gh's repository"))?;
+        let text = |pointer| shown.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let (owner, name) =
+            text("/owner/login").zip(text("/name")).ok_or_else(|| Error::new("gh named no repository"))?;
+        Ok(Repository { name: RepositoryName { owner, name }, default_branch: text("/defaultBranchRef/name") })
+    }
+
+    /// The requests, open or not, of every branch that has this name, in any fork.
+    pub fn list(&self, branch: &str) -> Result<Vec<PullRequest>> {
+        let fields = "--json=id,url,state,body,isDraft,isCrossRepository,headRefOid,baseRefName";
         let listed =
-            self.run(&["pr", "list", &format!("--head={branch}"), "--state=open", "--limit=1000", fields], "")?;
+            self.run(&["pr", "list", &format!("--head={branch}"), "--state=all", "--limit=1000", fields], "")?;
         serde_json::from_str(&listed).map_err(|error| Error::new(error).within("gh's list"))
     }
 
     /// Whether the account that is logged in has opened it. Unlike `pr list --author`, this waits for no search index.
-    pub fn is_author_of(&self, request: &OpenRequest) -> Result<bool> {
+    pub fn is_author_of(&self, request: &PullRequest) -> Result<bool> {
         let (host, _) = request.place()?;
         let query = "--raw-field=query=query($id: ID!) { node(id: $id) { ... on PullRequest { viewerDidAuthor } } }";
         let id = format!("--raw-field=id={}", request.id);
@@ -66,26 +75,30 @@ impl Gh<'_> {
     }
 
     /// Returns its address.
-    pub fn create(&self, branch: &str, onto: Option<String>, title: &str, body: &str, draft: bool) -> Result<String> {
+    pub fn create(
+        &self,
+        &NewRequest { branch, fork_owner, base, title, body, is_draft }: &NewRequest,
+    ) -> Result<String> {
+        let owner = fork_owner.map(|owner| format!("{owner}:")).unwrap_or_default();
         let own = [
-            Some(format!("--head={branch}")),
+            Some(format!("--head={owner}{branch}")),
             Some(format!("--title={title}")),
-            onto.map(|onto| format!("--base={onto}")),
+            base.map(|base| format!("--base={base}")),
         ];
-        let own = own.iter().flatten().map(String::as_str).chain(draft.then_some("--draft"));
+        let own = own.iter().flatten().map(String::as_str).chain(is_draft.then_some("--draft"));
         let said = self.run(&["pr", "create", "--body-file=-"].into_iter().chain(own).collect::<Vec<_>>(), body)?;
         Ok(said.lines().next_back().unwrap_or_default().to_owned())
     }
 
     /// The `pr edit` of older releases of gh also asks for classic projects, which GitHub no longer has.
-    pub fn set_body(&self, request: &OpenRequest, body: &str) -> Result<()> {
+    pub fn set_body(&self, request: &PullRequest, body: &str) -> Result<()> {
         let (host, path) = request.place()?;
         let json = serde_json::json!({"body": body}).to_string();
         self.run(&["api", &host, "--method=PATCH", &path, "--input=-"], &json).map(drop)
     }
 }
 
-impl OpenRequest {
+impl PullRequest {
     /// The option of `gh api` for its host, and its path there.
     fn place(&self) -> Result<(String, String)> {
         let [_, "", host, owner, repository, "pull", number] = self.url.split('/').collect::<Vec<_>>()[..] else {
