@@ -50,12 +50,29 @@ impl Gh<'_> {
 
     /// The one that requests go to. Among several remotes gh chooses, as `gh repo set-default` tells it.
     pub fn repository(&self) -> Result<Repository> {
-        let shown = self.run(&["repo", "view", "--json=owner,name,defaultBranchRef"], "")?;
+        self.view(None)
+    }
+
+    /// The repository `name` on the host of `other`.
+    pub fn repository_beside(&self, other: &Repository, name: &RepositoryName) -> Result<Repository> {
+        let host = other.url.split('/').nth(2).map(|host| format!("{host}/")).unwrap_or_default();
+        self.view(Some(&format!("{host}{}/{}", name.owner, name.name)))
+    }
+
+    fn view(&self, name: Option<&str>) -> Result<Repository> {
+        let args = ["repo", "view", "--json=owner,name,url,parent,defaultBranchRef", "--"];
+        let shown = self.run(&args.into_iter().chain(name).collect::<Vec<_>>(), "")?;
         let shown: Value = serde_json::from_str(&shown).map_err(|error| Error::new(error).within("gh's repository"))?;
-        let text = |pointer| shown.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        let (owner, name) =
-            text("/owner/login").zip(text("/name")).ok_or_else(|| Error::new("gh named no repository"))?;
-        Ok(Repository { name: RepositoryName { owner, name }, default_branch: text("/defaultBranchRef/name") })
+        let text = |pointer: &str| shown.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let name_at = |at: &str| {
+            Some(RepositoryName { owner: text(&format!("{at}/owner/login"))?, name: text(&format!("{at}/name"))? })
+        };
+        Ok(Repository {
+            name: name_at("").ok_or_else(|| Error::new("gh named no repository"))?,
+            url: text("/url").unwrap_or_default(),
+            parent: name_at("/parent"),
+            default_branch: text("/defaultBranchRef/name"),
+        })
     }
 
     /// The requests, open or not, of every branch that has this name, in any fork.

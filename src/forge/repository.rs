@@ -8,6 +8,9 @@ pub struct RepositoryName {
 
 pub struct Repository {
     pub name: RepositoryName,
+    pub url: String,
+    /// The one that it is a fork of.
+    pub parent: Option<RepositoryName>,
     pub default_branch: Option<String>,
 }
 

@@ -37,6 +37,7 @@ fn shown(world: &World, pulls: &Pulls, index: usize) -> String {
 #[ignore = "needs gh"]
 fn the_base_is_the_branch_that_the_work_began_on() {
     let (world, pulls) = with_github();
+    world.sh("git remote set-url origin http://github.localhost/former-owner/r.git").ok();
     world.sh("git switch -qc release; git commit -q --allow-empty -m Only; git push -q origin release").ok();
     let on_branch = finished(&world, "echo b > b", "B");
     world.sh("git switch -qc unpushed main").ok();
@@ -62,6 +63,9 @@ fn a_request_from_a_fork_names_its_owner_and_builds_on_what_only_the_upstream_ha
     world.sh(&format!("git remote add upstream {upstream}; git config url.$WORLD/upstream.insteadOf {upstream}")).ok();
     world.sh("echo new > b; git add b; git commit -qm Theirs; git push -q upstream main").ok();
     let id = finished(&world, "echo mine >> b", "B");
+    world.sh("git remote set-url origin http://github.localhost/unrelated/r.git").ok();
+    world.cohort(&format!("pr {id} --branch b")).refused(&["that origin lacks"]);
+    world.sh("git remote set-url origin http://github.localhost/me/r.git").ok();
     for is_update in [false, true] {
         let opened = world.cohort(&format!("pr {id} --branch b --json")).code(0).json();
         assert_eq!(json!([opened["base"], opened["updated"], opened["warnings"]]), json!(["main", is_update, []]));
@@ -87,6 +91,10 @@ fn stacked_work_goes_on_the_request_below_it_or_on_its_squash() {
     squash(&world, &pulls, 0);
     world.cohort(&format!("pr {third}")).ok();
     assert_eq!([field(&pulls, 2, "baseRefName"), shown(&world, &pulls, 2)], ["main", "1 +three"]);
+
+    pulls.lock().unwrap()[1]["state"] = "MERGED".into();
+    assert_has(world.cohort(&format!("pr {second}")).code(0).stderr, &["it stays proposed"]);
+    assert_eq!(work(&world, &second)["state"], "proposed");
 
     world.cohort(&format!("continue {third} -w 'DO echo unproposed >> c'")).ok();
     let top = by_agent(&world, "touch d", &format!("--base {}", work(&world, &third)["head"]));
@@ -143,6 +151,8 @@ fn the_work_goes_on_from_what_a_reviewer_has_pushed_and_is_checked_with_it() {
         world.cohort(&format!("pr {id}")).ok();
         assert_eq!(shown(&world, &pulls, 0), expected);
     }
+    as_reviewer(&world, "b", "git reset -q --hard HEAD~; git commit -q --amend -m Stale");
+    assert_has(world.cohort(&format!("pr {id}")).code(0).stderr, &["dropped a part of the work"]);
     as_reviewer(&world, "b", "touch bad; git add bad; git commit -qm Bad");
     world.cohort(&format!("pr {id}")).refused(&["its check failed"]);
 }
@@ -160,4 +170,17 @@ fn the_description_starts_with_the_template_as_the_base_has_it() {
         let body = body_of(&pulls, 0);
         assert!(body.starts_with("## Rollback plan") && body.matches("Rollback").count() == 1, "{body}");
     }
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn a_rerun_takes_back_nothing_that_is_merged() {
+    let (world, pulls) = with_github();
+    let id = finished(&world, "echo made > $COHORT_RUN_ID", "B");
+    world.cohort(&format!("pr {id}")).ok();
+    squash(&world, &pulls, 0);
+    world.cohort(&format!("rerun {id} --from 1 --wait")).ok();
+    world.cohort(&format!("pr {id}")).ok();
+    assert_eq!(shown(&world, &pulls, 1), "1 +made");
+    world.sh(&format!("git -C ../remote cat-file -e {}:{id}", field(&pulls, 1, "headRefName"))).ok();
 }

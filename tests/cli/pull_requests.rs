@@ -44,7 +44,11 @@ fn answer(target: &str, request: &Value, pulls: &mut Vec<Value>) -> Value {
         let found = found.filter(|pull| states.is_none_or(|states| states.contains(&pull["state"])));
         json!({"data": {"repository": {"pullRequests": {"nodes": found.collect::<Vec<_>>()}}}})
     } else {
-        let repository = json!({"id": "R", "name": "r", "owner": {"login": "o"}, "viewerPermission": "WRITE", "defaultBranchRef": {"name": "main"}});
+        let mut repository = json!({"id": "R", "name": "r", "owner": {"login": "o"}, "viewerPermission": "WRITE", "defaultBranchRef": {"name": "main"}});
+        // Any other name leads to the one repository, as an old one does.
+        if variables["owner"] == "me" {
+            repository = json!({"name": "r", "owner": {"login": "me"}, "parent": repository});
+        }
         json!({"data": {"repository": repository, "repo_000": repository}})
     }
 }

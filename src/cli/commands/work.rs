@@ -61,7 +61,7 @@ fn what_was_done(
 ) -> String {
     let base = base.as_deref().unwrap_or("the default branch");
     match (merged, updated) {
-        (true, _) => format!("its pull request has been merged into {base}, so the work is done"),
+        (true, _) => format!("its pull request has been merged into {base}"),
         (false, true) => format!("pushed {branch} to {remote}, and updated its pull request into {base}"),
         (false, false) => format!("pushed {branch} to {remote}, and opened its pull request into {base}"),
     }

@@ -209,15 +209,18 @@ pub struct Proposal {
     pub url: Option<String>,
     /// The branch is pushed, and the request describes these `ends`.
     pub is_published: bool,
-    /// While that is not so, the `tree` of which it last was.
+    /// While that is not so, the state of the work of which it last was.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub earlier_tree: Option<String>,
+    pub earlier: Option<Published>,
+    /// The branch that the request goes into, if that is known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<String>,
     /// The request has been merged, with these `ends`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_merged: bool,
-    /// The git tree of the work as far as earlier requests have merged it.
+    /// Those with which earlier requests of the work were merged.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub merged_tree: Option<String>,
+    pub merged_ends: Ends,
     /// What the hooks edited each time that the branch got commits, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_edits: Vec<Change>,
@@ -226,10 +229,18 @@ pub struct Proposal {
     pub as_edited: Option<Change>,
 }
 
+/// A state of a piece of work that its pull request has had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Published {
+    pub ends: Ends,
+    pub tree: String,
+}
+
 impl Proposal {
-    /// The git tree of the work as far as the request is known to have it.
-    pub fn published_tree(&self) -> Option<&String> {
-        if self.is_published { Some(&self.tree) } else { self.earlier_tree.as_ref() }
+    /// The work as far as the request is known to have it.
+    pub fn published(&self) -> Option<Published> {
+        let own = || Published { ends: self.ends.clone(), tree: self.tree.clone() };
+        self.is_published.then(own).or(self.earlier.clone())
     }
 }
 

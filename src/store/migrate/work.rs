@@ -134,9 +134,10 @@ impl Import {
         }
         if let Ok(OldProposal { branch, work }) = durable::read_json(&run.path().join("proposal.json")) {
             record.proposal = Some(Proposal {
-                earlier_tree: None,
+                earlier: None,
+                base: None,
                 is_merged: false,
-                merged_tree: None,
+                merged_ends: Vec::new(),
                 hook_edits: Vec::new(),
                 as_edited: None,
                 commit: None,

@@ -14,8 +14,8 @@ use crate::model::{span, text};
 use crate::ops::Context;
 use crate::ops::deliver::land::prepared::{self, Accepted, Ending, Request, Update};
 use crate::ops::deliver::{branch, new_branch, secrets, stack};
-use crate::worktree::Git;
 use crate::worktree::branch::{Entangled, Line};
+use crate::worktree::{self, Git};
 
 impl Proposer<'_> {
     /// Makes or moves the local branch, once the hooks and the checks have had their say. `None` if the work went back
@@ -62,6 +62,9 @@ impl Proposer<'_> {
                 .hint(format!("mend the work, or make that a draft with `gh pr ready --undo {url}`")));
         }
         let proposal = self.proposal(&git, &line, &accepted, goes_on)?;
+        let work = [Change { from: line.start.clone(), to: line.tip.clone(), files: 0 }];
+        let is_rewritten = old_tip.as_ref().is_some_and(|old| !git.is_ancestor(old, &accepted.commit).unwrap_or(true));
+        let lacks_work = is_rewritten && !worktree::has_whole(&git, &accepted.commit, &work)?;
         line.tip.clone_from(&accepted.commit);
         match old_tip {
             None => new_branch::create(context, &git, &line, name)?,
@@ -70,6 +73,9 @@ impl Proposer<'_> {
 
         let mut warnings = accepted.notes.clone();
         warnings.extend(failure.map(|failure| format!("it is unverified: {failure}")));
+        warnings.extend(
+            lacks_work.then(|| format!("somebody has rewritten {name}, and has changed or dropped a part of the work")),
+        );
         if !uncommitted.is_empty() {
             let files = text::paths(&uncommitted);
             warnings.push(format!("the run saw your uncommitted changes to {files}, and the branch lacks them"));
@@ -98,37 +104,49 @@ impl Proposer<'_> {
         // After a crash the branch may have moved, and the proposal not say so.
         let is_made = tip.map_or(Ok(false), |tip| prepared::was_accepted(git, self.run, line, tip))?;
         let earlier = self.earlier.as_ref().filter(|_| !is_made);
+        // This fetches them, without which commits below them would seem unpushed.
+        let others = self.pushed_by_others(git, tip)?;
         if let Some(tip) = tip {
             let made = earlier.map_or(Some(tip), |earlier| earlier.commit.as_deref());
             unpushed::refuse_on_branch(git, remote, name, tip, made, below)?;
         }
-        if let Some((pushed, tree)) = self.pushed_by_others(git, tip)? {
-            return self.on_top(git, line, message, &pushed, tree).map(Some);
+        if let Some((pushed, tree)) = others {
+            return self.on_top(git, line, message, &pushed, &tree).map(Some);
         }
         match (tip, earlier, &self.start) {
             (Some(tip), Some(earlier), _) => self.on_top(git, line, message, tip, &earlier.tree).map(Some),
+            (Some(tip), None, Some(start)) if !is_made && !git.is_ancestor(&start.commit, tip)? => {
+                Err(Error::new(format!("the branch {name} exists, and does not start from the request's base"))
+                    .hint("name another with --branch NAME, or delete it"))
+            }
             (Some(_), None, _) => {
                 Ok(new_branch::made_before(git, self.run, line, name)?.map(|tip| Update { from: tip.clone(), to: tip }))
             }
-            (None, _, Some(Start { commit, merged_tree: Some(tree), .. })) => {
-                let update = self.on_top(git, line, message, commit, tree)?;
-                let nothing_new = || Error::new("nothing was pushed: its base has all of the work already");
-                if update.from == update.to { Err(nothing_new()) } else { Ok(Some(update)) }
-            }
-            (None, _, Some(Start { commit, merged_tree: None, .. })) => {
-                let mut own = line.clone();
-                own.start_at(commit);
-                match branch::commit(&mut own, self.run, self.changes, message)? {
-                    Some(files) => Err(self.conflict(files, "its base's changes")),
-                    None => Ok(Some(Update { from: own.start, to: own.tip })),
-                }
-            }
+            (None, _, Some(start)) => self.on_start(line, message, start).map(Some),
             (None, _, None) => Ok(None),
         }
     }
 
+    /// The commits of that part of the work which `start` lacks.
+    fn on_start(&self, line: &Line, message: &str, start: &Start) -> Result<Update> {
+        let mut own = line.clone().onto(&start.commit).after_hook_edits(start.hook_edits.clone());
+        let is_merged =
+            |earlier: &[Change]| Ok::<_, Error>(earlier.iter().any(|it| start.merged_ends.contains(&it.to)));
+        for unit in &self.changes.units {
+            for span in unit.new_to(is_merged)? {
+                let added = own.add(&span, message).map_err(branch::uncommittable)?;
+                added.map_err(|files| self.conflict(files, "its base's changes"))?;
+            }
+        }
+        if own.tip == start.commit {
+            return Err(Error::new("nothing was pushed: its base has all of the work already")
+                .hint(hint![Verb::Dismiss.on(self.run.id()), " takes it out of view"]));
+        }
+        Ok(Update { from: start.commit.clone(), to: own.tip })
+    }
+
     /// The remote's tip of the branch, if the local one lacks that, and the git tree of the work as far as it has it.
-    fn pushed_by_others(&self, git: &Git, tip: Option<&str>) -> Result<Option<(String, &String)>> {
+    fn pushed_by_others(&self, git: &Git, tip: Option<&str>) -> Result<Option<(String, String)>> {
         let Some(earlier) = &self.earlier else { return Ok(None) };
         let Some(pushed) = self.destination.remote.tip(&self.branch)? else { return Ok(None) };
         if tip.map_or(Ok(false), |tip| git.is_ancestor(&pushed, tip))? {
@@ -136,7 +154,8 @@ impl Proposer<'_> {
         }
         let has_last = earlier.commit.as_ref().is_some_and(|last| git.is_ancestor(last, &pushed).unwrap_or(false));
         // Otherwise the last push was rejected, or somebody has rebased the branch.
-        Ok(if has_last { Some(&earlier.tree) } else { earlier.published_tree() }.map(|tree| (pushed, tree)))
+        Ok(if has_last { Some(earlier.tree.clone()) } else { earlier.published().map(|it| it.tree) }
+            .map(|tree| (pushed, tree)))
     }
 
     /// One commit on `tip`, with what the work of `line` has changed since it was the git tree `since`.
@@ -164,14 +183,20 @@ impl Proposer<'_> {
             hook_edits.push(Change { from: tree.clone(), to: commit.clone(), files: 0 });
         }
         let whole = Change { from: line.start.clone(), to: commit.clone(), files: 0 };
+        let start = self.start.as_ref();
+        let base = [
+            self.options.onto.as_ref(),
+            earlier.and_then(|it| it.base.as_ref()),
+            start.and_then(|it| it.base.as_ref()),
+        ];
+        let base = base.into_iter().flatten().next();
+        let merged_ends = start.map(|it| &it.merged_ends).or(earlier.map(|it| &it.merged_ends));
         Ok(Proposal {
             is_published: earlier.is_some_and(|earlier| earlier.is_published && earlier.ends == ends),
-            earlier_tree: earlier.and_then(Proposal::published_tree).cloned(),
+            earlier: earlier.and_then(Proposal::published),
+            base: base.cloned().or_else(|| self.destination.usual_base()),
             is_merged: false,
-            merged_tree: match &self.start {
-                Some(start) => start.merged_tree.clone(),
-                None => earlier.and_then(|earlier| earlier.merged_tree.clone()),
-            },
+            merged_ends: merged_ends.cloned().unwrap_or_default(),
             url: earlier.and_then(|earlier| earlier.url.clone()),
             as_edited: (!hook_edits.is_empty()).then_some(whole),
             branch: self.branch.clone(),

@@ -19,21 +19,25 @@ impl<'a> Destination<'a> {
     pub fn of(git: &Git<'a>, gh: &Gh, plan: &Plan) -> Result<Destination<'a>> {
         let remotes = git.run(&["remote"])?;
         let remotes: Vec<&str> = remotes.lines().collect();
-        let own = plan.work.branch.as_deref().unwrap_or_default();
+        let of_stack = plan.work.below.first().and_then(|lowest| lowest.branch.as_deref());
+        let own = of_stack.or(plan.work.branch.as_deref()).unwrap_or_default();
         let name = push_remote(git, own, &remotes)?;
         let mut remote = Remote::ask(git, &name)
             .map_err(|error| Error::new(format!("nothing was pushed: {name} cannot be read: {error}")))?;
 
         let pushed_to = repository_of(git, &name, true);
         let repository = pushed_to.is_some().then(|| gh.repository()).transpose()?;
-        let fork = pushed_to.zip(repository.as_ref()).filter(|(own, target)| *own != target.name);
-        if let Some((_, target)) = &fork {
-            let is_upstream = |name: &&&str| repository_of(git, name, false).as_ref() == Some(&target.name);
-            // Without its answer, fewer commits count as published.
-            let _ = remotes.iter().find(is_upstream).map(|upstream| remote.ask_upstream(upstream));
+        let mut fork_owner = None;
+        if let Some((own, target)) = pushed_to.zip(repository.as_ref()).filter(|(own, target)| *own != target.name) {
+            let upstream = remotes.iter().find(|name| repository_of(git, name, false).as_ref() == Some(&target.name));
+            let is_fork = gh.repository_beside(target, &own)?.parent.as_ref() == Some(&target.name);
+            // Only a fork shares the other's commits. If that cannot be read, fewer count as published.
+            let _ = upstream.filter(|_| is_fork).map(|upstream| remote.ask_upstream(upstream));
+            // Otherwise the remote has the old name of a repository that was renamed or transferred.
+            fork_owner = (is_fork || upstream.is_some()).then_some(own.owner);
         }
         Ok(Destination {
-            fork_owner: fork.map(|(own, _)| own.owner),
+            fork_owner,
             began_on: name_on_remote(git, own, &remotes)?,
             default_branch: repository.and_then(|repository| repository.default_branch),
             remote,

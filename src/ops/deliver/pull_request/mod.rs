@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use self::body::Section;
 use self::destination::Destination;
-use self::start::Start;
+use self::start::{Start, StartFinder};
 use crate::engine::Engine;
 use crate::forge::{self, Gh, NewRequest, RequestState};
 use crate::model::account::Account;
@@ -138,29 +138,35 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
     let last = work.record.proposal;
     let request = last.as_ref().map(|last| start::request_of(&gh, last)).transpose()?.flatten();
     let mut earlier = last.clone().filter(|it| options.branch.as_ref().is_none_or(|name| *name == it.branch));
+    let finder =
+        StartFinder { context, gh: &gh, destination: &destination, plan: engine.plan(), onto: options.onto.as_ref() };
     let start = match (last, request) {
         (Some(last), Some(request)) if request.state == RequestState::Merged => {
-            if last.is_published && last.ends == span::ends(&changes.units) {
-                return note_merged(context, &work.id, last, request, &destination);
+            // The last push may have gone unrecorded.
+            let has_last = last.is_published || last.commit.as_ref() == Some(&request.head_ref_oid);
+            let base = request.base_ref_name.as_ref();
+            if has_last && last.ends == span::ends(&changes.units) {
+                let is_done = finder.proposal_below(base).is_none();
+                return note_merged(context, &work.id, last, request, &destination, is_done);
             }
             if options.branch.as_ref() == Some(&last.branch) {
                 return Err(Error::new(format!("{} is merged, so its branch takes no more", request.url))
                     .hint("leave out --branch, or name another"));
             }
             earlier = None;
-            let start = start::after_merge(&destination, &request, options.onto.as_ref())?;
-            Some(Start { merged_tree: last.published_tree().cloned(), ..start })
+            let ends =
+                if has_last { last.ends.clone() } else { last.published().map(|it| it.ends).unwrap_or_default() };
+            Some(finder.after_merge(&last, base, [last.merged_ends.clone(), ends].concat())?)
         }
         (_, Some(request)) if request.state == RequestState::Closed && earlier.is_some() => {
             return Err(Error::new(format!("nothing was pushed: {} has been closed", request.url))
                 .hint(format!("`gh pr reopen {}` opens it again, and --branch NAME opens another", request.url)));
         }
         (_, Some(_)) if earlier.is_some() => None,
-        (Some(Proposal { merged_tree: merged_tree @ Some(_), .. }), request) => {
-            let start = start::after_merge(&destination, &request.unwrap_or_default(), options.onto.as_ref())?;
-            Some(Start { merged_tree, ..start })
+        (Some(last), _) if !last.merged_ends.is_empty() => {
+            Some(finder.after_merge(&last, last.base.as_ref(), last.merged_ends.clone())?)
         }
-        _ => start::on_request_below(context, &gh, &destination, engine.plan(), options.onto.as_ref())?,
+        _ => finder.on_request_below()?,
     };
     let name = earlier.as_ref().map(|it| it.branch.as_str()).or(options.branch.as_deref());
     let proposer = Proposer {
@@ -187,15 +193,17 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
     proposer.publish(updated)
 }
 
+/// Work that is merged into the branch of the work below it is not done, since that may never be merged with it.
 fn note_merged(
     context: &Context,
     work: &RunId,
     proposal: Proposal,
     request: forge::PullRequest,
     destination: &Destination,
+    is_done: bool,
 ) -> Result<PullRequest> {
     let mark = |record: &mut WorkRecord| {
-        record.proposal.iter_mut().filter(|now| **now == proposal).for_each(|now| now.is_merged = true);
+        record.proposal.iter_mut().filter(|now| **now == proposal).for_each(|now| now.is_merged = is_done);
     };
     crash::around("pr.merged", || context.home.update_work(work, mark))?;
     Ok(PullRequest {
@@ -207,7 +215,9 @@ fn note_merged(
         merged: true,
         commit: proposal.commit.unwrap_or(request.head_ref_oid),
         verified: false,
-        warnings: Vec::new(),
+        warnings: Vec::from_iter(
+            (!is_done).then(|| "that is the branch of the work below it, so it stays proposed".into()),
+        ),
     })
 }
 
@@ -271,8 +281,7 @@ impl Proposer<'_> {
         let section =
             Section { engine, account: &account, accepted: &accepted, concerns: &concerns, shortfall, redactor };
         // It is read again, since a person may have edited it during the push.
-        let of_start = self.start.as_ref().and_then(|start| start.base.clone());
-        let mut base = self.options.onto.clone().or(of_start).or_else(|| self.destination.usual_base());
+        let mut base = proposal.base.clone();
         let published = crash::around("pr.open", || match self.own_request(&accepted.commit)? {
             Some(request) => {
                 base.clone_from(&request.base_ref_name);
@@ -296,7 +305,7 @@ impl Proposer<'_> {
             }
         });
         let (url, updated) = published.map_err(|error| error.within(format!("{branch} is pushed")))?;
-        record(Proposal { url: Some(url.clone()), is_published: true, earlier_tree: None, ..proposal })?;
+        record(Proposal { url: Some(url.clone()), is_published: true, earlier: None, base: base.clone(), ..proposal })?;
         let has_passed = !accepted.checks.is_empty() && accepted.failure.is_none();
         let verified = has_passed && concerns.is_empty() && shortfall.is_none();
         Ok(PullRequest {

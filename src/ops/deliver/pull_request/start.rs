@@ -4,16 +4,27 @@ use super::destination::Destination;
 use crate::forge::{Gh, PullRequest, RequestState};
 use crate::model::error::{Error, Result};
 use crate::model::plan::Plan;
-use crate::model::span;
-use crate::model::work::Proposal;
+use crate::model::span::{self, Change};
+use crate::model::work::{Ends, Proposal};
 use crate::ops::Context;
 
+#[derive(Default)]
 pub struct Start {
     pub commit: String,
     /// The branch that the request goes into.
     pub base: Option<String>,
-    /// The git tree of the work as far as `commit` has it. Without one, it has none of the work's own changes.
-    pub merged_tree: Option<String>,
+    /// Those of the work's states that `commit` has.
+    pub merged_ends: Ends,
+    /// What hooks did to that part of the work, or to the work below.
+    pub hook_edits: Vec<Change>,
+}
+
+pub struct StartFinder<'a> {
+    pub context: &'a Context,
+    pub gh: &'a Gh<'a>,
+    pub destination: &'a Destination<'a>,
+    pub plan: &'a Plan,
+    pub onto: Option<&'a String>,
 }
 
 /// The request that `proposal` was opened as, whatever has become of it.
@@ -22,41 +33,51 @@ pub fn request_of(gh: &Gh, proposal: &Proposal) -> Result<Option<PullRequest>> {
     Ok(gh.list(&proposal.branch)?.into_iter().find(|request| request.url == *url))
 }
 
-/// On the base as it is now, which has the changes of the `merged` request in whatever form.
-pub fn after_merge(destination: &Destination, merged: &PullRequest, onto: Option<&String>) -> Result<Start> {
-    let own = merged.base_ref_name.clone().filter(|base| destination.has_base(base));
-    let base = onto.cloned().or(own).or_else(|| destination.usual_base());
-    let base = base.ok_or_else(|| {
-        Error::new("a part of it is merged, and its base is not known").hint("name the base with --onto")
-    })?;
-    Ok(Start { commit: destination.tip_of_base(&base)?, base: Some(base), merged_tree: None })
-}
-
-/// Present if the work of `plan` is stacked on one piece of work, and that has a request which is open or merged.
-pub fn on_request_below(
-    context: &Context,
-    gh: &Gh,
-    destination: &Destination,
-    plan: &Plan,
-    onto: Option<&String>,
-) -> Result<Option<Start>> {
-    let [id] = &plan.work.stacked_on[..] else { return Ok(None) };
-    let Ok(below) = context.home.work(id) else { return Ok(None) };
-    let Some(proposal) = &below.record.proposal else { return Ok(None) };
-    let request = request_of(gh, proposal)?.filter(|request| request.state != RequestState::Closed);
-    let Some(request) = request else { return Ok(None) };
-
-    let head = below.head_run().and_then(|head| head.load().ok()).map(|engine| span::ends(&engine.complete_units()));
-    let began_on = plan.work.below.iter().rfind(|run| run.work == *id).map(|run| &run.ends);
-    if !proposal.is_published || ![began_on, head.as_ref()].contains(&Some(&proposal.ends)) {
-        return Err(Error::new(format!("nothing was pushed: it is stacked on changes that {} lacks", request.url))
-            .hint(format!("`cohort pr {id}` proposes those")));
+impl StartFinder<'_> {
+    /// That of the work below whose branch is `base`.
+    pub fn proposal_below(&self, base: Option<&String>) -> Option<Proposal> {
+        let mut below = self.plan.work.below.iter().filter_map(|run| self.context.home.work(&run.work).ok());
+        below.find_map(|work| work.record.proposal.filter(|proposal| Some(&proposal.branch) == base))
     }
-    if request.state == RequestState::Merged {
-        return after_merge(destination, &request, onto).map(Some);
+
+    /// On `base` as it is now, which has the work of `proposal` up to `merged_ends` in whatever form.
+    pub fn after_merge(&self, proposal: &Proposal, base: Option<&String>, mut merged_ends: Ends) -> Result<Start> {
+        let below = self.proposal_below(base).map(|below| request_of(self.gh, &below)).transpose()?.flatten();
+        let mut base = base.filter(|base| self.destination.has_base(base)).cloned();
+        // The branch below leads nowhere any more, and may have been merged before this was merged into it.
+        if below.is_some_and(|request| request.state != RequestState::Open) {
+            base = None;
+            merged_ends.clear();
+        }
+        let unknown = || Error::new("a part of it is merged, and its base is not known").hint("name that with --onto");
+        let base = self.onto.cloned().or(base).or_else(|| self.destination.usual_base()).ok_or_else(unknown)?;
+        let commit = self.destination.tip_of_base(&base)?;
+        Ok(Start { commit, base: Some(base), merged_ends, hook_edits: proposal.hook_edits.clone() })
     }
-    let Some(commit) = destination.remote.tip(&proposal.branch)? else { return Ok(None) };
-    // A request cannot go into the branch of a fork.
-    let base = if destination.fork_owner.is_some() { request.base_ref_name } else { Some(proposal.branch.clone()) };
-    Ok(Some(Start { commit, base, merged_tree: None }))
+
+    /// Present if the work is stacked on one piece of work, and that has a request which is open or merged.
+    pub fn on_request_below(&self) -> Result<Option<Start>> {
+        let [id] = &self.plan.work.stacked_on[..] else { return Ok(None) };
+        let Ok(below) = self.context.home.work(id) else { return Ok(None) };
+        let Some(proposal) = &below.record.proposal else { return Ok(None) };
+        let Some(url) = &proposal.url else { return Ok(None) };
+        let request = request_of(self.gh, proposal)?.unwrap_or_default();
+        if request.state == RequestState::Closed {
+            return Ok(None);
+        }
+        let head = below.head_run().and_then(|head| head.load().ok()).map(|it| span::ends(&it.complete_units()));
+        let began_on = self.plan.work.below.iter().rfind(|run| run.work == *id).map(|run| &run.ends);
+        if !proposal.is_published || ![began_on, head.as_ref()].contains(&Some(&proposal.ends)) {
+            return Err(Error::new(format!("nothing was pushed: it is stacked on changes that {url} lacks"))
+                .hint(format!("`cohort pr {id}` proposes those")));
+        }
+        if request.state == RequestState::Merged {
+            return self.after_merge(proposal, request.base_ref_name.as_ref(), Ends::new()).map(Some);
+        }
+        let Some(commit) = self.destination.remote.tip(&proposal.branch)? else { return Ok(None) };
+        // A request cannot go into the branch of a fork.
+        let base =
+            if self.destination.fork_owner.is_some() { request.base_ref_name } else { Some(proposal.branch.clone()) };
+        Ok(Some(Start { commit, base, hook_edits: proposal.hook_edits.clone(), ..Start::default() }))
+    }
 }
