@@ -1,5 +1,6 @@
 //! GitHub's CLI, through which a pull request is found, opened and edited.
 
+use std::ffi::OsStr;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -50,7 +51,9 @@ impl Gh<'_> {
 
     /// The one that requests go to. Among several remotes gh chooses, as `gh repo set-default` tells it.
     pub fn repository(&self) -> Result<Repository> {
-        self.view(None)
+        // `pr create` obeys this variable, and `repo view` does not.
+        let named = self.environ.get(OsStr::new("GH_REPO")).and_then(|name| name.to_str());
+        self.view(named.filter(|name| !name.is_empty()))
     }
 
     /// The repository `name` on the host of `other`.

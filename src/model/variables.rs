@@ -26,6 +26,7 @@ pub struct Variables(BTreeMap<String, String>);
 
 /// A variable that one environment had, and another has not as it was.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg(feature = "web")]
 pub struct Lacking {
     pub name: String,
     /// It is there, with another value.
@@ -39,6 +40,7 @@ impl Variables {
         Variables(of_work.map(|(name, value)| (name.into(), digest::of_bytes(value)[..DIGITS].into())).collect())
     }
 
+    #[cfg(feature = "web")]
     pub fn lacking_in(&self, other: &Variables) -> Vec<Lacking> {
         let unlike = self.0.iter().filter(|(name, digest)| other.0.get(*name) != Some(digest));
         unlike.map(|(name, _)| Lacking { name: name.clone(), differs: other.0.contains_key(name) }).collect()

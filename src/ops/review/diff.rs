@@ -15,6 +15,7 @@ use crate::worktree::diff::{self, ChangedFile};
 pub struct DiffPage {
     /// Every file of the changes. One that several stretches of work have changed comes once for each.
     pub listing: Vec<ListedFile>,
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub start: Position,
     pub patch: Patch,
 }
@@ -23,6 +24,7 @@ pub struct ListedFile {
     pub name: String,
     pub is_protected: bool,
     /// The steps that changed it, if there are several worktrees.
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub steps: Option<String>,
 }
 

@@ -90,6 +90,7 @@ pub struct Attempt {
     pub is_complete: bool,
     pub can_choose: bool,
     pub spent: Usage,
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub answer: String,
 }
 
