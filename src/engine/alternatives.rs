@@ -4,8 +4,7 @@
 //! changes stay saved, and count for nothing else.
 
 use super::Engine;
-use super::best_of::Choice;
-use super::node::{End, Node};
+use super::node::{Choice, End, Node};
 use super::task::TaskRun;
 use crate::model::best_of::ChosenBy;
 use crate::model::id::StepId;

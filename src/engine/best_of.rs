@@ -6,23 +6,12 @@
 
 use super::flow::own_end;
 use super::graph::Graph;
-use super::node::{End, GroupRun, Kind, Node};
+use super::node::{Choice, End, GroupRun, Kind, Node};
 use super::task::TaskRun;
 use crate::model::best_of::{Assessment, ChosenBy};
 use crate::model::id::StepId;
 use crate::model::outcome::Fault;
 use crate::model::step;
-
-/// How far a group has got with its choice.
-#[derive(Clone, Debug, Default)]
-pub struct Choice {
-    /// The revision at which its members were last assessed.
-    assessed_at: Option<u64>,
-    pub assessments: Vec<Assessment>,
-    /// The child that is to choose among those.
-    pub(super) reviewer: Option<usize>,
-    pub chosen: Option<(StepId, ChosenBy)>,
-}
 
 impl Choice {
     /// The attempts that have not dropped out.

@@ -41,10 +41,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::alternatives::Unassessed;
-pub use self::best_of::Choice;
 pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
 pub use self::history::Writer;
 pub use self::names::Input;
+pub use self::node::Choice;
 pub use self::source::{Member, Source};
 pub use self::talking::Asker;
 pub use self::task::TaskRun;

@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::best_of::Choice;
 use super::task::TaskRun;
+use crate::model::best_of::{Assessment, ChosenBy};
 use crate::model::fact::{Conflict, Item};
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, State};
@@ -190,6 +190,17 @@ impl List {
         let index = *self.names.get(name)?;
         Some(index.checked_sub(self.block.steps.len()).map_or(index, |within| self.finally.start + within))
     }
+}
+
+/// How far a group has got with its choice.
+#[derive(Clone, Debug, Default)]
+pub struct Choice {
+    /// The revision at which its members were last assessed.
+    pub(super) assessed_at: Option<u64>,
+    pub assessments: Vec<Assessment>,
+    /// The child that is to choose among those.
+    pub(super) reviewer: Option<usize>,
+    pub chosen: Option<(StepId, ChosenBy)>,
 }
 
 #[derive(Clone, Debug)]

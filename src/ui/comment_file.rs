@@ -120,7 +120,9 @@ impl CommentFile {
                 return Err(at(number, "this quoted line has been changed or moved", hint));
             } else if let Some(number) = ambiguous.filter(|_| !line.trim().is_empty()) {
                 return Err(at(number, "several files have this line", "put the line with `===` and its file back"));
-            } else if let Some((_, text)) = comments.last_mut().filter(|_| !INSTRUCTIONS.contains(&line.trim())) {
+            } else if let Some((_, text)) =
+                comments.last_mut().filter(|_| !INSTRUCTIONS.map(squeezed).contains(&squeezed(line)))
+            {
                 *text += &format!("{}\n", line.strip_prefix('\\').filter(|rest| looks_quoted(rest)).unwrap_or(line));
             }
         }
