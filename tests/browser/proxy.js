@@ -17,6 +17,8 @@ export const kindsSent = new Set();
 
 export class Proxy {
   carriedOut = [];
+  /** A job may set this, to change something before a form reaches the server. */
+  whileFormTravels = async () => {};
 
   /** `faults` gets each form whose two copies had different replies. */
   constructor(faults) {
@@ -41,6 +43,7 @@ export class Proxy {
     const body = await buffer(request);
     await delay(DELAY);
     const isForm = request.method === "POST";
+    if (isForm) await this.whileFormTravels();
     const [reply, copy] = await Promise.all([this.ask(request, body), isForm && this.ask(request, body)]);
     if (isForm && String(reply.body) !== String(copy.body)) this.faults.push(`${request.url}: ${reply.body}, but also ${copy.body}`);
     if (isForm && reply.status === 200) this.carriedOut.push({ request, body });

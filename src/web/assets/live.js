@@ -69,7 +69,10 @@ export async function refresh() {
   const wasAtEnd = !log || log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   document.title = page.title;
   const known = new Set(buttons());
+  const focused = document.activeElement;
   update(main, fresh);
+  // It has lost the focus if an element around it was moved.
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
   hold(buttons().filter((button) => !known.has(button)));
   if (wasAtEnd || !log.isConnected) showEndOfLog();
   main.dispatchEvent(new Event("refreshed"));

@@ -1,6 +1,7 @@
 // Watching a run, and talking to it.
 
 import assert from "node:assert/strict";
+import { setTimeout as delay } from "node:timers/promises";
 import { button, follow, isIn, job, shows, unfold } from "../job.js";
 
 job("a transcript streams, and an agent is steered and then continued", async (world, page) => {
@@ -132,12 +133,11 @@ job("a message for an agent that has finished reaches no other, and a pause show
   await world.visit(`runs/${id}`);
   await unfold(page, "Steer 1.1");
   await page.getByLabel("in step 1.1").fill("DO touch wrong");
-  await page.route("**/steer", async (route) => {
+  world.proxy.whileFormTravels = async () => {
     world.open("a");
-    world.sh('until cohort status "$1" --json | grep -q \'"status": *"complete"\'; do sleep 0.02; done', id);
-    await route.continue();
-  });
-  await page.keyboard.press("Control+Enter");
+    while (world.status(id).steps[0].status !== "complete") await delay(20);
+  };
+  await page.getByLabel("in step 1.1").press("Control+Enter");
   await page.getByRole("alert").getByText("moved on").waitFor();
   assert.equal(await page.getByLabel("This was not sent").inputValue(), "DO touch wrong");
 

@@ -28,10 +28,7 @@ job("a form for changes that have since grown lands nothing", async (world, page
   const id = world.work("Add b", "touch b");
   await world.visit(`runs/${id}/diff`);
   await unfold(page, "Land");
-  await page.route("**/land", async (route) => {
-    world.cohort("continue", id, "--wait", "DO rm a");
-    await route.continue();
-  });
+  world.proxy.whileFormTravels = async () => world.cohort("continue", id, "--wait", "DO rm a");
   await button(page, "Yes, land").click();
   await page.getByRole("alert").getByText("moved on").waitFor();
   await shows(page, "Its work has gone on");
