@@ -17,6 +17,13 @@ const GATE = '#!/bin/sh\nwhile [ ! -e "$HOME/$1" ]; do sleep 0.02; done\n';
 /** `tell TEXT` is a reply of the stand-in agent in the middle of its turn. */
 const TELL = `#!/bin/sh
 printf '{"type":"message_end","message":{"role":"assistant","content":"%s","stopReason":"toolUse"}}\\n' "$*" >&3\n`;
+/** A job waits for what it can see, so with this it never acts before the page's script has come. */
+const HIDE_UNTIL_LOADED = `{
+  const sheet = new CSSStyleSheet();
+  sheet.replaceSync("body { visibility: hidden; }");
+  document.adoptedStyleSheets = [sheet];
+  addEventListener("load", () => (document.adoptedStyleSheets = []));
+}`;
 const SETTINGS = `defaultRuntime = "live"
 [runtimes.live]
 format = "pi"
@@ -108,6 +115,7 @@ export class World {
   /** A page that has followed the printed address. */
   async browse(browser, options) {
     this.page = await browser.newPage(options);
+    await this.page.addInitScript(HIDE_UNTIL_LOADED);
     this.page.on("pageerror", (error) => this.faults.push(error.message));
     this.page.on("dialog", (dialog) => (this.faults.push(dialog.message()), dialog.dismiss()));
     this.page.on("console", (line) => line.text().includes("Content Security") && this.faults.push(line.text()));

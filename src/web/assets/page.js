@@ -48,8 +48,9 @@ main.addEventListener("click", async (event) => {
   if (target.matches("[data-choose-verified]")) {
     for (const box of main.querySelectorAll("[data-verified]:not(:checked)")) /** @type {HTMLElement} */ (box).click();
   } else if (target.closest(".actions > details:not([open]) > summary")) {
-    const text = target.closest("details")?.querySelector("textarea");
-    requestAnimationFrame(() => text?.focus());
+    event.preventDefault();
+    target.closest("details")?.setAttribute("open", "");
+    target.closest("details")?.querySelector("textarea")?.focus();
   } else if (target instanceof HTMLAnchorElement && target.matches("[data-in-place]")) {
     event.preventDefault();
     await showInPlace(target.href.replace(target.hash, "")).catch(() => location.assign(target.href));

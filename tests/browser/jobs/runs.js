@@ -12,7 +12,6 @@ job("a transcript streams, and an agent is steered and then continued", async (w
   assert.equal(await tool.getAttribute("open"), null);
   await tool.locator("summary").click();
   await unfold(page, "Steer");
-  await page.keyboard.press("Tab");
   await page.keyboard.type("DO touch ");
   world.open("a");
   await page.locator(".log").getByText("Found it").waitFor();
