@@ -188,7 +188,7 @@ impl<'a> Git<'a> {
     }
 
     /// What a command with `-z` lists. A file's name need not be UTF-8.
-    pub(super) fn list(&self, args: &[impl AsRef<OsStr>]) -> io::Result<Vec<PathBuf>> {
+    pub fn list(&self, args: &[impl AsRef<OsStr>]) -> io::Result<Vec<PathBuf>> {
         finish(self.command(args)?).map(|bytes| entries(&bytes))
     }
 

@@ -24,6 +24,9 @@ pub fn refuse_leaks(context: &Context, run: &RunDir, git: &Git, redactor: &Redac
     for commit in commits {
         found.extend(leaks::new_between(git, &redactor.secrets, &format!("{commit}^"), commit)?);
     }
+    if found.is_empty() {
+        return Ok(());
+    }
     let id = run.id();
     let work = run.work()?;
     let ends = span::ends(&run.load()?.complete_units());

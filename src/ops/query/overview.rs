@@ -17,6 +17,7 @@ use crate::model::id::RunId;
 use crate::model::outcome::{Reason, State};
 use crate::model::patch::Size;
 use crate::model::plan::Parent;
+use crate::model::span;
 use crate::model::status::{Status, StepStatus};
 use crate::model::work::{Role, WorkState};
 use crate::ops::Context;
@@ -443,6 +444,6 @@ impl Row {
 /// Of the saved changes of a run's complete steps. `None` if it has none. This asks git.
 pub fn size_of(context: &Context, run: &RunDir) -> Option<Size> {
     let changes = changes::select(run, &[]).ok()?;
-    let spans: Vec<_> = changes.units.iter().flat_map(|unit| unit.spans.clone()).collect();
+    let spans = span::all(&changes.units);
     diff::size(&changes.git(context), &spans).ok().filter(|size| size.files > 0)
 }

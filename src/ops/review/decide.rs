@@ -6,12 +6,12 @@ use std::slice;
 use std::time::Duration;
 
 use super::Shown;
-use super::item::{self, Accept, Item, SendBack};
+use super::item::{self, Accept, Item, SendBack, needs_review};
 use super::queue::Landings;
 use crate::model::error::{Error, Result};
 use crate::model::id::StepId;
 use crate::model::status::Status;
-use crate::model::work::{WorkState, review_message};
+use crate::model::work::review_message;
 use crate::ops::Context;
 use crate::ops::control::{approval, dismiss, resume, talk};
 use crate::ops::deliver::land;
@@ -62,10 +62,6 @@ pub fn land_together(context: &Context, chosen: &[(Shown, String)]) -> Result<Ve
     // These land by themselves.
     watched.into_iter().try_for_each(|run| approval::approve_exactly(context, run).map(drop))?;
     Ok(landings)
-}
-
-fn needs_review(status: &Status) -> bool {
-    status.work.as_ref().is_some_and(|work| work.state == WorkState::NeedsReview)
 }
 
 /// If the landing is refused, the work needs review again.

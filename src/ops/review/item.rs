@@ -13,7 +13,7 @@ use crate::model::status::Status;
 use crate::model::step::Step;
 use crate::model::text;
 use crate::model::usage::Usage;
-use crate::model::work::{Comment, Concern, Landed, WorkAction, WorkState, WorkStatus};
+use crate::model::work::{Comment, Concern, Landed, WorkAction, WorkState};
 use crate::ops::Context;
 use crate::ops::query::work;
 use crate::store::RunDir;
@@ -170,8 +170,11 @@ impl Item {
 
 /// Whether it can land, once its concerns are approved.
 pub fn can_land(status: &Status) -> bool {
-    let needs_review = |work: &WorkStatus| work.head == status.run_id && work.state == WorkState::NeedsReview;
-    status.work.as_ref().is_some_and(needs_review) || can_land_as_it_is(status)
+    needs_review(status) || can_land_as_it_is(status)
+}
+
+pub fn needs_review(status: &Status) -> bool {
+    status.work.as_ref().is_some_and(|work| work.head == status.run_id && work.state == WorkState::NeedsReview)
 }
 
 pub fn can_land_as_it_is(status: &Status) -> bool {

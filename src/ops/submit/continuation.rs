@@ -180,6 +180,15 @@ pub fn prepare(context: &Context, named: &RunDir, text: String, options: &Option
     }
 
     let continued = ContinuedStep { run, engine: &engine, task };
+    let mut notes = continued.notes();
+    if engine.is_alternative(&task.id) && !task.is_reviewer {
+        if old.id() != id {
+            return Err(Error::new(format!("the work has gone on from the chosen attempt, as the run {}", old.id()))
+                .hint(hint![Verb::ForkFrom.on(id), " with --step starts an agent with another attempt's files"]));
+        }
+        choice::refuse_if_final(context, run)?;
+        notes.push(format!("step {} was not chosen; the work goes on with its files alone", task.id));
+    }
     let anchor = match run.id() == old.id() {
         true => Some(task),
         false => old_engine
@@ -190,15 +199,6 @@ pub fn prepare(context: &Context, named: &RunDir, text: String, options: &Option
     own_check.iter_mut().for_each(|check| check.move_paths(run.path(), old.path()));
     let predecessor = Predecessor { run: &old, engine: &old_engine, task: anchor, own_check };
     let handover = predecessor.hand_over(context)?;
-    let mut notes = continued.notes();
-    if engine.is_alternative(&task.id) && !task.is_reviewer {
-        if old.id() != id {
-            return Err(Error::new(format!("the work has gone on from the chosen attempt, as the run {}", old.id()))
-                .hint(hint![Verb::ForkFrom.on(id), " with --step starts an agent with another attempt's files"]));
-        }
-        choice::refuse_if_final(context, run)?;
-        notes.push(format!("step {} was not chosen; the work goes on with its files alone", task.id));
-    }
     if old.id() != id {
         notes.push(format!("the work of {id} is in the run {}, so this goes on from there", old.id()));
     } else if let Some(successor) = work.record.successor_of(id).filter(|_| !has_trees) {

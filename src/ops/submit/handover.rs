@@ -6,7 +6,7 @@ use crate::engine::{Engine, TaskRun};
 use crate::model::check::Check;
 use crate::model::error::Result;
 use crate::model::fact::ReusedTree;
-use crate::model::span::{Change, Unit};
+use crate::model::span::{self, Change, Unit};
 use crate::model::text;
 use crate::model::work::{NewMessage, Repaired, Work};
 use crate::ops::Context;
@@ -101,7 +101,7 @@ impl Predecessor<'_> {
             list_lock: &context.home.trees_lock(),
         };
         let from = tree.changes.last().map_or(&tree.origin, |last| &last.to).clone();
-        let spans: Vec<Change> = others.iter().flat_map(|unit| unit.spans.clone()).collect();
+        let spans = span::all(others);
         let (to, conflicts) = merger.merged(&from, &spans, &format!("The work of the run {}", plan.run_id))?;
         if !conflicts.is_empty() {
             return Ok(Some(text::paths(&conflicts)));

@@ -20,7 +20,7 @@ use crate::model::hooks::DraftWork;
 use crate::model::id::RunId;
 use crate::model::land::{Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection};
 use crate::model::outcome::Reason;
-use crate::model::span::Change;
+use crate::model::span::{self, Change};
 use crate::model::text;
 use crate::model::text::short;
 use crate::model::tick::SubmittedTask;
@@ -191,7 +191,7 @@ impl<'a> Merger<'a> {
                     let backlog = Vec::from_iter(task_file.map(|file| file.path));
                     vec![Change { to: tasks::with_files_of(&self.git, &edits.to, &from, &backlog)?, from, files: 0 }]
                 }
-                None => candidate.units.iter().flat_map(|unit| unit.spans.clone()).collect(),
+                None => span::all(&candidate.units),
             };
             if !worktree::has_changes(&self.git, &self.tip, &spans)? {
                 notes.push("later commits have reverted or changed that, and it is not landed again".into());

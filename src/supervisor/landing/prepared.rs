@@ -6,6 +6,7 @@ use super::merge::kept_none;
 use super::{Lander, git_in_checkout, reject_all};
 use crate::engine::landing::{Publication, StepCandidate};
 use crate::judge::batch;
+use crate::model::span;
 use crate::model::text::short;
 
 use crate::model::hooks::DraftWork;
@@ -88,7 +89,7 @@ impl Lander<'_> {
 
 /// The command makes the commits of a `repair`, unless that has thrown the work away.
 fn after_repair(git: &Git, step: StepId, repair: &Candidate) -> io::Result<Vec<LandingFact>> {
-    let spans: Vec<_> = repair.units.iter().flat_map(|unit| unit.spans.clone()).collect();
+    let spans = span::all(&repair.units);
     if worktree::are_nil(git, &spans)? {
         return Ok(vec![LandingFact::Rejected { step, rejection: kept_none(repair).into() }]);
     }

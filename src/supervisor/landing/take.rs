@@ -112,7 +112,7 @@ impl Lander<'_> {
         let prepared = land.prepared.as_ref().filter(|_| *id == land.run);
         let units = prepared.map_or_else(|| engine.complete_units(), |it| it.units.clone());
         let is_repair = plan.work.repairs.is_some();
-        let spans: Vec<_> = units.iter().flat_map(|unit| unit.spans.clone()).collect();
+        let spans = span::all(&units);
         // The merge judges what a repair has kept, and what is taken back of work that is on a branch.
         let record = run.work()?.record;
         let is_for_the_merge = is_repair || record.was_delivered();

@@ -167,14 +167,14 @@ impl Proposer<'_> {
         Ok(Update { from: tip.to_owned(), to: on_top.tip })
     }
 
-    /// `line` has the work alone, and `existed` says that the branch is not new.
-    fn proposal(&self, git: &Git, line: &Line, accepted: &Accepted, existed: bool) -> Result<Proposal> {
+    /// `line` has the work alone, and `goes_on` says that the branch has commits besides.
+    fn proposal(&self, git: &Git, line: &Line, accepted: &Accepted, goes_on: bool) -> Result<Proposal> {
         let earlier = self.earlier.as_ref();
         let tree = git.tree_of(&line.tip)?;
         let ends = span::ends(&self.changes.units);
         let commit = accepted.commit.clone();
         let mut hook_edits = match earlier {
-            Some(earlier) if existed => earlier.hook_edits.clone(),
+            Some(earlier) if goes_on => earlier.hook_edits.clone(),
             Some(_) | None => Vec::new(),
         };
         hook_edits.extend(accepted.hook_edits.clone());

@@ -280,8 +280,8 @@ impl Proposer<'_> {
         let shortfall = self.shortfall.as_deref();
         let section =
             Section { engine, account: &account, accepted: &accepted, concerns: &concerns, shortfall, redactor };
-        // It is read again, since a person may have edited it during the push.
         let mut base = proposal.base.clone();
+        // It is read again, since a person may have edited it during the push.
         let published = crash::around("pr.open", || match self.own_request(&accepted.commit)? {
             Some(request) => {
                 base.clone_from(&request.base_ref_name);
