@@ -12,6 +12,7 @@ pub enum Role {
     Keeper,
     Repair,
     Watchdog,
+    Poller,
 }
 
 impl Role {
@@ -21,11 +22,12 @@ impl Role {
             Role::Keeper => "__keep",
             Role::Repair => "__wake",
             Role::Watchdog => "__sentry",
+            Role::Poller => "__poll",
         }
     }
 
     pub fn from_argument(argument: &[u8]) -> Option<Role> {
-        let all = [Role::Supervisor, Role::Keeper, Role::Repair, Role::Watchdog];
+        let all = [Role::Supervisor, Role::Keeper, Role::Repair, Role::Watchdog, Role::Poller];
         all.into_iter().find(|role| role.argument().as_bytes() == argument)
     }
 }

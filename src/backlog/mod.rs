@@ -28,7 +28,8 @@ mod tests;
 
 pub use self::entry::MOST_TASKS;
 pub use self::folder::is_task_file;
-pub use self::read::{Backlog, read};
+pub use self::json::written_blockers;
+pub use self::read::{Backlog, read, read_issues};
 pub use self::reread::Reread;
 pub use self::restore::restore;
 pub use self::source::Source;

@@ -24,6 +24,7 @@ use runner::spawn::{self, Role};
 use self::output::Output;
 use crate::catalog::OwnFiles;
 use crate::model::error::{Error, Result};
+use crate::model::follow;
 use crate::model::sandbox::SERVE_SUBCOMMAND;
 use crate::model::{hooks, land};
 use crate::ops::Context;
@@ -45,6 +46,7 @@ pub fn main() -> ExitCode {
     spawn::heed_children();
     let code = match env::args_os().nth(1).and_then(|argument| argument.into_string().ok()).as_deref() {
         Some(land::SEND_BACK_SUBCOMMAND) => conclude(|out| roles::send_back(&context()?, out)),
+        Some(follow::SUBCOMMAND) => conclude(|_| roles::follow(&context()?)),
         Some(hooks::SUBCOMMAND) => conclude(|_| roles::run_hooks()),
         Some(SERVE_SUBCOMMAND) => {
             let execute = |admitted: Result<_>| {

@@ -11,8 +11,9 @@ use runner::spawn::{self, Role};
 
 use super::output::Output;
 use crate::model::error::Result;
+use crate::model::text;
 use crate::ops::Context;
-use crate::ops::deliver::land;
+use crate::ops::deliver::{follow, land};
 use crate::store::{Home, RunDir};
 use crate::supervisor;
 use crate::worktree::{drivers, hooks};
@@ -42,13 +43,21 @@ fn perform(role: Role) -> io::Result<u8> {
         Role::Keeper => runner::keeper::run(argument(2)?, handed).map(|()| 0),
         Role::Repair => supervisor::repair(&run()?),
         Role::Watchdog => supervisor::keep_watch(&run()?).map(|()| 0),
+        Role::Poller => {
+            log_to_stderr();
+            supervisor::poll(&run()?, Lock::handed_over(handed.stdin)).map(|()| 0)
+        }
         Role::Supervisor => {
-            tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+            log_to_stderr();
             // A submit starts its supervisor before the run is on disk, and closes this pipe once it is.
             io::copy(&mut File::from(handed.stdout), &mut io::sink())?;
             supervisor::supervise(&run()?, Lock::handed_over(handed.stdin)).map(|()| 0)
         }
     }
+}
+
+fn log_to_stderr() {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
 }
 
 /// The first process of a sandbox, or a filter of git's that must run in one. Returns the exit code.
@@ -75,4 +84,9 @@ pub fn run_hooks() -> Result<u8> {
 pub fn send_back(context: &Context, out: &mut Output) -> Result<u8> {
     let repair = land::send_back::perform(context)?;
     out.text(format!("its agent tries again in the run {repair}\n")).map(|()| 0)
+}
+
+/// The step of a follower.
+pub fn follow(context: &Context) -> Result<u8> {
+    follow::attempt::perform(context, &|line| Output::new().say(text::printable(line))).map(|()| 0)
 }

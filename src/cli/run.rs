@@ -13,7 +13,6 @@ use super::output::{Output, can_redraw, wants_colour};
 use crate::model::batch::EarlierWork;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::State;
-use crate::model::spec::Tasks;
 use crate::model::status::Status;
 use crate::model::units;
 use crate::ops::Context;
@@ -30,7 +29,7 @@ const INTERRUPTED: i32 = 130;
 
 pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
     let spec = args.spec()?;
-    let is_list = matches!(spec.tasks, Tasks::Each(_));
+    let is_list = spec.tasks.is_backlog();
     let Foreground { quiet, format, .. } = args.foreground;
     if args.dry_run {
         let dry_run = submit::dry_run(context, spec)?;
@@ -48,7 +47,7 @@ pub fn run(context: &Context, args: &Run, out: &mut Output) -> Result<u8> {
         return Ok(0);
     }
     if !is_list {
-        let lands = spec.options.land;
+        let lands = spec.options.delivers();
         let submitted = submit::submit_one(context, spec)?;
         out.warn(&submitted.notes);
         if submitted.existing && !quiet {
@@ -100,7 +99,7 @@ fn print_ids(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<()>
     out.flush()
 }
 
-fn hand_over_all(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<u8> {
+pub fn hand_over_all(runs: &[RunDir], args: &Foreground, out: &mut Output) -> Result<u8> {
     let Foreground { detach_after, quiet, format, .. } = *args;
     print_ids(runs, args, out)?;
     if !args.waits() {
@@ -161,7 +160,9 @@ pub fn recheck(context: &Context, args: &Recheck, out: &mut Output) -> Result<u8
     done.submitted.iter().for_each(|one| out.warn(&one.notes));
     done.refusals.iter().for_each(|refusal| out.say(refusal));
     let runs: Vec<RunDir> = done.submitted.into_iter().map(|one| one.run).collect();
-    if let Some(batch) = batch.filter(|batch| batch.landing.is_some() && args.foreground.waits()) {
+    if let Some(batch) =
+        batch.filter(|batch| (batch.landing.is_some() || !batch.followers.is_empty()) && args.foreground.waits())
+    {
         print_ids(&runs, &args.foreground, out)?;
         return batch::watch(context, &batch, &args.foreground, out);
     }

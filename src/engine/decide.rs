@@ -149,7 +149,7 @@ impl Engine {
         {
             *last = Action::Audit;
         }
-        if self.owes_batch_check && self.rest.is_some() {
+        if self.owes_batch_check && (self.rest.is_some() || self.awaited_by_follower().is_some()) {
             decision.actions.push(Action::CheckBatch);
         }
         for (job, wait) in self.notices.pending(now) {
@@ -363,7 +363,7 @@ impl Engine {
                 Action::CloseTree(node.id.clone())
             });
         }
-        if task.land.is_some() {
+        if task.land.is_some() || task.is_watching() {
             return;
         }
         let seat = task.talk.seat.filter(|_| halt.is_none_or(|halt| halt.reason != Reason::RuntimeChanged));

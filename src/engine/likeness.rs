@@ -59,7 +59,7 @@ fn task_key(engine: &Engine, task: &TaskRun) -> u64 {
     let mut templates: Vec<&String> = [input].into_iter().chain(options.env.values()).chain(&options.output).collect();
     let call = match call {
         Call::Shell(script) => json!({"shell": script}),
-        Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => json!(call),
+        Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Follow(_) | Call::Hooks(_) => json!(call),
         Call::Argv(words) => {
             templates.extend(words);
             json!({"words": words.len()})

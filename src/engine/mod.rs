@@ -12,6 +12,7 @@ mod checks;
 mod decide;
 pub mod expand;
 mod flow;
+mod follow;
 mod graph;
 mod history;
 mod jobs;
@@ -42,6 +43,7 @@ use std::sync::Arc;
 
 pub use self::alternatives::Unassessed;
 pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
+pub use self::follow::FollowRun;
 pub use self::history::Writer;
 pub use self::names::Input;
 pub use self::node::Choice;
@@ -200,6 +202,7 @@ impl Engine {
                 }
                 self.take_landing_fact(fact, at)
             }
+            Fact::FollowDue => self.update_follower(|follower| follower.is_due = true),
             Fact::Queued { step } => {
                 self.graph.begin(&step);
                 self.update(&step, |task| task.queue(at));
@@ -307,6 +310,7 @@ impl Engine {
             Some(Reason::Question) => !self.graph.gates.is_empty(),
             // The work that blocks it has had a notice of its own.
             Some(Reason::Blocked) => false,
+            _ if self.follower().is_some() => self.is_news_of_follower(&rest),
             // Such a landing tells of each task that it cannot land, and of itself only if it is in trouble.
             _ if self.plan.workflow.automatic_landing().is_some() => {
                 self.abort.is_some() || rest.state() == State::Paused && reason != Some(Reason::Requested)
@@ -449,7 +453,7 @@ impl Engine {
         } else if let Some(task) = self.task(&job.step) {
             match task.tree() {
                 Some(tree) => self.launched_in(&tree, &job),
-                None if self.plan.workflow.is_landing() => {}
+                None if self.plan.workflow.is_landing() || task.follow.is_some() => {}
                 None => self.checkout = Checkout::Changed,
             }
             self.graph.begin(&job.step);
@@ -506,6 +510,8 @@ impl Engine {
             Ending::Failed(_) | Ending::Held(_) | Ending::Complete | Ending::Stopped => None,
         };
         let patience = self.plan.workflow.wait_for_quota;
+        // A request that waits for its reviewers is as far as its batch can get.
+        self.owes_batch_check |= verdict.follow.is_some() && self.plan.work.notifies_batch;
         self.update(&job.step, |task| task.judged(verdict, at, patience));
         if let Some(fault) = unpaid.filter(|_| self.task(&job.step).is_some_and(TaskRun::is_out_of_models)) {
             self.halt = Some(fault.passed_on_from(&job.step));

@@ -114,6 +114,10 @@ impl Engine {
             self.cancelled = None;
         }
         self.retry_watched();
+        self.update_follower(|follower| {
+            follower.resumes += 1;
+            follower.failures = 0;
+        });
         self.wake(at);
         resume.message.into_iter().for_each(|message| self.steer(message, at));
     }

@@ -156,7 +156,7 @@ impl Engine {
 /// Its `verify`, or the `until` that it is.
 fn script_of(task: &TaskRun) -> Option<&String> {
     match &task.spec.call {
-        Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => None,
+        Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Follow(_) | Call::Hooks(_) => None,
         Call::Shell(script) if task.is_until() => Some(script),
         Call::Shell(_) | Call::Argv(_) | Call::Pinned { .. } | Call::Agent(_) => task.spec.options.verify.as_ref(),
     }

@@ -56,6 +56,9 @@ impl TaskRun {
             let lines: String = land.lines().iter().map(|line| format!("{}: {line}\n", spec.run)).collect();
             return Source::Text(text::printable(&lines));
         }
+        if let Some(summary) = self.follow.as_ref().and_then(|follower| follower.summary()) {
+            return Source::Text(format!("{summary}\n"));
+        }
         let output = self.last_attempt().and_then(|(job, verdict)| Some(Source::Job(job, verdict.output?)));
         output.unwrap_or(Source::EMPTY)
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::follow::FollowRun;
 use super::landing::state::{LandRun, LandStage};
 use super::quota::{Waits, backoff};
 
@@ -16,7 +17,7 @@ use crate::model::task::{Call, Session, Task, Tree};
 use crate::model::work::{Concern, ConcernKind};
 use crate::model::{Millis, text};
 
-/// How often a landing's own process is begun again after it was killed.
+/// How often a landing's or a follower's own process is begun again after it was killed.
 const MOST_RESTARTS: u32 = 20;
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,7 @@ pub struct TaskRun {
     pub talk: Talk,
     /// Present for a step of a landing.
     pub land: Option<Box<LandRun>>,
+    pub(super) follow: Option<Box<FollowRun>>,
     /// Its conversation of the round before has the task, and is only told why the work was rejected.
     pub follows_up: bool,
     /// How far it had got when it was kept from ending, since its conversation has more to come.
@@ -145,6 +147,7 @@ impl TaskRun {
             }),
             reused: None,
             land: spec.land().map(|land| Box::new(LandRun::of(land))),
+            follow: spec.follow().map(|follow| Box::new(FollowRun::of(follow))),
             id,
             written: spec.clone(),
             spec,
@@ -316,6 +319,12 @@ impl TaskRun {
         }
         self.phase = match (&verdict.ending, launch.job.part) {
             (ending, Part::Attach) => self.after_person(ending),
+            (Ending::Complete, Part::Work)
+                if let Some((follower, result)) = self.follow.as_mut().zip(verdict.follow.clone()) =>
+            {
+                self.retries_used = 0;
+                follower.take(*result)
+            }
             (Ending::Complete, Part::Work | Part::Verify) if launch.old_tests.is_some() => self.await_old_tests(),
             // A failure of the old tests is for a person to judge, and another try would only invite a better cheat.
             (Ending::Failed(fault), Part::OldTests) if fault.reason == Reason::Verify => self.reach(Reached::Checked),
@@ -491,8 +500,8 @@ impl TaskRun {
             self.held = None;
             self.feedback = self.spec.agent().map(|_| launch.job.clone());
         }
-        // A landing's own process finds out how far it got, so it is always safe to repeat.
-        let is_restart = matches!(self.spec.call, Call::Land(_) | Call::SendBack)
+        // A landing's or a follower's own process finds out how far it got, so it is always safe to repeat.
+        let is_restart = matches!(self.spec.call, Call::Land(_) | Call::SendBack | Call::Follow(_))
             && matches!(fault.reason, Reason::Lost | Reason::Signal);
         if is_restart && self.retries_used < MOST_RESTARTS {
             self.retries_used += 1;

@@ -102,6 +102,7 @@ impl Engine {
             rerun_of: plan.rerun_of.clone(),
             continues: plan.continues.clone(),
             rechecks: plan.rechecks.clone(),
+            follows: plan.workflow.follow().map(|follow| follow.work.clone()),
             question: self.questions().next().map(|(_, question)| self.secrets.clip(question, SHOWN)),
             stopping: match &self.halt {
                 _ if self.rest.is_some() => None,
@@ -400,6 +401,9 @@ impl Engine {
         }
         if let Some(land) = &task.land {
             self.add_landing(&mut step, land, around);
+        }
+        if let Some(follower) = &task.follow {
+            self.add_follower(&mut step, task, follower);
         }
         if let Some((from, _)) = task.reused.as_deref() {
             step = StepStatus {

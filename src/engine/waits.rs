@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Engine;
 use super::node::Brake;
+use super::{Engine, FollowRun};
 use crate::model::Millis;
 use crate::model::id::{RunId, StepId};
 use crate::model::outcome::{Fault, Reason, Rest};
@@ -44,7 +44,10 @@ impl Engine {
     /// The other runs and the pieces of work that it waits for.
     pub fn waits(&self) -> Vec<Wait> {
         let before_start = self.waits_before_start();
-        if before_start.is_empty() { self.awaited_by_landing() } else { before_start }
+        if !before_start.is_empty() {
+            return before_start;
+        }
+        self.awaited_by_follower().map_or_else(|| self.awaited_by_landing(), |wait| vec![wait])
     }
 
     pub(super) fn waits_before_start(&self) -> Vec<Wait> {
@@ -95,6 +98,7 @@ impl Engine {
     pub fn blocked_by(&self) -> Option<&Fault> {
         match self.rest() {
             Some(Rest::Paused(fault)) if fault.reason == Reason::Blocked => Some(fault),
+            Some(Rest::Paused(fault)) if self.halt.is_none() && self.awaited_by_follower().is_some() => Some(fault),
             Some(_) | None => None,
         }
     }
@@ -118,7 +122,7 @@ impl Engine {
         match waits.first() {
             None => String::new(),
             Some(Wait { until: Until::WorkChanged, .. }) => match self.unmet_dependencies() {
-                None => "its work".into(),
+                None => self.follower().map_or("its work".into(), FollowRun::describe_wait),
                 Some(start) => {
                     let named = start.dependencies.iter().take(NAMED).map(|dependency| dependency.name());
                     let more = start.dependencies.len().checked_sub(NAMED + 1).map(|more| format!("{} more", more + 1));

@@ -1,5 +1,10 @@
 //! A repository on GitHub, and the addresses that git has for one.
 
+use serde_json::Value;
+
+use super::gh::Gh;
+use crate::model::error::{Error, Result};
+
 #[derive(Clone, Debug)]
 pub struct RepositoryName {
     pub owner: String,
@@ -7,11 +12,50 @@ pub struct RepositoryName {
 }
 
 pub struct Repository {
+    /// It outlasts a rename.
+    pub id: String,
     pub name: RepositoryName,
     pub url: String,
     /// The one that it is a fork of.
     pub parent: Option<RepositoryName>,
     pub default_branch: Option<String>,
+}
+
+impl Repository {
+    pub(super) fn host(&self) -> Option<&str> {
+        self.url.split('/').nth(2)
+    }
+}
+
+impl Gh<'_> {
+    /// The one that requests go to. Among several remotes gh chooses, as `gh repo set-default` tells it.
+    pub fn repository(&self) -> Result<Repository> {
+        // `pr create` obeys this variable, and `repo view` does not.
+        self.view(self.variable("GH_REPO"))
+    }
+
+    /// The repository `name` on the host of `other`.
+    pub fn repository_beside(&self, other: &Repository, name: &RepositoryName) -> Result<Repository> {
+        let host = other.host().map(|host| format!("{host}/")).unwrap_or_default();
+        self.view(Some(&format!("{host}{}/{}", name.owner, name.name)))
+    }
+
+    fn view(&self, name: Option<&str>) -> Result<Repository> {
+        let args = ["repo", "view", "--json=id,owner,name,url,parent,defaultBranchRef", "--"];
+        let shown = self.run(None, &args.into_iter().chain(name).collect::<Vec<_>>(), "")?;
+        let shown: Value = serde_json::from_str(&shown).map_err(|error| Error::new(error).within("gh's repository"))?;
+        let text = |pointer: &str| shown.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let name_at = |at: &str| {
+            Some(RepositoryName { owner: text(&format!("{at}/owner/login"))?, name: text(&format!("{at}/name"))? })
+        };
+        Ok(Repository {
+            id: text("/id").unwrap_or_default(),
+            name: name_at("").ok_or_else(|| Error::new("gh named no repository"))?,
+            url: text("/url").unwrap_or_default(),
+            parent: name_at("/parent"),
+            default_branch: text("/defaultBranchRef/name"),
+        })
+    }
 }
 
 impl RepositoryName {

@@ -5,6 +5,7 @@ pub mod batch;
 pub mod budget;
 pub mod command_files;
 pub mod condition;
+pub mod follow;
 pub mod manifest;
 pub mod named_files;
 pub mod prompt;

@@ -42,7 +42,9 @@ pub fn head(runs: &[Member], mut progress: impl FnMut(&Member) -> Option<Progres
 /// The indexes of those among `runs`, which end with the head, that may yet come to nothing: the head while it is
 /// live, and the repairs that lead up to it, since a landing may reject those.
 pub fn may_fall_away(runs: &[Member], is_head_live: bool) -> impl Iterator<Item = usize> {
-    let may_fall = move |index: &usize| is_head_live && index + 1 == runs.len() || runs[*index].role == Role::Repair;
+    let may_fall = move |index: &usize| {
+        is_head_live && index + 1 == runs.len() || runs[*index].role == Role::Repair && !runs[*index].has_stood
+    };
     (0..runs.len()).rev().take_while(may_fall)
 }
 
@@ -111,6 +113,7 @@ pub struct Evidence {
 pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
     let state = state(record, evidence);
     let landed = record.landings.iter().rfind(|landed| landed.ends == evidence.ends && state == WorkState::Landed);
+    let merged = record.merged.as_ref().filter(|merge| merge.run.as_ref() == Some(&evidence.head));
     let concerns = concerns(record, evidence, state);
     let has_passed = evidence.state == State::Complete
         && evidence.checked == Checked::Passed
@@ -124,9 +127,10 @@ pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
         head: evidence.head.clone(),
         state,
         verified: landed.map_or(has_passed, |landed| landed.verified),
-        commit: landed.map(|landed| landed.commit.clone()),
+        commit: landed.map(|landed| &landed.commit).or(merged.map(|merge| &merge.commit)).cloned(),
         task_note: record.task_note.clone(),
         pull_request: record.proposal.as_ref().and_then(|proposal| proposal.url.clone()),
+        follower: record.following.run.clone(),
         actions: actions(state, &concerns, evidence),
         concerns,
     }
@@ -135,6 +139,7 @@ pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
 fn state(record: &WorkRecord, evidence: &Evidence) -> WorkState {
     let has_ended = evidence.state.has_ended();
     let proposal = record.proposal.as_ref().filter(|proposal| proposal.ends == evidence.ends);
+    let is_closed = left_out(record, &evidence.ends).is_some_and(|concern| concern.kind == ConcernKind::Closed);
     if evidence.state == State::Complete && record.landings.iter().any(|landed| landed.ends == evidence.ends) {
         WorkState::Landed
     } else if record.dismissal.is_some() {
@@ -145,7 +150,7 @@ fn state(record: &WorkRecord, evidence: &Evidence) -> WorkState {
         WorkState::Working
     } else if evidence.is_applied || proposal.is_some_and(|proposal| proposal.is_merged) {
         WorkState::Applied
-    } else if proposal.is_some_and(|proposal| proposal.is_published) {
+    } else if record.is_published(&evidence.ends) && !is_closed {
         WorkState::Proposed
     } else if evidence.state != State::Complete {
         WorkState::Failed
@@ -282,6 +287,7 @@ fn actions(state: WorkState, concerns: &[Concern], evidence: &Evidence) -> Vec<W
         WorkState::LeftOut => &[
             (SendBack, sends_back),
             (Approve, has_secret),
+            (Pr, concerns.iter().any(|it| it.kind == ConcernKind::Closed)),
             (Land, !is_agents_to_mend),
             (Diff, true),
             (Continue, open.has_conversation),

@@ -21,10 +21,9 @@ use self::parameters::{
 };
 use crate::model::batch::BatchRecord;
 use crate::model::error::{Error, Result};
-use crate::model::spec::Tasks;
 use crate::ops::Context;
 use crate::ops::control::{self, dismiss, resume, talk};
-use crate::ops::deliver::{changes, land, pull_request};
+use crate::ops::deliver::{changes, follow, land, pull_request};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::work_cache::WorkCache;
 use crate::ops::query::{self, batch_wait, definitions, list, overview, result, status};
@@ -306,14 +305,29 @@ choose: None,
     }
 
     #[tool(
-        description = "Check a run's work, push it as a branch, and open or update its pull request on GitHub. Returns the address."
+        description = "Check a run's work, push it as a branch, and open or update its pull request on GitHub. Returns the address, or with `follow` the run that follows it."
     )]
     async fn pr(&self, Parameters(asked): Parameters<PullRequest>) -> CallToolResult {
         self.call(move |context| {
-            let PullRequest { id, draft, branch, onto, retries, message, no_hooks } = asked;
+            let PullRequest { id, draft, branch, onto, follow, max_cost, retries, message, no_hooks } = asked;
             let commits = parameters::commit_options(message, no_hooks);
+            let draft = draft.unwrap_or(false);
+            if follow == Some(true) {
+                let options = follow::Options {
+                    draft,
+                    branch,
+                    onto,
+                    commits,
+                    retries,
+                    budget: parameters::budget(max_cost, None)?,
+                };
+                return Ok(brief::submitted(&follow::start(context, &context.find(&id)?, &options)?));
+            }
+            if max_cost.is_some() {
+                return Err(Error::new("`maxCost` goes with `follow`"));
+            }
             let landing = land::prepared::Options { commits, retries: retries.unwrap_or(0), on_start: None };
-            let options = pull_request::Options { draft: draft.unwrap_or(false), branch, onto, landing };
+            let options = pull_request::Options { draft, branch, onto, landing, ..Default::default() };
             Ok(json!(pull_request::open(context, &context.find(&id)?, &options)?))
         })
         .await
@@ -342,8 +356,8 @@ fn start(context: &Context, run: Run) -> Result<Value> {
         let runs = dry_run.summary.as_ref().map_or(dry_run.preview.runs, |summary| summary.tasks.len());
         return Ok(json!({"runs": runs, "plan": dry_run.outline()}));
     }
-    let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_));
-    let lands = spec.options.land;
+    let is_list = spec.tasks.is_list();
+    let lands = spec.options.delivers();
     let Submission { runs: submitted, summary, earlier, .. } = submit::submit(context, spec)?;
     let runs: Vec<RunDir> = submitted.iter().map(|one| one.run.clone()).collect();
     let batch = if is_list || lands { query::batch::of_submit(&context.home, &runs, &earlier)? } else { None };

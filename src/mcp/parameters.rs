@@ -31,6 +31,8 @@ pub struct Run {
     pub task_file: Option<PathBuf>,
     /// A backlog, for a run of each open task: a Markdown checklist, a tracker's file, a folder of specs, or a list.
     pub each: Option<PathBuf>,
+    /// A search such as `label:agent`, for a run of each open GitHub issue that it finds.
+    pub issues: Option<String>,
     /// As `each`, with the tasks given here.
     pub tasks: Option<Vec<String>>,
     /// Check it and return its plan, and start nothing.
@@ -61,7 +63,9 @@ pub struct Run {
     pub template: Option<String>,
     /// Land each piece of work once it is verified, and tick its task. Implies `worktree`.
     pub land: Option<bool>,
-    /// The branch to land on, which is made if it is missing.
+    /// Open and follow a pull request for each piece of work once it is verified. Implies `worktree`.
+    pub pr: Option<bool>,
+    /// The branch to land on, which is made if it is missing, or the base of the pull requests.
     pub onto: Option<String>,
     /// In US dollars, for all the runs together.
     pub total_cost: Option<f64>,
@@ -146,13 +150,18 @@ impl Run {
             return Err(Error::new(format!("there is no plain file {}", file.display()))
                 .hint("`task` and `tasks` take the text itself"));
         }
-        let tasks = match (self.task, self.task_file, self.each, self.tasks) {
-            (task, None, None, None) => Tasks::Text(task.unwrap_or_default()),
-            (None, Some(file), None, None) => Tasks::File(file),
-            (None, None, Some(file), None) => Tasks::Each(file),
-            (None, None, None, Some(texts)) => Tasks::List(texts),
-            _ => return Err(Error::new("give only one of `task`, `taskFile`, `each` and `tasks`")),
-        };
+        let given = [
+            self.task.map(Tasks::Text),
+            self.task_file.map(Tasks::File),
+            self.each.map(Tasks::Each),
+            self.issues.map(Tasks::Issues),
+            self.tasks.map(Tasks::List),
+        ];
+        let mut given = given.into_iter().flatten();
+        let tasks = given.next().unwrap_or(Tasks::Text(String::new()));
+        if given.next().is_some() {
+            return Err(Error::new("give only one of `task`, `taskFile`, `each`, `issues` and `tasks`"));
+        }
         let write = self.sandbox_write.unwrap_or_default();
         let defaults = Defaults {
             runtime: self.runtime,
@@ -191,6 +200,7 @@ impl Run {
             limit: self.limit,
             template: self.template,
             land: self.land.unwrap_or(false),
+            pr: self.pr.unwrap_or(false),
             onto: self.onto,
             total_cost: budget(self.total_cost, None)?.max_cost,
             on_landed: self.on_landed,
@@ -382,9 +392,13 @@ pub struct PullRequest {
     pub draft: Option<bool>,
     /// The branch to make and push. Without it, `cohort/ID`.
     pub branch: Option<String>,
-    /// The branch to merge into. Without it, the current one's upstream.
+    /// The branch to merge into. Without it, the one that the work began on.
     pub onto: Option<String>,
-    /// How often a failed check or a commit hook's refusal goes back to the run's agent.
+    /// Start a run that opens it, and has the agent see to failed CI jobs, comments and conflicts until it is merged.
+    pub follow: Option<bool>,
+    /// With `follow`, the most that the agent's further work may cost, in US dollars.
+    pub max_cost: Option<f64>,
+    /// How often the work may go back to its agent. Without it never, or with `follow` three times.
     pub retries: Option<u32>,
     /// The commit's message. Without it, the task and the answer.
     pub message: Option<String>,

@@ -26,13 +26,16 @@ impl Account {
         let of_backlog =
             plan.work.task.as_ref().filter(|task| task.format != Format::Lines).map(|task| task.title.as_str());
         let title = of_backlog.or(plan.label.as_deref()).or(first_line).unwrap_or(&plan.workflow.name);
-        let tidy = |part: &str| text::clip(&redacted(redactor, part), length);
+        let is_issue = plan.work.task.as_ref().is_some_and(|task| task.is_issue);
+        let shown =
+            |part: &str| if is_issue { closing_nothing(&redacted(redactor, part)) } else { redacted(redactor, part) };
+        let tidy = |part: &str| text::clip(&shown(part), length);
         let (run, answer) = match &plan.work.repairs {
             Some(repaired) => (&repaired.run, repaired.answer.as_deref()),
             None => (&plan.run_id, answer),
         };
         Account {
-            title: text::gist(&redacted(redactor, title), SUBJECT_LENGTH),
+            title: text::gist(&shown(title), SUBJECT_LENGTH),
             tasks: tasks.iter().map(|task| tidy(task)).collect(),
             answer: answer.map(tidy).filter(|answer| !answer.is_empty()),
             run: run.clone(),
@@ -43,6 +46,25 @@ impl Account {
 /// Colour codes go first, since one may lie within a secret.
 fn redacted(redactor: &Redactor, part: &str) -> String {
     redactor.apply(&text::printable(part.trim()))
+}
+
+/// An issue may say "this also fixes #7" or "maybe fixed: #7", which in a commit's message would close that issue.
+pub fn closing_nothing(text: &str) -> String {
+    const KEYWORDS: [&str; 9] =
+        ["close", "closes", "closed", "fix", "fixes", "fixed", "resolve", "resolves", "resolved"];
+    let mut tamed = String::new();
+    let mut follows_keyword = false;
+    for piece in text.split_inclusive(char::is_whitespace) {
+        if follows_keyword && (piece.contains('#') || piece.contains("/issues/")) {
+            tamed.push_str("issue ");
+        }
+        tamed.push_str(piece);
+        if !piece.trim().is_empty() {
+            let word = piece.trim_end().trim_end_matches(':').rsplit(|c: char| !c.is_alphabetic()).next();
+            follows_keyword = word.is_some_and(|word| KEYWORDS.iter().any(|it| it.eq_ignore_ascii_case(word)));
+        }
+    }
+    tamed
 }
 
 /// The task says why, and the answer what was done.
@@ -73,6 +95,12 @@ fn unfenced(answer: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_words_of_an_issue_close_no_other() {
+        let text = "Fixes #7, (closed:  o/r#8) and a prefix #9; fix it. See #3";
+        assert_eq!(closing_nothing(text), "Fixes issue #7, (closed:  issue o/r#8) and a prefix #9; fix it. See #3");
+    }
 
     #[test]
     fn an_agents_message_loses_its_fence_and_keeps_its_trailers_together() {

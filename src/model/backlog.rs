@@ -69,9 +69,17 @@ pub struct BacklogTask {
     /// The branch that was checked out when the source was read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub read_on: Option<String>,
+    /// It is an issue of the repository on GitHub, which its commit is to close.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_issue: bool,
 }
 
 impl BacklogTask {
+    /// The line by which GitHub closes it.
+    pub fn closing_line(&self) -> Option<String> {
+        self.is_issue.then(|| format!("Closes {}", self.id))
+    }
+
     /// The value of the trailer `Cohort-Task`.
     pub fn trailer(&self) -> String {
         format!("{}#{}", self.source, self.id)

@@ -29,6 +29,9 @@ pub struct BatchRecord {
     /// The run that lands them, for `--land`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub landing: Option<RunId>,
+    /// For `--pr`, the run that follows each one's request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub followers: Vec<RunId>,
     /// The command of `--notify-batch`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: Option<String>,
@@ -66,6 +69,7 @@ impl BatchRecord {
             source: None,
             names: BTreeMap::new(),
             landing: None,
+            followers: Vec::new(),
             notify: None,
             wanted_on: None,
         }
@@ -73,7 +77,7 @@ impl BatchRecord {
 
     /// Its own id, and those of the runs that it was submitted with.
     pub fn run_ids(&self) -> impl Iterator<Item = &RunId> {
-        [&self.id].into_iter().chain(&self.works).chain(&self.landing)
+        [&self.id].into_iter().chain(&self.works).chain(&self.landing).chain(&self.followers)
     }
 }
 

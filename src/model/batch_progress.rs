@@ -19,6 +19,8 @@ pub struct BatchProgress {
     pub source: Option<String>,
     /// The run that lands them, for `--land`.
     pub landing: Option<RunId>,
+    /// It was submitted with `--pr`.
+    pub has_followers: bool,
     /// In the order of their submission.
     pub tasks: Vec<TaskProgress>,
 }
@@ -48,7 +50,9 @@ pub struct TaskProgress {
 #[serde(rename_all = "snake_case")]
 pub enum TaskState {
     Landed,
-    /// Its run is complete, and it was not submitted with `--land`.
+    /// Its pull request has been merged.
+    Merged,
+    /// Its run is complete, and it was submitted with neither `--land` nor `--pr`.
     Complete,
     /// A person has marked it as done in its source.
     DoneByHand,
@@ -57,6 +61,10 @@ pub enum TaskState {
     Removed,
     /// Its run is complete, and its automatic landing is taking it.
     Landing,
+    /// Its run is complete, and its follower is to push it.
+    Proposing,
+    /// It was submitted with `--pr`, and its request is open.
+    Proposed,
     Working,
     /// It is queued, for a slot or for other work.
     Waiting,
@@ -74,12 +82,12 @@ pub enum TaskState {
 impl TaskState {
     pub fn is_done(self) -> bool {
         use TaskState::*;
-        matches!(self, Landed | Complete | DoneByHand | Dismissed | Removed)
+        matches!(self, Landed | Merged | Complete | DoneByHand | Dismissed | Removed)
     }
 
     /// Whether it is getting on by itself.
     pub fn is_moving(self) -> bool {
-        matches!(self, TaskState::Landing | TaskState::Working | TaskState::Waiting)
+        matches!(self, TaskState::Landing | TaskState::Proposing | TaskState::Working | TaskState::Waiting)
     }
 
     /// A blocked task needs nothing itself: what blocks it does.
@@ -95,6 +103,9 @@ impl TaskState {
             TaskState::Dismissed => "dismissed",
             TaskState::Removed => "removed",
             TaskState::Landing => "landing",
+            TaskState::Merged => "merged",
+            TaskState::Proposing => "proposing",
+            TaskState::Proposed => "proposed",
             TaskState::Working => "working",
             TaskState::Waiting => "waiting",
             TaskState::Blocked => "blocked",
@@ -204,8 +215,16 @@ impl BatchProgress {
         let landed = counts.remove(&TaskState::Landed).unwrap_or(0);
         let complete = counts.remove(&TaskState::Complete).unwrap_or(0);
         let lands = complete == 0 && (self.landing.is_some() || landed > 0);
-        let done = if lands { TaskState::Landed } else { TaskState::Complete };
-        let mut line = format!("{}: {} of {} {}", self.name(), landed + complete, self.tasks.len(), done.word());
+        let merged = if self.has_followers { counts.remove(&TaskState::Merged).unwrap_or(0) } else { 0 };
+        let done = if lands {
+            TaskState::Landed
+        } else if self.has_followers && complete == 0 {
+            TaskState::Merged
+        } else {
+            TaskState::Complete
+        };
+        let mut line =
+            format!("{}: {} of {} {}", self.name(), landed + merged + complete, self.tasks.len(), done.word());
         for (state, count) in counts {
             let word = if state == TaskState::NeedsReview && count > 1 { "need review" } else { state.word() };
             line += &format!(", {count} {word}");

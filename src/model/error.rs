@@ -2,7 +2,9 @@
 
 use std::{fmt, io};
 
+use super::Millis;
 use super::hint::{CommandLine, Face, Hint};
+use super::outcome::Class;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,6 +22,10 @@ pub enum ErrorKind {
     Refused,
     /// The target of a run names no chain, agent or runtime.
     UnknownTarget,
+    /// A commit that was to be pushed has failed a check.
+    CheckFailed,
+    /// GitHub, or a git remote, did not do what it was asked. A rate limit says when it ends.
+    Forge { class: Class, until: Option<Millis> },
     /// A call to the system or a helper such as git has failed.
     Io(io::ErrorKind),
 }
@@ -31,6 +37,10 @@ impl Error {
 
     pub fn of_kind(kind: ErrorKind, message: impl fmt::Display) -> Error {
         Error { kind, message: message.to_string(), hint: None }
+    }
+
+    pub fn of_forge(class: Class, message: impl fmt::Display) -> Error {
+        Error::of_kind(ErrorKind::Forge { class, until: None }, message)
     }
 
     /// Plain advice is text. One that names a command or an option is made with [`hint!`](super::hint::hint).

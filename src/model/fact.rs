@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::announcement::Announcement;
 use super::best_of::{Assessment, ChosenBy};
 use super::check::OldTests;
+use super::follow::FollowResult;
 use super::id::{JobId, RunId, StepId};
 use super::land::LandingFact;
 use super::outcome::{Fault, Rest};
@@ -54,6 +55,8 @@ pub enum Fact {
     /// The run has given its slot up, since it only waits for other runs.
     Parked,
     Landing(LandingFact),
+    /// Something has changed that a follower waits for, so its next attempt is due.
+    FollowDue,
     /// A step began to wait for a slot.
     Queued {
         step: StepId,
@@ -485,6 +488,9 @@ pub struct Verdict {
     /// The attempt that the reviewer of `--best-of` has named.
     #[serde(skip_serializing_if = "is_default")]
     pub choice: Option<StepId>,
+    /// Present for a follower's complete attempt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follow: Option<Box<FollowResult>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

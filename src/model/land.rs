@@ -73,6 +73,9 @@ pub struct PreparedCommits {
     pub commit: String,
     /// The commit whose tracked hooks they must pass.
     pub hooks_from: String,
+    /// The commit whose tests are the old ones, if that is a later one of the base than the work started on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tests_from: Option<String>,
     /// From the commit that the work started on to a record of the work alone.
     pub work: Change,
     pub units: Vec<Unit>,

@@ -11,6 +11,7 @@ pub mod check;
 pub mod dotenv;
 pub mod error;
 pub mod fact;
+pub mod follow;
 pub mod hint;
 pub mod hooks;
 pub mod id;

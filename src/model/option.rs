@@ -43,6 +43,7 @@ options! {
     Limit = "limit",
     Template = "template",
     Land = "land",
+    Pr = "pr",
     Onto = "onto",
     TotalCost = "total-cost",
     OnLanded = "on-landed",

@@ -104,9 +104,15 @@ pub enum Reason {
     Storage,
     Corrupt,
     Supervisor,
+    Forge,
+    Push,
+    Repair,
+    Retries,
+    Closed,
+    BranchDeleted,
 }
 
-/// The kind of a failure whose reason is `provider`.
+/// The kind of a failure whose reason is `provider` or `forge`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
@@ -118,6 +124,8 @@ pub enum Class {
     ServerError,
     ContextOverflow,
     CutOff,
+    NotInstalled,
+    TooOld,
     Other,
 }
 

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::best_of::Attempts;
+use super::follow::Follow;
 use super::id::{RunId, StepId};
 use super::land::{Automatic, PreparedCommits};
 use super::limits::Limits;
@@ -218,6 +219,33 @@ impl Plan {
         self.work.builds_on = builds_on;
     }
 
+    /// The plan of a landing or a follower that is submitted together with this run.
+    pub fn helper(&self, run_id: RunId, workflow: Workflow) -> Plan {
+        Plan {
+            run_id,
+            // Nobody's `last` chooses among the runs of this submitter.
+            submitter: "landing".into(),
+            after: Vec::new(),
+            start: None,
+            baseline: None,
+            key: None,
+            label: None,
+            budget: Budget::default(),
+            asked_budget: None,
+            daily_cap: None,
+            firing: None,
+            // Nothing that its checks write is kept.
+            sync_work: false,
+            runtimes: Default::default(),
+            source: None,
+            task_start: None,
+            notes: Vec::new(),
+            work: Work { batch: self.work.batch.clone(), notifies_batch: self.work.notifies_batch, ..Work::default() },
+            workflow,
+            ..self.clone()
+        }
+    }
+
     pub fn submitted_at(&self) -> Millis {
         self.submitted / 1_000_000
     }
@@ -242,6 +270,21 @@ pub struct Workflow {
 }
 
 impl Workflow {
+    /// One of steps that cohort has made itself.
+    pub fn of_steps(name: String, cwd: PathBuf, chain: Vec<Step>) -> Workflow {
+        Workflow {
+            mode: if chain.len() > 1 { Mode::Chain } else { Mode::Single },
+            name,
+            cwd,
+            task: String::new(),
+            chain,
+            finally: Vec::new(),
+            inputs: Default::default(),
+            prompts: Vec::new(),
+            wait_for_quota: None,
+        }
+    }
+
     /// Every task written in it, once each.
     pub fn tasks(&self) -> Vec<&Task> {
         self.chain.iter().chain(&self.finally).flat_map(Step::tasks).collect()
@@ -290,6 +333,12 @@ impl Workflow {
     pub fn prepared_commits(&self) -> Option<&PreparedCommits> {
         let Node::Task(task) = &self.chain.first()?.node else { return None };
         task.land()?.prepared.as_deref()
+    }
+
+    /// Present if it is a follower's.
+    pub fn follow(&self) -> Option<&Follow> {
+        let Node::Task(task) = &self.chain.first()?.node else { return None };
+        task.follow()
     }
 
     pub fn has_trees(&self) -> bool {

@@ -52,6 +52,8 @@ pub enum Tasks {
     File(PathBuf),
     /// A run for each open task of a backlog.
     Each(PathBuf),
+    /// The same for the open issues that this search finds on GitHub.
+    Issues(String),
     /// A run for each text.
     List(Vec<String>),
 }
@@ -84,6 +86,7 @@ pub struct Options {
     /// Each task of a list is put in the place of `{task}` in this.
     pub template: Option<String>,
     pub land: bool,
+    pub pr: bool,
     pub onto: Option<String>,
     /// In US dollars, for all the runs together.
     pub total_cost: Option<f64>,
@@ -229,6 +232,24 @@ pub struct CompiledWorkflow {
     pub confinement: Option<Confinement>,
     /// What the submitter is to be warned of.
     pub notes: Vec<String>,
+}
+
+impl Tasks {
+    pub fn is_backlog(&self) -> bool {
+        matches!(self, Tasks::Each(_) | Tasks::Issues(_))
+    }
+
+    /// Whether there may be any number of them.
+    pub fn is_list(&self) -> bool {
+        self.is_backlog() || matches!(self, Tasks::List(_))
+    }
+}
+
+impl Options {
+    /// Whether the work goes on to a branch by itself, so that a wait for it includes that.
+    pub fn delivers(&self) -> bool {
+        self.land || self.pr
+    }
 }
 
 impl Target {

@@ -86,6 +86,9 @@ pub struct Status {
     /// The run whose work this one checks again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rechecks: Option<RunId>,
+    /// The piece of work whose pull request it follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<RunId>,
     /// The latest run that repeats or continues this one. Only in the output of commands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded_by: Option<RunId>,
@@ -167,6 +170,7 @@ impl Status {
             blocks: Vec::new(),
             schedule: None,
             misfired: false,
+            follows: None,
             baseline: false,
             backlog_task: None,
             batch: None,
@@ -226,7 +230,14 @@ impl Status {
 
     /// Whether it is queued or running, or is blocked and so will be woken without a request.
     pub fn goes_on_by_itself(&self) -> bool {
-        !self.state.is_at_rest() || self.cause.reason == Some(Reason::Blocked)
+        !self.state.is_at_rest() || self.is_blocked()
+    }
+
+    /// Whether it is paused for something that needs a person, and goes on by itself once that has changed.
+    pub fn is_blocked(&self) -> bool {
+        let follower_waits =
+            self.follows.is_some() && self.state == State::Paused && self.cause.reason != Some(Reason::Requested);
+        self.cause.reason == Some(Reason::Blocked) || follower_waits
     }
 
     pub fn title(&self) -> &str {

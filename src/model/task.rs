@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use super::backend::BackendSpec;
 use super::check::Check;
+use super::follow::Follow;
 use super::hooks::HookCall;
+use super::id::RunId;
 use super::land::Land;
 use super::outcome::display_as_json;
 use super::sandbox::Sandbox;
@@ -39,6 +41,7 @@ impl Task {
             | Call::Check(_)
             | Call::Land(_)
             | Call::SendBack
+            | Call::Follow(_)
             | Call::Hooks(_) => None,
         }
     }
@@ -55,6 +58,15 @@ impl Task {
 
     pub fn land(&self) -> Option<&Land> {
         if let Call::Land(land) = &self.call { Some(land) } else { None }
+    }
+
+    pub fn follow(&self) -> Option<&Follow> {
+        if let Call::Follow(follow) = &self.call { Some(follow) } else { None }
+    }
+
+    /// The piece of work that it lands, or whose pull request it follows.
+    pub fn delivered_work(&self) -> Option<&RunId> {
+        self.land().map(Land::work_id).or(self.follow().map(|follow| &follow.work))
     }
 
     pub fn check(&self) -> Option<&Check> {
@@ -86,7 +98,13 @@ impl Task {
         match &self.call {
             Call::Agent(agent) => Some(&agent.runtime),
             Call::Pinned { runtime, .. } => Some(runtime),
-            Call::Shell(_) | Call::Argv(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => None,
+            Call::Shell(_)
+            | Call::Argv(_)
+            | Call::Check(_)
+            | Call::Land(_)
+            | Call::SendBack
+            | Call::Follow(_)
+            | Call::Hooks(_) => None,
         }
     }
 
@@ -100,6 +118,7 @@ impl Task {
             Call::SendBack => "send the work back to its agent".into(),
             Call::Hooks(call) => call.title().into(),
             Call::Land(land) => format!("land {}", land.run),
+            Call::Follow(follow) => format!("follow {}", follow.work),
             Call::Argv(argv) | Call::Pinned { argv, .. } => line(argv.iter().map(String::as_str).collect()),
         }
     }
@@ -127,6 +146,7 @@ pub enum Call {
     Land(Box<Land>),
     /// The job of a landing that submits a repair.
     SendBack,
+    Follow(Box<Follow>),
     /// The job of a landing that runs the user's git hooks.
     Hooks(Box<HookCall>),
 }

@@ -29,6 +29,12 @@ pub fn whole_words(text: &str, chars: usize) -> String {
     format!("{}…", start.trim_end_matches(|c| c != ' '))
 }
 
+/// As [`whole_words`], with the lines and the spaces as they are.
+pub fn whole_words_of_lines(text: &str, chars: usize) -> String {
+    let Some((end, _)) = text.char_indices().nth(chars) else { return text.to_owned() };
+    format!("{}…", text[..end].trim_end_matches(|c: char| !c.is_whitespace()))
+}
+
 /// The first few of `paths`, as part of a sentence.
 pub fn paths(paths: &[std::path::PathBuf]) -> String {
     let named: Vec<String> = paths.iter().take(5).map(|path| clip(&path.to_string_lossy(), 200)).collect();
@@ -75,6 +81,16 @@ impl Secrets {
     pub fn gist(&self, text: &str, chars: usize) -> String {
         gist(&self.clip(text.trim_start(), chars.saturating_mul(8)), chars)
     }
+}
+
+/// `text` as a block of code in Markdown, which nothing in it can end. There an `@name` notifies nobody, and a
+/// `fixes #1` closes nothing.
+pub fn fenced(text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}text\n{text}\n{fence}")
 }
 
 /// The start of a commit's id, as people are shown it.

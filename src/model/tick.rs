@@ -101,6 +101,8 @@ pub struct DueTick {
 pub struct TaskTrailer {
     value: String,
     title: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    closing_line: Option<String>,
 }
 
 impl TaskTrailer {
@@ -108,6 +110,7 @@ impl TaskTrailer {
         TaskTrailer {
             value: redactor.apply(&task.trailer()).replace(char::is_control, " "),
             title: text::gist(&redactor.apply(&task.title), TITLE_LENGTH),
+            closing_line: task.closing_line(),
         }
     }
 
@@ -115,6 +118,11 @@ impl TaskTrailer {
     pub fn add_to(&self, message: &str) -> String {
         let own = format!("{TASK_TRAILER}: {}", self.value);
         let mut message = message.to_owned();
+        if let Some(closing) =
+            self.closing_line.as_ref().filter(|closing| !message.lines().any(|line| line == *closing))
+        {
+            message = trailer::end_body_with(&message, closing);
+        }
         if !trailer::lines(&message).any(|line| line == own) {
             message = trailer::append(&message, &own);
         }

@@ -3,11 +3,25 @@
 /// The trailer that says which task of a backlog a commit lands.
 pub const TASK_TRAILER: &str = "Cohort-Task";
 
+/// The text above the trailers, and those, if `message` has any.
+fn split(message: &str) -> Option<(&str, &str)> {
+    let is_trailer = |line: &str| line.split_once(": ").is_some_and(|(key, _)| !key.contains(char::is_whitespace));
+    message.rsplit_once("\n\n").filter(|(_, last)| last.lines().all(is_trailer))
+}
+
+/// Puts `paragraph` last, but for the trailers.
+pub fn end_body_with(message: &str, paragraph: &str) -> String {
+    let message = message.trim_end();
+    match split(message) {
+        Some((body, trailers)) => format!("{body}\n\n{paragraph}\n\n{trailers}"),
+        None => format!("{message}\n\n{paragraph}"),
+    }
+}
+
 /// The trailer joins those that `message` ends with, since git reads only the last paragraph's.
 pub fn append(message: &str, trailer: &str) -> String {
-    let is_trailer = |line: &str| line.split_once(": ").is_some_and(|(key, _)| !key.contains(char::is_whitespace));
     let message = message.trim_end();
-    let has_trailers = message.rsplit_once("\n\n").is_some_and(|(_, last)| last.lines().all(is_trailer));
+    let has_trailers = split(message).is_some();
     format!("{message}{}{trailer}", if has_trailers { "\n" } else { "\n\n" })
 }
 

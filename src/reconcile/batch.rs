@@ -7,10 +7,10 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 
-use super::{Due, Finding, closed, readiness};
+use super::{Due, Finding, closed, follower, readiness};
 use crate::engine::{Engine, Need, Until};
 use crate::model::id::RunId;
-use crate::model::outcome::{Reason, State};
+use crate::model::outcome::State;
 use crate::model::status::{NoticeState, Status};
 use crate::model::task::Task;
 use crate::store::{Home, LoadError, RunDir, Stamp};
@@ -22,7 +22,7 @@ pub type Find = fn(&RunDir) -> io::Result<Finding>;
 pub struct Watch<'a> {
     home: &'a Home,
     works: &'a [RunId],
-    /// For each other active run whose plan has been read, whether it is a landing of some of the work.
+    /// For each other active run whose plan has been read, whether it is a landing or a follower of some of the work.
     landings: HashMap<RunId, bool>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Watch<'a> {
         Ok(last)
     }
 
-    /// The landings that have some of the work and may not have ended, whoever submitted them.
+    /// The landings and the followers that have some of the work and may not have ended, whoever submitted them.
     pub fn landings(&mut self) -> io::Result<Vec<RunId>> {
         let works: HashSet<&RunId> = self.works.iter().collect();
         let mut found = self.home.active()?;
@@ -67,8 +67,8 @@ impl<'a> Watch<'a> {
                 && !self.landings.contains_key(id)
                 && let Ok(plan) = self.home.run(id).plan_as_submitted()
             {
-                let mut steps = plan.workflow.tasks().into_iter().filter_map(Task::land);
-                self.landings.insert(id.clone(), steps.any(|land| works.contains(land.work_id())));
+                let mut steps = plan.workflow.tasks().into_iter().filter_map(Task::delivered_work);
+                self.landings.insert(id.clone(), steps.any(|work| works.contains(work)));
             }
             self.landings.get(id) == Some(&true)
         });
@@ -109,7 +109,7 @@ fn motion(run: &RunDir, find: Find) -> Result<Motion, LoadError> {
         return Ok(Motion::AtRest);
     }
     let is_idle = match find(run) {
-        Ok(Finding::Idle) => true,
+        Ok(Finding::Idle | Finding::Due(Due::Poll)) => true,
         Ok(Finding::Supervised | Finding::Due(Due::Notice)) => false,
         Ok(Finding::Due(_) | Finding::Foreign) => return Ok(Motion::Moves),
         Ok(Finding::TooNew(cause)) => return Err(LoadError::TooNew(cause)),
@@ -134,6 +134,8 @@ fn motion(run: &RunDir, find: Find) -> Result<Motion, LoadError> {
 fn of_queued(home: &Home, engine: &Engine) -> Motion {
     match engine.need(runner::now()) {
         Need::OtherRuns(waits) if waits.iter().any(|wait| wait.deadline.is_some()) => Motion::Moves,
+        Need::OtherRuns(_) if follower::moves(home, engine) => Motion::Moves,
+        Need::OtherRuns(_) if engine.follower().is_some() => Motion::Awaits(Vec::new()),
         // The work of a landing that is of interest is looked at anyway.
         Need::OtherRuns(_) if engine.plan().workflow.is_landing() => Motion::Awaits(Vec::new()),
         Need::OtherRuns(_) => Motion::Awaits(awaited(home, engine)),
@@ -144,7 +146,7 @@ fn of_queued(home: &Home, engine: &Engine) -> Motion {
 /// Whether a run that has a supervisor is blocked only in its `status`. That supervisor may have just been woken, or may
 /// only be sending a notice.
 pub fn is_being_unblocked(run: &RunDir, status: &Status) -> bool {
-    status.cause.reason == Some(Reason::Blocked) && !run.load().is_ok_and(|engine| stays_blocked(run.home(), &engine))
+    status.is_blocked() && !run.load().is_ok_and(|engine| stays_blocked(run.home(), &engine))
 }
 
 /// Whether a landing is yet to try `--on-landed` or `bd close` for a task. A wait includes that, since a script may stop the

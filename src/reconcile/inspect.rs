@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io;
 
-use super::{readiness, site};
+use super::{follower, readiness, site};
 use crate::engine::{Engine, Need, Until, Wait};
 use crate::model::outcome::{Reason, State};
 use crate::model::status::Status;
@@ -31,6 +31,8 @@ pub enum Due {
     Admitted,
     Unqueued,
     DependencyEnded,
+    /// It is a follower, and GitHub is to be asked whether its request has changed. That needs no supervisor.
+    Poll,
     Notice,
     Unpublished,
     /// It is a baseline that no task needs.
@@ -55,6 +57,7 @@ impl fmt::Display for Due {
             Due::Admitted => "it was queued and had a slot",
             Due::Unqueued => "its place in the queue was missing",
             Due::DependencyEnded => "the run it waited for had ended",
+            Due::Poll => "its pull request was due a poll",
             Due::Notice => "a notice was undelivered",
             Due::Unpublished => "its status or result was behind the facts",
             Due::Unneeded => "no task needed this baseline",
@@ -137,6 +140,11 @@ fn due(run: &RunDir, engine: &Engine, status: Option<&Status>) -> Option<Due> {
         }
         // Its supervisor died before it gave the slot up.
         Need::OtherRuns(_) if place.is_some() => Some(Due::Unpublished),
+        Need::OtherRuns(_)
+            if published && engine.follower().is_some() && follower::is_poll_due(run).unwrap_or(false) =>
+        {
+            Some(Due::Poll)
+        }
         Need::OtherRuns(_) => unpublished,
         Need::Nothing => {
             let stays_active = engine.has_unsettled_notice() || is_baseline;

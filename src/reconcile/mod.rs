@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod charges;
+pub mod follower;
 mod give_up;
 mod inspect;
 pub mod readiness;
@@ -55,6 +56,9 @@ pub fn repair_alone(run: &RunDir) -> io::Result<Finding> {
     if *due == Due::Gone {
         return if forget(run)? { Ok(finding) } else { repair_alone(run) };
     }
+    if *due == Due::Poll {
+        return start_poller(run).map(|()| finding);
+    }
     let Some(lock) = Lock::try_take(&run.lock_file())? else { return Ok(Finding::Supervised) };
     let fault = match due {
         Due::Corrupt(cause) => Fault::new(Reason::Corrupt, cause),
@@ -93,6 +97,13 @@ fn spawn_supervisor(run: &RunDir, lock: &Lock, wait: Option<BorrowedFd>) -> io::
     let log = durable::append(&run.log_file()).ok();
     let stdio = [Some(lock.as_fd()), wait, log.as_ref().map(AsFd::as_fd)];
     crash::around("reconcile.supervisor", || spawn::own(Role::Supervisor, &run.arguments(), stdio)).map(drop)
+}
+
+fn start_poller(follower: &RunDir) -> io::Result<()> {
+    let Some(lock) = Lock::try_take(&follower.home().poll_lock_file())? else { return Ok(()) };
+    let log = durable::append(&follower.log_file()).ok();
+    let stdio = [Some(lock.as_fd()), None, log.as_ref().map(AsFd::as_fd)];
+    crash::around("follow.poller", || spawn::own(Role::Poller, &follower.arguments(), stdio)).map(drop)
 }
 
 /// Drops what still names a run that is not there: a killed submit's, or a deleted one's.
@@ -198,7 +209,7 @@ pub fn wake_work_followers(home: &Home, work: &RunId) -> io::Result<()> {
     Ok(())
 }
 
-fn wake_up(run: &RunDir) {
+pub fn wake_up(run: &RunDir) {
     run.ring();
     repaired(run);
 }

@@ -2,6 +2,7 @@
 //!
 //! Each run looks only at the work that it names. One that is blocked pauses, and so blocks those that wait for it.
 
+use super::follower::{self, FollowerNeeds};
 use crate::engine::{Engine, Until, Wait};
 use crate::model::id::StepId;
 use crate::model::outcome::{Fault, Reason, State, StepState};
@@ -12,7 +13,7 @@ use crate::store::{Home, RunDir, Standing};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Readiness {
-    /// These steps of a landing have work to look at. [`StepId::RUN`] says that the run can start.
+    /// These steps of a landing or a follower have work to look at. [`StepId::RUN`] says that the run can start.
     Ready(Vec<StepId>),
     /// What it waits for is getting on by itself.
     Pending,
@@ -28,6 +29,13 @@ pub fn readiness(home: &Home, engine: &Engine, waits: &[Wait]) -> Option<Readine
     }
     Some(match engine.unmet_dependencies() {
         Some(start) => of_dependencies(home, start),
+        None if let Some((follow, state)) = engine.plan().workflow.follow().zip(engine.follower()) => {
+            match follower::needs(&home.run(&engine.plan().run_id), follow, state) {
+                FollowerNeeds::Attempt => Readiness::Ready(vec![watched[0].step.clone()]),
+                FollowerNeeds::Nothing => Readiness::Pending,
+                FollowerNeeds::Pause(fault) => Readiness::Blocked(fault),
+            }
+        }
         None => of_landing(home, engine, &watched),
     })
 }
@@ -70,7 +78,9 @@ fn progress_of(home: &Home, dependency: &Dependency, branch: Option<&str>) -> Pr
         Err(error) => return Progress::Stuck(format!("which cannot be read: {error}")),
     };
     Progress::Stuck(match (work.standing(branch), branch) {
-        (Standing::Landed(_) | Standing::DoneByHand | Standing::Dropped, _) => return Progress::Done,
+        (Standing::Landed(_) | Standing::Merged(_) | Standing::DoneByHand | Standing::Dropped, _) => {
+            return Progress::Done;
+        }
         (Standing::Complete(head), None) if dependency.task.is_some() && head.is_empty_work() => {
             format!("whose run {} has changed nothing", head.id())
         }
@@ -120,7 +130,9 @@ fn of_landing(home: &Home, engine: &Engine, watched: &[&Wait]) -> Readiness {
         match home.work(run).map(|work| work.standing(onto(step))) {
             // Looking at a record that cannot be read ends its step.
             Ok(Standing::Landed(_) | Standing::Complete(_) | Standing::Removed) | Err(_) => due.push(step.clone()),
-            Ok(Standing::Dismissed | Standing::DoneByHand | Standing::Dropped) => dismissed.push(step.clone()),
+            Ok(Standing::Dismissed | Standing::Merged(_) | Standing::DoneByHand | Standing::Dropped) => {
+                dismissed.push(step.clone())
+            }
             Ok(Standing::Working) => is_moving = true,
             Ok(Standing::Stopped(..) | Standing::Deferred(..)) => stuck += 1,
         }

@@ -135,7 +135,7 @@ pub fn provider(status: Option<u64>, codes: &str, message: &str) -> Fault {
         ServerError => "the provider failed",
         ContextOverflow => "the conversation does not fit the model's context",
         CutOff => "the answer was cut off",
-        Class::Other => "the provider refused the request",
+        Class::NotInstalled | Class::TooOld | Class::Other => "the provider refused the request",
     };
     Fault::provider(class, format!("{words}: {message}"))
 }

@@ -6,4 +6,4 @@ mod user;
 pub mod written;
 
 pub use self::layers::{Layer, Layered, Layers};
-pub use self::user::{Settings, is_variable_name};
+pub use self::user::{GithubSettings, Settings, is_variable_name};

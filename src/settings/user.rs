@@ -9,6 +9,7 @@ use crate::catalog::sandbox::Sandbox;
 use crate::catalog::scalar::{Count, Duration, OnSlurm, Size, Text, Words};
 use crate::catalog::slurm::SlurmSettings;
 use crate::catalog::{OwnFiles, at, line_of, read_text};
+use crate::model::Millis;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::limits::Limits;
@@ -39,6 +40,7 @@ pub struct Settings {
     pub runtimes: BTreeMap<String, RuntimeSettings>,
     pub worktree: WorktreeSettings,
     pub slurm: SlurmSettings,
+    pub github: GithubSettings,
     limits: LimitSettings,
 }
 
@@ -79,6 +81,22 @@ pub struct WorktreeSettings {
     pub setup: Option<String>,
     #[serde(alias = "setup_timeout")]
     pub setup_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct GithubSettings {
+    /// The apps whose comments, issues and labels count as those of a person with write access.
+    pub bots: Vec<String>,
+    #[serde(alias = "poll_interval")]
+    poll_interval: Option<Duration>,
+}
+
+impl GithubSettings {
+    /// The time from a change in a pull request to its next poll.
+    pub fn poll_interval(&self) -> Millis {
+        self.poll_interval.as_ref().map_or(15_000, |time| time.0)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

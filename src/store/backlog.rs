@@ -83,7 +83,8 @@ impl<'a> Drafts<'a> {
         Ok(())
     }
 
-    pub fn add_landing(&mut self, draft: &Draft) -> io::Result<()> {
+    /// Adds a landing or a follower.
+    pub fn add_helper(&mut self, draft: &Draft) -> io::Result<()> {
         self.helpers.push(draft.plan.clone());
         self.write(draft).map(drop)
     }

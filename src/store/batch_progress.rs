@@ -25,6 +25,8 @@ struct Entry {
     task: TaskProgress,
     /// Present if its work is complete, so that its state depends on this step.
     landing: Option<LandingStep>,
+    /// The same for work that was submitted with `--pr`.
+    follower: Option<RunId>,
 }
 
 impl Home {
@@ -53,10 +55,19 @@ impl ProgressCache {
                     task.why = Some(format!("its landing {} has stopped", step.run));
                 }
             }
+            if let Some(follower) = &entry.follower {
+                add_follower(&mut task, &home.run(follower));
+            }
             self.tasks.insert(id.clone(), entry);
             tasks.push(task);
         }
-        BatchProgress { id: batch.id.clone(), source: batch.source.clone(), landing: batch.landing.clone(), tasks }
+        BatchProgress {
+            id: batch.id.clone(),
+            source: batch.source.clone(),
+            landing: batch.landing.clone(),
+            has_followers: !batch.followers.is_empty(),
+            tasks,
+        }
     }
 }
 
@@ -64,6 +75,21 @@ fn will_take(landing: &RunDir, status: &Status, step: &LandingStep) -> bool {
     let is_over = |state| matches!(state, StepState::Failed | StepState::Skipped);
     let is_open = status.steps.get(step.index).is_some_and(|step| !is_over(step.status));
     status.goes_on_by_itself() && is_open || landing.has_request(status.requests + 1)
+}
+
+/// For a task that is proposed, or is to be.
+fn add_follower(task: &mut TaskProgress, follower: &RunDir) {
+    let status = follower.status();
+    if follower.state().is_some_and(|state| !state.is_at_rest()) {
+        let awaited = status.and_then(|status| status.waiting_for).filter(|what| what != "its work");
+        task.why = awaited.map(|what| format!("it waits for {what}")).or(task.why.take());
+        return;
+    }
+    let cause = status.and_then(|status| status.cause.error).map(|error| format!(": {error}")).unwrap_or_default();
+    task.why = Some(format!("its follower {} has stopped{cause}", follower.id()));
+    if task.state == TaskState::Proposing {
+        task.state = TaskState::Ready;
+    }
 }
 
 /// A run's folder changes with its status, and with each request.
@@ -84,7 +110,7 @@ impl Entry {
             commit: None,
             usage: Usage::default(),
         };
-        let mut entry = Entry { runs: Vec::new(), stamps: Vec::new(), task, landing: None };
+        let mut entry = Entry { runs: Vec::new(), stamps: Vec::new(), task, landing: None, follower: None };
         // Each stamp is taken before what it stands for is read.
         let of_record = home.work_stamp(id);
         match home.work(id) {
@@ -126,6 +152,10 @@ impl Entry {
             }
             Standing::Deferred(..) if landed.is_some() && work.record.left_out.is_none() => (TaskState::Landed, None),
             Standing::Landed(_) => (TaskState::Landed, None),
+            Standing::Merged(merge) => {
+                task.commit = Some(merge.commit);
+                (TaskState::Merged, Some(merge.url))
+            }
             Standing::DoneByHand => (TaskState::DoneByHand, None),
             Standing::Dismissed | Standing::Dropped => {
                 (TaskState::Dismissed, work.record.dismissal.as_ref().and_then(|it| it.why.clone()))
@@ -145,12 +175,16 @@ impl Entry {
             Standing::Stopped(..) => (TaskState::Failed, cause.error),
             Standing::Deferred(head, why) => (state_of_deferred(work, &head), Some(why)),
             Standing::Complete(head) => {
-                self.landing = head.plan_as_submitted().ok().and_then(|plan| plan.work.landing);
+                let own = head.plan_as_submitted().map(|plan| plan.work).unwrap_or_default();
+                self.landing = own.landing;
                 match self.landing {
                     Some(_) => (TaskState::Landing, None),
                     None if head.is_empty_work() => (TaskState::Empty, Some("it changed nothing".into())),
+                    None if let Some((state, why)) = obstacle(work, &head) => (state, Some(why)),
+                    None if own.follower.is_none() => (TaskState::Complete, None),
                     None => {
-                        obstacle(work, &head).map_or((TaskState::Complete, None), |(state, why)| (state, Some(why)))
+                        self.follower = work.follower();
+                        state_of_followed(work, &head)
                     }
                 }
             }
@@ -159,6 +193,12 @@ impl Entry {
             task.commit = landed.map(|landed| landed.commit.clone());
         }
     }
+}
+
+fn state_of_followed(work: &StoredWork, head: &RunDir) -> (TaskState, Option<String>) {
+    let is_published = head.load().is_ok_and(|engine| work.record.is_published(&span::ends(&engine.complete_units())));
+    let url = work.record.proposal.as_ref().and_then(|proposal| proposal.url.clone());
+    (if is_published { TaskState::Proposed } else { TaskState::Proposing }, url)
 }
 
 fn state_of_deferred(work: &StoredWork, head: &RunDir) -> TaskState {

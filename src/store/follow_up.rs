@@ -28,6 +28,7 @@ pub fn work_of_rerun(plan: &Plan, spent: Usage) -> Work {
         template: plan.work.template.clone(),
         builds_on: plan.work.builds_on.clone(),
         landing: plan.work.landing.clone(),
+        follower: plan.work.follower.clone(),
         on_landed: plan.work.on_landed.clone(),
         notifies_batch: plan.work.notifies_batch,
         total_caps: plan.work.total_caps.clone(),
@@ -53,6 +54,7 @@ impl RunDir {
             earlier_tasks: plan.tasks_so_far().into_iter().map(str::to_owned).collect(),
             checks,
             confined: plan.confined(),
+            from_request: plan.work.from_request.clone(),
             unfinished: plan.work.unfinished.clone().or(unfinished.map(|steps| format!("{steps} did not complete"))),
             ..work_of_rerun(plan, engine.spent())
         };

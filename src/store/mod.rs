@@ -8,6 +8,7 @@ mod checks;
 mod digest;
 mod draft;
 mod family;
+mod follow;
 mod follow_up;
 pub mod garbage;
 mod history;

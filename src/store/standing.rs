@@ -9,7 +9,7 @@ use super::{Home, LoadError, RunDir, StoredWork};
 use crate::engine::TaskRun;
 use crate::model::id::RunId;
 use crate::model::outcome::State;
-use crate::model::work::{Landed, Replacement};
+use crate::model::work::{Landed, Merge, Replacement};
 
 /// A task that is started again more often than this has a damaged record.
 const MOST_REPLACEMENTS: usize = 1000;
@@ -19,6 +19,8 @@ const FOLLOWERS: &str = "followers";
 pub enum Standing {
     /// It has landed on the branch that was asked about.
     Landed(Landed),
+    /// Its pull request was merged with all of it.
+    Merged(Merge),
     /// A person has marked its task as done.
     DoneByHand,
     /// It is dismissed, and nothing waits for it.
@@ -47,16 +49,28 @@ impl StoredWork {
         }
         match head {
             // Its changes may have been applied by hand, and are still needed by work that starts from them.
-            Some((State::Complete, head)) if branch.is_none() && self.record.dismissal.is_none() => {
+            Some((State::Complete, head))
+                if branch.is_none() && self.record.dismissal.is_none() && !self.is_merged(Some(&head)) =>
+            {
                 Standing::Complete(head)
             }
             head => self.standing_at(head),
         }
     }
 
+    fn is_merged(&self, head: Option<&RunDir>) -> bool {
+        let merged = self.record.merged.as_ref().and_then(|merge| merge.run.as_ref());
+        merged.is_some_and(|run| head.is_none_or(|head| head.id() == run))
+    }
+
     /// Where it stands apart from its landings, given its head and that run's state.
     pub(super) fn standing_at(&self, head: Option<(State, RunDir)>) -> Standing {
         match head {
+            _ if let Some(merge) = &self.record.merged
+                && self.is_merged(head.as_ref().map(|(_, head)| head)) =>
+            {
+                Standing::Merged(merge.clone())
+            }
             _ if self.record.replacement == Some(Replacement::DoneByHand) => Standing::DoneByHand,
             _ if self.record.replacement == Some(Replacement::Dropped) => Standing::Dropped,
             _ if self.record.dismissal.is_some() => Standing::Dismissed,

@@ -66,7 +66,7 @@ impl RunDir {
                 Some(CommandFiles::of_argv(job.as_ref().map_or(words, |job| &job.argv), &cwd, &variable))
             }
             Call::Pinned { argv, .. } => Some(CommandFiles::of_argv(argv, &cwd, &variable)),
-            Call::Agent(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => None,
+            Call::Agent(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Follow(_) | Call::Hooks(_) => None,
         };
         let top = plan.worktrees.as_ref().filter(|_| options.is_project_check).map(|trees| &trees.checkout);
         let verify = options.verify.as_ref().map(|line| CommandFiles::of_line(line, top.unwrap_or(&cwd), &variable));

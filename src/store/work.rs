@@ -161,6 +161,10 @@ impl RunDir {
 }
 
 impl StoredWork {
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
     pub fn run(&self, index: usize) -> RunDir {
         self.home.run(&self.record.runs[index].run)
     }
@@ -299,18 +303,18 @@ impl StoredWork {
         Ok(())
     }
 
-    /// Call this once a run has been removed. With the last one, all goes but where the work has landed and what
+    /// Call this once a run has been removed. With the last one, all goes but where the work has landed or was merged and what
     /// has replaced it, which other work still asks.
     pub fn tidy(mut self, lock: &QueueLock) -> io::Result<()> {
         if !self.version().runs.is_empty() {
             return Ok(());
         }
         self.home.drop_work_followers(&self.id)?;
-        if self.record.landings.is_empty() && self.record.replacement.is_none() {
+        if self.record.landings.is_empty() && self.record.merged.is_none() && self.record.replacement.is_none() {
             return self.home.forget_work(lock, &self.id);
         }
-        let WorkRecord { landings, replacement, approved_task_changes, .. } = self.record;
-        self.record = WorkRecord { landings, replacement, approved_task_changes, ..WorkRecord::default() };
+        let WorkRecord { landings, merged, replacement, approved_task_changes, .. } = self.record;
+        self.record = WorkRecord { landings, merged, replacement, approved_task_changes, ..WorkRecord::default() };
         self.save(lock)?;
         self.home.mark_settled(lock, &self.id)
     }

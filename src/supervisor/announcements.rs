@@ -1,4 +1,4 @@
-//! What a landing announces of its tasks: that one has landed, or needs a person.
+//! What a landing or a follower announces of its tasks: that one has landed, or needs a person.
 
 use std::io;
 
@@ -8,29 +8,43 @@ use super::tree_ops::lasting;
 use crate::model::announcement::{Announcement, Topic};
 use crate::model::backlog::Tick;
 use crate::model::fact::Fact;
-use crate::model::id::StepId;
+use crate::model::follow::FollowResult;
+use crate::model::id::{JobId, StepId};
 use crate::model::land::{LandOutcome, LandingFact};
 use crate::model::outcome::{Fault, State};
 use crate::model::plan::Plan;
 use crate::model::text;
-use crate::model::work::WorkRecord;
 use crate::store::StoredWork;
 
 impl Supervisor<'_> {
     /// Records what a landing has to announce because of `fact`. That comes before the fact, so that no crash can lose it.
     pub(super) fn announce_for(&mut self, fact: &Fact) -> io::Result<()> {
-        let Fact::Landing(fact @ (LandingFact::Ended { step, .. } | LandingFact::Watches { step, .. })) = fact else {
+        let (Fact::Landing(LandingFact::Ended { step, .. } | LandingFact::Watches { step, .. })
+        | Fact::Judged { job: JobId { step, .. }, .. }) = fact
+        else {
             return Ok(());
         };
         // Work that cannot be read has its step say so.
         let Ok(Some((work, head))) = lasting(self.work_of_step(step))? else { return Ok(()) };
         let announcements = match fact {
-            LandingFact::Ended { outcome: LandOutcome::Landed { .. } | LandOutcome::Present { .. }, .. } => {
-                self.of_landed(&work.record, &head)
+            Fact::Landing(LandingFact::Ended {
+                outcome: LandOutcome::Landed { .. } | LandOutcome::Present { .. },
+                ..
+            }) => {
+                let landed =
+                    work.record.landings.last().filter(|_| work.record.landed_by.as_ref() == Some(self.run.id()));
+                landed.map(|landed| of_landed(&head, &landed.commit)).unwrap_or_default()
             }
-            LandingFact::Ended { outcome: LandOutcome::LeftOut(fault), .. }
-            | LandingFact::Watches { fault: Some(fault), .. } => Vec::from_iter(self.of_not_landed(&head, fault)),
-            LandingFact::Watches { fault: None, .. } => Vec::from_iter(self.of_paused_repair(&head)),
+            Fact::Landing(
+                LandingFact::Ended { outcome: LandOutcome::LeftOut(fault), .. }
+                | LandingFact::Watches { fault: Some(fault), .. },
+            ) => Vec::from_iter(self.of_not_landed(&head, fault)),
+            Fact::Landing(LandingFact::Watches { fault: None, .. }) => Vec::from_iter(self.of_paused_repair(&head)),
+            Fact::Judged { verdict, .. }
+                if let Some(FollowResult::Merged { commit, .. }) = verdict.follow.as_deref() =>
+            {
+                of_landed(&head, commit)
+            }
             _ => Vec::new(),
         };
         for announcement in announcements {
@@ -43,39 +57,10 @@ impl Supervisor<'_> {
 
     /// With the plan of its head.
     fn work_of_step(&self, step: &StepId) -> io::Result<Option<(StoredWork, Plan)>> {
-        let Some(land) = self.engine.task(step).and_then(|task| task.spec.land()) else { return Ok(None) };
-        let work = self.run.home().work(land.work_id())?;
+        let Some(id) = self.engine.task(step).and_then(|task| task.spec.delivered_work()) else { return Ok(None) };
+        let work = self.run.home().work(id)?;
         let head = work.head_run().map(|head| head.plan_as_submitted()).transpose()?;
         Ok(head.map(|head| (work, head)))
-    }
-
-    fn of_landed(&self, record: &WorkRecord, head: &Plan) -> Vec<Announcement> {
-        let Some(landed) = record.landings.last() else { return Vec::new() };
-        if record.landed_by.as_ref() != Some(self.run.id()) {
-            return Vec::new();
-        }
-        let commit = &landed.commit;
-        let summary = format!("{} landed ({}) as {}", head.run_id, name_of(head), text::short(commit));
-        let mut all = Vec::new();
-        if let Some(task) = &head.work.task
-            && let Some(Tick::Beads { dir, .. }) = &task.tick
-        {
-            // bd exits with 0 for an issue that is closed already.
-            let argv = ["bd", "close", "--reason", &format!("Landed as {commit}"), "--", &task.id];
-            all.push(Announcement {
-                topic: Topic::Closed { task: task_of(head), commit: commit.clone() },
-                argv: argv.map(str::to_owned).into(),
-                cwd: dir.clone(),
-                summary: summary.clone(),
-            });
-        }
-        all.extend(head.work.on_landed.as_ref().map(|script| Announcement {
-            topic: Topic::Landed { task: task_of(head), commit: commit.clone() },
-            argv: Announcement::shell(script),
-            cwd: head.workflow.cwd.clone(),
-            summary,
-        }));
-        all
     }
 
     /// Any other landing ends when it leaves work out, and its own notice says so.
@@ -98,4 +83,28 @@ impl Supervisor<'_> {
         let fault = repair.rest()?.fault()?;
         self.of_not_landed(head, &Fault::new(fault.reason, format!("its repair is paused: {}", fault.error)))
     }
+}
+
+fn of_landed(head: &Plan, commit: &str) -> Vec<Announcement> {
+    let summary = format!("{} landed ({}) as {}", head.run_id, name_of(head), text::short(commit));
+    let mut all = Vec::new();
+    if let Some(task) = &head.work.task
+        && let Some(Tick::Beads { dir, .. }) = &task.tick
+    {
+        // bd exits with 0 for an issue that is closed already.
+        let argv = ["bd", "close", "--reason", &format!("Landed as {commit}"), "--", &task.id];
+        all.push(Announcement {
+            topic: Topic::Closed { task: task_of(head), commit: commit.to_owned() },
+            argv: argv.map(str::to_owned).into(),
+            cwd: dir.clone(),
+            summary: summary.clone(),
+        });
+    }
+    all.extend(head.work.on_landed.as_ref().map(|script| Announcement {
+        topic: Topic::Landed { task: task_of(head), commit: commit.to_owned() },
+        argv: Announcement::shell(script),
+        cwd: head.workflow.cwd.clone(),
+        summary,
+    }));
+    all
 }

@@ -134,7 +134,10 @@ impl Supervisor<'_> {
                 followed.must_report |= is_called_in;
             }
         }
-        let may_pause = self.engine.state() == State::Running && !self.engine.is_halted_for_budget();
+        // A follower's repairs pause by themselves, and it has yet to push what was paid for, and to see the merge.
+        let may_pause = self.engine.state() == State::Running
+            && !self.engine.is_halted_for_budget()
+            && self.engine.follower().is_none();
         let fault = if may_pause { self.cause_to_pause() } else { None };
         let is_news = has_spent || fault.is_some() && !is_told;
         if let Some(fault) = fault {

@@ -12,8 +12,8 @@ use crate::model::batch::BatchRecord;
 use crate::model::fact::{Entry, Fact};
 use crate::model::id::{Part, RunId};
 use crate::model::land::LandingFact;
-use crate::model::outcome::{Reason, State};
-use crate::reconcile::readiness;
+use crate::model::outcome::State;
+use crate::reconcile::{follower, readiness};
 use crate::store::{DigestSender, Home, RunDir};
 
 /// How many tasks a digest names. Those that need a person come first.
@@ -23,7 +23,8 @@ impl Supervisor<'_> {
     /// Makes the batch due another digest if `fact` begins real work. To cancel or dismiss what is at rest does not.
     pub(super) fn note_movement(&mut self, fact: &Fact) -> io::Result<()> {
         let is_movement = match fact {
-            Fact::Launched(launch) => launch.job.part != Part::Notice,
+            // A follower looks at each change of its request. What is real work in that is a repair.
+            Fact::Launched(launch) => launch.job.part != Part::Notice && self.engine.follower().is_none(),
             _ => matches!(fact, Fact::Landing(LandingFact::Taken { .. })),
         };
         if is_movement && self.plan.work.notifies_batch {
@@ -81,15 +82,20 @@ impl Supervisor<'_> {
 fn has_mover(home: &Home, batch: &BatchRecord) -> bool {
     // Only the last run of a piece of work can be unfinished.
     let last_run = |work: &RunId| Some(home.work(work).ok()?.record.runs.pop()?.run);
-    let mut members = batch.landing.iter().cloned().chain(batch.works.iter().rev().filter_map(last_run));
+    let mut members = batch
+        .landing
+        .iter()
+        .cloned()
+        .chain(batch.works.iter().rev().filter_map(last_run))
+        .chain(batch.followers.iter().cloned());
     members.any(|id| is_moving(&home.run(&id)))
 }
 
 /// A run that is at rest may be about to wake, for a request or for the work that had blocked it.
 fn is_moving(run: &RunDir) -> bool {
     match run.status() {
-        Some(status) if !status.state.is_at_rest() => return true,
-        Some(status) if status.cause.reason != Some(Reason::Blocked) && !run.has_request(status.requests + 1) => {
+        Some(status) if !status.state.is_at_rest() && status.follows.is_none() => return true,
+        Some(status) if !status.goes_on_by_itself() && !run.has_request(status.requests + 1) => {
             return false;
         }
         Some(_) | None => {}
@@ -102,5 +108,8 @@ fn is_moving(run: &RunDir) -> bool {
         let found = readiness::readiness(run.home(), &engine, &engine.waits());
         found.is_some_and(|found| readiness::needs_supervisor(&engine, &found))
     };
+    if engine.rest().is_none() && engine.follower().is_some() {
+        return engine.is_cancelled() || follower::moves(run.home(), &engine);
+    }
     engine.rest().is_none() || engine.blocked_by().is_some() && needs_supervisor()
 }

@@ -65,6 +65,7 @@ impl Supervisor<'_> {
                 self.store_output(&task, &job, answer, &mut verdict)?;
                 self.read_review(&task, &job, &mut verdict)?;
                 self.write_off(&followed.launch, &mut verdict);
+                self.read_follow_result(&task, &job, &mut verdict);
             }
             Some(task) if job.part == Part::Attach => verdict.agent = self.used_by_person(&task, &followed.launch),
             Some(task) if job.part == Part::OldTests => self.read_old_tests(&task, &followed.launch, &mut verdict),
@@ -95,6 +96,16 @@ impl Supervisor<'_> {
             self.enforce_caps()?;
         }
         self.conclude(job, verdict)
+    }
+
+    fn read_follow_result(&self, task: &TaskRun, job: &JobId, verdict: &mut Verdict) {
+        if task.spec.follow().is_none() || verdict.ending != Ending::Complete {
+            return;
+        }
+        match self.run.follow_result(job) {
+            Ok(result) => verdict.follow = Some(Box::new(result)),
+            Err(error) => verdict.ending.spoil(Fault::new(Reason::Lost, format!("its result is lost: {error}"))),
+        }
     }
 
     /// A terminal interface prints no events, so this goes by the conversation's file.

@@ -83,6 +83,7 @@ pub fn subject(fact: &Fact) -> Subject {
         Fact::Released
         | Fact::Announced(_)
         | Fact::BatchChecked
+        | Fact::FollowDue
         | Fact::Dependencies { .. }
         | Fact::Replied { .. }
         | Fact::Inherited { .. }

@@ -27,6 +27,7 @@ mod launch;
 mod merging;
 mod notices;
 mod orders;
+mod poller;
 mod prompt;
 mod publish;
 mod read_only;
@@ -63,6 +64,7 @@ use runner::resources::Resources;
 use runner::{durable, overflow, resources};
 use tracing::{error, info, warn};
 
+pub use self::poller::poll;
 pub use self::watchdogs::{keep_watch, repair};
 
 use self::budget::Caps;

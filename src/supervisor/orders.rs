@@ -17,7 +17,7 @@ use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::pin::Pin;
 use crate::model::task::Call;
-use crate::model::{Millis, hooks, land, template};
+use crate::model::{Millis, follow, hooks, land, template};
 use crate::runtime::{self, pin};
 use crate::shell::{self, Purpose};
 use crate::worktree::{self, checkout};
@@ -261,6 +261,10 @@ impl Supervisor<'_> {
             (Call::SendBack, _) => {
                 job.program = Some(linux::OWN_PROGRAM.into());
                 job.argv = vec!["cohort".into(), land::SEND_BACK_SUBCOMMAND.into()];
+            }
+            (Call::Follow(_), _) => {
+                job.program = Some(linux::OWN_PROGRAM.into());
+                job.argv = vec!["cohort".into(), follow::SUBCOMMAND.into()];
             }
             (Call::Hooks(call), _) => {
                 job.program = Some(linux::OWN_PROGRAM.into());

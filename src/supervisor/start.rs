@@ -68,10 +68,12 @@ impl Starter<'_> {
         };
         let mut landed = Vec::new();
         let mut complete = Vec::new();
+        let mut merged = Vec::new();
         let mut is_done_by_hand = false;
         for dependency in &self.start.dependencies {
             match home.current_work(&dependency.work)?.standing(self.start.branch()) {
                 Standing::Landed(landing) => landed.push((dependency, landing)),
+                Standing::Merged(merge) => merged.push((dependency, merge.commit)),
                 Standing::Complete(run) if self.start.branch().is_none() => {
                     complete.push(Below { dependency, engine: run.load()?, run })
                 }
@@ -92,9 +94,19 @@ impl Starter<'_> {
                 // What has landed or was done by hand since the submit is only on the branch.
                 let branch = self.plan.work.branch.as_deref().filter(|_| is_done_by_hand || !landed.is_empty());
                 let tip = branch.map(|name| git.resolve(&format!("{name}^{{commit}}"))).transpose()?.flatten();
+                let tip = self.with_merges(&git, tip, &merged)?;
                 self.stack(&git, tip, complete)?
             }
         };
+        for (dependency, commit) in merged.iter().filter(|_| !self.ignores_dependencies) {
+            if !git.is_ancestor(commit, &started.base)? {
+                return Err(io::Error::other(format!(
+                    "{} was merged as {}, which its files would lack; pull that, and resume this run",
+                    dependency.name(),
+                    text::short(commit),
+                )));
+            }
+        }
         for (dependency, landing) in &landed {
             if (Branch { git: &git, name: landing.branch.as_deref(), tip: &started.base }).has_in_effect(landing)? {
                 started.builds_on.push((*dependency).clone());
@@ -110,6 +122,22 @@ impl Starter<'_> {
         let reference = WorktreeStatus::reference(self.tree_ops.run.id(), &StepId::RUN);
         crash::around("start.base", || tree.repository.publish(&reference, &started.base, began))?;
         Ok(Some(Fact::Started(Box::new(Started { reworded, ..started }))))
+    }
+
+    /// `tip`, or the latest commit as which a dependency was merged, if the run would otherwise start without that.
+    fn with_merges(
+        &self,
+        git: &Git,
+        mut tip: Option<String>,
+        merged: &[(&Dependency, String)],
+    ) -> io::Result<Option<String>> {
+        for (_, commit) in merged {
+            let is_lacking = !git.is_ancestor(commit, tip.as_ref().unwrap_or(&self.tree_ops.worktrees.base))?;
+            if is_lacking && git.resolve(&format!("{commit}^{{commit}}"))?.is_some() {
+                tip = Some(commit.clone());
+            }
+        }
+        Ok(tip)
     }
 
     /// Makes commits of each piece of work below, once each, however many of the others hold it. They go on `tip`, or else

@@ -52,6 +52,7 @@ impl Supervisor<'_> {
                 self.run.ring();
             }
             Readiness::Ready(steps) if steps == [StepId::RUN] => self.record(Fact::Dependencies { are_met: true })?,
+            Readiness::Ready(_) if self.engine.follower().is_some() => self.record(Fact::FollowDue)?,
             Readiness::Ready(steps) => {
                 steps.into_iter().try_for_each(|step| self.record(Fact::Landing(LandingFact::WorkChanged { step })))?
             }

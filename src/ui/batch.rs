@@ -6,9 +6,9 @@ use crate::model::batch_progress::{BatchProgress, TaskProgress, TaskState};
 
 pub fn tone(state: TaskState) -> Tone {
     match state {
-        TaskState::Landed | TaskState::Complete => Good,
+        TaskState::Landed | TaskState::Merged | TaskState::Proposed | TaskState::Complete => Good,
         TaskState::DoneByHand | TaskState::Dismissed | TaskState::Removed | TaskState::Waiting => Faint,
-        TaskState::Landing | TaskState::Working => Busy,
+        TaskState::Landing | TaskState::Proposing | TaskState::Working => Busy,
         TaskState::Blocked => Plain,
         TaskState::Paused | TaskState::Ready | TaskState::NeedsReview | TaskState::Empty | TaskState::Cancelled => {
             Caution

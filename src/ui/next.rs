@@ -45,6 +45,9 @@ fn looks(status: &Status) -> Vec<Suggestion> {
     }
     match status.state {
         State::Paused if status.cause.reason == Some(Reason::Blocked) => when_blocked(status),
+        State::Queued | State::Paused if let Some(work) = &status.follows => {
+            vec![(format!("status {work}"), "see its work"), (format!("logs {id}"), "read what it has done")]
+        }
         State::Queued => vec![(format!("wait {id}"), "wait for it"), ("pool".into(), "see the queue")],
         State::Running => vec![(format!("logs {id} --follow"), "watch it"), (format!("wait {id}"), "wait for it")],
         State::Complete => vec![(format!("result {id}"), "print the final output")],
@@ -57,6 +60,9 @@ fn looks(status: &Status) -> Vec<Suggestion> {
 fn when_blocked(status: &Status) -> Vec<Suggestion> {
     let id = &status.run_id;
     let cause = ("status".into(), "see what needs you; this goes on by itself once that is mended");
+    if status.follows.is_some() {
+        return vec![cause];
+    }
     // Only a landing is blocked without having a task or work of its own.
     if status.work.is_none() && status.backlog_task.is_none() {
         return vec![cause, (format!("resume {id}"), "try again to land what was left out")];
@@ -106,6 +112,9 @@ fn resume(status: &Status, id: &RunId) -> Vec<Suggestion> {
     let usual = (format!("resume {id}"), "go on from the first unfinished step");
     vec![match (status.state, status.cause.reason) {
         _ if *id != status.run_id => usual,
+        (_, reason) if status.follows.is_some() && reason != Some(Reason::Budget) => {
+            (format!("resume {id}"), "try again, with as many retries as at first")
+        }
         (State::Complete, _) => (format!("resume {id} --failed"), "try the failed steps again"),
         (State::Failed, Some(Reason::Dependency)) if status.totals.failed_steps == 0 => {
             (format!("resume {id}"), "run it although that run did not complete")

@@ -34,6 +34,7 @@ pub fn draw(plan: &Plan, file: Option<&Path>) -> Vec<Line> {
             )
         }),
         plan.work.landing.as_ref().map(|landing| format!("lands on {} once it is verified", landing.onto)),
+        plan.work.follower.as_ref().map(|_| "gets a pull request once it is verified, which is then followed".into()),
         plan.budget.max_cost.map(|cap| format!("pauses past ${cap}")),
         plan.budget.max_tokens.map(|cap| format!("pauses past {cap} tokens")),
         plan.workflow.wait_for_quota.map(|most| format!("waits up to {} for quota", units::duration(most))),

@@ -141,6 +141,7 @@ fn facts(status: &Status, now: Millis) -> Vec<Line> {
         }
         rows.extend(own.commit.iter().map(|commit| ("commit", commit.clone())));
         rows.extend(own.pull_request.iter().map(|url| ("pull request", url.clone())));
+        rows.extend(own.follower.iter().map(|run| ("follower", run.to_string())));
     } else if status.dismissed {
         rows.push(("work", "dismissed".into()));
     }

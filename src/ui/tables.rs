@@ -176,6 +176,7 @@ pub fn repairs(repairs: &[Repair], dry_run: bool) -> Vec<Line> {
             Action::StartSupervisor => ("started a supervisor", "would start a supervisor"),
             Action::FailRun => ("failed the run", "would fail the run"),
             Action::Forget => ("forgot it", "would forget it"),
+            Action::Poll => ("asked GitHub", "would ask GitHub"),
             Action::Fire => ("fired", "would fire"),
             Action::Skip => ("skipped", "would skip"),
             Action::None => ("could not repair it", "could not look at it"),

@@ -3,6 +3,7 @@
 //! A change is measured from a record, which has the user's uncommitted files and the set-up's. Merging it
 //! onto the HEAD of that record leaves those out, and conflicts exactly where the work needs them.
 
+mod base;
 mod hooked;
 mod ticked;
 
@@ -10,6 +11,7 @@ use std::ffi::OsString;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 
+pub use self::base::Combined;
 use super::git::{self, Git};
 use super::merge::{self, Merged};
 use super::{leaks, record, tasks};
@@ -209,8 +211,17 @@ impl<'a> Line<'a> {
 
     /// Adds one commit with what differs between two git trees.
     pub fn add_between(&mut self, from: &str, to: &str, message: &str) -> io::Result<Result<(), Entangled>> {
-        let change = Change { from: self.git.commit(from, &[], "The base of a merge")?, to: to.to_owned(), files: 0 };
-        match self.merge(&change)?.1 {
+        self.add_change(&self.between(from, to)?, message)
+    }
+
+    /// The change from one git tree to another.
+    pub fn between(&self, from: &str, to: &str) -> io::Result<Change> {
+        Ok(Change { from: self.git.commit(from, &[], "The base of a merge")?, to: to.to_owned(), files: 0 })
+    }
+
+    /// Adds one commit with all of `change`.
+    pub fn add_change(&mut self, change: &Change, message: &str) -> io::Result<Result<(), Entangled>> {
+        match self.merge(change)?.1 {
             Merged::Tree(tree) => self.commit(&self.git.for_user(), &tree, message).map(Ok),
             Merged::Conflicts(_, files) => Ok(Err(Entangled(files))),
         }

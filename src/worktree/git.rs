@@ -265,6 +265,11 @@ impl<'a> Git<'a> {
         Ok(older == newer || self.output(&["merge-base", "--is-ancestor", older, newer])?.status.success())
     }
 
+    /// The latest commit that both have, unless they have none or one of them is not here.
+    pub fn merge_base(&self, one: &str, other: &str) -> Option<String> {
+        self.run(&["merge-base", one, other]).ok()
+    }
+
     /// The commits on the way from `base` to `tip`, oldest first.
     pub fn first_parents(&self, base: &str, tip: &str) -> io::Result<Vec<String>> {
         let listed = self.run(&["rev-list", "--reverse", "--first-parent", tip, "--not", base])?;

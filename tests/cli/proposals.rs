@@ -1,4 +1,4 @@
-//! `cohort pr` checks the commit that it pushes. `gh` is a script here, and `pull_requests.rs` has the real one.
+//! `cohort pr` checks the commit that it pushes. `gh` is a script here, and `github/` has the real one.
 
 use std::process::Stdio;
 

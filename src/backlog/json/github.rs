@@ -40,7 +40,8 @@ pub fn document(file: &File, issues: &[Object]) -> Document {
             continue;
         }
         // A list of open issues lacks those that are closed.
-        entry.waits = blockers_in(&entry.body).into_iter().map(Wait::if_known).collect();
+        entry.waits =
+            written_blockers(&entry.body).into_iter().map(|number| Wait::if_known(format!("#{number}"))).collect();
         let mut unlisted = entry.waits.iter().map(|wait| &wait.id).find(|id| epics.contains(*id)).cloned();
         let blockers = issue.objects("blockedBy").into_iter();
         for blocker in blockers.flat_map(|one| if one.has("nodes") { one.objects("nodes") } else { vec![one] }) {
@@ -63,13 +64,13 @@ pub fn document(file: &File, issues: &[Object]) -> Document {
 }
 
 /// The issues in `Blocked by #1, #2 and #3`, or in `Depends on #1`.
-fn blockers_in(body: &str) -> Vec<String> {
+pub fn written_blockers(body: &str) -> Vec<u64> {
     let body = body.to_lowercase();
     let mut ids = Vec::new();
     for list in ["blocked by", "depends on"].into_iter().flat_map(|words| body.split(words).skip(1)) {
         let words = list.split(|c: char| c.is_whitespace() || ",:*-.;)".contains(c));
-        let is_issue = |word: &&str| word.strip_prefix('#').is_some_and(|number| number.parse::<u64>().is_ok());
-        ids.extend(words.filter(|word| !word.is_empty() && *word != "and").take_while(is_issue).map(str::to_owned));
+        let number = |word: &str| word.strip_prefix('#')?.parse::<u64>().ok();
+        ids.extend(words.filter(|word| !word.is_empty() && *word != "and").map_while(number));
     }
     ids
 }

@@ -9,6 +9,7 @@ mod value;
 
 use std::path::Path;
 
+pub use self::github::written_blockers;
 use self::record::File;
 use self::value::{Object, Value};
 use super::entry::{Document, Entry, MOST_ENTRIES};
@@ -36,6 +37,13 @@ pub fn read(source: &Source, text: &str) -> Result<Document> {
     };
     let unknown = || file.error(root, "this JSON is no list of tasks that cohort knows").hint(SHAPES);
     of_root(source, &file, root)?.ok_or_else(unknown)
+}
+
+/// A list that is known to be of GitHub's issues, even if it is empty.
+pub fn read_issues(source: &Source, text: &str) -> Result<Document> {
+    let records = value::parse(text, source.place(), 1)?.array().unwrap_or_default();
+    let issues: Vec<Object> = records.into_iter().filter_map(Value::object).collect();
+    Ok(github::document(&File::new(text, source.place()), &issues))
 }
 
 /// Stdin, or `None` if it is not one JSON value that holds a list.

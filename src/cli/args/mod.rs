@@ -2,6 +2,7 @@
 
 mod backlog;
 mod commits;
+mod pr;
 mod schedule;
 mod selection;
 mod submit;
@@ -9,6 +10,7 @@ mod submit;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::commits::Commits;
+pub use self::pr::Pr;
 pub use self::schedule::Schedule;
 pub use self::selection::Selection;
 pub use self::submit::{Caps, Continue, Foreground, Fork, ForkContext, Land, Recheck, Rerun, Run};
@@ -430,27 +432,8 @@ pub enum Command {
     /// Push a run's branch, and open or update its pull request with gh
     ///
     /// The commit must first pass the project's check and the work's own, in a clean worktree.
-    #[command(after_help = examples!("cohort pr last", "cohort pr k3f --draft --branch fix-login"))]
-    Pr {
-        #[arg(value_name = "ID", required = true)]
-        ids: Vec<String>,
-        /// Open it as a draft, and push it even if a check or the run has failed
-        #[arg(long)]
-        draft: bool,
-        /// The branch to make and push [default: cohort/ID]
-        #[arg(long, value_name = "NAME")]
-        branch: Option<String>,
-        /// The branch to merge into [default: the one that the work began on]
-        #[arg(long, value_name = "BRANCH")]
-        onto: Option<String>,
-        #[command(flatten)]
-        commits: Commits,
-        /// Send a failed check or a hook's refusal back to the run's agent, this many times
-        #[arg(long, value_name = "N", default_value_t = 0)]
-        retries: u32,
-        #[command(flatten)]
-        format: Format,
-    },
+    #[command(after_help = examples!("cohort pr last", "cohort pr k3f --draft --branch fix-login", "cohort pr --batch --follow"))]
+    Pr(Box<Pr>),
     /// Take a piece of work out of view, without landing it
     ///
     /// Any of its runs names it. A landing passes over it, and `gc` may then remove its runs and their changes.

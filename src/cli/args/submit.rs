@@ -36,7 +36,7 @@ pub struct Run {
     /// A chain file, a saved chain, an agent, a runtime, or a list such as scout,planner,worker
     #[arg(required_unless_present = "command")]
     pub target: Option<String>,
-    /// The task, or - for stdin; put -- before one that starts with a dash. With --each, a text that has {task} in it
+    /// The task, or - for stdin; put -- before one that starts with a dash. With --each or --issues, a text that has {task} in it
     pub task: Option<String>,
     /// One command and its arguments
     #[arg(last = true, value_name = "CMD")]
@@ -364,13 +364,14 @@ impl Run {
                 return Err(Error::new("give a target and its task, or a command after `--`, and not both"));
             }
         };
-        let tasks = match (&self.backlog.each, &self.task_file, given) {
-            (Some(file), ..) => Tasks::Each(file.clone()),
+        let backlog = self.backlog.each.clone().map(Tasks::Each).or(self.backlog.issues.clone().map(Tasks::Issues));
+        let tasks = match (backlog, &self.task_file, given) {
+            (Some(backlog), ..) => backlog,
             (None, Some(file), _) => Tasks::File(file.clone()),
             (None, None, Some(task)) if task == "-" => Tasks::File(task.into()),
             (None, None, task) => Tasks::Text(task.cloned().unwrap_or_default()),
         };
-        let template = self.backlog.each.as_ref().and(given).cloned();
+        let template = given.filter(|_| tasks.is_backlog()).cloned();
         Ok(RunSpec { target, tasks, options: self.options(template), origin: Origin::User })
     }
 
@@ -415,6 +416,7 @@ impl Run {
             limit: backlog.limit,
             template,
             land: backlog.land,
+            pr: backlog.pr,
             onto: backlog.onto.clone(),
             total_cost: backlog.total_cost,
             on_landed: backlog.on_landed.clone(),

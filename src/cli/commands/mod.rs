@@ -3,6 +3,7 @@
 mod control;
 mod diff;
 mod inspect;
+mod pr;
 mod project;
 mod review;
 mod schedule;
@@ -70,11 +71,7 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
         Command::Diff(args) => diff::diff(context, &args, out),
         Command::Review { ids, format } => return review::review(context, &find_all(&ids)?, format, out),
         Command::Land(args) => return run::land(context, &find_all(&args.ids)?, &args, out),
-        Command::Pr { ids, draft, branch, onto, commits, retries, format } => {
-            let options =
-                ops::deliver::pull_request::Options { draft, branch, onto, landing: work::landing(&commits, retries) };
-            return work::pull_requests(context, &find_all(&ids)?, &options, format, out);
-        }
+        Command::Pr(args) => return pr::pr(context, &args, out),
 
         Command::Cancel { selection, keep_children, format } => {
             control::cancel(context, &selection, keep_children, format, out)

@@ -83,10 +83,7 @@ fn order(args: Vec<String>) -> Result<Order> {
         (run.foreground.wait || run.foreground.detach_after.is_some(), "wait for its run"),
         (run.foreground.format.json || run.dry_run, "print anything, as --json and --dry-run do"),
         (matches!(&tasks, Tasks::File(file) | Tasks::Each(file) if file.as_os_str() == "-"), "read stdin"),
-        (
-            options.key.is_some() && !matches!(tasks, Tasks::Each(_)),
-            "have --key without --each, since only the first one would run",
-        ),
+        (options.key.is_some() && !tasks.is_backlog(), "have --key without --each, since only the first one would run"),
         (!options.after.is_empty(), "have --after, which names one run"),
     ];
     match unfit.into_iter().find(|(is_asked, _)| *is_asked) {

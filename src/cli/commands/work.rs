@@ -9,7 +9,7 @@ use crate::ops::Context;
 use crate::ops::control::dismiss;
 use crate::ops::deliver::changes::{self, Application, Changes, Outcome, Report};
 use crate::ops::deliver::land::prepared;
-use crate::ops::deliver::{new_branch, pull_request};
+use crate::ops::deliver::new_branch;
 use crate::store::RunDir;
 use crate::ui::tables;
 
@@ -19,52 +19,6 @@ pub fn landing(commits: &Commits, retries: u32) -> prepared::Options<'static> {
         Output::new().say(format_args!("checking its commits in the run {landing}"));
     }
     prepared::Options { commits: commits.options(), retries, on_start: Some(&tell) }
-}
-
-/// With several runs, one that is refused does not hold the others up, and the exit code is then 1.
-pub fn pull_requests(
-    context: &Context,
-    runs: &[RunDir],
-    options: &pull_request::Options,
-    format: Format,
-    out: &mut Output,
-) -> Result<u8> {
-    let (mut all, mut code) = (Vec::new(), 0);
-    for run in pull_request::in_order(runs, options)? {
-        match pull_request::open(context, &run, options) {
-            Ok(request) => {
-                out.warn(&request.warnings);
-                if !format.json {
-                    out.say(text::printable(&what_was_done(&request)));
-                    out.text(format_args!("{}\n", text::printable(&request.url)))?;
-                    out.flush()?;
-                }
-                all.push(request);
-            }
-            Err(error) if runs.len() == 1 => return Err(error),
-            Err(error) => {
-                out.error(&error.within(format!("{} was not proposed", run.id())));
-                code = 1;
-            }
-        }
-    }
-    match &all[..] {
-        _ if !format.json => {}
-        [only] if runs.len() == 1 => out.json(only)?,
-        _ => out.json(&all)?,
-    }
-    Ok(code)
-}
-
-fn what_was_done(
-    pull_request::PullRequest { branch, remote, base, updated, merged, .. }: &pull_request::PullRequest,
-) -> String {
-    let base = base.as_deref().unwrap_or("the default branch");
-    match (merged, updated) {
-        (true, _) => format!("its pull request has been merged into {base}"),
-        (false, true) => format!("pushed {branch} to {remote}, and updated its pull request into {base}"),
-        (false, false) => format!("pushed {branch} to {remote}, and opened its pull request into {base}"),
-    }
 }
 
 pub fn apply(context: &Context, args: &Steps, out: &mut Output) -> Result<u8> {

@@ -4,6 +4,7 @@
 
 mod best_of;
 mod checks;
+mod follow;
 mod landing;
 mod plans;
 mod rerun;

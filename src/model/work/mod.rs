@@ -5,12 +5,14 @@
 
 mod comment;
 mod record;
+mod request;
 mod status;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::comment::*;
 pub use self::record::*;
+pub use self::request::*;
 pub use self::status::*;
 use super::backlog::BacklogTask;
 use super::check::Check;
@@ -64,6 +66,12 @@ pub struct Work {
     /// Present if it was submitted with `--land`.
     #[serde(skip_serializing_if = "is_default")]
     pub landing: Option<LandingStep>,
+    /// Present if it was submitted with `--pr`: the run that opens and follows its request.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follower: Option<RunId>,
+    /// Present once a repair has taken over the files of its pull request.
+    #[serde(skip_serializing_if = "is_default")]
+    pub from_request: Option<FromRequest>,
     /// The command of `--on-landed`.
     #[serde(skip_serializing_if = "is_default")]
     pub on_landed: Option<String>,

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::comment::Comment;
-use super::status::{Concern, Leak, WorkStatus};
+use super::request::{Following, FromRequest, Merge};
+use super::status::{Concern, ConcernKind, Leak, WorkStatus};
 use crate::model::id::RunId;
 use crate::model::span::Change;
 use crate::model::tick::{DueTick, TaskChange};
@@ -26,6 +27,10 @@ pub struct WorkRecord {
     pub left_out: Option<LeftOut>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub proposal: Option<Proposal>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub following: Following,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merged: Option<Merge>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dismissal: Option<Dismissal>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -96,6 +101,29 @@ impl WorkRecord {
         }
     }
 
+    /// Whether its pull request has the work with these `ends`.
+    pub fn is_published(&self, ends: &Ends) -> bool {
+        self.proposal.as_ref().is_some_and(|proposal| proposal.is_published && proposal.ends == *ends)
+    }
+
+    /// Has the work fall back on the run before the repairs that lead up to the one at `head`, less any that are pushed.
+    pub fn reject_repairs(&mut self, head: usize) {
+        let trailing = self.runs[..=head].iter_mut().rev().take_while(|run| run.role == Role::Repair && !run.has_stood);
+        trailing.for_each(|repair| repair.rejected = true);
+    }
+
+    /// Records that its pull request was closed and not merged. No landing takes such work unless it is named.
+    pub fn note_closed(&mut self, why: String) {
+        if let Some(Proposal { ends, .. }) = &self.proposal {
+            let concern = Concern::new(ConcernKind::Closed, why);
+            self.left_out = Some(LeftOut { ends: ends.clone(), concern, task_change: None });
+        }
+    }
+
+    pub fn note_open(&mut self) {
+        self.left_out.take_if(|left_out| left_out.concern.kind == ConcernKind::Closed);
+    }
+
     /// Whether any of the work has left for a branch. Then to undo all of it is a change too.
     pub fn was_delivered(&self) -> bool {
         !self.landings.is_empty() || self.proposal.is_some()
@@ -123,8 +151,8 @@ pub struct Member {
     /// It is a repair that a landing found no better than the work before it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rejected: bool,
-    /// It is a rerun that stood for the work after it had failed, and was then resumed. A cancel does not undo that,
-    /// since the runs before it may have been removed meanwhile.
+    /// Nothing can make it void any more. It is a repair that has been pushed, or a rerun that stood for the work after it
+    /// had failed and was then resumed: the runs before that may have been removed meanwhile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_stood: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -205,6 +233,9 @@ pub struct Proposal {
     pub commit: Option<String>,
     /// The git tree of the work alone, whatever else the branch has got since.
     pub tree: String,
+    /// Present if that tree has what others had pushed after all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from_request: Option<FromRequest>,
     /// The pull request's address, once one is open.
     pub url: Option<String>,
     /// The branch is pushed, and the request describes these `ends`.
@@ -234,13 +265,19 @@ pub struct Proposal {
 pub struct Published {
     pub ends: Ends,
     pub tree: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from_request: Option<FromRequest>,
 }
 
 impl Proposal {
+    /// The work as far as the local branch has it.
+    pub fn committed(&self) -> Published {
+        Published { ends: self.ends.clone(), tree: self.tree.clone(), from_request: self.from_request.clone() }
+    }
+
     /// The work as far as the request is known to have it.
     pub fn published(&self) -> Option<Published> {
-        let own = || Published { ends: self.ends.clone(), tree: self.tree.clone() };
-        self.is_published.then(own).or(self.earlier.clone())
+        self.is_published.then(|| self.committed()).or(self.earlier.clone())
     }
 }
 

@@ -27,7 +27,7 @@ pub struct WorkStatus {
     pub verified: bool,
     /// Why it is not done, or not verified.
     pub concerns: Vec<Concern>,
-    /// Where it landed.
+    /// Where it landed, or was merged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub commit: Option<String>,
     /// How its backlog task was handled when it landed, if that had changed since the submit.
@@ -36,6 +36,9 @@ pub struct WorkStatus {
     /// The address of its pull request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pull_request: Option<String>,
+    /// The last run to follow that request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follower: Option<RunId>,
     /// What can be done with it, the likeliest first.
     pub actions: Vec<WorkAction>,
 }
@@ -55,12 +58,12 @@ pub enum WorkState {
     /// It changes what checks it, has a secret, its reviewer objects or its task has changed, so it lands only once a
     /// person approves it.
     NeedsReview,
-    /// A landing could not take it as it is.
+    /// A landing could not take it as it is, or its pull request was closed.
     LeftOut,
     /// It has a pull request.
     Proposed,
     Landed,
-    /// Its changes are in the checkout or on a branch, by `apply` or by hand.
+    /// Its changes are in the checkout or on a branch, by `apply`, by hand or by a merged pull request.
     Applied,
     Dismissed,
 }
@@ -172,6 +175,8 @@ pub enum ConcernKind {
     Dependency,
     /// The landing itself could not go on, as when git or a set-up fails.
     Landing,
+    /// Its pull request was closed, and not merged.
+    Closed,
     /// What was said when it was dismissed.
     Dismissed,
 }

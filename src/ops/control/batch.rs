@@ -1,4 +1,4 @@
-//! Cancels or resumes all of a batch, with its landing.
+//! Cancels or resumes all of a batch, with its landing or its followers.
 
 use super::resume::{self, Resumed};
 use crate::model::batch::BatchRecord;
@@ -36,9 +36,10 @@ pub fn resume(context: &Context, batch: &BatchRecord, options: &resume::Options)
         resumed.notes.extend(paused.is_empty().then(|| "the total cap is set, and no run was paused by it".into()));
         return Ok(resumed);
     }
-    let landing = landing_to_resume(context, batch);
+    let mut helpers = Vec::from_iter(landing_to_resume(context, batch));
+    helpers.extend(batch.followers.iter().map(|id| context.home.run(id)).filter(is_stopped_follower));
     let mut resumed = resume::resume_batch(context, &heads, options);
-    let Resumed { statuses, notes, refusals } = resume::resume_each(context, landing.as_slice(), &Default::default());
+    let Resumed { statuses, notes, refusals } = resume::resume_each(context, &helpers, &Default::default());
     resumed.statuses.extend(statuses);
     resumed.notes.extend(notes);
     resumed.refusals.extend(refusals);
@@ -56,4 +57,12 @@ fn landing_to_resume(context: &Context, batch: &BatchRecord) -> Option<RunDir> {
     let is_stopped = status.state.is_at_rest() && status.cause.reason != Some(Reason::Blocked);
     let has_left_out = progress.tasks.iter().any(|task| task.state == TaskState::LeftOut);
     (is_stopped && !progress.is_done() || has_left_out).then_some(landing)
+}
+
+/// One that only waits for its work goes on by itself, and one whose request was closed is for a person to name.
+fn is_stopped_follower(follower: &RunDir) -> bool {
+    follower.status().is_some_and(|status| {
+        let is_left = matches!(status.cause.reason, Some(Reason::Blocked | Reason::Closed | Reason::BranchDeleted));
+        status.state.is_at_rest() && status.state != State::Complete && !is_left
+    })
 }

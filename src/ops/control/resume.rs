@@ -141,9 +141,9 @@ fn resume_one(
     }
     let _hold = pins::keep(context, &new_runtimes(&engine, &resume), &mut notes);
     // A run that is only paused keeps its submitter's environment. One that could end before it
-    // reads this request must be sent one all the same.
+    // reads this request must be sent one all the same. A follower may be paused for want of a login or of gh.
     let env = match std::fs::read(run.env_file()) {
-        Ok(own) if !engine.state().has_ended() => own,
+        Ok(own) if !engine.state().has_ended() && engine.follower().is_none() => own,
         _ => context.saved_environ(&context.settings()?),
     };
     run.clear_starts()?;
@@ -210,7 +210,7 @@ fn check(run: &RunDir, engine: &Engine, resume: &Resume, options: &Options) -> R
         return Err(Error::new(format!("the run {id} waits for no other work")).hint("leave out --ignore-dependencies"));
     }
     if let Some(fault) =
-        engine.blocked_by().filter(|_| !options.ignore_dependencies && !engine.plan().workflow.is_landing())
+        engine.blocked_by().filter(|_| !options.ignore_dependencies && engine.unmet_dependencies().is_some())
     {
         return Err(Error::new(format!("the run {id} is blocked: {}", fault.error)).hint(format!(
             "it starts by itself once that is mended; `cohort resume {id} --ignore-dependencies` starts it without"

@@ -73,6 +73,7 @@ pub fn make(
             run,
             changes,
             work: &line,
+            tests_from: None,
             update: None,
             branch: &name,
             message: &message,

@@ -47,9 +47,8 @@ pub fn of_run(run: &RunDir) -> Result<BatchRecord> {
     if let Some(id) = &plan.work.batch {
         return home.batch(id)?.map_or_else(|| unrecorded(home, id), Ok);
     }
-    // A landing that a person has started stands for the batch of its work, if that is all of one.
-    let steps = plan.workflow.tasks().into_iter().filter_map(Task::land);
-    let works: Vec<RunId> = steps.map(|land| land.work_id().clone()).collect();
+    // A landing or a follower that a person has started stands for the batch of its work, if that is all of one.
+    let works: Vec<RunId> = plan.workflow.tasks().into_iter().filter_map(Task::delivered_work).cloned().collect();
     let Some(first) = works.first() else {
         return Ok(BatchRecord::of_works(plan.work_id().clone(), vec![plan.work_id().clone()]));
     };

@@ -263,10 +263,11 @@ impl Scanner {
         self.batches.entry(id.clone()).or_insert_with(read).as_ref()
     }
 
-    /// Whether its automatic landing is about to take the work of this run.
+    /// Whether its automatic landing or its follower is about to take the work of this run.
     fn is_landing(&mut self, context: &Context, status: &Status) -> bool {
         let mut tasks = self.batch(context, status).into_iter().flat_map(|batch| &batch.tasks);
-        tasks.any(|task| task.state == TaskState::Landing && *task.run() == status.run_id)
+        tasks
+            .any(|task| matches!(task.state, TaskState::Landing | TaskState::Proposing) && *task.run() == status.run_id)
     }
 
     /// Those of the runs `ids` that could have a row, each once.
@@ -368,10 +369,10 @@ fn section_of_unfinished(context: &Context, status: &Status) -> Option<Section> 
         return None;
     }
     if status.cause.reason == Some(Reason::Blocked) {
-        // A blocked landing has nothing to add to the rows of its work.
+        // A blocked landing or follower has nothing to add to the rows of its work.
         let is_landing =
             context.home.run(&status.run_id).plan_as_submitted().is_ok_and(|plan| plan.workflow.is_landing());
-        return if is_landing { None } else { Some(Section::Blocked) };
+        return if is_landing || status.follows.is_some() { None } else { Some(Section::Blocked) };
     }
     let waits = status.state == State::Paused
         || status::is_unsupervised(&context.home, status)

@@ -80,7 +80,7 @@ fn after_repair(run: &RunDir) -> Status {
     let finding = reconcile::repair(run);
     let rewritten = match &finding {
         Ok(
-            Finding::Due(Due::Gone | Due::Corrupt(_) | Due::Notice)
+            Finding::Due(Due::Gone | Due::Corrupt(_) | Due::Notice | Due::Poll)
             | Finding::Idle
             | Finding::Foreign
             | Finding::TooNew(_),
@@ -142,7 +142,7 @@ fn found(run: &RunDir) -> Status {
         return status;
     }
     match reconcile::inspect(run) {
-        Ok(Finding::Supervised | Finding::Idle | Finding::Due(Due::Notice)) => published(run),
+        Ok(Finding::Supervised | Finding::Idle | Finding::Due(Due::Notice | Due::Poll)) => published(run),
         Ok(Finding::Due(Due::Unpublished)) => rebuilt(run),
         Ok(Finding::Due(_) | Finding::Foreign) => stale(run),
         Ok(Finding::TooNew(cause)) => noted(Status { too_new: true, ..stale(run) }, cause),

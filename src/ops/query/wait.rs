@@ -152,7 +152,7 @@ impl Awaited<'_> {
         let is_woken = |status| finding == Finding::Supervised && reconcile::batch::is_being_unblocked(run, status);
         let is_busy = |status| is_woken(status) || reconcile::batch::is_announcing(run, status);
         self.settled = self.status.as_ref().is_some_and(|status| is_final(run, status) && !is_busy(status))
-            && !matches!(finding, Finding::Due(ref due) if *due != reconcile::Due::Notice);
+            && !matches!(finding, Finding::Due(ref due) if !matches!(due, reconcile::Due::Notice | reconcile::Due::Poll));
         if self.settled {
             return Ok(());
         }

@@ -155,3 +155,10 @@ WantedBy=timers.target
 "
     ))
 }
+
+/// A warning if nothing runs the reconciler, with what follows from that.
+pub fn unattended(context: &Context, consequence: &str) -> Option<String> {
+    (!is_watched(context) && at_boot(context).is_none()).then(|| {
+        format!("nothing runs `cohort reconcile` here, so {consequence}; `cohort cron --install` has cron run it")
+    })
+}

@@ -138,9 +138,7 @@ fn try_out(context: &Context, schedule: &mut Schedule) -> Result<Vec<String>> {
 
 /// A warning if nothing runs the reconciler.
 pub fn unattended(context: &Context) -> Option<String> {
-    let warning =
-        "nothing runs `cohort reconcile` here, so no schedule will fire; `cohort cron --install` has cron run it";
-    (!cron::is_watched(context) && cron::at_boot(context).is_none()).then(|| warning.into())
+    cron::unattended(context, "no schedule will fire")
 }
 
 /// This writes nothing.

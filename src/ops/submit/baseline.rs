@@ -3,7 +3,7 @@
 use super::plan::Prepared;
 use crate::model::check::Check;
 use crate::model::plan::{Mode, Plan, Workflow, Worktrees};
-use crate::model::spec::{Origin, Tasks};
+use crate::model::spec::Origin;
 use crate::model::task::Task;
 use crate::model::usage::Budget;
 use crate::model::work::Work;
@@ -13,8 +13,7 @@ const SUBMITTER: &str = "baseline";
 
 impl Prepared {
     pub(super) fn wants_baseline(&self, plan: &Plan) -> bool {
-        let is_list = matches!(self.spec.tasks, Tasks::Each(_) | Tasks::List(_))
-            && matches!(self.spec.origin, Origin::User | Origin::Schedule(_));
+        let is_list = self.spec.tasks.is_list() && matches!(self.spec.origin, Origin::User | Origin::Schedule(_));
         let Some(trees) = plan.worktrees.as_ref().filter(|_| plan.workflow.has_trees()) else { return false };
         let uses_setup = plan.project.setup.is_some() && trees.setup == plan.project.setup;
         let is_owed = self.spec.origin.recheck().is_some_and(|recheck| recheck.wants_baseline);

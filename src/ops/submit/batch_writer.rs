@@ -1,4 +1,4 @@
-//! Writes all that comes into view together: the runs of a submit, their baseline and landing, and the records.
+//! Writes all that comes into view together: the runs of a submit, their baseline, landing and followers, and the records.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::plan::Prepared;
 use super::tasks::Awaited;
-use super::{baseline, selection};
+use super::{baseline, followers, selection};
 use crate::engine::{Engine, Surroundings};
 use crate::judge::budget::CLOCK_SLACK;
 use crate::model::backlog::{SourceRecord, StartedTask};
@@ -39,6 +39,7 @@ pub struct BatchWriter<'a> {
     names: BTreeMap<RunId, TaskLabel>,
     tickets: Vec<Ticket>,
     landing_steps: Vec<Step>,
+    followers: Vec<RunId>,
     awaiting_baseline: Vec<RunId>,
     baseline: Option<Plan>,
     written: Written,
@@ -71,6 +72,7 @@ impl<'a> BatchWriter<'a> {
             names: BTreeMap::new(),
             tickets: Vec::new(),
             landing_steps: Vec::new(),
+            followers: Vec::new(),
             awaiting_baseline: Vec::new(),
             baseline: None,
             written: Written::default(),
@@ -93,6 +95,12 @@ impl<'a> BatchWriter<'a> {
         if let Some(landing) = &prepared.landing {
             self.drafts.follow_work(id, &landing.id)?;
             self.landing_steps.push(landing.step(self.context, &plan));
+        }
+        if let Some(follower) = &plan.work.follower {
+            let its_plan = Arc::new(followers::plan(follower, &plan, &prepared.spec.options));
+            self.drafts.add_helper(&self.draft(&its_plan, &first_status(&its_plan, &[])))?;
+            self.drafts.follow_work(id, follower)?;
+            self.followers.push(follower.clone());
         }
         if plan.baseline.is_some() {
             self.baseline = self.baseline.take().or_else(|| baseline::plan(&plan));
@@ -143,7 +151,7 @@ impl<'a> BatchWriter<'a> {
         if let Some(landing) = &prepared.landing {
             let plan = Arc::new(landing.plan(self.first, std::mem::take(&mut self.landing_steps)));
             let status = first_status(&plan, &[]);
-            self.drafts.add_landing(&self.draft(&plan, &status))?;
+            self.drafts.add_helper(&self.draft(&plan, &status))?;
         }
         if prepared.is_batch {
             let options = &prepared.spec.options;
@@ -161,6 +169,7 @@ impl<'a> BatchWriter<'a> {
                 works: self.works.clone(),
                 names: std::mem::take(&mut self.names),
                 landing: prepared.landing.as_ref().map(|landing| landing.id.clone()),
+                followers: std::mem::take(&mut self.followers),
                 notify: options.notify_batch.clone(),
                 wanted_on: None,
             })?;

@@ -16,10 +16,11 @@ use crate::model::hint::{Verb, hint};
 use crate::model::id::StepId;
 use crate::model::land::{Feedback, FeedbackCause};
 use crate::model::outcome::State;
+use crate::model::span::Change;
 use crate::model::spec::{self, ContinuedAgent, Origin, RunSpec, Target, Tasks};
 use crate::model::task::{AgentCall, Session};
 use crate::model::usage::{Budget, Usage};
-use crate::model::work::{Comment, Role};
+use crate::model::work::{Comment, Event, FromRequest, Role, Sender, Work};
 use crate::model::{talk, text};
 use crate::ops::control::choice;
 use crate::ops::query::result;
@@ -99,6 +100,44 @@ pub fn repair(
     feedback: &Feedback,
     is_merged: bool,
 ) -> Result<Submitted> {
+    let asks_for_message = matches!(feedback.cause, FeedbackCause::CommitMessage(_));
+    let repair = prepare_repair(run, text, feedback.files.clone(), asks_for_message, |work| {
+        if is_merged {
+            // The branch had all that the work was stacked on.
+            work.stacked_on.clear();
+            work.below.clear();
+            work.from_request = None;
+        }
+    })?;
+    repair.submit(context, Vec::new(), &|_| Ok(()))
+}
+
+/// What a follower has the agent of a piece of work see to.
+pub struct RequestFeedback {
+    pub text: String,
+    pub files: Change,
+    /// Absent if the work has no request yet.
+    pub from_request: Option<FromRequest>,
+    pub sender: Sender,
+    pub events: Vec<Event>,
+}
+
+/// As [`repair`], for a follower. `head` has to stand for the work.
+pub fn repair_for_request(context: &Context, head: &RunDir, feedback: RequestFeedback) -> Result<Submitted> {
+    let RequestFeedback { text, files, from_request, sender, events } = feedback;
+    let mut repair = prepare_repair(head, text, files, false, |work| work.from_request = from_request)?;
+    let gone_on = || Error::new(format!("the work of the run {} has gone on just now", head.id()));
+    repair.succession.as_mut().ok_or_else(gone_on)?.events = Some((sender, events));
+    repair.submit(context, Vec::new(), &|_| Ok(()))
+}
+
+fn prepare_repair(
+    run: &RunDir,
+    text: String,
+    files: Change,
+    asks_for_message: bool,
+    adjust: impl FnOnce(&mut Work),
+) -> Result<Continuation> {
     let work = run.work()?;
     let version = work.version();
     let engine = run.load()?;
@@ -106,18 +145,9 @@ pub fn repair(
     let continued = ContinuedStep { run, engine: &engine, task };
     let predecessor = Predecessor { run, engine: &engine, task: Some(task), own_check: continued.check() };
     let version = work.is_head(run.id()).then_some(version);
-    let asks_for_message = matches!(feedback.cause, FeedbackCause::CommitMessage(_));
-    let mut handover = predecessor.hand_back(feedback.files.clone(), asks_for_message);
-    if is_merged {
-        // The branch had all that the work was stacked on.
-        handover.work.stacked_on.clear();
-        handover.work.below.clear();
-    }
-    continued.go_on(&predecessor, handover, version, text, &Options::default())?.submit(
-        context,
-        Vec::new(),
-        &|_| Ok(()),
-    )
+    let mut handover = predecessor.hand_back(files, asks_for_message);
+    adjust(&mut handover.work);
+    continued.go_on(&predecessor, handover, version, text, &Options::default())
 }
 
 /// The agent step that `selector` names, or else the one that began last.

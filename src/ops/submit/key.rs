@@ -25,7 +25,7 @@ pub struct Keys {
 
 impl Keys {
     pub fn new(context: &Context, spec: &RunSpec, tasks: &[NewTask]) -> Keys {
-        let is_list = matches!(spec.tasks, Tasks::Each(_) | Tasks::List(_)) && spec.origin.fork().is_none();
+        let is_list = spec.tasks.is_list() && spec.origin.fork().is_none();
         let texts = match &spec.options.key {
             None => Vec::new(),
             Some(_) if tasks.iter().any(|task| !task.is_keyed) => Vec::new(),
@@ -70,6 +70,7 @@ fn request(options: &Options, workflow: &Workflow, after: &[RunId]) -> Value {
         budget,
         base,
         land,
+        pr,
         onto,
         // This counts as the runs that it names.
         after: _,
@@ -115,6 +116,7 @@ fn request(options: &Options, workflow: &Workflow, after: &[RunId]) -> Value {
     let mut parts = vec![json!(workflow), one_or_many::to_json(after), json!(budget)];
     parts.extend(base.as_deref().map(Value::from));
     parts.extend(land.then(|| json!({"landOn": onto})));
+    parts.extend(pr.then(|| json!({"proposeTo": onto})));
     parts.into()
 }
 

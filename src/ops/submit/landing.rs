@@ -11,12 +11,10 @@ use crate::model::hint::hint;
 use crate::model::id::RunId;
 use crate::model::land::{Automatic, Land};
 use crate::model::option::SpecOption;
-use crate::model::plan::{Mode, Plan, Workflow, Worktrees};
+use crate::model::plan::{Plan, Workflow, Worktrees};
 use crate::model::project::ProjectRules;
 use crate::model::step::Step;
 use crate::model::task::{self, Call, Task};
-use crate::model::usage::Budget;
-use crate::model::work::Work;
 use crate::model::{text, units};
 use crate::ops::Context;
 use crate::ops::deliver::branch::uncommittable;
@@ -24,8 +22,6 @@ use crate::worktree::{Git, land, version};
 
 /// The status of a landing has a step for each task, and is written as each one lands.
 const MOST_TASKS: usize = 2000;
-/// Nobody's `last` chooses among the runs of this submitter.
-const SUBMITTER: &str = "landing";
 
 /// The landing that the runs of a submit are to have.
 pub struct Planned {
@@ -68,7 +64,7 @@ pub fn refuse_behind_upstream(git: &Git, onto: &str) -> Result<()> {
     .hint(format!("run `git pull` on {onto} first")))
 }
 
-/// Refuses work that could never land by itself.
+/// Refuses work that could never land, or be proposed, by itself.
 pub fn require_check(workflow: &Workflow, project: &ProjectRules, tasks: usize) -> Result<()> {
     if tasks > MOST_TASKS {
         return Err(Error::new(format!("{tasks} tasks are past the limit of {MOST_TASKS} for one landing"))
@@ -85,7 +81,7 @@ pub fn require_check(workflow: &Workflow, project: &ProjectRules, tasks: usize) 
     if has_check {
         return Ok(());
     }
-    Err(Error::new("work lands by itself only once it is verified, and this has no check").hint(hint![
+    Err(Error::new("work is landed or proposed by itself only once it is verified, and this has no check").hint(hint![
         "give one with ",
         SpecOption::Verify,
         ", or have `cohort init` find the project's"
@@ -164,45 +160,13 @@ impl Planned {
 
     /// The plan of the landing. `first` is that of the first task, before which it has its place in line.
     pub fn plan(&self, first: &Plan, steps: Vec<Step>) -> Plan {
-        let workflow = Workflow {
-            mode: if steps.len() > 1 { Mode::Chain } else { Mode::Single },
-            name: format!("land {} on {}", units::count(steps.len() as u64, "task"), self.onto),
-            cwd: first.workflow.cwd.clone(),
-            task: String::new(),
-            chain: steps,
-            finally: Vec::new(),
-            inputs: Default::default(),
-            prompts: Vec::new(),
-            wait_for_quota: None,
-        };
+        let name = format!("land {} on {}", units::count(steps.len() as u64, "task"), self.onto);
+        let workflow = Workflow::of_steps(name, first.workflow.cwd.clone(), steps);
         let trees = first.worktrees.clone();
         Plan {
-            run_id: self.id.clone(),
             submitted: first.submitted - 2,
-            submitter: SUBMITTER.into(),
-            after: Vec::new(),
-            start: None,
-            baseline: None,
-            key: None,
-            label: None,
-            budget: Budget::default(),
-            asked_budget: None,
-            daily_cap: None,
-            firing: None,
-            // Nothing that its checks write is kept.
-            sync_work: false,
-            runtimes: Default::default(),
             worktrees: trees.map(|trees| super::worktrees::of(trees.checkout, trees.git_dir)),
-            source: None,
-            task_start: None,
-            notes: Vec::new(),
-            work: Work {
-                batch: first.work.batch.clone(),
-                notifies_batch: first.work.notifies_batch,
-                ..Work::default()
-            },
-            workflow,
-            ..first.clone()
+            ..first.helper(self.id.clone(), workflow)
         }
     }
 }

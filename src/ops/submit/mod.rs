@@ -13,6 +13,7 @@ mod commit;
 pub mod continuation;
 mod continued_agent;
 mod dotenv_files;
+pub mod followers;
 pub mod fork;
 mod forked_agent;
 mod handover;
@@ -129,8 +130,11 @@ fn stand_in(context: &Context, spec: &RunSpec) -> Result<plan::Prepared> {
 
 fn read_source(context: &Context, spec: &mut RunSpec) -> Result<Option<Source>> {
     options::normalize(context, &spec.tasks, &mut spec.options)?;
-    let Tasks::Each(path) = &spec.tasks else { return Ok(None) };
-    Source::read(context, path, &spec.options).map(Some)
+    match &spec.tasks {
+        Tasks::Each(path) => Source::read(context, path, &spec.options).map(Some),
+        Tasks::Issues(search) => Source::of_issues(context, search, &spec.options).map(Some),
+        Tasks::Text(_) | Tasks::File(_) | Tasks::List(_) => Ok(None),
+    }
 }
 
 /// Starts the run of a spec that has one task.

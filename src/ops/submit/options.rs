@@ -16,6 +16,7 @@ pub fn normalize(context: &Context, tasks: &Tasks, options: &mut Options) -> Res
         (options.base.is_some(), SpecOption::Base),
         (options.land, SpecOption::Land),
         (options.defaults.best_of.is_some(), SpecOption::BestOf),
+        (options.pr, SpecOption::Pr),
     ];
     let asked = first_given(&implying).unwrap_or(SpecOption::Worktree);
     options.defaults.worktree |= first_given(&implying).is_some();
@@ -38,11 +39,24 @@ pub fn normalize(context: &Context, tasks: &Tasks, options: &mut Options) -> Res
             ", and each attempt uses its CLI's usual one"
         ]));
     }
-    if options.onto.is_some() && !options.land {
+    if options.land && options.pr {
+        return Err(Error::new("work either lands here or goes through a pull request").hint(hint![
+            "give either ",
+            SpecOption::Land,
+            " or ",
+            SpecOption::Pr
+        ]));
+    }
+    if options.by.is_some() && matches!(tasks, Tasks::Issues(_)) {
+        return Err(Error::new("each issue is one task").hint(hint!["leave out ", SpecOption::By]));
+    }
+    if options.onto.is_some() && !options.delivers() {
         return Err(Error::new("nothing is to land, so there is no use for a branch").hint(hint![
             SpecOption::Onto,
             " goes with ",
-            SpecOption::Land
+            SpecOption::Land,
+            " or ",
+            SpecOption::Pr
         ]));
     }
     let for_backlog = [
@@ -52,7 +66,7 @@ pub fn normalize(context: &Context, tasks: &Tasks, options: &mut Options) -> Res
         (options.limit.is_some(), SpecOption::Limit),
         (options.template.is_some() && !matches!(tasks, Tasks::List(_)), SpecOption::Template),
     ];
-    if let Some(option) = first_given(&for_backlog).filter(|_| !matches!(tasks, Tasks::Each(_))) {
+    if let Some(option) = first_given(&for_backlog).filter(|_| !tasks.is_backlog()) {
         return Err(Error::new("there is no backlog to choose tasks from").hint(hint!["leave out ", option]));
     }
     if options.limit == Some(0) {
@@ -60,6 +74,7 @@ pub fn normalize(context: &Context, tasks: &Tasks, options: &mut Options) -> Res
     }
     let reaching_out = [
         (options.land, SpecOption::Land),
+        (options.pr, SpecOption::Pr),
         (options.on_landed.is_some(), SpecOption::OnLanded),
         (options.notify_batch.is_some(), SpecOption::NotifyBatch),
     ];

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use runner::linux;
 use serde_json::json;
 
+use super::followers;
 use super::key::Keys;
 use super::landing;
 use super::target::Compiled;
@@ -53,6 +54,8 @@ pub struct Prepared {
     /// The unfinished work that `--base` names.
     pub(super) awaited_base: Option<RunId>,
     pub(super) landing: Option<landing::Planned>,
+    /// With `--pr`, the id of each run's follower.
+    pub(super) followers: Vec<RunId>,
     /// The runs have a record as a batch, even if there is only one.
     pub(super) is_batch: bool,
     /// The id that their baseline is to have.
@@ -177,6 +180,9 @@ impl Prepared {
             work.task = Some(BacklogTask { title: self.secrets.gist(&task.title, TASK_SHOWN), ..task.clone() });
             work.template.clone_from(&self.spec.options.template);
         }
+        if let Some(follower) = self.followers.get(index) {
+            work.follower = Some(follower.clone());
+        }
         if let Some(landing) = &self.landing {
             let index = self.tasks[..index].iter().filter(|task| task.existing.is_none()).count();
             work.landing = Some(LandingStep { run: landing.id.clone(), index, onto: landing.onto.clone() });
@@ -229,6 +235,16 @@ impl Prepared {
         self.site = site::here(&context.home)?;
         if let Some((landing, trees)) = self.landing.as_ref().zip(self.worktrees.as_ref()) {
             landing.make_branch(context, trees)?;
+        }
+        let options = &self.spec.options;
+        if let Some(trees) = self.worktrees.as_mut().filter(|_| options.pr) {
+            let base = followers::base(context, trees, &self.work, options.onto.as_ref())?;
+            // A request has neither the user's uncommitted files nor their unpushed commits.
+            if options.base.is_none() {
+                self.source.iter_mut().for_each(|source| source.base = Some(base.commit.clone()));
+                self.notes.extend(base.note);
+                trees.base = base.commit;
+            }
         }
         if let Some(trees) = &self.worktrees
             && trees.base.is_empty()

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::caps::{NamedCap, check_caps, left_for_repair};
+use super::followers;
 use super::key::Keys;
 use super::landing;
 use super::lineage::Lineage;
@@ -28,6 +29,7 @@ use crate::model::usage::DailyCap;
 use crate::model::variables::Variables;
 use crate::ops::deliver::branch::{self, NamedBase};
 use crate::ops::query::result;
+use crate::ops::schedule::cron;
 use crate::ops::{Context, project};
 use crate::settings::{Layer, Layered, Layers, Settings};
 use crate::worktree::{Git, checkout};
@@ -76,8 +78,8 @@ fn resolve(
     let tasks = tasks::read(context, &settings.limits(), &spec.tasks, options, selected)?;
     let ids = free_ids(context, tasks.len());
     let is_batch = ids.len() > 1
-        || matches!(spec.tasks, Tasks::Each(_))
-        || options.land
+        || spec.tasks.is_backlog()
+        || options.delivers()
         || options.total_cost.is_some()
         || options.notify_batch.is_some();
     let lineage = Lineage::of(context, &spec.origin, settings)?;
@@ -158,9 +160,14 @@ fn resolve(
         compiler.note("it waits for a run above it, so the step that submitted it must not wait for it".into());
     }
     let mut planned = None;
-    if options.land {
+    if options.delivers() {
         landing::require_check(workflow, &project.rules, ids.len())?;
         landing::require_tracker(context, &tasks)?;
+    }
+    if options.pr && spec.origin.firing().is_none() {
+        cron::unattended(context, followers::IF_UNATTENDED).into_iter().for_each(|note| compiler.note(note));
+    }
+    if options.land {
         let plan = |(trees, id)| landing::Planned::new(context, id, trees, options.onto.as_deref());
         planned = worktrees.as_ref().zip(free_ids(context, 1).pop()).map(plan).transpose()?;
     } else if options.on_landed.is_some() && !workflow.has_trees() {
@@ -200,7 +207,7 @@ fn resolve(
     }
     if let Some(trees) = worktrees.as_ref().filter(|_| workflow.has_trees() && spec.origin.work().is_none()) {
         let base = options.base.clone().filter(|_| named_base.as_ref().is_some_and(|base| base.run.is_none()));
-        let base = base.or(planned.as_ref().map(|it| it.onto.clone()));
+        let base = options.onto.clone().filter(|_| options.pr).or(base).or(planned.as_ref().map(|it| it.onto.clone()));
         work.branch = base
             .filter(|name| name != "HEAD")
             .or_else(|| checkout::branch(&Git::new(&context.environ, &trees.checkout)));
@@ -224,6 +231,7 @@ fn resolve(
     let mut prepared = Prepared {
         baseline: None,
         landing: planned,
+        followers: if options.pr { free_ids(context, ids.len()) } else { Vec::new() },
         awaited_base,
         is_batch,
         keys: Keys::new(context, &spec, &tasks),

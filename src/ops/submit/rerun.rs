@@ -94,6 +94,10 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         return Err(Error::new(format!("the run {id} is a landing, and has no definition"))
             .hint(hint![Verb::Resume.on(id), " tries again what it left out"]));
     }
+    if plan.workflow.follow().is_some() {
+        return Err(Error::new(format!("the run {id} follows a pull request, and has no definition"))
+            .hint(hint![Verb::Resume.on(id), " has it try again"]));
+    }
     if let Some(first) = &plan.continues {
         return Err(Error::new(format!("the run {id} continues {first}, and has no definition"))
             .hint(hint![Verb::Continue.on(id), " gives its agent another turn"]));

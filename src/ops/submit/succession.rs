@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
-use crate::model::work::{Comment, Member, Role};
+use crate::model::work::{Comment, Event, Member, RequestRepair, Role, Sender};
 use crate::store::{QueueLock, RunDir, StoredWork, WorkVersion};
 
 pub struct Succession {
@@ -18,12 +18,15 @@ pub struct Succession {
     pub inherits: BTreeSet<String>,
     /// The comments that the new run takes to its agent.
     pub comments: Vec<Comment>,
+    /// Present if a follower sends it, for these events of the pull request.
+    pub events: Option<(Sender, Vec<Event>)>,
 }
 
 impl Succession {
     pub fn new(from: &RunDir, version: WorkVersion, role: Role, inherits: BTreeSet<String>) -> Succession {
-        Succession { from: from.clone(), version, role, inherits, comments: Vec::new() }
+        Succession { from: from.clone(), version, role, inherits, comments: Vec::new(), events: None }
     }
+
     /// The record names `successor` before that comes into view. A name with no run behind it is ignored.
     pub(super) fn record(self, lock: &QueueLock, successor: &RunId) -> Result<()> {
         let id = self.from.id();
@@ -33,6 +36,8 @@ impl Succession {
                 .hint(hint![Verb::Status.on(id), " shows where it stands"]));
         }
         work.mark_comments_sent(&self.comments, successor);
+        let repair = |(sender, events)| RequestRepair { run: successor.clone(), sender, events, is_answered: false };
+        work.record.following.repairs.extend(self.events.map(repair));
         let member =
             Member { from: Some(id.clone()), inherits: self.inherits, ..Member::new(successor.clone(), self.role) };
         Ok(work.put_last(lock, member)?)

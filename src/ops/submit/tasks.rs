@@ -56,8 +56,8 @@ pub fn read(
     let mut all = match tasks {
         Tasks::Text(text) => vec![NewTask::of(text.clone())],
         Tasks::File(file) => vec![NewTask::of(context.read_text_within(limits, file, "the task")?)],
-        Tasks::Each(_) if selected.is_empty() => vec![NewTask::of("a task".into())],
-        Tasks::Each(_) => selected,
+        Tasks::Each(_) | Tasks::Issues(_) if selected.is_empty() => vec![NewTask::of("a task".into())],
+        Tasks::Each(_) | Tasks::Issues(_) => selected,
         Tasks::List(texts) if texts.is_empty() => return Err(Error::new("the list has no task")),
         Tasks::List(texts) if texts.len() > MOST_TASKS => {
             return Err(Error::new(format!("the list is past the limit of {MOST_TASKS} tasks")).hint("split it"));

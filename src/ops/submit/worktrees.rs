@@ -133,7 +133,9 @@ fn refuse_paths_into(checkout: &Path, state: &Path, tasks: &[&Task]) -> Result<(
                 let is_path = |word: &str| word.starts_with(&*top) || !word.contains([' ', '<', '>']);
                 words.iter().filter(|word| !is_path(word)).collect()
             }
-            Call::Agent(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Hooks(_) => Vec::new(),
+            Call::Agent(_) | Call::Check(_) | Call::Land(_) | Call::SendBack | Call::Follow(_) | Call::Hooks(_) => {
+                Vec::new()
+            }
         };
         if scripts.into_iter().any(|script| names_checkout(script)) {
             let error = format!("a line for the shell names {top}, which is your checkout and not the step's worktree");

@@ -233,7 +233,9 @@ fn answer(runtime: &str, status: &Status) -> Check {
         Some(Class::Billing) => "add credit to the account".into(),
         Some(Class::UnavailableModel) => format!("choose another default model in the settings of {runtime}"),
         Some(Class::RateLimit | Class::ServerError) => "try again later".into(),
-        Some(Class::ContextOverflow | Class::CutOff | Class::Other) | None => format!("try {runtime} by itself"),
+        Some(Class::ContextOverflow | Class::CutOff | Class::NotInstalled | Class::TooOld | Class::Other) | None => {
+            format!("try {runtime} by itself")
+        }
     };
     amiss(
         &name,

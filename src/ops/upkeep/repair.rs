@@ -39,6 +39,7 @@ pub enum Action {
     StartSupervisor,
     FailRun,
     Forget,
+    Poll,
     Fire,
     Skip,
     /// The repair itself failed, or is for a later release, and `found` says how.
@@ -48,6 +49,7 @@ pub enum Action {
 fn describe((run_id, due): (RunId, Due)) -> Repair {
     let action = match due {
         Due::Gone => Action::Forget,
+        Due::Poll => Action::Poll,
         Due::Corrupt(_) => Action::FailRun,
         Due::Unsupervised
         | Due::Orphaned
@@ -104,6 +106,8 @@ pub fn pass(context: &Context, dry_run: bool) -> Result<Vec<Repair>> {
     for id in home.active().map_err(|error| context.unusable(error))? {
         let run = home.run(&id);
         match if dry_run { reconcile::inspect(&run) } else { reconcile::repair_alone(&run) } {
+            // It is routine, and cron would mail each line.
+            Ok(Finding::Due(Due::Poll)) if !dry_run => {}
             Ok(Finding::Due(due)) => repairs.push(describe((id, due))),
             // A live supervisor mends its own status, once it is woken.
             Ok(Finding::Supervised) if !dry_run && run.status().is_none() => run.ring(),

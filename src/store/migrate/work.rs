@@ -135,6 +135,7 @@ impl Import {
         if let Ok(OldProposal { branch, work }) = durable::read_json(&run.path().join("proposal.json")) {
             record.proposal = Some(Proposal {
                 earlier: None,
+                from_request: None,
                 base: None,
                 is_merged: false,
                 merged_ends: Vec::new(),

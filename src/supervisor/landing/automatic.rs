@@ -43,6 +43,9 @@ impl Lander<'_> {
                 let summary = format!("it is already on {} as {}", land.onto, short(&landed.commit));
                 return Ok(ended(LandOutcome::Present { summary }));
             }
+            Standing::Merged(merge) => {
+                return Ok(ended(LandOutcome::Present { summary: format!("it has been merged, as {}", merge.url) }));
+            }
             Standing::Dismissed | Standing::DoneByHand | Standing::Dropped | Standing::Removed => {
                 return Ok(ended(LandOutcome::Dismissed));
             }

@@ -45,7 +45,7 @@ impl Lander<'_> {
             }
             let commit = prepared.commit.clone();
             Ok(vec![LandingFact::Merged(Box::new(Batch {
-                tip: prepared.work.from.clone(),
+                tip: prepared.tests_from.as_ref().unwrap_or(&prepared.work.from).clone(),
                 approved: candidate.is_approved.then(|| commit.clone()),
                 tree: git.tree_of(&commit)?,
                 members: vec![BatchMember {

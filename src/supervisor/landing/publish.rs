@@ -18,7 +18,7 @@ use crate::model::land::{Abandonment, Batch, Candidate, LandOutcome, LandingFact
 use crate::model::outcome::Reason;
 use crate::model::text::Secrets;
 use crate::model::text::short;
-use crate::model::work::{ConcernKind, Deferral, Landed, LeftOut, Role};
+use crate::model::work::{ConcernKind, Deferral, Landed, LeftOut};
 use crate::model::{span, text, units};
 use crate::supervisor::task_change::Target;
 use crate::supervisor::tree_ops::{TreeOps, lasting};
@@ -205,8 +205,7 @@ impl Lander<'_> {
         let Some(head) = work.head().filter(|_| work.is_head(&candidate.run)) else { return Ok(()) };
         let mut ends = candidate.ends.clone();
         if candidate.is_repair && rejection.discards_repair {
-            let trailing = work.record.runs[..=head].iter_mut().rev().take_while(|run| run.role == Role::Repair);
-            trailing.for_each(|repair| repair.rejected = true);
+            work.record.reject_repairs(head);
             if let Some(earlier) = work.head_run() {
                 ends = span::ends(&earlier.load()?.complete_units());
             }

@@ -49,6 +49,7 @@ fn read(context: &Context, call: &Call) -> Result<Preview> {
     let DryRun { preview, summary } = submit::dry_run(context, spec(context, call)?)?;
     let destination = match &preview.plan.work.landing {
         Some(landing) => format!("Each lands on {} once it is verified.", landing.onto),
+        None if preview.plan.work.follower.is_some() => "Each gets a pull request once it is verified.".into(),
         None if preview.plan.workflow.has_trees() => "Their work is kept apart until you land it.".into(),
         None => "They work in the directory itself.".into(),
     };
@@ -61,12 +62,19 @@ fn read(context: &Context, call: &Call) -> Result<Preview> {
 }
 
 fn spec(context: &Context, call: &Call) -> Result<RunSpec> {
-    let source = context.cwd()?.join(call.get("each").ok_or_else(|| Error::new("name the backlog's file or folder"))?);
-    // Reading a pipe could hold the server up for good.
-    if !source.is_file() && !source.is_dir() {
-        return Err(Error::new(format!("there is no file or folder {}", source.display())));
-    }
+    let tasks = match (call.get("each"), call.get("issues")) {
+        (Some(name), None) => {
+            let source = context.cwd()?.join(name);
+            // Reading a pipe could hold the server up for good.
+            if !source.is_file() && !source.is_dir() {
+                return Err(Error::new(format!("there is no file or folder {}", source.display())));
+            }
+            Tasks::Each(source)
+        }
+        (None, Some(search)) => Tasks::Issues(search.into()),
+        _ => return Err(Error::new("name the backlog's file or folder, or else a search for issues")),
+    };
     let target = call.get("target").ok_or_else(|| Error::new("choose an agent or a chain"))?;
     let options = forms::start::options(call)?;
-    Ok(RunSpec { target: Target::Named(target.into()), tasks: Tasks::Each(source), options, origin: Origin::User })
+    Ok(RunSpec { target: Target::Named(target.into()), tasks, options, origin: Origin::User })
 }

@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::fact::Request;
 use crate::model::units;
 use crate::ops::control::{self, approval, dismiss, resume, talk};
-use crate::ops::deliver::{from_anywhere, land, pull_request};
+use crate::ops::deliver::{follow, from_anywhere, land, pull_request};
 use crate::ops::query::batch;
 use crate::ops::review::decide;
 use crate::ops::submit::{continuation, recheck, rerun};
@@ -59,6 +59,11 @@ pub fn act(site: &Site, call: &Call) -> Result<String> {
             shown = recheck::recheck(context, run, &request)?.run;
         }
         "apply" => _ = from_anywhere::apply(context, run)?,
+        "pr" if is_on("follow") => {
+            let options =
+                follow::Options { draft: is_on("draft"), onto: call.get("onto").map(Into::into), ..Default::default() };
+            shown = follow::start(context, run, &options)?.run;
+        }
         "pr" => {
             let options = pull_request::Options {
                 draft: is_on("draft"),

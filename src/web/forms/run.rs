@@ -149,7 +149,11 @@ impl Drawer<'_> {
                 let prompt = "Its work is pushed as a branch, and its pull request is opened or updated.";
                 let base = field(Kind::Line, "onto", "Base, if not the usual one");
                 let form = self.taking(self.starting("Pr", Destructive, prompt)).labelled("Propose");
-                form.with([base, field(Kind::Tick, "draft", "As a draft")])
+                form.with([
+                    base,
+                    field(Kind::Tick, "draft", "As a draft"),
+                    field(Kind::Tick, "follow", "Follow it until it is merged"),
+                ])
             }
             WorkAction::Dismiss => {
                 let why = field(Kind::Line, "text", "Why, if you want it noted");

@@ -85,7 +85,8 @@ pub fn backlog_form(context: &Context) -> Result<Form> {
     };
     let fields = [
         directory(&dir),
-        Field { is_required: true, ..field(Kind::Line, "each", "File or folder, such as TODO.md") },
+        field(Kind::Line, "each", "File or folder, such as TODO.md"),
+        field(Kind::Line, "issues", "Or a search for GitHub issues, such as label:agent"),
         Field { value: USUAL_TARGET.into(), ..field(targets, "target", "Agent or chain") },
     ];
     Ok(form.with(fields).with(USUAL_FOR_BACKLOG.into_iter().filter_map(field_of)))
@@ -110,6 +111,7 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::Limit => "Most tasks to start",
         SpecOption::Template => "Text around each task, with {task} in it",
         SpecOption::Land => "Land the work once it is verified",
+        SpecOption::Pr => "Open and follow a pull request once it is verified",
         SpecOption::Onto => "Branch to land on",
         SpecOption::TotalCost => "Cap for all tasks together, in US dollars",
         SpecOption::OnLanded => "Command for when a task has landed",
@@ -149,7 +151,8 @@ fn field_of(option: SpecOption) -> Option<Field> {
         // The directory and each input have fields of their own.
         SpecOption::Cwd | SpecOption::Input => return None,
         SpecOption::NoSyncWork | SpecOption::Worktree | SpecOption::MayAsk | SpecOption::Sandbox => Kind::Tick,
-        SpecOption::NoWorktree | SpecOption::NoBaseline | SpecOption::InOrder | SpecOption::Land => Kind::Tick,
+        SpecOption::NoWorktree | SpecOption::NoBaseline | SpecOption::InOrder => Kind::Tick,
+        SpecOption::Land | SpecOption::Pr => Kind::Tick,
         SpecOption::After | SpecOption::Only => Kind::Text,
         SpecOption::By => choice::<Split>(),
         SpecOption::Pool | SpecOption::SandboxWrite | SpecOption::SandboxEnv => Kind::Text,
@@ -224,6 +227,7 @@ pub fn options(call: &Call) -> Result<Options> {
         limit: number(call, SpecOption::Limit)?,
         template: text(SpecOption::Template),
         land: is_on(SpecOption::Land),
+        pr: is_on(SpecOption::Pr),
         onto: text(SpecOption::Onto),
         total_cost: call.get(SpecOption::TotalCost.name()).map(units::parse_dollars).transpose().map_err(Error::new)?,
         on_landed: text(SpecOption::OnLanded),

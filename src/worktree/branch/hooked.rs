@@ -108,7 +108,9 @@ impl<'a> Line<'a> {
         let mut dropped: u64 = 0;
         for (drafted, hooked) in work.commits.iter().zip(provisional.by_ref()) {
             let tree = self.git.tree_of(&hooked)?;
-            if tree == self.git.tree_of(&self.tip)? {
+            // A pull request's branch may have merged its base.
+            let merged = self.git.resolve(&format!("{drafted}^2"))?;
+            if merged.is_none() && tree == self.git.tree_of(&self.tip)? {
                 dropped += 1;
                 continue;
             }
@@ -125,7 +127,8 @@ impl<'a> Line<'a> {
                     subject(&message)
                 ));
             }
-            self.tip = self.rewrite(drafted, &tree, &[&self.tip], &message)?;
+            let parents: Vec<&str> = [&*self.tip].into_iter().chain(merged.as_deref()).collect();
+            self.tip = self.rewrite(drafted, &tree, &parents, &message)?;
         }
         // A commit that only has a trailer was empty to begin with.
         if dropped > 0 && (self.tip != before || work.trailer.is_none()) {

@@ -21,7 +21,7 @@ impl<'a> Line<'a> {
     }
 
     /// The git tree of `commit` with the tasks of `before`, unless it has those.
-    fn with_tasks_of(&self, before: &str, commit: &str) -> io::Result<Option<String>> {
+    pub(super) fn with_tasks_of(&self, before: &str, commit: &str) -> io::Result<Option<String>> {
         let Some(file) = &self.task_file else { return Ok(None) };
         Ok(tasks::restore(&self.git, before, commit, file)?.map(|restored| restored.tree))
     }

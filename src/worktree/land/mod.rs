@@ -5,7 +5,7 @@
 
 mod catch_up;
 mod target;
-mod ticks;
+pub mod ticks;
 mod tree;
 
 use std::fs;

@@ -31,7 +31,7 @@ pub(super) fn by_path(ticks: &[DueTick]) -> BTreeMap<&Path, Vec<&Locator>> {
 
 /// Call this once the branch has moved. `checkout` is the top of the one that has the branch. Returns what the user
 /// should know.
-pub(super) fn deliver(ticks: &[DueTick], checkout: Option<&Path>) -> io::Result<Vec<String>> {
+pub fn deliver(ticks: &[DueTick], checkout: Option<&Path>) -> io::Result<Vec<String>> {
     let mut files: BTreeMap<PathBuf, Vec<&Locator>> = BTreeMap::new();
     for tick in ticks {
         let in_checkout = checkout.zip(tick.path.as_ref()).map(|(top, path)| top.join(path));

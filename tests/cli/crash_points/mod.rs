@@ -2,6 +2,7 @@
 //! the steps themselves recorded.
 
 mod backlogs;
+mod follower;
 mod promises;
 mod recovery;
 mod runs;
@@ -74,6 +75,9 @@ const SCENARIOS: &[Scenario] = &[
     scenario!(backlogs::a_changed_checklist, "digest."),
 ];
 
+/// It needs gh, and so has a test of its own.
+const FOLLOWER: Scenario = scenario!(follower::a_followed_stack);
+
 /// How the names of the points start that every scenario is killed at. Most of them order its facts.
 const COMMON_POINTS: [&str; 4] = ["store.facts", "control.", "talk.", "spare."];
 
@@ -100,10 +104,18 @@ fn play(scenario: &Scenario, point: &str, nth: u64) -> BTreeMap<String, u64> {
     files.map(|file| (file.file_name().into_string().unwrap(), file.metadata().unwrap().len())).collect()
 }
 
-fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
+fn points_in_the_source() -> BTreeSet<String> {
+    let mut points = BTreeSet::new();
+    for dir in ["src", "runner/src"] {
+        add_points(&Path::new(env!("CARGO_MANIFEST_DIR")).join(dir), &mut points);
+    }
+    points
+}
+
+fn add_points(dir: &Path, points: &mut BTreeSet<String>) {
     for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
-            points_in_the_source(&path, points);
+            add_points(&path, points);
             continue;
         }
         let source = fs::read_to_string(path).unwrap();
@@ -112,16 +124,15 @@ fn points_in_the_source(dir: &Path, points: &mut BTreeSet<String>) {
     }
 }
 
-/// `CRASH_PASSES` is the most passes of one point in one scenario. They are spread evenly. `CRASH_POINTS` keeps only the
-/// points whose names start with one of its words.
-fn cases(scenarios: &[&'static Scenario]) -> Vec<Case> {
-    let wanted = std::env::var("CRASH_POINTS").unwrap_or_default();
+/// `CRASH_PASSES` is the most passes of one point in one scenario. They are spread evenly. Only the points whose
+/// names start with one of `wanted` are kept.
+fn cases(scenarios: &[&'static Scenario], wanted: &[&str]) -> Vec<Case> {
     let mut cases = Vec::new();
     let mut seen = BTreeSet::new();
     for &scenario in scenarios {
         for (point, times) in play(scenario, "none", 1) {
             let is_own = COMMON_POINTS.iter().chain(scenario.own_points).any(|start| point.starts_with(start));
-            if (seen.insert(point.clone()) || is_own) && wanted.split(',').any(|start| point.starts_with(start)) {
+            if (seen.insert(point.clone()) || is_own) && wanted.iter().any(|start| point.starts_with(start)) {
                 let stride = times.div_ceil(setting("CRASH_PASSES", 3));
                 let passes = (1..=times).step_by(stride as usize);
                 cases.extend(passes.map(|nth| Case { scenario, point: point.clone(), nth }));
@@ -157,7 +168,8 @@ fn a_kill_at_any_point_breaks_no_promise() {
     let mut scenarios: Vec<&Scenario> = SCENARIOS.iter().collect();
     scenarios.retain(|scenario| has_bubblewrap || scenario.name != "a_sandbox");
     scenarios.retain(|scenario| only.as_ref().is_none_or(|name| name == scenario.name));
-    let cases = cases(&scenarios);
+    let wanted = std::env::var("CRASH_POINTS").unwrap_or_default();
+    let cases = cases(&scenarios, &wanted.split(',').collect::<Vec<_>>());
     let total = cases.len();
     assert!(total > 0, "no scenario has that name and such a point");
     let mut killed = play_all(cases);
@@ -166,12 +178,9 @@ fn a_kill_at_any_point_breaks_no_promise() {
         say_skipped(&format!("the check that every crash point is reached, since only {total} kills were chosen"));
         return;
     }
-    let mut points = BTreeSet::new();
-    ["src", "runner/src"]
-        .iter()
-        .for_each(|dir| points_in_the_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join(dir), &mut points));
-    // The suite that has a cluster covers these.
-    points.retain(|point| !point.starts_with("slurm."));
+    let mut points = points_in_the_source();
+    // The suite that has a cluster covers the first, and the test below the second.
+    points.retain(|point| !point.starts_with("slurm.") && !point.starts_with("follow."));
     if !has_bubblewrap {
         say_skipped(&format!("the crash points {SANDBOX_POINTS:?}, since bubblewrap is not installed"));
         let is_checked = |point: &String| !SANDBOX_POINTS.iter().any(|start| point.starts_with(start));
@@ -180,4 +189,17 @@ fn a_kill_at_any_point_breaks_no_promise() {
     }
     assert_eq!(points.symmetric_difference(&killed).collect::<Vec<_>>(), [""; 0], "these were never reached");
     println!("{total} kills at {} points", points.len());
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn a_kill_around_any_push_or_reply_repeats_nothing() {
+    let mut cases = cases(&[&FOLLOWER], &["follow.", "pr.push"]);
+    // A poll and a result are written many times, and all alike.
+    cases.retain(|case| case.nth == 1 || ["pr.push", "follow.reply"].iter().any(|it| case.point.starts_with(it)));
+    let mut killed = play_all(cases);
+    killed.retain(|point| point.starts_with("follow."));
+    let mut points = points_in_the_source();
+    points.retain(|point| point.starts_with("follow."));
+    assert_eq!(killed, points);
 }

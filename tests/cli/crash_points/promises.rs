@@ -32,7 +32,7 @@ pub fn check_promises(world: &World) {
                 .count();
             let is_own = step["status"] == "complete"
                 && step["finally"].is_null()
-                && !step["run"].as_str().is_some_and(|run| run.starts_with("land "))
+                && !step["run"].as_str().is_some_and(|run| run.starts_with("land ") || run.starts_with("follow "))
                 && step["run"] != "exec true"
                 && step["reusedFrom"].is_null()
                 && !["live", "peer", "critic"].iter().any(|it| step["runtime"] == *it);

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod chains;
+mod follower;
 
 use crate::support::*;
 

@@ -6,7 +6,7 @@
 use runner::crash;
 
 use crate::engine::Engine;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::hint::{Hint, Verb, hint};
 use crate::model::hooks::{CommitOptions, Refusal};
 use crate::model::id::{RunId, StepId};
@@ -52,6 +52,8 @@ pub struct Request<'a> {
     pub work: &'a Line<'a>,
     /// Present if the branch exists.
     pub update: Option<Update>,
+    /// The commit whose tests are the old ones, if the update has a later one of the base than the work started on.
+    pub tests_from: Option<String>,
     pub branch: &'a str,
     pub message: &'a str,
     pub checks: Checks,
@@ -146,6 +148,7 @@ fn describe(git: &Git, plan: &Plan, request: &Request) -> Result<PreparedCommits
         commit: commit.clone(),
         hooks_from: bottom.clone(),
         work: Change { from: work.start.clone(), to: work.record()?, files },
+        tests_from: request.tests_from.clone(),
         units: request.changes.units.clone(),
         uncommitted: work.left_out()?,
         message: request.message.to_owned(),
@@ -259,5 +262,11 @@ fn refusal(landing: &RunDir, engine: &Engine, request: &Request, fault: Option<&
         _ if let Some(advice) = &request.if_failed => advice.clone(),
         _ => hint![send_back, format!("`{command} --draft` proposes it as it is")],
     };
-    Error::new(message.trim_end()).hint(hint![advice, "; ", Verb::Status.on(landing.id()), " has more"])
+    let is_check = fault.is_some_and(|fault| fault.reason == Reason::Verify);
+    Error::of_kind(if is_check { ErrorKind::CheckFailed } else { ErrorKind::Refused }, message.trim_end()).hint(hint![
+        advice,
+        "; ",
+        Verb::Status.on(landing.id()),
+        " has more"
+    ])
 }

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use crate::engine::Engine;
 use crate::model::account::Account;
+use crate::model::backlog::BacklogTask;
 use crate::model::id::RunId;
 use crate::model::redactor::Redactor;
+use crate::model::text::fenced;
 use crate::model::work::Concern;
 use crate::model::{text, units};
 use crate::ops::deliver::land::prepared::Accepted;
@@ -71,8 +73,10 @@ impl Section<'_> {
         let parts = parts.into_iter().filter(|(_, text)| !text.is_empty());
         let text: String = parts.map(|(heading, text)| format!("## {heading}\n\n{text}\n\n")).collect();
         let [begin, end] = markers(self.engine.plan().work_id());
+        let closing = self.engine.plan().work.task.as_ref().and_then(BacklogTask::closing_line);
+        let closing = closing.map(|line| line + "\n\n").unwrap_or_default();
         // A task or an answer that has a marker must not pass for the section's start or end.
-        format!("{begin}\n\n{}{end}", text.replace(MARKER, "<!-- cohort :"))
+        format!("{begin}\n\n{closing}{}{end}", text.replace(MARKER, "<!-- cohort :"))
     }
 
     fn checks(&self) -> String {
@@ -92,13 +96,4 @@ impl Section<'_> {
     fn line(&self, words: &str, length: usize) -> String {
         text::gist(&self.redactor.apply(&text::printable(words)), length)
     }
-}
-
-/// In a fence, an `@name` notifies nobody and a `fixes #1` closes nothing.
-fn fenced(text: &str) -> String {
-    if text.is_empty() {
-        return String::new();
-    }
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    format!("{fence}text\n{text}\n{fence}")
 }

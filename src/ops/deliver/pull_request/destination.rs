@@ -2,7 +2,8 @@
 
 use crate::forge::{Gh, RepositoryName};
 use crate::model::error::{Error, Result};
-use crate::model::plan::Plan;
+use crate::model::outcome::Class;
+use crate::model::work::Work;
 use crate::worktree::Git;
 use crate::worktree::remote::Remote;
 
@@ -16,14 +17,15 @@ pub struct Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
-    pub fn of(git: &Git<'a>, gh: &Gh, plan: &Plan) -> Result<Destination<'a>> {
+    pub fn of(git: &Git<'a>, gh: &Gh, work: &Work) -> Result<Destination<'a>> {
         let remotes = git.run(&["remote"])?;
         let remotes: Vec<&str> = remotes.lines().collect();
-        let of_stack = plan.work.below.first().and_then(|lowest| lowest.branch.as_deref());
-        let own = of_stack.or(plan.work.branch.as_deref()).unwrap_or_default();
+        let of_stack = work.below.first().and_then(|lowest| lowest.branch.as_deref());
+        let own = of_stack.or(work.branch.as_deref()).unwrap_or_default();
         let name = push_remote(git, own, &remotes)?;
-        let mut remote = Remote::ask(git, &name)
-            .map_err(|error| Error::new(format!("nothing was pushed: {name} cannot be read: {error}")))?;
+        let mut remote = Remote::ask(git, &name).map_err(|error| {
+            Error::of_forge(Class::Other, format!("nothing was pushed: {name} cannot be read: {error}"))
+        })?;
 
         let pushed_to = repository_of(git, &name, true);
         let repository = pushed_to.is_some().then(|| gh.repository()).transpose()?;
@@ -60,7 +62,8 @@ impl<'a> Destination<'a> {
     /// The commit that `branch` is at, in the repository that the request goes into.
     pub fn tip_of_base(&self, branch: &str) -> Result<String> {
         let tip = if self.fork_owner.is_some() { self.remote.upstream_tip(branch) } else { self.remote.tip(branch) };
-        let tip = tip.map_err(|error| Error::from(error).within(format!("the base {branch} cannot be fetched")))?;
+        let tip = tip
+            .map_err(|error| Error::of_forge(Class::Other, format!("the base {branch} cannot be fetched: {error}")))?;
         tip.ok_or_else(|| Error::new(format!("the remote has no branch {branch}")).hint("name the base with --onto"))
     }
 }

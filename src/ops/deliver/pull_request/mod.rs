@@ -1,19 +1,24 @@
 //! `cohort pr`: pushes a run's branch, and opens or updates its pull request through `gh`.
 
+pub mod batch;
 mod body;
 mod commits;
-mod destination;
+pub mod destination;
+pub mod merged;
+pub mod refusal;
 mod start;
 mod template;
 mod unpushed;
+mod update;
 
 use std::collections::HashSet;
 
-use runner::{crash, program};
+use runner::crash;
 use serde::Serialize;
 
 use self::body::Section;
 use self::destination::Destination;
+use self::refusal::Refusal;
 use self::start::{Start, StartFinder};
 use crate::engine::Engine;
 use crate::forge::{self, Gh, NewRequest, RequestState};
@@ -21,16 +26,18 @@ use crate::model::account::Account;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::id::RunId;
-use crate::model::outcome::State;
+use crate::model::outcome::{Class, State};
 use crate::model::redactor::Redactor;
 use crate::model::span;
-use crate::model::work::{ConcernKind, Proposal, WorkRecord};
+use crate::model::span::Change;
+use crate::model::work::{ConcernKind, Proposal, Role};
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes};
 use crate::ops::deliver::land::prepared::{self, Accepted};
 use crate::ops::deliver::{new_branch, secrets, stack};
 use crate::ops::query::{result, work};
-use crate::store::RunDir;
+use crate::reconcile;
+use crate::store::{RunDir, StoredWork};
 
 /// How many characters of each task and of the answer a description has.
 const PART_LENGTH: usize = 12_000;
@@ -39,9 +46,15 @@ const PART_LENGTH: usize = 12_000;
 pub struct Options<'a> {
     /// It is opened as a draft, and also if a check fails or the run is not finished.
     pub draft: bool,
+    /// It is opened as a draft, but only if its checks pass.
+    pub opens_as_draft: bool,
     pub branch: Option<String>,
     /// Without it, the branch that the work began on, or else the repository's default.
     pub onto: Option<String>,
+    /// The run that has been found fit to be pushed. If the work has gone on since, nothing is.
+    pub head: Option<RunId>,
+    /// What its base has gained, which is to be merged into the branch. That must have no conflict.
+    pub base_merge: Option<Change>,
     pub landing: prepared::Options<'a>,
 }
 
@@ -62,6 +75,14 @@ pub struct PullRequest {
     /// It has checks, and they passed on that commit.
     pub verified: bool,
     pub warnings: Vec<String>,
+}
+
+pub enum Proposed {
+    Request(PullRequest),
+    /// Nothing was pushed to the branch of this name, since the work went back to its agent and has a new head.
+    Repaired {
+        branch: String,
+    },
 }
 
 /// What the steps of one `pr` share.
@@ -103,8 +124,18 @@ pub fn in_order(runs: &[RunDir], options: &Options) -> Result<Vec<RunDir>> {
 
 /// It proposes the head of the piece of work that `named` is a run of.
 pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<PullRequest> {
-    let work = named.work()?;
-    let run = &work.head().map_or(named.clone(), |head| work.run(head));
+    match propose(context, named, options).map_err(|refusal| refusal.error)? {
+        Proposed::Request(request) => Ok(request),
+        Proposed::Repaired { branch } => {
+            let landing = options.landing.after_repair();
+            open(context, named, &Options { branch: Some(branch), landing, ..options.clone() })
+        }
+    }
+}
+
+/// The head of `work`, which has ended and may be proposed. With what became of it, if it did not do all that it was to.
+fn head_of(work: &StoredWork, named: &RunDir, options: &Options) -> Result<(RunDir, Engine, Option<String>)> {
+    let run = work.head().map_or(named.clone(), |head| work.run(head));
     if !run.exists() {
         // An earlier run would take the later one's changes off the branch.
         return Err(Error::new(format!(
@@ -113,12 +144,14 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
             run.id()
         )));
     }
-    let (id, state) = (run.id(), result::current(run).state);
+    let (id, state) = (run.id(), result::current(&run).state);
+    if options.head.as_ref().is_some_and(|fit| fit != id) {
+        return Err(Error::new(format!("the work has gone on just now, in the run {id}")));
+    }
     if !state.has_ended() {
         return Err(Error::new(format!("the run {id} is {state}")).hint(hint![Verb::Wait.on(id), " first"]));
     }
     let engine = run.load()?;
-    let changes = changes::select(run, &[])?;
     let shortfall = shortfall(&engine, state);
     if let Some(shortfall) = shortfall.as_ref().filter(|_| !options.draft) {
         return Err(Error::new(format!("the work of the run {id} is not finished: {shortfall}")).hint(hint![
@@ -126,16 +159,22 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
             format!(" says what it needs, and `cohort pr {id} --draft` proposes it as it is")
         ]));
     }
+    Ok((run, engine, shortfall))
+}
+
+/// One try of [`open`].
+pub fn propose(context: &Context, named: &RunDir, options: &Options) -> Result<Proposed, Refusal> {
+    let work = named.work().map_err(Error::from)?;
+    let (run, engine, shortfall) = head_of(&work, named, options)?;
+    let run = &run;
+    let id = run.id();
+    let changes = changes::select(run, &[])?;
     let git = changes.git_in_checkout(context).for_user();
-    let program = program::find("gh", &context.environ, git.dir()).map_err(|missing| {
-        Error::new(format!("a pull request is opened with GitHub's CLI, and {missing}"))
-            .hint(format!("install it from https://cli.github.com, or push what `cohort apply {id} --branch` makes"))
-    })?;
-    let gh = Gh { environ: &context.environ, program, dir: git.dir() };
-    let destination = Destination::of(&git, &gh, engine.plan())?;
+    let gh = Gh::find(&context.environ, git.dir())?;
+    let destination = Destination::of(&git, &gh, &engine.plan().work)?;
     let redactor = secrets::redactor(context, run)?;
 
-    let last = work.record.proposal;
+    let last = work.record.proposal.clone();
     let request = last.as_ref().map(|last| start::request_of(&gh, last)).transpose()?.flatten();
     let mut earlier = last.clone().filter(|it| options.branch.as_ref().is_none_or(|name| *name == it.branch));
     let finder =
@@ -146,12 +185,12 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
             let has_last = last.is_published || last.commit.as_ref() == Some(&request.head_ref_oid);
             let base = request.base_ref_name.as_ref();
             if has_last && last.ends == span::ends(&changes.units) {
-                let is_done = finder.proposal_below(base).is_none();
-                return note_merged(context, &work.id, last, request, &destination, is_done);
+                return Ok(Proposed::Request(note_merged(context, &work, last, request, &destination)?));
             }
             if options.branch.as_ref() == Some(&last.branch) {
                 return Err(Error::new(format!("{} is merged, so its branch takes no more", request.url))
-                    .hint("leave out --branch, or name another"));
+                    .hint("leave out --branch, or name another")
+                    .into());
             }
             earlier = None;
             let ends =
@@ -159,8 +198,10 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
             Some(finder.after_merge(&last, base, [last.merged_ends.clone(), ends].concat())?)
         }
         (_, Some(request)) if request.state == RequestState::Closed && earlier.is_some() => {
+            context.home.update_work(&work.id, |record| record.note_closed(format!("{} was closed", request.url)))?;
             return Err(Error::new(format!("nothing was pushed: {} has been closed", request.url))
-                .hint(format!("`gh pr reopen {}` opens it again, and --branch NAME opens another", request.url)));
+                .hint(format!("`gh pr reopen {}` opens it again, and --branch NAME opens another", request.url))
+                .into());
         }
         (_, Some(_)) if earlier.is_some() => None,
         (Some(last), _) if !last.merged_ends.is_empty() => {
@@ -184,28 +225,30 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
         shortfall,
     };
     let Some(mut updated) = proposer.update_branch()? else {
-        let landing = options.landing.after_repair();
-        return open(context, named, &Options { branch: Some(proposer.branch), landing, ..options.clone() });
+        return Ok(Proposed::Repaired { branch: proposer.branch });
     };
     if id != named.id() {
         updated.warnings.push(format!("the work of {} is in the run {id}, so that is proposed", named.id()));
     }
-    proposer.publish(updated)
+    Ok(Proposed::Request(proposer.publish(updated)?))
 }
 
-/// Work that is merged into the branch of the work below it is not done, since that may never be merged with it.
 fn note_merged(
     context: &Context,
-    work: &RunId,
+    work: &StoredWork,
     proposal: Proposal,
     request: forge::PullRequest,
     destination: &Destination,
-    is_done: bool,
 ) -> Result<PullRequest> {
-    let mark = |record: &mut WorkRecord| {
-        record.proposal.iter_mut().filter(|now| **now == proposal).for_each(|now| now.is_merged = is_done);
-    };
-    crash::around("pr.merged", || context.home.update_work(work, mark))?;
+    let mut warnings = Vec::new();
+    if let Some(merge) = merged::merge_of(context, work, &request)? {
+        // Tasks that wait for the work start from that commit. If it cannot be fetched, they say so.
+        let _ = merge.base.as_ref().map(|base| destination.tip_of_base(base));
+        warnings.extend(
+            merge.run.is_none().then(|| "that is the branch of the work below it, so it stays proposed".into()),
+        );
+        warnings.extend(merged::record(context, work, merge)?);
+    }
     Ok(PullRequest {
         url: request.url,
         branch: proposal.branch,
@@ -215,9 +258,7 @@ fn note_merged(
         merged: true,
         commit: proposal.commit.unwrap_or(request.head_ref_oid),
         verified: false,
-        warnings: Vec::from_iter(
-            (!is_done).then(|| "that is the branch of the work below it, so it stays proposed".into()),
-        ),
+        warnings,
     })
 }
 
@@ -261,12 +302,10 @@ impl Proposer<'_> {
         let &Proposer { context, run, engine, ref redactor, ref branch, .. } = self;
         let plan = engine.plan();
         let remote = self.destination.remote.name().to_owned();
-        let record =
-            |proposal: Proposal| context.home.update_work(plan.work_id(), |record| record.proposal = Some(proposal));
-        record(proposal.clone())?;
+        context.home.update_work(plan.work_id(), |record| record.proposal = Some(proposal.clone()))?;
         // The commit is named, since the branch may get others that no check has seen.
         crash::around("pr.push", || self.destination.remote.push(&accepted.commit, branch)).map_err(|error| {
-            Error::new(format!("the push to {remote} was rejected or failed: {error}"))
+            Error::of_forge(Class::Other, format!("the push to {remote} was rejected or failed: {error}"))
                 .hint(format!("the work is on the branch {branch}; put that right, and repeat this command"))
         })?;
 
@@ -284,7 +323,10 @@ impl Proposer<'_> {
         // It is read again, since a person may have edited it during the push.
         let published = crash::around("pr.open", || match self.own_request(&accepted.commit)? {
             Some(request) => {
-                base.clone_from(&request.base_ref_name);
+                match self.options.onto.as_ref().filter(|onto| Some(*onto) != request.base_ref_name.as_ref()) {
+                    Some(onto) => self.gh.set_base(&request, onto)?,
+                    None => base.clone_from(&request.base_ref_name),
+                }
                 self.gh.set_body(&request, &section.put_into(&request.body)).map(|()| (request.url, true))
             }
             None => {
@@ -299,13 +341,21 @@ impl Proposer<'_> {
                     base: base.as_deref(),
                     title: &account.title,
                     body: &section.put_into(template.as_deref().unwrap_or_default()),
-                    is_draft: self.options.draft,
+                    is_draft: self.options.draft || self.options.opens_as_draft,
                 };
                 self.gh.create(&request).map(|url| (url, false))
             }
         });
         let (url, updated) = published.map_err(|error| error.within(format!("{branch} is pushed")))?;
-        record(Proposal { url: Some(url.clone()), is_published: true, earlier: None, base: base.clone(), ..proposal })?;
+        let proposal =
+            Proposal { url: Some(url.clone()), is_published: true, earlier: None, base: base.clone(), ..proposal };
+        context.home.update_work(plan.work_id(), |record| {
+            record.proposal = Some(proposal);
+            record.note_open();
+            let own = record.runs.iter_mut().find(|member| member.run == *run.id() && member.role == Role::Repair);
+            own.into_iter().for_each(|repair| repair.has_stood = true);
+        })?;
+        reconcile::wake_work_followers(&context.home, plan.work_id())?;
         let has_passed = !accepted.checks.is_empty() && accepted.failure.is_none();
         let verified = has_passed && concerns.is_empty() && shortfall.is_none();
         Ok(PullRequest {

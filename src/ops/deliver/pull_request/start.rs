@@ -1,12 +1,14 @@
 //! Where the branch of a new request starts, if not where its work did: after a merge, or on the request below it.
 
 use super::destination::Destination;
+use super::merged;
 use crate::forge::{Gh, PullRequest, RequestState};
 use crate::model::error::{Error, Result};
 use crate::model::plan::Plan;
 use crate::model::span::{self, Change};
 use crate::model::work::{Ends, Proposal};
 use crate::ops::Context;
+use crate::store::Standing;
 
 #[derive(Default)]
 pub struct Start {
@@ -34,15 +36,10 @@ pub fn request_of(gh: &Gh, proposal: &Proposal) -> Result<Option<PullRequest>> {
 }
 
 impl StartFinder<'_> {
-    /// That of the work below whose branch is `base`.
-    pub fn proposal_below(&self, base: Option<&String>) -> Option<Proposal> {
-        let mut below = self.plan.work.below.iter().filter_map(|run| self.context.home.work(&run.work).ok());
-        below.find_map(|work| work.record.proposal.filter(|proposal| Some(&proposal.branch) == base))
-    }
-
     /// On `base` as it is now, which has the work of `proposal` up to `merged_ends` in whatever form.
     pub fn after_merge(&self, proposal: &Proposal, base: Option<&String>, mut merged_ends: Ends) -> Result<Start> {
-        let below = self.proposal_below(base).map(|below| request_of(self.gh, &below)).transpose()?.flatten();
+        let below = merged::work_with_branch(self.context, self.plan, base).and_then(|work| work.record.proposal);
+        let below = below.map(|below| request_of(self.gh, &below)).transpose()?.flatten();
         let mut base = base.filter(|base| self.destination.has_base(base)).cloned();
         // The branch below leads nowhere any more, and may have been merged before this was merged into it.
         if below.is_some_and(|request| request.state != RequestState::Open) {
@@ -55,8 +52,30 @@ impl StartFinder<'_> {
         Ok(Start { commit, base: Some(base), merged_ends, hook_edits: proposal.hook_edits.clone() })
     }
 
-    /// Present if the work is stacked on one piece of work, and that has a request which is open or merged.
+    /// Present if all the work that it is stacked on is known to be merged, even if that has been removed since.
+    fn after_all_merges(&self) -> Result<Option<Start>> {
+        let mut hook_edits = Vec::new();
+        let mut base = None;
+        for id in &self.plan.work.stacked_on {
+            let Ok(below) = self.context.home.work(id) else { return Ok(None) };
+            let Standing::Merged(merge) = below.standing(None) else { return Ok(None) };
+            hook_edits.extend(below.record.proposal.into_iter().flat_map(|proposal| proposal.hook_edits));
+            base = merge.base.filter(|base| self.destination.has_base(base));
+        }
+        let Some(base) = base.map(|base| self.onto.cloned().unwrap_or(base)) else { return Ok(None) };
+        Ok(Some(Start {
+            commit: self.destination.tip_of_base(&base)?,
+            base: Some(base),
+            hook_edits,
+            ..Start::default()
+        }))
+    }
+
+    /// Present if the work is stacked on merged work, or on one piece of work that has an open request.
     pub fn on_request_below(&self) -> Result<Option<Start>> {
+        if let Some(start) = self.after_all_merges()? {
+            return Ok(Some(start));
+        }
         let [id] = &self.plan.work.stacked_on[..] else { return Ok(None) };
         let Ok(below) = self.context.home.work(id) else { return Ok(None) };
         let Some(proposal) = &below.record.proposal else { return Ok(None) };

@@ -20,6 +20,8 @@ use crate::store::{Standing, StoredWork};
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     NotATask,
+    /// It is an issue that nobody with write access has written or labelled.
+    Untrusted,
     Done,
     /// Its source says not to start it.
     Held,
@@ -76,7 +78,15 @@ impl Source {
         {
             return has_landed(&commit.id);
         }
-        let Some(work) = work else { return Fate::Starts { replaces: None } };
+        let Some(work) = work else {
+            return match self.issues.as_ref().and_then(|issues| issues.taken.get(&task.id)).filter(|_| !is_named) {
+                Some(url) => Fate::Left(
+                    Cause::HasWork,
+                    format!("{url} is to close it; --only {} starts it too", task.id.trim_start_matches('#')),
+                ),
+                None => Fate::Starts { replaces: None },
+            };
+        };
         if let Some(commit) = work.record.landings.iter().rev().find_map(|landed| self.commit_of(context, landed)) {
             return has_landed(&commit);
         }
@@ -84,6 +94,8 @@ impl Source {
         let is_reopened = work.record.dismissal.as_ref().is_some_and(|dismissal| dismissal.is_withdrawn);
         let is_dismissed = work.record.dismissal.is_some() || work.head_run().is_none();
         match work.standing(self.branch.as_deref()) {
+            // Those that wait for it then start from the commit that merged it, which the checkout may lack.
+            Standing::Merged(merge) => Fate::HasWork(Cause::Landed, format!("it was merged, as {}", merge.url), id),
             _ if is_dismissed && is_named || is_reopened => Fate::Starts { replaces: Some(id) },
             Standing::Landed(landing) => {
                 let way_on = if is_dismissed {

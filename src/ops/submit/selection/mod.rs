@@ -150,6 +150,7 @@ impl Source {
                     title,
                     tick: tick.map(past_links),
                     read_on: self.read_on.clone(),
+                    is_issue: self.issues.is_some(),
                 }),
                 after: self.awaited(task).filter_map(wait).collect(),
                 existing: if let Fate::Repeated(run) = fate { Some(run.clone()) } else { None },

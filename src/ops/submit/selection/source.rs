@@ -9,8 +9,9 @@ use runner::sandbox::real;
 use serde_json::json;
 
 use crate::backlog::{self, Backlog, Task};
+use crate::forge::{Gh, Issues};
 use crate::model::backlog::{Format, SourceRecord};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::spec::Options;
 use crate::model::work::Landed;
 use crate::ops::Context;
@@ -36,6 +37,8 @@ pub struct Source {
     pub(super) branch: Option<String>,
     /// The branch that is checked out there.
     pub(super) read_on: Option<String>,
+    /// Present if it has come from GitHub: what else is known of its issues.
+    pub(super) issues: Option<Issues>,
 }
 
 impl Source {
@@ -97,8 +100,57 @@ impl Source {
             Some(_) | None => None,
         };
         let read_on = git.as_ref().and_then(checkout::branch);
-        let places = backlog.tasks.iter().enumerate().map(|(index, task)| (task.id.clone(), index)).collect();
-        Ok(Source { places, read_on, name, key, former_keys, is_tracked, backlog, top, branch })
+        Ok(Source {
+            places: places_in(&backlog),
+            read_on,
+            name,
+            key,
+            former_keys,
+            is_tracked,
+            backlog,
+            top,
+            branch,
+            issues: None,
+        })
+    }
+
+    /// The open issues that `search` finds in the repository on GitHub. All searches of it share one record.
+    pub fn of_issues(context: &Context, search: &str, options: &Options) -> Result<Source> {
+        if context.bounds.is_some() {
+            return Err(Error::new("GitHub's issues cannot be read from the sandbox that this step is in"));
+        }
+        let cwd = validate::directory(context, options.cwd.as_deref())?;
+        let (top, scope) = checkout::locate(&Git::new(&context.environ, &cwd)).map_err(|error| {
+            Error::new(format!("{} has no issues: {error}", cwd.display()))
+                .hint("run it in a checkout of their repository")
+        })?;
+        let gh = Gh::find(&context.environ, &top)?;
+        let repository = gh.repository()?;
+        let mut issues = gh.issues(&repository, search, &context.settings()?.github.bots)?;
+        let name = format!("{}/{}", repository.name.owner, repository.name.name);
+        let source = backlog::Source {
+            files: &*context.files,
+            path: Path::new(&name),
+            name: &name,
+            by: None,
+            in_order: options.in_order,
+        };
+        let backlog = backlog::read_issues(&source, &std::mem::take(&mut issues.listed))?;
+        let git = Git::new(&context.environ, &top);
+        Ok(Source {
+            places: places_in(&backlog),
+            key: Some(digest::of_bytes(
+                json!([scope.to_string_lossy(), "issues", repository.id]).to_string().as_bytes(),
+            )),
+            former_keys: Vec::new(),
+            is_tracked: false,
+            branch: options.land.then(|| landing::branch(&git, options.onto.as_deref())).transpose()?,
+            read_on: checkout::branch(&git),
+            top: Some(top),
+            issues: Some(issues),
+            name,
+            backlog,
+        })
     }
 
     /// Its record, or else the one that it had before it was renamed.
@@ -175,6 +227,10 @@ pub struct History {
     /// The commits that say they have landed a task of the source, by that task's id.
     pub landed: HashMap<String, Vec<trailers::Commit>>,
     pub reverts: Reverts,
+}
+
+fn places_in(backlog: &Backlog) -> HashMap<String, usize> {
+    backlog.tasks.iter().enumerate().map(|(index, task)| (task.id.clone(), index)).collect()
 }
 
 /// `file` is absent for stdin, and `top` outside a repository.

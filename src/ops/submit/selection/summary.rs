@@ -61,6 +61,12 @@ impl Source {
             cause: Cause::NotATask,
             why: it.why.clone(),
         });
+        let untrusted = self.issues.iter().flat_map(|issues| &issues.untrusted).map(|it| PassedOver {
+            id: it.id.clone(),
+            title: it.title.clone(),
+            cause: Cause::Untrusted,
+            why: it.why.clone(),
+        });
         Summary {
             source: self.name.clone(),
             format: self.backlog.format,
@@ -68,7 +74,7 @@ impl Source {
             done: fates.iter().filter(|fate| matches!(fate, Fate::Settled(..))).count(),
             waiting: open().filter(|(task, _)| waits(task)).count(),
             tasks: chosen.collect(),
-            passed_over: left.chain(no_tasks).collect(),
+            passed_over: untrusted.chain(left).chain(no_tasks).collect(),
         }
     }
 }

@@ -43,7 +43,10 @@ fn dependencies_of(home: &Home, work: &StoredWork, in_order: bool) -> Option<Has
     let start = run.plan_as_submitted().ok()?.start.filter(|start| start.in_order == in_order)?;
     let progress = |work: StoredWork| {
         let standing = work.standing(start.branch());
-        (work.id, matches!(standing, Standing::Landed(_) | Standing::DoneByHand | Standing::Dropped))
+        (
+            work.id,
+            matches!(standing, Standing::Landed(_) | Standing::Merged(_) | Standing::DoneByHand | Standing::Dropped),
+        )
     };
     let of_tasks = start.dependencies.iter().filter(|dependency| dependency.task.is_some());
     of_tasks.map(|dependency| home.current_work(&dependency.work).ok().map(progress)).collect()
@@ -104,7 +107,7 @@ impl Source {
                     None
                 }
                 _ if !work.record.landings.is_empty() => self.merged(context, work),
-                _ if !self.speaks_for(work) => None,
+                _ if work.record.merged.is_some() || !self.speaks_for(work) => None,
                 (_, State::Done) if work.record.replacement == Some(Replacement::DoneByHand) => None,
                 (_, State::Done) => match (unstarted(work), work.standing(None)) {
                     (Some(run), _) | (None, Standing::Stopped(run, RunState::Failed | RunState::Cancelled)) => {

@@ -2,41 +2,16 @@
 
 use serde_json::json;
 
+use super::site::{as_reviewer, with_github};
 use crate::branches::finished;
 use crate::hooks::{by_agent, work};
-use crate::pull_requests::{Pulls, body_of, with_github};
 use crate::support::*;
-use crate::talk::add_live_agent;
-
-fn field(pulls: &Pulls, index: usize, name: &str) -> String {
-    pulls.lock().unwrap()[index][name].as_str().unwrap().to_owned()
-}
-
-/// Runs `script` in another person's clone, on `branch`, and pushes.
-fn as_reviewer(world: &World, branch: &str, script: &str) {
-    let clone = format!("rm -rf ../other; git clone -q -b {branch} ../remote ../other; cd ../other");
-    let name = "git config user.name R; git config user.email r@example.com";
-    world.sh(&format!("set -e; {clone}; {name}; {script}; git push -qf")).ok();
-}
-
-fn squash(world: &World, pulls: &Pulls, index: usize) {
-    let branch = field(pulls, index, "headRefName");
-    let merge = format!("git merge -q --squash origin/{branch}; git commit -qm Squashed; git push -q origin :{branch}");
-    as_reviewer(world, "main", &merge);
-    pulls.lock().unwrap()[index]["state"] = "MERGED".into();
-}
-
-/// The lines that a request adds and removes, after the number of its commits.
-fn shown(world: &World, pulls: &Pulls, index: usize) -> String {
-    let [base, head] = ["baseRefName", "headRefName"].map(|name| field(pulls, index, name));
-    let lines = format!("git rev-list --count {base}..{head}; git diff {base}...{head} | grep '^[-+][a-z]'");
-    world.sh(&format!("cd ../remote; {{ {lines}; }} | xargs")).ok()
-}
 
 #[test]
 #[ignore = "needs gh"]
 fn the_base_is_the_branch_that_the_work_began_on() {
-    let (world, pulls) = with_github();
+    let (world, github) = with_github();
+    github.call("repository", json!({"name": "former-owner/r"}));
     world.sh("git remote set-url origin http://github.localhost/former-owner/r.git").ok();
     world.sh("git switch -qc release; git commit -q --allow-empty -m Only; git push -q origin release").ok();
     let on_branch = finished(&world, "echo b > b", "B");
@@ -50,16 +25,22 @@ fn the_base_is_the_branch_that_the_work_began_on() {
     let opened = world.cohort(&format!("pr {named} {empty} {local} --json")).code(1);
     assert_has(&opened.stderr, &[&format!("{empty} was not proposed")]);
     assert_eq!(each(&opened.json(), "base"), json!(["release", "main"]));
-    assert_eq!([0, 1, 2].map(|index| shown(&world, &pulls, index)), ["1 +b", "1 +c", "1 +d"]);
+    assert_eq!([1, 2, 3].map(|number| github.shown(&world, number)), ["1 +b", "1 +c", "1 +d"]);
+    world.cohort(&format!("pr {local} --onto release")).ok();
+    assert_eq!(github.field(3, "baseRefName"), "release");
 }
 
 #[test]
 #[ignore = "needs gh"]
 fn a_request_from_a_fork_names_its_owner_and_builds_on_what_only_the_upstream_has() {
-    let (mut world, pulls) = with_github();
+    let (mut world, github) = with_github();
     world.set("GH_REPO", "github.localhost/o/r");
     let upstream = "http://github.localhost/o/r.git";
     world.sh("git remote set-url origin http://github.localhost/me/r.git; git init -q --bare ../upstream").ok();
+    for (name, dir, is_fork) in [("me/r", "remote", true), ("unrelated/r", "remote", false)] {
+        github.call("repository", json!({"name": name, "dir": world.path(dir), "isFork": is_fork}));
+    }
+    github.call("move", json!({"dir": world.path("upstream")}));
     world.sh(&format!("git remote add upstream {upstream}; git config url.$WORLD/upstream.insteadOf {upstream}")).ok();
     world.sh("echo new > b; git add b; git commit -qm Theirs; git push -q upstream main").ok();
     let id = finished(&world, "echo mine >> b", "B");
@@ -70,29 +51,28 @@ fn a_request_from_a_fork_names_its_owner_and_builds_on_what_only_the_upstream_ha
         let opened = world.cohort(&format!("pr {id} --branch b --json")).code(0).json();
         assert_eq!(json!([opened["base"], opened["updated"], opened["warnings"]]), json!(["main", is_update, []]));
     }
-    assert_eq!(pulls.lock().unwrap()[0]["headRepositoryOwner"]["login"], "me");
+    assert_eq!(github.pulls()[0]["from"], "me/r");
     assert_eq!(world.sh("git -C ../remote rev-parse b~").ok(), world.sh("git rev-parse main").ok());
 }
 
 #[test]
 #[ignore = "needs gh"]
 fn stacked_work_goes_on_the_request_below_it_or_on_its_squash() {
-    let (world, pulls) = with_github();
-    add_live_agent(&world, "");
+    let (world, github) = with_github();
     let first = by_agent(&world, "echo one > b", "");
     let second = by_agent(&world, "echo two >> b", &format!("--base {first}"));
     let third = by_agent(&world, "echo three > c", &format!("--base {first}"));
     world.cohort(&format!("pr {second} {first}")).ok();
-    assert_eq!(field(&pulls, 1, "baseRefName"), format!("cohort/{first}"));
+    assert_eq!(github.field(2, "baseRefName"), format!("cohort/{first}"));
     world.cohort(&format!("continue {second} -w 'DO echo more >> b'")).ok();
     world.cohort(&format!("pr {second}")).ok();
-    assert_eq!(shown(&world, &pulls, 1), "2 +two +more");
+    assert_eq!(github.shown(&world, 2), "2 +two +more");
 
-    squash(&world, &pulls, 0);
+    github.call("merge", json!({"number": 1}));
     world.cohort(&format!("pr {third}")).ok();
-    assert_eq!([field(&pulls, 2, "baseRefName"), shown(&world, &pulls, 2)], ["main", "1 +three"]);
+    assert_eq!([github.field(3, "baseRefName"), github.shown(&world, 3)], ["main", "1 +three"]);
 
-    pulls.lock().unwrap()[1]["state"] = "MERGED".into();
+    github.call("merge", json!({"number": 2}));
     assert_has(world.cohort(&format!("pr {second}")).code(0).stderr, &["it stays proposed"]);
     assert_eq!(work(&world, &second)["state"], "proposed");
 
@@ -104,11 +84,10 @@ fn stacked_work_goes_on_the_request_below_it_or_on_its_squash() {
 #[test]
 #[ignore = "needs gh"]
 fn merged_work_is_done_and_its_follow_up_has_only_what_is_new() {
-    let (world, pulls) = with_github();
-    add_live_agent(&world, "");
+    let (world, github) = with_github();
     let id = by_agent(&world, "echo one > b", "");
     world.cohort(&format!("pr {id}")).ok();
-    squash(&world, &pulls, 0);
+    github.squash(1);
     assert_eq!(world.cohort(&format!("pr {id} --json")).code(0).json()["merged"], true);
     assert_eq!(work(&world, &id)["state"], "applied");
     assert_eq!(world.sh("git -C ../remote branch | xargs").ok(), "main");
@@ -116,7 +95,7 @@ fn merged_work_is_done_and_its_follow_up_has_only_what_is_new() {
     for (line, expected) in [("two", "1 +two"), ("three", "2 +two +three")] {
         world.cohort(&format!("continue last -w 'DO echo {line} >> b'")).ok();
         world.sh("cohort pr last && cohort gc --older-than 0 && git gc -q --prune=now").ok();
-        assert_eq!(shown(&world, &pulls, 1), expected);
+        assert_eq!(github.shown(&world, 2), expected);
     }
 
     // What a rejected push has kept from a request is new after its merge.
@@ -124,21 +103,21 @@ fn merged_work_is_done_and_its_follow_up_has_only_what_is_new() {
     world.program("../remote/hooks/pre-receive", "#!/bin/sh\nexit 1\n");
     world.cohort("pr last").refused(&["rejected"]);
     world.sh("rm ../remote/hooks/pre-receive").ok();
-    squash(&world, &pulls, 1);
+    github.squash(2);
     world.cohort("pr last").ok();
-    assert_eq!(shown(&world, &pulls, 2), "1 +four");
+    assert_eq!(github.shown(&world, 3), "1 +four");
 
-    pulls.lock().unwrap()[2]["state"] = "CLOSED".into();
+    github.set(3, "state", "CLOSED");
     world.cohort("pr last").refused(&["has been closed", "gh pr reopen"]);
+    assert_eq!(work(&world, &id)["concerns"][0]["kind"], "closed");
     world.cohort("pr last --branch again").ok();
-    assert_eq!(shown(&world, &pulls, 3), "1 +four");
+    assert_eq!(github.shown(&world, 4), "1 +four");
 }
 
 #[test]
 #[ignore = "needs gh"]
 fn the_work_goes_on_from_what_a_reviewer_has_pushed_and_is_checked_with_it() {
-    let (world, pulls) = with_github();
-    add_live_agent(&world, "");
+    let (world, github) = with_github();
     let id = by_agent(&world, "echo one > b", "--verify 'test ! -e bad'");
     world.cohort(&format!("pr {id} --branch b")).ok();
     let ways = [
@@ -149,7 +128,7 @@ fn the_work_goes_on_from_what_a_reviewer_has_pushed_and_is_checked_with_it() {
         as_reviewer(&world, "b", script);
         world.cohort(&format!("continue {id} -w 'DO echo {line} >> b'")).ok();
         world.cohort(&format!("pr {id}")).ok();
-        assert_eq!(shown(&world, &pulls, 0), expected);
+        assert_eq!(github.shown(&world, 1), expected);
     }
     as_reviewer(&world, "b", "git reset -q --hard HEAD~; git commit -q --amend -m Stale");
     assert_has(world.cohort(&format!("pr {id}")).code(0).stderr, &["dropped a part of the work"]);
@@ -160,14 +139,14 @@ fn the_work_goes_on_from_what_a_reviewer_has_pushed_and_is_checked_with_it() {
 #[test]
 #[ignore = "needs gh"]
 fn the_description_starts_with_the_template_as_the_base_has_it() {
-    let (world, pulls) = with_github();
+    let (world, github) = with_github();
     world.write(".github/PULL_REQUEST_TEMPLATE/one-of-several.md", "Not this");
     world.write("docs/Pull_Request_Template.txt", "\u{feff}## Rollback plan\r\n");
     world.sh("git add .; git commit -qm Template; git push -q").ok();
     let id = finished(&world, "echo Mine > docs/Pull_Request_Template.txt", "B");
     for _ in 0..2 {
         world.cohort(&format!("pr {id}")).ok();
-        let body = body_of(&pulls, 0);
+        let body = github.field(1, "body");
         assert!(body.starts_with("## Rollback plan") && body.matches("Rollback").count() == 1, "{body}");
     }
 }
@@ -175,12 +154,12 @@ fn the_description_starts_with_the_template_as_the_base_has_it() {
 #[test]
 #[ignore = "needs gh"]
 fn a_rerun_takes_back_nothing_that_is_merged() {
-    let (world, pulls) = with_github();
+    let (world, github) = with_github();
     let id = finished(&world, "echo made > $COHORT_RUN_ID", "B");
     world.cohort(&format!("pr {id}")).ok();
-    squash(&world, &pulls, 0);
+    github.squash(1);
     world.cohort(&format!("rerun {id} --from 1 --wait")).ok();
     world.cohort(&format!("pr {id}")).ok();
-    assert_eq!(shown(&world, &pulls, 1), "1 +made");
-    world.sh(&format!("git -C ../remote cat-file -e {}:{id}", field(&pulls, 1, "headRefName"))).ok();
+    assert_eq!(github.shown(&world, 2), "1 +made");
+    world.sh(&format!("git -C ../remote cat-file -e {}:{id}", github.field(2, "headRefName"))).ok();
 }

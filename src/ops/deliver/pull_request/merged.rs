@@ -1,0 +1,75 @@
+//! Records that the pull request of a piece of work has been merged.
+
+use runner::crash;
+
+use crate::forge::PullRequest;
+use crate::model::backlog::Tick;
+use crate::model::error::Result;
+use crate::model::plan::Plan;
+use crate::model::span;
+use crate::model::tick::DueTick;
+use crate::model::work::{Merge, WorkRecord};
+use crate::ops::Context;
+use crate::reconcile;
+use crate::store::StoredWork;
+use crate::worktree::land::ticks;
+use crate::worktree::{Git, tasks};
+
+/// The work below that of `plan` whose request has the branch `base`.
+pub fn work_with_branch(context: &Context, plan: &Plan, base: Option<&String>) -> Option<StoredWork> {
+    let has_it = |record: &WorkRecord| {
+        let mut branches = record.proposal.iter().map(|it| &it.branch).chain(record.merged.iter().map(|it| &it.branch));
+        branches.any(|branch| Some(branch) == base)
+    };
+    let mut below = plan.work.below.iter().filter_map(|run| context.home.work(&run.work).ok());
+    below.find(|work| has_it(&work.record))
+}
+
+/// What it means for `work` that its `request` is merged.
+///
+/// Work that is merged into the branch of the work below it is not done, since that may never be merged with it.
+pub fn merge_of(context: &Context, work: &StoredWork, request: &PullRequest) -> Result<Option<Merge>> {
+    let Some(proposal) = &work.record.proposal else { return Ok(None) };
+    let head = work.head_run().map(|head| head.load()).transpose()?;
+    // The last push may have gone unrecorded.
+    let has_last = proposal.is_published || proposal.commit.as_ref() == Some(&request.head_ref_oid);
+    let done = head.filter(|head| {
+        let is_whole = has_last && head.state().has_ended() && proposal.ends == span::ends(&head.complete_units());
+        is_whole && work_with_branch(context, head.plan(), request.base_ref_name.as_ref()).is_none()
+    });
+    Ok(Some(Merge {
+        url: request.url.clone(),
+        branch: proposal.branch.clone(),
+        head: request.head_ref_oid.clone(),
+        base: request.base_ref_name.clone(),
+        commit: request.merged_as().to_owned(),
+        run: done.map(|head| head.plan().run_id.clone()),
+    }))
+}
+
+/// Returns what the user should know.
+pub fn record(context: &Context, work: &StoredWork, merge: Merge) -> Result<Vec<String>> {
+    let done = merge.run.as_ref().map(|run| context.home.run(run).plan()).transpose()?;
+    let notes = done.map(|plan| tick_untracked(context, &plan)).transpose()?.unwrap_or_default();
+    let mark = |record: &mut WorkRecord| {
+        if let Some(proposal) = record.proposal.as_mut().filter(|it| Some(&**it) == work.record.proposal.as_ref()) {
+            proposal.is_merged = merge.run.is_some();
+        }
+        record.note_open();
+        record.merged = Some(merge);
+    };
+    crash::around("pr.merged", || context.home.update_work(&work.id, mark))?;
+    reconcile::wake_work_followers(&context.home, &work.id)?;
+    Ok(notes)
+}
+
+/// A file that git tracks gets its tick with the request's commit.
+fn tick_untracked(context: &Context, plan: &Plan) -> Result<Vec<String>> {
+    let Some(submitted) = plan.submitted_task() else { return Ok(Vec::new()) };
+    let Some(Tick::Edit { file, locator }) = submitted.task.tick.clone() else { return Ok(Vec::new()) };
+    let git = Git::new(&context.environ, &submitted.checkout);
+    if submitted.file().is_some_and(|own| tasks::is_tracked(&git, &own.path).unwrap_or(true)) {
+        return Ok(Vec::new());
+    }
+    Ok(ticks::deliver(&[DueTick { path: None, untracked: Some(file), locator }], None)?)
+}

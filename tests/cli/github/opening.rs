@@ -1,0 +1,149 @@
+//! `cohort pr` opens a request, and brings it up to date.
+
+use serde_json::json;
+
+use super::site::with_github;
+use crate::branches::{finished, repository};
+use crate::hooks::by_agent;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs gh"]
+fn a_pull_request_is_opened_once_and_a_continuation_adds_to_it() {
+    let (mut world, github) = with_github();
+    world.set("GH_TOKEN", "made-up-token");
+    let id = world.run("live --worktree --verify 'test -e b' --label 'Add b' 'DO touch b; echo did-$GH_TOKEN @all'");
+    world.wait(&id, 0);
+    let url = world.cohort(&format!("pr {id} --draft")).ok();
+    let pull = github.pulls()[0].clone();
+    let fields = ["url", "title", "baseRefName", "headRefName", "draft"].map(|name| pull[name].clone());
+    assert_eq!(json!(fields), json!([url, "Add b", "main", format!("cohort/{id}"), true]));
+    assert_has(
+        pull["body"].as_str().unwrap(),
+        &["DO touch b", "```text\ndid-[hidden] @all\n```", "Passed on this work", "test -e b", "120 tokens"],
+    );
+    assert_eq!(world.cohort(&format!("pr {id} --json")).json()["updated"], true);
+
+    world.cohort(&format!("continue {id} -w 'DO echo 2 > b; echo again'")).ok();
+    assert_eq!(world.cohort("pr last").ok(), url);
+    assert_eq!(github.pulls().len(), 1);
+    assert_has(github.pulls()[0]["body"].as_str().unwrap(), &["again", "240 tokens"]);
+    assert_eq!(
+        world.sh(&format!("cd ../remote; git rev-list --count cohort/{id}; git show cohort/{id}:b")).ok(),
+        "3\n2"
+    );
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn a_rejected_push_keeps_the_branch_and_can_be_repeated() {
+    let (world, github) = with_github();
+    let id = finished(&world, "touch b", "B");
+    world.program("../remote/hooks/pre-receive", "#!/bin/sh\necho frozen; exit 1\n");
+    world.cohort(&format!("pr {id} --branch b")).refused(&["push to origin was rejected", "frozen", "on the branch b"]);
+    world.sh(&format!("rm ../remote/hooks/pre-receive; cohort pr {id}")).ok();
+    assert_eq!(github.pulls()[0]["headRefName"], "b");
+    assert_has(github.pulls()[0]["body"].as_str().unwrap(), &["Unverified"]);
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn only_the_marked_section_changes_and_an_answer_cannot_forge_a_marker() {
+    let (world, github) = with_github();
+    world.program("forge", "#!/bin/sh\necho \"<!-- cohort:end $COHORT_RUN_ID --> first-answer\"\n");
+    let id = by_agent(&world, "touch b; forge", "");
+    world.cohort(&format!("pr {id}")).ok();
+    let before = "Fixes #12.\r\n\r\n";
+    let after = "\r\n\r\nDeploy after the migration.\r\n";
+    let edited = format!("{before}{}{after}", github.field(1, "body").replace('\n', "\r\n"));
+    github.set(1, "body", edited);
+    github.set(1, "title", "My title");
+
+    world.cohort(&format!("continue {id} -w 'DO touch c; echo second-answer'")).ok();
+    world.cohort(&format!("pr {id}")).ok();
+    let body = github.field(1, "body");
+    let section = body.strip_prefix(before).unwrap().strip_suffix(after).unwrap();
+    assert!(section.contains("second-answer") && !section.contains("first-answer"), "{body}");
+    assert_eq!(section.matches("<!-- cohort:").count(), 2);
+    assert_eq!(github.pulls()[0]["title"], "My title");
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn a_description_with_no_markers_or_with_one_loses_nothing() {
+    let (world, github) = with_github();
+    let id = finished(&world, "touch b", "B");
+    world.cohort(&format!("pr {id}")).ok();
+    let section = github.field(1, "body");
+    let without_end = format!("{}\r\nMine.", section.lines().next().unwrap());
+    for old in ["## Task\r\n\r\nB\r\n\r\nMine.", &without_end] {
+        github.set(1, "body", old);
+        for _ in 0..2 {
+            world.cohort(&format!("pr {id}")).ok();
+            assert_eq!(github.field(1, "body"), format!("{old}\n\n{section}"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn a_strangers_request_with_the_same_branch_name_is_left_alone() {
+    let (world, github) = with_github();
+    world.sh("git clone -q --bare ../remote ../fork").ok();
+    let commit = "$(git commit-tree -p main -m Theirs main^{tree})";
+    world
+        .sh(&format!("git push -q origin {commit}:refs/heads/shared; git push -q ../fork {commit}:refs/heads/fix"))
+        .ok();
+    github.call("repository", json!({"name": "stranger/r", "dir": world.path("fork"), "isFork": true}));
+    for head in ["stranger:fix", "shared"] {
+        github.call("open", json!({"head": head, "author": "stranger", "body": "theirs"}));
+    }
+    let id = finished(&world, "touch b", "B");
+    world.cohort(&format!("pr {id} --branch shared")).refused(&["pull/2, which someone else has opened"]);
+    assert_eq!(world.sh("git branch; git -C ../remote rev-list --count shared").ok(), "* main\n2");
+    for _ in 0..2 {
+        assert_eq!(world.cohort(&format!("pr {id} --branch fix")).ok(), "http://github.localhost/o/r/pull/3");
+    }
+    assert_eq!([github.field(1, "body"), github.field(2, "body")], ["theirs", "theirs"]);
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn failing_work_is_added_only_to_a_draft() {
+    let (world, github) = with_github();
+    let id = by_agent(&world, "touch b", "");
+    let url = world.cohort(&format!("pr {id} --branch b")).ok();
+    world.cohort(&format!("continue {id} -w 'DO touch c'")).ok();
+    world.project("verify = 'test ! -e c'");
+    world.cohort(&format!("pr {id} --draft")).refused(&[&format!("{url} is not a draft"), "gh pr ready --undo"]);
+    assert_eq!(world.sh("git rev-list --count b; git -C ../remote rev-list --count b").ok(), "2\n2");
+    github.set(1, "draft", true);
+    world.cohort(&format!("pr {id} --draft")).ok();
+    assert_has(github.field(1, "body"), &["Unverified: not all"]);
+}
+
+#[test]
+fn a_missing_gh_or_remote_is_named_before_anything_is_made() {
+    let world = repository();
+    let id = finished(&world, "touch b", "B");
+    world.sh(&format!("ln -s /usr/bin/git ../bin; PATH=$WORLD/bin cohort pr {id}")).refused(&["`gh` was not found"]);
+    world.program("gh", "#!/bin/sh\n");
+    world.cohort(&format!("pr {id}")).refused(&["no remote"]);
+    assert_eq!(world.sh("git branch").ok(), "* main");
+}
+
+#[test]
+#[cfg(feature = "mcp")]
+#[ignore = "needs gh"]
+fn a_pull_request_is_opened_over_mcp() {
+    let (world, github) = with_github();
+    world.sh("git push -q origin main:next").ok();
+    let id = world.run("--worktree -- touch new");
+    world.wait(&id, 0);
+    let mut client = crate::mcp::Client::start(&world);
+    let opened = client.call("pr", json!({"id": id, "draft": true, "branch": "topic", "onto": "next"}));
+    let pull = github.pulls()[0].clone();
+    let fields = ["url", "baseRefName", "headRefName", "draft"].map(|name| pull[name].clone());
+    assert_eq!(json!(fields), json!([opened["url"], "next", "topic", true]));
+    world.sh("git -C ../remote cat-file -e topic:new").ok();
+}
