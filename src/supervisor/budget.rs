@@ -134,10 +134,9 @@ impl Supervisor<'_> {
                 followed.must_report |= is_called_in;
             }
         }
-        // A follower's repairs pause by themselves, and it has yet to push what was paid for, and to see the merge.
-        let may_pause = self.engine.state() == State::Running
-            && !self.engine.is_halted_for_budget()
-            && self.engine.follower().is_none();
+        // What is paid for is still checked and pushed, and its merge seen. The repairs pause by themselves.
+        let only_delivers = self.plan.workflow.follow().is_some() || self.plan.workflow.prepared_commits().is_some();
+        let may_pause = self.engine.state() == State::Running && !self.engine.is_halted_for_budget() && !only_delivers;
         let fault = if may_pause { self.cause_to_pause() } else { None };
         let is_news = has_spent || fault.is_some() && !is_told;
         if let Some(fault) = fault {

@@ -36,7 +36,9 @@ function root(site) {
     node: ({ id }) => (threadOf(id) ? nodes.thread(threadOf(id)[1]) : nodes.item(pullOf(id))),
     search: (args) => {
       const all = search(site, args.query);
-      return { ...connection(all.slice(0, 1000), (issue) => nodes.item(issue))(args), issueCount: all.length };
+      // gh pages through a search with `last`, which GitHub takes for `first` there.
+      const page = connection(all.slice(0, 1000), (issue) => nodes.item(issue))({ first: args.first ?? args.last, after: args.after });
+      return { ...page, issueCount: all.length };
     },
     createPullRequest: ({ input }) => ({ pullRequest: nodes.item(site.openPull({ ...input, head: input.headRefName })) }),
     addComment: ({ input }) => {

@@ -60,6 +60,7 @@ export class Nodes {
       nameWithOwner: repository.fullName,
       owner: this.actor(repository.owner),
       url: `http://github.localhost/${repository.fullName}`,
+      sshUrl: `git@github.localhost:${repository.fullName}.git`,
       parent: () => repository.parent && this.repository(repository.parent),
       defaultBranchRef: () => this.branch(repository, "main") ?? { name: "main" },
       viewerPermission: repository.owner === VIEWER ? "ADMIN" : (site.permissions[VIEWER] ?? "read").toUpperCase(),

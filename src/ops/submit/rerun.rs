@@ -79,6 +79,10 @@ pub struct Rerun {
 pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rerun> {
     let id = old.id();
     control::refuse_too_new(old)?;
+    if old.status().is_some_and(|status| status.follows.is_some()) {
+        return Err(Error::new(format!("the run {id} follows a pull request, and has no definition"))
+            .hint(hint![Verb::Resume.on(id), " has it try again"]));
+    }
     let state = result::current(old).state;
     if !state.is_at_rest() {
         return Err(Error::new(format!("the run {id} is {state}")).hint(hint!["wait for it, or ", Verb::Cancel.on(id)]));
@@ -94,10 +98,7 @@ pub fn prepare(context: &Context, old: &RunDir, request: &Request) -> Result<Rer
         return Err(Error::new(format!("the run {id} is a landing, and has no definition"))
             .hint(hint![Verb::Resume.on(id), " tries again what it left out"]));
     }
-    if plan.workflow.follow().is_some() {
-        return Err(Error::new(format!("the run {id} follows a pull request, and has no definition"))
-            .hint(hint![Verb::Resume.on(id), " has it try again"]));
-    }
+
     if let Some(first) = &plan.continues {
         return Err(Error::new(format!("the run {id} continues {first}, and has no definition"))
             .hint(hint![Verb::Continue.on(id), " gives its agent another turn"]));

@@ -90,7 +90,7 @@ fn merged_work_is_done_and_its_follow_up_has_only_what_is_new() {
     github.squash(1);
     assert_eq!(world.cohort(&format!("pr {id} --json")).code(0).json()["merged"], true);
     assert_eq!(work(&world, &id)["state"], "applied");
-    assert_eq!(world.sh("git -C ../remote branch | xargs").ok(), "main");
+    assert_eq!(world.sh("git -C ../remote branch | xargs").ok(), "* main");
 
     for (line, expected) in [("two", "1 +two"), ("three", "2 +two +three")] {
         world.cohort(&format!("continue last -w 'DO echo {line} >> b'")).ok();
@@ -109,7 +109,7 @@ fn merged_work_is_done_and_its_follow_up_has_only_what_is_new() {
 
     github.set(3, "state", "CLOSED");
     world.cohort("pr last").refused(&["has been closed", "gh pr reopen"]);
-    assert_eq!(work(&world, &id)["concerns"][0]["kind"], "closed");
+    assert_eq!(work(&world, "last")["concerns"][0]["kind"], "closed");
     world.cohort("pr last --branch again").ok();
     assert_eq!(github.shown(&world, 4), "1 +four");
 }

@@ -53,7 +53,7 @@ fn all_pages_are_read_with_their_blockers_and_less_what_no_writer_has_vouched_fo
     }
     assert_has(world.cohort("run --issues label:none live").code(0).stderr, &["o/r", "nothing to start"]);
     world.write("../token", "\n");
-    world.cohort("run --issues label:agent live").refused(&["not logged in"]);
+    world.cohort("run --issues label:agent live").refused(&["gh auth login"]);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn an_issue_gets_one_piece_of_work_and_a_request_that_closes_it() {
 fn a_schedule_lands_each_issue_once_with_a_commit_that_closes_it() {
     let (world, github) = with_github();
     issue(&github, "alice", "DO touch b; git add b; git commit -qm Mine", Value::Null);
-    world.cohort("schedule add night --cron @daily -- --issues label:agent --land --verify true live").ok();
+    world.cohort("schedule add night --cron @daily --env WORLD -- --issues label:agent --land --verify true live").ok();
     for _ in 0..2 {
         world.cohort("schedule run night").ok();
         until_idle(&world);

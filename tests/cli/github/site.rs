@@ -14,12 +14,12 @@ use crate::talk::add_live_agent;
 
 pub const DEBIANS_GH: &str = "/usr/bin/gh";
 
-/// It keeps each prompt, and does what its `DO` lines say. If it has none, it runs the script `mend`.
+/// It keeps each prompt, and runs what follows each `DO`. If there is none, it runs the script `mend`.
 const AGENT: &str = r#"#!/bin/sh
 prompt=$(cat)
 printf '%s\n' "$prompt" >> $WORLD/prompts
 mark agent
-lines=$(printf '%s\n' "$prompt" | sed -n 's/^[ -]*DO //p')
+lines=$(printf '%s\n' "$prompt" | sed -n 's/.*DO //p')
 if [ -n "$lines" ]; then sh -c "$lines"; elif [ -e $WORLD/mend ]; then sh $WORLD/mend; fi
 "#;
 

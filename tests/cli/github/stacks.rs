@@ -65,7 +65,7 @@ fn a_stack_is_carried_on_after_merge_commits() {
 #[ignore = "needs gh"]
 fn ticks_on_neighbouring_lines_need_no_agent_and_work_on_two_tasks_waits_for_both_merges() {
     let (world, github) = with_github();
-    let tasks = "- [ ] T1 DO\n- [ ] T2 DO\n- [ ] T3 DO (after T1, T2)\n";
+    let tasks = "- [ ] T1 one\n- [ ] T2 two\n- [ ] T3 three (after T1, T2)\n";
     world.write("TODO.md", tasks);
     world.sh("git add .; git commit -qm Tasks; git push -q").ok();
     world.write("../mend", "echo made > $COHORT_RUN_ID");

@@ -43,7 +43,7 @@ impl Proposer<'_> {
             .into());
         }
         let start = line.start.clone();
-        self.tick(&git, &mut line, &start, &message)?;
+        self.tick(&mut line, &start, &message)?;
         self.refuse_markers(&line)?;
         let old_tip = git.resolve(&format!("refs/heads/{name}"))?;
         let mut update = self.update_of(&git, &line, &message, old_tip.as_deref(), unpushed.as_ref())?;

@@ -18,7 +18,9 @@ use crate::worktree::{Git, tasks};
 
 impl Proposer<'_> {
     /// Has the last commit of `line` after `base` tick the work's task and name it, as a landing's does.
-    pub(super) fn tick(&self, git: &Git, line: &mut Line, base: &str, message: &str) -> Result<()> {
+    pub(super) fn tick(&self, line: &mut Line, base: &str, message: &str) -> Result<()> {
+        // The checkout has the attributes that say how the file is stored.
+        let git = &self.changes.git_in_checkout(self.context);
         let plan = self.engine.plan();
         let Some(task) = &plan.work.task else { return Ok(()) };
         let tree = match plan.task_file().zip(task.tick.as_ref().and_then(Tick::locator)) {
@@ -59,7 +61,7 @@ impl Proposer<'_> {
             return Err(self.conflict(Entangled(combined.conflicts), "its base's changes"));
         }
         merged.add_merge(&combined.tree, &change.to, message).map_err(branch::uncommittable)?;
-        self.tick(git, &mut merged, tip, message)?;
+        self.tick(&mut merged, tip, message)?;
         Ok(merged.tip)
     }
 
@@ -126,13 +128,13 @@ impl Proposer<'_> {
             (Some(_), None, _) => {
                 Ok(new_branch::made_before(git, self.run, line, name)?.map(|tip| Update { from: tip.clone(), to: tip }))
             }
-            (None, _, Some(start)) => self.on_start(git, line, message, start).map(Some),
+            (None, _, Some(start)) => self.on_start(line, message, start).map(Some),
             (None, _, None) => Ok(None),
         }
     }
 
     /// The commits of that part of the work which `start` lacks.
-    fn on_start(&self, git: &Git, line: &Line, message: &str, start: &Start) -> Result<Update, Refusal> {
+    fn on_start(&self, line: &Line, message: &str, start: &Start) -> Result<Update, Refusal> {
         let empty = line.clone().onto(&start.commit).after_hook_edits(start.hook_edits.clone());
         let is_merged =
             |earlier: &[Change]| Ok::<_, Error>(earlier.iter().any(|it| start.merged_ends.contains(&it.to)));
@@ -147,7 +149,7 @@ impl Proposer<'_> {
                 .hint(hint![Verb::Dismiss.on(self.run.id()), " takes it out of view"])
                 .into());
         }
-        self.tick(git, &mut own, &start.commit, message)?;
+        self.tick(&mut own, &start.commit, message)?;
         Ok(Update { from: start.commit.clone(), to: own.tip })
     }
 
@@ -186,7 +188,7 @@ impl Proposer<'_> {
             on_top.add_merge(&tree, base, message).map_err(branch::uncommittable)?;
         }
         if on_top.tip != tip {
-            self.tick(git, &mut on_top, tip, message)?;
+            self.tick(&mut on_top, tip, message)?;
         }
         Ok(Update { from: tip.to_owned(), to: on_top.tip })
     }
