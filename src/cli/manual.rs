@@ -55,7 +55,7 @@ pub fn markdown(out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Those of `docs/` that a user needs, so that an installed program stands alone.
-pub const PAGES: [(&str, &str); 23] = [
+pub const PAGES: [(&str, &str); 24] = [
     ("runs", include_str!("../../docs/runs.md")),
     ("chains", include_str!("../../docs/chains.md")),
     ("agents", include_str!("../../docs/agents.md")),
@@ -67,6 +67,7 @@ pub const PAGES: [(&str, &str); 23] = [
     ("checks", include_str!("../../docs/checks.md")),
     ("landing", include_str!("../../docs/landing.md")),
     ("backlogs", include_str!("../../docs/backlogs.md")),
+    ("github", include_str!("../../docs/github.md")),
     ("sources", include_str!("../../docs/sources.md")),
     ("hooks", include_str!("../../docs/hooks.md")),
     ("sandbox", include_str!("../../docs/sandbox.md")),

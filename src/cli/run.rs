@@ -10,6 +10,7 @@ use nix::sys::signal::{SigSet, Signal};
 use super::args::{Continue, Foreground, Land, Recheck, Rerun, Run};
 use super::batch;
 use super::output::{Output, can_redraw, wants_colour};
+use crate::model::batch::BatchRecord;
 use crate::model::batch::EarlierWork;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::State;
@@ -160,9 +161,9 @@ pub fn recheck(context: &Context, args: &Recheck, out: &mut Output) -> Result<u8
     done.submitted.iter().for_each(|one| out.warn(&one.notes));
     done.refusals.iter().for_each(|refusal| out.say(refusal));
     let runs: Vec<RunDir> = done.submitted.into_iter().map(|one| one.run).collect();
-    if let Some(batch) =
-        batch.filter(|batch| (batch.landing.is_some() || !batch.followers.is_empty()) && args.foreground.waits())
-    {
+    let is_delivered =
+        |batch: &BatchRecord| batch.landing.is_some() || context.home.batch_progress(batch).has_followers;
+    if let Some(batch) = batch.filter(|batch| args.foreground.waits() && is_delivered(batch)) {
         print_ids(&runs, &args.foreground, out)?;
         return batch::watch(context, &batch, &args.foreground, out);
     }

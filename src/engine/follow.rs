@@ -1,62 +1,12 @@
 //! The step of a follower. Between two attempts it has no process, and waits for what the last one has named.
 
 use super::node::Brake;
-use super::task::Phase;
 use super::waits::{Until, Wait};
-use super::{Engine, TaskRun};
-use crate::model::follow::{Awaited, Follow, FollowResult, FollowWait};
+use super::{Engine, FollowRun, TaskRun};
+use crate::model::follow::{Awaited, FollowResult};
 use crate::model::id::StepId;
-use crate::model::outcome::{Fault, Reason, Rest, StepState};
+use crate::model::outcome::{Reason, Rest, StepState};
 use crate::model::status::StepStatus;
-
-#[derive(Clone, Debug, Default)]
-pub struct FollowRun {
-    pub is_due: bool,
-    pub last: Option<FollowResult>,
-    /// How many attempts in a row GitHub has failed.
-    pub failures: u32,
-    pub resumes: u32,
-    /// What the last notice was about, for as long as that lasts.
-    told: Option<Fault>,
-}
-
-impl FollowRun {
-    pub(super) fn of(follow: &Follow) -> FollowRun {
-        FollowRun { is_due: follow.named.is_some(), ..FollowRun::default() }
-    }
-
-    pub fn wait(&self) -> Option<&FollowWait> {
-        if let Some(FollowResult::Waits(wait)) = &self.last { Some(wait) } else { None }
-    }
-
-    pub(super) fn summary(&self) -> Option<&String> {
-        match self.last.as_ref()? {
-            FollowResult::Merged { summary, .. } | FollowResult::Ended { summary } => Some(summary),
-            FollowResult::Waits(_) | FollowResult::Failed(_) => None,
-        }
-    }
-
-    pub(super) fn describe_wait(&self) -> String {
-        self.wait().filter(|wait| wait.on != Awaited::User).map_or("its work".into(), |wait| wait.what.clone())
-    }
-
-    /// Takes in the result of an attempt, and returns what follows for the step.
-    pub(super) fn take(&mut self, result: FollowResult) -> Phase {
-        let phase = match &result {
-            FollowResult::Waits(wait) => {
-                let has_failed = wait.fault.as_ref().is_some_and(|fault| fault.reason == Reason::Forge);
-                self.failures = if has_failed { self.failures.saturating_add(1) } else { 0 };
-                self.told.take_if(|_| wait.fault.is_none());
-                self.is_due = false;
-                Phase::Due(None)
-            }
-            FollowResult::Merged { .. } | FollowResult::Ended { .. } => Phase::Ended(Ok(())),
-            FollowResult::Failed(fault) => Phase::Ended(Err(fault.clone())),
-        };
-        self.last = Some(result);
-        phase
-    }
-}
 
 impl TaskRun {
     /// Whether it is a follower's step, and between two attempts.

@@ -13,6 +13,7 @@ mod decide;
 pub mod expand;
 mod flow;
 mod follow;
+mod follow_run;
 mod graph;
 mod history;
 mod jobs;
@@ -43,7 +44,7 @@ use std::sync::Arc;
 
 pub use self::alternatives::Unassessed;
 pub use self::decide::{Action, Changed, Conflicts, Merge, Need};
-pub use self::follow::FollowRun;
+pub use self::follow_run::FollowRun;
 pub use self::history::Writer;
 pub use self::names::Input;
 pub use self::node::Choice;

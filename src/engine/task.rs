@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::follow::FollowRun;
+use super::follow_run::FollowRun;
 use super::landing::state::{LandRun, LandStage};
 use super::quota::{Waits, backoff};
 
@@ -323,7 +323,7 @@ impl TaskRun {
                 if let Some((follower, result)) = self.follow.as_mut().zip(verdict.follow.clone()) =>
             {
                 self.retries_used = 0;
-                follower.take(*result)
+                follower.take(*result).map_or(Phase::Due(None), Phase::Ended)
             }
             (Ending::Complete, Part::Work | Part::Verify) if launch.old_tests.is_some() => self.await_old_tests(),
             // A failure of the old tests is for a person to judge, and another try would only invite a better cheat.

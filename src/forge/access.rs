@@ -29,7 +29,7 @@ pub struct Access<'a> {
     repository_path: String,
     owner: String,
     bots: &'a [String],
-    /// Only an account that has write access itself is told who else has.
+    /// Only an account that has write access itself is told who else has. GitHub names no permission for an app.
     can_ask: bool,
     known: HashMap<String, bool>,
 }
@@ -44,7 +44,7 @@ impl<'a> Access<'a> {
             host: repository.host.to_owned(),
             repository_path: repository.repository_path(),
             owner: repository.owner.to_owned(),
-            can_ask: matches!(viewer_permission.as_str(), Some("ADMIN" | "MAINTAIN" | "WRITE")),
+            can_ask: matches!(viewer_permission.as_str(), None | Some("ADMIN" | "MAINTAIN" | "WRITE")),
             known: HashMap::new(),
             gh,
             bots,
@@ -70,8 +70,8 @@ impl<'a> Access<'a> {
         if !can_write && self.can_ask {
             let path = format!("{}/collaborators/{login}/permission", self.repository_path);
             let response = self.gh.api(Some(&self.host), &[&path], None)?;
-            can_write =
-                response.status != 404 && matches!(response.json()?["permission"].as_str(), Some("admin" | "write"));
+            can_write = !matches!(response.status, 403 | 404)
+                && matches!(response.json()?["permission"].as_str(), Some("admin" | "write"));
         }
         self.known.insert(login.clone(), can_write);
         Ok(can_write)

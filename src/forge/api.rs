@@ -7,10 +7,11 @@ use std::io::{BufRead, BufReader};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::gh::{Gh, read_text};
-use crate::model::Millis;
+use super::gh::{Call, Gh, read_text};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::follow::RateLimit;
 use crate::model::outcome::Class;
+use crate::model::{Millis, units};
 
 /// What GitHub asks for after a rate limit that names no time, and the most that is believed.
 const USUAL_LIMIT: Millis = 60_000;
@@ -52,9 +53,21 @@ impl Response {
     }
 }
 
-fn rate_limit(until: Option<Millis>) -> Error {
-    let until = until.or(Some(runner::now() + USUAL_LIMIT));
-    Error::of_kind(ErrorKind::Forge { class: Class::RateLimit, until }, "GitHub's rate limit is reached")
+fn limit_error(RateLimit { until, class }: RateLimit) -> Error {
+    let message = match class {
+        Class::RateLimit => "GitHub's rate limit is reached",
+        _ => "GitHub is unavailable",
+    };
+    let left = units::duration(until.saturating_sub(runner::now()).next_multiple_of(1000));
+    Error::of_kind(ErrorKind::Forge { class, until: Some(until) }, message)
+        .hint(format!("it asks for no calls for {left}"))
+}
+
+/// Whether a GraphQL call goes on without what is missing, or not to be seen by this account.
+#[derive(Clone, Copy, PartialEq)]
+enum Operation {
+    Query,
+    Mutation,
 }
 
 /// For what a query has returned.
@@ -64,9 +77,25 @@ pub(super) fn parse<T: DeserializeOwned>(value: Value) -> Result<T> {
 }
 
 impl Gh<'_> {
+    /// Records that GitHub has asked for no calls `until` then, and returns that as an error.
+    fn limited(&self, class: Class, until: Option<Millis>) -> Error {
+        let limit = RateLimit { until: until.unwrap_or(runner::now() + USUAL_LIMIT), class };
+        if let Err(error) = self.home.set_rate_limit(&self.account, limit) {
+            tracing::warn!("a rate limit was not recorded: {error}");
+        }
+        limit_error(limit)
+    }
+
+    fn call_unless_limited(&self, args: &[&str], stdin: &str) -> Result<Call> {
+        match self.home.rate_limits().get(&self.account) {
+            Some(limit) => Err(limit_error(*limit)),
+            None => self.call(args, stdin),
+        }
+    }
+
     /// Runs one of gh's own commands, and returns what it prints. `host` is where it goes, if that is known.
     pub(super) fn run(&self, host: Option<&str>, args: &[&str], stdin: &str) -> Result<String> {
-        let call = self.call(args, stdin)?;
+        let call = self.call_unless_limited(args, stdin)?;
         if call.code == Some(0) {
             return Ok(read_text(call.stdout)?.trim().to_owned());
         }
@@ -77,8 +106,9 @@ impl Gh<'_> {
             .map_or(own.clone(), |cause| Error { message: format!("{}; {}", cause.message, own.message), ..cause }))
     }
 
-    fn probe(&self, host: Option<&str>) -> Result<Value> {
-        self.graphql(host, "query { rateLimit { remaining } }", json!({}))
+    /// The cheapest call that takes a login.
+    pub fn probe(&self, host: Option<&str>) -> Result<()> {
+        self.query(host, "query { rateLimit { remaining } }", json!({})).map(drop)
     }
 
     /// `args` end with the path. Any failure that would hit other calls too is an error, and any other is a status.
@@ -86,7 +116,7 @@ impl Gh<'_> {
         let host = host.map(|host| format!("--hostname={host}"));
         let own = host.as_deref().into_iter().chain(input.map(|_| "--input=-"));
         let all: Vec<&str> = ["api", "--include"].into_iter().chain(own).chain(args.iter().copied()).collect();
-        let call = self.call(&all, &input.map(Value::to_string).unwrap_or_default())?;
+        let call = self.call_unless_limited(&all, &input.map(Value::to_string).unwrap_or_default())?;
         let mut body = BufReader::new(call.stdout.try_clone()?);
         let mut head = (&mut body).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let Some(status) = head.next().and_then(|line| line.strip_prefix("HTTP/")?.split(' ').nth(1)?.parse().ok())
@@ -98,27 +128,35 @@ impl Gh<'_> {
             |line: String| line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().into()));
         let response = Response { status, headers: head.filter_map(header).collect(), body, said: call.said };
         match (status, response.limited_until()) {
-            (429, until) | (403, until @ Some(_)) => Err(rate_limit(until)),
+            (429, until) | (403, until @ Some(_)) => Err(self.limited(Class::RateLimit, until)),
             (401, _) => Err(Error::of_forge(Class::Authentication, "GitHub does not accept gh's login")
                 .hint("run `gh auth login`, or give it a valid token")),
-            (500.., until) => Err(Error::of_kind(
-                ErrorKind::Forge { class: Class::ServerError, until },
-                format!("GitHub answers with the status {status}"),
-            )),
+            (500.., until @ Some(_)) => Err(self.limited(Class::ServerError, until)),
+            (500.., None) => {
+                Err(Error::of_forge(Class::ServerError, format!("GitHub answers with the status {status}")))
+            }
             _ => Ok(response),
         }
     }
 
     /// Returns the data, in which whatever is missing or not to be seen by this account is null.
-    pub(super) fn graphql(&self, host: Option<&str>, query: &str, variables: Value) -> Result<Value> {
+    pub(super) fn query(&self, host: Option<&str>, query: &str, variables: Value) -> Result<Value> {
+        self.execute(Operation::Query, host, query, variables)
+    }
+
+    pub(super) fn mutate(&self, host: &str, mutation: &str, variables: Value) -> Result<()> {
+        self.execute(Operation::Mutation, Some(host), mutation, variables).map(drop)
+    }
+
+    fn execute(&self, operation: Operation, host: Option<&str>, query: &str, variables: Value) -> Result<Value> {
         let response = self.api(host, &["graphql"], Some(&json!({"query": query, "variables": variables})))?;
         let until = response.limited_until();
         let refusal = response.refusal();
         let mut answer = response.json()?;
         for error in answer["errors"].as_array().into_iter().flatten() {
             match (error["type"].as_str(), error["extensions"]["code"].as_str()) {
-                (Some("NOT_FOUND" | "FORBIDDEN"), _) if query.starts_with("query") => {}
-                (Some("RATE_LIMITED" | "RATE_LIMIT"), _) => return Err(rate_limit(until)),
+                (Some("NOT_FOUND" | "FORBIDDEN"), _) if operation == Operation::Query => {}
+                (Some("RATE_LIMITED" | "RATE_LIMIT"), _) => return Err(self.limited(Class::RateLimit, until)),
                 (_, Some("undefinedField" | "argumentNotAccepted")) => {
                     return Err(Error::of_forge(
                         Class::TooOld,
@@ -141,7 +179,7 @@ impl Gh<'_> {
     ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         loop {
-            let mut data = self.graphql(Some(host), query, variables.clone())?;
+            let mut data = self.query(Some(host), query, variables.clone())?;
             let mut page = data.pointer_mut(pointer).map(Value::take).unwrap_or_default();
             let cursor = page["pageInfo"]["endCursor"].clone();
             let has_more = page["pageInfo"]["hasNextPage"] == true && cursor != variables["after"];

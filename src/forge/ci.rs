@@ -26,7 +26,7 @@ const JOBS: &str = "query Jobs($owner: String!, $name: String!, $commit: GitObje
             nodes {
                 ... on CheckRun {
                     databaseId name status conclusion title summary url: detailsUrl
-                    checkSuite { workflowRun { workflow { name } } }
+                    checkSuite { workflowRun { event workflow { name } } }
                 }
                 ... on StatusContext { context state description targetUrl }
             }
@@ -64,15 +64,23 @@ impl CiJob {
 }
 
 impl Gh<'_> {
-    /// Those of `commit` in the repository of `request`. Of a job that was run again, only the last run counts.
+    /// The jobs of `commit` in the repository of `request`. Of a job that was run again, only the last run counts.
     pub fn jobs(&self, request: &PullRequest, commit: &str) -> Result<Vec<CiJob>> {
         let Address { host, owner, name, .. } = Address::of(&request.url)?;
         let variables = json!({"owner": owner, "name": name, "commit": commit});
         let mut nodes: Vec<Value> =
             self.pages(host, JOBS, variables, "/repository/object/statusCheckRollup/contexts")?;
         nodes.sort_by_key(|node| node["databaseId"].as_u64());
-        let latest: BTreeMap<String, CiJob> = nodes.iter().map(CiJob::of).map(|it| (it.job.name.clone(), it)).collect();
-        Ok(latest.into_values().collect())
+        let mut latest = BTreeMap::new();
+        for node in &nodes {
+            let job = CiJob::of(node);
+            latest.insert((job.job.name.clone(), node["checkSuite"]["workflowRun"]["event"].as_str()), job);
+        }
+        // A workflow may run both for the push and for the request, and then the worse of the two counts.
+        let mut jobs: Vec<CiJob> = latest.into_values().collect();
+        jobs.sort_by(|one, other| one.job.cmp(&other.job));
+        jobs.dedup_by(|later, first| later.job.name == first.job.name);
+        Ok(jobs)
     }
 
     /// The part of a failed job's log that leads up to its error, or else what its service says of it.

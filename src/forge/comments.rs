@@ -168,6 +168,6 @@ impl Gh<'_> {
             }
         };
         let query = format!("mutation Reply($id: ID!, $body: String!) {{ {mutation} {{ clientMutationId }} }}");
-        self.graphql(Some(Address::of(&request.url)?.host), &query, json!({"id": id, "body": body})).map(drop)
+        self.mutate(Address::of(&request.url)?.host, &query, json!({"id": id, "body": body}))
     }
 }

@@ -1,6 +1,6 @@
 //! Runs GitHub's CLI.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -8,11 +8,12 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use runner::environ::Environ;
-use runner::program;
+use runner::{digest, program};
 
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Class;
 use crate::model::text;
+use crate::store::Home;
 use crate::worktree::REPOSITORY_VARIABLES;
 
 /// The oldest release that the tests use.
@@ -22,6 +23,9 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const NEEDS_LOGIN: i32 = 4;
 
 pub struct Gh<'a> {
+    /// Where the rate limits are kept.
+    pub(super) home: &'a Home,
+    pub(super) account: String,
     environ: &'a Environ,
     program: PathBuf,
     dir: &'a Path,
@@ -35,20 +39,21 @@ pub(super) struct Call {
     pub said: String,
 }
 
-/// What decides as whom gh acts, given these variables.
-pub fn account(environ: &Environ) -> Vec<Option<OsString>> {
+/// A digest of what decides as whom gh acts, given these variables.
+pub fn account(environ: &Environ) -> String {
     let tokens = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
-    let names = tokens.into_iter().chain(["GH_CONFIG_DIR", "XDG_CONFIG_HOME", "HOME"]);
-    names.map(|name| environ.get(OsStr::new(name)).cloned()).collect()
+    let names = tokens.into_iter().chain(["GH_HOST", "GH_CONFIG_DIR", "XDG_CONFIG_HOME", "HOME"]);
+    let values: Vec<_> = names.map(|name| environ.get(OsStr::new(name))).collect();
+    digest::of_bytes(format!("{values:?}").as_bytes())
 }
 
 impl<'a> Gh<'a> {
-    pub fn find(environ: &'a Environ, dir: &'a Path) -> Result<Gh<'a>> {
+    pub fn find(home: &'a Home, environ: &'a Environ, dir: &'a Path) -> Result<Gh<'a>> {
         let program = program::find("gh", environ, dir).map_err(|missing| {
             Error::of_forge(Class::NotInstalled, format!("GitHub is reached through its CLI, and {missing}"))
                 .hint("install it from https://cli.github.com")
         })?;
-        Ok(Gh { environ, program, dir })
+        Ok(Gh { home, account: account(environ), environ, program, dir })
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<&str> {
@@ -90,6 +95,10 @@ impl<'a> Gh<'a> {
         if call.code == Some(NEEDS_LOGIN) {
             return Some(Error::of_forge(Class::Authentication, "gh is not logged in").hint("run `gh auth login`"));
         }
+        self.too_old()
+    }
+
+    pub fn too_old(&self) -> Option<Error> {
         let printed = read_text(self.call(&["--version"], "").ok()?.stdout).ok()?;
         let version = printed.strip_prefix("gh version ")?.split_whitespace().next()?;
         let numbers: Vec<u32> = version.split('.').take(2).map(str::parse).collect::<Result<_, _>>().ok()?;

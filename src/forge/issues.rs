@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::access::{Access, Actor};
+use super::access::Access;
 use super::api::parse;
 use super::gh::Gh;
 use super::repository::Repository;
 use super::request::Address;
-use super::visible;
+use super::{visible, vouching};
 use crate::backlog;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::outcome::Class;
@@ -71,13 +71,13 @@ impl Gh<'_> {
         };
         let (viewer_permission, found) = found?;
         let mut access = Access::new(self, &place, &viewer_permission, bots);
-        let labels = labels_in(search);
+        let labels = vouching::labels_in(search);
         let mut issues = Issues::default();
         // The search's index lags, so it may have one that is closed by now.
         for mut issue in found.into_iter().filter(|issue| issue["state"] == "OPEN") {
             let id = format!("#{}", issue["number"]);
             let title = visible::markdown(text(&issue["title"]));
-            if let Some(why) = distrust(&issue, &labels, &mut access)? {
+            if let Some(why) = vouching::objection(&parse(issue.clone())?, &labels, &mut access)? {
                 issues.untrusted.push(Untrusted { id, title, why });
                 continue;
             }
@@ -131,7 +131,7 @@ impl Gh<'_> {
                 "query Issues($owner: String!, $name: String!) {{ repository(owner: $owner, name: $name) {{ viewerPermission {each} }} }}
                 fragment F on IssueOrPullRequest {{ {fields} }}"
             );
-            let data = self.graphql(Some(place.host), &query, json!({"owner": place.owner, "name": place.name}))?;
+            let data = self.query(Some(place.host), &query, json!({"owner": place.owner, "name": place.name}))?;
             permission = data["repository"]["viewerPermission"].clone();
             found.extend(some.iter().map(|number| data["repository"][format!("n{number}")].clone()));
         }
@@ -154,57 +154,4 @@ impl Gh<'_> {
         }
         Ok(())
     }
-}
-
-/// The labels that a search asks for, in lower case.
-fn labels_in(search: &str) -> Vec<String> {
-    let mut is_quoted = false;
-    let words = search.split(|c: char| {
-        is_quoted ^= c == '"';
-        !is_quoted && (c.is_whitespace() || "()".contains(c))
-    });
-    let words: Vec<String> = words.map(|word| word.replace('"', "").to_lowercase()).collect();
-    words
-        .iter()
-        .filter_map(|word| word.strip_prefix("label:"))
-        .flat_map(|list| list.split(','))
-        .map(Into::into)
-        .collect()
-}
-
-/// Why an agent may not be given `issue`. An issue's template can give it any label, so of a search that asks for
-/// `labels`, one of those must be a writer's.
-fn distrust(issue: &Value, labels: &[String], access: &mut Access) -> Result<Option<String>> {
-    let actor = |value: &Value| parse::<Option<Actor>>(value.clone());
-    let author = actor(&issue["author"])?;
-    if issue["viewerDidAuthor"] == true && author.as_ref().is_some_and(Actor::is_person)
-        || access.allows(author.as_ref())?
-    {
-        return Ok(None);
-    }
-    let name = author.map_or("a deleted account".into(), |author| author.login);
-    let counts = |label: &Value| {
-        let is_asked_for = labels.is_empty() || labels.contains(&text(&label["name"]).to_lowercase());
-        is_asked_for && nodes(&issue["labels"]).any(|own| own == label)
-    };
-    let mut labelled_at = None;
-    let mut edited_at = text(&issue["lastEditedAt"]);
-    if access.allows(actor(&issue["editor"])?.as_ref())? {
-        edited_at = "";
-    }
-    for event in nodes(&issue["timelineItems"]) {
-        let is_writers = access.allows(actor(&event["actor"])?.as_ref())?;
-        match event.get("label") {
-            Some(label) if is_writers && counts(label) => labelled_at = Some(text(&event["createdAt"])),
-            None if !is_writers => edited_at = edited_at.max(text(&event["createdAt"])),
-            Some(_) | None => {}
-        }
-    }
-    Ok(match labelled_at {
-        None => Some(format!(
-            "{name} wrote it, and neither that account nor one that labelled it is known to have write access"
-        )),
-        Some(at) if at <= edited_at => Some(format!("{name} wrote it, and it was edited after it was labelled")),
-        Some(_) => None,
-    })
 }

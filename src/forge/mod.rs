@@ -10,6 +10,7 @@ mod repository;
 mod request;
 mod summary;
 mod visible;
+mod vouching;
 
 pub use self::access::Access;
 pub use self::ci::CiJob;

@@ -61,6 +61,10 @@ impl RequestSummary {
         self.ci()["state"] == "SUCCESS"
     }
 
+    pub fn has_failed_ci(&self) -> bool {
+        matches!(self.ci()["state"].as_str(), Some("FAILURE" | "ERROR"))
+    }
+
     fn ci(&self) -> &Value {
         &self.fields["commits"]["nodes"][0]["commit"]["statusCheckRollup"]
     }
@@ -78,9 +82,8 @@ impl RequestSummary {
     /// Each commit to the base moves that, has its CI run, and makes `mergeable` unknown for a while. None of that is news.
     fn news(&self) -> Value {
         let mut news = self.fields.clone();
-        let has_failed = matches!(self.ci()["state"].as_str(), Some("FAILURE" | "ERROR"));
         let of_base = &self.fields["baseRef"]["target"]["statusCheckRollup"];
-        news["baseRef"] = json!([self.base_commit().is_some(), has_failed.then_some(of_base)]);
+        news["baseRef"] = json!([self.base_commit().is_some(), self.has_failed_ci().then_some(of_base)]);
         news["mergeable"] = self.is_conflicting().into();
         news
     }
@@ -106,7 +109,7 @@ impl Gh<'_> {
             };
             let fields: String = some.iter().enumerate().map(field).collect();
             let data =
-                self.graphql(Some(some[0].1.host), &format!("query Summaries {{ {fields} }} {FRAGMENTS}"), json!({}))?;
+                self.query(Some(some[0].1.host), &format!("query Summaries {{ {fields} }} {FRAGMENTS}"), json!({}))?;
             for (index, (url, _)) in some.iter().enumerate() {
                 let fields = data[format!("r{index}")]["pullRequest"].clone();
                 if !fields.is_null() {

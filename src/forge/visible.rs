@@ -1,5 +1,6 @@
 //! Takes out of other people's text what a reader on GitHub does not see, and an agent would.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
@@ -18,42 +19,70 @@ pub fn plain(text: &str) -> String {
     text::printable(&text.replace(is_invisible, ""))
 }
 
-/// Also leaves out HTML comments, and the link definitions that people use as comments. In code, both are seen.
+/// How the kinds of HTML that no browser shows begin and end. The first that fits counts.
+const UNSEEN_HTML: [(&str, &str); 4] = [("<!--", "-->"), ("<![CDATA[", "]]>"), ("<!", ">"), ("<?", ">")];
+
+/// Also leaves out HTML comments, footnotes that nothing refers to, and link definitions, which people use as comments.
+/// In code, all are seen. The definitions that are in use come back at the end, with only their addresses.
 pub fn markdown(text: &str) -> String {
-    let text = text.replace("\r\n", "\n");
-    let parser = Parser::new_ext(&text, Options::ENABLE_TABLES);
-    let mut hidden: Vec<(Range<usize>, String)> =
-        parser.reference_definitions().iter().map(|(_, link)| (link.span.clone(), link.dest.to_string())).collect();
-    let mut links = Vec::new();
-    let mut comments = Vec::new();
-    for (event, range) in parser.into_offset_iter() {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut hidden = Vec::new();
+    let mut is_content = vec![false; text.len()];
+    let mut definitions = BTreeSet::new();
+    let mut footnotes = Vec::new();
+    let mut referred_to = BTreeSet::new();
+    for (event, range) in Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_FOOTNOTES).into_offset_iter()
+    {
         match event {
-            Event::Start(Tag::Link { dest_url, .. }) => links.push(dest_url.to_string()),
-            Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) => comments.extend(comments_within(&text, range)),
+            Event::Start(Tag::BlockQuote(_) | Tag::List(_) | Tag::Item) | Event::End(_) => continue,
+            Event::Start(Tag::FootnoteDefinition(label)) => {
+                footnotes.push((label.to_lowercase(), range));
+                continue;
+            }
+            Event::FootnoteReference(label) => _ = referred_to.insert(label.to_lowercase()),
+            Event::Start(Tag::Link { id, dest_url, .. } | Tag::Image { id, dest_url, .. }) if !id.is_empty() => {
+                definitions.insert(format!("\n[{id}]: {dest_url}"));
+            }
+            Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) => hidden.extend(unseen_within(&text, range.clone())),
             _ => {}
         }
+        is_content[range].fill(true);
     }
-    hidden.retain(|(_, address)| !links.contains(address));
-    comments.extend(hidden.into_iter().map(|(range, _)| range));
-    comments.sort_by_key(|range| range.start);
-    let mut shown = String::new();
-    let mut place = 0;
-    for range in comments {
-        shown.push_str(&text[place..range.start.max(place)]);
-        place = range.end.max(place);
+    hidden.extend(footnotes.into_iter().filter(|(label, _)| !referred_to.contains(label)).map(|(_, range)| range));
+    // The parser tells of only the first definition of each label, so they are found as the lines that it passes over.
+    let mut start = 0;
+    for line in text.split_inclusive('\n') {
+        let range = start..start + line.len();
+        start = range.end;
+        if !line.trim().is_empty() && !is_content[range.clone()].contains(&true) {
+            hidden.push(range);
+        }
     }
-    shown.push_str(&text[place..]);
-    plain(shown.trim())
+    let shown = without(&text, hidden);
+    plain(format!("{}\n{}", shown.trim(), String::from_iter(definitions)).trim())
 }
 
-/// Those that begin in the HTML at `range`. One that is never closed hides all the rest.
-fn comments_within(text: &str, range: Range<usize>) -> Vec<Range<usize>> {
-    let mut found = Vec::new();
-    let mut place = range.start;
-    while let Some(offset) = text.get(place..range.end).and_then(|html| html.find("<!--")) {
-        let start = place + offset;
-        place = text[start + 2..].find("-->").map_or(text.len(), |length| start + 2 + length + 3);
-        found.push(start..place);
+fn without(text: &str, mut ranges: Vec<Range<usize>>) -> String {
+    ranges.sort_by_key(|range| range.start);
+    let mut rest = String::new();
+    let mut place = 0;
+    for range in ranges {
+        rest.push_str(&text[place..range.start.max(place)]);
+        place = range.end.max(place);
+    }
+    rest + &text[place..]
+}
+
+/// What begins in the HTML at `range` and is not shown. If it is never closed, it hides all the rest.
+fn unseen_within(text: &str, range: Range<usize>) -> Vec<Range<usize>> {
+    let mut found: Vec<Range<usize>> = Vec::new();
+    for start in text[range.clone()].match_indices('<').map(|(offset, _)| range.start + offset) {
+        if found.last().is_none_or(|last| last.end <= start)
+            && let Some((_, close)) = UNSEEN_HTML.iter().find(|(open, _)| text[start..].starts_with(open))
+        {
+            let end = text[start + 2..].find(close).map_or(text.len(), |length| start + 2 + length + close.len());
+            found.push(start..end);
+        }
     }
     found
 }
@@ -70,6 +99,10 @@ mod tests {
             ("a\n\n<!-- x\n\ny", "a"),
             ("<div><!-- x -->a<!-- y --></div>", "<div>a</div>"),
             ("a\n\n[//]: # (x)\n", "a"),
+            ("a\n\n[//]: # (x)\n[//]: #\n  (y\nz)\n> [//]: # (x)\n\nb", "a\n\n\nb"),
+            ("[a] [b](#)\n\n[a]: c 'x'\n[y]: # (x)", "[a] [b](#)\n\n[a]: c"),
+            ("a[^1]\n\n[^1]: b c\n\n[^2]: x y", "a[^1]\n\n[^1]: b c"),
+            ("a<?x?>b<!X y>c<![CDATA[x]]>", "abc"),
             ("[a]\n\n[a]: http://b", "[a]\n\n[a]: http://b"),
             ("`<!-- a -->`\n```suggestion\n<!-- b -->\n```", "`<!-- a -->`\n```suggestion\n<!-- b -->\n```"),
         ];

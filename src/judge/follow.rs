@@ -1,18 +1,19 @@
 //! What an open pull request calls for: which of its events go back to the agent, and when it needs a person.
 
-use crate::model::work::{Event, RequestRepair, Sender};
+use crate::model::work::{RequestEvent, RequestRepair, RetryScope};
 
 /// So many comments go to the agent at a time.
 const MOST_COMMENTS: usize = 50;
 
 /// One job of CI, or one status that another service has set on a commit.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Job {
     pub name: String,
     pub state: JobState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Of several runs of one job, the first in this order counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobState {
     Running,
     Failed,
@@ -48,17 +49,17 @@ pub fn ci(jobs: &[Job], of_base: &[Job]) -> Ci {
 #[derive(Debug, PartialEq)]
 pub enum Decision<'a> {
     Wait,
-    SendBack(Vec<Event>),
+    SendBack(Vec<RequestEvent>),
     /// These would go back, but for `--retries`.
-    OutOfRetries(Vec<Event>),
+    OutOfRetries(Vec<RequestEvent>),
     /// This repair has had the event, and has not settled it.
-    Unsettled(&'a RequestRepair, Event),
+    Unsettled(&'a RequestRepair, RequestEvent),
 }
 
 /// The repairs of a piece of work, as one follower sees them.
 pub struct Repairs<'a> {
     pub all: &'a [RequestRepair],
-    pub sender: &'a Sender,
+    pub scope: &'a RetryScope,
     pub retries: u32,
 }
 
@@ -68,24 +69,24 @@ impl<'a> Repairs<'a> {
     }
 
     fn own(&self) -> impl DoubleEndedIterator<Item = &'a RequestRepair> {
-        self.all.iter().filter(|repair| repair.sender == *self.sender)
+        self.all.iter().filter(|repair| repair.scope == *self.scope)
     }
 
     /// The repair that has had `event` since the last resume.
-    pub fn of(&self, event: &Event) -> Option<&'a RequestRepair> {
+    pub fn of(&self, event: &RequestEvent) -> Option<&'a RequestRepair> {
         self.own().rfind(|repair| repair.events.contains(event))
     }
 
     /// `events` are all that the request has now, less the comments that have a reply.
-    pub fn decide(&self, mut events: Vec<Event>) -> Decision<'a> {
+    pub fn decide(&self, mut events: Vec<RequestEvent>) -> Decision<'a> {
         // Its reply may have been deleted.
-        let was_answered = |event: &Event| self.all.iter().any(|it| it.is_answered && it.events.contains(event));
-        events.retain(|event| !(matches!(event, Event::Comment { .. }) && was_answered(event)));
+        let was_answered = |event: &RequestEvent| self.all.iter().any(|it| it.is_answered && it.events.contains(event));
+        events.retain(|event| !(matches!(event, RequestEvent::Comment { .. }) && was_answered(event)));
         let unsettled = events.iter().find_map(|event| Some(Decision::Unsettled(self.of(event)?, event.clone())));
-        let (mut comments, mut new): (Vec<Event>, Vec<Event>) = events
+        let (mut comments, mut new): (Vec<RequestEvent>, Vec<RequestEvent>) = events
             .into_iter()
             .filter(|event| self.of(event).is_none())
-            .partition(|event| matches!(event, Event::Comment { .. }));
+            .partition(|event| matches!(event, RequestEvent::Comment { .. }));
         comments.truncate(MOST_COMMENTS);
         new.append(&mut comments);
         if new.is_empty() {
@@ -130,14 +131,16 @@ mod tests {
 
     #[test]
     fn an_event_goes_back_once_and_a_resume_tries_only_what_has_no_reply() {
-        let sender = |resumes| Sender { follower: "f".parse().unwrap(), resumes };
-        let comment = |id: &str| Event::Comment { id: id.into() };
-        let failure = Event::Failure { commit: "c".into(), job: "test".into() };
-        let repair =
-            |events, is_answered| RequestRepair { run: "r".parse().unwrap(), sender: sender(0), events, is_answered };
+        let scope = |resumes| RetryScope { follower: "f".parse().unwrap(), resumes };
+        let comment = |id: &str| RequestEvent::Comment { id: id.into() };
+        let failure = RequestEvent::Failure { commit: "c".into(), job: "test".into() };
+        let repair = |events, is_answered| RequestRepair {
+            is_answered,
+            ..RequestRepair::new("r".parse().unwrap(), scope(0), events)
+        };
         let all = [repair(vec![failure.clone(), comment("1")], true), repair(vec![comment("2")], false)];
-        let decide = |resumes, retries, events: &[Event], expected: Decision| {
-            assert_eq!(Repairs { all: &all, sender: &sender(resumes), retries }.decide(events.to_vec()), expected);
+        let decide = |resumes, retries, events: &[RequestEvent], expected: Decision| {
+            assert_eq!(Repairs { all: &all, scope: &scope(resumes), retries }.decide(events.to_vec()), expected);
         };
         let old = [failure.clone(), comment("1"), comment("2")];
         decide(0, 3, &[comment("1")], Decision::Wait);

@@ -121,12 +121,15 @@ pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
         && evidence.unfinished.is_none()
         && for_review(record, evidence).is_empty()
         && left_out(record, &evidence.ends).is_none();
+    // Others may have pushed to the request after the last check.
+    let last_pushed = record.proposal.as_ref().and_then(|proposal| proposal.commit.as_ref());
+    let is_merged_unchecked = merged.is_some_and(|merge| Some(&merge.head) != last_pushed);
     WorkStatus {
         id: evidence.id.clone(),
         task: evidence.task.clone(),
         head: evidence.head.clone(),
         state,
-        verified: landed.map_or(has_passed, |landed| landed.verified),
+        verified: landed.map_or(has_passed && !is_merged_unchecked, |landed| landed.verified),
         commit: landed.map(|landed| &landed.commit).or(merged.map(|merge| &merge.commit)).cloned(),
         task_note: record.task_note.clone(),
         pull_request: record.proposal.as_ref().and_then(|proposal| proposal.url.clone()),

@@ -10,7 +10,7 @@ use crate::model::status::Status;
 use crate::ops::Context;
 use crate::ops::control::resume::Resumed;
 use crate::ops::deliver::changes::{Changes, Outcome, Report};
-use crate::ops::query::logs::Follower;
+use crate::ops::query::logs::LogReader;
 use crate::ops::query::overview::{Group, Section};
 use crate::ops::query::{result, status, work_cache};
 use crate::ops::submit::Submitted;
@@ -197,7 +197,7 @@ pub fn logs(run: &RunDir, step: Option<&str>) -> Result<Value> {
     /// An agent's events are far longer than their transcript.
     const LOG_TAIL: u64 = 1 << 20;
     let mut text = String::new();
-    let is_running = Follower::new(run, step, false, Some(LOG_TAIL))?.append_to(&mut text, OUTPUT_HEAD)?;
+    let is_running = LogReader::new(run, step, false, Some(LOG_TAIL))?.append_to(&mut text, OUTPUT_HEAD)?;
     Ok(json!({"runId": run.id(), "truncated": text.len() + 4 > OUTPUT_HEAD, "finished": !is_running, "text": text}))
 }
 

@@ -28,7 +28,7 @@ impl Account {
         let title = of_backlog.or(plan.label.as_deref()).or(first_line).unwrap_or(&plan.workflow.name);
         let is_issue = plan.work.task.as_ref().is_some_and(|task| task.is_issue);
         let shown =
-            |part: &str| if is_issue { closing_nothing(&redacted(redactor, part)) } else { redacted(redactor, part) };
+            |part: &str| if is_issue { escape_keywords(&redacted(redactor, part)) } else { redacted(redactor, part) };
         let tidy = |part: &str| text::clip(&shown(part), length);
         let (run, answer) = match &plan.work.repairs {
             Some(repaired) => (&repaired.run, repaired.answer.as_deref()),
@@ -49,7 +49,8 @@ fn redacted(redactor: &Redactor, part: &str) -> String {
 }
 
 /// An issue may say "this also fixes #7" or "maybe fixed: #7", which in a commit's message would close that issue.
-pub fn closing_nothing(text: &str) -> String {
+/// And with "[skip ci]" in the message, no CI would run.
+pub fn escape_keywords(text: &str) -> String {
     const KEYWORDS: [&str; 9] =
         ["close", "closes", "closed", "fix", "fixes", "fixed", "resolve", "resolves", "resolved"];
     let mut tamed = String::new();
@@ -63,6 +64,11 @@ pub fn closing_nothing(text: &str) -> String {
             let word = piece.trim_end().trim_end_matches(':').rsplit(|c: char| !c.is_alphabetic()).next();
             follows_keyword = word.is_some_and(|word| KEYWORDS.iter().any(|it| it.eq_ignore_ascii_case(word)));
         }
+    }
+    const SKIPS: [&str; 5] = ["[skip ci]", "[ci skip]", "[no ci]", "[skip actions]", "[actions skip]"];
+    let lower_case = tamed.to_ascii_lowercase();
+    for (start, skip) in SKIPS.iter().flat_map(|skip| lower_case.match_indices(skip)) {
+        tamed.replace_range(start..start + skip.len(), &format!("({})", &skip[1..skip.len() - 1]));
     }
     tamed
 }
@@ -97,9 +103,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_words_of_an_issue_close_no_other() {
+    fn the_words_of_an_issue_close_no_other_and_skip_no_ci() {
         let text = "Fixes #7, (closed:  o/r#8) and a prefix #9; fix it. See #3";
-        assert_eq!(closing_nothing(text), "Fixes issue #7, (closed:  issue o/r#8) and a prefix #9; fix it. See #3");
+        assert_eq!(escape_keywords(text), "Fixes issue #7, (closed:  issue o/r#8) and a prefix #9; fix it. See #3");
+        assert_eq!(escape_keywords("é [Skip CI] and [no ci]"), "é (skip ci) and (no ci)");
     }
 
     #[test]

@@ -80,6 +80,13 @@ pub enum Awaited {
     User,
 }
 
+/// GitHub has asked for no calls until then, for a rate limit or an outage.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RateLimit {
+    pub until: Millis,
+    pub class: Class,
+}
+
 /// `poll.json` in a follower's directory: the requests that it watches, and what was last seen of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

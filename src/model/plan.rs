@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::backlog::Locator;
 use super::best_of::Attempts;
 use super::follow::Follow;
 use super::id::{RunId, StepId};
@@ -138,6 +139,11 @@ impl Plan {
 
     pub fn task_file(&self) -> Option<TaskFile> {
         self.submitted_task()?.file()
+    }
+
+    /// How its task is found in that file.
+    pub fn locator(&self) -> Option<&Locator> {
+        self.work.task.as_ref()?.tick.as_ref()?.locator()
     }
 
     /// The id of its piece of work, which is that of the work's first run.

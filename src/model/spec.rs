@@ -111,7 +111,8 @@ pub enum Origin {
     /// A landing has sent the work back to its agent.
     Repair(Continuation),
     Fork(Fork),
-    Landing,
+    /// A landing or a follower.
+    Delivery,
     /// A prompt that `doctor --live` sends to a runtime.
     Trial,
     /// `init` tries the project's set-up and check.
@@ -310,7 +311,7 @@ impl Origin {
             Origin::Recheck(recheck) => Some(&recheck.recorded_as),
             Origin::Continuation(it) | Origin::Repair(it) => it.tree.as_ref().and(Some(&it.recorded_as)),
             Origin::Fork(fork) => fork.base.as_ref().map(|base| &base.recorded_as),
-            Origin::User | Origin::Schedule(_) | Origin::Misfire(_) | Origin::Landing => None,
+            Origin::User | Origin::Schedule(_) | Origin::Misfire(_) | Origin::Delivery => None,
             Origin::Trial | Origin::ProjectTrial => None,
         }
     }

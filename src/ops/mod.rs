@@ -2,6 +2,7 @@
 
 mod context;
 pub mod control;
+pub mod cron;
 pub mod deliver;
 pub mod project;
 pub mod query;

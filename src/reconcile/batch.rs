@@ -23,7 +23,7 @@ pub struct Watch<'a> {
     home: &'a Home,
     works: &'a [RunId],
     /// For each other active run whose plan has been read, whether it is a landing or a follower of some of the work.
-    landings: HashMap<RunId, bool>,
+    deliveries: HashMap<RunId, bool>,
 }
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ enum Motion {
 
 impl<'a> Watch<'a> {
     pub fn new(home: &'a Home, works: &'a [RunId]) -> Watch<'a> {
-        Watch { home, works, landings: HashMap::new() }
+        Watch { home, works, deliveries: HashMap::new() }
     }
 
     pub fn look(&mut self, find: Find) -> Result<Look, LoadError> {
@@ -59,18 +59,18 @@ impl<'a> Watch<'a> {
     }
 
     /// The landings and the followers that have some of the work and may not have ended, whoever submitted them.
-    pub fn landings(&mut self) -> io::Result<Vec<RunId>> {
+    pub fn deliveries(&mut self) -> io::Result<Vec<RunId>> {
         let works: HashSet<&RunId> = self.works.iter().collect();
         let mut found = self.home.active()?;
         found.retain(|id| {
             if !works.contains(id)
-                && !self.landings.contains_key(id)
+                && !self.deliveries.contains_key(id)
                 && let Ok(plan) = self.home.run(id).plan_as_submitted()
             {
                 let mut steps = plan.workflow.tasks().into_iter().filter_map(Task::delivered_work);
-                self.landings.insert(id.clone(), steps.any(|work| works.contains(work)));
+                self.deliveries.insert(id.clone(), steps.any(|work| works.contains(work)));
             }
-            self.landings.get(id) == Some(&true)
+            self.deliveries.get(id) == Some(&true)
         });
         found.sort();
         Ok(found)
@@ -85,7 +85,7 @@ impl<'a> Watch<'a> {
             let last = self.home.work(id).ok().and_then(|mut work| work.record.runs.pop());
             pending.push_back(last.map_or_else(|| id.clone(), |member| member.run));
         }
-        pending.extend(self.landings()?);
+        pending.extend(self.deliveries()?);
         let mut seen = HashSet::new();
         while let Some(id) = pending.pop_front() {
             let run = self.home.run(&id);

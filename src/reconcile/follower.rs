@@ -79,6 +79,6 @@ pub fn moves(home: &Home, engine: &Engine) -> bool {
 /// One poller serves all followers, so none is due while that is at work.
 pub fn is_poll_due(run: &RunDir) -> io::Result<bool> {
     let home = run.home();
-    let is_due = run.poll().is_some_and(|poll| poll.is_due(runner::now())) && home.rate_limited_until().is_none();
+    let is_due = run.poll().is_some_and(|poll| poll.is_due(runner::now()));
     Ok(is_due && !lock::is_held(&home.poll_lock_file())?)
 }

@@ -50,7 +50,7 @@ pub fn fail_run(run: &RunDir, lock: Lock, fault: &Fault) -> io::Result<()> {
     run.delete_env(requests)?;
     run.write_status(&status)?;
     Queue::of(run.home()).evict(&run.home().lock_queue()?, run.id())?;
-    super::wake_followers(run)?;
+    super::wake_waiters(run)?;
     super::retire(run, run.plan().ok().as_ref(), requests)?;
     drop(lock);
     if run.has_request(requests + 1) { super::repair_alone(run).map(drop) } else { Ok(()) }

@@ -163,7 +163,7 @@ pub fn is_baseline_needed(baseline: &RunDir) -> io::Result<bool> {
         }
         Err(_) => task.exists() && outcome(&task).is_none(),
     };
-    Ok(baseline.followers()?.iter().any(|id| needs_it(baseline.home().run(id))))
+    Ok(baseline.waiters()?.iter().any(|id| needs_it(baseline.home().run(id))))
 }
 
 pub fn is_over(home: &Home, wait: &Wait) -> bool {

@@ -163,7 +163,7 @@ fn repair_made(outcome: io::Result<Finding>) -> Option<Due> {
 pub fn repair_after(run: &RunDir) -> io::Result<()> {
     let home = run.home();
     dispatch(home)?;
-    wake_followers(run)?;
+    wake_waiters(run)?;
     let holders = Queue::of(home).holders()?.into_iter().map(|id| home.run(&id));
     for other in holders.chain(run.family().descendants()?.into_iter().map(|(_, below)| below)) {
         repaired(&other);
@@ -196,15 +196,15 @@ pub fn request_after<E: From<io::Error>>(
 }
 
 /// Wakes those who wait for a run that has come to rest, or for its piece of work.
-pub fn wake_followers(run: &RunDir) -> io::Result<()> {
-    run.followers()?.iter().for_each(|id| wake_up(&run.home().run(id)));
-    wake_work_followers(run.home(), &run.work_id(run.status().as_ref()))
+pub fn wake_waiters(run: &RunDir) -> io::Result<()> {
+    run.waiters()?.iter().for_each(|id| wake_up(&run.home().run(id)));
+    wake_work_waiters(run.home(), &run.work_id(run.status().as_ref()))
 }
 
 /// Wakes those who wait for a piece of work that has changed.
-pub fn wake_work_followers(home: &Home, work: &RunId) -> io::Result<()> {
-    for follower in home.work_followers(work)? {
-        crash::around("work.wake", || wake_up(&follower));
+pub fn wake_work_waiters(home: &Home, work: &RunId) -> io::Result<()> {
+    for waiter in home.work_waiters(work)? {
+        crash::around("work.wake", || wake_up(&waiter));
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::model::fact::Request;
 use crate::model::work::{Dismissal, Replacement};
 use crate::store::RunDir;
 
-/// Dismisses the work of `run`, and files a cancel for it unless it has ended. The caller wakes the run and the work's followers. Doing it
+/// Dismisses the work of `run`, and files a cancel for it unless it has ended. The caller wakes the run and the work's waiters. Doing it
 /// twice changes nothing.
 pub fn withdraw(run: &RunDir, why: String, replacement: Option<Replacement>) -> io::Result<()> {
     let home = run.home();

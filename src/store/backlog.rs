@@ -74,11 +74,11 @@ impl<'a> Drafts<'a> {
         self.write(draft).map(drop)
     }
 
-    /// Adds the baseline that `followers` await. It stays only while it has followers, so those are synced.
-    pub fn add_baseline(&mut self, draft: &Draft, followers: &[RunId]) -> io::Result<()> {
+    /// Adds the baseline that `waiters` await. It stays only while it has waiters, so those are synced.
+    pub fn add_baseline(&mut self, draft: &Draft, waiters: &[RunId]) -> io::Result<()> {
         self.helpers.push(draft.plan.clone());
         let baseline = self.write(draft)?;
-        followers.iter().try_for_each(|id| baseline.add_follower(id))?;
+        waiters.iter().try_for_each(|id| baseline.add_waiter(id))?;
         self.written.push(baseline.path().join("followers"));
         Ok(())
     }
@@ -97,10 +97,10 @@ impl<'a> Drafts<'a> {
         self.add_record(SOURCES, key, &serde_json::to_vec(source)?)
     }
 
-    /// Has the new run `follower` woken whenever `work` changes.
-    pub fn follow_work(&mut self, work: &RunId, follower: &RunId) -> io::Result<()> {
-        self.written.push(self.home.work_followers_dir(work));
-        self.home.follow_work(work, follower)
+    /// Has the new run `waiter` woken whenever `work` changes.
+    pub fn add_work_waiter(&mut self, work: &RunId, waiter: &RunId) -> io::Result<()> {
+        self.written.push(self.home.work_waiters_dir(work));
+        self.home.add_work_waiter(work, waiter)
     }
 
     fn add_record(&mut self, folder: &str, name: &str, bytes: &[u8]) -> io::Result<()> {

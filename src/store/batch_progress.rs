@@ -25,7 +25,7 @@ struct Entry {
     task: TaskProgress,
     /// Present if its work is complete, so that its state depends on this step.
     landing: Option<LandingStep>,
-    /// The same for work that was submitted with `--pr`.
+    /// The same for work that has a follower.
     follower: Option<RunId>,
 }
 
@@ -39,6 +39,7 @@ impl ProgressCache {
     pub fn read(&mut self, home: &Home, batch: &BatchRecord) -> BatchProgress {
         let mut landings: HashMap<RunId, Option<Status>> = HashMap::new();
         let mut tasks = Vec::new();
+        let mut has_followers = !batch.followers.is_empty();
         for id in &batch.works {
             let known = self.tasks.remove(id).filter(|entry| entry.stamps == stamps(home, id, &entry.runs));
             let entry = known.unwrap_or_else(|| Entry::read(home, id));
@@ -58,6 +59,7 @@ impl ProgressCache {
             if let Some(follower) = &entry.follower {
                 add_follower(&mut task, &home.run(follower));
             }
+            has_followers |= entry.follower.is_some() || task.state == TaskState::Merged;
             self.tasks.insert(id.clone(), entry);
             tasks.push(task);
         }
@@ -65,7 +67,7 @@ impl ProgressCache {
             id: batch.id.clone(),
             source: batch.source.clone(),
             landing: batch.landing.clone(),
-            has_followers: !batch.followers.is_empty(),
+            has_followers,
             tasks,
         }
     }
@@ -81,8 +83,8 @@ fn will_take(landing: &RunDir, status: &Status, step: &LandingStep) -> bool {
 fn add_follower(task: &mut TaskProgress, follower: &RunDir) {
     let status = follower.status();
     if follower.state().is_some_and(|state| !state.is_at_rest()) {
-        let awaited = status.and_then(|status| status.waiting_for).filter(|what| what != "its work");
-        task.why = awaited.map(|what| format!("it waits for {what}")).or(task.why.take());
+        let awaited = status.and_then(|status| status.waiting_for);
+        task.why = awaited.map(|what| format!("its follower waits for {what}")).or(task.why.take());
         return;
     }
     let cause = status.and_then(|status| status.cause.error).map(|error| format!(": {error}")).unwrap_or_default();
@@ -181,10 +183,13 @@ impl Entry {
                     Some(_) => (TaskState::Landing, None),
                     None if head.is_empty_work() => (TaskState::Empty, Some("it changed nothing".into())),
                     None if let Some((state, why)) = obstacle(work, &head) => (state, Some(why)),
-                    None if own.follower.is_none() => (TaskState::Complete, None),
                     None => {
-                        self.follower = work.follower();
-                        state_of_followed(work, &head)
+                        self.follower = work.record.following.run.clone().or(own.follower);
+                        if self.follower.is_some() {
+                            state_of_followed(work, &head)
+                        } else {
+                            (TaskState::Complete, None)
+                        }
                     }
                 }
             }

@@ -53,27 +53,27 @@ impl RunDir {
             durable::write(&self.status_file(), &serde_json::to_vec(draft.status)?)?,
         ];
         if let Some(parent) = draft.plan.ancestors.first().filter(|_| draft.plan.wakes_parent) {
-            self.add_follower(&parent.run)?;
+            self.add_waiter(&parent.run)?;
         }
         // An admission that is lost with these facts is granted again.
         durable::write(&self.facts_file(), &batch::first_batch(draft.facts)?).map(|_| files)
     }
 
-    /// Has `follower` woken when this run rests, unless this one has been removed.
-    pub fn follow(&self, _: &QueueLock, follower: &RunId) -> io::Result<()> {
-        if self.exists() { crash::around("land.follow", || self.add_follower(follower)) } else { Ok(()) }
+    /// Has `waiter` woken when this run rests, unless this one has been removed.
+    pub fn add_waiter_if_present(&self, _: &QueueLock, waiter: &RunId) -> io::Result<()> {
+        if self.exists() { crash::around("land.follow", || self.add_waiter(waiter)) } else { Ok(()) }
     }
 
-    /// Returns whether `follower` was one.
-    pub fn unfollow(&self, follower: &RunId) -> io::Result<bool> {
-        let entry = self.path().join("followers").join(follower.as_str());
+    /// Returns whether `waiter` was one.
+    pub fn remove_waiter(&self, waiter: &RunId) -> io::Result<bool> {
+        let entry = self.path().join("followers").join(waiter.as_str());
         crash::around("baseline.leave", || durable::optional(fs::remove_file(entry))).map(|removed| removed.is_some())
     }
 
-    pub(super) fn add_follower(&self, follower: &RunId) -> io::Result<()> {
-        let followers = self.path().join("followers");
-        durable::make_dirs(&followers)?;
-        durable::create(&followers.join(follower.as_str())).map(drop)
+    pub(super) fn add_waiter(&self, waiter: &RunId) -> io::Result<()> {
+        let waiters = self.path().join("followers");
+        durable::make_dirs(&waiters)?;
+        durable::create(&waiters.join(waiter.as_str())).map(drop)
     }
 
     /// Names the run wherever it will be looked for. A name with no run behind it is ignored.
@@ -97,7 +97,7 @@ impl Home {
             let step = from_step.and_then(|ancestor| ancestor.step.as_ref());
             self.family(parent).add_children(queue, ids, step)?;
         }
-        // Only a short cut: a reconcile finds the follower without it.
-        plan.after.iter().try_for_each(|after| ids.iter().try_for_each(|id| self.run(after).add_follower(id)))
+        // Only a short cut: a reconcile finds the waiter without it.
+        plan.after.iter().try_for_each(|after| ids.iter().try_for_each(|id| self.run(after).add_waiter(id)))
     }
 }

@@ -1,13 +1,14 @@
-//! What followers keep on disk: each one's poll and results, and the rate limit that they share.
+//! What followers keep on disk: each one's poll and results, and the rate limits that all calls to GitHub respect.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
+use runner::lock::Lock;
 use runner::{crash, durable};
 
 use super::{Home, RunDir, StoredWork};
-use crate::model::Millis;
-use crate::model::follow::{FollowResult, Poll};
+use crate::model::follow::{FollowResult, Poll, RateLimit};
 use crate::model::id::{JobId, RunId};
 
 impl Home {
@@ -18,7 +19,7 @@ impl Home {
 
     /// Makes `follower` that of the work `id`, unless another has not ended. Returns that other one.
     pub fn claim_following(&self, id: &RunId, follower: &RunId) -> io::Result<Option<RunDir>> {
-        self.follow_work(id, follower)?;
+        self.add_work_waiter(id, follower)?;
         let lock = self.lock_queue()?;
         let mut work = self.work(id)?;
         let other = work.live_follower().filter(|run| run.id() != follower);
@@ -33,15 +34,18 @@ impl Home {
         self.root.join("rate-limit.json")
     }
 
-    /// The end of a rate limit that GitHub has announced, unless that has passed.
-    pub fn rate_limited_until(&self) -> Option<Millis> {
-        durable::read_json(&self.rate_limit_file()).ok().filter(|until| *until > runner::now())
+    /// By a digest of each account, less those that have passed.
+    pub fn rate_limits(&self) -> BTreeMap<String, RateLimit> {
+        let mut all: BTreeMap<String, RateLimit> = durable::read_json(&self.rate_limit_file()).unwrap_or_default();
+        all.retain(|_, limit| limit.until > runner::now());
+        all
     }
 
-    pub fn set_rate_limit(&self, until: Millis) -> io::Result<()> {
-        let _lock = self.lock_queue()?;
-        let until = until.max(self.rate_limited_until().unwrap_or(0));
-        crash::around("follow.limit", || durable::replace_json(&self.rate_limit_file(), &until))
+    pub fn set_rate_limit(&self, account: &str, limit: RateLimit) -> io::Result<()> {
+        let _lock = Lock::take(&self.root.join("rate-limit.lock"))?;
+        let mut all = self.rate_limits();
+        all.insert(account.to_owned(), limit);
+        crash::around("follow.limit", || durable::replace_json(&self.rate_limit_file(), &all))
     }
 }
 

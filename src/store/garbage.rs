@@ -21,8 +21,8 @@ pub struct Leftovers {
     pub conversations: Vec<PathBuf>,
     /// The files of each batch whose runs are all gone.
     pub batches: Vec<Vec<PathBuf>>,
-    /// The lists of followers of work that is gone, and that nothing waits for.
-    pub followers: Vec<PathBuf>,
+    /// The lists of waiters of work that is gone, and that nothing waits for.
+    pub waiters: Vec<PathBuf>,
     pub caches: Vec<PathBuf>,
     pub spares: Vec<PathBuf>,
     pub build_caches: Vec<PathBuf>,
@@ -56,7 +56,7 @@ impl Leftovers {
         self.conversations
             .iter()
             .chain(self.batches.iter().flatten())
-            .chain(&self.followers)
+            .chain(&self.waiters)
             .chain(&self.caches)
             .chain(&self.spares)
             .chain(&self.build_caches)
@@ -84,10 +84,10 @@ impl Home {
         let mut batches = self.batches()?;
         batches.retain(|id| self.batch(id).is_ok_and(|batch| batch.is_some_and(|it| !it.run_ids().any(has_run))));
         let batches = batches.iter().map(|id| self.files_of_batch(id)).collect();
-        let mut followers = Vec::new();
-        for work in self.followed_works()? {
-            if !has_run(&work) && !self.has_waiting_follower(&work)? {
-                followers.push(self.work_followers_dir(&work));
+        let mut waiters = Vec::new();
+        for work in self.awaited_works()? {
+            if !has_run(&work) && !self.has_waiter(&work)? {
+                waiters.push(self.work_waiters_dir(&work));
             }
         }
         let is_idle = self.active()?.is_empty();
@@ -104,7 +104,7 @@ impl Home {
         if !build_caches.is_empty() && self.active()?.iter().any(may_build) {
             build_caches.clear();
         }
-        Ok(Leftovers { conversations, batches, followers, caches, spares: inside(&self.spares())?, build_caches })
+        Ok(Leftovers { conversations, batches, waiters, caches, spares: inside(&self.spares())?, build_caches })
     }
 
     /// The record is the last, since the others are found through it.

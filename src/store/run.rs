@@ -411,7 +411,7 @@ impl RunDir {
     }
 
     /// The runs that wait for this one to end.
-    pub fn followers(&self) -> io::Result<Vec<RunId>> {
+    pub fn waiters(&self) -> io::Result<Vec<RunId>> {
         ids_in(&self.path.join("followers"))
     }
 

@@ -13,7 +13,7 @@ use crate::model::work::{Landed, Merge, Replacement};
 
 /// A task that is started again more often than this has a damaged record.
 const MOST_REPLACEMENTS: usize = 1000;
-const FOLLOWERS: &str = "followers";
+const WAITERS: &str = "followers";
 
 #[derive(Clone, Debug)]
 pub enum Standing {
@@ -122,35 +122,35 @@ impl Home {
         self.work_stamp(id).is_none() && !run.has_result() && run.exists()
     }
 
-    pub(super) fn work_followers_dir(&self, work: &RunId) -> PathBuf {
-        self.root.join(FOLLOWERS).join(work.as_str())
+    pub(super) fn work_waiters_dir(&self, work: &RunId) -> PathBuf {
+        self.root.join(WAITERS).join(work.as_str())
     }
 
-    /// Has `follower` woken whenever `work` changes. It is only a short cut, since a reconcile finds the change too.
-    pub fn follow_work(&self, work: &RunId, follower: &RunId) -> io::Result<()> {
-        let dir = self.work_followers_dir(work);
+    /// Has `waiter` woken whenever `work` changes. It is only a short cut, since a reconcile finds the change too.
+    pub fn add_work_waiter(&self, work: &RunId, waiter: &RunId) -> io::Result<()> {
+        let dir = self.work_waiters_dir(work);
         crash::around("work.follow", || {
             durable::make_dirs(&dir)?;
-            durable::append(&dir.join(follower.as_str())).map(drop)
+            durable::append(&dir.join(waiter.as_str())).map(drop)
         })
     }
 
-    pub fn work_followers(&self, work: &RunId) -> io::Result<Vec<RunDir>> {
-        let ids = super::ids_in(&self.work_followers_dir(work))?;
+    pub fn work_waiters(&self, work: &RunId) -> io::Result<Vec<RunDir>> {
+        let ids = super::ids_in(&self.work_waiters_dir(work))?;
         Ok(ids.iter().map(|id| self.run(id)).filter(RunDir::exists).collect())
     }
 
     /// For work whose last run has been removed.
-    pub(super) fn drop_work_followers(&self, work: &RunId) -> io::Result<()> {
-        if self.has_waiting_follower(work)? { Ok(()) } else { durable::remove_tree(&self.work_followers_dir(work)) }
+    pub(super) fn drop_work_waiters(&self, work: &RunId) -> io::Result<()> {
+        if self.has_waiter(work)? { Ok(()) } else { durable::remove_tree(&self.work_waiters_dir(work)) }
     }
 
-    pub(super) fn has_waiting_follower(&self, work: &RunId) -> io::Result<bool> {
-        Ok(self.work_followers(work)?.iter().any(|run| run.state().is_some_and(|state| !state.has_ended())))
+    pub(super) fn has_waiter(&self, work: &RunId) -> io::Result<bool> {
+        Ok(self.work_waiters(work)?.iter().any(|run| run.state().is_some_and(|state| !state.has_ended())))
     }
 
-    /// The pieces of work that have followers.
-    pub(super) fn followed_works(&self) -> io::Result<Vec<RunId>> {
-        super::ids_in(&self.root.join(FOLLOWERS))
+    /// The pieces of work that have waiters.
+    pub(super) fn awaited_works(&self) -> io::Result<Vec<RunId>> {
+        super::ids_in(&self.root.join(WAITERS))
     }
 }

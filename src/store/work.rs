@@ -295,6 +295,10 @@ impl StoredWork {
     /// Keeps what the other runs need to know of `run`, which is about to be removed.
     pub fn note_removal(&mut self, lock: &QueueLock, run: &RunId, removed: Removed) -> io::Result<()> {
         let Some(index) = self.record.position(run).filter(|_| self.version().runs.len() > 1) else { return Ok(()) };
+        if let Some(repair) = self.record.following.repairs.iter_mut().find(|repair| repair.run == *run) {
+            repair.is_removed = true;
+            self.save(lock)?;
+        }
         let is_before_head = self.head().is_some_and(|head| index < head);
         if removed.stands || is_before_head && !self.is_void(&self.record.runs[index]) {
             self.record.runs[index].removed = Some(removed);
@@ -303,18 +307,20 @@ impl StoredWork {
         Ok(())
     }
 
-    /// Call this once a run has been removed. With the last one, all goes but where the work has landed or was merged and what
-    /// has replaced it, which other work still asks.
+    /// Call this once a run has been removed. With the last one, all goes but what other work still asks: where it has
+    /// landed or was merged, which request it has open, and what has replaced it.
     pub fn tidy(mut self, lock: &QueueLock) -> io::Result<()> {
         if !self.version().runs.is_empty() {
             return Ok(());
         }
-        self.home.drop_work_followers(&self.id)?;
-        if self.record.landings.is_empty() && self.record.merged.is_none() && self.record.replacement.is_none() {
+        self.home.drop_work_waiters(&self.id)?;
+        let WorkRecord { landings, merged, replacement, approved_task_changes, mut proposal, .. } = self.record;
+        proposal.take_if(|proposal| proposal.url.is_none() || proposal.is_merged);
+        if landings.is_empty() && merged.is_none() && replacement.is_none() && proposal.is_none() {
             return self.home.forget_work(lock, &self.id);
         }
-        let WorkRecord { landings, merged, replacement, approved_task_changes, .. } = self.record;
-        self.record = WorkRecord { landings, merged, replacement, approved_task_changes, ..WorkRecord::default() };
+        self.record =
+            WorkRecord { landings, merged, proposal, replacement, approved_task_changes, ..WorkRecord::default() };
         self.save(lock)?;
         self.home.mark_settled(lock, &self.id)
     }

@@ -45,7 +45,7 @@ impl Supervisor<'_> {
         if queue.place(&self.plan).is_some() {
             return Ok(());
         }
-        for task in baseline.followers()?.iter().map(|id| home.run(id)) {
+        for task in baseline.waiters()?.iter().map(|id| home.run(id)) {
             // One that has been sent a request may be paused or cancelled, and takes its place for itself.
             let is_untouched = !task.has_request(1) && task.state() == Some(State::Queued);
             if is_untouched && let Ok(plan) = task.plan_as_submitted() {
@@ -92,7 +92,7 @@ impl Supervisor<'_> {
         }
         self.commit()?;
         let baseline = self.run.home().run(&id);
-        if baseline.unfollow(self.run.id())? {
+        if baseline.remove_waiter(self.run.id())? {
             baseline.ring();
             reconcile::repaired(&baseline);
         }

@@ -454,7 +454,7 @@ impl<'a> Supervisor<'a> {
             self.record(Fact::Requested(request))?;
             if is_resume {
                 self.read_environment()?;
-                self.wake_followers_of_watched()?;
+                self.wake_waiters_of_watched()?;
             }
             if self.engine.latest_notice() != notice {
                 self.commit()?;

@@ -9,13 +9,13 @@ use runner::environ::{self, Environ};
 use runner::lock::Lock;
 
 use crate::forge::{self, Gh, RequestSummary};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::follow::Poll;
 use crate::model::outcome::Class;
 use crate::reconcile;
 use crate::store::RunDir;
 
-struct Follower {
+struct PolledRun {
     run: RunDir,
     poll: Poll,
     environ: Environ,
@@ -25,8 +25,8 @@ struct Follower {
 pub fn poll(due: &RunDir, _: Lock) -> io::Result<()> {
     let home = due.home();
     let now = runner::now();
-    let mut by_account: BTreeMap<_, Vec<Follower>> = BTreeMap::new();
-    for follower in home.active()?.iter().filter_map(|id| Follower::read(home.run(id))) {
+    let mut by_account: BTreeMap<_, Vec<PolledRun>> = BTreeMap::new();
+    for follower in home.active()?.iter().filter_map(|id| PolledRun::read(home.run(id))) {
         by_account.entry(forge::account(&follower.environ)).or_default().push(follower);
     }
     // This comes first, so that a poller which cannot finish is not started again at once.
@@ -34,14 +34,8 @@ pub fn poll(due: &RunDir, _: Lock) -> io::Result<()> {
         due.set_poll(Some(&Poll { at: now, ..poll }))?;
     }
     for followers in by_account.into_values().filter(|all| all.iter().any(|it| it.poll.is_due(now))) {
-        if home.rate_limited_until().is_some() {
-            break;
-        }
         let addresses: Vec<&String> = followers.iter().flat_map(|follower| follower.poll.addresses()).collect();
-        let found = Gh::find(&followers[0].environ, Path::new("/")).and_then(|gh| gh.summaries(&addresses));
-        if let Err(ErrorKind::Forge { until: Some(until), .. }) = found.as_ref().map_err(|error| error.kind) {
-            home.set_rate_limit(until)?;
-        }
+        let found = Gh::find(home, &followers[0].environ, Path::new("/")).and_then(|gh| gh.summaries(&addresses));
         for follower in followers {
             // It may have been removed meanwhile, which is no reason to leave the others out.
             if let Err(error) = follower.take(&found) {
@@ -52,10 +46,10 @@ pub fn poll(due: &RunDir, _: Lock) -> io::Result<()> {
     Ok(())
 }
 
-impl Follower {
-    fn read(run: RunDir) -> Option<Follower> {
+impl PolledRun {
+    fn read(run: RunDir) -> Option<PolledRun> {
         let poll = run.poll().filter(|_| run.status().is_some_and(|status| status.goes_on_by_itself()))?;
-        Some(Follower { environ: environ::read(&run.env_file(), None).ok()?, poll, run })
+        Some(PolledRun { environ: environ::read(&run.env_file(), None).ok()?, poll, run })
     }
 
     fn take(self, found: &Result<HashMap<String, RequestSummary>>) -> io::Result<()> {
@@ -71,6 +65,9 @@ impl Follower {
         let has_changed = (&poll.fingerprint, poll.failure) != (&self.poll.fingerprint, self.poll.failure);
         if has_changed {
             poll.delay = poll.interval;
+        }
+        if let Err(Error { kind: ErrorKind::Forge { until: Some(until), .. }, .. }) = found {
+            poll.delay = poll.delay.max(until.saturating_sub(poll.at));
         }
         self.run.set_poll(Some(&poll))?;
         if has_changed {

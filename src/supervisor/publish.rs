@@ -32,7 +32,7 @@ pub struct Publisher {
     /// The status file as it was last written by this supervisor.
     stamp: Option<Stamp>,
     /// Those who wait for the run's work know that it is under way.
-    has_told_followers: bool,
+    has_told_waiters: bool,
 }
 
 impl Publisher {
@@ -47,8 +47,8 @@ impl Publisher {
             rest_published: false,
             children: Vec::new(),
             stamp: None,
-            // Followers assume that a first run is at work until they are told otherwise.
-            has_told_followers: engine.revision() <= 1 && engine.plan().work.first.is_none(),
+            // Waiters assume that a first run is at work until they are told otherwise.
+            has_told_waiters: engine.revision() <= 1 && engine.plan().work.first.is_none(),
         }
     }
 
@@ -137,8 +137,8 @@ impl Supervisor<'_> {
             self.run.set_stall(None);
         }
         let is_under_way = self.engine.rest().is_none();
-        if !std::mem::replace(&mut self.publisher.has_told_followers, is_under_way) && is_under_way {
-            reconcile::wake_work_followers(self.run.home(), self.plan.work_id())?;
+        if !std::mem::replace(&mut self.publisher.has_told_waiters, is_under_way) && is_under_way {
+            reconcile::wake_work_waiters(self.run.home(), self.plan.work_id())?;
         }
         Ok(())
     }
@@ -172,8 +172,8 @@ impl Supervisor<'_> {
         self.save_notice(&status)?;
         self.publish_now()?;
         self.release_slots()?;
-        reconcile::wake_followers(&self.run)?;
-        self.wake_followers_of_watched()?;
+        reconcile::wake_waiters(&self.run)?;
+        self.wake_waiters_of_watched()?;
         self.publisher.rest_published = true;
         Ok(())
     }

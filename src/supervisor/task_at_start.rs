@@ -70,7 +70,7 @@ impl TreeOps {
 
     fn withdraw(&self, plan: &Plan, why: String, replacement: Option<Replacement>) -> io::Result<TaskAtStart> {
         reconcile::withdraw(&self.run, why, replacement)?;
-        reconcile::wake_work_followers(self.run.home(), plan.work_id())?;
+        reconcile::wake_work_waiters(self.run.home(), plan.work_id())?;
         Ok(TaskAtStart::Dismissed)
     }
 }

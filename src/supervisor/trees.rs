@@ -169,7 +169,10 @@ impl Supervisor<'_> {
         let title = self.secrets.gist(&task.spec.options.label.clone().unwrap_or(task.spec.title()), 50);
         let last_job = task.jobs().next_back().map(|(job, _)| job);
         // A repair's tree may begin with a conflict's markers among the tasks.
-        let repair_base = self.plan.work.repairs.as_ref().and(self.plan.worktrees.as_ref()).map(|trees| &trees.base);
+        let base = self.plan.worktrees.as_ref().map(|trees| &trees.base);
+        // A pull request's branch may have a reviewer's edits to them.
+        let of_request = self.plan.work.from_request.as_ref().map(|from| &from.files);
+        let repair_base = self.plan.work.repairs.as_ref().and(of_request.or(base));
         Some(Save {
             task_file: self.plan.task_file(),
             tasks_as_in: repair_base.unwrap_or(&state.tip).clone(),

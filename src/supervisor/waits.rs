@@ -38,7 +38,7 @@ impl Supervisor<'_> {
         // A task that was started again is another piece of work. Follow first and look second, so that no change is missed.
         for dependency in self.engine.unmet_dependencies().iter().flat_map(|start| &start.dependencies) {
             if let Ok(work) = home.current_work(&dependency.work) {
-                home.follow_work(&work.id, self.run.id())?;
+                home.add_work_waiter(&work.id, self.run.id())?;
             }
         }
         let Some(found) = readiness::readiness(home, &self.engine, waits) else { return Ok(()) };
@@ -81,23 +81,23 @@ impl Supervisor<'_> {
         self.release_slots().map(|()| true)
     }
 
-    /// The pieces of work that a landing has settled or set aside by this `fact` have followers to wake. That comes before
+    /// The pieces of work that a landing has settled or set aside by this `fact` have waiters to wake. That comes before
     /// the fact is recorded, so that a crash cannot lose it.
     pub(super) fn wake_for(&self, fact: &Fact) -> io::Result<()> {
         let Fact::Landing(LandingFact::Ended { step, .. } | LandingFact::Watches { step, .. }) = fact else {
             return Ok(());
         };
         let land = self.engine.task(step).and_then(|task| task.spec.land());
-        land.map_or(Ok(()), |land| reconcile::wake_work_followers(self.run.home(), land.work_id()))
+        land.map_or(Ok(()), |land| reconcile::wake_work_waiters(self.run.home(), land.work_id()))
     }
 
     /// Tasks wait for what an automatic landing lands, so they are blocked while it is stopped, and no longer.
-    pub(super) fn wake_followers_of_watched(&self) -> io::Result<()> {
+    pub(super) fn wake_waiters_of_watched(&self) -> io::Result<()> {
         if self.plan.workflow.automatic_landing().is_none() || self.engine.blocked_by().is_some() {
             return Ok(());
         }
         let mut open = self.engine.tasks().filter(|task| !task.is_complete()).filter_map(|task| task.spec.land());
-        open.try_for_each(|land| reconcile::wake_work_followers(self.run.home(), land.work_id()))
+        open.try_for_each(|land| reconcile::wake_work_waiters(self.run.home(), land.work_id()))
     }
 
     fn await_dependency(&mut self, Wait { run: id, .. }: &Wait) -> io::Result<bool> {

@@ -102,6 +102,9 @@ pub fn word(action: WorkAction, status: &Status) -> Vec<Suggestion> {
         WorkAction::Land => (format!("land {id}"), "check and commit them on the current branch"),
         WorkAction::SendBack => (format!("land {id} --retries 1"), "have its agent mend it, and land that"),
         WorkAction::Apply => (format!("apply {id}"), "bring its changes into the checkout"),
+        WorkAction::Pr if status.work.as_ref().is_some_and(|it| it.state == WorkState::LeftOut) => {
+            (format!("pr {id} --branch NAME"), "open another pull request")
+        }
         WorkAction::Pr => (format!("pr {id}"), "open or update its pull request"),
         WorkAction::Dismiss => (format!("dismiss {id}"), "take it out of view"),
         WorkAction::Restore => (format!("dismiss {id} --undo"), "bring it back into view"),

@@ -73,6 +73,7 @@ pub fn accept_label(item: &Item, accept: &Accept) -> String {
             format!("Accept and land on {branch}, with {} unsent", units::count(item.comments.len() as u64, "comment"))
         }
         Accept::Land(branch) => format!("Accept and land on {branch}"),
+        Accept::Propose => "Accept and push to its pull request".into(),
         Accept::PassGate => "Approve".into(),
     }
 }

@@ -85,7 +85,7 @@ export class Nodes {
 
   commit(oid) {
     const jobs = this.site.jobs.filter((job) => job.commit === oid);
-    const latest = [...new Map(jobs.map((job) => [job.name, job])).values()];
+    const latest = [...new Map(jobs.map((job) => [`${job.name} ${job.event}`, job])).values()];
     const states = (isStatus, pending) => latest.filter((it) => !it.isStatus !== isStatus).map((it) => it.conclusion ?? pending);
     const contexts = (args) => ({
       ...connection(jobs, (job) => this.job(job))(args),
@@ -97,12 +97,12 @@ export class Nodes {
     return { __typename: "Commit", oid, statusCheckRollup: jobs.length > 0 ? { state, contexts } : null };
   }
 
-  job({ id, name, conclusion, summary, isStatus }) {
+  job({ id, name, conclusion, summary, isStatus, event = "pull_request" }) {
     if (isStatus) {
       return { __typename: "StatusContext", context: name, state: conclusion ?? "PENDING", description: summary };
     }
     const status = conclusion ? "COMPLETED" : "IN_PROGRESS";
-    const checkSuite = { workflowRun: { workflow: { name: "CI" } } };
+    const checkSuite = { workflowRun: { event, workflow: { name: "CI" } } };
     return { __typename: "CheckRun", databaseId: id, name, status, conclusion, summary, checkSuite };
   }
 

@@ -15,7 +15,7 @@ use crate::model::status::Status;
 use crate::model::{Millis, text};
 use crate::ops::Context;
 use crate::ops::query::list::{self, Filter};
-use crate::ops::query::logs::{Follower, Piece};
+use crate::ops::query::logs::{LogReader, Piece};
 use crate::ops::query::usage::{self, By};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::work_cache::WorkCache;
@@ -125,11 +125,11 @@ pub fn result(run: &RunDir, step: Option<&str>, format: Format, out: &mut Output
 }
 
 pub fn logs(run: &RunDir, step: Option<&str>, follow: bool, raw: bool, format: Format, out: &mut Output) -> Result<()> {
-    let mut follower = Follower::new(run, step, raw, None)?;
+    let mut reader = LogReader::new(run, step, raw, None)?;
     let on_terminal = io::stdout().is_terminal();
     let (mut repaired_at, mut at_line_start) = (Instant::now(), true);
     loop {
-        let more = follower.poll(&mut |job, piece| {
+        let more = reader.poll(&mut |job, piece| {
             let stdout = &mut out.stdout;
             let (stream, bytes) = match piece {
                 Piece::Heading(_) if format.json || raw => return Ok(()),
@@ -153,7 +153,7 @@ pub fn logs(run: &RunDir, step: Option<&str>, follow: bool, raw: bool, format: F
         thread::sleep(Duration::from_millis(50));
         if repaired_at.elapsed() > Duration::from_secs(1) {
             repaired_at = Instant::now();
-            if status::repaired(run).state.has_ended() && !follower.needs_supervisor() {
+            if status::repaired(run).state.has_ended() && !reader.needs_supervisor() {
                 return Ok(());
             }
         }

@@ -246,6 +246,9 @@ pub struct Proposal {
     /// The branch that the request goes into, if that is known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub base: Option<String>,
+    /// The commit that the branch was made on, if that is not where the work began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start: Option<String>,
     /// The request has been merged, with these `ends`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_merged: bool,
@@ -266,18 +269,36 @@ pub struct Published {
     pub ends: Ends,
     pub tree: String,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub commit: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub from_request: Option<FromRequest>,
 }
 
 impl Proposal {
     /// The work as far as the local branch has it.
     pub fn committed(&self) -> Published {
-        Published { ends: self.ends.clone(), tree: self.tree.clone(), from_request: self.from_request.clone() }
+        let Proposal { ends, tree, commit, from_request, .. } = self.clone();
+        Published { ends, tree, commit, from_request }
     }
 
     /// The work as far as the request is known to have it.
     pub fn published(&self) -> Option<Published> {
         self.is_published.then(|| self.committed()).or(self.earlier.clone())
+    }
+
+    /// The work as far as a request whose branch is at `head` has it. The last push may have gone unrecorded.
+    pub fn pushed_to(&self, head: &str) -> Option<Published> {
+        if self.commit.as_deref() == Some(head) { Some(self.committed()) } else { self.published() }
+    }
+
+    /// Records that the request was merged at `head`. What was made for it since then has come too late.
+    pub fn note_merged(&mut self, head: &str) {
+        if let Some(had) = self.pushed_to(head) {
+            Published { ends: self.ends, tree: self.tree, commit: self.commit, from_request: self.from_request } = had;
+        }
+        self.is_published = true;
+        self.is_merged = true;
+        self.earlier = None;
     }
 }
 

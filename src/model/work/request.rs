@@ -15,7 +15,9 @@ pub struct Following {
     pub repairs: Vec<RequestRepair>,
     /// The failures at the request's last commit that were seen on its base too.
     #[serde(skip_serializing_if = "is_default")]
-    pub failed_on_base: Vec<Event>,
+    pub failed_on_base: Vec<RequestEvent>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_check: Option<FailedCheck>,
 }
 
 /// One time that a follower has sent the work back. It is recorded with the run, so a crash cannot part the two.
@@ -23,16 +25,33 @@ pub struct Following {
 #[serde(rename_all = "camelCase")]
 pub struct RequestRepair {
     pub run: RunId,
-    pub sender: Sender,
-    pub events: Vec<Event>,
+    pub scope: RetryScope,
+    pub events: Vec<RequestEvent>,
     /// Its result is pushed, and each of its comments has a reply.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_answered: bool,
+    /// Its run has been removed, and still counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_removed: bool,
 }
 
-/// A follower between two resumes. Each has `--retries` repairs to itself.
+impl RequestRepair {
+    pub fn new(run: RunId, scope: RetryScope, events: Vec<RequestEvent>) -> RequestRepair {
+        RequestRepair { run, scope, events, is_answered: false, is_removed: false }
+    }
+}
+
+/// A check that has kept a follower from pushing. It is not run again until something has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sender {
+pub struct FailedCheck {
+    /// A digest of all that the push was made from.
+    pub inputs: String,
+    pub message: String,
+}
+
+/// Whose `--retries` a repair uses up. Each resume of a follower starts a new count.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RetryScope {
     pub follower: RunId,
     pub resumes: u32,
 }
@@ -40,7 +59,7 @@ pub struct Sender {
 /// Something on a pull request that its agent is to see to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Event {
+pub enum RequestEvent {
     /// The CI job that has this name failed on this commit. To run it again is no new event.
     Failure { commit: String, job: String },
     /// This commit does not merge with the base, or fails a check once it is merged.

@@ -57,7 +57,7 @@ pub fn approve_exactly(context: &Context, run: &RunDir) -> Result<Status> {
     work.record.deferral = None;
     runner::crash::around("work.approve", || work.save(&lock))?;
     drop(lock);
-    reconcile::wake_work_followers(&context.home, &work.id)?;
+    reconcile::wake_work_waiters(&context.home, &work.id)?;
     Ok(Status { work: work::status(context, &work), ..status::observed(run) })
 }
 

@@ -15,7 +15,7 @@ use crate::store::RunDir;
 /// Returns the statuses of the runs that had not ended. Work that is complete stays as it is.
 pub fn cancel(context: &Context, batch: &BatchRecord, keep_children: bool) -> Result<Vec<Status>> {
     let home = &context.home;
-    let landings = Watch::new(home, &batch.works).landings()?;
+    let landings = Watch::new(home, &batch.works).deliveries()?;
     let mut runs: Vec<RunDir> = landings.iter().map(|id| home.run(id)).collect();
     // A landing that has other work too is not the batch's to end.
     runs.retain(|landing| batch::of_run(landing).is_ok_and(|its| its.works.iter().all(|id| batch.works.contains(id))));
@@ -37,7 +37,7 @@ pub fn resume(context: &Context, batch: &BatchRecord, options: &resume::Options)
         return Ok(resumed);
     }
     let mut helpers = Vec::from_iter(landing_to_resume(context, batch));
-    helpers.extend(batch.followers.iter().map(|id| context.home.run(id)).filter(is_stopped_follower));
+    helpers.extend(stopped_followers(context, batch));
     let mut resumed = resume::resume_batch(context, &heads, options);
     let Resumed { statuses, notes, refusals } = resume::resume_each(context, &helpers, &Default::default());
     resumed.statuses.extend(statuses);
@@ -57,6 +57,12 @@ fn landing_to_resume(context: &Context, batch: &BatchRecord) -> Option<RunDir> {
     let is_stopped = status.state.is_at_rest() && status.cause.reason != Some(Reason::Blocked);
     let has_left_out = progress.tasks.iter().any(|task| task.state == TaskState::LeftOut);
     (is_stopped && !progress.is_done() || has_left_out).then_some(landing)
+}
+
+/// The followers of its work that a resume of the batch takes, whoever has started them.
+pub fn stopped_followers(context: &Context, batch: &BatchRecord) -> Vec<RunDir> {
+    let followers = batch.works.iter().filter_map(|id| context.home.work(id).ok()?.follower());
+    followers.map(|id| context.home.run(&id)).filter(is_stopped_follower).collect()
 }
 
 /// One that only waits for its work goes on by itself, and one whose request was closed is for a person to name.

@@ -63,7 +63,7 @@ fn set(context: &Context, runs: &[RunDir], dismissal: Option<Dismissal>) -> Resu
         {
             super::cancel(context, &[run], false)?;
         }
-        reconcile::wake_work_followers(&context.home, &work.id)?;
+        reconcile::wake_work_waiters(&context.home, &work.id)?;
         all.push(Dismissed { run_id: run.id().clone(), work: work.id, dismissed: dismissal.is_some() });
     }
     Ok(all)

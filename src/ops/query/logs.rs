@@ -29,7 +29,7 @@ pub enum Piece<'a> {
 
 pub type Sink<'a> = dyn FnMut(&JobId, Piece) -> io::Result<()> + 'a;
 
-pub struct Follower {
+pub struct LogReader {
     run: RunDir,
     within: StepId,
     raw: bool,
@@ -61,12 +61,12 @@ struct Reading {
     offsets: [u64; 2],
 }
 
-impl Follower {
+impl LogReader {
     /// `step` is an id or an `as` name. With `raw`, agents' events come as they were printed.
-    pub fn new(run: &RunDir, step: Option<&str>, raw: bool, tail: Option<u64>) -> Result<Follower> {
+    pub fn new(run: &RunDir, step: Option<&str>, raw: bool, tail: Option<u64>) -> Result<LogReader> {
         let (stamp, engine) = (run.facts_stamp(), run.load()?);
         let within = step.map_or(Ok(StepId::RUN), |step| step_id(&engine, run, step))?;
-        Ok(Follower {
+        Ok(LogReader {
             run: run.clone(),
             within,
             raw,
@@ -260,7 +260,7 @@ fn copy_new(log: &Path, offset: &mut u64, sink: &mut dyn FnMut(&[u8]) -> io::Res
     Ok(())
 }
 
-impl Follower {
+impl LogReader {
     /// Appends what is new to `text`, and keeps only its last `most` bytes.
     pub fn append_to(&mut self, text: &mut String, most: usize) -> io::Result<bool> {
         self.poll(&mut |_, piece| {

@@ -264,7 +264,7 @@ impl Scanner {
     }
 
     /// Whether its automatic landing or its follower is about to take the work of this run.
-    fn is_landing(&mut self, context: &Context, status: &Status) -> bool {
+    fn is_being_delivered(&mut self, context: &Context, status: &Status) -> bool {
         let mut tasks = self.batch(context, status).into_iter().flat_map(|batch| &batch.tasks);
         tasks
             .any(|task| matches!(task.state, TaskState::Landing | TaskState::Proposing) && *task.run() == status.run_id)
@@ -309,7 +309,7 @@ impl Scanner {
             let status = &run.summary.status;
             let started = status.started_at.saturating_mul(1_000_000);
             let work = if status.state.has_ended() { works.next().flatten() } else { None };
-            if is_landing_with_undelivered(context, status) && status.ended_at.is_none_or(|at| at >= since) {
+            if has_undelivered_announcement(context, status) && status.ended_at.is_none_or(|at| at >= since) {
                 return Some(Place { section: Section::Failed, submitted: started });
             }
             if !status.state.has_ended() {
@@ -317,7 +317,9 @@ impl Scanner {
             }
             let section = match section_of_ended(status, work.as_deref()) {
                 Ended::Hidden => return None,
-                Ended::Task(Section::Ready | Section::LeftOut) if self.is_landing(context, status) => Section::AtWork,
+                Ended::Task(Section::Ready | Section::LeftOut) if self.is_being_delivered(context, status) => {
+                    Section::AtWork
+                }
                 Ended::Task(section) => section,
                 Ended::Failure if status.ended_at.is_some_and(|at| at < since) => return None,
                 Ended::Failure if self.is_told_by_its_work(context, run) => return None,
@@ -355,17 +357,21 @@ enum Ended {
     Failure,
 }
 
-/// Its tasks have landed, so no other row would say that their tracker has not heard of it.
-fn is_landing_with_undelivered(context: &Context, status: &Status) -> bool {
+/// The tasks of such a landing or follower are done, so no other row would say that their tracker has not heard of it.
+fn has_undelivered_announcement(context: &Context, status: &Status) -> bool {
     let run = context.home.run(&status.run_id);
     status.undelivered().is_some()
-        && run.plan().is_ok_and(|plan| plan.workflow.is_landing())
+        && (status.follows.is_some() || run.plan().is_ok_and(|plan| plan.workflow.is_landing()))
         && run.work().is_ok_and(|work| work.record.dismissal.is_none())
 }
 
 fn section_of_unfinished(context: &Context, status: &Status) -> Option<Section> {
     let stored = work_cache::stored(&context.home.run(&status.run_id), status);
     if stored.is_some_and(|stored| stored.record.dismissal.is_some()) {
+        return None;
+    }
+    if status.follows.is_some() && status.state == State::Paused && status.cause.reason == Some(Reason::Review) {
+        // The row of its work says so.
         return None;
     }
     if status.cause.reason == Some(Reason::Blocked) {
@@ -413,7 +419,13 @@ fn section_of_ended(status: &Status, work: Option<&KnownWork>) -> Ended {
     }
     // What a step has started is that step's to look after.
     let is_for_a_step = matches!(status.parent, Some(Parent::Run { .. }));
-    if status.has_failure() && !is_for_a_step && !status.baseline { Ended::Failure } else { Ended::Hidden }
+    // The work of a request that was closed is shown as left out.
+    let is_closed = matches!(status.cause.reason, Some(Reason::Closed | Reason::BranchDeleted));
+    if status.has_failure() && !is_for_a_step && !status.baseline && !is_closed {
+        Ended::Failure
+    } else {
+        Ended::Hidden
+    }
 }
 
 /// `None` unless it is a landing.

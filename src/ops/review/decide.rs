@@ -28,6 +28,10 @@ fn not_possible(item: &Item, what: &str) -> Error {
 pub fn accept(context: &Context, item: &Item) -> Result<Option<RunDir>> {
     match item.accept.as_ref().ok_or_else(|| not_possible(item, "accepted"))? {
         Accept::Land(onto) => Ok(land_together(context, &[(item.shown.clone(), onto.clone())])?.pop()),
+        Accept::Propose => {
+            item.shown.current(context)?;
+            approval::approve_exactly(context, &item.shown.run).map(|_| None)
+        }
         Accept::PassGate => {
             item.shown.current(context)?;
             approval::approve(context, &item.shown.run).map(|_| None)

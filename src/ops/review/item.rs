@@ -56,6 +56,8 @@ pub struct Item {
 pub enum Accept {
     /// Its concerns are approved, and it lands on this branch.
     Land(String),
+    /// Its concerns are approved, and its follower pushes it.
+    Propose,
     PassGate,
 }
 
@@ -134,7 +136,9 @@ impl Item {
                 .cloned(),
             attempts: Vec::new(),
             is_undecided,
-            accept: if can_land(&status) && is_open {
+            accept: if needs_review(&status) && is_open && work.live_follower().is_some() {
+                Some(Accept::Propose)
+            } else if can_land(&status) && is_open {
                 branch.clone().map(Accept::Land)
             } else {
                 gate(&status, &offered)

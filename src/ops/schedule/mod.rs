@@ -1,6 +1,5 @@
 //! Schedules: runs that the reconciler submits at the times of a cron expression.
 
-pub mod cron;
 mod earlier;
 mod environment;
 mod fire;
@@ -23,6 +22,7 @@ use crate::model::spec::{Origin, Target, Tasks};
 use crate::model::text::Secrets;
 use crate::model::{Millis, units};
 use crate::ops::Context;
+use crate::ops::cron;
 use crate::ops::submit;
 use crate::runtime;
 use crate::store::{Home, ScheduleLock};

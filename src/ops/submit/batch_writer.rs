@@ -90,16 +90,16 @@ impl<'a> BatchWriter<'a> {
         let status = first_status(&plan, &[]);
         self.drafts.add(&self.draft(&plan, &status))?;
         for dependency in plan.start.iter().flat_map(|start| &start.dependencies) {
-            self.drafts.follow_work(&dependency.work, id)?;
+            self.drafts.add_work_waiter(&dependency.work, id)?;
         }
         if let Some(landing) = &prepared.landing {
-            self.drafts.follow_work(id, &landing.id)?;
+            self.drafts.add_work_waiter(id, &landing.id)?;
             self.landing_steps.push(landing.step(self.context, &plan));
         }
         if let Some(follower) = &plan.work.follower {
             let its_plan = Arc::new(followers::plan(follower, &plan, &prepared.spec.options));
             self.drafts.add_helper(&self.draft(&its_plan, &first_status(&its_plan, &[])))?;
-            self.drafts.follow_work(id, follower)?;
+            self.drafts.add_work_waiter(id, follower)?;
             self.followers.push(follower.clone());
         }
         if plan.baseline.is_some() {
@@ -111,8 +111,8 @@ impl<'a> BatchWriter<'a> {
             let mut work = self.context.home.work(replaced)?;
             work.record.replacement = Some(Replacement::Work(id.clone()));
             work.save(self.lock)?;
-            for follower in self.context.home.work_followers(replaced)? {
-                self.drafts.follow_work(id, follower.id())?;
+            for waiter in self.context.home.work_waiters(replaced)? {
+                self.drafts.add_work_waiter(id, waiter.id())?;
             }
         }
         let is_earlier = |(_, awaited): &(String, Awaited)| match awaited {

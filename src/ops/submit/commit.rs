@@ -156,7 +156,7 @@ fn write_many(
         .tasks
         .iter()
         .flat_map(|task| &task.replaces)
-        .try_for_each(|work| reconcile::wake_work_followers(home, work))?;
+        .try_for_each(|work| reconcile::wake_work_waiters(home, work))?;
     reconcile::dispatch(home)?;
     prepared.ancestors.first().iter().for_each(|parent| home.run(&parent.run).ring());
     Ok(all)

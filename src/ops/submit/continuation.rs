@@ -6,6 +6,7 @@ use super::commit::{Seed, Submitted, commit_one};
 pub use super::continued_agent::only_step;
 use super::continued_agent::{self, conversation_copy};
 use super::handover::{Handover, Predecessor};
+use super::succession::SentByFollower;
 use super::succession::{self, Succession};
 use super::worktrees;
 use crate::engine::{Engine, TaskRun, TreeStage};
@@ -20,7 +21,7 @@ use crate::model::span::Change;
 use crate::model::spec::{self, ContinuedAgent, Origin, RunSpec, Target, Tasks};
 use crate::model::task::{AgentCall, Session};
 use crate::model::usage::{Budget, Usage};
-use crate::model::work::{Comment, Event, FromRequest, Role, Sender, Work};
+use crate::model::work::{Comment, FromRequest, RequestEvent, RetryScope, Role, Work};
 use crate::model::{talk, text};
 use crate::ops::control::choice;
 use crate::ops::query::result;
@@ -118,16 +119,16 @@ pub struct RequestFeedback {
     pub files: Change,
     /// Absent if the work has no request yet.
     pub from_request: Option<FromRequest>,
-    pub sender: Sender,
-    pub events: Vec<Event>,
+    pub scope: RetryScope,
+    pub events: Vec<RequestEvent>,
 }
 
 /// As [`repair`], for a follower. `head` has to stand for the work.
 pub fn repair_for_request(context: &Context, head: &RunDir, feedback: RequestFeedback) -> Result<Submitted> {
-    let RequestFeedback { text, files, from_request, sender, events } = feedback;
+    let RequestFeedback { text, files, from_request, scope, events } = feedback;
     let mut repair = prepare_repair(head, text, files, false, |work| work.from_request = from_request)?;
     let gone_on = || Error::new(format!("the work of the run {} has gone on just now", head.id()));
-    repair.succession.as_mut().ok_or_else(gone_on)?.events = Some((sender, events));
+    repair.succession.as_mut().ok_or_else(gone_on)?.by_follower = Some(SentByFollower { scope, events });
     repair.submit(context, Vec::new(), &|_| Ok(()))
 }
 

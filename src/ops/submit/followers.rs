@@ -19,7 +19,7 @@ use crate::worktree::Git;
 
 pub const IF_UNATTENDED: &str = "a pull request is looked at only while a command shows or awaits its follower";
 
-/// That of the follower of the work of `task`.
+/// The one-step workflow that follows the work of `task`.
 pub fn workflow(follow: Follow, task: &Plan, cwd: PathBuf) -> Workflow {
     let title = task.first_task().or(task.label.as_ref()).unwrap_or(&task.workflow.name);
     let name = format!("follow the pull request of {}: {}", follow.work, text::gist(title, 80));
@@ -52,7 +52,7 @@ pub struct Base {
 /// This also finds out, before any agent is paid, whether requests could be opened at all.
 pub fn base(context: &Context, trees: &Worktrees, work: &Work, onto: Option<&String>) -> Result<Base> {
     let git = Git::new(&context.environ, &trees.checkout).for_user();
-    let gh = Gh::find(&context.environ, &trees.checkout)?;
+    let gh = Gh::find(&context.home, &context.environ, &trees.checkout)?;
     let destination = Destination::of(&git, &gh, work)?;
     let unknown =
         || Error::new("the base of the pull requests is not known").hint(hint!["name it with ", SpecOption::Onto]);

@@ -16,7 +16,7 @@ pub fn add(compiler: &Compiler, workflow: &mut Workflow, origin: &Origin, work: 
         Origin::Continuation(continuation) => continuation.tree.is_some(),
         Origin::Recheck(recheck) => recheck.has_shared_tree,
         // A repair's landing runs them anyway, on the merge.
-        Origin::Repair(_) | Origin::Landing | Origin::Misfire(_) | Origin::Trial | Origin::ProjectTrial => false,
+        Origin::Repair(_) | Origin::Delivery | Origin::Misfire(_) | Origin::Trial | Origin::ProjectTrial => false,
         Origin::User | Origin::Schedule(_) | Origin::Rerun(_) | Origin::Fork(_) => compiler.has_shared_tree(),
     };
     let of_project = compiler.project().verify.as_ref();

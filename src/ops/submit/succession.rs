@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::id::RunId;
 use crate::model::outcome::State;
-use crate::model::work::{Comment, Event, Member, RequestRepair, Role, Sender};
+use crate::model::work::{Comment, Member, RequestEvent, RequestRepair, RetryScope, Role};
 use crate::store::{QueueLock, RunDir, StoredWork, WorkVersion};
 
 pub struct Succession {
@@ -18,13 +18,18 @@ pub struct Succession {
     pub inherits: BTreeSet<String>,
     /// The comments that the new run takes to its agent.
     pub comments: Vec<Comment>,
-    /// Present if a follower sends it, for these events of the pull request.
-    pub events: Option<(Sender, Vec<Event>)>,
+    pub by_follower: Option<SentByFollower>,
+}
+
+pub struct SentByFollower {
+    pub scope: RetryScope,
+    /// What has happened to the pull request.
+    pub events: Vec<RequestEvent>,
 }
 
 impl Succession {
     pub fn new(from: &RunDir, version: WorkVersion, role: Role, inherits: BTreeSet<String>) -> Succession {
-        Succession { from: from.clone(), version, role, inherits, comments: Vec::new(), events: None }
+        Succession { from: from.clone(), version, role, inherits, comments: Vec::new(), by_follower: None }
     }
 
     /// The record names `successor` before that comes into view. A name with no run behind it is ignored.
@@ -36,8 +41,8 @@ impl Succession {
                 .hint(hint![Verb::Status.on(id), " shows where it stands"]));
         }
         work.mark_comments_sent(&self.comments, successor);
-        let repair = |(sender, events)| RequestRepair { run: successor.clone(), sender, events, is_answered: false };
-        work.record.following.repairs.extend(self.events.map(repair));
+        let repair = self.by_follower.map(|sent| RequestRepair::new(successor.clone(), sent.scope, sent.events));
+        work.record.following.repairs.extend(repair);
         let member =
             Member { from: Some(id.clone()), inherits: self.inherits, ..Member::new(successor.clone(), self.role) };
         Ok(work.put_last(lock, member)?)

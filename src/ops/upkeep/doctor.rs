@@ -6,19 +6,22 @@ use std::path::Path;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
+use crate::forge::Gh;
 use crate::model::error::Error;
+use crate::model::id::RunId;
 use crate::model::outcome::{Class, State};
 use crate::model::pin::Runtime;
 use crate::model::spec::Origin;
 use crate::model::status::Status;
 use crate::model::units;
+use crate::ops::cron;
 use crate::ops::project::listing::{self, Setting};
 use crate::ops::query::definitions;
-use crate::ops::schedule::cron;
+use crate::ops::schedule;
 use crate::ops::submit::{self, sandbox};
 use crate::ops::upkeep::trial;
 use crate::ops::{Context, Defaults, project};
-use crate::reconcile::{self, Finding};
+use crate::reconcile::{self, Due, Finding};
 use crate::runtime;
 use crate::settings::Settings;
 use crate::settings::project::{FILE, Project};
@@ -83,6 +86,7 @@ pub fn examine(context: &Context, live: bool) -> Vec<Check> {
         }
         Err(error) => checks.push(failed("settings", Level::Error, error.or_hint("correct the file"))),
     }
+    checks.extend(github(context));
     checks.extend(stale_runs(context));
     checks.push(reboot(context));
     checks.extend(in_effect);
@@ -263,11 +267,27 @@ fn definitions(context: &Context) -> Vec<Check> {
     if checks.is_empty() { vec![fine("definitions", counts)] } else { checks }
 }
 
+/// `None` unless a follower or a schedule needs gh.
+fn github(context: &Context) -> Option<Check> {
+    let home = &context.home;
+    let is_follower = |id: &RunId| home.run(id).status().is_some_and(|status| status.follows.is_some());
+    let needs_gh = |word: &String| word == "--pr" || word.starts_with("--issues");
+    let is_scheduled = || schedule::list(context).unwrap_or_default().iter().any(|it| it.args.iter().any(needs_gh));
+    if !home.active().unwrap_or_default().iter().any(is_follower) && !is_scheduled() {
+        return None;
+    }
+    let found = Gh::find(home, &context.environ, Path::new("/"));
+    Some(match found.and_then(|gh| gh.too_old().map_or_else(|| gh.probe(None), Err)) {
+        Ok(()) => fine("gh", "it reaches GitHub"),
+        Err(error) => failed("gh", Level::Warning, error.or_hint("`gh auth status` checks the login")),
+    })
+}
+
 fn stale_runs(context: &Context) -> Vec<Check> {
     let active = context.home.active().unwrap_or_default();
     let stale = active.iter().filter_map(|id| {
         let (why, fix) = match reconcile::inspect(&context.home.run(id)) {
-            Ok(Finding::Supervised | Finding::Idle) => return None,
+            Ok(Finding::Supervised | Finding::Idle | Finding::Due(Due::Poll)) => return None,
             Ok(Finding::Due(due)) => (due.to_string(), "cohort reconcile".into()),
             Ok(Finding::Foreign) => (
                 "it belongs to another host or container".into(),

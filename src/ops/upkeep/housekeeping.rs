@@ -188,7 +188,7 @@ fn remove_one(
     discard(run, &queue, remains)?;
     plan.and_then(|plan| plan.key.as_ref()).map_or(Ok(()), |key| context.home.forget_key(&queue, &key.slot))?;
     drop(queue);
-    reconcile::wake_work_followers(&context.home, &work_id)?;
+    reconcile::wake_work_waiters(&context.home, &work_id)?;
     if let Some(repository) = repository {
         // The repository may be gone, and its refs with it.
         let _ = repository.delete_refs(&WorktreeStatus::references(run.id()));

@@ -35,9 +35,8 @@ pub fn in_use(run: &RunDir, engine: Option<&Engine>, landings: &mut LiveLandings
     let home = run.home();
     let id = run.id();
     let plan = engine.map(Engine::plan);
-    let waits = |follower: &RunDir| {
-        follower.status().is_some_and(|status| matches!(status.state, State::Queued | State::Paused))
-    };
+    let waits =
+        |waiter: &RunDir| waiter.status().is_some_and(|status| matches!(status.state, State::Queued | State::Paused));
     let unreadable_and_idle =
         engine.is_none() && !matches!(reconcile::inspect(run), Ok(Finding::Supervised) | Err(_)) && !home.is_active(id);
     Ok(if is_live(run) && !unreadable_and_idle {
@@ -54,24 +53,21 @@ pub fn in_use(run: &RunDir, engine: Option<&Engine>, landings: &mut LiveLandings
     } else if let Some(dependant) = plan.map(|plan| dependant_of(run, plan.work_id())).transpose()?.flatten() {
         Some(format!("the run {dependant} is to start from its work"))
     } else {
-        run.followers()?
-            .iter()
-            .find(|id| waits(&home.run(id)))
-            .map(|follower| format!("the run {follower} waits for it"))
+        run.waiters()?.iter().find(|id| waits(&home.run(id))).map(|waiter| format!("the run {waiter} waits for it"))
     })
 }
 
 /// A run that is yet to take the changes of `run`. One that starts from a branch needs only the work's record.
 fn dependant_of(run: &RunDir, work: &RunId) -> Result<Option<RunId>> {
-    let needs_it = |follower: &RunDir| {
-        let start = follower.plan_as_submitted().ok().and_then(|plan| plan.start);
+    let needs_it = |waiter: &RunDir| {
+        let start = waiter.plan_as_submitted().ok().and_then(|plan| plan.start);
         start.is_some_and(|start| start.branch().is_none())
-            && is_live(follower)
-            && follower.load().is_ok_and(|it| it.is_yet_to_start())
+            && is_live(waiter)
+            && waiter.load().is_ok_and(|it| it.is_yet_to_start())
     };
-    let followers = run.home().work_followers(work)?;
+    let waiters = run.home().work_waiters(work)?;
     let is_wanted = || run.work().is_ok_and(|work| work.is_head(run.id()) && work.record.dismissal.is_none());
-    Ok(followers.into_iter().find(needs_it).filter(|_| is_wanted()).map(|follower| follower.id().clone()))
+    Ok(waiters.into_iter().find(needs_it).filter(|_| is_wanted()).map(|waiter| waiter.id().clone()))
 }
 
 impl<'a> Removable<'a> {
@@ -111,7 +107,7 @@ impl<'a> Removable<'a> {
             None => self.holds_files(context).or_else(|| self.keeps_task_in_view(cutoff.is_some())),
         };
         let why = why.or_else(|| self.is_head_of_others(gone)).or_else(|| self.is_fallback());
-        let why = why.or_else(|| self.is_awaited())?;
+        let why = why.or_else(|| self.is_followed()).or_else(|| self.is_awaited())?;
         Some(format!("{why}; {} gives that up", Verb::RemoveByForce.on(id)))
     }
 
@@ -172,6 +168,16 @@ impl<'a> Removable<'a> {
         let is_fallback =
             may_fall_away(&work.record.runs[..=head], is_live).any(|index| work.head_before(index) == Some(own));
         is_fallback.then(|| format!("its work falls back on it if {} comes to nothing", work.record.runs[head].run))
+    }
+
+    /// A follower needs the head of its own work, and of the work that its request is stacked on.
+    fn is_followed(&self) -> Option<String> {
+        if !self.work.is_head(self.run.id()) || self.work.record.dismissal.is_some() {
+            return None;
+        }
+        let waiters = self.run.home().work_waiters(&self.work.id).unwrap_or_default();
+        let is_follower = |run: &&RunDir| run.status().is_some_and(|it| it.follows.is_some() && !it.state.has_ended());
+        waiters.iter().find(is_follower).map(|follower| format!("the follower {} needs it", follower.id()))
     }
 
     fn is_awaited(&self) -> Option<String> {

@@ -137,6 +137,7 @@ impl Import {
                 earlier: None,
                 from_request: None,
                 base: None,
+                start: None,
                 is_merged: false,
                 merged_ends: Vec::new(),
                 hook_edits: Vec::new(),

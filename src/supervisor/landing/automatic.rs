@@ -60,7 +60,7 @@ impl Lander<'_> {
             // It is tried again, so the tasks that wait for it are no longer blocked.
             let home = self.tree_ops.run.home();
             home.update_work(&work.id, |record| record.deferral = None)?;
-            reconcile::wake_work_followers(home, &work.id)?;
+            reconcile::wake_work_waiters(home, &work.id)?;
         }
         let LandingFact::Ended { outcome: LandOutcome::LeftOut(fault), .. } = fact else { return Ok(fact) };
         let deferral = Deferral { run: head.id().clone(), requests, why: self.secrets.hide(&fault.error) };

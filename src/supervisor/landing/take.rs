@@ -83,7 +83,7 @@ impl Lander<'_> {
                 left_out(&step, Reason::Timeout, format!("the run {id} was still {state} when its time was up"))
             }
             (State::Queued | State::Running, _) => {
-                run.follow(&landing.home().lock_queue()?, landing.id())?;
+                run.add_waiter_if_present(&landing.home().lock_queue()?, landing.id())?;
                 LandingFact::Awaits { step, run: id.clone() }
             }
             // The repair came to nothing, so the work is as it was before.

@@ -16,7 +16,7 @@ use crate::model::status::Status;
 use crate::model::text;
 use crate::ops::Context;
 use crate::ops::deliver::changes;
-use crate::ops::query::logs::Follower;
+use crate::ops::query::logs::LogReader;
 use crate::ops::query::{result, status};
 use crate::store::RunDir;
 use crate::worktree::patch;
@@ -67,14 +67,14 @@ pub fn write(context: &Context, run: &RunDir, out: &mut dyn Write) -> Result<()>
     let status = status::status(context, id.as_str())?;
     let (now, result) = (runner::now(), result::of(run, &status));
     let share = EXCERPT.min(EXCERPTS / status.steps.len().max(1));
-    let mut follower = Follower::new(run, None, false, Some(share as u64 * EVENTS_PER_TRANSCRIPT)).ok();
+    let mut reader = LogReader::new(run, None, false, Some(share as u64 * EVENTS_PER_TRANSCRIPT)).ok();
     let changes = changes::all(run).ok();
 
     let mut works = Vec::new();
     for (index, step) in status.steps.iter().enumerate() {
         let command = |name: &str| format!("cohort {name} {id} --step {}", step.id);
-        let (mut transcript, is_cut) = match &mut follower {
-            Some(follower) if step.started_at.is_some() => follower.excerpt(step.id.clone(), share)?,
+        let (mut transcript, is_cut) = match &mut reader {
+            Some(reader) if step.started_at.is_some() => reader.excerpt(step.id.clone(), share)?,
             Some(_) | None => (String::new(), false),
         };
         let own =

@@ -45,7 +45,7 @@ pub fn question(action: WorkAction, run: &RunId) -> Option<String> {
         Land => format!("Land {run} on its checkout's current branch?"),
         SendBack => format!("Have the agent of {run} mend it, and land that?"),
         Apply => format!("Bring the changes of {run} into its checkout?"),
-        Pr => format!("Push {run}, and open or update its pull request?"),
+        Pr => format!("Push {run}, and open or update its pull request (f: and follow it)?"),
         Answer | Approve | Reject | Steer | Pause | Resume | Continue | Recheck | Diff | Dismiss | Restore => {
             return None;
         }

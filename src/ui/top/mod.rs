@@ -25,9 +25,10 @@ use crate::model::status::Status;
 use crate::model::work::WorkAction;
 use crate::ops::Context;
 use crate::ops::control::{self, dismiss, resume};
+use crate::ops::deliver::follow;
 use crate::ops::deliver::{from_anywhere, land};
 use crate::ops::query::board::Board;
-use crate::ops::query::logs::Follower;
+use crate::ops::query::logs::LogReader;
 use crate::ops::query::status;
 use crate::ops::submit::recheck;
 use crate::ops::submit::rerun;
@@ -59,7 +60,7 @@ struct Top<'a> {
     chosen_step: Option<usize>,
     /// Lines above the end of the transcript, which stands still while this is not 0.
     scroll: usize,
-    following: Option<(RunId, StepId, Follower)>,
+    following: Option<(RunId, StepId, LogReader)>,
     transcript: String,
     /// What is done only after a `y`.
     confirming: Option<(WorkAction, RunId)>,
@@ -182,17 +183,17 @@ impl Top<'_> {
         if self.following.as_ref().map(|(run, step, _)| (run, step)) != wanted.as_ref().map(|(run, step)| (run, step)) {
             (self.transcript, self.scroll) = (String::new(), 0);
             let same_run =
-                self.following.take().filter(|(run, ..)| Some(run) == self.run.as_ref()).map(|(.., follower)| follower);
+                self.following.take().filter(|(run, ..)| Some(run) == self.run.as_ref()).map(|(.., reader)| reader);
             self.following = wanted.and_then(|(run, step)| {
-                let mut follower = same_run
-                    .or_else(|| Follower::new(&self.context.home.run(&run), None, false, Some(LOG_TAIL)).ok())?;
-                follower.turn_to(step.clone());
-                Some((run, step, follower))
+                let mut reader = same_run
+                    .or_else(|| LogReader::new(&self.context.home.run(&run), None, false, Some(LOG_TAIL)).ok())?;
+                reader.turn_to(step.clone());
+                Some((run, step, reader))
             });
         }
-        if let Some((.., follower)) = self.following.as_mut().filter(|_| self.scroll == 0) {
+        if let Some((.., reader)) = self.following.as_mut().filter(|_| self.scroll == 0) {
             // A run that is removed meanwhile leaves the board at the next refresh.
-            let _ = follower.append_to(&mut self.transcript, TRANSCRIPT);
+            let _ = reader.append_to(&mut self.transcript, TRANSCRIPT);
         }
     }
 
@@ -220,6 +221,11 @@ impl Top<'_> {
                 let step = self.status().and_then(|status| status.steps.get(self.step()));
                 let from = step.map(|step| step.id.to_string()).into_iter().collect();
                 self.rerun(id, rerun::Request { from, ..Default::default() })
+            }
+            KeyCode::Char('f') if let Some((WorkAction::Pr, id)) = confirmed.clone() => {
+                self.ask(id, "following", |context, run| {
+                    Ok(format!("{} follows it", follow::start(context, run, &Default::default())?.run.id()))
+                })
             }
             _ if confirmed.is_some() => {}
             KeyCode::Char('d' | 'q') | KeyCode::Esc if self.diff.is_some() => {

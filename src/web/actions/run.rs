@@ -60,12 +60,22 @@ pub fn act(site: &Site, call: &Call) -> Result<String> {
         }
         "apply" => _ = from_anywhere::apply(context, run)?,
         "pr" if is_on("follow") => {
-            let options =
-                follow::Options { draft: is_on("draft"), onto: call.get("onto").map(Into::into), ..Default::default() };
+            let options = follow::Options {
+                draft: is_on("draft"),
+                onto: call.text("onto"),
+                branch: call.text("branch"),
+                retries: call.parse("retries")?,
+                budget: budget(call)?,
+                ..Default::default()
+            };
             shown = follow::start(context, run, &options)?.run;
+        }
+        "pr" if call.get("retries").or(call.get("max-cost")).is_some() => {
+            return Err(Error::new("retries and a cap are for a follower").hint("tick the box that follows it"));
         }
         "pr" => {
             let options = pull_request::Options {
+                branch: call.text("branch"),
                 draft: is_on("draft"),
                 onto: call.get("onto").map(Into::into),
                 ..Default::default()

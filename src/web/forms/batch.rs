@@ -7,6 +7,7 @@ use crate::model::outcome::Cap;
 use crate::model::plan::Plan;
 use crate::model::status::Status;
 use crate::model::units;
+use crate::ops::control;
 use crate::ops::review::queue::Branches;
 use crate::ops::review::{self, item};
 use crate::store::RunDir;
@@ -19,9 +20,14 @@ pub fn offered(site: &Site, batch: &BatchProgress) -> Vec<Form> {
     let taking = |plan: &Option<Plan>, form| Form { variables: variables::fields(&site.context, plan), ..form };
     let mut forms = Vec::new();
 
-    let stopped = runs_in(site, batch, &[Paused, Failed, Cancelled, Ready, LeftOut]);
+    let mut stopped = runs_in(site, batch, &[Paused, Failed, Cancelled, Ready, LeftOut]);
+    if batch.has_followers
+        && let Ok(Some(record)) = site.context.home.batch(&batch.id)
+    {
+        stopped.extend(control::batch::stopped_followers(&site.context, &record));
+    }
     if !stopped.is_empty() {
-        let prompt = "Its paused, failed and cancelled tasks go on, and so does its landing.";
+        let prompt = "Its paused, failed and cancelled tasks go on, and so do its landing and its followers.";
         let mut paused = runs_in(site, batch, &[Paused]).into_iter().filter_map(|run| run.status());
         let cap = field(Kind::Line, "total-cost", "New total cap in US dollars, for the tasks that it has paused");
         let cap = paused.any(|status| status.cause.cap == Some(Cap::Total)).then_some(cap);
@@ -41,12 +47,12 @@ pub fn offered(site: &Site, batch: &BatchProgress) -> Vec<Form> {
         let form = Form::new(&owner, "Land", Manner::Destructive, &prompt).about(&versions);
         forms.push(taking(&plan, form.with([hidden("runs", runs.join(" ")), onto])));
     }
-    let unfinished = runs_in(site, batch, &[Landing, Working, Waiting, Blocked, Paused]);
+    let unfinished = runs_in(site, batch, &[Landing, Proposing, Proposed, Working, Waiting, Blocked, Paused]);
     if !unfinished.is_empty() {
         let is_again = unfinished.iter().any(|run| run.cancels() > 0);
         let prompt = match is_again {
             true => "Some of its runs are being cancelled already. A second cancel also kills their clean-up.",
-            false => "This ends all of its runs and its landing. What has landed stays.",
+            false => "This ends all of its runs, its landing and its followers. What has landed or is proposed stays.",
         };
         forms.push(Form::new(&owner, "Cancel", Manner::Destructive, prompt).about(&is_again));
     }

@@ -151,8 +151,11 @@ impl Drawer<'_> {
                 let form = self.taking(self.starting("Pr", Destructive, prompt)).labelled("Propose");
                 form.with([
                     base,
+                    field(Kind::Line, "branch", "New branch, as after a request that was closed"),
                     field(Kind::Tick, "draft", "As a draft"),
                     field(Kind::Tick, "follow", "Follow it until it is merged"),
+                    field(Kind::Line, "retries", "Times that a follower may send it back to its agent"),
+                    field(Kind::Line, "max-cost", "A follower's cap in US dollars"),
                 ])
             }
             WorkAction::Dismiss => {

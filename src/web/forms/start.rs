@@ -29,8 +29,8 @@ const INPUT: &str = "input-";
 
 /// The options that are in view. The rest are folded away.
 const USUAL: [SpecOption; 3] = [SpecOption::MaxCost, SpecOption::Worktree, SpecOption::Sandbox];
-const USUAL_FOR_BACKLOG: [SpecOption; 4] =
-    [SpecOption::Land, SpecOption::Onto, SpecOption::Verify, SpecOption::TotalCost];
+const USUAL_FOR_BACKLOG: [SpecOption; 5] =
+    [SpecOption::Land, SpecOption::Pr, SpecOption::Onto, SpecOption::Verify, SpecOption::TotalCost];
 /// These have no effect on a single task.
 const ONLY_FOR_BACKLOG: [SpecOption; 6] = [
     SpecOption::By,
@@ -112,7 +112,7 @@ pub fn label(option: SpecOption) -> &'static str {
         SpecOption::Template => "Text around each task, with {task} in it",
         SpecOption::Land => "Land the work once it is verified",
         SpecOption::Pr => "Open and follow a pull request once it is verified",
-        SpecOption::Onto => "Branch to land on",
+        SpecOption::Onto => "Branch to land on, or the base of the pull requests",
         SpecOption::TotalCost => "Cap for all tasks together, in US dollars",
         SpecOption::OnLanded => "Command for when a task has landed",
         SpecOption::NotifyBatch => "Command for when no task can go on",

@@ -215,6 +215,8 @@ pub fn draw(site: &Site, call: &Call) -> Result<Page> {
         ("Continues", status.continues.as_ref()),
         ("Rerun of", status.rerun_of.as_ref()),
         ("Recheck of", status.rechecks.as_ref()),
+        ("Follows", status.follows.as_ref()),
+        ("Followed by", status.work.as_ref().and_then(|work| work.follower.as_ref())),
         ("Gone on as", status.superseded_by.as_ref().filter(|heir| Some(*heir) != head.latest.as_ref())),
     ];
     let children = run.family().children()?.into_iter().take(CHILDREN_SHOWN);

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::Line;
+use crate::model::backlog::Locator;
 use crate::model::fact::Change;
 use crate::worktree::merge::{self, Merged};
 use crate::worktree::record;
@@ -18,10 +19,12 @@ pub struct Combined {
 impl Line<'_> {
     /// The tip's files with all of `changes`.
     ///
-    /// The tick of the work's own task is left out, since git sees a conflict in two ticks on neighbouring lines.
-    pub fn combine(&self, changes: &[Change]) -> io::Result<Combined> {
-        let unticked = changes.first().map(|first| self.with_tasks_of(&first.from, &self.tip)).transpose()?.flatten();
-        let mut tree = unticked.map_or_else(|| self.git.tree_of(&self.tip), Ok)?;
+    /// The tick of the work's `own` task is left out, since git sees a conflict in two ticks on neighbouring lines.
+    pub fn combine(&self, changes: &[Change], own: Option<&Locator>) -> io::Result<Combined> {
+        let mut tree = match changes.first().zip(own) {
+            Some((first, own)) => self.without_tick(&first.from, own)?,
+            None => self.git.tree_of(&self.tip)?,
+        };
         let mut conflicts = Vec::new();
         for change in changes {
             tree = match merge::merge(&self.git, &tree, std::slice::from_ref(change))? {

@@ -4,8 +4,10 @@ use std::io;
 use std::path::PathBuf;
 
 use super::Line;
+use crate::model::backlog::Locator;
 use crate::model::fact::Change;
 use crate::model::tick::{TaskFile, TaskTrailer};
+use crate::worktree::merge::{self, Merged};
 use crate::worktree::{record, tasks};
 
 impl<'a> Line<'a> {
@@ -21,9 +23,22 @@ impl<'a> Line<'a> {
     }
 
     /// The git tree of `commit` with the tasks of `before`, unless it has those.
-    pub(super) fn with_tasks_of(&self, before: &str, commit: &str) -> io::Result<Option<String>> {
+    fn with_tasks_of(&self, before: &str, commit: &str) -> io::Result<Option<String>> {
         let Some(file) = &self.task_file else { return Ok(None) };
         Ok(tasks::restore(&self.git, before, commit, file)?.map(|restored| restored.tree))
+    }
+
+    /// The tip's git tree, less the tick that one task has gained since `before`. Other edits to the tasks stay.
+    pub(super) fn without_tick(&self, before: &str, task: &Locator) -> io::Result<String> {
+        let tree = self.git.tree_of(&self.tip)?;
+        let Some((file, open)) = self.task_file.as_ref().zip(self.with_tasks_of(before, &self.tip)?) else {
+            return Ok(tree);
+        };
+        let untick = self.between(&tasks::tick(&self.git, &open, &file.path, &[task])?, &open)?;
+        Ok(match merge::merge(&self.git, &tree, &[untick])? {
+            Merged::Tree(unticked) => unticked,
+            Merged::Conflicts(..) => tree,
+        })
     }
 
     /// The record `files` without the ticks that it has gained since `base`.

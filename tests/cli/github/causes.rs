@@ -61,6 +61,7 @@ fn nothing_is_asked_during_a_rate_limit_and_an_outage_repeats_no_reply() {
         assert_eq!(cause(status), "queued rate_limit");
         world.cohort(&format!("resume {follower}")).ok();
         poll(&world, &follower);
+        world.cohort(&format!("pr {id}")).refused(&["rate limit"]);
         assert_eq!(github.calls().len(), 1);
         github.call("mend", json!({}));
         world.sh("echo 1 > $COHORT_HOME/rate-limit.json").ok();

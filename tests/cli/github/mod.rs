@@ -6,5 +6,6 @@ mod following;
 mod issues;
 mod opening;
 mod other_commands;
+mod reviewers;
 pub mod site;
 mod stacks;

@@ -61,6 +61,7 @@ fn a_cancel_stops_its_repair_and_a_dismissal_or_a_removal_ends_it() {
 
     let id = by_agent(&world, "touch d", "");
     let follower = follow(&world, &id);
+    assert_has(world.cohort(&format!("rm {id} --json")).stdout, &[&format!("the follower {follower} needs it")]);
     world.cohort(&format!("rm {id} --force")).ok();
     assert_has(world.wait(&follower, 0)["output"].as_str().unwrap(), &["removed"]);
     assert_eq!([1, 2].map(|number| github.field(number, "state")), ["OPEN", "OPEN"]);

@@ -1,15 +1,13 @@
 //! One attempt of a follower's step. It does one thing after another until it has to wait, and reads all afresh before
 //! each. So it may be killed anywhere and begun again.
 
-use std::collections::HashMap;
-
 use super::state::{self, Attempt, Follower, Next};
-use crate::forge::{self, Gh, RequestState, RequestSummary};
+use crate::forge::Gh;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::follow::{Awaited, FollowResult, FollowWait, Poll};
 use crate::model::id::RunId;
-use crate::model::outcome::{Class, Fault, Reason, State};
-use crate::model::work::{Merge, RequestRepair, Role, Sender};
+use crate::model::outcome::{Class, Fault, Reason};
+use crate::model::work::{Merge, RequestRepair, RetryScope, Role};
 use crate::model::{span, text};
 use crate::ops::Context;
 use crate::ops::query::wait::{self, Until};
@@ -22,7 +20,7 @@ const MOST_ACTIONS: usize = 40;
 const PAUSE: u64 = 4;
 /// That wait doubles at most this often.
 const MOST_DOUBLINGS: u32 = 5;
-/// A refusal that may be passing needs a person once it has come this often in a row, and then is soon tried no more.
+/// After this many refused calls in a row, the follower pauses.
 const REFUSALS_TOLERATED: u32 = 2;
 const LONGEST_ERROR: usize = 1200;
 
@@ -33,8 +31,8 @@ pub fn perform(context: &Context, log: &dyn Fn(&str)) -> Result<()> {
     let engine = run.load()?;
     let (follow, own) = engine.plan().workflow.follow().zip(engine.follower()).ok_or_else(misplaced)?;
     let job = engine.task(&step).and_then(|task| task.running()).ok_or_else(misplaced)?;
-    let sender = Sender { follower: run.id().clone(), resumes: own.resumes };
-    let attempt = Attempt { context, run: &run, follow, sender, settings: context.settings()?.github, log };
+    let scope = RetryScope { follower: run.id().clone(), resumes: own.resumes };
+    let attempt = Attempt { context, run: &run, follow, scope, settings: context.settings()?.github, log };
     attempt.await_landings()?;
     let mut result = attempt.act_until_waiting(own.failures)?;
     if let FollowResult::Waits(FollowWait { fault: Some(fault), .. }) | FollowResult::Failed(fault) = &mut result {
@@ -72,7 +70,7 @@ impl Attempt<'_> {
             let mut below: Vec<RunId> = head.into_iter().flat_map(|plan| plan.work.below).map(|run| run.work).collect();
             below.dedup();
             // Whatever changes from here on has the next attempt made.
-            let local = follower::local_state(&work, &below, self.sender.resumes);
+            let local = follower::local_state(&work, &below, self.scope.resumes);
             let mut poll = self.run.poll();
             let mut wait = match self.act(work, &below, &mut poll, has_pushed) {
                 Ok(Next::Again) => continue,
@@ -109,7 +107,6 @@ impl Attempt<'_> {
                 return Ok(state::wait(Awaited::User, String::new(), Some(Fault::new(reason, error))));
             }
         };
-        until.map_or(Ok(()), |until| self.context.home.set_rate_limit(until))?;
         let (on, until) = match class {
             Class::RateLimit | Class::ServerError => (Awaited::Forge, until.or(Some(later))),
             Class::Other if failures < REFUSALS_TOLERATED => (Awaited::Forge, Some(later)),
@@ -128,7 +125,7 @@ impl Attempt<'_> {
         if let Some(other) = home.claim_following(&work.id, self.run.id())? {
             return Ok(ended(format!("the run {} follows that work", other.id())));
         }
-        below.iter().try_for_each(|id| home.follow_work(id, self.run.id()))?;
+        below.iter().try_for_each(|id| home.add_work_waiter(id, self.run.id()))?;
         let head = match work.standing(None) {
             Standing::Merged(merge) => return Ok(merged(&merge)),
             Standing::Dismissed | Standing::Dropped | Standing::DoneByHand => {
@@ -146,12 +143,8 @@ impl Attempt<'_> {
         if self.count_landings_repairs(&work)? {
             return Ok(Next::Again);
         }
-        if let Some(until) = home.rate_limited_until() {
-            let kind = ErrorKind::Forge { class: Class::RateLimit, until: Some(until) };
-            return Err(Error::of_kind(kind, "GitHub's rate limit is reached"));
-        }
         let below = below.iter().filter_map(|id| home.work(id).ok()).collect();
-        let gh = Gh::find(&self.context.environ, self.context.cwd()?)?;
+        let gh = Gh::find(home, &self.context.environ, self.context.cwd()?)?;
         let follower = Follower { attempt: self, context: self.context, gh, work, head, engine, below };
         let summaries = follower.read_requests(poll)?;
         follower.act(&summaries, has_pushed)
@@ -167,77 +160,8 @@ impl Attempt<'_> {
         let repairs = work.record.runs.iter().filter(|member| member.role == Role::Repair).map(|member| &member.run);
         let Some(run) = repairs.into_iter().find(|run| !is_counted(run) && is_own(run)) else { return Ok(false) };
         let repair =
-            RequestRepair { run: run.clone(), sender: self.sender.clone(), events: Vec::new(), is_answered: true };
+            RequestRepair { is_answered: true, ..RequestRepair::new(run.clone(), self.scope.clone(), Vec::new()) };
         self.context.home.update_work(&work.id, |record| record.following.repairs.push(repair))?;
         Ok(true)
-    }
-}
-
-/// The address of the request of `work`, unless that is known to be merged.
-fn unmerged_request(work: &StoredWork) -> Option<String> {
-    let url = work.record.proposal.as_ref()?.url.clone()?;
-    work.record.merged.as_ref().is_none_or(|merge| merge.url != url).then_some(url)
-}
-
-impl Follower<'_> {
-    /// Asks about its own request and those below it, and has the poller watch them from now on.
-    fn read_requests(&self, last: &mut Option<Poll>) -> Result<HashMap<String, RequestSummary>> {
-        let interval = self.attempt.settings.poll_interval();
-        let mut poll = Poll {
-            own: self.work.record.proposal.as_ref().and_then(|proposal| proposal.url.clone()),
-            below: self.below.iter().filter_map(unmerged_request).collect(),
-            fingerprint: String::new(),
-            failure: None,
-            at: runner::now(),
-            interval,
-            delay: interval,
-        };
-        let summaries = self.gh.summaries(&poll.addresses().collect::<Vec<_>>())?;
-        if let Some(url) = poll.own.as_ref().filter(|url| !summaries.contains_key(*url)) {
-            return Err(Error::of_forge(Class::Authentication, format!("GitHub does not show {url} to gh's account"))
-                .hint("`gh auth status` checks the login"));
-        }
-        poll.fingerprint = forge::fingerprint(&poll, &summaries);
-        *last = (!summaries.is_empty()).then_some(poll);
-        self.attempt.run.set_poll(last.as_ref())?;
-        Ok(summaries)
-    }
-
-    fn act(&self, summaries: &HashMap<String, RequestSummary>, has_pushed: bool) -> Result<Next> {
-        // One that has a follower is left to that, which may have a repair to give up first.
-        for below in self.below.iter().filter(|below| below.live_follower().is_none()) {
-            let request = unmerged_request(below).and_then(|url| summaries.get(&url)).map(|summary| &summary.request);
-            if let Some(request) = request.filter(|request| request.state == RequestState::Merged) {
-                return self.record_merge(below, request);
-            }
-        }
-        let own = self.work.record.proposal.as_ref().and_then(|proposal| summaries.get(proposal.url.as_ref()?));
-        let ending = match own.map(|summary| (summary, summary.request.state)) {
-            Some((summary, RequestState::Merged)) => self.after_merge(&summary.request)?,
-            Some((summary, RequestState::Closed)) => Some(self.after_close(summary, summaries)?),
-            Some((summary, RequestState::Open)) => self.retarget(&summary.request)?,
-            None => None,
-        };
-        if let Some(next) = ending {
-            return Ok(next);
-        }
-        if self.engine.state() == State::Paused {
-            return Ok(self.paused());
-        }
-        match own.filter(|summary| summary.request.state == RequestState::Open) {
-            Some(summary) if self.work.record.is_published(&self.ends()) => self.attend_to(summary, has_pushed),
-            open => self.publish(open.is_some(), summaries),
-        }
-    }
-
-    /// For a head that is paused. A repair sends no notice itself, so its cause is passed on.
-    fn paused(&self) -> Next {
-        let id = self.head.id();
-        match self.engine.rest().and_then(|rest| rest.fault()).filter(|_| self.plan().work.repairs.is_some()) {
-            Some(fault) => {
-                Next::pause(Fault { error: format!("its repair {id} is paused: {}", fault.error), step: None, ..fault })
-            }
-            None => Next::pause(follower::blocked_by(&self.head, State::Paused)),
-        }
     }
 }

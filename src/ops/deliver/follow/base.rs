@@ -5,9 +5,9 @@ use crate::forge::PullRequest;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::hooks::CommitOptions;
 use crate::model::span::Change;
-use crate::model::work::Merge;
+use crate::model::work::{Merge, Proposal};
 use crate::ops::deliver::land::prepared;
-use crate::ops::deliver::pull_request::Options;
+use crate::ops::deliver::pull_request::{Options, merged};
 use crate::store::StoredWork;
 use crate::worktree::branch::{Combined, Line};
 
@@ -56,17 +56,43 @@ impl Follower<'_> {
     /// commits, and shows their changes as its own, until the base is merged as a change from the last of those.
     pub(super) fn squashed_below(&self, tips: &Tips) -> Result<Option<String>> {
         let git = self.git()?;
+        let start = self.work.record.proposal.as_ref().and_then(|proposal| proposal.start.as_ref());
         for (below, merge) in self.merges_lacking(&tips.own)? {
+            if !git.is_ancestor(&merge.commit, &tips.base)? {
+                continue;
+            }
+            // The branch below may have been rebased, and then only an older commit of it is in this one.
             let pushed = below.record.proposal.as_ref().and_then(|proposal| proposal.commit.as_ref());
-            let last = [&merge.head].into_iter().chain(pushed).find_map(|commit| git.merge_base(commit, &tips.own));
-            if let Some(last) = last
-                && git.is_ancestor(&merge.commit, &tips.base)?
-                && !git.is_ancestor(&last, &tips.base)?
-            {
-                return Ok(Some(last));
+            for commit in [&merge.head].into_iter().chain(pushed).chain(start) {
+                if let Some(last) = git.merge_base(commit, &tips.own)
+                    && !git.is_ancestor(&last, &tips.base)?
+                {
+                    return self.with_shared(last, tips).map(Some);
+                }
             }
         }
         Ok(None)
+    }
+
+    /// Present if the request goes into the branch of the work below, and somebody has rewritten that. It is the commit of
+    /// that branch which this one was made on.
+    pub(super) fn rewritten_below(&self, shared: &str) -> Result<Option<String>> {
+        let Some(Proposal { base, start: Some(start), .. }) = &self.work.record.proposal else { return Ok(None) };
+        let is_stacked = merged::work_with_branch(self.context, self.plan(), base.as_ref()).is_some();
+        Ok((is_stacked && start != shared && self.git()?.is_ancestor(shared, start)?).then(|| start.clone()))
+    }
+
+    /// The commit `last`, with what the branch has merged in of its base since. Otherwise that would count as the
+    /// branch's own, and come back if the base has reverted it.
+    fn with_shared(&self, last: String, tips: &Tips) -> Result<String> {
+        let shared = self.shared(&tips.base, &tips.own)?;
+        let merged_in = Change { from: self.shared(&shared, &last)?, to: shared, files: 0 };
+        if merged_in.from == merged_in.to {
+            return Ok(last);
+        }
+        let line = self.line_at(&last)?;
+        let both = line.combine(&[merged_in], None)?;
+        Ok(if both.conflicts.is_empty() { line.between(&both.tree, &tips.base)?.from } else { last })
     }
 
     /// A line of the head's, at `tip`.
@@ -78,7 +104,7 @@ impl Follower<'_> {
     /// Pushes a merge of what the base has gained `since` that commit, if that has no conflict and passes the checks.
     pub(super) fn merge_base_in(&self, request: &PullRequest, tips: &Tips, since: String) -> Result<BaseMerge> {
         let change = Change { from: since, to: tips.base.clone(), files: 0 };
-        let files = self.line_at(&tips.own)?.combine(std::slice::from_ref(&change))?;
+        let files = self.line_at(&tips.own)?.combine(std::slice::from_ref(&change), self.plan().locator())?;
         if !files.conflicts.is_empty() {
             return Ok(BaseMerge::Unmergeable(Unmergeable { files, failure: None }));
         }

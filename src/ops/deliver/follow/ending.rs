@@ -21,13 +21,8 @@ impl Follower<'_> {
     /// For the merged `request` of `work`, which is its own or one below.
     pub(super) fn record_merge(&self, work: &StoredWork, request: &PullRequest) -> Result<Next> {
         let Some(merge) = merged::merge_of(self.context, work, request)? else { return Ok(Next::Again) };
-        // The tasks that wait for the work start from that commit, so it is fetched first.
-        let destination = self.destination()?;
-        let base = merge.base.as_ref().filter(|base| destination.has_base(base));
-        if let Some(Err(error)) = base.map(|base| destination.tip_of_base(base)) {
-            self.log(error.to_string());
-        }
-        merged::record(self.context, work, merge)?.iter().for_each(|note| self.log(note));
+        let notes = merged::fetch_and_record(self.context, work, merge, &self.destination()?)?;
+        notes.iter().for_each(|note| self.log(note));
         Ok(Next::Again)
     }
 
@@ -41,7 +36,7 @@ impl Follower<'_> {
             return self.record_merge(&self.work, request).map(Some);
         };
         let below = merged::work_with_branch(self.context, self.plan(), merge.base.as_ref());
-        let Some(below) = below.filter(|_| self.work.record.is_published(&self.ends())) else { return Ok(None) };
+        let (Some(below), true) = (below, self.work.record.is_published(&self.ends())) else { return Ok(None) };
         let Some(last) = below.record.merged.filter(|last| last.run.is_some()) else {
             let base = merge.base.unwrap_or_default();
             return Ok(Some(Next::wait(
@@ -85,7 +80,9 @@ impl Follower<'_> {
         let url = &request.url;
         // GitHub may close a request when the branch that it goes into is deleted, as after that one's own merge.
         let below = merged::work_with_branch(self.context, self.plan(), request.base_ref_name.as_ref());
-        if let Some(below) = below.filter(|_| summary.base_commit().is_none()) {
+        if let Some(below) = below
+            && summary.base_commit().is_none()
+        {
             if let Some(merge) = below.record.merged {
                 return self.start_over(request, merge.base);
             }

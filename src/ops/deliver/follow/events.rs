@@ -1,19 +1,16 @@
 //! Looks at an open request that has all of its work, and sends what has happened to it back to the agent.
 
-use runner::crash;
-
 use super::base::{BaseMerge, Tips, Unmergeable};
 use super::prompt;
+use super::repair::OnBranch;
 use super::state::{Follower, Next};
 use crate::forge::{Access, CiJob, Comment, PullRequest, RequestSummary};
 use crate::judge::follow::{self, Ci, Decision, Job};
 use crate::model::error::Result;
 use crate::model::follow::Awaited;
 use crate::model::outcome::{Reason, State};
-use crate::model::work::{Event, FromRequest, RequestRepair};
+use crate::model::work::{RequestEvent, RequestRepair};
 use crate::model::{text, units};
-use crate::ops::deliver::{branch, secrets};
-use crate::ops::submit::continuation::{self, RequestFeedback};
 
 /// The agent is shown the logs of so many failed jobs, and the names of the rest.
 const MOST_LOGS: usize = 5;
@@ -27,7 +24,7 @@ struct Findings {
 }
 
 impl Follower<'_> {
-    pub(super) fn attend_to(&self, summary: &RequestSummary, has_pushed: bool) -> Result<Next> {
+    pub(super) fn handle_events(&self, summary: &RequestSummary, has_pushed: bool) -> Result<Next> {
         let request = &summary.request;
         let mut access = Access::of_request(&self.gh, summary, &self.attempt.settings.bots)?;
         let unanswered = self.gh.comments(summary, &mut access)?;
@@ -45,11 +42,11 @@ impl Follower<'_> {
         }
         let (jobs, ci) = self.read_ci(summary)?;
         let commit = &request.head_ref_oid;
-        let failure = |job: &String| Event::Failure { commit: commit.clone(), job: job.clone() };
-        let mut events: Vec<Event> = ci.own_failures.iter().map(failure).collect();
+        let failure = |job: &String| RequestEvent::Failure { commit: commit.clone(), job: job.clone() };
+        let mut events: Vec<RequestEvent> = ci.own_failures.iter().map(failure).collect();
         let base_was_at_fault = events.iter().any(|event| self.work.record.following.failed_on_base.contains(event));
         self.note_failing_on_base(commit, ci.failing_on_base.iter().map(failure))?;
-        events.extend(comments.iter().map(|comment| Event::Comment { id: comment.id.clone() }));
+        events.extend(comments.iter().map(|comment| RequestEvent::Comment { id: comment.id.clone() }));
         if events.is_empty() && !summary.is_conflicting() && self.merges_lacking(commit)?.is_empty() {
             return Ok(awaited(summary, &ci, has_pushed));
         }
@@ -61,7 +58,7 @@ impl Follower<'_> {
         let mut findings = Findings { jobs, ci, comments, unmergeable: None };
         // A job that failed for a fault of the base runs again once the branch has the base's fix.
         if let Some(since) = self.due_base_merge(&tips, summary.is_conflicting() || base_was_at_fault)? {
-            let conflict = Event::Conflict { commit: commit.clone() };
+            let conflict = RequestEvent::Conflict { commit: commit.clone() };
             if repairs.of(&conflict).is_none() {
                 match self.merge_base_in(request, &tips, since)? {
                     BaseMerge::Done(next) => return Ok(next),
@@ -96,30 +93,36 @@ impl Follower<'_> {
         let states = |jobs: &[CiJob]| jobs.iter().map(|it| it.job.clone()).collect::<Vec<Job>>();
         let jobs = self.gh.jobs(request, &request.head_ref_oid)?;
         let mut ci = follow::ci(&states(&jobs), &[]);
-        if let Some(base) = summary.base_commit().filter(|_| !ci.own_failures.is_empty()) {
+        if !ci.own_failures.is_empty()
+            && let Some(base) = summary.base_commit()
+        {
             ci = follow::ci(&states(&jobs), &states(&self.gh.jobs(request, base)?));
         }
         Ok((jobs, ci))
     }
 
-    fn note_failing_on_base(&self, commit: &str, failures: impl Iterator<Item = Event>) -> Result<()> {
+    fn note_failing_on_base(&self, commit: &str, failures: impl Iterator<Item = RequestEvent>) -> Result<()> {
         let known = &self.work.record.following.failed_on_base;
         let mut all = known.clone();
-        all.retain(|event| matches!(event, Event::Failure { commit: its, .. } if its == commit));
+        all.retain(|event| matches!(event, RequestEvent::Failure { commit: its, .. } if its == commit));
         all.extend(failures.filter(|failure| !known.contains(failure)));
         if all == *known { Ok(()) } else { self.update_work(|record| record.following.failed_on_base = all) }
     }
 
-    /// The commit since which the base's changes are to be merged in, if they are. `is_wanted` is apart from a squash below.
+    /// The commit since which the base's changes are to be merged in, if they are. A squash below always calls for
+    /// that, and `is_wanted` stands for the other causes.
     fn due_base_merge(&self, tips: &Tips, is_wanted: bool) -> Result<Option<String>> {
         if let Some(since) = self.squashed_below(tips)? {
             return Ok(Some(since));
         }
         let shared = self.shared(&tips.base, &tips.own)?;
-        Ok((is_wanted && shared != tips.base).then_some(shared))
+        if !is_wanted || shared == tips.base {
+            return Ok(None);
+        }
+        Ok(self.rewritten_below(&shared)?.or(Some(shared)))
     }
 
-    fn unsettled(&self, request: &PullRequest, repair: &RequestRepair, event: &Event) -> Next {
+    fn unsettled(&self, request: &PullRequest, repair: &RequestRepair, event: &RequestEvent) -> Next {
         let id = &repair.run;
         let status = self.context.home.run(id).status().filter(|status| status.state != State::Complete);
         let why = match status.and_then(|status| status.cause.error) {
@@ -133,57 +136,30 @@ impl Follower<'_> {
         self.needs_user(Reason::Repair, format!("{} has {what}, and its repair {id} {why}", request.url))
     }
 
-    fn send_events(&self, request: &PullRequest, tips: Tips, events: Vec<Event>, findings: Findings) -> Result<Next> {
+    fn send_events(
+        &self,
+        request: &PullRequest,
+        tips: Tips,
+        events: Vec<RequestEvent>,
+        findings: Findings,
+    ) -> Result<Next> {
         let mut text = prompt::opening(&request.url);
         text += &findings.unmergeable.as_ref().map(prompt::of_base).unwrap_or_default();
         let is_sent = |job: &&CiJob| {
-            events.iter().any(|it| matches!(it, Event::Failure { job: name, .. } if *name == job.job.name))
+            events.iter().any(|it| matches!(it, RequestEvent::Failure { job: name, .. } if *name == job.job.name))
         };
         for (index, job) in findings.jobs.iter().filter(is_sent).enumerate() {
             let log = if index < MOST_LOGS { self.gh.failure_of(request, job)? } else { String::new() };
             text += &prompt::of_failure(&job.job.name, &log);
         }
-        let is_sent = |comment: &&Comment| events.contains(&Event::Comment { id: comment.id.clone() });
+        let is_sent = |comment: &&Comment| events.contains(&RequestEvent::Comment { id: comment.id.clone() });
         text += &prompt::of_comments(&findings.comments.iter().filter(is_sent).collect::<Vec<_>>());
         self.log(format!("{} has {}", request.url, describe(&events)));
-        match findings.unmergeable {
-            Some(Unmergeable { files, .. }) => {
-                self.send_back(text, events, &tips.base, &files.tree, Some((tips.own, Some(tips.base.clone()))))
-            }
-            None => {
-                let tree = self.git()?.tree_of(&tips.own)?;
-                self.send_back(text, events, &self.shared(&tips.base, &tips.own)?, &tree, Some((tips.own, None)))
-            }
-        }
-    }
-
-    /// Has the agent go on in the files `tree`, as changes to the commit `start`. `on_branch` is the commit of the
-    /// request's branch that they are made from, with any of the base that is merged into them.
-    pub(super) fn send_back(
-        &self,
-        text: String,
-        events: Vec<Event>,
-        start: &str,
-        tree: &str,
-        on_branch: Option<(String, Option<String>)>,
-    ) -> Result<Next> {
-        let files = self.line_at(start)?.files_from(start, tree)?;
-        branch::sync(self.context, &self.changes()?.git(self.context))?;
-        let earlier = self.plan().work.from_request.as_ref().map(|from| &from.own_tree);
-        let own_tree = earlier.or(self.work.record.proposal.as_ref().map(|proposal| &proposal.tree));
-        let from_request = on_branch.zip(own_tree).map(|((tip, merges), own_tree)| FromRequest {
-            tip,
-            merges,
-            files: files.to.clone(),
-            own_tree: own_tree.clone(),
-        });
-        let text = secrets::redactor(self.context, &self.head)?.secrets.hide(&text);
-        let feedback = RequestFeedback { text, files, from_request, sender: self.attempt.sender.clone(), events };
-        let repair =
-            crash::around("follow.repair", || continuation::repair_for_request(self.context, &self.head, feedback))
-                .map_err(|error| error.within("it could not go back to its agent"))?;
-        self.log(format!("its agent goes on in the run {}", repair.run.id()));
-        Ok(Next::Again)
+        let (start, tree, merges) = match findings.unmergeable {
+            Some(Unmergeable { files, .. }) => (tips.base.clone(), files.tree, Some(tips.base)),
+            None => (self.shared(&tips.base, &tips.own)?, self.git()?.tree_of(&tips.own)?, None),
+        };
+        self.send_back(text, events, &start, &tree, Some(OnBranch { tip: tips.own, merges }))
     }
 }
 
@@ -193,23 +169,24 @@ fn awaited(summary: &RequestSummary, ci: &Ci, has_pushed: bool) -> Next {
     if ci.is_running || has_pushed && !summary.has_ci() {
         return Next::wait(Awaited::Forge, format!("CI on {url}"));
     }
-    let on_base = match &ci.failing_on_base[..] {
+    let remark = match &ci.failing_on_base[..] {
+        [] if summary.has_failed_ci() => ", whose CI has not passed, though no job is seen to have failed".into(),
         [] => String::new(),
         jobs => format!(", where {} fails as it does on the base", text::gist(&jobs.join(", "), 200)),
     };
-    Next::wait(Awaited::Reviewer, format!("a review of {url}{on_base}"))
+    Next::wait(Awaited::Reviewer, format!("a review of {url}{remark}"))
 }
 
 /// Such as `a failure of CI / test and 2 comments`.
-fn describe(events: &[Event]) -> String {
+fn describe(events: &[RequestEvent]) -> String {
     let mut parts = Vec::new();
     let mut jobs = Vec::new();
     let mut comments: u64 = 0;
     for event in events {
         match event {
-            Event::Conflict { .. } => parts.push("a conflict with its base".to_owned()),
-            Event::Failure { job, .. } => jobs.push(job.as_str()),
-            Event::Comment { .. } => comments += 1,
+            RequestEvent::Conflict { .. } => parts.push("a conflict with its base".to_owned()),
+            RequestEvent::Failure { job, .. } => jobs.push(job.as_str()),
+            RequestEvent::Comment { .. } => comments += 1,
         }
     }
     parts.extend((!jobs.is_empty()).then(|| format!("a failure of {}", text::gist(&jobs.join(", "), 200))));

@@ -7,10 +7,14 @@
 
 pub mod attempt;
 mod base;
+mod dispatch;
 mod ending;
 mod events;
+mod hold;
 mod prompt;
 mod publish;
+mod push;
+mod repair;
 mod replies;
 mod state;
 
@@ -21,7 +25,7 @@ use crate::model::hooks::CommitOptions;
 use crate::model::spec::{self, CompiledWorkflow, Origin, RunSpec, Target, Tasks};
 use crate::model::usage::Budget;
 use crate::ops::Context;
-use crate::ops::schedule::cron;
+use crate::ops::cron;
 use crate::ops::submit::{self, Submitted, followers};
 use crate::store::RunDir;
 
@@ -98,7 +102,7 @@ pub fn start(context: &Context, named: &RunDir, options: &Options) -> Result<Sub
             no_sync_work: true,
             ..Default::default()
         },
-        origin: Origin::Landing,
+        origin: Origin::Delivery,
     };
     let submitted = submit::submit_one(context, spec)?;
     context.home.claim_following(&work.id, submitted.run.id())?;

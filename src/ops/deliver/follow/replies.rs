@@ -7,7 +7,7 @@ use super::state::Follower;
 use crate::forge::{Comment, PullRequest};
 use crate::model::error::Result;
 use crate::model::text;
-use crate::model::work::{Event, Member, RequestRepair};
+use crate::model::work::{Member, RequestEvent, RequestRepair, Role};
 use crate::ops::deliver::secrets;
 
 const REPLY_LENGTH: usize = 4000;
@@ -23,14 +23,18 @@ impl Follower<'_> {
         let record = &self.work.record;
         let pushed = |repair: &RequestRepair| {
             let index = record.position(&repair.run).filter(|index| Some(*index) <= self.work.head())?;
-            Some(&record.runs[index]).filter(|member| !self.work.is_void(member))
+            // A rerun has none of a repair's changes.
+            let is_undone = self.work.later_than(&repair.run).any(|later| later.role == Role::Rerun);
+            Some(&record.runs[index]).filter(|member| !is_undone && !self.work.is_void(member))
         };
         let Some((repair, member)) = sent.iter().filter(|it| !it.is_answered).find_map(|it| Some((it, pushed(it)?)))
         else {
             return Ok(false);
         };
-        let ids =
-            repair.events.iter().filter_map(|event| if let Event::Comment { id } = event { Some(id) } else { None });
+        let ids = repair
+            .events
+            .iter()
+            .filter_map(|event| if let RequestEvent::Comment { id } = event { Some(id) } else { None });
         for (number, id) in (1..).zip(ids) {
             // It has been deleted, or has had its reply.
             let Some(comment) = unanswered.iter().find(|comment| comment.id == *id) else { continue };

@@ -8,7 +8,7 @@ use crate::model::follow::{Awaited, Follow, FollowResult, FollowWait};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Plan;
 use crate::model::span;
-use crate::model::work::{Ends, RequestRepair, Sender, WorkRecord};
+use crate::model::work::{Ends, RequestRepair, RetryScope, WorkRecord};
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes};
 use crate::ops::deliver::pull_request::destination::Destination;
@@ -21,7 +21,7 @@ pub struct Attempt<'a> {
     pub context: &'a Context,
     pub run: &'a RunDir,
     pub follow: &'a Follow,
-    pub sender: Sender,
+    pub scope: RetryScope,
     pub settings: GithubSettings,
     /// It is told of each thing that is done.
     pub log: &'a dyn Fn(&str),
@@ -58,7 +58,7 @@ impl Next {
     }
 }
 
-/// What it went by is filled in at the end of the attempt.
+/// The end of the attempt sets `seen` and `below`.
 pub fn wait(on: Awaited, what: String, fault: Option<Fault>) -> FollowWait {
     FollowWait { on, what, fault, seen: String::new(), below: Vec::new(), until: None }
 }
@@ -95,12 +95,13 @@ impl<'a> Follower<'a> {
     /// A repair is recorded before it comes into view, and its submit may have been killed in between.
     pub fn repairs_sent(&self) -> Vec<RequestRepair> {
         let record = &self.work.record;
-        let counts = |repair: &&RequestRepair| repair.is_answered || record.position(&repair.run).is_some();
+        let counts =
+            |repair: &&RequestRepair| repair.is_answered || repair.is_removed || record.position(&repair.run).is_some();
         record.following.repairs.iter().filter(counts).cloned().collect()
     }
 
     pub fn repairs<'r>(&'r self, sent: &'r [RequestRepair]) -> Repairs<'r> {
-        Repairs { all: sent, sender: &self.attempt.sender, retries: self.attempt.follow.retries }
+        Repairs { all: sent, scope: &self.attempt.scope, retries: self.attempt.follow.retries }
     }
 
     /// Pauses for what would only come out the same way again, unless a person has changed something.

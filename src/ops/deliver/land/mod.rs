@@ -130,7 +130,10 @@ pub fn land(context: &Context, runs: &[RunDir], options: &Options) -> Result<Sub
         ..Default::default()
     };
     let target = Target::Compiled(Box::new(compiled));
-    submit::submit_one(context, RunSpec { target, tasks: Tasks::Text(String::new()), options, origin: Origin::Landing })
+    submit::submit_one(
+        context,
+        RunSpec { target, tasks: Tasks::Text(String::new()), options, origin: Origin::Delivery },
+    )
 }
 
 /// As [`land`], for a caller that may be in any directory.
@@ -139,7 +142,8 @@ pub fn land_where_submitted(context: &Context, run: &RunDir, options: &Options) 
     land(&Context { cwd: Some(run.plan()?.workflow.cwd), ..context.clone() }, std::slice::from_ref(run), options)
 }
 
-/// The heads of the repository's work that is ready and verified, in the order in which it was submitted.
+/// The heads of the repository's work that is ready and verified, in the order in which it was submitted. What
+/// has a follower is for a pull request.
 fn ready(context: &Context, here: &Worktrees) -> Result<Vec<RunDir>> {
     let mut found = Vec::new();
     for stored in work::open(context)? {
@@ -147,7 +151,10 @@ fn ready(context: &Context, here: &Worktrees) -> Result<Vec<RunDir>> {
             continue;
         };
         let is_ready = || work::status(context, &stored).is_some_and(|it| it.state == WorkState::Ready && it.verified);
-        if plan.worktrees.as_ref().is_some_and(|trees| trees.git_dir == here.git_dir) && is_ready() {
+        if plan.worktrees.as_ref().is_some_and(|trees| trees.git_dir == here.git_dir)
+            && stored.live_follower().is_none()
+            && is_ready()
+        {
             found.push((plan.work.first.map_or(plan.submitted, |first| first.submitted), head));
         }
     }

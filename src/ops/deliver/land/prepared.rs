@@ -203,7 +203,7 @@ fn submit(
         tasks: Tasks::Text(String::new()),
         // Somebody is waiting for it, so it sends no notice.
         options: spec::Options { notify: Some(String::new()), no_sync_work: true, ..Default::default() },
-        origin: Origin::Landing,
+        origin: Origin::Delivery,
     };
     Ok(submit::submit_one(context, spec)?.run)
 }

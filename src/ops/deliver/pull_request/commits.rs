@@ -74,7 +74,11 @@ impl Proposer<'_> {
         };
         let Ending::Accepted(accepted) = prepared::run(context, &request, &options.landing)? else { return Ok(None) };
         let failure = self.shortfall.as_ref().or(accepted.failure.as_ref());
-        if let Some((request, failure)) = self.own_request(&accepted.commit)?.filter(|it| !it.is_draft).zip(failure) {
+        let open = self.own_request(&accepted.commit)?;
+        if open.is_none() {
+            self.refuse_if_ended()?;
+        }
+        if let Some((request, failure)) = open.filter(|it| !it.is_draft).zip(failure) {
             let url = request.url;
             return Err(Error::new(format!("nothing was pushed: {url} is not a draft, and {failure}"))
                 .hint(format!("mend the work, or make that a draft with `gh pr ready --undo {url}`"))
@@ -127,6 +131,7 @@ impl Proposer<'_> {
             earlier: earlier.and_then(Proposal::published),
             base: self.base(),
             from_request: self.engine.plan().work.from_request.clone(),
+            start: start.map(|it| it.commit.clone()).or_else(|| earlier?.start.clone()),
             is_merged: false,
             merged_ends: merged_ends.cloned().unwrap_or_default(),
             url: earlier.and_then(|earlier| earlier.url.clone()),

@@ -2,6 +2,7 @@
 
 use runner::crash;
 
+use super::destination::Destination;
 use crate::forge::PullRequest;
 use crate::model::backlog::Tick;
 use crate::model::error::Result;
@@ -31,10 +32,9 @@ pub fn work_with_branch(context: &Context, plan: &Plan, base: Option<&String>) -
 pub fn merge_of(context: &Context, work: &StoredWork, request: &PullRequest) -> Result<Option<Merge>> {
     let Some(proposal) = &work.record.proposal else { return Ok(None) };
     let head = work.head_run().map(|head| head.load()).transpose()?;
-    // The last push may have gone unrecorded.
-    let has_last = proposal.is_published || proposal.commit.as_ref() == Some(&request.head_ref_oid);
+    let pushed = proposal.pushed_to(&request.head_ref_oid).map(|pushed| pushed.ends);
     let done = head.filter(|head| {
-        let is_whole = has_last && head.state().has_ended() && proposal.ends == span::ends(&head.complete_units());
+        let is_whole = head.state().has_ended() && pushed == Some(span::ends(&head.complete_units()));
         is_whole && work_with_branch(context, head.plan(), request.base_ref_name.as_ref()).is_none()
     });
     Ok(Some(Merge {
@@ -47,19 +47,36 @@ pub fn merge_of(context: &Context, work: &StoredWork, request: &PullRequest) -> 
     }))
 }
 
+/// As [`record`]. It first fetches the merge, since the tasks that wait for the work start from that.
+pub fn fetch_and_record(
+    context: &Context,
+    work: &StoredWork,
+    merge: Merge,
+    destination: &Destination,
+) -> Result<Vec<String>> {
+    let base = merge.base.as_ref().filter(|base| destination.has_base(base));
+    let failure = base.and_then(|base| destination.tip_of_base(base).err());
+    let mut notes = record(context, work, merge)?;
+    notes.extend(failure.map(|error| error.to_string()));
+    Ok(notes)
+}
+
 /// Returns what the user should know.
 pub fn record(context: &Context, work: &StoredWork, merge: Merge) -> Result<Vec<String>> {
     let done = merge.run.as_ref().map(|run| context.home.run(run).plan()).transpose()?;
     let notes = done.map(|plan| tick_untracked(context, &plan)).transpose()?.unwrap_or_default();
     let mark = |record: &mut WorkRecord| {
         if let Some(proposal) = record.proposal.as_mut().filter(|it| Some(&**it) == work.record.proposal.as_ref()) {
-            proposal.is_merged = merge.run.is_some();
+            match merge.run {
+                Some(_) => proposal.note_merged(&merge.head),
+                None => proposal.is_merged = false,
+            }
         }
         record.note_open();
         record.merged = Some(merge);
     };
     crash::around("pr.merged", || context.home.update_work(&work.id, mark))?;
-    reconcile::wake_work_followers(&context.home, &work.id)?;
+    reconcile::wake_work_waiters(&context.home, &work.id)?;
     Ok(notes)
 }
 

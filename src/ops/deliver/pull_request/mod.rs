@@ -133,8 +133,15 @@ pub fn open(context: &Context, named: &RunDir, options: &Options) -> Result<Pull
     }
 }
 
-/// The head of `work`, which has ended and may be proposed. With what became of it, if it did not do all that it was to.
-fn head_of(work: &StoredWork, named: &RunDir, options: &Options) -> Result<(RunDir, Engine, Option<String>)> {
+/// The head of a piece of work, which has ended and may be proposed.
+struct Head {
+    run: RunDir,
+    engine: Engine,
+    /// What became of it, if it did not do all that it was to.
+    shortfall: Option<String>,
+}
+
+fn head_of(work: &StoredWork, named: &RunDir, options: &Options) -> Result<Head> {
     let run = work.head().map_or(named.clone(), |head| work.run(head));
     if !run.exists() {
         // An earlier run would take the later one's changes off the branch.
@@ -159,18 +166,18 @@ fn head_of(work: &StoredWork, named: &RunDir, options: &Options) -> Result<(RunD
             format!(" says what it needs, and `cohort pr {id} --draft` proposes it as it is")
         ]));
     }
-    Ok((run, engine, shortfall))
+    Ok(Head { run, engine, shortfall })
 }
 
 /// One try of [`open`].
 pub fn propose(context: &Context, named: &RunDir, options: &Options) -> Result<Proposed, Refusal> {
     let work = named.work().map_err(Error::from)?;
-    let (run, engine, shortfall) = head_of(&work, named, options)?;
+    let Head { run, engine, shortfall } = head_of(&work, named, options)?;
     let run = &run;
     let id = run.id();
     let changes = changes::select(run, &[])?;
     let git = changes.git_in_checkout(context).for_user();
-    let gh = Gh::find(&context.environ, git.dir())?;
+    let gh = Gh::find(&context.home, &context.environ, git.dir())?;
     let destination = Destination::of(&git, &gh, &engine.plan().work)?;
     let redactor = secrets::redactor(context, run)?;
 
@@ -181,10 +188,9 @@ pub fn propose(context: &Context, named: &RunDir, options: &Options) -> Result<P
         StartFinder { context, gh: &gh, destination: &destination, plan: engine.plan(), onto: options.onto.as_ref() };
     let start = match (last, request) {
         (Some(last), Some(request)) if request.state == RequestState::Merged => {
-            // The last push may have gone unrecorded.
-            let has_last = last.is_published || last.commit.as_ref() == Some(&request.head_ref_oid);
+            let ends = last.pushed_to(&request.head_ref_oid).map(|pushed| pushed.ends).unwrap_or_default();
             let base = request.base_ref_name.as_ref();
-            if has_last && last.ends == span::ends(&changes.units) {
+            if ends == span::ends(&changes.units) {
                 return Ok(Proposed::Request(note_merged(context, &work, last, request, &destination)?));
             }
             if options.branch.as_ref() == Some(&last.branch) {
@@ -193,8 +199,7 @@ pub fn propose(context: &Context, named: &RunDir, options: &Options) -> Result<P
                     .into());
             }
             earlier = None;
-            let ends =
-                if has_last { last.ends.clone() } else { last.published().map(|it| it.ends).unwrap_or_default() };
+
             Some(finder.after_merge(&last, base, [last.merged_ends.clone(), ends].concat())?)
         }
         (_, Some(request)) if request.state == RequestState::Closed && earlier.is_some() => {
@@ -242,12 +247,10 @@ fn note_merged(
 ) -> Result<PullRequest> {
     let mut warnings = Vec::new();
     if let Some(merge) = merged::merge_of(context, work, &request)? {
-        // Tasks that wait for the work start from that commit. If it cannot be fetched, they say so.
-        let _ = merge.base.as_ref().map(|base| destination.tip_of_base(base));
         warnings.extend(
             merge.run.is_none().then(|| "that is the branch of the work below it, so it stays proposed".into()),
         );
-        warnings.extend(merged::record(context, work, merge)?);
+        warnings.extend(merged::fetch_and_record(context, work, merge, destination)?);
     }
     Ok(PullRequest {
         url: request.url,
@@ -298,6 +301,13 @@ impl Proposer<'_> {
             .hint("name another with --branch NAME"))
     }
 
+    /// For a branch with no open request. Its own may have been merged or closed just now, and the next `pr` sees which.
+    fn refuse_if_ended(&self) -> Result<()> {
+        let earlier = self.earlier.as_ref().map(|it| start::request_of(&self.gh, it)).transpose()?.flatten();
+        let Some(ended) = earlier.filter(|request| request.state != RequestState::Open) else { return Ok(()) };
+        Err(Error::of_forge(Class::Other, format!("{} is no longer open", ended.url)).hint("repeat this command"))
+    }
+
     fn publish(&self, Updated { proposal, accepted, template, mut warnings }: Updated) -> Result<PullRequest> {
         let &Proposer { context, run, engine, ref redactor, ref branch, .. } = self;
         let plan = engine.plan();
@@ -330,11 +340,7 @@ impl Proposer<'_> {
                 self.gh.set_body(&request, &section.put_into(&request.body)).map(|()| (request.url, true))
             }
             None => {
-                // It may have been merged or closed during the checks, and the next `pr` sees which.
-                let earlier = self.earlier.as_ref().map(|it| start::request_of(&self.gh, it)).transpose()?.flatten();
-                if let Some(ended) = earlier.filter(|request| request.state != RequestState::Open) {
-                    return Err(Error::new(format!("{} is no longer open", ended.url)).hint("repeat this command"));
-                }
+                self.refuse_if_ended()?;
                 let request = NewRequest {
                     branch,
                     fork_owner: self.destination.fork_owner.as_deref(),
@@ -355,7 +361,7 @@ impl Proposer<'_> {
             let own = record.runs.iter_mut().find(|member| member.run == *run.id() && member.role == Role::Repair);
             own.into_iter().for_each(|repair| repair.has_stood = true);
         })?;
-        reconcile::wake_work_followers(&context.home, plan.work_id())?;
+        reconcile::wake_work_waiters(&context.home, plan.work_id())?;
         let has_passed = !accepted.checks.is_empty() && accepted.failure.is_none();
         let verified = has_passed && concerns.is_empty() && shortfall.is_none();
         Ok(PullRequest {

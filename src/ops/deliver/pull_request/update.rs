@@ -4,7 +4,6 @@ use super::Proposer;
 use super::refusal::{Conflict, Refusal};
 use super::start::Start;
 use super::unpushed::{self, Unpushed};
-use crate::model::backlog::Tick;
 use crate::model::error::{Error, Result};
 use crate::model::hint::{Verb, hint};
 use crate::model::span::Change;
@@ -23,7 +22,7 @@ impl Proposer<'_> {
         let git = &self.changes.git_in_checkout(self.context);
         let plan = self.engine.plan();
         let Some(task) = &plan.work.task else { return Ok(()) };
-        let tree = match plan.task_file().zip(task.tick.as_ref().and_then(Tick::locator)) {
+        let tree = match plan.task_file().zip(plan.locator()) {
             Some((file, locator)) => tasks::tick(git, &line.tip, &file.path, &[locator])?,
             None => git.tree_of(&line.tip)?,
         };
@@ -56,7 +55,7 @@ impl Proposer<'_> {
             return Ok(tip.to_owned());
         }
         let mut merged = line.clone().onto(tip);
-        let combined = merged.combine(std::slice::from_ref(change))?;
+        let combined = merged.combine(std::slice::from_ref(change), self.engine.plan().locator())?;
         if !combined.conflicts.is_empty() {
             return Err(self.conflict(Entangled(combined.conflicts), "its base's changes"));
         }
@@ -83,10 +82,11 @@ impl Proposer<'_> {
     }
 
     /// For `changes` that do not merge with the tip of `line`.
-    fn mendable(&self, line: &Line, changes: &[Change], is_of_branch: bool, files: Entangled) -> Refusal {
+    fn conflict_refusal(&self, line: &Line, changes: &[Change], is_of_branch: bool, files: Entangled) -> Refusal {
         let error =
             self.conflict(files, if is_of_branch { "the branch's other commits" } else { "its base's changes" });
-        let conflict = line.combine(changes).ok().map(|files| Conflict { onto: line.tip.clone(), is_of_branch, files });
+        let files = line.combine(changes, self.engine.plan().locator()).ok();
+        let conflict = files.map(|files| Conflict { onto: line.tip.clone(), is_of_branch, files });
         Refusal { error, conflict: conflict.map(Box::new) }
     }
 
@@ -142,7 +142,7 @@ impl Proposer<'_> {
         let mut own = empty.clone();
         for span in &spans {
             let added = own.add(span, message).map_err(branch::uncommittable)?;
-            added.map_err(|files| self.mendable(&empty, &spans, false, files))?;
+            added.map_err(|files| self.conflict_refusal(&empty, &spans, false, files))?;
         }
         if own.tip == start.commit {
             return Err(Error::new("nothing was pushed: its base has all of the work already")
@@ -153,14 +153,16 @@ impl Proposer<'_> {
         Ok(Update { from: start.commit.clone(), to: own.tip })
     }
 
-    /// The remote's tip of the branch, if the local one lacks that, and the work as far as it has it.
+    /// The remote's tip of the branch, if others have changed that, and the work as far as it has it.
     fn pushed_by_others(&self, git: &Git, tip: Option<&str>) -> Result<Option<(String, Published)>> {
         let Some(earlier) = &self.earlier else { return Ok(None) };
         let Some(pushed) = self.destination.remote.tip(&self.branch)? else { return Ok(None) };
-        if tip.map_or(Ok(false), |tip| git.is_ancestor(&pushed, tip))? {
+        let has_last = earlier.commit.as_ref().is_some_and(|last| git.is_ancestor(last, &pushed).unwrap_or(false));
+        // To push on top of the local branch would then bring back what somebody has taken off.
+        let was_reset = earlier.is_published && earlier.commit.is_some() && !has_last;
+        if !was_reset && tip.map_or(Ok(false), |tip| git.is_ancestor(&pushed, tip))? {
             return Ok(None);
         }
-        let has_last = earlier.commit.as_ref().is_some_and(|last| git.is_ancestor(last, &pushed).unwrap_or(false));
         // Otherwise the last push was rejected, or somebody has rebased the branch.
         Ok(if has_last { Some(earlier.committed()) } else { earlier.published() }.map(|has| (pushed, has)))
     }
@@ -179,7 +181,7 @@ impl Proposer<'_> {
         let gained = before.between(&since, &git.tree_of(&line.tip)?)?;
         let mut on_top = before.clone();
         let added = on_top.add_change(&gained, message).map_err(branch::uncommittable)?;
-        added.map_err(|files| self.mendable(&before, &[gained], true, files))?;
+        added.map_err(|files| self.conflict_refusal(&before, &[gained], true, files))?;
         if let Some(base) = merges
             && !git.is_ancestor(base, tip)?
         {

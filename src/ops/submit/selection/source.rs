@@ -124,7 +124,7 @@ impl Source {
             Error::new(format!("{} has no issues: {error}", cwd.display()))
                 .hint("run it in a checkout of their repository")
         })?;
-        let gh = Gh::find(&context.environ, &top)?;
+        let gh = Gh::find(&context.home, &context.environ, &top)?;
         let repository = gh.repository()?;
         let mut issues = gh.issues(&repository, search, &context.settings()?.github.bots)?;
         let name = format!("{}/{}", repository.name.owner, repository.name.name);

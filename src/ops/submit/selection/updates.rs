@@ -160,7 +160,7 @@ impl Updates {
             run.ring();
             reconcile::repaired(run);
         }
-        self.others.iter().try_for_each(|(id, _)| reconcile::wake_work_followers(home, id))
+        self.others.iter().try_for_each(|(id, _)| reconcile::wake_work_waiters(home, id))
     }
 }
 
