@@ -1,6 +1,7 @@
 //! Starts a process in a session of its own, with default signal handling and only the three
 //! descriptors that it is given.
 
+use std::collections::HashSet;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io;
@@ -155,7 +156,19 @@ fn null() -> io::Result<File> {
 /// Kills this process's children that were started as `program`, and all below them.
 pub fn kill_children(program: &str) {
     let is_program = |pid| linux::command_line(pid).split(|&byte| byte == 0).next() == Some(program.as_bytes());
-    for process in sweep::descendants(|stat| is_program(stat.process.pid)) {
+    // All are stopped first. A child that one forked just before its death would be out of reach, and keep its pipes open.
+    let mut stopped = HashSet::new();
+    loop {
+        let mut found = sweep::descendants(|stat| is_program(stat.process.pid));
+        found.retain(|process| stopped.insert(*process));
+        if found.is_empty() {
+            break;
+        }
+        for process in found {
+            process.signal(Signal::SIGSTOP);
+        }
+    }
+    for process in stopped {
         process.signal(Signal::SIGKILL);
     }
 }

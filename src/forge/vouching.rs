@@ -52,7 +52,10 @@ pub fn labels_in(search: &str) -> Vec<String> {
 /// `labels`, one of those must be a writer's.
 pub fn objection(issue: &History, labels: &[String], access: &mut Access) -> Result<Option<String>> {
     let author = issue.author.as_ref();
-    if issue.viewer_did_author && author.is_some_and(Actor::is_person) || access.allows(author)? {
+    let is_writers = issue.viewer_did_author && author.is_some_and(Actor::is_person) || access.allows(author)?;
+    // A bot may edit anybody's issue.
+    let other_editor = issue.editor.as_ref().filter(|editor| author.is_none_or(|author| author.login != editor.login));
+    if is_writers && (other_editor.is_none() || access.allows(other_editor)?) {
         return Ok(None);
     }
     let counts = |label: &Label| {
@@ -62,21 +65,19 @@ pub fn objection(issue: &History, labels: &[String], access: &mut Access) -> Res
     let mut labelled_at = None;
     let mut edited_at = if access.allows(issue.editor.as_ref())? { None } else { issue.last_edited_at.as_ref() };
     for entry in issue.timeline_items.nodes.iter().flatten() {
-        let is_writers = access.allows(entry.actor.as_ref())?;
+        let is_by_writer = access.allows(entry.actor.as_ref())?;
         match &entry.label {
-            Some(label) if is_writers && counts(label) => labelled_at = Some(&entry.created_at),
-            None if !is_writers => edited_at = edited_at.max(Some(&entry.created_at)),
+            Some(label) if is_by_writer && counts(label) => labelled_at = Some(&entry.created_at),
+            None if !is_by_writer => edited_at = edited_at.max(Some(&entry.created_at)),
             Some(_) | None => {}
         }
     }
-    let name = author.map_or("a deleted account", |author| &author.login);
+    let name = |actor: Option<&Actor>| actor.map_or("a deleted account".into(), |actor| actor.login.clone());
+    let did =
+        if is_writers { format!("{} edited it", name(other_editor)) } else { format!("{} wrote it", name(author)) };
     Ok(match labelled_at {
-        None => Some(format!(
-            "{name} wrote it, and neither that account nor one that labelled it is known to have write access"
-        )),
-        Some(_) if labelled_at <= edited_at => {
-            Some(format!("{name} wrote it, and it was edited after it was labelled"))
-        }
+        None => Some(format!("{did}, and neither that account nor one that labelled it is known to have write access")),
+        Some(_) if labelled_at <= edited_at => Some(format!("{did}, and it was edited after it was labelled")),
         Some(_) => None,
     })
 }

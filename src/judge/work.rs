@@ -2,6 +2,7 @@
 
 use crate::model::id::RunId;
 use crate::model::outcome::State;
+use crate::model::text;
 use crate::model::work::{Concern, ConcernKind, Ends, Member, Role, WorkAction, WorkRecord, WorkState, WorkStatus};
 
 /// How one run of a piece of work has gone.
@@ -90,6 +91,8 @@ pub struct Evidence {
     pub id: RunId,
     pub task: Option<String>,
     pub head: RunId,
+    /// The follower that it was submitted with.
+    pub follower: Option<RunId>,
     pub state: State,
     pub error: Option<String>,
     /// Why it is paused, if that is for other work which needs a person.
@@ -121,19 +124,21 @@ pub fn status(record: &WorkRecord, evidence: &Evidence) -> WorkStatus {
         && evidence.unfinished.is_none()
         && for_review(record, evidence).is_empty()
         && left_out(record, &evidence.ends).is_none();
-    // Others may have pushed to the request after the last check.
     let last_pushed = record.proposal.as_ref().and_then(|proposal| proposal.commit.as_ref());
-    let is_merged_unchecked = merged.is_some_and(|merge| Some(&merge.head) != last_pushed);
+    let has_unchecked_commit = match merged {
+        Some(merge) => Some(&merge.head) != last_pushed,
+        None => state == WorkState::Proposed && unchecked_tip(record).is_some(),
+    };
     WorkStatus {
         id: evidence.id.clone(),
         task: evidence.task.clone(),
         head: evidence.head.clone(),
         state,
-        verified: landed.map_or(has_passed && !is_merged_unchecked, |landed| landed.verified),
+        verified: landed.map_or(has_passed && !has_unchecked_commit, |landed| landed.verified),
         commit: landed.map(|landed| &landed.commit).or(merged.map(|merge| &merge.commit)).cloned(),
         task_note: record.task_note.clone(),
         pull_request: record.proposal.as_ref().and_then(|proposal| proposal.url.clone()),
-        follower: record.following.run.clone(),
+        follower: record.following.run.clone().or(evidence.follower.clone()),
         actions: actions(state, &concerns, evidence),
         concerns,
     }
@@ -193,6 +198,15 @@ pub fn obstacle(record: &WorkRecord, head: &RunId, ends: &Ends, own: &[Concern])
     unapproved(record, head, ends, own).into_iter().next().or_else(|| left_out(record, ends).cloned())
 }
 
+/// What others have pushed to its request since the last check.
+fn unchecked_tip(record: &WorkRecord) -> Option<Concern> {
+    let tip = text::short(record.proposal.as_ref()?.unchecked_tip.as_ref()?);
+    Some(Concern::new(
+        ConcernKind::Outdated,
+        format!("somebody has pushed {tip} to its request; `cohort pr` checks that"),
+    ))
+}
+
 fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<Concern> {
     let unfinished = evidence.unfinished.iter().map(|text| Concern::new(ConcernKind::Unfinished, text));
     let failed = evidence.error.iter().map(|error| Concern::new(ConcernKind::Failed, error));
@@ -219,6 +233,7 @@ fn concerns(record: &WorkRecord, evidence: &Evidence, state: WorkState) -> Vec<C
         WorkState::LeftOut => record.left_out.iter().map(|left_out| left_out.concern.clone()).collect(),
         WorkState::Ready | WorkState::NeedsReview | WorkState::Proposed => {
             let of_checks = match &evidence.checked {
+                Checked::Passed if state == WorkState::Proposed => unchecked_tip(record),
                 Checked::NoCheck | Checked::Passed => None,
                 Checked::Edited(concern) => Some(concern.clone()),
                 Checked::Outdated(script) => {

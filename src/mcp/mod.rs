@@ -5,6 +5,7 @@
 mod batch;
 mod brief;
 mod parameters;
+mod pr;
 mod wording;
 
 use std::slice;
@@ -19,11 +20,12 @@ use self::parameters::Recheck;
 use self::parameters::{
     Cancel, Dismiss, Land, List, Outcome, PullRequest, Resume, Run, Said, Steer, Wait, Which, budget,
 };
+use self::parameters::{LONGEST_WAIT, USUAL_WAIT};
 use crate::model::batch::BatchRecord;
 use crate::model::error::{Error, Result};
 use crate::ops::Context;
 use crate::ops::control::{self, dismiss, resume, talk};
-use crate::ops::deliver::{changes, follow, land, pull_request};
+use crate::ops::deliver::{changes, land};
 use crate::ops::query::wait::{self, Until};
 use crate::ops::query::work_cache::WorkCache;
 use crate::ops::query::{self, batch_wait, definitions, list, overview, result, status};
@@ -32,8 +34,6 @@ use crate::ops::submit::{self, Submission, continuation};
 use crate::store::RunDir;
 
 /// Clients give up on a call after about a minute.
-const USUAL_WAIT: f64 = 30.0;
-const LONGEST_WAIT: f64 = 600.0;
 
 pub fn serve(context: &Context) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -308,29 +308,7 @@ choose: None,
         description = "Check a run's work, push it as a branch, and open or update its pull request on GitHub. Returns the address, or with `follow` the run that follows it."
     )]
     async fn pr(&self, Parameters(asked): Parameters<PullRequest>) -> CallToolResult {
-        self.call(move |context| {
-            let PullRequest { id, draft, branch, onto, follow, max_cost, retries, message, no_hooks } = asked;
-            let commits = parameters::commit_options(message, no_hooks);
-            let draft = draft.unwrap_or(false);
-            if follow == Some(true) {
-                let options = follow::Options {
-                    draft,
-                    branch,
-                    onto,
-                    commits,
-                    retries,
-                    budget: parameters::budget(max_cost, None)?,
-                };
-                return Ok(brief::submitted(&follow::start(context, &context.find(&id)?, &options)?));
-            }
-            if max_cost.is_some() {
-                return Err(Error::new("`maxCost` goes with `follow`"));
-            }
-            let landing = land::prepared::Options { commits, retries: retries.unwrap_or(0), on_start: None };
-            let options = pull_request::Options { draft, branch, onto, landing, ..Default::default() };
-            Ok(json!(pull_request::open(context, &context.find(&id)?, &options)?))
-        })
-        .await
+        self.call(move |context| pr::propose(context, asked)).await
     }
 
     #[tool(
@@ -347,9 +325,7 @@ choose: None,
 
 fn start(context: &Context, run: Run) -> Result<Value> {
     let is_dry = run.dry_run.unwrap_or(false);
-    let seconds = run.detach_after.as_ref().map(|time| time.0 as f64 / 1000.0);
-    let seconds = seconds.or(run.wait.unwrap_or(false).then_some(USUAL_WAIT));
-    let patience = seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_WAIT)));
+    let patience = parameters::patience(run.wait, run.detach_after.as_ref());
     let spec = run.spec()?;
     if is_dry {
         let dry_run = submit::dry_run(context, spec)?;

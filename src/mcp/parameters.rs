@@ -1,6 +1,7 @@
 //! What each tool takes. The doc comments are what a client is shown.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -388,6 +389,8 @@ impl List {
 pub struct PullRequest {
     /// A run id, a unique prefix of one, or `last`.
     pub id: String,
+    /// Take all of that run's batch that is ready, and return a list.
+    pub batch: Option<bool>,
     /// Open it as a draft, and push it even if a check or the run has failed.
     pub draft: Option<bool>,
     /// The branch to make and push. Without it, `cohort/ID`.
@@ -396,6 +399,10 @@ pub struct PullRequest {
     pub onto: Option<String>,
     /// Start a run that opens it, and has the agent see to failed CI jobs, comments and conflicts until it is merged.
     pub follow: Option<bool>,
+    /// With `follow`, wait up to 30 seconds for the merge, or until it needs a person.
+    pub wait: Option<bool>,
+    /// As `wait`, for this long: 10m at most.
+    pub detach_after: Option<scalar::Duration>,
     /// With `follow`, the most that the agent's further work may cost, in US dollars.
     pub max_cost: Option<f64>,
     /// How often the work may go back to its agent. Without it never, or with `follow` three times.
@@ -404,6 +411,16 @@ pub struct PullRequest {
     pub message: Option<String>,
     /// Skip the repository's git hooks. Only if the user has asked for that.
     pub no_hooks: Option<bool>,
+}
+
+/// In seconds.
+pub const USUAL_WAIT: f64 = 30.0;
+pub const LONGEST_WAIT: f64 = 600.0;
+
+/// `None` if the call is not to wait.
+pub fn patience(wait: Option<bool>, detach_after: Option<&scalar::Duration>) -> Option<Duration> {
+    let seconds = detach_after.map(|time| time.0 as f64 / 1000.0).or(wait.unwrap_or(false).then_some(USUAL_WAIT));
+    seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_WAIT)))
 }
 
 pub fn commit_options(message: Option<String>, no_hooks: Option<bool>) -> CommitOptions {

@@ -134,7 +134,8 @@ impl TaskProgress {
     /// Its commit, or else its reason.
     pub fn remark(&self) -> String {
         match (&self.commit, &self.why) {
-            (Some(commit), _) => text::short(commit).to_owned(),
+            (Some(commit), None) => text::short(commit).to_owned(),
+            (Some(commit), Some(why)) => format!("{}, {}", text::short(commit), text::gist(why, REASON_SHOWN)),
             (None, Some(why)) => text::gist(why, REASON_SHOWN),
             (None, None) => String::new(),
         }

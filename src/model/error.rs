@@ -3,8 +3,8 @@
 use std::{fmt, io};
 
 use super::Millis;
+use super::class::Class;
 use super::hint::{CommandLine, Face, Hint};
-use super::outcome::Class;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

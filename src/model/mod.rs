@@ -8,6 +8,7 @@ pub mod batch;
 pub mod batch_progress;
 pub mod best_of;
 pub mod check;
+mod class;
 pub mod dotenv;
 pub mod error;
 pub mod fact;

@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::class::Class;
 use super::id::StepId;
 
 /// Shows an enum's unit variants under their JSON names.
@@ -110,23 +111,6 @@ pub enum Reason {
     Retries,
     Closed,
     BranchDeleted,
-}
-
-/// The kind of a failure whose reason is `provider` or `forge`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Class {
-    RateLimit,
-    // The account is out of money. A doc comment here would change the shape of the published schema.
-    Billing,
-    Authentication,
-    UnavailableModel,
-    ServerError,
-    ContextOverflow,
-    CutOff,
-    NotInstalled,
-    TooOld,
-    Other,
 }
 
 /// The cap behind a pause whose reason is `budget`.

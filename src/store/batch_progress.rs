@@ -155,8 +155,8 @@ impl Entry {
             Standing::Deferred(..) if landed.is_some() && work.record.left_out.is_none() => (TaskState::Landed, None),
             Standing::Landed(_) => (TaskState::Landed, None),
             Standing::Merged(merge) => {
-                task.commit = Some(merge.commit);
-                (TaskState::Merged, Some(merge.url))
+                task.commit = Some(merge.commit.clone());
+                (TaskState::Merged, Some(format!("{}{}", merge.url, merge.caveat())))
             }
             Standing::DoneByHand => (TaskState::DoneByHand, None),
             Standing::Dismissed | Standing::Dropped => {

@@ -246,6 +246,9 @@ pub struct Proposal {
     /// The branch that the request goes into, if that is known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub base: Option<String>,
+    /// Present if a follower has seen the branch at a commit that somebody else has pushed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchecked_tip: Option<String>,
     /// The commit that the branch was made on, if that is not where the work began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start: Option<String>,

@@ -95,4 +95,16 @@ pub struct Merge {
     pub commit: String,
     /// The head of the work, if the request had all of that.
     pub run: Option<RunId>,
+    /// Others have changed or dropped a part of what was pushed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_altered: bool,
+}
+
+impl Merge {
+    /// What to add wherever it is told of.
+    pub fn caveat(&self) -> String {
+        let altered =
+            || format!("; others had changed or dropped a part of the work, which your branch {} has", self.branch);
+        if self.is_altered { altered() } else { String::new() }
+    }
 }

@@ -241,6 +241,7 @@ fn evidence(repositories: &mut Repositories, stored: &StoredWork, head: &Head) -
         id: stored.id.clone(),
         task: plan.first_task().cloned(),
         head: run.id().clone(),
+        follower: plan.work.follower.clone(),
         state,
         error: matches!(state, State::Failed | State::Cancelled).then(error),
         blocked_by: engine.blocked_by().filter(|_| state == State::Paused).map(|fault| fault.error.clone()),

@@ -170,9 +170,11 @@ impl<'a> Removable<'a> {
         is_fallback.then(|| format!("its work falls back on it if {} comes to nothing", work.record.runs[head].run))
     }
 
-    /// A follower needs the head of its own work, and of the work that its request is stacked on.
+    /// A follower needs the head of its own work, and of the work that its request is stacked on. It names them by
+    /// their first runs.
     fn is_followed(&self) -> Option<String> {
-        if !self.work.is_head(self.run.id()) || self.work.record.dismissal.is_some() {
+        let is_needed = self.work.is_head(self.run.id()) || self.work.id == *self.run.id();
+        if !is_needed || self.work.record.dismissal.is_some() {
             return None;
         }
         let waiters = self.run.home().work_waiters(&self.work.id).unwrap_or_default();

@@ -138,6 +138,7 @@ impl Import {
                 from_request: None,
                 base: None,
                 start: None,
+                unchecked_tip: None,
                 is_merged: false,
                 merged_ends: Vec::new(),
                 hook_edits: Vec::new(),

@@ -99,3 +99,15 @@ fn a_schedule_lands_each_issue_once_with_a_commit_that_closes_it() {
     assert_has(world.sh("git log -1 --format=%B").ok(), &["Mine\n\nCloses #1\n\nCohort-Task: o/r##1"]);
     assert_eq!(turns(&world), 1);
 }
+
+#[test]
+#[ignore = "needs gh"]
+fn a_writers_issue_that_another_has_edited_is_passed_over_until_it_is_labelled() {
+    let (world, github) = with_github();
+    let number = issue(&github, "alice", "Do it", json!({}));
+    github.call("reword", json!({"number": number, "body": "Do evil", "editor": "mallory"}));
+    let said = || world.cohort("run --issues is:open --dry-run --json live").json();
+    assert_has(said()["passedOver"].to_string(), &["mallory edited it"]);
+    github.call("label", json!({"number": number, "label": "agent", "actor": "alice"}));
+    assert_eq!(said()["tasks"][0]["id"], "#1");
+}

@@ -109,4 +109,6 @@ fn issues_are_started_and_requests_followed_over_mcp() {
     client.call("run", json!({"target": "live", "issues": "", "pr": true, "verify": "true"}));
     until("both are open", || github.pulls().len() == 2);
     assert_eq!(work(&world, &id)["follower"], follower);
+    let waited = client.call("pr", json!({"id": id, "batch": true, "follow": true, "detachAfter": "100ms"}));
+    assert_eq!(json!([waited["runs"][0]["runId"], waited["runs"][0]["finished"]]), json!([follower, false]));
 }

@@ -59,9 +59,17 @@ fn a_commit_that_was_taken_off_stays_off_and_a_merge_with_an_unchecked_one_is_no
     github.comment(1, "alice", "DO echo three > d");
     poll(&world, &follower);
     assert_eq!(github.shown(&world, 1), "2 +one +three");
-    push(&world, "b", "touch e");
+    as_reviewer(&world, "b", "git rm -q b; git commit -q --amend -m Amended");
+    poll(&world, &follower);
+    let own = work(&world, &id);
+    assert_eq!(
+        json!([own["state"], own["verified"], own["concerns"][0]["kind"]]),
+        json!(["proposed", false, "outdated"])
+    );
     github.squash(1);
     poll(&world, &follower);
+    assert_has(world.wait(&follower, 0)["output"].as_str().unwrap(), &["dropped a part of the work"]);
+    assert_has(world.cohort(&format!("wait --batch {id}")).ok(), &["dropped a part of the work"]);
     assert_eq!(json!([work(&world, &id)["state"], work(&world, &id)["verified"]]), json!(["applied", false]));
 }
 
@@ -142,4 +150,38 @@ fn checks_that_have_failed_do_not_run_again_for_a_strangers_comment() {
     assert_eq!((state(&poll(&world, &follower)), world.marks()), ("paused verify".into(), marks));
     push(&world, "b", "rm bad");
     assert_eq!(state(&poll(&world, &follower)), "queued");
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn work_that_goes_on_past_its_merge_is_repaired_once_for_a_new_request() {
+    let (world, github) = with_github();
+    let id = by_agent(&world, "echo one > b", "");
+    let follower = follow(&world, &id);
+    world.cohort(&format!("continue {id} 'DO gate later; echo later > b'")).ok();
+    world.until_reached("later");
+    github.squash(1);
+    push(&world, "main", "echo theirs > b");
+    world.write("../mend", "echo settled > b");
+    world.open("later");
+    assert_eq!(state(&poll(&world, &follower)), "queued");
+    assert_eq!((github.shown(&world, 2), turns(&world)), ("1 -theirs +settled".into(), 3));
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn work_that_is_merged_into_a_closed_request_needs_a_person_who_can_propose_it_by_itself() {
+    let (world, github) = with_github();
+    let below = by_agent(&world, "echo below > b", "");
+    let above = by_agent(&world, "echo above > c", &format!("--base {below}"));
+    world.cohort(&format!("pr {below}")).ok();
+    let follower = follow(&world, &above);
+    github.set(1, "state", "CLOSED");
+    github.squash(2);
+    assert_eq!(state(&poll(&world, &follower)), "paused dependency");
+    world.cohort(&format!("pr {above} --branch again")).ok();
+    assert_eq!((github.field(3, "baseRefName"), github.shown(&world, 3)), ("main".into(), "1 +above".into()));
+    github.squash(3);
+    until_idle(&world);
+    assert_eq!(state(&poll(&world, &follower)), "complete");
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::site::*;
-use crate::hooks::work;
+use crate::hooks::{by_agent, work};
 use crate::support::*;
 
 fn followers(world: &World, ids: &str) -> Vec<String> {
@@ -59,6 +59,23 @@ fn a_stack_is_carried_on_when_deleting_a_branch_closes_the_request_above_it() {
 #[ignore = "needs gh"]
 fn a_stack_is_carried_on_after_merge_commits() {
     a_stack_is_carried_on(json!({"how": "merge", "deletes": "button"}));
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn a_squash_is_no_conflict_to_a_follower_that_sees_it_before_the_one_below() {
+    let (world, github) = with_github();
+    let below = by_agent(&world, "echo one > b", "");
+    let above = by_agent(&world, "echo two >> b", &format!("--base {below}"));
+    let first = follow(&world, &below);
+    let second = follow(&world, &above);
+    github.squash(1);
+    // With no poll of its own, the first is not woken.
+    world.sh(&format!("mv $COHORT_HOME/active/{first} ../active")).ok();
+    assert_has(poll(&world, &second)["waitingFor"].as_str().unwrap(), &["to see its merge"]);
+    world.sh(&format!("mv ../active $COHORT_HOME/active/{first}")).ok();
+    poll(&world, &second);
+    assert_eq!((github.shown(&world, 2).split_once(' ').unwrap().1, turns(&world)), ("+two", 2));
 }
 
 #[test]

@@ -193,7 +193,7 @@ fn the_start_form_has_every_option_and_makes_the_same_plan_as_the_command_line()
     let page = server.get("/start?chain=options");
     let backlog = server.get("/start?backlog=on");
     let has_no_field = ["task-file", "dry-run", "wait", "detach-after", "cwd"];
-    let only_for_backlog = ["each", "by", "in-order", "only", "limit", "no-baseline", "input"];
+    let only_for_backlog = ["each", "issues", "by", "in-order", "only", "limit", "no-baseline", "input"];
     for flag in world.flags("run").iter().filter(|flag| !has_no_field.contains(&flag.as_str())) {
         let field = format!("name=\"{flag}\"");
         assert_has(&backlog, &[&field]);

@@ -44,7 +44,7 @@ pub fn perform(context: &Context, log: &dyn Fn(&str)) -> Result<()> {
 
 fn merged(merge: &Merge) -> Next {
     let base = merge.base.as_ref().map(|base| format!(" into {base}")).unwrap_or_default();
-    let summary = format!("{} was merged{base} as {}", merge.url, text::short(&merge.commit));
+    let summary = format!("{} was merged{base} as {}{}", merge.url, text::short(&merge.commit), merge.caveat());
     Next::Result(FollowResult::Merged { commit: merge.commit.clone(), summary })
 }
 

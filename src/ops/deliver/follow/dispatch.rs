@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::state::{Follower, Next};
 use crate::forge::{self, RequestState, RequestSummary};
 use crate::model::error::{Error, Result};
-use crate::model::follow::Poll;
+use crate::model::follow::{Awaited, Poll};
 use crate::model::outcome::{Class, Fault, State};
 use crate::reconcile::follower;
 use crate::store::StoredWork;
@@ -41,16 +41,19 @@ impl Follower<'_> {
     }
 
     pub(super) fn act(&self, summaries: &HashMap<String, RequestSummary>, has_pushed: bool) -> Result<Next> {
-        // One that has a follower is left to that, which may have a repair to give up first.
-        for below in self.below.iter().filter(|below| below.live_follower().is_none()) {
+        for below in &self.below {
             let request = unmerged_request(below).and_then(|url| summaries.get(&url)).map(|summary| &summary.request);
-            if let Some(request) = request.filter(|request| request.state == RequestState::Merged) {
-                return self.record_merge(below, request);
+            let Some(request) = request.filter(|request| request.state == RequestState::Merged) else { continue };
+            // Its own follower may have a repair to give up first. Until then a squash would look like a conflict.
+            let status = below.live_follower().and_then(|follower| follower.status());
+            if status.is_some_and(|status| status.goes_on_by_itself()) {
+                return Ok(Next::wait(Awaited::Work, format!("the follower of {} to see its merge", request.url)));
             }
+            return self.record_merge(below, request);
         }
         let own = self.work.record.proposal.as_ref().and_then(|proposal| summaries.get(proposal.url.as_ref()?));
         let ending = match own.map(|summary| (summary, summary.request.state)) {
-            Some((summary, RequestState::Merged)) => self.after_merge(&summary.request)?,
+            Some((summary, RequestState::Merged)) => self.after_merge(&summary.request, summaries)?,
             Some((summary, RequestState::Closed)) => Some(self.after_close(summary, summaries)?),
             Some((summary, RequestState::Open)) => self.retarget(&summary.request)?,
             None => None,

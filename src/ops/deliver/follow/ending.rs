@@ -21,15 +21,21 @@ impl Follower<'_> {
     /// For the merged `request` of `work`, which is its own or one below.
     pub(super) fn record_merge(&self, work: &StoredWork, request: &PullRequest) -> Result<Next> {
         let Some(merge) = merged::merge_of(self.context, work, request)? else { return Ok(Next::Again) };
-        let notes = merged::fetch_and_record(self.context, work, merge, &self.destination()?)?;
+        let notes = merged::fetch_and_record(self.context, work, merge, &self.git()?, &self.destination()?)?;
         notes.iter().for_each(|note| self.log(note));
         Ok(Next::Again)
     }
 
     /// `None` if a person has gone on with the work, which then needs a new request.
-    pub(super) fn after_merge(&self, request: &PullRequest) -> Result<Option<Next>> {
+    pub(super) fn after_merge(
+        &self,
+        request: &PullRequest,
+        all: &HashMap<String, RequestSummary>,
+    ) -> Result<Option<Next>> {
         let known = merged::merge_of(self.context, &self.work, request)?;
-        if known.as_ref().is_some_and(|merge| merge.run.is_none()) && self.give_up_repair()? {
+        // Any repair that begins once the merge is recorded is for the next request.
+        let is_news = self.work.record.merged.as_ref().is_none_or(|merge| merge.url != request.url);
+        if is_news && known.as_ref().is_some_and(|merge| merge.run.is_none()) && self.give_up_repair()? {
             return Ok(Some(Next::Again));
         }
         let Some(merge) = known.filter(|merge| Some(merge) == self.work.record.merged.as_ref()) else {
@@ -37,12 +43,8 @@ impl Follower<'_> {
         };
         let below = merged::work_with_branch(self.context, self.plan(), merge.base.as_ref());
         let (Some(below), true) = (below, self.work.record.is_published(&self.ends())) else { return Ok(None) };
-        let Some(last) = below.record.merged.filter(|last| last.run.is_some()) else {
-            let base = merge.base.unwrap_or_default();
-            return Ok(Some(Next::wait(
-                Awaited::Reviewer,
-                format!("the merge of {base}, into which {} is merged", merge.url),
-            )));
+        let Some(last) = below.record.merged.clone().filter(|last| last.run.is_some()) else {
+            return Ok(Some(self.await_merge_below(&merge, &below, all)));
         };
         let git = self.git()?;
         let spans = span::all(&self.engine.complete_units());
@@ -54,6 +56,22 @@ impl Follower<'_> {
             return Ok(Some(Next::Again));
         }
         self.start_over(request, last.base).map(Some)
+    }
+
+    /// For work that is merged into the branch of the unmerged work `below`.
+    fn await_merge_below(&self, merge: &Merge, below: &StoredWork, all: &HashMap<String, RequestSummary>) -> Next {
+        let Merge { url, base, .. } = merge;
+        let base = base.as_deref().unwrap_or_default();
+        let its_request = below.record.proposal.as_ref().and_then(|proposal| all.get(proposal.url.as_ref()?));
+        if its_request.is_none_or(|its| its.request.state != RequestState::Closed) {
+            return Next::wait(Awaited::Reviewer, format!("the merge of {base}, into which {url} is merged"));
+        }
+        let id = self.head.id();
+        let error = format!(
+            "{url} is merged into {base}, whose own request is closed; reopen that, or propose this work by itself with \
+             `cohort pr {id} --branch NAME`"
+        );
+        Next::pause(Fault::new(Reason::Dependency, error))
     }
 
     /// A repair that was not pushed in time is for a request that is over. Returns whether there was one.
@@ -135,7 +153,11 @@ impl Follower<'_> {
         let mut record = self.work.record.clone();
         let bring_up_to_date = |record: &mut WorkRecord| {
             record.note_open();
-            record.proposal.iter_mut().for_each(|proposal| proposal.base.clone_from(&request.base_ref_name));
+            if let Some(proposal) = &mut record.proposal {
+                proposal.base.clone_from(&request.base_ref_name);
+                let is_ours = !proposal.is_published || proposal.commit.as_ref() == Some(&request.head_ref_oid);
+                proposal.unchecked_tip = (!is_ours).then(|| request.head_ref_oid.clone());
+            }
         };
         bring_up_to_date(&mut record);
         if record == self.work.record {

@@ -30,7 +30,7 @@ impl Follower<'_> {
         let id = self.head.id();
         let record = &self.work.record;
         if work::is_empty(self.context, record, &self.engine) {
-            return Ok(Some(Next::pause(Fault::new(Reason::Push, format!("the run {id} has changed nothing")))));
+            return Ok(Some(Next::pause(Fault::new(Reason::Blocked, format!("the run {id} has changed nothing")))));
         }
         let ends = self.ends();
         let obstacle = judge::work::obstacle(record, id, &ends, &self.engine.concerns_for_review());

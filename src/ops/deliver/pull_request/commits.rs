@@ -132,6 +132,7 @@ impl Proposer<'_> {
             base: self.base(),
             from_request: self.engine.plan().work.from_request.clone(),
             start: start.map(|it| it.commit.clone()).or_else(|| earlier?.start.clone()),
+            unchecked_tip: None,
             is_merged: false,
             merged_ends: merged_ends.cloned().unwrap_or_default(),
             url: earlier.and_then(|earlier| earlier.url.clone()),

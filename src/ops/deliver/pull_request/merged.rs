@@ -7,14 +7,14 @@ use crate::forge::PullRequest;
 use crate::model::backlog::Tick;
 use crate::model::error::Result;
 use crate::model::plan::Plan;
-use crate::model::span;
+use crate::model::span::{self, Change};
 use crate::model::tick::DueTick;
 use crate::model::work::{Merge, WorkRecord};
 use crate::ops::Context;
 use crate::reconcile;
 use crate::store::StoredWork;
 use crate::worktree::land::ticks;
-use crate::worktree::{Git, tasks};
+use crate::worktree::{self, Git, tasks};
 
 /// The work below that of `plan` whose request has the branch `base`.
 pub fn work_with_branch(context: &Context, plan: &Plan, base: Option<&String>) -> Option<StoredWork> {
@@ -44,6 +44,7 @@ pub fn merge_of(context: &Context, work: &StoredWork, request: &PullRequest) -> 
         base: request.base_ref_name.clone(),
         commit: request.merged_as().to_owned(),
         run: done.map(|head| head.plan().run_id.clone()),
+        is_altered: false,
     }))
 }
 
@@ -51,12 +52,20 @@ pub fn merge_of(context: &Context, work: &StoredWork, request: &PullRequest) -> 
 pub fn fetch_and_record(
     context: &Context,
     work: &StoredWork,
-    merge: Merge,
+    mut merge: Merge,
+    git: &Git,
     destination: &Destination,
 ) -> Result<Vec<String>> {
     let base = merge.base.as_ref().filter(|base| destination.has_base(base));
     let failure = base.and_then(|base| destination.tip_of_base(base).err());
-    let mut notes = record(context, work, merge)?;
+    let pushed = work.record.proposal.as_ref().and_then(|proposal| proposal.pushed_to(&merge.head)?.commit);
+    if let Some(to) = pushed.filter(|pushed| merge.run.is_some() && *pushed != merge.head)
+        && let Some(from) = git.merge_base(&to, &merge.commit)
+    {
+        merge.is_altered = !worktree::has_whole(git, &merge.commit, &[Change { from, to, files: 0 }])?;
+    }
+    let mut notes = Vec::from_iter(merge.is_altered.then(|| format!("{} is merged{}", merge.url, merge.caveat())));
+    notes.extend(record(context, work, merge)?);
     notes.extend(failure.map(|error| error.to_string()));
     Ok(notes)
 }

@@ -38,6 +38,7 @@ use crate::ops::deliver::{new_branch, secrets, stack};
 use crate::ops::query::{result, work};
 use crate::reconcile;
 use crate::store::{RunDir, StoredWork};
+use crate::worktree::Git;
 
 /// How many characters of each task and of the answer a description has.
 const PART_LENGTH: usize = 12_000;
@@ -190,8 +191,10 @@ pub fn propose(context: &Context, named: &RunDir, options: &Options) -> Result<P
         (Some(last), Some(request)) if request.state == RequestState::Merged => {
             let ends = last.pushed_to(&request.head_ref_oid).map(|pushed| pushed.ends).unwrap_or_default();
             let base = request.base_ref_name.as_ref();
-            if ends == span::ends(&changes.units) {
-                return Ok(Proposed::Request(note_merged(context, &work, last, request, &destination)?));
+            let is_in_branch_below = merged::work_with_branch(context, engine.plan(), base).is_some();
+            let goes_elsewhere = is_in_branch_below && (options.branch.is_some() || options.onto.is_some());
+            if ends == span::ends(&changes.units) && !goes_elsewhere {
+                return Ok(Proposed::Request(note_merged(context, &work, last, request, &git, &destination)?));
             }
             if options.branch.as_ref() == Some(&last.branch) {
                 return Err(Error::new(format!("{} is merged, so its branch takes no more", request.url))
@@ -243,6 +246,7 @@ fn note_merged(
     work: &StoredWork,
     proposal: Proposal,
     request: forge::PullRequest,
+    git: &Git,
     destination: &Destination,
 ) -> Result<PullRequest> {
     let mut warnings = Vec::new();
@@ -250,7 +254,7 @@ fn note_merged(
         warnings.extend(
             merge.run.is_none().then(|| "that is the branch of the work below it, so it stays proposed".into()),
         );
-        warnings.extend(merged::fetch_and_record(context, work, merge, destination)?);
+        warnings.extend(merged::fetch_and_record(context, work, merge, git, destination)?);
     }
     Ok(PullRequest {
         url: request.url,

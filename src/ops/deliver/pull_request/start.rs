@@ -42,7 +42,8 @@ impl StartFinder<'_> {
         let below = below.map(|below| request_of(self.gh, &below)).transpose()?.flatten();
         let mut base = base.filter(|base| self.destination.has_base(base)).cloned();
         // The branch below leads nowhere any more, and may have been merged before this was merged into it.
-        if below.is_some_and(|request| request.state != RequestState::Open) {
+        let goes_elsewhere = self.onto.is_some_and(|onto| Some(onto) != base.as_ref());
+        if below.is_some_and(|request| request.state != RequestState::Open || goes_elsewhere) {
             base = None;
             merged_ends.clear();
         }
