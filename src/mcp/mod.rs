@@ -33,8 +33,6 @@ use crate::ops::submit::recheck;
 use crate::ops::submit::{self, Submission, continuation};
 use crate::store::RunDir;
 
-/// Clients give up on a call after about a minute.
-
 pub fn serve(context: &Context) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {

@@ -413,7 +413,7 @@ pub struct PullRequest {
     pub no_hooks: Option<bool>,
 }
 
-/// In seconds.
+/// In seconds. Clients give up on a call after about a minute.
 pub const USUAL_WAIT: f64 = 30.0;
 pub const LONGEST_WAIT: f64 = 600.0;
 
