@@ -151,7 +151,7 @@ impl Drawer<'_> {
                 let form = self.taking(self.starting("Pr", Destructive, prompt)).labelled("Propose");
                 form.with([
                     base,
-                    field(Kind::Line, "branch", "New branch, as after a request that was closed"),
+                    field(Kind::Line, "branch", "Name to push it under, for another request after a closed one"),
                     field(Kind::Tick, "draft", "As a draft"),
                     field(Kind::Tick, "follow", "Follow it until it is merged"),
                     field(Kind::Line, "retries", "Times that a follower may send it back to its agent"),
