@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lab import REPO, Lab, laboratory, timed, until
+from lab import COHORT, REPO, Lab, laboratory, timed, until
 
 REQUESTS = 50
 PASSES = 5
@@ -41,7 +41,7 @@ def github(lab: Lab) -> Iterator[int]:
         yield port
 
 
-def follow() -> None:
+def pulls() -> None:
     with laboratory() as lab, github(lab) as port:
         (lab.root / "config.toml").write_text("[github]\npollInterval = '100ms'\n")
 
@@ -52,7 +52,8 @@ def follow() -> None:
         for number in range(REQUESTS):
             run = lab("cohort", "run", "--worktree", "--", "touch", f"file{number}")
             lab("cohort", "wait", run)
-            lab("cohort", "pr", "--follow", run)
+            # It would warn each time that no cron runs the reconciler.
+            lab("sh", "-c", '"$0" pr --follow "$1" 2>/dev/null', COHORT, run)
             until("it waits", lambda: not lab.processes(), 60)
         # Each follower looks once more after its push, since CI may have been slow to show up.
         for _ in range(2):
