@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
+use super::replay::replay;
 use super::{config, plans};
-use crate::engine::{Action, Engine, Need, Surroundings};
+use crate::engine::{Action, Engine, Need};
 use crate::model::fact::{Ending, Entry, Fact, Request, Resume, Verdict};
 use crate::model::follow::{Awaited, Follow, FollowResult, FollowWait};
 use crate::model::id::{JobId, Part};
@@ -44,10 +45,7 @@ impl Simulation {
     }
 
     fn crash(&mut self) {
-        let mut engine = Engine::new(self.plan.clone());
-        self.journal.iter().for_each(|line| engine.apply(serde_json::from_str(line).unwrap()));
-        assert_eq!(engine.status(&Surroundings::default()), self.engine.status(&Surroundings::default()));
-        self.engine = engine;
+        self.engine = replay(&self.plan, &self.journal, &self.engine, 0);
     }
 
     fn end(&mut self, ending: Ending, result: Option<FollowResult>) {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
+use super::replay::replay;
 use super::{config, plans};
 use crate::engine::landing::{LandAction, Publication, StepCandidate};
-use crate::engine::{Action, Engine, Need, Surroundings, TreeStage, Wait};
+use crate::engine::{Action, Engine, Need, TreeStage, Wait};
 use crate::judge::batch;
 use crate::model::check::Check;
 use crate::model::fact::{Ending, Entry, Fact, Request, Resume, Verdict};
@@ -136,12 +137,7 @@ impl Simulation {
     }
 
     fn crash(&mut self) {
-        let mut engine = Engine::new(self.plan.clone());
-        self.journal.iter().for_each(|line| engine.apply(serde_json::from_str(line).unwrap()));
-        assert_eq!(engine.status(&Surroundings::default()), self.engine.status(&Surroundings::default()));
-        assert_eq!(engine.next(0).actions, self.engine.next(0).actions);
-        assert_eq!(engine.plan().project, self.engine.plan().project);
-        self.engine = engine;
+        self.engine = replay(&self.plan, &self.journal, &self.engine, 0);
     }
 
     fn is_sound(&self, commit: &Commit) -> bool {

@@ -7,6 +7,7 @@ mod checks;
 mod follow;
 mod landing;
 mod plans;
+mod replay;
 mod rerun;
 mod talk;
 mod waits;
@@ -18,6 +19,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
+use self::replay::replay;
 use super::node::Brake;
 use super::{Action, Conflicts, Engine, Merge, Need, Surroundings, TaskRun, TreeStage};
 use crate::model::announcement::{Announcement, Topic};
@@ -98,13 +100,8 @@ impl Simulation {
         self.engine.apply(entry);
     }
 
-    /// A new supervisor must find the run exactly as the last one had it.
     fn crash(&mut self) {
-        let mut engine = Engine::new(self.plan.clone());
-        self.journal.iter().for_each(|line| engine.apply(serde_json::from_str(line).unwrap()));
-        assert_eq!(engine.status(&Surroundings::default()), self.engine.status(&Surroundings::default()));
-        assert_eq!(engine.next(self.now).actions, self.engine.next(self.now).actions);
-        self.engine = engine;
+        self.engine = replay(&self.plan, &self.journal, &self.engine, self.now);
     }
 
     /// Carries out one of the actions that are due, and says whether there was one.
