@@ -112,3 +112,20 @@ fn issues_are_started_and_requests_followed_over_mcp() {
     let waited = client.call("pr", json!({"id": id, "batch": true, "follow": true, "detachAfter": "100ms"}));
     assert_eq!(json!([waited["runs"][0]["runId"], waited["runs"][0]["finished"]]), json!([follower, false]));
 }
+
+#[test]
+#[ignore = "needs gh"]
+fn a_branch_or_a_base_that_its_follower_would_not_use_is_refused() {
+    let (world, github) = with_github();
+    let id = world.run("--worktree -- sh -c 'gate work; touch b'");
+    let follower = world.cohort(&format!("pr {id} --follow --branch b")).ok();
+    assert_eq!(world.cohort(&format!("pr {id} --follow --branch b")).ok(), follower);
+    for other in ["--branch c", "--onto other"] {
+        world.cohort(&format!("pr {id} --follow {other}")).refused(&["follows the work"]);
+    }
+    world.open("work");
+    until_idle(&world);
+    github.squash(1);
+    assert_eq!(state(&poll(&world, &follower)), "complete");
+    world.cohort(&format!("pr {id} --follow --branch c")).refused(&["without --follow"]);
+}

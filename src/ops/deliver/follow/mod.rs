@@ -40,6 +40,13 @@ pub struct Options {
     pub budget: Budget,
 }
 
+impl Options {
+    fn names_other_than(&self, branch: Option<&String>, base: Option<&String>) -> bool {
+        let differs = |asked: &Option<String>, own| asked.is_some() && asked.as_ref() != own;
+        differs(&self.branch, branch) || differs(&self.onto, base)
+    }
+}
+
 /// Work that is followed already keeps its follower.
 pub fn start(context: &Context, named: &RunDir, options: &Options) -> Result<Submitted> {
     let work = named.work()?;
@@ -55,20 +62,21 @@ pub fn start(context: &Context, named: &RunDir, options: &Options) -> Result<Sub
             Error::new(format!("the run {id} is dismissed")).hint(hint![Verb::Restore.on(id), " brings it back"])
         );
     }
-    if let Some(open) = work.record.proposal.as_ref().filter(|it| it.url.is_some() && !it.is_merged) {
-        let differs = |asked: &Option<String>, own: Option<&String>| asked.is_some() && asked.as_ref() != own;
-        if differs(&options.branch, Some(&open.branch)) || differs(&options.onto, open.base.as_ref()) {
-            return Err(Error::new(format!("the work of {id} has a request already, with another branch or base"))
-                .hint("give --branch or --onto to `cohort pr` without --follow first"));
-        }
+    let request = work.record.proposal.as_ref().filter(|proposal| proposal.url.is_some());
+    if request.is_some_and(|request| options.names_other_than(Some(&request.branch), request.base.as_ref())) {
+        return Err(Error::new(format!("the work of {id} has a request already, with another branch or base"))
+            .hint("give --branch or --onto to `cohort pr` without --follow first"));
     }
     if let Some(run) = work.live_follower() {
+        let its_plan = run.plan_as_submitted()?;
+        let differs = |own: &Follow| options.names_other_than(own.branch.as_ref(), own.onto.as_ref());
+        let goes_elsewhere = request.is_none() && its_plan.workflow.follow().is_some_and(differs);
         let is_plain = options.retries.is_none()
             && !options.budget.is_set()
             && options.commits == CommitOptions::default()
             && !options.draft;
         let followed = format!("the run {} follows the work of {id} already", run.id());
-        if !is_plain {
+        if !is_plain || goes_elsewhere {
             return Err(Error::new(followed)
                 .hint(hint![Verb::Cancel.on(run.id()), " lets another with other options take over"]));
         }
