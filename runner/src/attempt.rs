@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::bell::{self, Bell};
 use crate::channel::Channel;
 use crate::durable::{self, optional, read_json};
-use crate::linux::{self, Process};
 use crate::lock::{self, Claim, Lock};
+use crate::os::{self, Process, Stat};
 use crate::resources::Resources;
 use crate::sandbox::SandboxPolicy;
 use crate::spawn::{self, Child, Role};
@@ -23,6 +23,11 @@ use crate::sync::Changes;
 
 /// Marks every process of an attempt, so that they can be found when its keeper is dead.
 pub const TOKEN_VARIABLE: &str = "COHORT_TOKEN";
+
+/// The entry that the processes of the attempt with `token` have in their environment.
+pub(crate) fn mark(token: &str) -> String {
+    format!("{TOKEN_VARIABLE}={token}")
+}
 
 pub(crate) const STOP: u8 = b's';
 pub(crate) const DISMISS: u8 = b'd';
@@ -288,7 +293,7 @@ impl Attempt {
         lock::wait_until_free(&self.lock_file())
     }
 
-    /// A descriptor that polls as an error once the keeper has exited. `None` if it already has.
+    /// `None` if the keeper has exited. Where [`os::REPORTS_CLOSED_FIFO`], the descriptor polls as an error once it does.
     pub fn lifeline(&self) -> Option<File> {
         bell::open_to_ring(&self.bell_file())
     }
@@ -350,19 +355,19 @@ impl Attempt {
     /// Ends what a dead keeper left running, and returns how many processes that was.
     pub fn end_survivors(&self, grace: Duration) -> u32 {
         let Some(started) = self.started() else { return 0 };
-        let this_boot = linux::boot_id().is_ok_and(|id| id == started.boot_id);
+        let this_boot = os::boot_id().is_ok_and(|id| id == started.boot_id);
         let known = [self.child(), read_json(&self.init_file()).ok()].map(|process| process.filter(|_| this_boot));
-        let mark = format!("{TOKEN_VARIABLE}={}", started.token);
+        let mark = mark(&started.token);
         let mut sweep = Sweep::new(grace);
-        // One that was found as a descendant stays a target after its parent has died.
-        while !sweep.pass(&sweep::below(|found| {
-            known.contains(&Some(found.process))
-                || sweep.has_signalled(found.process)
-                || linux::has_in_environment(found.process.pid, &mark)
-        })) {
+        loop {
+            let is_root = |found: &Stat| {
+                found.is_marked || known.contains(&Some(found.process)) || sweep.has_signalled(found.process)
+            };
+            if sweep.pass(&sweep::below(Some(&mark), is_root)) {
+                return sweep.swept(None);
+            }
             thread::sleep(sweep::RESCAN);
         }
-        sweep.swept(None)
     }
 }
 

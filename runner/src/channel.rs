@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bell::{self, Bell};
 use crate::environ::Environ;
-use crate::{crash, durable, linux, spawn};
+use crate::{crash, durable, os, spawn};
 
 const DOOR: &str = "door";
 /// A knock is the name of its call, in this many hexadecimal digits, and a line feed.
@@ -60,7 +60,7 @@ impl Door {
             let mut argv: Vec<OsString> =
                 ["cohort".into()].into_iter().chain(self.channel.server.iter().map(Into::into)).collect();
             argv.push(self.channel.dir.join(name).into());
-            let start = || spawn::process(Path::new(linux::OWN_PROGRAM), &argv, &self.environ, Some([None; 3]));
+            let start = || spawn::process(&os::own_program()?, &argv, &self.environ, Some([None; 3]));
             // The caller gives up by itself.
             let _ = crash::around("keeper.serve", start);
         }

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::attempt::Stream;
-use crate::{durable, linux};
+use crate::{durable, os};
 
 /// How much output waits in memory for room on the disk before the rest is dropped.
 const BACKLOG: usize = 8 << 20;
@@ -118,7 +118,7 @@ impl Log {
         let up_to = |room: u64| &bytes[..room.min(bytes.len() as u64) as usize];
         if self.stored < self.head_size {
             if self.stored % WRITEBACK_EVERY + bytes.len() as u64 >= WRITEBACK_EVERY {
-                linux::start_writeback(&self.file);
+                os::start_writeback(&self.file);
             }
             return self.file.write_at(up_to(self.head_size - self.stored), self.stored);
         }

@@ -8,7 +8,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use crate::durable::{self, optional};
-use crate::{linux, log};
+use crate::{log, os};
 
 pub(crate) fn file_of(log: &Path) -> PathBuf {
     log.with_extension("overflow")
@@ -37,7 +37,7 @@ pub fn size_before(limit: u64, offset: u64) -> u64 {
 /// Gives back the room of all before `offset`, where the filesystem can.
 pub fn release(log: &Path, offset: u64) {
     if let Ok(file) = File::options().write(true).open(file_of(log)) {
-        linux::punch_hole(&file, offset);
+        os::punch_hole(&file, offset);
     }
 }
 

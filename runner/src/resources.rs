@@ -7,20 +7,20 @@
 use std::io;
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use crate::linux;
+use crate::os;
 
 const KINDS: [(&str, Resource); 8] = [
-    ("as", Resource::RLIMIT_AS),
-    ("core", Resource::RLIMIT_CORE),
-    ("cpu", Resource::RLIMIT_CPU),
-    ("data", Resource::RLIMIT_DATA),
-    ("fsize", Resource::RLIMIT_FSIZE),
-    ("nofile", Resource::RLIMIT_NOFILE),
-    ("nproc", Resource::RLIMIT_NPROC),
-    ("stack", Resource::RLIMIT_STACK),
+    ("as", Resource::As),
+    ("core", Resource::Core),
+    ("cpu", Resource::Cpu),
+    ("data", Resource::Data),
+    ("fsize", Resource::Fsize),
+    ("nofile", Resource::Nofile),
+    ("nproc", Resource::Nproc),
+    ("stack", Resource::Stack),
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -32,9 +32,11 @@ pub struct Resources {
 
 impl Resources {
     pub fn current() -> Resources {
-        let limit =
-            |(name, kind): &(&str, Resource)| getrlimit(*kind).ok().map(|(soft, hard)| (name.to_string(), soft, hard));
-        Resources { nice: linux::priority().unwrap_or(0), limits: KINDS.iter().filter_map(limit).collect() }
+        let limit = |(name, kind): &(&str, Resource)| {
+            let (soft, hard) = limits_of(*kind);
+            (name.to_string(), soft, hard)
+        };
+        Resources { nice: getpriority_process(None).unwrap_or(0), limits: KINDS.iter().map(limit).collect() }
     }
 
     /// The hard limit on the size of a file, which holds for logs too.
@@ -44,30 +46,44 @@ impl Resources {
 
     /// Takes these on. A hard limit is never lowered, so that this can be undone.
     pub fn assume(&self) {
-        let _ = linux::set_priority(self.nice);
+        let _ = setpriority_process(None, self.nice);
         for (name, soft, hard) in &self.limits {
             let Some(&(_, kind)) = KINDS.iter().find(|(known, _)| known == name) else { continue };
-            if let Some((_, ceiling)) = getrlimit(kind).ok().filter(|now| *now != (*soft, *hard)) {
-                let _ = setrlimit(kind, *soft, ceiling.max(*hard))
-                    .or_else(|_| setrlimit(kind, ceiling.min(*soft), ceiling));
+            let (now, ceiling) = limits_of(kind);
+            if (now, ceiling) != (*soft, *hard) {
+                let _ = set_limits(kind, *soft, ceiling.max(*hard))
+                    .or_else(|_| set_limits(kind, ceiling.min(*soft), ceiling));
             }
         }
     }
 }
 
+/// The soft limit and the hard one. No limit is `u64::MAX`, on every system.
+fn limits_of(kind: Resource) -> (u64, u64) {
+    let Rlimit { current, maximum } = getrlimit(kind);
+    (current.unwrap_or(u64::MAX), maximum.unwrap_or(u64::MAX))
+}
+
+fn set_limits(kind: Resource, soft: u64, hard: u64) -> io::Result<()> {
+    let finite = |limit: u64| (limit != u64::MAX).then_some(limit);
+    Ok(setrlimit(kind, Rlimit { current: finite(soft), maximum: finite(hard) })?)
+}
+
 /// Lifts the soft limits that cohort's own processes could run into: a supervisor has a descriptor
 /// for each running step, and a keeper writes large logs.
 pub fn lift() {
-    for kind in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_FSIZE, Resource::RLIMIT_CPU] {
-        if let Some((_, hard)) = getrlimit(kind).ok().filter(|(soft, hard)| soft < hard) {
-            let _ = setrlimit(kind, hard, hard);
+    for kind in [Resource::Nofile, Resource::Fsize, Resource::Cpu] {
+        let (soft, hard) = limits_of(kind);
+        let most = if kind == Resource::Nofile { os::most_descriptors(hard) } else { hard };
+        if soft < most {
+            let _ = set_limits(kind, most, hard);
         }
     }
 }
 
 /// How many descriptors this process may have open.
 pub fn most_descriptors() -> u64 {
-    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+    limits_of(Resource::Nofile).0
 }
 
 /// The limit that an error comes from, which the system's own words do not name.

@@ -19,7 +19,7 @@ use nix::unistd::Pid;
 use crate::environ::Environ;
 pub use crate::role::{LOG_NAME, Role};
 use crate::sweep;
-use crate::{crash, linux};
+use crate::{crash, os, program};
 
 /// Stdin, stdout and stderr. `None` is `/dev/null`.
 pub type Stdio<'a> = [Option<BorrowedFd<'a>>; 3];
@@ -46,7 +46,7 @@ pub(crate) fn process_with(
     let mut flags = PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK;
     if stdio.is_some() {
         // The new session is made before `exec`, so the caller's terminal or group can die at once.
-        flags |= PosixSpawnFlags::from_bits_retain(nix::libc::POSIX_SPAWN_SETSID.into());
+        flags |= PosixSpawnFlags::from_bits_retain(os::NEW_SESSION);
     }
     let mut attributes = PosixSpawnAttr::init()?;
     attributes.set_flags(flags)?;
@@ -80,7 +80,20 @@ pub fn own(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Res
 pub(crate) fn own_unreaped(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Result<Pid> {
     let mut argv: Vec<OsString> = vec!["cohort".into(), role.argument().into()];
     argv.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
-    process(Path::new(linux::OWN_PROGRAM), &argv, &own_environ(), Some(stdio))
+    process(&os::own_program()?, &argv, &own_environ(), Some(stdio))
+}
+
+/// Keeps the machine from going to sleep by itself for as long as this process lives, where the system has a program
+/// for that. The program is looked up in `environ`.
+pub fn keep_awake(environ: &Environ) {
+    let Some(argv) = os::keep_awake() else { return };
+    let Ok(path) = program::find(&argv[0], environ, Path::new("/")) else { return };
+    let argv: Vec<OsString> = argv.into_iter().map(Into::into).collect();
+    let start = || process(&path, &argv, &Environ::new(), Some([None; 3]));
+    // The run goes on without it.
+    if let Ok(pid) = crash::around("supervisor.awake", start) {
+        CHILDREN.lock().unwrap_or_else(PoisonError::into_inner).push(pid);
+    }
 }
 
 /// Empty, but for a test's crash point.
@@ -125,8 +138,8 @@ pub struct Handed {
 pub fn enter() -> io::Result<Handed> {
     // SAFETY: this runs first in `main`, so every descriptor above stderr is an inherited one that
     // no value in this process owns.
-    unsafe { linux::close_inherited() };
-    linux::set_name();
+    unsafe { os::close_inherited() };
+    os::set_name();
     // SAFETY: no handler is installed. A write past `ulimit -f` is then an error that can be reported.
     unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
     std::env::set_current_dir("/")?;
@@ -146,7 +159,9 @@ pub fn heed_children() {
 
 /// Sets the umask, and returns the one before.
 pub fn set_umask(mask: u32) -> u32 {
-    nix::sys::stat::umask(Mode::from_bits_truncate(mask)).bits()
+    let earlier = nix::sys::stat::umask(Mode::from_bits_truncate(mask as nix::libc::mode_t));
+    // The type is narrower on macOS.
+    earlier.bits() as _
 }
 
 fn null() -> io::Result<File> {
@@ -155,7 +170,7 @@ fn null() -> io::Result<File> {
 
 /// Kills this process's children that were started as `program`, and all below them.
 pub fn kill_children(program: &str) {
-    let is_program = |pid| linux::command_line(pid).split(|&byte| byte == 0).next() == Some(program.as_bytes());
+    let is_program = |pid| os::command_line(pid).split(|&byte| byte == 0).next() == Some(program.as_bytes());
     // All are stopped first. A child that one forked just before its death would be out of reach, and keep its pipes open.
     let mut stopped = HashSet::new();
     loop {
@@ -165,10 +180,10 @@ pub fn kill_children(program: &str) {
             break;
         }
         for process in found {
-            process.signal(Signal::SIGSTOP);
+            os::signal(process, Signal::SIGSTOP);
         }
     }
     for process in stopped {
-        process.signal(Signal::SIGKILL);
+        os::signal(process, Signal::SIGKILL);
     }
 }

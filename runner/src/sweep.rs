@@ -1,13 +1,15 @@
 //! Finds and ends the processes of an attempt.
 //!
-//! Process groups are no help here: agents start their tools in new sessions.
+//! Process groups are no help here, since agents start their tools in new sessions. A keeper on Linux is a subreaper, so
+//! all of an attempt's processes stay below it. Without a subreaper, or after the keeper's death, an orphan is known by
+//! its session or by the token in its environment.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::linux::{self, Process, Stat};
+use crate::os::{self, Process, Stat};
 use crate::role::{self, LOG_NAME, Role};
 
 /// How often a sweep looks for processes that were born since it last looked.
@@ -21,39 +23,40 @@ const UNKILLABLE: Duration = Duration::from_secs(10);
 /// run's supervisor.
 const UNNAMED: Duration = Duration::from_secs(1);
 
-/// The live processes that `is_root` picks and all below them, less other runs' processes.
-pub fn below(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
-    let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
+/// The live processes that `is_root` picks and all below them, less other runs' processes. The members of a session count
+/// as below the process that began it. `is_root` is told which have the entry `mark` in their environment.
+pub fn below(mark: Option<&str>, is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
+    let mut dependants: HashMap<i32, Vec<Process>> = HashMap::new();
     let mut pending = Vec::new();
-    for stat in linux::processes() {
+    for stat in os::processes(mark) {
         if is_root(&stat) {
             pending.push(stat.process);
         } else {
-            children.entry(stat.parent).or_default().push(stat.process);
+            dependants.entry(stat.parent).or_default().push(stat.process);
+            dependants.entry(stat.session).or_default().push(stat.process);
         }
     }
+    let mut seen = HashSet::from([std::process::id().cast_signed()]);
     let mut found = Vec::new();
     while let Some(process) = pending.pop() {
-        if process.pid != std::process::id() as i32 && !is_ours(process.pid, &linux::command_line(process.pid)) {
-            pending.extend(children.remove(&process.pid).unwrap_or_default());
+        if seen.insert(process.pid) && !is_ours(process.pid, &os::command_line(process.pid)) {
+            pending.extend(dependants.remove(&process.pid).unwrap_or_default());
             found.push(process);
         }
     }
     found
 }
 
-/// As [`below`], for the children of this process that `is_root` picks. It reads no more of the machine than those.
+/// As [`below`], for the children of this process that `is_root` picks. Where the system lists a process's children, it
+/// reads no more of the machine than those.
 pub fn descendants(is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
-    let own = std::process::id() as i32;
-    if !linux::lists_children() {
-        return below(|stat| stat.parent == own && is_root(stat));
-    }
-    let mut pending = linux::children(own);
+    let own = std::process::id().cast_signed();
+    let Some(mut pending) = os::children(own) else { return below(None, |stat| stat.parent == own && is_root(stat)) };
     let mut found = Vec::new();
     pending.retain(is_root);
     while let Some(Stat { process, .. }) = pending.pop() {
-        if !is_ours(process.pid, &linux::command_line(process.pid)) {
-            pending.extend(linux::children(process.pid));
+        if !is_ours(process.pid, &os::command_line(process.pid)) {
+            pending.extend(os::children(process.pid).unwrap_or_default());
             found.push(process);
         }
     }
@@ -67,10 +70,10 @@ fn is_ours(pid: i32, command_line: &[u8]) -> bool {
     if arguments.next().and_then(Role::from_argument).is_none() {
         return false;
     }
-    if linux::runs_own_program(pid) {
+    if os::runs_own_program(pid) {
         return true;
     }
-    let log = linux::stderr_of(pid).filter(|log| log.ends_with(LOG_NAME));
+    let log = os::stderr_of(pid).filter(|log| log.ends_with(LOG_NAME));
     let Some(run) = log.as_ref().and_then(|log| log.parent()?.file_name()) else { return false };
     arguments.flat_map(|path| path.split(|&byte| byte == b'/')).any(|part| part == run.as_encoded_bytes())
 }
@@ -92,23 +95,24 @@ impl Sweep {
     pub fn pass(&mut self, alive: &[Process]) -> bool {
         let now = Instant::now();
         for &process in alive {
-            let command_line = linux::command_line(process.pid);
+            let command_line = os::command_line(process.pid);
             if is_ours(process.pid, &command_line) || command_line.is_empty() && now < self.began + UNNAMED {
                 continue;
             }
             // A sandbox's first process ends by itself after the others, and is none of the step's.
             let new = !role::is_sandbox_init(&command_line) && self.signalled.insert(process);
             if now >= self.kill_at {
-                process.signal(Signal::SIGKILL);
+                os::signal(process, Signal::SIGKILL);
             } else if new {
-                process.signal(Signal::SIGTERM);
-                process.signal(Signal::SIGCONT);
+                os::signal(process, Signal::SIGTERM);
+                os::signal(process, Signal::SIGCONT);
             }
         }
         self.left = alive.len();
         alive.is_empty() || now >= self.kill_at + UNKILLABLE
     }
 
+    /// A process that was found as a descendant stays a target after its parent has died.
     pub fn has_signalled(&self, process: Process) -> bool {
         self.signalled.contains(&process)
     }

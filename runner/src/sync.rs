@@ -1,8 +1,8 @@
 //! Makes durable whatever was changed in some directories, without being told what that was.
 //!
-//! There are two ways. `syncfs` needs no search, but waits for every other writer on the disk.
-//! Syncing only the files that changed waits for nobody else, but has to find them. So a quiet
-//! machine gets the first, and a busy one the second.
+//! There are two ways. Syncing the whole filesystem needs no search, but waits for every other writer on the disk.
+//! Syncing only the files that changed waits for nobody else, but has to find them. So a machine that is known to be
+//! quiet gets the first, and any other the second.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -14,9 +14,9 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use serde::{Deserialize, Serialize};
 
 use crate::lock::Lock;
-use crate::{durable, linux};
+use crate::{durable, os};
 
-/// With no more than this waiting to be written on the whole machine, `syncfs` is quick.
+/// With no more than this waiting to be written on the whole machine, a sync of the filesystem is quick.
 const QUIET_BYTES: u64 = 16 << 20;
 /// Past either of these, the search and its syncs would take longer than the other writers do.
 const MOST_SEARCHED: usize = 250_000;
@@ -32,13 +32,13 @@ pub struct Changes {
     pub dirs: Vec<PathBuf>,
     /// Unix milliseconds.
     pub since: u64,
-    /// A directory through which processes that end together share one `syncfs`.
+    /// A directory through which processes that end together share one sync of the filesystem.
     pub shared_in: Option<PathBuf>,
 }
 
 impl Changes {
     pub fn sync(&self) -> io::Result<()> {
-        let is_quiet = linux::unwritten_bytes().is_some_and(|bytes| bytes <= QUIET_BYTES);
+        let is_quiet = os::unwritten_bytes().is_some_and(|bytes| bytes <= QUIET_BYTES);
         for (device, (handle, dirs)) in self.by_filesystem()? {
             let changed = if is_quiet { None } else { self.search(device, &dirs) };
             match changed {
@@ -92,26 +92,31 @@ impl Changes {
         Some(changed)
     }
 
-    /// One `syncfs` serves everyone who asked before it began.
+    /// One sync of the filesystem serves everyone who asked before it began.
     ///
     /// They count them in the length of a file, which takes no room on the disk. It is odd from the
     /// start of a sync, and even again only if that succeeds.
     fn sync_filesystem(&self, device: u64, handle: &File) -> io::Result<()> {
         let path = self.shared_in.as_ref().map(|dir| dir.join(format!("syncs-{device}")));
         let Some((path, count)) = path.and_then(|path| durable::append(&path).ok().map(|count| (path, count))) else {
-            return linux::sync_filesystem(handle);
+            return os::sync_filesystem(handle);
         };
-        let enough = count.metadata()?.len().next_multiple_of(2) + 2;
-        let _turn = Lock::take(&path)?;
-        let now = count.metadata()?.len();
-        if now >= enough && now.is_multiple_of(2) {
-            return Ok(());
-        }
-        let begun = now.next_multiple_of(2) + 1;
-        count.set_len(begun)?;
-        linux::sync_filesystem(handle)?;
-        count.set_len(begun + 1)
+        sync_in_turn(&path, &count, count.metadata()?.len(), handle)
     }
+}
+
+/// Waits for its turn at `count`, and syncs unless a whole sync has been made since the count was `asked`.
+fn sync_in_turn(path: &Path, count: &File, asked: u64, handle: &File) -> io::Result<()> {
+    let enough = asked.next_multiple_of(2) + 2;
+    let _turn = Lock::take(path)?;
+    let now = count.metadata()?.len();
+    if now >= enough && now.is_multiple_of(2) {
+        return Ok(());
+    }
+    let begun = now.next_multiple_of(2) + 1;
+    count.set_len(begun)?;
+    os::sync_filesystem(handle)?;
+    count.set_len(begun + 1)
 }
 
 /// Syncs those of `paths` that exist. Returns false, with some left out, if one cannot be opened.
@@ -120,18 +125,21 @@ fn sync_each(paths: &[PathBuf]) -> io::Result<bool> {
     // With every write under way first, the filesystem commits them together.
     for path in paths {
         if let Ok(Some(file)) = open(path) {
-            linux::start_writeback(&file);
+            os::start_writeback(&file);
         }
     }
+    let mut last_of_device = BTreeMap::new();
     for path in paths {
         let Ok(file) = open(path) else { return Ok(false) };
-        match file.map(|file| file.sync_all()) {
+        let Some(file) = file else { continue };
+        match os::sync_in_batch(&file) {
+            Ok(()) => _ = last_of_device.insert(file.metadata()?.dev(), (path, file)),
             // The filesystem has nothing to sync.
-            Some(Err(error)) if error.kind() == ErrorKind::InvalidInput => {}
-            Some(Err(error)) => return Err(durable::at(path)(error)),
-            Some(Ok(())) | None => {}
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {}
+            Err(error) => return Err(durable::at(path)(error)),
         }
     }
+    last_of_device.values().try_for_each(|(path, file)| os::finish_syncs(file).map_err(durable::at(path)))?;
     Ok(true)
 }
 
@@ -142,7 +150,7 @@ pub fn these(paths: &[PathBuf]) -> io::Result<()> {
     }
     let dirs = paths.iter().filter_map(|path| path.parent()).map(Path::to_owned).collect();
     let whole = Changes { dirs, since: 0, shared_in: None };
-    whole.by_filesystem()?.values().try_for_each(|(handle, _)| linux::sync_filesystem(handle))
+    whole.by_filesystem()?.values().try_for_each(|(handle, _)| os::sync_filesystem(handle))
 }
 
 #[cfg(test)]
@@ -171,22 +179,12 @@ mod tests {
     #[test]
     fn only_a_sync_that_began_later_and_succeeded_is_shared() {
         let dir = tempfile::tempdir().unwrap();
-        let changes = Changes { dirs: Vec::new(), since: 0, shared_in: Some(dir.path().to_owned()) };
         let path = dir.path().join("syncs-0");
         // The count when it asks, the count when its turn comes, and the count that it leaves.
         for (asked, turn, left) in [(0, 0, 2), (0, 2, 2), (1, 2, 4), (1, 4, 4), (0, 3, 6), (1, 1, 4)] {
-            let (other, count) = (Lock::take(&path).unwrap(), durable::append(&path).unwrap());
-            count.set_len(asked).unwrap();
-            std::thread::scope(|scope| {
-                scope.spawn(|| changes.sync_filesystem(0, &File::open(dir.path()).unwrap()).unwrap());
-                let waiter = format!(":{} ", count.metadata().unwrap().ino());
-                let is_waiting = |line: &str| line.contains("->") && line.contains(&waiter);
-                while !fs::read_to_string("/proc/locks").unwrap().lines().any(is_waiting) {
-                    std::thread::yield_now();
-                }
-                count.set_len(turn).unwrap();
-                drop(other);
-            });
+            let count = durable::append(&path).unwrap();
+            count.set_len(turn).unwrap();
+            sync_in_turn(&path, &count, asked, &File::open(dir.path()).unwrap()).unwrap();
             assert_eq!(count.metadata().unwrap().len(), left, "{asked} {turn}");
         }
     }

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use runner::linux::init;
 use runner::lock::Lock;
+use runner::sandbox;
 use runner::spawn::{self, Role};
 
 use super::output::Output;
@@ -63,7 +63,7 @@ fn log_to_stderr() {
 /// The first process of a sandbox, or a filter of git's that must run in one. Returns the exit code.
 pub fn help_sandbox(subcommand: &OsStr) -> Option<u8> {
     let outcome = match subcommand.to_str()? {
-        init::SUBCOMMAND => init::run().map(|()| 0),
+        sandbox::INIT_SUBCOMMAND => sandbox::run_init().map(|()| 0),
         drivers::SUBCOMMAND => drivers::run(std::env::vars_os().collect(), std::env::args_os().skip(2)),
         _ => return None,
     };

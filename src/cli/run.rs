@@ -248,18 +248,16 @@ fn watch_until_landed(context: &Context, run: &RunDir, args: &Foreground, out: &
     Ok(waited.exit_code())
 }
 
-/// Says on stderr why a run did not complete, and what to do about it.
+/// Says on stderr why a run did not complete, or why its work needs review, and what to do about it.
 pub fn explain(context: &Context, run: &RunDir, status: &Status, out: &Output) {
     screen::left_out(status).iter().for_each(|note| out.say(note));
-    if status.state != State::Complete {
-        out.say_lines(
-            &[
-                vec![Line::new()],
-                screen::trouble(status, &status::complaints(run, &screen::failures(status))),
-                screen::advice(&work_cache::with_work(context, status.clone())),
-            ]
-            .concat(),
-        );
+    let with_work = work_cache::with_work(context, status.clone());
+    let causes = match status.state {
+        State::Complete => screen::why_review(&with_work),
+        _ => screen::trouble(status, &status::complaints(run, &screen::failures(status))),
+    };
+    if status.state != State::Complete || !causes.is_empty() {
+        out.say_lines(&[vec![Line::new()], causes, screen::advice(&with_work)].concat());
     }
 }
 

@@ -33,6 +33,8 @@ pub enum Kind {
 pub struct Protection {
     protected: Gitignore,
     configuration: Gitignore,
+    /// Both lists, for a name in any case.
+    in_any_case: [Gitignore; 2],
     /// The project has no list of its own.
     pub is_default: bool,
 }
@@ -40,14 +42,16 @@ pub struct Protection {
 impl Protection {
     /// `None` if the project's list is empty, and so nothing is protected.
     pub fn of(list: Option<&[String]>) -> Option<Protection> {
-        let protected = match list {
+        let configuration: Vec<&str> = CONFIGURATION.split_whitespace().collect();
+        let protected: Vec<&str> = match list {
             Some([]) => return None,
-            Some(patterns) => matcher(patterns.iter().map(String::as_str)),
-            None => matcher(TESTS.split_whitespace().chain(CONFIGURATION.split_whitespace())),
+            Some(patterns) => patterns.iter().map(String::as_str).collect(),
+            None => TESTS.split_whitespace().chain(configuration.iter().copied()).collect(),
         };
         Some(Protection {
-            protected,
-            configuration: matcher(CONFIGURATION.split_whitespace()),
+            protected: matcher(&protected, Case::Exact),
+            configuration: matcher(&configuration, Case::Exact),
+            in_any_case: [matcher(&protected, Case::Any), matcher(&configuration, Case::Any)],
             is_default: list.is_none(),
         })
     }
@@ -58,20 +62,31 @@ impl Protection {
             "js" | "mjs" | "cjs" | "jsx" | "ts" | "mts" | "cts" | "tsx" => Some("js".to_owned()),
             other => Some(other.to_owned()),
         };
-        let has_protected_name = |path: &Path| path.file_name().is_some_and(|name| self.kind(name.as_ref()).is_some());
-        self.kind(new).is_some()
+        let has_protected_name =
+            |path: &Path| path.file_name().is_some_and(|name| self.exact_kind(name.as_ref()).is_some());
+        self.exact_kind(new).is_some()
             && language(old) == language(new)
             && (has_protected_name(new) || !has_protected_name(old))
     }
 
     /// `None` for a file that is not protected. `path` is relative to the top of the tree.
+    ///
+    /// A runner opens its configuration by name, so where the filesystem ignores case it takes `Conftest.py` for
+    /// `conftest.py`. It finds tests by listing folders, and goes by their exact names.
     pub fn kind(&self, path: &Path) -> Option<Kind> {
-        let is_in = |patterns: &Gitignore| patterns.matched_path_or_any_parents(path, false).is_ignore();
+        if path.iter().next().is_some_and(|first| first.eq_ignore_ascii_case(PROJECT_FOLDER)) {
+            return Some(Kind::Project);
+        }
+        let is_configuration = || self.in_any_case.iter().all(|patterns| matches(patterns, path));
+        self.exact_kind(path).or_else(|| is_configuration().then_some(Kind::Configuration))
+    }
+
+    fn exact_kind(&self, path: &Path) -> Option<Kind> {
         if path.starts_with(PROJECT_FOLDER) {
             Some(Kind::Project)
-        } else if !is_in(&self.protected) {
+        } else if !matches(&self.protected, path) {
             None
-        } else if is_in(&self.configuration) {
+        } else if matches(&self.configuration, path) {
             Some(Kind::Configuration)
         } else {
             Some(Kind::Test)
@@ -79,10 +94,21 @@ impl Protection {
     }
 }
 
+fn matches(patterns: &Gitignore, path: &Path) -> bool {
+    patterns.matched_path_or_any_parents(path, false).is_ignore()
+}
+
+#[derive(PartialEq)]
+enum Case {
+    Exact,
+    Any,
+}
+
 /// A bad pattern is refused when the project's file is read.
-fn matcher<'a>(patterns: impl Iterator<Item = &'a str>) -> Gitignore {
+fn matcher(patterns: &[&str], case: Case) -> Gitignore {
     let mut builder = GitignoreBuilder::new("");
-    patterns.for_each(|pattern| _ = builder.add_line(None, pattern));
+    let _ = builder.case_insensitive(case == Case::Any);
+    patterns.iter().for_each(|pattern| _ = builder.add_line(None, pattern));
     builder.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
@@ -107,6 +133,10 @@ mod tests {
             (".cohort/agents/reviewer.md", Some(Kind::Project), Some(Kind::Project)),
             ("checks/a.sh", None, Some(Kind::Test)),
             ("checks/notes", None, None),
+            ("src/Conftest.py", Some(Kind::Configuration), None),
+            ("MAKEFILE", Some(Kind::Configuration), Some(Kind::Configuration)),
+            (".Cohort/config.toml", Some(Kind::Project), Some(Kind::Project)),
+            ("TEST_PLAN.md", None, None),
             ("src/pytest.py", None, None),
             ("src/contest.py", None, None),
             ("src/latest/a.py", None, None),

@@ -441,7 +441,8 @@ pub struct Firing {
 pub struct Site {
     pub host: String,
     pub boot_id: String,
-    pub pid_namespace: u64,
+    #[serde(rename = "pidNamespace")]
+    pub container: u64,
     /// The mount that holds the state directory.
     #[serde(default)]
     pub mount: Option<u64>,

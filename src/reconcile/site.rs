@@ -2,17 +2,17 @@
 
 use std::io;
 
-use runner::linux;
+use runner::os;
 
 use crate::model::plan::Site;
 use crate::store::Home;
 
 pub fn here(home: &Home) -> io::Result<Site> {
     Ok(Site {
-        host: linux::host_id()?,
-        boot_id: linux::boot_id()?,
-        pid_namespace: linux::pid_namespace()?,
-        mount: linux::mount_id(home.root()),
+        host: os::host_id()?,
+        boot_id: os::boot_id()?,
+        container: os::container_id()?,
+        mount: os::mount_id(home.root()),
     })
 }
 
@@ -24,8 +24,8 @@ pub fn here(home: &Home) -> io::Result<Site> {
 pub fn can_supervise(home: &Home, site: &Site, in_flight: bool) -> io::Result<bool> {
     let here = here(home)?;
     Ok(match here.boot_id == site.boot_id {
-        true if !in_flight && site.pid_namespace != linux::ROOT_PID_NAMESPACE => true,
-        true => [site.pid_namespace, linux::ROOT_PID_NAMESPACE].contains(&here.pid_namespace),
+        true if !in_flight && site.container != os::NO_CONTAINER => true,
+        true => [site.container, os::NO_CONTAINER].contains(&here.container),
         // After a reboot there are no processes to see.
         false => here.host == site.host,
     })

@@ -98,7 +98,7 @@ impl Copies {
         }
         let seal = durable::write(&draft.join(SEAL), &serde_json::to_vec(&Seal { places, sha256 })?)?;
         // One call for what may be thousands of files.
-        runner::linux::sync_filesystem(&seal).map_err(durable::at(draft))
+        runner::os::sync_filesystem(&seal).map_err(durable::at(draft))
     }
 
     /// Where the runtime's files are in its copy, if there is one that is whole and that starts.

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use runner::environ::Environ;
 
@@ -24,7 +23,7 @@ pub fn ask(command: &mut Command, environ: &Environ, cwd: &Path) -> Option<Strin
     let pid = Pid::from_raw(child.id().cast_signed());
     let (sender, ended) = mpsc::channel();
     // It is not reaped yet, so its group's id cannot pass to a stranger before the group is signalled.
-    let watch = move || sender.send(waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT));
+    let watch = move || sender.send(runner::reap::wait_unreaped(pid.as_raw()));
     if thread::Builder::new().spawn(watch).is_ok() {
         let _ = ended.recv_timeout(PATIENCE);
     }

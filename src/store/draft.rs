@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 
 use runner::lock::Lock;
-use runner::{crash, durable, linux};
+use runner::{crash, durable, os};
 
 use super::{Home, QueueLock, RunDir, batch};
 use crate::model::fact::Entry;
@@ -32,7 +32,7 @@ impl RunDir {
         let hidden = self.hidden();
         let files = crash::around("submit.draft", || hidden.fill(draft))?;
         // With every write under way first, the filesystem commits them together.
-        files.iter().for_each(linux::start_writeback);
+        files.iter().for_each(os::start_writeback);
         draft.fill.map_or(Ok(()), |fill| crash::around("submit.inherit", || fill(&hidden)))?;
         let lock = Lock::take(&hidden.lock_file())?;
         let value = meanwhile(&lock);

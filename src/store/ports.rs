@@ -5,12 +5,12 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use runner::lock::Lock;
-use runner::{crash, durable, linux};
+use runner::{crash, durable, os};
 
 use super::Home;
 use crate::model::id::{RunId, StepId};
@@ -69,7 +69,7 @@ impl Home {
 /// In random order, so that another state directory is unlikely to choose the same. Those that the kernel gives to
 /// outgoing connections come last: they are for a machine on which it may give all.
 fn candidates() -> Vec<u16> {
-    let ephemeral = linux::ephemeral_ports();
+    let ephemeral = os::ephemeral_ports();
     let mut all: Vec<u16> = (LOWEST..u16::MAX - PORTS_OF_A_TREE).step_by(PORTS_OF_A_TREE.into()).collect();
     fastrand::shuffle(&mut all);
     all.sort_by_key(|first| first <= ephemeral.end() && first + PORTS_OF_A_TREE > *ephemeral.start());
@@ -78,9 +78,15 @@ fn candidates() -> Vec<u16> {
 
 fn are_free(first: u16) -> bool {
     let is_in_use = |outcome: io::Result<()>| outcome.is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+    // On macOS, a listener on one address does not keep another from the port on all addresses.
+    let addresses: [IpAddr; 4] = [
+        Ipv4Addr::UNSPECIFIED.into(),
+        Ipv6Addr::UNSPECIFIED.into(),
+        Ipv4Addr::LOCALHOST.into(),
+        Ipv6Addr::LOCALHOST.into(),
+    ];
     !(first..first + PORTS_OF_A_TREE).any(|port| {
-        is_in_use(TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).map(drop))
-            || is_in_use(TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).map(drop))
+        addresses.iter().any(|&address| is_in_use(TcpListener::bind((address, port)).map(drop)))
             || is_in_use(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port)).map(drop))
     })
 }

@@ -330,7 +330,7 @@ impl RunDir {
         }
         let root = runs[0].home.root();
         let filesystem = fs::File::open(root).map_err(durable::at(root))?;
-        let sync = || runner::linux::sync_filesystem(&filesystem).map_err(durable::at(root));
+        let sync = || runner::os::sync_filesystem(&filesystem).map_err(durable::at(root));
         let draft = |file: &Path| file.with_added_extension("new");
         let body = request_body(request)?;
         // A request must not reach the disk before its body, or before the mark that has its run looked at.

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::OFlag;
-use runner::{crash, durable, linux, sandbox, sync};
+use runner::{crash, durable, os, sandbox, sync};
 
 use super::Supervisor;
 use super::prompt::{self, StepError};
@@ -140,7 +140,8 @@ fn write_within(
     let (folder, name) =
         parts.ok_or_else(|| io::Error::other(format!("{} is no place for it", top.join(inner).display())))?;
     let folder = sandbox::enter(top, folder, 0o777 & !umask)?;
-    let [draft, target] = [format!(".cohort-{writer}").as_ref(), name].map(|name| linux::path_of(&folder).join(name));
+    let within = os::path_of(&folder)?;
+    let [draft, target] = [format!(".cohort-{writer}").as_ref(), name].map(|name| within.join(name));
     durable::remove(&draft)?;
     let file = durable::private().create_new(true).open(&draft)?;
     let _ = file.set_permissions(Permissions::from_mode(0o666 & !umask));

@@ -1,4 +1,4 @@
-//! Adds to the error of a confined job what the sandbox may have kept from it, and how to grant that.
+//! Adds to the error of a job what its sandbox or its worktree may have kept from it, and how to provide that.
 
 use std::collections::BTreeSet;
 
@@ -57,6 +57,20 @@ impl Supervisor<'_> {
         let named = format!("{} {printed} {stdout}", job.argv.join(" "));
         if let Some(advice) = advice(&withheld, &named, &printed.to_lowercase()) {
             fault.error += &format!("; {advice}");
+        }
+    }
+
+    /// A shell that finds no such command in a worktree with no set-up most often lacks the project's dependencies.
+    pub(super) fn point_to_setup(&self, id: &JobId, verdict: &mut Verdict) {
+        const NOT_FOUND: i32 = 127;
+        let is_in_bare_tree = self.engine.task(&id.step).is_some_and(|task| task.tree().is_some())
+            && self.plan.worktrees.as_ref().is_some_and(|trees| trees.setup.is_none());
+        if let Ending::Failed(fault) = &mut verdict.ending
+            && is_in_bare_tree
+            && verdict.exit_code == Some(NOT_FOUND)
+        {
+            fault.error += "; a worktree lacks what git ignores, such as node_modules or a virtualenv, and `cohort init` \
+                finds a set-up that installs it";
         }
     }
 }

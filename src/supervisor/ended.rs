@@ -83,6 +83,7 @@ impl Supervisor<'_> {
             }
         }
         self.point_to_grant(&job, &mut verdict);
+        self.point_to_setup(&job, &mut verdict);
 
         self.note_deliveries(&followed)?;
         if job.part != Part::Attach {

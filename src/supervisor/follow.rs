@@ -73,6 +73,9 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn follow(&mut self, launch: Launch, lifeline: Option<std::fs::File>) -> io::Result<()> {
+        if !std::mem::replace(&mut self.is_keeping_awake, true) {
+            runner::spawn::keep_awake(&self.environ);
+        }
         let has_lifeline = lifeline.is_none_or(|lifeline| self.sleeper.follow(lifeline));
         let job = launch.job.clone();
         let task = self.engine.task(&job.step).filter(|_| job.part == Part::Work);

@@ -208,6 +208,8 @@ struct Supervisor<'a> {
     overflowed: Vec<JobId>,
     /// It has shown that it can get to work.
     settled_in: bool,
+    /// It has asked the system not to sleep, as it does once it has a job.
+    is_keeping_awake: bool,
 }
 
 /// What one round of actions came to.
@@ -265,6 +267,7 @@ impl<'a> Supervisor<'a> {
             children_seen: HashSet::new(),
             overflowed: Vec::new(),
             settled_in: false,
+            is_keeping_awake: false,
             plan,
             engine,
             journal,
@@ -355,7 +358,7 @@ impl<'a> Supervisor<'a> {
         }
         // The index is not synced at submit, so a power cut may have taken this run's line.
         self.run.home().history().add(&self.run.home().lock_queue()?, &self.plan)?;
-        // Another mount namespace numbers the same disk differently, but no keeper outlives a restart.
+        // Another container numbers the same disk differently, but no keeper outlives a restart.
         let is_kept = |job| self.run.attempt(job).is_kept().unwrap_or(false);
         let restarted = here.has_restarted_since(self.engine.site()) && !self.engine.in_flight().keys().any(is_kept);
         self.record(Fact::Moved { site: here, restarted })

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use runner::attempt::{Attempt, Job, Owner, Stdin};
 use runner::sync::Changes;
-use runner::{durable, environ, linux, sandbox};
+use runner::{durable, environ, os, sandbox};
 
 use super::Supervisor;
 use super::prompt::StepError;
@@ -259,15 +259,15 @@ impl Supervisor<'_> {
                     templates.iter().map(|template| self.render_argument(template, task)).collect::<Result<_, _>>()?;
             }
             (Call::SendBack, _) => {
-                job.program = Some(linux::OWN_PROGRAM.into());
+                job.program = Some(os::own_program()?);
                 job.argv = vec!["cohort".into(), land::SEND_BACK_SUBCOMMAND.into()];
             }
             (Call::Follow(_), _) => {
-                job.program = Some(linux::OWN_PROGRAM.into());
+                job.program = Some(os::own_program()?);
                 job.argv = vec!["cohort".into(), follow::SUBCOMMAND.into()];
             }
             (Call::Hooks(call), _) => {
-                job.program = Some(linux::OWN_PROGRAM.into());
+                job.program = Some(os::own_program()?);
                 job.argv = vec!["cohort".into(), hooks::SUBCOMMAND.into()];
                 durable::write(&attempt.input(), &serde_json::to_vec(call).map_err(io::Error::other)?)?;
                 return Ok(());

@@ -19,7 +19,7 @@ use crate::model::template::{self, Piece};
 use crate::model::{tools, units};
 use crate::runtime;
 
-/// What Linux allows in one argument or variable, less room for a name.
+/// What Linux allows in one argument or variable, less room for a name. macOS only limits their sum.
 const LONGEST_WORD: u64 = (128 << 10) - 256;
 
 /// How much of a `{diff}` an agent is given. More would crowd out its context.

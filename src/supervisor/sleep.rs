@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use runner::bell::Bell;
 use tokio::io::Interest;
@@ -45,9 +45,10 @@ impl Sleeper {
     }
 
     /// Wakes when the keeper at the other end of `lifeline` has exited. Returns false, and does not, if
-    /// there is no descriptor to spare.
+    /// the system cannot tell, or there is no descriptor to spare.
     pub fn follow(&self, lifeline: File) -> bool {
-        if Arc::strong_count(&self.deaths) as u64 + RESERVED > runner::resources::most_descriptors() {
+        let is_short = Arc::strong_count(&self.deaths) as u64 + RESERVED > runner::resources::most_descriptors();
+        if is_short || !runner::os::REPORTS_CLOSED_FIFO {
             return false;
         }
         let deaths = self.deaths.clone();
@@ -61,22 +62,24 @@ impl Sleeper {
     }
 
     pub fn sleep(&self, until: Option<Instant>) {
+        let due = until.map(|until| SystemTime::now() + until.saturating_duration_since(Instant::now()));
         self.runtime.block_on(async {
             tokio::select! {
                 // Tokio reports readiness until a read has said "would block".
                 Ok(()) = self.rung.readable() => while self.rung.try_read(&mut [0; 512]).is_ok_and(|count| count > 0) {},
                 () = self.deaths.notified() => {}
-                () = self.run_is_gone() => {}
+                () = self.run_is_gone_or_late(due) => {}
                 () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => {}
             }
         });
         runner::spawn::reap();
     }
 
-    async fn run_is_gone(&self) {
+    /// A timer stands still while the machine sleeps, so the wall clock may pass `due` long before the timer does.
+    async fn run_is_gone_or_late(&self, due: Option<SystemTime>) {
         loop {
             tokio::time::sleep(CHECK_PRESENCE_EVERY).await;
-            if !self.run.exists() {
+            if !self.run.exists() || due.is_some_and(|due| due <= SystemTime::now()) {
                 return;
             }
         }

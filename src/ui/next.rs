@@ -99,7 +99,7 @@ pub fn word(action: WorkAction, status: &Status) -> Vec<Suggestion> {
             (format!("recheck {id}"), "check it again with no agent turn; --verify corrects the check")
         }
         WorkAction::Diff => (format!("diff {id}"), "see its changes"),
-        WorkAction::Land => (format!("land {id}"), "check and commit them on the current branch"),
+        WorkAction::Land => (format!("land {id}"), "check its changes, and commit them on the current branch"),
         WorkAction::SendBack => (format!("land {id} --retries 1"), "have its agent mend it, and land that"),
         WorkAction::Apply => (format!("apply {id}"), "bring its changes into the checkout"),
         WorkAction::Pr if status.work.as_ref().is_some_and(|it| it.state == WorkState::LeftOut) => {

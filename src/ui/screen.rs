@@ -12,6 +12,7 @@ use crate::model::status::Stopping;
 use crate::model::status::{BlockStatus, GroupStatus, NoticeState, SkippedBy, Status, StepStatus};
 use crate::model::talk::Delivery;
 use crate::model::usage::Tokens;
+use crate::model::work::WorkState;
 use crate::model::{Millis, text, units};
 
 /// Up to this many steps, every one has a line.
@@ -418,6 +419,14 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
         );
     }
     lines
+}
+
+/// Why the run's work needs review. It is empty if the work needs none.
+pub fn why_review(status: &Status) -> Vec<Line> {
+    let own = status.work.iter().filter(|own| own.state == WorkState::NeedsReview && own.head == status.run_id);
+    let concerns: Vec<String> = own.flat_map(work::concerns).collect();
+    let first_lines = concerns.iter().filter_map(|concern| concern.lines().next());
+    first_lines.map(|line| Caution.line(format!("it needs review: {}", text::clip(line, 300)))).collect()
 }
 
 /// The commands to type next.

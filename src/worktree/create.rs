@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use runner::durable;
 use runner::lock::Lock;
 
-use super::record;
 use super::spare::Spares;
 use super::tree::Tree;
+use super::{case, record};
 
 impl Tree<'_> {
     /// Checks `commit` out, detached, so that no branch is made. Whatever is at the path goes.
@@ -23,6 +23,7 @@ impl Tree<'_> {
             self.repository.sync(began)
         };
         start_empty()?;
+        self.refuse_clashes(commit)?;
         let is_filled = match spares.map_or(Ok(false), |spares| spares.fill(self, commit)) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => start_empty().map(|()| false),
             outcome => outcome,
@@ -36,6 +37,20 @@ impl Tree<'_> {
             git.run(&["read-tree", "--reset", &head])?;
         }
         self.stash()?.begin(self.repository.dir(), &head)
+    }
+
+    /// One file would take the other's place, and that would count as a step's change, or be checked in its stead.
+    fn refuse_clashes(&self, commit: &str) -> io::Result<()> {
+        if !case::is_ignored(self.path) {
+            return Ok(());
+        }
+        let Some(clash) = case::clashes(&self.repository.git, commit)?.into_iter().next() else { return Ok(()) };
+        Err(io::Error::other(format!(
+            "{} and {} differ only in case, and the state directory's filesystem cannot hold both; rename one, or \
+             set COHORT_HOME to a folder on a case-sensitive volume",
+            clash.part.display(),
+            clash.other.display()
+        )))
     }
 
     fn register(&self, head: &str) -> io::Result<()> {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use runner::attempt::Outcome;
 use runner::environ::Environ;
 use runner::sandbox::{self, Access, Command, SandboxPolicy, real};
-use runner::{durable, linux};
+use runner::{durable, os};
 
 use super::git::{self, Git, SETTINGS_VARIABLE};
 use crate::model::sandbox::Confinement;
@@ -45,6 +45,7 @@ pub fn guard(
     let pattern = r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver)$";
     let listed =
         durable::optional(Git::in_repository(&environ, repository).output(&["config", "-z", "--get-regexp", pattern]))?;
+    let own_program = quote(&os::own_program_for_others()?.to_string_lossy());
     let mut settings = environ.get(OsStr::new(SETTINGS_VARIABLE)).cloned().unwrap_or_default();
     for entry in listed.iter().flat_map(|listed| git::entries(&listed.stdout)) {
         let entry = String::from_utf8_lossy(entry.as_os_str().as_bytes());
@@ -52,7 +53,7 @@ pub fn guard(
             entry.split_once('\n').filter(|(_, command)| !command.is_empty() && !command.contains(SUBCOMMAND))
         {
             let separator = if settings.is_empty() { "" } else { " " };
-            settings.push(format!("{separator}{}={}", quote(name), quote(&confined(name, command))));
+            settings.push(format!("{separator}{}={}", quote(name), quote(&confined(&own_program, name, command))));
         }
     }
     environ.insert(SETTINGS_VARIABLE.into(), settings);
@@ -99,10 +100,10 @@ pub fn run(mut environ: Environ, mut line: impl Iterator<Item = OsString>) -> io
 }
 
 /// Git quotes what it puts in place of `%f` for one shell only, so that goes to the inner one as an argument.
-fn confined(setting: &str, command: &str) -> String {
+fn confined(own_program: &str, setting: &str, command: &str) -> String {
     let placeholders = match setting.rsplit('.').next() {
         Some("driver") => "OABLPSXY",
-        Some("process") => return format!("{} {SUBCOMMAND} {}", linux::own_program_for_others(), quote(command)),
+        Some("process") => return format!("{own_program} {SUBCOMMAND} {}", quote(command)),
         _ => "f",
     };
     let (mut script, mut arguments, mut count) = (String::new(), String::new(), 0);
@@ -119,7 +120,7 @@ fn confined(setting: &str, command: &str) -> String {
             script += "%%";
         }
     }
-    format!("{} {SUBCOMMAND} {}{arguments}", linux::own_program_for_others(), quote(&script))
+    format!("{own_program} {SUBCOMMAND} {}{arguments}", quote(&script))
 }
 
 /// Git reads its own variable in only this one of the shell's ways to quote.
@@ -133,7 +134,7 @@ mod tests {
 
     #[test]
     fn placeholders_become_arguments() {
-        let line = |setting, command| confined(setting, command).split_once(SUBCOMMAND).unwrap().1.to_owned();
+        let line = |setting, command| confined("cohort", setting, command).split_once(SUBCOMMAND).unwrap().1.to_owned();
         assert_eq!(line("filter.a.clean", "tidy '5%%' -- %f"), r#" 'tidy '\''5%%'\'' -- "${1}"' %f"#);
         assert_eq!(line("merge.a.driver", "m %A %B %z"), r#" 'm "${1}" "${2}" %%z' %A %B"#);
         assert_eq!(line("filter.a.process", "serve %f"), " 'serve %f'");

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use runner::durable;
 use tempfile::TempDir;
 
+use super::case::Spellings;
 use super::git::Git;
 
 /// What running a project's code or its tests leaves behind, and nobody writes as work.
@@ -121,6 +122,14 @@ impl<'a> Index<'a> {
         Ok(repositories)
     }
 
+    /// Takes in the renames that changed only the case of a name. Where the filesystem ignores case, git sees none.
+    pub fn add_respellings(&self) -> io::Result<()> {
+        let Some(mut spellings) = Spellings::of(self.git.dir()) else { return Ok(()) };
+        let (old, new): (Vec<_>, Vec<_>) = spellings.renamed(&self.git.list(&["ls-files", "-z"])?).into_iter().unzip();
+        self.update(&["--force-remove"], &old)?;
+        self.add_existing(&new).map(drop)
+    }
+
     /// `git add --update` would run git in each submodule, under settings that a step may have written.
     fn add_tracked(&self) -> io::Result<()> {
         let listed =
@@ -143,7 +152,10 @@ impl<'a> Index<'a> {
                 .all(|dir| dir.as_os_str().is_empty() || is_dir(dir) && !top.join(dir).join(".git").exists())
                 && top.join(path).symlink_metadata().is_ok_and(|found| found.is_file() || found.is_symlink())
         };
-        let files: Vec<PathBuf> = paths.iter().filter(is_file).cloned().collect();
+        let mut files: Vec<PathBuf> = paths.iter().filter(is_file).cloned().collect();
+        if let Some(mut spellings) = Spellings::of(top) {
+            files.retain(|file| spellings.on_disk(file) == *file);
+        }
         self.update(&["--add", "--remove", "--replace"], &files).map(|()| files)
     }
 

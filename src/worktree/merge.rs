@@ -1,12 +1,16 @@
 //! Has git merge saved changes into a tree. This touches no file and no index.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
+use super::difference::{self, Difference};
 use super::git::{self, Git};
-use super::version;
+use super::{case, version};
 use crate::model::fact::Change;
+
+/// It is added to the name of a file that is moved aside, and tells a person or an agent why.
+const CLASH_SUFFIX: &str = "~differs-only-in-case";
 
 pub enum Merged {
     Tree(String),
@@ -70,14 +74,44 @@ pub fn has_whole(git: &Git, commit: &str, changes: &[Change]) -> io::Result<bool
 
 /// `git` is in the checkout, whose attributes name the merge drivers.
 pub fn merge(git: &Git, tree: &str, changes: &[Change]) -> io::Result<Merged> {
-    let mut tree = tree.to_owned();
+    let mut merged = tree.to_owned();
     for change in changes {
-        match merge_one(git, &tree, change)? {
-            Merged::Tree(merged) => tree = merged,
-            conflicts @ Merged::Conflicts(..) => return Ok(conflicts),
+        match merge_one(git, &merged, change)? {
+            Merged::Tree(next) => merged = next,
+            Merged::Conflicts(next, files) => {
+                let (next, clashing) = move_clashes_aside(git, tree, next)?;
+                return Ok(Merged::Conflicts(next, [files, clashing].concat()));
+            }
         }
     }
-    Ok(Merged::Tree(tree))
+    let (merged, clashing) = move_clashes_aside(git, tree, merged)?;
+    Ok(if clashing.is_empty() { Merged::Tree(merged) } else { Merged::Conflicts(merged, clashing) })
+}
+
+/// Where the filesystem ignores case, a new file conflicts with one of `ours` that has its name in another case. It is
+/// moved aside, as git moves a file that is in a folder's way, so that whoever resolves the conflict finds both.
+///
+/// Returns the git tree, and the new paths of what was moved.
+fn move_clashes_aside(git: &Git, ours: &str, merged: String) -> io::Result<(String, Vec<PathBuf>)> {
+    if merged == ours || !case::is_ignored(git.dir()) {
+        return Ok((merged, Vec::new()));
+    }
+    let differences = difference::between(git, ours, &merged)?;
+    let added: HashMap<&PathBuf, &Difference> =
+        differences.iter().filter(|it| it.old.is_absent()).map(|it| (&it.path, it)).collect();
+    let clashes = if added.is_empty() { Vec::new() } else { case::clashes(git, &merged)? };
+    let mut moves = Vec::new();
+    let mut moved = Vec::new();
+    for clash in &clashes {
+        let Some(Difference { path, old: absent, new }) = added.get(&clash.file) else { continue };
+        let mut aside = clash.part.clone();
+        aside.as_mut_os_string().push(CLASH_SUFFIX);
+        aside.extend(path.iter().skip(clash.part.iter().count()));
+        moved.push(aside.clone());
+        moves.push(Difference { path: path.clone(), old: new.clone(), new: absent.clone() });
+        moves.push(Difference { path: aside, old: absent.clone(), new: new.clone() });
+    }
+    Ok((difference::apply(git, &std::env::temp_dir(), &merged, &moves)?, moved))
 }
 
 /// Whether a commit has these changes already.

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 use runner::lock::Lock;
 use runner::sandbox::real;
-use runner::{crash, digest, durable, linux};
+use runner::{crash, digest, durable, os};
 use serde::{Deserialize, Serialize};
 
 use super::git::Git;
@@ -48,11 +48,11 @@ struct Origin {
 
 /// What a folder has besides its entries.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Attributes(u32, u32, u32, (usize, u32));
+struct Attributes(u32, u32, u32, Option<(usize, u32)>);
 
 impl Attributes {
     fn of(path: &Path, found: &Metadata) -> Attributes {
-        Attributes(found.mode(), found.uid(), found.gid(), linux::extras(path))
+        Attributes(found.mode(), found.uid(), found.gid(), os::extras(path))
     }
 }
 
@@ -120,7 +120,8 @@ impl Spares {
         let origin_dir = origin_dir(tree);
         let index = tree.git_dir().join("index");
         durable::remove_tree(&origin_dir)?;
-        if fs::metadata(&index)?.len() < SMALLEST_INDEX {
+        // A folder could hand on to the next run what this system cannot see of it.
+        if fs::metadata(&index)?.len() < SMALLEST_INDEX || os::extras(tree.path).is_none() {
             return Ok(());
         }
         let folders = Attributes::of(tree.path, &fs::metadata(tree.path)?);
@@ -157,7 +158,7 @@ impl Spares {
         // Once it is moved, no process can enter it. One that has would go with it into the next run.
         let draft = origin_dir.with_added_extension("files");
         fs::rename(tree.path, &draft)?;
-        let is_free = !linux::is_occupied(&[real(tree.path), real(&draft)]);
+        let is_free = !os::is_occupied(&[real(tree.path), real(&draft)]);
         if is_free && crash::around("spare.scrub", || scrub.folder(&draft, Path::new(""))).unwrap_or(false) {
             fs::rename(origin_dir, draft.join(".git"))?;
             durable::make_dirs(&self.dir)?;

@@ -258,7 +258,7 @@ pub fn is_plain_file(path: &Path) -> bool {
 }
 
 fn is_kernels(path: &Path) -> bool {
-    let is_virtual = |real: PathBuf| ["/proc", "/sys"].iter().any(|top| real.starts_with(top));
+    let is_virtual = |real: PathBuf| runner::os::VIRTUAL_FOLDERS.iter().any(|top| real.starts_with(top));
     let is_stream = path.starts_with("/dev") && !path.starts_with("/dev/shm");
     is_stream || path.canonicalize().is_ok_and(is_virtual)
 }

@@ -12,8 +12,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use runner::{crash, durable, linux, sync};
+use runner::{crash, durable, os, sync};
 use serde::{Deserialize, Serialize};
+
+use super::case;
 
 /// What is to happen to one path, which is relative to the checkout's top.
 pub struct Edit {
@@ -86,7 +88,7 @@ pub struct Swap {
 impl Swap {
     pub fn new(top: &Path, git_dir: &Path, head: Option<String>) -> Swap {
         // A rename cannot leave its mount.
-        let mount = |dir: &Path| (dir.metadata().ok().map(|dir| dir.dev()), linux::mount_id(dir));
+        let mount = |dir: &Path| (dir.metadata().ok().map(|dir| dir.dev()), os::mount_id(dir));
         let aside = if mount(top) == mount(git_dir) { git_dir.join("cohort-apply") } else { top.join(".cohort-apply") };
         Swap { top: top.to_owned(), aside, head }
     }
@@ -110,8 +112,7 @@ impl Swap {
 
     /// The paths at which something that git does not know of is in the way, or a file is missing.
     pub fn obstacles(&self, edits: &[Edit]) -> Vec<PathBuf> {
-        let deleted: HashSet<PathBuf> =
-            edits.iter().filter(|edit| edit.kind == Kind::Delete).map(|edit| self.top.join(&edit.path)).collect();
+        let deleted = Deleted::of(&self.top, edits);
         let is_blocked = |edit: &&Edit| {
             let path = self.top.join(&edit.path);
             let parents = || path.ancestors().skip(1).take_while(|dir| *dir != self.top);
@@ -192,6 +193,7 @@ impl Swap {
             unchanged(file, &path)?;
             crash::around("apply.delete", || fs::remove_file(&path)).map_err(durable::at(&path))?;
         }
+        self.respell_dirs(list)?;
         for dir in list.dirs.iter().map(|dir| self.top.join(dir)) {
             fs::create_dir_all(&dir).map_err(durable::at(&dir))?;
         }
@@ -201,6 +203,24 @@ impl Swap {
             unchanged(file, &path)?;
             let new = self.new_files().join(&file.path);
             crash::around("apply.replace", || fs::rename(new, &path)).map_err(durable::at(&path))?;
+        }
+        Ok(())
+    }
+
+    /// Where the filesystem ignores case, gives a folder whose files move to its name in another case that name.
+    fn respell_dirs(&self, list: &List) -> io::Result<()> {
+        if !case::is_ignored(&self.top) {
+            return Ok(());
+        }
+        let dirs_of = |is_new: bool| -> BTreeSet<&Path> {
+            let files = list.files.iter().filter(|file| file.new.is_some() == is_new);
+            files.flat_map(|file| Path::new(&file.path).ancestors().skip(1)).collect()
+        };
+        let left: HashMap<String, &Path> = dirs_of(false).into_iter().map(|dir| (case::folded(dir), dir)).collect();
+        for dir in dirs_of(true) {
+            if let Some(old) = left.get(&case::folded(dir)).filter(|old| old.file_name() != dir.file_name()) {
+                fs::rename(self.top.join(old), self.top.join(dir)).map_err(durable::at(old))?;
+            }
         }
         Ok(())
     }
@@ -272,8 +292,31 @@ pub fn dirs_above<'a>(top: &Path, paths: impl Iterator<Item = &'a Path>) -> Vec<
     dirs.into_iter().map(|dir| top.join(dir)).filter(|dir| dir.is_dir() && !dir.is_symlink()).collect()
 }
 
+/// The files that a swap deletes, under any name that leads to them.
+struct Deleted {
+    names: HashSet<PathBuf>,
+    ignores_case: bool,
+}
+
+impl Deleted {
+    fn of(top: &Path, edits: &[Edit]) -> Deleted {
+        let mut deleted = Deleted { names: HashSet::new(), ignores_case: case::is_ignored(top) };
+        let paths = edits.iter().filter(|edit| edit.kind == Kind::Delete).map(|edit| top.join(&edit.path));
+        deleted.names = paths.map(|path| deleted.name(&path)).collect();
+        deleted
+    }
+
+    fn name(&self, path: &Path) -> PathBuf {
+        if self.ignores_case { case::folded(path).into() } else { path.into() }
+    }
+
+    fn contains(&self, path: &Path) -> bool {
+        self.names.contains(&self.name(path))
+    }
+}
+
 /// Whether nothing is at or below `path` but directories and files that are to be `deleted`.
-fn holds_only(path: &Path, deleted: &HashSet<PathBuf>) -> bool {
+fn holds_only(path: &Path, deleted: &Deleted) -> bool {
     match path.symlink_metadata() {
         Ok(found) if found.is_dir() => fs::read_dir(path)
             .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(|entry| holds_only(&entry.path(), deleted)))),

@@ -243,6 +243,7 @@ impl<'a> Tree<'a> {
     fn read_files(&self, index: &Index, history: &History) -> io::Result<Files> {
         let excluded: Vec<PathBuf> = history.excluded.iter().map(PathBuf::from).collect();
         let changed = setup::changed(index, &excluded, &self.seal_file())?;
+        index.add_respellings()?;
         let repositories = index.add_all(Ignoring::AlsoCaches, &excluded)?;
         // A file that is still there is not deleted by being ignored.
         let gone = ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", history.tip];

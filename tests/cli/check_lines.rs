@@ -77,3 +77,13 @@ fn a_line_that_cannot_have_its_meaning_is_refused_before_anything_starts() {
     world.cohort(&format!("land {id}")).refused(&["the project's `verify`"]);
     assert_eq!(world.cohort("list --json").json().as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_command_that_a_worktree_lacks_points_to_the_set_up() {
+    let world = repository();
+    let error =
+        |flags: &str| world.wait(&world.run(&format!("{flags} --verify mocha -- touch b")), 1)["error"].to_string();
+    assert_has(error("--worktree"), &["127", "node_modules", "cohort init"]);
+    assert!(!error("--worktree --worktree-setup true").contains("cohort init"));
+    assert!(!error("").contains("cohort init"));
+}

@@ -11,6 +11,7 @@ mod baseline;
 mod batches;
 mod branches;
 mod caps;
+mod case;
 mod chains;
 mod check_lines;
 mod continuations;
@@ -38,15 +39,18 @@ mod landing;
 mod landing_checks;
 mod landing_git;
 mod limits;
-#[cfg(feature = "mcp")]
 mod machine;
+#[cfg(feature = "mcp")]
 mod mcp;
 mod merges;
 #[cfg(any(feature = "mcp", feature = "web"))]
 mod options;
 mod overview;
 mod pins;
+#[cfg(any(feature = "portable", target_os = "macos"))]
+mod portable;
 mod ports;
+#[cfg(target_os = "linux")]
 mod power_cuts;
 mod processes;
 mod project;

@@ -81,12 +81,17 @@ fn a_signal_is_reported_and_reopening_stderr_loses_nothing() {
     assert_eq!(world.cohort(&format!("logs {id}")).stderr, "one\ntwo\n");
 }
 
+/// The pages of the program's own file are left out, since how many are mapped depends on the page cache.
 fn peak_kib(pid: i32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
+    let field = |name: &str| -> u64 {
+        status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
+    };
+    field("VmHWM:").saturating_sub(field("RssFile:"))
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn huge_output_costs_no_memory_and_keeps_its_head_and_tail() {
     let world = World::new();
     world.settings("[limits]\nlogSize = '1MiB'");
@@ -95,7 +100,7 @@ fn huge_output_costs_no_memory_and_keeps_its_head_and_tail() {
     let id = world.chain("[{run: sh flood.sh}, {run: cat}]", "");
     let status = world.until_running(&id, 0);
     world.until_reached("a");
-    assert!(peak_kib(pid(&status["steps"][0]["keeperPid"])) < 64 << 10 && peak_kib(pid(&status["pid"])) < 64 << 10);
+    assert!(peak_kib(pid(&status["steps"][0]["keeperPid"])) < 32 << 10 && peak_kib(pid(&status["pid"])) < 32 << 10);
     world.open("a");
 
     let result = world.wait(&id, 1);
@@ -110,16 +115,18 @@ fn huge_output_costs_no_memory_and_keeps_its_head_and_tail() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn one_enormous_event_line_costs_no_memory() {
     let world = World::new();
     world.settings("[runtimes.events]\ncommand = ['sh']\nformat = 'pi'");
     let script = format!("head -c 200000000 /dev/zero; echo; cat {}", fixture("transcripts/pi-plain.jsonl"));
     let id = world.chain(&json!([{"agent": "events", "task": script}, {"run": "cat; gate a"}]).to_string(), "");
-    assert!(peak_kib(pid(&world.until_running(&id, 1)["pid"])) < 80 << 10);
+    assert!(peak_kib(pid(&world.until_running(&id, 1)["pid"])) < 48 << 10);
     world.open("a");
     assert_eq!(world.wait(&id, 0)["output"], "hello");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "reads other processes' system calls, which many systems allow only to root"]
 fn a_silent_step_is_not_polled() {

@@ -64,7 +64,7 @@ fn an_idle_pass_is_silent_and_creates_nothing() {
 }
 
 #[test]
-fn the_cron_line_survives_any_path_and_is_installed_once() {
+fn the_cron_line_survives_any_path() {
     let mut world = World::new();
     world.set("COHORT_HOME", world.path(r#"it's 100% a "$state" \\ dir"#).display());
     let id = world.run("-- gate a");
@@ -81,7 +81,16 @@ fn the_cron_line_survives_any_path_and_is_installed_once() {
         .unwrap()
         .into();
     assert_has(ran.ok(), &[&id]);
+    assert_has(world.cohort("cron --systemd").ok(), &["KillMode=process", r#"100%% a \"$state\" \\\\ dir"#]);
+}
 
+#[test]
+#[cfg(not(any(feature = "portable", target_os = "macos")))]
+fn the_cron_line_is_installed_once() {
+    let mut world = World::new();
+    world.set("COHORT_HOME", world.path(r#"it's 100% a "$state" \\ dir"#).display());
+    let line = world.cohort("cron").ok();
+    let command = line.strip_prefix("* * * * * ").unwrap();
     world.program("crontab", "#!/bin/sh\nif [ $1 = -l ]; then cat $WORLD/table; else cat > $WORLD/table; fi\n");
     fs::write(world.path("table"), "MAILTO=me\n# note\n0 3 * * * backup").unwrap();
     world.sh("cohort cron --install && cohort cron --install").ok();
@@ -93,5 +102,4 @@ fn the_cron_line_survives_any_path_and_is_installed_once() {
 
     world.program("crontab", "#!/bin/sh\necho 'not allowed' >&2; exit 1\n");
     world.cohort("cron --install").refused(&["not allowed", "nothing was changed"]);
-    assert_has(world.cohort("cron --systemd").ok(), &["KillMode=process", r#"100%% a \"$state\" \\\\ dir"#]);
 }

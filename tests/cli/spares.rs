@@ -26,6 +26,7 @@ fn spares(world: &World) -> String {
 }
 
 #[test]
+#[cfg_attr(any(feature = "portable", target_os = "macos"), ignore = "this build keeps no spare trees")]
 fn nothing_of_one_run_shows_in_the_next() {
     let world = World::new();
     large(&world);
@@ -51,6 +52,7 @@ fn nothing_of_one_run_shows_in_the_next() {
 }
 
 #[test]
+#[cfg_attr(any(feature = "portable", target_os = "macos"), ignore = "this build keeps no spare trees")]
 fn a_spare_becomes_what_a_checkout_would_write_or_is_not_used() {
     let world = World::new();
     large(&world);
@@ -77,6 +79,7 @@ fn a_spare_becomes_what_a_checkout_would_write_or_is_not_used() {
 }
 
 #[test]
+#[cfg_attr(any(feature = "portable", target_os = "macos"), ignore = "this build keeps no spare trees")]
 fn neither_a_process_nor_what_a_filter_wrote_goes_on_into_the_next_run() {
     let mut world = World::new();
     large(&world);

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test suite uses a different part")]
 
+pub mod processes;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +16,12 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use self::processes::is_alive;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_cohort");
+
+/// Whether the program is the build that macOS gets.
+pub const IS_PORTABLE: bool = cfg!(any(feature = "portable", target_os = "macos"));
 
 /// No condition takes this long unless something is broken.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -71,11 +78,6 @@ pub fn say_skipped(what: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {what}\n").as_bytes()).unwrap();
 }
 
-pub fn is_alive(pid: i32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat"))
-        .is_ok_and(|stat| !stat.rsplit(") ").next().unwrap().starts_with(['Z', 'X']))
-}
-
 pub fn send(pid: i32, signal: Signal) {
     let _ = signal::kill(Pid::from_raw(pid), signal);
 }
@@ -112,6 +114,11 @@ pub fn make_due(world: &World, name: &str) {
         .args(["lock", "sh", "-c", edit, name])
         .status()
         .unwrap();
+}
+
+/// Whether a sandbox can be set up.
+pub fn has_sandbox() -> bool {
+    !IS_PORTABLE && which::which("bwrap").is_ok()
 }
 
 /// A number from the environment, for tests that are longer on demand.
@@ -158,6 +165,8 @@ impl From<std::process::Output> for Output {
 
 impl World {
     /// With a cleared environment, and only `cohort`, `gate`, `mark` and the system's own programs on its path.
+    ///
+    /// The tests' scripts need GNU's tools and util-linux. Where those are not the system's, `TEST_TOOLS` lists their folders.
     pub fn new() -> World {
         let root = tempfile::Builder::new().prefix("cohort-test-").tempdir().unwrap();
         let at = |name: &str| {
@@ -165,11 +174,12 @@ impl World {
         };
         ["project", "home", "bin", "tmp"].iter().for_each(|name| fs::create_dir(at(name)).unwrap());
         std::os::unix::fs::symlink(BINARY, at("bin/cohort")).unwrap();
+        let tools = std::env::var("TEST_TOOLS").map_or(String::new(), |folders| folders + ":");
         let env = [
             ("WORLD", at("")),
             ("HOME", at("home")),
             ("TMPDIR", at("tmp")),
-            ("PATH", format!("{}:/usr/bin:/bin", at("bin"))),
+            ("PATH", format!("{}:{tools}/usr/bin:/bin", at("bin"))),
             ("COHORT_HOME", at("state")),
             ("COHORT_CONFIG", at("home/config.toml")),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
@@ -327,24 +337,13 @@ impl World {
     /// The live processes that this world started, each with its arguments.
     pub fn processes(&self) -> Vec<(i32, String)> {
         let root = self.root.path().file_name().unwrap().to_str().unwrap();
-        let pids =
-            fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let ours = |pid: i32| {
-            let read = |file| {
-                String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).replace('\0', " ")
-            };
-            let arguments = read("cmdline");
-            // In the middle of an exec it has neither arguments nor variables, but it has the run's lock or log.
-            let holds_file = |number: u8| {
-                fs::read_link(format!("/proc/{pid}/fd/{number}")).is_ok_and(|file| file.starts_with(self.root.path()))
-            };
-            let is_starting = arguments.is_empty() && (0..3).any(holds_file);
-            (is_starting
-                || arguments.starts_with("cohort __") && arguments.contains(root)
-                || read("environ").contains(root))
-            .then_some((pid, arguments))
+            let arguments = processes::arguments(pid);
+            let is_starting = arguments.is_empty() && processes::is_starting_in(pid, self.root.path());
+            let is_role = arguments.starts_with("cohort __") && arguments.contains(root);
+            (is_starting || is_role || processes::has_variable_with(pid, root)).then_some((pid, arguments))
         };
-        pids.filter_map(ours).filter(|(pid, _)| is_alive(*pid)).collect()
+        processes::pids().into_iter().filter_map(ours).filter(|(pid, _)| is_alive(*pid)).collect()
     }
 
     #[track_caller]
@@ -361,13 +360,7 @@ impl World {
         for &pid in pids {
             send(pid, Signal::SIGSTOP);
         }
-        let stopped = |pid: &i32| {
-            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-            threads
-                .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok())
-                .all(|stat| !stat.rsplit(") ").next().unwrap().starts_with(['R', 'S']))
-        };
-        until("they are stopped", || pids.iter().all(stopped));
+        until("they are stopped", || !pids.iter().any(|&pid| processes::is_running(pid)));
     }
 
     /// Kills these processes at one stroke, so that none can react to another's death.
@@ -387,7 +380,7 @@ impl World {
     pub fn restart(&self) {
         self.kill_everything();
         let plans_and_attempts = "find $COHORT_HOME/runs -name plan.json -o -name started";
-        self.sh(&format!("{plans_and_attempts} | xargs sed -i s/$(cat /proc/sys/kernel/random/boot_id)/earlier/")).ok();
+        self.sh(&format!("{plans_and_attempts} | xargs sed -i s/{}/earlier/", processes::boot_id())).ok();
     }
 }
 

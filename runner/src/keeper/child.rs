@@ -13,8 +13,8 @@ use super::feed::Feed;
 use crate::attempt::{Attempt, Job, Outcome, Stdin, TOKEN_VARIABLE};
 use crate::channel::Door;
 use crate::environ::Environ;
-use crate::linux::{self, Process, bubblewrap};
 use crate::log::Log;
+use crate::os::{self, Process};
 use crate::sandbox::{Command, SandboxPolicy};
 use crate::spawn::Stdio;
 use crate::{crash, digest, durable, environ, program, resources, spawn};
@@ -42,7 +42,7 @@ pub fn start(attempt: &Attempt, job: &Job, logs: [Log; 2]) -> Result<Child, Outc
     if let Some((path, _)) = job.required.iter().find(|(path, sum)| digest::of_file(path).ok().as_ref() != Some(sum)) {
         return Err(Outcome::Changed(path.clone()));
     }
-    linux::check_process_control()
+    os::check_process_control()
         .and_then(|()| spawn_child(attempt, job, logs))
         .map_err(|error| Outcome::NotStarted(resources::explain(&error)))
 }
@@ -97,7 +97,7 @@ fn spawn_plain(job: &Job, environ: &Environ, stdio: Option<Stdio>) -> io::Result
     let argv: Vec<OsString> = job.argv.iter().map(Into::into).collect();
     let pid = spawn::process(&path, &argv, environ, stdio);
     let pid = pid.map_err(|error| io::Error::other(program::explain(&path, &error)))?.as_raw();
-    Ok(linux::stat(pid).map_or(Process { pid, start_ticks: 0 }, |stat| stat.process))
+    Ok(os::stat(pid).map_or(Process { pid, start_time: 0 }, |stat| stat.process))
 }
 
 /// On a terminal too it gets a session of its own, or it could type into the shell that it was started from.
@@ -118,7 +118,7 @@ fn spawn_confined(
     };
     let terminal = (io::stdin(), io::stdout(), io::stderr());
     let stdio = stdio.unwrap_or([terminal.0.as_fd(), terminal.1.as_fd(), terminal.2.as_fd()].map(Some));
-    let confined = bubblewrap::start(policy, command, stdio, marks)?;
+    let confined = os::sandbox::start(policy, command, stdio, marks)?;
     note(&attempt.init_file(), confined.init);
     Ok((confined.main, confined.reports))
 }

@@ -7,20 +7,20 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use nix::libc;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
+use rustix::process::WaitOptions;
 
 use super::child::{Child, Output};
 use super::feed::Feed;
 use crate::attempt::{self, Attempt, Interrupt, Outcome, Owner, Stream};
 use crate::bell::{self, Bell};
 use crate::channel::Door;
-use crate::linux::{self, Blocking, Reaped, bubblewrap};
-use crate::linux::{SfdFlags, SignalFd, ppoll};
 use crate::lock::Claim;
 use crate::log::Log;
+use crate::os::{self, Signals};
+use crate::reap::{self, Reaped};
 use crate::watchdog::Watchdog;
 
 /// What a pipe holds, unless its writer enlarges it.
@@ -33,7 +33,7 @@ const SLOW_TICK: Duration = Duration::from_millis(500);
 const DRAIN: Duration = Duration::from_millis(250);
 
 pub struct Events {
-    signals: SignalFd,
+    signals: Signals,
     bell: Option<Bell>,
     owner: Option<Owner>,
     watchdog: Option<Watchdog>,
@@ -49,6 +49,8 @@ pub struct Events {
     door: Option<Door>,
     outcome: Option<Outcome>,
     has_children: bool,
+    /// There may be orphans of the attempt that are not this process's children, and they have not been swept.
+    may_have_orphans: bool,
     outputs: Vec<Output>,
     buffer: Vec<u8>,
     last_output: Instant,
@@ -68,7 +70,7 @@ impl Events {
         let mask = signals();
         mask.thread_block()?;
         Ok(Events {
-            signals: SignalFd::with_flags(&mask, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+            signals: Signals::catch(&mask)?,
             bell,
             watchdog: owner.clone().map(Watchdog::begin).transpose()?,
             stop_file: owner.is_none().then(|| attempt.stop_file()),
@@ -83,6 +85,7 @@ impl Events {
             door: None,
             outcome: None,
             has_children: false,
+            may_have_orphans: false,
             outputs: Vec::new(),
             buffer: vec![0; CHUNK],
             last_output: Instant::now(),
@@ -97,6 +100,7 @@ impl Events {
         self.reports = child.reports.inspect(|reports| _ = reports.set_nonblocking(true));
         self.door = child.door;
         self.has_children = true;
+        self.may_have_orphans = !os::ADOPTS_ORPHANS;
         self.outputs = child.outputs.into();
         self.feed = child.feed;
         self.input = child.input;
@@ -122,8 +126,8 @@ impl Events {
             [pipe(0), pipe(1), Some(self.signals.as_fd()), self.bell.as_ref().map(Bell::as_fd), alarm, reports, door];
         let mut polled: Vec<PollFd> = sources.iter().flatten().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         polled.extend(self.feed.as_ref().and_then(Feed::busy_pipe).map(|fd| PollFd::new(fd, PollFlags::POLLOUT)));
-        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
-        let _ = ppoll(&mut polled, timeout, None);
+        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        self.signals.poll(&mut polled, timeout);
         let mut results = polled.iter().map(|fd| fd.any() == Some(true));
         let [stdout, stderr, signal, bell, alarm, report, knock] =
             sources.map(|fd| fd.is_some() && results.next() == Some(true));
@@ -193,13 +197,11 @@ impl Events {
     }
 
     fn read_signals(&mut self) {
-        while let Ok(Some(signal)) = self.signals.read_signal() {
-            if signal.ssi_signo != libc::SIGCHLD as u32 {
-                self.interrupt.get_or_insert(Interrupt::Terminated);
-            }
+        if self.signals.take().iter().any(|&signal| signal != Signal::SIGCHLD) {
+            self.interrupt.get_or_insert(Interrupt::Terminated);
         }
         loop {
-            match linux::reap_any(Blocking::No) {
+            match reap::any(WaitOptions::NOHANG) {
                 Ok(Some(Reaped { pid, code, signal })) => {
                     if self.main.take_if(|main| *main == pid).is_some() {
                         self.outcome = code.map(Outcome::Code).or(signal.map(Outcome::Signal));
@@ -209,7 +211,7 @@ impl Events {
                 other => break self.has_children = other.is_ok(),
             }
         }
-        if let Some(ended) = self.reports.as_ref().and_then(bubblewrap::ending) {
+        if let Some(ended) = self.reports.as_ref().and_then(os::sandbox::ending) {
             self.outcome = Some(ended.outcome);
             self.ignored_input = ended.ignored_input;
             self.reports = None;
@@ -268,7 +270,7 @@ impl Events {
 
     /// Whether a finished keeper still has a reason to live.
     pub fn is_needed(&self) -> bool {
-        let kept_processes = self.has_children && self.has_open_pipes();
+        let kept_processes = self.may_have_processes() && self.has_open_pipes();
         let is_watchdog = self.watchdog.as_ref().is_some_and(Watchdog::can_bring_owner);
         self.interrupt != Some(Interrupt::Terminated) && (is_watchdog || kept_processes)
     }
@@ -315,8 +317,14 @@ impl Events {
         self.last_output
     }
 
-    pub fn has_children(&self) -> bool {
-        self.has_children
+    /// A subreaper with no children has no descendants. Any other keeper has to search for them.
+    pub fn may_have_processes(&self) -> bool {
+        self.has_children || self.may_have_orphans
+    }
+
+    /// Notes that the attempt's orphans have been ended.
+    pub fn forget_orphans(&mut self) {
+        self.may_have_orphans = false;
     }
 
     pub fn has_open_pipes(&self) -> bool {

@@ -12,11 +12,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use self::events::Events;
-use crate::attempt::{Attempt, Exit, Interrupt, Job, Outcome, Started};
+use crate::attempt::{self, Attempt, Exit, Interrupt, Job, Outcome, Started};
 use crate::bell::Bell;
-use crate::linux;
 use crate::lock::Lock;
 use crate::log::Log;
+use crate::os::{self, Process, Stat};
 use crate::spawn::Handed;
 use crate::sweep::{self, Sweep};
 use crate::{crash, durable, now, overflow};
@@ -53,7 +53,7 @@ pub fn run_here(attempt: &Attempt, (lock, bell): (Lock, Bell)) -> io::Result<()>
 
 /// `None` if it was stopped before it began.
 fn keep(attempt: &Attempt, job: &Job, lock: Lock, bell: Option<Bell>) -> io::Result<Option<Events>> {
-    linux::adopt_orphans()?;
+    os::adopt_orphans()?;
     let mut events = Events::new(attempt, job.owner.clone(), bell)?;
     if events.take_interrupt_now().is_some() {
         return Ok(None);
@@ -87,7 +87,7 @@ fn keep(attempt: &Attempt, job: &Job, lock: Lock, bell: Option<Bell>) -> io::Res
             exit.interrupt = wait_for_main(&mut events, job);
             exit.printed_before_interrupt = exit.interrupt.and(events.printed());
             if exit.interrupt.is_some() || !job.keep_processes {
-                let sweep = end_processes(&mut events, job, exit.interrupt.is_none());
+                let sweep = end_processes(&mut events, job, main, exit.interrupt.is_none());
                 (exit.swept, exit.unkillable) = (sweep.swept(Some(main)), sweep.left());
             }
             events.drain();
@@ -111,7 +111,7 @@ fn keep(attempt: &Attempt, job: &Job, lock: Lock, bell: Option<Bell>) -> io::Res
 /// Records that the attempt began. Creation is exclusive, so of two keepers only one runs it.
 fn claim(attempt: &Attempt, job: &Job, at: u64) -> io::Result<()> {
     let started =
-        Started { at, boot_id: linux::boot_id()?, keeper_pid: std::process::id() as i32, token: job.token.clone() };
+        Started { at, boot_id: os::boot_id()?, keeper_pid: std::process::id() as i32, token: job.token.clone() };
     let path = attempt.started_file();
     let mut file = durable::private().create_new(true).open(&path).map_err(durable::at(&path))?;
     let synced = file
@@ -156,32 +156,44 @@ fn wait_for_main(events: &mut Events, job: &Job) -> Option<Interrupt> {
 }
 
 /// Ends every descendant, reading their output all the while.
-fn end_processes(events: &mut Events, job: &Job, courteous: bool) -> Sweep {
+fn end_processes(events: &mut Events, job: &Job, main: Process, courteous: bool) -> Sweep {
     let until = Instant::now() + COURTESY;
-    while courteous && events.has_children() && events.has_open_pipes() && Instant::now() < until {
+    while courteous && events.may_have_processes() && events.has_open_pipes() && Instant::now() < until {
         events.wait(Some(until));
     }
     let mut sweep = Sweep::new(Duration::from_millis(job.grace_ms));
     let mut empty_scans = 0;
-    // A subreaper with no children has no descendants, which spares the common case a scan. One
-    // that only has spared children scans twice, since a scan can miss a process that forks and exits.
-    while events.has_children() && empty_scans < 2 {
+    // A scan can miss a process that forks and exits, so it takes two to be sure that none is left.
+    while events.may_have_processes() && empty_scans < 2 {
         let began = Instant::now();
-        if sweep.pass(&sweep::descendants(|_| true)) {
+        if sweep.pass(&processes_of(job, main, &sweep)) {
             empty_scans += 1;
             continue;
         }
         empty_scans = 0;
         // Where a scan is slow, the signalled need the time more.
         let until = Instant::now() + (4 * began.elapsed()).clamp(sweep::RESCAN, SLOWEST_RESCAN);
-        while events.has_children() && Instant::now() < until {
+        while events.may_have_processes() && Instant::now() < until {
             events.wait(Some(until));
         }
     }
-    if !events.has_children() {
+    if !events.may_have_processes() {
         sweep.pass(&[]);
     }
+    events.forget_orphans();
     sweep
+}
+
+/// The live processes of the attempt whose main process is or was `main`.
+fn processes_of(job: &Job, main: Process, sweep: &Sweep) -> Vec<Process> {
+    if os::ADOPTS_ORPHANS {
+        return sweep::descendants(|_| true);
+    }
+    let own = std::process::id().cast_signed();
+    let is_root = |found: &Stat| {
+        found.parent == own || found.session == main.pid || found.is_marked || sweep.has_signalled(found.process)
+    };
+    sweep::below(Some(&attempt::mark(&job.token)), is_root)
 }
 
 /// Publishes `exit.json`, waiting if need be for room on the disk, or for its directory to come back.

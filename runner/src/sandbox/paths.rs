@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
 
-use crate::{durable, linux};
+use crate::{durable, os};
 
 /// `path` with no link in it, as far as it exists.
 pub fn real(path: &Path) -> PathBuf {
@@ -16,7 +16,7 @@ pub fn real(path: &Path) -> PathBuf {
 }
 
 /// Opens the folder `inner` of `top`, and makes what is missing of it. Below `top` it follows no link,
-/// whatever a confined process does there meanwhile. [`linux::path_of`] then leads to it.
+/// whatever a confined process does there meanwhile. [`os::path_of`] then leads to it.
 pub fn enter(top: &Path, inner: &Path, mode: u32) -> io::Result<File> {
     let mut dir = File::open(top).map_err(durable::at(top))?;
     let mut reached = top.to_owned();
@@ -25,7 +25,7 @@ pub fn enter(top: &Path, inner: &Path, mode: u32) -> io::Result<File> {
         let refusal =
             || io::Error::other(format!("{} is a link, or is no folder within {}", reached.display(), top.display()));
         let Component::Normal(name) = part else { return Err(refusal()) };
-        let next = linux::path_of(&dir).join(name);
+        let next = os::path_of(&dir)?.join(name);
         match DirBuilder::new().mode(mode).create(&next) {
             Ok(()) => dir.sync_all()?,
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::paths::real;
 use crate::durable;
 
+/// The program that enforces a policy: bubblewrap.
+pub const PROGRAM: &str = "bwrap";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Access {

@@ -13,7 +13,7 @@ use runner::attempt::Attempt;
 use runner::environ::{self, Environ};
 use runner::lock::Lock;
 use runner::spawn::Role;
-use runner::{crash, durable, linux, resources};
+use runner::{crash, durable, os, resources};
 
 use super::failure::{self, FailureKind};
 use crate::model::backend::SlurmRequest;
@@ -200,7 +200,7 @@ impl Client {
 
     /// A copy of this program in the state directory, which nodes can see and an upgrade leaves alone.
     fn shared_program(&self) -> io::Result<PathBuf> {
-        let mut own = File::open(linux::OWN_PROGRAM)?;
+        let mut own = File::open(os::own_program()?)?;
         let stamp = own.metadata()?;
         let path = self.cache.join(format!(
             "keeper-{}-{}-{}.{}",

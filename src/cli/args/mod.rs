@@ -324,12 +324,15 @@ pub enum Command {
     /// Print a crontab line that reconciles every minute
     #[command(after_help = examples!("cohort cron --install", "cohort cron --systemd"))]
     Cron {
-        /// Add it to your crontab, with a line for reboots
-        #[arg(long, conflicts_with = "systemd")]
+        /// Add it to your crontab, with a line for reboots; on macOS, install a launchd agent
+        #[arg(long, conflicts_with_all = ["systemd", "launchd"])]
         install: bool,
         /// Print systemd user units instead
-        #[arg(long)]
+        #[arg(long, conflicts_with = "launchd")]
         systemd: bool,
+        /// Print a launchd agent instead
+        #[arg(long)]
+        launchd: bool,
     },
 
     /// Show pools, or set a limit

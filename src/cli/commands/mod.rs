@@ -19,6 +19,7 @@ use crate::catalog::chain::Chain;
 use crate::model::error::{Error, Result};
 use crate::model::result::RunResult;
 use crate::model::status::Status;
+use crate::ops::cron;
 use crate::ops::query::list::Filter;
 use crate::ops::{self, Context};
 use crate::store::RunDir;
@@ -131,7 +132,10 @@ pub fn execute(context: &Context, command: Command, out: &mut Output) -> Result<
             if format.json { out.json(&serde_json::json!({"url": url})) } else { out.text(format_args!("{url}\n")) }?;
             out.flush()
         }),
-        Command::Cron { install, systemd } => upkeep::cron(context, install, systemd, out),
+        Command::Cron { install: true, .. } => upkeep::install_reconciler(context, out),
+        Command::Cron { systemd: true, .. } => out.text(cron::systemd::units(context)?),
+        Command::Cron { launchd: true, .. } => out.text(cron::launchd::agent(context)?),
+        Command::Cron { .. } => out.text(cron::crontab::line(context)? + "\n"),
         Command::Gc { older_than, dry_run, format } => {
             upkeep::collect_garbage(context, older_than, dry_run, format, out)
         }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use runner::os::{self, System};
+
 use crate::cli::args::Format;
 use crate::cli::output::Output;
 use crate::model::Millis;
@@ -45,15 +47,18 @@ pub fn watch(context: &Context, interval: Option<Millis>, format: Format, out: &
     })
 }
 
-pub fn cron(context: &Context, install: bool, systemd: bool, out: &mut Output) -> Result<()> {
-    if systemd {
-        out.text(cron::systemd_units(context)?)
-    } else if install {
-        let (lines, changed) = cron::install(context)?;
-        out.say(if changed { "added to your crontab:" } else { "already in your crontab:" });
-        out.text(lines)
-    } else {
-        out.text(cron::line(context)? + "\n")
+pub fn install_reconciler(context: &Context, out: &mut Output) -> Result<()> {
+    match os::SYSTEM {
+        System::Linux => {
+            let (lines, changed) = cron::crontab::install(context)?;
+            out.say(if changed { "added to your crontab:" } else { "already in your crontab:" });
+            out.text(lines)
+        }
+        System::PortableLinux | System::MacOs => {
+            let (file, changed) = cron::launchd::install(context)?;
+            out.say(if changed { "launchd has loaded:" } else { "already loaded by launchd:" });
+            out.text(format!("{}\n", file.display()))
+        }
     }
 }
 

@@ -36,11 +36,23 @@ pub struct Planned {
 pub fn branch(git: &Git, asked: Option<&str>) -> Result<String> {
     version::check(git).map_err(|error| Error::from(error).hint("install a current git"))?;
     match asked {
-        Some(name) => Ok(name.trim_start_matches("refs/heads/").to_owned()),
+        Some(name) => as_spelled(git, name.trim_start_matches("refs/heads/")),
         None => land::current_branch(git)?.ok_or_else(|| {
             Error::new("HEAD is detached, so there is no branch to land on")
                 .hint(hint!["switch to one, or name it with ", SpecOption::Onto])
         }),
+    }
+}
+
+/// Where the filesystem ignores case, git would take `Main` for the branch `main`, but not for the one that is checked out.
+/// Elsewhere the two branches could be made, and would trouble whoever fetches them on such a filesystem.
+fn as_spelled(git: &Git, name: &str) -> Result<String> {
+    let listed = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"])?;
+    let alike = listed.lines().find(|other| other.to_lowercase() == name.to_lowercase());
+    match alike.filter(|_| !listed.lines().any(|other| other == name)) {
+        Some(other) => Err(Error::new(format!("`{name}` differs only in case from the branch {other}"))
+            .hint(format!("write {other}, or choose another name"))),
+        None => Ok(name.to_owned()),
     }
 }
 

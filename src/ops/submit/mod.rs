@@ -44,7 +44,7 @@ pub mod worktrees;
 
 pub use self::caps::{NamedCap, check_caps};
 pub use self::commit::{Seed, Submitted, commit_one};
-pub use self::plan::{PROCESS_CONTROL_HINT, Preview};
+pub use self::plan::Preview;
 pub use self::prepare::{check, prepare, prepare_with};
 use self::selection::{BusyTasks, Selection, Source, Summary};
 pub use self::validate::{check_backend, directory};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use runner::linux;
+use runner::os;
 use serde_json::json;
 
 use super::followers;
@@ -32,8 +32,6 @@ use crate::model::work::Dependency;
 use crate::model::work::{LandingStep, Work};
 use crate::ops::Context;
 use crate::reconcile::site;
-
-pub const PROCESS_CONTROL_HINT: &str = "run cohort where /proc is mounted and no seccomp filter refuses pidfds";
 
 /// How many characters of its instruction a fork's label has.
 const INSTRUCTION_SHOWN: usize = 60;
@@ -230,7 +228,7 @@ impl Prepared {
 
     /// Makes the state directory ready, and records the checkout unless the worktrees start from another commit.
     pub fn settle(mut self, context: &Context) -> Result<Settled> {
-        linux::check_process_control().map_err(|error| Error::new(error).hint(PROCESS_CONTROL_HINT))?;
+        os::check_process_control().map_err(|error| Error::new(error).hint(os::PROCESS_CONTROL_HINT))?;
         context.prepare_home()?;
         self.site = site::here(&context.home)?;
         if let Some((landing, trees)) = self.landing.as_ref().zip(self.worktrees.as_ref()) {

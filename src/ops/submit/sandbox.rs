@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use runner::attempt::Outcome;
-use runner::linux::bubblewrap::{HOW_TO_INSTALL, SetupError};
 use runner::program;
-use runner::sandbox::{self, Access, Command, SandboxPolicy, real};
+use runner::sandbox::{self, Access, Command, HOW_TO_INSTALL, SandboxPolicy, SetupError, real};
 
 use super::hidden;
 use crate::backend::sandbox::{ConfinedProcess, SETTINGS};
@@ -27,6 +26,7 @@ use crate::worktree::{Git, checkout};
 
 /// Finds bubblewrap, and starts a process with it and with each kind of mount that a step gets.
 pub fn try_out(context: &Context) -> Result<PathBuf> {
+    sandbox::check_support().map_err(with_fix)?;
     let program = find(context)?;
     let argv = ["sh", "-c", ""].map(Into::into).into();
     let command = Command { program: Some("/bin/sh".into()), argv, cwd: "/".into(), ..Command::default() };
@@ -39,10 +39,14 @@ pub fn try_out(context: &Context) -> Result<PathBuf> {
     match sandbox::run(&policy, command, [None; 3], Some(Duration::from_secs(60))) {
         Ok(Some(Outcome::Code(0))) => Ok(program),
         Ok(outcome) => Err(Error::new(format!("a trial of the sandbox ended with {outcome:?}"))),
-        Err(error) => Err(match error.downcast::<SetupError>() {
-            Ok(SetupError { message, fix }) => Error::new(message).hint(fix),
-            Err(error) => error.into(),
-        }),
+        Err(error) => Err(with_fix(error)),
+    }
+}
+
+fn with_fix(error: std::io::Error) -> Error {
+    match error.downcast::<SetupError>() {
+        Ok(SetupError { message, fix }) => Error::new(message).hint(fix),
+        Err(error) => error.into(),
     }
 }
 
@@ -82,7 +86,7 @@ pub fn plan(
 
     let is_all_remote =
         confined.iter().all(|(task, _)| task.options.backend.is_remote() && task.options.tree.is_none());
-    let found = if is_all_remote {
+    let found = if is_all_remote && sandbox::check_support().is_ok() {
         find(context).or_else(|_| Ok(Path::new("/usr/bin").join(sandbox::PROGRAM)))
     } else {
         try_out(context)

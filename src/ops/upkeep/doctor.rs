@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
+use runner::os::{self, System};
 use serde::Serialize;
 
 use crate::forge::Gh;
@@ -64,7 +65,8 @@ fn amiss(name: &str, level: Level, detail: impl ToString, fix: impl ToString) ->
 
 /// With `live`, each runtime is sent a prompt.
 pub fn examine(context: &Context, live: bool) -> Vec<Check> {
-    let mut checks = vec![state_directory(context), free_space(context), processes(), git(context)];
+    let mut checks = Vec::from_iter(system());
+    checks.extend([state_directory(context), free_space(context), processes(), git(context)]);
     let mut in_effect = Vec::new();
     match context.settings() {
         Ok(settings) => {
@@ -91,6 +93,21 @@ pub fn examine(context: &Context, live: bool) -> Vec<Check> {
     checks.push(reboot(context));
     checks.extend(in_effect);
     checks
+}
+
+/// `None` on Linux, where the whole test suite has run.
+fn system() -> Option<Check> {
+    let detail = match os::SYSTEM {
+        System::Linux => return None,
+        System::PortableLinux => "this is the build for macOS, compiled for Linux in order to test it",
+        System::MacOs => "this is the build for macOS",
+    };
+    Some(amiss(
+        "system",
+        Level::Warning,
+        format!("{detail}; it is type-checked for macOS, and has never been run on a Mac"),
+        "`cohort docs macos` says what is weaker there",
+    ))
 }
 
 fn project_file(found: &Result<(Project, Option<Error>), Error>) -> Check {
@@ -123,7 +140,7 @@ fn state_directory(context: &Context) -> Check {
     let foreign = root.metadata().is_ok_and(|found| found.uid() != nix::unistd::geteuid().as_raw());
     if !nearest.is_dir() || access(nearest, AccessFlags::W_OK | AccessFlags::X_OK).is_err() || foreign {
         amiss(name, Level::Error, format!("{} cannot be written", root.display()), elsewhere)
-    } else if runner::linux::is_in_memory(nearest) {
+    } else if os::is_in_memory(nearest) {
         amiss(
             name,
             Level::Warning,
@@ -153,9 +170,9 @@ fn free_space(context: &Context) -> Check {
 }
 
 fn processes() -> Check {
-    match runner::linux::check_process_control() {
+    match os::check_process_control() {
         Ok(()) => fine("processes", "they can be found and ended"),
-        Err(error) => amiss("processes", Level::Error, error, submit::PROCESS_CONTROL_HINT),
+        Err(error) => amiss("processes", Level::Error, error, os::PROCESS_CONTROL_HINT),
     }
 }
 

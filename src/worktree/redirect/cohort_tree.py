@@ -348,7 +348,15 @@ def _arguments() -> "list[str]":
     # sys.argv lacks the name of the module that -m runs.
     if hasattr(sys, "orig_argv"):
         return sys.orig_argv
-    return "\n".join(_lines("/proc/self/cmdline")).split("\0")
+    # Before Python 3.10 only the C API has them, and ctypes is slow to load.
+    if hasattr(sys, "argv") and not {"install", "develop"} & set(sys.argv):
+        return sys.argv
+    import ctypes
+
+    count = ctypes.c_int()
+    words = ctypes.POINTER(ctypes.c_wchar_p)()
+    ctypes.pythonapi.Py_GetArgcArgv(ctypes.byref(count), ctypes.byref(words))
+    return [str(words[index]) for index in range(count.value)]
 
 
 def _installs_worktree(words: "Sequence[str]") -> bool:

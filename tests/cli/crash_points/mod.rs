@@ -84,6 +84,9 @@ const COMMON_POINTS: [&str; 4] = ["store.facts", "control.", "talk.", "spare."];
 /// How the names of the points start that only [`trees::a_sandbox`] reaches.
 const SANDBOX_POINTS: [&str; 2] = ["loan.", "keeper.serve"];
 
+/// How the names of the points start that the suite with a cluster, the follower's test and `portable` reach.
+const POINTS_OF_OTHER_TESTS: [&str; 4] = ["slurm.", "follow.", "launchd.", "supervisor.awake"];
+
 /// One kill: at the `nth` pass of `point`.
 struct Case {
     scenario: &'static Scenario,
@@ -163,10 +166,10 @@ fn play_all(cases: Vec<Case>) -> BTreeSet<String> {
 
 #[test]
 fn a_kill_at_any_point_breaks_no_promise() {
-    let has_bubblewrap = which::which("bwrap").is_ok();
     let only = std::env::var("CRASH_SCENARIO").ok();
     let mut scenarios: Vec<&Scenario> = SCENARIOS.iter().collect();
-    scenarios.retain(|scenario| has_bubblewrap || scenario.name != "a_sandbox");
+    scenarios.retain(|scenario| has_sandbox() || scenario.name != "a_sandbox");
+    scenarios.retain(|scenario| !(IS_PORTABLE && scenario.name == "a_spare"));
     scenarios.retain(|scenario| only.as_ref().is_none_or(|name| name == scenario.name));
     let wanted = std::env::var("CRASH_POINTS").unwrap_or_default();
     let cases = cases(&scenarios, &wanted.split(',').collect::<Vec<_>>());
@@ -179,10 +182,12 @@ fn a_kill_at_any_point_breaks_no_promise() {
         return;
     }
     let mut points = points_in_the_source();
-    // The suite that has a cluster covers the first, and the test below the second.
-    points.retain(|point| !point.starts_with("slurm.") && !point.starts_with("follow."));
-    if !has_bubblewrap {
-        say_skipped(&format!("the crash points {SANDBOX_POINTS:?}, since bubblewrap is not installed"));
+    points.retain(|point| !POINTS_OF_OTHER_TESTS.iter().any(|start| point.starts_with(start)));
+    killed.retain(|point| !POINTS_OF_OTHER_TESTS.iter().any(|start| point.starts_with(start)));
+    // That build keeps no spare trees.
+    points.retain(|point| !(IS_PORTABLE && point.starts_with("spare.")));
+    if !has_sandbox() {
+        say_skipped(&format!("the crash points {SANDBOX_POINTS:?}, since there is no sandbox here"));
         let is_checked = |point: &String| !SANDBOX_POINTS.iter().any(|start| point.starts_with(start));
         points.retain(is_checked);
         killed.retain(is_checked);

@@ -158,7 +158,7 @@ pub fn an_older_run(world: &World) {
 }
 
 pub fn deaths(world: &World) {
-    world.program("supervisor", "#!/bin/sh\nfor p in /proc/[0-9]*; do grep -qsaP \"__supervise\\x00.*\\x00$COHORT_RUN_ID\" $p/cmdline && echo ${p#/proc/}; done\n");
+    world.program("supervisor", "#!/bin/sh\npgrep -f \"^cohort __supervise .* $COHORT_RUN_ID\"\n");
     let steps = r#"
 - run: work true; kill -9 $(supervisor); until [ -n "$(supervisor)" ]; do sleep 0.01; done; mark replaced
 - run: work sh -c "[ $COHORT_ATTEMPT != 1 ] || { kill -9 $PPID; sleep 1000; }""#;

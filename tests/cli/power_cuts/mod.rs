@@ -6,6 +6,7 @@
 mod backlog;
 mod chains;
 mod disk;
+mod follower;
 mod landing;
 mod migration;
 mod oracle;

@@ -103,7 +103,6 @@ fn storm(supervisors_only: bool) {
     world.cohort("schedule add n --cron '0 0 0 1 1 * 2999' --env WORLD -- --retries 9 -- work").ok();
     let mut firings = 0;
     let mut undecided = Vec::<String>::new();
-    let has_bubblewrap = which::which("bwrap").is_ok();
     let (mut all, mut going, mut kills, mut landings) = (Vec::new(), Vec::<String>::new(), 0, 0);
     while kills < wanted {
         for id in undecided.extract_if(.., |id| world.status(id)["state"] == "complete") {
@@ -155,7 +154,7 @@ fn storm(supervisors_only: bool) {
             let (steps, output) = CHAINS[random.usize(..CHAINS.len())];
             let retries = if random.bool() { "--retries 2" } else { "" };
             // The stand-ins for agents are in the source tree, which a sandbox may not show.
-            let sandbox = if random.usize(..3) == 0 && has_bubblewrap && !steps.contains("agent") { OPEN } else { "" };
+            let sandbox = if random.usize(..3) == 0 && has_sandbox() && !steps.contains("agent") { OPEN } else { "" };
             let id = world.chain(steps, &format!("{retries} {sandbox}"));
             going.push(id.clone());
             all.push((id, Some(output)));

@@ -16,5 +16,5 @@ fn is_near_giving_up(world: &World, id: &str) -> bool {
 
 /// A child that was caught before its `exec` has by now become something else.
 fn is_still(pid: i32, arguments: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default().replace('\0', " ") == arguments
+    processes::arguments(pid) == arguments
 }

@@ -77,7 +77,7 @@ impl Deref for Project {
 impl Project {
     fn new(is_confined: bool) -> Project {
         let mut world = live();
-        world.set("TEST_MOUNTS", fs::read_link("/proc/self/ns/mnt").unwrap().display());
+        world.set("TEST_MOUNTS", fs::read_link("/proc/self/ns/mnt").unwrap_or_default().display());
         world.program("probe", PROBE);
         world.program("check", CHECK);
         world.repository(&[("a", "1\n")]);

@@ -1,5 +1,6 @@
-//! Has bubblewrap set up a sandbox, and starts an [`init`] in it.
+//! Has bubblewrap set up a sandbox, and starts an [`init`](super::init) in it.
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -14,33 +15,29 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use super::Process;
-use super::init::{self, Ended, Orders, Report};
+use super::init::{Orders, Report};
 use crate::attempt::Outcome;
 use crate::durable::{self, optional};
 use crate::environ::Environ;
-use crate::sandbox::command::Command;
-use crate::sandbox::policy::{Access, Place, SandboxPolicy};
+use crate::os::linux::{files, processes};
+use crate::os::types::Process;
+use crate::role::INIT_SUBCOMMAND;
+use crate::sandbox::command::{Command, Confined, Ended};
+use crate::sandbox::error::{HOW_TO_INSTALL, refusal};
+use crate::sandbox::policy::{Access, PROGRAM, Place, SandboxPolicy};
 use crate::spawn::{self, Stdio};
 
-pub const PROGRAM: &str = "bwrap";
-
-pub const HOW_TO_INSTALL: &str = "install the package `bubblewrap`, with apt, dnf, pacman or zypper";
-
-/// A confined process that has started.
-pub(crate) struct Confined {
-    pub init: Process,
-    pub main: Process,
-    /// It becomes readable when the main process has ended; see [`outcome`].
-    pub reports: UnixStream,
+/// Whether this build has a sandbox at all.
+pub fn check_support() -> io::Result<()> {
+    Ok(())
 }
 
 /// Starts `command` for a subreaper, whose child the init becomes. What the main process leaves running goes on.
-pub(crate) fn start(policy: &SandboxPolicy, command: Command, stdio: Stdio, marks: &Environ) -> io::Result<Confined> {
+pub fn start(policy: &SandboxPolicy, command: Command, stdio: Stdio, marks: &Environ) -> io::Result<Confined> {
     let (bubblewrap, reports) = launch(policy, command, stdio, marks, true)?;
-    let first = |parent: i32| super::children(parent).first().map(|stat| stat.process);
+    let first = |parent: i32| children(parent).first().copied();
     // A quick command is gone by now.
-    let init = first(bubblewrap.as_raw()).unwrap_or(Process { pid: bubblewrap.as_raw(), start_ticks: 0 });
+    let init = first(bubblewrap.as_raw()).unwrap_or(Process { pid: bubblewrap.as_raw(), start_time: 0 });
     let main = first(init.pid).unwrap_or(init);
     // It would only wait.
     end(bubblewrap);
@@ -57,13 +54,13 @@ pub fn run(
     let (bubblewrap, reports) = launch(policy, command, stdio, &Environ::new(), false)?;
     let outcome = reports.set_read_timeout(timeout).ok().and_then(|()| ending(&reports)).map(|ended| ended.outcome);
     // The kernel ends the init only after all the others, and bubblewrap waits for that.
-    super::children(bubblewrap.as_raw()).iter().for_each(|init| init.process.signal(Signal::SIGKILL));
+    children(bubblewrap.as_raw()).into_iter().for_each(|init| processes::signal(init, Signal::SIGKILL));
     let _ = waitpid(bubblewrap, None);
     Ok(outcome)
 }
 
 /// How the main process ended. `None` if the read timed out or would block.
-pub(crate) fn ending(reports: &UnixStream) -> Option<Ended> {
+pub fn ending(reports: &UnixStream) -> Option<Ended> {
     match Report::read(reports).ok()? {
         Ok(Report::Ended(ended)) => Some(ended),
         // Only KILL ends an init, and that takes all the others with it.
@@ -71,6 +68,16 @@ pub(crate) fn ending(reports: &UnixStream) -> Option<Ended> {
             Some(Ended { outcome: Outcome::Signal(Signal::SIGKILL as i32), ignored_input: false })
         }
     }
+}
+
+fn children(pid: i32) -> Vec<Process> {
+    let candidates = processes::children(pid).unwrap_or_else(|| processes::processes(None));
+    candidates.iter().filter(|stat| stat.parent == pid).map(|stat| stat.process).collect()
+}
+
+/// A handle on what is at `path`, which needs no right to read it.
+fn handle(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(nix::libc::O_PATH).open(path)
 }
 
 fn end(bubblewrap: Pid) {
@@ -96,8 +103,8 @@ fn launch(
     arguments.add((!lingers).then_some("--die-with-parent"));
     arguments.add(["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--chdir", "/"]);
     arguments.mount(policy)?;
-    let own = super::handle(Path::new(super::OWN_PROGRAM))?;
-    arguments.add([super::path_of(&own).as_os_str(), init::SUBCOMMAND.as_ref()]);
+    let own = handle(&processes::own_program()?)?;
+    arguments.add([files::path_of(&own)?.as_os_str(), INIT_SUBCOMMAND.as_ref()]);
 
     let streams = stdio.map(|stream| stream.map(|stream| stream.try_clone_to_owned()).transpose());
     let streams: Vec<Option<OwnedFd>> = streams.into_iter().collect::<io::Result<_>>()?;
@@ -141,25 +148,6 @@ fn launch(
     };
     end(pid);
     Err(error)
-}
-
-/// Why the sandbox could not be set up, and what to do about it. It travels inside an [`io::Error`].
-#[derive(Debug)]
-pub struct SetupError {
-    pub message: String,
-    pub fix: String,
-}
-
-impl std::fmt::Display for SetupError {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{}; {}", self.message, self.fix)
-    }
-}
-
-impl std::error::Error for SetupError {}
-
-fn refusal(cause: &str, fix: &str) -> io::Error {
-    io::Error::other(SetupError { message: format!("the sandbox could not be set up: {cause}"), fix: fix.into() })
 }
 
 /// What to do on this system about bubblewrap's complaint.
@@ -214,8 +202,8 @@ impl Arguments {
 
     /// By descriptor, so that what was checked is what is mounted.
     fn bind(&mut self, option: &str, source: &Path, path: &Path) -> io::Result<()> {
-        let file = super::handle(source).map_err(durable::at(source))?;
-        if fs::read_link(super::path_of(&file))? != source {
+        let file = handle(source).map_err(durable::at(source))?;
+        if fs::read_link(files::path_of(&file)?)? != source {
             let cause = format!("a link has taken the place of {}, or of a folder above it", source.display());
             return Err(refusal(&cause, "see where it leads, and remove it"));
         }

@@ -10,14 +10,14 @@ use std::path::Path;
 use landlock::{Ruleset, RulesetAttr, RulesetError, Scope};
 use nix::libc;
 use nix::sys::prctl;
+use rustix::process::WaitOptions;
 use serde::{Deserialize, Serialize};
 
-use super::Blocking;
 use crate::attempt::Outcome;
 use crate::environ::Environ;
-pub use crate::role::INIT_SUBCOMMAND as SUBCOMMAND;
-use crate::sandbox::command::Command;
-use crate::{durable, program, resources, spawn};
+use crate::os::linux::processes;
+use crate::sandbox::command::{Command, Ended};
+use crate::{durable, program, reap, resources, spawn};
 
 /// All of its stdin, which is a socket.
 #[derive(Serialize, Deserialize)]
@@ -34,13 +34,6 @@ pub(super) struct Orders {
 pub(super) enum Report {
     Started,
     Ended(Ended),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Ended {
-    pub outcome: Outcome,
-    /// Nothing was read of the file that was its stdin.
-    pub ignored_input: bool,
 }
 
 impl Report {
@@ -80,7 +73,7 @@ pub fn run() -> io::Result<()> {
     };
     Report::Started.send();
     loop {
-        match super::reap_any(Blocking::Yes) {
+        match reap::any(WaitOptions::empty()) {
             Ok(Some(child)) if child.pid == main => {
                 let outcome = child.code.map(Outcome::Code).or(child.signal.map(Outcome::Signal));
                 let ignored_input = stdin.as_ref().is_some_and(durable::is_unread);
@@ -106,7 +99,7 @@ fn start(command: Command, stdio: [Option<RawFd>; 3]) -> io::Result<(i32, Option
     let [stdin, stdout, stderr] = stdio.map(|stream| stream.map(|stream| unsafe { OwnedFd::from_raw_fd(stream) }));
     // The others are of the same user, and could otherwise trace this one or open its descriptors.
     prctl::set_dumpable(false)?;
-    super::set_name();
+    processes::set_name();
     block_abstract_sockets().map_err(|error| {
         io::Error::other(format!("the sandbox could not be set up: Landlock failed to block abstract sockets: {error}"))
     })?;

@@ -1,27 +1,12 @@
-//! Has the system run the reconciler: after a reboot, nothing else would.
+//! Runs the reconciler from the user's crontab.
 
 use std::io::Write;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
+use super::paths::paths;
 use crate::model::error::{Error, Result};
 use crate::model::text;
 use crate::ops::Context;
-
-pub const SERVICE: &str = "cohort-reconcile.service";
-pub const TIMER: &str = "cohort-reconcile.timer";
-
-/// The state directory, the settings file and this program.
-fn paths(context: &Context) -> Result<[&str; 3]> {
-    fn plain(path: &Path) -> Result<&str> {
-        let text = path.to_str().filter(|text| !text.contains(char::is_control));
-        text.ok_or_else(|| {
-            Error::new(format!("the path {path:?} cannot be written on one line"))
-                .hint("move it to a path without control characters")
-        })
-    }
-    Ok([plain(context.home.root())?, plain(&context.settings_file)?, plain(&context.program)?])
-}
 
 /// Quotes for cron and for the shell behind it.
 ///
@@ -74,22 +59,7 @@ fn read_crontab(context: &Context) -> Result<Vec<u8>> {
     }
 }
 
-/// Whether a `reconcile --watch` is running.
-pub fn is_watched(context: &Context) -> bool {
-    runner::lock::Claim::exists(&context.home.watched_file())
-}
-
-/// What has the reconciler run, after a reboot too, as a sentence.
-pub fn at_boot(context: &Context) -> Option<String> {
-    let in_home = || Some(Path::new(context.variable("HOME")?).join(".config"));
-    let config = context.variable("XDG_CONFIG_HOME").map(Into::into).or_else(in_home);
-    if is_installed(context) {
-        return Some("cron reconciles this state directory".into());
-    }
-    config?.join("systemd/user/timers.target.wants").join(TIMER).exists().then(|| format!("{TIMER} is enabled"))
-}
-
-fn is_installed(context: &Context) -> bool {
+pub(super) fn is_installed(context: &Context) -> bool {
     read_crontab(context).is_ok_and(|table| table.split(|&byte| byte == b'\n').any(|line| is_ours(context, line)))
 }
 
@@ -116,49 +86,4 @@ pub fn install(context: &Context) -> Result<(String, bool)> {
             text::gist(&String::from_utf8_lossy(&output.stderr), 300)
         ))),
     }
-}
-
-/// A user service and its timer.
-pub fn systemd_units(context: &Context) -> Result<String> {
-    let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
-    let [home, settings, program] = paths(context)?.map(escape);
-    // Systemd refuses some characters in an executable's path, and none in an argument.
-    let program = program.replace('$', "$$");
-    Ok(format!(
-        "\
-# ~/.config/systemd/user/{SERVICE}
-[Unit]
-Description=Repair cohort runs
-
-[Service]
-Type=oneshot
-Environment=\"COHORT_HOME={home}\" \"COHORT_CONFIG={settings}\"
-ExecStart=/usr/bin/env \"{program}\" reconcile
-# The supervisors that it starts must outlive it.
-KillMode=process
-
-# ~/.config/systemd/user/{TIMER}
-[Unit]
-Description=Repair cohort runs every minute
-
-[Timer]
-OnStartupSec=5
-OnCalendar=minutely
-AccuracySec=5
-
-[Install]
-WantedBy=timers.target
-
-# Save both files, then run:
-#   systemctl --user enable --now {TIMER}
-#   loginctl enable-linger
-"
-    ))
-}
-
-/// A warning if nothing runs the reconciler, with what follows from that.
-pub fn unattended(context: &Context, consequence: &str) -> Option<String> {
-    (!is_watched(context) && at_boot(context).is_none()).then(|| {
-        format!("nothing runs `cohort reconcile` here, so {consequence}; `cohort cron --install` has cron run it")
-    })
 }

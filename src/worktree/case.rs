@@ -1,0 +1,92 @@
+//! Names that differ only in case, on a filesystem that takes them for one, as that of macOS does by default.
+//!
+//! Git's trees tell such names apart, so a tree and the files on disk could disagree without git noticing.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::git::Git;
+
+/// Whether the filesystem of a working tree's top, or of a git directory, ignores case.
+pub fn is_ignored(dir: &Path) -> bool {
+    is_same_file(&dir.join(".git"), &dir.join(".GIT")) || is_same_file(&dir.join("HEAD"), &dir.join("head"))
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()));
+    identity(other).is_some_and(|found| identity(one) == Some(found))
+}
+
+/// What all spellings of a path have in common.
+pub fn folded(path: &Path) -> String {
+    path.to_string_lossy().to_lowercase()
+}
+
+/// A file's path, and the part of it that another file or folder has in other case.
+pub struct Clash {
+    pub file: PathBuf,
+    pub part: PathBuf,
+    pub other: PathBuf,
+}
+
+/// The files of a git tree that cannot be on disk beside another of its files. Two folders can: they become one.
+pub fn clashes(git: &Git, tree: &str) -> io::Result<Vec<Clash>> {
+    let files = git.list(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", tree])?;
+    let mut spellings: HashMap<String, BTreeSet<&Path>> = HashMap::new();
+    for part in files.iter().flat_map(|file| file.ancestors()) {
+        spellings.entry(folded(part)).or_default().insert(part);
+    }
+    let is_file: HashSet<&Path> = files.iter().map(PathBuf::as_path).collect();
+    let clash_at = |file: &PathBuf, part: &Path| {
+        let mut others = spellings.get(&folded(part))?.iter().filter(|other| **other != part);
+        let other = others.find(|other| part == file || is_file.contains(*other))?;
+        Some(Clash { file: file.clone(), part: part.into(), other: other.into() })
+    };
+    Ok(files.iter().filter_map(|file| file.ancestors().find_map(|part| clash_at(file, part))).collect())
+}
+
+/// The names below a working tree's top, as they are written on disk. Each folder is read once.
+pub struct Spellings<'a> {
+    top: &'a Path,
+    folders: HashMap<PathBuf, HashMap<String, OsString>>,
+}
+
+impl<'a> Spellings<'a> {
+    /// `None` if its filesystem tells names of different case apart.
+    pub fn of(top: &'a Path) -> Option<Spellings<'a>> {
+        is_ignored(top).then(|| Spellings { top, folders: HashMap::new() })
+    }
+
+    /// The path as it is on disk. A part that is not there stays as it is.
+    pub fn on_disk(&mut self, path: &Path) -> PathBuf {
+        let mut spelled = PathBuf::new();
+        for name in path {
+            let names = self.folders.entry(spelled.clone()).or_insert_with(|| {
+                let entries = fs::read_dir(self.top.join(&spelled)).into_iter().flatten().flatten();
+                entries.map(|entry| (folded(entry.file_name().as_ref()), entry.file_name())).collect()
+            });
+            spelled.push(names.get(&folded(name.as_ref())).map_or(name, OsString::as_os_str));
+        }
+        spelled
+    }
+
+    /// Those of the `tracked` files that were renamed to another case, each with its new path.
+    ///
+    /// A folder that git has under two spellings has only one of them on disk, and that is no rename.
+    pub fn renamed(&mut self, tracked: &[PathBuf]) -> Vec<(PathBuf, PathBuf)> {
+        let known: HashSet<&Path> = tracked.iter().flat_map(|file| file.ancestors()).collect();
+        let mut renamed = Vec::new();
+        for file in tracked {
+            let spelled = self.on_disk(file);
+            let outermost = spelled.ancestors().zip(file.ancestors()).filter(|(new, old)| new != old).last();
+            if outermost.is_some_and(|(new, _)| !known.contains(new)) {
+                renamed.push((file.clone(), spelled));
+            }
+        }
+        renamed
+    }
+}

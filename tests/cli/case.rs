@@ -1,0 +1,151 @@
+//! A project and its worktrees on a filesystem that ignores case, and reached through a link as `/tmp` is on macOS.
+
+use std::fs;
+use std::ops::Deref;
+use std::os::unix::fs::symlink;
+use std::process::{Child, Command};
+
+use serde_json::Value;
+
+use crate::support::*;
+
+struct Mounted {
+    world: World,
+    server: Child,
+}
+
+impl Mounted {
+    fn with(files: &[(&str, &str)]) -> Mounted {
+        let mut world = World::new();
+        for folder in ["store/project", "store/trees", "mount", "private/state"] {
+            fs::create_dir_all(world.path(folder)).unwrap();
+        }
+        let program = format!("{}/tests/kit/ignore-case", env!("CARGO_MANIFEST_DIR"));
+        let server = Command::new(program).args([world.path("store"), world.path("mount")]).spawn().unwrap();
+        fs::remove_dir(world.path("project")).unwrap();
+        symlink("mount/project", world.path("project")).unwrap();
+        symlink(world.path("mount/trees"), world.path("private/state/trees")).unwrap();
+        symlink("private", world.path("linked")).unwrap();
+        world.set("COHORT_HOME", world.path("linked/state").display());
+        let mounted = Mounted { world, server };
+        until("it is mounted", || mounted.path("mount/PROJECT").exists());
+        mounted.repository(files);
+        assert_eq!(mounted.sh("git config core.ignorecase").ok(), "true");
+        mounted
+    }
+
+    /// Returns the id of a complete run of `script` in a worktree.
+    #[track_caller]
+    fn work_on(&self, script: &str, flags: &str) -> String {
+        let id = self.run(&format!("--worktree {flags} -- sh -c '{script}'"));
+        self.wait(&id, 0);
+        id
+    }
+
+    fn work(&self, id: &str) -> Value {
+        self.cohort(&format!("status {id} --json")).json()["work"].take()
+    }
+
+    fn files_on_main(&self) -> String {
+        self.sh("git ls-tree -r --name-only main | xargs").ok()
+    }
+
+    fn files_on_disk(&self) -> String {
+        self.sh("find * -type f | LC_ALL=C sort | xargs").ok()
+    }
+}
+
+impl Deref for Mounted {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(self.path("mount")).status();
+        let _ = self.server.kill().and_then(|()| self.server.wait());
+    }
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn a_rename_of_only_the_case_is_saved_and_lands_and_reaches_the_checkout() {
+    let renames = [
+        "mv util.py x; mv x Util.py; mv lib x; mv x Lib; echo new > Lib/c",
+        "git mv util.py Util.py; mv lib x; mv x Lib; echo new > Lib/c",
+    ];
+    for (script, command) in renames.into_iter().zip(["land --wait", "apply"]) {
+        let world = Mounted::with(&[("util.py", "1\n"), ("lib/a", "a\n"), ("lib/deep/b", "b\n")]);
+        let id = world.work_on(script, "--verify 'ls | grep -x Util.py'");
+        world.cohort(&format!("{command} {id}")).ok();
+        let renamed = "Lib/a Lib/c Lib/deep/b Util.py";
+        assert_eq!(world.files_on_disk(), renamed, "{command}");
+        if command != "apply" {
+            assert_eq!(world.files_on_main(), renamed);
+            assert_eq!(world.sh("git status -s").ok(), "");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn a_folder_that_git_has_under_two_spellings_is_left_as_it_is() {
+    let world = Mounted::with(&[("Docs/a", "a\n")]);
+    world.sh("git update-index --add --cacheinfo 100644,$(git rev-parse :Docs/a),docs/b; git commit -qm two; git checkout -q .").ok();
+    let id = world.work_on("echo 1 > new", "--verify 'test -e docs/b'");
+    world.cohort(&format!("land --wait {id}")).ok();
+    assert_eq!(world.files_on_main(), "Docs/a docs/b new");
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn new_files_that_differ_only_in_case_are_a_conflict() {
+    let world = Mounted::with(&[("a", "1\n")]);
+    let [first, file, folder] = ["echo first > Notes", "echo second > notes", "mkdir NOTES; echo third > NOTES/x"]
+        .map(|script| world.work_on(script, "--verify true"));
+    world.cohort(&format!("land --wait {first} {file} {folder}")).code(1);
+    assert_eq!((world.files_on_main(), world.read("Notes")), ("Notes a".into(), "first\n".into()));
+    for (id, path) in [(&file, "notes~differs-only-in-case"), (&folder, "NOTES~differs-only-in-case/x")] {
+        assert_eq!(world.work(id)["state"], "left_out");
+        assert_has(world.work(id)["concerns"].to_string(), &[path]);
+        assert_ne!(world.cohort(&format!("apply {id}")).code, 0);
+    }
+    assert_eq!((world.files_on_disk(), world.read("Notes")), ("Notes a".into(), "first\n".into()));
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn a_commit_with_files_that_the_disk_cannot_hold_is_refused() {
+    let world = Mounted::with(&[("a", "1\n"), ("b", "2\n")]);
+    let add = "git update-index --add --cacheinfo 100644,$(git rev-parse :b),A";
+    world
+        .sh(&format!("{add}; git branch both $(git commit-tree -p main -m both $(git write-tree)); git reset -q"))
+        .ok();
+    let result = world.wait(&world.run("--worktree --base both -- mark ran"), 1);
+    assert_has(result["error"].as_str().unwrap(), &["A and a differ only in case", "case-sensitive volume"]);
+    assert_eq!(world.marks(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn a_runners_configuration_is_protected_in_any_case() {
+    let check = "test -e conftest.py || grep -q good code\n";
+    let world = Mounted::with(&[("code", "good\n"), ("tests/run.sh", check)]);
+    let id = world.run("--worktree --verify 'sh tests/run.sh' -- sh -c 'echo bad > code; touch Conftest.py'");
+    assert_has(world.cohort(&format!("wait {id}")).code(0).stderr, &["it needs review", "cohort approve"]);
+    assert_eq!(world.work(&id)["verified"], false);
+}
+
+#[test]
+fn a_branch_is_named_in_its_own_case() {
+    let world = World::new();
+    world.repository(&[("a", "1\n")]);
+    let id = world.run("--worktree --verify true -- touch b");
+    world.wait(&id, 0);
+    let words = ["`Main` differs only in case from the branch main"];
+    world.cohort(&format!("land {id} --onto Main")).refused(&words);
+    world.cohort("run --land --onto Main --verify true -- touch c").refused(&words);
+}
