@@ -55,7 +55,9 @@ pub fn markdown(out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Those of `docs/` that a user needs, so that an installed program stands alone.
-pub const PAGES: [(&str, &str); 24] = [
+pub const PAGES: [(&str, &str); 26] = [
+    ("tutorial", include_str!("../../docs/tutorial.md")),
+    ("recipes", include_str!("../../docs/recipes.md")),
     ("runs", include_str!("../../docs/runs.md")),
     ("chains", include_str!("../../docs/chains.md")),
     ("agents", include_str!("../../docs/agents.md")),
