@@ -32,6 +32,7 @@ mod failures;
 mod fidelity;
 mod lab;
 mod launch;
+mod manual;
 mod money;
 mod pins;
 mod questions;
