@@ -70,17 +70,27 @@ pub struct Child(Pid);
 ///
 /// A lock passed as stdin stays held across the hand-over; see [`enter`].
 pub fn own(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Result<Child> {
+    own_from(&os::own_program()?, role, arguments, stdio)
+}
+
+/// As [`own`], from a copy of this program.
+pub fn own_from(program: &Path, role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Result<Child> {
     reap();
-    let pid = own_unreaped(role, arguments, stdio)?;
+    let pid = own_unreaped(program, role, arguments, stdio)?;
     CHILDREN.lock().unwrap_or_else(PoisonError::into_inner).push(pid);
     Ok(Child(pid))
 }
 
-/// As [`own`], for a caller that reaps all its children itself.
-pub(crate) fn own_unreaped(role: Role, arguments: &[impl AsRef<OsStr>], stdio: Stdio) -> io::Result<Pid> {
+/// As [`own_from`], for a caller that reaps all its children itself.
+pub(crate) fn own_unreaped(
+    program: &Path,
+    role: Role,
+    arguments: &[impl AsRef<OsStr>],
+    stdio: Stdio,
+) -> io::Result<Pid> {
     let mut argv: Vec<OsString> = vec!["cohort".into(), role.argument().into()];
     argv.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
-    process(&os::own_program()?, &argv, &own_environ(), Some(stdio))
+    process(program, &argv, &own_environ(), Some(stdio))
 }
 
 /// Keeps the machine from going to sleep by itself for as long as this process lives, where the system has a program

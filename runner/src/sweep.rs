@@ -5,6 +5,7 @@
 //! its session or by the token in its environment.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::successors;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -25,26 +26,36 @@ const UNNAMED: Duration = Duration::from_secs(1);
 
 /// The live processes that `is_root` picks and all below them, less other runs' processes. The members of a session count
 /// as below the process that began it. `is_root` is told which have the entry `mark` in their environment.
+///
+/// A parent comes before its children. Signalled in another order, a shell would see its command end and start the next.
 pub fn below(mark: Option<&str>, is_root: impl Fn(&Stat) -> bool) -> Vec<Process> {
-    let mut dependants: HashMap<i32, Vec<Process>> = HashMap::new();
-    let mut pending = Vec::new();
-    for stat in os::processes(mark) {
-        if is_root(&stat) {
-            pending.push(stat.process);
-        } else {
-            dependants.entry(stat.parent).or_default().push(stat.process);
-            dependants.entry(stat.session).or_default().push(stat.process);
-        }
+    let table = os::processes(mark);
+    let mut dependants: HashMap<i32, Vec<&Stat>> = HashMap::new();
+    for stat in &table {
+        dependants.entry(stat.parent).or_default().push(stat);
+        dependants.entry(stat.session).or_default().push(stat);
     }
+    let mut pending: Vec<&Stat> = table.iter().filter(|stat| is_root(stat)).collect();
     let mut seen = HashSet::from([std::process::id().cast_signed()]);
     let mut found = Vec::new();
-    while let Some(process) = pending.pop() {
-        if seen.insert(process.pid) && !is_ours(process.pid, &os::command_line(process.pid)) {
-            pending.extend(dependants.remove(&process.pid).unwrap_or_default());
-            found.push(process);
+    while let Some(stat) = pending.pop() {
+        let pid = stat.process.pid;
+        if seen.insert(pid) && !is_ours(pid, &os::command_line(pid)) {
+            pending.extend(dependants.remove(&pid).unwrap_or_default());
+            found.push(stat);
         }
     }
-    found
+    parents_first(&found)
+}
+
+fn parents_first(found: &[&Stat]) -> Vec<Process> {
+    let parents: HashMap<i32, i32> = found.iter().map(|stat| (stat.process.pid, stat.parent)).collect();
+    let mut ordered: Vec<Process> = found.iter().map(|stat| stat.process).collect();
+    // The table is not read at one instant, so its parents could form a circle.
+    let depth =
+        |process: &Process| successors(Some(&process.pid), |pid| parents.get(pid)).take(found.len() + 1).count();
+    ordered.sort_by_cached_key(depth);
+    ordered
 }
 
 /// As [`below`], for the children of this process that `is_root` picks. Where the system lists a process's children, it

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::attempt::{Owner, repair_code};
 use crate::spawn::{self, Role};
-use crate::{crash, lock};
+use crate::{crash, lock, os};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// The pause between repairs grows to this while owners keep dying young.
@@ -86,8 +86,8 @@ impl Watchdog {
             if died_young { (self.pause + Duration::from_millis(5)).min(LONGEST_PAUSE) } else { Duration::ZERO };
         let stderr = io::stderr();
         let stdio = [None, None, Some(stderr.as_fd())];
-        self.repair =
-            crash::around("keeper.repair", || spawn::own_unreaped(Role::Repair, &self.owner.repair, stdio)).ok();
+        let start = || spawn::own_unreaped(&os::own_program()?, Role::Repair, &self.owner.repair, stdio);
+        self.repair = crash::around("keeper.repair", start).ok();
         if self.repair.is_none() {
             self.look_at = Some(Instant::now() + RETRY);
         }

@@ -55,7 +55,7 @@ pub fn markdown(out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Those of `docs/` that a user needs, so that an installed program stands alone.
-pub const PAGES: [(&str, &str); 26] = [
+pub const PAGES: [(&str, &str); 28] = [
     ("tutorial", include_str!("../../docs/tutorial.md")),
     ("recipes", include_str!("../../docs/recipes.md")),
     ("runs", include_str!("../../docs/runs.md")),
@@ -72,6 +72,7 @@ pub const PAGES: [(&str, &str); 26] = [
     ("github", include_str!("../../docs/github.md")),
     ("sources", include_str!("../../docs/sources.md")),
     ("hooks", include_str!("../../docs/hooks.md")),
+    ("secrets", include_str!("../../docs/secrets.md")),
     ("sandbox", include_str!("../../docs/sandbox.md")),
     ("unattended", include_str!("../../docs/unattended.md")),
     ("web", include_str!("../../docs/web.md")),
@@ -79,6 +80,7 @@ pub const PAGES: [(&str, &str); 26] = [
     ("slurm", include_str!("../../docs/slurm.md")),
     ("project", include_str!("../../docs/project.md")),
     ("settings", include_str!("../../docs/settings.md")),
+    ("macos", include_str!("../../docs/macos.md")),
     ("guarantees", include_str!("../../docs/guarantees.md")),
     ("state", include_str!("../../docs/state.md")),
     ("performance", include_str!("../../docs/performance.md")),

@@ -28,7 +28,7 @@ use crate::model::follow;
 use crate::model::sandbox::SERVE_SUBCOMMAND;
 use crate::model::{hooks, land};
 use crate::ops::Context;
-use crate::store::Home;
+use crate::store::{Home, program};
 
 /// The exit code for bad input, an unknown id or an unusable state directory.
 const REFUSED: u8 = 2;
@@ -103,12 +103,16 @@ fn context_of(environ: Environ) -> Result<Context> {
     // A umask can only be read by setting it.
     let umask = spawn::set_umask(0o077);
     spawn::set_umask(umask);
+    let home = Home::at(root);
+    // A step that is cohort's own may run from a copy, which is no path to give to others.
+    let own = env::current_exe()?;
+    let installed = set("COHORT_BIN").filter(|_| program::is_copy(&home.cache(), &own));
     Ok(Context {
-        home: Home::at(root),
+        home,
         settings_file: chosen("COHORT_CONFIG", ("XDG_CONFIG_HOME", ".config"), "cohort/config.toml")
             .unwrap_or_default(),
         cwd: env::current_dir().ok(),
-        program: env::current_exe()?,
+        program: installed.unwrap_or(own),
         resources: Resources::current(),
         files: OwnFiles::shared(),
         bounds: None,

@@ -241,8 +241,10 @@ impl Context {
     /// The run that a full id, a unique prefix or `last` names.
     pub fn find(&self, text: &str) -> Result<RunDir> {
         self.try_find(text)?.ok_or_else(|| match text {
-            "last" => Error::new("no run has been submitted from this project")
-                .hint(hint![Verb::List, " shows the runs of every project"]),
+            "last" => {
+                Error::new("no run has been submitted from this project by you; each agent has a `last` of its own")
+                    .hint(hint![Verb::List, " shows the runs of every project"])
+            }
             _ if crate::ops::query::legacy::find(&self.environ, text).is_ok_and(|found| found.is_some()) => {
                 Error::new(format!("the run `{text}` belongs to pi-cohort"))
                     .hint("only `status` and `list --all` work on it")

@@ -19,6 +19,7 @@ use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use runner::lock::Lock;
+use runner::os;
 use runner::spawn::{self, Role};
 use runner::{crash, durable};
 
@@ -30,6 +31,7 @@ use crate::model::id::RunId;
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::Plan;
 use crate::queue::{Admissions, Queue};
+use crate::store::program;
 use crate::store::{self, Home, QueueLock, RunDir};
 
 /// A run whose supervisors die this many times in a row before getting to work is failed.
@@ -96,14 +98,26 @@ pub fn start_supervisor_early(run: &RunDir, lock: &Lock) -> io::Result<PipeWrite
 fn spawn_supervisor(run: &RunDir, lock: &Lock, wait: Option<BorrowedFd>) -> io::Result<()> {
     let log = durable::append(&run.log_file()).ok();
     let stdio = [Some(lock.as_fd()), wait, log.as_ref().map(AsFd::as_fd)];
-    crash::around("reconcile.supervisor", || spawn::own(Role::Supervisor, &run.arguments(), stdio)).map(drop)
+    crash::around("reconcile.supervisor", || start_role(Role::Supervisor, run, stdio)).map(drop)
 }
 
 fn start_poller(follower: &RunDir) -> io::Result<()> {
     let Some(lock) = Lock::try_take(&follower.home().poll_lock_file())? else { return Ok(()) };
     let log = durable::append(&follower.log_file()).ok();
     let stdio = [Some(lock.as_fd()), None, log.as_ref().map(AsFd::as_fd)];
-    crash::around("follow.poller", || spawn::own(Role::Poller, &follower.arguments(), stdio)).map(drop)
+    crash::around("follow.poller", || start_role(Role::Poller, follower, stdio)).map(drop)
+}
+
+/// Starts this program for a run, so that an upgrade does not change what the new process starts in its turn.
+fn start_role(role: Role, run: &RunDir, stdio: spawn::Stdio) -> io::Result<spawn::Child> {
+    let arguments = run.arguments();
+    if os::OWN_PROGRAM_OUTLASTS_UPGRADE {
+        return spawn::own(role, &arguments, stdio);
+    }
+    // On a disk that is full or runs no programs, the run must go on all the same.
+    program::copy(&run.home().cache())
+        .and_then(|copy| spawn::own_from(&copy, role, &arguments, stdio))
+        .or_else(|_| spawn::own(role, &arguments, stdio))
 }
 
 /// Drops what still names a run that is not there: a killed submit's, or a deleted one's.

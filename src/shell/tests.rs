@@ -22,6 +22,11 @@ fn run_in_each_shell(line: &str) -> Vec<Output> {
     shells.into_iter().filter(|shell| shell[0] == "sh" || which::which(shell[0]).is_ok()).map(run).collect()
 }
 
+/// Whether `sh` is bash 3.2, as on macOS. That counts a line's lines from 0, and cannot parse some valid text within `$(…)`.
+fn has_old_bash() -> bool {
+    Command::new("sh").args(["-c", "echo $BASH_VERSION"]).output().unwrap().stdout.starts_with(b"3.")
+}
+
 #[track_caller]
 fn assert_exits(code: i32, lines: &[&str]) {
     for line in lines {
@@ -165,7 +170,8 @@ fn output_and_line_numbers_are_as_written() {
     let line = "cat <<-END | tr a b\n\ta; $(echo '|')\n\tEND\nx=$(echo \"c)\" | cat; echo d); echo \"${x:-}\" \\\n e#f\nno-such";
     for output in run_in_each_shell(line) {
         assert_eq!(String::from_utf8_lossy(&output.stdout), "b; |\nc)\nd e#f\n");
-        assert!(String::from_utf8_lossy(&output.stderr).contains("6: no-such"), "{output:?}");
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(said.contains("6: no-such") || has_old_bash() && said.contains("5: no-such"), "{output:?}");
     }
     assert_eq!(strict("make test && make lint", Check).unwrap(), "make test && make lint");
 }
@@ -225,7 +231,9 @@ proptest! {
         let code = if line.contains('@') { 7 } else { 0 };
         line = line.replacen('@', "(exit 7)", 1).replace('@', "true");
         for output in run_in_each_shell(&line) {
-            prop_assert_eq!(output.status.code(), Some(code), "{}\n{:?}", line, output);
+            // What a shell cannot parse must fail, and never pass.
+            let is_refused = || !output.status.success() && !output.stderr.is_empty() && has_old_bash();
+            prop_assert!(output.status.code() == Some(code) || is_refused(), "{}\n{:?}", line, output);
         }
     }
 }

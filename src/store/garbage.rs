@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use runner::{crash, durable};
+use runner::{crash, durable, os};
 
-use super::{Family, Home, QueueLock};
+use super::{Family, Home, QueueLock, program};
 use crate::model::Millis;
 use crate::model::id::RunId;
 use crate::model::total_cap::TotalCap;
@@ -91,11 +91,15 @@ impl Home {
             }
         }
         let is_idle = self.active()?.is_empty();
+        // A submit may be about to start it.
+        let needed_copy = program::folder(&self.cache()).ok().filter(|_| !os::OWN_PROGRAM_OUTLASTS_UPGRADE);
         let mut caches = inside(&self.cache())?;
         caches.retain(|path| match path.file_name().unwrap_or_default().as_encoded_bytes() {
             [b'.', ..] => is_older(path, runner::now().saturating_sub(ABANDONED)),
-            // A cluster's job that is still waiting will run this.
-            name if name.starts_with(b"keeper") => is_idle && is_older(path, cutoff),
+            // A supervisor, or a cluster's job that is still waiting, may run this.
+            name if name.starts_with(program::PREFIX.as_bytes()) => {
+                is_idle && is_older(path, cutoff) && needed_copy.as_ref() != Some(path)
+            }
             _ => is_older(path, cutoff),
         });
         let mut build_caches = inside(&self.build_caches())?;

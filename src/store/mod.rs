@@ -20,6 +20,7 @@ mod load;
 mod migrate;
 mod output;
 mod ports;
+pub mod program;
 mod redactor;
 mod run;
 mod schedules;

@@ -49,10 +49,13 @@ pub fn outcome(project: &ProjectReport) -> Vec<Line> {
     } else if project.rules.verify.is_none() {
         lines.push(Tone::Caution.line("there is no check, so no work will be verified"));
         "set `verify` in .cohort/config.toml, then: cohort trust && cohort init"
-    } else if project.rules.defaults.worktree == Some(true) {
-        "cohort run change 'What is to be done'"
     } else {
-        "cohort run --worktree change 'What is to be done'"
+        let worktree = if project.rules.defaults.worktree == Some(true) { "" } else { " --worktree" };
+        lines.push(
+            Tone::Faint.line(format!("Next: commit .cohort, then: cohort run{worktree} change 'What is to be done'")),
+        );
+        lines.push(Tone::Faint.line("      or, for a backlog: cohort run --each TODO.md --land worker"));
+        return lines;
     };
     lines.push(Tone::Faint.line(format!("Next: {next}")));
     lines

@@ -97,8 +97,8 @@ fn an_answer_with_a_gap_a_nameless_error_and_a_tool_used_without_leave_each_fail
         (r#"s/"status":"in_progress"/"status":"completed"/"#, "--permissions read-only", "not granted"),
     ];
     for (edit, flags, words) in table {
-        if !flags.is_empty() && which::which("bwrap").is_err() {
-            say_skipped("a read-only ACP agent, since bubblewrap is not installed");
+        if !flags.is_empty() && !has_sandbox() {
+            say_skipped("a read-only ACP agent, since there is no sandbox here");
             continue;
         }
         let world = live();

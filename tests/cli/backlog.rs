@@ -102,6 +102,7 @@ fn a_live_diff_has_what_is_not_saved_yet() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn on_a_terminal_a_diff_is_coloured_paged_and_harmless() {
     let world = repository();
     let id = finished(&world, r"printf '\033]0;x\007\n' > a", "");

@@ -135,6 +135,7 @@ fn every_process_ends_once_the_state_directory_is_deleted() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn a_state_directory_that_is_away_for_a_moment_costs_nothing() {
     let world = World::new();
     let id = world.chain("[{run: 'mark one; gate a; echo kept'}, {run: 'mark two; cat'}]", "");

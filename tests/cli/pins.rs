@@ -187,6 +187,7 @@ fn a_deleted_binary_runs_from_its_kept_copy() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn a_package_on_another_filesystem_is_copied_and_so_outlasts_an_overwrite() {
     let other = tempfile::tempdir_in("/dev/shm").unwrap();
     let prefix = other.path().display();

@@ -100,15 +100,31 @@ fn the_machine_is_kept_awake_for_as_long_as_a_supervisor_lives() {
 }
 
 #[test]
-fn a_kill_around_keeping_awake_repeats_nothing() {
-    for point in ["supervisor.awake.before", "supervisor.awake.after"] {
+fn a_kill_around_copying_the_program_or_keeping_awake_repeats_nothing() {
+    for point in ["program.copy.before", "program.copy.after", "supervisor.awake.before", "supervisor.awake.after"] {
         let mut world = with_caffeinate();
         crash_at(&mut world, point);
-        let id = world.chain("[{run: mark one}, {run: mark two}]", "");
+        let submit = || world.try_chain("[{run: mark one}, {run: mark two}]", "--key once");
+        submit();
+        let id = submit().ok();
         assert_eq!(each(&world.wait(&id, 0), "attempts"), json!([1, 1]));
         assert_eq!(world.marks(), ["one", "two"]);
         assert!(world.path("tally").join(point).exists());
     }
+}
+
+#[test]
+fn gc_keeps_the_copy_of_the_installed_program_and_of_a_run_at_work() {
+    let world = World::new();
+    let copies =
+        || world.sh("cohort gc --older-than 0 > /dev/null; ls -d $COHORT_HOME/cache/keeper-*/cohort | wc -l").ok();
+    let id = world.sh(&format!("cp {BINARY} earlier && ./earlier run -- gate a && rm earlier")).ok();
+    world.run("--wait -- true");
+    assert_eq!(copies().trim(), "2");
+    world.open("a");
+    world.wait(&id, 0);
+    world.until_quiet();
+    assert_eq!(copies().trim(), "1");
 }
 
 #[test]
@@ -150,6 +166,23 @@ fn an_install_that_is_killed_is_finished_by_the_next() {
     }
 }
 
+/// The calls that cohort's own processes made, in a trace that has each one's pid and name.
+#[cfg(target_os = "linux")]
+fn own_calls(trace: &str) -> Vec<&str> {
+    // strace sometimes keeps the old name of a process that has become another program.
+    let mut others = std::collections::HashSet::new();
+    let mut own = Vec::new();
+    for (pid, call) in trace.lines().filter_map(|line| line.split_once("<cohort> ")) {
+        if !others.contains(pid) {
+            own.push(call);
+        }
+        if call.strip_prefix("execve(").is_some_and(|rest| !rest.split(", ").next().unwrap().ends_with("/cohort\"")) {
+            others.insert(pid);
+        }
+    }
+    own
+}
+
 /// `sysinfo` reads `/proc` on Linux, as it asks the kernel on macOS. Only cohort's own use of it would be a fault.
 #[test]
 #[cfg(target_os = "linux")]
@@ -166,7 +199,7 @@ fn it_makes_none_of_the_calls_that_only_linux_has() {
     world.write("../script", script);
     world.sh("strace --follow-forks --decode-pids=comm -qq -o ../trace sh ../script").ok();
     let trace = fs::read_to_string(world.path("trace")).unwrap();
-    let own: Vec<&str> = trace.lines().filter_map(|line| line.split_once("<cohort> ")).map(|(_, call)| call).collect();
+    let own = own_calls(&trace);
     for expected in ["kill(", "fsync(", "sync(", "poll(", "wait4("] {
         assert!(own.iter().any(|call| call.starts_with(expected)), "the trace has no {expected}");
     }

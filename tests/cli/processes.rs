@@ -155,3 +155,14 @@ fn a_silent_step_is_not_polled() {
     world.write("silence", "");
     world.wait(&id, 0);
 }
+
+/// A shell that outlived its command for a moment would start the next one.
+#[test]
+fn a_cancelled_script_goes_no_further() {
+    let world = World::new();
+    world.program("nest", "#!/bin/sh\nif [ $1 = 0 ]; then gate a; else nest $(($1 - 1)); fi\nmark after $1\n");
+    let id = world.run("-- nest 12");
+    world.until_reached("a");
+    world.cohort(&format!("cancel {id}")).ok();
+    assert_eq!(world.marks(), [""; 0]);
+}

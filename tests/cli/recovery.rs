@@ -119,6 +119,7 @@ fn edit_json(path: std::path::PathBuf, edit: impl FnOnce(&mut Value)) {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn after_a_reboot_runs_go_on_and_a_stranger_with_their_pids_lives() {
     for same_boot in [true, false] {
         let world = World::new();

@@ -226,7 +226,7 @@ fn a_key_that_its_agent_would_lose_is_refused() {
         assert!(!refused.stderr.contains("sk-123456"));
         refused.refused(&[&format!("may use {keys}, which"), "--env", "env -u"]);
     }
-    if which::which("bwrap").is_ok() {
+    if has_sandbox() {
         add(&world, "granted", "-- --sandbox-env STRIPE_API_KEY -- true").refused(&["may use STRIPE_API_KEY"]);
     }
     add(&world, "named", "--env ANTHROPIC_API_KEY -- claude task").ok();

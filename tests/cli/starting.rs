@@ -42,6 +42,7 @@ fn a_run_outlives_its_shell_and_its_process_group() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn a_step_gets_its_submitters_world_and_default_signals() {
     let world = World::new();
     let script = r#"echo $FOO $(umask) ${GIT_DIR-none} ${CLAUDECODE-none} $CLAUDE_CODE_OAUTH_TOKEN $COHORT_STEP $COHORT_ATTEMPT

@@ -97,7 +97,8 @@ fn the_dialogue_and_the_usage_go_on_past_the_logs_limit_and_a_killed_supervisor(
     let id = world.run("live 'DO flood'");
     send(pid(&world.until_status(&id, |status| status["totalTokens"]["total"] == 3000)["pid"]), SIGKILL);
     let overflow = format!("du -k {}", world.run_file(&id, "steps/1/1/stdout.overflow").display());
-    assert!(world.sh(&overflow).ok().split('\t').next().unwrap().parse::<u32>().unwrap() < 9000);
+    // The build for macOS cannot free part of a file.
+    assert!(world.sh(&overflow).ok().split('\t').next().unwrap().parse::<u32>().unwrap() < 9000 || IS_PORTABLE);
     world.cohort(&format!("steer {id} 'DO echo last'")).ok();
     world.open("full");
 
@@ -248,7 +249,11 @@ chain:
 
 /// Runs `cohort attach` on a terminal of its own.
 pub fn attach(world: &World, arguments: &str) -> Output {
-    world.sh(&format!("script -qec 'cohort attach {arguments}' /dev/null"))
+    if cfg!(target_os = "macos") {
+        world.sh(&format!("/usr/bin/script -q /dev/null cohort attach {arguments}"))
+    } else {
+        world.sh(&format!("script -qec 'cohort attach {arguments}' /dev/null"))
+    }
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn children_outlive_their_parent_unless_it_is_cancelled_with_them() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn the_inbox_delivers_each_result_and_message_once() {
     let mut world = World::new();
     world.cohort("inbox").refused(&["no parent"]);
@@ -105,7 +106,7 @@ fn a_fork_continues_a_conversation_without_editing_tools() {
         (&json!("hello"), &json!(true), &json!("fork"))
     );
     let (arguments, stdin) = call(&world, "1-1");
-    let has_shell = which::which("bwrap").is_ok();
+    let has_shell = has_sandbox();
     let tools = if has_shell { "--tools read,grep,find,ls,bash " } else { "--tools read,grep,find,ls " };
     assert_has(arguments, &[&format!("--fork {}", file.as_str().unwrap()), tools]);
     assert!((stdin.contains("COHORT_SCRATCH") || !has_shell) && stdin.ends_with("say {task}"));

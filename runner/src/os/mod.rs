@@ -29,7 +29,8 @@ pub(crate) use self::side::processes::{
     stderr_of,
 };
 pub use self::side::processes::{
-    PROCESS_CONTROL_HINT, check_process_control, is_occupied, own_program, own_program_for_others,
+    OWN_PROGRAM_OUTLASTS_UPGRADE, PROCESS_CONTROL_HINT, check_process_control, is_occupied, own_program,
+    own_program_for_others,
 };
 pub(crate) use self::side::sandbox;
 pub(crate) use self::side::signals::Signals;

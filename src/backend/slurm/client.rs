@@ -2,10 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -13,12 +10,13 @@ use runner::attempt::Attempt;
 use runner::environ::{self, Environ};
 use runner::lock::Lock;
 use runner::spawn::Role;
-use runner::{crash, durable, os, resources};
+use runner::{crash, durable, resources};
 
 use super::failure::{self, FailureKind};
 use crate::model::backend::SlurmRequest;
 use crate::model::text;
 use crate::store::RunDir;
+use crate::store::program;
 
 pub const PROGRAMS: [&str; 3] = ["sbatch", "squeue", "scancel"];
 
@@ -160,7 +158,7 @@ impl Client {
     ) -> Result<String, Failure> {
         let log = log_file(attempt);
         durable::append(&log).map_err(Failure::permanent)?;
-        let keeper = self.shared_program().map_err(Failure::permanent)?;
+        let keeper = program::copy(&self.cache).map_err(Failure::permanent)?;
         let quote =
             |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from).map_err(Failure::permanent);
         // A short job can be over before any query has seen its node.
@@ -196,26 +194,6 @@ impl Client {
             self.run("scancel", &ids.iter().map(Into::into).collect::<Vec<_>>(), Stdio::null())?;
         }
         Ok(())
-    }
-
-    /// A copy of this program in the state directory, which nodes can see and an upgrade leaves alone.
-    fn shared_program(&self) -> io::Result<PathBuf> {
-        let mut own = File::open(os::own_program()?)?;
-        let stamp = own.metadata()?;
-        let path = self.cache.join(format!(
-            "keeper-{}-{}-{}.{}",
-            stamp.ino(),
-            stamp.size(),
-            stamp.mtime(),
-            stamp.mtime_nsec()
-        ));
-        let _only_writer = Lock::take(&self.cache.join("keeper.lock"))?;
-        if !path.exists() {
-            durable::replace_with(&path, |out| {
-                io::copy(&mut own, out).and_then(|_| out.get_ref().set_permissions(fs::Permissions::from_mode(0o700)))
-            })?;
-        }
-        Ok(path)
     }
 }
 

@@ -320,7 +320,7 @@ fn stale_runs(context: &Context) -> Vec<Check> {
 }
 
 fn reboot(context: &Context) -> Check {
-    let stalls = "nothing will reconcile, so runs wait until someone looks at them, and no schedule fires";
+    let stalls = "nothing runs `cohort reconcile`, so runs wait until someone looks at them, and no schedule fires";
     match cron::at_boot(context) {
         Some(how) => fine("after a reboot", how),
         None => amiss("after a reboot", Level::Warning, stalls, "cohort cron --install"),

@@ -85,7 +85,7 @@ const COMMON_POINTS: [&str; 4] = ["store.facts", "control.", "talk.", "spare."];
 const SANDBOX_POINTS: [&str; 2] = ["loan.", "keeper.serve"];
 
 /// How the names of the points start that the suite with a cluster, the follower's test and `portable` reach.
-const POINTS_OF_OTHER_TESTS: [&str; 4] = ["slurm.", "follow.", "launchd.", "supervisor.awake"];
+const POINTS_OF_OTHER_TESTS: [&str; 5] = ["slurm.", "follow.", "launchd.", "program.", "supervisor.awake"];
 
 /// One kill: at the `nth` pass of `point`.
 struct Case {

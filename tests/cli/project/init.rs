@@ -120,7 +120,10 @@ fn it_tries_both_in_a_tree_and_says_which_fails_and_why() {
     let trial = init(&world, "", 1)["trial"].take();
     assert_eq!(json!([trial["outcome"], trial["output"]]), json!(["check_failed", "test is broken"]));
     world.sh("rm ../no-test").ok();
-    assert_has(world.cohort("init").ok(), &["the check passes in a new worktree", "Next: cohort run change"]);
+    assert_has(
+        world.cohort("init").ok(),
+        &["the check passes in a new worktree", "then: cohort run change", "--each TODO.md"],
+    );
 
     assert_eq!(world.marks(), ["install", "install", "test", "install", "test"]);
     assert_eq!(

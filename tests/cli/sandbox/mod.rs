@@ -137,6 +137,7 @@ fn a_chain_cannot_loosen_its_sandbox() {
 }
 
 #[test]
+#[cfg_attr(any(feature = "portable", target_os = "macos"), ignore = "this build has no sandbox")]
 fn without_a_working_bubblewrap_nothing_runs() {
     let mut world = World::new();
     world.program("bwrap", "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1\n");

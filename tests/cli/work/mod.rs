@@ -29,6 +29,7 @@ mod follow_ups;
 mod notices;
 mod protected;
 mod queue;
+#[cfg(target_os = "linux")]
 mod races;
 mod rechecks;
 mod removals;

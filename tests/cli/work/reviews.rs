@@ -105,7 +105,7 @@ fn the_flag_reviews_the_last_author_of_each_tree_and_an_objection_in_the_checkou
     project.assert_work(&id, &id, "needs_review", false);
 
     let in_checkout = "[{agent: live, task: DO touch bad stubborn, review: critic}]";
-    if which::which("bwrap").is_ok() {
+    if has_sandbox() {
         assert_eq!(project.status(&project.steps(in_checkout, "", 1))["reason"], "review");
     } else {
         project.try_chain(in_checkout, "").refused(&["bubblewrap"]);

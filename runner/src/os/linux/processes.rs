@@ -17,6 +17,9 @@ pub const PROCESS_CONTROL_HINT: &str = "run cohort where /proc is mounted and no
 /// Whether [`adopt_orphans`] has an effect.
 pub const ADOPTS_ORPHANS: bool = true;
 
+/// Whether [`own_program`] is still this release after its file was replaced or deleted.
+pub const OWN_PROGRAM_OUTLASTS_UPGRADE: bool = true;
+
 const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// This very program, even after its file was replaced or deleted.

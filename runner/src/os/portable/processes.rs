@@ -16,10 +16,13 @@ pub const PROCESS_CONTROL_HINT: &str = "run cohort outside the sandbox that hide
 /// Whether [`adopt_orphans`] has an effect.
 pub const ADOPTS_ORPHANS: bool = false;
 
-/// The path that this program was started from. After an upgrade the new release is there.
+/// Whether [`own_program`] is still this release after its file was replaced or deleted.
+pub const OWN_PROGRAM_OUTLASTS_UPGRADE: bool = false;
+
+/// The real path that this program was started from.
 pub fn own_program() -> io::Result<PathBuf> {
     static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let path = PATH.get_or_init(|| std::env::current_exe().ok()).clone();
+    let path = PATH.get_or_init(|| std::env::current_exe().and_then(std::fs::canonicalize).ok()).clone();
     path.ok_or_else(|| io::Error::other("the path of cohort's own program is unknown"))
 }
 
