@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
@@ -262,8 +262,8 @@ proptest! {
 /// The processor time, in microseconds, that all the parsers take over `text`. Other load does not add to it.
 fn work(text: &str) -> i64 {
     let used = || {
-        let usage = getrusage(UsageWho::RUSAGE_THREAD).unwrap();
-        (usage.user_time() + usage.system_time()).num_microseconds()
+        let usage = ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap();
+        usage.num_microseconds()
     };
     let start = used();
     let _ = agent::parse(Path::new("f"), text);
