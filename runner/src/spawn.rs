@@ -46,7 +46,7 @@ pub(crate) fn process_with(
     let mut flags = PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK;
     if stdio.is_some() {
         // The new session is made before `exec`, so the caller's terminal or group can die at once.
-        flags |= PosixSpawnFlags::from_bits_retain(os::NEW_SESSION);
+        flags |= PosixSpawnFlags::from_bits_retain(os::DETACH);
     }
     let mut attributes = PosixSpawnAttr::init()?;
     attributes.set_flags(flags)?;

@@ -37,7 +37,7 @@ pub fn copy(cache: &Path) -> io::Result<PathBuf> {
         return Ok(copy);
     }
     durable::make_dirs(&folder)?;
-    let _only_writer = Lock::take_dir(&folder)?;
+    let _only_writer = Lock::take(&folder.join("lock"))?;
     let write = || {
         durable::replace_with(&copy, |out| {
             io::copy(&mut File::open(&own)?, out)?;

@@ -424,9 +424,8 @@ pub fn trouble(status: &Status, complaints: &[(StepId, String)]) -> Vec<Line> {
 /// Why the run's work needs review. It is empty if the work needs none.
 pub fn why_review(status: &Status) -> Vec<Line> {
     let own = status.work.iter().filter(|own| own.state == WorkState::NeedsReview && own.head == status.run_id);
-    let concerns: Vec<String> = own.flat_map(work::concerns).collect();
-    let first_lines = concerns.iter().filter_map(|concern| concern.lines().next());
-    first_lines.map(|line| Caution.line(format!("it needs review: {}", text::clip(line, 300)))).collect()
+    let concerns = own.flat_map(|own| &own.concerns).filter(|concern| concern.needs_review());
+    concerns.map(|concern| Caution.line(format!("it needs review: {}", text::clip(concern.headline(), 300)))).collect()
 }
 
 /// The commands to type next.

@@ -2,7 +2,7 @@
 //!
 //! Git's trees tell such names apart, so a tree and the files on disk could disagree without git noticing.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::io;
@@ -13,12 +13,34 @@ use super::git::Git;
 
 /// Whether the filesystem of a working tree's top, or of a git directory, ignores case.
 pub fn is_ignored(dir: &Path) -> bool {
-    is_same_file(&dir.join(".git"), &dir.join(".GIT")) || is_same_file(&dir.join("HEAD"), &dir.join("head"))
+    let identity = |path: &Path| path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()));
+    let probe = |path: PathBuf| {
+        let found = identity(&path)?;
+        let name = path.file_name()?;
+        let other = [name.to_ascii_uppercase(), name.to_ascii_lowercase()].into_iter().find(|other| other != name)?;
+        Some(identity(&path.with_file_name(other)) == Some(found))
+    };
+    [dir.join(".git"), dir.join("HEAD"), dir.to_owned()].into_iter().find_map(probe).unwrap_or(false)
 }
 
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identity = |path: &Path| path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()));
-    identity(other).is_some_and(|found| identity(one) == Some(found))
+/// Gives the files `wanted`, and their folders, that case on disk. Git writes `Lib/a` into a folder `lib` that an ignored
+/// file has kept there, and a check would then see the wrong name.
+pub fn respell(top: &Path, wanted: &[PathBuf]) -> io::Result<()> {
+    let Some(mut spellings) = Spellings::of(top) else { return Ok(()) };
+    let mut renames = BTreeMap::new();
+    for (file, on_disk) in spellings.renamed(wanted) {
+        for (right, wrong) in file.ancestors().zip(on_disk.ancestors()) {
+            if let Some(name) = wrong.file_name().filter(|name| right.file_name() != Some(name)) {
+                renames.insert(top.join(right), name.to_owned());
+            }
+        }
+    }
+    renames.iter().try_for_each(|(right, name)| fs::rename(right.with_file_name(name), right))
+}
+
+/// As [`respell`], for all files in the index of the working tree that `git` is in.
+pub fn respell_tracked(git: &Git) -> io::Result<()> {
+    if is_ignored(git.dir()) { respell(git.dir(), &git.list(&["ls-files", "-z"])?) } else { Ok(()) }
 }
 
 /// What all spellings of a path have in common.

@@ -29,7 +29,9 @@ impl Tree<'_> {
             outcome => outcome,
         };
         let (is_filled, git) = (is_filled?, self.git()?);
-        if !is_filled {
+        if is_filled {
+            case::respell_tracked(&git)?;
+        } else {
             git.run(&["read-tree", "--reset", "-u", "--no-recurse-submodules", commit])?;
         }
         spares.map_or(Ok(()), |spares| spares.note(self, commit))?;

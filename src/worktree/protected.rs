@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use super::case::folded;
 use super::difference::{self, Difference};
 use super::git::Git;
 use super::index::{Entry, Index};
@@ -109,7 +110,7 @@ impl ProtectedFiles<'_> {
         let mut restored: Vec<(&PathBuf, Entry)> = Vec::new();
         let mut adds_tests = false;
         for changed in &differences {
-            let is_script = scripts.contains(&changed.path) && !changed.old.is_absent();
+            let is_script = scripts.contains(&folded(&changed.path)) && !changed.old.is_absent();
             let kind = if is_script { Some(Kind::Test) } else { self.protection.kind(&changed.path) };
             if !matches!(kind, Some(Kind::Test | Kind::Configuration)) {
                 continue;
@@ -171,17 +172,18 @@ impl ProtectedFiles<'_> {
     }
 
     /// The scripts that the check's line runs, and those that they run in turn if they look like checks themselves.
+    /// Their paths are [`folded`], since a filesystem that ignores case runs a script under any spelling.
     fn scripts(
         &self,
         start: &str,
         check: &Check,
         line: &NamedFiles,
         differences: &[Difference],
-    ) -> io::Result<BTreeSet<PathBuf>> {
+    ) -> io::Result<BTreeSet<String>> {
         if !self.protection.is_default {
             return Ok(BTreeSet::new());
         }
-        let mut scripts = line.run.clone();
+        let mut scripts: BTreeSet<String> = line.run.iter().map(|path| folded(path)).collect();
         let could_be_one = |it: &Difference| {
             !it.old.is_absent() && looks_like_a_check(&it.path) && self.protection.kind(&it.path).is_none()
         };
@@ -189,6 +191,7 @@ impl ProtectedFiles<'_> {
             return Ok(scripts);
         }
         let mut pending: Vec<PathBuf> = line.run.iter().chain(&line.task_files).cloned().collect();
+        let tracked = self.git.list(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", start])?;
         let mut read = BTreeSet::new();
         while read.len() < MOST_SCRIPTS
             && let Some(file) = pending.pop()
@@ -196,25 +199,27 @@ impl ProtectedFiles<'_> {
             if !read.insert(file.clone()) {
                 continue;
             }
-            let Some(text) = self.text_of(&format!("{start}:{}", file.display()))? else { continue };
+            let is_alike = |path: &&PathBuf| path.as_os_str().eq_ignore_ascii_case(&file);
+            let Some(spelled) = tracked.iter().filter(is_alike).max_by_key(|path| **path == file) else { continue };
+            let Some(text) = self.text_of(&format!("{start}:{}", spelled.display()))? else { continue };
             // A script may name another from its own folder, as with `dirname "$0"`.
             for cwd in BTreeSet::from([check.cwd.as_path(), file.parent().unwrap_or(&check.cwd)]) {
                 let inner = NamedFiles::of(&text.replace("$(dirname \"$0\")", "."), cwd, &check.env);
                 let checks: Vec<PathBuf> = inner.run.into_iter().filter(|path| looks_like_a_check(path)).collect();
                 pending.extend(inner.task_files.into_iter().chain(checks.iter().cloned()));
-                scripts.extend(checks);
+                scripts.extend(checks.iter().map(|path| folded(path)));
             }
         }
         Ok(scripts)
     }
 
-    fn has_tests(&self, commit: &str, scripts: &BTreeSet<PathBuf>) -> io::Result<bool> {
+    fn has_tests(&self, commit: &str, scripts: &BTreeSet<String>) -> io::Result<bool> {
         let files = self.git.list(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", commit])?;
         // An empty package or a placeholder is not a test yet.
         let is_filler = |path: &Path| ["__init__.py", ".gitkeep", ".keep"].iter().any(|name| path.ends_with(name));
         let is_test = |path: &PathBuf| self.protection.kind(path) == Some(Kind::Test) && !is_filler(path);
         let is_rust = || files.iter().any(|path| path.ends_with("Cargo.toml"));
-        Ok(files.iter().any(|path| scripts.contains(path) || is_test(path))
+        Ok(files.iter().any(|path| scripts.contains(&folded(path)) || is_test(path))
             || is_rust() && self.git.has_text(commit, "#[cfg(test)]")?)
     }
 }

@@ -1,9 +1,10 @@
 //! Changes a worktree's files from one git tree to another, and leaves its index and all other files alone.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::case;
 use super::difference::{self, Difference};
 use super::git::Git;
 use super::index::Index;
@@ -21,6 +22,8 @@ pub fn switch(git: &Git, scratch: &Path, from: &str, to: &str) -> io::Result<Vec
     present.set(differences.iter().map(|it| (&it.path, &it.old)))?;
     outlast_timestamps(git.dir(), &differences);
     present.git.run(&["read-tree", "--reset", "-u", "--no-recurse-submodules", &target.write_tree()?])?;
+    let written: Vec<PathBuf> = differences.iter().filter(|it| !it.new.is_absent()).map(|it| it.path.clone()).collect();
+    case::respell(git.dir(), &written)?;
     Ok(differences)
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use runner::durable;
 use runner::lock::Lock;
 
+use super::case;
 use super::git::Git;
 use super::index::{Ignoring, Index, Unseen};
 use super::loan::Loan;
@@ -21,8 +22,14 @@ use crate::model::id::RunId;
 use crate::model::text;
 use crate::model::tick::TaskFile;
 
-/// A tree is on the state directory's filesystem, whatever is true of the user's checkout.
-pub(super) const OWN_TREE: [&str; 2] = ["core.fileMode=true", "core.symlinks=true"];
+/// Git's settings for the tree at `path`. It is on the state directory's filesystem, whatever is true of the user's checkout.
+pub(super) fn own_settings(path: &Path) -> &'static [&'static str] {
+    if case::is_ignored(path) {
+        &["core.fileMode=true", "core.symlinks=true", "core.ignoreCase=true"]
+    } else {
+        &["core.fileMode=true", "core.symlinks=true", "core.ignoreCase=false"]
+    }
+}
 
 #[derive(Clone)]
 pub struct Tree<'a> {
@@ -97,7 +104,9 @@ impl<'a> Tree<'a> {
         // Without this file, git would go up and find some other repository.
         // A sandboxed step may write the file that names the repository, and so could name one whose settings run a filter.
         let git = self.repository.git.at(self.path).with_variable("GIT_COMMON_DIR", self.repository.dir());
-        self.exists().then(|| git.with_settings(&OWN_TREE)).ok_or_else(|| io::Error::other("its `.git` file is gone"))
+        self.exists()
+            .then(|| git.with_settings(own_settings(self.path)))
+            .ok_or_else(|| io::Error::other("its `.git` file is gone"))
     }
 
     /// Where the repository keeps this tree's HEAD and index.
@@ -328,7 +337,7 @@ impl<'a> Tree<'a> {
         let began = runner::now();
         self.repository.drop_empty_objects()?;
         let repository = &self.repository.git;
-        let git = repository.at(self.path).with_settings(&OWN_TREE);
+        let git = repository.at(self.path).with_settings(own_settings(self.path));
         let git = git.with_variable("GIT_DIR", repository.dir()).with_variable("GIT_WORK_TREE", self.path);
         let Files { tree, doubt, .. } = self.read_files(&Index::of(&git, self.scratch, history.tip)?, history)?;
 

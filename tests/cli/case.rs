@@ -140,6 +140,53 @@ fn a_runners_configuration_is_protected_in_any_case() {
 }
 
 #[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn a_landing_checks_a_renamed_folder_under_its_new_name_whatever_an_earlier_check_left_there() {
+    let world = Mounted::with(&[("lib/a", "a\n"), (".gitignore", "*.pyc\n")]);
+    let check = "--verify 'touch lib/a.pyc; test ! -e uses-lib || ls | grep -qx lib'";
+    let [uses, renames] = ["touch uses-lib", "mv lib x; mv x Lib"].map(|script| world.work_on(script, check));
+    world.cohort(&format!("land --wait --one-by-one {uses} {renames}")).code(1);
+    assert_eq!(world.files_on_main(), ".gitignore lib/a uses-lib");
+    assert_eq!(world.work(&renames)["state"], "left_out");
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn the_old_tests_leave_a_renamed_folder_of_tests_as_the_work_has_it() {
+    let world = Mounted::with(&[("tests/test_a", "a\n"), (".gitignore", "*.pyc\n")]);
+    let id = world.work_on("mv tests x; mv x Tests", "--verify 'touch tests/a.pyc; mark $(ls)'");
+    world.sh(&format!("cohort approve {id} > /dev/null; cohort land --wait {id}")).ok();
+    assert_eq!(world.files_on_main(), ".gitignore Tests/test_a");
+    assert_eq!(world.marks()[..2], ["Tests", "tests"]);
+}
+
+/// As when the project is on a Mac's usual volume, and the state directory on a case-sensitive one.
+#[test]
+fn a_worktree_that_tells_case_apart_keeps_both_files_whatever_the_repository_says() {
+    let world = World::new();
+    world.repository(&[("Notes", "old\n")]);
+    if world.path("project/notes").exists() {
+        return say_skipped("two files whose names differ only in case, since this filesystem ignores case");
+    }
+    world.sh("git config core.ignorecase true").ok();
+    let id = world.run("--worktree -- sh -c 'echo precious > notes'");
+    world.wait(&id, 0);
+    assert_has(world.cohort(&format!("diff {id}")).ok(), &["+precious"]);
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn a_script_that_the_check_names_in_another_case_is_protected() {
+    for overwritten in ["Scripts/check.sh", "Scripts/Inner.sh"] {
+        let scripts = [("Scripts/check.sh", "sh scripts/inner.sh\n"), ("Scripts/Inner.sh", "grep -q good code\n")];
+        let world = Mounted::with(&[scripts[0], scripts[1], ("code", "good\n")]);
+        let id =
+            world.work_on(&format!("echo bad > code; echo true > {overwritten}"), "--verify 'sh scripts/check.sh'");
+        assert_eq!(world.work(&id)["state"], "needs_review", "{overwritten}");
+    }
+}
+
+#[test]
 fn a_branch_is_named_in_its_own_case() {
     let world = World::new();
     world.repository(&[("a", "1\n")]);

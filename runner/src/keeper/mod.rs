@@ -190,8 +190,11 @@ fn processes_of(job: &Job, main: Process, sweep: &Sweep) -> Vec<Process> {
         return sweep::descendants(|_| true);
     }
     let own = std::process::id().cast_signed();
+    // Once the main process and all of its session have ended, a stranger can get its pid and begin a session.
+    let is_still_mains = os::stat(main.pid).is_none_or(|now| now.process == main);
+    let is_in_session = |found: &Stat| is_still_mains && found.session == main.pid;
     let is_root = |found: &Stat| {
-        found.parent == own || found.session == main.pid || found.is_marked || sweep.has_signalled(found.process)
+        found.parent == own || is_in_session(found) || found.is_marked || sweep.has_signalled(found.process)
     };
     sweep::below(Some(&attempt::mark(&job.token)), is_root)
 }

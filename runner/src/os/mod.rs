@@ -18,7 +18,7 @@ cfg_select! {
 }
 
 pub use self::side::descriptors::REPORTS_CLOSED_FIFO;
-pub(crate) use self::side::descriptors::{NEW_SESSION, close_inherited, most_descriptors};
+pub(crate) use self::side::descriptors::{DETACH, close_inherited, most_descriptors};
 pub use self::side::files::{
     VIRTUAL_FOLDERS, extras, is_in_memory, mount_id, path_of, start_writeback, sync_filesystem,
 };

@@ -161,8 +161,11 @@ fn with_surveyor<T>(context: &Context, plan: &Plan, work: impl FnOnce(&Surveyor)
 
 /// Whether the file is a compiled program. Nobody edits one, so the command that was at work has built it.
 fn is_compiled(path: &Path) -> bool {
+    /// ELF, and Mach-O for one processor and for several.
+    const MAGIC_NUMBERS: [&[u8; 4]; 3] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"];
     let mut start = [0; 4];
-    durable::open_plain(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"\x7fELF"
+    durable::open_plain(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && MAGIC_NUMBERS.contains(&&start)
 }
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ use crate::model::text;
 use crate::worktree::difference::{self, Difference};
 use crate::worktree::git::Git;
 use crate::worktree::index::{Ignoring, Index};
-use crate::worktree::tree::OWN_TREE;
+use crate::worktree::tree::own_settings;
 
 /// The shell's exit code for a command that it did not find.
 const NOT_FOUND: i32 = 127;
@@ -48,7 +48,7 @@ struct Content {
 }
 
 pub fn try_all(git: &Git, draft: &Draft, scratch: &Path) -> io::Result<Option<Refusal>> {
-    let git = git.with_settings(&OWN_TREE);
+    let git = git.with_settings(own_settings(git.dir()));
     let index_file = git.path(&["--git-path", "index"])?;
     let mut committer = Committer {
         index: Index::at(&git, &index_file, scratch)?,

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use runner::crash;
 
-use crate::worktree::Spares;
 use crate::worktree::loan::Loan;
 use crate::worktree::tree::Tree;
+use crate::worktree::{Spares, case};
 
 pub struct LandingTree<'a> {
     pub tree: &'a Tree<'a>,
@@ -65,6 +65,8 @@ impl LandingTree<'_> {
         // The next confined job is to be lent the HEAD and the index that this leaves.
         Loan::of(self.tree.repository.dir(), self.tree.path).end()?;
         let args = ["checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", self.commit];
-        self.tree.git()?.run(&args).map(drop)
+        let git = self.tree.git()?;
+        git.run(&args)?;
+        case::respell_tracked(&git)
     }
 }

@@ -349,13 +349,19 @@ def _arguments() -> "list[str]":
     if hasattr(sys, "orig_argv"):
         return sys.orig_argv
     # Before Python 3.10 only the C API has them, and ctypes is slow to load.
-    if hasattr(sys, "argv") and not {"install", "develop"} & set(sys.argv):
-        return sys.argv
-    import ctypes
+    given: "list[str]" = getattr(sys, "argv", [])
+    if given and not {"install", "develop"} & set(given):
+        return given
+    try:
+        import ctypes
 
+        get_arguments = ctypes.pythonapi.Py_GetArgcArgv
+    except (ImportError, AttributeError):
+        # A module that is told to install something is most likely pip.
+        return ["pip" if word == "-m" else word for word in given]
     count = ctypes.c_int()
     words = ctypes.POINTER(ctypes.c_wchar_p)()
-    ctypes.pythonapi.Py_GetArgcArgv(ctypes.byref(count), ctypes.byref(words))
+    get_arguments(ctypes.byref(count), ctypes.byref(words))
     return [str(words[index]) for index in range(count.value)]
 
 

@@ -2,8 +2,8 @@
 
 use nix::libc;
 
-/// The flag of `posix_spawn` that gives the child a session of its own.
-pub const NEW_SESSION: libc::c_int = libc::POSIX_SPAWN_SETSID as libc::c_int;
+/// The flags of `posix_spawn` for a child that has a session of its own, and only the descriptors that it is given.
+pub const DETACH: libc::c_int = libc::POSIX_SPAWN_SETSID as libc::c_int;
 
 /// Whether polling the writing end of a FIFO reports that its last reader has gone.
 pub const REPORTS_CLOSED_FIFO: bool = true;

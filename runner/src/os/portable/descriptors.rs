@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::path::Path;
 
-pub use super::native::NEW_SESSION;
+pub use super::native::DETACH;
 use crate::durable;
 
 /// Whether polling the writing end of a FIFO reports that its last reader has gone. On macOS it does not.

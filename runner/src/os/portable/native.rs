@@ -13,8 +13,9 @@ cfg_select! {
         pub const SYSTEM: System = System::MacOs;
         /// Not `kern.boottime`, which moves whenever the clock is set.
         pub const BOOT_ID: &str = "kern.bootsessionuuid";
-        /// `POSIX_SPAWN_SETSID` in `<sys/spawn.h>`. The crate `libc` lacks it.
-        pub const NEW_SESSION: c_int = 0x0400;
+        /// `POSIX_SPAWN_SETSID` of `<sys/spawn.h>`, which the crate `libc` lacks. The second flag keeps from the child a pipe
+        /// that another thread has just made, since macOS cannot make one close-on-exec in the same call.
+        pub const DETACH: c_int = 0x0400 | nix::libc::POSIX_SPAWN_CLOEXEC_DEFAULT;
 
         /// See sync_volume_np(3). A plain `sync` may return before the data is written.
         pub fn sync_filesystem(file: &File) -> io::Result<()> {
@@ -33,7 +34,7 @@ cfg_select! {
     target_os = "linux" => {
         pub const SYSTEM: System = System::PortableLinux;
         pub const BOOT_ID: &str = "kernel.random.boot_id";
-        pub const NEW_SESSION: c_int = nix::libc::POSIX_SPAWN_SETSID as c_int;
+        pub const DETACH: c_int = nix::libc::POSIX_SPAWN_SETSID as c_int;
 
         /// On Linux, `sync` waits for the data.
         pub fn sync_filesystem(file: &File) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! Finds processes with `sysinfo`, and signals them by pid.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -35,15 +36,25 @@ fn basics() -> ProcessRefreshKind {
     ProcessRefreshKind::nothing().without_tasks()
 }
 
-fn table(which: ProcessesToUpdate, wanted: ProcessRefreshKind) -> Option<System> {
-    let mut table = System::new().ok()?;
-    table.refresh_processes_specifics(which, false, wanted);
-    Some(table)
+/// The whole table, or only the process `only`. `None` if it cannot be read.
+///
+/// A read that fails gives an empty table, as when the list of pids grows during it. That must not pass for "none is
+/// left", so this process has to be in the table too.
+fn table(only: Option<Pid>, wanted: ProcessRefreshKind) -> Option<System> {
+    const TRIES: usize = 10;
+    let own = Pid::from_u32(std::process::id());
+    let pids = Vec::from_iter(BTreeSet::from([own, only.unwrap_or(own)]));
+    let which = if only.is_some() { ProcessesToUpdate::Some(&pids) } else { ProcessesToUpdate::All };
+    (0..TRIES).find_map(|_| {
+        let mut table = System::new().ok()?;
+        table.refresh_processes_specifics(which, false, wanted);
+        table.process(own).is_some().then_some(table)
+    })
 }
 
 fn read<T>(pid: i32, wanted: ProcessRefreshKind, take: impl FnOnce(&sysinfo::Process) -> T) -> Option<T> {
     let pid = Pid::from_u32(pid.try_into().ok()?);
-    table(ProcessesToUpdate::Some(&[pid]), wanted)?.process(pid).map(take)
+    table(Some(pid), wanted)?.process(pid).map(take)
 }
 
 fn row(found: &sysinfo::Process, mark: Option<&str>) -> Stat {
@@ -66,7 +77,7 @@ pub fn stat(pid: i32) -> Option<Stat> {
 /// environment of its own programs, such as `/bin/sh`.
 pub fn processes(mark: Option<&str>) -> Vec<Stat> {
     let wanted = if mark.is_some() { basics().with_environ(UpdateKind::Always) } else { basics() };
-    let Some(table) = table(ProcessesToUpdate::All, wanted) else { return Vec::new() };
+    let Some(table) = table(None, wanted) else { return Vec::new() };
     table.processes().values().map(|found| row(found, mark)).filter(|stat| !stat.dead).collect()
 }
 
