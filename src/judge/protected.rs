@@ -5,7 +5,7 @@ use std::path::Path;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 /// In gitignore's syntax, as a project's `protect` is.
-const TESTS: &str = "test/ tests/ spec/ __tests__/ __snapshots__/ testdata/ \
+const TESTS: &str = "test/ tests/ Test/ Tests/ spec/ __tests__/ __snapshots__/ testdata/ \
     test_* *_test.* *.test.* *.spec.* tests.py tests.rs test.js test.[cm]js test.ts test-*.js test-*.[cm]js \
     *-test.js *-test.[cm]js";
 
@@ -137,6 +137,7 @@ mod tests {
             ("MAKEFILE", Some(Kind::Configuration), Some(Kind::Configuration)),
             (".Cohort/config.toml", Some(Kind::Project), Some(Kind::Project)),
             ("TEST_PLAN.md", None, None),
+            ("Tests/AppTests/a.swift", Some(Kind::Test), None),
             ("src/pytest.py", None, None),
             ("src/contest.py", None, None),
             ("src/latest/a.py", None, None),

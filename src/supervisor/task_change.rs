@@ -10,6 +10,7 @@ use crate::backlog::{self, Drift, Ticked};
 use crate::model::backlog::{Locator, Tick};
 use crate::model::text;
 use crate::model::tick::{DueTick, SubmittedTask, TaskChange};
+use crate::worktree::case;
 use crate::worktree::{Git, tasks};
 
 fn in_text(bytes: &[u8], locator: &Locator) -> TaskChange {
@@ -56,7 +57,8 @@ pub struct Found {
 pub fn follow_rename(git: &Git, submitted: &mut SubmittedTask, start: &str) -> io::Result<bool> {
     let own = submitted.file();
     let (Some(own), Some(Tick::Edit { file, .. })) = (own, &mut submitted.task.tick) else { return Ok(false) };
-    if file.exists() || !submitted.checkout.join(".git").exists() {
+    let is_there = file.exists() && case::on_disk(&submitted.checkout, file) == *file;
+    if is_there || !submitted.checkout.join(".git").exists() {
         return Ok(false);
     }
     let Some(new) = tasks::renamed(&git.at(&submitted.checkout), start, &own.path)? else { return Ok(false) };

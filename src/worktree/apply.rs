@@ -11,6 +11,7 @@ use runner::lock::Lock;
 use runner::{crash, digest, durable, sync};
 use tempfile::TempDir;
 
+use super::case;
 use super::checkout;
 use super::difference::{self, Difference};
 use super::discarded;
@@ -136,6 +137,7 @@ impl<'a> Checkout<'a> {
         if !submodules.is_empty() {
             return Ok(Applied::Submodules(submodules));
         }
+        self.refuse_respelling(&edits)?;
         let mut obstacles = self.swap.obstacles(&edits);
         let paths = || edits.iter().map(|edit| edit.path.clone());
         obstacles.extend(paths().filter(|path| self.left_out.iter().any(|state| path.starts_with(state))));
@@ -160,6 +162,20 @@ impl<'a> Checkout<'a> {
                      `apply` does; they are also under {reference}"
                 ))),
             },
+        }
+    }
+
+    /// `apply` leaves the index alone, and without it git would not see such a rename, so no commit would have it.
+    fn refuse_respelling(&self, edits: &[Edit]) -> io::Result<()> {
+        let of =
+            |kind| edits.iter().filter(|edit| edit.kind == kind).map(|edit| edit.path.as_path()).collect::<Vec<_>>();
+        match case::first_respelling(&of(Kind::Delete), &of(Kind::Add)) {
+            Some((old, new)) if case::is_ignored(self.git.dir()) => Err(io::Error::other(format!(
+                "it renames {} to {}, which git would not notice on this filesystem; land it, or put it on a branch",
+                old.display(),
+                new.display()
+            ))),
+            Some(_) | None => Ok(()),
         }
     }
 

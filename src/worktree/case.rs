@@ -11,6 +11,32 @@ use std::path::{Path, PathBuf};
 
 use super::git::Git;
 
+/// A merge adds this to the name of a new file or folder that the other side has in another case.
+pub const CLASH_SUFFIX: &str = "~differs-only-in-case";
+
+/// What an agent that is to resolve the conflicts in `listed` must know of those that have the [`CLASH_SUFFIX`].
+pub fn explain_clashes(listed: &str) -> String {
+    if !listed.contains(CLASH_SUFFIX) {
+        return String::new();
+    }
+    format!(
+        "\n\nA name that ends in `{CLASH_SUFFIX}` is one of yours that the other side has in another letter case. Move \
+         its contents there, or give it a name of its own."
+    )
+}
+
+/// A real path within the working tree `top` as it is written on disk. Any other is returned as it is.
+pub fn on_disk(top: &Path, path: &Path) -> PathBuf {
+    let spelled = || Some(top.join(Spellings::of(top)?.on_disk(path.strip_prefix(top).ok()?)));
+    spelled().map_or_else(|| path.to_owned(), |spelled| spelled.components().collect())
+}
+
+/// The first of these changes that only gives a file another case: its old path and its new one.
+pub fn first_respelling<'a>(deleted: &[&'a Path], added: &[&'a Path]) -> Option<(&'a Path, &'a Path)> {
+    let deleted: HashMap<String, &Path> = deleted.iter().map(|path| (folded(path), *path)).collect();
+    added.iter().find_map(|new| Some((*deleted.get(&folded(new))?, *new)))
+}
+
 /// Whether the filesystem of a working tree's top, or of a git directory, ignores case.
 pub fn is_ignored(dir: &Path) -> bool {
     let identity = |path: &Path| path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()));
@@ -53,9 +79,11 @@ pub struct Clash {
     pub file: PathBuf,
     pub part: PathBuf,
     pub other: PathBuf,
+    /// Both are folders, which the disk can hold as one.
+    pub is_of_folders: bool,
 }
 
-/// The files of a git tree that cannot be on disk beside another of its files. Two folders can: they become one.
+/// Each file of a git tree whose name, or one of whose folders, the tree also has in another case.
 pub fn clashes(git: &Git, tree: &str) -> io::Result<Vec<Clash>> {
     let files = git.list(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", tree])?;
     let mut spellings: HashMap<String, BTreeSet<&Path>> = HashMap::new();
@@ -64,11 +92,13 @@ pub fn clashes(git: &Git, tree: &str) -> io::Result<Vec<Clash>> {
     }
     let is_file: HashSet<&Path> = files.iter().map(PathBuf::as_path).collect();
     let clash_at = |file: &PathBuf, part: &Path| {
-        let mut others = spellings.get(&folded(part))?.iter().filter(|other| **other != part);
-        let other = others.find(|other| part == file || is_file.contains(*other))?;
-        Some(Clash { file: file.clone(), part: part.into(), other: other.into() })
+        let others = spellings.get(&folded(part))?.iter().filter(|other| **other != part);
+        let other = others.max_by_key(|other| is_file.contains(*other))?;
+        let is_of_folders = part != file && !is_file.contains(other);
+        Some(Clash { file: file.clone(), part: part.into(), other: other.into(), is_of_folders })
     };
-    Ok(files.iter().filter_map(|file| file.ancestors().find_map(|part| clash_at(file, part))).collect())
+    let all = files.iter().flat_map(|file| file.ancestors().filter_map(move |part| clash_at(file, part)));
+    Ok(all.collect())
 }
 
 /// The names below a working tree's top, as they are written on disk. Each folder is read once.

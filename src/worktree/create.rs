@@ -46,10 +46,11 @@ impl Tree<'_> {
         if !case::is_ignored(self.path) {
             return Ok(());
         }
-        let Some(clash) = case::clashes(&self.repository.git, commit)?.into_iter().next() else { return Ok(()) };
+        let clashes = case::clashes(&self.repository.git, commit)?;
+        let Some(clash) = clashes.iter().find(|clash| !clash.is_of_folders) else { return Ok(()) };
         Err(io::Error::other(format!(
             "{} and {} differ only in case, and the state directory's filesystem cannot hold both; rename one, or \
-             set COHORT_HOME to a folder on a case-sensitive volume",
+             put the project and COHORT_HOME on a case-sensitive volume",
             clash.part.display(),
             clash.other.display()
         )))

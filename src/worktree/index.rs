@@ -1,5 +1,6 @@
 //! A scratch index: the way to read a working tree's files as a git tree without touching its own index.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
@@ -153,10 +154,21 @@ impl<'a> Index<'a> {
                 && top.join(path).symlink_metadata().is_ok_and(|found| found.is_file() || found.is_symlink())
         };
         let mut files: Vec<PathBuf> = paths.iter().filter(is_file).cloned().collect();
-        if let Some(mut spellings) = Spellings::of(top) {
-            files.retain(|file| spellings.on_disk(file) == *file);
-        }
+        let former = self.former_spellings(&files)?;
+        files.retain(|file| !former.contains(file));
+        self.update(&["--force-remove"], &Vec::from_iter(former))?;
         self.update(&["--add", "--remove", "--replace"], &files).map(|()| files)
+    }
+
+    /// Those of `files` that exist only because the filesystem ignores case: the name on disk is another of `files`, or
+    /// one that this index has. Taken in too, one file would count as two, and deleting either would delete both.
+    fn former_spellings(&self, files: &[PathBuf]) -> io::Result<HashSet<PathBuf>> {
+        let Some(mut spellings) = Spellings::of(self.git.dir()) else { return Ok(HashSet::new()) };
+        let spelled = files.iter().map(|file| (file, spellings.on_disk(file)));
+        let differing: Vec<(&PathBuf, PathBuf)> = spelled.filter(|(file, on_disk)| *file != on_disk).collect();
+        let tracked = if differing.is_empty() { Vec::new() } else { self.git.list(&["ls-files", "-z"])? };
+        let known: HashSet<&PathBuf> = files.iter().chain(&tracked).collect();
+        Ok(differing.iter().filter(|(_, on_disk)| known.contains(on_disk)).map(|(file, _)| (*file).clone()).collect())
     }
 
     /// Takes in which of `paths` are executable, even where git is told not to believe modes.

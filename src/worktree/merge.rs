@@ -9,9 +9,6 @@ use super::git::{self, Git};
 use super::{case, version};
 use crate::model::fact::Change;
 
-/// It is added to the name of a file that is moved aside, and tells a person or an agent why.
-const CLASH_SUFFIX: &str = "~differs-only-in-case";
-
 pub enum Merged {
     Tree(String),
     /// The tree has markers in these files.
@@ -88,7 +85,7 @@ pub fn merge(git: &Git, tree: &str, changes: &[Change]) -> io::Result<Merged> {
     Ok(if clashing.is_empty() { Merged::Tree(merged) } else { Merged::Conflicts(merged, clashing) })
 }
 
-/// Where the filesystem ignores case, a new file conflicts with one of `ours` that has its name in another case. It is
+/// Where the filesystem ignores case, a new file or folder conflicts with one of `ours` that has its name in another case. It is
 /// moved aside, as git moves a file that is in a folder's way, so that whoever resolves the conflict finds both.
 ///
 /// Returns the git tree, and the new paths of what was moved.
@@ -97,15 +94,20 @@ fn move_clashes_aside(git: &Git, ours: &str, merged: String) -> io::Result<(Stri
         return Ok((merged, Vec::new()));
     }
     let differences = difference::between(git, ours, &merged)?;
-    let added: HashMap<&PathBuf, &Difference> =
+    let mut added: HashMap<&PathBuf, &Difference> =
         differences.iter().filter(|it| it.old.is_absent()).map(|it| (&it.path, it)).collect();
     let clashes = if added.is_empty() { Vec::new() } else { case::clashes(git, &merged)? };
     let mut moves = Vec::new();
     let mut moved = Vec::new();
-    for clash in &clashes {
-        let Some(Difference { path, old: absent, new }) = added.get(&clash.file) else { continue };
+    // A file's outermost clash comes last.
+    for clash in clashes.iter().rev() {
+        let is_ours = || git.resolve(&format!("{ours}:{}", clash.part.display())).map(|found| found.is_some());
+        if !added.contains_key(&clash.file) || clash.is_of_folders && is_ours()? {
+            continue;
+        }
+        let Some(Difference { path, old: absent, new }) = added.remove(&clash.file) else { continue };
         let mut aside = clash.part.clone();
-        aside.as_mut_os_string().push(CLASH_SUFFIX);
+        aside.as_mut_os_string().push(case::CLASH_SUFFIX);
         aside.extend(path.iter().skip(clash.part.iter().count()));
         moved.push(aside.clone());
         moves.push(Difference { path: path.clone(), old: new.clone(), new: absent.clone() });

@@ -2,7 +2,7 @@
 
 mod apply;
 pub mod branch;
-mod case;
+pub mod case;
 pub mod checkout;
 mod create;
 pub mod diff;

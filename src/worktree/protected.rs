@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use super::case::folded;
+use super::case::{CLASH_SUFFIX, folded};
 use super::difference::{self, Difference};
 use super::git::Git;
 use super::index::{Entry, Index};
@@ -43,13 +43,17 @@ impl ProtectedFiles<'_> {
         Ok(all.into_values().filter(|it| it.old != it.new).collect())
     }
 
-    /// What needs a person whatever a check says: a protected file is gone, a test keeps the others from running, or
-    /// `.cohort` has changed.
+    /// What needs a person whatever a check says: a protected file is gone, a test keeps the others from running,
+    /// `.cohort` has changed, or a file that a merge moved aside is still there.
     pub fn audit(&self) -> io::Result<Vec<Concern>> {
         let mut deleted = Vec::new();
         let mut of_project = Vec::new();
         let mut tests = Vec::new();
+        let mut moved_aside = Vec::new();
         for Difference { path, new, .. } in self.differences()? {
+            if !new.is_absent() && path.to_string_lossy().contains(CLASH_SUFFIX) {
+                moved_aside.push(path.clone());
+            }
             match self.protection.kind(&path) {
                 Some(Kind::Project) => of_project.push(path),
                 Some(Kind::Test | Kind::Configuration) if new.is_absent() => deleted.push(path),
@@ -64,6 +68,7 @@ impl ProtectedFiles<'_> {
         let found = [
             ("it deletes protected files", deleted),
             ("it changes how cohort checks the project", of_project),
+            ("it leaves a conflict between names unresolved", moved_aside),
             ("it has a test run alone, with `.only`", self.focused(&tests)?),
         ];
         let concern = |(what, files): (&str, Vec<PathBuf>)| Concern {

@@ -77,16 +77,65 @@ fn a_rename_of_only_the_case_is_saved_and_lands_and_reaches_the_checkout() {
         "mv util.py x; mv x Util.py; mv lib x; mv x Lib; echo new > Lib/c",
         "git mv util.py Util.py; mv lib x; mv x Lib; echo new > Lib/c",
     ];
-    for (script, command) in renames.into_iter().zip(["land --wait", "apply"]) {
+    for (script, is_renamed_by_hand) in renames.into_iter().zip([false, true]) {
         let world = Mounted::with(&[("util.py", "1\n"), ("lib/a", "a\n"), ("lib/deep/b", "b\n")]);
         let id = world.work_on(script, "--verify 'ls | grep -x Util.py'");
-        world.cohort(&format!("{command} {id}")).ok();
         let renamed = "Lib/a Lib/c Lib/deep/b Util.py";
-        assert_eq!(world.files_on_disk(), renamed, "{command}");
-        if command != "apply" {
-            assert_eq!(world.files_on_main(), renamed);
-            assert_eq!(world.sh("git status -s").ok(), "");
+        if is_renamed_by_hand {
+            world.sh(renames[0]).ok();
+            assert_has(world.cohort(&format!("apply {id}")).ok(), &["already applied"]);
+        } else {
+            world.cohort(&format!("apply {id}")).refused(&["lib/a to Lib/a", "git would not notice"]);
         }
+        world.cohort(&format!("land --wait {id}")).ok();
+        assert_eq!([world.files_on_disk(), world.files_on_main()], [renamed; 2]);
+        assert_eq!(world.sh("git status -s").ok(), "");
+    }
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn an_edit_to_a_file_that_git_knows_in_another_case_survives_a_landing() {
+    let world = Mounted::with(&[("notes", "1\n-\n-\n2\n")]);
+    let id = world.work_on("sed -i s/2/theirs/ notes", "--verify true");
+    world.sh("sed s/1/mine/ notes > x; rm notes; mv x Notes").ok();
+    world.cohort(&format!("land --wait {id}")).ok();
+    assert_eq!(world.read("notes"), "mine\n-\n-\ntheirs\n");
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn a_backlog_is_ticked_once_under_any_spelling() {
+    let world = Mounted::with(&[("TODO.md", "- [ ] T1 one\n- [ ] T2 two\n")]);
+    let submit =
+        |file: &str, flags: &str| world.run(&format!("--each {file} --worktree --verify true {flags} -- mktemp XXXX"));
+    submit("todo.md", "--only T1 --land --wait");
+    assert_eq!(world.sh("git show main:TODO.md").ok(), "- [x] T1 one\n- [ ] T2 two");
+    let second = submit("TODO.md", "");
+    world.wait(&second, 0);
+    assert_eq!(submit("todo.md", ""), "");
+
+    world.sh("git mv TODO.md x; git mv x Todo.md; git commit -qm Rename").ok();
+    world.cohort(&format!("land --wait {second}")).ok();
+    assert_eq!(world.sh("git show main:Todo.md; git status -s").ok(), "- [x] T1 one\n- [x] T2 two");
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
+fn an_agent_is_told_of_a_clash_and_must_resolve_it() {
+    for (repair, files) in [("true", "Docs/a a"), ("mv docs~*/b Docs", "Docs/a Docs/b a")] {
+        let world = Mounted::with(&[("a", "1\n")]);
+        crate::github::site::configure(&world, "");
+        fs::write(world.path("mend"), repair).unwrap();
+        let ids = ["mkdir Docs; echo a > Docs/a", "mkdir docs; echo b > docs/b"]
+            .map(|script| world.run(&format!("--worktree --verify true live 'DO {script}'")));
+        world.cohort(&format!("wait {}", ids.join(" "))).ok();
+        world.cohort(&format!("land --wait --retries 1 {}", ids.join(" ")));
+        assert_has(
+            fs::read_to_string(world.path("prompts")).unwrap(),
+            &["docs~differs-only-in-case/b", "another letter case"],
+        );
+        assert_eq!(world.files_on_main(), files);
     }
 }
 
@@ -194,5 +243,7 @@ fn a_branch_is_named_in_its_own_case() {
     world.wait(&id, 0);
     let words = ["`Main` differs only in case from the branch main"];
     world.cohort(&format!("land {id} --onto Main")).refused(&words);
+    world.sh("git pack-refs --all").ok();
+    world.cohort(&format!("apply {id} --branch Main")).refused(&words);
     world.cohort("run --land --onto Main --verify true -- touch c").refused(&words);
 }

@@ -174,13 +174,18 @@ impl World {
         };
         ["project", "home", "bin", "tmp"].iter().for_each(|name| fs::create_dir(at(name)).unwrap());
         std::os::unix::fs::symlink(BINARY, at("bin/cohort")).unwrap();
+        // On macOS, `/tmp` and `/var` are links.
+        let linked = |name: &str| if IS_PORTABLE { at(&format!("link/{name}")) } else { at(name) };
+        if IS_PORTABLE {
+            std::os::unix::fs::symlink(".", at("link")).unwrap();
+        }
         let tools = std::env::var("TEST_TOOLS").map_or(String::new(), |folders| folders + ":");
         let env = [
             ("WORLD", at("")),
             ("HOME", at("home")),
-            ("TMPDIR", at("tmp")),
+            ("TMPDIR", linked("tmp")),
             ("PATH", format!("{}:{tools}/usr/bin:/bin", at("bin"))),
-            ("COHORT_HOME", at("state")),
+            ("COHORT_HOME", linked("state")),
             ("COHORT_CONFIG", at("home/config.toml")),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
         ];

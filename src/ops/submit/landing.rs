@@ -44,9 +44,9 @@ pub fn branch(git: &Git, asked: Option<&str>) -> Result<String> {
     }
 }
 
-/// Where the filesystem ignores case, git would take `Main` for the branch `main`, but not for the one that is checked out.
+/// Where the filesystem ignores case, a branch `Main` would move or hide the branch `main`.
 /// Elsewhere the two branches could be made, and would trouble whoever fetches them on such a filesystem.
-fn as_spelled(git: &Git, name: &str) -> Result<String> {
+pub fn as_spelled(git: &Git, name: &str) -> Result<String> {
     let listed = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"])?;
     let alike = listed.lines().find(|other| other.to_lowercase() == name.to_lowercase());
     match alike.filter(|_| !listed.lines().any(|other| other == name)) {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::base::Unmergeable;
 use crate::forge::Comment;
 use crate::model::text::{self, fenced};
+use crate::worktree::case;
 
 const COMMENT_SHOWN: usize = 8000;
 const FILES_SHOWN: usize = 200;
@@ -25,8 +26,9 @@ pub fn of_conflict(whose: &str, files: &[PathBuf]) -> String {
     format!(
         "Your change conflicts with {whose}, which is merged into the files here. Settle the conflicts in these, \
          keeping what both sides meant, and leave no conflict markers. One that has none was deleted on one side, or is \
-         binary.\n{}",
-        text::printable(&listed)
+         binary.\n{}{}",
+        text::printable(&listed),
+        case::explain_clashes(&listed)
     )
 }
 

@@ -11,6 +11,7 @@ use crate::model::text;
 use crate::ops::submit::continuation;
 use crate::ops::{Context, control};
 use crate::store::{self};
+use crate::worktree::case;
 
 /// How much of the end of each of a failed check's logs its agent is shown.
 const LOG_SHOWN: u64 = 8 << 10;
@@ -62,8 +63,9 @@ fn of_conflict(onto: &str, rejection: &Rejection) -> String {
     format!(
         "Your change could not be landed: it conflicts with what the branch {onto} has got meanwhile. The files here \
          are now that branch with your change merged in. Settle the conflicts in these, keeping what both sides \
-         meant, and leave no conflict markers. One that has none was deleted on one side, or is binary.\n{}",
-        listed(rejection)
+         meant, and leave no conflict markers. One that has none was deleted on one side, or is binary.\n{}{}",
+        listed(rejection),
+        case::explain_clashes(&listed(rejection))
     )
 }
 

@@ -17,6 +17,7 @@ use crate::model::work::Landed;
 use crate::ops::Context;
 use crate::ops::submit::{landing, validate};
 use crate::store::{Home, StoredWork};
+use crate::worktree::case;
 use crate::worktree::landed::{Branch, Reverts};
 use crate::worktree::{Git, checkout, tasks, trailers};
 
@@ -51,9 +52,13 @@ impl Source {
         let is_stdin = path.as_os_str() == "-";
         // A pipe has a name that means something else each time.
         let mut file = (!is_stdin && (path.is_file() || path.is_dir())).then(|| real(path));
+        // Where the filesystem ignores case, git knows the file by one spelling only.
+        let on_disk = top.as_ref().zip(file.as_ref()).map(|(top, file)| case::on_disk(top, file));
+        let respelled = on_disk.filter(|on_disk| Some(on_disk) != file.as_ref());
+        file = respelled.clone().or(file);
         let mut backlog = backlog::read(&backlog::Source {
             files: &*context.files,
-            path,
+            path: respelled.as_deref().unwrap_or(path),
             name: &name_of(file.as_deref(), top.as_deref()),
             by: options.by,
             in_order: options.in_order,
