@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::attempt::{Owner, repair_code};
 use crate::spawn::{self, Role};
-use crate::{crash, lock, os};
+use crate::{crash, durable, lock, os};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// The pause between repairs grows to this while owners keep dying young.
@@ -26,6 +26,8 @@ pub struct Watchdog {
     look_at: Option<Instant>,
     pause: Duration,
     last_repair: Instant,
+    /// Since when no repair could be started, and the owner's directory has been gone.
+    stranded_since: Option<Instant>,
 }
 
 impl Watchdog {
@@ -40,6 +42,7 @@ impl Watchdog {
             look_at: None,
             pause: Duration::ZERO,
             last_repair: Instant::now(),
+            stranded_since: None,
         };
         watchdog.arm()?;
         Ok(watchdog)
@@ -91,6 +94,9 @@ impl Watchdog {
         if self.repair.is_none() {
             self.look_at = Some(Instant::now() + RETRY);
         }
+        // A copy of this program in the state directory goes with that, and no repair can then say so.
+        let is_stranded = self.repair.is_none() && !self.owner.lock.exists();
+        self.stranded_since = is_stranded.then(|| self.stranded_since.unwrap_or_else(Instant::now));
     }
 
     /// Call this for every reaped child, with its exit code if it had one.
@@ -105,9 +111,10 @@ impl Watchdog {
         }
     }
 
-    /// Whether the repair said that no owner will come back.
+    /// Whether no owner will come back.
     pub fn is_unwanted(&self) -> bool {
         self.answer == Some(repair_code::UNWANTED)
+            || self.stranded_since.is_some_and(|since| since.elapsed() > durable::LONGEST_ABSENCE)
     }
 
     /// Whether the repair is of any use to this owner.

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use runner::sandbox::is_within;
 use runner::{crash, durable, overflow};
 
 use super::Supervisor;
@@ -167,7 +168,7 @@ impl Supervisor<'_> {
         summary.catch_up(true, &self.secrets)?;
         let (activity, attempt) = (summary.activity(), self.run.attempt(&followed.launch.job));
         let file = activity.session.as_ref().and_then(|session| session.file.as_ref());
-        if let Some(file) = file.filter(|file| file.starts_with(self.run.path())) {
+        if let Some(file) = file.filter(|file| is_within(file, self.run.path())) {
             let _ = durable::open_plain(file).and_then(|file| file.set_permissions(fs::Permissions::from_mode(0o600)));
         }
         let stderr = store::tail_without(&self.secrets, &attempt.stderr(), 2000);

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::io;
 
 use runner::crash;
+use runner::sandbox::is_within;
 
 use super::Supervisor;
 use crate::model::fact::{Fact, Request};
@@ -52,7 +53,7 @@ impl Supervisor<'_> {
     pub(super) fn evict_forks(&self, tree: &StepId) -> io::Result<()> {
         let Some(tree) = self.engine.tree(tree).filter(|_| !self.children_seen.is_empty()) else { return Ok(()) };
         let is_inside =
-            |plan: &Plan| plan.wakes_parent && plan.workflow.cwd.starts_with(&tree.path) && !plan.workflow.has_trees();
+            |plan: &Plan| plan.wakes_parent && is_within(&plan.workflow.cwd, &tree.path) && !plan.workflow.has_trees();
         for Child { run, .. } in self.run.family().children()? {
             if reconcile::outcome(&run).is_none() && run.plan().is_ok_and(|plan| is_inside(&plan)) {
                 reconcile::request(&run, &Request::Cancel, None)?;

@@ -86,6 +86,6 @@ fn gc_clears_the_conversations_and_caches_that_no_run_needs_and_says_how_much() 
     assert_has(world.cohort("gc").stderr, &["nothing to remove"]);
     assert_has(world.cohort("gc --older-than 0 --dry-run").stderr, &["would remove 1 conversation, ", "would free 3."]);
     assert_has(world.cohort("gc --older-than 0").stderr, &["removed 1 conversation, ", "cached file", "freed 3."]);
-    assert_eq!(world.sh("ls -A $COHORT_HOME/cache").ok(), ".tmp-in-use");
+    assert_eq!(world.sh("ls -A $COHORT_HOME/cache | grep -v ^keeper-").ok(), ".tmp-in-use");
     assert_has(from("unread", "inbox").ok(), &["hello"]);
 }

@@ -61,7 +61,12 @@ fn state_is_private_and_forgets_the_environment() {
     assert!(!world.processes().iter().any(|(_, arguments)| arguments.contains("canary")));
     world.open("a");
     world.wait(&id, 0);
-    assert_eq!(world.sh("grep -rl -D skip canary $COHORT_HOME; find $COHORT_HOME -perm /077 2>/dev/null").stdout, "");
+    assert_eq!(
+        world
+            .sh("grep -rl -D skip canary $COHORT_HOME; find $COHORT_HOME -perm /077 ! -name cohort 2>/dev/null")
+            .stdout,
+        ""
+    );
 }
 
 #[test]

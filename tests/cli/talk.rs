@@ -105,7 +105,7 @@ fn the_dialogue_and_the_usage_go_on_past_the_logs_limit_and_a_killed_supervisor(
     let result = world.wait(&id, 0);
     assert_eq!((&result["output"], &result["totalTokens"]["total"]), (&json!("last"), &json!(3240)));
     world.until_quiet();
-    assert_eq!(world.sh("find $COHORT_HOME -size +70k").ok(), "");
+    assert_eq!(world.sh("find $COHORT_HOME/runs -size +70k").ok(), "");
 }
 
 #[test]

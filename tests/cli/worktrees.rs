@@ -1,4 +1,5 @@
 use serde_json::json;
+use std::path::Path;
 
 use crate::agents::replaying;
 use crate::support::*;
@@ -28,7 +29,10 @@ fn a_tree_has_the_uncommitted_work_and_leaves_the_checkout_alone() {
     let result = world.wait(&id, 0);
     assert_eq!(
         result["output"],
-        format!("edited\nstaged\nuntracked\none\n{}/sub\n", world.path("state/trees").join(&id).display())
+        format!(
+            "edited\nstaged\nuntracked\none\n{}/sub\n",
+            Path::new(&world.env["COHORT_HOME"]).join("trees").join(&id).display()
+        )
     );
     assert_eq!(checkout(&world), before);
     assert_has(world.cohort(&format!("status {id}")).ok(), &["1 file changed", "cohort apply"]);

@@ -154,6 +154,7 @@ impl Events {
         if let Some(watchdog) = &mut self.watchdog {
             watchdog.attend(alarm);
         }
+        self.stop_if_unwanted();
         if ring_at.is_some_and(|at| at <= Instant::now()) {
             self.ring();
         }
@@ -216,6 +217,10 @@ impl Events {
             self.ignored_input = ended.ignored_input;
             self.reports = None;
         }
+        self.stop_if_unwanted();
+    }
+
+    fn stop_if_unwanted(&mut self) {
         if self.watchdog.take_if(|watchdog| watchdog.is_unwanted()).is_some() {
             self.interrupt.get_or_insert(Interrupt::Stop);
         }

@@ -7,7 +7,7 @@ pub(crate) mod policy;
 
 pub use self::command::Command;
 pub use self::error::{HOW_TO_INSTALL, SetupError};
-pub use self::paths::{enter, real};
+pub use self::paths::{enter, is_within, real};
 pub use self::policy::{Access, PROGRAM, Place, SandboxPolicy};
 pub use crate::os::sandbox::{check_support, run, run_init};
 pub use crate::role::INIT_SUBCOMMAND;

@@ -15,6 +15,12 @@ pub fn real(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned()).components().collect()
 }
 
+/// Whether `path` is in `dir`, as that is written or past its links. A process reports its directory without links, and on
+/// macOS even `/tmp` is one.
+pub fn is_within(path: &Path, dir: &Path) -> bool {
+    path.starts_with(dir) || path.starts_with(real(dir))
+}
+
 /// Opens the folder `inner` of `top`, and makes what is missing of it. Below `top` it follows no link,
 /// whatever a confined process does there meanwhile. [`os::path_of`] then leads to it.
 pub fn enter(top: &Path, inner: &Path, mode: u32) -> io::Result<File> {

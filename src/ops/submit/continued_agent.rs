@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use runner::attempt::Job;
+use runner::sandbox::is_within;
 
 use super::pins;
 use crate::compile::{Compiler, Reviewer};
@@ -35,7 +36,7 @@ pub fn only_step() -> StepId {
 
 /// Where `run` keeps its copy of a conversation. One that is in its CLI's own folders is not copied.
 pub fn conversation_copy(run: &RunDir, session: &Session) -> Option<PathBuf> {
-    let file = session.file.as_ref().filter(|file| file.starts_with(run.home().root()))?;
+    let file = session.file.as_ref().filter(|file| is_within(file, run.home().root()))?;
     Some(run.sessions_dir(&only_step()).join(file.file_name()?))
 }
 

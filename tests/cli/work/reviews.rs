@@ -108,7 +108,7 @@ fn the_flag_reviews_the_last_author_of_each_tree_and_an_objection_in_the_checkou
     if has_sandbox() {
         assert_eq!(project.status(&project.steps(in_checkout, "", 1))["reason"], "review");
     } else {
-        project.try_chain(in_checkout, "").refused(&["bubblewrap"]);
+        project.try_chain(in_checkout, "").refused(&["only a sandbox"]);
     }
     project.try_chain("[{agent: live, task: x, review: nobody}]", "").refused(&["nobody"]);
     project.cohort("run --worktree --review critic -- touch b").refused(&["nothing to review"]);

@@ -38,7 +38,7 @@ fn a_step_cannot_reach_the_users_stash(project: &Project) {
 
 fn steps_side_by_side_each_get_back_what_they_stashed(project: &Project) {
     let start = |name: &str| {
-        let stash = format!("echo {name} >> a; mkdir sub; cd sub; echo > {name}; git stash -qu -- ../a {name}; cd ..");
+        let stash = format!("echo {name} >> a; mkdir sub; (cd sub; echo > {name}; git stash -qu -- ../a {name})");
         let id = project.start(&format!("{stash}; gate {name}; git show stash@{{0}}:a > seen; git stash pop"), "");
         project.until_reached(name);
         id
