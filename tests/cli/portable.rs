@@ -128,6 +128,18 @@ fn gc_keeps_the_copy_of_the_installed_program_and_of_a_run_at_work() {
 }
 
 #[test]
+fn a_run_that_a_step_starts_with_another_release_outlives_that_step() {
+    let world = World::new();
+    world.sh(&format!("cp {BINARY} later")).ok();
+    let id = world.run("-- ./later run --wait -- gate a");
+    world.until_reached("a");
+    let child = world.cohort(&format!("children {id} --json")).json()[0]["runId"].take();
+    world.cohort(&format!("cancel --keep-children {id}")).ok();
+    world.open("a");
+    assert_eq!(each(&world.wait(child.as_str().unwrap(), 0), "attempts"), json!([1]));
+}
+
+#[test]
 fn the_launchd_agent_survives_any_path_and_is_loaded_once() {
     let mut world = World::new();
     world.set("COHORT_HOME", world.path(r#"a <"state"> & dir"#).display());

@@ -14,6 +14,9 @@ const REQUESTS: u64 = 2;
 /// A step has nine retries, and each cut may take one.
 const MOST_CUTS_OF_A_STAGE: u64 = 3;
 
+/// An agent that was cut off is only told to finish. A real one remembers its task, and this one looks it up.
+const DO_AGAIN: &str = "grep -o 'echo [a-z]* > [a-z0-9]*' $COHORT_HOME/runs/$COHORT_RUN_ID/plan.json | sh";
+
 /// Reconciles until `condition` holds, with cuts at first. Returns how many cuts that was.
 fn cut_until(world: &World, disks: &mut Disks, random: &mut Rng, what: &str, condition: impl Fn() -> bool) -> u64 {
     let mut cuts = 0;
@@ -38,7 +41,7 @@ fn play(world: &World, disks: &mut Disks, random: &mut Rng) -> u64 {
     // The remote and the list lie beside the project, as a test without disks has them.
     world.sh("ln -sfn $WORLD/remote $WORLD/disk2/remote; mkdir $WORLD/remote").ok();
     let github = GitHub::of(world);
-    // An agent that is cut off does its task again, so a task must be safe to repeat.
+    fs::write(world.path("mend"), DO_AGAIN).unwrap();
     world.write("../tasks.txt", "DO echo b > b\nDO echo c > c\n");
     disks.sync();
 

@@ -92,11 +92,13 @@ pub fn command_line(pid: i32) -> Vec<u8> {
     read(pid, basics().with_cmd(UpdateKind::Always), joined).unwrap_or_default()
 }
 
-/// Whether a process was started from the file that this one was, or from an earlier release in its place.
+/// Whether a process runs this program, or another release of it whose copy lies in a folder beside this one's.
 pub fn runs_own_program(pid: i32) -> bool {
+    let theirs = read(pid, basics().with_exe(UpdateKind::Always), |found| found.exe().map(Path::to_owned)).flatten();
+    let (Some(theirs), Ok(own)) = (theirs, own_program()) else { return false };
     let file = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let theirs = read(pid, basics().with_exe(UpdateKind::Always), |found| file(found.exe()?)).flatten();
-    theirs.is_some() && theirs == own_program().ok().and_then(|own| file(&own))
+    let is_beside = theirs.file_name() == own.file_name() && theirs.ancestors().nth(2) == own.ancestors().nth(2);
+    is_beside || file(&theirs).is_some_and(|found| file(&own) == Some(found))
 }
 
 /// Another process's descriptors cannot be read here.
