@@ -175,9 +175,9 @@ impl World {
         ["project", "home", "bin", "tmp"].iter().for_each(|name| fs::create_dir(at(name)).unwrap());
         std::os::unix::fs::symlink(BINARY, at("bin/cohort")).unwrap();
         // On macOS, `/tmp` and `/var` are links.
-        let linked = |name: &str| if IS_PORTABLE { at(&format!("alias/{name}")) } else { at(name) };
+        let linked = |name: &str| if IS_PORTABLE { at(&format!("via-link/{name}")) } else { at(name) };
         if IS_PORTABLE {
-            std::os::unix::fs::symlink(".", at("alias")).unwrap();
+            std::os::unix::fs::symlink(".", at("via-link")).unwrap();
         }
         let tools = std::env::var("TEST_TOOLS").map_or(String::new(), |folders| folders + ":");
         let env = [

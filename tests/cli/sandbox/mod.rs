@@ -1,5 +1,6 @@
 //! Confined steps: that they can work, that every other promise holds for them, and that none runs unconfined.
 
+#[cfg(target_os = "linux")]
 mod guards;
 mod logins;
 mod registry;
