@@ -51,7 +51,9 @@ impl Project {
 
     pub(super) fn edit(&self, file: &str, old: &str, new: &str) {
         assert!(self.read(file).contains(old), "{file} lacks {old}");
-        self.write(file, self.read(file).replace(old, new));
+        // A run that starts meanwhile must not find the file empty, and take its task for deleted.
+        std::fs::write(self.path("edited"), self.read(file).replace(old, new)).unwrap();
+        std::fs::rename(self.path("edited"), self.path("project").join(file).canonicalize().unwrap()).unwrap();
     }
 
     fn uncommitted(&self) -> String {
