@@ -52,8 +52,11 @@ impl Project {
     pub(super) fn edit(&self, file: &str, old: &str, new: &str) {
         assert!(self.read(file).contains(old), "{file} lacks {old}");
         // A run that starts meanwhile must not find the file empty, and take its task for deleted.
-        std::fs::write(self.path("edited"), self.read(file).replace(old, new)).unwrap();
-        std::fs::rename(self.path("edited"), self.path("project").join(file).canonicalize().unwrap()).unwrap();
+        let path = self.path("project").join(file).canonicalize().unwrap();
+        let draft = self.path("edited");
+        std::fs::write(&draft, self.read(file).replace(old, new)).unwrap();
+        std::fs::set_permissions(&draft, path.metadata().unwrap().permissions()).unwrap();
+        std::fs::rename(draft, path).unwrap();
     }
 
     fn uncommitted(&self) -> String {
