@@ -1,8 +1,8 @@
 //! What has become of a backlog's task since it was submitted, in the user's own file and on the branch.
 
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::time::Duration;
+use std::{fs, io, mem, thread};
 
 use runner::durable;
 
@@ -12,6 +12,9 @@ use crate::model::text;
 use crate::model::tick::{DueTick, SubmittedTask, TaskChange};
 use crate::worktree::case;
 use crate::worktree::{Git, tasks};
+
+const TIME_TO_SAVE: Duration = Duration::from_millis(500);
+const MOST_REREADS: usize = 10;
 
 fn in_text(bytes: &[u8], locator: &Locator) -> TaskChange {
     let read = backlog::tick(bytes, locator).and_then(|ticked| {
@@ -28,7 +31,25 @@ fn in_text(bytes: &[u8], locator: &Locator) -> TaskChange {
     read.unwrap_or_else(|error| TaskChange::Unreadable(text::printable(&text::gist(&error.to_string(), 200))))
 }
 
+/// Editors empty a file or move it away before they write it, so a task may only seem gone or cut short. That is
+/// believed once the file has been left alone for a moment.
 fn in_file(file: &Path, locator: &Locator) -> io::Result<TaskChange> {
+    let mut change = read_once(file, locator)?;
+    for _ in 0..MOST_REREADS {
+        if !matches!(change, TaskChange::Deleted | TaskChange::Reworded(_) | TaskChange::Unreadable(_)) {
+            break;
+        }
+        let modified = file.ancestors().find_map(|path| path.metadata().ok()?.modified().ok());
+        let rest = modified.map_or(Duration::ZERO, |at| TIME_TO_SAVE.saturating_sub(at.elapsed().unwrap_or_default()));
+        thread::sleep(rest);
+        if mem::replace(&mut change, read_once(file, locator)?) == change {
+            break;
+        }
+    }
+    Ok(change)
+}
+
+fn read_once(file: &Path, locator: &Locator) -> io::Result<TaskChange> {
     match durable::optional(fs::read(file)) {
         Ok(Some(bytes)) => Ok(in_text(&bytes, locator)),
         Ok(None) if locator.format.is_folder() && file.parent().is_some_and(Path::exists) => Ok(TaskChange::Deleted),

@@ -371,6 +371,23 @@ fn a_task_that_is_no_longer_wanted_when_its_turn_comes_costs_no_agent() {
 }
 
 #[test]
+fn a_task_whose_backlog_is_half_saved_at_its_turn_still_starts() {
+    for half in ["", "- [ ] T1 write"] {
+        let project = Project::new(false);
+        project.backlog(&[("T1 write the docs", "touch docs")]);
+        project.cohort("pool runs 1").ok();
+        project.run("-- gate go");
+        let [id] = project.each(LAND);
+        // The run's first read gets `half` from a pipe, and the whole file is back before that read ends.
+        project.sh("mv TODO.md ../whole; mkfifo TODO.md").ok();
+        project.open("go");
+        project.sh(&format!("{{ printf %s '{half}'; mv ../whole TODO.md; }} > TODO.md")).ok();
+        project.wait(&project.landing_of(&id), 0);
+        assert_eq!(project.files_on_main(), "TODO.md a docs");
+    }
+}
+
+#[test]
 fn a_task_that_is_reworded_before_its_turn_starts_with_its_new_words() {
     let project = Project::new(false);
     project.backlog(&[("T1 one", "gate go; touch one"), ("T2 write the docs (after T1)", "touch old")]);
