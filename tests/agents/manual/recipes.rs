@@ -50,6 +50,15 @@ fn a_python_project_gets_a_virtualenv_in_each_worktree() {
 }
 
 #[test]
+fn a_stale_lock_file_that_no_landing_could_pass_with_fails_the_trial() {
+    let reader = recipe(PYTHON, "pi");
+    shop::in_python(&reader, "");
+    reader.sh("sed -i '/^version/s/= .*/= \"9.9\"/' pyproject.toml && git commit -qam 'Raise the version'").ok();
+
+    assert_has(reader.sh("cohort init 2>&1").code(1).stdout, &["uv.lock", "needs to be updated"]);
+}
+
+#[test]
 fn a_node_project_gets_its_packages_and_an_ignored_file_in_each_worktree() {
     let mut reader = recipe(NODE, "claude");
     shop::in_node(&reader);

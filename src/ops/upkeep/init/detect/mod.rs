@@ -62,7 +62,8 @@ fn one_level_down(top: &Folder) -> Vec<Toolchain> {
 
 fn cargo(folder: &Folder) -> Option<Toolchain> {
     let file = folder.first_of(&["Cargo.toml"])?;
-    Some(Toolchain::new("cargo", file, Some("cargo fetch"), Some("cargo test --workspace")))
+    let setup = format!("cargo fetch{}", toolchain::locked(folder, "Cargo.lock"));
+    Some(Toolchain::new("cargo", file, Some(&setup), Some("cargo test --workspace")))
 }
 
 fn go(folder: &Folder) -> Option<Toolchain> {
