@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use crate::environ::Environ;
+use crate::os::{self, System};
 
 /// Looks `name` up as a shell in `cwd` would. The error is a sentence.
 pub fn find(name: &str, environ: &Environ, cwd: &Path) -> Result<PathBuf, String> {
@@ -21,10 +22,21 @@ pub fn find(name: &str, environ: &Environ, cwd: &Path) -> Result<PathBuf, String
     })
 }
 
-/// The `#!` line of a script, split as the kernel splits it.
+/// The `#!` line of a script.
 pub struct Shebang {
     pub interpreter: String,
-    pub argument: Option<String>,
+    /// All that follows the interpreter.
+    pub rest: Option<String>,
+}
+
+impl Shebang {
+    /// What the kernel gives the interpreter. Linux passes the rest of the line whole, and macOS splits it into words.
+    pub fn arguments(&self) -> Vec<String> {
+        match os::SYSTEM {
+            System::Linux | System::PortableLinux => self.rest.iter().cloned().collect(),
+            System::MacOs => self.rest.iter().flat_map(|rest| rest.split_whitespace()).map(str::to_owned).collect(),
+        }
+    }
 }
 
 pub fn shebang(script: &Path) -> Option<Shebang> {
@@ -33,8 +45,8 @@ pub fn shebang(script: &Path) -> Option<Shebang> {
     let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     let blank = [' ', '\t'];
     let line = str::from_utf8(line).ok()?.trim_matches(blank);
-    let (interpreter, argument) = line.split_once(blank).map_or((line, None), |(first, rest)| (first, Some(rest)));
-    Some(Shebang { interpreter: interpreter.into(), argument: argument.map(|rest| rest.trim_matches(blank).into()) })
+    let (interpreter, rest) = line.split_once(blank).map_or((line, None), |(first, rest)| (first, Some(rest)));
+    Some(Shebang { interpreter: interpreter.into(), rest: rest.map(|rest| rest.trim_matches(blank).into()) })
 }
 
 /// The sentence for a script whose interpreter does not exist.

@@ -180,13 +180,13 @@ pub(super) fn process(pin: &Pin) -> Command {
 /// The interpreter of a script and its arguments, seen through `env`.
 fn interpreter(script: &Path, environ: &Environ, cwd: &Path) -> Result<Option<(PathBuf, Vec<String>)>> {
     let Some(line) = program::shebang(script) else { return Ok(None) };
-    let through_env = line.argument.as_deref().filter(|_| line.interpreter.ends_with("/env")).and_then(|argument| {
-        let words = argument.strip_prefix("-S").map_or_else(|| Some(vec![argument.to_owned()]), shlex::split)?;
+    let through_env = line.rest.as_deref().filter(|_| line.interpreter.ends_with("/env")).and_then(|rest| {
+        let words = rest.strip_prefix("-S").map_or_else(|| Some(line.arguments()), shlex::split)?;
         let (first, rest) = words.split_first()?;
         // With options or assignments, `env` has work of its own and stays the interpreter.
         (!first.starts_with('-') && !first.contains('=')).then(|| (first.clone(), rest.to_vec()))
     });
-    let (name, args) = through_env.unwrap_or((line.interpreter, line.argument.into_iter().collect()));
+    let (name, args) = through_env.unwrap_or_else(|| (line.interpreter.clone(), line.arguments()));
     match program::find(&name, environ, cwd) {
         Ok(path) => Ok(Some((path, args))),
         Err(_) => Err(Error::new(program::missing_interpreter(script, &name))
