@@ -2,6 +2,7 @@
 //!
 //! Git's trees tell such names apart, so a tree and the files on disk could disagree without git noticing.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
@@ -13,17 +14,6 @@ use super::git::Git;
 
 /// A merge adds this to the name of a new file or folder that the other side has in another case.
 pub const CLASH_SUFFIX: &str = "~differs-only-in-case";
-
-/// What an agent that is to resolve the conflicts in `listed` must know of those that have the [`CLASH_SUFFIX`].
-pub fn explain_clashes(listed: &str) -> String {
-    if !listed.contains(CLASH_SUFFIX) {
-        return String::new();
-    }
-    format!(
-        "\n\nA name that ends in `{CLASH_SUFFIX}` is one of yours that the other side has in another letter case. Move \
-         its contents there, or give it a name of its own."
-    )
-}
 
 /// A real path within the working tree `top` as it is written on disk. Any other is returned as it is.
 pub fn on_disk(top: &Path, path: &Path) -> PathBuf {
@@ -72,6 +62,40 @@ pub fn respell_tracked(git: &Git) -> io::Result<()> {
 /// What all spellings of a path have in common.
 pub fn folded(path: &Path) -> String {
     path.to_string_lossy().to_lowercase()
+}
+
+/// A set of paths within a working tree, which has each under any name that leads to it.
+pub struct PathSet {
+    names: HashSet<PathBuf>,
+    ignores_case: bool,
+}
+
+impl PathSet {
+    pub fn new(top: &Path, paths: impl IntoIterator<Item = PathBuf>) -> PathSet {
+        let paths: Vec<PathBuf> = paths.into_iter().collect();
+        let mut set = PathSet { names: HashSet::new(), ignores_case: !paths.is_empty() && is_ignored(top) };
+        set.names = paths.iter().map(|path| set.name(path).into_owned()).collect();
+        set
+    }
+
+    fn name<'p>(&self, path: &'p Path) -> Cow<'p, Path> {
+        if self.ignores_case { Cow::Owned(folded(path).into()) } else { Cow::Borrowed(path) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        self.names.contains(&*self.name(path))
+    }
+}
+
+/// The branch that a new branch `name` would move or hide where case is ignored, as `Main` would `main`.
+pub fn clashing_branch(git: &Git, name: &str) -> io::Result<Option<String>> {
+    let listed = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"])?;
+    let alike = listed.lines().find(|other| other.to_lowercase() == name.to_lowercase());
+    Ok(alike.filter(|_| !listed.lines().any(|other| other == name)).map(str::to_owned))
 }
 
 /// A file's path, and the part of it that another file or folder has in other case.

@@ -1,6 +1,5 @@
 //! `.worktreeinclude`: ignored files of the checkout that each new tree gets a copy of. They are never its work.
 
-use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use runner::{crash, durable};
 
+use super::case::PathSet;
 use super::git::{self, Git};
 use super::index::Index;
 use super::plain::{self, Copying};
@@ -18,7 +18,7 @@ use crate::model::text;
 const FILE: &str = ".worktreeinclude";
 
 /// The files and folders that were copied into a tree.
-pub struct Included(HashSet<PathBuf>);
+pub struct Included(PathSet);
 
 impl Included {
     pub fn is_empty(&self) -> bool {
@@ -38,7 +38,7 @@ pub fn listed(git: &Git) -> io::Result<Vec<PathBuf>> {
     let others = ["ls-files", "-z", "--others", "--ignored"];
     let mut files = git.list(&[&others[..], &["--exclude-from", FILE]].concat())?;
     let ignored = git.list(&[&others[..], &["--exclude-standard", "--directory"]].concat())?;
-    let ignored = Included(ignored.into_iter().collect());
+    let ignored = Included(PathSet::new(git.dir(), ignored));
     files.retain(|file| ignored.covers(file));
     Ok(files)
 }
@@ -51,7 +51,7 @@ impl Tree<'_> {
 
     pub(super) fn included(&self) -> io::Result<Included> {
         let bytes = durable::optional(fs::read(self.included_file()))?.unwrap_or_default();
-        Ok(Included(git::entries(&bytes).into_iter().collect()))
+        Ok(Included(PathSet::new(self.path, git::entries(&bytes))))
     }
 
     /// Copies in what the checkout's list names, less what the tree has and what a sandbox hides. Returns whether

@@ -4,7 +4,7 @@
 //! synced, and each file is replaced by one rename. For as long as that list exists the swap is
 //! unfinished, and whoever finds the list undoes it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, ErrorKind};
@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use runner::{crash, durable, os, sync};
 use serde::{Deserialize, Serialize};
 
-use super::case;
+use super::case::{self, PathSet};
 
 /// What is to happen to one path, which is relative to the checkout's top.
 pub struct Edit {
@@ -112,7 +112,8 @@ impl Swap {
 
     /// The paths at which something that git does not know of is in the way, or a file is missing.
     pub fn obstacles(&self, edits: &[Edit]) -> Vec<PathBuf> {
-        let deleted = Deleted::of(&self.top, edits);
+        let deleted = edits.iter().filter(|edit| edit.kind == Kind::Delete).map(|edit| self.top.join(&edit.path));
+        let deleted = PathSet::new(&self.top, deleted);
         let is_blocked = |edit: &&Edit| {
             let path = self.top.join(&edit.path);
             let parents = || path.ancestors().skip(1).take_while(|dir| *dir != self.top);
@@ -208,6 +209,7 @@ impl Swap {
     }
 
     /// Where the filesystem ignores case, gives a folder whose files move to its name in another case that name.
+    /// Unlike [`case::respell`], it leaves alone a folder that only the user has given another case.
     fn respell_dirs(&self, list: &List) -> io::Result<()> {
         if !case::is_ignored(&self.top) {
             return Ok(());
@@ -292,31 +294,8 @@ pub fn dirs_above<'a>(top: &Path, paths: impl Iterator<Item = &'a Path>) -> Vec<
     dirs.into_iter().map(|dir| top.join(dir)).filter(|dir| dir.is_dir() && !dir.is_symlink()).collect()
 }
 
-/// The files that a swap deletes, under any name that leads to them.
-struct Deleted {
-    names: HashSet<PathBuf>,
-    ignores_case: bool,
-}
-
-impl Deleted {
-    fn of(top: &Path, edits: &[Edit]) -> Deleted {
-        let mut deleted = Deleted { names: HashSet::new(), ignores_case: case::is_ignored(top) };
-        let paths = edits.iter().filter(|edit| edit.kind == Kind::Delete).map(|edit| top.join(&edit.path));
-        deleted.names = paths.map(|path| deleted.name(&path)).collect();
-        deleted
-    }
-
-    fn name(&self, path: &Path) -> PathBuf {
-        if self.ignores_case { case::folded(path).into() } else { path.into() }
-    }
-
-    fn contains(&self, path: &Path) -> bool {
-        self.names.contains(&self.name(path))
-    }
-}
-
 /// Whether nothing is at or below `path` but directories and files that are to be `deleted`.
-fn holds_only(path: &Path, deleted: &Deleted) -> bool {
+fn holds_only(path: &Path, deleted: &PathSet) -> bool {
     match path.symlink_metadata() {
         Ok(found) if found.is_dir() => fs::read_dir(path)
             .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(|entry| holds_only(&entry.path(), deleted)))),

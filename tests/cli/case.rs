@@ -105,6 +105,15 @@ fn an_edit_to_a_file_that_git_knows_in_another_case_survives_a_landing() {
 
 #[test]
 #[ignore = "needs root, FUSE and python3-fusepy"]
+fn an_included_file_is_no_work_under_another_case() {
+    let world = Mounted::with(&[(".gitignore", ".env\n"), (".worktreeinclude", ".env\n"), (".env", "KEY=canary\n")]);
+    let id = world.work_on("mv .env x; mv x .ENV; git add -f .ENV; touch new", "--verify true");
+    world.cohort(&format!("land --wait {id}")).ok();
+    assert_eq!(world.files_on_main(), ".gitignore .worktreeinclude new");
+}
+
+#[test]
+#[ignore = "needs root, FUSE and python3-fusepy"]
 fn a_backlog_is_ticked_once_under_any_spelling() {
     let world = Mounted::with(&[("TODO.md", "- [ ] T1 one\n- [ ] T2 two\n")]);
     let submit =

@@ -16,6 +16,7 @@ use crate::model::{account, text};
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes};
 use crate::ops::deliver::{secrets, stack};
+use crate::worktree::case;
 
 use crate::store::RunDir;
 use crate::worktree::branch::{Entangled, Line};
@@ -136,4 +137,14 @@ pub fn message(run: &RunDir, plan: &Plan, redactor: &Redactor, given: Option<&st
 pub fn sync(context: &Context, git: &Git) -> Result<()> {
     let scratch = tempfile::tempdir_in(context.home.cache())?;
     Ok(Repository { git: git.clone(), syncs_in: Some(scratch.path()) }.sync(worktree::recently())?)
+}
+
+/// `name`, unless a branch has it in another case. That is refused on every filesystem, since two such branches would
+/// trouble whoever fetches them on one that ignores case.
+pub fn without_clash(git: &Git, name: &str) -> Result<String> {
+    match case::clashing_branch(git, name)? {
+        Some(other) => Err(Error::new(format!("`{name}` differs only in case from the branch {other}"))
+            .hint(format!("write {other}, or choose another name"))),
+        None => Ok(name.to_owned()),
+    }
 }

@@ -3,6 +3,7 @@
 pub mod branch;
 pub mod changes;
 pub mod comparison;
+mod conflict;
 pub mod follow;
 #[cfg(any(feature = "top", feature = "web"))]
 pub mod from_anywhere;

@@ -11,7 +11,6 @@ use crate::ops::deliver::branch::{self, names};
 use crate::ops::deliver::changes::{self, Changes, Outcome};
 use crate::ops::deliver::land::prepared::{self, Ending, Options, Request};
 use crate::ops::deliver::secrets;
-use crate::ops::submit::landing;
 use crate::store::RunDir;
 use crate::worktree::Git;
 use crate::worktree::branch::{Entangled, Line};
@@ -109,7 +108,7 @@ pub fn checked_name(git: &Git, run: &RunDir, name: Option<&str>, redactor: &Reda
     if name.starts_with('-') || git.run(&["check-ref-format", &format!("refs/heads/{name}")]).is_err() {
         return Err(Error::new(format!("`{name}` cannot name a branch")).hint("see `git help check-ref-format`"));
     }
-    landing::as_spelled(git, &name)
+    branch::without_clash(git, &name)
 }
 
 /// The tip of the branch `name`, if an earlier command has made that of `line`. Any other such branch is an error.

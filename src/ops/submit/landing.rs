@@ -17,7 +17,7 @@ use crate::model::step::Step;
 use crate::model::task::{self, Call, Task};
 use crate::model::{text, units};
 use crate::ops::Context;
-use crate::ops::deliver::branch::uncommittable;
+use crate::ops::deliver::branch::{self, uncommittable};
 use crate::worktree::{Git, land, version};
 
 /// The status of a landing has a step for each task, and is written as each one lands.
@@ -36,23 +36,11 @@ pub struct Planned {
 pub fn branch(git: &Git, asked: Option<&str>) -> Result<String> {
     version::check(git).map_err(|error| Error::from(error).hint("install a current git"))?;
     match asked {
-        Some(name) => as_spelled(git, name.trim_start_matches("refs/heads/")),
+        Some(name) => branch::without_clash(git, name.trim_start_matches("refs/heads/")),
         None => land::current_branch(git)?.ok_or_else(|| {
             Error::new("HEAD is detached, so there is no branch to land on")
                 .hint(hint!["switch to one, or name it with ", SpecOption::Onto])
         }),
-    }
-}
-
-/// Where the filesystem ignores case, a branch `Main` would move or hide the branch `main`.
-/// Elsewhere the two branches could be made, and would trouble whoever fetches them on such a filesystem.
-pub fn as_spelled(git: &Git, name: &str) -> Result<String> {
-    let listed = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"])?;
-    let alike = listed.lines().find(|other| other.to_lowercase() == name.to_lowercase());
-    match alike.filter(|_| !listed.lines().any(|other| other == name)) {
-        Some(other) => Err(Error::new(format!("`{name}` differs only in case from the branch {other}"))
-            .hint(format!("write {other}, or choose another name"))),
-        None => Ok(name.to_owned()),
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::base::Unmergeable;
 use crate::forge::Comment;
 use crate::model::text::{self, fenced};
-use crate::worktree::case;
+use crate::ops::deliver::conflict;
 
 const COMMENT_SHOWN: usize = 8000;
 const FILES_SHOWN: usize = 200;
@@ -24,11 +24,8 @@ pub fn opening(url: &str) -> String {
 pub fn of_conflict(whose: &str, files: &[PathBuf]) -> String {
     let listed: String = files.iter().take(FILES_SHOWN).map(|file| format!("\n- {}", file.display())).collect();
     format!(
-        "Your change conflicts with {whose}, which is merged into the files here. Settle the conflicts in these, \
-         keeping what both sides meant, and leave no conflict markers. One that has none was deleted on one side, or is \
-         binary.\n{}{}",
-        text::printable(&listed),
-        case::explain_clashes(&listed)
+        "Your change conflicts with {whose}, which is merged into the files here. {}",
+        conflict::instructions(&text::printable(&listed))
     )
 }
 

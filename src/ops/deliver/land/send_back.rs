@@ -8,10 +8,10 @@ use crate::model::error::{Error, Result};
 use crate::model::id::{JobId, RunId};
 use crate::model::land::{FeedbackCause, Rejection};
 use crate::model::text;
+use crate::ops::deliver::conflict;
 use crate::ops::submit::continuation;
 use crate::ops::{Context, control};
 use crate::store::{self};
-use crate::worktree::case;
 
 /// How much of the end of each of a failed check's logs its agent is shown.
 const LOG_SHOWN: u64 = 8 << 10;
@@ -62,10 +62,8 @@ fn listed(rejection: &Rejection) -> String {
 fn of_conflict(onto: &str, rejection: &Rejection) -> String {
     format!(
         "Your change could not be landed: it conflicts with what the branch {onto} has got meanwhile. The files here \
-         are now that branch with your change merged in. Settle the conflicts in these, keeping what both sides \
-         meant, and leave no conflict markers. One that has none was deleted on one side, or is binary.\n{}{}",
-        listed(rejection),
-        case::explain_clashes(&listed(rejection))
+         are now that branch with your change merged in. {}",
+        conflict::instructions(&listed(rejection))
     )
 }
 
