@@ -67,7 +67,7 @@ fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
     let mut lines = Vec::new();
     for (status, line) in statuses.iter().zip(table(rows.iter().map(|row| cells(context, row)).collect())) {
         lines.push(line);
-        lines.extend(work::reasons(status).iter().map(|why| tone.line(format!("    {}", text::gist(why, 200)))));
+        lines.extend(work::reasons(status).iter().map(|why| tone.line(format!("    {}", brief(why)))));
         // A blocked task needs nothing itself.
         if !matches!(section, Section::Ready | Section::Blocked) {
             lines.extend(commands(*section, status));
@@ -77,6 +77,11 @@ fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
         lines.extend(landings(&statuses));
     }
     lines
+}
+
+/// A first line that stands by itself is followed by what a check printed, which cannot be read as one line.
+fn brief(why: &str) -> String {
+    text::gist(why.lines().next().filter(|first| !first.ends_with(':')).unwrap_or(why), 200)
 }
 
 fn commands(section: Section, status: &Status) -> Option<Line> {
