@@ -18,6 +18,7 @@ use runner::{crash, digest, durable, os};
 use serde::{Deserialize, Serialize};
 
 use super::git::Git;
+use super::setup::BUILD_FILES;
 use super::tree::Tree;
 use crate::model::plan::Site;
 
@@ -151,6 +152,7 @@ impl Spares {
         let origin: Origin = durable::read_json(&origin_dir.join("origin"))?;
         let mut files = first_files(&tree.repository.git, &origin_dir.join("index"))?;
         origin.filtered.iter().for_each(|file| _ = files.remove(Path::new(file)));
+        files.retain(|file| !BUILD_FILES.iter().any(|name| file.ends_with(name)));
         let scrub =
             Scrub { files, made: changed_at(&fs::metadata(origin_dir.join("origin"))?), folders: origin.folders };
         // As in a removal, this goes first.

@@ -53,6 +53,17 @@ fn nothing_of_one_run_shows_in_the_next() {
 
 #[test]
 #[cfg_attr(any(feature = "portable", target_os = "macos"), ignore = "this build keeps no spare trees")]
+fn a_spare_has_no_file_by_whose_time_uv_would_reuse_a_build() {
+    let world = World::new();
+    world.write("package/pyproject.toml", "");
+    large(&world);
+    let times = || run(&world, "stat -c %z e/1 package/pyproject.toml");
+    let (first, second) = (times(), times());
+    assert_eq!(first.lines().zip(second.lines()).map(|(old, new)| old == new).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+#[cfg_attr(any(feature = "portable", target_os = "macos"), ignore = "this build keeps no spare trees")]
 fn a_spare_becomes_what_a_checkout_would_write_or_is_not_used() {
     let world = World::new();
     large(&world);

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use runner::crash;
 
+use crate::worktree::index::with_pathspecs;
 use crate::worktree::loan::Loan;
+use crate::worktree::setup::BUILD_FILES;
 use crate::worktree::tree::Tree;
 use crate::worktree::{Spares, case};
 
@@ -19,7 +21,7 @@ impl LandingTree<'_> {
     /// Makes the tree hold the commit, and nothing else but what git ignores in the folders of `cache`. Unless it is
     /// to be `fresh`, only what differs is written.
     pub fn check_out(&self, fresh: bool, cache: &[String], spares: Option<&Spares>) -> io::Result<()> {
-        let reuse = || self.reset().and_then(|()| self.clean(cache));
+        let reuse = || self.reset(&BUILD_FILES).and_then(|()| self.clean(cache));
         if fresh || crash::around("land.clean", reuse).is_err() {
             crash::around("land.tree", || self.tree.make(self.commit, spares))?;
         }
@@ -44,7 +46,7 @@ impl LandingTree<'_> {
     pub fn finish_setup(&self) -> io::Result<Vec<PathBuf>> {
         let edited = self.edited()?;
         if !edited.is_empty() {
-            self.reset()?;
+            self.reset(&[])?;
         }
         Ok(edited)
     }
@@ -61,11 +63,17 @@ impl LandingTree<'_> {
         self.tree.git()?.list(&[&["diff", "-z"], &options[..], &[self.commit, "--"]].concat())
     }
 
-    fn reset(&self) -> io::Result<()> {
+    /// Files with one of the names `rewritten` are written anew, changed or not.
+    fn reset(&self, rewritten: &[&str]) -> io::Result<()> {
         // The next confined job is to be lent the HEAD and the index that this leaves.
         Loan::of(self.tree.repository.dir(), self.tree.path).end()?;
         let args = ["checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", self.commit];
         let git = self.tree.git()?;
+        if !rewritten.is_empty() {
+            let forget = ["rm", "-qf", "--cached", "--sparse", "--ignore-unmatch"];
+            let anywhere: Vec<PathBuf> = rewritten.iter().map(|name| format!("**/{name}").into()).collect();
+            git.run(&with_pathspecs(&forget, "glob", &anywhere))?;
+        }
         git.run(&args)?;
         case::respell_tracked(&git)
     }

@@ -2,6 +2,7 @@
 
 use super::{VALUE, assert_tests_the_tree, change, with_tools};
 use crate::branches::finished;
+use crate::landing::land;
 use crate::support::*;
 
 const SETUPTOOLS: &str = "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'\n";
@@ -91,6 +92,19 @@ fn a_virtualenv_that_is_copied_linked_or_included_imports_the_tree() {
     world.write(".worktreeinclude", ".venv\n");
     finished(&world, &good, &format!("Change {flags} --worktree-setup 'uv pip install -e .'"));
     assert_eq!(digest(&world), before);
+}
+
+#[test]
+#[ignore = "needs the build tools"]
+fn uv_builds_each_merge_of_a_landing_anew() {
+    let build = format!("{HATCH}[tool.uv]\nenvironments = ['sys_platform == \"linux\"']\n");
+    let mut world = project("src/shop", &build, "true");
+    world.env.remove("UV_NO_CACHE");
+    let check = r#".venv/bin/python -c "from shop import price; print(price.VALUE)" | grep -xFf expected"#;
+    let flags = "Change --worktree-setup 'uv sync -q --no-editable'";
+    let first = finished(&world, "touch new", flags);
+    let second = finished(&world, &change("src/shop/price.py expected"), flags);
+    land(&world, &format!("{first} {second} --one-by-one --verify '{check}'"), 0);
 }
 
 #[test]
