@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::time::Duration;
-use std::{fs, io, mem, thread};
+use std::{fs, io, thread};
 
 use runner::durable;
 
@@ -34,15 +34,17 @@ fn in_text(bytes: &[u8], locator: &Locator) -> TaskChange {
 /// Editors empty a file or move it away before they write it, so a task may only seem gone or cut short. That is
 /// believed once the file has been left alone for a moment.
 fn in_file(file: &Path, locator: &Locator) -> io::Result<TaskChange> {
+    let modified = || file.ancestors().find_map(|path| path.metadata().ok()?.modified().ok());
     let mut change = read_once(file, locator)?;
     for _ in 0..MOST_REREADS {
         if !matches!(change, TaskChange::Deleted | TaskChange::Reworded(_) | TaskChange::Unreadable(_)) {
             break;
         }
-        let modified = file.ancestors().find_map(|path| path.metadata().ok()?.modified().ok());
-        let rest = modified.map_or(Duration::ZERO, |at| TIME_TO_SAVE.saturating_sub(at.elapsed().unwrap_or_default()));
-        thread::sleep(rest);
-        if mem::replace(&mut change, read_once(file, locator)?) == change {
+        let before = modified();
+        let age = before.map_or(TIME_TO_SAVE, |at| at.elapsed().unwrap_or_default());
+        thread::sleep(TIME_TO_SAVE.saturating_sub(age));
+        change = read_once(file, locator)?;
+        if modified() == before {
             break;
         }
     }
