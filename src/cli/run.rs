@@ -251,7 +251,7 @@ fn watch_until_landed(context: &Context, run: &RunDir, args: &Foreground, out: &
 /// Says on stderr why a run did not complete, or why its work needs review, and what to do about it.
 pub fn explain(context: &Context, run: &RunDir, status: &Status, out: &Output) {
     screen::left_out(status).iter().for_each(|note| out.say(note));
-    // Only work in a worktree can need review.
+    // Working out the state of the work takes time, and only work in a worktree can need review.
     if status.state == State::Complete && run.plan().is_ok_and(|plan| !plan.workflow.has_trees()) {
         return;
     }

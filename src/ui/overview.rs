@@ -79,7 +79,7 @@ fn needy(context: &Context, Group { section, rows, .. }: &Group) -> Vec<Line> {
     lines
 }
 
-/// A first line that stands by itself is followed by what a check printed, which cannot be read as one line.
+/// The first line, without the check's output that follows it. A line that ends in a colon keeps what it introduces.
 fn brief(why: &str) -> String {
     text::gist(why.lines().next().filter(|first| !first.ends_with(':')).unwrap_or(why), 200)
 }
