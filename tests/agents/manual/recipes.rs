@@ -55,7 +55,7 @@ fn a_stale_lock_file_that_no_landing_could_pass_with_fails_the_trial() {
     shop::in_python(&reader, "");
     reader.sh("sed -i '/^version/s/= .*/= \"9.9\"/' pyproject.toml && git commit -qam 'Raise the version'").ok();
 
-    assert_has(reader.sh("cohort init 2>&1").code(1).stdout, &["uv.lock", "needs to be updated"]);
+    assert_has(reader.sh("cohort init 2>&1").code(1).stdout, &["it rewrites uv.lock", "commit"]);
 }
 
 #[test]

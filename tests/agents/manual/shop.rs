@@ -100,7 +100,7 @@ pub fn in_python(reader: &Reader, backlog: &str) {
 /// The same, with the project's file that `cohort init` would write, committed and trusted.
 pub fn after_init(reader: &Reader, backlog: &str) {
     in_python(reader, backlog);
-    reader.lab.world.project("setup = 'uv sync --locked'\nverify = 'uv run python -m pytest'\nworktree = true\n");
+    reader.lab.world.project("setup = 'uv sync'\nverify = 'uv run python -m pytest'\nworktree = true\n");
 }
 
 pub fn in_node(reader: &Reader) {

@@ -61,9 +61,9 @@ fn a_python_project_gets_a_virtualenv_with_what_its_tests_need() {
         assert_writes(&[files, &[TEST_PY]].concat(), &format!("{VENV}{install}"), PYTEST);
     }
     let with_uv = |pyproject| [("pyproject.toml", pyproject), ("uv.lock", ""), TEST_PY];
-    assert_writes(&with_uv("[dependency-groups]\ndev = ['pytest']"), "uv sync --locked", "uv run python -m pytest");
-    assert_writes(&with_uv(groups), "uv sync --locked --group test", "uv run --group test python -m pytest");
-    assert_writes(&with_uv("[project]"), "uv sync --locked", "uv run --with pytest python -m pytest");
+    assert_writes(&with_uv("[dependency-groups]\ndev = ['pytest']"), "uv sync", "uv run python -m pytest");
+    assert_writes(&with_uv(groups), "uv sync --group test", "uv run --group test python -m pytest");
+    assert_writes(&with_uv("[project]"), "uv sync", "uv run --with pytest python -m pytest");
     let django = [("manage.py", ""), ("requirements.txt", "django"), ("app/tests.py", "")];
     let install = format!("{VENV}pip install -r requirements.txt");
     assert_writes(&django, &install, ". .venv/bin/activate && python manage.py test");
@@ -89,8 +89,8 @@ fn other_projects_get_their_own_tools_commands() {
         (&[untested, ("Makefile", "test := 1\nall check: a\n")], "npm install --no-package-lock", "make check"),
         (&[untested, ("go.mod", ""), ("Makefile", "test:")], "go mod download", "go test ./..."),
         (
-            &[("Cargo.toml", ""), ("Cargo.lock", ""), TESTED, ("yarn.lock", "")],
-            "cargo fetch --locked && yarn install --frozen-lockfile",
+            &[("Cargo.toml", ""), TESTED, ("yarn.lock", "")],
+            "cargo fetch && yarn install --frozen-lockfile",
             "cargo test --workspace && yarn test",
         ),
         (
@@ -131,6 +131,21 @@ fn it_tries_both_in_a_tree_and_says_which_fails_and_why() {
         "?? .cohort/"
     );
     assert_eq!(world.cohort("list --json").json(), json!([]));
+}
+
+#[test]
+fn the_trial_fails_for_commands_with_which_nothing_could_land() {
+    let table = [
+        ("echo new > uv.lock", "true", "setup_failed"),
+        ("echo new > inner/Cargo.lock", "true", "setup_failed"),
+        ("true", "echo new > notes", "check_failed"),
+        ("echo new > notes; echo new > Cargo.lock", "echo new > report", "passed"),
+    ];
+    for (setup, verify, outcome) in table {
+        let world = repository(&[("uv.lock", ""), ("inner/Cargo.lock", ""), ("notes", "")]);
+        world.project(&format!("setup = '{setup}'\nverify = '{verify}'"));
+        assert_eq!(init(&world, "", (outcome != "passed").into())["trial"]["outcome"], outcome, "{setup}");
+    }
 }
 
 #[test]

@@ -62,8 +62,7 @@ fn one_level_down(top: &Folder) -> Vec<Toolchain> {
 
 fn cargo(folder: &Folder) -> Option<Toolchain> {
     let file = folder.first_of(&["Cargo.toml"])?;
-    let setup = format!("cargo fetch{}", toolchain::locked(folder, "Cargo.lock"));
-    Some(Toolchain::new("cargo", file, Some(&setup), Some("cargo test --workspace")))
+    Some(Toolchain::new("cargo", file, Some("cargo fetch"), Some("cargo test --workspace")))
 }
 
 fn go(folder: &Folder) -> Option<Toolchain> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::folder::Folder;
-use super::toolchain::{Toolchain, locked, quoted};
+use super::toolchain::{Toolchain, quoted};
 
 const PYPROJECT: &str = "pyproject.toml";
 const ACTIVATE: &str = ". .venv/bin/activate";
@@ -119,7 +119,7 @@ impl Project<'_> {
         // With `python -m`, a pytest that is elsewhere on PATH cannot stand in for the tree's.
         let pytest = if has_pytest { "python -m pytest" } else { "--with pytest python -m pytest" };
         let verify = format!("uv run{options} {}", self.django(has_pytest).unwrap_or(pytest));
-        Toolchain::new("uv", file, Some(&format!("uv sync{}{options}", locked(self.folder, "uv.lock"))), Some(&verify))
+        Toolchain::new("uv", file, Some(&format!("uv sync{options}")), Some(&verify))
     }
 
     /// poetry installs into the virtualenv that is active, and would otherwise leave one behind for each worktree.

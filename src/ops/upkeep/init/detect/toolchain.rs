@@ -1,7 +1,5 @@
 //! One way in which a project is built and tested.
 
-use super::folder::Folder;
-
 use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
@@ -31,10 +29,4 @@ impl Toolchain {
 /// One word for the shell.
 pub fn quoted(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into_owned()
-}
-
-/// The option with which uv and cargo refuse a stale `lock_file`, if the project has one. Otherwise the set-up would
-/// update it and the trial would pass, while at each landing the check would rewrite it, and so fail.
-pub fn locked(folder: &Folder, lock_file: &str) -> &'static str {
-    if folder.has(lock_file) { " --locked" } else { "" }
 }
