@@ -74,7 +74,7 @@ pub fn suites<'a>(works: impl Iterator<Item = &'a Candidate> + Clone, fallback: 
         };
         match suites.iter_mut().find(begins_alike) {
             Some(suite) => suite.checks.extend(checks.into_iter().skip(suite.checks.len())),
-            None => suites.push(Suite { setup: work.setup.clone(), checks }),
+            None => suites.push(Suite { setup: work.setup.clone(), checks, old_tests: None }),
         }
     }
     suites

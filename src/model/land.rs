@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::check::Check;
+use super::check::{Check, OldTests};
 use super::hooks::{CommitOptions, Draft};
 use super::id::{JobId, RunId, StepId};
 use super::one_or_many;
@@ -203,6 +203,16 @@ pub struct HookSuite {
 pub struct Suite {
     pub setup: Option<Setup>,
     pub checks: Vec<Check>,
+    /// Present if it repeats the checks of an earlier suite on the old tests, which are then checked out instead.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub old_tests: Option<OldTestsCommit>,
+}
+
+/// The old tests as a commit on top of the batch's. It never lands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OldTestsCommit {
+    pub commit: String,
+    pub tests: OldTests,
 }
 
 /// Why a piece of work cannot land as it is.

@@ -2,21 +2,20 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use runner::crash;
 
 use super::Supervisor;
 use super::chores::Subject;
+use super::old_tests::Search;
 use super::tree_ops::{history, lasting, persist};
 use crate::engine::{self, TaskRun};
-use crate::judge::protected::Protection;
 use crate::model::check::{Check, OldTests};
-use crate::model::fact::{Change, Fact, Launch};
+use crate::model::fact::{Fact, Launch};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
-use crate::worktree::{Git, ProtectedFiles, Tree, checkout, tasks};
+use crate::worktree::{Git, Tree, checkout};
 
 #[derive(Clone, Default)]
 struct Found {
@@ -51,30 +50,6 @@ impl CheckedTrees {
     }
 }
 
-/// What it takes to find the old tests of a check.
-struct Search {
-    check: Check,
-    protect: Option<Vec<String>>,
-    spans: Vec<Change>,
-    /// The files in which a landing has ticked tasks, which is no change to the tests wherever they lie.
-    backlogs: Vec<PathBuf>,
-}
-
-impl Search {
-    fn old_tests(&self, tree: &Tree, files: &str) -> io::Result<Option<Box<OldTests>>> {
-        let Some(protection) = Protection::of(self.protect.as_deref()) else { return Ok(None) };
-        let git = tree.repository.git.clone();
-        let mut spans = self.spans.clone();
-        if self.backlogs.iter().any(|path| protection.kind(path).is_some()) {
-            for span in &mut spans {
-                span.from = tasks::with_files_of(&git, &span.from, &span.to, &self.backlogs)?;
-            }
-        }
-        let protected = ProtectedFiles { git, protection: &protection, spans: &spans };
-        Ok(protected.old_tests(&self.check, files, tree.scratch)?.map(Box::new))
-    }
-}
-
 impl Supervisor<'_> {
     /// Gives a check or a review its tree. Returns false while a chore is at work on that.
     pub(super) fn add_checked_tree(&mut self, launch: &mut Launch) -> io::Result<bool> {
@@ -95,32 +70,28 @@ impl Supervisor<'_> {
                 Ok(Found { tree: Some(files.clone()), old_tests: Some(old.clone()) })
             });
         }
-        let merged = self.engine.batch_under_check(&job.step).map(|batch| batch.tree.clone());
-        let search = task.checks_in(job.part).then(|| self.search_for(&task));
+        let merged = self.engine.batch_under_check(&job.step).map(|batch| &batch.tree);
+        let merged = self.engine.old_tests_under_check(&job.step).map(|old| &old.tests.tree).or(merged).cloned();
+        let search = task.checks_in(job.part).then(|| self.search_for(&task)).flatten();
         self.add_look(id, job, tip, move |tree| {
             let files = merged.clone().or_else(|| tree.files(&history(&state)).ok());
-            let old_tests = search.as_ref().zip(files.as_ref()).map(|(search, files)| search.old_tests(tree, files));
-            Ok(Found { old_tests: old_tests.transpose()?.flatten(), tree: files })
+            let wanted = search.as_ref().zip(files.as_ref());
+            let old_tests = wanted.map(|((search, check), files)| search.old_tests(check, tree, files));
+            Ok(Found { old_tests: old_tests.transpose()?.flatten().map(Box::new), tree: files })
         })
     }
 
-    fn search_for(&self, task: &TaskRun) -> Search {
+    /// `None` if a landing has a suite of its own for the old tests of this check.
+    fn search_for(&self, task: &TaskRun) -> Option<(Search, Check)> {
         let script = task.spec.check_line().unwrap_or_default();
         let check = task.spec.check().cloned().or_else(|| self.run.rendered(&self.engine, task, script));
-        let batch = self.engine.batch_under_check(&task.id);
-        let spans = match batch {
-            Some(batch) => {
-                let from = batch.approved.as_ref().unwrap_or(&batch.tip).clone();
-                vec![Change { from, to: batch.commit.clone(), files: 0 }]
-            }
-            None => engine::spans(&self.engine.work_around(task).map(|work| work.changes).unwrap_or_default()),
+        let check = check.unwrap_or_else(|| Check { script: script.to_owned(), ..Check::default() });
+        let Some(batch) = self.engine.batch_under_check(&task.id) else {
+            let changes = self.engine.work_around(task).map(|work| work.changes).unwrap_or_default();
+            return Some((Search::in_work(&self.plan, engine::spans(&changes)), check));
         };
-        Search {
-            check: check.unwrap_or_else(|| Check { script: script.to_owned(), ..Check::default() }),
-            protect: self.plan.project.protect.clone(),
-            spans,
-            backlogs: batch.iter().flat_map(|batch| batch.ticks()).filter_map(|tick| tick.path.clone()).collect(),
-        }
+        let has_suite = batch.suites.iter().any(|suite| suite.old_tests.is_some() && suite.checks.contains(&check));
+        (!has_suite).then(|| (Search::in_batch(&self.plan, batch), check))
     }
 
     fn add_look(

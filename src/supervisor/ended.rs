@@ -19,6 +19,7 @@ use crate::model::fact::{Activity, Ending, Fact, Output, Verdict};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Cap, Class, Fault, Reason};
 use crate::model::status::Remote;
+use crate::model::task::Call;
 use crate::model::text;
 use crate::model::work::{Concern, ConcernKind};
 use crate::runtime::summary::Summary;
@@ -69,9 +70,9 @@ impl Supervisor<'_> {
                 self.read_follow_result(&task, &job, &mut verdict);
             }
             Some(task) if job.part == Part::Attach => verdict.agent = self.used_by_person(&task, &followed.launch),
-            Some(task) if job.part == Part::OldTests => self.read_old_tests(&task, &followed.launch, &mut verdict),
             Some(_) | None => {}
         }
+        self.read_old_tests(&followed.launch, &mut verdict);
         if followed.must_report && verdict.ending == Ending::Stopped {
             verdict.notes.push("it was stopped so that a cap would learn what it had used".into());
         }
@@ -119,15 +120,23 @@ impl Supervisor<'_> {
         summary.of_person(launch.start.session()?, launch.session_length, &self.secrets)
     }
 
-    /// If they have failed, a person is to see what they printed.
-    fn read_old_tests(&self, task: &TaskRun, launch: &Launch, verdict: &mut Verdict) {
-        let (Ending::Failed(Fault { reason: Reason::Verify, .. }), Some(old)) = (&verdict.ending, &launch.old_tests)
-        else {
+    /// If the job has failed on the old tests, a person is to see what it printed.
+    fn read_old_tests(&self, launch: &Launch, verdict: &mut Verdict) {
+        let job = &launch.job;
+        let (Ending::Failed(fault), Some(task)) = (&verdict.ending, self.engine.task(&job.step)) else { return };
+        let script = match (&task.spec.call, fault.reason) {
+            (_, Reason::Verify) => task.spec.check_line().unwrap_or_default(),
+            // A landing's set-up may compile the tests.
+            (Call::Shell(setup), Reason::Exit) => setup,
+            _ => return,
+        };
+        let checked_out = || self.engine.old_tests_under_check(&job.step).map(|old| &old.tests);
+        let Some(old) = launch.old_tests.as_deref().filter(|_| job.part == Part::OldTests).or_else(checked_out) else {
             return;
         };
         let text = format!(
             "`{}` fails with the protected files as they were: {}\n{}",
-            self.secrets.gist(task.spec.check_line().unwrap_or_default(), 200),
+            self.secrets.gist(script, 200),
             text::paths(&old.files.iter().map(Into::into).collect::<Vec<_>>()),
             store::printed_by(&self.run.attempt(&launch.job), OLD_TESTS_SHOWN, &self.secrets),
         );

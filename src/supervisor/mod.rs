@@ -26,6 +26,7 @@ mod landing;
 mod launch;
 mod merging;
 mod notices;
+mod old_tests;
 mod orders;
 mod poller;
 mod prompt;

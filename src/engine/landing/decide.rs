@@ -27,6 +27,8 @@ pub enum LandAction {
     },
     CheckOut {
         batch: Arc<Batch>,
+        /// The batch's commit, or that of its old tests.
+        commit: String,
         /// There is no tree that could be used again.
         fresh: bool,
     },
@@ -140,6 +142,7 @@ impl Engine {
             }),
             Some(open) => Some(LandAction::CheckOut {
                 batch: open.batch.clone(),
+                commit: open.commit().to_owned(),
                 fresh: self.landing.is_tree_spoiled || !self.tree(&StepId::RUN).is_some_and(Worktree::is_open),
             }),
             None => self.take().or_else(|| self.merge_next()),

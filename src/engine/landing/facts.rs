@@ -10,7 +10,9 @@ use crate::engine::node::{Brake, End};
 use crate::engine::task::TaskRun;
 use crate::judge::batch;
 use crate::model::id::StepId;
-use crate::model::land::{Abandonment, Batch, Checks, Feedback, FeedbackCause, LandingFact, Rejection, Suite};
+use crate::model::land::{
+    Abandonment, Batch, Checks, Feedback, FeedbackCause, LandingFact, OldTestsCommit, Rejection, Suite,
+};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::project::ProjectRules;
 use crate::model::step::{self, Block, Step};
@@ -93,7 +95,7 @@ impl Engine {
     }
 
     fn checked_out(&mut self, path: PathBuf) {
-        let commit = self.landing.batch.as_ref().map(|open| open.batch.commit.clone()).unwrap_or_default();
+        let commit = self.landing.batch.as_ref().map(|open| open.commit().to_owned()).unwrap_or_default();
         self.trees.made(&StepId::RUN, path, commit, false);
         self.update_node(&StepId::RUN, |root| root.holds_tree = true);
         self.landing.is_tree_spoiled = false;
@@ -120,6 +122,9 @@ impl Engine {
     fn steps_of(&self, suite: &Suite, first: &StepId) -> Vec<Step> {
         let checkout = self.plan.worktrees.as_ref().map(|trees| trees.checkout.clone()).unwrap_or_default();
         let mut tasks: Vec<Task> = suite.checks.iter().map(|check| Task::of_check(check.clone(), &checkout)).collect();
+        if suite.old_tests.is_some() {
+            tasks.iter_mut().for_each(|task| task.options.label = Some("old tests".into()));
+        }
         if let Some((setup, check)) = suite.setup.as_ref().zip(suite.checks.first()) {
             let options = Options {
                 label: Some("set-up".into()),
@@ -370,5 +375,10 @@ impl Engine {
             return None;
         }
         open.suite.as_ref().is_some_and(|suite| step.is_within(suite)).then_some(&open.batch)
+    }
+
+    /// Present if `step` is in a suite that has the old tests checked out.
+    pub fn old_tests_under_check(&self, step: &StepId) -> Option<&OldTestsCommit> {
+        self.batch_under_check(step).and(self.landing.batch.as_ref())?.old_tests()
     }
 }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use self::decide::{LandAction, LeaveOutRequest, Publication, StepCandidate, TakeRequest};
 pub use self::state::LandStage;
 use crate::model::id::StepId;
-use crate::model::land::Batch;
+use crate::model::land::{Batch, OldTestsCommit};
 
 #[derive(Clone, Debug, Default)]
 pub struct Landing {
@@ -62,6 +62,16 @@ impl OpenBatch {
 
     fn has_passed(&self) -> bool {
         self.batch.hooks.is_none() && self.passed == self.batch.suites.len()
+    }
+
+    /// Present if the next suite runs the old tests.
+    fn old_tests(&self) -> Option<&OldTestsCommit> {
+        self.batch.suites.get(self.passed)?.old_tests.as_ref()
+    }
+
+    /// What the tree holds for the next suite.
+    fn commit(&self) -> &str {
+        self.old_tests().map_or(&self.batch.commit, |old| &old.commit)
     }
 
     fn steps(&self) -> impl Iterator<Item = &StepId> {

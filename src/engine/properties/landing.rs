@@ -12,12 +12,13 @@ use super::{config, plans};
 use crate::engine::landing::{LandAction, Publication, StepCandidate};
 use crate::engine::{Action, Engine, Need, TreeStage, Wait};
 use crate::judge::batch;
-use crate::model::check::Check;
+use crate::model::check::{Check, OldTests};
 use crate::model::fact::{Ending, Entry, Fact, Request, Resume, Verdict};
 use crate::model::hooks::Refusal;
 use crate::model::id::{JobId, Part, RunId, StepId};
 use crate::model::land::{
-    Abandonment, Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, Rejection, Setup,
+    Abandonment, Batch, BatchMember, Candidate, Feedback, FeedbackCause, LandOutcome, LandingFact, OldTestsCommit,
+    Rejection, Setup, Suite,
 };
 use crate::model::outcome::{Fault, Reason, Rest, State};
 use crate::model::plan::{Plan, Site};
@@ -78,6 +79,8 @@ fn index(step: &StepId) -> usize {
 fn commit(id: &str) -> Commit {
     serde_json::from_str(id).unwrap()
 }
+
+const OLD_TESTS: &str = "the old tests";
 
 /// Odd and even work have other set-ups and checks, so a batch may have two suites.
 fn candidate(index: usize) -> Candidate {
@@ -230,12 +233,12 @@ impl Simulation {
                 assert_eq!(landed.len(), self.branch.len(), "it forgets the checks of what it has landed");
                 self.merge(&members, landed.iter().map(|it| (**it).clone()).collect())
             }
-            LandAction::CheckOut { batch, fresh, .. } => {
+            LandAction::CheckOut { commit: id, fresh, .. } => {
                 let is_in_use = |job: &JobId| self.engine.task(&job.step).unwrap().tree().is_some();
                 assert!(!self.running.iter().any(is_in_use), "the tree changes under a job");
                 let exists = self.engine.tree(&StepId::RUN).is_some_and(|tree| tree.stage != TreeStage::Removed);
                 assert!(fresh || self.tree.is_some() || !exists, "a spoiled tree is used again");
-                self.tree = Some(commit(&batch.commit));
+                self.tree = Some(commit(&id));
                 vec![LandingFact::CheckedOut { path: "/tree".into() }]
             }
             LandAction::Recommit { batch, .. } => {
@@ -281,7 +284,7 @@ impl Simulation {
                 facts.push(LandingFact::Rejected { step: step.clone(), rejection: rejection.into() });
             }
         }
-        let batch = Batch {
+        let mut batch = Batch {
             tip: String::new(),
             commit: serde_json::to_string(&merged).unwrap(),
             tree: String::new(),
@@ -292,6 +295,12 @@ impl Simulation {
             uncommitted: Vec::new(),
             members: added,
         };
+        if let Some(suite) = batch.suites.iter().find(|suite| suite.setup.is_some()).cloned() {
+            let tests = OldTests { tree: String::new(), files: Vec::new() };
+            let old_tests = Some(OldTestsCommit { commit: batch.commit.clone(), tests });
+            let checks = vec![Check { script: OLD_TESTS.into(), ..Check::default() }];
+            batch.suites.push(Suite { checks, old_tests, ..suite });
+        }
         facts.extend((!batch.members.is_empty()).then(|| LandingFact::Merged(batch.into())));
         facts
     }
@@ -304,6 +313,11 @@ impl Simulation {
         for check in self.branch.iter().flat_map(|&index| candidate(index).checks) {
             assert!(self.passed.contains(&(self.branch.clone(), check.script)), "the branch moves unchecked");
         }
+        let has_setup = self.branch.iter().any(|&index| candidate(index).setup.is_some());
+        assert!(
+            !has_setup || self.passed.contains(&(self.branch.clone(), OLD_TESTS.into())),
+            "the old tests did not run"
+        );
         assert!(!self.has_hooks || self.hooked.contains(&self.branch), "the branch moves past the hooks");
         if self.has_hooks && publication.after_post_merge.is_none() {
             return vec![LandingFact::Moved { checkout: "/checkout".into(), notes: Vec::new() }];
@@ -341,7 +355,7 @@ impl Simulation {
             }
             (None, Some(_), Some(commit)) if job.part == Part::Verify => {
                 if self.is_sound(&commit) {
-                    self.passed.insert((commit, task.spec.title()));
+                    self.passed.insert((commit, task.spec.check_line().unwrap().into()));
                     Ending::Complete
                 } else {
                     Ending::Failed(Fault::new(Reason::Verify, ""))

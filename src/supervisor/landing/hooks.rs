@@ -125,7 +125,8 @@ impl Lander<'_> {
             }
             batch.tree = git.tree_of(&line.tip)?;
             batch.commit = line.tip;
-            tree.repository.sync(began).map(|()| vec![LandingFact::Merged(Box::new(batch))])
+            let merged = self.merged(tree, batch)?;
+            tree.repository.sync(began).map(|()| vec![merged])
         };
         self.with_git(recommit, |error| {
             let steps = batch.members.iter().map(|member| &member.step);

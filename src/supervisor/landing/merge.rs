@@ -97,7 +97,7 @@ impl Lander<'_> {
             for member in members {
                 facts.extend(merger.offer(member, members, std::mem::take(&mut notes))?);
             }
-            facts.extend(merger.finish(landed)?.map(|batch| LandingFact::Merged(Box::new(batch))));
+            facts.extend(merger.finish(landed)?.map(|batch| self.merged(tree, batch)).transpose()?);
             tree.repository.sync(began).map(|()| facts)
         };
         self.with_git(merge, |error| reject_all(members.iter().map(|member| &member.step), error))

@@ -4,6 +4,7 @@ mod automatic;
 mod hooks;
 mod lock;
 mod merge;
+mod old_tests;
 mod prepared;
 mod publish;
 mod take;
@@ -58,9 +59,9 @@ impl Supervisor<'_> {
                 let Some(lock) = self.hold_landing_lock()? else { return Ok(()) };
                 self.add_landing_chore(Subject::Landing, move |it| it.merge(&lock, &members, &landed, after_restart))
             }
-            LandAction::CheckOut { batch, fresh } => {
+            LandAction::CheckOut { batch, commit, fresh } => {
                 self.may_have_strays = true;
-                self.add_landing_chore(Subject::Tree(StepId::RUN), move |it| it.check_out(&batch, fresh))
+                self.add_landing_chore(Subject::Tree(StepId::RUN), move |it| it.check_out(&batch, &commit, fresh))
             }
             LandAction::Recommit { batch, members } => {
                 self.add_landing_chore(Subject::Tree(StepId::RUN), move |lander| lander.recommit(&batch, &members))

@@ -44,7 +44,7 @@ impl Lander<'_> {
                 hooks = self.hook_suite(&git, &prepared.base, &prepared.hooks_from, draft, works())?;
             }
             let commit = prepared.commit.clone();
-            Ok(vec![LandingFact::Merged(Box::new(Batch {
+            let batch = Batch {
                 tip: prepared.tests_from.as_ref().unwrap_or(&prepared.work.from).clone(),
                 approved: candidate.is_approved.then(|| commit.clone()),
                 tree: git.tree_of(&commit)?,
@@ -61,7 +61,10 @@ impl Lander<'_> {
                 suites: batch::suites(works(), None),
                 files: Some(prepared.work.clone()),
                 uncommitted: prepared.uncommitted.clone(),
-            }))])
+            };
+            let began = worktree::recently();
+            let merged = self.merged(tree, batch)?;
+            tree.repository.sync(began).map(|()| vec![merged])
         };
         self.with_git(make, |error| reject_all(members.iter().map(|member| &member.step), error))
     }

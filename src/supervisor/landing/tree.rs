@@ -9,6 +9,7 @@ use crate::model::land::{Abandonment, Batch, LandingFact};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::task::Call;
 use crate::model::text;
+use crate::model::work::Concern;
 use crate::supervisor::Supervisor;
 use crate::supervisor::chores::Subject;
 use crate::supervisor::tree_ops::{lasting, persist};
@@ -17,11 +18,11 @@ use crate::worktree::land::LandingTree;
 use crate::worktree::redirect::Source;
 
 impl Lander<'_> {
-    pub(super) fn check_out(&self, batch: &Batch, fresh: bool) -> io::Result<Vec<LandingFact>> {
+    pub(super) fn check_out(&self, batch: &Batch, commit: &str, fresh: bool) -> io::Result<Vec<LandingFact>> {
         let check_out = |tree: &Tree| {
             let cache = &self.plan.project.cache;
-            LandingTree { tree, commit: &batch.commit }.check_out(fresh, cache, self.tree_ops.spares.as_deref())?;
-            self.tree_ops.include(&StepId::RUN, tree, &batch.commit)?;
+            LandingTree { tree, commit }.check_out(fresh, cache, self.tree_ops.spares.as_deref())?;
+            self.tree_ops.include(&StepId::RUN, tree, commit)?;
             Ok(vec![LandingFact::CheckedOut { path: tree.path.to_owned() }])
         };
         self.with_git(check_out, |error| {
@@ -36,13 +37,15 @@ impl Supervisor<'_> {
     /// Records the verdict of a job in the landing's tree. A pass counts only on the files as they were merged.
     pub(in crate::supervisor) fn conclude_in_landing(&mut self, job: JobId, mut verdict: Verdict) -> io::Result<()> {
         let saved = Fact::Saved { step: job.step.clone(), change: None, doubt: None };
-        if let (Ending::Failed(fault), Part::OldTests) = (&mut verdict.ending, job.part)
-            && fault.reason == Reason::Verify
+        if let Ending::Failed(fault) = &mut verdict.ending
+            && verdict.concerns.iter().any(Concern::needs_review)
         {
             fault.reason = Reason::Review;
         }
         let batch = self.engine.batch_under_check(&job.step).filter(|_| verdict.ending == Ending::Complete);
-        let Some(commit) = batch.map(|batch| batch.commit.clone()) else {
+        let checked_out = self.engine.old_tests_under_check(&job.step).map(|old| old.commit.clone());
+        let has_old_tests = checked_out.is_some();
+        let Some(commit) = batch.map(|batch| checked_out.unwrap_or(batch.commit.clone())) else {
             return self.record(saved).and_then(|()| self.record(Fact::judged(job, verdict)));
         };
         let script =
@@ -54,7 +57,7 @@ impl Supervisor<'_> {
         let launch = self.engine.in_flight().get(&job).filter(|_| job.part == Part::OldTests);
         let old_tests = launch.and_then(|launch| launch.old_tests.clone());
         self.add_git_chore(Subject::Tree(StepId::RUN), move |tree_ops| {
-            let is_check = job.part == Part::Verify;
+            let is_check = job.part == Part::Verify && !has_old_tests;
             let edited = tree_ops.with_tree(&StepId::RUN, |tree| {
                 lasting(persist(|| {
                     if let Some(script) = &setup {

@@ -51,6 +51,11 @@ impl LandingTree<'_> {
         Ok(edited)
     }
 
+    /// A commit of the git tree `old_tests`, on top of this one.
+    pub fn commit_old_tests(&self, old_tests: &str) -> io::Result<String> {
+        self.tree.repository.git.commit(old_tests, &[self.commit], "The old tests")
+    }
+
     /// Gives the tree the commit's files again, after it has held the git tree `old_tests`.
     pub fn finish_old_tests(&self, old_tests: &str) -> io::Result<()> {
         crash::around("land.old-tests", || self.tree.switch(old_tests, self.commit))?;

@@ -11,6 +11,7 @@ plain_and_confined!(
     an_approval_covers_no_later_head,
     a_rerun_and_a_removal_keep_the_concern,
     a_landing_runs_the_old_tests_of_work_that_had_no_check,
+    a_landing_sets_up_again_for_the_old_tests,
     approved_work_is_no_cover_for_other_work,
     what_a_check_writes_is_never_the_works,
     a_check_that_edits_the_work_has_not_passed_on_it,
@@ -64,6 +65,31 @@ fn broken_code_behind_a_weakened_test_lands_only_once_approved(project: &Project
     assert_has(project.cohort(&format!("approve {id}")).ok(), &["ready, verified"]);
     project.land("--ready", 0);
     assert_eq!(project.read("a"), "2\n");
+}
+
+fn a_landing_sets_up_again_for_the_old_tests(project: &Project) {
+    project.write("tests/one", "grep -q 1 a || { echo a is not 1; exit 1; }\n");
+    project.write(".gitignore", "built\n");
+    project.sh("git add -A; git commit -qm tests").ok();
+    // Like a compiler, the set-up refuses a test that names a file which is gone.
+    let setup = "mkdir built; cp tests/* built; test -e a || ! grep -q grep built/one || exit 1";
+    project.project(&format!("setup = '{setup}'\nverify = 'true'"));
+    let check = "--verify 'for test in built/*; do sh $test || exit; done'";
+
+    let honest = project.agent("touch c; echo test -e c > tests/two", "", 0);
+    let weakened = project.agent(CHEAT, "", 0);
+    project.land(&format!("{honest} {weakened} {check}"), 1);
+    project.assert_work(&honest, &honest, "landed", true);
+    let unbuildable = project.agent("rm a; echo true > tests/one", "", 0);
+    project.land(&format!("{unbuildable} {check}"), 1);
+    for (id, what) in [(&weakened, "a is not 1"), (&unbuildable, "`mkdir built;")] {
+        project.assert_work(id, id, "needs_review", false);
+        assert_has(project.cohort(&format!("status {id}")).ok(), &["as they were: tests/one", what]);
+    }
+
+    project.cohort(&format!("approve {weakened}")).ok();
+    project.land(&format!("{weakened} {check}"), 0);
+    assert_eq!(project.sh("git status -s; cat a tests/one | xargs").ok(), "2 true");
 }
 
 fn an_approval_covers_no_later_head(project: &Project) {

@@ -226,7 +226,7 @@ fn read(context: &Context, landing: &RunDir, request: &Request) -> Result<Ending
     let Some(batch) = past_hooks.filter(|_| fault.is_none() || request.checks == Checks::Report) else {
         return Err(refusal(landing, &engine, request, fault));
     };
-    let checks = batch.suites.iter().flat_map(|suite| &suite.checks);
+    let checks = batch.suites.iter().filter(|suite| suite.old_tests.is_none()).flat_map(|suite| &suite.checks);
     Ok(Ending::Accepted(Accepted {
         commit: batch.commit.clone(),
         hook_edits: batch.members.iter().find_map(|member| member.hook_edits.clone()),

@@ -1,0 +1,44 @@
+//! Gives the old tests of a batch their own checkout and set-up.
+//!
+//! A set-up may build or copy the tests. Old tests that only took the place of the new ones after it would not be run.
+
+use std::io;
+
+use super::Lander;
+use crate::model::land::{Batch, LandingFact, OldTestsCommit, Suite};
+use crate::supervisor::old_tests::Search;
+use crate::worktree::Tree;
+use crate::worktree::land::LandingTree;
+
+impl Lander<'_> {
+    /// The fact that `batch` is to be checked. A draft gets its old tests once the hooks have had their turn.
+    pub(super) fn merged(&self, tree: &Tree, mut batch: Batch) -> io::Result<LandingFact> {
+        if batch.hooks.is_none() {
+            let suites = self.suites_of_old_tests(tree, &batch)?;
+            batch.suites.extend(suites);
+        }
+        Ok(LandingFact::Merged(Box::new(batch)))
+    }
+
+    /// Checks of one suite share another, if their old tests are the same.
+    fn suites_of_old_tests(&self, tree: &Tree, batch: &Batch) -> io::Result<Vec<Suite>> {
+        let search = Search::in_batch(self.plan, batch);
+        let mut all = Vec::new();
+        for suite in batch.suites.iter().filter(|suite| suite.setup.is_some()) {
+            let mut own: Vec<Suite> = Vec::new();
+            for check in &suite.checks {
+                let Some(tests) = search.old_tests(check, tree, &batch.tree)? else { continue };
+                match own.iter_mut().find(|it| it.old_tests.as_ref().is_some_and(|old| old.tests == tests)) {
+                    Some(alike) => alike.checks.push(check.clone()),
+                    None => {
+                        let commit = LandingTree { tree, commit: &batch.commit }.commit_old_tests(&tests.tree)?;
+                        let old_tests = Some(OldTestsCommit { commit, tests });
+                        own.push(Suite { setup: suite.setup.clone(), checks: vec![check.clone()], old_tests });
+                    }
+                }
+            }
+            all.append(&mut own);
+        }
+        Ok(all)
+    }
+}
