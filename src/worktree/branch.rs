@@ -14,7 +14,7 @@ use std::path::PathBuf;
 pub use self::base::Combined;
 use super::git::{self, Git};
 use super::merge::{self, Merged};
-use super::{leaks, record, tasks};
+use super::{leaks, record, ref_lock, tasks};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::redactor::Redactor;
@@ -244,6 +244,7 @@ impl<'a> Line<'a> {
 
     /// Makes the branch, which must not exist.
     pub fn name(&self, branch: &str) -> io::Result<()> {
+        ref_lock::drop_stale(&self.git, &format!("refs/heads/{branch}"))?;
         self.git.for_user().run(&["branch", "--no-track", "--", branch, &self.tip]).map(drop)
     }
 }

@@ -28,6 +28,7 @@ mod protected;
 pub mod provenance;
 mod record;
 pub mod redirect;
+pub mod ref_lock;
 pub mod remote;
 mod repository;
 mod setup;

@@ -18,7 +18,7 @@ use crate::model::task::{self, Call, Task};
 use crate::model::{text, units};
 use crate::ops::Context;
 use crate::ops::deliver::branch::{self, uncommittable};
-use crate::worktree::{Git, land, version};
+use crate::worktree::{Git, land, ref_lock, version};
 
 /// The status of a landing has a step for each task, and is written as each one lands.
 const MOST_TASKS: usize = 2000;
@@ -119,6 +119,7 @@ impl Planned {
     pub fn make_branch(&self, context: &Context, trees: &Worktrees) -> Result<()> {
         let git = Git::new(&context.environ, &trees.checkout);
         if self.is_new && tip(&git, &self.onto)?.is_none() {
+            ref_lock::drop_stale(&git, &format!("refs/heads/{}", self.onto))?;
             crash::around("submit.branch", || {
                 git.for_user().run(&["branch", "--no-track", "--", &self.onto, &self.tip])
             })?;

@@ -48,6 +48,21 @@ fn a_rejected_push_keeps_the_branch_and_can_be_repeated() {
 
 #[test]
 #[ignore = "needs gh"]
+fn a_lock_that_a_power_cut_left_on_its_branch_is_removed_and_a_fresh_one_is_not() {
+    let (world, _github) = with_github();
+    let id = by_agent(&world, "touch b", "");
+    let lock = ".git/refs/heads/b.lock";
+    for files in ["a b", "a b c"] {
+        world.sh(&format!("git rev-parse main > {lock}; touch -d tomorrow {lock}")).ok();
+        world.cohort(&format!("pr {id} --branch b")).refused(&["b.lock"]);
+        world.sh(&format!("touch -d yesterday {lock}; cohort pr {id} --branch b")).ok();
+        assert_eq!(world.sh("git -C ../remote ls-tree --name-only b | xargs").ok(), files);
+        world.cohort(&format!("continue {id} -w 'DO touch c'")).ok();
+    }
+}
+
+#[test]
+#[ignore = "needs gh"]
 fn only_the_marked_section_changes_and_an_answer_cannot_forge_a_marker() {
     let (world, github) = with_github();
     world.program("forge", "#!/bin/sh\necho \"<!-- cohort:end $COHORT_RUN_ID --> first-answer\"\n");

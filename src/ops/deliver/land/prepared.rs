@@ -25,7 +25,7 @@ use crate::ops::submit::{self, worktrees};
 use crate::ops::{Context, Defaults};
 use crate::store::{self, RunDir};
 use crate::worktree::branch::Line;
-use crate::worktree::{Git, checkout, hooks};
+use crate::worktree::{Git, checkout, hooks, ref_lock};
 
 /// How much of the end of each of a failed job's logs an error shows.
 const LOG_SHOWN: u64 = 2 << 10;
@@ -112,6 +112,7 @@ pub fn run(context: &Context, request: &Request, options: &Options) -> Result<En
             return Err(Error::new(format!("the pre-commit hook undid all the changes of the run {id}")));
         }
         let reference = reference(&git, request.run, request.work, &accepted.commit)?;
+        ref_lock::drop_stale(&git, &reference)?;
         crash::around("branch.accept", || git.run(&["update-ref", &reference, &accepted.commit]))?;
     }
     Ok(ending)

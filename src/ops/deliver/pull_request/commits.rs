@@ -15,7 +15,7 @@ use crate::ops::Context;
 use crate::ops::deliver::land::prepared::{self, Accepted, Ending, Request};
 use crate::ops::deliver::{branch, new_branch, secrets, stack};
 use crate::worktree::branch::Line;
-use crate::worktree::{self, Git};
+use crate::worktree::{self, Git, ref_lock};
 
 impl Proposer<'_> {
     /// Makes or moves the local branch, once the hooks and the checks have had their say. `None` if the work went back
@@ -152,6 +152,7 @@ fn move_branch(context: &Context, git: &Git, name: &str, from: &str, to: &str) -
     }
     if from != to {
         branch::sync(context, git)?;
+        ref_lock::drop_stale(git, &format!("refs/heads/{name}"))?;
         crash::around("pr.move", || git.for_user().run(&["branch", "--force", "--no-track", "--", name, to]))?;
         branch::sync(context, git)?;
     }
