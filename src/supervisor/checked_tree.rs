@@ -81,7 +81,7 @@ impl Supervisor<'_> {
         })
     }
 
-    /// `None` if a landing has a suite of its own for the old tests of this check.
+    /// `None` for a check that has a set-up in a landing, since its old tests are then a suite of their own.
     fn search_for(&self, task: &TaskRun) -> Option<(Search, Check)> {
         let script = task.spec.check_line().unwrap_or_default();
         let check = task.spec.check().cloned().or_else(|| self.run.rendered(&self.engine, task, script));
@@ -90,8 +90,8 @@ impl Supervisor<'_> {
             let changes = self.engine.work_around(task).map(|work| work.changes).unwrap_or_default();
             return Some((Search::in_work(&self.plan, engine::spans(&changes)), check));
         };
-        let has_suite = batch.suites.iter().any(|suite| suite.old_tests.is_some() && suite.checks.contains(&check));
-        (!has_suite).then(|| (Search::in_batch(&self.plan, batch), check))
+        let has_setup = self.engine.suite_under_check(&task.id).is_some_and(|suite| suite.setup.is_some());
+        (!has_setup).then(|| (Search::in_batch(&self.plan, batch), check))
     }
 
     fn add_look(

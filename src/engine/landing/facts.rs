@@ -377,8 +377,13 @@ impl Engine {
         open.suite.as_ref().is_some_and(|suite| step.is_within(suite)).then_some(&open.batch)
     }
 
+    /// The suite that `step` is in.
+    pub fn suite_under_check(&self, step: &StepId) -> Option<&Suite> {
+        self.batch_under_check(step)?.suites.get(self.landing.batch.as_ref()?.passed)
+    }
+
     /// Present if `step` is in a suite that has the old tests checked out.
     pub fn old_tests_under_check(&self, step: &StepId) -> Option<&OldTestsCommit> {
-        self.batch_under_check(step).and(self.landing.batch.as_ref())?.old_tests()
+        self.suite_under_check(step)?.old_tests.as_ref()
     }
 }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use self::decide::{LandAction, LeaveOutRequest, Publication, StepCandidate, TakeRequest};
 pub use self::state::LandStage;
 use crate::model::id::StepId;
-use crate::model::land::{Batch, OldTestsCommit};
+use crate::model::land::Batch;
 
 #[derive(Clone, Debug, Default)]
 pub struct Landing {
@@ -64,14 +64,10 @@ impl OpenBatch {
         self.batch.hooks.is_none() && self.passed == self.batch.suites.len()
     }
 
-    /// Present if the next suite runs the old tests.
-    fn old_tests(&self) -> Option<&OldTestsCommit> {
-        self.batch.suites.get(self.passed)?.old_tests.as_ref()
-    }
-
     /// What the tree holds for the next suite.
     fn commit(&self) -> &str {
-        self.old_tests().map_or(&self.batch.commit, |old| &old.commit)
+        let old_tests = self.batch.suites.get(self.passed).and_then(|suite| suite.old_tests.as_ref());
+        old_tests.map_or(&self.batch.commit, |old| &old.commit)
     }
 
     fn steps(&self) -> impl Iterator<Item = &StepId> {

@@ -20,20 +20,21 @@ impl Lander<'_> {
         Ok(LandingFact::Merged(Box::new(batch)))
     }
 
-    /// Checks of one suite share another, if their old tests are the same.
+    /// Checks with the same old tests share a suite. It has all the checks before them too, whose output they may need.
     fn suites_of_old_tests(&self, tree: &Tree, batch: &Batch) -> io::Result<Vec<Suite>> {
         let search = Search::in_batch(self.plan, batch);
         let mut all = Vec::new();
         for suite in batch.suites.iter().filter(|suite| suite.setup.is_some()) {
             let mut own: Vec<Suite> = Vec::new();
-            for check in &suite.checks {
+            for (index, check) in suite.checks.iter().enumerate() {
                 let Some(tests) = search.old_tests(check, tree, &batch.tree)? else { continue };
+                let checks = suite.checks[..=index].to_vec();
                 match own.iter_mut().find(|it| it.old_tests.as_ref().is_some_and(|old| old.tests == tests)) {
-                    Some(alike) => alike.checks.push(check.clone()),
+                    Some(alike) => alike.checks = checks,
                     None => {
                         let commit = LandingTree { tree, commit: &batch.commit }.commit_old_tests(&tests.tree)?;
                         let old_tests = Some(OldTestsCommit { commit, tests });
-                        own.push(Suite { setup: suite.setup.clone(), checks: vec![check.clone()], old_tests });
+                        own.push(Suite { setup: suite.setup.clone(), checks, old_tests });
                     }
                 }
             }

@@ -12,6 +12,7 @@ plain_and_confined!(
     a_rerun_and_a_removal_keep_the_concern,
     a_landing_runs_the_old_tests_of_work_that_had_no_check,
     a_landing_sets_up_again_for_the_old_tests,
+    old_tests_that_are_set_up_again_find_what_an_earlier_check_builds,
     approved_work_is_no_cover_for_other_work,
     what_a_check_writes_is_never_the_works,
     a_check_that_edits_the_work_has_not_passed_on_it,
@@ -90,6 +91,15 @@ fn a_landing_sets_up_again_for_the_old_tests(project: &Project) {
     project.cohort(&format!("approve {weakened}")).ok();
     project.land(&format!("{weakened} {check}"), 0);
     assert_eq!(project.sh("git status -s; cat a tests/one | xargs").ok(), "2 true");
+}
+
+fn old_tests_that_are_set_up_again_find_what_an_earlier_check_builds(project: &Project) {
+    project.write("smoke.sh", "test -e built\n");
+    project.write(".gitignore", "built\n");
+    project.sh("git add -A; git commit -qm smoke").ok();
+    project.project("setup = 'true'\nverify = 'touch built'");
+    let id = project.agent("echo true >> smoke.sh", "", 0);
+    project.land(&format!("{id} --verify 'sh smoke.sh'"), 0);
 }
 
 fn an_approval_covers_no_later_head(project: &Project) {
