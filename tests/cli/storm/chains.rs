@@ -65,7 +65,8 @@ fn reply(world: &World, id: &str, more_work: bool) {
         (Some("baseline"), _) => "resume ID",
         (Some("approval"), true) => "reject ID again",
         (Some("approval"), false) => "approve ID",
-        (_, true) if status["steps"][0]["live"] == true => "steer ID more",
+        // The answer to this may become the run's output.
+        (_, true) if status["steps"][0]["live"] == true => "steer ID 'DO echo .'",
         _ => return,
     };
     // The status may be behind, so this can be refused.
