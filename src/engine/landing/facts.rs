@@ -377,6 +377,11 @@ impl Engine {
         open.suite.as_ref().is_some_and(|suite| step.is_within(suite)).then_some(&open.batch)
     }
 
+    /// The commit that is checked out for the suite that `step` is in.
+    pub fn commit_under_check(&self, step: &StepId) -> Option<&str> {
+        self.batch_under_check(step).and(self.landing.batch.as_ref()).map(OpenBatch::commit)
+    }
+
     /// The suite that `step` is in.
     pub fn suite_under_check(&self, step: &StepId) -> Option<&Suite> {
         self.batch_under_check(step)?.suites.get(self.landing.batch.as_ref()?.passed)

@@ -16,11 +16,10 @@ use crate::model::{account, text};
 use crate::ops::Context;
 use crate::ops::deliver::changes::{self, Changes};
 use crate::ops::deliver::{secrets, stack};
-use crate::worktree::case;
 
 use crate::store::RunDir;
 use crate::worktree::branch::{Entangled, Line};
-use crate::worktree::{self, Git, Repository};
+use crate::worktree::{self, Git, Repository, case};
 
 pub fn names(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()

@@ -42,10 +42,8 @@ impl Supervisor<'_> {
         {
             fault.reason = Reason::Review;
         }
-        let batch = self.engine.batch_under_check(&job.step).filter(|_| verdict.ending == Ending::Complete);
-        let checked_out = self.engine.old_tests_under_check(&job.step).map(|old| old.commit.clone());
-        let has_old_tests = checked_out.is_some();
-        let Some(commit) = batch.map(|batch| checked_out.unwrap_or(batch.commit.clone())) else {
+        let commit = self.engine.commit_under_check(&job.step).filter(|_| verdict.ending == Ending::Complete);
+        let Some(commit) = commit.map(str::to_owned) else {
             return self.record(saved).and_then(|()| self.record(Fact::judged(job, verdict)));
         };
         let script =
@@ -56,8 +54,8 @@ impl Supervisor<'_> {
         });
         let launch = self.engine.in_flight().get(&job).filter(|_| job.part == Part::OldTests);
         let old_tests = launch.and_then(|launch| launch.old_tests.clone());
+        let is_check = job.part == Part::Verify && self.engine.old_tests_under_check(&job.step).is_none();
         self.add_git_chore(Subject::Tree(StepId::RUN), move |tree_ops| {
-            let is_check = job.part == Part::Verify && !has_old_tests;
             let edited = tree_ops.with_tree(&StepId::RUN, |tree| {
                 lasting(persist(|| {
                     if let Some(script) = &setup {
