@@ -33,13 +33,13 @@ impl TaskRun {
         match part {
             Part::Verify | Part::OldTests => true,
             Part::Work => self.is_until(),
-            Part::Setup | Part::Attach | Part::Notice => false,
+            Part::Setup | Part::Rebuild | Part::Attach | Part::Notice => false,
         }
     }
 
     /// Whether its job of this `part` is there to judge the work, and not to change it.
     pub fn judges_in(&self, part: Part) -> bool {
-        self.checks_in(part) || part == Part::Work && self.is_reviewer
+        self.checks_in(part) || part == Part::Rebuild || part == Part::Work && self.is_reviewer
     }
 
     pub(super) fn is_verifying(&self) -> bool {
@@ -65,7 +65,7 @@ impl TaskRun {
 
     /// Its last job, apart from the old tests that follow a check.
     fn last_check(&self) -> Option<&JobRecord> {
-        self.jobs.iter().rfind(|record| record.launch.job.part != Part::OldTests)
+        self.jobs.iter().rfind(|record| !record.launch.is_for_old_tests())
     }
 
     /// The git tree that its worktree is to be put back to, since its last job only judged the work.
@@ -75,7 +75,8 @@ impl TaskRun {
 
     /// The git tree that its check passed on, if that was its last job.
     pub fn verified_tree(&self) -> Option<&String> {
-        let JobRecord { launch, verdict, .. } = self.last_check().filter(|_| !self.is_reviewer)?;
+        let JobRecord { launch, verdict, .. } =
+            self.last_check().filter(|last| !self.is_reviewer && last.launch.job.part != Part::Rebuild)?;
         let passed = verdict.as_ref().filter(|verdict| verdict.ending == Ending::Complete)?;
         let lacks_old_tests = launch.old_tests.is_some() && self.is_verifying() && !self.is_complete();
         let has_edited = passed.concerns.iter().any(|concern| concern.kind == ConcernKind::Outdated);
@@ -84,7 +85,7 @@ impl TaskRun {
 
     /// What its last check and the old tests after that have found, though it passed.
     pub fn check_concerns(&self) -> impl Iterator<Item = &Concern> {
-        let start = self.jobs.iter().rposition(|record| record.launch.job.part != Part::OldTests).unwrap_or(0);
+        let start = self.jobs.iter().rposition(|record| !record.launch.is_for_old_tests()).unwrap_or(0);
         let verdicts = self.jobs[start..].iter().flat_map(|record| &record.verdict);
         verdicts.flat_map(|verdict| &verdict.concerns).filter(|concern| concern.kind != ConcernKind::Review)
     }
@@ -105,7 +106,9 @@ impl TaskRun {
     /// Whether it has failed in its set-up or in its check, and not in its own work.
     pub fn failed_beside_its_work(&self) -> bool {
         let last = self.jobs.last().filter(|_| self.fault().is_some());
-        last.is_some_and(|record| matches!(record.launch.job.part, Part::Setup | Part::Verify | Part::OldTests))
+        last.is_some_and(|record| {
+            matches!(record.launch.job.part, Part::Setup | Part::Rebuild | Part::Verify | Part::OldTests)
+        })
     }
 }
 

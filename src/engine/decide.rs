@@ -426,9 +426,11 @@ impl Engine {
         };
         let Some(id) = task.tree() else { return Some(launch()) };
         let make = |commit: String| Action::MakeTree { step: task.id.clone(), tree: id.clone(), commit };
-        match self.tree(&id).map(|tree| &tree.stage) {
+        let tree = self.tree(&id);
+        match tree.map(|tree| &tree.stage) {
             Some(TreeStage::Ready) => match launch() {
                 Action::Launch(launch) if !self.may_use(&id, Some((task, launch.job.part)), decision) => None,
+                Action::Launch(launch) => Some(Action::Launch(task.after_rebuild(launch, tree?))),
                 action => Some(action),
             },
             Some(TreeStage::AwaitingSetup) if decision.setups.contains(&id) || self.users_of(&id).next().is_some() => {

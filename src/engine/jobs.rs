@@ -13,6 +13,7 @@ impl Engine {
     /// Whether a job prepares a worktree. In a landing, that is a step of its own.
     pub fn is_setup_job(&self, job: &JobId) -> bool {
         let is_shell = || self.task(&job.step).is_some_and(|task| matches!(task.spec.call, Call::Shell(_)));
-        job.part == Part::Setup || job.part == Part::Work && self.plan.workflow.is_landing() && is_shell()
+        matches!(job.part, Part::Setup | Part::Rebuild)
+            || job.part == Part::Work && self.plan.workflow.is_landing() && is_shell()
     }
 }

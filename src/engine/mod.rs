@@ -23,6 +23,7 @@ mod names;
 mod node;
 mod notice;
 mod quota;
+mod rebuild;
 mod requests;
 pub mod reuse;
 mod review;
@@ -256,13 +257,12 @@ impl Engine {
                 self.graph.begin(&tree);
                 self.update_node(&tree, |node| node.holds_tree = true);
             }
-            Fact::TreeReady { tree, commit, excluded } => self.update_tree(&tree, |tree| {
-                tree.stage = TreeStage::Ready;
-                tree.setup_edits =
-                    (tree.tip != commit).then(|| Change { from: tree.tip.clone(), to: commit.clone(), files: 0 });
-                tree.tip = commit;
-                tree.excluded = excluded;
-            }),
+            Fact::TreeReady { tree, commit, excluded, built } => {
+                self.update_tree(&tree, |tree| tree.set_up(commit, excluded, built))
+            }
+            Fact::TreeRebuilt { tree, excluded, passed, old_tests } => {
+                self.update_tree(&tree, |tree| tree.rebuilt(excluded, passed, old_tests))
+            }
             Fact::Saved { step, change, doubt } => self.saved(&step, change, doubt),
             Fact::TreeClosed { tree, kept, salvaged } => {
                 self.salvaged.extend(salvaged.map(|place| (tree.clone(), place)));
@@ -467,6 +467,9 @@ impl Engine {
     }
 
     fn launched_in(&mut self, tree: &StepId, job: &JobId) {
+        if job.part == Part::Rebuild || self.task(&job.step).is_some_and(|task| !task.judges_in(job.part)) {
+            self.update_tree(tree, Worktree::doubt_build);
+        }
         // Stored facts can have a launch in a suspect tree, which shows that the tree was accepted.
         self.update_tree(tree, |tree| {
             if let TreeStage::Suspect(_) = tree.stage {
@@ -484,7 +487,7 @@ impl Engine {
     fn voided(&mut self, job: &JobId) {
         match self.in_flight.remove(job).map(|launch| launch.job.part) {
             Some(Part::Notice) => self.notices.voided(job),
-            Some(Part::Setup | Part::Work | Part::Verify | Part::OldTests | Part::Attach) => {
+            Some(Part::Setup | Part::Rebuild | Part::Work | Part::Verify | Part::OldTests | Part::Attach) => {
                 self.update(&job.step, TaskRun::voided)
             }
             None => {}

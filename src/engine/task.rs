@@ -270,10 +270,10 @@ impl TaskRun {
             // A message may have asked for something else.
             Some(Part::Work) if !self.talk.messages.is_empty() => self.returned = Some(returned),
             Some(Part::Work) => _ = self.returned.get_or_insert(returned),
-            Some(Part::Setup | Part::Verify | Part::OldTests) if returned.failed => {
+            Some(Part::Setup | Part::Rebuild | Part::Verify | Part::OldTests) if returned.failed => {
                 _ = self.reported.get_or_insert(returned)
             }
-            Some(Part::Setup | Part::Verify | Part::OldTests | Part::Attach | Part::Notice) | None => {}
+            Some(Part::Setup | Part::Rebuild | Part::Verify | Part::OldTests | Part::Attach | Part::Notice) | None => {}
         }
     }
 
@@ -308,7 +308,7 @@ impl TaskRun {
         if verdict.output.is_some() || verdict.agent.as_ref().is_some_and(|agent| agent.progressed) {
             launch.messages.iter().for_each(|&number| self.talk.deliver(number, &launch.job, 0));
         }
-        if launch.job.part == Part::OldTests {
+        if launch.is_for_old_tests() {
             self.stage = self.first_stage_of_check();
         }
         if verdict.lacks_copy
@@ -326,9 +326,16 @@ impl TaskRun {
                 follower.take(*result).map_or(Phase::Due(None), Phase::Ended)
             }
             (Ending::Complete, Part::Work | Part::Verify) if launch.old_tests.is_some() => self.await_old_tests(),
+            (Ending::Complete | Ending::Failed(Fault { reason: Reason::Verify, .. }), Part::Setup | Part::Rebuild) => {
+                if launch.old_tests.is_some() {
+                    self.await_old_tests()
+                } else {
+                    Phase::Due(None)
+                }
+            }
             // A failure of the old tests is for a person to judge, and another try would only invite a better cheat.
             (Ending::Failed(fault), Part::OldTests) if fault.reason == Reason::Verify => self.reach(Reached::Checked),
-            (Ending::Stopped | Ending::Held(_), _) | (Ending::Complete, Part::Setup | Part::Notice) => Phase::Due(None),
+            (Ending::Stopped | Ending::Held(_), _) | (Ending::Complete, Part::Notice) => Phase::Due(None),
             (Ending::Complete, Part::Work) => self.reach(Reached::Answer),
             (Ending::Complete, Part::Verify | Part::OldTests) => self.reach(Reached::Checked),
             (Ending::Failed(fault), Part::Work) if self.is_check && fault.reason == Reason::Exit => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::model::fact::{Change, ReusedTree};
+use crate::model::fact::{Built, Change, ReusedTree};
 use crate::model::id::StepId;
 
 /// A worktree, named by the step that owns it or by [`StepId::RUN`].
@@ -20,6 +20,7 @@ pub struct Worktree {
     pub excluded: Vec<String>,
     /// What it did to files that were there.
     pub setup_edits: Option<Change>,
+    pub build: Build,
     pub doubt: Option<String>,
     /// The work that was saved from it or merged into it, in the order that it was done.
     pub changes: Vec<(StepId, Change)>,
@@ -43,6 +44,16 @@ pub enum TreeStage {
     Removed,
 }
 
+/// What the set-up command has built of the project's own code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Build {
+    Nothing,
+    /// A build of this tip, or of this git tree of old tests.
+    Of(String),
+    /// It has failed, or a step has been at work since.
+    Stale,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination {
     Tree,
@@ -60,6 +71,34 @@ impl Worktree {
         // A step's later save starts where its earlier one did, if nothing came between.
         self.changes.pop_if(|(last_step, last)| last_step == step && last.from == change.from);
         self.changes.push((step.clone(), change));
+    }
+
+    /// Its first set-up has left it as in `commit`.
+    pub(super) fn set_up(&mut self, commit: String, excluded: Vec<String>, built: Built) {
+        self.stage = TreeStage::Ready;
+        self.setup_edits =
+            (self.tip != commit).then(|| Change { from: self.tip.clone(), to: commit.clone(), files: 0 });
+        self.build = match built {
+            Built::Nothing => Build::Nothing,
+            Built::Project => Build::Of(commit.clone()),
+            Built::Failed => Build::Stale,
+        };
+        self.tip = commit;
+        self.excluded = excluded;
+    }
+
+    pub(super) fn rebuilt(&mut self, excluded: Vec<String>, passed: bool, old_tests: Option<String>) {
+        self.excluded = excluded;
+        if passed {
+            self.build = Build::Of(old_tests.unwrap_or_else(|| self.tip.clone()));
+        }
+    }
+
+    /// A job begins that may change the build, which git would not show.
+    pub(super) fn doubt_build(&mut self) {
+        if self.build != Build::Nothing {
+            self.build = Build::Stale;
+        }
     }
 
     pub fn spans(&self) -> Vec<Change> {
@@ -93,6 +132,7 @@ impl Trees {
             tip: origin.to_owned(),
             excluded: Vec::new(),
             setup_edits: None,
+            build: Build::Nothing,
             doubt: None,
             changes: Vec::new(),
             handovers: Vec::new(),
@@ -122,6 +162,7 @@ impl Trees {
         tree.tip = commit;
         tree.excluded.clear();
         tree.setup_edits = None;
+        tree.build = Build::Nothing;
         tree.doubt = None;
     }
 }

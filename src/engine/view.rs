@@ -431,7 +431,7 @@ impl Engine {
             (Phase::Ended(Err(fault)), _) => (StepState::Failed, Some(fault.clone())),
             (Phase::Running, _) => {
                 step.waiting_for = task.running().and_then(|job| match job.part {
-                    Part::Setup => Some("the worktree's set-up".into()),
+                    Part::Setup | Part::Rebuild => Some("the worktree's set-up".into()),
                     Part::Verify => Some("verify".into()),
                     Part::OldTests => Some("the old tests".into()),
                     Part::Attach => Some("the person who is attached".into()),
@@ -572,7 +572,7 @@ fn step_notes(task: &TaskRun) -> Vec<String> {
                 }
                 Part::Verify => format!("verify: {note}"),
                 Part::OldTests => format!("old tests: {note}"),
-                Part::Work | Part::Setup | Part::Attach | Part::Notice => note.clone(),
+                Part::Work | Part::Setup | Part::Rebuild | Part::Attach | Part::Notice => note.clone(),
             };
             if !notes.contains(&note) {
                 notes.push(note);
@@ -620,7 +620,7 @@ fn history(task: &TaskRun, live: Option<&Live>) -> Vec<AttemptStatus> {
             (Part::Verify, Some(Ending::Failed(fault)), Some(last)) if fault.reason == Reason::Verify => {
                 (last.status, last.cause) = (StepState::Failed, Some(fault.clone()).into());
             }
-            (Part::Setup | Part::Verify | Part::OldTests | Part::Attach | Part::Notice, ..) => {}
+            (Part::Setup | Part::Rebuild | Part::Verify | Part::OldTests | Part::Attach | Part::Notice, ..) => {}
         }
     }
     history

@@ -82,15 +82,19 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
         }
         ProcessEnd::Exited(ended) => {
             copy_facts(&ended, &mut verdict);
-            process_ending(exit.insert(ended), task.filter(|_| !matches!(part, Part::Setup | Part::Attach)))
+            process_ending(
+                exit.insert(ended),
+                task.filter(|_| !matches!(part, Part::Setup | Part::Rebuild | Part::Attach)),
+            )
         }
     };
     let Some(task) = task else { return (verdict, None) };
 
     let was_terminated = exit.as_ref().is_some_and(|exit| exit.interrupt == Some(Interrupt::Terminated));
-    if let (Ending::Failed(fault), true) =
-        (&mut verdict.ending, was_terminated && (task.check().is_some() || part == Part::OldTests))
-    {
+    if let (Ending::Failed(fault), true) = (
+        &mut verdict.ending,
+        was_terminated && (task.check().is_some() || matches!(part, Part::Rebuild | Part::OldTests)),
+    ) {
         // A shutdown says nothing of the work that was being checked.
         fault.reason = Reason::Lost;
     }
@@ -109,6 +113,7 @@ pub fn verdict(observed: Observed, secrets: &Secrets) -> (Verdict, Option<String
         Part::Verify => blame(&mut verdict.ending, "verify", task.options.verify.as_deref(), Some(Reason::Verify)),
         Part::OldTests => blame(&mut verdict.ending, "the old tests", task.check_line(), Some(Reason::Verify)),
         Part::Setup => blame(&mut verdict.ending, "the worktree's set-up", setup, None),
+        Part::Rebuild => blame(&mut verdict.ending, "the worktree's set-up", setup, Some(Reason::Verify)),
         // Closing the terminal is one way to leave.
         Part::Attach if was_terminated => verdict.ending = Ending::Complete,
         Part::Attach => {

@@ -10,7 +10,7 @@ use super::announcement::Announcement;
 use super::best_of::{Assessment, ChosenBy};
 use super::check::OldTests;
 use super::follow::FollowResult;
-use super::id::{JobId, RunId, StepId};
+use super::id::{JobId, Part, RunId, StepId};
 use super::land::LandingFact;
 use super::outcome::{Fault, Rest};
 use super::pin::{Pin, Runtime};
@@ -159,6 +159,16 @@ pub enum Fact {
         tree: StepId,
         commit: String,
         excluded: Vec<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        built: Built,
+    },
+    /// The set-up command has run again: on the work's files, or on the git tree `old_tests`.
+    TreeRebuilt {
+        tree: StepId,
+        excluded: Vec<String>,
+        passed: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        old_tests: Option<String>,
     },
     /// A step's changes are under its ref. `doubt` is a reason not to remove the tree, until its next save.
     Saved {
@@ -377,6 +387,17 @@ pub struct Item {
     pub value: Value,
 }
 
+/// What a new tree's set-up command has made of the project's own code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Built {
+    #[default]
+    Nothing,
+    Project,
+    /// It has failed, and an agent starts all the same.
+    Failed,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
@@ -408,6 +429,11 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// Whether its tree holds the old tests in place of the work's.
+    pub fn is_for_old_tests(&self) -> bool {
+        self.job.part == Part::OldTests || self.job.part == Part::Rebuild && self.old_tests.is_some()
+    }
+
     pub fn plain(job: JobId) -> Launch {
         Launch {
             job,

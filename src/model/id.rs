@@ -145,6 +145,8 @@ impl JsonSchema for StepId {
 pub enum Part {
     /// A new worktree's set-up command.
     Setup,
+    /// That command again before a check, if it builds the project.
+    Rebuild,
     /// An attempt at the step itself.
     Work,
     Verify,
@@ -169,7 +171,7 @@ impl JobId {
     #[cfg(feature = "web")]
     pub fn with_leaf(step: &StepId, leaf: &str) -> Option<JobId> {
         let number = leaf.rsplit('-').next()?.parse().ok()?;
-        let parts = [Part::Work, Part::Setup, Part::Verify, Part::OldTests, Part::Attach];
+        let parts = [Part::Work, Part::Setup, Part::Rebuild, Part::Verify, Part::OldTests, Part::Attach];
         parts.into_iter().map(|part| JobId { step: step.clone(), part, number }).find(|job| job.leaf() == leaf)
     }
 
@@ -178,6 +180,7 @@ impl JobId {
         match self.part {
             Part::Work | Part::Notice => self.number.to_string(),
             Part::Setup => format!("setup-{}", self.number),
+            Part::Rebuild => format!("rebuild-{}", self.number),
             Part::Verify => format!("verify-{}", self.number),
             Part::OldTests => format!("old-tests-{}", self.number),
             Part::Attach => format!("attach-{}", self.number),

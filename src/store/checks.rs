@@ -61,7 +61,7 @@ impl RunDir {
         let checkout = &plan.worktrees.as_ref()?.checkout;
         let cwd = options.cwd.as_ref().unwrap_or(&plan.workflow.cwd).strip_prefix(checkout).ok()?;
         let first = JobId { step: task.id.clone(), part: Part::Work, number: 1 };
-        let last = task.jobs().map(|(job, _)| job).rfind(|job| job.part != Part::Setup);
+        let last = task.jobs().map(|(job, _)| job).rfind(|job| !matches!(job.part, Part::Setup | Part::Rebuild));
         let attempt = self.attempt(last.unwrap_or(&first));
 
         let inputs = plan.workflow.inputs.iter().map(|(name, value)| (template::input_variable(name), value.clone()));

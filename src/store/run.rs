@@ -188,7 +188,9 @@ impl RunDir {
     pub fn attempt(&self, job: &JobId) -> Attempt {
         let dir = match job.part {
             Part::Notice => self.notice_dir(&job.step),
-            Part::Setup | Part::Work | Part::Verify | Part::OldTests | Part::Attach => self.step_dir(&job.step),
+            Part::Setup | Part::Rebuild | Part::Work | Part::Verify | Part::OldTests | Part::Attach => {
+                self.step_dir(&job.step)
+            }
         };
         Attempt::at(dir.join(job.leaf()))
     }

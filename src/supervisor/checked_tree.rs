@@ -9,6 +9,7 @@ use runner::crash;
 use super::Supervisor;
 use super::chores::Subject;
 use super::old_tests::Search;
+use super::rebuild;
 use super::tree_ops::{history, lasting, persist};
 use crate::engine::{self, TaskRun};
 use crate::model::check::{Check, OldTests};
@@ -64,9 +65,15 @@ impl Supervisor<'_> {
             return Ok(true);
         }
         let Some((id, state)) = tree else { return Ok(job.part != Part::Verify || self.look_at_checkout(job, &task)) };
+        let rebuild =
+            (job.part == Part::Rebuild).then(|| (self.run.clone(), job.step.clone(), self.plan.project.cache.clone()));
+        let ready_rebuild = move |tree: &Tree, files: &str| {
+            rebuild.as_ref().map_or(Ok(()), |(run, step, cache)| rebuild::list_removals(run, step, tree, files, cache))
+        };
         if let Launch { tree: Some(files), old_tests: Some(old), .. } = launch.clone() {
             return self.add_look(id, job, tip, move |tree| {
                 crash::around("tree.old-tests", || tree.switch(&files, &old.tree))?;
+                ready_rebuild(tree, &old.tree)?;
                 Ok(Found { tree: Some(files.clone()), old_tests: Some(old.clone()) })
             });
         }
@@ -75,6 +82,7 @@ impl Supervisor<'_> {
         let search = task.checks_in(job.part).then(|| self.search_for(&task)).flatten();
         self.add_look(id, job, tip, move |tree| {
             let files = merged.clone().or_else(|| tree.files(&history(&state)).ok());
+            ready_rebuild(tree, files.as_ref().unwrap_or(&state.tip))?;
             let wanted = search.as_ref().zip(files.as_ref());
             let old_tests = wanted.map(|((search, check), files)| search.old_tests(check, tree, files));
             Ok(Found { old_tests: old_tests.transpose()?.flatten().map(Box::new), tree: files })
@@ -106,7 +114,10 @@ impl Supervisor<'_> {
             match tree_ops.with_tree(&tree, |tree| lasting(persist(|| look(tree))))? {
                 Ok(found) => checked_trees.put(job, tip, found),
                 Err(error) => {
-                    let fault = Fault::new(Reason::Storage, format!("the old tests could not be set up: {error}"));
+                    let fault = Fault::new(
+                        Reason::Storage,
+                        format!("its worktree could not be made ready for the check: {error}"),
+                    );
                     return Ok(vec![Fact::Refused { step: job.step, fault }]);
                 }
             }

@@ -24,6 +24,7 @@ pub fn subject(fact: &Fact) -> Subject {
             event(&format!("attempt.{what}"), merge(json!({"step": job.step, "attempt": job.number}), fields))
         }
         Part::Setup => event(&format!("setup.{what}"), merge(json!({"step": job.step}), fields)),
+        Part::Rebuild => event(&format!("rebuild.{what}"), merge(json!({"step": job.step}), fields)),
         Part::Attach => event(&format!("attach.{what}"), merge(json!({"step": job.step}), fields)),
         Part::OldTests => event(&format!("oldTests.{what}"), merge(json!({"step": job.step}), fields)),
         Part::Verify => event(&format!("verify.{what}"), merge(json!({"step": job.step}), fields)),
@@ -102,6 +103,7 @@ pub fn subject(fact: &Fact) -> Subject {
         | Fact::Based { .. }
         | Fact::TreeMade { .. }
         | Fact::TreeReady { .. }
+        | Fact::TreeRebuilt { .. }
         | Fact::TreeClosed { .. }
         | Fact::Moved { .. }
         | Fact::Halted(_)

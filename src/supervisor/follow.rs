@@ -134,7 +134,7 @@ impl Supervisor<'_> {
             let withdrawn = self.engine.is_halted()
                 && followed.live.remote.is_some()
                 && followed.live.last_activity_at.is_none()
-                && !matches!(job.part, Part::Verify | Part::OldTests);
+                && !matches!(job.part, Part::Rebuild | Part::Verify | Part::OldTests);
             if (withdrawn || self.is_overstaying(&mut followed, turn) || self.is_stuck(&mut followed, turn)?)
                 && !std::mem::replace(&mut followed.stopping, true)
             {

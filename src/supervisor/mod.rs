@@ -32,6 +32,7 @@ mod poller;
 mod prompt;
 mod publish;
 mod read_only;
+mod rebuild;
 mod redirect;
 mod relocate;
 mod review;

@@ -120,12 +120,15 @@ impl Supervisor<'_> {
             }
         }
 
-        if id.part == Part::Setup || options.is_project_check && task.checks_in(id.part) {
+        if matches!(id.part, Part::Setup | Part::Rebuild) || options.is_project_check && task.checks_in(id.part) {
             job.cwd = task.tree().and_then(|tree| self.engine.tree(&tree)).map_or(job.cwd, |tree| tree.path.clone());
         }
         match id.part {
-            Part::Setup => {
+            Part::Setup | Part::Rebuild => {
                 (job.timeout_ms, job.idle_timeout_ms) = (worktrees.map(|worktrees| worktrees.setup_timeout), None);
+                if id.part == Part::Rebuild {
+                    self.undo_setup_first(&mut job, task, attempt)?;
+                }
             }
             Part::OldTests if task.is_until() => self.write_input(task, &attempt.input())?,
             Part::Verify | Part::OldTests if let Some(check) = task.spec.check() => {
@@ -139,6 +142,7 @@ impl Supervisor<'_> {
             }
             Part::Work | Part::Attach | Part::Notice => self.add_work(&mut job, launch, task, attempt)?,
         }
+        self.pass_on_failed_rebuild(&mut job, id.part, task);
         self.fit_environment(&mut job, id.part, task)?;
         self.confine(&mut job, launch, task)?;
         job.work = self.plan.sync_work.then(|| self.work_of(id, task, &job.cwd));
@@ -148,7 +152,9 @@ impl Supervisor<'_> {
     /// What the shell runs for a job. A check and a set-up fail if any of their commands does.
     fn script_of(&self, id: &JobId, task: &TaskRun) -> String {
         let line = match (id.part, &task.spec.call) {
-            (Part::Setup, _) => self.plan.worktrees.as_ref().and_then(|worktrees| worktrees.setup.as_deref()),
+            (Part::Setup | Part::Rebuild, _) => {
+                self.plan.worktrees.as_ref().and_then(|worktrees| worktrees.setup.as_deref())
+            }
             (Part::Verify | Part::OldTests, _) => task.spec.check_line(),
             (Part::Work, Call::Shell(script)) => Some(script.as_str()),
             (Part::Work | Part::Attach | Part::Notice, _) => None,

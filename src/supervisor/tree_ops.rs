@@ -206,19 +206,27 @@ impl TreeOps {
     }
 
     /// Notes what a set-up command brought in. Returns the fact, and notes for the step.
-    pub fn seal(&self, id: StepId, state: &Worktree, since: Millis) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
+    pub fn seal(
+        &self,
+        id: StepId,
+        state: &Worktree,
+        since: Millis,
+        has_failed: bool,
+    ) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
         let sealed = self.with_tree(&id, |tree| {
             lasting(crash::around("tree.seal", || {
                 let script = self.worktrees.setup.as_deref().unwrap_or_default();
                 let notes = persist(|| self.repair(&id, tree, Source::Setup { commit: &state.tip, script }))?;
-                let mut sealed = persist(|| tree.seal(&history(state)))?;
+                let mut sealed = persist(|| tree.seal(&history(state), has_failed))?;
                 sealed.notes.extend(notes);
                 self.restore_ignored(&id, tree)?;
                 tree.repository.sync(since).map(|()| sealed)
             }))
         })?;
         Ok(match sealed {
-            Ok(Sealed { commit, excluded, notes }) => Ok((Fact::TreeReady { tree: id, commit, excluded }, notes)),
+            Ok(Sealed { commit, excluded, built, notes }) => {
+                Ok((Fact::TreeReady { tree: id, commit, excluded, built }, notes))
+            }
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(Fault::new(Reason::Spawn, error)),
             Err(error) => {
                 Err(Fault::new(Reason::Spawn, format!("its worktree could not be read after its set-up: {error}")))

@@ -98,7 +98,7 @@ impl Supervisor<'_> {
         if self.is_suspect(&task) && !self.plan.workflow.is_landing() {
             // A check that passed did so on work that was saved before it began.
             if verdict.ending == Ending::Complete
-                && !matches!(job.part, Part::Verify | Part::OldTests)
+                && !matches!(job.part, Part::Rebuild | Part::Verify | Part::OldTests)
                 && !task.is_reviewer
             {
                 let error = "the machine went down before the work in its worktree was saved";
@@ -113,19 +113,11 @@ impl Supervisor<'_> {
         }
         match job.part {
             _ if self.plan.workflow.is_landing() => self.conclude_in_landing(job, verdict),
-            Part::Setup if verdict.ending == Ending::Complete => self.add_git_chore(subject, move |tree_ops| {
-                let mut facts = Vec::new();
-                match tree_ops.seal(save.tree, &save.state, save.since)? {
-                    Ok((ready, notes)) => {
-                        facts.push(ready);
-                        verdict.notes.extend(notes);
-                    }
-                    Err(fault) => verdict.ending = Ending::Failed(fault),
-                }
-                facts.push(Fact::judged(job, verdict));
-                Ok(facts)
-            }),
-            Part::Setup | Part::Notice => self.record(Fact::judged(job, verdict)),
+            Part::Setup => self.conclude_setup(&task, save, job, verdict),
+            Part::Rebuild if let Some(files) = task.judged_files() => {
+                self.conclude_rebuild(save, files.clone(), job, verdict)
+            }
+            Part::Rebuild | Part::Notice => self.record(Fact::judged(job, verdict)),
             _ if let Some(files) = task.judged_files() => self.conclude_check(&task, save, files.clone(), job, verdict),
             Part::Work | Part::Verify | Part::OldTests | Part::Attach => self.add_git_chore(subject, move |tree_ops| {
                 let (saved, safe) = tree_ops.save(Save { is_complete: verdict.ending == Ending::Complete, ..save })?;
@@ -136,6 +128,30 @@ impl Supervisor<'_> {
                 Ok(vec![saved, Fact::judged(job, verdict)])
             }),
         }
+    }
+
+    fn conclude_setup(&mut self, task: &TaskRun, save: Save, job: JobId, mut verdict: Verdict) -> io::Result<()> {
+        match &mut verdict.ending {
+            Ending::Complete => {}
+            Ending::Failed(fault) if fault.reason == Reason::Exit && self.engine.starts_without_setup(task) => {
+                // It is now for the check to fail.
+                fault.reason = Reason::Verify;
+                verdict.notes.push(format!("its agent started in spite of {}", fault.error));
+            }
+            Ending::Failed(_) | Ending::Held(_) | Ending::Stopped => return self.record(Fact::judged(job, verdict)),
+        }
+        self.add_git_chore(Subject::Tree(save.tree.clone()), move |tree_ops| {
+            let mut facts = Vec::new();
+            match tree_ops.seal(save.tree, &save.state, save.since, verdict.ending != Ending::Complete)? {
+                Ok((ready, notes)) => {
+                    facts.push(ready);
+                    verdict.notes.extend(notes);
+                }
+                Err(fault) => verdict.ending = Ending::Failed(fault),
+            }
+            facts.push(Fact::judged(job, verdict));
+            Ok(facts)
+        })
     }
 
     /// For a step that has a verdict, or none to come, and is not saved: its keeper never started it, the

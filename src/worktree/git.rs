@@ -355,6 +355,11 @@ pub(super) fn failure(output: &Output) -> io::Error {
     io::Error::new(kind, format!("git: {complaint}"))
 }
 
+/// The inverse of [`entries`].
+pub(super) fn joined<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat()
+}
+
 pub(super) fn entries(listed: &[u8]) -> Vec<PathBuf> {
     listed
         .split(|&byte| byte == 0)

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use runner::{crash, durable};
@@ -49,9 +48,12 @@ impl Tree<'_> {
         self.git_dir().join("cohort-included")
     }
 
+    pub(super) fn included_files(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(git::entries(&durable::optional(fs::read(self.included_file()))?.unwrap_or_default()))
+    }
+
     pub(super) fn included(&self) -> io::Result<Included> {
-        let bytes = durable::optional(fs::read(self.included_file()))?.unwrap_or_default();
-        Ok(Included(PathSet::new(self.path, git::entries(&bytes))))
+        Ok(Included(PathSet::new(self.path, self.included_files()?)))
     }
 
     /// Copies in what the checkout's list names, less what the tree has and what a sandbox hides. Returns whether
@@ -73,8 +75,7 @@ impl Tree<'_> {
         }
         crash::around("tree.include", || {
             // The list is durable first, so that not even a salvage takes these for work.
-            let names: Vec<&[u8]> = files.iter().map(|file| file.as_os_str().as_bytes()).collect();
-            durable::replace(&self.included_file(), &names.join(&0))?;
+            durable::replace(&self.included_file(), &git::joined(&files))?;
             let rules = Copying { checkout: self.checkout, hidden: &hidden };
             for file in &files {
                 if plain::make_way(self.path, file)? {

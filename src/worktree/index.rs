@@ -184,6 +184,12 @@ impl<'a> Index<'a> {
         self.git.list(&[&listing(ignoring), more].concat())
     }
 
+    /// All that is not here, ignored or not. A folder that has nothing else is one entry.
+    pub fn other_entries(&self) -> io::Result<Vec<PathBuf>> {
+        let listed = self.git.list(&["ls-files", "-z", "--others", "--directory"])?;
+        Ok(listed.iter().map(|entry| entry.components().collect()).collect())
+    }
+
     pub fn unseen(&self) -> io::Result<Vec<Unseen>> {
         // Each entry is `TAG MODE OBJECT STAGE`, a tab and the name.
         let unseen = |entry: &PathBuf| {
@@ -246,9 +252,8 @@ impl<'a> Index<'a> {
         if paths.is_empty() {
             return Ok(());
         }
-        let names: Vec<&[u8]> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).collect();
         let mut list = tempfile::tempfile_in(self.dir.path())?;
-        list.write_all(&names.concat())?;
+        list.write_all(&super::git::joined(paths))?;
         list.rewind()?;
         self.git.run_from(&[&["update-index"], options, &["-z", "--stdin"]].concat(), list).map(drop)
     }

@@ -2,6 +2,7 @@
 
 mod apply;
 pub mod branch;
+mod built;
 pub mod case;
 pub mod checkout;
 mod create;

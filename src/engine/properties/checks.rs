@@ -9,7 +9,7 @@ use crate::model::work::{Concern, ConcernKind};
 impl Simulation {
     pub(super) fn add_checked_tree(&self, launch: &mut Launch, die: usize) {
         let Some(task) = self.engine.task(&launch.job.step).filter(|task| task.tree().is_some()) else { return };
-        if launch.job.part == Part::OldTests || !task.judges_in(launch.job.part) {
+        if launch.is_for_old_tests() || !task.judges_in(launch.job.part) {
             return;
         }
         launch.tree = Some("files".into());

@@ -7,6 +7,7 @@ mod checks;
 mod follow;
 mod landing;
 mod plans;
+mod rebuild;
 mod replay;
 mod rerun;
 mod talk;
@@ -52,6 +53,8 @@ struct Simulation {
     unsaved: BTreeMap<StepId, StepId>,
     /// The trees that exist, and whether a power cut may have spoiled each.
     trees: BTreeMap<StepId, bool>,
+    /// Those whose set-up builds the project.
+    builds: BTreeMap<StepId, rebuild::Sources>,
     used: BTreeSet<JobId>,
     /// The lists that have had work since their `finally` last started, and the steps that started it.
     untidy: BTreeSet<StepId>,
@@ -84,6 +87,7 @@ impl Simulation {
             worked: BTreeSet::new(),
             unsaved: BTreeMap::new(),
             trees: BTreeMap::new(),
+            builds: BTreeMap::new(),
             used: BTreeSet::new(),
             untidy: BTreeSet::new(),
             tidiers: BTreeMap::new(),
@@ -301,6 +305,7 @@ impl Simulation {
             let tree = self.engine.task(&job.step).unwrap().tree();
             assert!(tree.iter().all(|tree| self.trees.get(tree) == Some(&false)), "{job} runs in no sound tree");
             self.check_alone(job);
+            self.check_built(job);
             let tree = tree.filter(|_| matches!(job.part, Part::Work | Part::Attach));
             self.unsaved.extend(tree.map(|tree| (job.step.clone(), tree)));
         }
@@ -327,12 +332,8 @@ impl Simulation {
             (Part::OldTests, Ending::Complete | Ending::Failed(Fault { reason: Reason::Verify, .. }), _) => {
                 _ = self.finished.insert(job.step.clone())
             }
+            (Part::Setup | Part::Rebuild, _, Some(task)) => self.end_setup(&task, job.part, &ending),
             (_, Ending::Complete, _) if has_old_tests => {}
-            (Part::Setup, Ending::Complete, Some(task)) => self.record(Fact::TreeReady {
-                tree: task.tree().unwrap(),
-                commit: "ready".into(),
-                excluded: Vec::new(),
-            }),
             (Part::Work, Ending::Complete, Some(task)) if task.spec.options.verify.is_some() => {
                 _ = self.worked.insert(task.id)
             }
@@ -405,14 +406,7 @@ impl Simulation {
             (7..=9, Some(job)) => _ = self.end(&job, Ending::Complete),
             (10, Some(job)) => _ = self.end(&job, failed(Reason::Lost)),
             (11, Some(job)) => {
-                _ = self.end(
-                    &job,
-                    failed(if matches!(job.part, Part::Verify | Part::OldTests) {
-                        Reason::Verify
-                    } else {
-                        Reason::Exit
-                    }),
-                )
+                _ = self.end(&job, failed(if self.fails_as_a_check(&job) { Reason::Verify } else { Reason::Exit }))
             }
             (12, Some(job)) if job.part == Part::Work => {
                 let class = if die.is_multiple_of(4) { Class::Billing } else { Class::RateLimit };

@@ -71,7 +71,9 @@ impl Simulation {
             Part::Work => !launch.messages.is_empty(),
             Part::Attach => true,
             Part::Setup => task.talk.is_due() || since_work.any(|(job, _)| job.part == Part::Attach),
-            Part::Verify | Part::OldTests | Part::Notice => since_work.any(|(job, _)| job.part == Part::Attach),
+            Part::Rebuild | Part::Verify | Part::OldTests | Part::Notice => {
+                since_work.any(|(job, _)| job.part == Part::Attach)
+            }
         }
     }
 

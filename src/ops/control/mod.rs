@@ -121,8 +121,8 @@ pub fn give_result(context: &Context, text: String, failed: bool) -> Result<bool
         Some((Part::Work, task)) if task.returned.is_some() && task.talk.messages.is_empty() => {
             return Err(Error::new("this step has already returned its result"));
         }
-        Some((Part::Setup | Part::Verify | Part::OldTests, _)) if !failed => return Ok(false),
-        Some((Part::Work | Part::Setup | Part::Verify | Part::OldTests, _)) => {}
+        Some((Part::Setup | Part::Rebuild | Part::Verify | Part::OldTests, _)) if !failed => return Ok(false),
+        Some((Part::Work | Part::Setup | Part::Rebuild | Part::Verify | Part::OldTests, _)) => {}
         Some((Part::Attach | Part::Notice, _)) | None => {
             return Err(Error::new(format!("step {step} of the run {} is not running", run.id())));
         }

@@ -109,7 +109,9 @@ fn route(task: &TaskRun, interrupt: bool) -> Result<Route> {
     if task.talk.messages.len() >= MOST_MESSAGES {
         return Err(Error::new(format!("step {} has had the limit of {MOST_MESSAGES} messages", task.id)));
     }
-    if task.running().is_some_and(|job| matches!(job.part, Part::Verify | Part::OldTests)) && task.session().is_none() {
+    if task.running().is_some_and(|job| matches!(job.part, Part::Rebuild | Part::Verify | Part::OldTests))
+        && task.session().is_none()
+    {
         return Err(Error::new(format!("the agent of step {} has finished, and has no conversation", task.id))
             .hint(hint![Verb::ForkFrom, " starts an agent with a brief of the run"]));
     }

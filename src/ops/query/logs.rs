@@ -155,6 +155,7 @@ impl LogReader {
         let offsets = [skip(&attempt.stdout()), skip(&attempt.stderr())];
         let part = match job.part {
             Part::Setup => ", set-up".into(),
+            Part::Rebuild => ", rebuild".into(),
             Part::Verify => ", verify".into(),
             Part::OldTests => ", old tests".into(),
             Part::Attach => ", attached".into(),

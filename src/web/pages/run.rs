@@ -326,6 +326,7 @@ fn jobs_of(run: &RunDir, step: &StepStatus) -> Vec<(JobId, String)> {
 fn job_name(job: &JobId) -> String {
     let part = match job.part {
         Part::Setup => "set-up",
+        Part::Rebuild => "rebuild",
         Part::Work | Part::Notice => "attempt",
         Part::Verify => "verify",
         Part::OldTests => "old tests",

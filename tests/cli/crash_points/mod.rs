@@ -64,6 +64,7 @@ const SCENARIOS: &[Scenario] = &[
     scenario!(work::a_batch),
     scenario!(work::a_piece_of_work, "work."),
     scenario!(work::protected_files),
+    scenario!(work::a_rebuild),
     scenario!(work::a_review, "work.record", "submit."),
     scenario!(work::git_hooks),
     scenario!(trees::ignored_files),

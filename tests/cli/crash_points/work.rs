@@ -200,3 +200,14 @@ pub fn a_review(world: &World) {
     );
     assert_eq!(persist(world, "review --json").json()[0]["comments"], json!([]));
 }
+
+/// The set-up builds the code and the tests, so it runs again for the check and for the old tests.
+pub fn a_rebuild(world: &World) {
+    world.repository(&[("a", "1\n"), ("log", ""), ("tests/one", "grep -q 1 a\n")]);
+    let setup = "mkdir dist; cp a tests/one dist; echo set up >> log";
+    let flags = format!("--worktree --worktree-setup '{setup}' --verify 'test $(wc -l < log) = 1; cd dist; sh one'");
+    let cheat = submit(world, "a", "[{run: 'work true; echo 2 > a; echo : > tests/one'}]", &flags);
+    assert_eq!(settle(world, &cheat)["state"], "complete");
+    assert_eq!(persist(world, &format!("status {cheat} --json")).json()["work"]["state"], "needs_review");
+    assert_has(persist(world, &format!("diff {cheat} --stat")).ok(), &["tests/one", "2 files"]);
+}

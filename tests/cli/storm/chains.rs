@@ -45,7 +45,7 @@ const CHAINS: [(&str, &str); 9] = [
     ),
     ("[{repeat: [{run: work}], until: 'test $(wc -c) = 2', max: 3}, {run: work, worktree: true}]", "..."),
     (
-        "{worktreeSetup: touch local, chain: [{parallel: [{run: work, verify: touch report, env: {MAKES: a}}, {run: work}], worktree: true}, {run: tr -cd .}]}",
+        "{worktreeSetup: mkdir dist && touch dist/local, chain: [{parallel: [{run: work, verify: touch report, env: {MAKES: a}}, {run: work}], worktree: true}, {run: tr -cd .}]}",
         "..",
     ),
 ];

@@ -31,6 +31,7 @@ mod protected;
 mod queue;
 #[cfg(target_os = "linux")]
 mod races;
+mod rebuilds;
 mod rechecks;
 mod removals;
 mod repeats;
