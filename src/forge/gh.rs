@@ -68,6 +68,8 @@ impl<'a> Gh<'a> {
         let mut stderr = tempfile::tempfile()?;
         let mut gh = Command::new(&self.program);
         gh.args(args).current_dir(self.dir).env_clear().envs(self.environ);
+        // `gh pr create` runs `git status`, which would rewrite the user's index with no sync. A power cut then empties it.
+        gh.env("GIT_OPTIONAL_LOCKS", "0");
         gh.stdin(input).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
         // These two would put colour codes into its JSON.
         for name in REPOSITORY_VARIABLES.into_iter().chain(["GH_FORCE_TTY", "CLICOLOR_FORCE"]) {

@@ -25,6 +25,7 @@ impl Supervisor<'_> {
     pub(super) fn notice_job(&self, id: &JobId, attempt: &Attempt) -> io::Result<Job> {
         let mut job = self.shell_job(id, self.plan.notify.as_deref().unwrap_or_default(), &self.plan.workflow.cwd);
         job.timeout_ms = Some(TIMEOUT);
+        self.have_git_sync(&mut job, &self.environ);
         job.env.push(variable("COHORT_EVENT_ID", Notice::event_id(self.run.id(), &id.step)));
         let input = match self.engine.announcement(id) {
             Some(announcement) => self.add_announcement(&mut job, announcement)?,

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use runner::attempt::{Attempt, Job, Owner, Stdin};
+use runner::environ::Environ;
 use runner::sync::Changes;
 use runner::{durable, environ, os, sandbox};
 
@@ -204,11 +205,14 @@ impl Supervisor<'_> {
             environ.extend(job.env.iter().map(|(name, value)| (name.into(), value.into())));
             self.redirect(job, part, task, &environ)?;
         }
-        if self.plan.sync_work {
-            let (name, value) = worktree::syncing_variable(|name| runtime::variable(&environ, name).map(str::to_owned));
-            job.env.push((name, value));
-        }
+        self.have_git_sync(job, &environ);
         Ok(())
+    }
+
+    pub(super) fn have_git_sync(&self, job: &mut Job, environ: &Environ) {
+        if self.plan.sync_work {
+            job.env.push(worktree::syncing_variable(|name| runtime::variable(environ, name).map(str::to_owned)));
+        }
     }
 
     /// Where a job's keeper looks for its work. What is done in a worktree is saved through git instead.

@@ -162,3 +162,14 @@ fn a_pull_request_is_opened_over_mcp() {
     assert_eq!(json!(fields), json!([opened["url"], "next", "topic", true]));
     world.sh("git -C ../remote cat-file -e topic:new").ok();
 }
+
+#[test]
+#[ignore = "needs gh"]
+fn opening_a_request_does_not_write_the_users_index() {
+    let (world, _github) = with_github();
+    let id = finished(&world, "touch b", "B");
+    // Now a plain `git status` would bring the index up to date.
+    world.sh("git ls-files | xargs touch -t 200001010000; cp .git/index ../index").ok();
+    world.cohort(&format!("pr {id}")).ok();
+    world.sh("cmp .git/index ../index").ok();
+}
