@@ -257,8 +257,8 @@ impl Engine {
                 self.graph.begin(&tree);
                 self.update_node(&tree, |node| node.holds_tree = true);
             }
-            Fact::TreeReady { tree, commit, excluded, built } => {
-                self.update_tree(&tree, |tree| tree.set_up(commit, excluded, built))
+            Fact::TreeReady { tree, commit, excluded, outcome } => {
+                self.update_tree(&tree, |tree| tree.set_up(commit, excluded, outcome))
             }
             Fact::TreeRebuilt { tree, excluded, passed, old_tests } => {
                 self.update_tree(&tree, |tree| tree.rebuilt(excluded, passed, old_tests))

@@ -15,9 +15,10 @@ use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
 
 impl TaskRun {
-    /// The rebuild that has just failed on the files which its next job, a check of this `part`, is to see.
+    /// The rebuild that has failed just before its next or running job, if that is a check of this `part`.
     pub fn failed_rebuild(&self, part: Part) -> Option<(&JobId, &Fault)> {
-        let last = self.jobs.last().filter(|last| last.launch.job.part == Part::Rebuild && self.checks_in(part))?;
+        let last = self.jobs.iter().rfind(|record| record.verdict.is_some())?;
+        let last = Some(last).filter(|last| last.launch.job.part == Part::Rebuild && self.checks_in(part))?;
         let has_same_files = last.launch.old_tests.is_some() == (part == Part::OldTests);
         match &last.verdict.as_ref()?.ending {
             Ending::Failed(fault) if fault.reason == Reason::Verify && has_same_files => {
@@ -44,12 +45,14 @@ impl TaskRun {
 }
 
 impl Engine {
-    /// Whether the agent of `task` is to start though the set-up has failed.
+    /// Whether `task` is to go on though the set-up of its new tree has failed.
     ///
-    /// The work may be what breaks the set-up, and then only the agent can mend it. The check still needs it to pass.
+    /// The work may be what breaks the set-up, and then only an agent can mend it. The check still needs it to pass.
     pub fn starts_without_setup(&self, task: &TaskRun) -> bool {
-        let has_work = task.tree().and_then(|id| self.tree(&id)).is_some_and(|tree| !tree.changes.is_empty());
-        let may_edit = task.spec.agent().is_some_and(|agent| agent.may_edit());
-        has_work && may_edit && !task.is_reviewer && !task.is_verifying() && self.is_checked(task)
+        let has_changes = self.work_around(task).is_some_and(|work| !work.changes.is_empty());
+        let has_work = has_changes || self.plan.work.repairs.is_some();
+        // The agent of a step that is only rechecked gets no turn.
+        let can_mend = task.spec.agent().is_some_and(|agent| agent.may_edit()) && task.reused.is_none();
+        has_work && can_mend && !task.is_reviewer && self.is_checked(task)
     }
 }

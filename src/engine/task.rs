@@ -326,6 +326,7 @@ impl TaskRun {
                 follower.take(*result).map_or(Phase::Due(None), Phase::Ended)
             }
             (Ending::Complete, Part::Work | Part::Verify) if launch.old_tests.is_some() => self.await_old_tests(),
+            // A set-up has this reason if it is for the check to fail in its place.
             (Ending::Complete | Ending::Failed(Fault { reason: Reason::Verify, .. }), Part::Setup | Part::Rebuild) => {
                 if launch.old_tests.is_some() {
                     self.await_old_tests()

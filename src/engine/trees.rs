@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::model::fact::{Built, Change, ReusedTree};
+use crate::model::fact::{Change, ReusedTree, SetupOutcome};
 use crate::model::id::StepId;
 
 /// A worktree, named by the step that owns it or by [`StepId::RUN`].
@@ -74,14 +74,14 @@ impl Worktree {
     }
 
     /// Its first set-up has left it as in `commit`.
-    pub(super) fn set_up(&mut self, commit: String, excluded: Vec<String>, built: Built) {
+    pub(super) fn set_up(&mut self, commit: String, excluded: Vec<String>, outcome: SetupOutcome) {
         self.stage = TreeStage::Ready;
         self.setup_edits =
             (self.tip != commit).then(|| Change { from: self.tip.clone(), to: commit.clone(), files: 0 });
-        self.build = match built {
-            Built::Nothing => Build::Nothing,
-            Built::Project => Build::Of(commit.clone()),
-            Built::Failed => Build::Stale,
+        self.build = match outcome {
+            SetupOutcome::Installed => Build::Nothing,
+            SetupOutcome::Built => Build::Of(commit.clone()),
+            SetupOutcome::Failed => Build::Stale,
         };
         self.tip = commit;
         self.excluded = excluded;

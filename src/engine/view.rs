@@ -431,7 +431,8 @@ impl Engine {
             (Phase::Ended(Err(fault)), _) => (StepState::Failed, Some(fault.clone())),
             (Phase::Running, _) => {
                 step.waiting_for = task.running().and_then(|job| match job.part {
-                    Part::Setup | Part::Rebuild => Some("the worktree's set-up".into()),
+                    Part::Setup => Some("the worktree's set-up".into()),
+                    Part::Rebuild => Some("a rebuild".into()),
                     Part::Verify => Some("verify".into()),
                     Part::OldTests => Some("the old tests".into()),
                     Part::Attach => Some("the person who is attached".into()),

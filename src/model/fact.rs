@@ -160,7 +160,7 @@ pub enum Fact {
         commit: String,
         excluded: Vec<String>,
         #[serde(default, skip_serializing_if = "is_default")]
-        built: Built,
+        outcome: SetupOutcome,
     },
     /// The set-up command has run again: on the work's files, or on the git tree `old_tests`.
     TreeRebuilt {
@@ -387,14 +387,15 @@ pub struct Item {
     pub value: Value,
 }
 
-/// What a new tree's set-up command has made of the project's own code.
+/// What came of a new tree's set-up command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Built {
+pub enum SetupOutcome {
+    /// It has made nothing of the project's own code.
     #[default]
-    Nothing,
-    Project,
-    /// It has failed, and an agent starts all the same.
+    Installed,
+    Built,
+    /// Its step goes on all the same.
     Failed,
 }
 

@@ -65,15 +65,16 @@ impl Supervisor<'_> {
             return Ok(true);
         }
         let Some((id, state)) = tree else { return Ok(job.part != Part::Verify || self.look_at_checkout(job, &task)) };
-        let rebuild =
-            (job.part == Part::Rebuild).then(|| (self.run.clone(), job.step.clone(), self.plan.project.cache.clone()));
-        let ready_rebuild = move |tree: &Tree, files: &str| {
-            rebuild.as_ref().map_or(Ok(()), |(run, step, cache)| rebuild::list_removals(run, step, tree, files, cache))
-        };
+        let is_rebuild = job.part == Part::Rebuild;
+        let (run, step, plan) = (self.run.clone(), job.step.clone(), self.plan.clone());
+        let ready_rebuild =
+            move |tree: &Tree, files: &str| rebuild::list_removals(&run, &step, tree, files, &plan.project.cache);
         if let Launch { tree: Some(files), old_tests: Some(old), .. } = launch.clone() {
             return self.add_look(id, job, tip, move |tree| {
                 crash::around("tree.old-tests", || tree.switch(&files, &old.tree))?;
-                ready_rebuild(tree, &old.tree)?;
+                if is_rebuild {
+                    ready_rebuild(tree, &old.tree)?;
+                }
                 Ok(Found { tree: Some(files.clone()), old_tests: Some(old.clone()) })
             });
         }
@@ -81,8 +82,11 @@ impl Supervisor<'_> {
         let merged = self.engine.old_tests_under_check(&job.step).map(|old| &old.tests.tree).or(merged).cloned();
         let search = task.checks_in(job.part).then(|| self.search_for(&task)).flatten();
         self.add_look(id, job, tip, move |tree| {
+            if is_rebuild {
+                let files = tree.files(&history(&state))?;
+                return ready_rebuild(tree, &files).map(|()| Found { tree: Some(files), old_tests: None });
+            }
             let files = merged.clone().or_else(|| tree.files(&history(&state)).ok());
-            ready_rebuild(tree, files.as_ref().unwrap_or(&state.tip))?;
             let wanted = search.as_ref().zip(files.as_ref());
             let old_tests = wanted.map(|((search, check), files)| search.old_tests(check, tree, files));
             Ok(Found { old_tests: old_tests.transpose()?.flatten().map(Box::new), tree: files })

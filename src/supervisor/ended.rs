@@ -72,6 +72,7 @@ impl Supervisor<'_> {
             Some(task) if job.part == Part::Attach => verdict.agent = self.used_by_person(&task, &followed.launch),
             Some(_) | None => {}
         }
+        self.blame_rebuild(&job, &mut verdict);
         self.read_old_tests(&followed.launch, &mut verdict);
         if followed.must_report && verdict.ending == Ending::Stopped {
             verdict.notes.push("it was stopped so that a cap would learn what it had used".into());

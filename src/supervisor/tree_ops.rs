@@ -89,6 +89,10 @@ pub fn history(tree: &Worktree) -> History<'_> {
     History { start: &tree.start, tip: &tree.tip, excluded: &tree.excluded, tasks: None }
 }
 
+pub fn unreadable(error: io::Error) -> Fault {
+    Fault::new(Reason::Spawn, format!("its worktree could not be read after its set-up: {error}"))
+}
+
 /// Sets what git said apart from what may clear.
 pub fn lasting<T>(outcome: io::Result<T>) -> io::Result<Result<T, io::Error>> {
     match outcome {
@@ -205,32 +209,28 @@ impl TreeOps {
         }
     }
 
-    /// Notes what a set-up command brought in. Returns the fact, and notes for the step.
-    pub fn seal(
-        &self,
-        id: StepId,
-        state: &Worktree,
-        since: Millis,
-        has_failed: bool,
-    ) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
-        let sealed = self.with_tree(&id, |tree| {
+    /// Notes what the set-up `job` brought in. Returns the fact, and notes for the step.
+    pub fn seal(&self, save: &Save, job: &JobId, has_failed: bool) -> io::Result<Result<(Fact, Vec<String>), Fault>> {
+        let Save { tree: id, state, since, .. } = save;
+        let began = self.run.attempt(job).job_file();
+        let sealed = self.with_tree(id, |tree| {
             lasting(crash::around("tree.seal", || {
+                // This comes first, since a repair may give all files a new time.
+                let outcome = persist(|| tree.note_setup(&state.tip, &began, has_failed))?;
                 let script = self.worktrees.setup.as_deref().unwrap_or_default();
-                let notes = persist(|| self.repair(&id, tree, Source::Setup { commit: &state.tip, script }))?;
-                let mut sealed = persist(|| tree.seal(&history(state), has_failed))?;
+                let notes = persist(|| self.repair(id, tree, Source::Setup { commit: &state.tip, script }))?;
+                let mut sealed = persist(|| tree.seal(&history(state)))?;
                 sealed.notes.extend(notes);
-                self.restore_ignored(&id, tree)?;
-                tree.repository.sync(since).map(|()| sealed)
+                self.restore_ignored(id, tree)?;
+                tree.repository.sync(*since).map(|()| (sealed, outcome))
             }))
         })?;
         Ok(match sealed {
-            Ok(Sealed { commit, excluded, built, notes }) => {
-                Ok((Fact::TreeReady { tree: id, commit, excluded, built }, notes))
+            Ok((Sealed { commit, excluded, notes }, outcome)) => {
+                Ok((Fact::TreeReady { tree: id.clone(), commit, excluded, outcome }, notes))
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(Fault::new(Reason::Spawn, error)),
-            Err(error) => {
-                Err(Fault::new(Reason::Spawn, format!("its worktree could not be read after its set-up: {error}")))
-            }
+            Err(error) => Err(unreadable(error)),
         })
     }
 

@@ -136,13 +136,13 @@ impl Supervisor<'_> {
             Ending::Failed(fault) if fault.reason == Reason::Exit && self.engine.starts_without_setup(task) => {
                 // It is now for the check to fail.
                 fault.reason = Reason::Verify;
-                verdict.notes.push(format!("its agent started in spite of {}", fault.error));
+                verdict.notes.push(format!("it went on in spite of {}", fault.error));
             }
             Ending::Failed(_) | Ending::Held(_) | Ending::Stopped => return self.record(Fact::judged(job, verdict)),
         }
         self.add_git_chore(Subject::Tree(save.tree.clone()), move |tree_ops| {
             let mut facts = Vec::new();
-            match tree_ops.seal(save.tree, &save.state, save.since, verdict.ending != Ending::Complete)? {
+            match tree_ops.seal(&save, &job, verdict.ending != Ending::Complete)? {
                 Ok((ready, notes)) => {
                     facts.push(ready);
                     verdict.notes.extend(notes);

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use runner::durable;
 
 use super::git;
-use super::include::Included;
 use super::index::Index;
-use super::redirect::{is_build_folder, is_virtualenv};
+use super::plain::is_folder;
+use super::redirect::{BUILD_FOLDERS, is_build_folder, is_virtualenv};
 use super::setup;
 use super::tree::Tree;
-use crate::model::fact::Built;
+use crate::model::fact::SetupOutcome;
 
 /// These hold other projects' code, or a cache.
 const DEPENDENCY_FOLDERS: [&str; 6] = ["node_modules", "bower_components", "vendor", "deps", "Pods", "__pycache__"];
@@ -33,17 +33,18 @@ const VERSION_FILES: [&str; 2] = ["_version.py", "version.py"];
 /// Cargo leaves this in its build folder. It keeps that folder up to date by itself, and a new one takes long.
 const CARGO_MARKER: &str = ".rustc_info.json";
 
-/// Whether the `entries` of the tree at `top` hold a build. Links are not followed.
-fn hold_build(top: &Path, entries: &[PathBuf], included: &Included) -> bool {
-    let mut pending: Vec<(PathBuf, bool)> = entries.iter().map(|entry| (entry.clone(), false)).collect();
-    while let Some((inner, is_in_build_folder)) = pending.pop() {
-        let path = top.join(&inner);
+/// Whether the `entries` of the tree at `top` hold a build that was written since `began`. Links are not followed.
+fn hold_build(top: &Path, entries: &[PathBuf], began: &Metadata) -> bool {
+    let mut pending: Vec<(PathBuf, bool)> = entries.iter().map(|entry| (top.join(entry), false)).collect();
+    while let Some((path, is_in_build_folder)) = pending.pop() {
         let Ok(found) = path.symlink_metadata() else { continue };
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if included.covers(&inner) || name.starts_with('.') && !HIDDEN_BUILD_FOLDERS.contains(&&*name) {
+        if name.starts_with('.') && !HIDDEN_BUILD_FOLDERS.contains(&&*name) {
             continue;
         }
-        if found.is_file() && (is_in_build_folder || is_code(&path, &found) && !VERSION_FILES.contains(&&*name)) {
+        let is_executable = found.mode() & 0o111 != 0;
+        if found.is_file() && is_written_since(&found, began) && (is_in_build_folder || is_executable || is_code(&path))
+        {
             return true;
         }
         let is_dependency =
@@ -51,15 +52,25 @@ fn hold_build(top: &Path, entries: &[PathBuf], included: &Included) -> bool {
         if found.is_dir() && !is_dependency() {
             let is_in_build_folder = is_in_build_folder || is_build_folder(&path);
             let children = fs::read_dir(&path).into_iter().flatten().flatten();
-            pending.extend(children.map(|child| (inner.join(child.file_name()), is_in_build_folder)));
+            pending.extend(children.map(|child| (child.path(), is_in_build_folder)));
         }
     }
     false
 }
 
-fn is_code(file: &Path, found: &Metadata) -> bool {
-    let is_executable = found.mode() & 0o111 != 0;
-    is_executable || file.extension().is_some_and(|own| CODE_EXTENSIONS.iter().any(|known| own == *known))
+fn is_code(file: &Path) -> bool {
+    let has_extension = file.extension().is_some_and(|own| CODE_EXTENSIONS.iter().any(|known| own == *known));
+    has_extension && !VERSION_FILES.iter().any(|name| file.ends_with(name))
+}
+
+/// `began` is of a file that was written as a job began.
+fn is_written_since(found: &Metadata, began: &Metadata) -> bool {
+    (found.ctime(), found.ctime_nsec()) >= (began.mtime(), began.mtime_nsec())
+}
+
+/// Whether `path` is one of the `entries`, or lies in one.
+fn is_among(path: &Path, entries: &BTreeSet<PathBuf>) -> bool {
+    path.ancestors().any(|outer| entries.contains(outer))
 }
 
 impl Tree<'_> {
@@ -78,13 +89,35 @@ impl Tree<'_> {
         durable::replace(&self.made_by_setup_file(), &git::joined(&all))
     }
 
-    /// Notes the `entries` that a new tree's set-up has left, if it is to run again.
-    pub(super) fn note_setup(&self, entries: &[PathBuf], has_failed: bool) -> io::Result<Built> {
-        if !has_failed && !hold_build(self.path, entries, &self.included()?) {
-            return Ok(Built::Nothing);
+    /// Notes what the set-up of a tree that was made from `commit` has left, if it is to run again. `began` is a file
+    /// that was written as it began.
+    pub fn note_setup(&self, commit: &str, began: &Path, has_failed: bool) -> io::Result<SetupOutcome> {
+        let index = Index::of(&self.git()?, self.scratch, commit)?;
+        let mut entries = index.other_entries()?;
+        let began = fs::metadata(began)?;
+        if has_failed {
+            // An agent that mends a set-up also runs it, and so makes what the set-up did not get to.
+            entries.extend(BUILD_FOLDERS.iter().chain(&[".venv", "venv"]).map(PathBuf::from));
+            return self.add_made_by_setup(entries).map(|()| SetupOutcome::Failed);
         }
-        self.add_made_by_setup(entries.iter().cloned())?;
-        Ok(if has_failed { Built::Failed } else { Built::Project })
+        if hold_build(self.path, &entries, &began) || self.has_regenerated(&index, commit, &began)? {
+            return self.add_made_by_setup(entries).map(|()| SetupOutcome::Built);
+        }
+        Ok(SetupOutcome::Installed)
+    }
+
+    /// Whether tracked code was written since `began`, and has come out as `commit` has it.
+    fn has_regenerated(&self, index: &Index, commit: &str, began: &Metadata) -> io::Result<bool> {
+        let is_written =
+            |file: &Path| self.path.join(file).symlink_metadata().is_ok_and(|found| is_written_since(&found, began));
+        let mut files = index.git.list(&["ls-files", "-z"])?;
+        files.retain(|file| is_code(file) && is_written(file));
+        if files.is_empty() {
+            return Ok(false);
+        }
+        let edited: HashSet<PathBuf> =
+            index.git.list(&["diff", "-z", "--name-only", commit, "--"])?.into_iter().collect();
+        Ok(files.iter().any(|file| !edited.contains(file)))
     }
 
     /// What must be removed before the set-up runs again, each name ended by NUL. The tree holds the git tree `files`.
@@ -92,29 +125,57 @@ impl Tree<'_> {
     /// Those stay, and so do the included files, the folders of `cache`, and what steps have written elsewhere.
     pub fn to_remove_for_rebuild(&self, files: &str, cache: &[String]) -> io::Result<Vec<u8>> {
         let made = self.made_by_setup()?;
-        let cache: Vec<PathBuf> = cache.iter().map(|it| it.trim_start_matches("./").trim_matches('/').into()).collect();
-        let included = self.included_files()?;
-        let around_kept: HashSet<&Path> = cache.iter().chain(&included).flat_map(|path| path.ancestors()).collect();
-        let mut entries = Index::of(&self.git()?, self.scratch, files)?.other_entries()?;
-        entries.retain(|entry| {
-            let is_kept = around_kept.contains(entry.as_path())
-                || cache.iter().any(|folder| entry.starts_with(folder))
-                || self.path.join(entry).join(CARGO_MARKER).exists();
-            !is_kept && entry.ancestors().any(|outer| made.contains(outer))
-        });
-        Ok(git::joined(&entries))
+        let cache = cache.iter().map(|folder| PathBuf::from(folder.trim_start_matches("./").trim_matches('/')));
+        let kept: BTreeSet<PathBuf> = cache.chain(self.included_files()?).collect();
+        let around_kept: HashSet<&Path> = kept.iter().flat_map(|path| path.ancestors()).collect();
+        let mut pending = Index::of(&self.git()?, self.scratch, files)?.other_entries()?;
+        let mut removed = Vec::new();
+        while let Some(entry) = pending.pop() {
+            let path = self.path.join(&entry);
+            if is_among(&entry, &kept) || path.join(CARGO_MARKER).exists() {
+                continue;
+            }
+            if around_kept.contains(entry.as_path()) && is_folder(&path) {
+                for child in fs::read_dir(&path)? {
+                    pending.push(entry.join(child?.file_name()));
+                }
+            } else if is_among(&entry, &made) {
+                removed.push(entry);
+            }
+        }
+        Ok(git::joined(&removed))
     }
 
-    /// Notes what the set-up has made when it ran again on the git tree `files`. `began` is a file that was written
-    /// as it began. Returns what it brought in that git does not ignore.
-    pub fn note_rebuild(&self, files: &str, began: &Path) -> io::Result<Vec<String>> {
-        let index = Index::of(&self.git()?, self.scratch, files)?;
-        let began = fs::metadata(began)?;
-        let is_new = |found: Metadata| (found.ctime(), found.ctime_nsec()) >= (began.mtime(), began.mtime_nsec());
+    /// Those of the ignored `files` of steps that are no part of the set-up's build. An old copy of such a part could
+    /// stand in for a source that the work has deleted.
+    pub(super) fn outside_build<'f>(&self, files: &'f [PathBuf]) -> io::Result<Vec<&'f PathBuf>> {
+        let made = self.made_by_setup()?;
+        let is_built = |file: &Path| {
+            let mut folders = file.ancestors().skip(1).filter(|folder| is_among(folder, &made));
+            is_among(file, &made) && is_code(file) || folders.any(|it| is_build_folder(&self.path.join(it)))
+        };
+        Ok(files.iter().filter(|file| !is_built(file)).collect())
+    }
+
+    /// Notes what the set-up has made when it ran again, on the work's `files` or with the git tree `old_tests` in
+    /// their place. `began` is a file that was written as it began. Returns what it brought in that git does not ignore.
+    pub fn note_rebuild(&self, files: &str, old_tests: Option<&str>, began: &Path) -> io::Result<BTreeSet<String>> {
+        let git = self.git()?;
+        let index = Index::of(&git, self.scratch, old_tests.unwrap_or(files))?;
+        let began = fs::metadata(began)?.modified()?;
+        // A step's own folder is not the set-up's for having been written in. Not every filesystem records creation.
+        let is_new = |found: Metadata| found.created().or(found.modified()).is_ok_and(|time| time >= began);
         let mut entries = index.other_entries()?;
         entries.retain(|entry| self.path.join(entry).symlink_metadata().is_ok_and(is_new));
         self.add_made_by_setup(entries)?;
         self.write_seal()?;
-        setup::brought_in(&index)
+
+        let mut brought_in = BTreeSet::from_iter(setup::brought_in(&index)?);
+        if old_tests.is_some() {
+            // It may have generated a file that the work has and the old tests lack.
+            let beside_work = BTreeSet::from_iter(setup::brought_in(&Index::of(&git, self.scratch, files)?)?);
+            brought_in.retain(|entry| beside_work.contains(entry));
+        }
+        Ok(brought_in)
     }
 }

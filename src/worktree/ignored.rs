@@ -151,7 +151,7 @@ impl Tree<'_> {
     /// Copies `files` from the `folder` in which they were kept, where the tree has nothing in their way.
     pub fn restore(&self, folder: &Path, files: &[PathBuf]) -> io::Result<()> {
         let rules = plain::Copying { checkout: folder, hidden: &[] };
-        for file in files {
+        for file in self.outside_build(files)? {
             if plain::make_way(self.path, file)? {
                 plain::copy(&folder.join(file), &self.path.join(file), &rules)?;
             }

@@ -17,7 +17,7 @@ use super::stash::Stash;
 use super::switch;
 use super::unsaved::PutAside;
 use super::{discarded, drivers, merge, record, setup, tasks};
-use crate::model::fact::{Built, Change};
+use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::text;
 use crate::model::tick::TaskFile;
@@ -67,7 +67,6 @@ pub struct Sealed {
     /// The step's work is measured from this.
     pub commit: String,
     pub excluded: Vec<String>,
-    pub built: Built,
     pub notes: Vec<String>,
 }
 
@@ -125,16 +124,15 @@ impl<'a> Tree<'a> {
     }
 
     /// Records the tree after its set-up command, so that what that brought in is no step's work.
-    pub fn seal(&self, history: &History, has_failed: bool) -> io::Result<Sealed> {
+    pub fn seal(&self, history: &History) -> io::Result<Sealed> {
         let git = self.git()?;
         self.write_seal()?;
         let before = Index::of(&git, self.scratch, history.tip)?;
         let excluded = setup::brought_in(&before)?;
         let (commit, _) = self.record(&History { excluded: &excluded, ..*history }, "Set up the worktree", &[])?;
 
-        let entries = before.other_entries()?;
-        let built = self.note_setup(&entries, has_failed)?;
-        let links: Vec<PathBuf> = entries.into_iter().filter(|path| self.leads_into(path)).collect();
+        let mut links = before.other_entries()?;
+        links.retain(|path| self.leads_into(path));
         let mut notes = Vec::new();
         if !links.is_empty() {
             notes.push(format!(
@@ -142,7 +140,7 @@ impl<'a> Tree<'a> {
                 text::paths(&links)
             ));
         }
-        Ok(Sealed { commit, excluded, built, notes })
+        Ok(Sealed { commit, excluded, notes })
     }
 
     pub(super) fn write_seal(&self) -> io::Result<()> {

@@ -315,9 +315,7 @@ impl Engine {
                 }
             }
             Call::Hooks(_) => return Engine::rejection_by_hooks(failed, fault, batch),
-            Call::Shell(_) => {
-                Rejection::new(Reason::Exit, ConcernKind::Landing, format!("the worktree's set-up: {}", fault.error))
-            }
+            Call::Shell(_) => self.rejection_by_setup(failed, fault, batch),
             _ => Rejection::new(fault.reason, ConcernKind::Landing, &fault.error),
         };
         if !batch.uncommitted.is_empty() {
@@ -331,6 +329,20 @@ impl Engine {
             rejection = rejection.in_files(&candidate.ignored);
         }
         rejection
+    }
+
+    /// A set-up may compile the merge, so its exit code goes back to the agent as a check's does.
+    fn rejection_by_setup(&self, failed: &TaskRun, fault: &Fault, batch: &Batch) -> Rejection {
+        let error = format!("the worktree's set-up: {}", fault.error);
+        let exited = failed.last_attempt().filter(|(_, verdict)| verdict.exit_code.is_some_and(|code| code != 0));
+        match exited.zip(batch.files.clone()).filter(|_| self.plan.workflow.prepared_commits().is_none()) {
+            Some(((job, _), files)) => Rejection {
+                feedback: Some(Feedback { files, cause: FeedbackCause::Check(job.clone()) }),
+                discards_repair: true,
+                ..Rejection::new(Reason::Exit, ConcernKind::Verify, error)
+            },
+            None => Rejection::new(Reason::Exit, ConcernKind::Landing, error),
+        }
     }
 
     /// The tree may be spoiled, and with it whatever a check in it has found.

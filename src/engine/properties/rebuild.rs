@@ -2,7 +2,7 @@
 
 use super::Simulation;
 use crate::engine::TaskRun;
-use crate::model::fact::{Built, Ending, Fact};
+use crate::model::fact::{Ending, Fact, SetupOutcome};
 use crate::model::id::{JobId, Part};
 use crate::model::outcome::{Fault, Reason};
 
@@ -34,15 +34,15 @@ impl Simulation {
             self.unsaved.remove(&task.id);
             return self.record(Fact::TreeRebuilt { tree, excluded: Vec::new(), passed, old_tests });
         }
-        let (built, sources) = match ending {
-            Ending::Complete if self.journal.len().is_multiple_of(3) => (Built::Nothing, None),
-            Ending::Complete => (Built::Project, Some(Sources::Work)),
-            Ending::Failed(Fault { reason: Reason::Verify, .. }) => (Built::Failed, Some(Sources::Unknown)),
+        let (outcome, sources) = match ending {
+            Ending::Complete if self.journal.len().is_multiple_of(3) => (SetupOutcome::Installed, None),
+            Ending::Complete => (SetupOutcome::Built, Some(Sources::Work)),
+            Ending::Failed(Fault { reason: Reason::Verify, .. }) => (SetupOutcome::Failed, Some(Sources::Unknown)),
             Ending::Failed(_) | Ending::Held(_) | Ending::Stopped => return,
         };
         self.builds.remove(&tree);
         self.builds.extend(sources.map(|sources| (tree.clone(), sources)));
-        self.record(Fact::TreeReady { tree, commit: "ready".into(), excluded: Vec::new(), built });
+        self.record(Fact::TreeReady { tree, commit: "ready".into(), excluded: Vec::new(), outcome });
     }
 
     pub(super) fn check_built(&mut self, job: &JobId) {

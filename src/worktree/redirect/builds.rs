@@ -17,7 +17,7 @@ use crate::worktree::git::Git;
 use crate::worktree::plain::{self, is_folder};
 
 pub const TARGET: &str = "target";
-const NAMES: [&str; 7] = [TARGET, "build", "_build", ".build", "dist", "out", "obj"];
+pub const BUILD_FOLDERS: [&str; 7] = [TARGET, "build", "_build", ".build", "dist", "out", "obj"];
 const MARKERS: [&str; 3] = [".rustc_info.json", "CMakeCache.txt", "build.ninja"];
 
 /// Cargo's settings for where it builds: the key in `[build]`, and the variables that override it, strongest first.
@@ -26,7 +26,7 @@ const CARGO_FOLDERS: [(&str, &[&str]); 2] =
 
 /// Whether a folder holds a build's output, by its name or by what is in it.
 pub fn is_build_folder(path: &Path) -> bool {
-    let is_named = path.file_name().is_some_and(|name| NAMES.iter().any(|usual| name == *usual));
+    let is_named = path.file_name().is_some_and(|name| BUILD_FOLDERS.iter().any(|usual| name == *usual));
     is_named || MARKERS.iter().any(|marker| path.join(marker).exists())
 }
 

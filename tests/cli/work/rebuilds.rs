@@ -7,6 +7,7 @@ use crate::support::*;
 
 plain_and_confined!(
     a_check_sees_a_build_of_the_work,
+    what_the_agent_built_from_a_deleted_source_is_gone,
     a_build_that_fails_goes_back_to_the_agent,
     work_that_breaks_its_set_up_can_be_continued_and_resumed,
     built_tests_are_built_again_as_they_were,
@@ -44,6 +45,16 @@ fn a_check_sees_a_build_of_the_work(project: &Project) {
     let again = project.ended(project.cohort(&format!("recheck {good}")).ok(), 0);
     assert_eq!(project.take_checks(), ["build", "suite"]);
     project.land(&again, 0);
+}
+
+fn what_the_agent_built_from_a_deleted_source_is_gone(project: &Project) {
+    add_build(project, "build", "");
+    let id = project.agent("touch b dist/old.js; chmod -w dist", "--verify 'test -e dist/old.js'", 1);
+    project.ended(project.cohort(&format!("recheck {id}")).ok(), 1);
+    let flags = "--worktree-setup 'mkdir -p out/cache; touch out/x' --verify 'test -e out/cache/y -a ! -e out/old'";
+    project.write(".gitignore", "out\n");
+    project.project("cache = ['out/cache']");
+    project.agent("touch b out/old out/cache/y", flags, 0);
 }
 
 fn a_build_that_fails_goes_back_to_the_agent(project: &Project) {
@@ -100,8 +111,8 @@ fn a_rebuild_removes_only_what_the_set_up_made(project: &Project) {
     let setup = "build; mkdir made; cp a made; echo set up >> log; mkdir -p kept; echo >> kept/runs; touch keys/new";
     add_build(project, setup, "cache = ['kept']");
     project.write("keys/mine.local", "");
-    let script = "echo 10 > a; touch work step.local dist/step";
-    let present = "work step.local dist/step keys/mine.local";
+    let script = "echo 10 > a; touch work step.local made/step.local";
+    let present = "work step.local made/step.local keys/mine.local";
     let check = format!("ls {present}; grep 10 made/a; test $(wc -l < log) = 1; test $(wc -l < kept/runs) = 2");
     let id = project.agent(script, &format!("--verify '{check}'"), 0);
     project.assert_work(&id, &id, "ready", true);
@@ -149,4 +160,73 @@ fn only_a_set_up_that_builds_runs_again() {
         project.steps("[{run: touch b, verify: 'true'}]", &flags, 0);
         assert_eq!(project.take_checks().len(), times, "{setup}");
     }
+}
+
+#[test]
+fn a_step_that_was_cancelled_at_its_check_goes_back_to_the_agent_that_broke_the_set_up() {
+    let project = Project::new(false);
+    add_build(&project, "build || { gate failed; echo DO sed -i s/typo/10/ a; exit 1; }", "");
+    let id = project.start("echo typo > a", "--retries 1");
+    project.until_reached("failed");
+    project.cancel(&id);
+    project.open("failed");
+    project.cohort(&format!("resume {id}")).ok();
+    project.wait(&id, 0);
+    project.assert_work(&id, &id, "ready", true);
+}
+
+#[test]
+fn an_agent_may_run_the_set_up_that_it_mends() {
+    let project = Project::new(false);
+    let setup = "if grep typo a; then echo DO mend; exit 1; fi; mkdir dist made; touch dist/x made/x";
+    project.program("mend", "#!/bin/sh\necho 10 > a; mkdir -p dist; if test -e b; then mkdir made; touch made/x; fi\n");
+    project.write(".gitignore", "dist\n");
+    project.project(&format!("setup = '{setup}'\nverify = 'true'"));
+    let retried = project.agent("echo typo > a; touch b", "--retries 1", 0);
+    assert_has(project.cohort(&format!("diff {retried} --stat")).ok(), &["2 files"]);
+    let failed = project.agent("echo typo > a", "", 1);
+    project.follow_up(&failed, "mend", 0);
+}
+
+#[test]
+fn a_renamed_test_is_built_under_its_old_name_where_git_ignores_no_output() {
+    let project = Project::new(false);
+    add_build(&project, "build", "");
+    project.sh("git rm -q .gitignore; git commit -qm all").ok();
+    let id = project.agent("echo 2 > a; git mv tests/one tests/two; sed -i s/-q/-qv/ tests/two", "", 0);
+    assert_has(project.work(&id)["concerns"].to_string(), &["a is not 1"]);
+    assert!(!project.cohort(&format!("diff {id} --stat")).ok().contains("dist"));
+}
+
+#[test]
+fn generated_code_that_git_tracks_must_be_up_to_date() {
+    let project = Project::new(false);
+    project.sh("cp a made.js; touch stamp.js; git add -A; git commit -qm made").ok();
+    project.project("setup = 'cp a made.js; echo $$ > stamp.js'\nverify = 'grep 1 made.js'");
+    let stale = project.agent("echo 2 > a", "", 1);
+    assert_has(project.status(&stale)["error"].to_string(), &["made.js is out of date"]);
+    let fresh = project.agent("echo 10 > a; cp a made.js", "", 0);
+    project.assert_work(&fresh, &fresh, "ready", true);
+    project.land(&fresh, 0);
+    assert_eq!(project.sh("cat made.js stamp.js").ok(), "10");
+}
+
+#[test]
+fn an_included_build_that_the_set_up_overwrites_is_built_again() {
+    let project = Project::new(false);
+    project.sh("echo dist | tee .gitignore > .worktreeinclude; mkdir dist; cp a dist").ok();
+    project.project("setup = 'cp a dist'\nverify = 'grep 1 dist/a'");
+    project.agent("echo 2 > a", "", 1);
+}
+
+#[test]
+fn a_merge_that_does_not_build_goes_back_to_its_agent() {
+    let project = Project::new(false);
+    project.project("setup = 'if test -e x -a -e y; then echo DO mv y z; exit 1; fi'\nverify = 'true'");
+    let id = project.agent("touch y", "", 0);
+    project.sh("touch x; git add -A; git commit -qm x").ok();
+    project.land(&id, 1);
+    assert_has(project.cohort(&format!("status {id}")).ok(), &["set-up", "--retries"]);
+    project.land(&format!("{id} --retries 1"), 0);
+    assert_eq!(project.sh("ls | xargs").ok(), "a x z");
 }

@@ -108,9 +108,10 @@ fn of_check(files: &str, engine: &Engine, job: &JobId, printed: &str) -> String 
     let task = engine.task(&job.step);
     let script = task.map(|task| task.spec.title()).unwrap_or_default();
     let cause = task.and_then(|task| task.fault()).map(|fault| fault.error.as_str()).unwrap_or_default();
+    let role = if engine.is_setup_job(job) { "set-up" } else { "check" };
     engine.secrets().hide(&format!(
         "Your change could not be landed. {files}, and \
-         there the check `{script}` failed: {cause}. Fix the cause, keeping what the branch's other changes meant. \
+         there the {role} `{script}` failed: {cause}. Fix the cause, keeping what the branch's other changes meant. \
          It printed:\n\n{printed}"
     ))
 }
