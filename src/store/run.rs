@@ -195,6 +195,11 @@ impl RunDir {
         Attempt::at(dir.join(job.leaf()))
     }
 
+    /// Lists the work's files that a check, a review or a rebuild has edited.
+    pub fn edited_file(&self, job: &JobId) -> PathBuf {
+        self.attempt(job).dir().join("edited")
+    }
+
     pub fn answer_file(&self, job: &JobId) -> PathBuf {
         self.attempt(job).dir().join("output")
     }

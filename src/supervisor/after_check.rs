@@ -18,9 +18,18 @@ use crate::worktree::PutBack;
 
 impl TreeOps {
     /// Undoes what a check or a review has done to `files`. If that fails, the tree is kept and nothing is saved.
-    pub(super) fn put_back(&self, save: Save, files: &str) -> io::Result<(Fact, Result<PutBack, Fault>)> {
+    /// `judged` is that job, if its verdict is still to be recorded.
+    pub(super) fn put_back(
+        &self,
+        save: Save,
+        files: &str,
+        judged: Option<&JobId>,
+    ) -> io::Result<(Fact, Result<PutBack, Fault>)> {
+        let list = judged.map(|job| self.run.edited_file(job));
         let put_back = self.with_tree(&save.tree, |tree| {
-            lasting(crash::around("tree.put-back", || persist(|| tree.put_back(&history(&save.state), files))))
+            lasting(crash::around("tree.put-back", || {
+                persist(|| tree.put_back(&history(&save.state), files, list.as_deref()))
+            }))
         })?;
         Ok(match put_back {
             // A process that an earlier step left running had changed the files before the check began.
@@ -52,7 +61,7 @@ impl Supervisor<'_> {
         let is_reviewer = task.is_reviewer;
         let can_go_back = task.spec.agent().is_some() && task.has_retry();
         self.add_git_chore(Subject::Tree(save.tree.clone()), move |tree_ops| {
-            let (saved, put_back) = tree_ops.put_back(save, &files)?;
+            let (saved, put_back) = tree_ops.put_back(save, &files, Some(&job))?;
             match put_back {
                 Err(fault) => verdict.ending.spoil(fault),
                 Ok(PutBack { edited, notes, .. }) => {

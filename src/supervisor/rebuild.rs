@@ -83,7 +83,7 @@ impl Supervisor<'_> {
                 Err(fault) => verdict.ending.spoil(fault),
             }
             let (tree, state) = (save.tree.clone(), save.state.clone());
-            let (saved, put_back) = tree_ops.put_back(save, &files)?;
+            let (saved, put_back) = tree_ops.put_back(save, &files, Some(&job))?;
             match put_back {
                 Ok(PutBack { edited, .. }) if old_tests.is_none() => {
                     let outdated = tree_ops.outdated(&tree, &state, edited)?;

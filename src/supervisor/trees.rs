@@ -166,7 +166,7 @@ impl Supervisor<'_> {
         };
         match task.filter(|task| !is_salvage(task)).and_then(|task| self.plan_save(task)) {
             Some(save) => self.add_git_chore(Subject::Tree(save.tree.clone()), |tree_ops| match judged {
-                Some(files) => Ok(vec![tree_ops.put_back(save, &files)?.0]),
+                Some(files) => Ok(vec![tree_ops.put_back(save, &files, None)?.0]),
                 None => Ok(vec![tree_ops.save(save)?.0]),
             }),
             None => {

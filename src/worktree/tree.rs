@@ -9,14 +9,14 @@ use runner::durable;
 use runner::lock::Lock;
 
 use super::case;
-use super::git::Git;
+use super::git::{self, Git};
 use super::index::{Ignoring, Index, Unseen};
 use super::loan::Loan;
 use super::repository::Repository;
 use super::stash::Stash;
 use super::switch;
 use super::unsaved::PutAside;
-use super::{discarded, drivers, merge, record, setup, tasks};
+use super::{difference, discarded, drivers, merge, record, setup, tasks};
 use crate::model::fact::Change;
 use crate::model::id::RunId;
 use crate::model::text;
@@ -198,7 +198,9 @@ impl<'a> Tree<'a> {
     }
 
     /// Undoes all that a check has done to the work's `files` and to HEAD.
-    pub fn put_back(&self, history: &History, files: &str) -> io::Result<PutBack> {
+    ///
+    /// What it has edited is first written to the file `list`, since a second try after a crash would find no edit.
+    pub fn put_back(&self, history: &History, files: &str, list: Option<&Path>) -> io::Result<PutBack> {
         let git = self.git()?;
         let notes = self.stash()?.give_back(history.tip, || self.files(history))?;
         // A commit that cannot be read would be dropped in any case.
@@ -207,18 +209,23 @@ impl<'a> Tree<'a> {
         if git.resolve("HEAD")?.is_some_and(|moved| moved != head) {
             git.run(&["reset", "--quiet", "--mixed", &head])?;
         }
-        let mut edited = Vec::new();
+        let listed = list.map(|list| durable::optional(fs::read(list))).transpose()?.flatten();
+        let mut edited = BTreeSet::from_iter(git::entries(&listed.unwrap_or_default()));
         let mut found = self.files(history)?;
         // A `.gitignore` that the check wrote may have hidden more of its files.
         for _ in 0..3 {
             if found == files {
                 break;
             }
-            let undone = switch::switch(&git, self.scratch, &found, files)?;
-            edited.extend(undone.into_iter().filter(|it| !it.new.is_absent()).map(|it| it.path));
+            let to_undo = difference::between(&git, &found, files)?.into_iter();
+            edited.extend(to_undo.filter(|it| !it.new.is_absent() && !it.is_submodule()).map(|it| it.path));
+            if let Some(list) = list.filter(|_| !edited.is_empty()) {
+                durable::replace(list, &git::joined(&edited))?;
+            }
+            switch::switch(&git, self.scratch, &found, files)?;
             found = self.files(history)?;
         }
-        Ok(PutBack { edited, is_saved: found == git.tree_of(history.tip)?, notes })
+        Ok(PutBack { edited: Vec::from_iter(edited), is_saved: found == git.tree_of(history.tip)?, notes })
     }
 
     /// A record of the tree, which is its tip if nothing has changed. The commits `aside` reach the repository too.

@@ -313,3 +313,13 @@ fn a_pass_that_rests_on_files_which_are_not_saved_is_not_verified() {
         assert_eq!(project.concerns(&id), json!(["outdated"]));
     }
 }
+
+#[test]
+fn a_kill_just_after_a_checks_edits_are_undone_does_not_hide_them() {
+    let mut project = Project::new(false);
+    let crash = format!("{}|tree.put-back.after|1", project.path("tmp").display());
+    project.world.set("COHORT_CRASH", crash);
+    let id = project.agent("echo bad > b", "--verify 'sed -i s/bad/good/ b'", 0);
+    assert!(project.path("tmp/tree.put-back.after").metadata().unwrap().len() > 1, "nothing was killed");
+    project.assert_work(&id, &id, "ready", false);
+}
