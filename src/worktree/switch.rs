@@ -9,12 +9,12 @@ use super::difference::{self, Difference};
 use super::git::Git;
 use super::index::Index;
 
-/// Doing it twice changes nothing. Returns what differs.
-pub fn switch(git: &Git, scratch: &Path, from: &str, to: &str) -> io::Result<Vec<Difference>> {
+/// Doing it twice changes nothing.
+pub fn switch(git: &Git, scratch: &Path, from: &str, to: &str) -> io::Result<()> {
     let mut differences = difference::between(git, from, to)?;
     differences.retain(|it| !it.is_submodule());
     if differences.is_empty() {
-        return Ok(differences);
+        return Ok(());
     }
     let target = Index::empty(git, scratch)?;
     target.set(differences.iter().map(|it| (&it.path, &it.new)))?;
@@ -23,8 +23,7 @@ pub fn switch(git: &Git, scratch: &Path, from: &str, to: &str) -> io::Result<Vec
     outlast_timestamps(git.dir(), &differences);
     present.git.run(&["read-tree", "--reset", "-u", "--no-recurse-submodules", &target.write_tree()?])?;
     let written: Vec<PathBuf> = differences.iter().filter(|it| !it.new.is_absent()).map(|it| it.path.clone()).collect();
-    case::respell(git.dir(), &written)?;
-    Ok(differences)
+    case::respell(git.dir(), &written)
 }
 
 /// Python takes a file of the same size that was written in the same second for the one that it has compiled. The

@@ -194,7 +194,7 @@ impl<'a> Tree<'a> {
 
     /// Gives the tree the files of the git tree `to`, where those differ from the ones of `from`.
     pub fn switch(&self, from: &str, to: &str) -> io::Result<()> {
-        switch::switch(&self.git()?, self.scratch, from, to).map(drop)
+        switch::switch(&self.git()?, self.scratch, from, to)
     }
 
     /// Undoes all that a check has done to the work's `files` and to HEAD.
