@@ -258,7 +258,8 @@ fn actions(state: WorkState, concerns: &[Concern], evidence: &Evidence) -> Vec<W
     let is_agents_to_mend =
         concerns.iter().any(|it| matches!(it.kind, ConcernKind::Conflict | ConcernKind::Verify | ConcernKind::Hook));
     let has_secret = concerns.iter().any(|it| it.kind == ConcernKind::Secret);
-    let sends_back = is_agents_to_mend && open.has_author;
+    let may_be_agents_to_mend = is_agents_to_mend || concerns.iter().any(|it| it.kind == ConcernKind::Setup);
+    let sends_back = may_be_agents_to_mend && open.has_author;
     let offers: &[(WorkAction, bool)] = match state {
         WorkState::Working => &[
             (Answer, open.has_question),

@@ -96,13 +96,16 @@ impl Supervisor<'_> {
             return self.record(Fact::judged(job, verdict));
         };
         if self.is_suspect(&task) && !self.plan.workflow.is_landing() {
-            // A check that passed did so on work that was saved before it began.
-            if verdict.ending == Ending::Complete
-                && !matches!(job.part, Part::Rebuild | Part::Verify | Part::OldTests)
-                && !task.is_reviewer
-            {
-                let error = "the machine went down before the work in its worktree was saved";
-                verdict.ending = Ending::Failed(Fault::new(Reason::Lost, error));
+            match job.part {
+                _ if verdict.ending != Ending::Complete || task.is_reviewer => {}
+                // Its tree no longer shows whether it has edited the work, so it runs again.
+                Part::Verify => verdict.ending = Ending::Stopped,
+                // These ran on work that was saved before they began.
+                Part::Rebuild | Part::OldTests => {}
+                Part::Setup | Part::Work | Part::Attach | Part::Notice => {
+                    let error = "the machine went down before the work in its worktree was saved";
+                    verdict.ending = Ending::Failed(Fault::new(Reason::Lost, error));
+                }
             }
             return self.record(Fact::judged(job, verdict));
         }

@@ -78,6 +78,10 @@ impl Tree<'_> {
         self.git_dir().join("cohort-made-by-setup")
     }
 
+    fn failed_setup_mark(&self) -> PathBuf {
+        self.git_dir().join("cohort-setup-failed")
+    }
+
     fn made_by_setup(&self) -> io::Result<BTreeSet<PathBuf>> {
         let bytes = durable::optional(fs::read(self.made_by_setup_file()))?.unwrap_or_default();
         Ok(git::entries(&bytes).into_iter().collect())
@@ -93,11 +97,10 @@ impl Tree<'_> {
     /// that was written as it began.
     pub fn note_setup(&self, commit: &str, began: &Path, has_failed: bool) -> io::Result<SetupOutcome> {
         let index = Index::of(&self.git()?, self.scratch, commit)?;
-        let mut entries = index.other_entries()?;
+        let entries = index.other_entries()?;
         let began = fs::metadata(began)?;
         if has_failed {
-            // An agent that mends a set-up also runs it, and so makes what the set-up did not get to.
-            entries.extend(BUILD_FOLDERS.iter().chain(&[".venv", "venv"]).map(PathBuf::from));
+            durable::replace(&self.failed_setup_mark(), b"")?;
             return self.add_made_by_setup(entries).map(|()| SetupOutcome::Failed);
         }
         if hold_build(self.path, &entries, &began) || self.has_regenerated(&index, commit, &began)? {
@@ -124,7 +127,11 @@ impl Tree<'_> {
     ///
     /// Those stay, and so do the included files, the folders of `cache`, and what steps have written elsewhere.
     pub fn to_remove_for_rebuild(&self, files: &str, cache: &[String]) -> io::Result<Vec<u8>> {
-        let made = self.made_by_setup()?;
+        let mut made = self.made_by_setup()?;
+        if self.failed_setup_mark().exists() {
+            // An agent that mends a set-up also runs it, and so makes what the set-up did not get to.
+            made.extend(BUILD_FOLDERS.iter().chain(&[".venv", "venv"]).map(PathBuf::from));
+        }
         let cache = cache.iter().map(|folder| PathBuf::from(folder.trim_start_matches("./").trim_matches('/')));
         let kept: BTreeSet<PathBuf> = cache.chain(self.included_files()?).collect();
         let around_kept: HashSet<&Path> = kept.iter().flat_map(|path| path.ancestors()).collect();

@@ -175,7 +175,7 @@ pub struct Land {
     verify: Option<String>,
     #[command(flatten)]
     commits: Commits,
-    /// Send a conflict, a failed check or a hook's refusal back to the run's agent, this many times
+    /// Send a conflict, a failed set-up or check, or a hook's refusal back to the run's agent, this many times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
     /// Wait this long at most for a run to finish, and for each set-up and check

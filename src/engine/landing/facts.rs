@@ -331,15 +331,16 @@ impl Engine {
         rejection
     }
 
-    /// A set-up may compile the merge, so its exit code goes back to the agent as a check's does.
+    /// A set-up may compile the merge, so its failure can go back to the agent. It may also have failed to download
+    /// something, so it discards no repair.
     fn rejection_by_setup(&self, failed: &TaskRun, fault: &Fault, batch: &Batch) -> Rejection {
         let error = format!("the worktree's set-up: {}", fault.error);
-        let exited = failed.last_attempt().filter(|(_, verdict)| verdict.exit_code.is_some_and(|code| code != 0));
+        let exited =
+            failed.last_attempt().filter(|(_, verdict)| fault.reason == Reason::Exit && verdict.exit_code != Some(0));
         match exited.zip(batch.files.clone()).filter(|_| self.plan.workflow.prepared_commits().is_none()) {
             Some(((job, _), files)) => Rejection {
                 feedback: Some(Feedback { files, cause: FeedbackCause::Check(job.clone()) }),
-                discards_repair: true,
-                ..Rejection::new(Reason::Exit, ConcernKind::Verify, error)
+                ..Rejection::new(Reason::Exit, ConcernKind::Setup, error)
             },
             None => Rejection::new(Reason::Exit, ConcernKind::Landing, error),
         }

@@ -173,7 +173,9 @@ pub enum ConcernKind {
     Hook,
     /// It is stacked on work that the branch lacks, or is blocked by other work.
     Dependency,
-    /// The landing itself could not go on, as when git or a set-up fails.
+    /// The set-up failed on the merge, whether for the work or for something else, such as a download.
+    Setup,
+    /// The landing itself could not go on, as when git fails.
     Landing,
     /// Its pull request was closed, and not merged.
     Closed,

@@ -323,3 +323,16 @@ fn a_kill_just_after_a_checks_edits_are_undone_does_not_hide_them() {
     assert!(project.path("tmp/tree.put-back.after").metadata().unwrap().len() > 1, "nothing was killed");
     project.assert_work(&id, &id, "ready", false);
 }
+
+#[test]
+fn a_restart_just_after_a_check_does_not_hide_its_edits() {
+    let mut project = Project::new(false);
+    let crash = format!("{}|tree.put-back.before|1", project.path("tmp").display());
+    project.world.set("COHORT_CRASH", crash);
+    let id = project.start("echo bad > b", "--verify 'mark check; sed -i s/bad/good/ b'");
+    until("its supervisor is killed", || project.path("tmp/tree.put-back.before").exists());
+    project.restart();
+    project.wait(&id, 0);
+    assert_eq!(project.take_checks(), ["check", "check"]);
+    project.assert_work(&id, &id, "ready", false);
+}

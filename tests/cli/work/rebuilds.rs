@@ -230,3 +230,23 @@ fn a_merge_that_does_not_build_goes_back_to_its_agent() {
     project.land(&format!("{id} --retries 1"), 0);
     assert_eq!(project.sh("ls | xargs").ok(), "a x z");
 }
+
+#[test]
+fn a_download_that_fails_loses_neither_a_repair_nor_an_ignored_file() {
+    let project = Project::new(false);
+    project.write(".gitignore", "out\n");
+    project.sh("git add -A; git commit -qm rules").ok();
+    project
+        .project("setup = 'test ! -e $WORLD/offline'\nverify = 'test ! -e x -o ! -e y || { echo DO mend; exit 1; }'");
+    project.program("mend", "#!/bin/sh\nmv y z; touch $WORLD/offline\n");
+    let first = project.agent("touch b; mkdir out; touch out/report.csv", "", 0);
+    project.sh("touch $WORLD/offline").ok();
+    let second = project.follow_up(&first, "test -e out/report.csv && touch y; rm $WORLD/offline", 0);
+
+    project.sh("touch x; git add -A; git commit -qm x").ok();
+    project.land(&format!("{second} --retries 1"), 1);
+    assert_has(project.concerns(&second).to_string(), &["setup"]);
+    project.sh("rm $WORLD/offline").ok();
+    project.land(&second, 0);
+    assert_eq!(project.sh("git ls-files '[a-z]' | xargs").ok(), "a b x z");
+}

@@ -15,6 +15,7 @@ use crate::store::{self};
 
 /// How much of the end of each of a failed check's logs its agent is shown.
 const LOG_SHOWN: u64 = 8 << 10;
+const IF_NOT_THE_FILES: &str = "If the cause is not in these files, as with a download that failed, change nothing. ";
 
 /// Does the work of the step that is calling. Returns the run in which the agent tries again.
 pub fn perform(context: &Context) -> Result<RunId> {
@@ -108,10 +109,10 @@ fn of_check(files: &str, engine: &Engine, job: &JobId, printed: &str) -> String 
     let task = engine.task(&job.step);
     let script = task.map(|task| task.spec.title()).unwrap_or_default();
     let cause = task.and_then(|task| task.fault()).map(|fault| fault.error.as_str()).unwrap_or_default();
-    let role = if engine.is_setup_job(job) { "set-up" } else { "check" };
+    let (role, proviso) = if engine.is_setup_job(job) { ("set-up", IF_NOT_THE_FILES) } else { ("check", "") };
     engine.secrets().hide(&format!(
         "Your change could not be landed. {files}, and \
          there the {role} `{script}` failed: {cause}. Fix the cause, keeping what the branch's other changes meant. \
-         It printed:\n\n{printed}"
+         {proviso}It printed:\n\n{printed}"
     ))
 }

@@ -168,7 +168,7 @@ fn reopen(record: &mut WorkRecord) {
     record.replacement.take_if(|it| matches!(it, Replacement::DoneByHand | Replacement::Dropped));
     // What was in the landing's way was not in the work, and may be gone.
     let kind = record.left_out.as_ref().map(|left_out| left_out.concern.kind);
-    if matches!(kind, Some(ConcernKind::Uncommitted | ConcernKind::Landing | ConcernKind::Task)) {
+    if matches!(kind, Some(ConcernKind::Uncommitted | ConcernKind::Setup | ConcernKind::Landing | ConcernKind::Task)) {
         record.deferral = None;
     }
 }
