@@ -96,17 +96,24 @@ impl Tree<'_> {
     /// Notes what the set-up of a tree that was made from `commit` has left, if it is to run again. `began` is a file
     /// that was written as it began.
     pub fn note_setup(&self, commit: &str, began: &Path, has_failed: bool) -> io::Result<SetupOutcome> {
-        let index = Index::of(&self.git()?, self.scratch, commit)?;
-        let entries = index.other_entries()?;
         let began = fs::metadata(began)?;
-        if has_failed {
-            durable::replace(&self.failed_setup_mark(), b"")?;
-            return self.add_made_by_setup(entries).map(|()| SetupOutcome::Failed);
+        // If a crash came after the seal, the steps' ignored files may be back, and would be taken for the set-up's.
+        let is_noted = self.seal_file().metadata().is_ok_and(|seal| is_written_since(&seal, &began));
+        if !is_noted {
+            let index = Index::of(&self.git()?, self.scratch, commit)?;
+            let entries = index.other_entries()?;
+            if has_failed {
+                durable::replace(&self.failed_setup_mark(), b"")?;
+            }
+            if has_failed || hold_build(self.path, &entries, &began) || self.has_regenerated(&index, commit, &began)? {
+                self.add_made_by_setup(entries)?;
+            }
         }
-        if hold_build(self.path, &entries, &began) || self.has_regenerated(&index, commit, &began)? {
-            return self.add_made_by_setup(entries).map(|()| SetupOutcome::Built);
-        }
-        Ok(SetupOutcome::Installed)
+        Ok(match (has_failed, self.made_by_setup_file().try_exists()?) {
+            (true, _) => SetupOutcome::Failed,
+            (false, true) => SetupOutcome::Built,
+            (false, false) => SetupOutcome::Installed,
+        })
     }
 
     /// Whether tracked code was written since `began`, and has come out as `commit` has it.

@@ -148,7 +148,7 @@ impl<'a> Tree<'a> {
     }
 
     /// What has changed since this file was written is no longer as the set-up left it.
-    fn seal_file(&self) -> PathBuf {
+    pub(super) fn seal_file(&self) -> PathBuf {
         self.git_dir().join("cohort-sealed")
     }
 

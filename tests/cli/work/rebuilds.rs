@@ -250,3 +250,19 @@ fn a_download_that_fails_loses_neither_a_repair_nor_an_ignored_file() {
     project.land(&second, 0);
     assert_eq!(project.sh("git ls-files '[a-z]' | xargs").ok(), "a b x z");
 }
+
+#[test]
+fn a_kill_after_the_set_up_does_not_make_a_steps_ignored_files_part_of_the_build() {
+    for setup in ["true", "mkdir dist; touch dist/a.js", "test ! -e $WORLD/offline"] {
+        let mut project = Project::new(false);
+        let crash = format!("{}|tree.seal.after|2", project.path("tmp").display());
+        project.world.set("COHORT_CRASH", crash);
+        project.write(".gitignore", "out\ndist\n");
+        project.sh("git add -A; git commit -qm rules").ok();
+        project.project(&format!("setup = '{setup}'\nverify = 'test -e out/report.csv'"));
+        let first = project.agent("touch b; mkdir out; touch out/report.csv", "", 0);
+        project.sh("touch $WORLD/offline").ok();
+        project.follow_up(&first, "touch c; rm $WORLD/offline", 0);
+        assert_eq!(project.path("tmp/tree.seal.after").metadata().unwrap().len(), 3, "{setup}: nothing was killed");
+    }
+}
