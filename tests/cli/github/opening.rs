@@ -1,5 +1,7 @@
 //! `cohort pr` opens a request, and brings it up to date.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use super::site::with_github;
@@ -48,16 +50,17 @@ fn a_rejected_push_keeps_the_branch_and_can_be_repeated() {
 
 #[test]
 #[ignore = "needs gh"]
-fn a_lock_that_a_power_cut_left_on_its_branch_is_removed_and_a_fresh_one_is_not() {
+fn a_lock_that_a_power_cut_left_on_its_branch_is_removed_once_it_is_stale() {
     let (world, _github) = with_github();
     let id = by_agent(&world, "touch b", "");
     let lock = ".git/refs/heads/b.lock";
-    for files in ["a b", "a b c"] {
-        world.sh(&format!("git rev-parse main > {lock}; touch -d tomorrow {lock}")).ok();
-        world.cohort(&format!("pr {id} --branch b")).refused(&["b.lock"]);
-        world.sh(&format!("touch -d yesterday {lock}; cohort pr {id} --branch b")).ok();
+    let rounds = [("7 seconds ago", 2, "a b", "c"), ("yesterday", 0, "a b c", "d"), ("tomorrow", 9, "a b c d", "e")];
+    for (written, left_alone_for, files, next) in rounds {
+        let began = Instant::now();
+        world.sh(&format!("git rev-parse main > {lock}; touch -d '{written}' {lock}; cohort pr {id} --branch b")).ok();
+        assert!(began.elapsed().as_secs() >= left_alone_for, "a lock of {written} may have been in use");
         assert_eq!(world.sh("git -C ../remote ls-tree --name-only b | xargs").ok(), files);
-        world.cohort(&format!("continue {id} -w 'DO touch c'")).ok();
+        world.cohort(&format!("continue {id} -w 'DO touch {next}'")).ok();
     }
 }
 
