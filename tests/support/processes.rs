@@ -1,6 +1,6 @@
 //! The machine's processes, as the tests see them. This shares no code with the program's own view.
 
-pub use self::table::{arguments, boot_id, has_variable_with, is_alive, is_running, is_starting_in, pids};
+pub use self::table::{arguments, boot_id, has_variable_with, is_alive, is_running, is_starting_in, parent, pids};
 
 #[cfg(target_os = "linux")]
 mod table {
@@ -28,6 +28,10 @@ mod table {
         let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
         let mut stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
         stats.any(|stat| matches!(state(&stat), Some('R' | 'S')))
+    }
+
+    pub fn parent(pid: i32) -> Option<i32> {
+        read(pid, "stat").rsplit(") ").next()?.split(' ').nth(1)?.parse().ok()
     }
 
     /// Each is followed by a space.
@@ -76,6 +80,10 @@ mod table {
 
     pub fn is_running(pid: i32) -> bool {
         read(pid, |found| !matches!(found.status(), ProcessStatus::Zombie | ProcessStatus::Stop))
+    }
+
+    pub fn parent(pid: i32) -> Option<i32> {
+        read(pid, |found| found.parent().map(|parent| parent.as_u32() as i32))
     }
 
     pub fn arguments(pid: i32) -> String {

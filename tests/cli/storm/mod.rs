@@ -14,7 +14,8 @@ fn is_near_giving_up(world: &World, id: &str) -> bool {
     std::fs::metadata(world.run_file(id, "starts")).is_ok_and(|count| count.len() >= HOLD_OFF_AT)
 }
 
-/// A child that was caught before its `exec` has by now become something else.
+/// A child that was caught before its `exec` has its parent's arguments, or has by now become something else.
 fn is_still(pid: i32, arguments: &str) -> bool {
-    processes::arguments(pid) == arguments
+    let has_them = |pid| processes::arguments(pid) == arguments;
+    !processes::parent(pid).is_some_and(has_them) && has_them(pid)
 }
