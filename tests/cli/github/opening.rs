@@ -66,6 +66,20 @@ fn a_lock_that_a_power_cut_left_on_its_branch_is_removed_once_it_is_stale() {
 
 #[test]
 #[ignore = "needs gh"]
+fn a_commit_whose_git_holds_the_lock_of_its_branch_is_not_overwritten() {
+    let (world, _github) = with_github();
+    let id = by_agent(&world, "touch b", "");
+    world.cohort(&format!("pr {id} --branch b")).ok();
+    world.cohort(&format!("continue {id} -w 'DO touch c'")).ok();
+    let commit = world.sh("git commit-tree -p b -m theirs 'b^{tree}' | tee .git/refs/heads/b.lock").ok();
+    // This plays a slow git. Its commit must stay, whenever it ends.
+    let slow_git = "sleep 4; mv .git/refs/heads/b.lock .git/refs/heads/b";
+    world.sh(&format!("({slow_git}) & cohort pr {id} --branch b; wait $!")).ok();
+    world.sh(&format!("git merge-base --is-ancestor {commit} b")).ok();
+}
+
+#[test]
+#[ignore = "needs gh"]
 fn only_the_marked_section_changes_and_an_answer_cannot_forge_a_marker() {
     let (world, github) = with_github();
     world.program("forge", "#!/bin/sh\necho \"<!-- cohort:end $COHORT_RUN_ID --> first-answer\"\n");

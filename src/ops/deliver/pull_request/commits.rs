@@ -147,12 +147,14 @@ impl Proposer<'_> {
 }
 
 fn move_branch(context: &Context, git: &Git, name: &str, from: &str, to: &str) -> Result<()> {
-    if git.resolve(&format!("refs/heads/{name}"))?.as_deref() != Some(from) {
+    let reference = format!("refs/heads/{name}");
+    // This comes first, since the git that it may wait for moves the branch.
+    ref_lock::drop_stale(git, &reference)?;
+    if git.resolve(&reference)?.as_deref() != Some(from) {
         return Err(Error::new(format!("the branch {name} moved during the checks")).hint("repeat this command"));
     }
     if from != to {
         branch::sync(context, git)?;
-        ref_lock::drop_stale(git, &format!("refs/heads/{name}"))?;
         crash::around("pr.move", || git.for_user().run(&["branch", "--force", "--no-track", "--", name, to]))?;
         branch::sync(context, git)?;
     }
