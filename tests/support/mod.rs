@@ -361,11 +361,20 @@ impl World {
         }
     }
 
+    /// Parents are stopped before their children. In `posix_spawn` a parent takes no signal until its child has
+    /// reached `exec`, so behind a stopped child its other threads would never stop.
     pub fn stop_together(&self, pids: &[i32]) {
-        for &pid in pids {
-            send(pid, Signal::SIGSTOP);
+        let has_parent_here = |pid: &i32| processes::parent(*pid).is_some_and(|parent| pids.contains(&parent));
+        let (children, parents): (Vec<i32>, Vec<i32>) = pids.iter().copied().partition(has_parent_here);
+        let named: Vec<_> = parents.iter().map(|&pid| (pid, processes::arguments(pid))).collect();
+        until(&format!("these are stopped: {named:#?}"), || {
+            // Sent again each time, since a sweep continues the processes that it ends.
+            parents.iter().for_each(|&pid| send(pid, Signal::SIGSTOP));
+            !parents.iter().any(|&pid| processes::is_running(pid))
+        });
+        if !children.is_empty() {
+            self.stop_together(&children);
         }
-        until("they are stopped", || !pids.iter().any(|&pid| processes::is_running(pid)));
     }
 
     /// Kills these processes at one stroke, so that none can react to another's death.
