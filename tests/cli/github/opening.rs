@@ -66,16 +66,22 @@ fn a_lock_that_a_power_cut_left_on_its_branch_is_removed_once_it_is_stale() {
 
 #[test]
 #[ignore = "needs gh"]
-fn a_commit_whose_git_holds_the_lock_of_its_branch_is_not_overwritten() {
+fn a_branch_that_is_checked_out_or_gets_a_commit_at_the_last_moment_is_not_moved() {
     let (world, _github) = with_github();
     let id = by_agent(&world, "touch b", "");
-    world.cohort(&format!("pr {id} --branch b")).ok();
+    let pr = format!("pr {id} --branch b");
+    world.cohort(&pr).ok();
     world.cohort(&format!("continue {id} -w 'DO touch c'")).ok();
-    let commit = world.sh("git commit-tree -p b -m theirs 'b^{tree}' | tee .git/refs/heads/b.lock").ok();
-    // This plays a slow git. Its commit must stay, whenever it ends.
-    let slow_git = "sleep 4; mv .git/refs/heads/b.lock .git/refs/heads/b";
-    world.sh(&format!("({slow_git}) & cohort pr {id} --branch b; wait $!")).ok();
-    world.sh(&format!("git merge-base --is-ancestor {commit} b")).ok();
+    world.sh("git switch -q b").ok();
+    world.cohort(&pr).refused(&["b is checked out in", "switch to another branch"]);
+    world.sh("git switch -q -").ok();
+
+    let theirs = world.sh("git commit-tree -p b -m theirs 'b^{tree}'").ok();
+    let overtake =
+        format!("case \"$*\" in *update-ref*refs/heads/b\\ *) /usr/bin/git update-ref refs/heads/b {theirs};; esac");
+    world.program("git", &format!("#!/bin/sh\n{overtake}\nexec /usr/bin/git \"$@\"\n"));
+    world.cohort(&pr).refused(&["b moved during the checks"]);
+    assert_eq!(world.sh("git rev-parse b").ok(), theirs);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::ops::Context;
 use crate::ops::deliver::land::prepared::{self, Accepted, Ending, Request};
 use crate::ops::deliver::{branch, new_branch, secrets, stack};
 use crate::worktree::branch::Line;
-use crate::worktree::{self, Git, ref_lock};
+use crate::worktree::{self, Git, land, ref_lock};
 
 impl Proposer<'_> {
     /// Makes or moves the local branch, once the hooks and the checks have had their say. `None` if the work went back
@@ -146,17 +146,24 @@ impl Proposer<'_> {
     }
 }
 
+/// A compare-and-swap, so that no commit of the user's is overwritten.
 fn move_branch(context: &Context, git: &Git, name: &str, from: &str, to: &str) -> Result<()> {
     let reference = format!("refs/heads/{name}");
-    // This comes first, since the git that it may wait for moves the branch.
     ref_lock::drop_stale(git, &reference)?;
-    if git.resolve(&reference)?.as_deref() != Some(from) {
-        return Err(Error::new(format!("the branch {name} moved during the checks")).hint("repeat this command"));
+    let has_moved = || git.resolve(&reference).map(|tip| tip.as_deref() != Some(from));
+    let moved = || Error::new(format!("the branch {name} moved during the checks")).hint("repeat this command");
+    if from == to {
+        return if has_moved()? { Err(moved()) } else { Ok(()) };
     }
-    if from != to {
-        branch::sync(context, git)?;
-        crash::around("pr.move", || git.for_user().run(&["branch", "--force", "--no-track", "--", name, to]))?;
-        branch::sync(context, git)?;
+    branch::sync(context, git)?;
+    if let Some(top) = land::find_checkout(git, name)? {
+        return Err(Error::new(format!("the branch {name} is checked out in {}", top.display()))
+            .hint("switch to another branch there, and repeat this command"));
     }
-    Ok(())
+    let update = ["update-ref", "-m", "cohort pr", &reference, to, from];
+    match crash::around("pr.move", || git.for_user().run(&update)) {
+        Ok(_) => branch::sync(context, git),
+        Err(_) if has_moved()? => Err(moved()),
+        Err(error) => Err(error.into()),
+    }
 }
