@@ -60,7 +60,7 @@ use self::graph::Graph;
 use self::landing::Landing;
 use self::node::{Brake, End, Kind, Node};
 use self::notice::Notices;
-use self::trees::{Destination, Trees};
+use self::trees::{Build, Destination, Trees};
 use self::waits::Preconditions;
 use crate::model::Millis;
 use crate::model::announcement::{Announcement, Topic};
@@ -260,6 +260,7 @@ impl Engine {
             Fact::TreeReady { tree, commit, excluded, outcome } => {
                 self.update_tree(&tree, |tree| tree.set_up(commit, excluded, outcome))
             }
+            Fact::RebuildDue { tree } => self.update_tree(&tree, |tree| tree.build = Build::Stale),
             Fact::TreeRebuilt { tree, excluded, passed, old_tests } => {
                 self.update_tree(&tree, |tree| tree.rebuilt(excluded, passed, old_tests))
             }

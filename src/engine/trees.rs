@@ -50,7 +50,7 @@ pub enum Build {
     Nothing,
     /// A build of this tip, or of this git tree of old tests.
     Of(String),
-    /// It has failed, or a step has been at work since.
+    /// It has failed, a step has been at work since, or the work has changed what it installs.
     Stale,
 }
 
@@ -99,6 +99,12 @@ impl Worktree {
         if self.build != Build::Nothing {
             self.build = Build::Stale;
         }
+    }
+
+    /// The commit that its one set-up has left, unless that is known to need repeating.
+    pub fn installed_on(&self) -> Option<&str> {
+        let commit = self.setup_edits.as_ref().map_or(&self.start, |edits| &edits.to);
+        (self.build == Build::Nothing).then_some(commit)
     }
 
     pub fn spans(&self) -> Vec<Change> {

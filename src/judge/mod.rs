@@ -12,6 +12,7 @@ pub mod prompt;
 pub mod protected;
 pub mod review;
 pub mod schema;
+pub mod setup_inputs;
 pub mod staleness;
 pub mod stop;
 pub mod stuck;

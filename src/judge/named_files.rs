@@ -72,7 +72,8 @@ impl NamedFiles {
             let is_argument = word.starts_with(['-', '<', '>'])
                 || word.contains('=')
                 || word.starts_with(|c: char| c.is_ascii_digit()) && before == "timeout";
-            if is_among(RUNNERS) || word.ends_with(':') {
+            // As an argument, `.` is a folder.
+            if is_among(RUNNERS) && (word != "." || is_command) || word.ends_with(':') {
                 is_command = true;
             } else if is_argument || !std::mem::take(&mut is_command) {
                 self.arguments.extend(paths.iter().filter(|_| before != "-m").cloned());
@@ -125,6 +126,7 @@ mod tests {
             ("sh -c \"$COHORT_INPUT_TEST\"", "ci/all.sh", true),
             ("\"test\": \"node run-tests.js\",", "run-tests.js", true),
             ("\t@./run-tests.sh", "run-tests.sh", true),
+            ("pip install -e . -r needs.txt", "needs.txt", false),
             ("grep -q good lib", "lib", false),
             ("test -f src/a.py", "src/a.py", false),
             ("pytest tests/test_new.py::test_a", "tests/test_new.py", false),

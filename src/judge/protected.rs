@@ -94,18 +94,18 @@ impl Protection {
     }
 }
 
-fn matches(patterns: &Gitignore, path: &Path) -> bool {
+pub(super) fn matches(patterns: &Gitignore, path: &Path) -> bool {
     patterns.matched_path_or_any_parents(path, false).is_ignore()
 }
 
 #[derive(PartialEq)]
-enum Case {
+pub(super) enum Case {
     Exact,
     Any,
 }
 
 /// A bad pattern is refused when the project's file is read.
-fn matcher(patterns: &[&str], case: Case) -> Gitignore {
+pub(super) fn matcher(patterns: &[&str], case: Case) -> Gitignore {
     let mut builder = GitignoreBuilder::new("");
     let _ = builder.case_insensitive(case == Case::Any);
     patterns.iter().for_each(|pattern| _ = builder.add_line(None, pattern));

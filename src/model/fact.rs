@@ -162,6 +162,10 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "is_default")]
         outcome: SetupOutcome,
     },
+    /// The work has changed a file that the set-up command reads, so from now on that runs again before each check.
+    RebuildDue {
+        tree: StepId,
+    },
     /// The set-up command has run again: on the work's files, or on the git tree `old_tests`.
     TreeRebuilt {
         tree: StepId,

@@ -9,7 +9,7 @@ use runner::crash;
 use super::Supervisor;
 use super::chores::Subject;
 use super::old_tests::Search;
-use super::rebuild;
+use super::rebuild::{self, Install};
 use super::tree_ops::{history, lasting, persist};
 use crate::engine::{self, TaskRun};
 use crate::model::check::{Check, OldTests};
@@ -23,6 +23,11 @@ struct Found {
     /// `None` is files that git cannot record.
     tree: Option<String>,
     old_tests: Option<Box<OldTests>>,
+}
+
+enum Look {
+    Ready(Found),
+    RebuildDue,
 }
 
 /// What chores have found for jobs that are not launched yet, each with the tip that its worktree had then.
@@ -68,28 +73,39 @@ impl Supervisor<'_> {
         let is_rebuild = job.part == Part::Rebuild;
         let (run, step, plan) = (self.run.clone(), job.step.clone(), self.plan.clone());
         let ready_rebuild =
-            move |tree: &Tree, files: &str| rebuild::list_removals(&run, &step, tree, files, &plan.project.cache);
+            move |tree: &Tree, files: &str| rebuild::prepare(&run, &step, tree, files, &plan.project.cache);
+        let install = Install::of(&self.plan, &state).filter(|_| task.checks_in(job.part));
+        let needs_rebuild =
+            move |tree: &Tree, files: &str| install.as_ref().map_or(Ok(false), |it| it.needs_rebuild(tree, files));
         if let Launch { tree: Some(files), old_tests: Some(old), .. } = launch.clone() {
             return self.add_look(id, job, tip, move |tree| {
+                if needs_rebuild(tree, &old.tree)? {
+                    return Ok(Look::RebuildDue);
+                }
                 crash::around("tree.old-tests", || tree.switch(&files, &old.tree))?;
                 if is_rebuild {
                     ready_rebuild(tree, &old.tree)?;
                 }
-                Ok(Found { tree: Some(files.clone()), old_tests: Some(old.clone()) })
+                Ok(Look::Ready(Found { tree: Some(files.clone()), old_tests: Some(old.clone()) }))
             });
         }
         let merged = self.engine.batch_under_check(&job.step).map(|batch| &batch.tree);
         let merged = self.engine.old_tests_under_check(&job.step).map(|old| &old.tests.tree).or(merged).cloned();
+        let setup = self.plan.worktrees.as_ref().and_then(|trees| trees.setup.clone());
         let search = task.checks_in(job.part).then(|| self.search_for(&task)).flatten();
         self.add_look(id, job, tip, move |tree| {
             if is_rebuild {
                 let files = tree.files(&history(&state))?;
-                return ready_rebuild(tree, &files).map(|()| Found { tree: Some(files), old_tests: None });
+                return ready_rebuild(tree, &files).map(|()| Look::Ready(Found { tree: Some(files), old_tests: None }));
             }
             let files = merged.clone().or_else(|| tree.files(&history(&state)).ok());
+            if needs_rebuild(tree, files.as_ref().unwrap_or(&state.tip))? {
+                return Ok(Look::RebuildDue);
+            }
             let wanted = search.as_ref().zip(files.as_ref());
-            let old_tests = wanted.map(|((search, check), files)| search.old_tests(check, tree, files));
-            Ok(Found { old_tests: old_tests.transpose()?.flatten().map(Box::new), tree: files })
+            let old_tests =
+                wanted.map(|((search, check), files)| search.old_tests(check, setup.as_deref(), tree, files));
+            Ok(Look::Ready(Found { old_tests: old_tests.transpose()?.flatten().map(Box::new), tree: files }))
         })
     }
 
@@ -111,12 +127,13 @@ impl Supervisor<'_> {
         tree: StepId,
         job: JobId,
         tip: String,
-        look: impl Fn(&Tree) -> io::Result<Found> + Send + 'static,
+        look: impl Fn(&Tree) -> io::Result<Look> + Send + 'static,
     ) -> io::Result<bool> {
         let checked_trees = self.checked_trees.clone();
         self.add_git_chore(Subject::Tree(tree.clone()), move |tree_ops| {
             match tree_ops.with_tree(&tree, |tree| lasting(persist(|| look(tree))))? {
-                Ok(found) => checked_trees.put(job, tip, found),
+                Ok(Look::Ready(found)) => checked_trees.put(job, tip, found),
+                Ok(Look::RebuildDue) => return Ok(vec![Fact::RebuildDue { tree }]),
                 Err(error) => {
                     let fault = Fault::new(
                         Reason::Storage,

@@ -103,6 +103,7 @@ pub fn subject(fact: &Fact) -> Subject {
         | Fact::Based { .. }
         | Fact::TreeMade { .. }
         | Fact::TreeReady { .. }
+        | Fact::RebuildDue { .. }
         | Fact::TreeRebuilt { .. }
         | Fact::TreeClosed { .. }
         | Fact::Moved { .. }

@@ -28,7 +28,13 @@ impl Search {
         Search { backlogs, ..Search::in_work(plan, vec![Change { from, to: batch.commit.clone(), files: 0 }]) }
     }
 
-    pub fn old_tests(&self, check: &Check, tree: &Tree, files: &str) -> io::Result<Option<OldTests>> {
+    pub fn old_tests(
+        &self,
+        check: &Check,
+        setup: Option<&str>,
+        tree: &Tree,
+        files: &str,
+    ) -> io::Result<Option<OldTests>> {
         let Some(protection) = Protection::of(self.protect.as_deref()) else { return Ok(None) };
         let git = tree.repository.git.clone();
         let mut spans = self.spans.clone();
@@ -38,6 +44,6 @@ impl Search {
             }
         }
         let protected = ProtectedFiles { git, protection: &protection, spans: &spans };
-        protected.old_tests(check, files, tree.scratch)
+        protected.old_tests(check, setup, files, tree.scratch)
     }
 }

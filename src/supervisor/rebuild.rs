@@ -15,23 +15,45 @@ use crate::engine::{TaskRun, Worktree};
 use crate::model::fact::{Ending, Fact, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
+use crate::model::plan::Plan;
 use crate::model::text;
 use crate::store::{self, RunDir};
 use crate::worktree::redirect::Source;
-use crate::worktree::{PutBack, Tree};
+use crate::worktree::{PutBack, Tree, scripts};
 
 /// How many bytes of each stream of a failed rebuild its check prints.
 const SHOWN: u64 = 8000;
 /// Removes the files and folders that stdin names, even those that a tool has made read-only.
 const REMOVE_LISTED: &str =
     r#"xargs -0 sh -c 'rm -rf -- "$@" 2> /dev/null || { chmod -Rf -- u+rwx "$@"; rm -rf -- "$@"; }' sh || exit; "#;
+/// Otherwise `git submodule update` would take a submodule off the commit that a step has made or chosen there.
+const STAGE_SUBMODULES: &str =
+    r#"test ! -e .gitmodules || git submodule foreach -q --recursive 'git -C "$toplevel" add -- "$sm_path"'; "#;
 
 fn removals_file(run: &RunDir, step: &StepId) -> PathBuf {
     run.git_scratch().join(format!("rebuild-{step}"))
 }
 
-/// Lists what the rebuild of `step` is to remove first. The `tree` holds the git tree `files`.
-pub(super) fn list_removals(run: &RunDir, step: &StepId, tree: &Tree, files: &str, cache: &[String]) -> io::Result<()> {
+/// The set-up of a tree that has had no need to run it again.
+pub(super) struct Install {
+    setup: String,
+    /// What it has left.
+    commit: String,
+}
+
+impl Install {
+    pub fn of(plan: &Plan, tree: &Worktree) -> Option<Install> {
+        Some(Install { setup: plan.worktrees.as_ref()?.setup.clone()?, commit: tree.installed_on()?.to_owned() })
+    }
+
+    pub fn needs_rebuild(&self, tree: &Tree, files: &str) -> io::Result<bool> {
+        scripts::changes_setup(&tree.repository.git, &self.commit, &self.setup, files)
+    }
+}
+
+/// Lists what the rebuild of `step` is to remove first, and has it build anew. The `tree` holds the git tree `files`.
+pub(super) fn prepare(run: &RunDir, step: &StepId, tree: &Tree, files: &str, cache: &[String]) -> io::Result<()> {
+    tree.touch_build_files(files)?;
     fs::write(removals_file(run, step), tree.to_remove_for_rebuild(files, cache)?)
 }
 
@@ -39,7 +61,7 @@ impl Supervisor<'_> {
     /// Has a rebuild first undo the last set-up. The job itself does that, since only then is the tree its alone.
     pub(super) fn undo_setup_first(&self, job: &mut Job, task: &TaskRun, attempt: &Attempt) -> io::Result<()> {
         durable::write(&attempt.input(), &fs::read(removals_file(&self.run, &task.id))?)?;
-        let mut undo = REMOVE_LISTED.to_owned();
+        let mut undo = format!("{REMOVE_LISTED}{STAGE_SUBMODULES}");
         if let Some(edits) = task.tree().and_then(|id| self.engine.tree(&id)?.setup_edits.as_ref()) {
             // This fails if a step has changed the same lines, and the edits then stay.
             undo += &format!("git diff-tree -p --binary {} {} | git apply 2> /dev/null; ", edits.to, edits.from);

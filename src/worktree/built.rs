@@ -1,7 +1,7 @@
 //! What a set-up has made in a tree, and whether that has a build of the project's own code.
 //!
-//! Such a build is out of date as soon as a step changes a file, so the set-up runs again before a check. The list of
-//! what it made is kept, since that must be removed first: `mkdir build` fails the second time.
+//! Such a build is out of date as soon as a step changes a file, so the set-up runs again before a check. Any set-up
+//! may have to, so the list of what it made is kept. That must be removed first: `mkdir build` fails the second time.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, Metadata};
@@ -14,7 +14,7 @@ use runner::durable;
 use super::git;
 use super::index::Index;
 use super::plain::is_folder;
-use super::redirect::{BUILD_FOLDERS, is_build_folder, is_virtualenv};
+use super::redirect::{BUILD_FOLDERS, is_build_folder, is_virtualenv, touch_sources};
 use super::setup;
 use super::tree::Tree;
 use crate::model::fact::SetupOutcome;
@@ -78,6 +78,11 @@ impl Tree<'_> {
         self.git_dir().join("cohort-made-by-setup")
     }
 
+    /// It is there if the set-up builds, or has failed and so may.
+    fn build_mark(&self) -> PathBuf {
+        self.git_dir().join("cohort-setup-builds")
+    }
+
     fn failed_setup_mark(&self) -> PathBuf {
         self.git_dir().join("cohort-setup-failed")
     }
@@ -93,23 +98,27 @@ impl Tree<'_> {
         durable::replace(&self.made_by_setup_file(), &git::joined(&all))
     }
 
-    /// Notes what the set-up of a tree that was made from `commit` has left, if it is to run again. `began` is a file
-    /// that was written as it began.
+    /// If a crash came after the seal, the steps' ignored files may be back, and would be taken for the set-up's.
+    fn is_noted(&self, began: &Metadata) -> bool {
+        self.seal_file().metadata().is_ok_and(|seal| is_written_since(&seal, began))
+    }
+
+    /// Notes what the set-up of a tree that was made from `commit` has left. `began` is a file that was written as
+    /// it began.
     pub fn note_setup(&self, commit: &str, began: &Path, has_failed: bool) -> io::Result<SetupOutcome> {
         let began = fs::metadata(began)?;
-        // If a crash came after the seal, the steps' ignored files may be back, and would be taken for the set-up's.
-        let is_noted = self.seal_file().metadata().is_ok_and(|seal| is_written_since(&seal, &began));
-        if !is_noted {
+        if !self.is_noted(&began) {
             let index = Index::of(&self.git()?, self.scratch, commit)?;
             let entries = index.other_entries()?;
             if has_failed {
                 durable::replace(&self.failed_setup_mark(), b"")?;
             }
             if has_failed || hold_build(self.path, &entries, &began) || self.has_regenerated(&index, commit, &began)? {
-                self.add_made_by_setup(entries)?;
+                durable::replace(&self.build_mark(), b"")?;
             }
+            self.add_made_by_setup(entries)?;
         }
-        Ok(match (has_failed, self.made_by_setup_file().try_exists()?) {
+        Ok(match (has_failed, self.build_mark().try_exists()?) {
             (true, _) => SetupOutcome::Failed,
             (false, true) => SetupOutcome::Built,
             (false, false) => SetupOutcome::Installed,
@@ -128,6 +137,11 @@ impl Tree<'_> {
         let edited: HashSet<PathBuf> =
             index.git.list(&["diff", "-z", "--name-only", commit, "--"])?.into_iter().collect();
         Ok(files.iter().any(|file| !edited.contains(file)))
+    }
+
+    /// Keeps uv from using the build that it has cached. The tree holds the git tree `files`.
+    pub fn touch_build_files(&self, files: &str) -> io::Result<()> {
+        touch_sources(&self.git()?, files, |file| setup::BUILD_FILES.iter().any(|name| file.ends_with(name)))
     }
 
     /// What must be removed before the set-up runs again, each name ended by NUL. The tree holds the git tree `files`.
@@ -163,7 +177,7 @@ impl Tree<'_> {
     /// Those of the ignored `files` of steps that are no part of the set-up's build. An old copy of such a part could
     /// stand in for a source that the work has deleted.
     pub(super) fn outside_build<'f>(&self, files: &'f [PathBuf]) -> io::Result<Vec<&'f PathBuf>> {
-        let made = self.made_by_setup()?;
+        let made = if self.build_mark().try_exists()? { self.made_by_setup()? } else { BTreeSet::new() };
         let is_built = |file: &Path| {
             let mut folders = file.ancestors().skip(1).filter(|folder| is_among(folder, &made));
             is_among(file, &made) && is_code(file) || folders.any(|it| is_build_folder(&self.path.join(it)))
@@ -176,13 +190,20 @@ impl Tree<'_> {
     pub fn note_rebuild(&self, files: &str, old_tests: Option<&str>, began: &Path) -> io::Result<BTreeSet<String>> {
         let git = self.git()?;
         let index = Index::of(&git, self.scratch, old_tests.unwrap_or(files))?;
-        let began = fs::metadata(began)?.modified()?;
-        // A step's own folder is not the set-up's for having been written in. Not every filesystem records creation.
-        let is_new = |found: Metadata| found.created().or(found.modified()).is_ok_and(|time| time >= began);
-        let mut entries = index.other_entries()?;
-        entries.retain(|entry| self.path.join(entry).symlink_metadata().is_ok_and(is_new));
-        self.add_made_by_setup(entries)?;
-        self.write_seal()?;
+        let began = fs::metadata(began)?;
+        if !self.is_noted(&began) {
+            let since = began.modified()?;
+            // A step's own folder is not the set-up's for having been written in. Not every filesystem records creation.
+            let is_new = |found: Metadata| found.created().or(found.modified()).is_ok_and(|time| time >= since);
+            let mut entries = index.other_entries()?;
+            entries.retain(|entry| self.path.join(entry).symlink_metadata().is_ok_and(is_new));
+            // The work may have given the project its first build.
+            if hold_build(self.path, &entries, &began) {
+                durable::replace(&self.build_mark(), b"")?;
+            }
+            self.add_made_by_setup(entries)?;
+            self.write_seal()?;
+        }
 
         let mut brought_in = BTreeSet::from_iter(setup::brought_in(&index)?);
         if old_tests.is_some() {

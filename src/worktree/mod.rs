@@ -32,6 +32,7 @@ pub mod redirect;
 pub mod ref_lock;
 pub mod remote;
 mod repository;
+pub mod scripts;
 mod setup;
 mod spare;
 mod stash;

@@ -8,6 +8,7 @@ use super::case::{CLASH_SUFFIX, folded};
 use super::difference::{self, Difference};
 use super::git::Git;
 use super::index::{Entry, Index};
+use super::scripts::{self, Scripts, text_of};
 use crate::judge::manifest::Manifest;
 use crate::judge::named_files::{NamedFiles, looks_like_a_check};
 use crate::judge::protected::{Kind, Protection};
@@ -18,10 +19,6 @@ use crate::model::work::{Concern, ConcernKind};
 
 /// How many files a concern lists.
 const MOST_LISTED: usize = 200;
-/// How many scripts and manifests are read to find those that a check runs.
-const MOST_SCRIPTS: usize = 32;
-/// A longer file is read neither as a script nor as a manifest.
-const LONGEST_TEXT: usize = 1 << 20;
 
 pub struct ProtectedFiles<'a> {
     pub git: Git<'a>,
@@ -86,7 +83,7 @@ impl ProtectedFiles<'_> {
             let changed =
                 self.git.list(&["diff-tree", "-r", "-z", "--name-only", "-M", "--pickaxe-regex", FOCUS, from, to])?;
             for path in changed.into_iter().filter(|path| tests.contains(path)) {
-                if self.text_of(&format!("{to}:{}", path.display()))?.is_some_and(|text| text.contains(".only")) {
+                if text_of(&self.git, &format!("{to}:{}", path.display()))?.is_some_and(|text| text.contains(".only")) {
                     focused.insert(path);
                 }
             }
@@ -107,11 +104,29 @@ impl ProtectedFiles<'_> {
     }
 
     /// The git tree `files` with the protected ones as they were, unless `check` has no need to run on that.
-    pub fn old_tests(&self, check: &Check, files: &str, scratch: &Path) -> io::Result<Option<OldTests>> {
+    ///
+    /// The scripts of the `setup` before it count too, since they may build the tests or install their runner.
+    pub fn old_tests(
+        &self,
+        check: &Check,
+        setup: Option<&str>,
+        files: &str,
+        scratch: &Path,
+    ) -> io::Result<Option<OldTests>> {
         let Some(start) = self.spans.first().map(|first| &first.from) else { return Ok(None) };
         let differences = self.differences()?;
         let line = NamedFiles::of(&check.script, &check.cwd, &check.env);
-        let scripts = self.scripts(start, check, &line, &differences)?;
+        let could_be_script = |it: &Difference| {
+            !it.old.is_absent() && looks_like_a_check(&it.path) && self.protection.kind(&it.path).is_none()
+        };
+        let (mut of_check, mut of_setup) = (BTreeSet::new(), BTreeSet::new());
+        if self.protection.is_default {
+            let (git, is_deep) = (&self.git, differences.iter().any(could_be_script));
+            of_check =
+                Scripts { git, commit: start, line: &check.script, cwd: &check.cwd, env: &check.env }.find(is_deep)?;
+            of_setup = scripts::of_setup(git, start, setup.unwrap_or_default(), is_deep)?;
+        }
+        let scripts = &of_check | &of_setup;
         let mut restored: Vec<(&PathBuf, Entry)> = Vec::new();
         let mut adds_tests = false;
         for changed in &differences {
@@ -126,7 +141,7 @@ impl ProtectedFiles<'_> {
             }
         }
         // A project's first tests have nothing to be held against.
-        if restored.is_empty() || adds_tests && !self.has_tests(start, &scripts)? {
+        if restored.is_empty() || adds_tests && !self.has_tests(start, &of_check)? {
             return Ok(None);
         }
         let index = Index::of(&self.git, scratch, files)?;
@@ -152,8 +167,8 @@ impl ProtectedFiles<'_> {
         let Some(manifest) = Manifest::at(path).filter(|_| new.is_file() && (old.is_file() || old.is_absent())) else {
             return Ok(Some(old.clone()));
         };
-        let before = if old.is_absent() { None } else { self.text_of(&old.object)? };
-        let after = self.text_of(&new.object)?.filter(|_| old.is_absent() || before.is_some());
+        let before = if old.is_absent() { None } else { text_of(&self.git, &old.object)? };
+        let after = text_of(&self.git, &new.object)?.filter(|_| old.is_absent() || before.is_some());
         match after.as_ref().and_then(|after| manifest.with_old_tests(before.as_deref(), after)) {
             None => Ok(Some(old.clone())),
             merged if merged == after => Ok(None),
@@ -165,57 +180,6 @@ impl ProtectedFiles<'_> {
                 Ok(Some(Entry { mode: new.mode.clone(), object }))
             }
         }
-    }
-
-    fn text_of(&self, object: &str) -> io::Result<Option<String>> {
-        let size = self.git.output(&["cat-file", "-s", object])?;
-        if !String::from_utf8_lossy(&size.stdout).trim().parse().is_ok_and(|size: usize| size <= LONGEST_TEXT) {
-            return Ok(None);
-        }
-        let output = self.git.output(&["cat-file", "blob", object])?;
-        Ok(String::from_utf8(output.stdout).ok().filter(|_| output.status.success()))
-    }
-
-    /// The scripts that the check's line runs, and those that they run in turn if they look like checks themselves.
-    /// Their paths are [`folded`], since a filesystem that ignores case runs a script under any spelling.
-    fn scripts(
-        &self,
-        start: &str,
-        check: &Check,
-        line: &NamedFiles,
-        differences: &[Difference],
-    ) -> io::Result<BTreeSet<String>> {
-        if !self.protection.is_default {
-            return Ok(BTreeSet::new());
-        }
-        let mut scripts: BTreeSet<String> = line.run.iter().map(|path| folded(path)).collect();
-        let could_be_one = |it: &Difference| {
-            !it.old.is_absent() && looks_like_a_check(&it.path) && self.protection.kind(&it.path).is_none()
-        };
-        if !differences.iter().any(could_be_one) {
-            return Ok(scripts);
-        }
-        let mut pending: Vec<PathBuf> = line.run.iter().chain(&line.task_files).cloned().collect();
-        let tracked = self.git.list(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", start])?;
-        let mut read = BTreeSet::new();
-        while read.len() < MOST_SCRIPTS
-            && let Some(file) = pending.pop()
-        {
-            if !read.insert(file.clone()) {
-                continue;
-            }
-            let is_alike = |path: &&PathBuf| path.as_os_str().eq_ignore_ascii_case(&file);
-            let Some(spelled) = tracked.iter().filter(is_alike).max_by_key(|path| **path == file) else { continue };
-            let Some(text) = self.text_of(&format!("{start}:{}", spelled.display()))? else { continue };
-            // A script may name another from its own folder, as with `dirname "$0"`.
-            for cwd in BTreeSet::from([check.cwd.as_path(), file.parent().unwrap_or(&check.cwd)]) {
-                let inner = NamedFiles::of(&text.replace("$(dirname \"$0\")", "."), cwd, &check.env);
-                let checks: Vec<PathBuf> = inner.run.into_iter().filter(|path| looks_like_a_check(path)).collect();
-                pending.extend(inner.task_files.into_iter().chain(checks.iter().cloned()));
-                scripts.extend(checks.iter().map(|path| folded(path)));
-            }
-        }
-        Ok(scripts)
     }
 
     fn has_tests(&self, commit: &str, scripts: &BTreeSet<String>) -> io::Result<bool> {

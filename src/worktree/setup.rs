@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::index::{Ignoring, Index, listing, with_pathspecs};
 
 /// While these keep their paths and times, uv takes the build of their folder from its own cache. That build has older
-/// code, and does not bring back the files that it generated in the tree. So a tree that is reused gets them anew.
+/// code, and does not bring back the files that it generated in the tree. So a rebuild or a reused tree finds them new.
 pub const BUILD_FILES: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
 
 /// Up to this many, what a set-up command brought in is listed file by file, so that a step can

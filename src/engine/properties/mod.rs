@@ -167,6 +167,7 @@ impl Simulation {
             Action::Launch(launch) if die % 7 == 6 && launch.job.part != Part::Notice => {
                 Fact::Queued { step: launch.job.step }
             }
+            Action::Launch(launch) if let Some(due) = self.call_for_rebuild(&launch.job, die) => due,
             Action::Launch(mut launch) => {
                 self.add_checked_tree(&mut launch, die);
                 self.check_launch(&launch.job, self.check_talk(&launch));

@@ -45,6 +45,15 @@ impl Simulation {
         self.record(Fact::TreeReady { tree, commit: "ready".into(), excluded: Vec::new(), outcome });
     }
 
+    /// Now and then, the look before a check finds that the work has changed what the set-up installs.
+    pub(super) fn call_for_rebuild(&mut self, job: &JobId, die: usize) -> Option<Fact> {
+        let tree = self.engine.task(&job.step).filter(|task| task.checks_in(job.part) && die % 3 == 1)?.tree()?;
+        self.plan.worktrees.as_ref()?.setup.as_ref()?;
+        self.engine.tree(&tree)?.installed_on()?;
+        self.builds.insert(tree.clone(), Sources::Unknown);
+        Some(Fact::RebuildDue { tree })
+    }
+
     pub(super) fn check_built(&mut self, job: &JobId) {
         let task = self.engine.task(&job.step).unwrap();
         let Some(sources) = task.tree().and_then(|tree| self.builds.get_mut(&tree)) else {

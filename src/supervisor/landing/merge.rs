@@ -257,13 +257,15 @@ impl<'a> Merger<'a> {
         let Some(protection) = self.protection.as_ref().filter(|_| !candidate.is_approved) else { return Ok(false) };
         let spans = [Change { from: self.top().to_owned(), to: line.tip.clone(), files: 0 }];
         let protected = ProtectedFiles { git: self.git.clone(), protection, spans: &spans };
-        let earlier = self.added.iter().flat_map(|(_, earlier, _)| &earlier.checks);
         let mut seen = HashSet::new();
-        for check in earlier.chain(&candidate.checks).filter(|check| seen.insert((&check.script, &check.cwd))) {
-            let files =
-                protected.old_tests(check, &line.tip, self.tree.scratch)?.map(|old| old.files).unwrap_or_default();
-            if files.iter().any(|file| protection.kind(file.as_ref()) != Some(Kind::Test)) {
-                return Ok(true);
+        for work in self.added.iter().map(|(_, earlier, _)| *earlier).chain([candidate]) {
+            let setup = work.setup.as_ref().map(|setup| setup.script.as_str());
+            for check in work.checks.iter().filter(|check| seen.insert((setup, &check.script, &check.cwd))) {
+                let old = protected.old_tests(check, setup, &line.tip, self.tree.scratch)?;
+                if old.iter().flat_map(|old| &old.files).any(|file| protection.kind(file.as_ref()) != Some(Kind::Test))
+                {
+                    return Ok(true);
+                }
             }
         }
         Ok(false)

@@ -24,10 +24,11 @@ impl Lander<'_> {
     fn suites_of_old_tests(&self, tree: &Tree, batch: &Batch) -> io::Result<Vec<Suite>> {
         let search = Search::in_batch(self.plan, batch);
         let mut all = Vec::new();
-        for suite in batch.suites.iter().filter(|suite| suite.setup.is_some()) {
+        for suite in &batch.suites {
+            let Some(setup) = &suite.setup else { continue };
             let mut own: Vec<Suite> = Vec::new();
             for (index, check) in suite.checks.iter().enumerate() {
-                let Some(tests) = search.old_tests(check, tree, &batch.tree)? else { continue };
+                let Some(tests) = search.old_tests(check, Some(&setup.script), tree, &batch.tree)? else { continue };
                 let checks = suite.checks[..=index].to_vec();
                 match own.iter_mut().find(|it| it.old_tests.as_ref().is_some_and(|old| old.tests == tests)) {
                     Some(alike) => alike.checks = checks,

@@ -44,11 +44,11 @@ pub fn cmake_sources(folder: &Path) -> Option<PathBuf> {
     cache.lines().find_map(|line| line.strip_prefix("CMAKE_HOME_DIRECTORY:INTERNAL=")).map(PathBuf::from)
 }
 
-/// Makes the files of `commit` in the tree that `git` is in newer than anything that was copied there.
-pub fn touch_sources(git: &Git, commit: &str) -> io::Result<()> {
+/// Makes the `wanted` files of `commit` newer than anything else in the tree that `git` is in.
+pub fn touch_sources(git: &Git, commit: &str, wanted: impl Fn(&Path) -> bool) -> io::Result<()> {
     let now = SystemTime::now();
     let mut folders: HashMap<PathBuf, bool> = HashMap::new();
-    for file in git.list(&["ls-tree", "-r", "-z", "--name-only", commit])? {
+    for file in git.list(&["ls-tree", "-r", "-z", "--name-only", commit])?.into_iter().filter(|file| wanted(file)) {
         let parent = file.parent().unwrap_or(Path::new(""));
         if *folders.entry(parent.to_owned()).or_insert_with(|| plain::has_no_link(git.dir(), parent))
             && let Ok(opened) = durable::open_plain(&git.dir().join(&file))

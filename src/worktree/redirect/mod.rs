@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 use runner::sandbox::{Access, real};
 use runner::{crash, digest, durable};
 
-pub use self::builds::{BUILD_FOLDERS, is_build_folder};
+pub use self::builds::{BUILD_FOLDERS, is_build_folder, touch_sources};
 pub use self::git::drop_git_wrapper;
 pub use self::python::is_virtualenv;
 pub use self::repair::Source;

@@ -49,9 +49,9 @@ impl Redirect<'_> {
                 !is_installed && builds::may_be_output(&self.tree.join(&entry)) && self.checkout().join(entry).exists();
         }
         match source {
-            Source::Include { commit } if has_output => builds::touch_sources(git, commit)?,
+            Source::Include { commit } if has_output => builds::touch_sources(git, commit, |_| true)?,
             Source::Setup { commit, script } if has_output && self.may_copy(git, commit, script)? => {
-                builds::touch_sources(git, commit)?
+                builds::touch_sources(git, commit, |_| true)?
             }
             Source::Include { .. } | Source::Setup { .. } | Source::Step => {}
         }

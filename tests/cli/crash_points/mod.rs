@@ -65,6 +65,7 @@ const SCENARIOS: &[Scenario] = &[
     scenario!(work::a_piece_of_work, "work."),
     scenario!(work::protected_files),
     scenario!(work::a_rebuild),
+    scenario!(work::a_changed_lock_file),
     scenario!(work::a_review, "work.record", "submit."),
     scenario!(work::git_hooks),
     scenario!(trees::ignored_files),

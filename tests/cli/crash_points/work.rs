@@ -211,3 +211,11 @@ pub fn a_rebuild(world: &World) {
     assert_eq!(persist(world, &format!("status {cheat} --json")).json()["work"]["state"], "needs_review");
     assert_has(persist(world, &format!("diff {cheat} --stat")).ok(), &["tests/one", "2 files"]);
 }
+
+/// The set-up only installs, and runs again since the work changes what it reads.
+pub fn a_changed_lock_file(world: &World) {
+    world.repository(&[("yarn.lock", "x\n"), (".gitignore", "deps\n")]);
+    let flags = "--worktree --worktree-setup 'mkdir deps; cp yarn.lock deps' --verify 'grep y deps/yarn.lock'";
+    let id = submit(world, "a", "[{run: 'work true; echo y > yarn.lock'}]", flags);
+    assert_eq!(settle(world, &id)["state"], "complete");
+}

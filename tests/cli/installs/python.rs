@@ -108,6 +108,23 @@ fn uv_builds_each_merge_of_a_landing_anew() {
 }
 
 #[test]
+#[ignore = "needs the build tools"]
+fn uv_builds_anew_for_a_check() {
+    // As with an optional C extension, the tests pass without what the build makes.
+    let build =
+        "import shutil, setuptools\nshutil.copy('shop/price.py', 'shop/fast.py')\nsetuptools.setup(packages=['shop'])";
+    let settings = format!("{SETUPTOOLS}[tool.uv]\nenvironments = ['sys_platform == \"linux\"']\n");
+    let mut world = project("shop", &settings, "echo fast.py >> .gitignore");
+    world.write("setup.py", build);
+    world.sh("git add -A; git commit -qm build").ok();
+    world.env.remove("UV_NO_CACHE");
+    let flags =
+        "--worktree --worktree-setup 'uv sync -q' --verify 'if test -e shop/fast.py; then python3 shop/fast.py; fi'";
+    world.wait(&world.run(&format!("{flags} -- sh -c 'echo 1/0 >> shop/price.py'")), 1);
+    world.wait(&world.run(&format!("{flags} -- sh -c 'echo 1/1 >> shop/price.py'")), 0);
+}
+
+#[test]
 #[ignore = "needs bubblewrap and the build tools"]
 fn uv_neither_tests_the_checkout_nor_points_an_active_virtualenv_at_a_tree() {
     let build = format!(

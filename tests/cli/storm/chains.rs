@@ -22,7 +22,7 @@ mark start $name; ${MAKES:+touch $MAKES}; setsid sleep 1000 > /dev/null 2>&1 & s
 
 const CHAINS: [(&str, &str); 9] = [
     (
-        "[{steps: [{agent: live, task: DO echo >> tests/one, verify: sleep 0.05, review: critic}, {run: work, task: ''}], worktree: true}]",
+        "{worktreeSetup: cat tests/one, chain: [{steps: [{agent: live, task: DO echo >> tests/one, verify: sleep 0.05, review: critic}, {run: work, task: ''}], worktree: true}]}",
         ".",
     ),
     ("[{run: work}, {run: 'until cohort ask More?; do :; done; cat'}]", ".\n."),
