@@ -520,6 +520,7 @@ impl Engine {
             origin: own.origin.clone(),
             changes: before.chain(&own.changes).map(|(_, change)| change.clone()).collect(),
             setup_edits: own.setup_edits.clone(),
+            stamps: own.stamps.clone(),
             handovers: own.handovers.iter().chain(own.changes.last().map(|(_, last)| &last.to)).cloned().collect(),
         })
     }

@@ -257,8 +257,8 @@ impl Engine {
                 self.graph.begin(&tree);
                 self.update_node(&tree, |node| node.holds_tree = true);
             }
-            Fact::TreeReady { tree, commit, excluded, outcome } => {
-                self.update_tree(&tree, |tree| tree.set_up(commit, excluded, outcome))
+            Fact::TreeReady { tree, commit, excluded, outcome, stamps } => {
+                self.update_tree(&tree, |tree| tree.set_up(commit, excluded, outcome, stamps))
             }
             Fact::RebuildDue { tree } => self.update_tree(&tree, |tree| tree.build = Build::Stale),
             Fact::TreeRebuilt { tree, excluded, passed, old_tests } => {

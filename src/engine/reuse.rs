@@ -321,8 +321,8 @@ impl<'a> Trial<'a> {
         }
         let tree = task.tree().zip(old.tree()).map(|(new, was)| {
             let (tree, changes) = self.saved(&new, &was, &old.id)?;
-            let setup_edits = tree.setup_edits.clone();
-            Ok(ReusedTree { origin: tree.origin.clone(), changes, setup_edits, handovers: tree.handovers.clone() })
+            let Worktree { origin, setup_edits, stamps, handovers, .. } = tree.clone();
+            Ok(ReusedTree { origin, changes, setup_edits, stamps, handovers })
         });
         let from = self.old.plan.run_id.clone();
         let origin = old.reused.as_deref().map_or_else(|| (from.clone(), old.id.clone()), |(_, origin)| origin.clone());

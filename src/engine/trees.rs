@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::model::fact::{Change, ReusedTree, SetupOutcome};
+use crate::model::fact::{Change, ReusedTree, SetupOutcome, Stamps};
 use crate::model::id::StepId;
 
 /// A worktree, named by the step that owns it or by [`StepId::RUN`].
@@ -20,6 +20,8 @@ pub struct Worktree {
     pub excluded: Vec<String>,
     /// What it did to files that were there.
     pub setup_edits: Option<Change>,
+    /// Unlike those edits, these outlast the tree on disk.
+    pub stamps: Option<Stamps>,
     pub build: Build,
     pub doubt: Option<String>,
     /// The work that was saved from it or merged into it, in the order that it was done.
@@ -74,14 +76,21 @@ impl Worktree {
     }
 
     /// Its first set-up has left it as in `commit`.
-    pub(super) fn set_up(&mut self, commit: String, excluded: Vec<String>, outcome: SetupOutcome) {
+    pub(super) fn set_up(
+        &mut self,
+        commit: String,
+        excluded: Vec<String>,
+        outcome: SetupOutcome,
+        stamps: Option<Stamps>,
+    ) {
+        self.stamps = stamps;
         self.stage = TreeStage::Ready;
         self.setup_edits =
             (self.tip != commit).then(|| Change { from: self.tip.clone(), to: commit.clone(), files: 0 });
         self.build = match outcome {
             SetupOutcome::Installed => Build::Nothing,
             SetupOutcome::Built => Build::Of(commit.clone()),
-            SetupOutcome::Failed => Build::Stale,
+            SetupOutcome::Undone | SetupOutcome::Failed => Build::Stale,
         };
         self.tip = commit;
         self.excluded = excluded;
@@ -138,6 +147,7 @@ impl Trees {
             tip: origin.to_owned(),
             excluded: Vec::new(),
             setup_edits: None,
+            stamps: None,
             build: Build::Nothing,
             doubt: None,
             changes: Vec::new(),
@@ -153,6 +163,7 @@ impl Trees {
         tree.handovers.clone_from(&old.handovers);
         old.changes.iter().for_each(|change| tree.add(step, change.clone()));
         tree.setup_edits = old.setup_edits.clone();
+        tree.stamps = old.stamps.clone();
     }
 
     pub fn made(&mut self, id: &StepId, path: PathBuf, commit: String, has_setup: bool) {

@@ -161,6 +161,8 @@ pub enum Fact {
         excluded: Vec<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         outcome: SetupOutcome,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stamps: Option<Stamps>,
     },
     /// The work has changed a file that the set-up command reads, so from now on that runs again before each check.
     RebuildDue {
@@ -259,6 +261,8 @@ pub struct ReusedTree {
     pub changes: Vec<Change>,
     /// What its set-up did to files that were there.
     pub setup_edits: Option<Change>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamps: Option<Stamps>,
     /// Where the work stood at the end of each run that this one continues.
     #[serde(default, skip_serializing_if = "is_default")]
     pub handovers: Vec<String>,
@@ -391,6 +395,13 @@ pub struct Item {
     pub value: Value,
 }
 
+/// The tracked files that a set-up command edits whatever the work is, as its first run has shown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamps {
+    pub setup: String,
+    pub files: Vec<String>,
+}
+
 /// What came of a new tree's set-up command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -399,6 +410,8 @@ pub enum SetupOutcome {
     #[default]
     Installed,
     Built,
+    /// It has generated tracked files anew for the work, and that was undone.
+    Undone,
     /// Its step goes on all the same.
     Failed,
 }

@@ -14,7 +14,7 @@ use runner::sync::Changes;
 use runner::{crash, durable};
 
 use crate::engine::Worktree;
-use crate::model::fact::{Change, Fact};
+use crate::model::fact::{Change, Fact, SetupOutcome};
 use crate::model::id::{JobId, RunId, StepId};
 use crate::model::outcome::{Fault, Reason};
 use crate::model::plan::{Plan, Worktrees};
@@ -167,6 +167,7 @@ impl TreeOps {
         let make = |tree: &Tree| {
             let start = tree.before_setup(&commit, &setup_edits)?;
             tree.make(&start, self.spares.as_deref())?;
+            tree.stage_submodules(&start, self.worktrees.setup.is_some())?;
             self.include(&id, tree, &start)?;
             if self.worktrees.setup.is_none() {
                 self.restore_ignored(&id, tree)?;
@@ -219,19 +220,23 @@ impl TreeOps {
                 let outcome = persist(|| tree.note_setup(&state.tip, &began, has_failed))?;
                 let script = self.worktrees.setup.as_deref().unwrap_or_default();
                 let notes = persist(|| self.repair(id, tree, Source::Setup { commit: &state.tip, script }))?;
-                let mut sealed = persist(|| tree.seal(&history(state)))?;
-                sealed.notes.extend(notes);
+                let known = state.stamps.as_ref().filter(|known| known.setup == script);
+                let Sealed { commit, excluded, is_undone, notes: more } =
+                    persist(|| tree.seal(&history(state), known))?;
+                let outcome = if is_undone && !has_failed { SetupOutcome::Undone } else { outcome };
+                let stamps = match known {
+                    None if !has_failed => Some(persist(|| tree.stamps(script, &state.tip, &commit))?),
+                    known => known.cloned(),
+                };
                 self.restore_ignored(id, tree)?;
-                tree.repository.sync(*since).map(|()| (sealed, outcome))
+                tree.repository.sync(*since)?;
+                Ok((Fact::TreeReady { tree: id.clone(), commit, excluded, outcome, stamps }, [more, notes].concat()))
             }))
         })?;
-        Ok(match sealed {
-            Ok((Sealed { commit, excluded, notes }, outcome)) => {
-                Ok((Fact::TreeReady { tree: id.clone(), commit, excluded, outcome }, notes))
-            }
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(Fault::new(Reason::Spawn, error)),
-            Err(error) => Err(unreadable(error)),
-        })
+        Ok(sealed.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidInput => Fault::new(Reason::Spawn, error),
+            _ => unreadable(error),
+        }))
     }
 
     /// Returns the fact, and notes for the step, or else why its work is not safe on disk.

@@ -10,6 +10,7 @@ pub mod diff;
 mod difference;
 mod discarded;
 pub mod drivers;
+mod generated;
 mod git;
 pub mod hooks;
 mod ignored;

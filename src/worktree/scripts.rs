@@ -1,6 +1,7 @@
 //! The project's scripts that a check or a set-up runs. This reads git's objects, and no worktree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -67,11 +68,25 @@ pub fn of_setup(git: &Git, commit: &str, setup: &str, is_deep: bool) -> io::Resu
 /// Whether the git tree `files` differs in something that `setup` has read when it ran on `commit`.
 pub fn changes_setup(git: &Git, commit: &str, setup: &str, files: &str) -> io::Result<bool> {
     let changed = git.differing(commit, files)?;
-    if setup_inputs::reads_any(setup, &changed) {
+    if setup_inputs::reads_any(setup, &changed) || is_any_included(git, commit, &changed)? {
         return Ok(true);
     }
     let scripts = of_setup(git, commit, setup, changed.iter().any(|path| looks_like_a_check(path)))?;
     Ok(changed.iter().any(|path| scripts.contains(&folded(path))))
+}
+
+/// Whether a requirements file of `commit` includes a file with the name of one of `files`.
+fn is_any_included(git: &Git, commit: &str, files: &[PathBuf]) -> io::Result<bool> {
+    let is_list = |file: &&PathBuf| file.extension().is_some_and(|it| it == "txt" || it == "in");
+    let names: HashSet<&OsStr> = files.iter().filter(is_list).filter_map(|file| file.file_name()).collect();
+    if names.is_empty() {
+        return Ok(false);
+    }
+    let include = "^(-r|-c|--requirement|--constraint)";
+    let found = git.output(&["grep", "-hIE", "-e", include, commit, "--", "*.txt", "*.in"])?;
+    let lines = String::from_utf8_lossy(&found.stdout);
+    let mut words = lines.split(|c: char| c.is_whitespace() || "/=".contains(c));
+    Ok(words.any(|word| names.contains(OsStr::new(word.strip_prefix("-r").unwrap_or(word)))))
 }
 
 pub(super) fn text_of(git: &Git, object: &str) -> io::Result<Option<String>> {

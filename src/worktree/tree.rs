@@ -17,7 +17,7 @@ use super::stash::Stash;
 use super::switch;
 use super::unsaved::PutAside;
 use super::{difference, discarded, drivers, merge, record, setup, tasks};
-use crate::model::fact::Change;
+use crate::model::fact::{Change, Stamps};
 use crate::model::id::RunId;
 use crate::model::text;
 use crate::model::tick::TaskFile;
@@ -67,6 +67,7 @@ pub struct Sealed {
     /// The step's work is measured from this.
     pub commit: String,
     pub excluded: Vec<String>,
+    pub is_undone: bool,
     pub notes: Vec<String>,
 }
 
@@ -124,12 +125,16 @@ impl<'a> Tree<'a> {
     }
 
     /// Records the tree after its set-up command, so that what that brought in is no step's work.
-    pub fn seal(&self, history: &History) -> io::Result<Sealed> {
+    ///
+    /// If its `stamps` are known, its edits to other tracked files are undone.
+    pub fn seal(&self, history: &History, stamps: Option<&Stamps>) -> io::Result<Sealed> {
         let git = self.git()?;
         self.write_seal()?;
         let before = Index::of(&git, self.scratch, history.tip)?;
         let excluded = setup::brought_in(&before)?;
-        let (commit, _) = self.record(&History { excluded: &excluded, ..*history }, "Set up the worktree", &[])?;
+        let history = History { excluded: &excluded, ..*history };
+        let is_undone = stamps.map_or(Ok(false), |stamps| self.undo_generated(&history, stamps))?;
+        let (commit, _) = self.record(&history, "Set up the worktree", &[])?;
 
         let mut links = before.other_entries()?;
         links.retain(|path| self.leads_into(path));
@@ -140,7 +145,7 @@ impl<'a> Tree<'a> {
                 text::paths(&links)
             ));
         }
-        Ok(Sealed { commit, excluded, notes })
+        Ok(Sealed { commit, excluded, is_undone, notes })
     }
 
     pub(super) fn write_seal(&self) -> io::Result<()> {

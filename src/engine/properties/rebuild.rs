@@ -36,13 +36,14 @@ impl Simulation {
         }
         let (outcome, sources) = match ending {
             Ending::Complete if self.journal.len().is_multiple_of(3) => (SetupOutcome::Installed, None),
+            Ending::Complete if self.journal.len().is_multiple_of(5) => (SetupOutcome::Undone, Some(Sources::Unknown)),
             Ending::Complete => (SetupOutcome::Built, Some(Sources::Work)),
             Ending::Failed(Fault { reason: Reason::Verify, .. }) => (SetupOutcome::Failed, Some(Sources::Unknown)),
             Ending::Failed(_) | Ending::Held(_) | Ending::Stopped => return,
         };
         self.builds.remove(&tree);
         self.builds.extend(sources.map(|sources| (tree.clone(), sources)));
-        self.record(Fact::TreeReady { tree, commit: "ready".into(), excluded: Vec::new(), outcome });
+        self.record(Fact::TreeReady { tree, commit: "ready".into(), excluded: Vec::new(), outcome, stamps: None });
     }
 
     /// Now and then, the look before a check finds that the work has changed what the set-up installs.

@@ -65,8 +65,14 @@ impl Predecessor<'_> {
         let plan = self.engine.plan();
         let units = self.engine.complete_units();
         let inherits = units.into_iter().flat_map(|unit| unit.step_ends).chain([files.to.clone()]).collect();
-        let tree =
-            ReusedTree { origin: files.from.clone(), changes: vec![files], setup_edits: None, handovers: Vec::new() };
+        let stamps = self.task.and_then(|task| self.engine.work_around(task)?.stamps);
+        let tree = ReusedTree {
+            origin: files.from.clone(),
+            changes: vec![files],
+            setup_edits: None,
+            stamps,
+            handovers: Vec::new(),
+        };
         let mut handover = self.with_files(Some(tree), inherits);
         let answer = self.run.answer(plan);
         let first_repaired =

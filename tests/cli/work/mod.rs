@@ -33,6 +33,7 @@ mod queue;
 mod races;
 mod rebuilds;
 mod rechecks;
+mod reinstalls;
 mod removals;
 mod repeats;
 mod reviews;
@@ -40,6 +41,7 @@ mod rewrites;
 mod sequences;
 mod stashes;
 mod states;
+mod submodules;
 mod ticks;
 mod uncommitted;
 
