@@ -167,7 +167,9 @@ impl Trees {
     }
 
     pub fn made(&mut self, id: &StepId, path: PathBuf, commit: String, has_setup: bool) {
+        let stamps = id.and_ancestors().find_map(|outer| self.0.get(&outer)?.stamps.clone());
         let tree = self.recorded(id, &commit);
+        tree.stamps = stamps;
         // A tree that was kept is taken up as it stands.
         if matches!(tree.stage, TreeStage::Kept(_)) && tree.tip == commit {
             tree.stage = TreeStage::Ready;

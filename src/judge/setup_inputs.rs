@@ -41,7 +41,7 @@ fn one_of(patterns: &str) -> impl Fn(&Path) -> bool {
     move |path| matches(&patterns, path)
 }
 
-fn only_copies(setup: &str) -> bool {
+pub fn only_copies(setup: &str) -> bool {
     let is_among = |names: &str, word: &str| names.split(' ').any(|name| name == word);
     let setup = setup.replace(">&", ">");
     let lines = setup.lines().filter(|line| !line.trim_start().starts_with('#'));

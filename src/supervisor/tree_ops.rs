@@ -55,6 +55,8 @@ pub struct Make {
     pub was_kept: bool,
     /// What earlier set-ups did to tracked files, which `commit` may hold.
     pub setup_edits: Vec<Change>,
+    /// The saved work that `commit` may hold.
+    pub work: Vec<Change>,
 }
 
 /// What to save of a step.
@@ -163,11 +165,14 @@ impl TreeOps {
         Ok(vec![Fact::CheckoutLeft { commit }])
     }
 
-    pub fn make(&self, Make { step, tree: id, commit, was_kept, setup_edits }: Make) -> io::Result<Vec<Fact>> {
+    pub fn make(&self, make: Make) -> io::Result<Vec<Fact>> {
+        let Make { step, tree: id, commit, was_kept, setup_edits, work } = make;
         let make = |tree: &Tree| {
             let start = tree.before_setup(&commit, &setup_edits)?;
             tree.make(&start, self.spares.as_deref())?;
-            tree.stage_submodules(&start, self.worktrees.setup.is_some())?;
+            // A set-up may be unable to fetch a submodule's commit that is among the user's uncommitted changes.
+            let of_work = tree.submodules_changed_by(&work)?;
+            tree.stage_submodules(&start, |path| self.worktrees.setup.is_none() || of_work.contains(path))?;
             self.include(&id, tree, &start)?;
             if self.worktrees.setup.is_none() {
                 self.restore_ignored(&id, tree)?;
@@ -223,6 +228,8 @@ impl TreeOps {
                 let known = state.stamps.as_ref().filter(|known| known.setup == script);
                 let Sealed { commit, excluded, is_undone, notes: more } =
                     persist(|| tree.seal(&history(state), known))?;
+                let edits = Change { from: state.tip.clone(), to: commit.clone(), files: 0 };
+                persist(|| tree.refuse_moved_submodules(edits.clone(), &state.spans()))?;
                 let outcome = if is_undone && !has_failed { SetupOutcome::Undone } else { outcome };
                 let stamps = match known {
                     None if !has_failed => Some(persist(|| tree.stamps(script, &state.tip, &commit))?),

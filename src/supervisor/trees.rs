@@ -71,9 +71,10 @@ impl Supervisor<'_> {
 
     pub(super) fn make_tree(&mut self, step: StepId, tree: StepId, commit: String) -> io::Result<()> {
         let was_kept = self.engine.tree(&tree).is_some_and(|tree| matches!(tree.stage, TreeStage::Kept(_)));
-        let earlier: Vec<_> =
-            tree.and_ancestors().map(|id| self.engine.tree(&id).and_then(|tree| tree.setup_edits.clone())).collect();
-        let make = Make { step, tree, commit, was_kept, setup_edits: earlier.into_iter().flatten().collect() };
+        let earlier: Vec<_> = tree.and_ancestors().filter_map(|id| self.engine.tree(&id)).collect();
+        let setup_edits = earlier.iter().filter_map(|tree| tree.setup_edits.clone()).collect();
+        let work = earlier.iter().flat_map(|tree| tree.spans()).collect();
+        let make = Make { step, tree, commit, was_kept, setup_edits, work };
         self.add_git_chore(Subject::Tree(make.tree.clone()), |tree_ops| tree_ops.make(make))
     }
 

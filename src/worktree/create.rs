@@ -7,8 +7,6 @@ use std::path::PathBuf;
 use runner::durable;
 use runner::lock::Lock;
 
-use super::difference::{self, Difference};
-use super::index::Index;
 use super::spare::Spares;
 use super::tree::Tree;
 use super::{case, record};
@@ -41,28 +39,6 @@ impl Tree<'_> {
             git.run(&["read-tree", "--reset", &head])?;
         }
         self.stash()?.begin(self.repository.dir(), &head)
-    }
-
-    /// Stages the submodules that `commit` has moved, added or removed since the tree's HEAD. Git goes by its index
-    /// for those, and so the next save would undo that work.
-    ///
-    /// A set-up may be unable to fetch a commit that the user has not even committed, so it is not asked to.
-    pub fn stage_submodules(&self, commit: &str, has_setup: bool) -> io::Result<()> {
-        let git = self.git()?;
-        let head = record::head_of(&git, self.run, commit)?;
-        let mut changed = if head == commit { Vec::new() } else { difference::between(&git, &head, commit)? };
-        changed.retain(Difference::is_submodule);
-        if changed.is_empty() {
-            return Ok(());
-        }
-        if has_setup && let Some(users) = record::uncommitted_before(&self.repository.git, commit)? {
-            let users = difference::between(&git, &users.from, &users.to)?;
-            changed.retain(|it| {
-                !users.iter().any(|own| own.path == it.path && own.new == it.new && own.new.is_submodule())
-            });
-        }
-        let index = Index::at(&git, &self.git_dir().join("index"), self.scratch)?;
-        index.set(changed.iter().map(|it| (&it.path, &it.new)))
     }
 
     /// One file would take the other's place, and that would count as a step's change, or be checked in its stead.

@@ -37,6 +37,7 @@ pub mod scripts;
 mod setup;
 mod spare;
 mod stash;
+mod submodules;
 pub mod survey;
 mod swap;
 mod switch;

@@ -68,7 +68,9 @@ pub fn of_setup(git: &Git, commit: &str, setup: &str, is_deep: bool) -> io::Resu
 /// Whether the git tree `files` differs in something that `setup` has read when it ran on `commit`.
 pub fn changes_setup(git: &Git, commit: &str, setup: &str, files: &str) -> io::Result<bool> {
     let changed = git.differing(commit, files)?;
-    if setup_inputs::reads_any(setup, &changed) || is_any_included(git, commit, &changed)? {
+    if setup_inputs::reads_any(setup, &changed)
+        || !setup_inputs::only_copies(setup) && is_any_included(git, commit, &changed)?
+    {
         return Ok(true);
     }
     let scripts = of_setup(git, commit, setup, changed.iter().any(|path| looks_like_a_check(path)))?;
@@ -86,7 +88,8 @@ fn is_any_included(git: &Git, commit: &str, files: &[PathBuf]) -> io::Result<boo
     let found = git.output(&["grep", "-hIE", "-e", include, commit, "--", "*.txt", "*.in"])?;
     let lines = String::from_utf8_lossy(&found.stdout);
     let mut words = lines.split(|c: char| c.is_whitespace() || "/=".contains(c));
-    Ok(words.any(|word| names.contains(OsStr::new(word.strip_prefix("-r").unwrap_or(word)))))
+    Ok(words
+        .any(|word| names.contains(OsStr::new(word.strip_prefix("-r").or(word.strip_prefix("-c")).unwrap_or(word)))))
 }
 
 pub(super) fn text_of(git: &Git, object: &str) -> io::Result<Option<String>> {

@@ -213,6 +213,7 @@ impl<'a> Tree<'a> {
         let head = record::head_of(&git, self.run, history.tip)?;
         if git.resolve("HEAD")?.is_some_and(|moved| moved != head) {
             git.run(&["reset", "--quiet", "--mixed", &head])?;
+            self.stage_submodules(history.tip, |_| true)?;
         }
         let listed = list.map(|list| durable::optional(fs::read(list))).transpose()?.flatten();
         let mut edited = BTreeSet::from_iter(git::entries(&listed.unwrap_or_default()));

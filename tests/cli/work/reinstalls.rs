@@ -83,6 +83,16 @@ fn a_landing_sets_the_old_tests_up_with_the_old_script() {
 }
 
 #[test]
+fn a_member_of_a_group_can_bring_a_lock_file_up_to_date() {
+    let project = Project::new(false);
+    project.sh("cp a yarn.lock; git add -A; git commit -qm lock").ok();
+    project.project("setup = 'cp a yarn.lock'\nverify = 'true'");
+    let steps = "[{run: echo 2 > a}, {parallel: [{run: cp a yarn.lock}, {run: touch b}]}]";
+    let id = project.steps(steps, "--worktree", 0);
+    assert_has(project.cohort(&format!("diff {id} --stat")).ok(), &["yarn.lock", "3 files"]);
+}
+
+#[test]
 fn a_new_requirement_stays_for_the_old_tests() {
     for arguments in ["-e . -r", "--python .venv/bin/python -r"] {
         let project = Project::new(false);

@@ -1,6 +1,7 @@
 //! What work has done to a submodule outlasts the worktree that it was done in.
 
 use super::Project;
+use crate::support::*;
 
 const SETUP: &str = "setup = 'git submodule update --init'\n";
 
@@ -40,6 +41,33 @@ fn a_repair_keeps_a_submodule_that_was_moved() {
     project.sh("touch x; git add x; git commit -qm x").ok();
     let check = "test ! -e y || { echo DO mv y z; exit 1; }";
     project.land(&format!("{id} --retries 1 --verify '{check}'"), 0);
+    assert_eq!(landed_submodules(&project), "one v2 two v1");
+}
+
+#[test]
+fn a_continuation_fails_if_it_cannot_have_the_commit_that_a_step_made_in_a_submodule() {
+    let project = with_submodules(SETUP);
+    let commit = "git -C one -c user.name=Test -c user.email=test@example.com commit -q --allow-empty -m own";
+    let second = project.follow_up(&project.agent(commit, "", 0), "touch b", 1);
+    assert_has(project.status(&second)["error"].to_string(), &["commit of the submodule one", "push it"]);
+}
+
+#[test]
+fn a_move_that_the_user_has_made_too_is_still_the_works() {
+    let project = with_submodules(SETUP);
+    project.sh("git -C one checkout -q v2").ok();
+    let second = project.follow_up(&project.agent("git -C one checkout -q v2", "", 0), "touch b", 0);
+    project.sh("git -C one checkout -q v1").ok();
+    project.land(&second, 0);
+    assert_eq!(landed_submodules(&project), "one v2 two v1");
+}
+
+#[test]
+fn a_check_that_commits_does_not_undo_a_move() {
+    let project = with_submodules("");
+    let script = "git submodule update --init one; git -C one checkout -q v2";
+    let first = project.agent(script, "--verify 'git commit -q --allow-empty -m check'", 0);
+    project.land(&project.follow_up(&first, "touch b", 0), 0);
     assert_eq!(landed_submodules(&project), "one v2 two v1");
 }
 
