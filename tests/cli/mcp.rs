@@ -174,7 +174,10 @@ fn a_backlog_is_handed_over_watched_cancelled_and_resumed_as_a_batch() {
     assert_eq!(json!([started["summary"]["open"], started["summary"]["done"]]), json!([2, 1]));
     let batch = json!({"id": started["batch"], "batch": true});
     world.until_reached("go");
-    let status = client.call("status", batch.clone());
+    // A step can be at work before its status says so.
+    let status = until_some("a task is shown as working", || {
+        Some(client.call("status", batch.clone())).filter(|status| status["counts"]["working"] == 1)
+    });
     assert_eq!(json!([status["finished"], status["counts"]]), json!([false, {"working": 1, "waiting": 1}]));
     assert_eq!(each(&client.call("cancel", batch.clone())["tasks"], "state"), json!(["cancelled", "cancelled"]));
 
