@@ -252,7 +252,7 @@ impl Engine {
             Fact::Based { stage, commit } => self.update_node(&stage, |node| node.base = Some(commit)),
             Fact::CheckoutLeft { commit } => self.checkout = Checkout::Left(commit),
             Fact::TreeMade { tree, path, commit } => {
-                let has_setup = self.plan.worktrees.as_ref().is_some_and(|worktrees| worktrees.setup.is_some());
+                let has_setup = self.plan.setup().is_some();
                 self.trees.made(&tree, path, commit, has_setup);
                 self.graph.begin(&tree);
                 self.update_node(&tree, |node| node.holds_tree = true);

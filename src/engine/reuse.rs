@@ -321,8 +321,13 @@ impl<'a> Trial<'a> {
         }
         let tree = task.tree().zip(old.tree()).map(|(new, was)| {
             let (tree, changes) = self.saved(&new, &was, &old.id)?;
-            let Worktree { origin, setup_edits, stamps, handovers, .. } = tree.clone();
-            Ok(ReusedTree { origin, changes, setup_edits, stamps, handovers })
+            Ok(ReusedTree {
+                origin: tree.origin.clone(),
+                changes,
+                setup_edits: tree.setup_edits.clone(),
+                stamps: tree.stamps.clone(),
+                handovers: tree.handovers.clone(),
+            })
         });
         let from = self.old.plan.run_id.clone();
         let origin = old.reused.as_deref().map_or_else(|| (from.clone(), old.id.clone()), |(_, origin)| origin.clone());

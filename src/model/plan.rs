@@ -127,6 +127,11 @@ fn by_default() -> bool {
 }
 
 impl Plan {
+    /// The command that sets each of its worktrees up.
+    pub fn setup(&self) -> Option<&str> {
+        self.worktrees.as_ref()?.setup.as_deref()
+    }
+
     /// The run whose name is in the commits that record this one's trees.
     pub fn recorded_as(&self) -> &RunId {
         self.worktrees.as_ref().and_then(|trees| trees.recorded_as.as_ref()).unwrap_or(&self.run_id)

@@ -9,14 +9,14 @@ use runner::crash;
 use super::Supervisor;
 use super::chores::Subject;
 use super::old_tests::Search;
-use super::rebuild::{self, Install};
+use super::rebuild;
 use super::tree_ops::{history, lasting, persist};
 use crate::engine::{self, TaskRun};
 use crate::model::check::{Check, OldTests};
 use crate::model::fact::{Fact, Launch};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
-use crate::worktree::{Git, Tree, checkout};
+use crate::worktree::{Git, Tree, checkout, scripts};
 
 #[derive(Clone, Default)]
 struct Found {
@@ -74,9 +74,13 @@ impl Supervisor<'_> {
         let (run, step, plan) = (self.run.clone(), job.step.clone(), self.plan.clone());
         let ready_rebuild =
             move |tree: &Tree, files: &str| rebuild::prepare(&run, &step, tree, files, &plan.project.cache);
-        let install = Install::of(&self.plan, &state).filter(|_| task.checks_in(job.part));
-        let needs_rebuild =
-            move |tree: &Tree, files: &str| install.as_ref().map_or(Ok(false), |it| it.needs_rebuild(tree, files));
+        let setup = self.plan.setup().map(str::to_owned);
+        let installed_on = state.installed_on().filter(|_| task.checks_in(job.part)).map(str::to_owned);
+        let install = setup.clone().zip(installed_on);
+        let needs_rebuild = move |tree: &Tree, files: &str| match &install {
+            Some((setup, commit)) => scripts::changes_setup(&tree.repository.git, commit, setup, files),
+            None => Ok(false),
+        };
         if let Launch { tree: Some(files), old_tests: Some(old), .. } = launch.clone() {
             return self.add_look(id, job, tip, move |tree| {
                 if needs_rebuild(tree, &old.tree)? {
@@ -91,7 +95,6 @@ impl Supervisor<'_> {
         }
         let merged = self.engine.batch_under_check(&job.step).map(|batch| &batch.tree);
         let merged = self.engine.old_tests_under_check(&job.step).map(|old| &old.tests.tree).or(merged).cloned();
-        let setup = self.plan.worktrees.as_ref().and_then(|trees| trees.setup.clone());
         let search = task.checks_in(job.part).then(|| self.search_for(&task)).flatten();
         self.add_look(id, job, tip, move |tree| {
             if is_rebuild {

@@ -53,7 +53,7 @@ impl Supervisor<'_> {
         let observed = Observed {
             part: job.part,
             task: task.as_ref().map(|task| &*task.spec),
-            setup: self.plan.worktrees.as_ref().and_then(|trees| trees.setup.as_deref()),
+            setup: self.plan.setup(),
             end,
             events: self.final_events(&mut followed)?,
             returned: task.as_ref().and_then(|task| task.returned_by(job.part)),

@@ -153,9 +153,7 @@ impl Supervisor<'_> {
     /// What the shell runs for a job. A check and a set-up fail if any of their commands does.
     fn script_of(&self, id: &JobId, task: &TaskRun) -> String {
         let line = match (id.part, &task.spec.call) {
-            (Part::Setup | Part::Rebuild, _) => {
-                self.plan.worktrees.as_ref().and_then(|worktrees| worktrees.setup.as_deref())
-            }
+            (Part::Setup | Part::Rebuild, _) => self.plan.setup(),
             (Part::Verify | Part::OldTests, _) => task.spec.check_line(),
             (Part::Work, Call::Shell(script)) => Some(script.as_str()),
             (Part::Work | Part::Attach | Part::Notice, _) => None,

@@ -15,11 +15,10 @@ use crate::engine::{TaskRun, Worktree};
 use crate::model::fact::{Ending, Fact, Verdict};
 use crate::model::id::{JobId, Part, StepId};
 use crate::model::outcome::{Fault, Reason};
-use crate::model::plan::Plan;
 use crate::model::text;
 use crate::store::{self, RunDir};
 use crate::worktree::redirect::Source;
-use crate::worktree::{PutBack, Tree, scripts};
+use crate::worktree::{PutBack, Tree};
 
 /// How many bytes of each stream of a failed rebuild its check prints.
 const SHOWN: u64 = 8000;
@@ -32,23 +31,6 @@ const STAGE_SUBMODULES: &str =
 
 fn removals_file(run: &RunDir, step: &StepId) -> PathBuf {
     run.git_scratch().join(format!("rebuild-{step}"))
-}
-
-/// The set-up of a tree that has had no need to run it again.
-pub(super) struct Install {
-    setup: String,
-    /// What it has left.
-    commit: String,
-}
-
-impl Install {
-    pub fn of(plan: &Plan, tree: &Worktree) -> Option<Install> {
-        Some(Install { setup: plan.worktrees.as_ref()?.setup.clone()?, commit: tree.installed_on()?.to_owned() })
-    }
-
-    pub fn needs_rebuild(&self, tree: &Tree, files: &str) -> io::Result<bool> {
-        scripts::changes_setup(&tree.repository.git, &self.commit, &self.setup, files)
-    }
 }
 
 /// Lists what the rebuild of `step` is to remove first, and has it build anew. The `tree` holds the git tree `files`.
@@ -74,7 +56,7 @@ impl Supervisor<'_> {
     pub(super) fn pass_on_failed_rebuild(&self, job: &mut Job, part: Part, task: &TaskRun) {
         let Some((rebuild, fault)) = task.failed_rebuild(part) else { return };
         let printed = store::printed_by(&self.run.attempt(rebuild), SHOWN, &self.secrets);
-        let setup = self.plan.worktrees.as_ref().and_then(|trees| trees.setup.as_deref()).unwrap_or_default();
+        let setup = self.plan.setup().unwrap_or_default();
         let failure =
             format!("{printed}\nThe check did not run, since this set-up must pass first: {setup}\n{}", fault.error);
         job.env.push(variable("COHORT_FAILURE", self.secrets.hide(&failure)));

@@ -49,7 +49,7 @@ impl Simulation {
     /// Now and then, the look before a check finds that the work has changed what the set-up installs.
     pub(super) fn call_for_rebuild(&mut self, job: &JobId, die: usize) -> Option<Fact> {
         let tree = self.engine.task(&job.step).filter(|task| task.checks_in(job.part) && die % 3 == 1)?.tree()?;
-        self.plan.worktrees.as_ref()?.setup.as_ref()?;
+        self.plan.setup()?;
         self.engine.tree(&tree)?.installed_on()?;
         self.builds.insert(tree.clone(), Sources::Unknown);
         Some(Fact::RebuildDue { tree })
